@@ -1,0 +1,176 @@
+//! A column in host memory.
+
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::ir::Type;
+use crate::text;
+
+/// A Rust type that is a column's element. Its items show through the public bounds, so their names
+/// keep out of users' way.
+pub trait Primitive: bytemuck::NoUninit + Send + Sync {
+    /// Its name in the compiler.
+    #[doc(hidden)]
+    const __TYPE: Type;
+    /// Its [bits](Type).
+    #[doc(hidden)]
+    fn __to_bits(self) -> u64;
+    /// The value with these bits.
+    #[doc(hidden)]
+    fn __from_bits(bits: u64) -> Self;
+    /// A column that takes the allocation.
+    #[doc(hidden)]
+    fn __wrap(items: Vec<Self>) -> Host;
+    /// The items of a column of this type.
+    #[doc(hidden)]
+    fn __items(host: &Host) -> &[Self];
+    /// The allocation of a column of this type.
+    #[doc(hidden)]
+    fn __unwrap(host: Host) -> Vec<Self>;
+}
+
+/// The error for `count` items of `size` bytes that the host cannot provide.
+pub(crate) fn exhausted(count: usize, size: usize) -> Error {
+    let bytes = text::bytes(count as u128 * size as u128);
+    error(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} on the host"))
+}
+
+fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| exhausted(len, size_of::<T>()))
+}
+
+macro_rules! columns {
+    ($($Variant:ident $T:ident, $to_bits:expr, $from_bits:expr;)*) => {
+        /// The elements of one column.
+        #[derive(Debug, Clone)]
+        pub enum Host {
+            $(#[doc = concat!("Of `", stringify!($T), "`.")] $Variant(Vec<$T>),)*
+        }
+
+        $(impl Primitive for $T {
+            const __TYPE: Type = Type::$Variant;
+
+            #[inline]
+            fn __to_bits(self) -> u64 {
+                $to_bits(self)
+            }
+            #[inline]
+            fn __from_bits(bits: u64) -> Self {
+                $from_bits(bits)
+            }
+            fn __wrap(items: Vec<Self>) -> Host {
+                Host::$Variant(items)
+            }
+            #[inline]
+            fn __items(host: &Host) -> &[Self] {
+                match host {
+                    Host::$Variant(items) => items,
+                    _ => unreachable!("a typed array has columns of its own types"),
+                }
+            }
+            fn __unwrap(host: Host) -> Vec<Self> {
+                match host {
+                    Host::$Variant(items) => items,
+                    _ => unreachable!("a typed array has columns of its own types"),
+                }
+            }
+        })*
+
+        impl Host {
+            /// A column of `len` zeros.
+            pub fn zeroed(ty: Type, len: usize) -> Result<Host> {
+                Ok(match ty {
+                    $(Type::$Variant => Host::$Variant(zeroed(len)?),)*
+                })
+            }
+
+            /// An empty column with room for `len` elements.
+            pub fn with_capacity(ty: Type, len: usize) -> Host {
+                match ty {
+                    $(Type::$Variant => Host::$Variant(Vec::with_capacity(len)),)*
+                }
+            }
+
+            /// The type of the elements.
+            pub fn ty(&self) -> Type {
+                match self {
+                    $(Host::$Variant(_) => Type::$Variant,)*
+                }
+            }
+
+            /// The elements as they lie in memory.
+            pub fn bytes(&self) -> &[u8] {
+                match self {
+                    $(Host::$Variant(items) => bytemuck::cast_slice(items),)*
+                }
+            }
+
+            /// The bits of an element, if there is one at `position`.
+            #[inline]
+            pub fn get(&self, position: usize) -> Option<u64> {
+                match self {
+                    $(Host::$Variant(items) => items.get(position).map(|item| item.__to_bits()),)*
+                }
+            }
+
+            /// Replaces the element at `position`, which must exist.
+            #[inline]
+            pub fn set(&mut self, position: usize, bits: u64) {
+                match self {
+                    $(Host::$Variant(items) => items[position] = $T::__from_bits(bits),)*
+                }
+            }
+
+            /// Appends an element.
+            #[inline]
+            pub fn push(&mut self, bits: u64) {
+                match self {
+                    $(Host::$Variant(items) => items.push($T::__from_bits(bits)),)*
+                }
+            }
+        }
+    };
+}
+
+columns! {
+    Bool bool, u64::from, |bits| bits != 0;
+    I8 i8, |x| x as u64, |bits| bits as i8;
+    I16 i16, |x| x as u64, |bits| bits as i16;
+    I32 i32, |x| x as u64, |bits| bits as i32;
+    I64 i64, |x| x as u64, |bits| bits as i64;
+    U8 u8, u64::from, |bits| bits as u8;
+    U16 u16, u64::from, |bits| bits as u16;
+    U32 u32, u64::from, |bits| bits as u32;
+    U64 u64, u64::from, u64::from;
+    F32 f32, |x: f32| x.to_bits().into(), |bits| f32::from_bits(bits as u32);
+    F64 f64, f64::to_bits, f64::from_bits;
+}
+
+impl Host {
+    /// A column of `len` elements whose memory `write` fills.
+    pub fn written(
+        ty: Type,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Host> {
+        use bytemuck::cast_slice_mut as bytes;
+        let mut host = Host::zeroed(if ty == Type::Bool { Type::U8 } else { ty }, len)?;
+        write(match &mut host {
+            Host::I8(items) => bytes(items),
+            Host::I16(items) => bytes(items),
+            Host::I32(items) => bytes(items),
+            Host::I64(items) => bytes(items),
+            Host::U8(items) => items,
+            Host::U16(items) => bytes(items),
+            Host::U32(items) => bytes(items),
+            Host::U64(items) => bytes(items),
+            Host::F32(items) => bytes(items),
+            Host::F64(items) => bytes(items),
+            Host::Bool(_) => unreachable!("not every byte is a `bool`, so those arrive as `u8`"),
+        })?;
+        Ok(match host {
+            Host::U8(items) if ty == Type::Bool => {
+                Host::Bool(items.into_iter().map(|byte| byte != 0).collect())
+            }
+            host => host,
+        })
+    }
+}

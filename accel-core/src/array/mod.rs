@@ -1,0 +1,27 @@
+//! Arrays as values: a shape and shared columns, each of which may have copies in several places.
+
+mod column;
+mod host;
+mod typed;
+
+use smallvec::SmallVec;
+
+pub use column::{Buffer, Column, Place};
+pub use host::{Host, Primitive};
+pub use typed::{Array, Matrix, Scalar, Vector, from_raw, raw};
+
+/// An array of any element type and rank.
+#[derive(Debug, Clone)]
+pub struct RawArray {
+    /// Its extents. Their product, leaving out zeros, fits an `i64`.
+    pub shape: SmallVec<[usize; 4]>,
+    /// One column for each primitive field of the element.
+    pub columns: SmallVec<[Column; 2]>,
+}
+
+impl RawArray {
+    /// The number of elements.
+    pub fn count(&self) -> usize {
+        self.shape.iter().product()
+    }
+}

@@ -1,0 +1,224 @@
+//! Prints tiled scalar code as C, with Rust's meaning. It makes no choices, and prints no loops:
+//! a back end's skeleton wraps the statements that it prints.
+//!
+//! The text is valid C and C++, given these definitions from the back end:
+//!
+//! | Names | Meaning |
+//! |---|---|
+//! | `bool`, `i8` to `u64`, `f32`, `f64` | The types |
+//! | `sqrtf`, `exp` and the rest of `math.h`; `rsqrtf`, `rsqrt` | Library functions |
+//! | `min_T`, `max_T`, `powi_T`, `T_from_bits`, `T_to_bits` | For both float types |
+//! | `count_ones_T`, `leading_zeros_T`, `reverse_bits_T` | For `u32` and `u64` |
+//! | `mul_hi_i64`, `mul_hi_u64` | The high half of a product |
+//! | `load(p)`, `store(p, x)` | One element |
+//! | `load_scalar(p, x)` | `*p`, or `x` if `p` is null |
+//! | `load_aligned(lanes, p)`, `store_aligned(p, lanes)` | An array, at an aligned address |
+//! | `load_vector(lanes, p)`, `store_vector(p, lanes)` | The same at any address |
+//! | `fail(failure, check, operands...)` | Reports a failed check |
+//!
+//! Nothing that a user wrote reaches the text but numbers, so equal passes print equally wherever
+//! they stand in a program.
+
+mod expression;
+mod literal;
+
+use rustc_hash::FxHashMap;
+
+use crate::ir::print::Numbering;
+use crate::ir::{ArrayId, Check, Code, If, Op, SizeId, Stmt, Type, Value, Vector};
+use crate::plan::Pass;
+use crate::text::{Text, commas};
+
+/// The names of a kernel's arguments, by their position in the pass.
+pub mod names {
+    /// A column that is read.
+    pub fn input(position: usize) -> String {
+        format!("in{position}")
+    }
+
+    /// The element of a scalar input, for when its pointer is null.
+    pub fn input_value(position: usize) -> String {
+        format!("in{position}_value")
+    }
+
+    /// A column that is written.
+    pub fn output(position: usize) -> String {
+        format!("out{position}")
+    }
+
+    /// A size, by its position in [`Printer::finish`](super::Printer::finish)'s list.
+    pub fn size(position: usize) -> String {
+        format!("n{position}")
+    }
+
+    /// The call's failure record.
+    pub const FAILURE: &str = "failure";
+
+    /// The number of the pass's first check within the plan.
+    pub const FIRST_CHECK: &str = "first_check";
+}
+
+/// Prints the statements of one pass.
+#[derive(Debug)]
+pub struct Printer<'a> {
+    /// The text so far, which the skeleton adds to.
+    pub text: Text,
+    code: &'a Code,
+    /// The name of each column, and of its by-value twin if it has one.
+    arrays: FxHashMap<ArrayId, (String, Option<String>)>,
+    checks: FxHashMap<Check, usize>,
+    sizes: Vec<SizeId>,
+    numbering: Numbering,
+    aliases: FxHashMap<Value, String>,
+    vectors: usize,
+}
+
+impl<'a> Printer<'a> {
+    /// A printer for `code`, the tiled form of `pass`.
+    pub fn new(pass: &Pass, code: &'a Code, text: Text) -> Self {
+        let reads = pass.reads.iter().enumerate().map(|(k, read)| {
+            (read.array, (names::input(k), read.is_scalar_input.then(|| names::input_value(k))))
+        });
+        let writes =
+            pass.writes.iter().enumerate().map(|(k, w)| (w.array, (names::output(k), None)));
+        Printer {
+            text,
+            code,
+            arrays: reads.chain(writes).collect(),
+            checks: pass.checks.iter().copied().zip(0..).collect(),
+            sizes: Vec::new(),
+            numbering: Numbering::default(),
+            aliases: FxHashMap::default(),
+            vectors: 0,
+        }
+    }
+
+    /// The text, and the sizes that it names.
+    pub fn finish(self) -> (String, Vec<SizeId>) {
+        (self.text.finish(), self.sizes)
+    }
+
+    /// The type of a value.
+    pub fn ty(&self, value: Value) -> Type {
+        self.code.values[value].ty
+    }
+
+    /// Prints `value` as `expression` from now on. Skeletons bind parameters and results this way.
+    pub fn bind(&mut self, value: Value, expression: impl Into<String>) {
+        self.aliases.insert(value, expression.into());
+    }
+
+    /// A primary expression for a value.
+    pub fn name(&mut self, value: Value) -> String {
+        let def = &self.code.values[value];
+        if let Some(alias) = self.aliases.get(&value) {
+            return alias.clone();
+        }
+        match def.op {
+            Op::Const(bits) => literal::literal(def.ty, bits),
+            Op::Size(size) => {
+                self.sizes.push(size);
+                self.bind(value, names::size(self.sizes.len() - 1));
+                self.name(value)
+            }
+            _ => self.numbering.name(value),
+        }
+    }
+
+    /// Expressions for some values, separated by commas.
+    pub fn names(&mut self, values: &[Value]) -> String {
+        commas(values.iter().map(|&value| self.name(value)))
+    }
+
+    /// Prints statements that hold no loop.
+    pub fn stmts(&mut self, stmts: &[Stmt]) {
+        for stmt in stmts {
+            match stmt {
+                Stmt::Let(value) => self.definition(*value),
+                Stmt::If(choice) => self.choice(choice),
+                Stmt::Store(store) => {
+                    let address = self.address(store.array, store.index.first().copied());
+                    let value = self.name(store.value);
+                    self.text.line(format_args!("store({address}, {value});"));
+                }
+                Stmt::Vector(vector) => self.vector(vector),
+                Stmt::Loop(_) => unreachable!("skeletons print loops"),
+            }
+        }
+    }
+
+    fn address(&mut self, array: ArrayId, offset: Option<Value>) -> String {
+        let offset = offset.map(|offset| format!(" + {}", self.name(offset)));
+        format!("{}{}", self.arrays[&array].0, offset.unwrap_or_default())
+    }
+
+    fn definition(&mut self, value: Value) {
+        let def = &self.code.values[value];
+        let right = match def.op {
+            Op::Read(array) => match &self.arrays[&array] {
+                (pointer, Some(twin)) => format!("load_scalar({pointer}, {twin})"),
+                (_, None) => format!("load({})", self.address(array, def.args.first().copied())),
+            },
+            Op::Fail(check) => {
+                let (record, first) = (names::FAILURE, names::FIRST_CHECK);
+                let (number, operands) = (self.checks[&check], self.names(&def.args));
+                self.text.line(format_args!("fail({record}, {first} + {number}, {operands});"));
+                literal::literal(def.ty, 0)
+            }
+            _ => {
+                let args: Vec<String> = def.args.iter().map(|&arg| self.name(arg)).collect();
+                expression::expression(def, &self.code.values, &args)
+            }
+        };
+        let name = self.name(value);
+        self.text.line(format_args!("const {} {name} = {right};", def.ty));
+    }
+
+    fn choice(&mut self, choice: &If) {
+        let results: Vec<String> = choice.results.iter().map(|&value| self.name(value)).collect();
+        for (&value, name) in choice.results.iter().zip(&results) {
+            self.text.line(format_args!("{} {name};", self.ty(value)));
+        }
+        let test = self.name(choice.test);
+        self.text.open(format_args!("if ({test}) {{"));
+        for (which, branch) in choice.branches.iter().enumerate() {
+            if which == 1 {
+                self.text.reopen("} else {");
+            }
+            self.stmts(&branch.stmts);
+            for (result, &value) in results.iter().zip(&branch.yields) {
+                let value = self.name(value);
+                self.text.line(format_args!("{result} = {value};"));
+            }
+        }
+        self.text.close("}");
+    }
+
+    fn vector(&mut self, vector: &Vector) {
+        let (ty, count) = (self.ty(vector.lanes[0]), vector.lanes.len());
+        let name = format!("lanes{}", self.vectors);
+        self.vectors += 1;
+        // The sum may wrap, so it is taken in the index type before it meets the pointer.
+        let (index, base) = (self.ty(vector.base), self.name(vector.base));
+        let offset = match vector.delta {
+            0 => base,
+            delta => {
+                let amount = literal::literal(index, index.wrap(delta.unsigned_abs()));
+                format!("({base} {} {amount})", if delta < 0 { '-' } else { '+' })
+            }
+        };
+        let address = format!("{} + {offset}", self.arrays[&vector.array].0);
+        let form = if vector.aligned { "aligned" } else { "vector" };
+        if vector.stores {
+            let lanes = self.names(&vector.lanes);
+            self.text.line(format_args!("const {ty} {name}[{count}] = {{{lanes}}};"));
+            self.text.line(format_args!("store_{form}({address}, {name});"));
+        } else {
+            self.text.line(format_args!("{ty} {name}[{count}];"));
+            self.text.line(format_args!("load_{form}({name}, {address});"));
+            for (k, &lane) in vector.lanes.iter().enumerate() {
+                self.bind(lane, format!("{name}[{k}]"));
+            }
+        }
+    }
+}

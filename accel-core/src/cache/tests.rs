@@ -1,0 +1,85 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, SystemTime};
+
+use super::*;
+
+fn open(folder: &Path, cache_limit: u64) -> Cache {
+    Cache::new(&Settings { cache_dir: Some(folder.into()), cache_limit, ..Settings::default() })
+}
+
+/// Whether a new process would find `name` in `folder`. Afterwards it would.
+fn hits(folder: &Path, limit: u64, name: &str) -> bool {
+    let mut hit = true;
+    let image = open(folder, limit).get_or_compile(Key::new(&[name]), || {
+        hit = false;
+        Ok(name.repeat(100).into_bytes())
+    });
+    assert_eq!(*image.unwrap(), *name.repeat(100).as_bytes());
+    hit
+}
+
+fn file(folder: &Path, name: &str) -> PathBuf {
+    folder.join(format!("{}.kernel", Key::new(&[name])))
+}
+
+#[test]
+fn parts_do_not_run_together() {
+    assert_ne!(Key::new(&["ab", "c"]), Key::new(&["a", "bc"]));
+}
+
+#[test]
+fn a_damaged_entry_is_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, path) = (folder.path(), file(folder.path(), "a"));
+    assert_eq!([hits(folder, 1000, "a"), hits(folder, 1000, "b")], [false, false]);
+    let whole = fs::read(&path).unwrap();
+    let flipped = |at: usize| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat();
+    let another = fs::read(file(folder, "b")).unwrap();
+    for damaged in [vec![], whole[..whole.len() - 1].to_vec(), flipped(0), flipped(99), another] {
+        fs::write(&path, damaged).unwrap();
+        assert_eq!([hits(folder, 1000, "a"), hits(folder, 1000, "a")], [false, true]);
+    }
+}
+
+#[test]
+fn the_oldest_entry_is_evicted_and_other_files_stay() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    fs::write(folder.join("notes.kernel"), [0; 1000]).unwrap();
+    for (name, age) in [("a", 20), ("b", 10)] {
+        hits(folder, 300, name);
+        let then = SystemTime::now() - Duration::from_secs(age);
+        fs::File::open(file(folder, name)).unwrap().set_modified(then).unwrap();
+    }
+    assert_eq!([hits(folder, 300, "a"), hits(folder, 300, "c")], [true, false]);
+    assert_eq!(["a", "b", "c"].map(|name| file(folder, name).exists()), [true, false, true]);
+    assert!(folder.join("notes.kernel").exists());
+}
+
+#[test]
+fn an_unusable_or_disabled_disk_only_misses() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!([hits(folder.path(), 0, "a"), hits(folder.path(), 0, "a")], [false, false]);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    let blocked = folder.path().join("file");
+    fs::write(&blocked, "").unwrap();
+    assert_eq!([hits(&blocked, 1000, "a"), hits(&blocked, 1000, "a")], [false, false]);
+}
+
+#[test]
+fn racing_threads_compile_once() {
+    let (cache, compilations) = (Cache::new(&Settings::default()), AtomicUsize::new(0));
+    let compile = || {
+        compilations.fetch_add(1, Ordering::Relaxed);
+        std::thread::sleep(Duration::from_millis(20));
+        Ok(vec![7])
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| assert_eq!(*cache.get_or_compile(Key::new(&[]), compile).unwrap(), [7]));
+        }
+    });
+    assert_eq!(compilations.into_inner(), 1);
+}

@@ -1,0 +1,111 @@
+//! The one error type, and the place in the user's program that an error blames.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+/// The result of anything in accel that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, with the operation, the offending values and the line that built it.
+///
+/// ```
+/// use accel::*;
+///
+/// let error = run(iota(2).map(|i| 6 / i)).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::DivideByZero);
+/// assert!(error.to_string().starts_with("cannot divide 6 by zero in `/` at "));
+/// ```
+#[derive(Clone)]
+pub struct Error(Arc<(ErrorKind, String)>);
+
+/// The class of an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Shapes that must agree do not, an extent is negative, or an axis does not exist.
+    Shape,
+    /// An index lies outside its array.
+    OutOfBounds,
+    /// An integer was divided by zero.
+    DivideByZero,
+    /// An operation that needs at least one element met none.
+    Empty,
+    /// A value was used outside the closure that it belongs to.
+    Scope,
+    /// The program, or a size in it, exceeds a stated limit.
+    Limit,
+    /// The back end cannot be used on this machine, or a setting cannot be read.
+    Unavailable,
+    /// The host or the device has too little memory.
+    OutOfMemory,
+    /// The device or its driver failed.
+    Device,
+    /// A bug in accel.
+    Internal,
+}
+
+impl Error {
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.1)
+    }
+}
+
+// `unwrap` and `main` print this form, so it must read as well as `Display` does.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Makes an error. This is no method of [`Error`], whose methods are all stable API.
+pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
+    Error(Arc::new((kind, message.into())))
+}
+
+/// Reports a broken invariant of our own.
+pub fn internal(what: impl fmt::Display) -> Error {
+    error(ErrorKind::Internal, format!("this is a bug in accel, please report it: {what}"))
+}
+
+/// An operation, and the place in the user's source that called it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Site {
+    /// The operation as the user knows it.
+    pub operation: &'static str,
+    /// Where it was called.
+    pub location: &'static Location<'static>,
+}
+
+impl Site {
+    /// The site of the nearest caller that is not `#[track_caller]`.
+    #[track_caller]
+    pub fn here(operation: &'static str) -> Site {
+        Site { operation, location: Location::caller() }
+    }
+
+    /// An error that reads "`what` in `operation` at `file:line`".
+    pub fn blame(self, kind: ErrorKind, what: impl fmt::Display) -> Error {
+        error(kind, format!("{what} in {self}"))
+    }
+
+    /// As [`Site::blame`], followed by a way out.
+    pub fn advise(self, kind: ErrorKind, what: impl fmt::Display, hint: &str) -> Error {
+        error(kind, format!("{what} in {self}; {hint}"))
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}:{}", self.operation, self.location.file(), self.location.line())
+    }
+}

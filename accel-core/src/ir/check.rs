@@ -1,0 +1,53 @@
+//! The checks that scalar code makes, and their messages.
+
+use super::Type;
+use crate::error::{Error, ErrorKind, Site};
+use crate::limits::MAX_RANK;
+
+/// The most operands that a failed check reports: an index and a shape.
+pub const MAX_CHECK_OPERANDS: usize = 2 * MAX_RANK;
+
+/// A check in scalar code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Check {
+    /// What it guards against.
+    pub fault: Fault,
+    /// The operation that it belongs to.
+    pub site: Site,
+}
+
+/// A way for scalar code to fail. Operands are reported as `i64`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Fault {
+    /// Reports the index, then the shape.
+    Index {
+        /// The rank of the array.
+        rank: u8,
+    },
+    /// Reports a position in row-major order, and the number of elements.
+    Position,
+    /// Reports the dividend, which has this type.
+    DivideByZero(Type),
+}
+
+impl Check {
+    /// The error for a failure with these operands. Extra operands are ignored.
+    pub fn error(self, operands: &[i64; MAX_CHECK_OPERANDS]) -> Error {
+        let [first, second, ..] = *operands;
+        let (kind, what) = match self.fault {
+            Fault::Index { rank } => {
+                let (index, shape) = operands[..2 * usize::from(rank)].split_at(rank.into());
+                (ErrorKind::OutOfBounds, format!("index {index:?} is outside shape {shape:?}"))
+            }
+            Fault::Position => (
+                ErrorKind::OutOfBounds,
+                format!("position {first} is outside an array of {second} elements"),
+            ),
+            Fault::DivideByZero(ty) => (
+                ErrorKind::DivideByZero,
+                format!("cannot divide {} by zero", ty.show(first as u64)),
+            ),
+        };
+        self.site.blame(kind, what)
+    }
+}

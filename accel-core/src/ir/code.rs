@@ -1,0 +1,244 @@
+//! Scalar code: SSA values in an arena, placed by nested regions.
+//!
+//! One form serves from tracing to printing. A [`Program`](super::Program)'s functions use `Let`
+//! and `If`; fusion adds `Loop` and `Store`; tiling adds `Vector` and tiles. A value's arguments
+//! always have lower ids than the value.
+
+use smallvec::SmallVec;
+
+use super::{ArrayId, IdVec, Op, Type, Value};
+
+/// The arguments of an operation.
+pub type Args = SmallVec<[Value; 4]>;
+
+/// The definitions of all values in one piece of code. Some may be placed in no region any more.
+pub type Values = IdVec<Value, Def>;
+
+/// A function on scalars.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Code {
+    /// What each value is.
+    pub values: Values,
+    /// Where each is computed.
+    pub body: Region,
+}
+
+/// The definition of a value.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Def {
+    /// Its type.
+    pub ty: Type,
+    /// The operation that gives it.
+    pub op: Op,
+    /// The arguments of that operation.
+    pub args: Args,
+}
+
+impl Def {
+    /// A definition from its parts.
+    pub fn new(ty: Type, op: Op, args: &[Value]) -> Def {
+        Def { ty, op, args: Args::from_slice(args) }
+    }
+}
+
+/// Statements that run in order. They see the values of the regions around them.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Region {
+    /// The values that it receives.
+    pub params: Vec<Value>,
+    /// What it does.
+    pub stmts: Vec<Stmt>,
+    /// The values that it gives back.
+    pub yields: Vec<Value>,
+}
+
+/// One step of a region.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Stmt {
+    /// Computes a value from its definition.
+    Let(Value),
+    /// Runs one of two regions.
+    If(Box<If>),
+    /// Runs a region at every point of an index space.
+    Loop(Box<Loop>),
+    /// Writes one element.
+    Store(Store),
+    /// Reads or writes adjacent elements at once.
+    Vector(Box<Vector>),
+}
+
+/// A choice between two regions without parameters.
+#[derive(Debug, Clone, PartialEq)]
+pub struct If {
+    /// Chooses the branch.
+    pub test: Value,
+    /// The branch for true, then the one for false.
+    pub branches: [Region; 2],
+    /// What the chosen branch yields.
+    pub results: Vec<Value>,
+}
+
+/// A loop whose points are independent, so that they may run in any order or all at once.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Loop {
+    /// The extent of each axis. A loop with no axes has one point. After tiling there are none:
+    /// the body takes one position in row-major order, and the launch gives the range.
+    pub extents: Vec<Value>,
+    /// Takes the index of a point, and yields what is folded.
+    pub body: Region,
+    /// Combines the yields of two adjacent runs of points, earlier first. It is associative, need
+    /// not commute and has no identity. Seeds are ordinary code after the loop.
+    pub operator: Region,
+    /// The fold of all yields in row-major order. Meaningless if there are no points.
+    pub results: Vec<Value>,
+    /// After tiling, a second body that does the work of several points.
+    pub tile: Option<Tile>,
+}
+
+/// A loop's body, unrolled over consecutive points.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tile {
+    /// How many points.
+    pub width: usize,
+    /// Takes the position of the first point, and yields the fold of them all.
+    pub body: Region,
+}
+
+/// A write of one element. No pass reads an array that it writes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Store {
+    /// The column.
+    pub array: ArrayId,
+    /// One value for each axis; after tiling, one offset.
+    pub index: Args,
+    /// What is written.
+    pub value: Value,
+}
+
+/// An access to the elements from `base + delta` on.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Vector {
+    /// Whether it writes.
+    pub stores: bool,
+    /// The column.
+    pub array: ArrayId,
+    /// The part of the offset that is not constant.
+    pub base: Value,
+    /// The part that is.
+    pub delta: i64,
+    /// The values that a load defines or a store writes. Their number is a power of two.
+    pub lanes: Vec<Value>,
+    /// Whether the address is known to be a multiple of the size of the access.
+    pub aligned: bool,
+}
+
+impl Stmt {
+    /// The values that this statement defines for those after it.
+    pub fn results(&self) -> &[Value] {
+        match self {
+            Stmt::Let(value) => std::slice::from_ref(value),
+            Stmt::If(choice) => &choice.results,
+            Stmt::Loop(nest) => &nest.results,
+            Stmt::Vector(vector) if !vector.stores => &vector.lanes,
+            Stmt::Store(_) | Stmt::Vector(_) => &[],
+        }
+    }
+
+    /// The values that this statement uses itself, leaving out its regions.
+    pub fn operands(&self, values: &Values) -> Args {
+        match self {
+            Stmt::Let(value) => values[*value].args.clone(),
+            Stmt::If(choice) => Args::from_slice(&[choice.test]),
+            Stmt::Loop(nest) => Args::from_slice(&nest.extents),
+            Stmt::Store(store) => store.index.iter().copied().chain([store.value]).collect(),
+            Stmt::Vector(vector) => {
+                let written = if vector.stores { &vector.lanes[..] } else { &[] };
+                written.iter().copied().chain([vector.base]).collect()
+            }
+        }
+    }
+
+    /// The regions directly inside this statement.
+    pub fn regions(&self) -> SmallVec<[&Region; 3]> {
+        match self {
+            Stmt::If(choice) => choice.branches.iter().collect(),
+            Stmt::Loop(nest) => [&nest.body, &nest.operator]
+                .into_iter()
+                .chain(nest.tile.as_ref().map(|tile| &tile.body))
+                .collect(),
+            Stmt::Let(_) | Stmt::Store(_) | Stmt::Vector(_) => SmallVec::new(),
+        }
+    }
+
+    /// As [`Stmt::regions`], for changing them.
+    pub fn regions_mut(&mut self) -> SmallVec<[&mut Region; 3]> {
+        match self {
+            Stmt::If(choice) => choice.branches.iter_mut().collect(),
+            Stmt::Loop(nest) => [&mut nest.body, &mut nest.operator]
+                .into_iter()
+                .chain(nest.tile.as_mut().map(|tile| &mut tile.body))
+                .collect(),
+            Stmt::Let(_) | Stmt::Store(_) | Stmt::Vector(_) => SmallVec::new(),
+        }
+    }
+
+    /// Visits every use of a value by this statement or within it.
+    pub fn each_use(&self, values: &Values, visit: &mut impl FnMut(Value)) {
+        self.operands(values).into_iter().for_each(&mut *visit);
+        for region in self.regions() {
+            region.each_use(values, visit);
+        }
+    }
+}
+
+impl Region {
+    /// Visits every statement, outer ones first, with the number of regions between it and this one.
+    pub fn each_stmt<'a>(&'a self, visit: &mut impl FnMut(&'a Stmt, usize)) {
+        self.each_stmt_from(0, visit);
+    }
+
+    fn each_stmt_from<'a>(&'a self, depth: usize, visit: &mut impl FnMut(&'a Stmt, usize)) {
+        for stmt in &self.stmts {
+            visit(stmt, depth);
+            for region in stmt.regions() {
+                region.each_stmt_from(depth + 1, visit);
+            }
+        }
+    }
+
+    /// Visits every use of a value in this region, its yields included.
+    pub fn each_use(&self, values: &Values, visit: &mut impl FnMut(Value)) {
+        for stmt in &self.stmts {
+            stmt.each_use(values, visit);
+        }
+        self.yields.iter().copied().for_each(visit);
+    }
+
+    /// The number of statements, nested ones included.
+    pub fn weight(&self) -> usize {
+        let mut count = 0;
+        self.each_stmt(&mut |_, _| count += 1);
+        count
+    }
+}
+
+impl Code {
+    /// Visits the operation of every value that is computed or, if it floats, used.
+    pub fn each_op(&self, mut visit: impl FnMut(Op)) {
+        self.body.each_stmt(&mut |stmt, _| {
+            if let Stmt::Let(value) = stmt {
+                visit(self.values[*value].op);
+            }
+        });
+        self.body.each_use(&self.values, &mut |value| {
+            if self.values[value].op.floats() {
+                visit(self.values[value].op);
+            }
+        });
+    }
+
+    /// The types of some values.
+    pub fn types(&self, values: &[Value]) -> Vec<Type> {
+        values.iter().map(|&value| self.values[value].ty).collect()
+    }
+}

@@ -1,0 +1,22 @@
+//! The intermediate representation, with its printer and its verifier.
+//!
+//! Tuples and structs are flattened to primitive columns on entry, so nothing here knows of them.
+
+mod check;
+mod code;
+pub mod eval;
+mod id;
+mod op;
+pub mod print;
+mod program;
+mod size;
+mod types;
+pub mod verify;
+
+pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
+pub use code::{Args, Code, Def, If, Loop, Region, Stmt, Store, Tile, Values, Vector};
+pub use id::{ArrayId, Id, IdVec, SizeId, Value};
+pub use op::{Binary, Op, Unary};
+pub use program::{ArrayOp, ArrayType, Fold, Instr, Kind, Port, Program, Shape, Signature};
+pub use size::{HostStmt, Requirement, Rule, SizeDef, SizeOp, Sizes, element_count};
+pub use types::Type;

@@ -1,0 +1,164 @@
+//! The scalar operations, and their types. [`eval`](super::eval) gives their meaning.
+
+use super::{ArrayId, Check, SizeId, Type};
+
+/// How a value is computed from its arguments.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// Set by something else: a region's parameter, or a result of a statement.
+    Bound,
+    /// A constant, by its bits. It floats: no statement defines it.
+    Const(u64),
+    /// A size, as an `i64`. It floats too.
+    Size(SizeId),
+    /// A function of one value.
+    Unary(Unary),
+    /// A function of two values.
+    Binary(Binary),
+    /// `a * b + c`, rounded once.
+    MulAdd,
+    /// The second argument if the first is true, else the third.
+    Select,
+    /// Rust's `as`.
+    Cast,
+    /// The same bits as another type of the same size.
+    Bitcast,
+    /// An element of a column, with one argument for each axis. Nothing is checked here: the read
+    /// is safe by construction, or stands under an `If` on [`Binary::InBounds`].
+    Read(ArrayId),
+    /// Reports a failed check with the arguments, and gives zero.
+    Fail(Check),
+}
+
+/// Declares an enum of operations, each with the name under which it is printed.
+macro_rules! named {
+    ($(#[$doc:meta])* $Name:ident { $($(#[$note:meta])* $Variant:ident $name:literal)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        pub enum $Name {
+            $(#[doc = concat!("`", $name, "`.")] $(#[$note])* $Variant,)*
+        }
+
+        impl $Name {
+            /// The name in printed programs.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $($Name::$Variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+named! {
+    /// The functions of one value.
+    Unary {
+        Neg "neg" Abs "abs" Not "not"
+        CountOnes "count_ones" LeadingZeros "leading_zeros" ReverseBits "reverse_bits"
+        Sqrt "sqrt" Floor "floor" Ceil "ceil" Trunc "trunc" Round "round"
+        RoundTiesEven "round_ties_even"
+        Rsqrt "rsqrt" Cbrt "cbrt" Erf "erf"
+        Exp "exp" Exp2 "exp2" ExpM1 "exp_m1" Ln "ln" Log2 "log2" Log10 "log10" Ln1p "ln_1p"
+        Sin "sin" Cos "cos" Tan "tan" Asin "asin" Acos "acos" Atan "atan"
+        Sinh "sinh" Cosh "cosh" Tanh "tanh" Asinh "asinh" Acosh "acosh" Atanh "atanh"
+    }
+}
+
+named! {
+    /// The functions of two values.
+    Binary {
+        Add "+" Sub "-" Mul "*"
+        /// An integer divisor is never zero: a check stands before it.
+        Div "/"
+        /// As for `Div`.
+        Rem "%"
+        And "&" Or "|" Xor "^"
+        /// The count is a `u32`, and is masked.
+        Shl "<<"
+        /// As for `Shl`.
+        Shr ">>"
+        Eq "==" Ne "!=" Lt "<" Le "<="
+        /// Ignores a NaN, and holds -0 to be below 0.
+        Min "min"
+        /// As for `Min`.
+        Max "max"
+        /// The high half of the full product.
+        MulHi "mul_hi"
+        CopySign "copysign"
+        /// The exponent is an `i32`.
+        Powi "powi"
+        Powf "powf" Hypot "hypot" Atan2 "atan2"
+        /// Whether `0 <= index < extent`. The extent is never negative.
+        InBounds "in_bounds"
+    }
+}
+
+impl Unary {
+    /// Whether this is a library function, whose last bits differ between back ends.
+    pub const fn is_approximate(self) -> bool {
+        use Unary::*;
+        !matches!(
+            self,
+            Neg | Abs
+                | Not
+                | CountOnes
+                | LeadingZeros
+                | ReverseBits
+                | Sqrt
+                | Floor
+                | Ceil
+                | Trunc
+                | Round
+                | RoundTiesEven
+        )
+    }
+
+    /// The type of the result, if the operation applies to `ty`.
+    pub fn result(self, ty: Type) -> Option<Type> {
+        match self {
+            Unary::Neg => (ty != Type::Bool).then_some(ty),
+            Unary::Abs => Some(ty),
+            Unary::Not => (!ty.is_float()).then_some(ty),
+            Unary::CountOnes | Unary::LeadingZeros => ty.is_int().then_some(Type::U32),
+            Unary::ReverseBits => ty.is_int().then_some(ty),
+            _ => ty.is_float().then_some(ty),
+        }
+    }
+}
+
+impl Binary {
+    /// Whether this is a library function, whose last bits differ between back ends.
+    pub const fn is_approximate(self) -> bool {
+        matches!(self, Binary::Powf | Binary::Hypot | Binary::Atan2)
+    }
+
+    /// Whether the operands may be swapped. Which NaN comes out is never promised.
+    pub const fn commutes(self) -> bool {
+        use Binary::*;
+        matches!(self, Add | Mul | And | Or | Xor | Eq | Ne | Min | Max | MulHi)
+    }
+
+    /// The type of the result, if the operation applies to `left` and `right`.
+    pub fn result(self, left: Type, right: Type) -> Option<Type> {
+        use Binary::*;
+        let same = left == right;
+        match self {
+            Add | Sub | Mul | Div | Rem => (same && left != Type::Bool).then_some(left),
+            And | Or | Xor => (same && !left.is_float()).then_some(left),
+            Shl | Shr => (left.is_int() && right == Type::U32).then_some(left),
+            Eq | Ne | Lt | Le => same.then_some(Type::Bool),
+            Min | Max => same.then_some(left),
+            MulHi => (same && left.is_int()).then_some(left),
+            Powi => (left.is_float() && right == Type::I32).then_some(left),
+            CopySign | Powf | Hypot | Atan2 => (same && left.is_float()).then_some(left),
+            InBounds => (same && left == Type::I64).then_some(Type::Bool),
+        }
+    }
+}
+
+impl Op {
+    /// Whether values of this operation belong to no region, and so are usable everywhere.
+    pub const fn floats(self) -> bool {
+        matches!(self, Op::Const(_) | Op::Size(_))
+    }
+}

@@ -1,0 +1,221 @@
+//! Prints programs and scalar code for people. Nothing reads the text back.
+
+use std::fmt;
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Code, Def, Fault, HostStmt, Instr, Kind, Op, Port, Program, Region, Rule, Signature, SizeDef,
+    Stmt, Value,
+};
+use crate::text::{Text, commas};
+
+/// Numbers values in the order in which they are first printed, so that the text of some code does
+/// not depend on what else was built and thrown away beside it.
+#[derive(Debug, Default)]
+pub struct Numbering(FxHashMap<Value, usize>);
+
+impl Numbering {
+    /// The name of a value.
+    pub fn name(&mut self, value: Value) -> String {
+        let next = self.0.len();
+        format!("v{}", self.0.entry(value).or_insert(next))
+    }
+}
+
+struct Printer<'a> {
+    code: &'a Code,
+    text: &'a mut Text,
+    numbering: Numbering,
+}
+
+/// Prints scalar code as a block under `title`.
+pub fn code(text: &mut Text, title: &str, code: &Code) {
+    Printer { code, text, numbering: Numbering::default() }.block(title, &code.body);
+}
+
+/// Prints only the statements of scalar code.
+pub fn statements(text: &mut Text, code: &Code) {
+    Printer { code, text, numbering: Numbering::default() }.contents(&code.body);
+}
+
+impl Printer<'_> {
+    fn name(&mut self, value: Value) -> String {
+        let def = &self.code.values[value];
+        match def.op {
+            Op::Const(bits) => def.ty.show(bits).to_string(),
+            Op::Size(size) => size.to_string(),
+            _ => self.numbering.name(value),
+        }
+    }
+
+    fn names(&mut self, values: &[Value]) -> String {
+        commas(values.iter().map(|&value| self.name(value)))
+    }
+
+    /// The left side of a statement that defines `values`.
+    fn binding(&mut self, values: &[Value]) -> String {
+        let typed = values.iter().map(|&v| format!("{}: {}", self.name(v), self.code.values[v].ty));
+        if values.is_empty() { String::new() } else { commas(typed) + " = " }
+    }
+
+    fn expression(&mut self, def: &Def) -> String {
+        let args: Vec<String> = def.args.iter().map(|&arg| self.name(arg)).collect();
+        let function = match def.op {
+            Op::Binary(op) => return infix_or_call(op.name(), &args[0], &args[1]),
+            Op::Cast => return format!("{} as {}", args[0], def.ty),
+            Op::Read(array) => return format!("{array}[{}]", commas(args)),
+            Op::Unary(op) => op.name(),
+            Op::MulAdd => "mul_add",
+            Op::Select => "select",
+            Op::Bitcast => "bitcast",
+            Op::Fail(check) => match check.fault {
+                Fault::Index { .. } | Fault::Position => "fail_out_of_bounds",
+                Fault::DivideByZero(_) => "fail_divide_by_zero",
+            },
+            Op::Bound | Op::Const(_) | Op::Size(_) => "misplaced",
+        };
+        format!("{function}({})", commas(args))
+    }
+
+    fn block(&mut self, title: &str, region: &Region) {
+        let params = self.names(&region.params);
+        self.text.open(format_args!("{title} |{params}| {{"));
+        self.contents(region);
+        self.text.close("}");
+    }
+
+    fn contents(&mut self, region: &Region) {
+        region.stmts.iter().for_each(|stmt| self.stmt(stmt));
+        if !region.yields.is_empty() {
+            let yields = self.names(&region.yields);
+            self.text.line(format_args!("yield {yields}"));
+        }
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) {
+        let left = self.binding(stmt.results());
+        match stmt {
+            Stmt::Let(value) => {
+                let right = self.expression(&self.code.values[*value]);
+                self.text.line(format_args!("{left}{right}"));
+            }
+            Stmt::If(choice) => {
+                let test = self.name(choice.test);
+                self.text.open(format_args!("{left}if {test} {{"));
+                self.contents(&choice.branches[0]);
+                self.text.reopen("} else {");
+                self.contents(&choice.branches[1]);
+                self.text.close("}");
+            }
+            Stmt::Loop(nest) => {
+                let (axes, extents) = (self.names(&nest.body.params), self.names(&nest.extents));
+                let verb = if nest.results.is_empty() { "for" } else { "fold" };
+                self.text.open(format_args!("{left}{verb} [{axes}] in [{extents}] {{"));
+                self.contents(&nest.body);
+                if !nest.results.is_empty() {
+                    let params = self.names(&nest.operator.params);
+                    self.text.reopen(format_args!("}} by |{params}| {{"));
+                    self.contents(&nest.operator);
+                }
+                if let Some(tile) = &nest.tile {
+                    let first = self.names(&tile.body.params);
+                    self.text.reopen(format_args!("}} or {} from [{first}] {{", tile.width));
+                    self.contents(&tile.body);
+                }
+                self.text.close("}");
+            }
+            Stmt::Store(store) => {
+                let (index, value) = (self.names(&store.index), self.name(store.value));
+                self.text.line(format_args!("{}[{index}] <- {value}", store.array));
+            }
+            Stmt::Vector(vector) => {
+                let (base, lanes) = (self.name(vector.base), self.names(&vector.lanes));
+                let place = format!("{}[{base} + {}..]", vector.array, vector.delta);
+                self.text.line(match vector.stores {
+                    true => format!("{place} <- {lanes}"),
+                    false => format!("{left}{place}"),
+                });
+            }
+        }
+    }
+}
+
+fn infix_or_call(name: &str, a: impl fmt::Display, b: impl fmt::Display) -> String {
+    if name.starts_with(char::is_alphabetic) {
+        format!("{name}({a}, {b})")
+    } else {
+        format!("{a} {name} {b}")
+    }
+}
+
+impl fmt::Display for HostStmt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            HostStmt::Size(id, SizeDef::Const(value)) => write!(f, "{id} = {value}"),
+            HostStmt::Size(id, SizeDef::Read(array)) => write!(f, "{id} = {array}[]"),
+            HostStmt::Size(id, SizeDef::Binary(op, a, b, _)) => {
+                write!(f, "{id} = {}", infix_or_call(op.name(), a, b))
+            }
+            HostStmt::Require(requirement) => {
+                let sizes = &requirement.operands;
+                let split = |at| (commas(&sizes[..at]), commas(&sizes[at..]));
+                match requirement.rule {
+                    Rule::Shape => write!(f, "check [{}] is a shape", commas(sizes)),
+                    Rule::EqualShapes => {
+                        let (a, b) = split(sizes.len() / 2);
+                        write!(f, "check [{a}] == [{b}]")
+                    }
+                    Rule::EqualCounts { rank } => {
+                        let (a, b) = split(rank);
+                        write!(f, "check [{a}] holds as many as [{b}]")
+                    }
+                    Rule::Range => write!(f, "check {}..{} fits {}", sizes[0], sizes[1], sizes[2]),
+                    Rule::Index => write!(f, "check {} is in 0..{}", sizes[0], sizes[1]),
+                    Rule::NonEmpty { kept } => {
+                        write!(f, "check [{}] is not empty", split(kept).1)
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Prints a line for each of some inputs or outputs.
+pub fn ports(text: &mut Text, title: &str, ports: &[Port], signature: &Signature) {
+    for port in ports {
+        let columns = port.columns.iter().map(|&id| format!("{id}: {}", signature.arrays[id].ty));
+        text.line(format_args!("{title} [{}] {}", commas(&port.shape), commas(columns)));
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = Text::default();
+        ports(&mut text, "input", &self.signature.inputs, &self.signature);
+        for instr in &self.body {
+            let op = match instr {
+                Instr::Host(stmt) => {
+                    text.line(stmt);
+                    continue;
+                }
+                Instr::Array(op) => op,
+            };
+            let (results, space) = (commas(&op.results), commas(&op.space));
+            match &op.kind {
+                Kind::Generate { barrier } => {
+                    let verb = if *barrier { "compute" } else { "generate" };
+                    code(&mut text, &format!("{results} = {verb} [{space}]"), &op.element);
+                }
+                Kind::Fold(fold) => {
+                    let title = format!("{results} = fold [{space}] to [{}]", commas(op.shape()));
+                    code(&mut text, &title, &op.element);
+                    code(&mut text, "by", &fold.operator);
+                    fold.seed.iter().for_each(|seed| code(&mut text, "from", seed));
+                }
+            }
+        }
+        ports(&mut text, "output", &self.signature.outputs, &self.signature);
+        f.write_str(&text.finish())
+    }
+}

@@ -1,0 +1,198 @@
+//! What the host computes between passes: sizes, and the requirements on them.
+
+use super::{ArrayId, IdVec, SizeId};
+use crate::error::{ErrorKind, Result, Site, internal};
+
+/// The value of each size during one run. A size may be negative until it is used as an extent.
+pub type Sizes = IdVec<SizeId, i64>;
+
+/// A statement that runs on the host.
+#[derive(Debug, Clone, PartialEq)]
+pub enum HostStmt {
+    /// Defines a size.
+    Size(SizeId, SizeDef),
+    /// Stops the program unless the operands keep a rule.
+    Require(Requirement),
+}
+
+/// How a size is computed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum SizeDef {
+    /// A number. Kernels still take it as an argument.
+    Const(i64),
+    /// Arithmetic that fails rather than wrap.
+    Binary(SizeOp, SizeId, SizeId, Site),
+    /// The element of an `i64` array of rank 0.
+    Read(ArrayId),
+}
+
+/// The arithmetic of sizes. Each is Rust's operation of the same name on `i64`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum SizeOp {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    DivCeil,
+    Min,
+    Max,
+}
+
+/// A rule, applied to some sizes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Requirement {
+    /// What must hold.
+    pub rule: Rule,
+    /// Of what.
+    pub operands: Vec<SizeId>,
+    /// The operation that needs it.
+    pub site: Site,
+}
+
+/// A condition on a list of sizes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Rule {
+    /// They are a shape: see [`element_count`].
+    Shape,
+    /// The first half equals the second.
+    EqualShapes,
+    /// The first `rank` of them and the rest are shapes with equally many elements.
+    EqualCounts {
+        /// The rank of the first shape.
+        rank: usize,
+    },
+    /// They are `start`, `end` and `extent`, and `0 <= start <= end <= extent`.
+    Range,
+    /// They are `index` and `extent`, and `0 <= index < extent`.
+    Index,
+    /// They are a shape, and if its first `kept` axes have points, so do the rest.
+    NonEmpty {
+        /// How many axes are not folded.
+        kept: usize,
+    },
+}
+
+/// The number of elements of a shape, if no extent is negative and the extents that are not zero
+/// multiply within `i64`. Then no product of some of the extents overflows either.
+pub fn element_count(shape: &[i64]) -> Option<i64> {
+    let product = shape.iter().try_fold(1i64, |product, &extent| {
+        (extent >= 0).then(|| product.checked_mul(extent.max(1))).flatten()
+    })?;
+    Some(if shape.contains(&0) { 0 } else { product })
+}
+
+impl SizeOp {
+    /// The name in printed programs.
+    pub const fn name(self) -> &'static str {
+        match self {
+            SizeOp::Add => "+",
+            SizeOp::Sub => "-",
+            SizeOp::Mul => "*",
+            SizeOp::Div => "/",
+            SizeOp::Rem => "%",
+            SizeOp::DivCeil => "div_ceil",
+            SizeOp::Min => "min",
+            SizeOp::Max => "max",
+        }
+    }
+
+    fn apply(self, a: i64, b: i64, site: Site) -> Result<i64> {
+        let result = match self {
+            SizeOp::Div | SizeOp::Rem | SizeOp::DivCeil if b == 0 => {
+                let what = format!("cannot divide the size {a} by zero");
+                return Err(site.blame(ErrorKind::DivideByZero, what));
+            }
+            SizeOp::Add => a.checked_add(b),
+            SizeOp::Sub => a.checked_sub(b),
+            SizeOp::Mul => a.checked_mul(b),
+            SizeOp::Div => a.checked_div(b),
+            SizeOp::Rem => Some(a.wrapping_rem(b)),
+            SizeOp::DivCeil => {
+                a.checked_div(b).map(|whole| whole + i64::from(a % b != 0 && (a < 0) == (b < 0)))
+            }
+            SizeOp::Min => Some(a.min(b)),
+            SizeOp::Max => Some(a.max(b)),
+        };
+        result.ok_or_else(|| {
+            site.blame(ErrorKind::Limit, format!("the size {a} {} {b} overflows", self.name()))
+        })
+    }
+}
+
+impl Rule {
+    /// The kind and the text of the complaint, if `sizes` break the rule.
+    fn breach(self, sizes: &[i64]) -> Option<(ErrorKind, String)> {
+        match (self, sizes) {
+            (Rule::Shape, shape) if shape.iter().any(|&extent| extent < 0) => {
+                Some((ErrorKind::Shape, format!("shape {shape:?} has a negative extent")))
+            }
+            (Rule::Shape, shape) => element_count(shape)
+                .is_none()
+                .then(|| (ErrorKind::Limit, format!("shape {shape:?} has too many elements"))),
+            (Rule::EqualShapes, _) => {
+                let (a, b) = sizes.split_at(sizes.len() / 2);
+                (a != b).then(|| (ErrorKind::Shape, format!("shapes {a:?} and {b:?} differ")))
+            }
+            (Rule::EqualCounts { rank }, _) => {
+                let (a, b) = sizes.split_at(rank);
+                (element_count(a) != element_count(b)).then(|| {
+                    let what = format!("shapes {a:?} and {b:?} hold different numbers of elements");
+                    (ErrorKind::Shape, what)
+                })
+            }
+            (Rule::Range, &[start, end, extent]) => (start < 0 || end < start || extent < end)
+                .then(|| {
+                    let what = format!("range {start}..{end} does not fit extent {extent}");
+                    (ErrorKind::OutOfBounds, what)
+                }),
+            (Rule::Index, &[index, extent]) => (index < 0 || extent <= index).then(|| {
+                (ErrorKind::OutOfBounds, format!("index {index} is outside extent {extent}"))
+            }),
+            (Rule::NonEmpty { kept }, shape) => (!shape[..kept].contains(&0) && shape.contains(&0))
+                .then(|| (ErrorKind::Empty, format!("shape {shape:?} leaves nothing to fold"))),
+            (Rule::Range | Rule::Index, _) => {
+                Some((ErrorKind::Internal, internal("a rule lacks operands").to_string()))
+            }
+        }
+    }
+}
+
+impl HostStmt {
+    /// Runs the statement. `read` is the element of [its array](Self::array), if it has one.
+    pub fn run(&self, sizes: &mut Sizes, read: i64) -> Result<()> {
+        match self {
+            HostStmt::Size(id, def) => {
+                sizes[*id] = match *def {
+                    SizeDef::Const(value) => value,
+                    SizeDef::Binary(op, a, b, site) => op.apply(sizes[a], sizes[b], site)?,
+                    SizeDef::Read(_) => read,
+                };
+                Ok(())
+            }
+            HostStmt::Require(Requirement { rule, operands, site }) => {
+                let operands: smallvec::SmallVec<[i64; 12]> =
+                    operands.iter().map(|&size| sizes[size]).collect();
+                rule.breach(&operands).map_or(Ok(()), |(kind, what)| Err(site.blame(kind, what)))
+            }
+        }
+    }
+
+    /// The sizes that it uses.
+    pub fn operands(&self) -> Vec<SizeId> {
+        match self {
+            HostStmt::Size(_, SizeDef::Binary(_, a, b, _)) => vec![*a, *b],
+            HostStmt::Size(..) => Vec::new(),
+            HostStmt::Require(requirement) => requirement.operands.clone(),
+        }
+    }
+
+    /// The array that it reads, if any.
+    pub fn array(&self) -> Option<ArrayId> {
+        match self {
+            HostStmt::Size(_, SizeDef::Read(array)) => Some(*array),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Functions of each element of one array.
+
+use accel_macros::also_method;
+
+use crate::error::Site;
+use crate::ir::Kind;
+use crate::lang::elt::{assemble, flatten};
+use crate::lang::{Acc, Dim, Elt, ExpOf, IntoAcc, Lift};
+use crate::trace::{Recipe, View};
+
+/// Applies `f` to each element, with its index.
+pub(super) fn each<T: Elt, D: Dim, R: Lift>(
+    site: Site,
+    xs: &View,
+    f: impl FnOnce(D::Index, ExpOf<T>) -> R,
+) -> Acc<R::Elt, D> {
+    let element = |index: &[_]| flatten(f(D::__index(index), assemble::<T>(&xs.read(index))));
+    Acc::of(Recipe::new(site).generate(&xs.shape, element))
+}
+
+/// Applies `f` to each element.
+///
+/// The closure is called once, to trace it. `xs.map(f).map(g)` is `xs.map(|x| g(f(x)))`, and costs
+/// the same.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(map(|x| x * x, iota(4)))?.to_vec()?, [0, 1, 4, 9]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn map<T: Elt, D: Dim, R: Lift>(
+    f: impl FnOnce(ExpOf<T>) -> R,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<R::Elt, D> {
+    each::<T, D, R>(Site::here("map"), &xs.__view(), |_, x| f(x))
+}
+
+/// Applies `f` to each index and the element there.
+///
+/// ```
+/// # use accel::*;
+/// let lower = fill([2, 2], 7).imap(|[i, j], x| select(j.le(i), x, 0));
+/// assert_eq!(run(lower)?.to_vec()?, [7, 0, 7, 7]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn imap<T: Elt, D: Dim, R: Lift>(
+    f: impl FnOnce(D::Index, ExpOf<T>) -> R,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<R::Elt, D> {
+    each::<T, D, R>(Site::here("imap"), &xs.__view(), f)
+}
+
+/// The same array, stored in memory: nothing is fused across it.
+///
+/// ```
+/// # use accel::*;
+/// let squares = iota(100).map(|i| i * i);
+/// assert_eq!(explain(squares.sum())?.passes(), 1);
+/// assert_eq!(explain(squares.compute().sum())?.passes(), 2);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn compute<T: Elt, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, D> {
+    let (xs, kind) = (xs.__view(), Kind::Generate { barrier: true });
+    Acc::of(Recipe::new(Site::here("compute")).finish(kind, &xs.shape, &xs.shape, |at| xs.read(at)))
+}

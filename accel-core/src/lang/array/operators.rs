@@ -1,0 +1,207 @@
+//! The operators of whole arrays.
+
+use std::ops;
+use std::sync::Arc;
+
+use super::zip::common_shape;
+use crate::error::Site;
+use crate::ir::Binary;
+use crate::lang::prim::Leaf;
+use crate::lang::scalar::apply;
+use crate::lang::{Acc, Bits, Broadcast, Dim, Exp, Int, IntoExp, Num, Size};
+use crate::trace::{Handle, Handles, Recipe, Ref, View, scalar};
+
+/// The right side of an operator on an `Acc<T, D>`: an array of the same rank, or a scalar that
+/// broadcasts. If `D` is `Dim0`, an array of any rank. This trait is sealed.
+///
+/// ```
+/// # use accel::*;
+/// let xs = iota(3);
+/// assert_eq!(run(&xs * &xs + 1 - xs.sum())?.to_vec()?, [-2, -1, 2]);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "cannot combine an `Acc<{T}, {D}>` with `{Self}`",
+    note = "element types must match (`.cast()`), and so must ranks, unless one is 0 \
+            (`.replicate(axis, n)`)"
+)]
+pub trait Operand<T, D> {
+    /// The rank of the result.
+    type Dim: Dim;
+
+    #[doc(hidden)]
+    fn __operand(self) -> Side;
+}
+
+/// One side of an operator.
+#[derive(Debug)]
+pub enum Side {
+    Scalar(Handle),
+    Size(Ref),
+    Array(Arc<View>),
+}
+
+impl<T, D> From<&Acc<T, D>> for Side {
+    fn from(xs: &Acc<T, D>) -> Side {
+        Side::Array(xs.view.clone())
+    }
+}
+
+impl Side {
+    fn shape(&self) -> &[Ref] {
+        match self {
+            Side::Array(view) => &view.shape,
+            Side::Scalar(_) | Side::Size(_) => &[],
+        }
+    }
+
+    fn at(&self, index: &[Handle]) -> Handle {
+        match self {
+            Side::Scalar(handle) => *handle,
+            Side::Size(size) => scalar::size(size),
+            Side::Array(view) => view.read(&index[..view.shape.len()])[0],
+        }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, D: Dim, R: Leaf + IntoExp<T>> Operand<T, D> for R {
+    type Dim = D;
+
+    fn __operand(self) -> Side {
+        Side::Scalar(Exp::<T>::from_operand(self).handle)
+    }
+}
+
+impl<T, D: Dim> Operand<T, D> for Exp<T> {
+    type Dim = D;
+
+    fn __operand(self) -> Side {
+        Side::Scalar(self.handle)
+    }
+}
+
+macro_rules! operands {
+    ($($Acc:ty, $Size:ty;)*) => {$(
+        impl<T, D: Broadcast<E>, E> Operand<T, D> for $Acc {
+            type Dim = D::Out;
+
+            fn __operand(self) -> Side {
+                Side::Array(self.view.clone())
+            }
+        }
+
+        impl<D: Dim> Operand<i64, D> for $Size {
+            type Dim = D;
+
+            fn __operand(self) -> Side {
+                Side::Size(self.0.clone())
+            }
+        }
+    )*};
+}
+operands!(Acc<T, E>, Size; &Acc<T, E>, &Size;);
+
+/// Applies `f` to two sides, element by element.
+pub(in crate::lang) fn combine<T, D>(
+    site: Site,
+    left: Side,
+    right: Side,
+    f: impl FnOnce(Handle, Handle) -> Handle,
+) -> Acc<T, D> {
+    let shape = match (left.shape(), right.shape()) {
+        ([], shape) | (shape, []) => shape.to_vec(),
+        (a, b) => common_shape(site, a, b),
+    };
+    let element = |index: &[_]| Handles::from_slice(&[f(left.at(index), right.at(index))]);
+    Acc::of(Recipe::new(site).generate(&shape, element))
+}
+
+/// Applies `f` to each element of an array of primitives.
+pub(in crate::lang) fn transform<T, U, D>(
+    site: Site,
+    xs: &Acc<T, D>,
+    f: impl FnOnce(Exp<T>) -> Exp<U>,
+) -> Acc<U, D> {
+    let element = |index: &[_]| Handles::from_slice(&[f(Exp::of(xs.view.read(index)[0])).handle]);
+    Acc::of(Recipe::new(site).generate(&xs.view.shape, element))
+}
+
+fn operate<T, D>(site: Site, op: Binary, left: Side, right: Side) -> Acc<T, D> {
+    combine(site, left, right, |a, b| apply(site, op, a, b))
+}
+
+macro_rules! operators {
+    ($Family:ident $primitives:tt $($Op:ident $op:ident $kind:ident $name:literal)*) => {$(
+        operators!(@impl $Family $Op $op $kind $name Acc<T, D>);
+        operators!(@impl $Family $Op $op $kind $name &Acc<T, D>);
+        operators!(@left $Op $op $kind $name $primitives);
+    )*};
+    (@impl $Family:ident $Op:ident $op:ident $kind:ident $name:literal $Acc:ty) => {
+        impl<T: $Family, D: Dim, R: Operand<T, D>> ops::$Op<R> for $Acc {
+            type Output = Acc<T, R::Dim>;
+
+            #[track_caller]
+            fn $op(self, right: R) -> Self::Output {
+                let left = Side::Array(self.view.clone());
+                operate(Site::here($name), Binary::$kind, left, right.__operand())
+            }
+        }
+    };
+    (@left $Op:ident $op:ident $kind:ident $name:literal [$($T:ident)*]) => {$(
+        impl<D: Dim> ops::$Op<Acc<$T, D>> for $T {
+            type Output = Acc<$T, D>;
+
+            #[track_caller]
+            fn $op(self, right: Acc<$T, D>) -> Acc<$T, D> {
+                ops::$Op::$op(self, &right)
+            }
+        }
+
+        impl<D: Dim> ops::$Op<&Acc<$T, D>> for $T {
+            type Output = Acc<$T, D>;
+
+            #[track_caller]
+            fn $op(self, right: &Acc<$T, D>) -> Acc<$T, D> {
+                let left = Operand::<$T, D>::__operand(self);
+                operate(Site::here($name), Binary::$kind, left, right.into())
+            }
+        }
+    )*};
+}
+
+operators! {
+    Num [f32 f64 i8 i16 i32 i64 u8 u16 u32 u64]
+    Add add Add "`+`" Sub sub Sub "`-`" Mul mul Mul "`*`" Div div Div "`/`" Rem rem Rem "`%`"
+}
+operators! {
+    Bits [bool i8 i16 i32 i64 u8 u16 u32 u64]
+    BitAnd bitand And "`&`" BitOr bitor Or "`|`" BitXor bitxor Xor "`^`"
+}
+operators! {
+    Int [i8 i16 i32 i64 u8 u16 u32 u64]
+    Shl shl Shl "`<<`" Shr shr Shr "`>>`"
+}
+
+macro_rules! prefix_operators {
+    ($($Family:ident $Op:ident $op:ident $name:literal)*) => {$(
+        impl<T: $Family, D: Dim> ops::$Op for Acc<T, D> {
+            type Output = Self;
+
+            #[track_caller]
+            fn $op(self) -> Self {
+                ops::$Op::$op(&self)
+            }
+        }
+
+        impl<T: $Family, D: Dim> ops::$Op for &Acc<T, D> {
+            type Output = Acc<T, D>;
+
+            #[track_caller]
+            fn $op(self) -> Acc<T, D> {
+                transform(Site::here($name), self, ops::$Op::$op)
+            }
+        }
+    )*};
+}
+prefix_operators!(Num Neg neg "`-`" Bits Not not "`!`");

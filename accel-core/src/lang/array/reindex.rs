@@ -1,0 +1,203 @@
+//! Changes of index space. None moves data by itself: each fuses into whatever reads it.
+
+use accel_macros::also_method;
+
+use crate::error::{Result, Site};
+use crate::ir::{Binary, Rule, SizeId, SizeOp};
+use crate::lang::acc::{count, require_axis};
+use crate::lang::index::checked_shape;
+use crate::lang::{
+    Acc, CanGrow, Dim, Dim1, Elt, HasAxis, IntoAcc, IntoIndex, IntoShape, IntoSize, SizeRange,
+};
+use crate::trace::{Handles, Recipe, Ref, View, scalar};
+
+/// An array of `shape` that reads `xs` where `edit` moves each index to, which must be in bounds.
+fn moved(recipe: Recipe, xs: &View, shape: &[Ref], edit: impl FnOnce(&mut Handles)) -> View {
+    recipe.generate(shape, |index| {
+        let mut index = Handles::from_slice(index);
+        edit(&mut index);
+        xs.read(&index)
+    })
+}
+
+/// What `build` gives, or a poisoned array if it finds a mistake.
+fn or_poison<T, D: Dim>(xs: &View, build: impl FnOnce() -> Result<View>) -> Acc<T, D> {
+    Acc::of(build().unwrap_or_else(|error| View::poisoned(error, D::RANK, &xs.types())))
+}
+
+/// An array of `shape` whose element at each index is that of `xs` at `from(index)`.
+///
+/// # Errors
+/// `OutOfBounds` if `from` gives an index outside `xs`.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(backpermute([3], |[i]| [4 - 2 * i], iota(5)))?.to_vec()?, [4, 2, 0]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn backpermute<T: Elt, D: Dim, S: IntoShape, I: IntoIndex<D>>(
+    shape: S,
+    from: impl FnOnce(<S::Dim as Dim>::Index) -> I,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, S::Dim> {
+    let (site, xs) = (Site::here("backpermute"), xs.__view());
+    let element = |index: &[_]| xs.read_checked(site, &from(S::Dim::__index(index)).__index());
+    Acc::of(Recipe::new(site).generate(&checked_shape(site, shape), element))
+}
+
+fn in_shape(recipe: Recipe, xs: &View, shape: &[Ref]) -> View {
+    moved(recipe, xs, shape, |index| {
+        let extents: Handles = shape.iter().map(scalar::size).collect();
+        *index = scalar::index_at(scalar::position(index, &extents), &xs.extents());
+    })
+}
+
+/// The same elements, in row-major order, in another shape.
+///
+/// # Errors
+/// `Shape` if `shape` holds another number of elements.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(reshape([2, 3], iota(6)).sum())?.to_vec()?, [3, 12]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn reshape<T: Elt, D: Dim, S: IntoShape>(shape: S, xs: impl IntoAcc<T, D>) -> Acc<T, S::Dim> {
+    let (site, xs) = (Site::here("reshape"), xs.__view());
+    let both = [&xs.shape[..], &checked_shape(site, shape)].concat();
+    let both = Ref::require(site, Rule::EqualCounts { rank: D::RANK }, both);
+    // The shapes carry the check, and a new one of rank 0 would drop it.
+    let mut recipe = Recipe::new(site);
+    let _: Option<SizeId> = both.first().map(|size| recipe.depend_on(size));
+    Acc::of(in_shape(recipe, &xs, &both[D::RANK..]))
+}
+
+/// All elements in row-major order, as a vector.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(generate([2, 2], |[i, _]| i).flatten())?.to_vec()?, [0, 0, 1, 1]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn flatten<T: Elt, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim1> {
+    let (site, xs) = (Site::here("flatten"), xs.__view());
+    Acc::of(in_shape(Recipe::new(site), &xs, &[count(site, &xs.shape).0]))
+}
+
+/// Adds an axis of extent `n`, which becomes axis `axis`, and repeats `xs` along it.
+///
+/// # Errors
+/// `Shape` if `axis` is above the rank of `xs`, or `n` is negative.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(replicate(0, 2, iota(3)))?.to_vec()?, [0, 1, 2, 0, 1, 2]);
+/// assert_eq!(run(replicate(1, 2, iota(3)))?.to_vec()?, [0, 0, 1, 1, 2, 2]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn replicate<T: Elt, D: CanGrow>(
+    axis: usize,
+    n: impl IntoSize,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, D::Larger> {
+    let (site, xs) = (Site::here("replicate"), xs.__view());
+    or_poison(&xs, || {
+        require_axis(site, axis, D::RANK + 1)?;
+        let mut shape = xs.shape.clone();
+        shape.insert(axis, n.__size(site));
+        let shape = Ref::require(site, Rule::Shape, shape);
+        Ok(moved(Recipe::new(site), &xs, &shape, |index| _ = index.remove(axis)))
+    })
+}
+
+/// The part of `xs` whose index along `axis` lies in `range`.
+///
+/// # Errors
+/// `OutOfBounds` unless `start <= end` and both lie within the extent; `Shape` if there is no such
+/// axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(6).reshape([2, 3]).slice(1, 1..))?.to_vec()?, [1, 2, 4, 5]);
+/// assert!(run(slice(0, 2..7, iota(6))).is_err());
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn slice<T: Elt, D: HasAxis>(
+    axis: usize,
+    range: impl SizeRange,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, D> {
+    let (site, xs) = (Site::here("slice"), xs.__view());
+    or_poison(&xs, || {
+        require_axis(site, axis, D::RANK)?;
+        let ([start, end], extent) = (range.__bounds(site), &xs.shape[axis]);
+        let is_shifted = start.is_some();
+        let (start, end) = (start.unwrap_or(Ref::constant(0)), end.unwrap_or(extent.clone()));
+        let bounds = Ref::require(site, Rule::Range, vec![start, end, extent.clone()]);
+        let (start, end) = (&bounds[0], bounds[1].clone());
+        let mut shape = xs.shape.clone();
+        shape[axis] = match is_shifted {
+            true => Ref::arithmetic(site, SizeOp::Sub, end, start.clone()),
+            false => end,
+        };
+        Ok(moved(Recipe::new(site), &xs, &shape, |index| {
+            if is_shifted {
+                index[axis] = index[axis].binary(Binary::Add, scalar::size(start));
+            }
+        }))
+    })
+}
+
+/// The part of `xs` at index `i` along `axis`, without that axis: a row or a column of a matrix.
+///
+/// # Errors
+/// `OutOfBounds` if `i` is outside the extent; `Shape` if there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(6).reshape([2, 3]).index_axis(1, 2))?.to_vec()?, [2, 5]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn index_axis<T: Elt, D: HasAxis>(
+    axis: usize,
+    i: impl IntoSize,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, D::Smaller> {
+    let (site, xs) = (Site::here("index_axis"), xs.__view());
+    or_poison(&xs, || {
+        require_axis(site, axis, D::RANK)?;
+        let mut shape = xs.shape.clone();
+        let bounds = Ref::require(site, Rule::Index, vec![i.__size(site), shape.remove(axis)]);
+        let insert = |index: &mut Handles| index.insert(axis, scalar::size(&bounds[0]));
+        Ok(moved(Recipe::new(site), &xs, &shape, insert))
+    })
+}
+
+/// Swaps the last two axes. Below rank 2 it changes nothing.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(6).reshape([2, 3]).transpose())?.to_vec()?, [0, 3, 1, 4, 2, 5]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn transpose<T: Elt, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, D> {
+    let (site, xs) = (Site::here("transpose"), xs.__view());
+    let Some(axis) = D::RANK.checked_sub(2) else { return Acc::of(xs) };
+    let mut shape = xs.shape.clone();
+    shape.swap(axis, axis + 1);
+    Acc::of(moved(Recipe::new(site), &xs, &shape, |index| index.swap(axis, axis + 1)))
+}

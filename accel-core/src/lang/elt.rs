@@ -1,0 +1,244 @@
+//! Element types, and how their values are flattened to primitives: as columns on the host, and as
+//! handles in scalar code.
+
+use crate::array::Host;
+use crate::ir::Type;
+use crate::trace::{Handle, Handles};
+
+/// The handles that a value is assembled from.
+pub type Parts<'a> = std::slice::Iter<'a, Handle>;
+/// The columns that an element has yet to be read from.
+pub type RowReader<'a> = std::slice::Iter<'a, &'a Host>;
+/// The columns that an element has yet to be appended to.
+pub type RowWriter<'a> = std::slice::IterMut<'a, Host>;
+
+/// What an element of type `T` is in scalar code: `Exp<f32>` for `f32`, a tuple of expressions for
+/// a tuple, `PointExp` for a derived `Point`.
+///
+/// ```
+/// use accel::*;
+///
+/// fn swap((a, b): ExpOf<(i32, bool)>) -> ExpOf<(bool, i32)> {
+///     (b, a)
+/// }
+/// assert_eq!(run(unit((1, true)).map(swap))?.item()?, (true, 1));
+/// # Ok::<(), Error>(())
+/// ```
+pub type ExpOf<T> = <T as Elt>::Expr;
+
+/// A type that arrays can hold: `bool`, the 8- to 64-bit integers, `f32`, `f64`, `()`, and tuples
+/// (to 12), arrays and derived structs of them.
+///
+/// An array is stored as one column for each primitive field, so a program moves only the fields
+/// that it uses. Only `#[derive(Elt)]` may implement this trait.
+///
+/// ```
+/// use accel::*;
+///
+/// #[derive(Clone, Copy, Debug, PartialEq, Elt)]
+/// struct Point {
+///     x: f32,
+///     y: f32,
+/// }
+///
+/// let points = Vector::from(vec![Point { x: 1.0, y: 2.0 }]);
+/// let mirrored = run(map(|p| PointExp { x: -p.x, ..p }, points))?;
+/// assert_eq!(mirrored.to_vec()?, [Point { x: -1.0, y: 2.0 }]);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an array element",
+    note = "use a fixed-width number (not `usize`), bool, tuple, array or a `#[derive(Elt)]` type"
+)]
+pub trait Elt:
+    Copy + Send + Sync + 'static + IntoExp<Self> + Lift<Elt = Self, Expr = <Self as Elt>::Expr>
+{
+    /// See [`ExpOf`].
+    type Expr: Copy + Lift<Elt = Self, Expr = ExpOf<Self>> + IntoExp<Self>;
+
+    /// For a primitive, takes the allocation of its one column.
+    #[doc(hidden)]
+    const __UNWRAP: Option<fn(Host) -> Vec<Self>> = None;
+
+    #[doc(hidden)]
+    fn __types(out: &mut Vec<Type>);
+    #[doc(hidden)]
+    fn __write(self, row: &mut RowWriter<'_>);
+    #[doc(hidden)]
+    fn __read(row: &mut RowReader<'_>, position: usize) -> Self;
+
+    #[doc(hidden)]
+    fn __into_columns(items: Vec<Self>) -> Vec<Host> {
+        let with_room = |ty| Host::with_capacity(ty, items.len());
+        let mut columns: Vec<Host> = types::<Self>().into_iter().map(with_room).collect();
+        items.into_iter().for_each(|item| item.__write(&mut columns.iter_mut()));
+        columns
+    }
+
+    #[doc(hidden)]
+    fn __extend(items: &mut Vec<Self>, columns: &[&Host], len: usize) {
+        items.extend((0..len).map(|position| Self::__read(&mut columns.iter(), position)));
+    }
+}
+
+/// A scalar whose element type follows from the value: an expression, a constant, or a tuple, array
+/// or derived struct of them. Only `#[derive(Elt)]` may implement this trait.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(2).map(|i| (i, [1.5f32; 2])))?.get([1])?, (1, [1.5, 1.5]));
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a scalar expression",
+    note = "scalar code yields an `Exp`, a constant, or a tuple, array or derived struct of them; \
+            it cannot build arrays"
+)]
+pub trait Lift {
+    /// The element type that it stands for.
+    type Elt: Elt;
+    /// The same value with every constant made an expression.
+    type Expr: Copy + Lift<Elt = Self::Elt, Expr = Self::Expr> + IntoExp<Self::Elt>;
+
+    #[doc(hidden)]
+    fn __flatten(self, out: &mut Handles);
+    #[doc(hidden)]
+    fn __assemble(parts: &mut Parts<'_>) -> Self::Expr;
+}
+
+/// A scalar that can stand where the element type `T` is already known. Only `#[derive(Elt)]` may
+/// implement this trait.
+///
+/// Beside what [`Lift`] allows, that is an array of rank 0, and an `f64` constant for any float
+/// type, to which it is rounded. Nothing else converts by itself.
+///
+/// ```
+/// use accel::*;
+///
+/// fn halve<T: Float>(x: Exp<T>) -> Exp<T> {
+///     x * 0.5
+/// }
+/// let offset = unit(1.0f32);
+/// assert_eq!(run(unit(3.0f32).map(|x| halve(x) + &offset))?.item()?, 2.5);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "expected a scalar of type `{T}`, found `{Self}`",
+    note = "there are no implicit conversions; use `.cast::<{T}>()` on an expression or `as` on a \
+            constant"
+)]
+pub trait IntoExp<T> {
+    #[doc(hidden)]
+    fn __push(self, out: &mut Handles);
+}
+
+/// The types of the columns of `T`.
+pub(super) fn types<T: Elt>() -> Vec<Type> {
+    let mut types = Vec::new();
+    T::__types(&mut types);
+    types
+}
+
+/// The handles of a value whose type follows from it.
+pub(super) fn flatten(value: impl Lift) -> Handles {
+    let mut out = Handles::new();
+    value.__flatten(&mut out);
+    out
+}
+
+/// The handles of a value of type `T`.
+pub(super) fn handles<T>(value: impl IntoExp<T>) -> Handles {
+    let mut out = Handles::new();
+    value.__push(&mut out);
+    out
+}
+
+/// The expression that some handles make.
+pub(super) fn assemble<X: Lift>(handles: &[Handle]) -> X::Expr {
+    X::__assemble(&mut handles.iter())
+}
+
+macro_rules! tuples {
+    ($($A:ident $T:ident $k:tt)*) => {
+        #[allow(unused_variables, clippy::unused_unit)]
+        const _: () = {
+            impl<$($A: Elt),*> Elt for ($($A,)*) {
+                type Expr = ($(ExpOf<$A>,)*);
+
+                fn __types(out: &mut Vec<Type>) {
+                    $($A::__types(out);)*
+                }
+                fn __write(self, row: &mut RowWriter<'_>) {
+                    $(self.$k.__write(row);)*
+                }
+                fn __read(row: &mut RowReader<'_>, position: usize) -> Self {
+                    ($($A::__read(row, position),)*)
+                }
+            }
+
+            impl<$($A: Lift),*> Lift for ($($A,)*) {
+                type Elt = ($($A::Elt,)*);
+                type Expr = ($($A::Expr,)*);
+
+                fn __flatten(self, out: &mut Handles) {
+                    $(self.$k.__flatten(out);)*
+                }
+                fn __assemble(parts: &mut Parts<'_>) -> Self::Expr {
+                    ($($A::__assemble(parts),)*)
+                }
+            }
+
+            impl<$($T, $A: IntoExp<$T>),*> IntoExp<($($T,)*)> for ($($A,)*) {
+                fn __push(self, out: &mut Handles) {
+                    $(self.$k.__push(out);)*
+                }
+            }
+        };
+    };
+}
+
+/// Calls a macro with each prefix of a list of triples, the empty one included.
+macro_rules! prefixes {
+    ($callback:ident [$($done:tt)*]) => {
+        $callback!($($done)*);
+    };
+    ($callback:ident [$($done:tt)*] $a:tt $b:tt $c:tt $($rest:tt)*) => {
+        $callback!($($done)*);
+        prefixes!($callback [$($done)* $a $b $c] $($rest)*);
+    };
+}
+pub(super) use prefixes;
+
+prefixes!(tuples [] A M 0 B N 1 C O 2 D P 3 E Q 4 F R 5 G S 6 H T 7 I U 8 J V 9 K W 10 L X 11);
+
+impl<T: Elt, const N: usize> Elt for [T; N] {
+    type Expr = [ExpOf<T>; N];
+
+    fn __types(out: &mut Vec<Type>) {
+        (0..N).for_each(|_| T::__types(out));
+    }
+    fn __write(self, row: &mut RowWriter<'_>) {
+        self.into_iter().for_each(|item| item.__write(row));
+    }
+    fn __read(row: &mut RowReader<'_>, position: usize) -> Self {
+        std::array::from_fn(|_| T::__read(row, position))
+    }
+}
+
+impl<A: Lift, const N: usize> Lift for [A; N] {
+    type Elt = [A::Elt; N];
+    type Expr = [A::Expr; N];
+
+    fn __flatten(self, out: &mut Handles) {
+        self.into_iter().for_each(|item| item.__flatten(out));
+    }
+    fn __assemble(parts: &mut Parts<'_>) -> Self::Expr {
+        std::array::from_fn(|_| A::__assemble(parts))
+    }
+}
+
+impl<T, A: IntoExp<T>, const N: usize> IntoExp<[T; N]> for [A; N] {
+    fn __push(self, out: &mut Handles) {
+        self.into_iter().for_each(|item| item.__push(out));
+    }
+}

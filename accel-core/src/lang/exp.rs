@@ -1,0 +1,93 @@
+//! The scalar expression type. Its operations are in `scalar`.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::elt::handles;
+use super::{Elt, IntoExp, Lift, Parts};
+use crate::ir::{Binary, Unary};
+use crate::trace::{Handle, Handles};
+
+/// A scalar that is computed on the device: what the closures of array operations work on.
+///
+/// Its operators and methods mean what Rust's own do in a release build. Integers wrap, shift
+/// counts are masked, `MIN / -1` wraps, and a zero divisor is an error. The float operators,
+/// `sqrt`, `mul_add`, comparisons and casts give the same bits on every back end, since nothing is
+/// contracted or reassociated.
+///
+/// Its value is not known while the closure runs, so `==` and `<` cannot give a `bool`: compare
+/// with [`eq`](Exp::eq) and [`lt`](Exp::lt), and choose with [`select`] or [`cond`].
+///
+/// An `Exp` belongs to the closure that made it; using it elsewhere is [`ErrorKind::Scope`]. One
+/// that is made outside any closure, such as `xs.at([0])`, is meant to be used soon: it lasts for
+/// at least 65,536 further operations there, and, if it alone keeps more than 256 MiB of arrays
+/// alive, for four runs after its last use. Constants last for ever.
+///
+/// ```
+/// use accel::*;
+///
+/// let relu = |x: Exp<f32>| select(x.lt(0.0), 0.0, 2.0 * x);
+/// assert_eq!(run(map(relu, Vector::from(vec![-1.0, 3.0])))?.to_vec()?, [0.0, 6.0]);
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// [`select`]: super::scalar::select
+/// [`cond`]: super::scalar::cond
+/// [`ErrorKind::Scope`]: crate::error::ErrorKind::Scope
+pub struct Exp<T> {
+    pub(super) handle: Handle,
+    // The handle means something only on the thread that made it.
+    marker: PhantomData<*const T>,
+}
+
+impl<T> Exp<T> {
+    pub(super) fn of(handle: Handle) -> Exp<T> {
+        Exp { handle, marker: PhantomData }
+    }
+
+    /// A primitive operand.
+    pub(super) fn from_operand(value: impl IntoExp<T>) -> Exp<T> {
+        Exp::of(handles(value)[0])
+    }
+
+    pub(super) fn unary<U>(self, op: Unary) -> Exp<U> {
+        Exp::of(self.handle.unary(op))
+    }
+
+    pub(super) fn binary<U>(self, op: Binary, right: impl IntoExp<T>) -> Exp<U> {
+        Exp::of(self.handle.binary(op, Exp::from_operand(right).handle))
+    }
+}
+
+impl<T> Clone for Exp<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Exp<T> {}
+
+impl<T> fmt::Debug for Exp<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Exp<{}>", std::any::type_name::<T>())
+    }
+}
+
+impl<T: Elt> Lift for Exp<T> {
+    type Elt = T;
+    type Expr = Self;
+
+    fn __flatten(self, out: &mut Handles) {
+        out.push(self.handle);
+    }
+    fn __assemble(parts: &mut Parts<'_>) -> Self {
+        Exp::of(*parts.next().expect("each field has a handle"))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> IntoExp<T> for Exp<T> {
+    fn __push(self, out: &mut Handles) {
+        out.push(self.handle);
+    }
+}

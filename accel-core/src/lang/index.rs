@@ -1,0 +1,154 @@
+//! What may be written as a shape, an index or a count.
+
+use super::{Acc, Dim, Dim0, Dim1, Dim2, Dim3, Dim4, Dim5, Dim6, Exp, Int, IntoSize, Size};
+use crate::error::Site;
+use crate::ir::{Rule, Type};
+use crate::trace::{Handle, Handles, Ref, scalar};
+
+/// The shape of an array computation: an array or a tuple of [sizes](IntoSize), outermost first.
+/// This trait is sealed.
+///
+/// ```
+/// # use accel::*;
+/// let n = iota(2).len();
+/// assert_eq!(run(fill((&n + 1, 4), 0u8))?.shape(), [3, 4]);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a shape",
+    note = "write `[h, w]`, or `(&n, 3)` to mix `Size` and `usize`"
+)]
+pub trait IntoShape {
+    /// Its rank.
+    type Dim: Dim;
+
+    #[doc(hidden)]
+    fn __extents(self, site: Site) -> Vec<Ref>;
+}
+
+/// The extents of `shape`, which are checked to be one.
+pub(super) fn checked_shape(site: Site, shape: impl IntoShape) -> Vec<Ref> {
+    Ref::require(site, Rule::Shape, shape.__extents(site))
+}
+
+/// An index into an array of rank `D`: an array or a tuple of [integers](AnyInt). This trait is
+/// sealed.
+///
+/// ```
+/// # use accel::*;
+/// let m = iota(6).reshape([2, 3]);
+/// assert_eq!(run(generate([2], |[i]| m.at((i, 2)) - m.at([i, i])))?.to_vec()?, [2, 1]);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an index into a `{D}` array",
+    note = "write one `Exp<i64>` per axis: `[i, j]`, or `(i, 0)` to mix in constants"
+)]
+pub trait IntoIndex<D> {
+    #[doc(hidden)]
+    fn __index(self) -> Handles;
+}
+
+/// An index or a shift count: an integer of any width, as a constant, an [`Exp`], a [`Size`] or an
+/// array of rank 0. It is converted to `i64` as by `as`. This trait is sealed.
+///
+/// ```
+/// # use accel::*;
+/// let (xs, at) = (iota(8), unit(3u8));
+/// assert_eq!(run(unit(xs.at([&at]) << 2usize))?.item()?, 12);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an integer",
+    note = "an index or a shift count is an integer of any width; convert with `.cast::<i64>()`"
+)]
+pub trait AnyInt {
+    #[doc(hidden)]
+    fn __int(self) -> Handle;
+}
+
+impl<T: Int> AnyInt for T {
+    fn __int(self) -> Handle {
+        Handle::Const(T::__TYPE, self.__to_bits()).cast(Type::I64)
+    }
+}
+
+impl AnyInt for usize {
+    fn __int(self) -> Handle {
+        scalar::int(self as i64)
+    }
+}
+
+impl<T: Int> AnyInt for Exp<T> {
+    fn __int(self) -> Handle {
+        self.handle.cast(Type::I64)
+    }
+}
+
+impl<T: Int> AnyInt for Acc<T, Dim0> {
+    fn __int(self) -> Handle {
+        self.the().__int()
+    }
+}
+
+impl<T: Int> AnyInt for &Acc<T, Dim0> {
+    fn __int(self) -> Handle {
+        self.the().__int()
+    }
+}
+
+impl AnyInt for Size {
+    fn __int(self) -> Handle {
+        self.get().handle
+    }
+}
+
+impl AnyInt for &Size {
+    fn __int(self) -> Handle {
+        self.get().handle
+    }
+}
+
+macro_rules! shapes {
+    ($($D:ident $rank:literal ($($A:ident $k:tt)*))*) => {$(
+        impl<S: IntoSize> IntoShape for [S; $rank] {
+            type Dim = $D;
+
+            fn __extents(self, site: Site) -> Vec<Ref> {
+                self.into_iter().map(|extent| extent.__size(site)).collect()
+            }
+        }
+
+        impl<$($A: IntoSize),*> IntoShape for ($($A,)*) {
+            type Dim = $D;
+
+            fn __extents(self, _site: Site) -> Vec<Ref> {
+                vec![$(self.$k.__size(_site)),*]
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<I: AnyInt> IntoIndex<$D> for [I; $rank] {
+            fn __index(self) -> Handles {
+                self.into_iter().map(I::__int).collect()
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<$($A: AnyInt),*> IntoIndex<$D> for ($($A,)*) {
+            fn __index(self) -> Handles {
+                Handles::from_slice(&[$(self.$k.__int()),*])
+            }
+        }
+    )*};
+}
+
+shapes! {
+    Dim0 0 ()
+    Dim1 1 (A 0)
+    Dim2 2 (A 0 B 1)
+    Dim3 3 (A 0 B 1 C 2)
+    Dim4 4 (A 0 B 1 C 2 E 3)
+    Dim5 5 (A 0 B 1 C 2 E 3 F 4)
+    Dim6 6 (A 0 B 1 C 2 E 3 F 4 G 5)
+}

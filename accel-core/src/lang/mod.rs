@@ -1,0 +1,26 @@
+//! The typed language. Every public item here is re-exported by `accel`, or used by its macros.
+//!
+//! Traits are sealed by their hidden items, whose names begin with `__` and whose signatures hold
+//! types that `accel` does not export for use.
+
+mod acc;
+pub mod array;
+mod arrays;
+mod dim;
+mod elt;
+mod exp;
+mod index;
+mod prim;
+pub mod scalar;
+mod size;
+
+pub use acc::{Acc, IntoAcc};
+pub use arrays::{ArrayFn, Arrays, HostOf, Input, Param, Results, views};
+pub use dim::{
+    Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3, Dim4, Dim5, Dim6, Extents, HasAxis,
+};
+pub use elt::{Elt, ExpOf, IntoExp, Lift, Parts, RowReader, RowWriter};
+pub use exp::Exp;
+pub use index::{AnyInt, IntoIndex, IntoShape};
+pub use prim::{Bits, Float, Int, Num, Ordered, Prim};
+pub use size::{IntoSize, Size, SizeRange};

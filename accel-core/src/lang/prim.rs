@@ -1,0 +1,219 @@
+//! The primitive element types, and the families that generic code can ask for.
+
+use std::fmt::Debug;
+
+use super::{Elt, Exp, IntoExp, Lift, Parts, RowReader, RowWriter};
+use crate::array::{Host, Primitive};
+use crate::ir::Type;
+use crate::trace::{Handle, Handles};
+
+mod sealed {
+    /// The primitives. It has no bound that leads back to `Elt`, so that the blanket impls below
+    /// let an unresolved `{float}` or `{integer}` project to `Exp<_>`.
+    pub trait Leaf: super::Primitive + super::IntoExp<Self> {}
+}
+pub(super) use sealed::Leaf;
+
+/// An element with one column: `bool`, an integer or a float. This trait is sealed.
+///
+/// ```
+/// use accel::*;
+///
+/// fn count<T: Prim>(wanted: T, xs: &Vector<T>) -> Acc<u32, Dim0> {
+///     use_(xs).eq(wanted).cast().sum()
+/// }
+/// assert_eq!(run(count(true, &vec![true, false, true].into()))?.item()?, 2);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a primitive element",
+    note = "this needs `bool`, an integer or a float; work on the fields one by one"
+)]
+pub trait Prim: Leaf + Elt<Expr = Exp<Self>> + PartialEq + Debug {}
+
+/// A primitive that can be compared with `<`. This trait is sealed.
+///
+/// ```
+/// use accel::*;
+///
+/// fn sort2<T: Ordered>((a, b): (Exp<T>, Exp<T>)) -> (Exp<T>, Exp<T>) {
+///     (a.min(b), a.max(b))
+/// }
+/// assert_eq!(run(unit((2, 1)).map(sort2))?.item()?, (1, 2));
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a primitive with an order")]
+pub trait Ordered: Prim + PartialOrd {}
+
+/// A primitive with `+`, `-`, `*`, `/` and `%`. This trait is sealed.
+///
+/// ```
+/// use accel::*;
+///
+/// fn total<T: Num>(xs: Acc<T, Dim1>) -> Acc<T, Dim0> {
+///     xs.fold(|a, b| a + b, T::ZERO)
+/// }
+/// assert_eq!(run(total(iota(4)))?.item()?, 6);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a number",
+    note = "convert a `bool` with `.cast::<i32>()`, and work on a tuple's fields one by one"
+)]
+pub trait Num: Prim {
+    /// Zero.
+    const ZERO: Self;
+    /// One.
+    const ONE: Self;
+}
+
+/// `bool` or an integer: a primitive with `&`, `|`, `^` and `!`. This trait is sealed.
+///
+/// ```
+/// use accel::*;
+///
+/// fn nand<T: Bits>((a, b): (Exp<T>, Exp<T>)) -> Exp<T> {
+///     !(a & b)
+/// }
+/// assert!(run(unit((true, false)).map(nand))?.item()?);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(message = "`{Self}` is neither `bool` nor an integer")]
+pub trait Bits: Ordered {}
+
+/// An integer of 8 to 64 bits. This trait is sealed.
+///
+/// ```
+/// use accel::*;
+///
+/// fn is_odd<T: Int>(x: Exp<T>) -> Exp<bool> {
+///     (x & T::ONE).eq(T::ONE)
+/// }
+/// assert_eq!(run(iota(2).map(is_odd))?.to_vec()?, [false, true]);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an integer type",
+    note = "convert with `.cast::<i64>()`"
+)]
+pub trait Int: Num + Bits {}
+
+/// `f32` or `f64`. This trait is sealed.
+///
+/// ```
+/// use accel::*;
+///
+/// fn sigmoid<T: Float>(x: Exp<T>) -> Exp<T> {
+///     ((-x).exp() + 1.0).recip()
+/// }
+/// assert_eq!(run(unit(0.0f32).map(sigmoid))?.item()?, 0.5);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a floating-point type",
+    note = "convert with `.cast::<f32>()`"
+)]
+pub trait Float: Num + Ordered {
+    /// The distance from 1 to the next value.
+    const EPSILON: Self;
+    /// Positive infinity.
+    const INFINITY: Self;
+
+    /// The value nearest to `x`.
+    fn from_f64(x: f64) -> Self;
+}
+
+pub(super) fn constant<T: Leaf>(x: T) -> Handle {
+    Handle::Const(T::__TYPE, x.__to_bits())
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Leaf> Elt for T {
+    type Expr = Exp<T>;
+
+    const __UNWRAP: Option<fn(Host) -> Vec<T>> = Some(T::__unwrap);
+
+    fn __types(out: &mut Vec<Type>) {
+        out.push(T::__TYPE);
+    }
+    fn __write(self, row: &mut RowWriter<'_>) {
+        row.next().expect("each field has a column").push(self.__to_bits());
+    }
+    fn __read(row: &mut RowReader<'_>, position: usize) -> T {
+        T::__items(row.next().expect("each field has a column"))[position]
+    }
+    fn __into_columns(items: Vec<T>) -> Vec<Host> {
+        vec![T::__wrap(items)]
+    }
+    fn __extend(items: &mut Vec<T>, columns: &[&Host], _: usize) {
+        items.extend_from_slice(T::__items(columns[0]));
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Leaf> Lift for T {
+    type Elt = T;
+    type Expr = Exp<T>;
+
+    fn __flatten(self, out: &mut Handles) {
+        out.push(constant(self));
+    }
+    fn __assemble(parts: &mut Parts<'_>) -> Exp<T> {
+        Exp::of(*parts.next().expect("each field has a handle"))
+    }
+}
+
+// This lets a float literal meet a generic `T: Float`.
+#[diagnostic::do_not_recommend]
+impl<T: Float> IntoExp<T> for f64 {
+    fn __push(self, out: &mut Handles) {
+        out.push(constant(T::from_f64(self)));
+    }
+}
+
+macro_rules! exact {
+    ($($T:ident)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl IntoExp<$T> for $T {
+            fn __push(self, out: &mut Handles) {
+                out.push(constant(self));
+            }
+        }
+    )*};
+}
+exact!(bool f32 i8 i16 i32 i64 u8 u16 u32 u64);
+
+macro_rules! family {
+    ($Trait:ident: $($T:ident)*) => {
+        $(impl $Trait for $T {})*
+    };
+}
+family!(Leaf: bool f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
+family!(Prim: bool f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
+family!(Ordered: bool f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
+family!(Bits: bool i8 i16 i32 i64 u8 u16 u32 u64);
+family!(Int: i8 i16 i32 i64 u8 u16 u32 u64);
+
+macro_rules! numbers {
+    ($($T:ident)*) => {$(
+        impl Num for $T {
+            const ZERO: $T = 0 as $T;
+            const ONE: $T = 1 as $T;
+        }
+    )*};
+}
+numbers!(f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
+
+macro_rules! floats {
+    ($($T:ident)*) => {$(
+        impl Float for $T {
+            const EPSILON: $T = $T::EPSILON;
+            const INFINITY: $T = $T::INFINITY;
+
+            fn from_f64(x: f64) -> $T {
+                x as $T
+            }
+        }
+    )*};
+}
+floats!(f32 f64);

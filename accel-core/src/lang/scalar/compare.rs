@@ -1,0 +1,106 @@
+//! What every ordered primitive can do: comparisons, extremes and casts.
+
+use super::{example, select};
+use crate::error::Site;
+use crate::ir::{Binary, Unary};
+use crate::lang::array::{Operand, combine, transform};
+use crate::lang::{Acc, Dim, Exp, IntoExp, Num, Ordered, Prim};
+
+// These are inherent methods, since `PartialEq` and `PartialOrd` would have to give a `bool`.
+macro_rules! comparisons {
+    ($($Family:ident $method:ident $symbol:literal |$a:ident, $b:ident| $body:expr, $result:literal;)*) => {$(
+        #[allow(clippy::should_implement_trait)]
+        impl<T: $Family> Exp<T> {
+            #[doc = concat!("Rust's `", $symbol, "`.")]
+            #[doc = example!(1, concat!(stringify!($method), "(2)"), $result)]
+            pub fn $method(self, right: impl IntoExp<T>) -> Exp<bool> {
+                let ($a, $b) = (self, Exp::from_operand(right));
+                $body
+            }
+        }
+
+        impl<T: $Family, D: Dim> Acc<T, D> {
+            #[doc = concat!("Rust's `", $symbol, "`, element by element.")]
+            ///
+            /// ```
+            /// # use accel::*;
+            #[doc = concat!("assert_eq!(run(fill([1], 1).", stringify!($method), "(2))?.to_vec()?, [", $result, "]);")]
+            /// # Ok::<(), Error>(())
+            /// ```
+            #[track_caller]
+            pub fn $method<R: Operand<T, D>>(&self, right: R) -> Acc<bool, R::Dim> {
+                let compare = |a, b| Exp::<T>::of(a).$method(Exp::of(b)).handle;
+                combine(Site::here(stringify!($method)), self.into(), right.__operand(), compare)
+            }
+        }
+    )*};
+}
+
+comparisons! {
+    Prim eq "==" |a, b| a.binary(Binary::Eq, b), false;
+    Prim ne "!=" |a, b| a.binary(Binary::Ne, b), true;
+    Ordered lt "<" |a, b| a.binary(Binary::Lt, b), true;
+    Ordered le "<=" |a, b| a.binary(Binary::Le, b), true;
+    Ordered gt ">" |a, b| b.binary(Binary::Lt, a), false;
+    Ordered ge ">=" |a, b| b.binary(Binary::Le, a), false;
+}
+
+impl<T: Ordered> Exp<T> {
+    /// Rust's `as`: integers wrap, and a float saturates as an integer, with 0 for NaN.
+    #[doc = example!(300.7, "cast::<u8>()", 255)]
+    pub fn cast<U: Num>(self) -> Exp<U> {
+        Exp::of(self.handle.cast(U::__TYPE))
+    }
+
+    /// The magnitude. That of a signed integer's `MIN` wraps to itself.
+    #[doc = example!(-3, "abs()", 3)]
+    pub fn abs(self) -> Self {
+        self.unary(Unary::Abs)
+    }
+
+    /// The smaller of two. A NaN is ignored, and -0 is below 0.
+    #[doc = example!(f32::NAN, "min(2.0)", 2.0)]
+    pub fn min(self, other: impl IntoExp<T>) -> Self {
+        self.binary(Binary::Min, other)
+    }
+
+    /// The larger of two. A NaN is ignored, and -0 is below 0.
+    #[doc = example!(1, "max(2)", 2)]
+    pub fn max(self, other: impl IntoExp<T>) -> Self {
+        self.binary(Binary::Max, other)
+    }
+
+    /// The nearest value in `low..=high`. NaN stays NaN. If `low > high` it gives `high`.
+    #[doc = example!(7, "clamp(0, 5)", 5)]
+    pub fn clamp(self, low: impl IntoExp<T>, high: impl IntoExp<T>) -> Self {
+        let (low, high) = (Exp::from_operand(low), Exp::from_operand(high));
+        let raised = select(self.lt(low), low, self);
+        select(raised.gt(high), high, raised)
+    }
+}
+
+impl<T: Ordered, D: Dim> Acc<T, D> {
+    /// [`Exp::cast`], element by element.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(2).cast::<f32>())?.to_vec()?, [0.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn cast<U: Num>(&self) -> Acc<U, D> {
+        transform(Site::here("cast"), self, Exp::cast)
+    }
+
+    /// [`Exp::abs`], element by element.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run((iota(3) - 1).abs())?.to_vec()?, [1, 0, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn abs(&self) -> Self {
+        transform(Site::here("abs"), self, Exp::abs)
+    }
+}

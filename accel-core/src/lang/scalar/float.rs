@@ -1,0 +1,208 @@
+//! The methods of floats.
+
+use super::{example, lit};
+use crate::error::Site;
+use crate::ir::{Binary, Op, Unary};
+use crate::lang::array::transform;
+use crate::lang::{Acc, Exp, Float, IntoExp};
+use crate::trace::scalar;
+
+/// Declares functions from a float to a float, for scalars and for whole arrays.
+///
+/// The bound sits on each method and not on the impl, so that a misuse gets our message.
+macro_rules! functions {
+    ($($(#[$doc:meta])* $method:ident($input:expr) = $output:expr, $body:expr;)*) => {
+        impl<T> Exp<T> {$(
+            $(#[$doc])*
+            #[doc = example!($input, concat!(stringify!($method), "()"), $output)]
+            pub fn $method(self) -> Self
+            where
+                T: Float,
+            {
+                Body::<T>::apply($body, self)
+            }
+        )*}
+
+        impl<T, D> Acc<T, D> {$(
+            #[doc = concat!("[`Exp::", stringify!($method), "`], element by element.")]
+            ///
+            /// ```
+            /// # use accel::*;
+            #[doc = concat!("let xs = fill([1], ", stringify!($input), ");")]
+            #[doc = concat!("assert_eq!(run(xs.", stringify!($method), "())?.to_vec()?, [", stringify!($output), "]);")]
+            /// # Ok::<(), Error>(())
+            /// ```
+            #[track_caller]
+            pub fn $method(&self) -> Self
+            where
+                T: Float,
+            {
+                transform(Site::here(stringify!($method)), self, Exp::$method)
+            }
+        )*}
+    };
+}
+
+/// The definition of a function: a primitive, or code.
+trait Body<T> {
+    fn apply(self, x: Exp<T>) -> Exp<T>;
+}
+
+impl<T> Body<T> for Unary {
+    fn apply(self, x: Exp<T>) -> Exp<T> {
+        x.unary(self)
+    }
+}
+
+impl<T, F: FnOnce(Exp<T>) -> Exp<T>> Body<T> for F {
+    fn apply(self, x: Exp<T>) -> Exp<T> {
+        self(x)
+    }
+}
+
+functions! {
+    /// The greatest integer that is not above it.
+    floor(-1.5) = -2.0, Unary::Floor;
+    /// The least integer that is not below it.
+    ceil(-1.5) = -1.0, Unary::Ceil;
+    /// The integer part.
+    trunc(-1.5) = -1.0, Unary::Trunc;
+    /// The nearest integer, with ties away from zero.
+    round(2.5) = 3.0, Unary::Round;
+    /// The nearest integer, with ties to the even one.
+    round_ties_even(2.5) = 2.0, Unary::RoundTiesEven;
+    /// `self - self.trunc()`.
+    fract(-1.25) = -0.25, |x: Exp<T>| x - x.trunc();
+    /// `1 / self`, correctly rounded.
+    recip(4.0) = 0.25, |x: Exp<T>| lit(1.0) / x;
+    /// The square root, correctly rounded.
+    sqrt(9.0) = 3.0, Unary::Sqrt;
+    /// `1 / self.sqrt()`, faster and within 2 ulps.
+    rsqrt(4.0) = 0.5, Unary::Rsqrt;
+    /// The cube root.
+    cbrt(-8.0) = -2.0, Unary::Cbrt;
+    /// `e` to this power.
+    exp(0.0) = 1.0, Unary::Exp;
+    /// 2 to this power.
+    exp2(3.0) = 8.0, Unary::Exp2;
+    /// `self.exp() - 1`, accurate near zero.
+    exp_m1(1e-30) = 1e-30, Unary::ExpM1;
+    /// The natural logarithm.
+    ln(1.0) = 0.0, Unary::Ln;
+    /// The logarithm to base 2.
+    log2(1.0) = 0.0, Unary::Log2;
+    /// The logarithm to base 10.
+    log10(1.0) = 0.0, Unary::Log10;
+    /// `(1 + self).ln()`, accurate near zero.
+    ln_1p(1e-30) = 1e-30, Unary::Ln1p;
+    /// The sine of an angle in radians.
+    sin(0.0) = 0.0, Unary::Sin;
+    /// The cosine of an angle in radians.
+    cos(0.0) = 1.0, Unary::Cos;
+    /// The tangent of an angle in radians.
+    tan(0.0) = 0.0, Unary::Tan;
+    /// The arcsine, in radians.
+    asin(0.0) = 0.0, Unary::Asin;
+    /// The arccosine, in radians.
+    acos(1.0) = 0.0, Unary::Acos;
+    /// The arctangent, in radians.
+    atan(0.0) = 0.0, Unary::Atan;
+    /// The hyperbolic sine.
+    sinh(0.0) = 0.0, Unary::Sinh;
+    /// The hyperbolic cosine.
+    cosh(0.0) = 1.0, Unary::Cosh;
+    /// The hyperbolic tangent.
+    tanh(50.0) = 1.0, Unary::Tanh;
+    /// The inverse hyperbolic sine.
+    asinh(0.0) = 0.0, Unary::Asinh;
+    /// The inverse hyperbolic cosine.
+    acosh(1.0) = 0.0, Unary::Acosh;
+    /// The inverse hyperbolic tangent.
+    atanh(0.0) = 0.0, Unary::Atanh;
+    /// The error function.
+    erf(50.0) = 1.0, Unary::Erf;
+}
+
+impl<T> Exp<T> {
+    /// `self * a + b`, rounded once.
+    #[doc = example!(2.0, "mul_add(3.0, 1.0)", 7.0)]
+    pub fn mul_add(self, a: impl IntoExp<T>, b: impl IntoExp<T>) -> Self
+    where
+        T: Float,
+    {
+        let args = [self, Exp::from_operand(a), Exp::from_operand(b)].map(|arg| arg.handle);
+        Exp::of(scalar::op(T::__TYPE, Op::MulAdd, &args))
+    }
+
+    /// An integer power, by squaring and multiplying. It gives the same bits on every back end.
+    #[doc = example!(2.0, "powi(-2)", 0.25)]
+    pub fn powi(self, exponent: impl IntoExp<i32>) -> Self
+    where
+        T: Float,
+    {
+        Exp::of(self.handle.binary(Binary::Powi, Exp::from_operand(exponent).handle))
+    }
+
+    /// Any power.
+    #[doc = example!(7.5, "powf(0.0)", 1.0)]
+    pub fn powf(self, exponent: impl IntoExp<T>) -> Self
+    where
+        T: Float,
+    {
+        self.binary(Binary::Powf, exponent)
+    }
+
+    /// `(self * self + other * other).sqrt()`, without overflow on the way.
+    #[doc = example!(1e300, "hypot(0.0)", 1e300)]
+    pub fn hypot(self, other: impl IntoExp<T>) -> Self
+    where
+        T: Float,
+    {
+        self.binary(Binary::Hypot, other)
+    }
+
+    /// The angle of the point `(x, self)`, in radians.
+    #[doc = example!(0.0, "atan2(1.0)", 0.0)]
+    pub fn atan2(self, x: impl IntoExp<T>) -> Self
+    where
+        T: Float,
+    {
+        self.binary(Binary::Atan2, x)
+    }
+
+    /// This magnitude with the sign of `sign`.
+    #[doc = example!(3.0, "copysign(-0.0)", -3.0)]
+    pub fn copysign(self, sign: impl IntoExp<T>) -> Self
+    where
+        T: Float,
+    {
+        self.binary(Binary::CopySign, sign)
+    }
+
+    /// Whether it is NaN.
+    #[doc = example!(f32::NAN, "is_nan()", true)]
+    pub fn is_nan(self) -> Exp<bool>
+    where
+        T: Float,
+    {
+        self.ne(self)
+    }
+
+    /// Whether it is an infinity of either sign.
+    #[doc = example!(f32::NEG_INFINITY, "is_infinite()", true)]
+    pub fn is_infinite(self) -> Exp<bool>
+    where
+        T: Float,
+    {
+        self.abs().eq(T::INFINITY)
+    }
+
+    /// Whether it is neither infinite nor NaN.
+    #[doc = example!(f32::NAN, "is_finite()", false)]
+    pub fn is_finite(self) -> Exp<bool>
+    where
+        T: Float,
+    {
+        self.abs().lt(T::INFINITY)
+    }
+}

@@ -1,0 +1,129 @@
+//! The operators of scalars.
+//!
+//! Each has one impl for any right side, so that the type of the result never waits for a literal,
+//! and one for each primitive on the left, so that a literal there finds its type.
+
+use std::ops;
+
+use crate::error::Site;
+use crate::ir::{Binary, Type, Unary};
+use crate::lang::{AnyInt, Bits, Exp, Int, IntoExp, Num};
+use crate::trace::Handle;
+
+/// Applies an operator to two primitives.
+pub(in crate::lang) fn apply(site: Site, op: Binary, left: Handle, right: Handle) -> Handle {
+    match op {
+        Binary::Div | Binary::Rem => left.divide(site, op, right),
+        Binary::Shl | Binary::Shr => left.binary(op, right.cast(Type::U32)),
+        _ => left.binary(op, right),
+    }
+}
+
+macro_rules! operators {
+    ($Family:ident $primitives:tt $($Op:ident $op:ident $Assign:ident $assign:ident $kind:ident $name:literal)*) => {$(
+        impl<T: $Family, R: IntoExp<T>> ops::$Op<R> for Exp<T> {
+            type Output = Self;
+
+            #[track_caller]
+            fn $op(self, right: R) -> Self {
+                let right = Exp::from_operand(right).handle;
+                Exp::of(apply(Site::here($name), Binary::$kind, self.handle, right))
+            }
+        }
+
+        impl<T: $Family, R: IntoExp<T>> ops::$Assign<R> for Exp<T> {
+            #[track_caller]
+            fn $assign(&mut self, right: R) {
+                *self = ops::$Op::$op(*self, right);
+            }
+        }
+
+        operators!(@left $Op $op $primitives);
+    )*};
+    (@left $Op:ident $op:ident [$($T:ident)*]) => {$(
+        impl ops::$Op<Exp<$T>> for $T {
+            type Output = Exp<$T>;
+
+            #[track_caller]
+            fn $op(self, right: Exp<$T>) -> Exp<$T> {
+                ops::$Op::$op(Exp::<$T>::from_operand(self), right)
+            }
+        }
+    )*};
+}
+
+operators! {
+    Num [f32 f64 i8 i16 i32 i64 u8 u16 u32 u64]
+    Add add AddAssign add_assign Add "`+`"
+    Sub sub SubAssign sub_assign Sub "`-`"
+    Mul mul MulAssign mul_assign Mul "`*`"
+    Div div DivAssign div_assign Div "`/`"
+    Rem rem RemAssign rem_assign Rem "`%`"
+}
+
+operators! {
+    Bits [bool i8 i16 i32 i64 u8 u16 u32 u64]
+    BitAnd bitand BitAndAssign bitand_assign And "`&`"
+    BitOr bitor BitOrAssign bitor_assign Or "`|`"
+    BitXor bitxor BitXorAssign bitxor_assign Xor "`^`"
+}
+
+macro_rules! shifts {
+    ($($Op:ident $op:ident $Assign:ident $assign:ident)*) => {$(
+        impl<T: Int, R: AnyInt> ops::$Op<R> for Exp<T> {
+            type Output = Self;
+
+            fn $op(self, count: R) -> Self {
+                Exp::of(self.handle.binary(Binary::$Op, count.__int().cast(Type::U32)))
+            }
+        }
+
+        impl<T: Int, R: AnyInt> ops::$Assign<R> for Exp<T> {
+            fn $assign(&mut self, count: R) {
+                *self = ops::$Op::$op(*self, count);
+            }
+        }
+
+        shifts!(@left $Op $op [i8 i16 i32 i64 u8 u16 u32 u64]);
+    )*};
+    (@left $Op:ident $op:ident [$($T:ident)*]) => {$(
+        impl<R: Int> ops::$Op<Exp<R>> for $T {
+            type Output = Exp<$T>;
+
+            fn $op(self, count: Exp<R>) -> Exp<$T> {
+                ops::$Op::$op(Exp::<$T>::from_operand(self), count)
+            }
+        }
+    )*};
+}
+shifts!(Shl shl ShlAssign shl_assign Shr shr ShrAssign shr_assign);
+
+impl<T: Num> ops::Neg for Exp<T> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.unary(Unary::Neg)
+    }
+}
+
+impl<T: Bits> ops::Not for Exp<T> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.unary(Unary::Not)
+    }
+}
+
+/// Adds from left to right.
+impl<T: Num> std::iter::Sum for Exp<T> {
+    fn sum<I: Iterator<Item = Self>>(terms: I) -> Self {
+        terms.reduce(|a, b| a + b).unwrap_or_else(|| Exp::from_operand(T::ZERO))
+    }
+}
+
+/// Multiplies from left to right.
+impl<T: Num> std::iter::Product for Exp<T> {
+    fn product<I: Iterator<Item = Self>>(factors: I) -> Self {
+        factors.reduce(|a, b| a * b).unwrap_or_else(|| Exp::from_operand(T::ONE))
+    }
+}

@@ -1,0 +1,161 @@
+//! The cost model: whether computing an element again is cheaper than storing and loading it.
+//!
+//! The unit is one simple instruction of one thread. Extents are unknown here, so costs are per
+//! element.
+
+use rustc_hash::FxHashSet;
+
+use crate::analysis::{self, Reach, Read};
+use crate::ir::{ArrayId, ArrayOp, Binary, IdVec, Instr, Kind, Op, Program, Type, Unary};
+
+/// A GPU runs about this many instructions in the time that it moves one byte.
+const WORK_PER_BYTE: u64 = 10;
+/// Issuing a load, apart from the bytes that it moves.
+const LOAD_WORK: u64 = 2;
+/// Work so slight that it is repeated however often the element is read.
+const SLIGHT_WORK: u64 = 16;
+/// A view is inlined at up to this many places. The bound keeps code from doubling at each step.
+const MAX_VIEW_COPIES: u64 = 16;
+
+/// What one element costs, counting the producers that are likely to be inlined into it.
+#[derive(Debug, Clone, Copy, Default)]
+struct Cost {
+    work: u64,
+    /// Moved from memory.
+    bytes: u64,
+}
+
+/// What fusion needs to know of one array operation.
+#[derive(Debug)]
+pub(super) struct Profile {
+    /// The reads of its element, then those of its other functions.
+    pub reads: Vec<Read>,
+    /// The number of statements in its functions.
+    pub weight: usize,
+    /// Whether it is a generate that nothing forces into memory.
+    pub is_optional: bool,
+    cost: Cost,
+    /// The size of one element.
+    bytes: u64,
+    /// Whether it only moves elements about.
+    is_view: bool,
+}
+
+/// How an array would be evaluated if it were inlined.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Demand {
+    /// At how many places.
+    pub copies: u64,
+    /// In how many loops.
+    pub loops: u64,
+    /// Whether one of the places reads elements many times.
+    pub repeated: bool,
+}
+
+impl Profile {
+    fn is_slight(&self) -> bool {
+        self.cost.work <= SLIGHT_WORK && self.cost.bytes <= 2 * self.bytes
+    }
+
+    /// Whether inlining costs no more than storing.
+    pub fn prefers_inlining(&self, demand: Demand) -> bool {
+        let Demand { copies, loops, repeated } = demand;
+        if self.is_view && copies <= MAX_VIEW_COPIES {
+            return true;
+        }
+        if repeated {
+            return self.is_slight();
+        }
+        // Copies in one loop share their loads through the cache; separate loops do not.
+        let traffic = self.cost.bytes.saturating_mul(WORK_PER_BYTE * (loops - 1));
+        let again = self.cost.work.saturating_mul(copies - 1).saturating_add(traffic);
+        again <= (1 + loops) * self.bytes * WORK_PER_BYTE + copies * LOAD_WORK
+    }
+}
+
+/// Profiles each instruction. `producers` gives the position of the one that defines each column.
+pub(super) fn profile(
+    program: &Program,
+    producers: &IdVec<ArrayId, Option<usize>>,
+) -> Vec<Option<Profile>> {
+    let mut in_memory = IdVec::filled(program.signature.arrays.len(), false);
+    let read_by_host = program.body.iter().filter_map(|instr| match instr {
+        Instr::Host(stmt) => stmt.array(),
+        Instr::Array(_) => None,
+    });
+    program.signature.output_columns().chain(read_by_host).for_each(|id| in_memory[id] = true);
+
+    let bytes_of = |array: ArrayId| program.signature.arrays[array].ty.bytes() as u64;
+    let mut profiles: Vec<Option<Profile>> = Vec::with_capacity(program.body.len());
+    for instr in &program.body {
+        let Instr::Array(op) = instr else {
+            profiles.push(None);
+            continue;
+        };
+        let reads = all_reads(op, program);
+        let mut cost = Cost { work: own_work(op), bytes: 0 };
+        let mut counted = FxHashSet::default();
+        for read in &reads {
+            let once = read.reach != Reach::Repeated;
+            let producer = producers[read.array];
+            let inlined = producer
+                .and_then(|at| profiles[at].as_ref())
+                .filter(|source| source.is_optional && (once || source.is_slight()));
+            let extra = match inlined {
+                Some(source) if counted.insert((producer, read.group)) => source.cost,
+                Some(_) => continue,
+                None => Cost { work: LOAD_WORK, bytes: bytes_of(read.array) },
+            };
+            cost.work = cost.work.saturating_add(extra.work);
+            cost.bytes = cost.bytes.saturating_add(if once { extra.bytes } else { 0 });
+        }
+        let element = &op.element;
+        let is_moved = |&value| matches!(element.values[value].op, Op::Read(_) | Op::Const(_));
+        profiles.push(Some(Profile {
+            reads,
+            weight: op.codes().map(|code| code.body.weight()).sum(),
+            is_optional: matches!(op.kind, Kind::Generate { barrier: false })
+                && !op.results.iter().any(|&array| in_memory[array]),
+            cost,
+            bytes: op.results.iter().map(|&array| bytes_of(array)).sum(),
+            is_view: element.body.yields.iter().all(is_moved),
+        }));
+    }
+    profiles
+}
+
+fn all_reads(op: &ArrayOp, program: &Program) -> Vec<Read> {
+    let signature = &program.signature;
+    let mut reads = analysis::reads(&op.element, &op.element.body.params, &op.space, signature);
+    for code in op.kind.codes() {
+        // Operators and seeds have no index, and run any number of times.
+        let earlier = reads.len();
+        reads.extend(analysis::reads(code, &[], &[], signature).into_iter().map(|read| Read {
+            group: earlier + read.group,
+            reach: Reach::Repeated,
+            ..read
+        }));
+    }
+    reads
+}
+
+fn own_work(op: &ArrayOp) -> u64 {
+    let mut total = 0;
+    op.element.body.each_stmt(&mut |stmt, _| {
+        let defs = stmt.results().iter().map(|&value| &op.element.values[value]);
+        total += defs.map(|def| work(def.op, def.ty)).sum::<u64>();
+    });
+    total
+}
+
+fn work(op: Op, ty: Type) -> u64 {
+    let base = match op {
+        Op::Read(_) | Op::Fail(_) => 0,
+        Op::Unary(op) if op.is_approximate() => 16,
+        Op::Binary(op) if op.is_approximate() => 48,
+        Op::Binary(Binary::Div | Binary::Rem) if ty.is_int() => 20,
+        Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Div | Binary::Rem | Binary::Powi) => 8,
+        _ => 1,
+    };
+    if ty == Type::F64 { 2 * base } else { base }
+}

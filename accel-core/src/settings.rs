@@ -1,0 +1,175 @@
+//! The environment variables, all read here, and the log that one of them turns on.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::Write;
+use std::path::PathBuf;
+
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::text::commas;
+
+const DEFAULT_CACHE_LIMIT: u64 = 1 << 30;
+
+/// What the environment asks of a back end. The default has no disk cache and logs nothing.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Settings {
+    /// The folder of the disk cache.
+    pub cache_dir: Option<PathBuf>,
+    /// The size of the disk cache in bytes. Zero turns it off.
+    pub cache_limit: u64,
+    /// The NVRTC library or its folder.
+    pub nvrtc: Option<PathBuf>,
+    /// What to print.
+    pub log: Log,
+}
+
+/// A back end, as `ACCEL_BACKEND` names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BackendName {
+    /// The GPU with this ordinal, or else the best one.
+    Cuda(Option<usize>),
+    /// The interpreter.
+    Interpreter,
+}
+
+/// Something that `ACCEL_LOG` can ask for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Topic {
+    /// Each plan.
+    Plan,
+    /// Each kernel's text.
+    Source,
+    /// One line for each real compilation.
+    Compile,
+    /// Hits and misses.
+    Cache,
+    /// Each launch.
+    Launch,
+    /// Allocations and transfers.
+    Memory,
+    /// Contexts and modules.
+    Driver,
+}
+
+/// In the order of [`Topic`].
+const TOPICS: [&str; 7] = ["plan", "source", "compile", "cache", "launch", "memory", "driver"];
+
+/// A set of topics that are printed to standard error.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Log(u8);
+
+impl Log {
+    /// Prints `message` if `topic` is wanted.
+    pub fn say(self, topic: Topic, message: impl Display) {
+        if self.0 >> topic as u8 & 1 == 1 {
+            print_line(format_args!("{} {message}", TOPICS[topic as usize]));
+        }
+    }
+}
+
+/// Prints a warning. Callers see to it that each is printed once.
+pub fn warn(message: impl Display) {
+    print_line(format_args!("warning: {message}"));
+}
+
+fn print_line(line: impl Display) {
+    // One write keeps lines whole, and a closed standard error is no reason to panic.
+    let _ = std::io::stderr().write_all(format!("accel: {line}\n").as_bytes());
+}
+
+/// A variable of the process. An empty one counts as unset.
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn unreadable(name: &str, value: &OsString, expected: &str) -> Error {
+    error(ErrorKind::Unavailable, format!("{name} is {value:?}, but must be {expected}"))
+}
+
+/// Reads `name`, if it is set.
+fn parsed<T>(
+    lookup: &impl Fn(&str) -> Option<OsString>,
+    name: &str,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<Option<T>> {
+    let Some(value) = lookup(name) else { return Ok(None) };
+    let result = value.to_str().and_then(|text| parse(text.trim()));
+    result.map(Some).ok_or_else(|| unreadable(name, &value, expected))
+}
+
+/// Reads `4096`, `64K`, `256M`, `1G` or `1T`, with units that are powers of 1024.
+fn byte_count(text: &str) -> Option<u64> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = text[digits.len()..].to_ascii_uppercase();
+    let prefix = unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(&unit);
+    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == prefix)?;
+    digits.trim().parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+}
+
+impl Settings {
+    /// The settings of this process.
+    pub fn from_env() -> Result<Settings> {
+        Settings::read(variable)
+    }
+
+    fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
+        let topics = format!("some of {}, with commas between", commas(TOPICS));
+        let log = parsed(&lookup, "ACCEL_LOG", &topics, |text| {
+            let mut names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+            names.try_fold(0, |set, name| Some(set | 1 << TOPICS.iter().position(|t| *t == name)?))
+        })?;
+        let limit = parsed(&lookup, "ACCEL_CACHE_LIMIT", "a size such as 256M", byte_count)?;
+        let default_dir = || dirs::cache_dir().map(|folder| folder.join("accel"));
+        Ok(Settings {
+            cache_dir: lookup("ACCEL_CACHE_DIR").map(PathBuf::from).or_else(default_dir),
+            cache_limit: limit.unwrap_or(DEFAULT_CACHE_LIMIT),
+            nvrtc: lookup("ACCEL_NVRTC").map(PathBuf::from),
+            log: Log(log.unwrap_or(0)),
+        })
+    }
+}
+
+impl BackendName {
+    /// The back end that `ACCEL_BACKEND` names, if it is set.
+    pub fn from_env() -> Result<Option<BackendName>> {
+        parsed(&variable, "ACCEL_BACKEND", "cuda, cuda:N or interp", |text| match text {
+            "interp" => Some(BackendName::Interpreter),
+            "cuda" => Some(BackendName::Cuda(None)),
+            _ => Some(BackendName::Cuda(Some(text.strip_prefix("cuda:")?.parse().ok()?))),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(name: &str, value: &str) -> Result<Settings> {
+        Settings::read(|asked| (asked == name).then(|| value.into()))
+    }
+
+    #[test]
+    fn sizes_have_units() {
+        for (text, bytes) in
+            [("0", 0), ("64k", 64 << 10), (" 256 MiB", 256 << 20), ("2GB", 2 << 30)]
+        {
+            assert_eq!(with("ACCEL_CACHE_LIMIT", text).unwrap().cache_limit, bytes);
+        }
+    }
+
+    #[test]
+    fn an_unreadable_value_names_its_variable() {
+        let limits = ["-1", "1.5G", "G", "1Q", "1é", "99999999999T"];
+        let cases = limits.map(|value| ("ACCEL_CACHE_LIMIT", value));
+        for (name, value) in cases.into_iter().chain([("ACCEL_LOG", "plan,nonsense")]) {
+            let message = with(name, value).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("{name} is {value:?}")), "{message}");
+        }
+    }
+
+    #[test]
+    fn topics_are_a_set() {
+        assert_eq!(with("ACCEL_LOG", "plan, compile,").unwrap().log, Log(0b101));
+    }
+}

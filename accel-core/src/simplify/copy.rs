@@ -1,0 +1,122 @@
+//! Copies scalar code into a [`Builder`], under rules that may change it on the way.
+//!
+//! Simplifying, inlining and unrolling are all copies; they differ in their [`Rules`], and in the
+//! values that they give to the parameters.
+
+use super::Builder;
+use crate::ir::{Code, Def, IdVec, Loop, Region, Stmt, Store, Value, Values};
+
+/// What a copy changes. Arguments have already been translated when a rule sees them.
+pub trait Rules: Sized {
+    /// Copies the definition of one value.
+    fn value(&mut self, out: &mut Builder, def: Def) -> Value;
+
+    /// Copies a store.
+    fn store(&mut self, out: &mut Builder, store: Store) {
+        out.stmt(Stmt::Store(store));
+    }
+
+    /// Copies a loop, whose contents are not yet translated, and gives its results.
+    fn nest(&mut self, _out: &mut Builder, _from: &mut Copier<'_>, _nest: &Loop) -> Vec<Value> {
+        unreachable!("loops first appear in plans, and only tiling copies those")
+    }
+}
+
+/// The state of a copy: what each value of the source has become.
+#[derive(Debug)]
+pub struct Copier<'a> {
+    source: &'a Values,
+    copies: IdVec<Value, Option<Value>>,
+}
+
+/// Copies the body of `code` with `args` for its parameters, and gives what it yields.
+pub fn inline(
+    out: &mut Builder,
+    rules: &mut impl Rules,
+    code: &Code,
+    args: &[Value],
+) -> Vec<Value> {
+    Copier::new(&code.values).region(out, rules, &code.body, args)
+}
+
+/// A copy of a whole function.
+pub fn rewrite(rules: &mut impl Rules, code: &Code) -> Code {
+    let (mut out, params) = Builder::new(&code.types(&code.body.params));
+    let yields = inline(&mut out, rules, code, &params);
+    out.finish(yields)
+}
+
+impl<'a> Copier<'a> {
+    fn new(source: &'a Values) -> Self {
+        Copier { source, copies: IdVec::filled(source.len(), None) }
+    }
+
+    /// The values of the source.
+    pub fn source(&self) -> &'a Values {
+        self.source
+    }
+
+    /// Copies the statements of `region` into the open region of `out`, and gives what it yields.
+    /// A region may be copied many times.
+    pub fn region(
+        &mut self,
+        out: &mut Builder,
+        rules: &mut impl Rules,
+        region: &Region,
+        args: &[Value],
+    ) -> Vec<Value> {
+        self.bind(&region.params, args);
+        for stmt in &region.stmts {
+            self.stmt(out, rules, stmt);
+        }
+        self.translate(out, rules, &region.yields)
+    }
+
+    /// What some values of the source have become.
+    pub fn translate<C: FromIterator<Value>>(
+        &mut self,
+        out: &mut Builder,
+        rules: &mut impl Rules,
+        values: &[Value],
+    ) -> C {
+        values.iter().map(|&value| self.one(out, rules, value)).collect()
+    }
+
+    fn one(&mut self, out: &mut Builder, rules: &mut impl Rules, value: Value) -> Value {
+        // Only floating values have no statement that copied them already.
+        *self.copies[value].get_or_insert_with(|| rules.value(out, self.source[value].clone()))
+    }
+
+    fn bind(&mut self, values: &[Value], copies: &[Value]) {
+        for (&value, &copy) in values.iter().zip(copies) {
+            self.copies[value] = Some(copy);
+        }
+    }
+
+    fn stmt(&mut self, out: &mut Builder, rules: &mut impl Rules, stmt: &Stmt) {
+        match stmt {
+            Stmt::Let(value) => {
+                let def = &self.source[*value];
+                let args = self.translate(out, rules, &def.args);
+                self.copies[*value] = Some(rules.value(out, Def { args, ..*def }));
+            }
+            Stmt::If(choice) => {
+                let test = self.one(out, rules, choice.test);
+                let results = out.choose(test, |out, which| {
+                    self.region(out, rules, &choice.branches[which], &[])
+                });
+                self.bind(&choice.results, &results);
+            }
+            Stmt::Loop(nest) => {
+                let results = rules.nest(out, self, nest);
+                self.bind(&nest.results, &results);
+            }
+            Stmt::Store(store) => {
+                let index = self.translate(out, rules, &store.index);
+                let value = self.one(out, rules, store.value);
+                rules.store(out, Store { array: store.array, index, value });
+            }
+            Stmt::Vector(_) => unreachable!("vectors are made last, and never copied"),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The graph of array computations and sizes.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use crate::array::RawArray;
+use crate::error::{Error, Site};
+use crate::ir::{ArrayOp, Rule, SizeOp, Type};
+
+/// One step of a computation. Its outputs are sizes or columns.
+pub(super) struct Node {
+    pub kind: NodeKind,
+    pub deps: Vec<Ref>,
+    /// The size of the largest input that this node keeps alive.
+    pub pins: usize,
+}
+
+pub(super) enum NodeKind {
+    /// An array that exists. Its outputs are its extents, then its columns.
+    Use(Arc<RawArray>),
+    /// A parameter of a function, with outputs as for `Use`.
+    Param(Site),
+    /// A mistake, standing for any output.
+    Poison(Error),
+    /// A size.
+    Const(i64),
+    /// A size, from the two that it depends on.
+    Arithmetic(SizeOp, Site),
+    /// A size, from a column of rank 0.
+    ReadSize,
+    /// Passes on the sizes that it depends on, once they are seen to keep a rule.
+    Require(Rule, Site),
+    /// An operation whose outputs are its results. Its size and array ids are positions in `deps`.
+    Array(Box<ArrayOp>),
+}
+
+impl Drop for Node {
+    // A long chain would overflow the stack if each node dropped the next.
+    fn drop(&mut self) {
+        let mut pending = std::mem::take(&mut self.deps);
+        while let Some(dep) = pending.pop() {
+            if let Some(mut node) = Arc::into_inner(dep.node) {
+                pending.append(&mut node.deps);
+            }
+        }
+    }
+}
+
+/// One output of a node: a size or a column.
+#[derive(Clone)]
+pub struct Ref {
+    pub(super) node: Arc<Node>,
+    pub(super) output: usize,
+}
+
+/// A [`Ref`] that does not keep its node alive.
+pub(super) struct WeakRef(Weak<Node>, usize);
+
+impl WeakRef {
+    pub fn upgrade(&self) -> Option<Ref> {
+        Some(Ref { node: self.0.upgrade()?, output: self.1 })
+    }
+}
+
+impl fmt::Debug for Ref {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ref").finish_non_exhaustive()
+    }
+}
+
+impl PartialEq for Ref {
+    fn eq(&self, other: &Ref) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Ref {
+    /// The outputs of a new node.
+    pub(super) fn outputs(kind: NodeKind, deps: Vec<Ref>, count: usize) -> Vec<Ref> {
+        let node = Ref::first(kind, deps).node;
+        (0..count).map(|output| Ref { node: node.clone(), output }).collect()
+    }
+
+    fn first(kind: NodeKind, deps: Vec<Ref>) -> Ref {
+        let pins = match &kind {
+            NodeKind::Use(array) => array.columns.iter().map(|column| column.bytes()).sum(),
+            _ => deps.iter().map(|dep| dep.node.pins).max().unwrap_or(0),
+        };
+        Ref { node: Arc::new(Node { kind, deps, pins }), output: 0 }
+    }
+
+    /// A key for looking it up, never for ordering.
+    pub(super) fn identity(&self) -> (usize, usize) {
+        (Arc::as_ptr(&self.node).addr(), self.output)
+    }
+
+    pub(super) fn downgrade(&self) -> WeakRef {
+        WeakRef(Arc::downgrade(&self.node), self.output)
+    }
+
+    /// Stands for any size or column, and fails the run that needs it.
+    pub fn poison(error: Error) -> Ref {
+        Ref::first(NodeKind::Poison(error), Vec::new())
+    }
+
+    /// A size that is a number.
+    pub fn constant(value: i64) -> Ref {
+        Ref::first(NodeKind::Const(value), Vec::new())
+    }
+
+    /// A size that is computed from two others.
+    pub fn arithmetic(site: Site, op: SizeOp, a: Ref, b: Ref) -> Ref {
+        Ref::first(NodeKind::Arithmetic(op, site), vec![a, b])
+    }
+
+    /// A size that is the element of an `i64` column of rank 0.
+    pub fn read_size(column: Ref) -> Ref {
+        Ref::first(NodeKind::ReadSize, vec![column])
+    }
+
+    /// The same sizes, with a check that runs in any program that uses one of them.
+    pub fn require(site: Site, rule: Rule, sizes: Vec<Ref>) -> Vec<Ref> {
+        let count = sizes.len();
+        Ref::outputs(NodeKind::Require(rule, site), sizes, count)
+    }
+}
+
+/// An array computation, without its Rust types. Zipping and unzipping only regroup columns, and
+/// asking for the shape is no use of them.
+#[derive(Debug, Clone)]
+pub struct View {
+    /// The extents.
+    pub shape: Vec<Ref>,
+    /// A column for each primitive field, with the type of that field.
+    pub columns: Vec<(Ref, Type)>,
+}
+
+impl View {
+    fn source(kind: NodeKind, rank: usize, types: &[Type]) -> View {
+        let mut shape = Ref::outputs(kind, Vec::new(), rank + types.len());
+        let columns = shape.drain(rank..).zip(types.iter().copied()).collect();
+        View { shape, columns }
+    }
+
+    /// An array that exists.
+    pub fn of(array: &Arc<RawArray>) -> View {
+        let types: Vec<Type> = array.columns.iter().map(|column| column.ty()).collect();
+        View::source(NodeKind::Use(array.clone()), array.shape.len(), &types)
+    }
+
+    /// A new parameter of the function that `site` traces.
+    pub fn parameter(site: Site, rank: usize, types: &[Type]) -> View {
+        View::source(NodeKind::Param(site), rank, types)
+    }
+
+    /// What an operation gives when it was misused.
+    pub fn poisoned(error: Error, rank: usize, types: &[Type]) -> View {
+        View::source(NodeKind::Poison(error), rank, types)
+    }
+
+    /// The types of the columns.
+    pub fn types(&self) -> Vec<Type> {
+        self.columns.iter().map(|(_, ty)| *ty).collect()
+    }
+}

@@ -1,0 +1,18 @@
+//! From the user's closures to a [`Program`](crate::ir::Program), with sharing kept.
+//!
+//! Array computations are a `graph` of shared nodes that belongs to no thread. Scalar operations are
+//! entries in a per-thread `arena`; when a closure returns, `extract` turns what it yields into
+//! self-contained code for a node. `lower` then walks the graph once. Nothing here fails or panics
+//! while a program is being built: a mistake becomes a poisoned node, which `lower` reports.
+
+mod arena;
+mod extract;
+mod graph;
+mod lower;
+mod recipe;
+pub mod scalar;
+
+pub use arena::{Handle, Handles};
+pub use graph::{Ref, View};
+pub use lower::{Lowered, lower};
+pub use recipe::Recipe;

@@ -1,0 +1,75 @@
+//! Builds the node of one array operation.
+
+use rustc_hash::FxHashMap;
+
+use super::arena::{self, Open};
+use super::extract::extract;
+use super::graph::NodeKind;
+use super::{Handle, Handles, Ref, View};
+use crate::error::{Error, ErrorKind, Site};
+use crate::ir::{ArrayOp, Code, Id, Kind, Type};
+
+/// An array operation being traced: what it depends on so far, and its first mistake.
+#[derive(Debug)]
+pub struct Recipe {
+    pub(super) site: Site,
+    deps: Vec<Ref>,
+    positions: FxHashMap<(usize, usize), usize>,
+    error: Option<Error>,
+    /// The types that the latest function yields.
+    yielded: Vec<Type>,
+}
+
+impl Recipe {
+    /// Starts the operation that the user called at `site`.
+    pub fn new(site: Site) -> Recipe {
+        let positions = FxHashMap::default();
+        Recipe { site, deps: Vec::new(), positions, error: None, yielded: Vec::new() }
+    }
+
+    /// Makes the operation depend on a size or a column, and gives the id that it has there.
+    pub fn depend_on<I: Id>(&mut self, dep: &Ref) -> I {
+        I::new(*self.positions.entry(dep.identity()).or_insert_with(|| {
+            self.deps.push(dep.clone());
+            self.deps.len() - 1
+        }))
+    }
+
+    /// Traces one of the operation's scalar functions.
+    pub fn function(&mut self, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> Code {
+        let open = Open::closure();
+        let traced = open.trace(params, body);
+        self.yielded = traced.yields.iter().map(|handle| handle.ty()).collect();
+        let code = arena::with(|arena| extract(arena, self, &traced)).unwrap_or_else(|| {
+            Err(self.site.blame(ErrorKind::Scope, "nothing can be traced while a thread exits"))
+        });
+        code.unwrap_or_else(|error| {
+            self.error.get_or_insert(error);
+            Code::default()
+        })
+    }
+
+    /// Traces the element at each index of `space`, and gives the results, which have `shape`.
+    pub fn finish(
+        mut self,
+        kind: Kind,
+        space: &[Ref],
+        shape: &[Ref],
+        element: impl FnOnce(&[Handle]) -> Handles,
+    ) -> View {
+        let element = self.function(&vec![Type::I64; space.len()], element);
+        let space = space.iter().map(|extent| self.depend_on(extent)).collect();
+        let op = ArrayOp { site: self.site, space, element, kind, results: Vec::new() };
+        let (kind, deps) = match self.error {
+            Some(error) => (NodeKind::Poison(error), Vec::new()),
+            None => (NodeKind::Array(Box::new(op)), self.deps),
+        };
+        let columns = Ref::outputs(kind, deps, self.yielded.len());
+        View { shape: shape.to_vec(), columns: columns.into_iter().zip(self.yielded).collect() }
+    }
+
+    /// Ends the operation as an array of `shape` that holds `element` of each index.
+    pub fn generate(self, shape: &[Ref], element: impl FnOnce(&[Handle]) -> Handles) -> View {
+        self.finish(Kind::Generate { barrier: false }, shape, shape, element)
+    }
+}

@@ -1,0 +1,146 @@
+//! Records scalar operations, without their Rust types.
+
+use super::arena::{EntryKind, Open, record};
+use super::{Handle, Handles, Ref, View};
+use crate::error::Site;
+use crate::ir::{Binary, Check, Fault, Op, Type, Unary};
+
+/// An `i64` constant.
+pub const fn int(value: i64) -> Handle {
+    Handle::Const(Type::I64, value as u64)
+}
+
+/// A `bool` constant.
+pub const fn truth(value: bool) -> Handle {
+    Handle::Const(Type::Bool, value as u64)
+}
+
+/// Any pure operation.
+pub fn op(ty: Type, op: Op, args: &[Handle]) -> Handle {
+    record(ty, EntryKind::Op(op, args.into()), None)
+}
+
+/// A size, as an `i64`.
+pub fn size(size: &Ref) -> Handle {
+    record(Type::I64, EntryKind::Size(size.downgrade()), Some(size))
+}
+
+impl Handle {
+    /// `op(self)`.
+    pub fn unary(self, unary: Unary) -> Handle {
+        op(unary.result(self.ty()).unwrap_or(self.ty()), Op::Unary(unary), &[self])
+    }
+
+    /// `self op other`, with no check.
+    pub fn binary(self, binary: Binary, other: Handle) -> Handle {
+        let ty = binary.result(self.ty(), other.ty()).unwrap_or(self.ty());
+        op(ty, Op::Binary(binary), &[self, other])
+    }
+
+    /// `self as ty`.
+    pub fn cast(self, ty: Type) -> Handle {
+        match self {
+            _ if self.ty() == ty => self,
+            Handle::Const(from, bits) => Handle::Const(ty, crate::ir::eval::cast(from, ty, bits)),
+            Handle::Entry(..) => op(ty, Op::Cast, &[self]),
+        }
+    }
+
+    /// `a` if `self` is true, else `b`.
+    pub fn select(self, a: Handle, b: Handle) -> Handle {
+        op(a.ty(), Op::Select, &[self, a, b])
+    }
+
+    /// `self / divisor` or `self % divisor`. For integers, a zero divisor is reported.
+    pub fn divide(self, site: Site, binary: Binary, divisor: Handle) -> Handle {
+        let ty = self.ty();
+        if ty.is_float() || matches!(divisor, Handle::Const(_, 1..)) {
+            return self.binary(binary, divisor);
+        }
+        let check = Check { fault: Fault::DivideByZero(ty), site };
+        let is_fine = divisor.binary(Binary::Ne, Handle::Const(ty, 0));
+        let result = || Handles::from_slice(&[self.binary(binary, divisor)]);
+        checked(check, is_fine, &[self.cast(Type::I64)], result)[0]
+    }
+}
+
+/// Runs `branch(0)` if `test` is true, else `branch(1)`. Both yield the same types.
+pub fn choose(test: Handle, mut branch: impl FnMut(usize) -> Handles) -> Handles {
+    let branches = [0, 1].map(|which| Open::branch().trace(&[], |_| branch(which)));
+    let yields = branches[0].yields.clone();
+    let choice = record(Type::Bool, EntryKind::If(test, Box::new(branches)), None);
+    let result =
+        |(k, first): (usize, &Handle)| record(first.ty(), EntryKind::Result(choice, k), None);
+    yields.iter().enumerate().map(result).collect()
+}
+
+/// Runs `body` if `is_fine`, and else reports `operands`.
+pub fn checked(
+    check: Check,
+    is_fine: Handle,
+    operands: &[Handle],
+    body: impl Fn() -> Handles,
+) -> Handles {
+    let mut results = Handles::new();
+    choose(is_fine, |which| {
+        if which == 0 {
+            results = body();
+            return results.clone();
+        }
+        // Each result depends on a report, so whichever is used keeps one alive.
+        results.iter().map(|result| op(result.ty(), Op::Fail(check), operands)).collect()
+    })
+}
+
+/// Whether `index` lies within `shape`.
+pub fn in_bounds(index: &[Handle], shape: &[Handle]) -> Handle {
+    let tests = index.iter().zip(shape).map(|(at, &extent)| at.binary(Binary::InBounds, extent));
+    tests.reduce(|all, next| all.binary(Binary::And, next)).unwrap_or(truth(true))
+}
+
+/// The position of `index` in row-major order.
+pub fn position(index: &[Handle], shape: &[Handle]) -> Handle {
+    let mut axes = index.iter().zip(shape);
+    let first = axes.next().map_or(int(0), |(&at, _)| at);
+    axes.fold(first, |outer, (&at, &extent)| {
+        outer.binary(Binary::Mul, extent).binary(Binary::Add, at)
+    })
+}
+
+/// The index at `position`, which must lie within `shape`.
+pub fn index_at(mut position: Handle, shape: &[Handle]) -> Handles {
+    let mut index = Handles::from_elem(position, shape.len());
+    for (axis, &extent) in shape.iter().enumerate().skip(1).rev() {
+        let quotient = position.cast(Type::U64).binary(Binary::Div, extent.cast(Type::U64));
+        let quotient = quotient.cast(Type::I64);
+        // Not `%`: in this form the analysis of indices can join the parts again.
+        index[axis] = position.binary(Binary::Sub, quotient.binary(Binary::Mul, extent));
+        (position, index[0]) = (quotient, quotient);
+    }
+    index
+}
+
+impl View {
+    /// The extents, as scalars.
+    pub fn extents(&self) -> Handles {
+        self.shape.iter().map(size).collect()
+    }
+
+    /// The element at an index that is known to be in bounds.
+    pub fn read(&self, index: &[Handle]) -> Handles {
+        let read = |(column, ty): &(Ref, Type)| {
+            record(*ty, EntryKind::Read(column.downgrade(), index.into()), Some(column))
+        };
+        self.columns.iter().map(read).collect()
+    }
+
+    /// The element at any index. One that is out of bounds is reported.
+    pub fn read_checked(&self, site: Site, index: &[Handle]) -> Handles {
+        if index.is_empty() {
+            return self.read(index);
+        }
+        let shape = self.extents();
+        let check = Check { fault: Fault::Index { rank: index.len() as u8 }, site };
+        checked(check, in_bounds(index, &shape), &[index, &shape].concat(), || self.read(index))
+    }
+}

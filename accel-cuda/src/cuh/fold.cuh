@@ -1,0 +1,107 @@
+// How threads cooperate in a fold.
+//
+// `combine` is associative and nothing more. So only adjacent runs of elements are ever combined,
+// earlier first, and since there is no identity to pad with, each step is told how many of its
+// values are live. The grouping depends on positions alone, never on timing.
+
+// A value as the words that shuffles and volatile accesses move.
+template <class V> union Words {
+  static constexpr u32 COUNT = (sizeof(V) + 3) / 4;
+  u32 words[COUNT];
+  V value;
+};
+
+// Folds the values of the first `live` lanes of a team of LANES threads. Lane 0 gets the result.
+template <u32 LANES, class V, class Combine>
+HELPER V fold_lanes(V mine, u32 live, Combine combine) {
+  const u32 lane = threadIdx.x % LANES;
+  const u32 team = 0xffffffffu >> (32 - LANES) << (threadIdx.x % 32 - lane);
+#pragma unroll
+  for (u32 step = 1; step < LANES; step *= 2) {
+    Words<V> next = {};
+    next.value = mine;
+#pragma unroll
+    for (u32& word : next.words) word = __shfl_down_sync(team, word, step, LANES);
+    if (lane + step < live) mine = combine(mine, next.value);
+  }
+  return mine;
+}
+
+// A team folds the points from `begin` to `end`. In each round, its lanes take adjacent tiles of
+// WIDTH points, so that their loads coalesce. Lane 0 gets the result, if there are any points.
+template <u32 LANES, u32 WIDTH, class I, class Tile, class Point, class Combine>
+HELPER auto fold_range(I begin, I end, Tile tile, Point point, Combine combine) {
+  const u32 lane = threadIdx.x % LANES;
+  decltype(point(begin)) total = {};
+#pragma unroll 1
+  for (I round = begin; round < end; round += LANES * WIDTH) {
+    const I first = round + lane * WIDTH;
+    decltype(total) mine = {};
+    if (first + WIDTH <= end) {
+      mine = tile(first);
+    } else if (WIDTH > 1) {
+#pragma unroll 1
+      for (I at = first; at < end; ++at) {
+        const auto next = point(at);
+        mine = at == first ? next : combine(mine, next);
+      }
+    }
+    const I tiles = (end - round + WIDTH - 1) / WIDTH;
+    mine = fold_lanes<LANES>(mine, tiles < LANES ? (u32)tiles : LANES, combine);
+    if (lane == 0) total = round == begin ? mine : combine(total, mine);
+  }
+  return total;
+}
+
+// Folds the values in lane 0 of the first `live` warps. Thread 0 gets the result. The block must
+// pass a barrier before it calls this again.
+template <u32 WARPS, class V, class Combine>
+HELPER V fold_warps(V mine, u32 live, Combine combine) {
+  __shared__ V totals[WARPS];
+  if (threadIdx.x % 32 == 0) totals[threadIdx.x / 32] = mine;
+  __syncthreads();
+  return threadIdx.x < WARPS ? fold_lanes<WARPS>(totals[threadIdx.x], live, combine) : mine;
+}
+
+// Folds the values in thread 0 of `count` blocks, of which this is number `index`.
+//
+// The blocks are the leaves of a tree. Each posts its value in `partials`, and the last of a group
+// of FAN_IN to arrive folds the group in order and climbs on with it. So no block waits for
+// another. The result is in thread 0 of the one block for which this gives true. `arrivals` holds
+// zeros before and after.
+template <u32 WARPS, u32 FAN_IN, class V, class Combine>
+HELPER bool fold_blocks(V& mine, u32 index, u32 count, u32* partials, u32* arrivals,
+                        Combine combine) {
+  static_assert(FAN_IN <= 32 * WARPS, "a group has a thread for each member");
+  constexpr u32 WORDS = Words<V>::COUNT;
+  __shared__ bool is_last;
+  while (count > 1) {
+    const u32 group = index / FAN_IN, groups = (count + FAN_IN - 1) / FAN_IN;
+    const u32 members = group + 1 < groups ? FAN_IN : count - group * FAN_IN;
+    volatile u32* slots = partials + group * FAN_IN * WORDS;
+    Words<V> parcel = {};
+    if (threadIdx.x == 0) {
+      parcel.value = mine;
+      TOUCH(slots + index % FAN_IN * WORDS + WORDS - 1);
+#pragma unroll
+      for (u32 k = 0; k < WORDS; ++k) slots[index % FAN_IN * WORDS + k] = parcel.words[k];
+      __threadfence();
+      is_last = atomicInc(arrivals + group, members - 1) == members - 1;
+      __threadfence();
+    }
+    __syncthreads();
+    if (!is_last) return false;
+    if (threadIdx.x < members) {
+#pragma unroll
+      for (u32 k = 0; k < WORDS; ++k) parcel.words[k] = slots[threadIdx.x * WORDS + k];
+    }
+    const u32 before = threadIdx.x / 32 * 32, rest = members > before ? members - before : 0;
+    mine = fold_lanes<32>(parcel.value, rest < 32 ? rest : 32, combine);
+    mine = fold_warps<WARPS>(mine, (members + 31) / 32, combine);
+    partials += count * WORDS;
+    arrivals += groups;
+    index = group;
+    count = groups;
+  }
+  return true;
+}

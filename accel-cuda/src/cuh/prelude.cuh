@@ -1,0 +1,120 @@
+// What the printed scalar code needs. It includes no header.
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+#define HELPER __device__ __forceinline__
+
+// Every access to global memory passes here, so that an emulator can check its address.
+#ifndef TOUCH
+#define TOUCH(pointer)
+#endif
+
+// Scalars.
+
+HELPER f32 f32_from_bits(u32 bits) { return __uint_as_float(bits); }
+HELPER f64 f64_from_bits(u64 bits) { return __longlong_as_double((i64)bits); }
+HELPER u32 f32_to_bits(f32 x) { return __float_as_uint(x); }
+HELPER u64 f64_to_bits(f64 x) { return (u64)__double_as_longlong(x); }
+
+// The hardware ignores a NaN, and holds -0 to be below 0.
+HELPER f32 min_f32(f32 a, f32 b) { return fminf(a, b); }
+HELPER f64 min_f64(f64 a, f64 b) { return fmin(a, b); }
+HELPER f32 max_f32(f32 a, f32 b) { return fmaxf(a, b); }
+HELPER f64 max_f64(f64 a, f64 b) { return fmax(a, b); }
+
+template <class T> HELPER T power(T base, i32 exponent) {
+  T product = 1;
+  for (u32 rest = exponent < 0 ? 0u - (u32)exponent : (u32)exponent; rest != 0; rest >>= 1) {
+    if (rest & 1) product *= base;
+    base *= base;
+  }
+  return exponent < 0 ? 1 / product : product;
+}
+HELPER f32 powi_f32(f32 base, i32 exponent) { return power(base, exponent); }
+HELPER f64 powi_f64(f64 base, i32 exponent) { return power(base, exponent); }
+
+HELPER u32 count_ones_u32(u32 x) { return __popc(x); }
+HELPER u32 count_ones_u64(u64 x) { return __popcll(x); }
+HELPER u32 leading_zeros_u32(u32 x) { return __clz((i32)x); }
+HELPER u32 leading_zeros_u64(u64 x) { return __clzll((i64)x); }
+HELPER u32 reverse_bits_u32(u32 x) { return __brev(x); }
+HELPER u64 reverse_bits_u64(u64 x) { return __brevll(x); }
+HELPER i64 mul_hi_i64(i64 a, i64 b) { return __mul64hi(a, b); }
+HELPER u64 mul_hi_u64(u64 a, u64 b) { return __umul64hi(a, b); }
+
+// Memory.
+
+template <class T> HELPER T load(const T* from) {
+  TOUCH(from);
+  return *from;
+}
+
+template <class T> HELPER T load_scalar(const T* from, T value) {
+  return from ? load(from) : value;
+}
+
+template <class T> HELPER void store(T* to, T value) {
+  TOUCH(to);
+  *to = value;
+}
+
+// The type that moves this many bytes with one instruction.
+template <int BYTES> struct Wide;
+template <> struct Wide<2> { typedef u16 Type; };
+template <> struct Wide<4> { typedef u32 Type; };
+template <> struct Wide<8> { typedef uint2 Type; };
+template <> struct Wide<16> { typedef uint4 Type; };
+
+template <class T, int N> union Lanes {
+  typedef typename Wide<N * sizeof(T)>::Type Whole;
+  Whole whole;
+  T lanes[N];
+};
+
+template <class T, int N> HELPER void load_aligned(T (&lanes)[N], const T* from) {
+  const auto* whole = (const typename Lanes<T, N>::Whole*)from;
+  TOUCH(whole);
+  Lanes<T, N> vector;
+  vector.whole = __ldg(whole);
+#pragma unroll
+  for (int k = 0; k < N; ++k) lanes[k] = vector.lanes[k];
+}
+
+template <class T, int N> HELPER void store_aligned(T* to, const T (&lanes)[N]) {
+  auto* whole = (typename Lanes<T, N>::Whole*)to;
+  TOUCH(whole);
+  Lanes<T, N> vector;
+#pragma unroll
+  for (int k = 0; k < N; ++k) vector.lanes[k] = lanes[k];
+  __stwb(whole, vector.whole);
+}
+
+template <class T, int N> HELPER void load_vector(T (&lanes)[N], const T* from) {
+  if ((u64)from % sizeof(lanes) == 0) return load_aligned(lanes, from);
+#pragma unroll
+  for (int k = 0; k < N; ++k) lanes[k] = load(from + k);
+}
+
+template <class T, int N> HELPER void store_vector(T* to, const T (&lanes)[N]) {
+  if ((u64)to % sizeof(lanes) == 0) return store_aligned(to, lanes);
+#pragma unroll
+  for (int k = 0; k < N; ++k) store(to + k, lanes[k]);
+}
+
+// Records the first failed check of a call, and returns: a trap would destroy the context.
+template <class... Operands> HELPER void fail(u64* record, u32 check, Operands... operands) {
+  TOUCH(record);
+  if (*(volatile u64*)record != 0) return;
+  if (atomicCAS(record, 0ull, check + 1ull) != 0) return;
+  u64* slot = record;
+  (store(++slot, (u64)operands), ...);
+}

@@ -1,0 +1,105 @@
+//! Finds NVRTC at run time, and compiles with it. It needs no GPU.
+
+#[allow(unsafe_code)]
+mod library;
+mod search;
+
+use std::fmt::Debug;
+use std::path::Path;
+
+use accel_core::error::{ErrorKind, Result, error};
+use accel_core::settings::variable;
+use library::Library;
+pub(crate) use library::describe;
+
+/// Turns CUDA C into an image that a [`Driver`](crate::driver::Driver) can load.
+pub trait Compiler: Debug + Send + Sync {
+    /// Everything but the source that decides the image: version, target and options.
+    fn identity(&self) -> &str;
+
+    /// Compiles a translation unit whose one kernel is `entry`.
+    fn compile(&self, source: &str, entry: &str) -> Result<Vec<u8>>;
+}
+
+/// NVRTC, set up for one architecture.
+#[derive(Debug)]
+pub struct Nvrtc {
+    library: Library,
+    options: Vec<String>,
+    gives_ptx: bool,
+    identity: String,
+}
+
+/// The oldest version that has all that the kernels use.
+const OLDEST_VERSION: (u32, u32) = (12, 0);
+/// From this version on, NVRTC starts the driver for a cache of its own unless it is told not to.
+const CACHING_VERSION: (u32, u32) = (12, 9);
+
+impl Nvrtc {
+    /// Finds a library that can compile for `architecture` and is of CUDA `newest_major` or older.
+    ///
+    /// If the user `chose` a file or a folder, nothing else is tried. The error lists what was.
+    pub fn find(chosen: Option<&Path>, architecture: u32, newest_major: u32) -> Result<Nvrtc> {
+        let mut tried = String::new();
+        for candidate in search::candidates(chosen, variable) {
+            let opened = candidate.and_then(|path| {
+                let refuse = |why| format!("{}: {why}", path.display());
+                Nvrtc::new(Library::open(&path)?, architecture, newest_major).map_err(refuse)
+            });
+            match opened {
+                Ok(nvrtc) => return Ok(nvrtc),
+                Err(why) => tried += &format!("\n  {why}"),
+            }
+        }
+        let limited = if chosen.is_some() { " where ACCEL_NVRTC points" } else { "" };
+        let wheel = if newest_major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
+        let message = format!(
+            "no usable NVRTC{limited}. Tried:{tried}\nTo mend this, install the CUDA toolkit, or run \
+             `pip install {wheel}` in an active virtual environment, or set ACCEL_NVRTC to the \
+             library or its folder."
+        );
+        Err(error(ErrorKind::Unavailable, message))
+    }
+
+    fn new(library: Library, architecture: u32, newest_major: u32) -> Result<Nvrtc, String> {
+        let version @ (major, minor) = library.version;
+        if version < OLDEST_VERSION {
+            return Err(format!("version {major}.{minor} is too old"));
+        }
+        if major > newest_major {
+            return Err(format!(
+                "version {major}.{minor} is newer than the driver's CUDA {newest_major}"
+            ));
+        }
+        let target = library.architectures.iter().filter(|&&known| known <= architecture).max();
+        let target = *target.ok_or_else(|| {
+            format!("version {major}.{minor} cannot compile for sm_{architecture}")
+        })?;
+        // For a card that is newer than NVRTC, the driver compiles PTX for an older one.
+        let gives_ptx = target != architecture;
+        let mut options = vec![
+            format!("--gpu-architecture={}_{target}", if gives_ptx { "compute" } else { "sm" }),
+            "--std=c++17".to_string(),
+            "--fmad=false".to_string(),
+        ];
+        options.extend((version >= CACHING_VERSION).then(|| "--no-cache".to_string()));
+        let identity = format!("NVRTC {major}.{minor} {}", options.join(" "));
+        Ok(Nvrtc { library, options, gives_ptx, identity })
+    }
+
+    /// The PTX for a translation unit, whatever the target.
+    pub fn ptx(&self, source: &str) -> Result<String> {
+        let ptx = self.library.compile(source, &self.options, true)?;
+        Ok(String::from_utf8_lossy(&ptx).trim_end_matches('\0').to_string())
+    }
+}
+
+impl Compiler for Nvrtc {
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn compile(&self, source: &str, _entry: &str) -> Result<Vec<u8>> {
+        self.library.compile(source, &self.options, self.gives_ptx)
+    }
+}

@@ -1,0 +1,83 @@
+//! Works out a launch's grid and arguments, and queues it.
+
+use accel_core::error::{ErrorKind, Result, error};
+use accel_core::exec::{Binding, Launch};
+use accel_core::settings::Topic;
+
+use super::{Allocation, Gpu, Kernel};
+use crate::skeleton::Argument;
+use crate::strategy::{Cut, Schedule};
+
+const MAX_BLOCKS: u64 = i32::MAX as u64;
+
+pub(super) fn launch(gpu: &Gpu, kernel: &Kernel, launch: &Launch<'_, Allocation>) -> Result<()> {
+    let (context, pass) = (&gpu.context, launch.pass);
+    let geometry = launch.geometry();
+    let (outer, inner) = (&geometry.outer, &geometry.inner);
+    let (rows, threads) = (outer.end - outer.start, u64::from(gpu.tuning.threads));
+    let width = kernel.class.tiling.width;
+    let mut cut = Cut { span: 0, blocks: 0, slots: 0 };
+    let blocks = match kernel.class.schedule {
+        Schedule::Map => rows.div_ceil(threads * width as u64),
+        Schedule::Teams(lanes) => rows.div_ceil(threads / u64::from(lanes)),
+        Schedule::Blocks => {
+            cut = gpu.tuning.cut(pass, launch.sizes, width, inner.end - inner.start);
+            rows.saturating_mul(cut.blocks)
+        }
+    };
+    if blocks > MAX_BLOCKS {
+        let what = format!("a pass needs {blocks} blocks of threads, and a GPU runs {MAX_BLOCKS}");
+        return Err(error(ErrorKind::Limit, what));
+    }
+
+    let slots = (rows * cut.slots) as usize;
+    let scratch = match slots {
+        0 => None,
+        _ => Some([
+            gpu.partials.reserve(context, slots * kernel.signature.part_bytes)?,
+            gpu.arrivals.reserve(context, slots * size_of::<u32>())?,
+        ]),
+    };
+    let types = || pass.operands().map(|operand| operand.ty);
+    let word = |argument: &Argument| match *argument {
+        Argument::Column(k) => match &launch.bindings[k] {
+            // Element 0 may lie before the buffer. The kernel never touches it.
+            Binding::Buffer { buffer, origin: 0 } => buffer.address,
+            Binding::Buffer { buffer, origin } => {
+                let bytes = types().nth(k).map_or(0, |ty| ty.bytes() as u64);
+                buffer.address.wrapping_sub(origin * bytes)
+            }
+            Binding::Value(_) | Binding::Empty => 0,
+        },
+        Argument::Value(k) => match launch.bindings[k] {
+            Binding::Value(bits) => bits,
+            _ => 0,
+        },
+        Argument::Size(size) => launch.sizes[size] as u64,
+        Argument::Failure => launch.failure.map_or(0, |(record, _)| record.address),
+        Argument::FirstCheck => launch.failure.map_or(0, |(_, first)| first.into()),
+        Argument::OuterBegin => outer.start,
+        Argument::OuterEnd => outer.end,
+        Argument::InnerBegin => inner.start,
+        Argument::InnerEnd => inner.end,
+        Argument::Span => cut.span,
+        Argument::Blocks => cut.blocks,
+        Argument::Slots => cut.slots,
+        Argument::Partials => scratch.as_ref().map_or(0, |[partials, _]| partials.address),
+        Argument::Arrivals => scratch.as_ref().map_or(0, |[_, arrivals]| arrivals.address),
+    };
+    let mut words: Vec<u64> = kernel.signature.arguments.iter().map(word).collect();
+    let _table;
+    if kernel.signature.is_indirect {
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        _table = Allocation::uploaded(context, &bytes)?;
+        words = vec![_table.address];
+    }
+
+    let (name, class) = (kernel.module.name, kernel.class);
+    context
+        .log
+        .say(Topic::Launch, format_args!("{name} on {blocks} blocks of {threads}: {class:?}"));
+    let function = kernel.module.function;
+    context.driver.launch(context.stream, function, blocks as u32, threads as u32, &words)
+}

@@ -1,0 +1,38 @@
+//! A compiled kernel, linked into one context.
+
+use std::sync::Arc;
+
+use accel_core::error::Result;
+use accel_core::settings::Topic;
+
+use super::context::Context;
+use crate::driver::Handle;
+
+/// A loaded module with its one kernel. Dropping it unloads it, in its context, after its last launch.
+#[derive(Debug)]
+pub(super) struct Module {
+    context: Arc<Context>,
+    handle: Handle,
+    pub function: Handle,
+    pub name: &'static str,
+}
+
+impl Module {
+    /// The context must be current.
+    pub fn load(context: &Arc<Context>, image: &[u8], name: &'static str) -> Result<Module> {
+        let handle = context.driver.load_module(image)?;
+        let mut module =
+            Module { context: context.clone(), handle, function: Handle::default(), name };
+        module.function = context.driver.function(handle, name)?;
+        context.log.say(Topic::Driver, format_args!("loaded {name} as module {:#x}", handle.0));
+        Ok(module)
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        self.context.finalize(|driver| driver.synchronize(self.context.stream));
+        self.context.finalize(|driver| driver.unload_module(self.handle));
+        self.context.log.say(Topic::Driver, format_args!("unloaded module {:#x}", self.handle.0));
+    }
+}

@@ -1,0 +1,161 @@
+//! Prints the kernel of a pass. Each schedule has a skeleton, which wraps the pass's scalar code.
+
+mod fold;
+mod map;
+
+use accel_core::c::{Printer, names};
+use accel_core::error::{Result, internal};
+use accel_core::ir::{SizeId, Type};
+use accel_core::plan::Pass;
+use accel_core::text::Text;
+use accel_core::tile::tile;
+
+use crate::strategy::{Class, Schedule, Tuning};
+
+const PRELUDE: &str = include_str!("../cuh/prelude.cuh");
+const FOLD: &str = include_str!("../cuh/fold.cuh");
+
+/// What a kernel's parameter receives. Each is passed as one 64-bit word.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Argument {
+    /// The address of element 0 of the pass's operand at this position, or null.
+    Column(usize),
+    /// The bits of the operand at this position, if it is passed by value.
+    Value(usize),
+    /// A size.
+    Size(SizeId),
+    /// The call's failure record.
+    Failure,
+    /// The number of the pass's first check.
+    FirstCheck,
+    /// The first position of the outermost loop.
+    OuterBegin,
+    /// The position after its last.
+    OuterEnd,
+    /// The first position of the inner loop.
+    InnerBegin,
+    /// The position after its last.
+    InnerEnd,
+    /// [`Cut::span`](crate::strategy::Cut::span).
+    Span,
+    /// [`Cut::blocks`](crate::strategy::Cut::blocks).
+    Blocks,
+    /// [`Cut::slots`](crate::strategy::Cut::slots).
+    Slots,
+    /// Room for the partial results of all rows.
+    Partials,
+    /// A zeroed counter for each slot of all rows.
+    Arrivals,
+}
+
+struct Parameter {
+    argument: Argument,
+    ty: String,
+    name: String,
+}
+
+impl Parameter {
+    fn new(argument: Argument, ty: impl ToString, name: impl ToString) -> Parameter {
+        Parameter { argument, ty: ty.to_string(), name: name.to_string() }
+    }
+}
+
+/// A printed kernel.
+#[derive(Debug, Clone)]
+pub struct Source {
+    /// The name of its entry point.
+    pub name: &'static str,
+    /// The fixed code that it needs, in order.
+    pub headers: &'static [&'static str],
+    /// The entry point.
+    pub function: String,
+    /// How to call it.
+    pub signature: Signature,
+}
+
+/// How to call a kernel.
+#[derive(Debug, Clone)]
+pub struct Signature {
+    /// Room enough for one of its partial results.
+    pub part_bytes: usize,
+    /// What its parameters receive.
+    pub arguments: Vec<Argument>,
+    /// Whether it has just one parameter instead, which points to the arguments.
+    pub is_indirect: bool,
+}
+
+impl Source {
+    /// The whole translation unit.
+    pub fn text(&self) -> String {
+        [self.headers, &[&self.function]].concat().join("\n")
+    }
+}
+
+/// Prints `pass` for a size class.
+pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
+    let code = tile(pass, class.tiling)?;
+    let no_loop = || internal("a pass lost a loop in tiling");
+    let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
+    let mut printer = Printer::new(pass, &code, Text::indented());
+    printer.stmts(hoisted);
+    let (name, headers, launch): (_, &[_], _) = match class.schedule {
+        Schedule::Map => ("accel_map", &[PRELUDE], map::print(&mut printer, nest, class, tuning)),
+        Schedule::Teams(_) | Schedule::Blocks => {
+            let parameters = fold::print(&mut printer, nest, class, tuning).ok_or_else(no_loop)?;
+            ("accel_fold", &[PRELUDE, FOLD], parameters)
+        }
+    };
+    let (body, sizes) = printer.finish();
+    let mut parameters = operands(pass, &sizes);
+    parameters.extend(launch);
+
+    let is_indirect = parameters.len() > tuning.max_arguments;
+    let mut text = Text::default();
+    let bounds = format!("__launch_bounds__({})", tuning.threads);
+    text.open(format_args!("extern \"C\" __global__ void {bounds} {name}("));
+    if is_indirect {
+        text.line("const u64* __restrict__ arguments");
+        text.reopen(") {");
+        for (k, Parameter { ty, name, .. }) in parameters.iter().enumerate() {
+            let plain = ty.trim_end_matches(" __restrict__");
+            text.line(format_args!("{ty} {name} = load(({plain} const*)(arguments + {k}));"));
+        }
+    } else {
+        for (k, Parameter { ty, name, .. }) in parameters.iter().enumerate() {
+            text.line(format_args!(
+                "{ty} {name}{}",
+                if k + 1 < parameters.len() { "," } else { "" }
+            ));
+        }
+        text.reopen(") {");
+    }
+    let arguments = parameters.iter().map(|parameter| parameter.argument).collect();
+    let fields = nest.body.split_at_loop().map_or(0, |(_, inner, _)| inner.results.len());
+    let signature = Signature { part_bytes: 8 * fields.max(1), arguments, is_indirect };
+    Ok(Source { name, headers, function: text.finish() + &body + "}\n", signature })
+}
+
+/// The parameters that the scalar code names.
+fn operands(pass: &Pass, sizes: &[SizeId]) -> Vec<Parameter> {
+    let mut parameters = Vec::new();
+    for (k, read) in pass.reads.iter().enumerate() {
+        let pointer = format!("const {}* __restrict__", read.ty);
+        parameters.push(Parameter::new(Argument::Column(k), pointer, names::input(k)));
+        if read.is_scalar_input {
+            parameters.push(Parameter::new(Argument::Value(k), read.ty, names::input_value(k)));
+        }
+    }
+    for (k, write) in pass.writes.iter().enumerate() {
+        let (argument, pointer) =
+            (Argument::Column(pass.reads.len() + k), format!("{}* __restrict__", write.ty));
+        parameters.push(Parameter::new(argument, pointer, names::output(k)));
+    }
+    for (k, &size) in sizes.iter().enumerate() {
+        parameters.push(Parameter::new(Argument::Size(size), Type::I64, names::size(k)));
+    }
+    if !pass.checks.is_empty() {
+        parameters.push(Parameter::new(Argument::Failure, "u64*", names::FAILURE));
+        parameters.push(Parameter::new(Argument::FirstCheck, Type::U32, names::FIRST_CHECK));
+    }
+    parameters
+}

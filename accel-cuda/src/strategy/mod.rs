@@ -1,0 +1,154 @@
+//! From a pass and its sizes to a schedule. Every choice is made here, and none while printing.
+//!
+//! How a fold is grouped follows from its shapes, its types and the [`Tuning`], and never from
+//! alignment or from the part of it that one launch covers.
+
+use accel_core::ir::{SizeId, Sizes, Type};
+use accel_core::plan::Pass;
+use accel_core::tile::{Tiling, VECTOR_BYTES};
+
+/// The threads of a warp.
+pub const WARP: u32 = 32;
+
+/// The numbers behind the schedules. Tests shrink them, so that small inputs reach every path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Tuning {
+    /// The threads of a block: a power of two, from 32 to 1024.
+    pub threads: u32,
+    /// How many blocks' results are folded at a time. From 2 to `threads`.
+    pub fan_in: u32,
+    /// The bytes of its narrowest column that a thread folds between two rounds of shuffles.
+    pub fold_tile_bytes: usize,
+    /// The rounds of a warp that works on a row alone, or with the others of a busy grid.
+    pub rounds: u64,
+    /// The number of blocks that keeps a large GPU busy.
+    pub busy_blocks: u64,
+    /// Positions and offsets are 32 bits wide in a pass whose spaces are all smaller than this.
+    pub narrow_limit: u64,
+    /// Arguments beyond this many are passed in memory. Kernels may have 4096 bytes of them.
+    pub max_arguments: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Tuning {
+        Tuning {
+            threads: 256,
+            fan_in: 256,
+            fold_tile_bytes: 32,
+            rounds: 8,
+            busy_blocks: 1024,
+            // Half the range, so that a position past the end does not wrap.
+            narrow_limit: 1 << 31,
+            max_arguments: 500,
+        }
+    }
+}
+
+/// Who does the work of a pass.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Schedule {
+    /// Each thread takes one tile. For passes that fold nothing.
+    Map,
+    /// Each row is folded by this many adjacent threads of a warp.
+    Teams(u32),
+    /// Each row is folded by one block or more.
+    Blocks,
+}
+
+/// A size class: all that a kernel is specialised for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Class {
+    /// Who does the work.
+    pub schedule: Schedule,
+    /// How its code is unrolled.
+    pub tiling: Tiling,
+}
+
+/// How a row is cut up under [`Schedule::Blocks`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Cut {
+    /// The points of each warp.
+    pub span: u64,
+    /// The blocks of each row.
+    pub blocks: u64,
+    /// The partial results that the blocks of a row post, on all levels of their tree.
+    pub slots: u64,
+}
+
+/// Unrolling stops where a tile would have more statements than this: such a pass is bound by
+/// arithmetic, and would only compile slowly.
+const MAX_TILE_WEIGHT: usize = 1024;
+/// Or where its elements would take more registers than there are to spare.
+const MAX_TILE_BYTES: usize = 256;
+/// A warp takes a row of up to this many times its usual rounds when there are rows enough.
+const MANY_ROWS_FACTOR: u64 = 32;
+/// A row is never cut into more blocks than this, which bounds the memory for partial results.
+const MAX_BLOCKS_PER_ROW: u64 = 1 << 20;
+
+fn count(sizes: &Sizes, shape: &[SizeId]) -> u64 {
+    shape.iter().fold(1, |product, &size| product.saturating_mul(sizes[size] as u64))
+}
+
+impl Tuning {
+    /// The class of a pass. `aligned` is as in [`Tiling`].
+    pub fn classify(&self, pass: &Pass, sizes: &Sizes, aligned: bool) -> Class {
+        let rows = count(sizes, &pass.outer);
+        let length = pass.inner.as_ref().map(|inner| count(sizes, inner));
+        let columns = pass.operands().map(|operand| count(sizes, &operand.shape));
+        let largest = columns.chain([rows]).chain(length).max().unwrap_or(0);
+        let index = if largest < self.narrow_limit { Type::U32 } else { Type::U64 };
+
+        let tile_bytes = if length.is_some() { self.fold_tile_bytes } else { VECTOR_BYTES };
+        let width = if pass.outer.is_empty() && length.is_none() {
+            1
+        } else {
+            tile_width(pass, tile_bytes)
+        };
+        let schedule = length.map_or(Schedule::Map, |length| self.fold(rows, length, width));
+        Class { schedule, tiling: Tiling { index, width, aligned } }
+    }
+
+    fn fold(&self, rows: u64, length: u64, width: usize) -> Schedule {
+        let tiles = length.div_ceil(width as u64);
+        let has_many_rows = rows >= self.busy_blocks * u64::from(self.threads / WARP);
+        let most_rounds = self.rounds * if has_many_rows { MANY_ROWS_FACTOR } else { 1 };
+        match tiles {
+            0..=1 => Schedule::Teams(1),
+            2..=8 => Schedule::Teams(4),
+            _ if tiles.div_ceil(WARP.into()) <= most_rounds => Schedule::Teams(WARP),
+            _ => Schedule::Blocks,
+        }
+    }
+
+    /// Cuts up the `points` that one launch covers of each row of a pass.
+    pub fn cut(&self, pass: &Pass, sizes: &Sizes, width: usize, points: u64) -> Cut {
+        let length = count(sizes, pass.inner.as_deref().unwrap_or_default());
+        let round = u64::from(self.threads) * width as u64;
+        // Fewer rounds make more blocks, for a fold that would otherwise leave the GPU idle.
+        let in_all = count(sizes, &pass.outer).saturating_mul(length.div_ceil(round));
+        let rounds = (in_all / self.busy_blocks).clamp(1, self.rounds);
+        let rounds = rounds.max(length.div_ceil(round * MAX_BLOCKS_PER_ROW)).next_power_of_two();
+        let blocks = points.div_ceil(round * rounds);
+        let levels = std::iter::successors(Some(blocks), |n| Some(n.div_ceil(self.fan_in.into())));
+        let span = rounds * u64::from(WARP) * width as u64;
+        Cut { span, blocks, slots: levels.take_while(|&count| count > 1).sum() }
+    }
+}
+
+/// The number of points that gives the narrowest column `bytes`, if the pass can afford it.
+fn tile_width(pass: &Pass, bytes: usize) -> usize {
+    // Scalars are loaded before the tile, and a row's results are stored after it.
+    let rank = pass.outer.len() + pass.inner.as_ref().map_or(0, Vec::len);
+    let reads = pass.reads.iter().filter(|read| !read.shape.is_empty());
+    let in_tile = reads.chain(pass.writes.iter().filter(|write| write.shape.len() == rank));
+    let sizes = in_tile.map(|operand| operand.ty.bytes());
+    let (narrowest, widest) = (sizes.clone().min().unwrap_or(4), sizes.clone().max().unwrap_or(4));
+    let limits = [
+        bytes / narrowest,
+        // Threads whose tiles lie far apart coalesce poorly.
+        2 * bytes / widest,
+        MAX_TILE_BYTES / sizes.sum::<usize>().max(1),
+        MAX_TILE_WEIGHT / pass.weight,
+    ];
+    1 << limits.into_iter().min().unwrap_or(1).max(1).ilog2()
+}

@@ -1,0 +1,209 @@
+//! Runs a compiled kernel. The threads of a block are fibers, which run until they must wait.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::io::Write;
+
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+
+use crate::memory::Memory;
+
+const WARP: usize = 32;
+const STACK_BYTES: usize = 1 << 20;
+
+type Entry = unsafe extern "C" fn(*const Thread, *const u64);
+
+/// A loaded library.
+#[derive(Debug)]
+pub struct Module(libloading::Library);
+
+/// A kernel of a [`Module`], valid while that is loaded.
+#[derive(Debug, Clone, Copy)]
+pub struct Function {
+    entry: Entry,
+    arity: usize,
+}
+
+impl Module {
+    pub fn load(image: &[u8]) -> Result<Module, String> {
+        let mut file = tempfile::NamedTempFile::new().map_err(|error| error.to_string())?;
+        file.write_all(image).map_err(|error| error.to_string())?;
+        // SAFETY: the image came from `HostCompiler`, and has no initialisers.
+        let library = unsafe { libloading::Library::new(file.path()) };
+        library.map(Module).map_err(|error| format!("{error:?}"))
+    }
+
+    pub fn function(&self, name: &str) -> Option<Function> {
+        // SAFETY: `HostCompiler` defines both symbols with these types.
+        unsafe {
+            let entry = *self.0.get::<Entry>(format!("{name}_thread")).ok()?;
+            let arity = **self.0.get::<*const u32>(format!("{name}_arity")).ok()?;
+            Some(Function { entry, arity: arity as usize })
+        }
+    }
+}
+
+/// What a thread knows of itself. Laid out as `Thread` in host.hpp.
+#[repr(C)]
+struct Thread {
+    thread: u32,
+    block: u32,
+    blocks: u32,
+    fiber: *const c_void,
+    barrier: extern "C" fn(&Fiber<'_>),
+    exchange: extern "C" fn(&Fiber<'_>, u32, u32, u32) -> u32,
+    touch: extern "C" fn(&Fiber<'_>, u64, u64),
+}
+
+struct Fiber<'a> {
+    yielder: &'a Yielder<u32, Wait>,
+    memory: &'a Memory,
+}
+
+/// Why a fiber is not running.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Wait {
+    /// It can go on, and receives this.
+    Ready(u32),
+    Barrier,
+    /// For the lanes of `mask`, to get the value of lane `source`.
+    Exchange {
+        mask: u32,
+        value: u32,
+        source: u32,
+    },
+    /// For ever: it was about to make this access.
+    Fault {
+        address: u64,
+        bytes: u64,
+    },
+    Done,
+}
+
+extern "C" fn barrier(fiber: &Fiber<'_>) {
+    fiber.yielder.suspend(Wait::Barrier);
+}
+
+extern "C" fn exchange(fiber: &Fiber<'_>, mask: u32, value: u32, source: u32) -> u32 {
+    fiber.yielder.suspend(Wait::Exchange { mask, value, source })
+}
+
+extern "C" fn touch(fiber: &Fiber<'_>, address: u64, bytes: u64) {
+    if !address.is_multiple_of(bytes) || !fiber.memory.holds(address, bytes as usize) {
+        fiber.yielder.suspend(Wait::Fault { address, bytes });
+    }
+}
+
+thread_local! {
+    static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Function {
+    /// Runs the whole grid, or says what a thread did wrong. The module must be loaded.
+    pub fn launch(
+        self,
+        memory: &Memory,
+        blocks: u32,
+        threads: u32,
+        words: &[u64],
+    ) -> Result<(), String> {
+        if words.len() != self.arity {
+            return Err(format!("{} arguments for {} parameters", words.len(), self.arity));
+        }
+        // Odd blocks upwards, then even ones downwards: a kernel may count on no order.
+        let mut order = (1..blocks).step_by(2).chain((0..blocks).step_by(2).rev());
+        order.try_for_each(|block| {
+            let failed = |what| format!("in block {block} of {blocks}, {what}");
+            self.run_block(memory, block, blocks, threads, words).map_err(failed)
+        })
+    }
+
+    fn run_block(
+        self,
+        memory: &Memory,
+        block: u32,
+        blocks: u32,
+        threads: u32,
+        words: &[u64],
+    ) -> Result<(), String> {
+        let mut fibers = Vec::new();
+        for thread in 0..threads {
+            let stack =
+                STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK_BYTES), Ok);
+            let body = move |yielder: &Yielder<u32, Wait>, _| {
+                let fiber = Fiber { yielder, memory };
+                let fiber = std::ptr::from_ref(&fiber).cast();
+                let thread = Thread { thread, block, blocks, fiber, barrier, exchange, touch };
+                // SAFETY: there is a word for each parameter, and the kernel calls `touch` before
+                // each access to the device's memory.
+                unsafe { (self.entry)(&thread, words.as_ptr()) }
+            };
+            let stack = stack.map_err(|error| error.to_string())?;
+            // SAFETY: the fibers end in this function, so what they borrow outlives them.
+            fibers.push(unsafe { Coroutine::with_stack_unchecked(stack, body) });
+        }
+        let outcome =
+            schedule(threads as usize, |thread, value| match fibers[thread].resume(value) {
+                CoroutineResult::Yield(wait) => wait,
+                CoroutineResult::Return(()) => Wait::Done,
+            });
+        for mut fiber in fibers {
+            // SAFETY: nothing on a fiber's stack has a destructor, or is referred to from outside.
+            unsafe { fiber.force_reset() };
+            STACKS.with_borrow_mut(|stacks| stacks.push(fiber.into_stack()));
+        }
+        outcome
+    }
+}
+
+/// Runs the threads of a block to their end.
+fn schedule(threads: usize, mut resume: impl FnMut(usize, u32) -> Wait) -> Result<(), String> {
+    let mut waits = vec![Wait::Ready(0); threads];
+    loop {
+        // Backwards, so that code which forgets a barrier does not find thread 0's work done.
+        for thread in (0..threads).rev() {
+            if let Wait::Ready(value) = waits[thread] {
+                waits[thread] = resume(thread, value);
+            }
+            if let Wait::Fault { address, bytes } = waits[thread] {
+                return Err(format!(
+                    "thread {thread} made a bad access of {bytes} bytes at {address:#x}"
+                ));
+            }
+        }
+        if waits.iter().all(|wait| *wait == Wait::Done) {
+            return Ok(());
+        }
+        if waits.iter().all(|wait| *wait == Wait::Barrier) {
+            waits.fill(Wait::Ready(0));
+        } else if waits.chunks_mut(WARP).map(finish_exchanges).sum::<usize>() == 0 {
+            return Err(format!("the threads wait for each other for ever: {waits:?}"));
+        }
+    }
+}
+
+/// Completes each exchange of a warp that all its lanes have reached, and gives their number.
+fn finish_exchanges(warp: &mut [Wait]) -> usize {
+    let mut finished = 0;
+    for lane in 0..warp.len() {
+        let Wait::Exchange { mask, .. } = warp[lane] else { continue };
+        let lanes = (0..WARP).filter(|lane| mask >> lane & 1 == 1);
+        let offer = |lane: usize| match warp.get(lane) {
+            Some(&Wait::Exchange { mask: same, value, source }) if same == mask => {
+                Some((value, source))
+            }
+            _ => None,
+        };
+        if mask >> lane & 1 == 0 || lanes.clone().any(|lane| offer(lane).is_none()) {
+            continue;
+        }
+        let offers: [_; WARP] = std::array::from_fn(offer);
+        for lane in lanes {
+            let received = offers[lane].and_then(|(_, source)| *offers.get(source as usize)?);
+            warp[lane] = Wait::Ready(received.map_or(0xa5a5_a5a5, |(value, _)| value));
+        }
+        finished += 1;
+    }
+    finished
+}

@@ -1,0 +1,143 @@
+// The host's twins of what CUDA builds in. This goes before a kernel's text.
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+// The threads of a block are fibers of one host thread, and blocks run one at a time.
+#define __shared__ static thread_local
+#define TOUCH(pointer) emulated::touch((const void*)(pointer), sizeof(*(pointer)))
+
+namespace emulated {
+struct Index { unsigned x; };
+
+// Laid out as `Thread` in fibers.rs.
+struct Thread {
+  Index thread, block, blocks;
+  void* fiber;
+  void (*barrier)(void* fiber);
+  unsigned (*exchange)(void* fiber, unsigned mask, unsigned value, unsigned source);
+  void (*touch)(void* fiber, const void* address, unsigned long long bytes);
+};
+
+static thread_local const Thread* self;
+
+inline void touch(const void* address, unsigned long long bytes) {
+  self->touch(self->fiber, address, bytes);
+}
+
+// Other fibers run meanwhile, and each makes `self` its own.
+inline unsigned exchange(unsigned mask, unsigned value, unsigned source) {
+  const Thread* me = self;
+  value = me->exchange(me->fiber, mask, value, source);
+  self = me;
+  return value;
+}
+
+template <class To, class From> To pun(const From& from) {
+  To to;
+  __builtin_memcpy(&to, &from, sizeof(to));
+  return to;
+}
+
+template <class... Params> struct Call {
+  template <int... K> static void with(void (*kernel)(Params...), const unsigned long long* words) {
+    if constexpr (sizeof...(K) == sizeof...(Params)) {
+      kernel(pun<Params>(words[K])...);
+    } else {
+      with<K..., sizeof...(K)>(kernel, words);
+    }
+  }
+};
+
+template <class... Params>
+void run(void (*kernel)(Params...), const Thread* thread, const unsigned long long* words) {
+  self = thread;
+  Call<Params...>::with(kernel, words);
+}
+
+template <class... Params> constexpr unsigned arity(void (*)(Params...)) {
+  return sizeof...(Params);
+}
+
+template <class T> T least(T a, T b) {
+  return a != a ? b : b != b ? a : a < b || (a == b && __builtin_signbit(a)) ? a : b;
+}
+
+template <class T> T reverse(T bits) {
+  T reversed = 0;
+  for (unsigned k = 0; k < 8 * sizeof(T); ++k) reversed = reversed << 1 | (bits >> k & 1);
+  return reversed;
+}
+}  // namespace emulated
+
+#define threadIdx (emulated::self->thread)
+#define blockIdx (emulated::self->block)
+#define gridDim (emulated::self->blocks)
+
+struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+
+inline void __syncthreads() {
+  const emulated::Thread* me = emulated::self;
+  me->barrier(me->fiber);
+  emulated::self = me;
+}
+
+inline void __threadfence() {}
+
+inline unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned step, unsigned width) {
+  const unsigned lane = threadIdx.x % 32;
+  return emulated::exchange(mask, value, lane % width + step < width ? lane + step : lane);
+}
+
+template <class T> T __ldg(const T* from) { return *from; }
+template <class T> void __stwb(T* to, T value) { *to = value; }
+
+template <class T> T atomicCAS(T* at, T expected, T value) {
+  TOUCH(at);
+  const T old = *at;
+  if (old == expected) *at = value;
+  return old;
+}
+
+inline unsigned atomicInc(unsigned* at, unsigned most) {
+  TOUCH(at);
+  const unsigned old = *at;
+  *at = old >= most ? 0 : old + 1;
+  return old;
+}
+
+inline float __uint_as_float(unsigned bits) { return emulated::pun<float>(bits); }
+inline double __longlong_as_double(long long bits) { return emulated::pun<double>(bits); }
+inline unsigned __float_as_uint(float x) { return emulated::pun<unsigned>(x); }
+inline long long __double_as_longlong(double x) { return emulated::pun<long long>(x); }
+
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline unsigned __brev(unsigned x) { return emulated::reverse(x); }
+inline unsigned long long __brevll(unsigned long long x) { return emulated::reverse(x); }
+inline long long __mul64hi(long long a, long long b) { return (__int128)a * b >> 64; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
+
+// The C library's maths, declared here because its header would take longer than any kernel.
+#define UNARY(name) extern "C" float name##f(float); extern "C" double name(double);
+#define BINARY(name) extern "C" float name##f(float, float); extern "C" double name(double, double);
+UNARY(fabs) UNARY(sqrt) UNARY(cbrt) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(round) UNARY(rint)
+UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(erf)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
+UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+BINARY(fmod) BINARY(pow) BINARY(hypot) BINARY(atan2) BINARY(copysign)
+extern "C" float fmaf(float, float, float);
+extern "C" double fma(double, double, double);
+
+#define rsqrtf(x) ((float)(1 / sqrt(x)))
+#define rsqrt(x) (1 / sqrt(x))
+#define fminf(a, b) emulated::least(a, b)
+#define fmin(a, b) emulated::least(a, b)
+#define fmaxf(a, b) (-emulated::least(-(a), -(b)))
+#define fmax(a, b) (-emulated::least(-(a), -(b)))

@@ -1,0 +1,32 @@
+//! A CUDA driver for tests, on machines with no GPU.
+//!
+//! [`HostCompiler`] compiles the very text that NVRTC would get with the host's C++ compiler, and
+//! [`Emulator`] runs its threads as fibers, so barriers, shuffles and atomics work. It is stricter
+//! than the real driver: new memory holds junk, and it objects to an access outside an allocation, a
+//! misaligned one, a barrier that not all threads reach, a call with no current context, a stale
+//! handle and a leak. It can also make any call fail.
+//!
+//! Blocks run one at a time, in a scrambled order. So it cannot show races between blocks, and its
+//! maths library is the host's.
+
+mod compiler;
+mod driver;
+#[allow(unsafe_code)]
+mod fibers;
+#[allow(unsafe_code)]
+mod memory;
+
+use accel_cuda::strategy::Tuning;
+pub use compiler::HostCompiler;
+pub use driver::{Counts, Emulator};
+
+/// Small blocks and a low fan-in, so that a few thousand elements reach every path of a kernel.
+pub const SHRUNKEN: Tuning = Tuning {
+    threads: 64,
+    fan_in: 3,
+    fold_tile_bytes: 16,
+    rounds: 2,
+    busy_blocks: 4,
+    narrow_limit: 1 << 14,
+    max_arguments: 24,
+};

@@ -1,0 +1,129 @@
+//! `#[derive(Elt)]`.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Data, DeriveInput, Error, Fields, Generics, Result, Type, TypeParamBound, parse_quote};
+
+use crate::fields::mirror_struct;
+
+const PRIMITIVES: [&str; 11] =
+    ["bool", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"];
+const PRIMITIVE_FAMILIES: [&str; 6] = ["Prim", "Ordered", "Num", "Bits", "Int", "Float"];
+
+pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
+    if let Some(lifetime) = input.generics.lifetimes().next() {
+        return Err(Error::new_spanned(lifetime, "an array element cannot borrow"));
+    }
+    match &input.data {
+        Data::Struct(data) => Ok(structure(input, &data.fields)),
+        _ => Err(Error::new_spanned(&input.ident, "only a struct can derive `Elt`")),
+    }
+}
+
+/// Whether a type parameter has a bound that makes it a primitive.
+fn is_primitive_param(param: &syn::TypeParam) -> bool {
+    param.bounds.iter().any(|bound| {
+        let TypeParamBound::Trait(bound) = bound else { return false };
+        let name = bound.path.segments.last().map(|segment| &segment.ident);
+        name.is_some_and(|name| PRIMITIVE_FAMILIES.iter().any(|family| name == family))
+    })
+}
+
+/// The type of a field in scalar code. `Exp<..>` is spelled out wherever the syntax allows, which
+/// infers and reads better than the projection; rustc 1.95 also crashes on `..base` in a closure
+/// when a field has a projection type.
+fn expression_type(ty: &Type, generics: &Generics) -> TokenStream {
+    match ty {
+        Type::Group(group) => expression_type(&group.elem, generics),
+        Type::Paren(paren) => expression_type(&paren.elem, generics),
+        Type::Array(array) => {
+            let (element, len) = (expression_type(&array.elem, generics), &array.len);
+            quote!([#element; #len])
+        }
+        Type::Tuple(tuple) => {
+            let fields = tuple.elems.iter().map(|field| expression_type(field, generics));
+            quote!((#(#fields,)*))
+        }
+        Type::Path(path)
+            if path.path.get_ident().is_some_and(|name| {
+                PRIMITIVES.iter().any(|primitive| name == primitive)
+                    || generics.type_params().any(|p| p.ident == *name && is_primitive_param(p))
+            }) =>
+        {
+            quote!(::accel::Exp<#ty>)
+        }
+        _ => quote_spanned!(ty.span()=> ::accel::ExpOf<#ty>),
+    }
+}
+
+/// The generics, with every type parameter required to be an element.
+fn element_generics(generics: &Generics) -> Generics {
+    let mut generics = generics.clone();
+    for param in generics.type_params_mut().filter(|param| !is_primitive_param(param)) {
+        param.bounds.push(parse_quote!(::accel::Elt));
+    }
+    generics
+}
+
+fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
+    let DeriveInput { vis, ident: name, .. } = input;
+    let generics = element_generics(&input.generics);
+    let (params, args, bounds) = generics.split_for_impl();
+    let twin = format_ident!("{name}Exp");
+    let body = mirror_struct(fields, &generics, |ty| expression_type(ty, &generics));
+    let doc = format!(" A [`{name}`] in scalar code.");
+    let members: Vec<_> = fields.members().collect();
+    let types: Vec<_> = fields.iter().map(|field| &field.ty).collect();
+
+    // The host value and its twin flatten in the same way.
+    let lifts = [name, &twin].map(|source| {
+        quote! {
+            impl #params ::accel::Lift for #source #args #bounds {
+                type Elt = #name #args;
+                type Expr = #twin #args;
+
+                fn __flatten(self, _out: &mut ::accel::__rt::Handles) {
+                    #(::accel::Lift::__flatten(self.#members, _out);)*
+                }
+                fn __assemble(_parts: &mut ::accel::__rt::Parts<'_>) -> #twin #args {
+                    #twin { #(#members: <#types as ::accel::Lift>::__assemble(_parts)),* }
+                }
+            }
+
+            impl #params ::accel::IntoExp<#name #args> for #source #args #bounds {
+                fn __push(self, out: &mut ::accel::__rt::Handles) {
+                    ::accel::Lift::__flatten(self, out);
+                }
+            }
+        }
+    });
+    quote! {
+        #[doc = #doc]
+        #[derive(Clone, Copy)]
+        #[allow(dead_code)]
+        #vis struct #twin #generics #body
+
+        impl #params ::core::fmt::Debug for #twin #args #bounds {
+            fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                f.debug_struct(::core::stringify!(#twin)).finish_non_exhaustive()
+            }
+        }
+
+        impl #params ::accel::Elt for #name #args #bounds {
+            type Expr = #twin #args;
+
+            fn __types(_out: &mut ::std::vec::Vec<::accel::__rt::Type>) {
+                #(<#types as ::accel::Elt>::__types(_out);)*
+            }
+            fn __write(self, _row: &mut ::accel::__rt::RowWriter<'_>) {
+                #(::accel::Elt::__write(self.#members, _row);)*
+            }
+            fn __read(_row: &mut ::accel::__rt::RowReader<'_>, _position: usize) -> Self {
+                Self { #(#members: ::accel::Elt::__read(_row, _position)),* }
+            }
+        }
+
+        #(#lifts)*
+    }
+}

@@ -1,0 +1,227 @@
+//! The back ends, and the choice of the default one.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use accel_core::error::Site;
+use accel_core::exec::{self, Engine, Executor};
+use accel_core::settings::{BackendName, Settings, warn};
+use accel_cuda::runtime::Gpu;
+
+use crate::{ArrayFn, Arrays, Prepared, Result};
+
+/// Runs a computation on the [default back end](Backend::from_env).
+///
+/// It returns once the result is known to be good. On a GPU that is as soon as the work is queued,
+/// unless it has checks that can fail there. The result stays on the GPU until it is read.
+///
+/// Each call traces and plans the program again; for one that runs often, use [`run1`].
+///
+/// # Errors
+/// Whatever the program's operations report, and those of [`Backend::from_env`].
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(4).map(|i| i * i).sum())?.item()?, 14);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn run<A: Arrays>(arrays: A) -> Result<A::Host> {
+    default()?.run(arrays)
+}
+
+/// Traces and plans a function of arrays once, for the [default back end](Backend::from_env).
+///
+/// Its kernels are compiled when a call first needs them.
+///
+/// # Errors
+/// The mistakes that do not depend on the arguments, such as a missing axis. The rest come from
+/// [`Prepared::call`].
+///
+/// ```
+/// # use accel::*;
+/// let double = run1(|xs: Acc<i32, Dim1>| xs * 2)?;
+/// let mut xs = Vector::from(vec![1, 3]);
+/// for _ in 0..3 {
+///     xs = double.call(&xs)?;
+/// }
+/// assert_eq!(xs.to_vec()?, [8, 24]);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn run1<M, F: ArrayFn<M>>(function: F) -> Result<Prepared<F::In, F::Out>> {
+    default()?.run1(function)
+}
+
+/// Waits for all work queued on the [default back end](Backend::from_env).
+///
+/// Reading a result waits by itself, so this is only needed for timing.
+///
+/// # Errors
+/// [`ErrorKind::Device`](crate::ErrorKind::Device) if the device has faulted.
+///
+/// ```
+/// # use accel::*;
+/// let start = std::time::Instant::now();
+/// let _squares = run(iota(1000).map(|i| i * i))?;
+/// synchronize()?;
+/// println!("took {:?}", start.elapsed());
+/// # Ok::<(), Error>(())
+/// ```
+pub fn synchronize() -> Result<()> {
+    default()?.synchronize()
+}
+
+/// The reference interpreter: sequential, slow, and the same on every machine.
+///
+/// It runs a program as it was written, and stores every intermediate array.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(Interpreter.run(iota(4).sum())?.item()?, 6);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Interpreter;
+
+/// An NVIDIA GPU. Cloning is cheap, and any thread may use it.
+///
+/// It works in the device's primary context, which it pushes for each call and pops again, so other
+/// CUDA code in the process is not disturbed.
+///
+/// ```
+/// # use accel::*;
+/// match Cuda::new(0) {
+///     Ok(gpu) => assert_eq!(gpu.run(iota(4).sum())?.item()?, 6),
+///     Err(why) => println!("{why}"),
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Cuda(Arc<Executor<Gpu>>);
+
+impl Cuda {
+    /// Opens the GPU with this ordinal. While one is open, opening it again gives the same one.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if there is no driver, no such GPU
+    /// or no NVRTC. The message lists what was tried, and how to mend it.
+    pub fn new(ordinal: usize) -> Result<Cuda> {
+        Cuda::open(Some(ordinal))
+    }
+
+    fn open(ordinal: Option<usize>) -> Result<Cuda> {
+        Ok(Cuda(Arc::new(Executor(accel_cuda::open(ordinal)?))))
+    }
+}
+
+impl fmt::Debug for Cuda {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Any back end, chosen at run time. Cloning is cheap, and any thread may use it.
+///
+/// ```
+/// # use accel::*;
+/// let backend = Cuda::new(0).map_or(Backend::from(Interpreter), Backend::from);
+/// assert_eq!(backend.run(iota(4).sum())?.item()?, 6);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Backend(Arc<dyn Engine>);
+
+impl Backend {
+    /// The back end that [`run`] uses. It is chosen once for the process.
+    ///
+    /// `ACCEL_BACKEND` may name it: `cuda`, `cuda:N` or `interp`. Otherwise it is the most capable
+    /// GPU, or the interpreter if there is none. A GPU that is present but cannot be used is passed
+    /// over with a warning that says how to mend that.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if an `ACCEL_` variable cannot be
+    /// read, or if the back end that was named cannot be used: that never falls back.
+    ///
+    /// ```
+    /// println!("running on {:?}", accel::Backend::from_env()?);
+    /// # Ok::<(), accel::Error>(())
+    /// ```
+    pub fn from_env() -> Result<Backend> {
+        default().cloned()
+    }
+}
+
+fn default() -> Result<&'static Backend> {
+    static DEFAULT: OnceLock<Result<Backend>> = OnceLock::new();
+    DEFAULT.get_or_init(choose).as_ref().map_err(Clone::clone)
+}
+
+fn choose() -> Result<Backend> {
+    // A mistyped variable is an error on every machine, and not only on those with a GPU.
+    Settings::from_env()?;
+    Ok(match BackendName::from_env()? {
+        Some(BackendName::Interpreter) => Interpreter.into(),
+        Some(BackendName::Cuda(ordinal)) => Cuda::open(ordinal)?.into(),
+        None if !accel_cuda::has_gpu() => Interpreter.into(),
+        None => Cuda::open(None).map(Backend::from).unwrap_or_else(|why| {
+            warn(format_args!("using the interpreter, since the GPU cannot be used: {why}"));
+            Interpreter.into()
+        }),
+    })
+}
+
+impl fmt::Debug for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl From<Interpreter> for Backend {
+    fn from(_: Interpreter) -> Backend {
+        Backend(Arc::new(accel_interp::Interpreter))
+    }
+}
+
+impl From<Cuda> for Backend {
+    fn from(gpu: Cuda) -> Backend {
+        Backend(gpu.0)
+    }
+}
+
+/// A back end that the public API cannot make, such as an emulated GPU.
+pub fn from_engine(engine: Arc<dyn Engine>) -> Backend {
+    Backend(engine)
+}
+
+macro_rules! backends {
+    ($($Backend:ident |$this:pat_param| $engine:expr;)*) => {$(
+        impl $Backend {
+            fn engine(&self) -> &dyn Engine {
+                let $this = self;
+                $engine
+            }
+
+            /// As [`run`], on this back end.
+            pub fn run<A: Arrays>(&self, arrays: A) -> Result<A::Host> {
+                exec::run(self.engine(), arrays)
+            }
+
+            /// As [`run1`], for this back end.
+            #[track_caller]
+            pub fn run1<M, F: ArrayFn<M>>(&self, function: F) -> Result<Prepared<F::In, F::Out>> {
+                exec::run1(self.engine(), Site::here("run1"), function)
+            }
+
+            /// As [`synchronize`], on this back end.
+            pub fn synchronize(&self) -> Result<()> {
+                self.engine().synchronize()
+            }
+        }
+    )*};
+}
+
+backends! {
+    Interpreter |_| &accel_interp::Interpreter;
+    Cuda |gpu| &*gpu.0;
+    Backend |backend| &*backend.0;
+}

@@ -1,0 +1,131 @@
+//! Shows what a program becomes, without running it.
+
+use std::fmt;
+
+use accel_core::exec::Environment;
+use accel_core::ir::{ArrayId, HostStmt};
+use accel_core::lang::views;
+use accel_core::plan::{Plan, Step};
+use accel_core::trace::{Lowered, lower};
+use accel_cuda::skeleton::{self, Source};
+use accel_cuda::strategy::Tuning;
+
+use crate::{Arrays, Result};
+
+/// Stands for a size that only running the program would give.
+const ASSUMED_SIZE: i64 = 1 << 20;
+
+/// The fused plan of a computation and its CUDA C. It needs no GPU, and runs nothing.
+///
+/// # Errors
+/// The mistakes that can be found without computing any element, such as shapes that differ.
+///
+/// ```
+/// # use accel::*;
+/// let xs = use_(Vector::from(vec![1.0f32; 1000]));
+/// let explanation = explain((xs.sum(), (&xs * &xs).sum()))?;
+/// assert_eq!(explanation.passes(), 1);
+/// println!("{explanation}");
+/// # Ok::<(), Error>(())
+/// ```
+pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
+    let Lowered { program, captured } = lower(&[], &views(arrays))?;
+    let plan = Plan::new(program)?;
+    let mut state = Environment::new(&plan.signature, &captured);
+    let (tuning, mut kernels, mut has_assumed) = (Tuning::default(), Vec::new(), false);
+    for step in &plan.steps {
+        let is_known = |array: ArrayId| state.columns[array].is_some();
+        match step {
+            Step::Host(stmt @ HostStmt::Size(size, _)) if !stmt.array().is_none_or(is_known) => {
+                state.sizes[*size] = ASSUMED_SIZE;
+                has_assumed = true;
+            }
+            Step::Host(stmt) => match state.run(stmt) {
+                Err(error) if !has_assumed => return Err(error),
+                _ => {}
+            },
+            Step::Pass(pass) => {
+                let class = tuning.classify(pass, &state.sizes, true);
+                kernels.push(skeleton::print(pass, class, &tuning)?);
+            }
+            Step::Free(_) => {}
+        }
+    }
+    Ok(Explanation { plan, kernels })
+}
+
+/// What [`explain`] found.
+///
+/// `{}` shows the plan: its inputs, the checks that the host makes, and each pass with the lines
+/// that it came from, how it reads memory and its loops. `{:#}` adds each pass's kernel. The text is
+/// for people, and may change between releases.
+///
+/// ```
+/// # use accel::*;
+/// let text = format!("{:#}", explain(iota(8) * 3)?);
+/// assert!(text.contains("pass 1") && text.contains("__global__"));
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Explanation {
+    plan: Plan,
+    kernels: Vec<Source>,
+}
+
+impl Explanation {
+    /// The number of passes over arrays of rank 1 or more.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let xs = iota(8).cast::<f32>().exp();
+    /// assert_eq!(explain(&xs / xs.sum())?.passes(), 2);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn passes(&self) -> usize {
+        self.plan.passes().filter(|pass| !pass.space().is_empty()).count()
+    }
+
+    /// The CUDA C of all kernels as one file, which includes no header.
+    ///
+    /// Each kernel is the one for the sizes of this computation, and is named for its pass.
+    /// A size that depends on computed elements is taken to be large.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert!(explain(iota(8).sum())?.cuda_source().contains("accel_fold"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn cuda_source(&self) -> String {
+        let mut parts: Vec<String> = Vec::new();
+        for header in self.kernels.iter().flat_map(|kernel| kernel.headers) {
+            if !parts.iter().any(|part| part == header) {
+                parts.push(header.to_string());
+            }
+        }
+        parts.extend(self.functions());
+        parts.join("\n")
+    }
+
+    /// The entry points, each with the number of its pass in its name.
+    fn functions(&self) -> impl Iterator<Item = String> {
+        (1..).zip(&self.kernels).map(|(number, Source { name, function, .. })| {
+            function.replacen(name, &format!("{name}_pass{number}"), 1)
+        })
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.plan)?;
+        if f.alternate() {
+            self.functions().try_for_each(|function| write!(f, "\n{function}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,60 @@
+//! An array language embedded in Rust. Typed combinators are fused into CUDA kernels, which are
+//! compiled at run time and cached on disk. The same programs run without a GPU.
+//!
+//! ```
+//! use accel::*;
+//!
+//! let xs = Vector::from(vec![1.0f32, 2.0, 3.0]);
+//! let ys = run(map(|x| x * 2.0 + 1.0, use_(&xs)))?;
+//! assert_eq!(ys.to_vec()?, [3.0, 5.0, 7.0]);
+//!
+//! // Traced and planned once; each call only launches.
+//! let dot = run1(|a: Acc<f32, Dim1>, b: Acc<f32, Dim1>| (a * b).sum())?;
+//! assert_eq!(dot.call((&xs, &ys))?.item()?, 34.0);
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! | Type | What it is |
+//! |---|---|
+//! | [`Array`] | An array that exists, on the host or on a device |
+//! | [`Acc`] | A computation of an array. [`use_`] makes one, and [`run`] runs it |
+//! | [`Exp`] | A scalar inside a closure such as that of [`map`] |
+//! | [`Size`] | An extent of an `Acc` |
+//! | [`Prepared`] | A function of arrays, made by [`run1`] |
+//! | [`Backend`] | Where programs run: [`Cuda`] or the [`Interpreter`] |
+//!
+//! Building a computation never fails or panics. A mistake comes back from `run` as an [`Error`]
+//! that gives the operation, the values and your file and line; the `Errors` section of each
+//! operation names the [`ErrorKind`]. An error in a value that no result depends on may go
+//! unreported.
+
+mod backend;
+mod explain;
+
+pub use accel_core::array::{Array, Matrix, Scalar, Vector};
+pub use accel_core::error::{Error, ErrorKind, Result};
+pub use accel_core::exec::Prepared;
+pub use accel_core::lang::array::*;
+pub use accel_core::lang::scalar::*;
+pub use accel_core::lang::{
+    Acc, AnyInt, ArrayFn, Arrays, Bits, Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3, Dim4,
+    Dim5, Dim6, Elt, Exp, ExpOf, Extents, Float, HasAxis, HostOf, Input, Int, IntoAcc, IntoExp,
+    IntoIndex, IntoShape, IntoSize, Lift, Num, Ordered, Param, Prim, Size, SizeRange,
+};
+pub use accel_macros::Elt;
+pub use backend::{Backend, Cuda, Interpreter, run, run1, synchronize};
+pub use explain::{Explanation, explain};
+
+/// For accel's own macros and tests. Nothing here is stable.
+#[doc(hidden)]
+pub mod __rt {
+    pub use accel_core::ir::Type;
+    pub use accel_core::lang::{Parts, RowReader, RowWriter};
+    pub use accel_core::trace::Handles;
+
+    pub use crate::backend::from_engine;
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

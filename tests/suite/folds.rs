@@ -1,0 +1,194 @@
+//! Folds, at every schedule and around every edge of their trees.
+
+use accel::*;
+
+use crate::arrays::{counting, vector};
+use crate::harness::{Suite, Target, assert_same, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.everywhere:
+        results_from_accelerates_manual,
+        partial_warps_and_blocks,
+        operand_order_in_vectors,
+        operand_order_in_rows,
+        the_seed_enters_once,
+        empty_rows,
+        the_operator_never_sees_padding,
+        swapped_fields_are_not_duplicated,
+        wide_elements,
+        siblings_and_maps_around_a_fold,
+        many_rows,
+        floats_repeat_their_bits,
+    );
+    tests!(suite.on_gpu: a_sum_past_32_bits, sums_are_trees);
+    tests!(suite.plain: the_interpreter_sums_as_a_tree);
+}
+
+/// An affine function `x -> a * x + b`. Composition is associative and does not commute.
+pub type Affine = (u32, u32);
+
+pub fn compose((a, b): ExpOf<Affine>, (c, d): ExpOf<Affine>) -> ExpOf<Affine> {
+    (a * c, b * c + d)
+}
+
+pub fn compose_on_host((a, b): Affine, (c, d): Affine) -> Affine {
+    (a.wrapping_mul(c), b.wrapping_mul(c).wrapping_add(d))
+}
+
+/// Functions with odd slopes, so that no prefix is forgotten.
+pub fn affines(n: usize) -> Vec<Affine> {
+    let mut random = fastrand::Rng::with_seed(n as u64);
+    (0..n).map(|_| (random.u32(..) | 1, random.u32(..))).collect()
+}
+
+/// Lengths around each level of the tree of a fold of 4-byte elements.
+pub fn tree_edges(on: &Target) -> Vec<usize> {
+    let tuning = on.tuning;
+    let (tile, fan_in) = (tuning.fold_tile_bytes / 4, tuning.fan_in as usize);
+    let (block, rounds) = (tile * tuning.threads as usize, tuning.rounds as usize);
+    let mut edges =
+        vec![tile, 4 * tile, 8 * tile, 32 * tile, 32 * tile * rounds, block, block * fan_in];
+    edges.push(block * rounds * tuning.busy_blocks as usize);
+    if !on.is_gpu {
+        edges.extend([2, 3].map(|levels| block * rounds * fan_in.pow(levels)));
+        edges.push(tuning.narrow_limit as usize);
+    }
+    edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1]).collect()
+}
+
+fn results_from_accelerates_manual(on: &Target) {
+    on.check(counting([5, 10]).fold(|a, b| a + b, 42), &[5], &[87, 187, 287, 387, 487]);
+    on.check(counting([5, 10]).cast::<f32>().fold_all(|a, b| a + b, 0.0), &[], &[1225.0]);
+    let segments =
+        vector(&[-2i64, 1, -3, 4, -1, 2, 1, -5, 4, 0]).map(|x| (x.max(0), x.max(0), x.max(0), x));
+    let best = segments.fold1(|(b1, p1, s1, t1), (b2, p2, s2, t2)| {
+        (b1.max(b2).max(s1 + p2), p1.max(t1 + p2), s2.max(s1 + t2), t1 + t2)
+    });
+    on.check(best.map(|fields| fields.0), &[], &[6]);
+}
+
+fn partial_warps_and_blocks(on: &Target) {
+    let total = on.run1(|xs: Acc<i32, Dim1>| xs.sum()).unwrap();
+    for n in (0..=1100).chain(tree_edges(on)) {
+        assert_eq!(total.call(Vector::from(vec![1; n])).unwrap().item().unwrap(), n as i32);
+    }
+}
+
+fn operand_order_in_vectors(on: &Target) {
+    let folds =
+        on.run1(|xs: Acc<Affine, Dim1>| (xs.fold(compose, (3, 5)), xs.fold1(compose))).unwrap();
+    for n in tree_edges(on) {
+        let xs = affines(n);
+        let (seeded, unseeded) = folds.call(Vector::from(xs.clone())).unwrap();
+        let want = xs.into_iter().reduce(compose_on_host).unwrap();
+        assert_eq!(unseeded.item().unwrap(), want, "length {n}");
+        assert_eq!(seeded.item().unwrap(), compose_on_host((3, 5), want), "length {n}");
+    }
+}
+
+fn operand_order_in_rows(on: &Target) {
+    let rows = on.run1(|xs: Acc<Affine, Dim3>| xs.fold(compose, (3, 5))).unwrap();
+    let all = on.run1(|xs: Acc<Affine, Dim3>| xs.fold_all(compose, (3, 5))).unwrap();
+    let lengths = tree_edges(on).into_iter().filter(|&length| length < 10_000).chain([1, 2]);
+    for (length, height) in lengths.zip([1, 2, 13].into_iter().cycle()) {
+        let xs = affines(3 * height * length);
+        let fold = |row: &[Affine]| row.iter().copied().fold((3, 5), compose_on_host);
+        let array = Array::from_vec([3, height, length], xs.clone()).unwrap();
+        let want: Vec<Affine> = xs.chunks(length).map(fold).collect();
+        assert_same(&rows.call(&array).unwrap().to_vec().unwrap(), &want);
+        assert_eq!(all.call(&array).unwrap().item().unwrap(), fold(&xs));
+    }
+}
+
+fn the_seed_enters_once(on: &Target) {
+    on.check(fill([100_000], 1).fold(|a, b| a + b, 10), &[], &[100_010]);
+    on.check(counting([2, 3]).fold(|a, b| a + b, counting([5]).sum()), &[2], &[13, 22]);
+    on.check(unit(4).fold_all(|a, b| a - b, 10), &[], &[6]);
+}
+
+fn empty_rows(on: &Target) {
+    on.check(counting([0, 1]).fold(|a, b| a + b, 7), &[0], &[]);
+    on.check(counting([2, 0]).fold(|a, b| a + b, 7), &[2], &[7, 7]);
+    on.check(counting([0]).fold(|a, b| a + b, 7), &[], &[7]);
+    on.check(counting([3, 0, 2]).fold_all(|a, b| a + b, 7), &[], &[7]);
+    on.check(counting([0, 0]).fold1(|a, b| a + b), &[0], &[]);
+}
+
+fn the_operator_never_sees_padding(on: &Target) {
+    // Each value is a run of positions. Anything but two adjacent runs divides by zero.
+    let join = |(a, b): ExpOf<(i32, i32)>, (c, d): ExpOf<(i32, i32)>| {
+        (a, d / (a.lt(b) & b.eq(c) & c.lt(d)).cast::<i32>())
+    };
+    let runs = |n: Acc<i64, Dim0>| iota(n).cast::<i32>().map(|i| (i, i + 1)).fold1(join);
+    let runs = on.run1(runs).unwrap();
+    for n in tree_edges(on) {
+        assert_eq!(runs.call(n as i64).unwrap().item().unwrap(), (0, n as i32));
+    }
+}
+
+fn swapped_fields_are_not_duplicated(on: &Target) {
+    // Each element says whether to swap, and then adds to both fields.
+    let apply = |(s, a, b): ExpOf<(bool, i32, i32)>, (t, c, d): ExpOf<(bool, i32, i32)>| {
+        let (a, b) = select(t, (b, a), (a, b));
+        (s ^ t, a + c, b + d)
+    };
+    on.check(fill([1001], (true, 0, 0)).fold(apply, (false, 1, 2)), &[], &[(true, 2, 1)]);
+}
+
+fn wide_elements(on: &Target) {
+    let wide =
+        vector(&[[1i64; 32]; 500]).fold1(|a, b| std::array::from_fn::<_, 32, _>(|k| a[k] + b[k]));
+    on.check(wide, &[], &[[500; 32]]);
+    let mixed =
+        vector(&vec![(1u8, 1.0f64, 1u16); 70_000]).fold1(|a, b| (a.0 + b.0, a.1 + b.1, a.2 + b.2));
+    on.check(mixed, &[], &[(70_000u32 as u8, 70_000.0, 70_000u32 as u16)]);
+}
+
+fn siblings_and_maps_around_a_fold(on: &Target) {
+    let all = |m: Acc<i64, Dim2>| {
+        let doubled = &m * 2;
+        (doubled.sum() + m.fold(Exp::max, 0), doubled, m.transpose().sum())
+    };
+    let all = on.run1(all).unwrap();
+    for [height, width] in [[5, 3], [3, 41], [2, 5001]] {
+        let m = Array::from_fn([height, width], |[i, j]| (i * width + j) as i64).unwrap();
+        let (rows, doubled, columns) = all.call(&m).unwrap();
+        let items = m.as_slice().unwrap();
+        let want: Vec<i64> =
+            items.chunks(width).map(|r| 2 * r.iter().sum::<i64>() + r[width - 1]).collect();
+        assert_same(rows.as_slice().unwrap(), &want);
+        assert_same(doubled.as_slice().unwrap(), &items.iter().map(|x| 2 * x).collect::<Vec<_>>());
+        let want: Vec<i64> = (0..width).map(|j| items[j..].iter().step_by(width).sum()).collect();
+        assert_same(columns.as_slice().unwrap(), &want);
+    }
+}
+
+fn many_rows(on: &Target) {
+    on.check(counting([600_000, 1]).sum(), &[600_000], &(0..600_000).collect::<Vec<_>>());
+}
+
+fn floats_repeat_their_bits(on: &Target) {
+    let (n, runs) = if on.is_gpu { (10_000_019, 50) } else { (20_011, 2) };
+    let xs: Vector<f32> = (0..n).map(|i| 0.1 + (i % 7) as f32).collect();
+    let total = || on.eval(sum(&xs))[0];
+    let (first, exact) =
+        (total(), xs.as_slice().unwrap().iter().map(|&x| f64::from(x)).sum::<f64>());
+    assert!((f64::from(first) / exact - 1.0).abs() < 1e-6, "{first} is far from {exact}");
+    assert!((0..runs).all(|_| total().to_bits() == first.to_bits()));
+}
+
+fn a_sum_past_32_bits(on: &Target) {
+    on.check(fill([(1 << 32) + 5], 1i64).sum(), &[], &[4_294_967_301]);
+}
+
+fn sums_are_trees(on: &Target) {
+    on.check(fill([1 << 25], 1.0f32).sum(), &[], &[(1 << 25) as f32]);
+}
+
+fn the_interpreter_sums_as_a_tree() {
+    // Added one by one, every 1 would be lost beside the first element.
+    let xs = iota(1 << 12).map(|i| select(i.eq(0), (1 << 24) as f32, 1.0));
+    assert!(
+        Interpreter.run(xs.sum()).unwrap().item().unwrap() >= ((1 << 24) + (1 << 12) - 2) as f32
+    );
+}

@@ -1,0 +1,270 @@
+//! Finds the back ends and the tools that are present, and runs each test with those that it needs.
+
+use std::fmt::Debug;
+use std::ops::Deref;
+use std::process::ExitCode;
+use std::sync::{Arc, LazyLock};
+
+use accel::{Acc, Backend, Cuda, Dim, Elt, ErrorKind, Interpreter, Result};
+use accel_core::cache::{Cache, Key};
+use accel_core::exec::Executor;
+use accel_core::settings::{Log, Settings};
+use accel_cuda::nvrtc::{Compiler, Nvrtc};
+use accel_cuda::runtime::Gpu;
+use accel_cuda::strategy::Tuning;
+use accel_emulator::{Emulator, HostCompiler, SHRUNKEN};
+use libtest_mimic::{Arguments, Failed, Trial};
+
+/// The stack of every test, which is that of an ordinary spawned thread.
+const STACK_BYTES: usize = 2 << 20;
+const EMULATED_BYTES: usize = 256 << 20;
+
+static HOST_COMPILER: LazyLock<Result<Arc<HostCompiler>>> =
+    LazyLock::new(|| HostCompiler::find().map(Arc::new));
+static CUDA: LazyLock<Result<Cuda>> = LazyLock::new(|| Cuda::new(0));
+
+/// NVRTC for the oldest architecture that all its versions know, and for Hopper.
+pub static NVRTC: LazyLock<Result<[Nvrtc; 2]>> = LazyLock::new(|| {
+    let chosen = Settings::from_env()?.nvrtc;
+    let find = |architecture| Nvrtc::find(chosen.as_deref(), architecture, u32::MAX);
+    Ok([find(75)?, find(90)?])
+});
+
+/// Kernels compiled for the host, which are kept from one test run to the next.
+static CACHE: LazyLock<Arc<Cache>> = LazyLock::new(|| {
+    let cache_dir = Some(std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("kernels"));
+    Arc::new(Cache::new(&Settings { cache_dir, cache_limit: 256 << 20, ..Settings::default() }))
+});
+
+/// Something that a machine may lack.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Tool {
+    Cuda,
+    Nvrtc,
+    Emulator,
+}
+
+impl Tool {
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    fn absence(self) -> Option<String> {
+        match self {
+            Tool::Cuda => CUDA.as_ref().err(),
+            Tool::Nvrtc => NVRTC.as_ref().err(),
+            Tool::Emulator => HOST_COMPILER.as_ref().err(),
+        }
+        .map(ToString::to_string)
+    }
+}
+
+/// A back end under test.
+pub struct Target {
+    backend: Backend,
+    /// The tuning of its kernels, for choosing sizes around their edges.
+    pub tuning: Tuning,
+    /// Whether it is a real GPU, on which large inputs are quick.
+    pub is_gpu: bool,
+}
+
+impl Deref for Target {
+    type Target = Backend;
+
+    fn deref(&self) -> &Backend {
+        &self.backend
+    }
+}
+
+impl Target {
+    /// The elements of a computation that must succeed.
+    #[track_caller]
+    pub fn eval<T: Elt, D: Dim>(&self, xs: Acc<T, D>) -> Vec<T> {
+        self.run(xs).and_then(|xs| xs.to_vec()).unwrap()
+    }
+
+    /// Checks the shape and the elements of a computation.
+    #[track_caller]
+    pub fn check<T: Elt + PartialEq + Debug, D: Dim>(
+        &self,
+        xs: Acc<T, D>,
+        shape: &[usize],
+        want: &[T],
+    ) {
+        let got = self.run(xs).unwrap();
+        assert_eq!(got.shape().as_ref(), shape);
+        assert_same(&got.to_vec().unwrap(), want);
+    }
+
+    /// Checks that a computation fails with a message that begins with `start` and names the line
+    /// on which this call begins, so the faulty operation must stand on that line.
+    #[track_caller]
+    pub fn fails<T: Elt + Debug, D: Dim>(&self, xs: Acc<T, D>, kind: ErrorKind, start: &str) {
+        let here = std::panic::Location::caller();
+        let error = self.run(xs).unwrap_err();
+        let wanted = format!("{start} at {}:{}", here.file(), here.line());
+        assert!(error.kind() == kind && error.to_string().starts_with(&wanted), "{error:?}");
+    }
+}
+
+/// As `assert_eq`, but shows only the first difference of long slices.
+#[track_caller]
+pub fn assert_same<T: PartialEq + Debug>(got: &[T], want: &[T]) {
+    assert_eq!(got.len(), want.len(), "the lengths differ");
+    if let Some(at) = got.iter().zip(want).position(|(a, b)| a != b) {
+        panic!("element {at} of {} is {:?}, not {:?}", got.len(), got[at], want[at]);
+    }
+}
+
+/// Puts each kernel through NVRTC, and gives the host's build of it for the emulator to run.
+#[derive(Debug)]
+struct AlsoNvrtc(Arc<HostCompiler>, String);
+
+impl Compiler for AlsoNvrtc {
+    fn identity(&self) -> &str {
+        &self.1
+    }
+
+    fn compile(&self, source: &str, entry: &str) -> Result<Vec<u8>> {
+        for nvrtc in NVRTC.as_ref().map_err(Clone::clone)? {
+            assert!(nvrtc.compile(source, entry)?.starts_with(b"\x7fELF"));
+        }
+        let key = Key::new(&[self.0.identity(), source]);
+        Ok(CACHE.get_or_compile(key, || self.0.compile(source, entry))?.to_vec())
+    }
+}
+
+/// An emulated machine. At the end of the test it must have nothing to complain of.
+#[derive(Clone)]
+pub struct Machine(pub Arc<Emulator>);
+
+impl Machine {
+    pub fn new(capacity: usize) -> Machine {
+        Machine(Arc::new(Emulator::new(capacity)))
+    }
+
+    /// A new context on it.
+    pub fn gpu(&self) -> Result<Gpu> {
+        self.gpu_with(HOST_COMPILER.clone()?)
+    }
+
+    pub fn gpu_with(&self, compiler: Arc<dyn Compiler>) -> Result<Gpu> {
+        Gpu::new(self.0.clone(), 0, compiler, CACHE.clone(), SHRUNKEN, Log::default())
+    }
+
+    pub fn backend(&self) -> Result<Backend> {
+        self.gpu().map(backend)
+    }
+
+    /// Runs `test`, and checks that it gave everything back.
+    pub fn audit(&self, test: impl FnOnce(&Machine) + Send + 'static) {
+        let machine = self.clone();
+        // A thread of its own, whose tracing arena is gone when it has been joined.
+        on_new_thread(move || test(&machine));
+        assert_eq!(self.0.complaints(), [""; 0]);
+    }
+}
+
+pub fn backend(gpu: Gpu) -> Backend {
+    accel::__rt::from_engine(Arc::new(Executor(Arc::new(gpu))))
+}
+
+fn on_new_thread(test: impl FnOnce() + Send + 'static) {
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(test).unwrap();
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
+
+/// The tests.
+pub struct Suite {
+    trials: Vec<Trial>,
+    required: Vec<Tool>,
+}
+
+/// Registers functions under their own names: `tests!(suite.everywhere: first, second)`.
+macro_rules! tests {
+    ($suite:ident.$method:ident: $($test:ident),* $(,)?) => {$(
+        let module = module_path!().trim_start_matches("suite::");
+        $suite.$method(&format!("{module}::{}", stringify!($test)), $test);
+    )*};
+}
+pub(crate) use tests;
+
+impl Suite {
+    pub fn new() -> Suite {
+        let names = std::env::var("ACCEL_TEST_REQUIRE").unwrap_or_default();
+        let find = |name: &str| {
+            let tool =
+                [Tool::Cuda, Tool::Nvrtc, Tool::Emulator].into_iter().find(|t| t.name() == name);
+            tool.unwrap_or_else(|| panic!("ACCEL_TEST_REQUIRE names the unknown tool {name:?}"))
+        };
+        Suite { trials: Vec::new(), required: names.split_terminator(',').map(find).collect() }
+    }
+
+    fn add(&mut self, name: String, tools: &[Tool], test: impl FnOnce() + Send + 'static) {
+        let absent: Vec<(Tool, String)> =
+            tools.iter().filter_map(|&tool| Some((tool, tool.absence()?))).collect();
+        let is_excused = absent.iter().any(|(tool, _)| !self.required.contains(tool));
+        let trial = Trial::test(name, move || match absent.first() {
+            Some((tool, why)) => Err(Failed::from(format!("{} is absent: {why}", tool.name()))),
+            None => {
+                on_new_thread(test);
+                Ok(())
+            }
+        });
+        self.trials.push(trial.with_ignored_flag(is_excused));
+    }
+
+    /// A test that needs no back end.
+    pub fn plain(&mut self, name: &str, test: fn()) {
+        self.add(format!("plain::{name}"), &[], test);
+    }
+
+    /// A test that needs NVRTC alone.
+    pub fn with_nvrtc(&mut self, name: &str, test: fn()) {
+        self.add(format!("nvrtc::{name}"), &[Tool::Nvrtc], test);
+    }
+
+    /// A test of the runtime, on the emulated driver.
+    pub fn emulated(&mut self, name: &str, test: fn(&Machine)) {
+        let audited = move || Machine::new(EMULATED_BYTES).audit(test);
+        self.add(format!("emulator::{name}"), &[Tool::Emulator], audited);
+    }
+
+    /// A test that only a real GPU can run.
+    pub fn on_gpu(&mut self, name: &str, test: fn(&Target)) {
+        self.add(format!("cuda::{name}"), &[Tool::Cuda], move || {
+            let backend = CUDA.clone().unwrap().into();
+            test(&Target { backend, tuning: Tuning::default(), is_gpu: true });
+        });
+    }
+
+    /// A test of the back ends that compile: the emulator, the same behind NVRTC, and the GPU.
+    pub fn compiled(&mut self, name: &str, test: fn(&Target)) {
+        let emulated = move |compiler: Arc<dyn Compiler>| {
+            Machine::new(EMULATED_BYTES).audit(move |machine| {
+                let backend = backend(machine.gpu_with(compiler).unwrap());
+                test(&Target { backend, tuning: SHRUNKEN, is_gpu: false });
+            });
+        };
+        let host = || HOST_COMPILER.clone().unwrap();
+        self.add(format!("emulator::{name}"), &[Tool::Emulator], move || emulated(host()));
+        self.add(format!("nvrtc::{name}"), &[Tool::Nvrtc, Tool::Emulator], move || {
+            let identity =
+                format!("{} {}", host().identity(), NVRTC.as_ref().unwrap()[0].identity());
+            emulated(Arc::new(AlsoNvrtc(host(), identity)));
+        });
+        self.on_gpu(name, test);
+    }
+
+    /// A test of every back end.
+    pub fn everywhere(&mut self, name: &str, test: fn(&Target)) {
+        self.add(format!("interp::{name}"), &[], move || {
+            test(&Target { backend: Interpreter.into(), tuning: SHRUNKEN, is_gpu: false });
+        });
+        self.compiled(name, test);
+    }
+
+    pub fn run(self) -> ExitCode {
+        libtest_mimic::run(&Arguments::from_args(), self.trials).exit_code()
+    }
+}

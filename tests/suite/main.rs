@@ -1,0 +1,36 @@
+//! The integration tests, as one binary.
+//!
+//! Most are written once and run on every back end: `cargo test --test suite cuda::` picks those of
+//! one. A test whose tools are absent shows as ignored, unless `ACCEL_TEST_REQUIRE` names them.
+
+mod arrays;
+mod elements;
+mod errors;
+mod folds;
+mod harness;
+mod kernels;
+mod process;
+mod random;
+mod runtime;
+mod scalars;
+mod structure;
+
+use harness::Suite;
+
+fn main() -> std::process::ExitCode {
+    if let Some(code) = process::run_as_child() {
+        return code;
+    }
+    let mut suite = Suite::new();
+    arrays::register(&mut suite);
+    elements::register(&mut suite);
+    errors::register(&mut suite);
+    folds::register(&mut suite);
+    kernels::register(&mut suite);
+    process::register(&mut suite);
+    random::register(&mut suite);
+    runtime::register(&mut suite);
+    scalars::register(&mut suite);
+    structure::register(&mut suite);
+    suite.run()
+}

@@ -1,0 +1,145 @@
+//! The arrays of a random program so far, and its text.
+
+use std::fmt::{Display, Write};
+
+use accel::*;
+use accel_cuda::strategy::Tuning;
+
+/// An array of each rank that random programs use.
+pub type Results = (Acc<i64, Dim0>, Acc<i64, Dim1>, Acc<i64, Dim2>, Acc<i64, Dim3>);
+
+/// An array of any of those ranks.
+#[derive(Clone)]
+pub enum Any {
+    Rank0(Acc<i64, Dim0>),
+    Rank1(Acc<i64, Dim1>),
+    Rank2(Acc<i64, Dim2>),
+    Rank3(Acc<i64, Dim3>),
+}
+
+/// Lets generic code put arrays into an [`Any`] and take them out.
+pub trait Rank: Dim {
+    fn wrap(xs: Acc<i64, Self>) -> Any;
+    fn unwrap(any: &Any) -> Acc<i64, Self>;
+}
+
+macro_rules! ranks {
+    ($($D:ident $Variant:ident)*) => {$(
+        impl Rank for $D {
+            fn wrap(xs: Acc<i64, $D>) -> Any {
+                Any::$Variant(xs)
+            }
+            fn unwrap(any: &Any) -> Acc<i64, $D> {
+                let Any::$Variant(xs) = any else { panic!("the rank is wrong") };
+                xs.clone()
+            }
+        }
+    )*};
+}
+ranks!(Dim0 Rank0 Dim1 Rank1 Dim2 Rank2 Dim3 Rank3);
+
+/// The choices of one step.
+pub struct Dice(fastrand::Rng);
+
+impl Dice {
+    pub fn new(seed: u64) -> Dice {
+        Dice(fastrand::Rng::with_seed(seed))
+    }
+
+    /// A number below `count`, or 0. It takes one draw, whatever `count` is.
+    pub fn below(&mut self, count: usize) -> usize {
+        (self.0.u64(..) % count.max(1) as u64) as usize
+    }
+
+    pub fn word(&mut self) -> i64 {
+        self.0.i64(..)
+    }
+}
+
+/// An array of the program. Its shape is tracked, so that every step is valid.
+#[derive(Clone)]
+pub struct Named {
+    pub name: String,
+    pub any: Any,
+    pub shape: Vec<usize>,
+}
+
+impl Named {
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+}
+
+impl Display for Named {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+pub struct Pool {
+    arrays: Vec<Named>,
+    text: String,
+    /// No array has more elements.
+    pub most: usize,
+    tuning: Tuning,
+}
+
+impl Pool {
+    pub fn new(most: usize, tuning: Tuning) -> Pool {
+        Pool { arrays: Vec::new(), text: String::new(), most, tuning }
+    }
+
+    pub fn add<D: Rank>(&mut self, xs: Acc<i64, D>, shape: &[usize], text: impl Display) -> Named {
+        let name = format!("x{}", self.arrays.len());
+        writeln!(self.text, "let {name} = {text}; // {shape:?}").unwrap();
+        self.arrays.push(Named { name, any: D::wrap(xs), shape: shape.to_vec() });
+        self.arrays[self.arrays.len() - 1].clone()
+    }
+
+    /// An array that suits, if there is one. Recent ones are likelier, which makes chains.
+    pub fn pick(&self, dice: &mut Dice, suits: impl Fn(&Named) -> bool) -> Option<Named> {
+        let found: Vec<&Named> = self.arrays.iter().rev().filter(|named| suits(named)).collect();
+        let (reach, at) = ([1, 3, usize::MAX][dice.below(3)], dice.below(usize::MAX));
+        found.get(at % found.len().clamp(1, reach)).map(|&named| named.clone())
+    }
+
+    /// An extent of at most `most`, near the edge of a tile, a warp, a block or a group of blocks.
+    pub fn extent(&self, dice: &mut Dice, most: usize) -> usize {
+        let block = self.tuning.threads as usize;
+        let edges =
+            [1, 2, 4, 8, 16, 32, 64, 128, block, 2 * block, 4 * block, 8 * block, 32 * block];
+        let edge = edges[dice.below(edges.len())] * [1, 1, 3, 9][dice.below(4)];
+        let extent = edge + dice.below(3) - 1;
+        if extent <= most { extent } else { most - extent % 3.min(most + 1) }
+    }
+
+    pub fn shape(&self, dice: &mut Dice, rank: usize) -> Vec<usize> {
+        let mut shape = Vec::new();
+        for _ in 0..rank {
+            let room = self.most / shape.iter().product::<usize>().max(1);
+            shape.insert(dice.below(shape.len() + 1), self.extent(dice, room));
+        }
+        shape
+    }
+
+    /// The last array of each rank and one more scalar, and the text of the program. The rest are
+    /// free to be fused away.
+    pub fn finish(mut self) -> ([Results; 2], String) {
+        let mut names = Vec::new();
+        let mut take = |rank| {
+            let at = self.arrays.iter().rposition(|named| named.shape.len() == rank)?;
+            names.push(self.arrays[at].name.clone());
+            Some(self.arrays.remove(at).any)
+        };
+        let [first, second] =
+            [4, 1].map(|ranks| [0, 1, 2, 3].map(|rank| (rank < ranks).then(|| take(rank))?));
+        let results = [first, second]
+            .map(|[s, v, m, c]| (or_empty(s), or_empty(v), or_empty(m), or_empty(c)));
+        (results, format!("{}run({})\n", self.text, names.join(", ")))
+    }
+}
+
+fn or_empty<D: Rank>(any: Option<Any>) -> Acc<i64, D> {
+    let shape = D::Extents::default();
+    any.map_or_else(|| use_(Array::from_fn(shape, |_| 0).unwrap()), |any| D::unwrap(&any))
+}
