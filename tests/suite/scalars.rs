@@ -94,7 +94,11 @@ fn integers(on: &Target) {
                 (a / !0) => a.wrapping_div(!0);
                 (a % !0) => a.wrapping_rem(!0);
                 (-a) => a.wrapping_neg();
-                a.abs() => (a as i128).abs() as $T;
+                (!a + 1) => a.wrapping_neg();
+                (-a.cast::<i64>()).cast::<i16>() => (a as i64).wrapping_neg() as i16;
+                (-a).cast::<i16>() => a.wrapping_neg() as i16;
+                (-a).lt(0) => (i128::from(a.wrapping_neg()) < 0);
+                a.abs() => (a as i128).unsigned_abs() as $T;
                 (a & b | !a ^ 5) => (a & b | !a ^ 5);
                 (a << b) => a.wrapping_shl(b as u32);
                 (a >> b) => a.wrapping_shr(b as u32);

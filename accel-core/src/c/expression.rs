@@ -19,6 +19,7 @@ pub(super) fn expression(def: &Def, values: &Values, args: &[String]) -> String 
         (Op::MulAdd, _) => library("fma", from, args),
         (Op::Select, [test, a, b]) => format!("{test} ? {a} : {b}"),
         (Op::Cast, [a]) if from.is_float() && def.ty.is_int() => saturate(from, def.ty, a),
+        (Op::Cast, [a]) if def.ty.bytes() < from.bytes() && def.ty.is_int() => truncate(def.ty, a),
         (Op::Cast, [a]) => format!("({}){a}", def.ty),
         (Op::Bitcast, [a]) if from.is_float() => format!("{from}_to_bits({a})"),
         (Op::Bitcast, [a]) => format!("{}_from_bits({a})", def.ty),
@@ -62,8 +63,13 @@ fn carrier(ty: Type) -> Type {
 fn wrapping(ty: Type, a: &str, op: &str, b: &str) -> String {
     match carrier(ty) {
         wide if wide == ty => format!("{a} {op} {b}"),
-        wide => format!("({ty})(({wide}){a} {op} ({wide}){b})"),
+        wide => truncate(ty, &format!("(({wide}){a} {op} ({wide}){b})")),
     }
+}
+
+/// The low bits of a primary expression.
+fn truncate(ty: Type, wide: &str) -> String {
+    if ty.bytes() == 2 { format!("({ty})low_half({wide})") } else { format!("({ty}){wide}") }
 }
 
 fn int_unary(op: Unary, ty: Type, a: &str) -> String {

@@ -9,6 +9,7 @@
 //! | `sqrtf`, `exp` and the rest of `math.h`; `rsqrtf`, `rsqrt` | Library functions |
 //! | `min_T`, `max_T`, `powi_T`, `T_from_bits`, `T_to_bits` | For both float types |
 //! | `count_ones_T`, `leading_zeros_T`, `reverse_bits_T` | For `u32` and `u64` |
+//! | `low_half(x)` | `(u16)x`, for any integer |
 //! | `mul_hi_i64`, `mul_hi_u64` | The high half of a product |
 //! | `load(p)`, `store(p, x)` | One element |
 //! | `load_scalar(p, x)` | `*p`, or `x` if `p` is null |

@@ -42,6 +42,13 @@ template <class T> HELPER T power(T base, i32 exponent) {
 HELPER f32 powi_f32(f32 base, i32 exponent) { return power(base, exponent); }
 HELPER f64 powi_f64(f64 base, i32 exponent) { return power(base, exponent); }
 
+// The assembler of CUDA 13.0 forgets that a 16-bit negation wraps: it makes -(-32768) 32768. So the
+// optimiser must not see that only half of a result is used, or it would choose 16-bit instructions.
+HELPER u16 low_half(u32 x) {
+  asm("" : "+r"(x));
+  return (u16)x;
+}
+
 HELPER u32 count_ones_u32(u32 x) { return __popc(x); }
 HELPER u32 count_ones_u64(u64 x) { return __popcll(x); }
 HELPER u32 leading_zeros_u32(u32 x) { return __clz((i32)x); }
