@@ -32,7 +32,7 @@ fn indices_are_checked(on: &Target) {
     let (xs, m, kind) = (counting([2]), counting([2, 3]), ErrorKind::OutOfBounds);
     on.fails(vector(&[0, 5, 1]).map(|i| xs.at([i])), kind, "index [5] is outside shape [2] in at");
     on.fails(xs.map(|i| m.at([i, i - 1])), kind, "index [0, -1] is outside shape [2, 3] in at");
-    on.fails(xs.map(|i| m.at([i - i, i * 3])), kind, "index [0, 3] is outside shape [2, 3] in at");
+    on.fails(xs.map(|i| m.at((0, i * 3))), kind, "index [0, 3] is outside shape [2, 3] in at");
     on.fails(unit(counting([0]).at([0])), kind, "index [0] is outside shape [0] in at");
     on.fails(unit(m.at_linear(6)), kind, "position 6 is outside an array of 6 elements in at_linear");
     // Fused away, so there is no memory to overrun.

@@ -79,7 +79,7 @@ pub fn same_float(a: f64, b: f64) -> bool {
     a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan()
 }
 
-#[allow(clippy::unnecessary_cast)]
+#[allow(clippy::unnecessary_cast, clippy::modulo_one)]
 fn integers(on: &Target) {
     macro_rules! check {
         ($($T:ident)*) => {$(
