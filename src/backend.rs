@@ -196,14 +196,14 @@ pub fn from_engine(engine: Arc<dyn Engine>) -> Backend {
 macro_rules! backends {
     ($($Backend:ident |$this:pat_param| $engine:expr;)*) => {$(
         impl $Backend {
-            fn engine(&self) -> &dyn Engine {
+            fn engine(&self) -> Arc<dyn Engine> {
                 let $this = self;
                 $engine
             }
 
             /// As [`run`], on this back end.
             pub fn run<A: Arrays>(&self, arrays: A) -> Result<A::Host> {
-                exec::run(self.engine(), arrays)
+                exec::run(&*self.engine(), arrays)
             }
 
             /// As [`run1`], for this back end.
@@ -221,7 +221,7 @@ macro_rules! backends {
 }
 
 backends! {
-    Interpreter |_| &accel_interp::Interpreter;
-    Cuda |gpu| &*gpu.0;
-    Backend |backend| &*backend.0;
+    Interpreter |_| Arc::new(accel_interp::Interpreter);
+    Cuda |gpu| gpu.0.clone();
+    Backend |backend| backend.0.clone();
 }

@@ -29,7 +29,7 @@ const ASSUMED_SIZE: i64 = 1 << 20;
 /// # Ok::<(), Error>(())
 /// ```
 pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
-    let Lowered { program, captured } = lower(&[], &views(arrays))?;
+    let Lowered { program, captured } = lower(&[], &Vec::from(views(arrays).items))?;
     let plan = Plan::new(program)?;
     let mut state = Environment::new(&plan.signature, &captured);
     let (tuning, mut kernels, mut has_assumed) = (Tuning::default(), Vec::new(), false);

@@ -30,6 +30,8 @@
 
 mod backend;
 mod explain;
+mod macros;
+mod rt;
 
 pub use accel_core::array::{Array, Matrix, Scalar, Vector};
 pub use accel_core::error::{Error, ErrorKind, Result};
@@ -38,21 +40,23 @@ pub use accel_core::lang::array::*;
 pub use accel_core::lang::scalar::*;
 pub use accel_core::lang::{
     Acc, AnyInt, ArrayFn, Arrays, Bits, Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3, Dim4,
-    Dim5, Dim6, Elt, Exp, ExpOf, Extents, Float, HasAxis, HostOf, Input, Int, IntoAcc, IntoExp,
-    IntoIndex, IntoShape, IntoSize, Lift, Num, Ordered, Param, Prim, Size, SizeRange,
+    Dim5, Dim6, Elt, Enum, Exp, ExpOf, Extents, Float, HasAxis, HostOf, Input, Int, IntoAcc,
+    IntoExp, IntoIndex, IntoShape, IntoSize, Lift, Num, Ordered, Param, Prim, Size, SizeRange,
 };
-pub use accel_macros::Elt;
 pub use backend::{Backend, Cuda, Interpreter, run, run1, synchronize};
 pub use explain::{Explanation, explain};
+pub use macros::*;
 
 /// For accel's own macros and tests. Nothing here is stable.
 #[doc(hidden)]
 pub mod __rt {
-    pub use accel_core::ir::Type;
-    pub use accel_core::lang::{Parts, RowReader, RowWriter};
-    pub use accel_core::trace::Handles;
+    pub use accel_core::lang::{
+        Inputs, Now, Parts, Results, RowReader, RowWriter, Source, Timing, Views, copy,
+        push_absent, skip_absent, write_absent,
+    };
 
     pub use crate::backend::from_engine;
+    pub use crate::rt::*;
 }
 
 #[cfg(doctest)]

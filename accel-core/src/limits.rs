@@ -1,8 +1,24 @@
 //! The stated limits. A program beyond one is refused with `ErrorKind::Limit`.
 
 /// How deeply scalar control flow may nest. Walks recurse on nesting and on nothing else, so this
-/// bounds their stack.
+/// and the next bound their stack.
 pub const MAX_NESTING: usize = 128;
+
+/// How deeply `acond`, `awhile` and `afor` may nest.
+pub const MAX_ARRAY_NESTING: usize = 32;
+
+/// The array operations, sizes and scalar operations of one program, in all.
+pub const MAX_OPERATIONS: usize = 1 << 22;
+
+/// The primitive fields of an element.
+pub const MAX_FIELDS: usize = 4096;
+
+/// The bytes of an element that an operator combines, counting at least 8 for each field. Threads
+/// exchange such elements through shared memory.
+pub const MAX_COMBINED_BYTES: usize = 2560;
+
+/// The length of a `Local`.
+pub const MAX_LOCAL: usize = 1024;
 
 /// The highest rank of an array.
 pub const MAX_RANK: usize = 6;

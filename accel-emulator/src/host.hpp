@@ -3,6 +3,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(threads)
 // The threads of a block are fibers of one host thread, and blocks run one at a time.
 #define __shared__ static thread_local

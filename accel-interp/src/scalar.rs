@@ -4,7 +4,7 @@ use accel_core::array::Host;
 use accel_core::error::{Result, internal};
 use accel_core::exec::Environment;
 use accel_core::ir::{
-    Code, Def, IdVec, MAX_CHECK_OPERANDS, Op, Region, Signature, SizeId, Stmt, Value, eval,
+    Code, Def, IdVec, MAX_CHECK_OPERANDS, Op, Region, Signature, SizeId, Stmt, Value, While, eval,
 };
 
 /// The bits of each primitive field of a value.
@@ -16,6 +16,8 @@ pub(crate) struct Function<'a> {
     state: &'a Environment,
     /// The current bits of each value.
     registers: IdVec<Value, u64>,
+    /// The current lanes of each value that is a `Local`.
+    locals: IdVec<Value, Vec<u64>>,
     /// For each value that is a read, its column and the shape of that.
     sources: IdVec<Value, Option<(&'a Host, &'a [SizeId])>>,
 }
@@ -35,35 +37,80 @@ impl<'a> Function<'a> {
                 _ => {}
             }
         }
-        Ok(Function { code, state, registers, sources })
+        let locals = IdVec::filled(code.values.len(), Vec::new());
+        Ok(Function { code, state, registers, locals, sources })
     }
 
     /// Calls it on the concatenation of `args`.
     pub fn call(&mut self, args: &[&[u64]]) -> Result<Element> {
         let body = &self.code.body;
-        self.assign(&body.params, args.iter().copied().flatten());
-        self.region(body)
+        for (&param, &bits) in body.params.iter().zip(args.iter().copied().flatten()) {
+            self.registers[param] = bits;
+        }
+        self.region(body)?;
+        Ok(self.bits(&body.yields))
     }
 
-    fn assign<'b>(&mut self, values: &[Value], bits: impl IntoIterator<Item = &'b u64>) {
-        values.iter().zip(bits).for_each(|(&value, &bits)| self.registers[value] = bits);
+    fn bits(&self, values: &[Value]) -> Element {
+        values.iter().map(|&value| self.registers[value]).collect()
     }
 
-    fn region(&mut self, region: &Region) -> Result<Element> {
+    /// Gives `targets` the values of `sources`, all at once.
+    fn assign(&mut self, targets: &[Value], sources: &[Value]) {
+        let copy = |&source: &Value| (self.registers[source], self.locals[source].clone());
+        let copies: smallvec::SmallVec<[_; 4]> = sources.iter().map(copy).collect();
+        for (&target, copy) in targets.iter().zip(copies) {
+            (self.registers[target], self.locals[target]) = copy;
+        }
+    }
+
+    fn region(&mut self, region: &Region) -> Result<()> {
         for stmt in &region.stmts {
             match stmt {
-                Stmt::Let(value) => self.registers[*value] = self.evaluate(*value)?,
+                Stmt::Let(value) => self.define(*value)?,
                 Stmt::If(choice) => {
                     let branch = &choice.branches[usize::from(self.registers[choice.test] == 0)];
-                    let results = self.region(branch)?;
-                    self.assign(&choice.results, &results);
+                    self.region(branch)?;
+                    self.assign(&choice.results, &branch.yields);
                 }
+                Stmt::While(repeat) => self.repeat(repeat)?,
                 Stmt::Loop(_) | Stmt::Store(_) | Stmt::Vector(_) => {
                     return Err(internal("the interpreter was given fused code"));
                 }
             }
         }
-        Ok(region.yields.iter().map(|&value| self.registers[value]).collect())
+        Ok(())
+    }
+
+    fn repeat(&mut self, repeat: &While) -> Result<()> {
+        let [test, step] = &repeat.regions;
+        self.assign(&test.params, &repeat.init);
+        loop {
+            self.region(test)?;
+            if self.registers[test.yields[0]] == 0 {
+                self.assign(&repeat.results, &test.params);
+                return Ok(());
+            }
+            self.assign(&step.params, &test.params);
+            self.region(step)?;
+            self.assign(&test.params, &step.yields);
+        }
+    }
+
+    fn define(&mut self, value: Value) -> Result<()> {
+        let Def { op, args, .. } = &self.code.values[value];
+        let index = || self.registers[args[1]] as usize;
+        match op {
+            Op::Pack => self.locals[value] = self.bits(args).into_vec(),
+            Op::Lane => self.registers[value] = self.locals[args[0]][index()],
+            Op::WithLane => {
+                let mut lanes = self.locals[args[0]].clone();
+                lanes[index()] = self.registers[args[2]];
+                self.locals[value] = lanes;
+            }
+            _ => self.registers[value] = self.evaluate(value)?,
+        }
+        Ok(())
     }
 
     fn evaluate(&self, value: Value) -> Result<u64> {

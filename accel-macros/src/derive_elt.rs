@@ -17,7 +17,8 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     }
     match &input.data {
         Data::Struct(data) => Ok(structure(input, &data.fields)),
-        _ => Err(Error::new_spanned(&input.ident, "only a struct can derive `Elt`")),
+        Data::Enum(data) => crate::derive_enum::expand(input, data),
+        Data::Union(_) => Err(Error::new_spanned(&input.ident, "a union cannot be an element")),
     }
 }
 
@@ -33,7 +34,7 @@ fn is_primitive_param(param: &syn::TypeParam) -> bool {
 /// The type of a field in scalar code. `Exp<..>` is spelled out wherever the syntax allows, which
 /// infers and reads better than the projection; rustc 1.95 also crashes on `..base` in a closure
 /// when a field has a projection type.
-fn expression_type(ty: &Type, generics: &Generics) -> TokenStream {
+pub fn expression_type(ty: &Type, generics: &Generics) -> TokenStream {
     match ty {
         Type::Group(group) => expression_type(&group.elem, generics),
         Type::Paren(paren) => expression_type(&paren.elem, generics),
@@ -58,7 +59,7 @@ fn expression_type(ty: &Type, generics: &Generics) -> TokenStream {
 }
 
 /// The generics, with every type parameter required to be an element.
-fn element_generics(generics: &Generics) -> Generics {
+pub fn element_generics(generics: &Generics) -> Generics {
     let mut generics = generics.clone();
     for param in generics.type_params_mut().filter(|param| !is_primitive_param(param)) {
         param.bounds.push(parse_quote!(::accel::Elt));
@@ -112,6 +113,8 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
 
         impl #params ::accel::Elt for #name #args #bounds {
             type Expr = #twin #args;
+
+            const __FIELDS: usize = 0 #(+ <#types as ::accel::Elt>::__FIELDS)*;
 
             fn __types(_out: &mut ::std::vec::Vec<::accel::__rt::Type>) {
                 #(<#types as ::accel::Elt>::__types(_out);)*

@@ -1,6 +1,8 @@
 //! The macros of accel. This is no stable API: use `accel`, which re-exports and documents them.
 
+mod derive_arrays;
 mod derive_elt;
+mod derive_enum;
 mod fields;
 mod method;
 
@@ -11,13 +13,24 @@ fn or_error(expansion: syn::Result<proc_macro2::TokenStream>) -> TokenStream {
     expansion.unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
-/// Makes a struct an array element.
+/// Makes a struct or an enum an array element.
 ///
-/// The struct must be `Copy`, and each field an `Elt`. Beside `Name` this defines `NameExp`, with
-/// the same fields as expressions: it is what closures receive and build.
+/// The type must be `Copy`, and each field an `Elt`. Beside `Name` this defines `NameExp`, with the
+/// same fields as expressions. For a struct, that is what closures receive and build. For an enum
+/// they receive an `Exp<Name>`, whose `match_` gives a `NameExp`. The traits `Elt` and `Enum` have
+/// examples.
 #[proc_macro_derive(Elt)]
 pub fn derive_elt(input: TokenStream) -> TokenStream {
     or_error(derive_elt::expand(&parse_macro_input!(input)))
+}
+
+/// Makes a struct of `Acc`s a result, a parameter and a state of loops.
+///
+/// Each field must be `Arrays` and hold no reference. Beside `Name` this defines `NameHost`, with an
+/// `Array` for each `Acc`. The trait `Arrays` has an example.
+#[proc_macro_derive(Arrays)]
+pub fn derive_arrays(input: TokenStream) -> TokenStream {
+    or_error(derive_arrays::expand(&parse_macro_input!(input)))
 }
 
 /// For `accel-core` alone: declares an array operation as a method of `Acc` too.

@@ -9,6 +9,7 @@ mod errors;
 mod folds;
 mod harness;
 mod kernels;
+mod macros;
 mod process;
 mod random;
 mod runtime;
@@ -27,6 +28,7 @@ fn main() -> std::process::ExitCode {
     errors::register(&mut suite);
     folds::register(&mut suite);
     kernels::register(&mut suite);
+    macros::register(&mut suite);
     process::register(&mut suite);
     random::register(&mut suite);
     runtime::register(&mut suite);

@@ -118,7 +118,7 @@ fn run_part(
     width: u64,
     outputs: [u64; 2],
 ) -> Vec<i64> {
-    let lowered = lower(&[], &accel_core::lang::views(program)).unwrap();
+    let lowered = lower(&[], &Vec::from(accel_core::lang::views(program).items)).unwrap();
     let plan = Plan::new(lowered.program).unwrap();
     let (gpu, state) =
         (machine.gpu().unwrap(), Environment::new(&plan.signature, &lowered.captured));

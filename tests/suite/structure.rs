@@ -166,6 +166,6 @@ fn snapshots() {
         format!("{}", explain(centred.map(|v| x.at([v.cast::<i64>()]))).unwrap())
     );
 
-    let views = accel_core::lang::views((&x * &y).sum());
+    let views = Vec::from(accel_core::lang::views((&x * &y).sum()).items);
     snapshot!("traced.txt", accel_core::trace::lower(&[], &views).unwrap().program.to_string());
 }

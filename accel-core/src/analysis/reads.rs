@@ -38,7 +38,7 @@ pub struct Read {
     pub array: ArrayId,
     /// Equal for the reads that stand in one region and have one index.
     pub group: usize,
-    /// How many branches it stands in.
+    /// How many branches and sequential loops it stands in.
     pub nesting: usize,
     /// For each axis of the space.
     pub strides: Vec<Stride>,
@@ -58,6 +58,7 @@ pub fn reads(code: &Code, axes: &[Value], space: &[SizeId], signature: &Signatur
         varies,
         forms: Forms::default(),
         regions: 0,
+        loops: 0,
         groups: FxHashMap::default(),
         found: Vec::new(),
     };
@@ -74,6 +75,8 @@ struct Survey<'a> {
     varies: IdVec<Value, u32>,
     forms: Forms<'a>,
     regions: usize,
+    /// How many sequential loops stand around the region at hand.
+    loops: usize,
     groups: FxHashMap<(usize, &'a Args), usize>,
     found: Vec<Read>,
 }
@@ -83,9 +86,15 @@ impl<'a> Survey<'a> {
         self.regions += 1;
         let (number, values) = (self.regions, &self.code.values);
         for stmt in &region.stmts {
+            let repeats = usize::from(matches!(stmt, Stmt::While(_)));
+            self.loops += repeats;
             for inner in stmt.regions() {
+                if repeats == 1 {
+                    inner.params.iter().for_each(|&state| self.varies[state] = u32::MAX);
+                }
                 self.region(inner, nesting + usize::from(!matches!(stmt, Stmt::Loop(_))));
             }
+            self.loops -= repeats;
             let mut varies = 0;
             stmt.each_use(values, &mut |value| varies |= self.varies[value]);
             stmt.results().iter().for_each(|&value| self.varies[value] = varies);
@@ -107,7 +116,7 @@ impl<'a> Survey<'a> {
         let overlaps = (0..slopes.len()).any(|k| slopes[..k].contains(&slopes[k]));
         let reach = if nesting == 0 && index[..] == *self.axes && shape == self.space {
             Reach::Same
-        } else if strides.iter().all(moves) && !overlaps {
+        } else if strides.iter().all(moves) && !overlaps && self.loops == 0 {
             Reach::Once
         } else {
             Reach::Repeated

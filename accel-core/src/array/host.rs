@@ -28,9 +28,16 @@ pub trait Primitive: bytemuck::NoUninit + Send + Sync {
 }
 
 /// The error for `count` items of `size` bytes that the host cannot provide.
-pub(crate) fn exhausted(count: usize, size: usize) -> Error {
+fn exhausted(count: usize, size: usize) -> Error {
     let bytes = text::bytes(count as u128 * size as u128);
     error(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} on the host"))
+}
+
+/// An empty vector with room for `len` items, or an error.
+pub fn room_for<T>(len: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(len).map_err(|_| exhausted(len, size_of::<T>()))?;
+    Ok(items)
 }
 
 fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
@@ -79,6 +86,7 @@ macro_rules! columns {
             pub fn zeroed(ty: Type, len: usize) -> Result<Host> {
                 Ok(match ty {
                     $(Type::$Variant => Host::$Variant(zeroed(len)?),)*
+                    Type::Local(..) => unreachable!("no column has this type"),
                 })
             }
 
@@ -86,6 +94,7 @@ macro_rules! columns {
             pub fn with_capacity(ty: Type, len: usize) -> Host {
                 match ty {
                     $(Type::$Variant => Host::$Variant(Vec::with_capacity(len)),)*
+                    Type::Local(..) => unreachable!("no column has this type"),
                 }
             }
 
@@ -117,6 +126,17 @@ macro_rules! columns {
                 match self {
                     $(Host::$Variant(items) => items[position] = $T::__from_bits(bits),)*
                 }
+            }
+
+            /// A copy of the first `len` elements, which must exist.
+            pub fn prefix(&self, len: usize) -> Result<Host> {
+                Ok(match self {
+                    $(Host::$Variant(items) => {
+                        let mut copy = room_for(len)?;
+                        copy.extend_from_slice(&items[..len]);
+                        Host::$Variant(copy)
+                    })*
+                })
             }
 
             /// Appends an element.

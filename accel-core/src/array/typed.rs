@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::host::exhausted;
+use super::host::room_for;
 use super::{Column, Host, RawArray};
 use crate::error::{ErrorKind, Result, Site};
 use crate::ir::element_count;
@@ -64,12 +64,6 @@ fn require_count(site: Site, shape: &[usize], given: usize) -> Result<()> {
             Err(site.blame(ErrorKind::Shape, what))
         }
     }
-}
-
-fn room_for<T>(len: usize) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    items.try_reserve_exact(len).map_err(|_| exhausted(len, size_of::<T>()))?;
-    Ok(items)
 }
 
 impl<T: Elt, D: Dim> Array<T, D> {

@@ -105,6 +105,7 @@ fn int_binary(op: Binary, ty: Type, a: &str, b: &str, may_be_minus_one: bool) ->
             let wide = if ty.is_signed() { Type::I64 } else { Type::U64 };
             format!("({ty})(({wide}){a} * {b} >> {})", ty.width())
         }
+        Binary::Clamp | Binary::Mirror | Binary::Wrap => format!("{}({a}, {b})", op.name()),
         Binary::InBounds => format!("(u64){a} < (u64){b}"),
         _ => format!("{a} {} {b}", op.name()),
     }

@@ -20,6 +20,7 @@ pub(super) fn literal(ty: Type, bits: u64) -> String {
         Type::I64 => shown + "ll",
         Type::U64 => shown + "ull",
         Type::I8 | Type::I16 | Type::U8 | Type::U16 => format!("({ty}){shown}"),
+        Type::Local(..) => unreachable!("no constant has this type"),
     };
     if text.starts_with('-') { format!("({text})") } else { text }
 }

@@ -15,6 +15,9 @@
 //! | `load_scalar(p, x)` | `*p`, or `x` if `p` is null |
 //! | `load_aligned(lanes, p)`, `store_aligned(p, lanes)` | An array, at an aligned address |
 //! | `load_vector(lanes, p)`, `store_vector(p, lanes)` | The same at any address |
+//! | `clamp_index`, `mirror_index`, `wrap_index` | The boundaries of stencils |
+//! | `copy_lanes(to, from)` | Copies an array |
+//! | `must_stop(failure, &spins)` | Counts a round, and now and then looks for a failed check |
 //! | `fail(failure, check, operands...)` | Reports a failed check |
 //!
 //! Nothing that a user wrote reaches the text but numbers, so equal passes print equally wherever
@@ -22,11 +25,12 @@
 
 mod expression;
 mod literal;
+mod locals;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ir::print::Numbering;
-use crate::ir::{ArrayId, Check, Code, If, Op, SizeId, Stmt, Type, Value, Vector};
+use crate::ir::{ArrayId, Check, Code, If, Op, SizeId, Stmt, Type, Value, Vector, While};
 use crate::plan::Pass;
 use crate::text::{Text, commas};
 
@@ -71,12 +75,24 @@ pub struct Printer<'a> {
     sizes: Vec<SizeId>,
     numbering: Numbering,
     aliases: FxHashMap<Value, String>,
-    vectors: usize,
+    /// For each `Local` that lives in the variable of another, that other.
+    homes: FxHashMap<Value, Value>,
+    /// Whether loops must watch for a failed check.
+    polls: bool,
+    temporaries: usize,
 }
 
 impl<'a> Printer<'a> {
     /// A printer for `code`, the tiled form of `pass`.
-    pub fn new(pass: &Pass, code: &'a Code, text: Text) -> Self {
+    pub fn new(pass: &Pass, code: &'a Code, mut text: Text) -> Self {
+        let mut polls = false;
+        code.body.each_stmt(&mut |stmt, _| {
+            polls |= matches!(stmt, Stmt::While(repeat) if !repeat.is_bounded);
+        });
+        polls &= !pass.checks.is_empty();
+        if polls {
+            text.line("u32 spins = 0;");
+        }
         let reads = pass.reads.iter().enumerate().map(|(k, read)| {
             (read.array, (names::input(k), read.is_scalar_input.then(|| names::input_value(k))))
         });
@@ -90,7 +106,9 @@ impl<'a> Printer<'a> {
             sizes: Vec::new(),
             numbering: Numbering::default(),
             aliases: FxHashMap::default(),
-            vectors: 0,
+            homes: locals::homes(code),
+            polls,
+            temporaries: 0,
         }
     }
 
@@ -111,6 +129,7 @@ impl<'a> Printer<'a> {
 
     /// A primary expression for a value.
     pub fn name(&mut self, value: Value) -> String {
+        let value = self.homes.get(&value).copied().unwrap_or(value);
         let def = &self.code.values[value];
         if let Some(alias) = self.aliases.get(&value) {
             return alias.clone();
@@ -137,6 +156,7 @@ impl<'a> Printer<'a> {
             match stmt {
                 Stmt::Let(value) => self.definition(*value),
                 Stmt::If(choice) => self.choice(choice),
+                Stmt::While(repeat) => self.repeat(repeat),
                 Stmt::Store(store) => {
                     let address = self.address(store.array, store.index.first().copied());
                     let value = self.name(store.value);
@@ -161,10 +181,24 @@ impl<'a> Printer<'a> {
                 (_, None) => format!("load({})", self.address(array, def.args.first().copied())),
             },
             Op::Fail(check) => {
-                let (record, first) = (names::FAILURE, names::FIRST_CHECK);
-                let (number, operands) = (self.checks[&check], self.names(&def.args));
-                self.text.line(format_args!("fail({record}, {first} + {number}, {operands});"));
+                let number = format!("{} + {}", names::FIRST_CHECK, self.checks[&check]);
+                let mut args = vec![names::FAILURE.to_string(), number];
+                args.extend(def.args.iter().map(|&arg| self.name(arg)));
+                self.text.line(format_args!("fail({});", commas(args)));
                 literal::literal(def.ty, 0)
+            }
+            Op::Pack => {
+                let (name, lanes) = (self.name(value), self.names(&def.args));
+                return self
+                    .text
+                    .line(format_args!("{} = {{{lanes}}};", declaration(def.ty, &name)));
+            }
+            Op::Lane => format!("{}[{}]", self.name(def.args[0]), self.name(def.args[1])),
+            Op::WithLane => {
+                self.declare(&[value]);
+                self.assign(&[value], &def.args[..1]);
+                let [local, index, lane] = [value, def.args[1], def.args[2]].map(|v| self.name(v));
+                return self.text.line(format_args!("{local}[{index}] = {lane};"));
             }
             _ => {
                 let args: Vec<String> = def.args.iter().map(|&arg| self.name(arg)).collect();
@@ -175,11 +209,38 @@ impl<'a> Printer<'a> {
         self.text.line(format_args!("const {} {name} = {right};", def.ty));
     }
 
-    fn choice(&mut self, choice: &If) {
-        let results: Vec<String> = choice.results.iter().map(|&value| self.name(value)).collect();
-        for (&value, name) in choice.results.iter().zip(&results) {
-            self.text.line(format_args!("{} {name};", self.ty(value)));
+    /// Declares variables for those of `values` that do not live in another's.
+    fn declare(&mut self, values: &[Value]) {
+        for &value in values {
+            if !self.homes.contains_key(&value) {
+                let name = self.name(value);
+                self.text.line(format_args!("{};", declaration(self.ty(value), &name)));
+            }
         }
+    }
+
+    /// Assigns all at once, so that a source may be another's target.
+    fn assign(&mut self, targets: &[Value], sources: &[Value]) {
+        let named = |(&to, &from)| (self.ty(to), self.name(to), self.name(from));
+        let mut moves: Vec<_> = targets.iter().zip(sources).map(named).collect();
+        moves.retain(|(_, to, from)| to != from);
+        let written: FxHashSet<String> = moves.iter().map(|(_, to, _)| to.clone()).collect();
+        for (ty, _, from) in moves.iter_mut().filter(|(_, _, from)| written.contains(from)) {
+            let saved = self.temporary("old");
+            self.text.line(format_args!("{};", declaration(*ty, &saved)));
+            self.text.line(assignment(*ty, &saved, from));
+            *from = saved;
+        }
+        moves.iter().for_each(|(ty, to, from)| self.text.line(assignment(*ty, to, from)));
+    }
+
+    fn temporary(&mut self, stem: &str) -> String {
+        self.temporaries += 1;
+        format!("{stem}{}", self.temporaries - 1)
+    }
+
+    fn choice(&mut self, choice: &If) {
+        self.declare(&choice.results);
         let test = self.name(choice.test);
         self.text.open(format_args!("if ({test}) {{"));
         for (which, branch) in choice.branches.iter().enumerate() {
@@ -187,18 +248,35 @@ impl<'a> Printer<'a> {
                 self.text.reopen("} else {");
             }
             self.stmts(&branch.stmts);
-            for (result, &value) in results.iter().zip(&branch.yields) {
-                let value = self.name(value);
-                self.text.line(format_args!("{result} = {value};"));
-            }
+            self.assign(&choice.results, &branch.yields);
         }
+        self.text.close("}");
+    }
+
+    fn repeat(&mut self, repeat: &While) {
+        let [test, step] = &repeat.regions;
+        self.declare(&repeat.results);
+        self.assign(&repeat.results, &repeat.init);
+        for (k, &state) in repeat.results.iter().enumerate() {
+            let name = self.name(state);
+            self.bind(test.params[k], name.clone());
+            self.bind(step.params[k], name);
+        }
+        self.text.open("for (;;) {");
+        self.stmts(&test.stmts);
+        let holds = self.name(test.yields[0]);
+        self.text.line(format_args!("if (!{holds}) break;"));
+        if self.polls && !repeat.is_bounded {
+            self.text.line(format_args!("if (must_stop({}, &spins)) break;", names::FAILURE));
+        }
+        self.stmts(&step.stmts);
+        self.assign(&repeat.results, &step.yields);
         self.text.close("}");
     }
 
     fn vector(&mut self, vector: &Vector) {
         let (ty, count) = (self.ty(vector.lanes[0]), vector.lanes.len());
-        let name = format!("lanes{}", self.vectors);
-        self.vectors += 1;
+        let name = self.temporary("lanes");
         // The sum may wrap, so it is taken in the index type before it meets the pointer.
         let (index, base) = (self.ty(vector.base), self.name(vector.base));
         let offset = match vector.delta {
@@ -221,5 +299,17 @@ impl<'a> Printer<'a> {
                 self.bind(lane, format!("{name}[{k}]"));
             }
         }
+    }
+}
+
+fn declaration(ty: Type, name: &str) -> String {
+    ty.lanes().map_or_else(|| format!("{ty} {name}"), |(lane, len)| format!("{lane} {name}[{len}]"))
+}
+
+fn assignment(ty: Type, to: &str, from: &str) -> String {
+    if ty.lanes().is_some() {
+        format!("copy_lanes({to}, {from});")
+    } else {
+        format!("{to} = {from};")
     }
 }

@@ -4,10 +4,15 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::{Engine, Routine};
 use crate::array::RawArray;
+use crate::cache::Lru;
 use crate::error::{Result, Site};
-use crate::lang::{ArrayFn, Arrays, Input, Results, views};
+use crate::lang::{
+    ArrayFn, Arrays, Input, Inputs, Lengths, Results, Traced, Tracing, Views, views,
+};
 use crate::trace::{self, Lowered};
 
 /// A function that was traced and planned once, from inputs `I` to results `O`.
@@ -23,29 +28,84 @@ use crate::trace::{self, Lowered};
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Prepared<I, O> {
-    routine: Arc<dyn Routine>,
-    /// The arrays that the function captured, which follow its arguments.
-    captured: Arc<[Arc<RawArray>]>,
+    body: Arc<Body>,
     assemble: fn(&mut Results) -> O,
     input: PhantomData<fn(I)>,
 }
 
+/// How many structures of its `Vec` parameters a function stays planned for.
+const KEPT_STRUCTURES: usize = 64;
+
+enum Body {
+    Ready(Ready),
+    /// It is planned for each structure of its arguments.
+    Deferred {
+        engine: Arc<dyn Engine>,
+        trace: Box<dyn Fn(Lengths) -> Traced + Send + Sync>,
+        known: Mutex<Lru<Lengths, Arc<Ready>>>,
+    },
+}
+
+struct Ready {
+    routine: Arc<dyn Routine>,
+    /// The arrays that the function captured, which follow its arguments.
+    captured: Vec<Arc<RawArray>>,
+    /// The structure of its results.
+    lengths: Lengths,
+}
+
+impl Ready {
+    fn new(engine: &dyn Engine, [params, results]: Traced) -> Result<Ready> {
+        let (inputs, outputs) = (Vec::from(params.items), Vec::from(results.items));
+        let Lowered { program, captured } = trace::lower(&inputs, &outputs)?;
+        Ok(Ready { routine: engine.prepare(program)?, captured, lengths: results.lengths })
+    }
+
+    fn call(&self, mut inputs: Vec<Arc<RawArray>>) -> Result<Results> {
+        inputs.extend_from_slice(&self.captured);
+        Ok(Results { items: self.routine.call(&inputs)?.into(), lengths: self.lengths.clone() })
+    }
+}
+
+impl Body {
+    fn call(&self, inputs: Inputs) -> Result<Results> {
+        let (engine, trace, known) = match self {
+            Body::Ready(ready) => return ready.call(inputs.items.into()),
+            Body::Deferred { engine, trace, known } => (engine, trace, known),
+        };
+        // The user's function runs with no lock held.
+        let found = known.lock().get(&inputs.lengths);
+        let ready = match found {
+            Some(ready) => ready,
+            None => {
+                let ready = Arc::new(Ready::new(&**engine, trace(inputs.lengths.clone()))?);
+                let _evicted = known.lock().insert(inputs.lengths, ready.clone());
+                ready
+            }
+        };
+        ready.call(inputs.items.into())
+    }
+}
+
 /// Traces and runs a computation.
 pub fn run<A: Arrays>(engine: &dyn Engine, arrays: A) -> Result<A::Host> {
-    let Lowered { program, captured } = trace::lower(&[], &views(arrays))?;
-    Ok(A::__host(&mut engine.prepare(program)?.call(&captured)?.into_iter()))
+    let ready = Ready::new(engine, [Views::default(), views(arrays)])?;
+    Ok(A::__host(&mut ready.call(Vec::new())?))
 }
 
 /// Traces and plans a function.
 pub fn run1<M, F: ArrayFn<M>>(
-    engine: &dyn Engine,
+    engine: Arc<dyn Engine>,
     site: Site,
     function: F,
 ) -> Result<Prepared<F::In, F::Out>> {
-    let (params, results) = function.__trace(site);
-    let Lowered { program, captured } = trace::lower(&params, &results)?;
-    let routine = engine.prepare(program)?;
-    Ok(Prepared { routine, captured: captured.into(), assemble: F::__host, input: PhantomData })
+    let body = match function.__trace(site) {
+        Tracing::Done(traced) => Body::Ready(Ready::new(&*engine, traced)?),
+        Tracing::Deferred(trace) => {
+            Body::Deferred { engine, trace, known: Mutex::new(Lru::new(KEPT_STRUCTURES)) }
+        }
+    };
+    Ok(Prepared { body: Arc::new(body), assemble: F::__host, input: PhantomData })
 }
 
 impl<I, O> Prepared<I, O> {
@@ -69,16 +129,15 @@ impl<I, O> Prepared<I, O> {
     ///
     /// [`Scalar`]: crate::array::Scalar
     pub fn call(&self, args: impl Input<I>) -> Result<O> {
-        let mut inputs = Vec::new();
+        let mut inputs = Inputs::default();
         args.__arrays(&mut inputs);
-        inputs.extend_from_slice(&self.captured);
-        Ok((self.assemble)(&mut self.routine.call(&inputs)?.into_iter()))
+        Ok((self.assemble)(&mut self.body.call(inputs)?))
     }
 }
 
 impl<I, O> Clone for Prepared<I, O> {
     fn clone(&self) -> Self {
-        Prepared { routine: self.routine.clone(), captured: self.captured.clone(), ..*self }
+        Prepared { body: self.body.clone(), ..*self }
     }
 }
 

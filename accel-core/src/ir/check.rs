@@ -28,6 +28,8 @@ pub enum Fault {
     Position,
     /// Reports the dividend, which has this type.
     DivideByZero(Type),
+    /// Reports up to three numbers, which replace `{0}`, `{1}` and `{2}` in the text.
+    Other(ErrorKind, &'static str),
 }
 
 impl Check {
@@ -47,6 +49,12 @@ impl Check {
                 ErrorKind::DivideByZero,
                 format!("cannot divide {} by zero", ty.show(first as u64)),
             ),
+            Fault::Other(kind, text) => {
+                let fill = |text: String, k| {
+                    text.replace(&format!("{{{k}}}"), &i64::to_string(&operands[k]))
+                };
+                (kind, (0..3).fold(text.to_string(), fill))
+            }
         };
         self.site.blame(kind, what)
     }

@@ -1,7 +1,7 @@
 //! Scalar code: SSA values in an arena, placed by nested regions.
 //!
-//! One form serves from tracing to printing. A [`Program`](super::Program)'s functions use `Let`
-//! and `If`; fusion adds `Loop` and `Store`; tiling adds `Vector` and tiles. A value's arguments
+//! One form serves from tracing to printing. A [`Program`](super::Program)'s functions use `Let`,
+//! `If` and `While`; fusion adds `Loop` and `Store`; tiling adds `Vector` and tiles. A value's arguments
 //! always have lower ids than the value.
 
 use smallvec::SmallVec;
@@ -59,6 +59,8 @@ pub enum Stmt {
     Let(Value),
     /// Runs one of two regions.
     If(Box<If>),
+    /// Runs a region for as long as a test holds.
+    While(Box<While>),
     /// Runs a region at every point of an index space.
     Loop(Box<Loop>),
     /// Writes one element.
@@ -78,21 +80,56 @@ pub struct If {
     pub results: Vec<Value>,
 }
 
+/// A sequential loop.
+#[derive(Debug, Clone, PartialEq)]
+pub struct While {
+    /// The first state.
+    pub init: Vec<Value>,
+    /// The test, from a state to a `bool`; then the step, from a state to the next.
+    pub regions: [Region; 2],
+    /// The first state that fails the test.
+    pub results: Vec<Value>,
+    /// Whether it ends soon whatever its inputs. Any other must give up once a check has failed,
+    /// since the zero that a failure leaves could keep it going for ever.
+    pub is_bounded: bool,
+}
+
 /// A loop whose points are independent, so that they may run in any order or all at once.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Loop {
     /// The extent of each axis. A loop with no axes has one point. After tiling there are none:
     /// the body takes one position in row-major order, and the launch gives the range.
     pub extents: Vec<Value>,
-    /// Takes the index of a point, and yields what is folded.
+    /// Takes the index of a point, and yields what the sink takes.
     pub body: Region,
-    /// Combines the yields of two adjacent runs of points, earlier first. It is associative, need
-    /// not commute and has no identity. Seeds are ordinary code after the loop.
+    /// Combines two elements. It is associative and has no identity. In a fold or a scan they are
+    /// those of two adjacent runs of points, earlier first; seeds are ordinary code elsewhere.
     pub operator: Region,
-    /// The fold of all yields in row-major order. Meaningless if there are no points.
+    /// What becomes of the yields.
+    pub sink: Sink,
+    /// The fold of all elements in row-major order, or zeros if there are none. A scatter has none.
     pub results: Vec<Value>,
     /// After tiling, a second body that does the work of several points.
     pub tile: Option<Tile>,
+}
+
+/// What a loop does with the yields of its body.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Sink {
+    /// They are an element, which may have no fields, and are only folded.
+    #[default]
+    Fold,
+    /// They are an element, and then values that are *carried* to a second region for each point.
+    Scan {
+        /// Takes the index of a point, the fold of the elements through its own, the fold of those
+        /// before it (zeros at the first point), and what it carries.
+        sweep: Region,
+        /// For a tile: takes the first position, and then the other three for each point in turn.
+        tile: Option<Region>,
+    },
+    /// They are a `bool`, an index and an element. If the first is true, these columns are updated
+    /// at the index, as one, with the operator of the new element and the old.
+    Scatter(Vec<ArrayId>),
 }
 
 /// A loop's body, unrolled over consecutive points.
@@ -100,7 +137,8 @@ pub struct Loop {
 pub struct Tile {
     /// How many points.
     pub width: usize,
-    /// Takes the position of the first point, and yields the fold of them all.
+    /// Takes the position of the first point. For a fold it yields the fold of them all, and
+    /// otherwise the yields of each in turn.
     pub body: Region,
 }
 
@@ -138,6 +176,7 @@ impl Stmt {
         match self {
             Stmt::Let(value) => std::slice::from_ref(value),
             Stmt::If(choice) => &choice.results,
+            Stmt::While(repeat) => &repeat.results,
             Stmt::Loop(nest) => &nest.results,
             Stmt::Vector(vector) if !vector.stores => &vector.lanes,
             Stmt::Store(_) | Stmt::Vector(_) => &[],
@@ -149,6 +188,7 @@ impl Stmt {
         match self {
             Stmt::Let(value) => values[*value].args.clone(),
             Stmt::If(choice) => Args::from_slice(&[choice.test]),
+            Stmt::While(repeat) => Args::from_slice(&repeat.init),
             Stmt::Loop(nest) => Args::from_slice(&nest.extents),
             Stmt::Store(store) => store.index.iter().copied().chain([store.value]).collect(),
             Stmt::Vector(vector) => {
@@ -162,10 +202,15 @@ impl Stmt {
     pub fn regions(&self) -> SmallVec<[&Region; 3]> {
         match self {
             Stmt::If(choice) => choice.branches.iter().collect(),
-            Stmt::Loop(nest) => [&nest.body, &nest.operator]
-                .into_iter()
-                .chain(nest.tile.as_ref().map(|tile| &tile.body))
-                .collect(),
+            Stmt::While(repeat) => repeat.regions.iter().collect(),
+            Stmt::Loop(nest) => {
+                let mut regions = SmallVec::from_slice(&[&nest.body, &nest.operator]);
+                regions.extend(nest.tile.as_ref().map(|tile| &tile.body));
+                if let Sink::Scan { sweep, tile } = &nest.sink {
+                    regions.extend([sweep].into_iter().chain(tile));
+                }
+                regions
+            }
             Stmt::Let(_) | Stmt::Store(_) | Stmt::Vector(_) => SmallVec::new(),
         }
     }
@@ -174,10 +219,15 @@ impl Stmt {
     pub fn regions_mut(&mut self) -> SmallVec<[&mut Region; 3]> {
         match self {
             Stmt::If(choice) => choice.branches.iter_mut().collect(),
-            Stmt::Loop(nest) => [&mut nest.body, &mut nest.operator]
-                .into_iter()
-                .chain(nest.tile.as_mut().map(|tile| &mut tile.body))
-                .collect(),
+            Stmt::While(repeat) => repeat.regions.iter_mut().collect(),
+            Stmt::Loop(nest) => {
+                let mut regions = SmallVec::from_iter([&mut nest.body, &mut nest.operator]);
+                regions.extend(nest.tile.as_mut().map(|tile| &mut tile.body));
+                if let Sink::Scan { sweep, tile } = &mut nest.sink {
+                    regions.extend([sweep].into_iter().chain(tile));
+                }
+                regions
+            }
             Stmt::Let(_) | Stmt::Store(_) | Stmt::Vector(_) => SmallVec::new(),
         }
     }

@@ -84,6 +84,10 @@ fn int_binary(op: Binary, ty: Type, a: u64, b: u64) -> Option<u64> {
         Binary::Max => x.max(y) as u64,
         Binary::MulHi => (x.wrapping_mul(y) >> ty.width()) as u64,
         Binary::InBounds => (0 <= x && x < y).into(),
+        Binary::Clamp | Binary::Mirror | Binary::Wrap if y <= 1 => 0,
+        Binary::Clamp => x.clamp(0, y - 1) as u64,
+        Binary::Mirror => (y - 1 - (x.rem_euclid(2 * y - 2) - (y - 1)).abs()) as u64,
+        Binary::Wrap => x.rem_euclid(y) as u64,
         _ => return None,
     })
 }

@@ -14,7 +14,7 @@ mod types;
 pub mod verify;
 
 pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
-pub use code::{Args, Code, Def, If, Loop, Region, Stmt, Store, Tile, Values, Vector};
+pub use code::{Args, Code, Def, If, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While};
 pub use id::{ArrayId, Id, IdVec, SizeId, Value};
 pub use op::{Binary, Op, Unary};
 pub use program::{ArrayOp, ArrayType, Fold, Instr, Kind, Port, Program, Shape, Signature};

@@ -1,6 +1,6 @@
 //! The scalar operations, and their types. [`eval`](super::eval) gives their meaning.
 
-use super::{ArrayId, Check, SizeId, Type};
+use super::{ArrayId, Check, MAX_CHECK_OPERANDS, SizeId, Type};
 
 /// How a value is computed from its arguments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,6 +26,12 @@ pub enum Op {
     /// An element of a column, with one argument for each axis. Nothing is checked here: the read
     /// is safe by construction, or stands under an `If` on [`Binary::InBounds`].
     Read(ArrayId),
+    /// A `Local` whose lanes are the arguments.
+    Pack,
+    /// The lane of a `Local` at an `i64` index, which is in bounds.
+    Lane,
+    /// A `Local` with the lane at such an index replaced by the third argument.
+    WithLane,
     /// Reports a failed check with the arguments, and gives zero.
     Fail(Check),
 }
@@ -90,6 +96,12 @@ named! {
         Powf "powf" Hypot "hypot" Atan2 "atan2"
         /// Whether `0 <= index < extent`. The extent is never negative.
         InBounds "in_bounds"
+        /// The index within an extent that is nearest to any index; 0 if there is none.
+        Clamp "clamp_index"
+        /// As `Clamp`, but reflected at the first and the last element.
+        Mirror "mirror_index"
+        /// As `Clamp`, but modulo the extent.
+        Wrap "wrap_index"
     }
 }
 
@@ -152,11 +164,34 @@ impl Binary {
             Powi => (left.is_float() && right == Type::I32).then_some(left),
             CopySign | Powf | Hypot | Atan2 => (same && left.is_float()).then_some(left),
             InBounds => (same && left == Type::I64).then_some(Type::Bool),
+            Clamp | Mirror | Wrap => (same && left == Type::I64).then_some(left),
         }
     }
 }
 
 impl Op {
+    /// Whether this gives a `ty` from `args`. It is false for what touches columns or is no
+    /// computation.
+    pub fn suits(self, ty: Type, args: &[Type]) -> bool {
+        match (self, args) {
+            (Op::Unary(op), &[a]) => op.result(a) == Some(ty),
+            (Op::Binary(op), &[a, b]) => op.result(a, b) == Some(ty),
+            (Op::MulAdd, _) => ty.is_float() && args == [ty; 3],
+            (Op::Select, _) => args == [Type::Bool, ty, ty] && ty.lanes().is_none(),
+            (Op::Cast, [_]) => ty != Type::Bool,
+            (Op::Bitcast, [a]) => a.bytes() == ty.bytes() && a.is_float() != ty.is_float(),
+            (Op::Pack, _) => ty.lanes().is_some_and(|(lane, len)| args == vec![lane; len]),
+            (Op::Lane, [local, Type::I64]) => local.lanes().is_some_and(|(lane, _)| lane == ty),
+            (Op::WithLane, &[local, index, lane]) => {
+                local == ty && Op::Lane.suits(lane, &[local, index])
+            }
+            (Op::Fail(_), _) => {
+                args.len() <= MAX_CHECK_OPERANDS && args.iter().all(|&ty| ty == Type::I64)
+            }
+            _ => false,
+        }
+    }
+
     /// Whether values of this operation belong to no region, and so are usable everywhere.
     pub const fn floats(self) -> bool {
         matches!(self, Op::Const(_) | Op::Size(_))

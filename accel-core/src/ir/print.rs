@@ -5,8 +5,8 @@ use std::fmt;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Code, Def, Fault, HostStmt, Instr, Kind, Op, Port, Program, Region, Rule, Signature, SizeDef,
-    Stmt, Value,
+    Code, Def, Fault, HostStmt, Instr, Kind, Loop, Op, Port, Program, Region, Rule, Signature,
+    Sink, SizeDef, Stmt, Value,
 };
 use crate::text::{Text, commas};
 
@@ -69,9 +69,13 @@ impl Printer<'_> {
             Op::MulAdd => "mul_add",
             Op::Select => "select",
             Op::Bitcast => "bitcast",
+            Op::Pack => "local",
+            Op::Lane => "lane",
+            Op::WithLane => "with_lane",
             Op::Fail(check) => match check.fault {
                 Fault::Index { .. } | Fault::Position => "fail_out_of_bounds",
                 Fault::DivideByZero(_) => "fail_divide_by_zero",
+                Fault::Other(..) => "fail",
             },
             Op::Bound | Op::Const(_) | Op::Size(_) => "misplaced",
         };
@@ -93,6 +97,32 @@ impl Printer<'_> {
         }
     }
 
+    /// Ends one block of a statement, and prints the next.
+    fn next_block(&mut self, title: &str, region: &Region) {
+        let params = self.names(&region.params);
+        self.text.reopen(format_args!("}} {title} |{params}| {{"));
+        self.contents(region);
+    }
+
+    fn nest(&mut self, left: &str, nest: &Loop) {
+        let (axes, extents) = (self.names(&nest.body.params), self.names(&nest.extents));
+        let verb = match &nest.sink {
+            Sink::Fold if nest.results.is_empty() => "for".to_string(),
+            Sink::Fold => "fold".to_string(),
+            Sink::Scan { .. } => "scan".to_string(),
+            Sink::Scatter(targets) => format!("scatter to {} from", commas(targets)),
+        };
+        self.text.open(format_args!("{left}{verb} [{axes}] in [{extents}] {{"));
+        self.contents(&nest.body);
+        if !nest.operator.yields.is_empty() {
+            self.next_block("by", &nest.operator);
+        }
+        if let Sink::Scan { sweep, .. } = &nest.sink {
+            self.next_block("then", sweep);
+        }
+        self.text.close("}");
+    }
+
     fn stmt(&mut self, stmt: &Stmt) {
         let left = self.binding(stmt.results());
         match stmt {
@@ -108,23 +138,15 @@ impl Printer<'_> {
                 self.contents(&choice.branches[1]);
                 self.text.close("}");
             }
-            Stmt::Loop(nest) => {
-                let (axes, extents) = (self.names(&nest.body.params), self.names(&nest.extents));
-                let verb = if nest.results.is_empty() { "for" } else { "fold" };
-                self.text.open(format_args!("{left}{verb} [{axes}] in [{extents}] {{"));
-                self.contents(&nest.body);
-                if !nest.results.is_empty() {
-                    let params = self.names(&nest.operator.params);
-                    self.text.reopen(format_args!("}} by |{params}| {{"));
-                    self.contents(&nest.operator);
-                }
-                if let Some(tile) = &nest.tile {
-                    let first = self.names(&tile.body.params);
-                    self.text.reopen(format_args!("}} or {} from [{first}] {{", tile.width));
-                    self.contents(&tile.body);
-                }
+            Stmt::While(repeat) => {
+                let [test, step] = &repeat.regions;
+                let (state, init) = (self.names(&test.params), self.names(&repeat.init));
+                self.text.open(format_args!("{left}from {init} while |{state}| {{"));
+                self.contents(test);
+                self.next_block("do", step);
                 self.text.close("}");
             }
+            Stmt::Loop(nest) => self.nest(&left, nest),
             Stmt::Store(store) => {
                 let (index, value) = (self.names(&store.index), self.name(store.value));
                 self.text.line(format_args!("{}[{index}] <- {value}", store.array));

@@ -20,9 +20,31 @@ pub enum Type {
     U64,
     F32,
     F64,
+    /// A small array that is private to a thread, and is never a column: see [`Type::local`].
+    Local(u8, u16),
 }
 
+/// Every type but `Local`.
+const SCALARS: &[Type] = {
+    use Type::*;
+    &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64]
+};
+
 impl Type {
+    /// The type of `len` lanes of this type.
+    pub fn local(self, len: u16) -> Type {
+        let lane = SCALARS.iter().position(|&scalar| scalar == self);
+        Type::Local(lane.expect("a lane is a scalar") as u8, len)
+    }
+
+    /// The type and the number of the lanes of a `Local`.
+    pub const fn lanes(self) -> Option<(Type, usize)> {
+        match self {
+            Type::Local(lane, len) => Some((SCALARS[lane as usize], len as usize)),
+            _ => None,
+        }
+    }
+
     /// The size of one value in memory.
     pub const fn bytes(self) -> usize {
         match self {
@@ -30,6 +52,7 @@ impl Type {
             Type::I16 | Type::U16 => 2,
             Type::I32 | Type::U32 | Type::F32 => 4,
             Type::I64 | Type::U64 | Type::F64 => 8,
+            Type::Local(lane, len) => SCALARS[lane as usize].bytes() * len as usize,
         }
     }
 
@@ -45,7 +68,7 @@ impl Type {
 
     /// Whether this is an integer of either signedness.
     pub const fn is_int(self) -> bool {
-        !self.is_float() && !matches!(self, Type::Bool)
+        self.is_signed() || matches!(self, Type::U8 | Type::U16 | Type::U32 | Type::U64)
     }
 
     /// Whether this is a signed integer.
@@ -119,6 +142,7 @@ impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Type::Bool => f.write_str("bool"),
+            Type::Local(lane, len) => write!(f, "[{}; {len}]", SCALARS[*lane as usize]),
             _ if self.is_float() => write!(f, "f{}", self.width()),
             _ if self.is_signed() => write!(f, "i{}", self.width()),
             _ => write!(f, "u{}", self.width()),

@@ -7,8 +7,8 @@
 //! - branches, operators and seeds agree with the values that they stand for.
 
 use super::{
-    ArrayId, ArrayOp, Code, Def, HostStmt, IdVec, Instr, Kind, Loop, MAX_CHECK_OPERANDS, Op,
-    Program, Region, Signature, SizeId, Stmt, Type, Value,
+    ArrayId, ArrayOp, Code, Def, HostStmt, IdVec, Instr, Kind, Loop, Op, Program, Region,
+    Signature, Sink, SizeId, Stmt, Type, Value,
 };
 use crate::error::{Result, internal};
 
@@ -221,6 +221,13 @@ impl Checker<'_> {
                     ensure!(types(&branch.yields) == types(&choice.results), choice.test);
                 }
             }
+            Stmt::While(repeat) => {
+                let ([test, step], state) = (&repeat.regions, types(&repeat.results));
+                for values in [&repeat.init, &test.params, &step.params, &step.yields] {
+                    ensure!(types(values) == state, repeat.results);
+                }
+                ensure!(types(&test.yields) == [Type::Bool], repeat.results);
+            }
             Stmt::Loop(nest) => self.nest(nest)?,
             Stmt::Store(store) => {
                 let found = (ty(store.value), types(&store.index));
@@ -239,31 +246,43 @@ impl Checker<'_> {
 
     fn nest(&self, nest: &Loop) -> Verdict {
         let types = |values: &[Value]| self.code.types(values);
-        let folded = types(&nest.results);
-        for body in [&nest.body].into_iter().chain(nest.tile.as_ref().map(|tile| &tile.body)) {
-            let is_flat = nest.extents.is_empty() && body.params.len() == 1;
-            ensure!(is_flat || types(&body.params) == types(&nest.extents), nest.extents);
-            ensure!(types(&body.yields) == folded, nest.results);
+        let (index, yields) = (types(&nest.body.params), types(&nest.body.yields));
+        let element = types(&nest.operator.yields);
+        let is_flat = nest.extents.is_empty() && index.len() == 1;
+        ensure!(is_flat || index == types(&nest.extents), nest.extents);
+        ensure!(types(&nest.operator.params) == element.repeat(2), nest.results);
+        let width = nest.tile.as_ref().map_or(1, |tile| tile.width);
+        match &nest.sink {
+            Sink::Fold => ensure!(yields == element && types(&nest.results) == element, yields),
+            Sink::Scan { sweep, tile } => {
+                ensure!(yields.starts_with(&element) && types(&nest.results) == element, yields);
+                let point = [&element[..], &yields].concat();
+                ensure!(types(&sweep.params) == [&index[..], &point].concat(), yields);
+                let whole = [index.clone(), point.repeat(width)].concat();
+                ensure!(tile.iter().all(|tile| types(&tile.params) == whole), yields);
+            }
+            Sink::Scatter(targets) => {
+                ensure!(targets.len() == element.len() && nest.results.is_empty(), targets);
+                for (&target, &ty) in targets.iter().zip(&element) {
+                    let (found, place) = (self.layout)(target).ok_or("a target is unknown")?;
+                    let entry = [&[Type::Bool], &place[..], &element].concat();
+                    ensure!(found == ty && yields == entry, targets);
+                }
+            }
         }
-        ensure!(types(&nest.operator.params) == folded.repeat(2), nest.results);
-        ensure!(types(&nest.operator.yields) == folded, nest.results);
+        if let Some(tile) = &nest.tile {
+            let copies = if nest.sink == Sink::Fold { 1 } else { width };
+            ensure!(types(&tile.body.params) == index, nest.results);
+            ensure!(types(&tile.body.yields) == yields.repeat(copies), nest.results);
+        }
         Ok(())
     }
 
     fn is_well_typed(&self, def: &Def) -> bool {
         let args = self.code.types(&def.args);
-        match (def.op, &args[..]) {
-            (Op::Unary(op), &[a]) => op.result(a) == Some(def.ty),
-            (Op::Binary(op), &[a, b]) => op.result(a, b) == Some(def.ty),
-            (Op::MulAdd, _) => def.ty.is_float() && args == [def.ty; 3],
-            (Op::Select, _) => args == [Type::Bool, def.ty, def.ty],
-            (Op::Cast, [_]) => def.ty != Type::Bool,
-            (Op::Bitcast, [a]) => a.bytes() == def.ty.bytes() && a.is_float() != def.ty.is_float(),
-            (Op::Read(array), _) => (self.layout)(array) == Some((def.ty, args)),
-            (Op::Fail(_), _) => {
-                args.len() <= MAX_CHECK_OPERANDS && args.iter().all(|&ty| ty == Type::I64)
-            }
-            _ => false,
+        match def.op {
+            Op::Read(array) => (self.layout)(array) == Some((def.ty, args)),
+            op => op.suits(def.ty, &args),
         }
     }
 }

@@ -1,43 +1,90 @@
-//! Groups of arrays: the results of a run, and the parameters of a prepared function.
+//! Groups of arrays: the results of a run, and the state of a loop.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::elt::{prefixes, types};
-use super::prim::Leaf;
-use super::{Acc, Dim, Elt};
-use crate::array::{Array, RawArray, Scalar, from_raw, raw};
-use crate::error::Site;
+use super::{Acc, Dim, Elt, Later, Now, Timing};
+use crate::array::{Array, RawArray, from_raw, raw};
+use crate::ir::Type;
 use crate::trace::View;
 
-/// The arrays that a run gave, and that have yet to be typed.
-pub type Results = std::vec::IntoIter<RawArray>;
+/// The length of each `Vec` of a group, in order.
+pub type Lengths = VecDeque<usize>;
 
-/// What `run` takes: an [`Acc`], a reference to one, or a tuple of them. This trait is sealed.
+/// A group without its Rust types.
+#[derive(Debug)]
+pub struct Flat<X> {
+    /// Its arrays, in order.
+    pub items: VecDeque<X>,
+    /// What its type does not say of its structure.
+    pub lengths: Lengths,
+}
+
+impl<X> Default for Flat<X> {
+    fn default() -> Self {
+        Flat { items: VecDeque::new(), lengths: Lengths::new() }
+    }
+}
+
+/// A group of computations.
+pub type Views = Flat<View>;
+/// The arguments of a call.
+pub type Inputs = Flat<Arc<RawArray>>;
+/// The arrays that a run gave.
+pub type Results = Flat<RawArray>;
+
+/// What a group of computations is built from.
+pub struct Source<'a> {
+    lengths: Lengths,
+    /// Gives the next one, from its rank and its types.
+    next: &'a mut dyn FnMut(usize, &[Type]) -> View,
+}
+
+impl std::fmt::Debug for Source<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Source").finish_non_exhaustive()
+    }
+}
+
+/// A group of computations: an [`Acc`], or a tuple, array, `Vec` or `#[derive(Arrays)]` struct of
+/// groups, or a reference to one. Only that derive may implement this trait.
 ///
-/// Arrays that are run together share their work.
+/// It is what `run` takes and what loops carry. Arrays that are run together share their work.
 ///
 /// ```
-/// # use accel::*;
+/// use accel::*;
+///
+/// #[derive(Arrays)]
+/// struct Moments {
+///     first: Acc<i64, Dim0>,
+///     second: Acc<i64, Dim0>,
+/// }
+///
 /// let xs = iota(4);
-/// let (total, squares) = run((xs.sum(), (&xs * &xs).sum()))?;
-/// assert_eq!((total.item()?, squares.item()?), (6, 14));
+/// let MomentsHost { first, second } = run(Moments { first: xs.sum(), second: (&xs * &xs).sum() })?;
+/// assert_eq!((first.item()?, second.item()?), (6, 14));
 /// # Ok::<(), Error>(())
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an array computation",
-    note = "expected an `Acc`, or a tuple of them; make one from an `Array` with `use_`"
+    note = "expected an `Acc`, or a tuple, `Vec` or `#[derive(Arrays)]` struct of them; make one from \
+            an `Array` with `use_`, or from a scalar with `unit`"
 )]
 pub trait Arrays {
     /// The same group with no references.
     type Owned: Arrays<Owned = Self::Owned, Host = Self::Host> + 'static;
     /// See [`HostOf`].
     type Host: Clone;
+    #[doc(hidden)]
+    type __Timing: Timing;
 
     #[doc(hidden)]
-    fn __views(&self, out: &mut Vec<View>);
-    /// A group of new parameters.
+    fn __views(&self, out: &mut Views);
     #[doc(hidden)]
-    fn __parameters(site: Site) -> Self::Owned;
+    fn __owned(source: &mut Source<'_>) -> Self::Owned;
+    #[doc(hidden)]
+    fn __inputs(host: &Self::Host, out: &mut Inputs);
     #[doc(hidden)]
     fn __host(results: &mut Results) -> Self::Host;
 }
@@ -52,194 +99,133 @@ pub trait Arrays {
 /// ```
 pub type HostOf<A> = <A as Arrays>::Host;
 
-/// The computations of a group, in order.
-pub fn views(arrays: impl Arrays) -> Vec<View> {
-    let mut views = Vec::new();
+/// The computations of a group.
+pub fn views(arrays: impl Arrays) -> Views {
+    let mut views = Views::default();
     arrays.__views(&mut views);
     views
 }
 
-/// A parameter of an [`ArrayFn`]: an [`Acc`], a reference to one, or a tuple of them. This trait
-/// is sealed.
-///
-/// ```
-/// # use accel::*;
-/// let add = run1(|(a, b): (Acc<i32, Dim0>, Acc<i32, Dim0>), c: &Acc<i32, Dim0>| a + b + c)?;
-/// assert_eq!(add.call(((1, 2), 3))?.item()?, 6);
-/// # Ok::<(), Error>(())
-/// ```
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be a parameter of a prepared function",
-    note = "use `Acc<T, D>` or `&Acc<T, D>`; a number is an `Acc<T, Dim0>`"
-)]
-pub trait Param: Arrays {
-    /// The same type, with its references borrowed for `'a`.
-    type At<'a>;
-
-    #[doc(hidden)]
-    fn __lend<'a>(owned: &'a Self::Owned) -> Self::At<'a>;
+/// A group whose `Vec`s have `lengths`, and whose computations come from `next`.
+pub(super) fn build<A: Arrays>(
+    lengths: Lengths,
+    mut next: impl FnMut(usize, &[Type]) -> View,
+) -> A::Owned {
+    A::__owned(&mut Source { lengths, next: &mut next })
 }
 
-/// An argument of a prepared function that takes `H`: an [`Array`] or a reference to one, a
-/// primitive for a [`Scalar`], or a tuple of them. This trait is sealed.
-///
-/// ```
-/// # use accel::*;
-/// let repeat = run1(|n: Acc<i64, Dim0>, xs: Acc<u8, Dim1>| xs.replicate(0, n))?;
-/// assert_eq!(repeat.call((2, &Vector::from(vec![7])))?.to_vec()?, [7, 7]);
-/// # Ok::<(), Error>(())
-/// ```
-#[diagnostic::on_unimplemented(message = "this prepared function takes `{H}`, found `{Self}`")]
-pub trait Input<H> {
-    #[doc(hidden)]
-    fn __arrays(&self, out: &mut Vec<Arc<RawArray>>);
+/// The inverse of [`views`].
+pub(super) fn typed<A: Arrays>(Views { mut items, lengths }: Views) -> A::Owned {
+    build::<A>(lengths, |_, _| items.pop_front().expect("a group has all its arrays"))
 }
 
-/// What `run1` takes: a function from 1 to 8 [parameters](Param) to [`Arrays`]. The marker `M` is
-/// always inferred. This trait is sealed.
-///
-/// ```
-/// use accel::*;
-///
-/// fn dot(xs: &Acc<f32, Dim1>, ys: &Acc<f32, Dim1>) -> Acc<f32, Dim0> {
-///     (xs * ys).sum()
-/// }
-/// let xs = Vector::from(vec![3.0, 4.0]);
-/// assert_eq!(run1(dot)?.call((&xs, &xs))?.item()?, 25.0);
-/// # Ok::<(), Error>(())
-/// ```
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a function from arrays to arrays",
-    note = "annotate each parameter as `Acc<T, D>` or `&Acc<T, D>`, and return an `Acc` or a tuple \
-            of them"
-)]
-pub trait ArrayFn<M> {
-    /// What a call takes: the host form of the one parameter, or a tuple of those of several.
-    type In;
-    /// What a call gives.
-    type Out;
-
-    /// Gives the parameters and the results.
-    #[doc(hidden)]
-    fn __trace(self, site: Site) -> (Vec<View>, Vec<View>);
-    #[doc(hidden)]
-    fn __host(results: &mut Results) -> Self::Out;
+/// Clones a group, whether or not its type is `Clone`.
+pub fn copy<A: Arrays>(arrays: &A) -> A::Owned {
+    typed::<A>(views(arrays))
 }
 
-macro_rules! single {
-    ($($A:ty),*) => {$(
-        impl<T: Elt, D: Dim> Arrays for $A {
-            type Owned = Acc<T, D>;
-            type Host = Array<T, D>;
+impl<T: Elt, D: Dim> Arrays for Acc<T, D> {
+    type Owned = Self;
+    type Host = Array<T, D>;
+    type __Timing = Now;
 
-            fn __views(&self, out: &mut Vec<View>) {
-                out.push(View::clone(&self.view));
-            }
-            fn __parameters(site: Site) -> Acc<T, D> {
-                Acc::of(View::parameter(site, D::RANK, &types::<T>()))
-            }
-            fn __host(results: &mut Results) -> Array<T, D> {
-                from_raw(results.next().expect("each computation has a result"))
-            }
-        }
-    )*};
-}
-single!(Acc<T, D>, &Acc<T, D>);
-
-impl<T: Elt, D: Dim> Param for Acc<T, D> {
-    type At<'a> = Self;
-
-    fn __lend(owned: &Self) -> Self {
-        owned.clone()
+    fn __views(&self, out: &mut Views) {
+        out.items.push_back(View::clone(&self.view));
     }
-}
-
-impl<T: Elt, D: Dim> Param for &Acc<T, D> {
-    type At<'a> = &'a Acc<T, D>;
-
-    fn __lend(owned: &Acc<T, D>) -> &Acc<T, D> {
-        owned
+    fn __owned(source: &mut Source<'_>) -> Self {
+        Acc::of((source.next)(D::RANK, &types::<T>()))
     }
-}
-
-impl<T, D> Input<Array<T, D>> for Array<T, D> {
-    fn __arrays(&self, out: &mut Vec<Arc<RawArray>>) {
-        out.push(raw(self).clone());
+    fn __inputs(host: &Array<T, D>, out: &mut Inputs) {
+        out.items.push_back(raw(host).clone());
     }
-}
-
-impl<T, D> Input<Array<T, D>> for &Array<T, D> {
-    fn __arrays(&self, out: &mut Vec<Arc<RawArray>>) {
-        out.push(raw(self).clone());
+    fn __host(results: &mut Results) -> Array<T, D> {
+        from_raw(results.items.pop_front().expect("each computation has a result"))
     }
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Leaf> Input<Scalar<T>> for T {
-    fn __arrays(&self, out: &mut Vec<Arc<RawArray>>) {
-        Scalar::new(*self).__arrays(out);
+impl<A: Arrays> Arrays for &A {
+    type Owned = A::Owned;
+    type Host = A::Host;
+    type __Timing = A::__Timing;
+
+    fn __views(&self, out: &mut Views) {
+        A::__views(self, out);
+    }
+    fn __owned(source: &mut Source<'_>) -> A::Owned {
+        A::__owned(source)
+    }
+    fn __inputs(host: &A::Host, out: &mut Inputs) {
+        A::__inputs(host, out);
+    }
+    fn __host(results: &mut Results) -> A::Host {
+        A::__host(results)
     }
 }
 
-macro_rules! groups {
+impl<A: Arrays> Arrays for Vec<A> {
+    type Owned = Vec<A::Owned>;
+    type Host = Vec<A::Host>;
+    type __Timing = Later;
+
+    fn __views(&self, out: &mut Views) {
+        out.lengths.push_back(self.len());
+        self.iter().for_each(|item| item.__views(out));
+    }
+    fn __owned(source: &mut Source<'_>) -> Self::Owned {
+        (0..source.lengths.pop_front().unwrap_or(0)).map(|_| A::__owned(source)).collect()
+    }
+    fn __inputs(host: &Self::Host, out: &mut Inputs) {
+        out.lengths.push_back(host.len());
+        host.iter().for_each(|item| A::__inputs(item, out));
+    }
+    fn __host(results: &mut Results) -> Self::Host {
+        (0..results.lengths.pop_front().unwrap_or(0)).map(|_| A::__host(results)).collect()
+    }
+}
+
+impl<A: Arrays, const N: usize> Arrays for [A; N] {
+    type Owned = [A::Owned; N];
+    type Host = [A::Host; N];
+    type __Timing = A::__Timing;
+
+    fn __views(&self, out: &mut Views) {
+        self.iter().for_each(|item| item.__views(out));
+    }
+    fn __owned(source: &mut Source<'_>) -> Self::Owned {
+        std::array::from_fn(|_| A::__owned(source))
+    }
+    fn __inputs(host: &Self::Host, out: &mut Inputs) {
+        host.iter().for_each(|item| A::__inputs(item, out));
+    }
+    fn __host(results: &mut Results) -> Self::Host {
+        std::array::from_fn(|_| A::__host(results))
+    }
+}
+
+macro_rules! tuples {
+    (@timing) => { Now };
+    (@timing $A:ident $($Rest:ident)*) => { <$A::__Timing as Timing>::Or<tuples!(@timing $($Rest)*)> };
     () => {};
-    ($($A:ident $H:ident $k:tt)*) => {
+    ($($A:ident $_H:ident $k:tt)*) => {
         impl<$($A: Arrays),*> Arrays for ($($A,)*) {
             type Owned = ($($A::Owned,)*);
             type Host = ($($A::Host,)*);
+            type __Timing = tuples!(@timing $($A)*);
 
-            fn __views(&self, out: &mut Vec<View>) {
+            fn __views(&self, out: &mut Views) {
                 $(self.$k.__views(out);)*
             }
-            fn __parameters(site: Site) -> Self::Owned {
-                ($($A::__parameters(site),)*)
+            fn __owned(source: &mut Source<'_>) -> Self::Owned {
+                ($($A::__owned(source),)*)
+            }
+            fn __inputs(host: &Self::Host, out: &mut Inputs) {
+                $($A::__inputs(&host.$k, out);)*
             }
             fn __host(results: &mut Results) -> Self::Host {
                 ($($A::__host(results),)*)
             }
         }
-
-        impl<$($A: Param),*> Param for ($($A,)*) {
-            type At<'a> = ($($A::At<'a>,)*);
-
-            fn __lend(owned: &Self::Owned) -> Self::At<'_> {
-                ($($A::__lend(&owned.$k),)*)
-            }
-        }
-
-        impl<$($H, $A: Input<$H>),*> Input<($($H,)*)> for ($($A,)*) {
-            fn __arrays(&self, out: &mut Vec<Arc<RawArray>>) {
-                $(self.$k.__arrays(out);)*
-            }
-        }
     };
 }
-prefixes!(groups [] A M 0 B N 1 C O 2 D P 3 E Q 4 F R 5 G S 6 H T 7 I U 8 J V 9 K W 10 L X 11);
-
-macro_rules! functions {
-    () => {};
-    ($($A:ident $a:ident $k:tt)*) => {
-        // The first bound infers the parameters. The second lets them borrow from this function.
-        #[allow(unused_parens)]
-        impl<Function, R: Arrays, $($A: Param),*> ArrayFn<fn($($A),*) -> R> for Function
-        where
-            Function: FnOnce($($A),*) -> R + for<'a> FnOnce($($A::At<'a>),*) -> R,
-        {
-            type In = ($($A::Host),*);
-            type Out = R::Host;
-
-            fn __trace(self, site: Site) -> (Vec<View>, Vec<View>) {
-                fn apply<R, $($A),*>(f: impl FnOnce($($A),*) -> R, ($($a,)*): ($($A,)*)) -> R {
-                    f($($a),*)
-                }
-                let params = <($($A,)*)>::__parameters(site);
-                let results = views(apply(self, <($($A,)*)>::__lend(&params)));
-                (views(params), results)
-            }
-            fn __host(results: &mut Results) -> R::Host {
-                R::__host(results)
-            }
-        }
-    };
-}
-prefixes!(functions [] A a 0 B b 1 C c 2 D d 3 E e 4 F ff 5 G g 6 H h 7);
+prefixes!(tuples [] A M 0 B N 1 C O 2 D P 3 E Q 4 F R 5 G S 6 H T 7 I U 8 J V 9 K W 10 L X 11);

@@ -27,7 +27,8 @@ pub type RowWriter<'a> = std::slice::IterMut<'a, Host>;
 pub type ExpOf<T> = <T as Elt>::Expr;
 
 /// A type that arrays can hold: `bool`, the 8- to 64-bit integers, `f32`, `f64`, `()`, and tuples
-/// (to 12), arrays and derived structs of them.
+/// (to 12), arrays, `Option`s and derived structs and enums of them. The features `half` and
+/// `complex` add `f16`, `bf16` and `Complex`.
 ///
 /// An array is stored as one column for each primitive field, so a program moves only the fields
 /// that it uses. Only `#[derive(Elt)]` may implement this trait.
@@ -48,7 +49,8 @@ pub type ExpOf<T> = <T as Elt>::Expr;
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an array element",
-    note = "use a fixed-width number (not `usize`), bool, tuple, array or a `#[derive(Elt)]` type"
+    note = "use a fixed-width number (not `usize`), bool, tuple, array, Option or a \
+            `#[derive(Elt)]` type"
 )]
 pub trait Elt:
     Copy + Send + Sync + 'static + IntoExp<Self> + Lift<Elt = Self, Expr = <Self as Elt>::Expr>
@@ -56,6 +58,9 @@ pub trait Elt:
     /// See [`ExpOf`].
     type Expr: Copy + Lift<Elt = Self, Expr = ExpOf<Self>> + IntoExp<Self>;
 
+    /// The number of its columns.
+    #[doc(hidden)]
+    const __FIELDS: usize;
     /// For a primitive, takes the allocation of its one column.
     #[doc(hidden)]
     const __UNWRAP: Option<fn(Host) -> Vec<Self>> = None;
@@ -165,6 +170,8 @@ macro_rules! tuples {
             impl<$($A: Elt),*> Elt for ($($A,)*) {
                 type Expr = ($(ExpOf<$A>,)*);
 
+                const __FIELDS: usize = 0 $(+ $A::__FIELDS)*;
+
                 fn __types(out: &mut Vec<Type>) {
                     $($A::__types(out);)*
                 }
@@ -213,6 +220,8 @@ prefixes!(tuples [] A M 0 B N 1 C O 2 D P 3 E Q 4 F R 5 G S 6 H T 7 I U 8 J V 9 
 
 impl<T: Elt, const N: usize> Elt for [T; N] {
     type Expr = [ExpOf<T>; N];
+
+    const __FIELDS: usize = N * T::__FIELDS;
 
     fn __types(out: &mut Vec<Type>) {
         (0..N).for_each(|_| T::__types(out));

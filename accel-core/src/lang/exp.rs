@@ -3,10 +3,10 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::elt::handles;
+use super::elt::{handles, types};
 use super::{Elt, IntoExp, Lift, Parts};
-use crate::ir::{Binary, Unary};
-use crate::trace::{Handle, Handles};
+use crate::ir::{Binary, Type, Unary};
+use crate::trace::{Handle, Handles, scalar};
 
 /// A scalar that is computed on the device: what the closures of array operations work on.
 ///
@@ -21,7 +21,7 @@ use crate::trace::{Handle, Handles};
 /// An `Exp` belongs to the closure that made it; using it elsewhere is [`ErrorKind::Scope`]. One
 /// that is made outside any closure, such as `xs.at([0])`, is meant to be used soon: it lasts for
 /// at least 65,536 further operations there, and, if it alone keeps more than 256 MiB of arrays
-/// alive, for four runs after its last use. Constants last for ever.
+/// alive, for four runs after its last use. Primitive constants last for ever.
 ///
 /// ```
 /// use accel::*;
@@ -36,13 +36,15 @@ use crate::trace::{Handle, Handles};
 /// [`ErrorKind::Scope`]: crate::error::ErrorKind::Scope
 pub struct Exp<T> {
     pub(super) handle: Handle,
+    /// For an enum, whose handle is a group: the types of its parts.
+    parts: Option<fn() -> Vec<Type>>,
     // The handle means something only on the thread that made it.
     marker: PhantomData<*const T>,
 }
 
 impl<T> Exp<T> {
     pub(super) fn of(handle: Handle) -> Exp<T> {
-        Exp { handle, marker: PhantomData }
+        Exp { handle, parts: None, marker: PhantomData }
     }
 
     /// A primitive operand.
@@ -78,16 +80,23 @@ impl<T: Elt> Lift for Exp<T> {
     type Expr = Self;
 
     fn __flatten(self, out: &mut Handles) {
-        out.push(self.handle);
+        self.__push(out);
     }
     fn __assemble(parts: &mut Parts<'_>) -> Self {
-        Exp::of(*parts.next().expect("each field has a handle"))
+        let own: Handles = parts.take(T::__FIELDS).copied().collect();
+        match T::__UNWRAP {
+            Some(_) => Exp::of(own[0]),
+            None => Exp { parts: Some(types::<T>), ..Exp::of(scalar::group(&own)) },
+        }
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<T> IntoExp<T> for Exp<T> {
     fn __push(self, out: &mut Handles) {
-        out.push(self.handle);
+        match self.parts {
+            None => out.push(self.handle),
+            Some(types) => out.extend(scalar::ungroup(self.handle, types)),
+        }
     }
 }

@@ -9,18 +9,22 @@ mod arrays;
 mod dim;
 mod elt;
 mod exp;
+mod function;
 mod index;
 mod prim;
 pub mod scalar;
 mod size;
+mod variants;
 
 pub use acc::{Acc, IntoAcc};
-pub use arrays::{ArrayFn, Arrays, HostOf, Input, Param, Results, views};
+pub use arrays::{Arrays, HostOf, Inputs, Lengths, Results, Source, Views, copy, views};
 pub use dim::{
     Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3, Dim4, Dim5, Dim6, Extents, HasAxis,
 };
 pub use elt::{Elt, ExpOf, IntoExp, Lift, Parts, RowReader, RowWriter};
 pub use exp::Exp;
+pub use function::{ArrayFn, Input, Later, Now, Param, Timing, Traced, Tracing};
 pub use index::{AnyInt, IntoIndex, IntoShape};
 pub use prim::{Bits, Float, Int, Num, Ordered, Prim};
 pub use size::{IntoSize, Size, SizeRange};
+pub use variants::{Enum, push_absent, skip_absent, write_absent};

@@ -131,6 +131,7 @@ pub(super) fn constant<T: Leaf>(x: T) -> Handle {
 impl<T: Leaf> Elt for T {
     type Expr = Exp<T>;
 
+    const __FIELDS: usize = 1;
     const __UNWRAP: Option<fn(Host) -> Vec<T>> = Some(T::__unwrap);
 
     fn __types(out: &mut Vec<Type>) {

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::analysis::{self, Reach, Read};
-use crate::ir::{ArrayId, ArrayOp, Binary, IdVec, Instr, Kind, Op, Program, Type, Unary};
+use crate::ir::{ArrayId, ArrayOp, Binary, IdVec, Instr, Kind, Op, Program, Stmt, Type, Unary};
 
 /// A GPU runs about this many instructions in the time that it moves one byte.
 const WORK_PER_BYTE: u64 = 10;
@@ -14,6 +14,8 @@ const WORK_PER_BYTE: u64 = 10;
 const LOAD_WORK: u64 = 2;
 /// Work so slight that it is repeated however often the element is read.
 const SLIGHT_WORK: u64 = 16;
+/// A sequential loop, whose rounds are unknown. It is never worth repeating.
+const LOOP_WORK: u64 = 1 << 12;
 /// A view is inlined at up to this many places. The bound keeps code from doubling at each step.
 const MAX_VIEW_COPIES: u64 = 16;
 
@@ -144,6 +146,7 @@ fn own_work(op: &ArrayOp) -> u64 {
     op.element.body.each_stmt(&mut |stmt, _| {
         let defs = stmt.results().iter().map(|&value| &op.element.values[value]);
         total += defs.map(|def| work(def.op, def.ty)).sum::<u64>();
+        total += if matches!(stmt, Stmt::While(_)) { LOOP_WORK } else { 0 };
     });
     total
 }

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use super::placement::{Nest, Placement};
 use super::{Pass, Step};
 use crate::ir::{
-    Args, ArrayId, ArrayOp, Binary, Def, Fold, IdVec, Instr, Kind, Loop, Op, Program, SizeId, Stmt,
-    Store, Type, Value,
+    Args, ArrayId, ArrayOp, Binary, Def, Fold, IdVec, Instr, Kind, Loop, Op, Program, Sink, SizeId,
+    Stmt, Store, Type, Value,
 };
 use crate::simplify::{Builder, Rules, Runs, inline};
 
@@ -80,7 +80,14 @@ impl<'a> Fuser<'a> {
         let body = out.close(Vec::new());
         let extents = root.space.iter().map(|&extent| out.size(extent)).collect();
         let (operator, results) = Default::default();
-        out.stmt(Stmt::Loop(Box::new(Loop { extents, body, operator, results, tile: None })));
+        out.stmt(Stmt::Loop(Box::new(Loop {
+            extents,
+            body,
+            operator,
+            sink: Sink::Fold,
+            results,
+            tile: None,
+        })));
 
         self.evaluated.sort_unstable();
         self.evaluated.dedup();
@@ -119,7 +126,14 @@ impl<'a> Fuser<'a> {
         let extents: Vec<Value> = space.iter().map(|&extent| out.size(extent)).collect();
         let results = out.bound(&types);
         let (folded, lengths) = (results.clone(), extents.clone());
-        out.stmt(Stmt::Loop(Box::new(Loop { extents, body, operator, results, tile: None })));
+        out.stmt(Stmt::Loop(Box::new(Loop {
+            extents,
+            body,
+            operator,
+            sink: Sink::Fold,
+            results,
+            tile: None,
+        })));
         for (at, fold, columns) in folds {
             let values = self.seeded(out, fold, &folded[columns], &lengths);
             self.define(out, at, row, &values);

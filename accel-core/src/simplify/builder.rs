@@ -6,7 +6,9 @@
 use rustc_hash::FxHashMap;
 
 use super::identities;
-use crate::ir::{Binary, Code, Def, IdVec, If, Op, Region, SizeId, Stmt, Type, Value, Values};
+use crate::ir::{
+    Binary, Code, Def, IdVec, If, Op, Region, SizeId, Stmt, Type, Value, Values, While,
+};
 
 /// How often a region runs, compared with the one around it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -133,13 +135,47 @@ impl Builder {
             let yields = branch(self, which);
             self.close(yields)
         });
-        if branches.iter().all(|branch| branch.stmts.is_empty()) {
+        let types = self.types(&branches[0].yields);
+        let are_scalars = types.iter().all(|ty| ty.lanes().is_none());
+        if are_scalars && branches.iter().all(|branch| branch.stmts.is_empty()) {
             let pairs = branches[0].yields.iter().zip(&branches[1].yields);
             return pairs.map(|(&a, &b)| self.select(test, a, b)).collect();
         }
-        let results = self.bound(&self.types(&branches[0].yields));
+        let results = self.bound(&types);
         self.stmt(Stmt::If(Box::new(If { test, branches, results: results.clone() })));
         results
+    }
+
+    /// A sequential loop. `region(self, 0, state)` gives its test, and `region(self, 1, state)` the
+    /// next state.
+    pub fn repeat(
+        &mut self,
+        init: Vec<Value>,
+        is_bounded: bool,
+        mut region: impl FnMut(&mut Builder, usize, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let types = self.types(&init);
+        let regions = [0, 1].map(|which| {
+            let state = self.open(Runs::Repeatedly, &types);
+            let yields = region(self, which, &state);
+            self.close(yields)
+        });
+        let results = self.bound(&types);
+        let repeat = While { init, regions, results: results.clone(), is_bounded };
+        self.stmt(Stmt::While(Box::new(repeat)));
+        results
+    }
+
+    /// How many regions are open inside the function's own.
+    pub fn depth(&self) -> usize {
+        self.frames.len() - 1
+    }
+
+    /// One more parameter for the open region at `depth`.
+    pub fn add_param(&mut self, depth: usize, ty: Type) -> Value {
+        let param = self.create(Def::new(ty, Op::Bound, &[]), depth);
+        self.frames[depth].region.params.push(param);
+        param
     }
 
     /// The types of some values.

@@ -107,6 +107,13 @@ impl<'a> Copier<'a> {
                 });
                 self.bind(&choice.results, &results);
             }
+            Stmt::While(repeat) => {
+                let init = self.translate(out, rules, &repeat.init);
+                let results = out.repeat(init, repeat.is_bounded, |out, which, state| {
+                    self.region(out, rules, &repeat.regions[which], state)
+                });
+                self.bind(&repeat.results, &results);
+            }
             Stmt::Loop(nest) => {
                 let results = rules.nest(out, self, nest);
                 self.bind(&nest.results, &results);

@@ -2,7 +2,7 @@
 //!
 //! A failed check is a value like any other, so one that nothing depends on goes unreported.
 
-use crate::ir::{ArrayOp, Code, IdVec, Instr, Kind, Program, Region, Stmt, Value, Values};
+use crate::ir::{ArrayOp, Code, IdVec, Instr, Kind, Program, Region, Sink, Stmt, Value, Values};
 
 /// Keeps the statements that the yields and the stores of `code` need.
 pub(super) fn sweep(code: &mut Code) {
@@ -35,6 +35,7 @@ fn writes(stmt: &Stmt) -> bool {
     match stmt {
         Stmt::Store(_) => true,
         Stmt::Vector(vector) => vector.stores,
+        Stmt::Loop(nest) if matches!(nest.sink, Sink::Scatter(_)) => true,
         _ => stmt.regions().iter().any(|region| region.stmts.iter().any(writes)),
     }
 }

@@ -27,6 +27,10 @@ pub(super) fn apply(out: &mut Builder, def: &mut Def) -> Option<Value> {
             Some(bits) => Some(if bits != 0 { a } else { b }),
             None => (a == b).then_some(a),
         },
+        (Op::Lane, &[local, index]) => {
+            let packed = Some(&out.values()[local]).filter(|inner| inner.op == Op::Pack)?;
+            packed.args.get(out.as_const(index)? as usize).copied()
+        }
         (Op::Cast, &[a]) => cast(out, a, def.ty),
         _ => None,
     }

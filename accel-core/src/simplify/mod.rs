@@ -30,7 +30,8 @@ pub fn simplify(mut program: Program) -> Program {
     program
 }
 
-/// Gives sizes their canonical names, and removes the bounds checks that always pass.
+/// Gives sizes their canonical names, and removes the bounds checks that always pass and the
+/// boundaries that are never met.
 struct Prove<'a> {
     extents: &'a Extents,
     /// The axes of the function, which are its first values, with their extents.
@@ -49,10 +50,11 @@ impl Rules for Prove<'_> {
     fn value(&mut self, out: &mut Builder, def: Def) -> Value {
         match def.op {
             Op::Size(size) => return out.size(self.extents.canonical(size)),
-            Op::Binary(Binary::InBounds) => {
+            Op::Binary(op @ (Binary::InBounds | Binary::Clamp | Binary::Mirror | Binary::Wrap)) => {
                 let [index, extent] = [0, 1].map(|k| self.forms.of(out.values(), def.args[k]));
                 if analysis::is_in_bounds(&index, &extent, &self.axes, self.extents) {
-                    return out.constant(Type::Bool, 1);
+                    let is_test = op == Binary::InBounds;
+                    return if is_test { out.constant(Type::Bool, 1) } else { def.args[0] };
                 }
             }
             _ => {}

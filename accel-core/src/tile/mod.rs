@@ -99,7 +99,14 @@ impl Rules for Tiler<'_> {
         let combined = from.region(out, self, &nest.operator, &params);
         let operator = out.close(combined);
         let results = out.bound(&types);
-        let flat = Loop { extents: Vec::new(), body, operator, results: results.clone(), tile };
+        let flat = Loop {
+            extents: Vec::new(),
+            body,
+            operator,
+            sink: crate::ir::Sink::Fold,
+            results: results.clone(),
+            tile,
+        };
         out.stmt(Stmt::Loop(Box::new(flat)));
         results
     }

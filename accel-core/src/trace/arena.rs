@@ -25,7 +25,7 @@ const ROOT_BYTES: usize = 256 << 20;
 const ROOT_RUNS: u64 = 4;
 
 /// One primitive scalar of the code being traced.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Handle {
     /// A constant, by its bits. It needs no entry, so it never goes stale.
     Const(Type, u64),
@@ -77,8 +77,15 @@ pub(super) enum EntryKind {
     Size(WeakRef),
     Read(WeakRef, Handles),
     If(Handle, Box<[Traced; 2]>),
-    /// One result of an `If`.
+    While {
+        init: Handles,
+        regions: Box<[Traced; 2]>,
+        is_bounded: bool,
+    },
+    /// One result of an `If` or a `While`.
     Result(Handle, usize),
+    /// Several handles under one, for a type that must be `Copy`. It is opened before any use.
+    Group(Handles),
 }
 
 /// A region that has been closed.
@@ -128,8 +135,18 @@ pub(super) fn with<R>(action: impl FnOnce(&mut Arena) -> R) -> Option<R> {
 
 /// Records an entry that refers to `held`, if to anything.
 pub(super) fn record(ty: Type, kind: EntryKind, held: Option<&Ref>) -> Handle {
-    let nowhere = Address { segment: Stamp::ROOT, index: 0 };
-    Handle::Entry(ty, with(|arena| arena.push(kind, held)).unwrap_or(nowhere))
+    with(|arena| arena.push(kind, held)).map_or(stale(ty), |address| Handle::Entry(ty, address))
+}
+
+/// A handle whose entry is gone. Using it is an error.
+pub(super) fn stale(ty: Type) -> Handle {
+    Handle::Entry(ty, Address { segment: Stamp::ROOT, index: 0 })
+}
+
+/// Looks at the entry of a handle, if it has one and that is still there.
+pub(super) fn peek<R>(handle: Handle, look: impl FnOnce(&EntryKind) -> Option<R>) -> Option<R> {
+    let Handle::Entry(_, address) = handle else { return None };
+    with(|arena| look(&arena.entry(address)?.kind))?
 }
 
 /// A region that is open. Dropping it closes it, also when user code panics.
@@ -139,7 +156,7 @@ pub(super) struct Open {
 }
 
 impl Open {
-    /// Opens a branch of scalar control flow.
+    /// Opens a region of scalar control flow.
     pub fn branch() -> Open {
         let region = Stamp::fresh();
         with(|arena| arena.regions.push(region));

@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::arena::{Address, Arena, EntryKind, Stamp, Traced};
 use super::graph::{Ref, WeakRef};
 use super::{Handle, Recipe};
-use crate::error::{Error, ErrorKind, Result, Site};
-use crate::ir::{Args, Code, Def, Id, If, Op, Region, Stmt, Type, Value, Values};
+use crate::error::{Error, ErrorKind, Result, Site, internal};
+use crate::ir::{Args, Code, Def, Id, If, Op, Region, Stmt, Type, Value, Values, While};
 use crate::limits::MAX_NESTING;
 
 fn escaped(site: Site) -> Error {
@@ -25,7 +25,8 @@ fn nested(site: Site) -> Error {
     site.advise(
         ErrorKind::Scope,
         "an array computation depends on an `Exp` of the closure around it",
-        "parallelism does not nest, so add an axis with `replicate` and remove it with `fold`",
+        "parallelism does not nest, so add an axis with `replicate` and remove it with `fold`, or \
+         loop over the elements with `for_`",
     )
 }
 
@@ -65,12 +66,14 @@ fn survey(arena: &Arena, site: Site, function: &Traced) -> Result<Contents> {
             EntryKind::Param | EntryKind::Size(_) => {}
             EntryKind::Op(_, args) | EntryKind::Read(_, args) => pending.extend(args),
             EntryKind::Result(source, _) => pending.push(*source),
-            EntryKind::If(test, branches) => {
-                pending.push(*test);
-                for branch in &**branches {
-                    contents.insert(branch.region, Vec::new());
-                    pending.extend(&branch.yields);
-                }
+            EntryKind::If(test, _) => pending.push(*test),
+            EntryKind::While { init, .. } => pending.extend(init),
+            EntryKind::Group(_) => return Err(internal("a group of handles was never opened")),
+        }
+        if let EntryKind::If(_, regions) | EntryKind::While { regions, .. } = &entry.kind {
+            for inner in &**regions {
+                contents.insert(inner.region, Vec::new());
+                pending.extend(&inner.yields);
             }
         }
     }
@@ -128,6 +131,10 @@ impl Extractor<'_> {
         Ok(region)
     }
 
+    fn regions(&mut self, [first, second]: &[Traced; 2], depth: usize) -> Result<[Region; 2]> {
+        Ok([self.region(first, depth + 1)?, self.region(second, depth + 1)?])
+    }
+
     fn entry(
         &mut self,
         address: Address,
@@ -142,16 +149,22 @@ impl Extractor<'_> {
             EntryKind::Read(column, index) => {
                 (Op::Read(self.capture(address, column)?), &index[..])
             }
-            EntryKind::Result(source, k) => return Ok([self.lookup(*source)?[*k]][..].into()),
+            EntryKind::Result(source, k) => return Ok([self.lookup(*source, *k)?][..].into()),
             EntryKind::If(test, branches) => {
-                let test = self.lookup(*test)?[0];
+                let test = self.lookup(*test, 0)?;
                 let results: Args = branches[0].yields.iter().map(|y| self.bound(y.ty())).collect();
-                let branches =
-                    [self.region(&branches[0], depth + 1)?, self.region(&branches[1], depth + 1)?];
+                let branches = self.regions(branches, depth)?;
                 stmts.push(Stmt::If(Box::new(If { test, branches, results: results.to_vec() })));
                 return Ok(results);
             }
-            EntryKind::Param => unreachable!("parameters are bound when their region begins"),
+            EntryKind::While { init, regions, is_bounded } => {
+                let results: Vec<Value> = init.iter().map(|state| self.bound(state.ty())).collect();
+                let (init, defined) = (self.values_of(init)?.into_vec(), results[..].into());
+                let (regions, is_bounded) = (self.regions(regions, depth)?, *is_bounded);
+                stmts.push(Stmt::While(Box::new(While { init, regions, results, is_bounded })));
+                return Ok(defined);
+            }
+            EntryKind::Param | EntryKind::Group(_) => unreachable!("no region lists these"),
         };
         let args = self.values_of(args)?;
         let value = self.values.push(Def { ty, op, args });
@@ -173,18 +186,18 @@ impl Extractor<'_> {
         self.values.push(Def::new(ty, Op::Bound, &[]))
     }
 
-    fn lookup(&mut self, handle: Handle) -> Result<Args> {
+    /// Value number `k` of those that an entry has become.
+    fn lookup(&mut self, handle: Handle, k: usize) -> Result<Value> {
         match handle {
-            Handle::Const(ty, bits) => {
-                Ok(Args::from_slice(&[self.values.push(Def::new(ty, Op::Const(bits), &[]))]))
-            }
+            Handle::Const(ty, bits) => Ok(self.values.push(Def::new(ty, Op::Const(bits), &[]))),
             Handle::Entry(_, address) => {
-                self.visible.get(&address).cloned().ok_or_else(|| escaped(self.recipe.site))
+                let values = self.visible.get(&address);
+                values.map(|values| values[k]).ok_or_else(|| escaped(self.recipe.site))
             }
         }
     }
 
     fn values_of(&mut self, handles: &[Handle]) -> Result<Args> {
-        handles.iter().map(|&handle| Ok(self.lookup(handle)?[0])).collect()
+        handles.iter().map(|&handle| self.lookup(handle, 0)).collect()
     }
 }

@@ -7,12 +7,15 @@
 
 mod arena;
 mod extract;
+mod function;
 mod graph;
+pub mod local;
 mod lower;
 mod recipe;
 pub mod scalar;
 
 pub use arena::{Handle, Handles};
+pub use function::Function;
 pub use graph::{Ref, View};
 pub use lower::{Lowered, lower};
 pub use recipe::Recipe;

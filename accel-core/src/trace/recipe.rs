@@ -13,11 +13,11 @@ use crate::ir::{ArrayOp, Code, Id, Kind, Type};
 #[derive(Debug)]
 pub struct Recipe {
     pub(super) site: Site,
-    deps: Vec<Ref>,
+    pub(super) deps: Vec<Ref>,
     positions: FxHashMap<(usize, usize), usize>,
-    error: Option<Error>,
+    pub(super) error: Option<Error>,
     /// The types that the latest function yields.
-    yielded: Vec<Type>,
+    pub(super) yielded: Vec<Type>,
 }
 
 impl Recipe {

@@ -1,6 +1,7 @@
 //! Records scalar operations, without their Rust types.
 
-use super::arena::{EntryKind, Open, record};
+use super::arena::{EntryKind, Open, peek, record, stale};
+use super::local::Layout;
 use super::{Handle, Handles, Ref, View};
 use crate::error::Site;
 use crate::ir::{Binary, Check, Fault, Op, Type, Unary};
@@ -13,6 +14,11 @@ pub const fn int(value: i64) -> Handle {
 /// A `bool` constant.
 pub const fn truth(value: bool) -> Handle {
     Handle::Const(Type::Bool, value as u64)
+}
+
+/// The value of any scalar type whose bits are all zero.
+pub const fn zero(ty: Type) -> Handle {
+    Handle::Const(ty, 0)
 }
 
 /// Any pure operation.
@@ -64,14 +70,72 @@ impl Handle {
     }
 }
 
+/// The results of a statement, one for each of `like`.
+fn results(statement: EntryKind, like: &[Handle]) -> Handles {
+    let source = record(Type::Bool, statement, None);
+    (0..like.len()).map(|k| record(like[k].ty(), EntryKind::Result(source, k), None)).collect()
+}
+
 /// Runs `branch(0)` if `test` is true, else `branch(1)`. Both yield the same types.
 pub fn choose(test: Handle, mut branch: impl FnMut(usize) -> Handles) -> Handles {
-    let branches = [0, 1].map(|which| Open::branch().trace(&[], |_| branch(which)));
-    let yields = branches[0].yields.clone();
-    let choice = record(Type::Bool, EntryKind::If(test, Box::new(branches)), None);
-    let result =
-        |(k, first): (usize, &Handle)| record(first.ty(), EntryKind::Result(choice, k), None);
-    yields.iter().enumerate().map(result).collect()
+    let mut layout = None;
+    let branches = [0, 1].map(|which| {
+        Open::branch().trace(&[], |_| {
+            let yields = branch(which);
+            layout.get_or_insert_with(|| Layout::of(&yields)).pack(&yields)
+        })
+    });
+    let like = branches[0].yields.clone();
+    layout.unwrap_or_default().spread(&results(EntryKind::If(test, Box::new(branches)), &like))
+}
+
+/// Applies `step` to a state for as long as `test` holds. See [`While`](crate::ir::While).
+pub fn repeat(
+    init: &[Handle],
+    is_bounded: bool,
+    test: impl FnOnce(&[Handle]) -> Handle,
+    step: impl FnOnce(&[Handle]) -> Handles,
+) -> Handles {
+    let layout = Layout::of(init);
+    let init = layout.pack(init);
+    let types: Vec<Type> = init.iter().map(|state| state.ty()).collect();
+    let test = Open::branch().trace(&types, |now| Handles::from_elem(test(&layout.spread(now)), 1));
+    let step = Open::branch().trace(&types, |now| layout.pack(&step(&layout.spread(now))));
+    let regions = Box::new([test, step]);
+    layout.spread(&results(EntryKind::While { init: init.clone(), regions, is_bounded }, &init))
+}
+
+/// One handle that stands for many, and is good for nothing but [`ungroup`].
+pub fn group(parts: &[Handle]) -> Handle {
+    record(Type::Bool, EntryKind::Group(parts.into()), None)
+}
+
+/// The parts of a group. If it is gone, they are stale handles of the `types` that they had.
+pub fn ungroup(group: Handle, types: impl FnOnce() -> Vec<Type>) -> Handles {
+    let parts = peek(group, |entry| match entry {
+        EntryKind::Group(parts) => Some(parts.clone()),
+        _ => None,
+    });
+    parts.unwrap_or_else(|| types().into_iter().map(stale).collect())
+}
+
+/// Reads the column that `read` came from at another index, which is known to be in bounds.
+pub fn read_beside(read: Handle, index: &[Handle]) -> Handle {
+    let column = peek(read, |entry| match entry {
+        EntryKind::Read(column, _) => column.upgrade(),
+        _ => None,
+    });
+    column.map_or(stale(read.ty()), |column| self::read(&column, read.ty(), index))
+}
+
+/// Reads a column at an index that is known to be in bounds.
+pub fn read(column: &Ref, ty: Type, index: &[Handle]) -> Handle {
+    record(ty, EntryKind::Read(column.downgrade(), index.into()), Some(column))
+}
+
+/// Gives `value` if `is_fine`, and else reports `operands`.
+pub fn ensure(check: Check, is_fine: Handle, operands: &[Handle], value: Handle) -> Handle {
+    checked(check, is_fine, operands, || Handles::from_elem(value, 1))[0]
 }
 
 /// Runs `body` if `is_fine`, and else reports `operands`.
@@ -128,10 +192,7 @@ impl View {
 
     /// The element at an index that is known to be in bounds.
     pub fn read(&self, index: &[Handle]) -> Handles {
-        let read = |(column, ty): &(Ref, Type)| {
-            record(*ty, EntryKind::Read(column.downgrade(), index.into()), Some(column))
-        };
-        self.columns.iter().map(read).collect()
+        self.columns.iter().map(|(column, ty)| read(column, *ty, index)).collect()
     }
 
     /// The element at any index. One that is out of bounds is reported.

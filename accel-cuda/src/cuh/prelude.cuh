@@ -58,6 +58,33 @@ HELPER u64 reverse_bits_u64(u64 x) { return __brevll(x); }
 HELPER i64 mul_hi_i64(i64 a, i64 b) { return __mul64hi(a, b); }
 HELPER u64 mul_hi_u64(u64 a, u64 b) { return __umul64hi(a, b); }
 
+template <class T, int N> HELPER void copy_lanes(T (&to)[N], const T (&from)[N]) {
+  for (int k = 0; k < N; ++k) to[k] = from[k];
+}
+
+// The boundaries of stencils. Nearly every index is in bounds, and then none divides.
+
+HELPER i64 clamp_index(i64 index, i64 extent) {
+  const i64 below = index < extent ? index : extent - 1;
+  return below < 0 ? 0 : below;
+}
+
+static __device__ __noinline__ u64 modulo(i64 index, u64 period) {
+  return index < 0 ? period - 1 - ~(u64)index % period : (u64)index % period;
+}
+
+HELPER i64 wrap_index(i64 index, i64 extent) {
+  if ((u64)index < (u64)extent) return index;
+  return extent <= 1 ? 0 : modulo(index, extent);
+}
+
+HELPER i64 mirror_index(i64 index, i64 extent) {
+  if ((u64)index < (u64)extent) return index;
+  if (extent <= 1) return 0;
+  const u64 period = 2 * (u64)extent - 2, phase = modulo(index, period);
+  return phase < (u64)extent ? phase : period - phase;
+}
+
 // Memory.
 
 template <class T> HELPER T load(const T* from) {
@@ -117,11 +144,27 @@ template <class T, int N> HELPER void store_vector(T* to, const T (&lanes)[N]) {
   for (int k = 0; k < N; ++k) store(to + k, lanes[k]);
 }
 
+// Failures. The first word of a call's record is zero until a check fails, and then holds the number
+// of the launch in its high half and that of the check, counted from 1, in its low half.
+
 // Records the first failed check of a call, and returns: a trap would destroy the context.
-template <class... Operands> HELPER void fail(u64* record, u32 check, Operands... operands) {
+template <class... Operands> HELPER void fail(u64* record, u64 check, Operands... operands) {
   TOUCH(record);
   if (*(volatile u64*)record != 0) return;
-  if (atomicCAS(record, 0ull, check + 1ull) != 0) return;
+  if (atomicCAS(record, 0ull, check + 1) != 0) return;
   u64* slot = record;
   (store(++slot, (u64)operands), ...);
+}
+
+// Whether an earlier launch failed. All threads of a launch get the same answer.
+HELPER bool failed_before(const u64* record, u64 first_check) {
+  const u64 word = load(record);
+  return word != 0 && word >> 32 != first_check >> 32;
+}
+
+// Whether a sequential loop should give up. Once this is true, it stays so for the thread.
+HELPER bool must_stop(const u64* record, u32* spins) {
+  if (++*spins % 1024 != 0 || *(const volatile u64*)record == 0) return false;
+  --*spins;
+  return true;
 }

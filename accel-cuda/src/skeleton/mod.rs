@@ -155,7 +155,7 @@ fn operands(pass: &Pass, sizes: &[SizeId]) -> Vec<Parameter> {
     }
     if !pass.checks.is_empty() {
         parameters.push(Parameter::new(Argument::Failure, "u64*", names::FAILURE));
-        parameters.push(Parameter::new(Argument::FirstCheck, Type::U32, names::FIRST_CHECK));
+        parameters.push(Parameter::new(Argument::FirstCheck, Type::U64, names::FIRST_CHECK));
     }
     parameters
 }

@@ -1,7 +1,7 @@
-//! Constants and choices.
+//! Constants, choices and loops.
 
 use crate::lang::elt::{assemble, flatten, handles};
-use crate::lang::{Exp, Float, IntoExp, Lift};
+use crate::lang::{Exp, Float, Int, IntoExp, Lift};
 use crate::trace::{Handles, scalar};
 
 /// Makes every constant in `x` an expression.
@@ -61,6 +61,49 @@ pub fn cond<A: Lift, B: IntoExp<A::Elt>>(
 ) -> A::Expr {
     let branch = |which| if which == 0 { flatten(a()) } else { handles(b()) };
     assemble::<A>(&scalar::choose(Exp::from_operand(test).handle, branch))
+}
+
+/// Applies `step` to a state for as long as `test` holds, and gives the first state that fails it.
+/// The test comes first. All fields of the state change at once.
+///
+/// Both closures are called once, while tracing. A loop that never ends hangs the program, as it
+/// would in Rust; one in which a check fails does end.
+///
+/// ```
+/// # use accel::*;
+/// let collatz = |n: Exp<i64>| select((n % 2).eq(0), n / 2, 3 * n + 1);
+/// let steps = unit(27).map(|n| while_(|(n, _)| n.ne(1), |(n, k)| (collatz(n), k + 1), (n, 0)).1);
+/// assert_eq!(run(steps)?.item()?, 111);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn while_<S: Lift, C: IntoExp<bool>, R: IntoExp<S::Elt>>(
+    test: impl Fn(S::Expr) -> C,
+    step: impl Fn(S::Expr) -> R,
+    init: S,
+) -> S::Expr {
+    let test = |state: &[_]| handles(test(assemble::<S>(state)))[0];
+    let step = |state: &[_]| handles(step(assemble::<S>(state)));
+    assemble::<S>(&scalar::repeat(&flatten(init), false, test, step))
+}
+
+/// Applies `step` to each of `start..end` in turn and a state, and gives the last state. An empty or
+/// backward range gives `init`.
+///
+/// ```
+/// # use accel::*;
+/// let m = iota(6).reshape([2, 3]);
+/// let horner = generate([2], |[i]| for_(0, m.extent(1), |j, sum| sum * 10 + m.at([i, j]), 0i64));
+/// assert_eq!(run(horner)?.to_vec()?, [12, 345]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn for_<I: Int, S: Lift, R: IntoExp<S::Elt>>(
+    start: impl IntoExp<I>,
+    end: impl Lift<Elt = I>,
+    step: impl Fn(Exp<I>, S::Expr) -> R,
+    init: S,
+) -> S::Expr {
+    let (start, end) = (Exp::<I>::from_operand(start), Exp::<I>::of(flatten(end)[0]));
+    while_(|(i, _)| i.lt(end), |(i, state)| (i + I::ONE, step(i, state)), (start, init)).1
 }
 
 impl Exp<bool> {

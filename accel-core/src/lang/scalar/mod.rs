@@ -3,10 +3,14 @@
 mod compare;
 mod control;
 mod float;
+mod local;
 mod operators;
+mod option;
 
-pub use control::{cond, lift, lit, select};
+pub use control::{cond, for_, lift, lit, select, while_};
+pub use local::Local;
 pub(super) use operators::apply;
+pub use option::{none, some};
 
 /// The example of a method: `$call` applied to `$input` gives `$output`.
 macro_rules! example {

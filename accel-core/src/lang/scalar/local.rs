@@ -1,0 +1,147 @@
+//! Small arrays that are private to one element's computation.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use crate::error::Site;
+use crate::ir::{Check, Fault, Op};
+use crate::lang::elt::{assemble, handles, types};
+use crate::lang::{AnyInt, Elt, ExpOf, IntoExp, Lift, Parts};
+use crate::limits::MAX_LOCAL;
+use crate::trace::{Handle, Handles, local, scalar};
+
+/// A small array in scalar code that is indexed at run time. It may be the state of a loop, and as
+/// a result it is a `[T; N]`. `N` is at most 1,024.
+///
+/// It is a value: [`with`](Self::with) gives a new one. That costs one store if the old one is not
+/// used again. Where all indices are known while tracing, a plain `[Exp<T>; N]` is faster.
+///
+/// ```
+/// use accel::*;
+///
+/// let digits = unit(1_223_334).map(|n: Exp<i32>| {
+///     let step = |(n, seen): (Exp<i32>, Local<u8, 5>)| (n / 10, seen.with(n % 10, seen.at(n % 10) + 1));
+///     while_(|(n, _)| n.gt(0), step, (n, Local::new([0; 5]))).1
+/// });
+/// assert_eq!(run(digits)?.item()?, [0, 1, 2, 3, 1]);
+/// # Ok::<(), Error>(())
+/// ```
+pub struct Local<T, const N: usize> {
+    /// A group with a handle for each column of `T`; an empty one if `N` is 0.
+    columns: Handle,
+    marker: PhantomData<*const T>,
+}
+
+impl<T: Elt, const N: usize> Local<T, N> {
+    fn of(columns: &[Handle]) -> Self {
+        const { assert!(N <= MAX_LOCAL, "a `Local` holds at most 1,024 elements") };
+        Local { columns: scalar::group(columns), marker: PhantomData }
+    }
+
+    fn columns(self) -> Handles {
+        let fields = || types::<T>().into_iter().filter(|_| N > 0);
+        scalar::ungroup(self.columns, || fields().map(|ty| ty.local(N as u16)).collect())
+    }
+
+    /// The index if it is in bounds. A failure gives 0, which is.
+    fn checked(site: Site, index: impl AnyInt) -> Handle {
+        let (index, len) = (index.__int(), scalar::int(N as i64));
+        let check = Check { fault: Fault::Index { rank: 1 }, site };
+        scalar::ensure(check, scalar::in_bounds(&[index], &[len]), &[index, len], index)
+    }
+
+    /// One that holds `values`.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(2).map(|i| Local::<i64, 2>::new([i, -i])))?.get([1])?, [1, -1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn new(values: impl IntoExp<[T; N]>) -> Self {
+        assemble::<Self>(&handles(values))
+    }
+
+    /// The element at `index`.
+    ///
+    /// # Errors
+    /// `OutOfBounds` unless `index` is in `0..N`.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let table = Local::<u8, 2>::new([7, 9]);
+    /// assert_eq!(run(iota(2).map(|i| table.at(1 - i)))?.to_vec()?, [9, 7]);
+    /// assert!(run(iota(3).map(|i| table.at(i))).is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn at(self, index: impl AnyInt) -> ExpOf<T> {
+        let index = Self::checked(Site::here("Local::at"), index);
+        let mut columns = self.columns();
+        if N == 0 {
+            // The check fails, but only if something depends on it.
+            columns.extend(types::<T>().into_iter().map(|ty| local::pack(&[scalar::zero(ty)])));
+        }
+        assemble::<T>(
+            &columns.iter().map(|&column| local::lane(column, index)).collect::<Handles>(),
+        )
+    }
+
+    /// The same, with `value` at `index`.
+    ///
+    /// # Errors
+    /// `OutOfBounds` unless `index` is in `0..N`.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let one_hot = iota(2).map(|i| Local::<bool, 2>::new([false; 2]).with(i, true));
+    /// assert_eq!(run(one_hot)?.to_vec()?, [[true, false], [false, true]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    #[must_use = "this gives a new `Local`, and leaves the old one as it is"]
+    pub fn with(self, index: impl AnyInt, value: impl IntoExp<T>) -> Self {
+        let index = Self::checked(Site::here("Local::with"), index);
+        let replace = |(column, lane): (Handle, Handle)| {
+            scalar::op(column.ty(), Op::WithLane, &[column, index, lane])
+        };
+        Self::of(&self.columns().into_iter().zip(handles(value)).map(replace).collect::<Handles>())
+    }
+}
+
+impl<T: Elt, const N: usize> Lift for Local<T, N> {
+    type Elt = [T; N];
+    type Expr = Self;
+
+    fn __flatten(self, out: &mut Handles) {
+        let columns = self.columns();
+        for index in (0..N as i64).map(scalar::int) {
+            out.extend(columns.iter().map(|&column| local::lane(column, index)));
+        }
+    }
+    fn __assemble(parts: &mut Parts<'_>) -> Self {
+        let all: Vec<Handle> = parts.take(N * T::__FIELDS).copied().collect();
+        let lanes = |field| all[field..].iter().copied().step_by(T::__FIELDS).collect::<Handles>();
+        let fields = (0..T::__FIELDS).filter(|_| N > 0);
+        Self::of(&fields.map(|field| local::pack(&lanes(field))).collect::<Handles>())
+    }
+}
+
+impl<T: Elt, const N: usize> IntoExp<[T; N]> for Local<T, N> {
+    fn __push(self, out: &mut Handles) {
+        self.__flatten(out);
+    }
+}
+
+impl<T, const N: usize> Clone for Local<T, N> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T, const N: usize> Copy for Local<T, N> {}
+
+impl<T, const N: usize> fmt::Debug for Local<T, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Local<{}, {N}>", std::any::type_name::<T>())
+    }
+}

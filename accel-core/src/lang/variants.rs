@@ -1,0 +1,146 @@
+//! Enums as elements.
+//!
+//! An enum has a column for its tag, and then those of every variant. Nothing looks at the
+//! fields of the variants that a value is not.
+
+use super::elt::{assemble, flatten, types};
+use super::{Elt, Exp, ExpOf, IntoExp, Lift, Parts, RowReader, RowWriter};
+use crate::ir::{Binary, Type};
+use crate::trace::{Handle, Handles, scalar};
+
+/// An element with variants: an `Option` or a derived enum. In scalar code it is an `Exp<Self>`,
+/// which [`Exp::match_`] takes apart. Only `#[derive(Elt)]` may implement this trait.
+///
+/// ```
+/// use accel::*;
+///
+/// #[derive(Clone, Copy, Elt)]
+/// enum Shape {
+///     Square(f32),
+///     Dot,
+/// }
+///
+/// let areas = map(
+///     |shape| {
+///         shape.match_(|case| match case {
+///             ShapeExp::Square(side) => side * side,
+///             ShapeExp::Dot => lit(0.0),
+///         })
+///     },
+///     Vector::from(vec![Shape::Square(3.0), Shape::Dot]),
+/// );
+/// assert_eq!(run(areas)?.to_vec()?, [9.0, 0.0]);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no variants to match on",
+    note = "`match_` takes an `Option` or a `#[derive(Elt)]` enum; use `cond` for other choices"
+)]
+pub trait Enum: Elt<Expr = Exp<Self>> {
+    /// The same variants with expressions for fields: `NameExp` for a derived `Name`.
+    type Cases;
+
+    #[doc(hidden)]
+    const __VARIANTS: u64;
+
+    /// One variant, from the handles after the tag.
+    #[doc(hidden)]
+    fn __case(variant: u64, parts: &mut Parts<'_>) -> Self::Cases;
+}
+
+impl<T: Enum> Exp<T> {
+    /// Chooses by variant. `f` is called once for each while tracing, and rustc checks that the
+    /// `match` inside is exhaustive. Only the chosen arm runs on the device.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let xs = Vector::from(vec![Some(4), None]);
+    /// let halves = map(|x| x.match_(|x| x.map_or(lift(-1), |x| x / 2)), xs);
+    /// assert_eq!(run(halves)?.to_vec()?, [2, -1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn match_<R: Lift>(self, f: impl Fn(T::Cases) -> R) -> R::Expr {
+        let parts = flatten(self);
+        let arm = |variant| flatten(f(T::__case(variant, &mut parts[1..].iter())));
+        assemble::<R>(&dispatch(parts[0], 0, T::__VARIANTS, &arm))
+    }
+}
+
+/// Runs the arm of `tag`, which lies in `start..end`. Halving keeps the nesting shallow.
+fn dispatch(tag: Handle, start: u64, end: u64, arm: &dyn Fn(u64) -> Handles) -> Handles {
+    if end - start == 1 {
+        return arm(start);
+    }
+    let bounds = [start, start.midpoint(end), end];
+    let is_low = tag.binary(Binary::Lt, Handle::Const(tag.ty(), bounds[1]));
+    scalar::choose(is_low, |half| dispatch(tag, bounds[half], bounds[half + 1], arm))
+}
+
+/// Pushes the handles of a field that belongs to another variant.
+pub fn push_absent<T: Elt>(out: &mut Handles) {
+    out.extend(types::<T>().into_iter().map(scalar::zero));
+}
+
+/// Writes the columns of a field that belongs to another variant.
+pub fn write_absent<T: Elt>(row: &mut RowWriter<'_>) {
+    row.take(T::__FIELDS).for_each(|column| column.push(0));
+}
+
+/// Passes over the columns or the handles of a field that belongs to another variant.
+pub fn skip_absent<T: Elt>(parts: &mut impl Iterator) {
+    parts.take(T::__FIELDS).for_each(drop);
+}
+
+impl<T: Elt> Elt for Option<T> {
+    type Expr = Exp<Self>;
+
+    const __FIELDS: usize = 1 + T::__FIELDS;
+
+    fn __types(out: &mut Vec<Type>) {
+        <(bool, T)>::__types(out);
+    }
+    fn __write(self, row: &mut RowWriter<'_>) {
+        match self {
+            Some(value) => (true, value).__write(row),
+            None => write_absent::<Self>(row),
+        }
+    }
+    fn __read(row: &mut RowReader<'_>, position: usize) -> Self {
+        let (is_some, value) = <(bool, T)>::__read(row, position);
+        is_some.then_some(value)
+    }
+}
+
+impl<A: Lift> Lift for Option<A> {
+    type Elt = Option<A::Elt>;
+    type Expr = Exp<Self::Elt>;
+
+    fn __flatten(self, out: &mut Handles) {
+        match self {
+            Some(value) => (true, value).__flatten(out),
+            None => push_absent::<Self::Elt>(out),
+        }
+    }
+    fn __assemble(parts: &mut Parts<'_>) -> Self::Expr {
+        Exp::__assemble(parts)
+    }
+}
+
+impl<T: Elt, A: IntoExp<T>> IntoExp<Option<T>> for Option<A> {
+    fn __push(self, out: &mut Handles) {
+        match self {
+            Some(value) => IntoExp::<(bool, T)>::__push((true, value), out),
+            None => push_absent::<Option<T>>(out),
+        }
+    }
+}
+
+impl<T: Elt> Enum for Option<T> {
+    type Cases = Option<ExpOf<T>>;
+
+    const __VARIANTS: u64 = 2;
+
+    fn __case(variant: u64, parts: &mut Parts<'_>) -> Self::Cases {
+        (variant == 1).then(|| T::__assemble(parts))
+    }
+}

@@ -1,0 +1,3 @@
+//! The macros.
+
+pub use accel_macros::{Arrays, Elt};
