@@ -80,7 +80,7 @@ macro_rules! zips {
         /// ```
         /// # use accel::*;
         /// let xs = iota(2);
-        #[doc = concat!("let sums = ", stringify!($zip_with), "(|", stringify!($($a),*), "| ", stringify!($($a)++), ", ", zips!(@args $($a)*), ");")]
+        #[doc = concat!("let sums = ", stringify!($zip_with), "(|", stringify!($($a),*), "| ", zips!(@sum $($a)*), ", ", zips!(@args $($a)*), ");")]
         #[doc = concat!("assert_eq!(run(sums)?.to_vec()?, [0, ", $count, "]);")]
         /// # Ok::<(), Error>(())
         /// ```
@@ -99,7 +99,7 @@ macro_rules! zips {
         /// ```
         /// # use accel::*;
         /// let xs = iota(2);
-        #[doc = concat!("let sums = ", stringify!($izip_with), "(|[i], ", stringify!($($a),*), "| ", stringify!($($a)++), " - i, ", zips!(@args $($a)*), ");")]
+        #[doc = concat!("let sums = ", stringify!($izip_with), "(|[i], ", stringify!($($a),*), "| ", zips!(@sum $($a)*), " - i, ", zips!(@args $($a)*), ");")]
         #[doc = concat!("assert_eq!(run(sums)?.to_vec()?, [0, ", $count, " - 1]);")]
         /// # Ok::<(), Error>(())
         /// ```
@@ -114,6 +114,7 @@ macro_rules! zips {
         }
     )*};
     (@args $first:ident $($a:ident)*) => { concat!("&xs" $(, zips!(@next $a))*) };
+    (@sum $first:ident $($a:ident)*) => { stringify!($first $(+ $a)*) };
     (@next $a:ident) => { ", &xs" };
     (@one $a:ident) => { "1" };
 }
