@@ -3,7 +3,7 @@
 use std::fmt;
 
 use accel_core::exec::Environment;
-use accel_core::ir::{ArrayId, HostStmt};
+use accel_core::ir::{Port, sizes_of};
 use accel_core::lang::views;
 use accel_core::plan::{Plan, Step};
 use accel_core::trace::{Lowered, lower};
@@ -31,27 +31,70 @@ const ASSUMED_SIZE: i64 = 1 << 20;
 pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let Lowered { program, captured } = lower(&[], &Vec::from(views(arrays).items))?;
     let plan = Plan::new(program)?;
-    let mut state = Environment::new(&plan.signature, &captured);
-    let (tuning, mut kernels, mut has_assumed) = (Tuning::default(), Vec::new(), false);
-    for step in &plan.steps {
-        let is_known = |array: ArrayId| state.columns[array].is_some();
+    let state = Environment::new(&plan.signature, &captured);
+    let mut survey =
+        Survey { plan: &plan, state, kernels: Vec::new(), passes: 0, is_certain: true };
+    plan.body.iter().try_for_each(|step| survey.step(step))?;
+    let Survey { kernels, passes, .. } = survey;
+    Ok(Explanation { plan, kernels, passes })
+}
+
+/// A walk through a plan that follows its sizes as far as they can be known.
+struct Survey<'a> {
+    plan: &'a Plan,
+    state: Environment,
+    /// Each with the end of its name.
+    kernels: Vec<(Source, String)>,
+    passes: usize,
+    /// Whether no size so far was assumed, and the step at hand is sure to run.
+    is_certain: bool,
+}
+
+impl Survey<'_> {
+    fn step(&mut self, step: &Step) -> Result<()> {
+        let (tuning, state) = (Tuning::default(), &mut self.state);
         match step {
-            Step::Host(stmt @ HostStmt::Size(size, _)) if !stmt.array().is_none_or(is_known) => {
-                state.sizes[*size] = ASSUMED_SIZE;
-                has_assumed = true;
+            Step::Host(stmt) if stmt.array().is_none_or(|array| state.columns[array].is_some()) => {
+                state
+                    .run(stmt)
+                    .or_else(|error| if self.is_certain { Err(error) } else { Ok(()) })?;
             }
-            Step::Host(stmt) => match state.run(stmt) {
-                Err(error) if !has_assumed => return Err(error),
-                _ => {}
-            },
-            Step::Pass(pass) => {
-                let class = tuning.classify(pass, &state.sizes, true);
-                kernels.push(skeleton::print(pass, class, &tuning)?);
+            Step::Host(_) | Step::Trim(_) => {
+                step.new_sizes().into_iter().for_each(|size| state.sizes[size] = ASSUMED_SIZE);
+                self.is_certain = false;
             }
-            Step::Free(_) => {}
+            Step::Work(pass) => {
+                let source =
+                    skeleton::print(pass, tuning.classify(pass, &state.sizes, true), &tuning)?;
+                self.kernels.push((source, format!("pass{}", pass.number + 1)));
+                self.passes += usize::from(!pass.space().is_empty());
+            }
+            Step::Sort(sort) => {
+                let types: Vec<_> =
+                    sort.sources.iter().map(|&a| self.plan.signature.arrays[a].ty).collect();
+                let sources = skeleton::sort::print(&types, &tuning);
+                self.kernels.extend(sources.map(|source| (source, sort.results[0].to_string())));
+                self.passes += 1;
+            }
+            Step::Control(control) => {
+                self.is_certain = false;
+                for block in &control.blocks {
+                    // A counter has no extents, so it does not disturb this.
+                    self.copy_sizes(&block.params, &control.init);
+                    block.body.iter().try_for_each(|inner| self.step(inner))?;
+                    self.copy_sizes(&control.results, &block.yields);
+                }
+            }
+            Step::Once(inner) => self.step(inner)?,
+            Step::Free(_) | Step::Give(_) => {}
         }
+        Ok(())
     }
-    Ok(Explanation { plan, kernels })
+
+    fn copy_sizes(&mut self, to: &[Port], from: &[Port]) {
+        let sizes = &mut self.state.sizes;
+        sizes_of(to).zip(sizes_of(from)).for_each(|(to, from)| sizes[to] = sizes[from]);
+    }
 }
 
 /// What [`explain`] found.
@@ -69,11 +112,13 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
 #[derive(Clone)]
 pub struct Explanation {
     plan: Plan,
-    kernels: Vec<Source>,
+    kernels: Vec<(Source, String)>,
+    passes: usize,
 }
 
 impl Explanation {
-    /// The number of passes over arrays of rank 1 or more.
+    /// The number of passes over arrays of rank 1 or more. The body of a loop counts once, both
+    /// branches of a choice count, and so does each sort by one column.
     ///
     /// ```
     /// # use accel::*;
@@ -82,7 +127,7 @@ impl Explanation {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn passes(&self) -> usize {
-        self.plan.passes().filter(|pass| !pass.space().is_empty()).count()
+        self.passes
     }
 
     /// The CUDA C of all kernels as one file, which includes no header.
@@ -97,7 +142,7 @@ impl Explanation {
     /// ```
     pub fn cuda_source(&self) -> String {
         let mut parts: Vec<String> = Vec::new();
-        for header in self.kernels.iter().flat_map(|kernel| kernel.headers) {
+        for header in self.kernels.iter().flat_map(|(kernel, _)| kernel.headers) {
             if !parts.iter().any(|part| part == header) {
                 parts.push(header.to_string());
             }
@@ -108,8 +153,8 @@ impl Explanation {
 
     /// The entry points, each with the number of its pass in its name.
     fn functions(&self) -> impl Iterator<Item = String> {
-        (1..).zip(&self.kernels).map(|(number, Source { name, function, .. })| {
-            function.replacen(name, &format!("{name}_pass{number}"), 1)
+        self.kernels.iter().map(|(Source { name, function, .. }, suffix)| {
+            function.replacen(name, &format!("{name}_{suffix}"), 1)
         })
     }
 }

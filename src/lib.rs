@@ -41,7 +41,8 @@ pub use accel_core::lang::scalar::*;
 pub use accel_core::lang::{
     Acc, AnyInt, ArrayFn, Arrays, Bits, Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3, Dim4,
     Dim5, Dim6, Elt, Enum, Exp, ExpOf, Extents, Float, HasAxis, HostOf, Input, Int, IntoAcc,
-    IntoExp, IntoIndex, IntoShape, IntoSize, Lift, Num, Ordered, Param, Prim, Size, SizeRange,
+    IntoExp, IntoIndex, IntoShape, IntoSize, IntoTarget, Lift, Num, Offset, Ordered, Param, Prim,
+    Size, SizeRange,
 };
 pub use backend::{Backend, Cuda, Interpreter, run, run1, synchronize};
 pub use explain::{Explanation, explain};

@@ -13,8 +13,8 @@ pub const MAX_OPERATIONS: usize = 1 << 22;
 /// The primitive fields of an element.
 pub const MAX_FIELDS: usize = 4096;
 
-/// The bytes of an element that an operator combines, counting at least 8 for each field. Threads
-/// exchange such elements through shared memory.
+/// The bytes of an element that an operator combines, counting each field as the widest and
+/// as at least 8. Threads exchange such elements through shared memory.
 pub const MAX_COMBINED_BYTES: usize = 2560;
 
 /// The length of a `Local`.

@@ -8,7 +8,7 @@ use accel_core::settings::Settings;
 use accel_core::text::commas;
 use parking_lot::Mutex;
 
-use crate::driver::{Driver, Properties, Real};
+use crate::driver::{Driver, Properties, Real, Unusable};
 use crate::nvrtc::Nvrtc;
 use crate::runtime::Gpu;
 use crate::strategy::Tuning;
@@ -23,9 +23,12 @@ struct Shared {
 
 static SHARED: Mutex<Shared> = Mutex::new(Shared { cache: None, gpus: Vec::new() });
 
-/// Whether the machine has a working driver and a GPU, with NVRTC or without.
+/// Whether the machine seems to have a GPU, whether or not that can be used.
 pub fn has_gpu() -> bool {
-    Real::load().and_then(|driver| driver.devices()).is_ok_and(|devices| !devices.is_empty())
+    match Real::load() {
+        Ok(driver) => !driver.devices().is_ok_and(|devices| devices.is_empty()),
+        Err(unusable) => !unusable.is_absent,
+    }
 }
 
 /// Opens the GPU with this ordinal, or else the most capable one.
@@ -34,7 +37,7 @@ pub fn has_gpu() -> bool {
 pub fn open(ordinal: Option<usize>) -> Result<Arc<Gpu>> {
     let settings = Settings::from_env()?;
     let chosen = settings.nvrtc.as_deref();
-    let driver = Real::load().map_err(|no_driver| {
+    let driver = Real::load().map_err(|Unusable { error: no_driver, .. }| {
         // Mending one thing only to hear of the next is tiresome.
         match Nvrtc::find(chosen, u32::MAX, u32::MAX) {
             Ok(_) => no_driver,

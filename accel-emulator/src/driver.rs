@@ -30,6 +30,8 @@ pub struct Counts {
     pub uploaded: usize,
     /// Bytes copied to the host.
     pub downloaded: usize,
+    /// Bytes copied within the device.
+    pub copied: usize,
     /// Modules loaded, ever.
     pub links: usize,
     /// Modules loaded now.
@@ -257,6 +259,14 @@ impl Driver for Emulator {
     fn zero(&self, stream: Handle, address: Address, bytes: usize) -> Result<()> {
         self.fallible("zero", |state| {
             state.bytes(stream, address, bytes).map(|bytes| bytes.fill(0))
+        })
+    }
+
+    fn copy(&self, stream: Handle, to: Address, from: Address, bytes: usize) -> Result<()> {
+        self.fallible("copy", |state| {
+            let contents = state.bytes(stream, from, bytes)?.to_vec();
+            state.counts.copied += bytes;
+            state.bytes(stream, to, bytes).map(|to| to.copy_from_slice(&contents))
         })
     }
 

@@ -1,6 +1,6 @@
 //! Runs a compiled kernel. The threads of a block are fibers, which run until they must wait.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::io::Write;
 
@@ -11,6 +11,9 @@ use crate::memory::Memory;
 
 const WARP: usize = 32;
 const STACK_BYTES: usize = 1 << 20;
+
+/// A word from each lane of a warp.
+type Lanes = [u32; WARP];
 
 type Entry = unsafe extern "C" fn(*const Thread, *const u64);
 
@@ -52,27 +55,30 @@ struct Thread {
     blocks: u32,
     fiber: *const c_void,
     barrier: extern "C" fn(&Fiber<'_>),
-    exchange: extern "C" fn(&Fiber<'_>, u32, u32, u32) -> u32,
+    exchange: extern "C" fn(&Fiber<'_>, u32, u32) -> *const Lanes,
+    stall: extern "C" fn(&Fiber<'_>),
     touch: extern "C" fn(&Fiber<'_>, u64, u64),
 }
 
 struct Fiber<'a> {
-    yielder: &'a Yielder<u32, Wait>,
+    yielder: &'a Yielder<(), Wait>,
     memory: &'a Memory,
+    /// What the lanes offered in its latest exchange.
+    inbox: &'a Cell<Lanes>,
 }
 
 /// Why a fiber is not running.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Wait {
-    /// It can go on, and receives this.
-    Ready(u32),
+    Ready,
     Barrier,
-    /// For the lanes of `mask`, to get the value of lane `source`.
+    /// For the lanes of `mask`, to get the value of each.
     Exchange {
         mask: u32,
         value: u32,
-        source: u32,
     },
+    /// For ever: for another block, or for a lock.
+    Stall,
     /// For ever: it was about to make this access.
     Fault {
         address: u64,
@@ -85,8 +91,13 @@ extern "C" fn barrier(fiber: &Fiber<'_>) {
     fiber.yielder.suspend(Wait::Barrier);
 }
 
-extern "C" fn exchange(fiber: &Fiber<'_>, mask: u32, value: u32, source: u32) -> u32 {
-    fiber.yielder.suspend(Wait::Exchange { mask, value, source })
+extern "C" fn exchange(fiber: &Fiber<'_>, mask: u32, value: u32) -> *const Lanes {
+    fiber.yielder.suspend(Wait::Exchange { mask, value });
+    fiber.inbox.as_ptr()
+}
+
+extern "C" fn stall(fiber: &Fiber<'_>) {
+    fiber.yielder.suspend(Wait::Stall);
 }
 
 extern "C" fn touch(fiber: &Fiber<'_>, address: u64, bytes: u64) {
@@ -127,14 +138,16 @@ impl Function {
         threads: u32,
         words: &[u64],
     ) -> Result<(), String> {
+        let inboxes = vec![Cell::new([0; WARP]); threads as usize];
         let mut fibers = Vec::new();
-        for thread in 0..threads {
+        for (thread, inbox) in (0..threads).zip(&inboxes) {
             let stack =
                 STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK_BYTES), Ok);
-            let body = move |yielder: &Yielder<u32, Wait>, _| {
-                let fiber = Fiber { yielder, memory };
+            let body = move |yielder: &Yielder<(), Wait>, ()| {
+                let fiber = Fiber { yielder, memory, inbox };
                 let fiber = std::ptr::from_ref(&fiber).cast();
-                let thread = Thread { thread, block, blocks, fiber, barrier, exchange, touch };
+                let thread =
+                    Thread { thread, block, blocks, fiber, barrier, exchange, stall, touch };
                 // SAFETY: there is a word for each parameter, and the kernel calls `touch` before
                 // each access to the device's memory.
                 unsafe { (self.entry)(&thread, words.as_ptr()) }
@@ -143,11 +156,10 @@ impl Function {
             // SAFETY: the fibers end in this function, so what they borrow outlives them.
             fibers.push(unsafe { Coroutine::with_stack_unchecked(stack, body) });
         }
-        let outcome =
-            schedule(threads as usize, |thread, value| match fibers[thread].resume(value) {
-                CoroutineResult::Yield(wait) => wait,
-                CoroutineResult::Return(()) => Wait::Done,
-            });
+        let outcome = schedule(&inboxes, |thread| match fibers[thread].resume(()) {
+            CoroutineResult::Yield(wait) => wait,
+            CoroutineResult::Return(()) => Wait::Done,
+        });
         for mut fiber in fibers {
             // SAFETY: nothing on a fiber's stack has a destructor, or is referred to from outside.
             unsafe { fiber.force_reset() };
@@ -158,13 +170,13 @@ impl Function {
 }
 
 /// Runs the threads of a block to their end.
-fn schedule(threads: usize, mut resume: impl FnMut(usize, u32) -> Wait) -> Result<(), String> {
-    let mut waits = vec![Wait::Ready(0); threads];
+fn schedule(inboxes: &[Cell<Lanes>], mut resume: impl FnMut(usize) -> Wait) -> Result<(), String> {
+    let mut waits = vec![Wait::Ready; inboxes.len()];
     loop {
         // Backwards, so that code which forgets a barrier does not find thread 0's work done.
-        for thread in (0..threads).rev() {
-            if let Wait::Ready(value) = waits[thread] {
-                waits[thread] = resume(thread, value);
+        for thread in (0..inboxes.len()).rev() {
+            if waits[thread] == Wait::Ready {
+                waits[thread] = resume(thread);
             }
             if let Wait::Fault { address, bytes } = waits[thread] {
                 return Err(format!(
@@ -176,32 +188,36 @@ fn schedule(threads: usize, mut resume: impl FnMut(usize, u32) -> Wait) -> Resul
             return Ok(());
         }
         if waits.iter().all(|wait| *wait == Wait::Barrier) {
-            waits.fill(Wait::Ready(0));
-        } else if waits.chunks_mut(WARP).map(finish_exchanges).sum::<usize>() == 0 {
+            waits.fill(Wait::Ready);
+        } else if waits
+            .chunks_mut(WARP)
+            .zip(inboxes.chunks(WARP))
+            .map(finish_exchanges)
+            .sum::<usize>()
+            == 0
+        {
             return Err(format!("the threads wait for each other for ever: {waits:?}"));
         }
     }
 }
 
 /// Completes each exchange of a warp that all its lanes have reached, and gives their number.
-fn finish_exchanges(warp: &mut [Wait]) -> usize {
+fn finish_exchanges((warp, inboxes): (&mut [Wait], &[Cell<Lanes>])) -> usize {
     let mut finished = 0;
     for lane in 0..warp.len() {
         let Wait::Exchange { mask, .. } = warp[lane] else { continue };
         let lanes = (0..WARP).filter(|lane| mask >> lane & 1 == 1);
         let offer = |lane: usize| match warp.get(lane) {
-            Some(&Wait::Exchange { mask: same, value, source }) if same == mask => {
-                Some((value, source))
-            }
+            Some(&Wait::Exchange { mask: same, value }) if same == mask => Some(value),
             _ => None,
         };
         if mask >> lane & 1 == 0 || lanes.clone().any(|lane| offer(lane).is_none()) {
             continue;
         }
-        let offers: [_; WARP] = std::array::from_fn(offer);
+        let offers = std::array::from_fn(|lane| offer(lane).unwrap_or(0xa5a5_a5a5));
         for lane in lanes {
-            let received = offers[lane].and_then(|(_, source)| *offers.get(source as usize)?);
-            warp[lane] = Wait::Ready(received.map_or(0xa5a5_a5a5, |(value, _)| value));
+            warp[lane] = Wait::Ready;
+            inboxes[lane].set(offers);
         }
         finished += 1;
     }

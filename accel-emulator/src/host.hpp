@@ -17,7 +17,8 @@ struct Thread {
   Index thread, block, blocks;
   void* fiber;
   void (*barrier)(void* fiber);
-  unsigned (*exchange)(void* fiber, unsigned mask, unsigned value, unsigned source);
+  const unsigned* (*exchange)(void* fiber, unsigned mask, unsigned value);
+  void (*stall)(void* fiber);
   void (*touch)(void* fiber, const void* address, unsigned long long bytes);
 };
 
@@ -27,12 +28,20 @@ inline void touch(const void* address, unsigned long long bytes) {
   self->touch(self->fiber, address, bytes);
 }
 
-// Other fibers run meanwhile, and each makes `self` its own.
-inline unsigned exchange(unsigned mask, unsigned value, unsigned source) {
+// The value of each lane of `mask`. Other fibers run meanwhile, and each makes `self` its own.
+inline const unsigned* exchange(unsigned mask, unsigned value) {
   const Thread* me = self;
-  value = me->exchange(me->fiber, mask, value, source);
+  const unsigned* values = me->exchange(me->fiber, mask, value);
   self = me;
-  return value;
+  return values;
+}
+
+// The lanes of `mask` that offer `value`.
+inline unsigned equal_lanes(unsigned mask, unsigned value) {
+  const unsigned* values = exchange(mask, value);
+  unsigned equal = 0;
+  for (unsigned lane = 0; lane < 32; ++lane) equal |= (unsigned)(values[lane] == value) << lane;
+  return equal & mask;
 }
 
 template <class To, class From> To pun(const From& from) {
@@ -87,9 +96,23 @@ inline void __syncthreads() {
 
 inline void __threadfence() {}
 
-inline unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned step, unsigned width) {
-  const unsigned lane = threadIdx.x % 32;
-  return emulated::exchange(mask, value, lane % width + step < width ? lane + step : lane);
+// Blocks run one at a time and fibers are never preempted, so what is not there yet never will be.
+inline void __nanosleep(unsigned) { emulated::self->stall(emulated::self->fiber); }
+
+inline void __syncwarp() { emulated::exchange(~0u, 0); }
+
+inline unsigned __shfl_sync(unsigned mask, unsigned value, unsigned source, unsigned width) {
+  return emulated::exchange(mask, value)[threadIdx.x % 32 / width * width + source % width];
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  const unsigned alike = emulated::equal_lanes(mask, vote);
+  return vote ? alike : mask & ~alike;
+}
+
+inline unsigned __match_any_sync(unsigned mask, unsigned long long value) {
+  const unsigned low = emulated::equal_lanes(mask, value);
+  return low & emulated::equal_lanes(mask, value >> 32);
 }
 
 template <class T> T __ldg(const T* from) { return *from; }
@@ -101,6 +124,13 @@ template <class T> T atomicCAS(T* at, T expected, T value) {
   if (old == expected) *at = value;
   return old;
 }
+
+// These serve shared memory too, so their callers check the addresses of global memory.
+#define ATOMIC(name, next) \
+  template <class T> T name(T* at, T x) { const T old = *at; *at = next; return old; }
+ATOMIC(atomicAdd, old + x) ATOMIC(atomicExch, x)
+ATOMIC(atomicMin, old < x ? old : x) ATOMIC(atomicMax, old < x ? x : old)
+ATOMIC(atomicAnd, old & x) ATOMIC(atomicOr, old | x) ATOMIC(atomicXor, old ^ x)
 
 inline unsigned atomicInc(unsigned* at, unsigned most) {
   TOUCH(at);
@@ -114,6 +144,7 @@ inline double __longlong_as_double(long long bits) { return emulated::pun<double
 inline unsigned __float_as_uint(float x) { return emulated::pun<unsigned>(x); }
 inline long long __double_as_longlong(double x) { return emulated::pun<long long>(x); }
 
+inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }

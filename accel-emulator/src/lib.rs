@@ -27,6 +27,9 @@ pub const SHRUNKEN: Tuning = Tuning {
     fold_tile_bytes: 16,
     rounds: 2,
     busy_blocks: 4,
+    scan_bytes: 32,
+    shared_bytes: 512,
+    locks: 7,
     narrow_limit: 1 << 14,
     max_arguments: 24,
 };

@@ -1,74 +1,168 @@
 //! The array primitives.
 
-use accel_core::array::Host;
+use accel_core::array::{Column, Host};
 use accel_core::error::{Result, internal};
 use accel_core::exec::Environment;
-use accel_core::ir::{ArrayOp, Fold, Kind, Signature};
+use accel_core::ir::{ArrayOp, Code, Fold, Kind, Scan, Scatter, Signature, Work};
 
 use crate::scalar::{Element, Function};
 
-/// The elements of an operation, one after another in row-major order.
+/// The elements of an operation.
 struct Elements<'a> {
     function: Function<'a>,
     extents: Vec<u64>,
-    index: Vec<u64>,
 }
 
 impl Elements<'_> {
-    fn next(&mut self) -> Result<Element> {
-        let element = self.function.call(&[&self.index])?;
-        for (at, &extent) in self.index.iter_mut().zip(&self.extents).rev() {
-            *at = if *at + 1 < extent { *at + 1 } else { 0 };
-            if *at != 0 {
-                break;
-            }
+    /// The element at a position in row-major order.
+    fn at(&mut self, mut position: u64) -> Result<Element> {
+        let mut index = Element::from_elem(0, self.extents.len());
+        for (at, &extent) in index.iter_mut().zip(&self.extents).rev() {
+            (position, *at) = (position / extent, position % extent);
         }
-        Ok(element)
+        self.function.call(&[&index])
     }
 }
 
-/// Computes the results of `op`.
-pub(crate) fn run(op: &ArrayOp, state: &Environment, signature: &Signature) -> Result<Vec<Host>> {
-    let function = |code| Function::new(code, state, signature);
-    let extents: Vec<u64> = op.space.iter().map(|&size| state.sizes[size] as u64).collect();
-    let (kept, folded) = extents.split_at(op.shape().len());
-    let (count, length) = (kept.iter().product::<u64>() as usize, folded.iter().product());
-    let index = vec![0; extents.len()];
-    let mut elements = Elements { function: function(&op.element)?, extents, index };
+fn write(columns: &mut [Host], position: u64, element: &Element) {
+    columns.iter_mut().zip(element).for_each(|(column, &bits)| column.set(position as usize, bits));
+}
 
-    let column = |&array| Host::zeroed(signature.arrays[array].ty, count);
-    let mut columns = op.results.iter().map(column).collect::<Result<Vec<Host>>>()?;
-    let mut fill = |next: &mut dyn FnMut() -> Result<Element>| {
-        (0..count).try_for_each(|position| {
-            columns.iter_mut().zip(next()?).for_each(|(column, bits)| column.set(position, bits));
-            Ok(())
-        })
+/// Computes the results of `op`.
+pub(crate) fn run(
+    op: &ArrayOp,
+    state: &mut Environment,
+    signature: &Signature,
+) -> Result<Vec<Host>> {
+    let count = |array| state.count(&signature.arrays[array].shape) as usize;
+    let lengths: Vec<usize> = op.results.iter().copied().map(count).collect();
+    let mut defaults = state.take(op.defaults())?.into_iter();
+    let start = |(&array, len)| match defaults.next().map(Column::into_host) {
+        Some(Ok(own)) => Ok(own),
+        Some(Err(shared)) => shared.host()?.prefix(len),
+        None => Host::zeroed(signature.arrays[array].ty, len),
+    };
+    let mut columns = op.results.iter().zip(lengths).map(start).collect::<Result<Vec<Host>>>()?;
+
+    let extents = op.space.iter().map(|&size| state.sizes[size] as u64).collect();
+    let mut task = Task {
+        elements: Elements { function: Function::new(&op.element, state, signature)?, extents },
+        rows: state.count(op.rows()),
+        length: state.count(&op.space[op.rows().len()..]),
+        columns: &mut columns,
+        state,
+        signature,
     };
     match &op.kind {
-        Kind::Generate { .. } => fill(&mut || elements.next())?,
-        Kind::Fold(fold) => {
-            let Fold { operator, seed, .. } = &**fold;
-            let (mut operator, mut seed) =
-                (function(operator)?, seed.as_ref().map(function).transpose()?);
-            fill(&mut || {
-                let seed = seed.as_mut().map(|seed| seed.call(&[])).transpose()?;
-                let row = (length > 0).then(|| tree(length, &mut elements, &mut operator));
-                match (seed, row.transpose()?) {
-                    (Some(seed), Some(row)) => operator.call(&[&seed, &row]),
-                    (seed, row) => seed.or(row).ok_or_else(|| internal("a row is empty")),
-                }
-            })?;
-        }
+        Kind::Generate { .. } => task.generate()?,
+        Kind::Fold(fold) => task.fold(fold)?,
+        Kind::Scan(scan) => task.scan(scan)?,
+        Kind::Scatter(scatter) => task.scatter(scatter)?,
     }
     Ok(columns)
 }
 
-/// Folds the next `count` elements as a balanced tree. The recursion is at most 64 deep.
-fn tree(count: u64, elements: &mut Elements<'_>, operator: &mut Function<'_>) -> Result<Element> {
-    if count == 1 {
-        return elements.next();
+struct Task<'a> {
+    elements: Elements<'a>,
+    rows: u64,
+    /// The points of each row.
+    length: u64,
+    columns: &'a mut [Host],
+    state: &'a Environment,
+    signature: &'a Signature,
+}
+
+impl<'a> Task<'a> {
+    fn function(&self, code: &'a Code) -> Result<Function<'a>> {
+        Function::new(code, self.state, self.signature)
     }
-    let left = tree(count.div_ceil(2), elements, operator)?;
-    let right = tree(count / 2, elements, operator)?;
+
+    fn generate(&mut self) -> Result<()> {
+        for position in 0..self.rows {
+            write(self.columns, position, &self.elements.at(position)?);
+        }
+        Ok(())
+    }
+
+    fn fold(&mut self, Fold { operator, seed, .. }: &'a Fold) -> Result<()> {
+        let mut operator = self.function(operator)?;
+        let mut seed = seed.as_ref().map(|seed| self.function(seed)).transpose()?;
+        for row in 0..self.rows {
+            let (start, length) = (row * self.length, self.length);
+            let seed = seed.as_mut().map(|seed| seed.call(&[])).transpose()?;
+            let folded =
+                (length > 0).then(|| tree(start, length, &mut self.elements, &mut operator));
+            let result = match (seed, folded.transpose()?) {
+                (Some(seed), Some(folded)) => operator.call(&[&seed, &folded])?,
+                (seed, folded) => seed.or(folded).ok_or_else(|| internal("a row is empty"))?,
+            };
+            write(self.columns, row, &result);
+        }
+        Ok(())
+    }
+
+    /// Groups the operator as a tree too, so that long float scans stay accurate: the elements so
+    /// far are held as runs whose lengths are falling powers of two.
+    fn scan(&mut self, scan: &'a Scan) -> Result<()> {
+        let (mut operator, fields) = (self.function(&scan.operator)?, self.columns.len() / 3);
+        let (totals, rest) = self.columns.split_at_mut(fields);
+        let (throughs, befores) = rest.split_at_mut(fields);
+        for row in (0..self.rows).take_while(|_| self.length > 0) {
+            // Each run, and the fold of it with all the runs before it.
+            let mut runs: Vec<(Element, Element)> = Vec::new();
+            for step in 0..self.length {
+                let position =
+                    row * self.length + if scan.reversed { self.length - 1 - step } else { step };
+                runs.last().into_iter().for_each(|(_, before)| write(befores, position, before));
+                let mut run = self.elements.at(position)?;
+                for (earlier, _) in runs.drain(runs.len() - step.trailing_ones() as usize..).rev() {
+                    run = operator.call(&[&earlier, &run])?;
+                }
+                let through = match runs.last() {
+                    Some((_, earlier)) => operator.call(&[earlier, &run])?,
+                    None => run.clone(),
+                };
+                write(throughs, position, &through);
+                write(totals, row, &through);
+                runs.push((run, through));
+            }
+        }
+        Ok(())
+    }
+
+    fn scatter(&mut self, scatter: &'a Scatter) -> Result<()> {
+        let mut operator = scatter.operator.as_ref().map(|code| self.function(code)).transpose()?;
+        for position in 0..self.rows {
+            let entry = self.elements.at(position)?;
+            if entry[0] == 0 {
+                continue;
+            }
+            let (index, new) = entry[1..].split_at(scatter.shape.len());
+            let target = index.iter().zip(&scatter.shape).try_fold(0, |outer, (&at, &extent)| {
+                let extent = self.state.sizes[extent] as u64;
+                (at < extent).then(|| outer * extent + at)
+            });
+            let target =
+                target.ok_or_else(|| internal("a scatter was reached without its check"))?;
+            let old: Element = self.columns.iter().filter_map(|c| c.get(target as usize)).collect();
+            let next = operator.as_mut().map_or(Ok(new.into()), |f| f.call(&[new, &old]))?;
+            write(self.columns, target, &next);
+        }
+        Ok(())
+    }
+}
+
+/// Folds `count` elements from `start` on as a balanced tree. The recursion is at most 64 deep.
+fn tree(
+    start: u64,
+    count: u64,
+    elements: &mut Elements<'_>,
+    operator: &mut Function<'_>,
+) -> Result<Element> {
+    if count == 1 {
+        return elements.at(start);
+    }
+    let left = tree(start, count.div_ceil(2), elements, operator)?;
+    let right = tree(start + count.div_ceil(2), count / 2, elements, operator)?;
     operator.call(&[&left, &right])
 }

@@ -5,30 +5,24 @@
 
 mod array;
 mod scalar;
+mod sort;
 
 use std::sync::Arc;
 
-use accel_core::array::RawArray;
-use accel_core::error::{ErrorKind, Result};
-use accel_core::exec::{Engine, Environment, Routine};
-use accel_core::ir::{ArrayId, IdVec, Instr, Program};
+use accel_core::analysis;
+use accel_core::array::{Host, RawArray};
+use accel_core::error::Result;
+use accel_core::exec::{Engine, Environment, Routine, Worker, blame_for_memory, walk};
+use accel_core::ir::{ArrayId, ArrayOp, Program, Signature, Sort};
 
 /// The interpreter, as a back end.
 #[derive(Debug, Clone, Copy)]
 pub struct Interpreter;
 
 impl Engine for Interpreter {
-    fn prepare(&self, program: Program) -> Result<Arc<dyn Routine>> {
-        let mut is_used_later = IdVec::filled(program.signature.arrays.len(), false);
-        program.signature.output_columns().for_each(|array| is_used_later[array] = true);
-        let last_uses = program.body.iter().rev().map(|instr| {
-            let mut reads = instr.reads();
-            reads.retain(|&array| !std::mem::replace(&mut is_used_later[array], true));
-            reads
-        });
-        let mut last_uses: Vec<_> = last_uses.collect();
-        last_uses.reverse();
-        Ok(Arc::new(Interpreted { program, last_uses }))
+    fn prepare(&self, mut program: Program) -> Result<Arc<dyn Routine>> {
+        analysis::schedule(&mut program);
+        Ok(Arc::new(Interpreted(program)))
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -36,32 +30,37 @@ impl Engine for Interpreter {
     }
 }
 
-struct Interpreted {
-    program: Program,
-    /// For each instruction, the columns that nothing after it needs.
-    last_uses: Vec<Vec<ArrayId>>,
-}
+struct Interpreted(Program);
 
 impl Routine for Interpreted {
     fn call(&self, inputs: &[Arc<RawArray>]) -> Result<Vec<RawArray>> {
-        let signature = &self.program.signature;
-        let mut state = Environment::new(signature, inputs);
-        for (instr, last_uses) in self.program.body.iter().zip(&self.last_uses) {
-            match instr {
-                Instr::Host(stmt) => state.run(stmt)?,
-                Instr::Array(op) => {
-                    let columns =
-                        array::run(op, &state, signature).map_err(|error| match error.kind() {
-                            ErrorKind::OutOfMemory => op.site.blame(error.kind(), &error),
-                            _ => error,
-                        })?;
-                    for (&array, column) in op.results.iter().zip(columns) {
-                        state.columns[array] = Some(column.into());
-                    }
-                }
-            }
-            last_uses.iter().for_each(|&array| state.columns[array] = None);
-        }
-        state.outputs(signature)
+        walk(&self.0, inputs, &mut Call(&self.0.signature))
+    }
+}
+
+struct Call<'a>(&'a Signature);
+
+impl Worker<ArrayOp> for Call<'_> {
+    fn work(&mut self, op: &ArrayOp, state: &mut Environment) -> Result<()> {
+        let columns = array::run(op, state, self.0).map_err(blame_for_memory(op.site))?;
+        define(state, &op.results, columns);
+        Ok(())
+    }
+
+    fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()> {
+        let columns = sort::run(sort, state, self.0)?;
+        define(state, &sort.results, columns);
+        Ok(())
+    }
+
+    // A check that fails stops the interpreter at once.
+    fn raise_failure(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn define(state: &mut Environment, results: &[ArrayId], columns: Vec<Host>) {
+    for (&array, column) in results.iter().zip(columns) {
+        state.columns[array] = Some(column.into());
     }
 }

@@ -30,16 +30,16 @@ pub fn register(suite: &mut Suite) {
 #[rustfmt::skip]
 fn indices_are_checked(on: &Target) {
     let (xs, m, kind) = (counting([2]), counting([2, 3]), ErrorKind::OutOfBounds);
-    on.fails(vector(&[0, 5, 1]).map(|i| xs.at([i])), kind, "index [5] is outside shape [2] in at");
-    on.fails(xs.map(|i| m.at([i, i - 1])), kind, "index [0, -1] is outside shape [2, 3] in at");
-    on.fails(xs.map(|i| m.at((0, i * 3))), kind, "index [0, 3] is outside shape [2, 3] in at");
-    on.fails(unit(counting([0]).at([0])), kind, "index [0] is outside shape [0] in at");
+    on.fails(vector(&[0, 5, 1]).map(|i| xs.at([i])), kind, "index [5] is outside shape [2] in `at`");
+    on.fails(xs.map(|i| m.at([i, i - 1])), kind, "index [0, -1] is outside shape [2, 3] in `at`");
+    on.fails(xs.map(|i| m.at((0, i * 3))), kind, "index [0, 3] is outside shape [2, 3] in `at`");
+    on.fails(unit(counting([0]).at([0])), kind, "index [0] is outside shape [0] in `at`");
     on.fails(unit(m.at_linear(6)), kind, "position 6 is outside an array of 6 elements in at_linear");
     // Fused away, so there is no memory to overrun.
     on.fails((&xs * 2).backpermute([3], |i| i).sum(), kind, "index [2] is outside shape [2] in backpermute");
     // Far enough to fault, were it not checked.
-    on.fails(xs.map(|i| xs.at([i << 40])), kind, "index [1099511627776] is outside shape [2] in at");
-    on.fails(iota(70_000).map(|i| xs.at([i / 69_999 * 2])).sum(), kind, "index [2] is outside shape [2] in at");
+    on.fails(xs.map(|i| xs.at([i << 40])), kind, "index [1099511627776] is outside shape [2] in `at`");
+    on.fails(iota(70_000).map(|i| xs.at([i / 69_999 * 2])).sum(), kind, "index [2] is outside shape [2] in `at`");
     on.check(xs.map(|i| xs.at([1 - i])), &[2], &[1, 0]);
 }
 
@@ -101,7 +101,7 @@ fn sizes_are_checked(on: &Target) {
 #[rustfmt::skip]
 fn a_failed_check_comes_before_the_size_that_it_spoils(on: &Target) {
     let xs = counting([2]);
-    on.fails(iota(unit(xs.at([7]) - 1)), ErrorKind::OutOfBounds, "index [7] is outside shape [2] in at");
+    on.fails(iota(unit(xs.at([7]) - 1)), ErrorKind::OutOfBounds, "index [7] is outside shape [2] in `at`");
 }
 
 fn asking_for_a_shape_computes_nothing(on: &Target) {

@@ -132,7 +132,7 @@ fn run_part(
         Binding::Buffer { buffer: input, origin: first },
         Binding::Buffer { buffer: output.clone(), origin: outputs[0] },
     ];
-    let pass = plan.passes().next().unwrap();
+    let pass = plan.work()[0];
     let launch =
         Launch { pass, sizes: &state.sizes, range: rows[0]..rows[1], bindings, failure: None };
     gpu.launch(&gpu.compile(pass, &gpu.classify(&launch)).unwrap(), &launch).unwrap();

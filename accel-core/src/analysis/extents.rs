@@ -2,13 +2,16 @@
 //!
 //! A check that two shapes are equal lets later code use one size for both. That is sound only if
 //! the check has run before any such code does. So a program is cut into *stages* at each size that
-//! is read from a computed array, every host statement moves to the start of the earliest stage that
-//! has its operands, and a size takes another's name only on a check in its own stage.
+//! comes from a computed array and at each block. Every host statement moves to the start of the
+//! earliest stage of its block that has its operands, and a size takes another's name only on a check in its own stage.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Atom, Poly};
-use crate::ir::{HostStmt, Id, IdVec, Instr, Program, Rule, SizeDef, SizeId, SizeOp};
+use crate::ir::{
+    ArrayId, HostStmt, Id, IdVec, Instr, Port, Program, Requirement, Rule, SizeDef, SizeId, SizeOp,
+    columns_of, sizes_of,
+};
 
 /// What is known of a program's sizes once its checks have passed.
 #[derive(Debug)]
@@ -17,71 +20,33 @@ pub struct Extents {
     equals: IdVec<SizeId, SizeId>,
     forms: IdVec<SizeId, Poly>,
     never_negative: IdVec<SizeId, bool>,
+    stages: IdVec<SizeId, usize>,
+    last_stage: usize,
 }
 
 /// Moves the host statements of `program` forward, and finds what they establish.
 pub fn settle_extents(program: &mut Program) -> Extents {
-    let stages = hoist_host_statements(program);
-    let count = program.signature.size_count;
+    let (count, inputs) = (program.signature.size_count, &program.signature.inputs);
     let mut extents = Extents {
         equals: IdVec::default(),
         forms: IdVec::default(),
         never_negative: IdVec::filled(count, false),
+        stages: IdVec::filled(count, 0),
+        last_stage: 0,
     };
     for size in (0..count).map(SizeId::new) {
         extents.equals.push(size);
         extents.forms.push(Atom::Size(size).into());
     }
-    for port in &program.signature.inputs {
-        port.shape.iter().for_each(|&size| extents.never_negative[size] = true);
-    }
-    let statements = || {
-        program.body.iter().filter_map(|instr| match instr {
-            Instr::Host(stmt) => Some(stmt),
-            Instr::Array(_) => None,
-        })
-    };
-    statements().for_each(|stmt| extents.learn_check(stmt, &stages));
-    let mut definitions = FxHashMap::default();
-    for stmt in statements() {
-        if let HostStmt::Size(size, def) = stmt {
-            extents.learn_definition(*size, *def, &stages, &mut definitions);
-        }
-    }
+    extents.hoist(inputs, &mut program.body, &columns_of(inputs).collect());
+    extents.learn_definitions(&program.body, &mut FxHashMap::default());
     for size in (0..count).map(SizeId::new) {
         extents.equals[size] = extents.root(size);
     }
     extents
 }
 
-/// Gives the stage of each size.
-fn hoist_host_statements(program: &mut Program) -> IdVec<SizeId, usize> {
-    let mut is_input = IdVec::filled(program.signature.arrays.len(), false);
-    for port in &program.signature.inputs {
-        port.columns.iter().for_each(|&array| is_input[array] = true);
-    }
-    let mut stages = IdVec::filled(program.signature.size_count, 0);
-    let mut current = 0;
-    let mut keyed = Vec::with_capacity(program.body.len());
-    for instr in program.body.drain(..) {
-        let Instr::Host(stmt) = &instr else {
-            keyed.push(((current, 1), instr));
-            continue;
-        };
-        let mut stage = stmt.operands().iter().map(|&size| stages[size]).max().unwrap_or(0);
-        if stmt.array().is_some_and(|array| !is_input[array]) {
-            current += 1;
-            stage = current;
-        }
-        if let HostStmt::Size(size, _) = stmt {
-            stages[*size] = stage;
-        }
-        keyed.push(((stage, 0), instr));
-    }
-    keyed.sort_by_key(|(key, _)| *key);
-    program.body.extend(keyed.into_iter().map(|(_, instr)| instr));
-    stages
-}
+type Definitions = FxHashMap<(SizeOp, SizeId, SizeId), SizeId>;
 
 impl Extents {
     /// The one name of all the sizes that are known to equal `size`.
@@ -107,27 +72,67 @@ impl Extents {
         size
     }
 
+    /// Begins a stage in which some extents are defined.
+    fn begin_stage(&mut self, extents: impl IntoIterator<Item = SizeId>) -> usize {
+        self.last_stage += 1;
+        for size in extents {
+            (self.stages[size], self.never_negative[size]) = (self.last_stage, true);
+        }
+        self.last_stage
+    }
+
+    /// Moves the host statements of a block forward, and learns from its checks.
+    fn hoist(&mut self, params: &[Port], body: &mut Vec<Instr>, inputs: &FxHashSet<ArrayId>) {
+        let first = self.begin_stage(sizes_of(params));
+        let mut current = first;
+        let mut keyed = Vec::with_capacity(body.len());
+        for mut instr in body.drain(..) {
+            if let Instr::Host(stmt) = &instr {
+                let mut stage = stmt.operands().iter().fold(first, |at, &n| at.max(self.stages[n]));
+                if stmt.array().is_some_and(|array| !inputs.contains(&array)) {
+                    current = self.begin_stage([]);
+                    stage = current;
+                }
+                match stmt {
+                    HostStmt::Size(size, _) => self.stages[*size] = stage,
+                    HostStmt::Require(requirement) => self.learn_check(requirement, stage),
+                }
+                keyed.push(((stage, 0), instr));
+                continue;
+            }
+            if let Instr::Control(control) = &mut instr {
+                control.blocks.iter_mut().for_each(|b| self.hoist(&b.params, &mut b.body, inputs));
+            }
+            let (key, defined) = ((current, 1), instr.new_sizes());
+            if !defined.is_empty() {
+                current = self.begin_stage(defined);
+            }
+            keyed.push((key, instr));
+        }
+        keyed.sort_by_key(|(key, _)| *key);
+        body.extend(keyed.into_iter().map(|(_, instr)| instr));
+    }
+
     /// Records that `a` equals `b` from the start of `stage` on.
-    fn unite(&mut self, a: SizeId, b: SizeId, stage: usize, stages: &IdVec<SizeId, usize>) {
+    fn unite(&mut self, a: SizeId, b: SizeId, stage: usize) {
         let mut roots = [self.root(a), self.root(b)];
-        roots.sort_by_key(|&size| (stages[size], size));
+        roots.sort_by_key(|&size| (self.stages[size], size));
         let [earlier, later] = roots;
-        if stages[later] == stage {
+        if self.stages[later] == stage {
             self.equals[later] = earlier;
         }
     }
 
-    fn learn_check(&mut self, stmt: &HostStmt, stages: &IdVec<SizeId, usize>) {
-        let HostStmt::Require(requirement) = stmt else { return };
-        let sizes = &requirement.operands;
-        let stage = sizes.iter().map(|&size| stages[size]).max().unwrap_or(0);
-        match requirement.rule {
-            Rule::EqualShapes => {
-                let (first, second) = sizes.split_at(sizes.len() / 2);
-                first.iter().zip(second).for_each(|(&a, &b)| self.unite(a, b, stage, stages));
+    fn learn_check(&mut self, Requirement { rule, operands, .. }: &Requirement, stage: usize) {
+        let (first, second) = operands.split_at(operands.len() / 2);
+        match rule {
+            Rule::EqualShapes | Rule::EqualBeside(_) => {
+                for axis in (0..first.len()).filter(|&axis| *rule != Rule::EqualBeside(axis)) {
+                    self.unite(first[axis], second[axis], stage);
+                }
             }
-            Rule::Shape => {
-                for &size in sizes.iter().filter(|&&size| stages[size] == stage) {
+            Rule::Shape | Rule::AtLeast(0.., _) => {
+                for &size in operands.iter().filter(|&&size| self.stages[size] == stage) {
                     self.never_negative[size] = true;
                 }
             }
@@ -135,32 +140,36 @@ impl Extents {
         }
     }
 
-    /// Equal operations on equal sizes are equal.
-    fn learn_definition(
-        &mut self,
-        size: SizeId,
-        def: SizeDef,
-        stages: &IdVec<SizeId, usize>,
-        definitions: &mut FxHashMap<(SizeOp, SizeId, SizeId), SizeId>,
-    ) {
-        let form = match def {
-            SizeDef::Const(value) => Some(value.into()),
-            SizeDef::Read(_) => None,
-            SizeDef::Binary(op, a, b, _) => {
-                let (a, b) = (self.root(a), self.root(b));
-                let twin = *definitions.entry((op, a, b)).or_insert(size);
-                self.unite(twin, size, stages[twin].max(stages[size]), stages);
-                let (a, b) = (&self.forms[a], &self.forms[b]);
-                match op {
-                    SizeOp::Add => a.plus(b),
-                    SizeOp::Sub => a.minus(b),
-                    SizeOp::Mul => a.times(b),
-                    _ => None,
+    /// Equal operations on equal sizes are equal, where the first is in sight of the second.
+    fn learn_definitions(&mut self, body: &[Instr], known: &mut Definitions) {
+        let mut own = Vec::new();
+        for instr in body {
+            match *instr {
+                Instr::Host(HostStmt::Size(size, SizeDef::Const(value))) => {
+                    self.forms[size] = value.into();
                 }
+                Instr::Host(HostStmt::Size(size, SizeDef::Binary(op, a, b, _))) => {
+                    let (a, b) = (self.root(a), self.root(b));
+                    let twin = *known.entry((op, a, b)).or_insert(size);
+                    own.extend((twin == size).then_some((op, a, b)));
+                    self.unite(twin, size, self.stages[twin].max(self.stages[size]));
+                    let (a, b) = (&self.forms[a], &self.forms[b]);
+                    let form = match op {
+                        SizeOp::Add => a.plus(b),
+                        SizeOp::Sub => a.minus(b),
+                        SizeOp::Mul => a.times(b),
+                        _ => None,
+                    };
+                    if let Some(form) = form {
+                        self.forms[size] = form;
+                    }
+                }
+                Instr::Control(ref control) => {
+                    control.blocks.iter().for_each(|b| self.learn_definitions(&b.body, known));
+                }
+                _ => {}
             }
-        };
-        if let Some(form) = form {
-            self.forms[size] = form;
         }
+        own.iter().for_each(|key| _ = known.remove(key));
     }
 }

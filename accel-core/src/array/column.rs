@@ -102,26 +102,50 @@ impl Column {
         Arc::get_mut(&mut column.0).and_then(|copies| copies.host.take()).ok_or(column)
     }
 
+    /// The first `len` elements, which must exist. They share the memory of any device.
+    pub fn prefix(&self, len: usize) -> Result<Column> {
+        let buffers = self.0.buffers.lock().clone();
+        match self.on_host() {
+            _ if len == self.0.len => Ok(self.clone()),
+            _ if len == 0 => Ok(Host::with_capacity(self.0.ty, 0).into()),
+            Some(host) if buffers.is_empty() => host.prefix(len).map(Column::from),
+            _ => Ok(Column::new(self.0.ty, len, OnceLock::new(), buffers)),
+        }
+    }
+
+    /// Takes the copy in `place`, if there is one and nothing else shares it, to be overwritten.
+    pub fn into_buffer<B: Buffer>(mut self, place: Place) -> std::result::Result<Arc<B>, Column> {
+        let own =
+            Arc::get_mut(&mut self.0).and_then(|copies| find(copies.buffers.get_mut(), place));
+        // One reference is the column's, and one is `own`.
+        own.filter(|buffer| Arc::strong_count(buffer) == 2).ok_or(self)
+    }
+
+    /// The copy in `place`, if there is one.
+    fn in_place<B: Buffer>(&self, place: Place) -> Option<Arc<B>> {
+        find(&self.0.buffers.lock(), place)
+    }
+
     /// The copy in `place`. If there is none, `upload` makes one from the host's, and it is kept.
     pub fn buffer<B: Buffer>(
         &self,
         place: Place,
         upload: impl FnOnce(&[u8]) -> Result<B>,
     ) -> Result<Arc<B>> {
-        let find = |buffers: &[Arc<dyn Buffer>]| {
-            let found: Arc<dyn Any + Send + Sync> =
-                buffers.iter().find(|buffer| buffer.place() == place)?.clone();
-            found.downcast::<B>().ok()
-        };
-        if let Some(buffer) = find(&self.0.buffers.lock()) {
+        if let Some(buffer) = self.in_place(place) {
             return Ok(buffer);
         }
         let fresh = Arc::new(upload(self.host()?.bytes())?);
         let mut buffers = self.0.buffers.lock();
         // Another thread may have uploaded it meanwhile.
-        Ok(find(&buffers).unwrap_or_else(|| {
+        Ok(find(&buffers, place).unwrap_or_else(|| {
             buffers.push(fresh.clone());
             fresh.clone()
         }))
     }
+}
+
+fn find<B: Buffer>(buffers: &[Arc<dyn Buffer>], place: Place) -> Option<Arc<B>> {
+    let found: Arc<dyn Any + Send + Sync> = buffers.iter().find(|b| b.place() == place)?.clone();
+    found.downcast().ok()
 }

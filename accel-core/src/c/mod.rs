@@ -59,7 +59,7 @@ pub mod names {
     /// The call's failure record.
     pub const FAILURE: &str = "failure";
 
-    /// The number of the pass's first check within the plan.
+    /// Names the launch, and the pass's first check within the plan.
     pub const FIRST_CHECK: &str = "first_check";
 }
 
@@ -125,6 +125,11 @@ impl<'a> Printer<'a> {
     /// Prints `value` as `expression` from now on. Skeletons bind parameters and results this way.
     pub fn bind(&mut self, value: Value, expression: impl Into<String>) {
         self.aliases.insert(value, expression.into());
+    }
+
+    /// A primary expression for a constant.
+    pub fn literal(ty: Type, bits: u64) -> String {
+        literal::literal(ty, bits)
     }
 
     /// A primary expression for a value.

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use crate::array::{Buffer, Place};
 use crate::error::Result;
-use crate::ir::{MAX_CHECK_OPERANDS, SizeId, Sizes};
+use crate::ir::{MAX_CHECK_OPERANDS, SizeId, Sizes, Type};
 use crate::plan::Pass;
 use crate::settings::Log;
 
 /// The length of a call's failure record, in 64-bit words. The first is zero until a check fails,
-/// and then one more than the number of that check in the plan. The rest are its operands.
+/// and then one more than its [number](Launch::failure). The rest are its operands.
 pub const FAILURE_WORDS: usize = 1 + MAX_CHECK_OPERANDS;
 
 /// A processor with memory of its own. Its work runs in the order in which it was queued.
@@ -43,6 +43,9 @@ pub trait Device: Debug + Send + Sync + 'static {
     /// Memory that holds a copy of `bytes`.
     fn upload(&self, bytes: &[u8]) -> Result<Self::Buffer>;
 
+    /// Memory that holds a copy of the first `bytes` of `source`.
+    fn copy(&self, source: &Self::Buffer, bytes: usize) -> Result<Self::Buffer>;
+
     /// Chooses how to run a launch.
     fn classify(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Class;
 
@@ -51,6 +54,9 @@ pub trait Device: Debug + Send + Sync + 'static {
 
     /// Queues a kernel that was compiled for the class of `launch`.
     fn launch(&self, kernel: &Self::Kernel, launch: &Launch<'_, Self::Buffer>) -> Result<()>;
+
+    /// Queues a sort, and gives a buffer for each column.
+    fn sort(&self, sorting: &Sorting<Self::Buffer>) -> Result<Vec<Self::Buffer>>;
 
     /// Waits for all queued work.
     fn synchronize(&self) -> Result<()>;
@@ -83,8 +89,20 @@ pub struct Launch<'a, B> {
     pub range: Range<u64>,
     /// One for each of the pass's [operands](Pass::operands).
     pub bindings: Vec<Binding<B>>,
-    /// The failure record and the number of the pass's first check, if it has any.
-    pub failure: Option<(&'a B, u32)>,
+    /// If the pass [sees failures](Pass::sees_failures), their record and the number of its first
+    /// check. The low half of that counts the checks of the plan, and the high half the launches.
+    pub failure: Option<(&'a B, u64)>,
+}
+
+/// One run of a [`Sort`](crate::ir::Sort).
+#[derive(Debug)]
+pub struct Sorting<B> {
+    /// The key, then the columns that move with it.
+    pub columns: Vec<(Type, Arc<B>)>,
+    /// The length of each, which is not zero.
+    pub len: u64,
+    /// Keys differ only in this many low bits, and at least one.
+    pub bits: u32,
 }
 
 /// The positions that a launch covers, in row-major order.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::array::{Column, RawArray};
 use crate::error::{Result, internal};
-use crate::ir::{ArrayId, HostStmt, IdVec, Port, Signature, Sizes};
+use crate::ir::{ArrayId, HostStmt, IdVec, Port, Signature, SizeId, Sizes, columns_of};
 
 /// The sizes and the columns of one call.
 #[derive(Debug)]
@@ -13,21 +13,28 @@ pub struct Environment {
     pub sizes: Sizes,
     /// `None` until defined, and once freed.
     pub columns: IdVec<ArrayId, Option<Column>>,
+    /// The columns that the next [`take`](Self::take) lets go of.
+    pub(super) given: Vec<ArrayId>,
 }
 
 impl Environment {
     /// The state on entry.
     pub fn new(signature: &Signature, inputs: &[Arc<RawArray>]) -> Environment {
-        let mut sizes = Sizes::filled(signature.size_count, 0);
-        let mut columns = IdVec::filled(signature.arrays.len(), None);
-        for (port, array) in signature.inputs.iter().zip(inputs) {
-            port.shape.iter().zip(&array.shape).for_each(|(&id, &n)| sizes[id] = n as i64);
-            port.columns
-                .iter()
-                .zip(&array.columns)
-                .for_each(|(&id, c)| columns[id] = Some(c.clone()));
+        let mut state = Environment {
+            sizes: Sizes::filled(signature.size_count, 0),
+            columns: IdVec::filled(signature.arrays.len(), None),
+            given: Vec::new(),
+        };
+        state.bind(&signature.inputs, inputs.iter().map(|array| RawArray::clone(array)));
+        state
+    }
+
+    /// Defines the extents and the columns of some ports.
+    pub fn bind(&mut self, ports: &[Port], arrays: impl IntoIterator<Item = RawArray>) {
+        for (port, RawArray { shape, columns }) in ports.iter().zip(arrays) {
+            port.shape.iter().zip(shape).for_each(|(&id, extent)| self.sizes[id] = extent as i64);
+            port.columns.iter().zip(columns).for_each(|(&id, one)| self.columns[id] = Some(one));
         }
-        Environment { sizes, columns }
     }
 
     /// A column that is defined.
@@ -36,22 +43,41 @@ impl Environment {
         self.columns[array].as_ref().ok_or_else(missing)
     }
 
-    /// Runs a host statement.
-    pub fn run(&mut self, stmt: &HostStmt) -> Result<()> {
-        let read = stmt.array().map(|array| self.column(array)?.host().map(|host| host.get(0)));
-        let read = read.transpose()?.flatten();
-        stmt.run(&mut self.sizes, read.unwrap_or(0) as i64)
+    /// The number of elements of a shape.
+    pub fn count(&self, shape: &[SizeId]) -> u64 {
+        shape.iter().map(|&size| self.sizes[size] as u64).product()
     }
 
-    /// The results, on exit.
-    pub fn outputs(&self, signature: &Signature) -> Result<Vec<RawArray>> {
-        let output = |port: &Port| {
-            let columns = port.columns.iter().map(|&array| self.column(array).cloned());
-            Ok(RawArray {
-                shape: port.shape.iter().map(|&size| self.sizes[size] as usize).collect(),
-                columns: columns.collect::<Result<_>>()?,
-            })
-        };
-        signature.outputs.iter().map(output).collect()
+    /// The element of an integer or `bool` column of rank 0.
+    pub fn scalar(&self, array: ArrayId) -> Result<i64> {
+        scalar(self.column(array)?)
     }
+
+    /// Runs a host statement.
+    pub fn run(&mut self, stmt: &HostStmt) -> Result<()> {
+        let read = stmt.array().map(|array| self.scalar(array)).transpose()?;
+        stmt.run(&mut self.sizes, read.unwrap_or(0))
+    }
+
+    /// Some columns. Those that were given are then held here no more.
+    pub fn take(&mut self, arrays: impl IntoIterator<Item = ArrayId>) -> Result<Vec<Column>> {
+        let taken = arrays.into_iter().map(|array| self.column(array).cloned()).collect();
+        self.given.drain(..).for_each(|array| self.columns[array] = None);
+        taken
+    }
+
+    /// As [`take`](Self::take), for whole arrays.
+    pub fn take_ports(&mut self, ports: &[Port]) -> Result<Vec<RawArray>> {
+        let mut columns = self.take(columns_of(ports))?.into_iter();
+        let array = |port: &Port| RawArray {
+            shape: port.shape.iter().map(|&size| self.sizes[size] as usize).collect(),
+            columns: columns.by_ref().take(port.columns.len()).collect(),
+        };
+        Ok(ports.iter().map(array).collect())
+    }
+}
+
+pub(super) fn scalar(column: &Column) -> Result<i64> {
+    let bits = column.host()?.get(0).ok_or_else(|| internal("a scalar has no element"))?;
+    Ok(bits as i64)
 }

@@ -1,15 +1,18 @@
-//! Runs plans on a [`Device`]: sizes, buffer lifetimes, the choice of kernels, and failures.
+//! Runs plans on a [`Device`]: buffers, the choice of kernels, and failures.
 
 use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Binding, Device, Engine, Environment, FAILURE_WORDS, Launch, Routine};
+use super::{
+    Binding, Device, Engine, Environment, FAILURE_WORDS, Launch, Routine, Sorting, Worker,
+    blame_for_memory, walk,
+};
 use crate::array::{Buffer, Column, Host, RawArray};
 use crate::error::{ErrorKind, Result, error, internal};
-use crate::ir::{Check, Program};
-use crate::plan::{Operand, Pass, Plan, Step};
+use crate::ir::{ArrayId, Check, Program, Sort, Work};
+use crate::plan::{Operand, Pass, Plan};
 use crate::settings::Topic;
 use crate::text;
 
@@ -28,8 +31,8 @@ impl<D: Device> Engine for Executor<D> {
         self.0.log().say(Topic::Plan, format_args!("\n{plan}"));
         let mut checks = Vec::new();
         let mut stages = Vec::new();
-        for pass in plan.passes() {
-            stages.push(Stage { first_check: checks.len() as u32, kernels: Mutex::default() });
+        for pass in plan.work() {
+            stages.push(Stage { first_check: checks.len() as u64, kernels: Mutex::default() });
             checks.extend(&pass.checks);
         }
         Ok(Arc::new(Planned { device: self.0.clone(), plan, stages, checks }))
@@ -52,7 +55,7 @@ struct Planned<D: Device> {
 
 /// What is kept about a pass from call to call.
 struct Stage<D: Device> {
-    first_check: u32,
+    first_check: u64,
     kernels: Mutex<Vec<Compiled<D>>>,
 }
 
@@ -61,64 +64,92 @@ type Compiled<D> = (<D as Device>::Class, Arc<<D as Device>::Kernel>);
 impl<D: Device> Routine for Planned<D> {
     fn call(&self, inputs: &[Arc<RawArray>]) -> Result<Vec<RawArray>> {
         let _entered = self.device.enter()?;
-        let state = Environment::new(&self.plan.signature, inputs);
-        let mut call = Call { planned: self, state, failure: None };
-        let mut stages = self.stages.iter();
-        for step in &self.plan.steps {
-            match step {
-                Step::Host(stmt) => {
-                    // After a failed check, a computed size would be nonsense.
-                    if stmt.array().is_some() {
-                        call.raise_failure()?;
-                    }
-                    call.state.run(stmt)?;
-                }
-                Step::Pass(pass) => {
-                    let stage = stages.next().ok_or_else(|| internal("a pass has no stage"))?;
-                    call.pass(pass, stage).map_err(|error| match pass.sites.last() {
-                        Some(site) if error.kind() == ErrorKind::OutOfMemory => {
-                            site.blame(error.kind(), &error)
-                        }
-                        _ => error,
-                    })?;
-                }
-                Step::Free(array) => call.state.columns[*array] = None,
-            }
-        }
-        call.raise_failure()?;
-        call.state.outputs(&self.plan.signature)
+        let mut call = Call { planned: self, failure: None, may_have_failed: false, launches: 0 };
+        walk(&self.plan, inputs, &mut call)
     }
 }
 
 struct Call<'a, D: Device> {
     planned: &'a Planned<D>,
-    state: Environment,
-    /// The failure record, while kernels that may write it have not been waited for.
+    /// The failure record, once a kernel has needed it.
     failure: Option<D::Buffer>,
+    /// Whether kernels that may write it have not been waited for.
+    may_have_failed: bool,
+    launches: u64,
+}
+
+impl<D: Device> Worker<Pass> for Call<'_, D> {
+    fn work(&mut self, pass: &Pass, state: &mut Environment) -> Result<()> {
+        self.pass(pass, state).map_err(blame_for_memory(pass.sites[pass.sites.len() - 1]))
+    }
+
+    fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()> {
+        let arrays = &self.planned.plan.signature.arrays;
+        let key = &arrays[sort.sources[0]];
+        let len = state.count(&key.shape);
+        let bits = match sort.bound {
+            Some(bound) => i64::BITS - (state.sizes[bound].max(1) - 1).leading_zeros(),
+            None => key.ty.width(),
+        };
+        let sorted: Vec<Column> = if len <= 1 || bits == 0 {
+            state.take(sort.sources.iter().copied())?
+        } else {
+            let column =
+                |&array: &ArrayId| Ok((arrays[array].ty, self.buffer(state.column(array)?)?));
+            let columns = sort.sources.iter().map(column).collect::<Result<_>>()?;
+            let buffers = self.planned.device.sort(&Sorting { columns, len, bits })?;
+            let column = |(&array, buffer): (&ArrayId, D::Buffer)| {
+                Column::on_device(arrays[array].ty, len as usize, Arc::new(buffer))
+            };
+            sort.results.iter().zip(buffers).map(column).collect()
+        };
+        sort.results.iter().zip(sorted).for_each(|(&id, column)| state.columns[id] = Some(column));
+        Ok(())
+    }
+
+    fn raise_failure(&mut self) -> Result<()> {
+        let is_due = std::mem::take(&mut self.may_have_failed);
+        let Some(record) = self.failure.as_ref().filter(|_| is_due) else { return Ok(()) };
+        let mut words = [0i64; FAILURE_WORDS];
+        record.download(bytemuck::cast_slice_mut(&mut words))?;
+        let [number, operands @ ..] = words;
+        let Some(position) = (number as u32).checked_sub(1) else { return Ok(()) };
+        let check = self.planned.checks.get(position as usize);
+        Err(check.map_or_else(|| internal("an unknown check failed"), |c| c.error(&operands)))
+    }
 }
 
 impl<D: Device> Call<'_, D> {
-    fn pass(&mut self, pass: &Pass, stage: &Stage<D>) -> Result<()> {
-        let device = &*self.planned.device;
-        let written: Vec<_> = pass.writes.iter().map(|w| self.create(w)).collect::<Result<_>>()?;
-        if written.iter().all(|binding| matches!(binding, Binding::Empty)) {
+    fn pass(&mut self, pass: &Pass, state: &mut Environment) -> Result<()> {
+        let (device, stage) = (&*self.planned.device, &self.planned.stages[pass.number]);
+        let mut defaults = state.take(pass.defaults())?.into_iter();
+        let mut written = Vec::with_capacity(pass.writes.len());
+        for write in &pass.writes {
+            written.push(self.create(write, write.default.and_then(|_| defaults.next()), state)?);
+        }
+        // Rows without points still have results, and a scatter with no room still has its checks.
+        let is_empty = |shape: &[_]| state.count(shape) == 0;
+        let writes_nothing = written.iter().all(|binding| matches!(binding, Binding::Empty));
+        if is_empty(&pass.outer) || writes_nothing && pass.inner.as_deref().is_some_and(is_empty) {
             return Ok(());
         }
         let mut bindings: Vec<_> =
-            pass.reads.iter().map(|r| self.bind(r)).collect::<Result<_>>()?;
+            pass.reads.iter().map(|read| self.bind(read, state)).collect::<Result<_>>()?;
         bindings.extend(written);
-        if !pass.checks.is_empty() && self.failure.is_none() {
+        if pass.sees_failures() && self.failure.is_none() {
             self.failure = Some(device.allocate_zeroed(8 * FAILURE_WORDS)?);
         }
-        let sizes = &self.state.sizes;
+        self.may_have_failed |= !pass.checks.is_empty();
+        self.launches += 1;
+        let sizes = &state.sizes;
         let first_axis = pass.outer.iter().chain(pass.inner.iter().flatten()).next();
-        let failure = self.failure.as_ref().filter(|_| !pass.checks.is_empty());
+        let failure = self.failure.as_ref().filter(|_| pass.sees_failures());
         let launch = Launch {
             pass,
             sizes,
             range: 0..first_axis.map_or(1, |&extent| sizes[extent] as u64),
             bindings,
-            failure: failure.map(|record| (record, stage.first_check)),
+            failure: failure.map(|record| (record, self.launches << 32 | stage.first_check)),
         };
         let class = device.classify(&launch);
         let mut kernels = stage.kernels.lock();
@@ -134,14 +165,22 @@ impl<D: Device> Call<'_, D> {
         device.launch(&kernel, &launch)
     }
 
-    /// Defines a column for a pass to write.
-    fn create(&mut self, operand: &Operand) -> Result<Binding<D::Buffer>> {
-        let len: u128 = operand.shape.iter().map(|&size| self.state.sizes[size] as u128).product();
-        let bytes = len * operand.ty.bytes() as u128;
+    /// Defines a column for a pass to write, which starts as `default` if there is one.
+    fn create(
+        &self,
+        operand: &Operand,
+        default: Option<Column>,
+        state: &mut Environment,
+    ) -> Result<Binding<D::Buffer>> {
+        let len = state.count(&operand.shape);
+        let bytes = u128::from(len) * operand.ty.bytes() as u128;
         let (column, binding) = match isize::try_from(bytes) {
             Ok(0) => (Host::with_capacity(operand.ty, 0).into(), Binding::Empty),
             Ok(bytes) => {
-                let buffer = Arc::new(self.planned.device.allocate(bytes as usize)?);
+                let buffer = match default {
+                    Some(column) => self.own(column)?,
+                    None => Arc::new(self.planned.device.allocate(bytes as usize)?),
+                };
                 let column = Column::on_device(operand.ty, len as usize, buffer.clone());
                 (column, Binding::Buffer { buffer, origin: 0 })
             }
@@ -150,13 +189,27 @@ impl<D: Device> Call<'_, D> {
                 return Err(error(ErrorKind::OutOfMemory, what));
             }
         };
-        self.state.columns[operand.array] = Some(column);
+        state.columns[operand.array] = Some(column);
         Ok(binding)
     }
 
-    /// Brings a column to the device for a pass to read.
-    fn bind(&self, operand: &Operand) -> Result<Binding<D::Buffer>> {
-        let (device, column) = (&*self.planned.device, self.state.column(operand.array)?);
+    /// Memory with the elements of `column` that nothing else holds: its own, or else a copy.
+    fn own(&self, column: Column) -> Result<Arc<D::Buffer>> {
+        let device = &*self.planned.device;
+        column
+            .into_buffer(device.place())
+            .or_else(|shared| device.copy(&*self.buffer(&shared)?, shared.bytes()).map(Arc::new))
+    }
+
+    /// Brings a column that has elements to the device.
+    fn buffer(&self, column: &Column) -> Result<Arc<D::Buffer>> {
+        let device = &*self.planned.device;
+        column.buffer(device.place(), |bytes| device.upload(bytes))
+    }
+
+    /// What stands for a column that a pass reads.
+    fn bind(&self, operand: &Operand, state: &Environment) -> Result<Binding<D::Buffer>> {
+        let column = state.column(operand.array)?;
         if operand.is_scalar_input
             && let Some(bits) = column.on_host().and_then(|host| host.get(0))
         {
@@ -165,21 +218,6 @@ impl<D: Device> Call<'_, D> {
         if column.bytes() == 0 {
             return Ok(Binding::Empty);
         }
-        let buffer = column.buffer(device.place(), |bytes| device.upload(bytes))?;
-        Ok(Binding::Buffer { buffer, origin: 0 })
-    }
-
-    /// Waits for the kernels that can fail, and reports a check that did.
-    fn raise_failure(&mut self) -> Result<()> {
-        let Some(record) = self.failure.take() else { return Ok(()) };
-        let mut words = [0i64; FAILURE_WORDS];
-        record.download(bytemuck::cast_slice_mut(&mut words))?;
-        let [number, operands @ ..] = words;
-        if number == 0 {
-            return Ok(());
-        }
-        let check = self.planned.checks.get((number as usize).wrapping_sub(1));
-        Err(check
-            .map_or_else(|| internal("an unknown check failed"), |check| check.error(&operands)))
+        Ok(Binding::Buffer { buffer: self.buffer(column)?, origin: 0 })
     }
 }

@@ -4,14 +4,16 @@ mod device;
 mod environment;
 mod executor;
 mod prepared;
+mod walk;
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
-pub use device::{Binding, Device, FAILURE_WORDS, Geometry, Launch};
+pub use device::{Binding, Device, FAILURE_WORDS, Geometry, Launch, Sorting};
 pub use environment::Environment;
 pub use executor::Executor;
 pub use prepared::{Prepared, run, run1};
+pub use walk::{Worker, blame_for_memory, walk};
 
 use crate::array::RawArray;
 use crate::error::Result;

@@ -2,6 +2,7 @@
 //!
 //! Tuples and structs are flattened to primitive columns on entry, so nothing here knows of them.
 
+mod array_op;
 mod check;
 mod code;
 pub mod eval;
@@ -13,10 +14,14 @@ mod size;
 mod types;
 pub mod verify;
 
+pub use array_op::{ArrayOp, Fold, Kind, Scan, Scatter};
 pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
 pub use code::{Args, Code, Def, If, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While};
 pub use id::{ArrayId, Id, IdVec, SizeId, Value};
 pub use op::{Binary, Op, Unary};
-pub use program::{ArrayOp, ArrayType, Fold, Instr, Kind, Port, Program, Shape, Signature};
+pub use program::{
+    ArrayType, Block, Control, Flow, Instr, Port, Program, Shape, Signature, Sort, Trim, Work,
+    columns_of, sizes_of,
+};
 pub use size::{HostStmt, Requirement, Rule, SizeDef, SizeOp, Sizes, element_count};
 pub use types::Type;

@@ -1,21 +1,23 @@
 //! A whole program: first-order SSA over primitive columns.
+//!
+//! A traced program and a fused plan differ only in their [`Work`]: array operations or passes.
 
-use super::{ArrayId, Code, HostStmt, IdVec, Op, SizeId, Type};
+use super::{ArrayId, ArrayOp, HostStmt, IdVec, SizeId, Type};
 use crate::error::Site;
 
 /// The extents of an array or an index space, outermost first.
 pub type Shape = Vec<SizeId>;
 
 /// A function from arrays to arrays.
-#[derive(Debug, Clone, Default)]
-pub struct Program {
-    /// Its arrays and its ends.
+#[derive(Debug, Clone)]
+pub struct Program<W = ArrayOp> {
+    /// Its arrays and its ends. Arrays that were fused away appear in no instruction.
     pub signature: Signature,
     /// What it does, in order.
-    pub body: Vec<Instr>,
+    pub body: Vec<Instr<W>>,
 }
 
-/// What a [`Program`] and the plan made from it have in common.
+/// The arrays of a [`Program`].
 #[derive(Debug, Clone, Default)]
 pub struct Signature {
     /// Every column.
@@ -37,7 +39,7 @@ pub struct ArrayType {
     pub shape: Shape,
 }
 
-/// One of the user's arrays, where it enters or leaves a program.
+/// One of the user's arrays, where it enters or leaves a program or a block.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Port {
     /// Its extents.
@@ -46,51 +48,109 @@ pub struct Port {
     pub columns: Vec<ArrayId>,
 }
 
-/// One step of a program.
-#[derive(Debug, Clone)]
-pub enum Instr {
-    /// Work on sizes.
-    Host(HostStmt),
-    /// Work on arrays.
-    Array(Box<ArrayOp>),
+/// What computes elements.
+pub trait Work {
+    /// The columns that its scalar code reads, perhaps with repeats.
+    fn reads(&self) -> Vec<ArrayId>;
+    /// The columns that results start as, and whose memory they may take over.
+    fn defaults(&self) -> Vec<ArrayId>;
+    /// The sizes that it uses, perhaps with repeats.
+    fn sizes(&self) -> Vec<SizeId>;
+    /// The columns that it defines.
+    fn results(&self) -> Vec<ArrayId>;
 }
 
-/// A primitive: it computes an element at each point of a space, and does something with them.
+/// One step of a program. The last three appear only once liveness has been worked out.
 #[derive(Debug, Clone)]
-pub struct ArrayOp {
+pub enum Instr<W = ArrayOp> {
+    /// Work on sizes.
+    Host(HostStmt),
+    /// Work on elements.
+    Work(Box<W>),
+    /// Sorts stored columns.
+    Sort(Box<Sort>),
+    /// Shortens stored columns.
+    Trim(Box<Trim>),
+    /// A choice or a loop.
+    Control(Box<Control<W>>),
+    /// A step that does not vary with the loop around it, and is skipped while its results exist.
+    Once(Box<Instr<W>>),
+    /// Lets go of a column after its last use, if it exists.
+    Free(ArrayId),
+    /// Hands a column to the next default, first state or yield that names it, which is its last
+    /// use. If nothing else holds it, it may then be overwritten.
+    Give(ArrayId),
+}
+
+/// A stable sort of columns of one shape by the first of them, in row-major order.
+#[derive(Debug, Clone)]
+pub struct Sort {
     /// The user's operation.
     pub site: Site,
-    /// The index space.
-    pub space: Shape,
-    /// From an index to an element.
-    pub element: Code,
-    /// What becomes of the elements.
-    pub kind: Kind,
-    /// The columns that it defines.
+    /// The key, then the columns that move with it. -0 is below 0, and all NaNs are equal and last.
+    pub sources: Vec<ArrayId>,
+    /// If it is known, a size that no key reaches. They are then not negative either.
+    pub bound: Option<SizeId>,
+    /// A column for each source.
     pub results: Vec<ArrayId>,
 }
 
-/// What an [`ArrayOp`] does with its elements.
+/// The first elements of some vectors, without a copy.
 #[derive(Debug, Clone)]
-pub enum Kind {
-    /// They are the result.
-    Generate {
-        /// Whether the user asked for the result to be stored.
-        barrier: bool,
-    },
-    /// They are combined along the last axes.
-    Fold(Box<Fold>),
+pub struct Trim {
+    /// The vectors.
+    pub sources: Vec<ArrayId>,
+    /// An `i64` of rank 0 that is at most their length.
+    pub count: ArrayId,
+    /// Defines that count as a size, and a column for each source.
+    pub result: Port,
 }
 
-/// The parts of a fold.
+/// Control flow over arrays. Shapes may differ between branches, and from round to round.
 #[derive(Debug, Clone)]
-pub struct Fold {
-    /// How many of the first axes remain.
-    pub kept: usize,
-    /// From the columns of two elements to those of one.
-    pub operator: Code,
-    /// Gives the value that enters each row once, on the left. Without one, no row is empty.
-    pub seed: Option<Code>,
+pub struct Control<W = ArrayOp> {
+    /// The user's operation.
+    pub site: Site,
+    /// Which block runs when.
+    pub flow: Flow,
+    /// The first state of a loop.
+    pub init: Vec<Port>,
+    /// See [`Flow`].
+    pub blocks: Vec<Block<W>>,
+    /// Define what the chosen branch yields, or the last state.
+    pub results: Vec<Port>,
+}
+
+/// The kinds of [`Control`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    /// The first of two blocks if a `bool` of rank 0 is true, else the second.
+    If(ArrayId),
+    /// A test from a state to such a `bool`, and a step from a state to the next.
+    While,
+    /// A step, so many times. It takes the number of the round as an `i64` of rank 0, then the state.
+    For(SizeId),
+}
+
+/// Instructions that see all that is defined before them in the blocks around.
+#[derive(Debug, Clone)]
+pub struct Block<W = ArrayOp> {
+    /// Define what it receives.
+    pub params: Vec<Port>,
+    /// What it does, in order.
+    pub body: Vec<Instr<W>>,
+    /// What it gives back.
+    pub yields: Vec<Port>,
+}
+
+/// The columns of some ports.
+pub fn columns_of(ports: &[Port]) -> impl Iterator<Item = ArrayId> {
+    ports.iter().flat_map(|port| port.columns.iter().copied())
+}
+
+/// The extents of some ports.
+pub fn sizes_of(ports: &[Port]) -> impl Iterator<Item = SizeId> {
+    ports.iter().flat_map(|port| port.shape.iter().copied())
 }
 
 impl Signature {
@@ -99,65 +159,112 @@ impl Signature {
         self.size_count += 1;
         super::Id::new(self.size_count - 1)
     }
+}
 
-    /// The columns of all results.
-    pub fn output_columns(&self) -> impl Iterator<Item = ArrayId> {
-        self.outputs.iter().flat_map(|port| port.columns.iter().copied())
+impl<W> Control<W> {
+    /// Whether its blocks may run many times.
+    pub fn is_loop(&self) -> bool {
+        !matches!(self.flow, Flow::If(_))
     }
 }
 
-impl Kind {
-    /// The scalar functions that are not the element's.
-    pub fn codes(&self) -> Vec<&Code> {
+impl<W: Work> Instr<W> {
+    /// Visits this instruction and all inside it, in order.
+    pub fn each<'a>(&'a self, visit: &mut impl FnMut(&'a Instr<W>)) {
+        visit(self);
         match self {
-            Kind::Generate { .. } => Vec::new(),
-            Kind::Fold(fold) => [&fold.operator].into_iter().chain(&fold.seed).collect(),
+            Instr::Once(inner) => inner.each(visit),
+            Instr::Control(control) => {
+                let inside = control.blocks.iter().flat_map(|block| &block.body);
+                inside.for_each(|inner| inner.each(visit));
+            }
+            _ => {}
         }
     }
 
-    /// As [`Kind::codes`], for changing them.
-    pub fn codes_mut(&mut self) -> Vec<&mut Code> {
-        match self {
-            Kind::Generate { .. } => Vec::new(),
-            Kind::Fold(fold) => [&mut fold.operator].into_iter().chain(&mut fold.seed).collect(),
-        }
-    }
-}
-
-impl ArrayOp {
-    /// The shape of the results.
-    pub fn shape(&self) -> &[SizeId] {
-        match &self.kind {
-            Kind::Generate { .. } => &self.space,
-            Kind::Fold(fold) => &self.space[..fold.kept],
-        }
-    }
-
-    /// All its scalar functions.
-    pub fn codes(&self) -> impl Iterator<Item = &Code> {
-        [&self.element].into_iter().chain(self.kind.codes())
-    }
-
-    /// As [`ArrayOp::codes`], for changing them.
-    pub fn codes_mut(&mut self) -> impl Iterator<Item = &mut Code> {
-        [&mut self.element].into_iter().chain(self.kind.codes_mut())
-    }
-}
-
-impl Instr {
-    /// The columns that it reads, perhaps with repeats.
+    /// The columns that it reads itself, and never takes over.
     pub fn reads(&self) -> Vec<ArrayId> {
-        let mut arrays = Vec::new();
         match self {
-            Instr::Host(stmt) => arrays.extend(stmt.array()),
-            Instr::Array(op) => op.codes().for_each(|code| {
-                code.each_op(|op| {
-                    if let Op::Read(array) = op {
-                        arrays.push(array);
-                    }
-                });
-            }),
+            Instr::Host(stmt) => stmt.array().into_iter().collect(),
+            Instr::Work(work) => work.reads(),
+            Instr::Sort(sort) => sort.sources.clone(),
+            Instr::Trim(trim) => [&trim.sources[..], &[trim.count]].concat(),
+            Instr::Control(control) => match control.flow {
+                Flow::If(test) => vec![test],
+                Flow::While | Flow::For(_) => Vec::new(),
+            },
+            Instr::Once(_) | Instr::Free(_) | Instr::Give(_) => Vec::new(),
         }
-        arrays
+    }
+
+    /// The columns that it may take over.
+    pub fn takes(&self) -> Vec<ArrayId> {
+        match self {
+            Instr::Work(work) => work.defaults(),
+            Instr::Control(control) => columns_of(&control.init).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// All the columns that it or anything inside it uses, perhaps with repeats.
+    pub fn uses(&self) -> Vec<ArrayId> {
+        let mut all = Vec::new();
+        self.each(&mut |instr| {
+            all.extend(instr.reads().into_iter().chain(instr.takes()));
+            if let Instr::Control(control) = instr {
+                all.extend(control.blocks.iter().flat_map(|block| columns_of(&block.yields)));
+            }
+        });
+        all
+    }
+
+    /// The sizes that it uses itself.
+    pub fn sizes(&self) -> Vec<SizeId> {
+        match self {
+            Instr::Host(stmt) => stmt.operands(),
+            Instr::Work(work) => work.sizes(),
+            Instr::Sort(sort) => sort.bound.into_iter().collect(),
+            Instr::Control(control) => match control.flow {
+                Flow::For(count) => sizes_of(&control.init).chain([count]).collect(),
+                Flow::If(_) | Flow::While => sizes_of(&control.init).collect(),
+            },
+            _ => Vec::new(),
+        }
+    }
+
+    /// The columns that it defines for those after it.
+    pub fn results(&self) -> Vec<ArrayId> {
+        match self {
+            Instr::Work(work) => work.results(),
+            Instr::Sort(sort) => sort.results.clone(),
+            Instr::Trim(trim) => trim.result.columns.clone(),
+            Instr::Control(control) => columns_of(&control.results).collect(),
+            Instr::Host(_) | Instr::Once(_) | Instr::Free(_) | Instr::Give(_) => Vec::new(),
+        }
+    }
+
+    /// The sizes that it defines for those after it.
+    pub fn new_sizes(&self) -> Vec<SizeId> {
+        match self {
+            Instr::Host(HostStmt::Size(size, _)) => vec![*size],
+            Instr::Trim(trim) => trim.result.shape.clone(),
+            Instr::Control(control) => sizes_of(&control.results).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl<W: Work> Program<W> {
+    /// All its work, in order. That of a loop comes once.
+    pub fn work(&self) -> Vec<&W> {
+        let mut all = Vec::new();
+        for instr in &self.body {
+            instr.each(&mut |instr| {
+                if let Instr::Work(work) = instr {
+                    all.push(&**work);
+                }
+            });
+        }
+        all
     }
 }

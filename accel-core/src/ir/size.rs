@@ -58,6 +58,10 @@ pub enum Rule {
     Shape,
     /// The first half equals the second.
     EqualShapes,
+    /// The two halves are equal, but for the extents of this axis.
+    EqualBeside(usize),
+    /// The one size is at least this. If not, it replaces `{0}` in the text.
+    AtLeast(i64, &'static str),
     /// The first `rank` of them and the rest are shapes with equally many elements.
     EqualCounts {
         /// The rank of the first shape.
@@ -135,6 +139,15 @@ impl Rule {
                 let (a, b) = sizes.split_at(sizes.len() / 2);
                 (a != b).then(|| (ErrorKind::Shape, format!("shapes {a:?} and {b:?} differ")))
             }
+            (Rule::EqualBeside(axis), _) => {
+                let (a, b) = sizes.split_at(sizes.len() / 2);
+                (0..a.len()).any(|k| k != axis && a[k] != b[k]).then(|| {
+                    (ErrorKind::Shape, format!("shapes {a:?} and {b:?} differ outside axis {axis}"))
+                })
+            }
+            (Rule::AtLeast(least, text), &[size]) => {
+                (size < least).then(|| (ErrorKind::Shape, text.replace("{0}", &size.to_string())))
+            }
             (Rule::EqualCounts { rank }, _) => {
                 let (a, b) = sizes.split_at(rank);
                 (element_count(a) != element_count(b)).then(|| {
@@ -152,7 +165,7 @@ impl Rule {
             }),
             (Rule::NonEmpty { kept }, shape) => (!shape[..kept].contains(&0) && shape.contains(&0))
                 .then(|| (ErrorKind::Empty, format!("shape {shape:?} leaves nothing to fold"))),
-            (Rule::Range | Rule::Index, _) => {
+            (Rule::AtLeast(..) | Rule::Range | Rule::Index, _) => {
                 Some((ErrorKind::Internal, internal("a rule lacks operands").to_string()))
             }
         }

@@ -183,7 +183,7 @@ impl<T: Elt, D: Dim> Acc<T, D> {
     /// ```
     #[track_caller]
     pub fn at(&self, index: impl IntoIndex<D>) -> ExpOf<T> {
-        assemble::<T>(&self.view.read_checked(Site::here("at"), &index.__index()))
+        assemble::<T>(&self.view.read_checked(Site::here("`at`"), &index.__index()))
     }
 
     /// The element at `position` in row-major order, in scalar code.

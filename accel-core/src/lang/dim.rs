@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use super::{Exp, IntoIndex, IntoShape, Size};
+use super::{Exp, IntoIndex, IntoShape, IntoTarget, Lift, Size};
 use crate::trace::{Handle, Ref};
 
 /// The rank of an array: one of [`Dim0`] to [`Dim6`]. This trait is sealed.
@@ -27,7 +27,13 @@ pub trait Dim:
     /// The shape of an [`Acc`](super::Acc): `[Size; RANK]`.
     type Shape: Clone + Debug + AsRef<[Size]> + AsMut<[Size]> + IntoShape<Dim = Self>;
     /// An index in scalar code: `[Exp<i64>; RANK]`.
-    type Index: Copy + Debug + AsRef<[Exp<i64>]> + AsMut<[Exp<i64>]> + IntoIndex<Self>;
+    type Index: Copy
+        + Debug
+        + AsRef<[Exp<i64>]>
+        + AsMut<[Exp<i64>]>
+        + IntoIndex<Self>
+        + IntoTarget<Self>
+        + Lift;
 
     #[doc(hidden)]
     fn __shape(extents: &[Ref]) -> Self::Shape;

@@ -1,5 +1,6 @@
 //! What may be written as a shape, an index or a count.
 
+use super::elt::flatten;
 use super::{Acc, Dim, Dim0, Dim1, Dim2, Dim3, Dim4, Dim5, Dim6, Exp, Int, IntoSize, Size};
 use crate::error::Site;
 use crate::ir::{Rule, Type};
@@ -47,6 +48,44 @@ pub(super) fn checked_shape(site: Site, shape: impl IntoShape) -> Vec<Ref> {
 pub trait IntoIndex<D> {
     #[doc(hidden)]
     fn __index(self) -> Handles;
+}
+
+/// Where `permute` sends an element: an [index](IntoIndex), or an `Exp<Option<[i64; N]>>`, whose
+/// `None` drops the element. This trait is sealed.
+///
+/// ```
+/// # use accel::*;
+/// let odd = permute(|a, b| a + b, fill([1], 0), |_, x| (x % 2).eq(1).then_some([0i64]), iota(6));
+/// assert_eq!(run(odd)?.to_vec()?, [9]);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a place in a `{D}` array",
+    note = "write one integer per axis, as in `[i, j]`, or `keep.then_some([i, j])` with `Exp<i64>`s \
+            to drop some elements"
+)]
+pub trait IntoTarget<D> {
+    /// Whether there is a place, and the place.
+    #[doc(hidden)]
+    fn __target(self) -> (Handle, Handles);
+}
+
+/// A constant offset in a stencil: an `i32` for each axis, in an array or a tuple. This trait is
+/// sealed.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(3).stencil(|w| w.at([1]) - w.at((-1,)), Boundary::Clamp))?.to_vec()?, [1, 2, 1]);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an offset in a `{D}` stencil",
+    note = "write one constant `i32` per axis, as in `[-1, 0]`; for a computed place, use `at` on the \
+            array with `window.index()`"
+)]
+pub trait Offset<D> {
+    #[doc(hidden)]
+    fn __offset(self) -> Vec<i32>;
 }
 
 /// An index or a shift count: an integer of any width, as a constant, an [`Exp`], a [`Size`] or an
@@ -138,6 +177,40 @@ macro_rules! shapes {
         impl<$($A: AnyInt),*> IntoIndex<$D> for ($($A,)*) {
             fn __index(self) -> Handles {
                 Handles::from_slice(&[$(self.$k.__int()),*])
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<I: AnyInt> IntoTarget<$D> for [I; $rank] {
+            fn __target(self) -> (Handle, Handles) {
+                (scalar::truth(true), IntoIndex::<$D>::__index(self))
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<$($A: AnyInt),*> IntoTarget<$D> for ($($A,)*) {
+            fn __target(self) -> (Handle, Handles) {
+                (scalar::truth(true), IntoIndex::<$D>::__index(self))
+            }
+        }
+
+        impl IntoTarget<$D> for Exp<Option<[i64; $rank]>> {
+            fn __target(self) -> (Handle, Handles) {
+                let mut index = flatten(self);
+                (index.remove(0), index)
+            }
+        }
+
+        impl Offset<$D> for [i32; $rank] {
+            fn __offset(self) -> Vec<i32> {
+                self.to_vec()
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<$($A: Into<i32>),*> Offset<$D> for ($($A,)*) {
+            fn __offset(self) -> Vec<i32> {
+                vec![$(self.$k.into()),*]
             }
         }
     )*};

@@ -24,7 +24,7 @@ pub use dim::{
 pub use elt::{Elt, ExpOf, IntoExp, Lift, Parts, RowReader, RowWriter};
 pub use exp::Exp;
 pub use function::{ArrayFn, Input, Later, Now, Param, Timing, Traced, Tracing};
-pub use index::{AnyInt, IntoIndex, IntoShape};
+pub use index::{AnyInt, IntoIndex, IntoShape, IntoTarget, Offset};
 pub use prim::{Bits, Float, Int, Num, Ordered, Prim};
 pub use size::{IntoSize, Size, SizeRange};
 pub use variants::{Enum, push_absent, skip_absent, write_absent};

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::ops;
 
+use super::array::unit;
 use super::{Acc, Dim0, Exp, IntoExp, Lift, Parts};
 use crate::error::{ErrorKind, Site};
-use crate::ir::SizeOp;
+use crate::ir::{Rule, SizeOp};
 use crate::trace::{Handles, Ref, scalar};
 
 /// An extent of an array computation, or a number computed from some.
@@ -131,6 +132,38 @@ impl Size {
     pub fn div_ceil(&self, divisor: impl IntoSize) -> Size {
         combine(Site::here("div_ceil"), SizeOp::DivCeil, self, divisor)
     }
+}
+
+macro_rules! comparisons {
+    ($($method:ident $symbol:literal $result:literal)*) => {
+        // These are inherent methods, since `PartialEq` and `PartialOrd` would have to give a `bool`.
+        #[allow(clippy::should_implement_trait)]
+        impl Size {$(
+            #[doc = concat!("Rust's `", $symbol, "`, as an array of rank 0. That serves as the test of")]
+            /// `acond` or `awhile`, and in scalar code as that of `select` or `cond`.
+            ///
+            /// ```
+            /// # use accel::*;
+            #[doc = concat!("assert_eq!(run(iota(1).len().", stringify!($method), "(2))?.item()?, ", $result, ");")]
+            /// # Ok::<(), Error>(())
+            /// ```
+            #[track_caller]
+            pub fn $method(&self, other: impl IntoSize) -> Acc<bool, Dim0> {
+                unit(self.get().$method(Size::new(other)))
+            }
+        )*}
+    };
+}
+comparisons!(eq "==" false ne "!=" true lt "<" true le "<=" true gt ">" false ge ">=" false);
+
+/// A size that is checked to be at least `least`. If not, it replaces `{0}` in the complaint.
+pub(super) fn at_least(
+    site: Site,
+    size: impl IntoSize,
+    least: i64,
+    complaint: &'static str,
+) -> Ref {
+    Ref::require(site, Rule::AtLeast(least, complaint), vec![size.__size(site)]).remove(0)
 }
 
 pub(super) fn combine(site: Site, op: SizeOp, a: impl IntoSize, b: impl IntoSize) -> Size {

@@ -5,8 +5,11 @@
 
 use rustc_hash::FxHashSet;
 
+use super::Unit;
 use crate::analysis::{self, Reach, Read};
-use crate::ir::{ArrayId, ArrayOp, Binary, IdVec, Instr, Kind, Op, Program, Stmt, Type, Unary};
+use crate::ir::{
+    ArrayId, ArrayOp, Binary, Instr, Kind, Op, Signature, Stmt, Type, Unary, Work, columns_of,
+};
 
 /// A GPU runs about this many instructions in the time that it moves one byte.
 const WORK_PER_BYTE: u64 = 10;
@@ -52,6 +55,8 @@ pub(super) struct Demand {
     pub loops: u64,
     /// Whether one of the places reads elements many times.
     pub repeated: bool,
+    /// Whether one of them varies with a loop over arrays that it does not vary with.
+    pub every_round: bool,
 }
 
 impl Profile {
@@ -61,11 +66,11 @@ impl Profile {
 
     /// Whether inlining costs no more than storing.
     pub fn prefers_inlining(&self, demand: Demand) -> bool {
-        let Demand { copies, loops, repeated } = demand;
+        let Demand { copies, loops, repeated, every_round } = demand;
         if self.is_view && copies <= MAX_VIEW_COPIES {
             return true;
         }
-        if repeated {
+        if repeated || every_round {
             return self.is_slight();
         }
         // Copies in one loop share their loads through the cache; separate loops do not.
@@ -75,31 +80,26 @@ impl Profile {
     }
 }
 
-/// Profiles each instruction. `producers` gives the position of the one that defines each column.
-pub(super) fn profile(
-    program: &Program,
-    producers: &IdVec<ArrayId, Option<usize>>,
-) -> Vec<Option<Profile>> {
-    let mut in_memory = IdVec::filled(program.signature.arrays.len(), false);
-    let read_by_host = program.body.iter().filter_map(|instr| match instr {
-        Instr::Host(stmt) => stmt.array(),
-        Instr::Array(_) => None,
-    });
-    program.signature.output_columns().chain(read_by_host).for_each(|id| in_memory[id] = true);
+/// Profiles each array operation.
+pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
+    let stored =
+        |instr: &Instr| if let Instr::Work(op) = instr { op.defaults() } else { instr.uses() };
+    let in_memory: FxHashSet<ArrayId> =
+        columns_of(unit.yields).chain(unit.body.iter().flat_map(stored)).collect();
 
-    let bytes_of = |array: ArrayId| program.signature.arrays[array].ty.bytes() as u64;
-    let mut profiles: Vec<Option<Profile>> = Vec::with_capacity(program.body.len());
-    for instr in &program.body {
-        let Instr::Array(op) = instr else {
+    let bytes_of = |array: ArrayId| unit.signature.arrays[array].ty.bytes() as u64;
+    let mut profiles: Vec<Option<Profile>> = Vec::with_capacity(unit.body.len());
+    for instr in unit.body {
+        let Instr::Work(op) = instr else {
             profiles.push(None);
             continue;
         };
-        let reads = all_reads(op, program);
+        let reads = all_reads(op, unit.signature);
         let mut cost = Cost { work: own_work(op), bytes: 0 };
         let mut counted = FxHashSet::default();
         for read in &reads {
             let once = read.reach != Reach::Repeated;
-            let producer = producers[read.array];
+            let producer = unit.producers.get(&read.array).copied();
             let inlined = producer
                 .and_then(|at| profiles[at].as_ref())
                 .filter(|source| source.is_optional && (once || source.is_slight()));
@@ -117,7 +117,7 @@ pub(super) fn profile(
             reads,
             weight: op.codes().map(|code| code.body.weight()).sum(),
             is_optional: matches!(op.kind, Kind::Generate { barrier: false })
-                && !op.results.iter().any(|&array| in_memory[array]),
+                && !op.results.iter().any(|array| in_memory.contains(array)),
             cost,
             bytes: op.results.iter().map(|&array| bytes_of(array)).sum(),
             is_view: element.body.yields.iter().all(is_moved),
@@ -126,8 +126,7 @@ pub(super) fn profile(
     profiles
 }
 
-fn all_reads(op: &ArrayOp, program: &Program) -> Vec<Read> {
-    let signature = &program.signature;
+fn all_reads(op: &ArrayOp, signature: &Signature) -> Vec<Read> {
     let mut reads = analysis::reads(&op.element, &op.element.body.params, &op.space, signature);
     for code in op.kind.codes() {
         // Operators and seeds have no index, and run any number of times.

@@ -1,143 +1,186 @@
 //! Writes the code of each pass, following a [`Placement`].
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::placement::{Nest, Placement};
-use super::{Pass, Step};
+use super::placement::{Nest, Placement, Role};
+use super::{Pass, Step, Unit};
 use crate::ir::{
-    Args, ArrayId, ArrayOp, Binary, Def, Fold, IdVec, Instr, Kind, Loop, Op, Program, Sink, SizeId,
-    Stmt, Store, Type, Value,
+    Args, ArrayId, Binary, Def, Fold, Instr, Kind, Loop, Op, Region, Scatter, Sink, SizeId, Stmt,
+    Store, Type, Value, columns_of,
 };
 use crate::simplify::{Builder, Rules, Runs, inline};
 
-/// The host statements and the passes of a program, in the order in which they run.
-pub(super) fn steps(program: &Program, placement: &Placement) -> Vec<Step> {
-    let mut needed = IdVec::filled(program.signature.arrays.len(), false);
-    program.signature.output_columns().for_each(|array| needed[array] = true);
+/// The steps of a block, in the order in which they run.
+pub(super) fn steps(unit: &Unit<'_>, placement: &Placement) -> Vec<Step> {
+    let mut needed: FxHashSet<ArrayId> = columns_of(unit.yields).collect();
     let mut roots: Vec<&Nest> = placement.nests.iter().filter(|n| n.outer.is_none()).collect();
     roots.sort_by_key(|nest| Reverse(nest.level));
-    let mut host = placement.host.iter().peekable();
+    let mut fixed = placement.fixed.iter().peekable();
 
     // Backwards, so that a column is stored only if a later step really loads it.
     let mut steps = Vec::new();
     loop {
         let level = roots.last().map_or(usize::MAX, |nest| nest.level);
-        if let Some(&(at, _)) = host.next_if(|(_, before)| *before < level) {
-            let Instr::Host(stmt) = &program.body[at] else { unreachable!("it is a host step") };
-            stmt.array().into_iter().for_each(|array| needed[array] = true);
-            steps.push(Step::Host(stmt.clone()));
+        let step = if let Some(&(at, _)) = fixed.next_if(|(_, before)| *before < level) {
+            Some(unit.fixed(at))
         } else if let Some(root) = roots.pop() {
-            let known = FxHashMap::default();
-            let fuser = Fuser { program, placement, needed: &needed, known, evaluated: Vec::new() };
-            if let Some(pass) = fuser.pass(root) {
-                pass.reads.iter().for_each(|operand| needed[operand.array] = true);
-                steps.push(Step::Pass(Box::new(pass)));
-            }
+            let fuser = Fuser { unit, placement, needed: &needed, pass: Draft::default() };
+            fuser.pass(root).map(|pass| Instr::Work(Box::new(pass)))
         } else {
             steps.reverse();
             return steps;
-        }
+        };
+        needed.extend(step.iter().flat_map(Instr::uses));
+        steps.extend(step);
     }
 }
 
 struct Fuser<'a> {
-    program: &'a Program,
+    unit: &'a Unit<'a>,
     placement: &'a Placement,
-    needed: &'a IdVec<ArrayId, bool>,
-    /// The elements that were computed in this pass.
+    needed: &'a FxHashSet<ArrayId>,
+    pass: Draft,
+}
+
+/// What is known of the pass being written.
+#[derive(Default)]
+struct Draft {
+    /// The elements that were computed or loaded.
     known: FxHashMap<(ArrayId, Args), Value>,
     evaluated: Vec<usize>,
+    /// The columns that it defines, each with its default.
+    writes: Vec<(ArrayId, Option<ArrayId>)>,
+    sweep: Option<Sweep>,
 }
+
+/// The second region of a scan, while it is being written.
+struct Sweep {
+    depth: usize,
+    index: Args,
+    /// The elements that the first region has at its own index.
+    offered: FxHashMap<ArrayId, Value>,
+    /// Those of them that the second turned out to need.
+    carried: Vec<Value>,
+}
+
+/// Operations whose elements are combined together, each with its fields in the joint element.
+type Siblings = Vec<(usize, Range<usize>)>;
 
 impl Rules for Fuser<'_> {
     fn value(&mut self, out: &mut Builder, def: Def) -> Value {
         let Op::Read(array) = def.op else { return out.push(def) };
         let key = (array, def.args.clone());
-        if let Some(&value) = self.known.get(&key).filter(|&&value| out.is_visible(value)) {
+        if let Some(&value) = self.pass.known.get(&key).filter(|&&value| out.is_visible(value)) {
             return value;
         }
-        match self.placement.producers[array].filter(|&at| self.placement.inlined[at]) {
-            Some(at) => {
-                let values = self.element(out, at, &def.args);
-                self.remember(at, &def.args, &values);
-                self.known[&key]
+        let sweep = self.pass.sweep.as_mut().filter(|sweep| sweep.index == def.args);
+        let value = if let Some(sweep) = sweep
+            && let Some(&early) = sweep.offered.get(&array)
+        {
+            if out.is_visible(early) {
+                return early;
             }
-            None => out.push(def),
-        }
+            sweep.carried.push(early);
+            out.add_param(sweep.depth, def.ty)
+        } else if let Some(&at) = self.unit.producers.get(&array)
+            && self.placement.inlined[at]
+        {
+            let values = self.element(out, at, &def.args);
+            self.remember(&self.unit.op(at).results, &def.args, &values);
+            self.pass.known[&key]
+        } else {
+            out.push(def)
+        };
+        self.pass.known.insert(key, value);
+        value
     }
 }
 
-impl<'a> Fuser<'a> {
+impl Fuser<'_> {
+    /// Gives `None` if the pass turned out to have nothing to do.
     fn pass(mut self, root: &Nest) -> Option<Pass> {
         let (mut out, _) = Builder::new(&[]);
-        let index = open_loop(&mut out, &root.space);
+        let index = open_loop(&mut out, &root.space, &[]);
         if let Some(inner) = root.inner {
             self.inner_loop(&mut out, &self.placement.nests[inner], &index);
         }
-        self.members(&mut out, root, &index);
-        let body = out.close(Vec::new());
+        let (yields, scatters) = self.members(&mut out, root, &index, |_| true);
+        let body = out.close(yields);
         let extents = root.space.iter().map(|&extent| out.size(extent)).collect();
-        let (operator, results) = Default::default();
-        out.stmt(Stmt::Loop(Box::new(Loop {
-            extents,
-            body,
-            operator,
-            sink: Sink::Fold,
-            results,
-            tile: None,
-        })));
+        let (operator, sink, results) = Default::default();
+        let mut nest = Loop { extents, body, operator, sink, results, tile: None };
+        if let [(at, _)] = scatters[..] {
+            let op = self.unit.op(at);
+            nest.operator = self.operator(&mut out, &vec![(at, 0..op.results.len())], &op.fields());
+            nest.sink = Sink::Scatter(op.results.clone());
+        }
+        out.stmt(Stmt::Loop(Box::new(nest)));
 
-        self.evaluated.sort_unstable();
-        self.evaluated.dedup();
-        let mut sites: Vec<_> = self.evaluated.iter().map(|&at| self.op(at).site).collect();
+        let Draft { mut evaluated, writes, .. } = self.pass;
+        evaluated.sort_unstable();
+        let mut sites: Vec<_> = evaluated.iter().map(|&at| self.unit.op(at).site).collect();
         sites.dedup();
-        let is_input = |array| self.placement.producers[array].is_none();
-        Pass::new(out.finish(Vec::new()), sites, &self.program.signature, is_input)
+        let is_input = |array| !self.unit.producers.contains_key(&array);
+        (!writes.is_empty()).then(|| {
+            Pass::new(out.finish(Vec::new()), &writes, sites, self.unit.signature, is_input)
+        })
     }
 
-    /// The loop that folds, and after it the seeds.
+    /// The loop that folds or scans, and after it the seeds.
     fn inner_loop(&mut self, out: &mut Builder, nest: &Nest, row: &[Value]) {
-        let space = &nest.space[row.len()..];
-        let index = [row, &open_loop(out, space)].concat();
-        let yields = self.members(out, nest, &index);
+        let is_scan = nest.role != Role::Fold;
+        let (index, _) = open_inner(out, nest, row, &[]);
+        let (yields, siblings) = self.members(out, nest, &index, |is_early| is_early || !is_scan);
+        let at_hand = |(key, &value): (&(ArrayId, Args), _)| {
+            (is_scan && key.1[..] == index && out.is_visible(value)).then_some((key.0, value))
+        };
+        let offered = self.pass.known.iter().filter_map(at_hand).collect();
         let types = out.types(&yields);
-        let body = out.close(yields);
+        let mut body = out.close(yields);
+        let operator = self.operator(out, &siblings, &types);
 
-        // Sibling folds become one, whose operator applies each of theirs to its own columns.
-        let mut start = 0;
-        let mut folds = Vec::new();
-        for &at in nest.members.iter().rev() {
-            if let Kind::Fold(fold) = &self.op(at).kind {
-                folds.push((at, &**fold, start..start + self.op(at).results.len()));
-                start += self.op(at).results.len();
+        let mut sink = Sink::Fold;
+        if is_scan {
+            let (index, steps) = open_inner(out, nest, row, &types.repeat(2));
+            let (depth, own) = (out.depth(), index[..].into());
+            self.pass.sweep = Some(Sweep { depth, index: own, offered, carried: Vec::new() });
+            let (through, before) = steps.split_at(types.len());
+            for (at, fields) in &siblings {
+                let values = [&through[fields.clone()], &before[fields.clone()]].concat();
+                self.define(out, &self.unit.op(*at).results[fields.len()..], &index, &values);
             }
+            self.members(out, nest, &index, |is_early| !is_early);
+            body.yields.extend(self.pass.sweep.take().into_iter().flat_map(|sweep| sweep.carried));
+            sink = Sink::Scan { sweep: out.close(Vec::new()), tile: None };
         }
+
+        let extents: Vec<Value> = nest.space[row.len()..].iter().map(|&n| out.size(n)).collect();
+        let results = out.bound(&types);
+        let (folded, lengths) = (results.clone(), extents.clone());
+        out.stmt(Stmt::Loop(Box::new(Loop { extents, body, operator, sink, results, tile: None })));
+        for (at, fields) in siblings {
+            let op = self.unit.op(at);
+            let values = match &op.kind {
+                Kind::Fold(fold) => self.seeded(out, fold, &folded[fields], &lengths),
+                _ => folded[fields].to_vec(),
+            };
+            self.define(out, &op.results[..values.len()], row, &values);
+        }
+    }
+
+    /// One operator that applies each of theirs to its own fields.
+    fn operator(&mut self, out: &mut Builder, siblings: &Siblings, types: &[Type]) -> Region {
         let params = out.open(Runs::Repeatedly, &types.repeat(2));
         let (left, right) = params.split_at(types.len());
         let mut combined = Vec::new();
-        for (_, fold, columns) in &folds {
-            let args = [&left[columns.clone()], &right[columns.clone()]].concat();
-            combined.extend(inline(out, self, &fold.operator, &args));
+        for (at, fields) in siblings {
+            let args = [&left[fields.clone()], &right[fields.clone()]].concat();
+            combined.extend(inline(out, self, self.unit.op(*at).kind.codes()[0], &args));
         }
-        let operator = out.close(combined);
-
-        let extents: Vec<Value> = space.iter().map(|&extent| out.size(extent)).collect();
-        let results = out.bound(&types);
-        let (folded, lengths) = (results.clone(), extents.clone());
-        out.stmt(Stmt::Loop(Box::new(Loop {
-            extents,
-            body,
-            operator,
-            sink: Sink::Fold,
-            results,
-            tile: None,
-        })));
-        for (at, fold, columns) in folds {
-            let values = self.seeded(out, fold, &folded[columns], &lengths);
-            self.define(out, at, row, &values);
-        }
+        out.close(combined)
     }
 
     fn seeded(
@@ -160,49 +203,96 @@ impl<'a> Fuser<'a> {
         })
     }
 
-    /// Evaluates the members of a loop at its index, and gives the elements that are to be folded.
-    fn members(&mut self, out: &mut Builder, nest: &Nest, index: &[Value]) -> Vec<Value> {
-        let mut to_fold = Vec::new();
-        for &at in nest.members.iter().rev() {
-            let values = self.element(out, at, index);
-            match self.op(at).kind {
-                Kind::Generate { .. } => self.define(out, at, index, &values),
-                Kind::Fold(_) => to_fold.extend(values),
+    /// Evaluates the members of a loop that are `wanted`, given whether they are early. Gives the
+    /// elements on which the threads cooperate.
+    fn members(
+        &mut self,
+        out: &mut Builder,
+        nest: &Nest,
+        index: &[Value],
+        wanted: impl Fn(bool) -> bool,
+    ) -> (Vec<Value>, Siblings) {
+        let (mut joint, mut siblings) = (Vec::new(), Siblings::new());
+        for member in nest.members.iter().rev().filter(|member| wanted(member.is_early)) {
+            let (op, values) = (self.unit.op(member.at), self.element(out, member.at, index));
+            match &op.kind {
+                Kind::Generate { .. } => self.define(out, &op.results, index, &values),
+                Kind::Scatter(scatter) => self.scatter(out, scatter, &op.results, &values),
+                Kind::Fold(_) | Kind::Scan(_) => {}
+            }
+            if Role::of(op) != Role::Nothing {
+                siblings.push((member.at, joint.len()..joint.len() + values.len()));
+                joint.extend(values);
             }
         }
-        to_fold
+        (joint, siblings)
+    }
+
+    /// Defines the results of a scatter. One with no operator is also done here, by stores.
+    fn scatter(
+        &mut self,
+        out: &mut Builder,
+        scatter: &Scatter,
+        results: &[ArrayId],
+        entry: &[Value],
+    ) {
+        let default = |k: usize| (results[k], scatter.defaults.get(k).copied());
+        self.pass.writes.extend((0..results.len()).map(default));
+        if scatter.operator.is_some() {
+            return;
+        }
+        let (index, values) = entry[1..].split_at(scatter.shape.len());
+        out.choose(entry[0], |out, which| {
+            for (&array, &value) in results.iter().zip(values).filter(|_| which == 0) {
+                out.stmt(Stmt::Store(Store { array, index: index.into(), value }));
+            }
+            Vec::new()
+        });
     }
 
     fn element(&mut self, out: &mut Builder, at: usize, index: &[Value]) -> Vec<Value> {
-        self.evaluated.push(at);
-        inline(out, self, &self.op(at).element, index)
+        self.pass.evaluated.push(at);
+        inline(out, self, &self.unit.op(at).element, index)
     }
 
-    /// Records the results of an operation at `index`, and stores those that a later step needs.
-    fn define(&mut self, out: &mut Builder, at: usize, index: &[Value], values: &[Value]) {
-        self.remember(at, index, values);
-        for (&array, &value) in self.op(at).results.iter().zip(values) {
-            if self.needed[array] {
+    /// Records the elements of some columns at `index`, and stores those that a later step needs.
+    fn define(&mut self, out: &mut Builder, arrays: &[ArrayId], index: &[Value], values: &[Value]) {
+        self.remember(arrays, index, values);
+        for (&array, &value) in arrays.iter().zip(values) {
+            if self.needed.contains(&array) {
+                self.pass.writes.push((array, None));
                 out.stmt(Stmt::Store(Store { array, index: index.into(), value }));
             }
         }
     }
 
-    fn remember(&mut self, at: usize, index: &[Value], values: &[Value]) {
-        for (&array, &value) in self.op(at).results.iter().zip(values) {
-            self.known.insert((array, index.into()), value);
-        }
-    }
-
-    fn op(&self, at: usize) -> &'a ArrayOp {
-        match &self.program.body[at] {
-            Instr::Array(op) => op,
-            Instr::Host(_) => unreachable!("only array operations are placed in loops"),
+    fn remember(&mut self, arrays: &[ArrayId], index: &[Value], values: &[Value]) {
+        for (&array, &value) in arrays.iter().zip(values) {
+            self.pass.known.insert((array, index.into()), value);
         }
     }
 }
 
-fn open_loop(out: &mut Builder, space: &[SizeId]) -> Vec<Value> {
+/// Opens a region that takes an index into `space`, and then values of the types `extra`.
+fn open_loop(out: &mut Builder, space: &[SizeId], extra: &[Type]) -> Vec<Value> {
     let runs = if space.is_empty() { Runs::AtMostOnce } else { Runs::Repeatedly };
-    out.open(runs, &vec![Type::I64; space.len()])
+    out.open(runs, &[&vec![Type::I64; space.len()], extra].concat())
+}
+
+/// Opens a region of an inner loop. Gives the whole index of its point, and the extra parameters.
+fn open_inner(
+    out: &mut Builder,
+    nest: &Nest,
+    row: &[Value],
+    extra: &[Type],
+) -> (Vec<Value>, Vec<Value>) {
+    let space = &nest.space[row.len()..];
+    let mut index = open_loop(out, space, extra);
+    let extra = index.split_off(space.len());
+    if nest.role == (Role::Scan { reversed: true }) {
+        let extent = out.size(space[0]);
+        let last = out.offset(extent, -1);
+        index[0] = out.binary(Binary::Sub, last, index[0]);
+    }
+    ([row, &index].concat(), extra)
 }

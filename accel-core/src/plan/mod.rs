@@ -6,56 +6,128 @@
 
 mod cost;
 mod emit;
-mod liveness;
 mod pass;
 mod placement;
 mod print;
-mod verify;
 
-pub use pass::{Operand, Pass};
+pub use pass::{Operand, Pass, Purpose};
 
+use rustc_hash::FxHashMap;
+
+use crate::analysis::{self, Variance};
 use crate::error::Result;
-use crate::ir::{self, ArrayId, HostStmt, Program, Signature};
+use crate::ir::{ArrayId, ArrayOp, Block, Control, Instr, Port, Program, Signature, verify};
 use crate::simplify::simplify;
 
 /// What a back end runs.
-#[derive(Debug, Clone)]
-pub struct Plan {
-    /// The arrays and the ends of the program. Arrays that were fused away appear in no step.
-    pub signature: Signature,
-    /// What to do, in order.
-    pub steps: Vec<Step>,
-}
+pub type Plan = Program<Pass>;
 
 /// One step of a [`Plan`].
-#[derive(Debug, Clone)]
-pub enum Step {
-    /// Computes or checks sizes.
-    Host(HostStmt),
-    /// Runs a kernel.
-    Pass(Box<Pass>),
-    /// Lets go of a column after its last use.
-    Free(ArrayId),
-}
+pub type Step = Instr<Pass>;
 
 impl Plan {
     /// Simplifies and fuses a traced program.
     pub fn new(program: Program) -> Result<Plan> {
         let program = simplify(program);
-        ir::verify::after("simplifying", || ir::verify::program(&program))?;
-        let placement = placement::place(&program);
-        let steps = emit::steps(&program, &placement);
-        let steps = liveness::with_frees(steps, &program.signature);
-        let plan = Plan { signature: program.signature, steps };
-        ir::verify::after("fusing", || verify::plan(&plan))?;
+        verify::after("simplifying", || verify::program(&program))?;
+        let (signature, variance) = (&program.signature, &Variance::of(&program));
+        let body = Unit::new(signature, variance, &program.body, &signature.outputs).fuse();
+        let mut plan = Plan { signature: program.signature, body };
+        Order::default().number(&mut plan.body);
+        analysis::schedule(&mut plan);
+        verify::after("fusing", || verify::program(&plan))?;
         Ok(plan)
     }
+}
 
-    /// The passes, in order.
-    pub fn passes(&self) -> impl Iterator<Item = &Pass> {
-        self.steps.iter().filter_map(|step| match step {
-            Step::Pass(pass) => Some(&**pass),
-            Step::Host(_) | Step::Free(_) => None,
-        })
+/// The body of a program or of a block. Fusion stays within one.
+struct Unit<'a> {
+    signature: &'a Signature,
+    variance: &'a Variance,
+    body: &'a [Instr],
+    yields: &'a [Port],
+    /// For each column that one of its array operations defines, the position of that.
+    producers: FxHashMap<ArrayId, usize>,
+}
+
+impl<'a> Unit<'a> {
+    fn new(
+        signature: &'a Signature,
+        variance: &'a Variance,
+        body: &'a [Instr],
+        yields: &'a [Port],
+    ) -> Self {
+        let mut producers = FxHashMap::default();
+        for (at, instr) in body.iter().enumerate() {
+            if let Instr::Work(op) = instr {
+                producers.extend(op.results.iter().map(|&array| (array, at)));
+            }
+        }
+        Unit { signature, variance, body, yields, producers }
+    }
+
+    fn fuse(&self) -> Vec<Step> {
+        emit::steps(self, &placement::place(self))
+    }
+
+    fn op(&self, at: usize) -> &'a ArrayOp {
+        match &self.body[at] {
+            Instr::Work(op) => op,
+            _ => unreachable!("only array operations are placed in loops"),
+        }
+    }
+
+    /// The step for an instruction that joins no loop.
+    fn fixed(&self, at: usize) -> Step {
+        let fuse = |Block { params, body, yields }: &Block| Block {
+            params: params.clone(),
+            body: Unit::new(self.signature, self.variance, body, yields).fuse(),
+            yields: yields.clone(),
+        };
+        match &self.body[at] {
+            Instr::Host(stmt) => Instr::Host(stmt.clone()),
+            Instr::Sort(sort) => Instr::Sort(sort.clone()),
+            Instr::Trim(trim) => Instr::Trim(trim.clone()),
+            Instr::Control(control) => Instr::Control(Box::new(Control {
+                site: control.site,
+                flow: control.flow,
+                init: control.init.clone(),
+                blocks: control.blocks.iter().map(fuse).collect(),
+                results: control.results.clone(),
+            })),
+            _ => unreachable!("a simplified program has no other instructions"),
+        }
+    }
+}
+
+/// What has come before some point of a plan.
+#[derive(Default)]
+struct Order {
+    passes: usize,
+    has_checks: bool,
+}
+
+impl Order {
+    /// Numbers the passes, and marks those that may start after a check has failed.
+    fn number(&mut self, steps: &mut [Step]) {
+        for step in steps {
+            if matches!(step, Instr::Control(control) if control.is_loop()) {
+                step.each(&mut |inner| {
+                    self.has_checks |=
+                        matches!(inner, Instr::Work(pass) if !pass.checks.is_empty());
+                });
+            }
+            match step {
+                Instr::Work(pass) => {
+                    (pass.number, pass.follows_checks) = (self.passes, self.has_checks);
+                    self.passes += 1;
+                    self.has_checks |= !pass.checks.is_empty();
+                }
+                Instr::Control(control) => {
+                    control.blocks.iter_mut().for_each(|block| self.number(&mut block.body));
+                }
+                _ => {}
+            }
+        }
     }
 }

@@ -2,13 +2,21 @@
 
 use rustc_hash::FxHashSet;
 
+use crate::analysis::fieldwise;
 use crate::error::Site;
-use crate::ir::{ArrayId, Check, Code, Loop, Op, Region, Shape, Signature, Stmt, Type};
+use crate::ir::verify::{self, Verdict, Verify};
+use crate::ir::{
+    ArrayId, Binary, Check, Code, Loop, Op, Region, Shape, Signature, Sink, SizeId, Stmt, Type,
+    Work,
+};
+
+const LANE_WEIGHT: usize = 32;
 
 /// One outermost loop, with what was hoisted out of it.
 ///
-/// The loop's body may hold one loop of its own, which folds. What stands before that inner loop
-/// was hoisted out of it and has no effects; what stands after it finishes each row.
+/// The loop may scatter, or its body may hold one loop of its own, which folds or scans. What stands
+/// before that inner loop was hoisted out of it and has no effects; what stands after it finishes
+/// each row.
 #[derive(Debug, Clone)]
 pub struct Pass {
     /// The code, which has no parameters and yields nothing.
@@ -17,16 +25,43 @@ pub struct Pass {
     pub outer: Shape,
     /// The extents of the loop inside it, if there is one.
     pub inner: Option<Shape>,
+    /// What its threads must cooperate on.
+    pub purpose: Purpose,
+    /// The fields of the element that they combine.
+    pub element: Vec<Type>,
     /// The columns that it reads.
     pub reads: Vec<Operand>,
     /// The columns that it defines.
     pub writes: Vec<Operand>,
     /// The checks that it makes. A failure is reported by its position here.
     pub checks: Vec<Check>,
-    /// The number of statements in its code.
+    /// Whether a check may have failed before it starts. It must then do nothing, since its inputs
+    /// may be nonsense.
+    pub follows_checks: bool,
+    /// Its position among the passes of its plan.
+    pub number: usize,
+    /// The number of statements in its code, and of lanes in its `Local`s.
     pub weight: usize,
     /// The user's operations that it does, in program order.
     pub sites: Vec<Site>,
+}
+
+/// The kinds of [`Pass`].
+#[derive(Debug, Clone, PartialEq)]
+pub enum Purpose {
+    /// Its points are independent.
+    Map,
+    /// It folds each row.
+    Fold,
+    /// It scans each row, and each point holds values of these types meanwhile.
+    Scan(Vec<Type>),
+    /// It updates columns through an operator.
+    Scatter {
+        /// The shape of those.
+        shape: Shape,
+        /// See [`fieldwise`].
+        fieldwise: Option<Vec<Binary>>,
+    },
 }
 
 /// A column that a pass reads or writes.
@@ -38,8 +73,10 @@ pub struct Operand {
     pub ty: Type,
     /// Its extents.
     pub shape: Shape,
-    /// Whether it is an input of rank 0, which is passed by value when the host holds it.
+    /// Whether it has rank 0 and may be held by the host, which then passes it by value.
     pub is_scalar_input: bool,
+    /// For one that is written, the column whose elements it starts with.
+    pub default: Option<ArrayId>,
 }
 
 impl Region {
@@ -53,13 +90,14 @@ impl Region {
 }
 
 impl Pass {
-    /// Surveys fused code. Gives `None` if it turned out to have nothing to do.
+    /// Surveys fused code, which defines `writes`: each a column and its default.
     pub(super) fn new(
         code: Code,
+        writes: &[(ArrayId, Option<ArrayId>)],
         sites: Vec<Site>,
         signature: &Signature,
         is_input: impl Fn(ArrayId) -> bool,
-    ) -> Option<Pass> {
+    ) -> Pass {
         let shape = |nest: &Loop| -> Shape {
             let size = |&extent| match code.values[extent].op {
                 Op::Size(size) => size,
@@ -67,26 +105,60 @@ impl Pass {
             };
             nest.extents.iter().map(size).collect()
         };
-        let (_, nest, _) = code.body.split_at_loop()?;
-        let (outer, inner) = (shape(nest), nest.body.split_at_loop().map(|parts| shape(parts.1)));
-
-        let operand = |array: ArrayId| {
-            let column = &signature.arrays[array];
-            let is_scalar_input = column.shape.is_empty() && is_input(array);
-            Operand { array, ty: column.ty, shape: column.shape.clone(), is_scalar_input }
-        };
-        let (mut reads, mut writes, mut checks) = (Vec::new(), Vec::new(), Vec::new());
-        let mut seen = FxHashSet::default();
-        code.body.each_stmt(&mut |stmt, _| match stmt {
-            Stmt::Store(store) => writes.push(operand(store.array)),
-            Stmt::Let(value) => match code.values[*value].op {
-                op @ Op::Read(array) if seen.insert(op) => reads.push(operand(array)),
-                op @ Op::Fail(check) if seen.insert(op) => checks.push(check),
-                _ => {}
+        let (_, nest, _) = code.body.split_at_loop().expect("the outermost loop is never dead");
+        let inner = nest.body.split_at_loop().map(|(_, inner, _)| inner);
+        let innermost = inner.unwrap_or(nest);
+        let element = code.types(&innermost.operator.yields);
+        let purpose = match &innermost.sink {
+            Sink::Fold if inner.is_none() => Purpose::Map,
+            Sink::Fold => Purpose::Fold,
+            Sink::Scan { .. } => Purpose::Scan(code.types(&innermost.body.yields[element.len()..])),
+            Sink::Scatter(targets) => Purpose::Scatter {
+                shape: signature.arrays[targets[0]].shape.clone(),
+                fieldwise: fieldwise(&nest.operator, &code.values),
             },
-            _ => {}
+        };
+        let (outer, inner) = (shape(nest), inner.map(shape));
+
+        let operand = |array: ArrayId, default| {
+            let (ty, shape) = (signature.arrays[array].ty, signature.arrays[array].shape.clone());
+            let is_scalar_input = shape.is_empty() && ty.bytes() <= 8 && is_input(array);
+            Operand { array, ty, shape, is_scalar_input, default }
+        };
+        let (mut reads, mut checks, mut weight) = (Vec::new(), Vec::new(), 0);
+        let mut seen = FxHashSet::default();
+        code.body.each_stmt(&mut |stmt, _| {
+            weight += 1;
+            let Stmt::Let(value) = stmt else { return };
+            match code.values[*value].op {
+                op @ Op::Read(array) if seen.insert(op) => reads.push(operand(array, None)),
+                op @ Op::Fail(check) if seen.insert(op) => checks.push(check),
+                // Each copy of a `Local` in a tile takes memory of its own.
+                Op::Pack => weight += LANE_WEIGHT * code.values[*value].args.len(),
+                _ => {}
+            }
         });
-        Some(Pass { weight: code.body.weight(), code, outer, inner, reads, writes, checks, sites })
+        let writes = writes.iter().map(|&(array, default)| operand(array, default)).collect();
+        let (number, follows_checks) = (0, false);
+        Pass {
+            code,
+            outer,
+            inner,
+            purpose,
+            element,
+            reads,
+            writes,
+            checks,
+            follows_checks,
+            number,
+            weight,
+            sites,
+        }
+    }
+
+    /// Whether it needs the call's failure record.
+    pub fn sees_failures(&self) -> bool {
+        self.follows_checks || !self.checks.is_empty()
     }
 
     /// The columns that it reads, then those that it writes.
@@ -97,5 +169,30 @@ impl Pass {
     /// The extents of all its axes, outermost first.
     pub fn space(&self) -> Shape {
         self.outer.iter().chain(self.inner.iter().flatten()).copied().collect()
+    }
+}
+
+impl Work for Pass {
+    fn reads(&self) -> Vec<ArrayId> {
+        self.reads.iter().map(|read| read.array).collect()
+    }
+
+    fn defaults(&self) -> Vec<ArrayId> {
+        self.writes.iter().filter_map(|write| write.default).collect()
+    }
+
+    fn sizes(&self) -> Vec<SizeId> {
+        let extents = self.writes.iter().flat_map(|write| write.shape.iter().copied());
+        extents.chain(self.code.sizes()).collect()
+    }
+
+    fn results(&self) -> Vec<ArrayId> {
+        self.writes.iter().map(|write| write.array).collect()
+    }
+}
+
+impl Verify for Pass {
+    fn verify(&self, signature: &Signature) -> Verdict {
+        verify::code(&self.code, signature)
     }
 }

@@ -4,12 +4,14 @@
 //! Each loop has a *level*, and higher levels run first. A producer shares the level of a consumer
 //! that reads it at the loop's own index, and otherwise lies above it. Operations of one level over
 //! one space are merged; since nothing else connects the loops of a level, no cycle can arise.
+//! Any other instruction runs before all levels that were used when it was met.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Unit;
 use super::cost::{self, Demand, Profile};
 use crate::analysis::Reach;
-use crate::ir::{ArrayId, ArrayOp, IdVec, Instr, Kind, Program, Shape, SizeId};
+use crate::ir::{ArrayId, ArrayOp, Instr, Kind, Shape, SizeId, Work};
 
 /// A loop takes no more operations once it has this many statements: compile time grows faster
 /// than the code, and by then a pass is bound by arithmetic, not by memory.
@@ -21,16 +23,51 @@ const MAX_COLUMNS: usize = 16;
 /// How deep inlining at other indices than the loop's own may go. Emission recurses on it.
 const MAX_DEPTH: usize = 64;
 
+/// What the threads of a loop cooperate on. They can do only one of these.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    #[default]
+    Nothing,
+    Fold,
+    Scan {
+        reversed: bool,
+    },
+    Scatter,
+}
+
+impl Role {
+    pub fn of(op: &ArrayOp) -> Role {
+        match &op.kind {
+            Kind::Fold(_) => Role::Fold,
+            Kind::Scan(scan) => Role::Scan { reversed: scan.reversed },
+            Kind::Scatter(scatter) if scatter.operator.is_some() => Role::Scatter,
+            Kind::Generate { .. } | Kind::Scatter(_) => Role::Nothing,
+        }
+    }
+}
+
+/// An operation that is evaluated at its loop's own index.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Member {
+    /// Its position in the program.
+    pub at: usize,
+    /// Whether the threads need it before they cooperate. If not, it may use what a scan gives.
+    pub is_early: bool,
+}
+
 /// The operations of one loop.
 #[derive(Debug, Default)]
 pub(super) struct Nest {
     pub level: usize,
     /// All the axes that its members see, those of the outer loop included.
     pub space: Shape,
-    /// The operations evaluated at the loop's own index, as positions in the program, last first.
-    pub members: Vec<usize>,
+    /// Last first.
+    pub members: Vec<Member>,
+    pub role: Role,
     pub outer: Option<usize>,
     pub inner: Option<usize>,
+    /// The depth of the loop over arrays that all its stored members vary with.
+    variance: usize,
     weight: usize,
     columns: usize,
 }
@@ -39,12 +76,10 @@ pub(super) struct Nest {
 #[derive(Debug)]
 pub(super) struct Placement {
     pub nests: Vec<Nest>,
-    /// For each column, the position of the operation that defines it.
-    pub producers: IdVec<ArrayId, Option<usize>>,
     /// For each position, whether that operation is inlined.
     pub inlined: Vec<bool>,
-    /// Host statements, last first, each with the highest level that runs after it.
-    pub host: Vec<(usize, usize)>,
+    /// The other instructions, last first, each with the highest level that runs after it.
+    pub fixed: Vec<(usize, usize)>,
 }
 
 /// A place where an array's element is needed.
@@ -54,7 +89,17 @@ struct Use {
     /// Names the function from the loop's index to the array's. Zero is the identity.
     path: usize,
     repeated: bool,
+    is_early: bool,
     depth: usize,
+}
+
+/// An operation that is being placed.
+struct Candidate<'a> {
+    at: usize,
+    op: &'a ArrayOp,
+    profile: &'a Profile,
+    uses: Vec<Use>,
+    variance: usize,
 }
 
 #[derive(Default)]
@@ -65,60 +110,77 @@ struct Placer {
     latest: FxHashMap<(Shape, usize), usize>,
     /// The highest level of a loop over each space.
     highest: FxHashMap<Shape, usize>,
+    /// For each column that could be updated in place, the loop that would do it.
+    updates: FxHashMap<ArrayId, usize>,
     paths: usize,
     top: usize,
 }
 
-pub(super) fn place(program: &Program) -> Placement {
-    let mut producers = IdVec::filled(program.signature.arrays.len(), None);
-    for (at, instr) in program.body.iter().enumerate() {
-        if let Instr::Array(op) = instr {
-            op.results.iter().for_each(|&array| producers[array] = Some(at));
-        }
-    }
-    let profiles = cost::profile(program, &producers);
-    let mut uses: Vec<Vec<Use>> = vec![Vec::new(); program.body.len()];
-    let mut floors = vec![0; program.body.len()];
-    let mut inlined = vec![false; program.body.len()];
-    let mut host = Vec::new();
+pub(super) fn place(unit: &Unit<'_>) -> Placement {
+    let profiles = cost::profile(unit);
+    let mut uses: Vec<Vec<Use>> = vec![Vec::new(); unit.body.len()];
+    // The lowest level at which each operation may run.
+    let mut floors = vec![0; unit.body.len()];
+    let mut inlined = vec![false; unit.body.len()];
+    let mut fixed = Vec::new();
     let mut placer = Placer::default();
+    let producers = |arrays: Vec<ArrayId>| -> Vec<usize> {
+        arrays.iter().filter_map(|array| unit.producers.get(array).copied()).collect()
+    };
 
-    for (at, instr) in program.body.iter().enumerate().rev() {
-        match (instr, &profiles[at]) {
-            (Instr::Array(op), Some(profile)) => {
-                let mut places = distinct(std::mem::take(&mut uses[at]));
-                inlined[at] = placer.try_inline(at, profile, &places);
-                if !inlined[at] {
-                    let nest = placer.settle(at, op, profile, &places, floors[at]);
-                    places = vec![Use { nest, path: 0, repeated: false, depth: 0 }];
-                }
-                placer.pass_on(profile, &places, |array, found| {
-                    producers[array].into_iter().for_each(|producer| uses[producer].push(found));
-                });
+    for (at, instr) in unit.body.iter().enumerate().rev() {
+        let (Instr::Work(op), Some(profile)) = (instr, &profiles[at]) else {
+            fixed.push((at, placer.top));
+            let sources = producers(instr.uses());
+            placer.top += usize::from(!sources.is_empty());
+            sources.into_iter().for_each(|source| floors[source] = placer.top);
+            continue;
+        };
+        let variance = unit.variance.depth(op.results[0]);
+        let mut candidate = Candidate { at, op, profile, uses: distinct(&mut uses[at]), variance };
+        let floor = placer.before_updates(&candidate).max(floors[at]);
+        inlined[at] = placer.try_inline(&candidate, floor);
+        if !inlined[at] {
+            let place = placer.settle(&candidate, floor);
+            for source in producers(op.defaults()) {
+                floors[source] = floors[source].max(placer.nests[place.nest].level + 1);
             }
-            (Instr::Host(stmt), _) => {
-                host.push((at, placer.top));
-                if let Some(producer) = stmt.array().and_then(|array| producers[array]) {
-                    placer.top += 1;
-                    floors[producer] = placer.top;
-                }
-            }
-            (Instr::Array(_), None) => unreachable!("every array operation has a profile"),
+            placer.updates.extend(op.defaults().into_iter().map(|array| (array, place.nest)));
+            candidate.uses = vec![place];
         }
+        placer.pass_on(profile, &candidate.uses, |array, found| {
+            unit.producers.get(&array).into_iter().for_each(|&source| uses[source].push(found));
+        });
     }
-    Placement { nests: placer.nests, producers, inlined, host }
+    Placement { nests: placer.nests, inlined, fixed }
 }
 
-fn distinct(mut uses: Vec<Use>) -> Vec<Use> {
-    uses.sort_by_key(|found| (found.nest, found.path));
+fn distinct(uses: &mut Vec<Use>) -> Vec<Use> {
+    uses.sort_by_key(|found| (found.nest, found.path, !found.is_early));
     uses.dedup_by_key(|found| (found.nest, found.path));
-    uses
+    std::mem::take(uses)
 }
 
 impl Placer {
-    /// Inlines the operation at all its `uses`, if that pays and fits.
-    fn try_inline(&mut self, at: usize, profile: &Profile, uses: &[Use]) -> bool {
-        if !profile.is_optional || uses.iter().any(|found| found.depth > MAX_DEPTH) {
+    /// The lowest level that leaves the columns it reads free to be updated in place.
+    fn before_updates(&self, Candidate { profile, uses, .. }: &Candidate<'_>) -> usize {
+        let floor = |read: &crate::analysis::Read| {
+            let &update = self.updates.get(&read.array)?;
+            // Storing the reader must not cost more than the copy that it saves.
+            let is_small = read.reach != Reach::Repeated
+                || !profile.is_optional
+                || uses.iter().all(|found| found.nest == update && !found.repeated);
+            is_small.then_some(self.nests[update].level + 1)
+        };
+        profile.reads.iter().filter_map(floor).max().unwrap_or(0)
+    }
+
+    /// Inlines the operation at all its uses, if that pays and fits.
+    fn try_inline(&mut self, candidate: &Candidate<'_>, floor: usize) -> bool {
+        let Candidate { at, profile, uses, variance, .. } = candidate;
+        let is_barred =
+            |found: &Use| found.depth > MAX_DEPTH || self.nests[found.nest].level < floor;
+        if !profile.is_optional || uses.is_empty() || uses.iter().any(is_barred) {
             return false;
         }
         let by_nest = || uses.chunk_by(|a, b| a.nest == b.nest);
@@ -126,85 +188,92 @@ impl Placer {
             copies: uses.len() as u64,
             loops: by_nest().count() as u64,
             repeated: uses.iter().any(|found| found.repeated),
+            every_round: uses.iter().any(|found| self.nests[found.nest].variance > *variance),
         };
         // The first copy is free: that code has to stand in some kernel.
         let fits = |group: &[Use]| {
             self.nests[group[0].nest].weight + (group.len() - 1) * profile.weight <= MAX_WEIGHT
         };
-        if uses.is_empty() || !profile.prefers_inlining(demand) || !by_nest().all(fits) {
+        if !profile.prefers_inlining(demand) || !by_nest().all(fits) {
             return false;
         }
         for found in uses {
             let nest = &mut self.nests[found.nest];
             nest.weight += profile.weight.min(MAX_CHARGE);
             if found.path == 0 {
-                nest.members.push(at);
+                nest.members.push(Member { at: *at, is_early: found.is_early });
             }
         }
         true
     }
 
-    /// Makes the operation a member of a loop that runs early enough, and gives that loop.
-    fn settle(
-        &mut self,
-        at: usize,
-        op: &ArrayOp,
-        profile: &Profile,
-        uses: &[Use],
-        floor: usize,
-    ) -> usize {
-        let is_barrier = matches!(op.kind, Kind::Generate { barrier: true });
-        let level_for =
-            |found: &Use| self.nests[found.nest].level + usize::from(found.path != 0 || is_barrier);
+    /// Makes the operation a member of a loop that runs early enough, and gives its place there.
+    fn settle(&mut self, candidate: &Candidate<'_>, floor: usize) -> Use {
+        let &Candidate { at, op, profile, ref uses, variance } = candidate;
+        let can_share = |found: &Use| match op.kind {
+            Kind::Generate { barrier: true } | Kind::Scatter(_) => false,
+            Kind::Scan(_) => found.path == 0 && !found.is_early,
+            Kind::Generate { .. } | Kind::Fold(_) => found.path == 0,
+        };
+        let level_for = |found: &Use| self.nests[found.nest].level + usize::from(!can_share(found));
         let earliest = uses.iter().map(level_for).fold(floor, usize::max);
-        let (space, kept) = (&op.space[..], op.shape());
-        let key = (op.space.clone(), kept.len());
-        let untouched = [space, kept].map(|s| self.highest.get(s).map_or(0, |level| level + 1));
+        let (space, rows, role) = (&op.space[..], op.rows(), Role::of(op));
+        let key = (op.space.clone(), rows.len());
+        let untouched = [space, rows].map(|s| self.highest.get(s).map_or(0, |level| level + 1));
         let level = [Some(earliest), self.latest.get(&key).copied()]
             .into_iter()
             .flatten()
-            .find(|&level| level >= earliest && self.admits(level, space, kept, op.results.len()))
+            .find(|&level| level >= earliest && self.admits(level, candidate))
             .unwrap_or(earliest.max(untouched[0]).max(untouched[1]));
         self.latest.insert(key, level);
 
-        let id = self.nest_at(level, space);
-        if kept.len() < space.len() {
-            let outer = self.nest_at(level, kept);
+        let id = self.nest_at(level, space, variance);
+        if rows.len() < space.len() {
+            let outer = self.nest_at(level, rows, variance);
             self.nests[outer].inner = Some(id);
             self.nests[id].outer = Some(outer);
         }
+        let is_early = role != Role::Nothing || uses.iter().any(|u| u.nest == id && u.is_early);
         let nest = &mut self.nests[id];
-        nest.members.push(at);
+        nest.members.push(Member { at, is_early });
         nest.weight += profile.weight.min(MAX_CHARGE);
-        nest.columns += op.results.len();
-        id
+        nest.columns += op.fields().len();
+        if role != Role::Nothing {
+            nest.role = role;
+        }
+        Use { nest: id, path: 0, repeated: false, is_early, depth: 0 }
     }
 
-    /// Whether `level` has room for an operation over `space` with results of shape `kept`.
-    fn admits(&self, level: usize, space: &[SizeId], kept: &[SizeId], columns: usize) -> bool {
+    /// Whether `level` has room for the operation.
+    fn admits(&self, level: usize, Candidate { op, variance, .. }: &Candidate<'_>) -> bool {
         let find = |space: &[SizeId]| self.by_level.get(&(level, space.to_vec())).copied();
-        let (own, outer) = (find(space), find(kept));
-        let has_room = own.map(|id| &self.nests[id]).is_none_or(|nest| {
-            let is_empty = nest.members.is_empty();
-            is_empty || nest.weight <= MAX_WEIGHT && nest.columns + columns <= MAX_COLUMNS
-        });
-        // A pass is at most one loop inside another.
-        let joins = |id: Option<usize>, links: &dyn Fn(&Nest) -> bool| {
-            id.is_none_or(|id| links(&self.nests[id]))
+        let (own, outer, role) = (find(&op.space), find(op.rows()), Role::of(op));
+        let holds = |id: Option<usize>, test: &dyn Fn(&Nest) -> bool| {
+            id.is_none_or(|id| test(&self.nests[id]))
         };
-        let is_unlinked = |nest: &Nest| nest.inner.is_none() && nest.outer.is_none();
-        has_room
-            && (kept.len() == space.len()
-                || own.is_some_and(|id| outer.is_some() && self.nests[id].outer == outer)
-                || joins(own, &is_unlinked) && joins(outer, &is_unlinked))
+        let has_room = |nest: &Nest| {
+            let is_empty = nest.members.is_empty();
+            is_empty || nest.weight <= MAX_WEIGHT && nest.columns + op.fields().len() <= MAX_COLUMNS
+        };
+        let is_timely = |nest: &Nest| nest.variance == *variance;
+        // A pass is at most one loop inside another, and only the innermost has a role.
+        let is_plain = |nest: &Nest| nest.role == Role::Nothing && nest.inner.is_none();
+        let has_siblings =
+            |nest: &Nest| nest.role == role && outer.is_some() && nest.outer == outer;
+        holds(own, &has_room)
+            && holds(own, &is_timely)
+            && holds(outer, &is_timely)
+            && (role == Role::Nothing
+                || own.is_some() && holds(own, &has_siblings)
+                || holds(own, &is_plain) && holds(outer, &is_plain))
     }
 
-    fn nest_at(&mut self, level: usize, space: &[SizeId]) -> usize {
+    fn nest_at(&mut self, level: usize, space: &[SizeId], variance: usize) -> usize {
         self.top = self.top.max(level);
         let highest = self.highest.entry(space.to_vec()).or_default();
         *highest = level.max(*highest);
         *self.by_level.entry((level, space.to_vec())).or_insert_with(|| {
-            self.nests.push(Nest { level, space: space.to_vec(), ..Nest::default() });
+            self.nests.push(Nest { level, space: space.to_vec(), variance, ..Nest::default() });
             self.nests.len() - 1
         })
     }
@@ -221,7 +290,7 @@ impl Placer {
                 };
                 let depth = if path == 0 { 0 } else { place.depth + 1 + read.nesting };
                 let repeated = place.repeated || read.reach == Reach::Repeated;
-                record(read.array, Use { nest: place.nest, path, repeated, depth });
+                record(read.array, Use { path, repeated, depth, ..*place });
             }
             self.paths += groups;
         }

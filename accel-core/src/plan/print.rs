@@ -1,32 +1,20 @@
-//! Prints a plan, as `explain` shows it.
+//! Prints a pass, as `explain` shows it.
 
-use std::fmt;
-
-use super::{Pass, Plan, Step};
+use super::Pass;
 use crate::analysis;
-use crate::ir::{Signature, print};
+use crate::ir::Signature;
+use crate::ir::print::{Show, statements};
 use crate::text::{Text, commas};
 
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = Text::default();
-        print::ports(&mut text, "input", &self.signature.inputs, &self.signature);
-        let mut number = 0;
-        for step in &self.steps {
-            match step {
-                Step::Host(stmt) => text.line(stmt),
-                Step::Free(array) => text.line(format_args!("free {array}")),
-                Step::Pass(pass) => {
-                    number += 1;
-                    text.open(format_args!("pass {number} {{"));
-                    describe(&mut text, pass, &self.signature);
-                    print::statements(&mut text, &pass.code);
-                    text.close("}");
-                }
-            }
+impl Show for Pass {
+    fn show(&self, text: &mut Text, signature: &Signature) {
+        text.open(format_args!("pass {} {{", self.number + 1));
+        describe(text, self, signature);
+        for write in &self.writes {
+            write.default.iter().for_each(|old| text.line(format_args!("{} = {old}", write.array)));
         }
-        print::ports(&mut text, "output", &self.signature.outputs, &self.signature);
-        f.write_str(&text.finish())
+        statements(text, &self.code);
+        text.close("}");
     }
 }
 

@@ -6,28 +6,67 @@ mod copy;
 mod dead;
 mod identities;
 
+use rustc_hash::FxHashSet;
+
 pub use builder::{Builder, Runs};
 pub use copy::{Copier, Rules, inline, rewrite};
 
 use crate::analysis::{self, Extents, Forms};
-use crate::ir::{Binary, Def, Id, Instr, Op, Program, SizeId, Type, Value};
+use crate::ir::{ArrayOp, Binary, Def, Id, Instr, Kind, Op, Program, SizeId, Type, Value};
 
 /// Simplifies a traced program. Afterwards, sizes that are known to be equal have one name in all
 /// array operations, and each host statement stands as early as it can.
 pub fn simplify(mut program: Program) -> Program {
     let extents = analysis::settle_extents(&mut program);
-    let rename = |shape: &mut [SizeId]| shape.iter_mut().for_each(|n| *n = extents.canonical(*n));
-    program.signature.arrays.items_mut().iter_mut().for_each(|array| rename(&mut array.shape));
-    for instr in &mut program.body {
-        let Instr::Array(op) = instr else { continue };
-        rename(&mut op.space);
-        op.element = rewrite(&mut Prove::new(&extents, &op.space), &op.element);
-        for code in op.kind.codes_mut() {
-            *code = rewrite(&mut Prove::new(&extents, &[]), code);
-        }
-    }
+    let arrays = program.signature.arrays.items_mut().iter_mut();
+    arrays.flat_map(|array| &mut array.shape).for_each(|size| *size = extents.canonical(*size));
+    block(&mut program.body, &extents);
     dead::sweep_columns(&mut program);
     program
+}
+
+fn block(body: &mut Vec<Instr>, extents: &Extents) {
+    for instr in body.iter_mut() {
+        match instr {
+            Instr::Work(op) => array_op(op, extents),
+            Instr::Control(control) => {
+                control.blocks.iter_mut().for_each(|inner| block(&mut inner.body, extents));
+            }
+            _ => {}
+        }
+    }
+    delay_updates(body);
+}
+
+fn array_op(op: &mut ArrayOp, extents: &Extents) {
+    op.extents_mut().for_each(|size| *size = extents.canonical(*size));
+    op.element = rewrite(&mut Prove::new(extents, &op.space), &op.element);
+    for code in op.kind.codes_mut() {
+        *code = rewrite(&mut Prove::new(extents, &[]), code);
+    }
+    // One word cannot be torn, so overwriting it is a plain store.
+    let is_one_word = matches!(op.fields()[..], [ty] if ty.bytes() <= 8);
+    if let Kind::Scatter(scatter) = &mut op.kind {
+        scatter.operator.take_if(|code| is_one_word && code.body.yields == code.body.params[..1]);
+    }
+}
+
+/// Moves what could work in place behind the other readers of its defaults, as far as it can go.
+fn delay_updates(body: &mut Vec<Instr>) {
+    let (mut delayed, mut awaited) = (Vec::new(), FxHashSet::default());
+    for instr in std::mem::take(body) {
+        if !awaited.is_empty() && instr.uses().iter().any(|array| awaited.contains(array)) {
+            body.append(&mut delayed);
+            awaited.clear();
+        }
+        if matches!(instr, Instr::Work(_)) && !instr.takes().is_empty() {
+            awaited.extend(instr.results());
+            delayed.push(instr);
+        } else {
+            body.push(instr);
+        }
+    }
+    body.append(&mut delayed);
 }
 
 /// Gives sizes their canonical names, and removes the bounds checks that always pass and the

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::analysis::{Atom, Forms};
 use crate::error::Result;
 use crate::ir::{
-    ArrayId, Binary, Code, Def, Loop, Op, Region, Stmt, Store, Tile, Type, Value, verify,
+    ArrayId, Binary, Code, Def, Loop, Op, Region, Sink, Stmt, Store, Tile, Type, Value, verify,
 };
 use crate::plan::{Operand, Pass};
 use crate::simplify::{Builder, Copier, Rules, Runs, rewrite};
@@ -88,25 +88,30 @@ impl Rules for Tiler<'_> {
 
     fn nest(&mut self, out: &mut Builder, from: &mut Copier<'_>, nest: &Loop) -> Vec<Value> {
         let extents: Vec<Value> = from.translate(out, self, &nest.extents);
-        let body = self.unroll(out, from, nest, &extents, 1);
         let is_innermost = nest.body.split_at_loop().is_none();
-        let width = self.tiling.width;
-        let tile = (is_innermost && width > 1 && !extents.is_empty())
-            .then(|| Tile { width, body: self.unroll(out, from, nest, &extents, width) });
+        let width =
+            Some(self.tiling.width).filter(|&w| is_innermost && w > 1 && !extents.is_empty());
+        let body = self.body(out, from, nest, &extents, 1);
+        let tile =
+            width.map(|width| Tile { width, body: self.body(out, from, nest, &extents, width) });
 
-        let types = out.types(&body.yields);
-        let params = out.open(Runs::Repeatedly, &types.repeat(2));
+        let types: Vec<Type> = nest.operator.params.iter().map(|&p| from.source()[p].ty).collect();
+        let params = out.open(Runs::Repeatedly, &types);
         let combined = from.region(out, self, &nest.operator, &params);
         let operator = out.close(combined);
-        let results = out.bound(&types);
-        let flat = Loop {
-            extents: Vec::new(),
-            body,
-            operator,
-            sink: crate::ir::Sink::Fold,
-            results: results.clone(),
-            tile,
+        let sink = match &nest.sink {
+            Sink::Scan { sweep, .. } => {
+                let mut unroll = |width| {
+                    self.unroll(out, from, sweep, &extents, width);
+                    out.close(Vec::new())
+                };
+                Sink::Scan { sweep: unroll(1), tile: width.map(unroll) }
+            }
+            other => other.clone(),
         };
+        let results = out.bound(&types[..nest.results.len()]);
+        let flat =
+            Loop { extents: Vec::new(), body, operator, sink, results: results.clone(), tile };
         out.stmt(Stmt::Loop(Box::new(flat)));
         results
     }
@@ -114,7 +119,7 @@ impl Rules for Tiler<'_> {
 
 impl Tiler<'_> {
     /// A body that takes a position and does the work of `width` points from there on.
-    fn unroll(
+    fn body(
         &mut self,
         out: &mut Builder,
         from: &mut Copier<'_>,
@@ -122,23 +127,52 @@ impl Tiler<'_> {
         extents: &[Value],
         width: usize,
     ) -> Region {
-        let runs = if extents.is_empty() { Runs::AtMostOnce } else { Runs::Repeatedly };
-        let start = out.open(runs, &[self.tiling.index])[0];
-        self.tile_start = (width > 1).then(|| out.cast(start, Type::I64));
-        let mut runs: Vec<Vec<Value>> = (0..width as i64)
-            .map(|step| {
-                let index = self.index_at(out, start, step, extents);
-                from.region(out, self, &nest.body, &index)
-            })
-            .collect();
-        // Neighbours combine in a balanced tree, which keeps their order and is shallow.
-        while runs.len() > 1 {
-            let combine =
-                |pair: &[Vec<Value>]| from.region(out, self, &nest.operator, &pair.concat());
-            runs = runs.chunks(2).map(combine).collect();
+        let mut points = self.unroll(out, from, &nest.body, extents, width);
+        match &nest.sink {
+            // Neighbours combine in a balanced tree, which keeps their order and is shallow.
+            Sink::Fold => {
+                while points.len() > 1 {
+                    let combine = |pair: &[Vec<Value>]| {
+                        from.region(out, self, &nest.operator, &pair.concat())
+                    };
+                    points = points.chunks(2).map(combine).collect();
+                }
+            }
+            Sink::Scan { .. } => {}
+            Sink::Scatter(targets) => {
+                for entry in &mut points {
+                    let index = 1..entry.len() - targets.len();
+                    let offset = self.offset(out, targets[0], &entry[index.clone()]);
+                    entry.splice(index, offset);
+                }
+            }
         }
+        out.close(points.concat())
+    }
+
+    /// Opens a region with a copy of `region` for each of `width` points, and gives their yields. It
+    /// takes the first position, and then whatever follows the index, for each point in turn.
+    fn unroll(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        region: &Region,
+        extents: &[Value],
+        width: usize,
+    ) -> Vec<Vec<Value>> {
+        let runs = if extents.is_empty() { Runs::AtMostOnce } else { Runs::Repeatedly };
+        let extra: Vec<Type> =
+            region.params[extents.len()..].iter().map(|&p| from.source()[p].ty).collect();
+        let params = out.open(runs, &[vec![self.tiling.index], extra.repeat(width)].concat());
+        self.tile_start = (width > 1).then(|| out.cast(params[0], Type::I64));
+        let point = |step: usize| {
+            let mut args = self.index_at(out, params[0], step as i64, extents);
+            args.extend(&params[1 + step * extra.len()..][..extra.len()]);
+            from.region(out, self, region, &args)
+        };
+        let points = (0..width).map(point).collect();
         self.tile_start = None;
-        out.close(runs.remove(0))
+        points
     }
 
     /// The index of the point at `start + step`.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Address, VECTOR_BYTES};
-use crate::ir::{ArrayId, Op, Region, Stmt, Value, Values, Vector};
+use crate::ir::{ArrayId, Op, Region, Sink, Stmt, Value, Values, Vector};
 
 /// One scalar access.
 struct Access {
@@ -29,9 +29,10 @@ pub(super) fn group(
     for stmt in &mut region.stmts {
         let Stmt::Loop(nest) = stmt else { continue };
         group(&mut nest.body, values, addresses, aligned);
-        if let Some(tile) = &mut nest.tile {
-            group_tile(&mut tile.body, values, addresses, aligned);
-            issue_loads_first(&mut tile.body, values);
+        let sweep = if let Sink::Scan { tile, .. } = &mut nest.sink { tile.as_mut() } else { None };
+        for tile in nest.tile.as_mut().map(|tile| &mut tile.body).into_iter().chain(sweep) {
+            group_tile(tile, values, addresses, aligned);
+            issue_loads_first(tile, values);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use crate::array::RawArray;
 use crate::error::{Error, Site};
-use crate::ir::{ArrayOp, Rule, SizeOp, Type};
+use crate::ir::{ArrayOp, Control, Rule, SizeOp, Type};
 
 /// One step of a computation. Its outputs are sizes or columns.
 pub(super) struct Node {
@@ -32,6 +32,13 @@ pub(super) enum NodeKind {
     Require(Rule, Site),
     /// An operation whose outputs are its results. Its size and array ids are positions in `deps`.
     Array(Box<ArrayOp>),
+    /// Sorts the columns that it depends on. If `is_bounded`, the last dependency is the bound.
+    Sort { site: Site, is_bounded: bool },
+    /// Shortens the columns that it depends on to the last. Its outputs are as for `Use`.
+    Trim,
+    /// Its ids are positions in `deps`, and its blocks have no bodies yet. For each dependency there
+    /// is the block that it belongs to, if any. Its outputs are as for `Use`, for each result.
+    Control(Box<Control>, Vec<Option<usize>>),
 }
 
 impl Drop for Node {
@@ -156,6 +163,27 @@ impl View {
     /// What an operation gives when it was misused.
     pub fn poisoned(error: Error, rank: usize, types: &[Type]) -> View {
         View::source(NodeKind::Poison(error), rank, types)
+    }
+
+    /// The same shape, with other columns.
+    pub fn with(&self, columns: &[(Ref, Type)]) -> View {
+        View { shape: self.shape.clone(), columns: columns.to_vec() }
+    }
+
+    /// The columns, stably sorted by the first in row-major order. See [`Sort`](crate::ir::Sort).
+    pub fn sorted(&self, site: Site, bound: Option<&Ref>) -> View {
+        let deps = self.columns.iter().map(|(column, _)| column).chain(bound).cloned().collect();
+        let kind = NodeKind::Sort { site, is_bounded: bound.is_some() };
+        let columns = Ref::outputs(kind, deps, self.columns.len()).into_iter().zip(self.types());
+        View { shape: self.shape.clone(), columns: columns.collect() }
+    }
+
+    /// The first `count` elements of a vector that has as many. `count` is an `i64` of rank 0.
+    pub fn trimmed(&self, count: &Ref) -> View {
+        let deps = self.columns.iter().map(|(column, _)| column).chain([count]).cloned().collect();
+        let mut shape = Ref::outputs(NodeKind::Trim, deps, 1 + self.columns.len());
+        let columns = shape.drain(1..).zip(self.types()).collect();
+        View { shape, columns }
     }
 
     /// The types of the columns.

@@ -6,6 +6,7 @@
 //! while a program is being built: a mistake becomes a poisoned node, which `lower` reports.
 
 mod arena;
+mod control;
 mod extract;
 mod function;
 mod graph;
@@ -13,8 +14,10 @@ pub mod local;
 mod lower;
 mod recipe;
 pub mod scalar;
+mod scopes;
 
 pub use arena::{Handle, Handles};
+pub use control::{Head, control};
 pub use function::Function;
 pub use graph::{Ref, View};
 pub use lower::{Lowered, lower};

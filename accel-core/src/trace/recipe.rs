@@ -8,6 +8,7 @@ use super::graph::NodeKind;
 use super::{Handle, Handles, Ref, View};
 use crate::error::{Error, ErrorKind, Site};
 use crate::ir::{ArrayOp, Code, Id, Kind, Type};
+use crate::limits::{MAX_COMBINED_BYTES, MAX_FIELDS};
 
 /// An array operation being traced: what it depends on so far, and its first mistake.
 #[derive(Debug)]
@@ -49,27 +50,45 @@ impl Recipe {
         })
     }
 
-    /// Traces the element at each index of `space`, and gives the results, which have `shape`.
-    pub fn finish(
+    /// Traces the element at each index of `space`, and gives a group of results for each of `shapes`.
+    pub fn finish<const GROUPS: usize>(
         mut self,
         kind: Kind,
         space: &[Ref],
-        shape: &[Ref],
+        shapes: [&[Ref]; GROUPS],
         element: impl FnOnce(&[Handle]) -> Handles,
-    ) -> View {
+    ) -> [View; GROUPS] {
         let element = self.function(&vec![Type::I64; space.len()], element);
+        let fields = kind.value(&self.yielded).to_vec();
+        let error = self.error.take().or_else(|| self.too_wide(&kind, &fields));
         let space = space.iter().map(|extent| self.depend_on(extent)).collect();
         let op = ArrayOp { site: self.site, space, element, kind, results: Vec::new() };
-        let (kind, deps) = match self.error {
+        let (kind, deps) = match error {
             Some(error) => (NodeKind::Poison(error), Vec::new()),
             None => (NodeKind::Array(Box::new(op)), self.deps),
         };
-        let columns = Ref::outputs(kind, deps, self.yielded.len());
-        View { shape: shape.to_vec(), columns: columns.into_iter().zip(self.yielded).collect() }
+        let mut columns = Ref::outputs(kind, deps, GROUPS * fields.len()).into_iter();
+        shapes.map(|shape| View {
+            shape: shape.to_vec(),
+            columns: fields.iter().zip(&mut columns).map(|(&ty, column)| (column, ty)).collect(),
+        })
     }
 
     /// Ends the operation as an array of `shape` that holds `element` of each index.
     pub fn generate(self, shape: &[Ref], element: impl FnOnce(&[Handle]) -> Handles) -> View {
-        self.finish(Kind::Generate { barrier: false }, shape, shape, element)
+        let [array] = self.finish(Kind::Generate { barrier: false }, shape, [shape], element);
+        array
+    }
+
+    fn too_wide(&self, kind: &Kind, fields: &[Type]) -> Option<Error> {
+        let widest = fields.iter().map(|ty| ty.bytes()).fold(8, usize::max);
+        let (most, why) = match kind.codes().is_empty() {
+            true => (MAX_FIELDS, ""),
+            false => (MAX_COMBINED_BYTES / widest, " for those that an operator combines"),
+        };
+        let what =
+            || format!("an element has {} fields, over the limit of {most}{why},", fields.len());
+        let hint = "give the array another axis instead";
+        (fields.len() > most).then(|| self.site.advise(ErrorKind::Limit, what(), hint))
     }
 }

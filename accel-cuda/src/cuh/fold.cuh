@@ -4,29 +4,6 @@
 // earlier first, and since there is no identity to pad with, each step is told how many of its
 // values are live. The grouping depends on positions alone, never on timing.
 
-// A value as the words that shuffles and volatile accesses move.
-template <class V> union Words {
-  static constexpr u32 COUNT = (sizeof(V) + 3) / 4;
-  u32 words[COUNT];
-  V value;
-};
-
-// Folds the values of the first `live` lanes of a team of LANES threads. Lane 0 gets the result.
-template <u32 LANES, class V, class Combine>
-HELPER V fold_lanes(V mine, u32 live, Combine combine) {
-  const u32 lane = threadIdx.x % LANES;
-  const u32 team = 0xffffffffu >> (32 - LANES) << (threadIdx.x % 32 - lane);
-#pragma unroll
-  for (u32 step = 1; step < LANES; step *= 2) {
-    Words<V> next = {};
-    next.value = mine;
-#pragma unroll
-    for (u32& word : next.words) word = __shfl_down_sync(team, word, step, LANES);
-    if (lane + step < live) mine = combine(mine, next.value);
-  }
-  return mine;
-}
-
 // A team folds the points from `begin` to `end`. In each round, its lanes take adjacent tiles of
 // WIDTH points, so that their loads coalesce. Lane 0 gets the result, if there are any points.
 template <u32 LANES, u32 WIDTH, class I, class Tile, class Point, class Combine>

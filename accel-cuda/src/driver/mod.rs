@@ -5,12 +5,14 @@
 //! types of [`runtime`](crate::runtime) are its only caller, and see to that.
 
 #[allow(unsafe_code)]
+mod call;
+#[allow(unsafe_code)]
 mod real;
 
 use std::fmt::Debug;
 
 use accel_core::error::Result;
-pub use real::Real;
+pub use real::{Real, Unusable};
 
 /// A context, a stream, a pool, a module or a function.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -62,6 +64,8 @@ pub trait Driver: Debug + Send + Sync {
     fn free(&self, stream: Handle, address: Address) -> Result<()>;
     /// Queues the zeroing of memory.
     fn zero(&self, stream: Handle, address: Address, bytes: usize) -> Result<()>;
+    /// Queues a copy between two blocks of this device.
+    fn copy(&self, stream: Handle, to: Address, from: Address, bytes: usize) -> Result<()>;
     /// Copies to the device after the stream's work, and waits for that.
     fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()>;
     /// Copies to the host after the stream's work, and waits for that.

@@ -1,22 +1,19 @@
 //! NVIDIA's driver, through cudarc's raw bindings.
 //!
 //! cudarc's safe layer leaves its context current and makes two events for each buffer, so it is not
-//! used. Its bindings panic on a missing library or symbol, so [`Real::load`] looks for both first.
+//! used.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::ptr::{null, null_mut};
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ptr::null_mut;
 
 use accel_core::error::{Error, ErrorKind, Result, error, internal};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
+use super::call::{LIBRARY, call, check, library, status};
 use super::{Address, Driver, Handle, Properties};
 
-const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 /// Every function that this file calls is in any driver from this version on.
 const OLDEST_VERSION: u32 = 12_000;
-/// The functions that are called before the version is known, and the newest of the rest.
-const PROBES: [&str; 5] =
-    ["cuInit", "cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString", "cuMemPoolCreate"];
 
 /// The installed driver, loaded and initialised.
 #[derive(Debug, Clone, Copy)]
@@ -24,31 +21,13 @@ pub struct Real {
     version: u32,
 }
 
-/// Calls a driver function, and turns its status into a `Result`.
-macro_rules! call {
-    ($function:ident($($argument:expr),*)) => {
-        check(stringify!($function), sys::$function($($argument),*))
-    };
-}
-
-fn check(function: &str, status: CUresult) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS {
-        return Ok(());
-    }
-    let describe = |lookup: unsafe fn(CUresult, *mut *const c_char) -> CUresult| {
-        let mut text = null();
-        // SAFETY: both lookups set `text` to null or to a static C string.
-        unsafe {
-            lookup(status, &mut text);
-            if text.is_null() { "unknown".into() } else { CStr::from_ptr(text).to_string_lossy() }
-        }
-    };
-    let (name, meaning) = (describe(sys::cuGetErrorName), describe(sys::cuGetErrorString));
-    let kind = match status {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
-        _ => ErrorKind::Device,
-    };
-    Err(error(kind, format!("{function} failed with {name} ({}): {meaning}", status as u32)))
+/// Why the driver cannot be used.
+#[derive(Debug, Clone)]
+pub struct Unusable {
+    /// Says what was tried, and how to mend it.
+    pub error: Error,
+    /// Whether that is only because the machine has no GPU, or hides it.
+    pub is_absent: bool,
 }
 
 fn pointer<T>(handle: Handle) -> *mut T {
@@ -63,40 +42,32 @@ fn create<T>(call: impl FnOnce(*mut *mut T) -> Result<()>) -> Result<Handle> {
 }
 
 impl Real {
-    /// Loads the driver. The error says what was tried, and how to mend it.
-    pub fn load() -> Result<Real> {
-        let unavailable = |why: String, cure: &str| -> Error {
-            error(ErrorKind::Unavailable, format!("no usable CUDA driver. Tried:\n  {why}\n{cure}"))
+    /// Loads the driver.
+    pub fn load() -> Result<Real, Unusable> {
+        let unusable = |why: String, cure: &str, is_absent| {
+            let message = format!("no usable CUDA driver. Tried:\n  {why}\nTo mend this, {cure}");
+            Unusable { error: error(ErrorKind::Unavailable, message), is_absent }
         };
-        let install = "To mend this, install an NVIDIA driver for CUDA 12 or later (525 or newer). \
-                       In a container, also pass the GPU in, as with `docker run --gpus all`.";
-        // SAFETY: this runs the initialisers of NVIDIA's library, which ask nothing of the caller.
-        let library = unsafe { libloading::Library::new(LIBRARY) }
-            .map_err(|cause| unavailable(crate::nvrtc::describe(&cause), install))?;
-        // SAFETY: as above. cudarc opens the library again, by one of several names.
-        let found = unsafe { sys::is_culib_present().then(|| sys::culib()) };
-        drop(library);
-        // SAFETY: the symbols are looked up and never used.
-        let lacks = |name: &str| found.is_none_or(|l| unsafe { l.get::<*const ()>(name).is_err() });
-        if let Some(name) = PROBES.into_iter().find(|name| lacks(name)) {
-            return Err(unavailable(format!("{LIBRARY}: it has no {name}"), install));
-        }
+        let install = "install an NVIDIA driver for CUDA 12 or later (525 or newer). In a container, \
+                       also pass the GPU in, as with `docker run --gpus all`.";
+        library().map_err(|why| unusable(why, install, true))?;
+        let broken = |why: Error| unusable(format!("{LIBRARY}: {why}"), install, false);
+        // SAFETY: it takes no pointer.
+        let started = unsafe { status!(cuInit(0)) }.map_err(broken)?;
+        check("cuInit", started).map_err(|why| {
+            let cure = "see that `nvidia-smi` lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it.";
+            let absent = [CUresult::CUDA_ERROR_NO_DEVICE, CUresult::CUDA_ERROR_STUB_LIBRARY];
+            unusable(format!("{LIBRARY}: {why}"), cure, absent.map(|s| s as u32).contains(&started))
+        })?;
         let mut version = 0;
-        // SAFETY: the functions exist, and the pointer is to a local.
-        unsafe { call!(cuDriverGetVersion(&mut version)).and_then(|()| call!(cuInit(0))) }
-            .map_err(|cause| {
-                let cure = "To mend this, see that `nvidia-smi` lists a GPU, and that \
-                            CUDA_VISIBLE_DEVICES does not hide it.";
-                unavailable(format!("{LIBRARY}: {cause}"), cure)
-            })?;
-        let version = version as u32;
-        if version < OLDEST_VERSION {
-            return Err(unavailable(
-                format!("{LIBRARY}: it is for CUDA {}", version / 1000),
-                install,
-            ));
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuDriverGetVersion(&mut version)) }.map_err(broken)?;
+        match version as u32 {
+            version @ OLDEST_VERSION.. => Ok(Real { version }),
+            old => {
+                Err(unusable(format!("{LIBRARY}: it is for CUDA {}", old / 1000), install, false))
+            }
         }
-        Ok(Real { version })
     }
 
     /// The newest major version of CUDA that the driver can run.
@@ -227,6 +198,11 @@ impl Driver for Real {
     fn zero(&self, stream: Handle, address: Address, bytes: usize) -> Result<()> {
         // SAFETY: the memory is live, and at least this long.
         unsafe { call!(cuMemsetD8Async(address, 0, bytes, pointer(stream))) }
+    }
+
+    fn copy(&self, stream: Handle, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: both blocks are live, and at least this long.
+        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, pointer(stream))) }
     }
 
     fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()> {

@@ -2,11 +2,13 @@
 
 use accel_core::error::{ErrorKind, Result, error};
 use accel_core::exec::{Binding, Launch};
+use accel_core::plan::Purpose;
 use accel_core::settings::Topic;
 
+use super::memory::Scratch;
 use super::{Allocation, Gpu, Kernel};
 use crate::skeleton::Argument;
-use crate::strategy::{Cut, Schedule};
+use crate::strategy::{Cut, Schedule, struct_bytes};
 
 const MAX_BLOCKS: u64 = i32::MAX as u64;
 
@@ -16,13 +18,20 @@ pub(super) fn launch(gpu: &Gpu, kernel: &Kernel, launch: &Launch<'_, Allocation>
     let (outer, inner) = (&geometry.outer, &geometry.inner);
     let (rows, threads) = (outer.end - outer.start, u64::from(gpu.tuning.threads));
     let width = kernel.class.tiling.width;
-    let mut cut = Cut { span: 0, blocks: 0, slots: 0 };
-    let blocks = match kernel.class.schedule {
+    let (tuning, schedule, points) = (&gpu.tuning, kernel.class.schedule, inner.end - inner.start);
+    let bins =
+        if let Purpose::Scatter { shape, .. } = &pass.purpose { launch.count(shape) } else { 0 };
+    let cut = match schedule {
+        Schedule::Blocks => tuning.cut(pass, launch.sizes, width, points),
+        Schedule::Chain(rounds) => tuning.links(rounds, width, points),
+        _ => Cut::default(),
+    };
+    let blocks = match schedule {
         Schedule::Map => rows.div_ceil(threads * width as u64),
         Schedule::Teams(lanes) => rows.div_ceil(threads / u64::from(lanes)),
-        Schedule::Blocks => {
-            cut = gpu.tuning.cut(pass, launch.sizes, width, inner.end - inner.start);
-            rows.saturating_mul(cut.blocks)
+        Schedule::Blocks | Schedule::Chain(_) => rows.saturating_mul(cut.blocks),
+        Schedule::Atomics | Schedule::Bins(_) | Schedule::Caches(_) => {
+            tuning.scatter_blocks(schedule, width, rows, bins)
         }
     };
     if blocks > MAX_BLOCKS {
@@ -30,43 +39,48 @@ pub(super) fn launch(gpu: &Gpu, kernel: &Kernel, launch: &Launch<'_, Allocation>
         return Err(error(ErrorKind::Limit, what));
     }
 
-    let slots = (rows * cut.slots) as usize;
-    let scratch = match slots {
-        0 => None,
-        _ => Some([
-            gpu.partials.reserve(context, slots * kernel.signature.part_bytes)?,
-            gpu.arrivals.reserve(context, slots * size_of::<u32>())?,
-        ]),
+    let (slots, part) = ((rows * cut.slots) as usize, struct_bytes(&pass.element));
+    // These must be held until the launch is queued.
+    let mut held = Vec::new();
+    let mut reserve = |scratch: &Scratch, bytes: usize| {
+        held.extend((bytes > 0).then(|| scratch.reserve(context, bytes)).transpose()?);
+        Ok(held.last().filter(|_| bytes > 0).map_or(0, |allocation| allocation.address))
     };
     let types = || pass.operands().map(|operand| operand.ty);
-    let word = |argument: &Argument| match *argument {
-        Argument::Column(k) => match &launch.bindings[k] {
-            // Element 0 may lie before the buffer. The kernel never touches it.
-            Binding::Buffer { buffer, origin: 0 } => buffer.address,
-            Binding::Buffer { buffer, origin } => {
-                let bytes = types().nth(k).map_or(0, |ty| ty.bytes() as u64);
-                buffer.address.wrapping_sub(origin * bytes)
-            }
-            Binding::Value(_) | Binding::Empty => 0,
-        },
-        Argument::Value(k) => match launch.bindings[k] {
-            Binding::Value(bits) => bits,
-            _ => 0,
-        },
-        Argument::Size(size) => launch.sizes[size] as u64,
-        Argument::Failure => launch.failure.map_or(0, |(record, _)| record.address),
-        Argument::FirstCheck => launch.failure.map_or(0, |(_, first)| first.into()),
-        Argument::OuterBegin => outer.start,
-        Argument::OuterEnd => outer.end,
-        Argument::InnerBegin => inner.start,
-        Argument::InnerEnd => inner.end,
-        Argument::Span => cut.span,
-        Argument::Blocks => cut.blocks,
-        Argument::Slots => cut.slots,
-        Argument::Partials => scratch.as_ref().map_or(0, |[partials, _]| partials.address),
-        Argument::Arrivals => scratch.as_ref().map_or(0, |[_, arrivals]| arrivals.address),
+    let word = |argument: &Argument| {
+        Ok(match *argument {
+            Argument::Column(k) => match &launch.bindings[k] {
+                // Element 0 may lie before the buffer. The kernel never touches it.
+                Binding::Buffer { buffer, origin: 0 } => buffer.address,
+                Binding::Buffer { buffer, origin } => {
+                    let bytes = types().nth(k).map_or(0, |ty| ty.bytes() as u64);
+                    buffer.address.wrapping_sub(origin * bytes)
+                }
+                Binding::Value(_) | Binding::Empty => 0,
+            },
+            Argument::Value(k) => match launch.bindings[k] {
+                Binding::Value(bits) => bits,
+                _ => 0,
+            },
+            Argument::Size(size) => launch.sizes[size] as u64,
+            Argument::Failure => launch.failure.map_or(0, |(record, _)| record.address),
+            Argument::FirstCheck => launch.failure.map_or(0, |(_, first)| first),
+            Argument::OuterBegin => outer.start,
+            Argument::OuterEnd => outer.end,
+            Argument::InnerBegin => inner.start,
+            Argument::InnerEnd => inner.end,
+            Argument::Span => cut.span,
+            Argument::Blocks => cut.blocks,
+            Argument::Slots => cut.slots,
+            Argument::Bins => bins,
+            Argument::Partials => return reserve(&gpu.partials, slots * part),
+            Argument::Arrivals => return reserve(&gpu.zeros, 4 * slots),
+            Argument::Locks => return reserve(&gpu.zeros, 4 * bins.min(tuning.locks) as usize),
+            // Each word of a part has an epoch beside it.
+            Argument::Links => return reserve(&gpu.links, 8 + 2 * slots * part),
+        })
     };
-    let mut words: Vec<u64> = kernel.signature.arguments.iter().map(word).collect();
+    let mut words: Vec<u64> = kernel.signature.arguments.iter().map(word).collect::<Result<_>>()?;
     let _table;
     if kernel.signature.is_indirect {
         let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();

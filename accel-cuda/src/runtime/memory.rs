@@ -23,7 +23,9 @@ pub struct Allocation {
 impl Allocation {
     pub(super) fn new(context: &Arc<Context>, bytes: usize) -> Result<Allocation> {
         let (size, ordinal) = (text::bytes(bytes as u128), context.ordinal);
-        let attempt = || context.driver.allocate(context.stream, context.pool, bytes);
+        // An atomic update of a narrow element touches the whole word that it lies in.
+        let attempt =
+            || context.driver.allocate(context.stream, context.pool, bytes.next_multiple_of(4));
         let address = match attempt() {
             Err(full) if full.kind() == ErrorKind::OutOfMemory => {
                 // The pool may be holding blocks that are free but of no use here.
@@ -55,6 +57,14 @@ impl Allocation {
         Ok(allocation)
     }
 
+    /// A copy of the first `bytes`.
+    pub(super) fn copied(&self, bytes: usize) -> Result<Allocation> {
+        let (context, copy) = (&self.context, Allocation::new(&self.context, bytes)?);
+        context.driver.copy(context.stream, copy.address, self.address, bytes)?;
+        copy.log("copied", bytes);
+        Ok(copy)
+    }
+
     fn log(&self, verb: &str, bytes: usize) {
         let (size, address) = (text::bytes(bytes as u128), self.address);
         self.context.log.say(Topic::Memory, format_args!("{verb} {size} at {address:#x}"));
@@ -84,19 +94,25 @@ impl Drop for Allocation {
     }
 }
 
-/// Memory that every launch of a context may use while it runs. It starts as zeros, and only grows.
+/// Scratch is replaced after this many launches, long before the epoch that a scan keeps there wraps.
+const SCRATCH_USES: u32 = 1 << 30;
+
+/// Memory that every launch of a context may use while it runs. It starts as zeros.
 #[derive(Debug, Default)]
-pub(super) struct Scratch(Mutex<Option<Arc<Allocation>>>);
+pub(super) struct Scratch(Mutex<Option<(Arc<Allocation>, u32)>>);
 
 impl Scratch {
     /// At least `bytes` of it, for the caller to hold until its launch is queued.
     pub fn reserve(&self, context: &Arc<Context>, bytes: usize) -> Result<Arc<Allocation>> {
         let mut held = self.0.lock();
-        match &*held {
-            Some(allocation) if allocation.bytes >= bytes => Ok(allocation.clone()),
+        match &mut *held {
+            Some((allocation, uses)) if allocation.bytes >= bytes && *uses < SCRATCH_USES => {
+                *uses += 1;
+                Ok(allocation.clone())
+            }
             _ => {
-                let grown = Allocation::zeroed(context, bytes.next_power_of_two())?;
-                Ok(held.insert(Arc::new(grown)).clone())
+                let fresh = Arc::new(Allocation::zeroed(context, bytes.next_power_of_two())?);
+                Ok(held.insert((fresh, 0)).0.clone())
             }
         }
     }

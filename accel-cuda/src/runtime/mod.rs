@@ -6,6 +6,7 @@ mod context;
 mod launch;
 mod memory;
 mod module;
+mod sort;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use std::sync::Arc;
 use accel_core::array::Place;
 use accel_core::cache::{Cache, Key, Lru};
 use accel_core::error::Result;
-use accel_core::exec::{Binding, Device, Launch};
+use accel_core::exec::{Binding, Device, Launch, Sorting};
+use accel_core::ir::Type;
 use accel_core::plan::Pass;
 use accel_core::settings::{Log, Topic};
 use accel_core::tile::VECTOR_BYTES;
@@ -30,6 +32,8 @@ use crate::strategy::{Class, Tuning};
 
 /// How many modules stay loaded for programs that may come again. A prepared function holds its own.
 const LOADED_MODULES: usize = 256;
+/// Likewise for the kernels of sorts, which belong to no function.
+const LOADED_SORTERS: usize = 32;
 
 /// One GPU, ready to run plans.
 pub struct Gpu {
@@ -38,8 +42,12 @@ pub struct Gpu {
     cache: Arc<Cache>,
     tuning: Tuning,
     modules: Mutex<Lru<Key, Arc<Module>>>,
+    sorters: Mutex<Lru<Vec<Type>, sort::Sorter>>,
     partials: Scratch,
-    arrivals: Scratch,
+    /// Holds zeros between launches.
+    zeros: Scratch,
+    /// Only scans use this, since they tell what is new from what an earlier one left.
+    links: Scratch,
 }
 
 /// A pass that is compiled and linked.
@@ -67,7 +75,9 @@ impl Gpu {
             tuning,
             modules: Mutex::new(Lru::new(LOADED_MODULES)),
             partials: Scratch::default(),
-            arrivals: Scratch::default(),
+            sorters: Mutex::new(Lru::new(LOADED_SORTERS)),
+            zeros: Scratch::default(),
+            links: Scratch::default(),
         })
     }
 
@@ -129,6 +139,10 @@ impl Device for Gpu {
         Allocation::uploaded(&self.context, bytes)
     }
 
+    fn copy(&self, source: &Allocation, bytes: usize) -> Result<Allocation> {
+        source.copied(bytes)
+    }
+
     fn classify(&self, launch: &Launch<'_, Allocation>) -> Class {
         // No vector has more elements than this.
         let is_round = |position: u64| position.is_multiple_of(VECTOR_BYTES as u64);
@@ -150,6 +164,10 @@ impl Device for Gpu {
 
     fn launch(&self, kernel: &Kernel, launch: &Launch<'_, Allocation>) -> Result<()> {
         launch::launch(self, kernel, launch)
+    }
+
+    fn sort(&self, sorting: &Sorting<Allocation>) -> Result<Vec<Allocation>> {
+        sort::sort(self, sorting)
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! A pass that folds nothing. Each thread takes one tile, and the last takes the tail point by point.
+//! A pass of independent points. Each thread takes one tile, and the last the tail point by point.
 
 use accel_core::c::Printer;
 use accel_core::ir::{Loop, Region};

@@ -1,18 +1,26 @@
 //! Prints the kernel of a pass. Each schedule has a skeleton, which wraps the pass's scalar code.
 
 mod fold;
+mod lambda;
 mod map;
+mod rows;
+mod scan;
+mod scatter;
+pub mod sort;
 
 use accel_core::c::{Printer, names};
 use accel_core::error::{Result, internal};
-use accel_core::ir::{SizeId, Type};
-use accel_core::plan::Pass;
+use accel_core::ir::{Sink, SizeId, Type};
+use accel_core::plan::{Pass, Purpose};
 use accel_core::text::Text;
 use accel_core::tile::tile;
 
-use crate::strategy::{Class, Schedule, Tuning};
+use crate::strategy::{Class, Tuning};
 
 const PRELUDE: &str = include_str!("../cuh/prelude.cuh");
+const WARP: &str = include_str!("../cuh/warp.cuh");
+const SCAN: &str = include_str!("../cuh/scan.cuh");
+const SCATTER: &str = include_str!("../cuh/scatter.cuh");
 const FOLD: &str = include_str!("../cuh/fold.cuh");
 
 /// What a kernel's parameter receives. Each is passed as one 64-bit word.
@@ -26,7 +34,7 @@ pub enum Argument {
     Size(SizeId),
     /// The call's failure record.
     Failure,
-    /// The number of the pass's first check.
+    /// The number of the launch and of the pass's first check.
     FirstCheck,
     /// The first position of the outermost loop.
     OuterBegin,
@@ -46,6 +54,12 @@ pub enum Argument {
     Partials,
     /// A zeroed counter for each slot of all rows.
     Arrivals,
+    /// The state of a scan's tickets, then room for the nodes of all rows.
+    Links,
+    /// The number of elements that a scatter updates.
+    Bins,
+    /// Its locks, which are zero.
+    Locks,
 }
 
 struct Parameter {
@@ -74,10 +88,8 @@ pub struct Source {
 }
 
 /// How to call a kernel.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Signature {
-    /// Room enough for one of its partial results.
-    pub part_bytes: usize,
     /// What its parameters receive.
     pub arguments: Vec<Argument>,
     /// Whether it has just one parameter instead, which points to the arguments.
@@ -97,13 +109,21 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
     let no_loop = || internal("a pass lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
     let mut printer = Printer::new(pass, &code, Text::indented());
+    if pass.follows_checks {
+        let (record, first) = (names::FAILURE, names::FIRST_CHECK);
+        printer.text.line(format_args!("if (failed_before({record}, {first})) return;"));
+    }
     printer.stmts(hoisted);
-    let (name, headers, launch): (_, &[_], _) = match class.schedule {
-        Schedule::Map => ("accel_map", &[PRELUDE], map::print(&mut printer, nest, class, tuning)),
-        Schedule::Teams(_) | Schedule::Blocks => {
-            let parameters = fold::print(&mut printer, nest, class, tuning).ok_or_else(no_loop)?;
-            ("accel_fold", &[PRELUDE, FOLD], parameters)
-        }
+    let (name, headers): (_, &[_]) = match pass.purpose {
+        Purpose::Map => ("accel_map", &[PRELUDE]),
+        Purpose::Fold => ("accel_fold", &[PRELUDE, WARP, FOLD]),
+        Purpose::Scan(_) => ("accel_scan", &[PRELUDE, WARP, SCAN]),
+        Purpose::Scatter { .. } => ("accel_scatter", &[PRELUDE, WARP, SCATTER]),
+    };
+    let launch = match &nest.sink {
+        Sink::Scatter(targets) => scatter::print(&mut printer, pass, nest, targets, class, tuning),
+        _ if pass.inner.is_none() => map::print(&mut printer, nest, class, tuning),
+        _ => rows::print(&mut printer, nest, class, tuning).ok_or_else(no_loop)?,
     };
     let (body, sizes) = printer.finish();
     let mut parameters = operands(pass, &sizes);
@@ -130,8 +150,7 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
         text.reopen(") {");
     }
     let arguments = parameters.iter().map(|parameter| parameter.argument).collect();
-    let fields = nest.body.split_at_loop().map_or(0, |(_, inner, _)| inner.results.len());
-    let signature = Signature { part_bytes: 8 * fields.max(1), arguments, is_indirect };
+    let signature = Signature { arguments, is_indirect };
     Ok(Source { name, headers, function: text.finish() + &body + "}\n", signature })
 }
 
@@ -153,7 +172,7 @@ fn operands(pass: &Pass, sizes: &[SizeId]) -> Vec<Parameter> {
     for (k, &size) in sizes.iter().enumerate() {
         parameters.push(Parameter::new(Argument::Size(size), Type::I64, names::size(k)));
     }
-    if !pass.checks.is_empty() {
+    if pass.sees_failures() {
         parameters.push(Parameter::new(Argument::Failure, "u64*", names::FAILURE));
         parameters.push(Parameter::new(Argument::FirstCheck, Type::U64, names::FIRST_CHECK));
     }

@@ -1,10 +1,15 @@
 //! From a pass and its sizes to a schedule. Every choice is made here, and none while printing.
 //!
-//! How a fold is grouped follows from its shapes, its types and the [`Tuning`], and never from
-//! alignment or from the part of it that one launch covers.
+//! How a fold or a scan is grouped follows from its pass, its shapes and the [`Tuning`], and never
+//! from alignment or from the part of it that one launch covers.
+
+mod scatter;
+mod sort;
+
+pub use sort::{DIGITS, SortCut};
 
 use accel_core::ir::{SizeId, Sizes, Type};
-use accel_core::plan::Pass;
+use accel_core::plan::{Pass, Purpose};
 use accel_core::tile::{Tiling, VECTOR_BYTES};
 
 /// The threads of a warp.
@@ -23,6 +28,12 @@ pub struct Tuning {
     pub rounds: u64,
     /// The number of blocks that keeps a large GPU busy.
     pub busy_blocks: u64,
+    /// The bytes that a thread of a long scan holds while it waits for those before it.
+    pub scan_bytes: usize,
+    /// The shared memory of a block for bins, or for a tile of a sort.
+    pub shared_bytes: usize,
+    /// Places that are updated under a lock share this many.
+    pub locks: u64,
     /// Positions and offsets are 32 bits wide in a pass whose spaces are all smaller than this.
     pub narrow_limit: u64,
     /// Arguments beyond this many are passed in memory. Kernels may have 4096 bytes of them.
@@ -37,6 +48,9 @@ impl Default for Tuning {
             fold_tile_bytes: 32,
             rounds: 8,
             busy_blocks: 1024,
+            scan_bytes: 128,
+            shared_bytes: 16 << 10,
+            locks: 1 << 18,
             // Half the range, so that a position past the end does not wrap.
             narrow_limit: 1 << 31,
             max_arguments: 500,
@@ -47,12 +61,20 @@ impl Default for Tuning {
 /// Who does the work of a pass.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Schedule {
-    /// Each thread takes one tile. For passes that fold nothing.
+    /// Each thread takes one tile. For passes whose points are independent.
     Map,
-    /// Each row is folded by this many adjacent threads of a warp.
+    /// Each row is folded or scanned by this many adjacent threads of a warp.
     Teams(u32),
     /// Each row is folded by one block or more.
     Blocks,
+    /// Each row is scanned by one block or more, whose threads each hold this many tiles.
+    Chain(u32),
+    /// A scatter by atomic instructions, straight into its target.
+    Atomics,
+    /// The same, by way of a copy of the target in each block, which has room for this many bins.
+    Bins(u32),
+    /// A scatter with any operator, by way of a cache of this many entries in each warp.
+    Caches(u32),
 }
 
 /// A size class: all that a kernel is specialised for.
@@ -64,8 +86,8 @@ pub struct Class {
     pub tiling: Tiling,
 }
 
-/// How a row is cut up under [`Schedule::Blocks`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// How a row is cut up under [`Schedule::Blocks`] or [`Schedule::Chain`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Cut {
     /// The points of each warp.
     pub span: u64,
@@ -98,25 +120,52 @@ impl Tuning {
         let largest = columns.chain([rows]).chain(length).max().unwrap_or(0);
         let index = if largest < self.narrow_limit { Type::U32 } else { Type::U64 };
 
-        let tile_bytes = if length.is_some() { self.fold_tile_bytes } else { VECTOR_BYTES };
+        let tile_bytes =
+            if pass.purpose == Purpose::Fold { self.fold_tile_bytes } else { VECTOR_BYTES };
         let width = if pass.outer.is_empty() && length.is_none() {
             1
         } else {
             tile_width(pass, tile_bytes)
         };
-        let schedule = length.map_or(Schedule::Map, |length| self.fold(rows, length, width));
+        let teams = length.and_then(|length| self.teams(rows, length, width));
+        let schedule = match &pass.purpose {
+            Purpose::Map => Schedule::Map,
+            Purpose::Fold => teams.unwrap_or(Schedule::Blocks),
+            Purpose::Scan(_) => teams.unwrap_or_else(|| self.chain(pass, width)),
+            Purpose::Scatter { shape, fieldwise } => {
+                self.scatter(&pass.element, fieldwise.as_deref(), rows, count(sizes, shape))
+            }
+        };
         Class { schedule, tiling: Tiling { index, width, aligned } }
     }
 
-    fn fold(&self, rows: u64, length: u64, width: usize) -> Schedule {
+    fn chain(&self, pass: &Pass, width: usize) -> Schedule {
+        let by_registers = self.scan_bytes / (width * held_bytes(pass));
+        let rounds = by_registers.min(2 * MAX_TILE_WEIGHT / (width * pass.weight));
+        Schedule::Chain(1 << rounds.max(1).ilog2())
+    }
+
+    /// The fan-in of the tree of a scan's blocks.
+    pub fn scan_fan_in(&self) -> u32 {
+        self.fan_in.min(WARP)
+    }
+
+    /// Cuts up a row of `points` under [`Schedule::Chain`].
+    pub fn links(&self, rounds: u32, width: usize, points: u64) -> Cut {
+        let span = u64::from(rounds * WARP) * width as u64;
+        let blocks = points.div_ceil(span * u64::from(self.threads / WARP));
+        Cut { span, blocks, slots: inner_nodes(blocks, self.scan_fan_in()) + 1 }
+    }
+
+    /// The team that takes a whole row, if one should.
+    fn teams(&self, rows: u64, length: u64, width: usize) -> Option<Schedule> {
         let tiles = length.div_ceil(width as u64);
         let has_many_rows = rows >= self.busy_blocks * u64::from(self.threads / WARP);
         let most_rounds = self.rounds * if has_many_rows { MANY_ROWS_FACTOR } else { 1 };
         match tiles {
-            0..=1 => Schedule::Teams(1),
-            2..=8 => Schedule::Teams(4),
-            _ if tiles.div_ceil(WARP.into()) <= most_rounds => Schedule::Teams(WARP),
-            _ => Schedule::Blocks,
+            0..=1 => Some(Schedule::Teams(1)),
+            2..=8 => Some(Schedule::Teams(4)),
+            _ => (tiles.div_ceil(WARP.into()) <= most_rounds).then_some(Schedule::Teams(WARP)),
         }
     }
 
@@ -129,10 +178,32 @@ impl Tuning {
         let rounds = (in_all / self.busy_blocks).clamp(1, self.rounds);
         let rounds = rounds.max(length.div_ceil(round * MAX_BLOCKS_PER_ROW)).next_power_of_two();
         let blocks = points.div_ceil(round * rounds);
-        let levels = std::iter::successors(Some(blocks), |n| Some(n.div_ceil(self.fan_in.into())));
         let span = rounds * u64::from(WARP) * width as u64;
-        Cut { span, blocks, slots: levels.take_while(|&count| count > 1).sum() }
+        Cut { span, blocks, slots: inner_nodes(blocks, self.fan_in) }
     }
+}
+
+/// The nodes of a tree over `leaves`, apart from its root.
+fn inner_nodes(leaves: u64, fan_in: u32) -> u64 {
+    let levels = std::iter::successors(Some(leaves), |n| Some(n.div_ceil(fan_in.into())));
+    levels.take_while(|&count| count > 1).sum()
+}
+
+/// At least the size of a struct of these fields, and a whole number of words.
+pub fn struct_bytes(fields: &[Type]) -> usize {
+    let widest = fields.iter().map(|ty| ty.bytes()).fold(4, usize::max);
+    let end = fields.iter().fold(0usize, |end, ty| end.next_multiple_of(ty.bytes()) + ty.bytes());
+    end.max(1).next_multiple_of(widest)
+}
+
+/// The registers that each point of a tile keeps while threads cooperate, in bytes.
+fn held_bytes(pass: &Pass) -> usize {
+    let carried = match &pass.purpose {
+        Purpose::Map | Purpose::Fold => return 1,
+        Purpose::Scan(carried) => &carried[..],
+        Purpose::Scatter { .. } => &[Type::U32],
+    };
+    pass.element.iter().chain(carried).map(|ty| ty.bytes().max(4)).sum()
 }
 
 /// The number of points that gives the narrowest column `bytes`, if the pass can afford it.
@@ -148,6 +219,7 @@ fn tile_width(pass: &Pass, bytes: usize) -> usize {
         // Threads whose tiles lie far apart coalesce poorly.
         2 * bytes / widest,
         MAX_TILE_BYTES / sizes.sum::<usize>().max(1),
+        MAX_TILE_BYTES / 2 / held_bytes(pass),
         MAX_TILE_WEIGHT / pass.weight,
     ];
     1 << limits.into_iter().min().unwrap_or(1).max(1).ilog2()

@@ -2,6 +2,8 @@
 
 use accel_macros::also_method;
 
+use super::axes::moved_last;
+use super::primitive::{generate, one, or_poison};
 use crate::error::Site;
 use crate::ir::{Fold, Kind, Rule};
 use crate::lang::elt::{assemble, handles, types};
@@ -9,7 +11,7 @@ use crate::lang::{Acc, Dim, Dim0, Elt, ExpOf, HasAxis, IntoAcc, IntoExp, Num};
 use crate::trace::{Recipe, Ref, View};
 
 /// Folds away all but the first `kept` axes.
-fn fold_axes<T: Elt, R: IntoExp<T>, E>(
+pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(
     site: Site,
     f: impl FnOnce(ExpOf<T>, ExpOf<T>) -> R,
     seed: Option<impl IntoExp<T>>,
@@ -29,15 +31,17 @@ fn fold_axes<T: Elt, R: IntoExp<T>, E>(
         None => Ref::require(site, Rule::NonEmpty { kept }, xs.shape.clone()),
     };
     let kind = Kind::Fold(Box::new(Fold { kept, operator, seed }));
-    Acc::of(recipe.finish(kind, &space, &space[..kept], |index| xs.read(&index[..xs.shape.len()])))
+    let [folded] =
+        recipe.finish(kind, &space, [&space[..kept]], |at| xs.read(&at[..xs.shape.len()]));
+    Acc::of(folded)
 }
 
 /// Combines the elements of each row, along the last axis: `f(f(f(seed, a), b), c)`.
 ///
 /// `f` must be associative, because the calls are grouped as a tree. It need not commute, and it
 /// only ever sees real elements. The seed need not be neutral: it enters each row once, on the
-/// left, and is the result for an empty row. With the same device and shape the grouping is always
-/// the same, so floats give the same bits every run.
+/// left, and is the result for an empty row. For one program, device and shape the grouping is
+/// always the same, so floats give the same bits every run.
 ///
 /// ```
 /// # use accel::*;
@@ -73,6 +77,29 @@ pub fn fold1<T: Elt, D: HasAxis, R: IntoExp<T>>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D::Smaller> {
     fold_axes(Site::here("fold1"), f, None::<T>, &xs.__view(), D::RANK - 1)
+}
+
+/// As [`fold`], along any axis.
+///
+/// # Errors
+/// `Shape` if there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(6).reshape([2, 3]).fold_axis(|a, b| a + b, 0, 0))?.to_vec()?, [3, 5, 7]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn fold_axis<T: Elt, D: HasAxis, R: IntoExp<T>>(
+    f: impl FnOnce(ExpOf<T>, ExpOf<T>) -> R,
+    seed: impl IntoExp<T>,
+    axis: usize,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, D::Smaller> {
+    let (site, xs) = (Site::here("fold_axis"), xs.__view());
+    let rows: Acc<T, D> = or_poison(&xs, || moved_last(site, &xs, axis));
+    fold_axes(site, f, Some(seed), &rows.view, D::RANK - 1)
 }
 
 /// As [`fold`], over all elements in row-major order.
@@ -137,4 +164,83 @@ pub fn sum<T: Num, D: HasAxis>(xs: impl IntoAcc<T, D>) -> Acc<T, D::Smaller> {
 #[track_caller]
 pub fn sum_all<T: Num, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim0> {
     fold_axes::<T, _, _>(Site::here("sum_all"), |a, b| a + b, Some(T::ZERO), &xs.__view(), 0)
+}
+
+/// The product of each row, along the last axis. That of an empty row is one.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(10).reshape([2, 5]).product())?.to_vec()?, [0, 15120]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn product<T: Num, D: HasAxis>(xs: impl IntoAcc<T, D>) -> Acc<T, D::Smaller> {
+    fold_axes::<T, _, _>(
+        Site::here("product"),
+        |a, b| a * b,
+        Some(T::ONE),
+        &xs.__view(),
+        D::RANK - 1,
+    )
+}
+
+/// The [`product`] of all elements.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(fill([2, 3], 2).product_all())?.item()?, 64);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn product_all<T: Num, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim0> {
+    fold_axes::<T, _, _>(Site::here("product_all"), |a, b| a * b, Some(T::ONE), &xs.__view(), 0)
+}
+
+/// Whether each element passes `test`.
+pub(super) fn tested<T: Elt, R: IntoExp<bool>>(
+    site: Site,
+    test: impl FnOnce(ExpOf<T>) -> R,
+    xs: &View,
+) -> View {
+    generate(site, &xs.shape, |index| one(handles(test(assemble::<T>(&xs.read(index))))[0]))
+}
+
+/// Whether every element of each row passes `test`, which is applied to them all. An empty row
+/// gives `true`.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(4).reshape([2, 2]).all(|x| x.gt(0)))?.to_vec()?, [false, true]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn all<T: Elt, D: HasAxis, R: IntoExp<bool>>(
+    test: impl FnOnce(ExpOf<T>) -> R,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<bool, D::Smaller> {
+    let site = Site::here("all");
+    let tested = tested::<T, R>(site, test, &xs.__view());
+    fold_axes::<bool, _, _>(site, |a, b| a & b, Some(true), &tested, D::RANK - 1)
+}
+
+/// Whether some element of each row passes `test`, which is applied to them all. An empty row gives
+/// `false`.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(4).reshape([2, 2]).any(|x| x.gt(2)))?.to_vec()?, [false, true]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn any<T: Elt, D: HasAxis, R: IntoExp<bool>>(
+    test: impl FnOnce(ExpOf<T>) -> R,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<bool, D::Smaller> {
+    let site = Site::here("any");
+    let tested = tested::<T, R>(site, test, &xs.__view());
+    fold_axes::<bool, _, _>(site, |a, b| a | b, Some(false), &tested, D::RANK - 1)
 }

@@ -2,8 +2,8 @@
 
 use accel_macros::also_method;
 
+use super::primitive::store;
 use crate::error::Site;
-use crate::ir::Kind;
 use crate::lang::elt::{assemble, flatten};
 use crate::lang::{Acc, Dim, Elt, ExpOf, IntoAcc, Lift};
 use crate::trace::{Recipe, View};
@@ -54,6 +54,19 @@ pub fn imap<T: Elt, D: Dim, R: Lift>(
     each::<T, D, R>(Site::here("imap"), &xs.__view(), f)
 }
 
+/// Pairs each element with its index.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(indexed(fill([1, 2], 7)))?.to_vec()?, [([0, 0], 7), ([0, 1], 7)]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn indexed<T: Elt, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<(<D::Index as Lift>::Elt, T), D> {
+    each::<T, D, _>(Site::here("indexed"), &xs.__view(), |index, x| (index, x))
+}
+
 /// The same array, stored in memory: nothing is fused across it.
 ///
 /// ```
@@ -66,6 +79,6 @@ pub fn imap<T: Elt, D: Dim, R: Lift>(
 #[also_method]
 #[track_caller]
 pub fn compute<T: Elt, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, D> {
-    let (xs, kind) = (xs.__view(), Kind::Generate { barrier: true });
-    Acc::of(Recipe::new(Site::here("compute")).finish(kind, &xs.shape, &xs.shape, |at| xs.read(at)))
+    let xs = xs.__view();
+    Acc::of(store(Site::here("compute"), &xs.shape, |index| xs.read(index)))
 }

@@ -1,16 +1,39 @@
 //! The array operations, as library code over the few primitives of the IR.
 
+mod axes;
+mod control;
 mod create;
+mod extremes;
+mod filter;
 mod fold;
 mod map;
 mod operators;
+mod order;
+mod permute;
+mod primitive;
 mod reindex;
+mod scan;
+mod segmented;
+mod segments;
+mod sort;
+mod stencil;
 mod zip;
 
-pub use create::{fill, generate, iota, unit, use_};
-pub use fold::{fold, fold_all, fold1, fold1_all, sum, sum_all};
-pub use map::{compute, imap, map};
+pub use axes::*;
+pub use control::*;
+pub use create::*;
+pub use extremes::*;
+pub use filter::*;
+pub use fold::*;
+pub use map::*;
 pub use operators::Operand;
 pub(super) use operators::{combine, transform};
-pub use reindex::{backpermute, flatten, index_axis, replicate, reshape, slice, transpose};
+pub use order::SortKey;
+pub use permute::*;
+pub use reindex::*;
+pub use scan::*;
+pub use segmented::*;
+pub use segments::Segments;
+pub use sort::*;
+pub use stencil::*;
 pub use zip::*;

@@ -2,27 +2,28 @@
 
 use accel_macros::also_method;
 
-use crate::error::{Result, Site};
-use crate::ir::{Binary, Rule, SizeId, SizeOp};
+use super::primitive::or_poison;
+use crate::error::Site;
+use crate::ir::{Binary, Rule, SizeId, SizeOp, Type};
 use crate::lang::acc::{count, require_axis};
 use crate::lang::index::checked_shape;
 use crate::lang::{
-    Acc, CanGrow, Dim, Dim1, Elt, HasAxis, IntoAcc, IntoIndex, IntoShape, IntoSize, SizeRange,
+    Acc, CanGrow, Dim, Dim1, Elt, HasAxis, Int, IntoAcc, IntoIndex, IntoShape, IntoSize, SizeRange,
 };
 use crate::trace::{Handles, Recipe, Ref, View, scalar};
 
 /// An array of `shape` that reads `xs` where `edit` moves each index to, which must be in bounds.
-fn moved(recipe: Recipe, xs: &View, shape: &[Ref], edit: impl FnOnce(&mut Handles)) -> View {
+pub(super) fn moved(
+    recipe: Recipe,
+    xs: &View,
+    shape: &[Ref],
+    edit: impl FnOnce(&mut Handles),
+) -> View {
     recipe.generate(shape, |index| {
         let mut index = Handles::from_slice(index);
         edit(&mut index);
         xs.read(&index)
     })
-}
-
-/// What `build` gives, or a poisoned array if it finds a mistake.
-fn or_poison<T, D: Dim>(xs: &View, build: impl FnOnce() -> Result<View>) -> Acc<T, D> {
-    Acc::of(build().unwrap_or_else(|error| View::poisoned(error, D::RANK, &xs.types())))
 }
 
 /// An array of `shape` whose element at each index is that of `xs` at `from(index)`.
@@ -45,6 +46,34 @@ pub fn backpermute<T: Elt, D: Dim, S: IntoShape, I: IntoIndex<D>>(
     let (site, xs) = (Site::here("backpermute"), xs.__view());
     let element = |index: &[_]| xs.read_checked(site, &from(S::Dim::__index(index)).__index());
     Acc::of(Recipe::new(site).generate(&checked_shape(site, shape), element))
+}
+
+/// The element of `xs` at each of `indices`.
+///
+/// # Errors
+/// `OutOfBounds` if an index is outside `xs`.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(gather(Vector::from(vec![2, 0, 2]), iota(3) * 10))?.to_vec()?, [20, 0, 20]);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn gather<I: Int, T: Elt, D: Dim>(
+    indices: impl IntoAcc<I, D>,
+    xs: impl IntoAcc<T, Dim1>,
+) -> Acc<T, D> {
+    let (site, indices, xs) = (Site::here("gather"), indices.__view(), xs.__view());
+    let element = |index: &[_]| xs.read_checked(site, &[indices.read(index)[0].cast(Type::I64)]);
+    Acc::of(Recipe::new(site).generate(&indices.shape, element))
+}
+
+impl<T: Elt> Acc<T, Dim1> {
+    /// The element at each of `indices`: the method form of [`gather`].
+    #[track_caller]
+    pub fn gather<I: Int, D: Dim>(&self, indices: impl IntoAcc<I, D>) -> Acc<T, D> {
+        gather(indices, self)
+    }
 }
 
 fn in_shape(recipe: Recipe, xs: &View, shape: &[Ref]) -> View {
@@ -86,8 +115,14 @@ pub fn reshape<T: Elt, D: Dim, S: IntoShape>(shape: S, xs: impl IntoAcc<T, D>) -
 #[also_method]
 #[track_caller]
 pub fn flatten<T: Elt, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim1> {
-    let (site, xs) = (Site::here("flatten"), xs.__view());
-    Acc::of(in_shape(Recipe::new(site), &xs, &[count(site, &xs.shape).0]))
+    Acc::of(flattened(Site::here("flatten"), &xs.__view()))
+}
+
+pub(super) fn flattened(site: Site, xs: &View) -> View {
+    if xs.shape.len() == 1 {
+        return xs.clone();
+    }
+    in_shape(Recipe::new(site), xs, &[count(site, &xs.shape).0])
 }
 
 /// Adds an axis of extent `n`, which becomes axis `axis`, and repeats `xs` along it.

@@ -1,13 +1,10 @@
-//! Prints programs and scalar code for people. Nothing reads the text back.
+//! Prints scalar code.
 
 use std::fmt;
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    Code, Def, Fault, HostStmt, Instr, Kind, Loop, Op, Port, Program, Region, Rule, Signature,
-    Sink, SizeDef, Stmt, Value,
-};
+use crate::ir::{Code, Def, Fault, Loop, Op, Region, Sink, Stmt, Value};
 use crate::text::{Text, commas};
 
 /// Numbers values in the order in which they are first printed, so that the text of some code does
@@ -163,81 +160,10 @@ impl Printer<'_> {
     }
 }
 
-fn infix_or_call(name: &str, a: impl fmt::Display, b: impl fmt::Display) -> String {
+pub(super) fn infix_or_call(name: &str, a: impl fmt::Display, b: impl fmt::Display) -> String {
     if name.starts_with(char::is_alphabetic) {
         format!("{name}({a}, {b})")
     } else {
         format!("{a} {name} {b}")
-    }
-}
-
-impl fmt::Display for HostStmt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            HostStmt::Size(id, SizeDef::Const(value)) => write!(f, "{id} = {value}"),
-            HostStmt::Size(id, SizeDef::Read(array)) => write!(f, "{id} = {array}[]"),
-            HostStmt::Size(id, SizeDef::Binary(op, a, b, _)) => {
-                write!(f, "{id} = {}", infix_or_call(op.name(), a, b))
-            }
-            HostStmt::Require(requirement) => {
-                let sizes = &requirement.operands;
-                let split = |at| (commas(&sizes[..at]), commas(&sizes[at..]));
-                match requirement.rule {
-                    Rule::Shape => write!(f, "check [{}] is a shape", commas(sizes)),
-                    Rule::EqualShapes => {
-                        let (a, b) = split(sizes.len() / 2);
-                        write!(f, "check [{a}] == [{b}]")
-                    }
-                    Rule::EqualCounts { rank } => {
-                        let (a, b) = split(rank);
-                        write!(f, "check [{a}] holds as many as [{b}]")
-                    }
-                    Rule::Range => write!(f, "check {}..{} fits {}", sizes[0], sizes[1], sizes[2]),
-                    Rule::Index => write!(f, "check {} is in 0..{}", sizes[0], sizes[1]),
-                    Rule::NonEmpty { kept } => {
-                        write!(f, "check [{}] is not empty", split(kept).1)
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// Prints a line for each of some inputs or outputs.
-pub fn ports(text: &mut Text, title: &str, ports: &[Port], signature: &Signature) {
-    for port in ports {
-        let columns = port.columns.iter().map(|&id| format!("{id}: {}", signature.arrays[id].ty));
-        text.line(format_args!("{title} [{}] {}", commas(&port.shape), commas(columns)));
-    }
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = Text::default();
-        ports(&mut text, "input", &self.signature.inputs, &self.signature);
-        for instr in &self.body {
-            let op = match instr {
-                Instr::Host(stmt) => {
-                    text.line(stmt);
-                    continue;
-                }
-                Instr::Array(op) => op,
-            };
-            let (results, space) = (commas(&op.results), commas(&op.space));
-            match &op.kind {
-                Kind::Generate { barrier } => {
-                    let verb = if *barrier { "compute" } else { "generate" };
-                    code(&mut text, &format!("{results} = {verb} [{space}]"), &op.element);
-                }
-                Kind::Fold(fold) => {
-                    let title = format!("{results} = fold [{space}] to [{}]", commas(op.shape()));
-                    code(&mut text, &title, &op.element);
-                    code(&mut text, "by", &fold.operator);
-                    fold.seed.iter().for_each(|seed| code(&mut text, "from", seed));
-                }
-            }
-        }
-        ports(&mut text, "output", &self.signature.outputs, &self.signature);
-        f.write_str(&text.finish())
     }
 }

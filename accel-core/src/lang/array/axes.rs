@@ -1,0 +1,291 @@
+//! Changes of index space along one axis. Like those of `reindex`, each fuses into what reads it.
+
+use accel_macros::also_method;
+
+use super::primitive::{either, generate, or_poison, plus};
+use super::reindex::moved;
+use crate::error::{ErrorKind, Result, Site};
+use crate::ir::{Binary, Check, Fault, Rule, SizeOp, Type};
+use crate::lang::acc::require_axis;
+use crate::lang::size::at_least;
+use crate::lang::{Acc, Dim, Dim1, Elt, HasAxis, Int, IntoAcc, IntoSize};
+use crate::trace::scalar::{self, size};
+use crate::trace::{Handle, Handles, Recipe, Ref, View};
+
+const NEGATIVE: &str = "the count {0} is negative";
+
+/// `xs` with another extent along `axis`, where it is read at what `from` gives, which is in bounds.
+fn along(
+    site: Site,
+    xs: &View,
+    axis: usize,
+    extent: Ref,
+    from: impl FnOnce(Handle) -> Handle,
+) -> View {
+    let mut shape = xs.shape.clone();
+    shape[axis] = extent;
+    moved(Recipe::new(site), xs, &shape, |index| index[axis] = from(index[axis]))
+}
+
+/// `xs` with `axis` made its last.
+pub(super) fn moved_last(site: Site, xs: &View, axis: usize) -> Result<View> {
+    require_axis(site, axis, xs.shape.len())?;
+    let mut shape = xs.shape.clone();
+    shape[axis..].rotate_left(1);
+    Ok(moved(Recipe::new(site), xs, &shape, |index| index[axis..].rotate_right(1)))
+}
+
+/// `n`, but no more than the last extent.
+fn clamped(site: Site, n: impl IntoSize, xs: &View) -> Ref {
+    let extent = xs.shape[xs.shape.len() - 1].clone();
+    Ref::arithmetic(site, SizeOp::Min, at_least(site, n, 0, NEGATIVE), extent)
+}
+
+/// The first `n` elements of each row, along the last axis, or all if there are fewer.
+///
+/// # Errors
+/// `Shape` if `n` is negative.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(6).reshape([2, 3]).take(2))?.to_vec()?, [0, 1, 3, 4]);
+/// assert_eq!(run(take(9, iota(2)))?.to_vec()?, [0, 1]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn take<T: Elt, D: HasAxis>(n: impl IntoSize, xs: impl IntoAcc<T, D>) -> Acc<T, D> {
+    let (site, xs) = (Site::here("take"), xs.__view());
+    Acc::of(along(site, &xs, D::RANK - 1, clamped(site, n, &xs), |at| at))
+}
+
+/// What [`take`] leaves: each row without its first `n` elements.
+///
+/// # Errors
+/// `Shape` if `n` is negative.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(6).reshape([2, 3]).skip(2))?.to_vec()?, [2, 5]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn skip<T: Elt, D: HasAxis>(n: impl IntoSize, xs: impl IntoAcc<T, D>) -> Acc<T, D> {
+    let (site, xs, last) = (Site::here("skip"), xs.__view(), D::RANK - 1);
+    let n = clamped(site, n, &xs);
+    let rest = Ref::arithmetic(site, SizeOp::Sub, xs.shape[last].clone(), n.clone());
+    Acc::of(along(site, &xs, last, rest, |at| at.binary(Binary::Add, size(&n))))
+}
+
+/// The elements at 0, `step`, `2 * step` and so on along `axis`.
+///
+/// # Errors
+/// `Shape` if `step` is below 1, or there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(step_by(0, 3, iota(7)))?.to_vec()?, [0, 3, 6]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn step_by<T: Elt, D: HasAxis>(
+    axis: usize,
+    step: impl IntoSize,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, D> {
+    let (site, xs) = (Site::here("step_by"), xs.__view());
+    or_poison(&xs, || {
+        require_axis(site, axis, D::RANK)?;
+        let step = at_least(site, step, 1, "the step {0} is not positive");
+        let extent = Ref::arithmetic(site, SizeOp::DivCeil, xs.shape[axis].clone(), step.clone());
+        Ok(along(site, &xs, axis, extent, |at| at.binary(Binary::Mul, size(&step))))
+    })
+}
+
+/// The elements in the opposite order along `axis`.
+///
+/// # Errors
+/// `Shape` if there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(4).reshape([2, 2]).reverse(0))?.to_vec()?, [2, 3, 0, 1]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn reverse<T: Elt, D: HasAxis>(axis: usize, xs: impl IntoAcc<T, D>) -> Acc<T, D> {
+    let (site, xs) = (Site::here("reverse"), xs.__view());
+    or_poison(&xs, || {
+        require_axis(site, axis, D::RANK)?;
+        let extent = &xs.shape[axis];
+        Ok(along(site, &xs, axis, extent.clone(), |at| {
+            plus(size(extent), -1).binary(Binary::Sub, at)
+        }))
+    })
+}
+
+/// Moves the elements round along `axis`, so that the one that `first` gives comes first. It takes
+/// the extent and `by` modulo that.
+fn rotated(
+    site: Site,
+    xs: &View,
+    axis: usize,
+    by: impl IntoSize,
+    first: impl FnOnce(Handle, Handle) -> Handle,
+) -> Result<View> {
+    require_axis(site, axis, xs.shape.len())?;
+    let extent = &xs.shape[axis];
+    let period = Ref::arithmetic(site, SizeOp::Max, extent.clone(), Ref::constant(1));
+    let by = Ref::arithmetic(site, SizeOp::Rem, at_least(site, by, 0, NEGATIVE), period);
+    Ok(along(site, xs, axis, extent.clone(), |at| {
+        let first = first(size(extent), size(&by));
+        let wrapped = at.binary(Binary::Sub, size(extent).binary(Binary::Sub, first));
+        wrapped.binary(Binary::Lt, scalar::int(0)).select(at.binary(Binary::Add, first), wrapped)
+    }))
+}
+
+/// Moves the elements `by` places towards the start of `axis`. Those that fall off come in at the
+/// other end. `by` may exceed the extent.
+///
+/// # Errors
+/// `Shape` if `by` is negative, or there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(rotate_left(0, 1, iota(4)))?.to_vec()?, [1, 2, 3, 0]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn rotate_left<T: Elt, D: HasAxis>(
+    axis: usize,
+    by: impl IntoSize,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, D> {
+    let (site, xs) = (Site::here("rotate_left"), xs.__view());
+    or_poison(&xs, || rotated(site, &xs, axis, by, |_, by| by))
+}
+
+/// Moves the elements `by` places towards the end of `axis`. Those that fall off come in at the
+/// other end. `by` may exceed the extent.
+///
+/// # Errors
+/// `Shape` if `by` is negative, or there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(rotate_right(0, 1, iota(4)))?.to_vec()?, [3, 0, 1, 2]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn rotate_right<T: Elt, D: HasAxis>(
+    axis: usize,
+    by: impl IntoSize,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, D> {
+    let (site, xs) = (Site::here("rotate_right"), xs.__view());
+    or_poison(&xs, || rotated(site, &xs, axis, by, |extent, by| extent.binary(Binary::Sub, by)))
+}
+
+/// Exchanges two axes.
+///
+/// # Errors
+/// `Shape` if there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(fill([2, 3, 4], 0).swap_axes(0, 2))?.shape(), [4, 3, 2]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn swap_axes<T: Elt, D: HasAxis>(a: usize, b: usize, xs: impl IntoAcc<T, D>) -> Acc<T, D> {
+    let (site, xs) = (Site::here("swap_axes"), xs.__view());
+    or_poison(&xs, || {
+        require_axis(site, a.max(b), D::RANK)?;
+        let mut shape = xs.shape.clone();
+        shape.swap(a, b);
+        Ok(moved(Recipe::new(site), &xs, &shape, |index| index.swap(a, b)))
+    })
+}
+
+/// The parts of `xs` at each of `indices` along `axis`: some rows or columns of a matrix.
+///
+/// # Errors
+/// `OutOfBounds` if an index is outside the extent; `Shape` if there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(6).reshape([2, 3]).gather_axis(1, Vector::from(vec![2, 0])))?.to_vec()?, [2, 0, 5, 3]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn gather_axis<T: Elt, D: HasAxis, I: Int>(
+    axis: usize,
+    indices: impl IntoAcc<I, Dim1>,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, D> {
+    let (site, xs, indices) = (Site::here("gather_axis"), xs.__view(), indices.__view());
+    or_poison(&xs, || {
+        require_axis(site, axis, D::RANK)?;
+        let mut shape = xs.shape.clone();
+        shape[axis] = indices.shape[0].clone();
+        Ok(generate(site, &Ref::require(site, Rule::Shape, shape), |index| {
+            let (mut index, extent) = (Handles::from_slice(index), size(&xs.shape[axis]));
+            let at = indices.read(&[index[axis]])[0].cast(Type::I64);
+            index[axis] = at;
+            let fault = Fault::Other(ErrorKind::OutOfBounds, "index {0} is outside extent {1}");
+            scalar::checked(
+                Check { fault, site },
+                scalar::in_bounds(&[at], &[extent]),
+                &[at, extent],
+                || xs.read(&index),
+            )
+        }))
+    })
+}
+
+/// `a`, and then `b`, along `axis`.
+///
+/// # Errors
+/// `Shape` if their other extents differ, or there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(concat(1, fill([2, 1], 9), iota(4).reshape([2, 2])))?.to_vec()?, [9, 0, 1, 9, 2, 3]);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn concat<T: Elt, D: HasAxis>(
+    axis: usize,
+    a: impl IntoAcc<T, D>,
+    b: impl IntoAcc<T, D>,
+) -> Acc<T, D> {
+    let (site, a, b) = (Site::here("concat"), a.__view(), b.__view());
+    or_poison(&a, || {
+        require_axis(site, axis, D::RANK)?;
+        let mut shape =
+            Ref::require(site, Rule::EqualBeside(axis), [&a.shape[..], &b.shape].concat());
+        shape[axis] =
+            Ref::arithmetic(site, SizeOp::Add, shape[axis].clone(), b.shape[axis].clone());
+        shape.truncate(D::RANK);
+        Ok(generate(site, &Ref::require(site, Rule::Shape, shape), |index| {
+            let (split, mut beyond) = (size(&a.shape[axis]), Handles::from_slice(index));
+            beyond[axis] = index[axis].binary(Binary::Sub, split);
+            either(index[axis].binary(Binary::Lt, split), || a.read(index), || b.read(&beyond))
+        }))
+    })
+}
+
+impl<T: Elt, D: HasAxis> Acc<T, D> {
+    /// This array, and then another: the method form of [`concat`](fn@concat).
+    #[track_caller]
+    pub fn concat(&self, axis: usize, other: impl IntoAcc<T, D>) -> Self {
+        concat(axis, self, other)
+    }
+}

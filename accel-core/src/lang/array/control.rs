@@ -1,0 +1,143 @@
+//! Choices and loops over whole arrays.
+
+use super::primitive::store;
+use crate::error::{ErrorKind, Site};
+use crate::lang::arrays::{build, typed};
+use crate::lang::size::at_least;
+use crate::lang::{Acc, Arrays, Dim0, IntoAcc, IntoSize, Lengths, Views, views};
+use crate::trace::{Head, View, control};
+
+/// New parameters for a group, and the same without their types.
+fn parameters<A: Arrays>(site: Site, lengths: &Lengths) -> (A::Owned, Vec<View>) {
+    let params = build::<A>(lengths.clone(), |rank, types| View::parameter(site, rank, types));
+    let untyped = views(&params).items.into();
+    (params, untyped)
+}
+
+/// The results of control flow, which must have the structure of `like`. The first block is `test`,
+/// if there is one; then each of `steps` with its parameters.
+fn results<A: Arrays>(
+    site: Site,
+    head: Head,
+    like: &Lengths,
+    init: &[View],
+    test: Option<[Vec<View>; 2]>,
+    steps: Vec<(Vec<View>, Views)>,
+) -> A::Owned {
+    if let Some((_, other)) = steps.iter().find(|(_, yields)| yields.lengths != *like) {
+        let what = format!("`Vec`s of arrays have the lengths {like:?} and {:?}", other.lengths);
+        let error = site.advise(
+            ErrorKind::Shape,
+            what,
+            "shapes may change, but the number of arrays may not",
+        );
+        return build::<A>(like.clone(), |rank, types| View::poisoned(error.clone(), rank, types));
+    }
+    let steps = steps.into_iter().map(|(params, yields)| [params, yields.items.into()]);
+    let blocks: Vec<_> = test.into_iter().chain(steps).collect();
+    typed::<A>(Views { items: control(site, head, init, &blocks).into(), lengths: like.clone() })
+}
+
+/// `a()` if `test` is true, else `b()`. The shapes of the two may differ.
+///
+/// Both closures are called once, while tracing, but only the chosen branch runs, so the other
+/// cannot fail. An array that something outside the branch uses too is computed either way.
+///
+/// # Errors
+/// `Shape` if the branches give `Vec`s of different lengths; `Limit` if choices and loops nest more
+/// than 32 deep.
+///
+/// ```
+/// # use accel::*;
+/// let xs = iota(0);
+/// assert_eq!(run(acond(xs.len().gt(0), || xs.maximum(), || unit(-1)))?.item()?, -1);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn acond<A: Arrays, B: Arrays<Owned = A::Owned>>(
+    test: impl IntoAcc<bool, Dim0>,
+    a: impl FnOnce() -> A,
+    b: impl FnOnce() -> B,
+) -> A::Owned {
+    let (site, head) = (Site::here("acond"), Head::If(test.__view().columns[0].0.clone()));
+    let (a, b) = (views(a()), views(b()));
+    results::<A>(site, head, &a.lengths.clone(), &[], None, vec![(Vec::new(), a), (Vec::new(), b)])
+}
+
+/// Applies `step` to a state for as long as `test` holds, and gives the first state that fails it.
+///
+/// Both closures are called once, while tracing. The test comes first, and shapes may change from
+/// round to round. What does not depend on the state is computed at most once, when a round first
+/// needs it.
+///
+/// # Errors
+/// `Scope` if an array of the state is used outside its closure; otherwise as for [`acond`].
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(awhile(|xs| xs.sum().lt(20), |xs| xs * 2, iota(3)))?.to_vec()?, [0, 8, 16]);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn awhile<S: Arrays>(
+    test: impl FnOnce(S::Owned) -> Acc<bool, Dim0>,
+    step: impl FnOnce(S::Owned) -> S::Owned,
+    init: S,
+) -> S::Owned {
+    let (site, Views { items, lengths }) = (Site::here("awhile"), views(init));
+    let (state, params) = parameters::<S>(site, &lengths);
+    let test = [params, views(test(state)).items.into()];
+    let (state, params) = parameters::<S>(site, &lengths);
+    let steps = vec![(params, views(step(state)))];
+    results::<S>(site, Head::While, &lengths, &Vec::from(items), Some(test), steps)
+}
+
+/// Applies `step` to each of `0..n` in turn and a state, and gives the last state. It is as
+/// [`awhile`] in all else.
+///
+/// # Errors
+/// `Shape` if `n` is negative; otherwise as for [`awhile`].
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(afor(3, |k, xs| concat(0, xs, fill([&k], k.the())), iota(0)))?.to_vec()?, [1, 2, 2]);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn afor<S: Arrays>(
+    n: impl IntoSize,
+    step: impl FnOnce(Acc<i64, Dim0>, S::Owned) -> S::Owned,
+    init: S,
+) -> S::Owned {
+    let (site, Views { items, lengths }) = (Site::here("afor"), views(init));
+    let head = Head::For(at_least(site, n, 0, "the number of rounds, {0}, is negative"));
+    let ((round, state), params) = parameters::<(Acc<i64, Dim0>, S)>(site, &lengths);
+    let steps = vec![(params, views(step(round, state)))];
+    results::<S>(site, head, &lengths, &Vec::from(items), None, steps)
+}
+
+/// The function that applies `f` and then `g`, with nothing fused between them: what `f` gives is
+/// stored, as by [`compute`](super::compute).
+///
+/// ```
+/// # use accel::*;
+/// let staged = pipe(|xs: Acc<i64, Dim1>| xs * 2, |xs| xs.sum());
+/// assert_eq!(explain(staged(iota(9)))?.passes(), 2);
+/// let prepared = run1(pipe(|xs: Acc<i32, Dim1>| xs + 1, |xs| xs.sum()))?;
+/// assert_eq!(prepared.call(Vector::from(vec![1, 2]))?.item()?, 5);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn pipe<A, B: Arrays, C>(
+    f: impl FnOnce(A) -> B,
+    g: impl FnOnce(B::Owned) -> C,
+) -> impl FnOnce(A) -> C {
+    let site = Site::here("pipe");
+    move |input| {
+        let mut between = views(f(input));
+        for xs in &mut between.items {
+            *xs = store(site, &xs.shape, |index| xs.read(index));
+        }
+        g(typed::<B>(between))
+    }
+}

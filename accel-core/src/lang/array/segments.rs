@@ -1,0 +1,198 @@
+//! How a row is cut into segments, and which segment a position lies in.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::primitive::{Side, generate, one, partition_point, plus, store};
+use super::scan::Scan;
+use crate::error::{ErrorKind, Site};
+use crate::ir::{Binary, Check, Fault, SizeOp, Type};
+use crate::lang::size::at_least;
+use crate::lang::{Dim1, Exp, Int, IntoAcc, Size};
+use crate::trace::scalar::{self, ensure, int};
+use crate::trace::{Handle, Ref, View};
+
+/// Segments are looked up once for this many positions, and searched for between two such places.
+const STRIDE_BITS: u64 = 6;
+
+/// A division of each row into consecutive segments, for the segmented folds and scans.
+///
+/// All rows share it. A segment may be empty, and elements outside every segment appear in no
+/// result.
+///
+/// # Errors
+/// The operation that uses it gives `Shape` for a negative length, falling offsets or no offsets,
+/// and `OutOfBounds` for segments that do not lie within the row.
+///
+/// ```
+/// # use accel::*;
+/// let segments = Segments::lengths(Vector::from(vec![1, 0, 3]));
+/// assert_eq!(run(iota(5).fold_seg(|a, b| a + b, 100, segments))?.to_vec()?, [100, 100, 106]);
+/// # Ok::<(), Error>(())
+/// ```
+pub struct Segments<I> {
+    numbers: Arc<View>,
+    are_offsets: bool,
+    marker: PhantomData<fn() -> I>,
+}
+
+impl<I: Int> Segments<I> {
+    /// Segments of these lengths, from the start of the row on.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(4).fold1_seg(Exp::max, Segments::lengths(fill([2], 2u8))))?.to_vec()?, [1, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn lengths(lengths: impl IntoAcc<I, Dim1>) -> Self {
+        Segments { numbers: lengths.__view(), are_offsets: false, marker: PhantomData }
+    }
+
+    /// A segment from each offset up to the next, as in a CSR matrix. There is one segment fewer
+    /// than there are offsets.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(6).fold1_seg(Exp::min, Segments::offsets(Vector::from(vec![1, 4, 5]))))?.to_vec()?, [1, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn offsets(offsets: impl IntoAcc<I, Dim1>) -> Self {
+        Segments { numbers: offsets.__view(), are_offsets: true, marker: PhantomData }
+    }
+
+    /// The offsets, checked to lie within `extent`, and unless `may_be_empty`, to rise.
+    pub(super) fn checked(&self, site: Site, extent: &Ref, may_be_empty: bool) -> Offsets {
+        let given = match self.are_offsets {
+            true => View::clone(&self.numbers),
+            false => {
+                Offsets::summed(site, &self.numbers, "segment {0} has the negative length {1}").0
+            }
+        };
+        let complaint = "segments need at least one offset, and there are {0},";
+        let shape = [at_least(site, Size(given.shape[0].clone()), 1, complaint)];
+        Offsets(store(site, &shape, |index| {
+            let (at, extent) = (index[0], scalar::size(extent));
+            let [before, mut offset] =
+                [plus(at, -1).binary(Binary::Max, int(0)), at].map(|k| whole(given.read(&[k])[0]));
+            let (is_first, is_last) = (
+                at.binary(Binary::Eq, int(0)),
+                plus(at, 1).binary(Binary::Eq, scalar::size(&shape[0])),
+            );
+            let mut require = |applies: Handle, holds: Handle, kind, text, operands: &[Handle]| {
+                let check = Check { fault: Fault::Other(kind, text), site };
+                offset = ensure(check, applies.binary(Binary::Le, holds), operands, offset);
+            };
+            let (own, always) = (whole(given.read(&[at])[0]), scalar::truth(true));
+            let le = |a: Handle, b: Handle| a.binary(Binary::Le, b);
+            let text = "offset {0} is {1}, below the {2} before it,";
+            require(always, le(before, own), ErrorKind::Shape, text, &[at, own, before]);
+            let text = "segments start at {0}, before the row,";
+            require(is_first, le(int(0), own), ErrorKind::OutOfBounds, text, &[own]);
+            let text = "segments end at {0}, past a row of {1},";
+            require(is_last, le(own, extent), ErrorKind::OutOfBounds, text, &[own, extent]);
+            if !may_be_empty {
+                let (is_later, text) =
+                    (at.binary(Binary::Ne, int(0)), "segment {0} leaves nothing to fold");
+                require(
+                    is_later,
+                    before.binary(Binary::Ne, own),
+                    ErrorKind::Empty,
+                    text,
+                    &[plus(at, -1)],
+                );
+            }
+            one(offset)
+        }))
+    }
+}
+
+impl<I> Clone for Segments<I> {
+    fn clone(&self) -> Self {
+        Segments { numbers: self.numbers.clone(), ..*self }
+    }
+}
+
+impl<I> fmt::Debug for Segments<I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Segments<{}>", std::any::type_name::<I>())
+    }
+}
+
+/// An integer as an `i64`. One that is too large stays too large for any row.
+fn whole(number: Handle) -> Handle {
+    match number.ty() {
+        Type::U64 => number.binary(Binary::Min, Handle::Const(Type::U64, i64::MAX as u64)),
+        _ => number,
+    }
+    .cast(Type::I64)
+}
+
+/// A vector of at least one `i64`. None is negative, and none is below the one before.
+pub(super) struct Offsets(pub View);
+
+impl Offsets {
+    /// The offsets of segments with these lengths. A negative one and its index fill in `complaint`.
+    pub fn summed(site: Site, lengths: &View, complaint: &'static str) -> Offsets {
+        let lengths = generate(site, &lengths.shape, |index| {
+            let check = Check { fault: Fault::Other(ErrorKind::Shape, complaint), site };
+            let length = whole(lengths.read(index)[0]);
+            one(ensure(check, int(0).binary(Binary::Le, length), &[index[0], length], length))
+        });
+        // The sum saturates, so that it can never wrap round to one that fits.
+        let add = |a: Exp<i64>, b: Exp<i64>| a + b.min(i64::MAX - a);
+        let scan = Scan {
+            site,
+            side: Side::Left,
+            operator: super::primitive::operator::<i64, _>(site, add),
+        };
+        Offsets(scan.whole::<i64>(0, &lengths))
+    }
+
+    pub fn at(&self, index: Handle) -> Handle {
+        self.0.read(&[index])[0]
+    }
+
+    /// The number of segments.
+    pub fn count(&self, site: Site) -> Ref {
+        Ref::arithmetic(site, SizeOp::Sub, self.0.shape[0].clone(), Ref::constant(1))
+    }
+
+    /// The last offset. The host must wait for it.
+    pub fn end(&self, site: Site) -> Ref {
+        let last = generate(site, &[], |_| one(self.at(scalar::size(&self.count(site)))));
+        Ref::read_size(last.columns[0].0.clone())
+    }
+
+    /// Readies the search for the positions in `0..extent`.
+    pub fn locator(&self, site: Site, extent: &Ref) -> Locator<'_> {
+        let strides =
+            Ref::arithmetic(site, SizeOp::Div, extent.clone(), Ref::constant(1 << STRIDE_BITS));
+        let shape = [Ref::arithmetic(site, SizeOp::Add, strides, Ref::constant(2))];
+        let table = store(site, &shape, |index| {
+            let position = index[0].binary(Binary::Shl, Handle::Const(Type::U32, STRIDE_BITS));
+            one(self.reached(position, int(0), scalar::size(&self.0.shape[0])))
+        });
+        Locator { offsets: self, table }
+    }
+
+    /// The number of offsets up to `position`, which is known to lie in `least..=most`.
+    fn reached(&self, position: Handle, least: Handle, most: Handle) -> Handle {
+        partition_point(least, most, |k| self.at(k).binary(Binary::Le, position))
+    }
+}
+
+/// Finds the segment of a position, in time that does not grow with the number of segments.
+pub(super) struct Locator<'a> {
+    offsets: &'a Offsets,
+    table: View,
+}
+
+impl Locator<'_> {
+    /// The segment that holds `position`: -1 before them all, and their number after.
+    pub fn segment(&self, position: Handle) -> Handle {
+        let stride = position.binary(Binary::Shr, Handle::Const(Type::U32, STRIDE_BITS));
+        let [least, most] = [stride, plus(stride, 1)].map(|k| self.table.read(&[k])[0]);
+        plus(self.offsets.reached(position, least, most), -1)
+    }
+}

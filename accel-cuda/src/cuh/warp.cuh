@@ -1,0 +1,79 @@
+// How the lanes of a warp pass values of any type, and how a thread holds a tile of them.
+
+// A value as the words that shuffles and volatile accesses move.
+template <class V> union Words {
+  static constexpr u32 COUNT = (sizeof(V) + 3) / 4;
+  u32 words[COUNT];
+  V value;
+};
+
+constexpr u32 WHOLE_WARP = 0xffffffffu;
+
+// The value of lane `source` in this thread's team of LANES. Every lane of the team must call this.
+template <u32 LANES, class V> HELPER V from_lane(V mine, u32 source) {
+  if (LANES == 1) return mine;
+  const u32 team = WHOLE_WARP >> (32 - LANES) << (threadIdx.x % 32 / LANES * LANES);
+  Words<V> parcel = {};
+  parcel.value = mine;
+#pragma unroll
+  for (u32& word : parcel.words) word = __shfl_sync(team, word, source, LANES);
+  return parcel.value;
+}
+
+// The lanes of this warp before this one, as a mask.
+HELPER u32 earlier_lanes() { return (1u << threadIdx.x % 32) - 1; }
+
+// How many of the `most` positions from `first` on lie before `end`.
+template <class I> HELPER u32 count_before(I first, I end, u32 most) {
+  return first >= end ? 0 : end - first < most ? (u32)(end - first) : most;
+}
+
+// Element `k` of an array. Plain indexing would move the array out of registers.
+template <class T, u32 N> HELPER T pick(const T (&items)[N], u32 k) {
+  T item = items[0];
+#pragma unroll
+  for (u32 j = 1; j < N; ++j) {
+    if (j == k) item = items[j];
+  }
+  return item;
+}
+
+// Computes the first `count` items of the tile at `first`: all at once if that is all of them.
+template <class I, class Item, u32 WIDTH, class Tile, class Point>
+HELPER void fetch(I first, u32 count, Item (&items)[WIDTH], Tile tile, Point point) {
+  if constexpr (WIDTH > 1) {
+    if (count == WIDTH) return tile(first, items);
+  }
+#pragma unroll 1
+  for (u32 k = 0; k < count; ++k) {
+    const Item item = point(first + k);
+#pragma unroll
+    for (u32 j = 0; j < WIDTH; ++j) {
+      if (j == k) items[j] = item;
+    }
+  }
+}
+
+// Folds the values of the first `live` lanes of a team, earlier first. Lane 0 gets the result.
+template <u32 LANES, class V, class Combine>
+HELPER V fold_lanes(V mine, u32 live, Combine combine) {
+  const u32 lane = threadIdx.x % LANES;
+#pragma unroll
+  for (u32 step = 1; step < LANES; step *= 2) {
+    const V later = from_lane<LANES>(mine, lane + step);
+    if (lane + step < live) mine = combine(mine, later);
+  }
+  return mine;
+}
+
+// Gives each of the first `live` lanes of a team the fold of the values up to its own.
+template <u32 LANES, class V, class Combine>
+HELPER V scan_lanes(V mine, u32 live, Combine combine) {
+  const u32 lane = threadIdx.x % LANES;
+#pragma unroll
+  for (u32 step = 1; step < LANES; step *= 2) {
+    const V earlier = from_lane<LANES>(mine, lane - step);
+    if (lane >= step && lane < live) mine = combine(earlier, mine);
+  }
+  return mine;
+}

@@ -1,0 +1,77 @@
+//! Prints the regions of a loop as lambdas, for the templates of the `.cuh` files to call.
+
+use accel_core::c::Printer;
+use accel_core::ir::{Loop, Region, Type, Value};
+
+/// Prints a struct with `first`, and then a numbered field for each of `values`.
+pub(super) fn structure(printer: &mut Printer<'_>, name: &str, first: &[&str], values: &[Value]) {
+    printer.text.open(format_args!("struct {name} {{"));
+    first.iter().for_each(|field| printer.text.line(format_args!("{field};")));
+    for (k, &value) in values.iter().enumerate() {
+        printer.text.line(format_args!("{} field{k};", printer.ty(value)));
+    }
+    printer.text.close("};");
+}
+
+/// Names some values as the numbered fields of a struct.
+pub(super) fn bind_fields(printer: &mut Printer<'_>, values: &[Value], of: &str) {
+    for (k, &value) in values.iter().enumerate() {
+        printer.bind(value, format!("{of}.field{k}"));
+    }
+}
+
+/// Prints a lambda that runs `region`, and then the lines that `end` prints.
+pub(super) fn lambda(
+    printer: &mut Printer<'_>,
+    name: &str,
+    params: &str,
+    region: &Region,
+    end: impl FnOnce(&mut Printer<'_>),
+) {
+    printer.text.open(format_args!("const auto {name} = [&]({params}) {{"));
+    printer.stmts(&region.stmts);
+    end(printer);
+    printer.text.close("};");
+}
+
+/// Prints a lambda that gives what `region` yields as a `Part`.
+pub(super) fn part_lambda(printer: &mut Printer<'_>, name: &str, params: &str, region: &Region) {
+    lambda(printer, name, params, region, |printer| {
+        let yields = printer.names(&region.yields);
+        printer.text.line(format_args!("return Part{{{yields}}};"));
+    });
+}
+
+/// Prints `Part`, which holds an element, and `combine`.
+pub(super) fn operator(printer: &mut Printer<'_>, operator: &Region) {
+    structure(printer, "Part", &[], &operator.yields);
+    let (first, second) = operator.params.split_at(operator.yields.len());
+    bind_fields(printer, first, "a");
+    bind_fields(printer, second, "b");
+    part_lambda(printer, "combine", "const Part& a, const Part& b", operator);
+}
+
+/// Prints `point`, which gives an `Item`, and `tile`, which fills an array of them. `fields` prints
+/// the initialisers of one from the yields of its point. Gives the width of a tile, and its lambda.
+pub(super) fn items(
+    printer: &mut Printer<'_>,
+    nest: &Loop,
+    index: Type,
+    fields: impl Fn(&mut Printer<'_>, &[Value]) -> String,
+) -> (usize, &'static str) {
+    printer.bind(nest.body.params[0], "at");
+    lambda(printer, "point", &format!("{index} at"), &nest.body, |printer| {
+        let fields = fields(printer, &nest.body.yields);
+        printer.text.line(format_args!("return Item{{{fields}}};"));
+    });
+    let Some(tile) = &nest.tile else { return (1, "point") };
+    printer.bind(tile.body.params[0], "first");
+    let params = format!("{index} first, Item (&items)[{}]", tile.width);
+    lambda(printer, "tile", &params, &tile.body, |printer| {
+        for (k, yields) in tile.body.yields.chunks(nest.body.yields.len()).enumerate() {
+            let fields = fields(printer, yields);
+            printer.text.line(format_args!("items[{k}] = Item{{{fields}}};"));
+        }
+    });
+    (tile.width, "tile")
+}

@@ -1,0 +1,71 @@
+//! Scans a row in one pass, through the templates of `scan.cuh`. One thread goes on, with the fold of
+//! the row in `total`.
+
+use accel_core::c::Printer;
+use accel_core::ir::{Loop, Region, Value};
+
+use super::lambda::{bind_fields, items, lambda, structure};
+use super::{Argument, Parameter};
+use crate::strategy::{Class, Schedule, Tuning, WARP};
+
+pub(super) fn print(
+    printer: &mut Printer<'_>,
+    nest: &Loop,
+    sweep: &Region,
+    tile_sweep: Option<&Region>,
+    class: Class,
+    tuning: &Tuning,
+) -> Vec<Parameter> {
+    let (index, fields) = (class.tiling.index, nest.results.len());
+    structure(printer, "Item", &["Part part"], &nest.body.yields[fields..]);
+    let (width, tile) = items(printer, nest, index, |printer, yields| {
+        format!("{{{}}}, {}", printer.names(&yields[..fields]), printer.names(&yields[fields..]))
+            .trim_end_matches(", ")
+            .to_string()
+    });
+
+    let bind_step = |printer: &mut Printer<'_>, params: &[Value], step: &str| {
+        bind_fields(printer, &params[..fields], &format!("{step}.through"));
+        bind_fields(printer, &params[fields..2 * fields], &format!("{step}.before"));
+        bind_fields(printer, &params[2 * fields..], &format!("{step}.item"));
+    };
+    printer.bind(sweep.params[0], "at");
+    bind_step(printer, &sweep.params[1..], "step");
+    lambda(printer, "finish", &format!("{index} at, const Step<Item>& step"), sweep, |_| {});
+    if let Some(whole) = tile_sweep {
+        printer.bind(whole.params[0], "first");
+        for (k, params) in whole.params[1..].chunks(sweep.params.len() - 1).enumerate() {
+            bind_step(printer, params, &format!("steps[{k}]"));
+        }
+        let params = format!("{index} first, const Step<Item> (&steps)[{width}]");
+        lambda(printer, "finish_tile", &params, whole, |_| {});
+    }
+    let finish_tile = if tile_sweep.is_some() { "finish_tile" } else { "finish" };
+    let text = &mut printer.text;
+    text.line(format_args!(
+        "const auto work = make_work(point, {tile}, combine, finish, {finish_tile});"
+    ));
+    text.gap();
+
+    let Schedule::Chain(rounds) = class.schedule else {
+        let lanes = if let Schedule::Teams(lanes) = class.schedule { lanes } else { 1 };
+        text.line(format_args!("// A team of {lanes} scans the row."));
+        let call = format!("scan_range<{lanes}, {width}>(begin, end, Run<Part>{{}}, true, work)");
+        text.line(format_args!("const Part total = {call}.value;"));
+        text.line(format_args!("if (threadIdx.x % {lanes} != 0) return;"));
+        return Vec::new();
+    };
+    let (warps, fan_in) = (tuning.threads / WARP, tuning.scan_fan_in());
+    text.line("// Each block scans its part of the row, and learns from a tree what precedes it.");
+    text.line(
+        "u64* const nodes = links + 1 + (u64)(row - first_row) * slots * Words<Part>::COUNT;",
+    );
+    text.open(format_args!(
+        "const Run<Part> whole = scan_block<{warps}, {fan_in}, {rounds}, {width}, Part>("
+    ));
+    text.line("begin, end, ticket.number % blocks, blocks, nodes, ticket.epoch, work");
+    text.close(");");
+    text.line("if (!whole.any) return;");
+    text.line("const Part total = whole.value;");
+    vec![Parameter::new(Argument::Links, "u64*", "links")]
+}

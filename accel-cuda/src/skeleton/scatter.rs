@@ -1,0 +1,150 @@
+//! A pass that combines values into places, through the templates of `scatter.cuh`.
+
+use accel_core::c::{Printer, names};
+use accel_core::ir::{ArrayId, Binary, Loop, Type};
+use accel_core::plan::{Pass, Purpose};
+use accel_core::text::{Text, commas};
+
+use super::lambda::{items, operator, structure};
+use super::{Argument, Parameter};
+use crate::strategy::{Class, Schedule, Tuning};
+
+/// One column of the target.
+struct Field {
+    ty: Type,
+    /// The name of its pointer.
+    column: String,
+    /// The operation that updates it, if there is an atomic one.
+    op: Option<Binary>,
+}
+
+impl Field {
+    /// A statement that applies the operation and `value` at `place`, atomically.
+    fn atomic(&self, place: &str, value: &str, is_shared: bool) -> String {
+        let unsigned = if self.ty.is_float() { self.ty } else { self.ty.unsigned() };
+        let (function, ty) = match self.op {
+            Some(Binary::Min) => ("atomicMin", self.ty),
+            Some(Binary::Max) => ("atomicMax", self.ty),
+            Some(Binary::And) => ("atomicAnd", unsigned),
+            Some(Binary::Or) => ("atomicOr", unsigned),
+            Some(Binary::Xor) => ("atomicXor", unsigned),
+            _ if unsigned == Type::F32 && !is_shared => ("add_global", unsigned),
+            _ if unsigned == Type::U64 && is_shared => ("add_shared", unsigned),
+            _ => ("atomicAdd", unsigned),
+        };
+        let place = if is_shared { format!("({place})") } else { format!("touched({place})") };
+        format!("{function}(({ty}*){place}, ({ty}){value});")
+    }
+
+    /// The value that the operation leaves any other unchanged by.
+    fn identity(&self) -> String {
+        let bits = match self.op {
+            _ if self.ty.is_float() => self.ty.round(-0.0),
+            Some(Binary::Min) => self.ty.range().1 as u64,
+            Some(Binary::Max) => self.ty.range().0 as u64,
+            Some(Binary::And) => self.ty.wrap(u64::MAX),
+            _ => 0,
+        };
+        Printer::literal(self.ty, bits)
+    }
+}
+
+pub(super) fn print(
+    printer: &mut Printer<'_>,
+    pass: &Pass,
+    nest: &Loop,
+    targets: &[ArrayId],
+    class: Class,
+    tuning: &Tuning,
+) -> Vec<Parameter> {
+    let (index, threads) = (class.tiling.index, tuning.threads);
+    let ops = if let Purpose::Scatter { fieldwise, .. } = &pass.purpose {
+        fieldwise.as_ref()
+    } else {
+        None
+    };
+    let field = |(k, target): (usize, &ArrayId)| {
+        let position = pass.writes.iter().position(|write| write.array == *target).unwrap_or(0);
+        Field { ty: pass.element[k], column: names::output(position), op: ops.map(|ops| ops[k]) }
+    };
+    let fields: Vec<Field> = targets.iter().enumerate().map(field).collect();
+
+    operator(printer, &nest.operator);
+    structure(printer, "Item", &["bool wanted", &format!("{index} key"), "Part part"], &[]);
+    let (width, tile) = items(printer, nest, index, |printer, yields| {
+        // A target of rank 0 has no offset.
+        let (place, part) = yields.split_at(yields.len() - fields.len());
+        let key = place.get(1).map_or("0".to_string(), |&offset| printer.name(offset));
+        format!("{}, {key}, {{{}}}", printer.name(place[0]), printer.names(part))
+    });
+    let mut parameters = vec![
+        Parameter::new(Argument::OuterBegin, index, "begin"),
+        Parameter::new(Argument::OuterEnd, index, "end"),
+    ];
+    let text = &mut printer.text;
+    text.gap();
+    let each_item = |text: &mut Text, place: &dyn Fn(usize) -> String, is_shared| {
+        let head = format!("each_item<{threads}, {width}>(begin, end, {tile}, point");
+        text.open(format_args!("{head}, [&](const Item (&items)[{width}]) {{"));
+        text.line("#pragma unroll");
+        text.open("for (const Item& item : items) {");
+        text.line("if (!item.wanted) continue;");
+        for (k, field) in fields.iter().enumerate() {
+            let (place, value) =
+                (format!("{} + item.key", place(k)), format!("item.part.field{k}"));
+            text.line(field.atomic(&place, &value, is_shared));
+        }
+        text.close("}");
+        text.close("});");
+    };
+    match class.schedule {
+        Schedule::Bins(room) => {
+            parameters.push(Parameter::new(Argument::Bins, Type::U32, "bins"));
+            let each_bin = format!("for (u32 bin = threadIdx.x; bin < bins; bin += {threads})");
+            text.line("// The block fills bins of its own.");
+            for (k, field) in fields.iter().enumerate() {
+                text.line(format_args!("__shared__ {} bins{k}[{room}];", field.ty));
+                text.line(format_args!("{each_bin} bins{k}[bin] = {};", field.identity()));
+            }
+            text.line("__syncthreads();");
+            each_item(text, &|k| format!("bins{k}"), true);
+            text.line("__syncthreads();");
+            text.line("// And adds them to the result.");
+            text.open(format_args!("{each_bin} {{"));
+            for (k, field) in fields.iter().enumerate() {
+                let (place, value) = (format!("{} + bin", field.column), format!("bins{k}[bin]"));
+                text.line(field.atomic(&place, &value, false));
+            }
+            text.close("}");
+        }
+        Schedule::Caches(slots) => {
+            parameters.extend(commit(text, &fields, index, tuning));
+            let call = format!("scatter_cached<{threads}, {width}, {slots}, Part>");
+            text.line(format_args!("{call}(begin, end, {tile}, point, combine, commit);"));
+        }
+        _ => each_item(text, &|k| fields[k].column.clone(), false),
+    }
+    parameters
+}
+
+/// Prints `commit`, which updates one element of the target, whole. Gives the locks if it needs any.
+fn commit(text: &mut Text, fields: &[Field], index: Type, tuning: &Tuning) -> Option<Parameter> {
+    text.open(format_args!("const auto commit = [&]({index} key, const Part& part) {{"));
+    if let [Field { ty, column, .. }] = fields
+        && ty.bytes() <= 8
+    {
+        let next = format!("[&]({ty} old) {{ return combine(part, Part{{old}}).field0; }}");
+        text.line(format_args!("update({column} + key, {next});"));
+        text.close("};");
+        return None;
+    }
+    text.open(format_args!("locked(locks + key % {}, [&] {{", tuning.locks));
+    let old = commas(fields.iter().map(|field| format!("load_guarded({} + key)", field.column)));
+    text.line(format_args!("const Part next = combine(part, Part{{{old}}});"));
+    for (k, Field { column, .. }) in fields.iter().enumerate() {
+        text.line(format_args!("store_guarded({column} + key, next.field{k});"));
+    }
+    text.close("});");
+    text.close("};");
+    Some(Parameter::new(Argument::Locks, "u32*", "locks"))
+}

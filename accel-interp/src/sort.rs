@@ -1,0 +1,39 @@
+//! The sort.
+
+use accel_core::array::{Host, room_for};
+use accel_core::error::Result;
+use accel_core::exec::Environment;
+use accel_core::ir::{Signature, Sort};
+
+/// Computes the results of `sort`.
+pub(crate) fn run(sort: &Sort, state: &Environment, signature: &Signature) -> Result<Vec<Host>> {
+    let sources = sort.sources.iter().map(|&array| state.column(array)?.host());
+    let sources = sources.collect::<Result<Vec<&Host>>>()?;
+    let key = &signature.arrays[sort.sources[0]];
+    let len = state.count(&key.shape) as usize;
+
+    let mut order = room_for(len)?;
+    order.extend(0..len);
+    // Positions break ties, since the stable sort would allocate memory that it cannot do without.
+    order.sort_unstable_by(|a, b| {
+        let [x, y] = [a, b].map(|&position| sources[0].get(position).unwrap_or(0));
+        if !key.ty.is_float() {
+            return (key.ty.int(x), a).cmp(&(key.ty.int(y), b));
+        }
+        let [x, y] = [x, y].map(|bits| key.ty.float(bits));
+        let by_value = match x.is_nan() || y.is_nan() {
+            true => x.is_nan().cmp(&y.is_nan()),
+            false => x.total_cmp(&y),
+        };
+        by_value.then(a.cmp(b))
+    });
+
+    let reorder = |source: &&Host| {
+        let mut column = Host::zeroed(source.ty(), len)?;
+        for (to, &from) in order.iter().enumerate() {
+            column.set(to, source.get(from).unwrap_or(0));
+        }
+        Ok(column)
+    };
+    sources.iter().map(reorder).collect()
+}
