@@ -1,4 +1,25 @@
 //! What the expansions of the macros call.
 
+mod dispatch;
+mod flow;
+mod pattern;
+mod steps;
+mod value;
+
+pub use std::convert::identity;
+
 pub use accel_core::ir::Type;
 pub use accel_core::trace::Handles;
+pub use dispatch::{Operands, Probe, cloned, fit};
+pub use flow::{Flow, Jumps};
+pub use pattern::{all, any};
+pub use steps::Steps;
+pub use value::blank;
+
+/// The methods that apply where no inherent one does. A rewritten body imports them.
+pub mod fallbacks {
+    pub use super::dispatch::{
+        CompareOnHost as _, CompareWithRight as _, FitByLifting as _, HostBound as _, OnHost as _,
+    };
+    pub use super::pattern::{MatchConstant as _, MatchStruct as _};
+}

@@ -5,6 +5,7 @@ mod derive_elt;
 mod derive_enum;
 mod fields;
 mod method;
+mod rewrite;
 
 use proc_macro::TokenStream;
 use syn::parse_macro_input;
@@ -31,6 +32,26 @@ pub fn derive_elt(input: TokenStream) -> TokenStream {
 #[proc_macro_derive(Arrays)]
 pub fn derive_arrays(input: TokenStream) -> TokenStream {
     or_error(derive_arrays::expand(&parse_macro_input!(input)))
+}
+
+// The manuals of these two are on their re-exports in `accel`, where their examples can run.
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn function(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    let function: syn::ItemFn = parse_macro_input!(item);
+    let (visibility, signature) = (function.vis.clone(), function.sig.clone());
+    let expansion = rewrite::expand_function(arguments.into(), function).unwrap_or_else(|error| {
+        // The function stays declared, so that its callers raise no further errors.
+        let error = error.into_compile_error();
+        quote::quote!(#[allow(unused)] #visibility #signature { #error })
+    });
+    expansion.into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro]
+pub fn exp(input: TokenStream) -> TokenStream {
+    or_error(rewrite::expand_exp(&parse_macro_input!(input)))
 }
 
 /// For `accel-core` alone: declares an array operation as a method of `Acc` too.

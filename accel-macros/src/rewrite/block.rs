@@ -1,0 +1,203 @@
+//! Blocks, statements and bindings.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::spanned::Spanned;
+use syn::visit::Visit;
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    Attribute, Block, Expr, ExprMacro, Item, Local, Pat, PatIdent, Result, Stmt, Token, parse2,
+};
+
+use super::function::is_mutable_reference;
+use super::jump::may_jump;
+use super::literal::{can_fit, type_mutable_floats};
+use super::pattern::{bindings, without_mut};
+use super::scope::Kind;
+use super::syntax::{bare, done, generate, is_capitalized, is_done, is_host, list, ours};
+use super::{Finish, Rewriter};
+
+impl Rewriter {
+    /// Rewrites a block, braces included.
+    pub(super) fn block(&mut self, mut block: Block, finish: Finish) -> Result<TokenStream> {
+        // An item is seen by the whole block, so it must not end up inside a guard.
+        block.stmts.sort_by_key(|statement| match statement {
+            Stmt::Item(item) => matches!(item, Item::Macro(_)),
+            _ => true,
+        });
+        let size = self.scope.size();
+        let code =
+            self.statements(block.brace_token.span.open(), block.stmts.into_iter(), finish)?;
+        self.scope.truncate(size);
+        Ok(code)
+    }
+
+    fn statements(
+        &mut self,
+        span: Span,
+        mut rest: std::vec::IntoIter<Stmt>,
+        finish: Finish,
+    ) -> Result<TokenStream> {
+        let mut code = TokenStream::new();
+        while let Some(statement) = rest.next() {
+            let is_last = rest.len() == 0;
+            let may_have_jumped = may_jump(|finder| finder.visit_stmt(&statement));
+            code.extend(self.statement(statement, is_last.then_some(finish))?);
+            if may_have_jumped && self.is_reachable && !is_last {
+                code.extend(self.guard(span, rest)?);
+                break;
+            }
+        }
+        Ok(generate!(span => { #code }))
+    }
+
+    /// Rewrites the rest of a block so that it runs only if nothing has jumped.
+    fn guard(&mut self, span: Span, rest: std::vec::IntoIter<Stmt>) -> Result<TokenStream> {
+        let span = rest.as_slice().last().map_or(span, Spanned::span);
+        let region = self.traced(span, |this| this.statements(span, rest, Finish::Lift))?;
+        let places = self.scope.places(span, &region.writes);
+        let closure = self.scope.closure(span, None, &region.writes, &region);
+        let call = generate!(span => __flow.guard(#places, #closure));
+        Ok(if region.diverges { self.diverge(span, call) } else { call })
+    }
+
+    /// `tail` is given for the last statement of a block.
+    fn statement(&mut self, statement: Stmt, tail: Option<Finish>) -> Result<TokenStream> {
+        let (expr, semicolon) = match statement {
+            Stmt::Item(item) => return Ok(item.into_token_stream()),
+            Stmt::Local(local) => return self.local(local),
+            Stmt::Macro(call) if is_done(&call.mac) => return Ok(call.mac.tokens),
+            Stmt::Macro(call) => {
+                (Expr::Macro(ExprMacro { attrs: call.attrs, mac: call.mac }), call.semi_token)
+            }
+            Stmt::Expr(expr, semicolon) => (expr, semicolon),
+        };
+        if let (Some(finish), None) = (tail, semicolon) {
+            return Ok(self.expr_as(expr, finish)?.into_token_stream());
+        }
+        let (span, expr) = (expr.span(), self.expr(expr)?);
+        Ok(match semicolon {
+            Some(semicolon) => quote!(#expr #semicolon),
+            None => generate!(span => let () = #expr;),
+        })
+    }
+
+    fn local(&mut self, local: Local) -> Result<TokenStream> {
+        let Local { attrs, let_token, mut pat, init, semi_token } = local;
+        let Some(init) = init else {
+            self.bind_as_is(&pat, Kind::Deferred);
+            return Ok(quote!(#(#attrs)* #let_token #pat #semi_token));
+        };
+        let mut value = *init.expr;
+        if let Some((_, otherwise)) = init.diverge {
+            (pat, value) = let_else(&pat, &value, &otherwise)?;
+        }
+        let kind = match bare(&value) {
+            Expr::Closure(_) => Some(Kind::Host),
+            Expr::Reference(borrow) if borrow.mutability.is_some() => Some(Kind::Reference),
+            _ => is_host(&value).then_some(Kind::Host),
+        };
+        let finish = match &pat {
+            Pat::Type(typed) if can_fit(&typed.ty) => Finish::Fit,
+            _ => Finish::AsIs,
+        };
+        type_mutable_floats(&pat, &mut value)?;
+        let value = self.expr_as(value, finish)?;
+        let lifts = self.bind(&mut pat, kind, &attrs);
+        // Without its `mut`, `let mut x = x` would look redundant to clippy.
+        let let_token =
+            Token![let](if lifts.is_empty() { let_token.span } else { ours(let_token.span) });
+        let equals = init.eq_token;
+        Ok(quote!(#(#attrs)* #let_token #pat #equals #value #semi_token #lifts))
+    }
+
+    /// Declares the variables of a pattern. Those that are `mut` must be expressions before a region
+    /// can carry them, so this takes the `mut` away, and gives statements that declare them again.
+    ///
+    /// `kind` is that of the value as a whole, if its syntax tells.
+    pub(super) fn bind(
+        &mut self,
+        pattern: &mut Pat,
+        kind: Option<Kind>,
+        attrs: &[Attribute],
+    ) -> TokenStream {
+        let (whole, kind) = match &*pattern {
+            Pat::Type(typed) if is_mutable_reference(&typed.ty) => {
+                (&*typed.pat, Some(Kind::Reference))
+            }
+            Pat::Type(typed) => (&*typed.pat, kind),
+            whole => (whole, kind),
+        };
+        match (whole, kind) {
+            (Pat::Ident(name), Some(Kind::Reference)) if name.mutability.is_none() => {
+                self.bind_as_is(pattern, Kind::Reference);
+                TokenStream::new()
+            }
+            (_, Some(_)) => {
+                self.bind_as_is(pattern, Kind::Host);
+                TokenStream::new()
+            }
+            (_, None) => {
+                let mut binder = Binder { rewriter: self, attrs, lifts: TokenStream::new() };
+                binder.visit_pat_mut(pattern);
+                binder.lifts
+            }
+        }
+    }
+
+    fn bind_as_is(&mut self, pattern: &Pat, kind: Kind) {
+        for binding in bindings(pattern) {
+            let is_fixed = kind == Kind::Host && binding.mutability.is_none();
+            self.scope.declare(&binding.ident, if is_fixed { Kind::Fixed } else { kind });
+        }
+    }
+}
+
+struct Binder<'a> {
+    rewriter: &'a mut Rewriter,
+    attrs: &'a [Attribute],
+    lifts: TokenStream,
+}
+
+impl VisitMut for Binder<'_> {
+    fn visit_pat_ident_mut(&mut self, binding: &mut PatIdent) {
+        let (name, attrs) = (&binding.ident, self.attrs);
+        let kind = match (binding.by_ref, binding.mutability) {
+            (None, None) if is_capitalized(name) => return,
+            (_, None) => Kind::Fixed,
+            (Some(_), Some(_)) => Kind::Reference,
+            (None, Some(mutability)) => {
+                self.lifts.extend(generate!(name.span() =>
+                    #(#attrs)* let #mutability #name = ::accel::__rt::Probe(#name).lift_scalar();
+                ));
+                binding.mutability = None;
+                Kind::Mutable
+            }
+        };
+        self.rewriter.scope.declare(name, kind);
+        visit_mut::visit_pat_ident_mut(self, binding);
+    }
+}
+
+/// The pattern and the value of a plain `let` that does what a `let`-`else` does.
+fn let_else(pattern: &Pat, value: &Expr, otherwise: &Expr) -> Result<(Pat, Expr)> {
+    let span = otherwise.span();
+    let (pattern, value) = match pattern {
+        Pat::Type(syn::PatType { pat, ty, .. }) => {
+            (&**pat, generate!(span => { let __typed: #ty = #value; __typed }))
+        }
+        _ => (pattern, generate!(span => (#value))),
+    };
+    let bound = bindings(pattern);
+    let names = list(span, bound.iter().map(|binding| &binding.ident));
+    let outer = list(
+        span,
+        bound.iter().map(|PatIdent { mutability, ident, .. }| quote!(#mutability #ident)),
+    );
+    let (pattern, names) = (without_mut(pattern), done(names));
+    let value = generate!(span => match #value {
+        #pattern => #names,
+        _ => { let _: ::core::convert::Infallible = #otherwise; }
+    });
+    Ok((syn::parse::Parser::parse2(Pat::parse_single, outer)?, parse2(value)?))
+}

@@ -1,0 +1,177 @@
+//! Operators, assignment, casts and indexing.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{BinOp, Error, Expr, ExprAssign, ExprBinary, ExprCast, ExprIndex, Lit, Result};
+
+use super::literal::{is_arithmetic_on, literal};
+use super::syntax::{bare, finished, generate, ours, take};
+use super::{Finish, Rewriter};
+
+pub fn is_compound_assignment(op: BinOp) -> bool {
+    use BinOp::*;
+    matches!(op, AddAssign(_) | SubAssign(_) | MulAssign(_) | DivAssign(_) | RemAssign(_))
+        || matches!(op, BitAndAssign(_) | BitOrAssign(_) | BitXorAssign(_))
+        || matches!(op, ShlAssign(_) | ShrAssign(_))
+}
+
+/// The call that makes a comparison, on `Operands`.
+fn comparison(op: BinOp) -> Option<TokenStream> {
+    let name = match op {
+        BinOp::Eq(_) => "equal",
+        BinOp::Ne(_) => "unequal",
+        BinOp::Lt(_) => "less",
+        BinOp::Le(_) => "less_or_equal",
+        BinOp::Gt(_) => "greater",
+        BinOp::Ge(_) => "greater_or_equal",
+        _ => return None,
+    };
+    let name = Ident::new(name, ours(op.span()));
+    Some(generate!(op.span() => #name()))
+}
+
+/// An operand between tokens of the user's. An operation takes its span from its operands, and one
+/// of generated code would make a failure blame the line on which the macro begins.
+fn located(span: Span, operand: impl ToTokens) -> TokenStream {
+    quote_spanned!(span=> ::accel::__rt::identity(#operand))
+}
+
+/// The value of an operand that Rust would not move.
+pub fn copied(operand: &Expr) -> TokenStream {
+    generate!(operand.span() => ::accel::__rt::cloned(&(#operand)))
+}
+
+impl Rewriter {
+    pub(super) fn binary(&mut self, node: ExprBinary) -> Result<Expr> {
+        let (left, op, right, span) = (&node.left, node.op, &node.right, node.op.span());
+        match op {
+            BinOp::And(_) => {
+                self.source(generate!(span => if (#left) { #right } else { false }), Finish::AsIs)
+            }
+            BinOp::Or(_) => {
+                self.source(generate!(span => if (#left) { true } else { #right }), Finish::AsIs)
+            }
+            _ if is_compound_assignment(op) => self.compound_assignment(node),
+            _ => {
+                let Some(compare) = comparison(op) else { return self.arithmetic(node) };
+                let (left, right) = (self.expr(*node.left)?, self.expr(*node.right)?);
+                let (left, right) = (copied(&left), copied(&right));
+                Ok(finished(
+                    span,
+                    generate!(span => ::accel::__rt::Operands(#left, #right).#compare),
+                ))
+            }
+        }
+    }
+
+    fn arithmetic(&mut self, mut node: ExprBinary) -> Result<Expr> {
+        let (start, op, span) = (node.left.span(), node.op, node.op.span());
+        if is_arithmetic_on(&node.left, |_| true) && is_arithmetic_on(&node.right, |_| true) {
+            return Ok(Expr::Binary(node));
+        }
+        // A literal on the left takes its type from an expression on the right, even a generic one.
+        if matches!(literal(&node.left), Some(Lit::Int(_) | Lit::Float(_))) {
+            let (left, right) = (bare(&node.left), self.expr(take(&mut node.right))?);
+            let left = match op {
+                BinOp::Shl(_) | BinOp::Shr(_) => generate!(start => shifted(#left)),
+                _ => generate!(start => beside(#left)),
+            };
+            let left = located(start, generate!(start => ::accel::__rt::Probe(&__right).#left));
+            let operand = located(span, generate!(span => __right));
+            let code = generate!(span => { let __right = #right; #left #op #operand });
+            return Ok(finished(start, code));
+        }
+        self.rewrite(&mut node.left, Finish::AsIs)?;
+        self.rewrite(&mut node.right, Finish::AsIs)?;
+        if matches!(op, BinOp::Div(_) | BinOp::Rem(_)) {
+            *node.left = Expr::Verbatim(located(start, &node.left));
+            *node.right = Expr::Verbatim(located(span, &node.right));
+        }
+        Ok(Expr::Binary(node))
+    }
+
+    fn compound_assignment(&mut self, mut node: ExprBinary) -> Result<Expr> {
+        let (op, span, before) = (node.op, node.op.span(), self.scope.changes);
+        self.rewrite(&mut node.right, Finish::AsIs)?;
+        let has_effects = self.scope.changes != before;
+        self.place(&mut node.left)?;
+        let (place, value) = (&node.left, &node.right);
+        if has_effects {
+            // Rust evaluates the right side first for numbers, but not for other types.
+            let operand = located(span, generate!(span => __right));
+            return Ok(finished(
+                span,
+                generate!(span => { let __right = #value; #place #op #operand }),
+            ));
+        }
+        if matches!(op, BinOp::DivAssign(_) | BinOp::RemAssign(_)) {
+            *node.right = Expr::Verbatim(located(span, value));
+        }
+        Ok(Expr::Binary(node))
+    }
+
+    pub(super) fn assignment(&mut self, mut node: ExprAssign) -> Result<Expr> {
+        // Rust gives the right side of a destructuring assignment no type to fit.
+        let finish = match bare(&node.left) {
+            Expr::Tuple(_) | Expr::Array(_) | Expr::Struct(_) | Expr::Call(_) => Finish::LiftScalar,
+            _ => Finish::Fit,
+        };
+        self.rewrite(&mut node.right, finish)?;
+        self.place(&mut node.left)?;
+        Ok(Expr::Assign(node))
+    }
+
+    /// Rewrites the left side of an assignment.
+    fn place(&mut self, place: &mut Expr) -> Result<()> {
+        match place {
+            Expr::Paren(node) => self.place(&mut node.expr),
+            Expr::Group(node) => self.place(&mut node.expr),
+            Expr::Tuple(node) => node.elems.iter_mut().try_for_each(|part| self.place(part)),
+            Expr::Array(node) => node.elems.iter_mut().try_for_each(|part| self.place(part)),
+            Expr::Call(node) => node.args.iter_mut().try_for_each(|part| self.place(part)),
+            Expr::Struct(node) => node.fields.iter_mut().try_for_each(|f| self.place(&mut f.expr)),
+            _ => {
+                refuse_array_element(place)?;
+                self.scope.assign(place)?;
+                self.rewrite(place, Finish::AsIs)
+            }
+        }
+    }
+
+    pub(super) fn cast(&mut self, node: ExprCast) -> Result<Expr> {
+        // A literal takes its type from the cast.
+        if is_arithmetic_on(&node.expr, |_| true) {
+            return Ok(Expr::Cast(node));
+        }
+        let (span, ty, value) = (node.as_token.span, &node.ty, copied(&self.expr(*node.expr)?));
+        let on_host = generate!(span => |__host| __host as #ty);
+        Ok(finished(span, generate!(span => ::accel::__rt::Probe(#value).convert(#on_host))))
+    }
+
+    pub(super) fn index(&mut self, mut node: ExprIndex) -> Result<Expr> {
+        self.rewrite(&mut node.expr, Finish::AsIs)?;
+        let Expr::Array(index) = bare(&node.index) else {
+            self.rewrite(&mut node.index, Finish::AsIs)?;
+            return Ok(Expr::Index(node));
+        };
+        let axes: Vec<_> =
+            index.elems.iter().map(|at| self.expr(at.clone())).collect::<Result<_>>()?;
+        let (array, call) =
+            (node.expr, quote_spanned!(node.bracket_token.span.open()=> .at((#(#axes,)*))));
+        Ok(Expr::Verbatim(quote!(#array #call)))
+    }
+}
+
+/// An assignment to what `at` gives would compile, and change only a temporary.
+pub fn refuse_array_element(place: &Expr) -> Result<()> {
+    match bare(place) {
+        Expr::Index(node) if matches!(bare(&node.index), Expr::Array(_)) => {
+            let message = "scalar code cannot assign to an array; see `permute` and `Local::with`";
+            Err(Error::new_spanned(node, message))
+        }
+        Expr::Index(node) => refuse_array_element(&node.expr),
+        Expr::Field(node) => refuse_array_element(&node.base),
+        _ => Ok(()),
+    }
+}

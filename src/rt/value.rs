@@ -1,0 +1,90 @@
+//! What passes through branches and loops: values, and the variables that hold them.
+
+use accel_core::lang::{Elt, Exp, IntoExp, Lift};
+use accel_core::trace::{Handle, Handles, scalar};
+
+/// A scalar in which every constant is already an expression.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot pass through a branch or a loop of scalar code",
+    note = "only scalars can be their value, or change inside them or after a jump; to decide \
+            while tracing, write `if host!(..)` or `#[unroll]`"
+)]
+pub trait Value: Copy + Lift<Expr = Self> + IntoExp<<Self as Lift>::Elt> {}
+
+#[diagnostic::do_not_recommend]
+impl<V: Copy + Lift<Expr = V> + IntoExp<V::Elt>> Value for V {}
+
+/// The variables that a region assigns, as a list `(&mut a, (&mut b, ()))`.
+pub trait Places {
+    /// Their values, as a list `(a, (b, ()))`.
+    type Values: Value;
+
+    /// Reads them.
+    fn get(&self) -> Self::Values;
+    /// Assigns them.
+    fn set(self, values: Self::Values);
+}
+
+impl Places for () {
+    type Values = ();
+
+    fn get(&self) {}
+    fn set(self, (): ()) {}
+}
+
+impl<V: Value, Rest: Places> Places for (&mut V, Rest) {
+    type Values = (V, Rest::Values);
+
+    fn get(&self) -> Self::Values {
+        (*self.0, self.1.get())
+    }
+    fn set(self, (first, rest): Self::Values) {
+        *self.0 = first;
+        self.1.set(rest);
+    }
+}
+
+pub(super) fn flatten(value: impl Lift) -> Handles {
+    let mut handles = Handles::new();
+    value.__flatten(&mut handles);
+    handles
+}
+
+pub(super) fn assemble<V: Value>(handles: &[Handle]) -> V {
+    V::__assemble(&mut handles.iter())
+}
+
+/// A value that stands where a jump has left none. All its bits are zero.
+pub fn blank<V: Value>() -> V {
+    let mut types = Vec::new();
+    V::Elt::__types(&mut types);
+    assemble(&types.into_iter().map(scalar::zero).collect::<Handles>())
+}
+
+/// The bits of a primitive, if they are known while tracing.
+pub(super) fn known(primitive: impl Lift) -> Option<u64> {
+    match flatten(primitive)[..] {
+        [Handle::Const(_, bits)] => Some(bits),
+        _ => None,
+    }
+}
+
+/// `branch(test)`, for a test that the device may have to make. If it is a constant, only one branch
+/// is traced, so that a test on the host guards code on the host, such as an index into a `Vec`.
+pub(super) fn choose<V: Value>(test: Exp<bool>, mut branch: impl FnMut(bool) -> V) -> V {
+    if let Some(bits) = known(test) {
+        return branch(bits != 0);
+    }
+    let mut yields = [Handles::new(), Handles::new()];
+    let mut results = scalar::choose(flatten(test)[0], |which| {
+        yields[which] = flatten(branch(which == 0));
+        yields[which].clone()
+    });
+    // What both branches yield was made before them. A constant should remain one.
+    for (result, (a, b)) in results.iter_mut().zip(yields[0].iter().zip(&yields[1])) {
+        if a == b {
+            *result = *a;
+        }
+    }
+    assemble(&results)
+}
