@@ -76,6 +76,14 @@ impl Type {
         matches!(self, Type::I8 | Type::I16 | Type::I32 | Type::I64)
     }
 
+    /// How many bits of a float's encoding lie below its exponent.
+    pub const fn fraction_bits(self) -> u32 {
+        match self {
+            Type::F32 => 23,
+            _ => 52,
+        }
+    }
+
     /// The unsigned integer of the same size.
     pub const fn unsigned(self) -> Type {
         match self.bytes() {

@@ -96,7 +96,12 @@ pub trait Bits: Ordered {}
     message = "`{Self}` is not an integer type",
     note = "convert with `.cast::<i64>()`"
 )]
-pub trait Int: Num + Bits {}
+pub trait Int: Num + Bits {
+    /// The signed integer of the same width.
+    type Signed: Int;
+    /// The unsigned integer of the same width.
+    type Unsigned: Int;
+}
 
 /// `f32` or `f64`. This trait is sealed.
 ///
@@ -114,6 +119,9 @@ pub trait Int: Num + Bits {}
     note = "convert with `.cast::<f32>()`"
 )]
 pub trait Float: Num + Ordered {
+    /// The unsigned integer of the same width, which [`Exp::to_bits`] gives.
+    type Bits: Int;
+
     /// The distance from 1 to the next value.
     const EPSILON: Self;
     /// Positive infinity.
@@ -193,7 +201,21 @@ family!(Leaf: bool f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
 family!(Prim: bool f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
 family!(Ordered: bool f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
 family!(Bits: bool i8 i16 i32 i64 u8 u16 u32 u64);
-family!(Int: i8 i16 i32 i64 u8 u16 u32 u64);
+
+macro_rules! integers {
+    ($($Signed:ident $Unsigned:ident,)*) => {$(
+        impl Int for $Signed {
+            type Signed = $Signed;
+            type Unsigned = $Unsigned;
+        }
+
+        impl Int for $Unsigned {
+            type Signed = $Signed;
+            type Unsigned = $Unsigned;
+        }
+    )*};
+}
+integers!(i8 u8, i16 u16, i32 u32, i64 u64,);
 
 macro_rules! numbers {
     ($($T:ident)*) => {$(
@@ -206,8 +228,10 @@ macro_rules! numbers {
 numbers!(f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
 
 macro_rules! floats {
-    ($($T:ident)*) => {$(
+    ($($T:ident $Bits:ident),*) => {$(
         impl Float for $T {
+            type Bits = $Bits;
+
             const EPSILON: $T = $T::EPSILON;
             const INFINITY: $T = $T::INFINITY;
 
@@ -217,4 +241,4 @@ macro_rules! floats {
         }
     )*};
 }
-floats!(f32 f64);
+floats!(f32 u32, f64 u64);

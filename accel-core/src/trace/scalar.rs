@@ -52,6 +52,14 @@ impl Handle {
         }
     }
 
+    /// The same bits as another type of the same size.
+    pub fn bitcast(self, ty: Type) -> Handle {
+        if self.ty() == ty || self.ty().is_int() && ty.is_int() {
+            return self.cast(ty);
+        }
+        op(ty, Op::Bitcast, &[self])
+    }
+
     /// `a` if `self` is true, else `b`.
     pub fn select(self, a: Handle, b: Handle) -> Handle {
         op(a.ty(), Op::Select, &[self, a, b])

@@ -1,10 +1,11 @@
 //! What every ordered primitive can do: comparisons, extremes and casts.
 
-use super::{example, select};
+use super::example;
 use crate::error::Site;
 use crate::ir::{Binary, Unary};
 use crate::lang::array::{Operand, combine, transform};
 use crate::lang::{Acc, Dim, Exp, IntoExp, Num, Ordered, Prim};
+use crate::trace::Handle;
 
 // These are inherent methods, since `PartialEq` and `PartialOrd` would have to give a `bool`.
 macro_rules! comparisons {
@@ -74,9 +75,17 @@ impl<T: Ordered> Exp<T> {
     #[doc = example!(7, "clamp(0, 5)", 5)]
     pub fn clamp(self, low: impl IntoExp<T>, high: impl IntoExp<T>) -> Self {
         let (low, high) = (Exp::from_operand(low), Exp::from_operand(high));
-        let raised = select(self.lt(low), low, self);
-        select(raised.gt(high), high, raised)
+        Exp::of(lower(raise(self.handle, low.handle), high.handle))
     }
+}
+
+// These are not `max` and `min`, which would drop a NaN.
+fn raise(x: Handle, low: Handle) -> Handle {
+    x.binary(Binary::Lt, low).select(low, x)
+}
+
+fn lower(x: Handle, high: Handle) -> Handle {
+    high.binary(Binary::Lt, x).select(high, x)
 }
 
 impl<T: Ordered, D: Dim> Acc<T, D> {
@@ -102,5 +111,47 @@ impl<T: Ordered, D: Dim> Acc<T, D> {
     #[track_caller]
     pub fn abs(&self) -> Self {
         transform(Site::here("abs"), self, Exp::abs)
+    }
+
+    /// [`Exp::min`], element by element. Shapes must agree, as for the operators.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(3).min(1))?.to_vec()?, [0, 1, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn min<R: Operand<T, D>>(&self, other: R) -> Acc<T, R::Dim> {
+        combine(Site::here("min"), self.into(), other.__operand(), |a, b| a.binary(Binary::Min, b))
+    }
+
+    /// [`Exp::max`], element by element. Shapes must agree, as for the operators.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(3).max(2 - iota(3)))?.to_vec()?, [2, 1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn max<R: Operand<T, D>>(&self, other: R) -> Acc<T, R::Dim> {
+        combine(Site::here("max"), self.into(), other.__operand(), |a, b| a.binary(Binary::Max, b))
+    }
+
+    /// [`Exp::clamp`], element by element. Each bound is a scalar, or an array of the same shape.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(4).clamp(1, 2))?.to_vec()?, [1, 1, 2, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn clamp<L: Operand<T, D>, H: Operand<T, L::Dim>>(
+        &self,
+        low: L,
+        high: H,
+    ) -> Acc<T, H::Dim> {
+        let site = Site::here("clamp");
+        let raised: Acc<T, L::Dim> = combine(site, self.into(), low.__operand(), raise);
+        combine(site, (&raised).into(), high.__operand(), lower)
     }
 }

@@ -2,10 +2,10 @@
 
 use super::{example, lit};
 use crate::error::Site;
-use crate::ir::{Binary, Op, Unary};
-use crate::lang::array::transform;
+use crate::ir::{Binary, Op, Type, Unary};
+use crate::lang::array::{Operand, combine, transform};
 use crate::lang::{Acc, Exp, Float, IntoExp};
-use crate::trace::scalar;
+use crate::trace::{Handle, scalar};
 
 /// Declares functions from a float to a float, for scalars and for whole arrays.
 ///
@@ -121,6 +121,20 @@ functions! {
     atanh(0.0) = 0.0, Unary::Atanh;
     /// The error function.
     erf(50.0) = 1.0, Unary::Erf;
+    /// An angle in radians, in degrees.
+    to_degrees(std::f64::consts::PI) = 180.0,
+        |x: Exp<T>| rescale(x, 1f32.to_degrees(), 1f64.to_degrees());
+    /// An angle in degrees, in radians.
+    to_radians(180.0) = std::f64::consts::PI,
+        |x: Exp<T>| rescale(x, 1f32.to_radians(), 1f64.to_radians());
+}
+
+/// Multiplies by Rust's own constant for the type, which need not be the other one rounded.
+fn rescale<T: Float>(x: Exp<T>, single: f32, double: f64) -> Exp<T> {
+    match T::__TYPE {
+        Type::F64 => x * double,
+        _ => (x.cast::<f32>() * single).cast(),
+    }
 }
 
 impl<T> Exp<T> {
@@ -179,30 +193,55 @@ impl<T> Exp<T> {
         self.binary(Binary::CopySign, sign)
     }
 
-    /// Whether it is NaN.
-    #[doc = example!(f32::NAN, "is_nan()", true)]
-    pub fn is_nan(self) -> Exp<bool>
+    /// The logarithm to any base: `self.ln() / base.ln()`.
+    #[doc = example!(1.0, "log(5.0)", 0.0)]
+    pub fn log(self, base: impl IntoExp<T>) -> Self
     where
         T: Float,
     {
-        self.ne(self)
+        self.ln() / Exp::from_operand(base).ln()
     }
 
-    /// Whether it is an infinity of either sign.
-    #[doc = example!(f32::NEG_INFINITY, "is_infinite()", true)]
-    pub fn is_infinite(self) -> Exp<bool>
+    /// `(self.sin(), self.cos())`.
+    #[doc = example!(0.0, "sin_cos()", (0.0, 1.0))]
+    pub fn sin_cos(self) -> (Self, Self)
     where
         T: Float,
     {
-        self.abs().eq(T::INFINITY)
+        (self.sin(), self.cos())
+    }
+}
+
+impl<T, D> Acc<T, D> {
+    /// [`Exp::powi`], element by element. Shapes must agree, as for the operators.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(3).cast::<f32>().powi(2))?.to_vec()?, [0.0, 1.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn powi<R: Operand<i32, D>>(&self, exponent: R) -> Acc<T, R::Dim>
+    where
+        T: Float,
+    {
+        let power = |x: Handle, exponent| x.binary(Binary::Powi, exponent);
+        combine(Site::here("powi"), self.into(), exponent.__operand(), power)
     }
 
-    /// Whether it is neither infinite nor NaN.
-    #[doc = example!(f32::NAN, "is_finite()", false)]
-    pub fn is_finite(self) -> Exp<bool>
+    /// [`Exp::powf`], element by element. Shapes must agree, as for the operators.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(2).cast::<f32>().powf(1.5))?.to_vec()?, [0.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn powf<R: Operand<T, D>>(&self, exponent: R) -> Acc<T, R::Dim>
     where
         T: Float,
     {
-        self.abs().lt(T::INFINITY)
+        let power = |x: Handle, exponent| x.binary(Binary::Powf, exponent);
+        combine(Site::here("powf"), self.into(), exponent.__operand(), power)
     }
 }

@@ -1,11 +1,18 @@
 //! Scalar code: the operators and methods of [`Exp`](super::Exp), and control flow.
 
+mod bits;
 mod compare;
 mod control;
+mod division;
+mod encoding;
 mod float;
+mod integer;
 mod local;
 mod operators;
 mod option;
+mod overflow;
+mod powers;
+mod shared;
 
 pub use control::{cond, for_, lift, lit, select, while_};
 pub use local::Local;

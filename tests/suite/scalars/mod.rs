@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
         literals_keep_their_bits,
         nothing_is_contracted_or_rewritten,
     );
+    methods::register(suite);
 }
 
 /// Compares pairs of expressions, one of `Exp`s and one of plain values, on all pairs of `$values`.
@@ -70,6 +71,9 @@ macro_rules! awkward_floats {
         positive.flat_map(|x: $T| [x, -x]).chain([$T::NAN]).collect::<Vec<$T>>()
     }};
 }
+
+// After the macros, which they use.
+mod methods;
 
 pub fn equal<T: PartialEq>(a: T, b: T) -> bool {
     a == b
