@@ -25,7 +25,7 @@ pub struct Error(Arc<(ErrorKind, String)>);
 pub enum ErrorKind {
     /// Shapes that must agree do not, an extent is negative, or an axis does not exist.
     Shape,
-    /// An index lies outside its array.
+    /// An index lies outside its array, or an integer outside a function's domain, as for `ilog2`.
     OutOfBounds,
     /// An integer was divided by zero.
     DivideByZero,

@@ -18,7 +18,7 @@ impl Elements<'_> {
     fn at(&mut self, mut position: u64) -> Result<Element> {
         let mut index = Element::from_elem(0, self.extents.len());
         for (at, &extent) in index.iter_mut().zip(&self.extents).rev() {
-            (position, *at) = (position / extent, position % extent);
+            (position, *at) = (position / extent, (position % extent).into());
         }
         self.function.call(&[&index])
     }
@@ -139,7 +139,7 @@ impl<'a> Task<'a> {
             }
             let (index, new) = entry[1..].split_at(scatter.shape.len());
             let target = index.iter().zip(&scatter.shape).try_fold(0, |outer, (&at, &extent)| {
-                let extent = self.state.sizes[extent] as u64;
+                let (at, extent) = (at as u64, self.state.sizes[extent] as u64);
                 (at < extent).then(|| outer * extent + at)
             });
             let target =

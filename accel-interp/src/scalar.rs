@@ -1,6 +1,6 @@
 //! Runs scalar code.
 
-use accel_core::array::Host;
+use accel_core::array::{Bits, Host};
 use accel_core::error::{Result, internal};
 use accel_core::exec::Environment;
 use accel_core::ir::{
@@ -8,16 +8,16 @@ use accel_core::ir::{
 };
 
 /// The bits of each primitive field of a value.
-pub(crate) type Element = smallvec::SmallVec<[u64; 4]>;
+pub(crate) type Element = smallvec::SmallVec<[Bits; 4]>;
 
 /// Scalar code that is ready to be called.
 pub(crate) struct Function<'a> {
     code: &'a Code,
     state: &'a Environment,
     /// The current bits of each value.
-    registers: IdVec<Value, u64>,
+    registers: IdVec<Value, Bits>,
     /// The current lanes of each value that is a `Local`.
-    locals: IdVec<Value, Vec<u64>>,
+    locals: IdVec<Value, Vec<Bits>>,
     /// For each value that is a read, its column and the shape of that.
     sources: IdVec<Value, Option<(&'a Host, &'a [SizeId])>>,
 }
@@ -28,8 +28,8 @@ impl<'a> Function<'a> {
         let mut sources = IdVec::filled(code.values.len(), None);
         for (value, def) in code.values.iter() {
             match def.op {
-                Op::Const(bits) => registers[value] = bits,
-                Op::Size(size) => registers[value] = state.sizes[size] as u64,
+                Op::Const(bits) => registers[value] = bits.into(),
+                Op::Size(size) => registers[value] = (state.sizes[size] as u64).into(),
                 Op::Read(array) => {
                     let shape = &signature.arrays[array].shape[..];
                     sources[value] = Some((state.column(array)?.host()?, shape));
@@ -42,7 +42,7 @@ impl<'a> Function<'a> {
     }
 
     /// Calls it on the concatenation of `args`.
-    pub fn call(&mut self, args: &[&[u64]]) -> Result<Element> {
+    pub fn call(&mut self, args: &[&[Bits]]) -> Result<Element> {
         let body = &self.code.body;
         for (&param, &bits) in body.params.iter().zip(args.iter().copied().flatten()) {
             self.registers[param] = bits;
@@ -113,7 +113,7 @@ impl<'a> Function<'a> {
         Ok(())
     }
 
-    fn evaluate(&self, value: Value) -> Result<u64> {
+    fn evaluate(&self, value: Value) -> Result<Bits> {
         let def = &self.code.values[value];
         let args = def.args.iter().map(|&arg| self.registers[arg]);
         if let Op::Fail(check) = def.op {
@@ -133,16 +133,16 @@ impl<'a> Function<'a> {
         &self,
         column: &Host,
         shape: &[SizeId],
-        index: impl Iterator<Item = u64>,
-    ) -> Option<u64> {
+        index: impl Iterator<Item = Bits>,
+    ) -> Option<Bits> {
         let position = index.zip(shape).try_fold(0, |outer, (at, &extent)| {
-            let extent = self.state.sizes[extent] as u64;
+            let (at, extent) = (at as u64, self.state.sizes[extent] as u64);
             (at < extent).then(|| outer * extent + at)
         });
         column.get(position? as usize)
     }
 
-    fn pure(&self, def: &Def, args: impl Iterator<Item = u64>) -> Option<u64> {
+    fn pure(&self, def: &Def, args: impl Iterator<Item = Bits>) -> Option<Bits> {
         let mut bits = [0; 3];
         bits.iter_mut().zip(args).for_each(|(slot, arg)| *slot = arg);
         let from = self.code.values[*def.args.first()?].ty;

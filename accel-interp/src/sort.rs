@@ -16,7 +16,7 @@ pub(crate) fn run(sort: &Sort, state: &Environment, signature: &Signature) -> Re
     order.extend(0..len);
     // Positions break ties, since the stable sort would allocate memory that it cannot do without.
     order.sort_unstable_by(|a, b| {
-        let [x, y] = [a, b].map(|&position| sources[0].get(position).unwrap_or(0));
+        let [x, y] = [a, b].map(|&position| sources[0].get(position).unwrap_or(0) as u64);
         if !key.ty.is_float() {
             return (key.ty.int(x), a).cmp(&(key.ty.int(y), b));
         }

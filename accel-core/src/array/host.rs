@@ -1,8 +1,16 @@
 //! A column in host memory.
 
+#[cfg(feature = "half")]
+use half::{bf16, f16};
+#[cfg(feature = "complex")]
+use num_complex::{Complex32, Complex64};
+
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::ir::Type;
 use crate::text;
+
+/// The [bits](Type) of a value of any scalar type. Only a `c64` uses more than the low 64.
+pub type Bits = u128;
 
 /// A Rust type that is a column's element. Its items show through the public bounds, so their names
 /// keep out of users' way.
@@ -12,10 +20,10 @@ pub trait Primitive: bytemuck::NoUninit + Send + Sync {
     const __TYPE: Type;
     /// Its [bits](Type).
     #[doc(hidden)]
-    fn __to_bits(self) -> u64;
+    fn __to_bits(self) -> Bits;
     /// The value with these bits.
     #[doc(hidden)]
-    fn __from_bits(bits: u64) -> Self;
+    fn __from_bits(bits: Bits) -> Self;
     /// A column that takes the allocation.
     #[doc(hidden)]
     fn __wrap(items: Vec<Self>) -> Host;
@@ -45,22 +53,22 @@ fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
 }
 
 macro_rules! columns {
-    ($($Variant:ident $T:ident, $to_bits:expr, $from_bits:expr;)*) => {
+    ($($(#[$only:meta])? $Variant:ident $T:ident, $to_bits:expr, $from_bits:expr;)*) => {
         /// The elements of one column.
         #[derive(Debug, Clone)]
         pub enum Host {
-            $(#[doc = concat!("Of `", stringify!($T), "`.")] $Variant(Vec<$T>),)*
+            $($(#[$only])? #[doc = concat!("Of `", stringify!($T), "`.")] $Variant(Vec<$T>),)*
         }
 
-        $(impl Primitive for $T {
+        $($(#[$only])? impl Primitive for $T {
             const __TYPE: Type = Type::$Variant;
 
             #[inline]
-            fn __to_bits(self) -> u64 {
-                $to_bits(self)
+            fn __to_bits(self) -> Bits {
+                $to_bits(self).into()
             }
             #[inline]
-            fn __from_bits(bits: u64) -> Self {
+            fn __from_bits(bits: Bits) -> Self {
                 $from_bits(bits)
             }
             fn __wrap(items: Vec<Self>) -> Host {
@@ -85,53 +93,57 @@ macro_rules! columns {
             /// A column of `len` zeros.
             pub fn zeroed(ty: Type, len: usize) -> Result<Host> {
                 Ok(match ty {
-                    $(Type::$Variant => Host::$Variant(zeroed(len)?),)*
-                    Type::Local(..) => unreachable!("no column has this type"),
+                    $($(#[$only])? Type::$Variant => Host::$Variant(zeroed(len)?),)*
+                    _ => unreachable!("no column has this type"),
                 })
             }
 
             /// An empty column with room for `len` elements.
             pub fn with_capacity(ty: Type, len: usize) -> Host {
                 match ty {
-                    $(Type::$Variant => Host::$Variant(Vec::with_capacity(len)),)*
-                    Type::Local(..) => unreachable!("no column has this type"),
+                    $($(#[$only])? Type::$Variant => Host::$Variant(Vec::with_capacity(len)),)*
+                    _ => unreachable!("no column has this type"),
                 }
             }
 
             /// The type of the elements.
             pub fn ty(&self) -> Type {
                 match self {
-                    $(Host::$Variant(_) => Type::$Variant,)*
+                    $($(#[$only])? Host::$Variant(_) => Type::$Variant,)*
                 }
             }
 
             /// The elements as they lie in memory.
             pub fn bytes(&self) -> &[u8] {
                 match self {
-                    $(Host::$Variant(items) => bytemuck::cast_slice(items),)*
+                    $($(#[$only])? Host::$Variant(items) => bytemuck::cast_slice(items),)*
                 }
             }
 
             /// The bits of an element, if there is one at `position`.
             #[inline]
-            pub fn get(&self, position: usize) -> Option<u64> {
+            pub fn get(&self, position: usize) -> Option<Bits> {
                 match self {
-                    $(Host::$Variant(items) => items.get(position).map(|item| item.__to_bits()),)*
+                    $($(#[$only])? Host::$Variant(items) => {
+                        items.get(position).map(|item| item.__to_bits())
+                    })*
                 }
             }
 
             /// Replaces the element at `position`, which must exist.
             #[inline]
-            pub fn set(&mut self, position: usize, bits: u64) {
+            pub fn set(&mut self, position: usize, bits: Bits) {
                 match self {
-                    $(Host::$Variant(items) => items[position] = $T::__from_bits(bits),)*
+                    $($(#[$only])? Host::$Variant(items) => {
+                        items[position] = $T::__from_bits(bits);
+                    })*
                 }
             }
 
             /// A copy of the first `len` elements, which must exist.
             pub fn prefix(&self, len: usize) -> Result<Host> {
                 Ok(match self {
-                    $(Host::$Variant(items) => {
+                    $($(#[$only])? Host::$Variant(items) => {
                         let mut copy = room_for(len)?;
                         copy.extend_from_slice(&items[..len]);
                         Host::$Variant(copy)
@@ -141,9 +153,9 @@ macro_rules! columns {
 
             /// Appends an element.
             #[inline]
-            pub fn push(&mut self, bits: u64) {
+            pub fn push(&mut self, bits: Bits) {
                 match self {
-                    $(Host::$Variant(items) => items.push($T::__from_bits(bits)),)*
+                    $($(#[$only])? Host::$Variant(items) => items.push($T::__from_bits(bits)),)*
                 }
             }
         }
@@ -159,9 +171,17 @@ columns! {
     U8 u8, u64::from, |bits| bits as u8;
     U16 u16, u64::from, |bits| bits as u16;
     U32 u32, u64::from, |bits| bits as u32;
-    U64 u64, u64::from, u64::from;
-    F32 f32, |x: f32| x.to_bits().into(), |bits| f32::from_bits(bits as u32);
-    F64 f64, f64::to_bits, f64::from_bits;
+    U64 u64, u64::from, |bits| bits as u64;
+    F32 f32, f32::to_bits, |bits| f32::from_bits(bits as u32);
+    F64 f64, f64::to_bits, |bits| f64::from_bits(bits as u64);
+    #[cfg(feature = "half")]
+    F16 f16, f16::to_bits, |bits| f16::from_bits(bits as u16);
+    #[cfg(feature = "half")]
+    BF16 bf16, bf16::to_bits, |bits| bf16::from_bits(bits as u16);
+    #[cfg(feature = "complex")]
+    C32 Complex32, bytemuck::cast::<_, u64>, |bits| bytemuck::cast(bits as u64);
+    #[cfg(feature = "complex")]
+    C64 Complex64, bytemuck::cast::<_, u128>, bytemuck::cast;
 }
 
 impl Host {
@@ -184,6 +204,14 @@ impl Host {
             Host::U64(items) => bytes(items),
             Host::F32(items) => bytes(items),
             Host::F64(items) => bytes(items),
+            #[cfg(feature = "half")]
+            Host::F16(items) => bytes(items),
+            #[cfg(feature = "half")]
+            Host::BF16(items) => bytes(items),
+            #[cfg(feature = "complex")]
+            Host::C32(items) => bytes(items),
+            #[cfg(feature = "complex")]
+            Host::C64(items) => bytes(items),
             Host::Bool(_) => unreachable!("not every byte is a `bool`, so those arrive as `u8`"),
         })?;
         Ok(match host {

@@ -7,7 +7,7 @@ mod typed;
 use smallvec::SmallVec;
 
 pub use column::{Buffer, Column, Place};
-pub use host::{Host, Primitive, room_for};
+pub use host::{Bits, Host, Primitive, room_for};
 pub use typed::{Array, Matrix, Scalar, Vector, from_raw, raw};
 
 /// An array of any element type and rank.

@@ -9,6 +9,8 @@ use crate::text::commas;
 pub(super) fn expression(def: &Def, values: &Values, args: &[String]) -> String {
     let from = values[def.args[0]].ty;
     match (def.op, args) {
+        (Op::Unary(part @ (Unary::Re | Unary::Im)), [z]) => format!("{z}.{}", part.name()),
+        (Op::Binary(Binary::Complex), [re, im]) => format!("{}_from_parts({re}, {im})", def.ty),
         (Op::Unary(op), [a]) if from.is_float() => float_unary(op, from, a),
         (Op::Unary(op), [a]) => int_unary(op, from, a),
         (Op::Binary(op), [a, b]) if from.is_float() => float_binary(op, from, a, b),
@@ -18,10 +20,13 @@ pub(super) fn expression(def: &Def, values: &Values, args: &[String]) -> String 
         }
         (Op::MulAdd, _) => library("fma", from, args),
         (Op::Select, [test, a, b]) => format!("{test} ? {a} : {b}"),
+        (Op::Cast, [a]) if from.is_half() || def.ty.is_half() => {
+            format!("{from}_to_{}({a})", def.ty)
+        }
         (Op::Cast, [a]) if from.is_float() && def.ty.is_int() => saturate(from, def.ty, a),
         (Op::Cast, [a]) if def.ty.bytes() < from.bytes() && def.ty.is_int() => truncate(def.ty, a),
         (Op::Cast, [a]) => format!("({}){a}", def.ty),
-        (Op::Bitcast, [a]) if from.is_float() => format!("{from}_to_bits({a})"),
+        (Op::Bitcast, [a]) if def.ty.is_int() => format!("{from}_to_bits({a})"),
         (Op::Bitcast, [a]) => format!("{}_from_bits({a})", def.ty),
         _ => unreachable!("the verifier admits no other pure operation"),
     }

@@ -12,6 +12,12 @@ pub(super) fn literal(ty: Type, bits: u64) -> String {
         }
         Type::F32 => shown + "f",
         Type::F64 => shown,
+        Type::F16 | Type::BF16 => format!("{ty}_from_bits({bits:#x})"),
+        Type::C32 | Type::C64 => {
+            let part = if ty == Type::C32 { Type::F32 } else { Type::F64 };
+            let [re, im] = ty.split(bits).map(|bits| literal(part, bits));
+            format!("{ty}_from_parts({re}, {im})")
+        }
         // C has no negative literals, and the magnitude of the least value does not fit.
         Type::I32 if ty.int(bits) == ty.range().0 => format!("-{} - 1", i32::MAX),
         Type::I64 if ty.int(bits) == ty.range().0 => format!("-{}ll - 1", i64::MAX),

@@ -9,6 +9,8 @@
 //! | `sqrtf`, `exp` and the rest of `math.h`; `rsqrtf`, `rsqrt` | Library functions |
 //! | `min_T`, `max_T`, `powi_T`, `T_from_bits`, `T_to_bits` | For both float types |
 //! | `count_ones_T`, `leading_zeros_T`, `reverse_bits_T` | For `u32` and `u64` |
+//! | `f16`, `bf16`; `T_from_bits`, `T_to_bits`, `T_to_f32`, `f32_to_T` | The halves |
+//! | `c32`, `c64`; `T_from_parts`; `c32_from_bits`, `c32_to_bits` | Structs of `re` and `im` |
 //! | `low_half(x)` | `(u16)x`, for any integer |
 //! | `mul_hi_i64`, `mul_hi_u64` | The high half of a product |
 //! | `load(p)`, `store(p, x)` | One element |

@@ -213,7 +213,7 @@ impl<D: Device> Call<'_, D> {
         if operand.is_scalar_input
             && let Some(bits) = column.on_host().and_then(|host| host.get(0))
         {
-            return Ok(Binding::Value(bits));
+            return Ok(Binding::Value(bits as u64));
         }
         if column.bytes() == 0 {
             return Ok(Binding::Empty);

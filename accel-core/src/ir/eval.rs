@@ -3,12 +3,28 @@
 //! The interpreter and constant folding both use this.
 
 use super::{Binary, Op, Type, Unary};
+use crate::array::Bits;
 
 /// Applies a pure operation whose first argument has type `from` and whose result has type `to`.
 ///
 /// Gives `None` for an operation that is not pure arithmetic, or for an integer division by zero.
 #[inline]
-pub fn apply(op: Op, from: Type, to: Type, args: &[u64]) -> Option<u64> {
+pub fn apply(op: Op, from: Type, to: Type, args: &[Bits]) -> Option<Bits> {
+    // Only these can meet a value of more than 64 bits.
+    Some(match (op, args) {
+        (Op::Select, &[test, a, b]) => [b, a][usize::from(test != 0)],
+        (Op::Unary(Unary::Re), &[z]) => to.wrap(z as u64).into(),
+        (Op::Unary(Unary::Im), &[z]) => z >> to.width(),
+        (Op::Binary(Binary::Complex), &[re, im]) => re | im << from.width(),
+        (_, &[a]) => arithmetic(op, from, to, &[a as u64])?.into(),
+        (_, &[a, b]) => arithmetic(op, from, to, &[a as u64, b as u64])?.into(),
+        (_, &[a, b, c]) => arithmetic(op, from, to, &[a as u64, b as u64, c as u64])?.into(),
+        _ => return None,
+    })
+}
+
+#[inline]
+fn arithmetic(op: Op, from: Type, to: Type, args: &[u64]) -> Option<u64> {
     Some(match (op, args) {
         (Op::Unary(op), &[a]) => match from {
             Type::F32 => single::unary(op, f32::from_bits(a as u32))?.to_bits().into(),
@@ -28,14 +44,13 @@ pub fn apply(op: Op, from: Type, to: Type, args: &[u64]) -> Option<u64> {
             let [a, b, c] = [a, b, c].map(f64::from_bits);
             a.mul_add(b, c).to_bits()
         }
-        (Op::Select, &[test, a, b]) => [b, a][usize::from(test != 0)],
         (Op::Cast, &[a]) => cast(from, to, a),
         (Op::Bitcast, &[a]) => to.wrap(a),
         _ => return None,
     })
 }
 
-/// Rust's `as`.
+/// Rust's `as`, between types that are not complex. Into a half it rounds once.
 pub fn cast(from: Type, to: Type, bits: u64) -> u64 {
     match to {
         _ if from == to => bits,
@@ -43,6 +58,12 @@ pub fn cast(from: Type, to: Type, bits: u64) -> u64 {
         // Straight from the integer: going through `f64` would round twice.
         Type::F32 => (from.int(bits) as f32).to_bits().into(),
         Type::F64 => (from.int(bits) as f64).to_bits(),
+        Type::F16 | Type::BF16 => {
+            // Rounded to odd, the integer is exact as an `f64`, and on the same side of every tie.
+            let x = from.int(bits);
+            let odd = if x.abs() < 1 << 53 { x } else { (x | ((x & 0x7ff) + 0x7ff)) & !0x7ff };
+            to.round(odd as f64)
+        }
         _ => to.wrap(bits),
     }
 }
@@ -135,6 +156,7 @@ macro_rules! floats {
                     Unary::Acosh if x < 1.0 => $F::NAN,
                     Unary::Acosh => Libm::acosh(x),
                     Unary::Atanh => Libm::atanh(x),
+                    Unary::Re | Unary::Im => return None,
                     Unary::Not | Unary::CountOnes | Unary::LeadingZeros | Unary::ReverseBits => {
                         return None;
                     }

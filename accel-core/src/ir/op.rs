@@ -19,9 +19,9 @@ pub enum Op {
     MulAdd,
     /// The second argument if the first is true, else the third.
     Select,
-    /// Rust's `as`.
+    /// Rust's `as`. A half is cast only to and from `f32`, and a complex type not at all.
     Cast,
-    /// The same bits as another type of the same size.
+    /// The bits of a float or a `c32` as an integer of the same size, or the reverse.
     Bitcast,
     /// An element of a column, with one argument for each axis. Nothing is checked here: the read
     /// is safe by construction, or stands under an `If` on [`Binary::InBounds`].
@@ -67,6 +67,7 @@ named! {
         Exp "exp" Exp2 "exp2" ExpM1 "exp_m1" Ln "ln" Log2 "log2" Log10 "log10" Ln1p "ln_1p"
         Sin "sin" Cos "cos" Tan "tan" Asin "asin" Acos "acos" Atan "atan"
         Sinh "sinh" Cosh "cosh" Tanh "tanh" Asinh "asinh" Acosh "acosh" Atanh "atanh"
+        Re "re" Im "im"
     }
 }
 
@@ -94,6 +95,8 @@ named! {
         /// The exponent is an `i32`.
         Powi "powi"
         Powf "powf" Hypot "hypot" Atan2 "atan2"
+        /// The complex number with this real and this imaginary part.
+        Complex "complex"
         /// Whether `0 <= index < extent`. The extent is never negative.
         InBounds "in_bounds"
         /// The index within an extent that is nearest to any index; 0 if there is none.
@@ -122,12 +125,16 @@ impl Unary {
                 | Trunc
                 | Round
                 | RoundTiesEven
+                | Re
+                | Im
         )
     }
 
     /// The type of the result, if the operation applies to `ty`.
     pub fn result(self, ty: Type) -> Option<Type> {
         match self {
+            Unary::Re | Unary::Im => ty.part(),
+            _ if ty.is_storage() => None,
             Unary::Neg => (ty != Type::Bool).then_some(ty),
             Unary::Abs => Some(ty),
             Unary::Not => (!ty.is_float()).then_some(ty),
@@ -155,6 +162,8 @@ impl Binary {
         use Binary::*;
         let same = left == right;
         match self {
+            _ if left.is_storage() => None,
+            Complex => left.complex().filter(|_| same),
             Add | Sub | Mul | Div | Rem => (same && left != Type::Bool).then_some(left),
             And | Or | Xor => (same && !left.is_float()).then_some(left),
             Shl | Shr => (left.is_int() && right == Type::U32).then_some(left),
@@ -176,10 +185,15 @@ impl Op {
         match (self, args) {
             (Op::Unary(op), &[a]) => op.result(a) == Some(ty),
             (Op::Binary(op), &[a, b]) => op.result(a, b) == Some(ty),
-            (Op::MulAdd, _) => ty.is_float() && args == [ty; 3],
+            (Op::MulAdd, _) => matches!(ty, Type::F32 | Type::F64) && args == [ty; 3],
             (Op::Select, _) => args == [Type::Bool, ty, ty] && ty.lanes().is_none(),
-            (Op::Cast, [_]) => ty != Type::Bool,
-            (Op::Bitcast, [a]) => a.bytes() == ty.bytes() && a.is_float() != ty.is_float(),
+            (Op::Cast, [Type::F32]) if ty.is_half() => true,
+            (Op::Cast, [a]) if a.is_half() => ty == Type::F32,
+            (Op::Cast, [a]) => ty != Type::Bool && !ty.is_storage() && !a.is_storage(),
+            (Op::Bitcast, &[a]) => {
+                let (int, other) = if a.is_int() { (a, ty) } else { (ty, a) };
+                int.is_int() && (other.is_float() || other.is_complex()) && a.bytes() == ty.bytes()
+            }
             (Op::Pack, _) => ty.lanes().is_some_and(|(lane, len)| args == vec![lane; len]),
             (Op::Lane, [local, Type::I64]) => local.lanes().is_some_and(|(lane, _)| lane == ty),
             (Op::WithLane, &[local, index, lane]) => {

@@ -108,7 +108,7 @@ pub trait AnyInt {
 
 impl<T: Int> AnyInt for T {
     fn __int(self) -> Handle {
-        Handle::Const(T::__TYPE, self.__to_bits()).cast(Type::I64)
+        Handle::Const(T::__TYPE, self.__to_bits() as u64).cast(Type::I64)
     }
 }
 

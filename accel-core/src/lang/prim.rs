@@ -2,10 +2,15 @@
 
 use std::fmt::Debug;
 
+#[cfg(feature = "half")]
+use half::{bf16, f16};
+#[cfg(feature = "complex")]
+use num_complex::{Complex32, Complex64};
+
 use super::{Elt, Exp, IntoExp, Lift, Parts, RowReader, RowWriter};
 use crate::array::{Host, Primitive};
 use crate::ir::Type;
-use crate::trace::{Handle, Handles};
+use crate::trace::{Handle, Handles, scalar};
 
 mod sealed {
     /// The primitives. It has no bound that leads back to `Elt`, so that the blanket impls below
@@ -14,7 +19,8 @@ mod sealed {
 }
 pub(super) use sealed::Leaf;
 
-/// An element with one column: `bool`, an integer or a float. This trait is sealed.
+/// An element with one column: `bool`, an integer, a float or, with the feature `complex`, a
+/// `Complex<f32>` or a `Complex<f64>`. This trait is sealed.
 ///
 /// ```
 /// use accel::*;
@@ -103,7 +109,25 @@ pub trait Int: Num + Bits {
     type Unsigned: Int;
 }
 
-/// `f32` or `f64`. This trait is sealed.
+/// A float or, with the feature `complex`, a `Complex`: what [`exp`](Exp::exp), [`ln`](Exp::ln) and
+/// [`sqrt`](Exp::sqrt) work on. This trait is sealed.
+///
+/// ```
+/// use accel::*;
+///
+/// fn geometric_mean<T: Inexact>((a, b): (Exp<T>, Exp<T>)) -> Exp<T> {
+///     (a * b).sqrt()
+/// }
+/// assert_eq!(run(unit((2.0, 8.0)).map(geometric_mean))?.item()?, 4.0);
+/// # Ok::<(), Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a floating-point type",
+    note = "convert with `.cast::<f32>()`"
+)]
+pub trait Inexact: Num {}
+
+/// `f32`, `f64` or, with the feature `half`, `half::f16` or `half::bf16`. This trait is sealed.
 ///
 /// ```
 /// use accel::*;
@@ -114,11 +138,30 @@ pub trait Int: Num + Bits {
 /// assert_eq!(run(unit(0.0f32).map(sigmoid))?.item()?, 0.5);
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// # Halves
+///
+/// Each operation on a half is computed in `f32` and rounded back, so the operators give the bits
+/// that those of the `half` crate do. `sqrt`, `mul_add`, casts and constants are rounded once and
+/// correctly, which `half`'s own `from_f64` is not. A fold rounds at every step too: cast a long
+/// array to `f32` before you sum it.
+///
+/// ```
+/// # #[cfg(feature = "half")] {
+/// use accel::*;
+/// use half::f16;
+///
+/// let xs = use_(Vector::from(vec![f16::from_f32(2048.0), f16::ONE]));
+/// assert_eq!(run(xs.sum())?.item()?, f16::from_f32(2048.0));
+/// assert_eq!(run(xs.cast::<f32>().sum())?.item()?, 2049.0);
+/// # }
+/// # Ok::<(), accel::Error>(())
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a floating-point type",
     note = "convert with `.cast::<f32>()`"
 )]
-pub trait Float: Num + Ordered {
+pub trait Float: Num + Ordered + Inexact {
     /// The unsigned integer of the same width, which [`Exp::to_bits`] gives.
     type Bits: Int;
 
@@ -132,7 +175,7 @@ pub trait Float: Num + Ordered {
 }
 
 pub(super) fn constant<T: Leaf>(x: T) -> Handle {
-    Handle::Const(T::__TYPE, x.__to_bits())
+    scalar::constant(T::__TYPE, x.__to_bits())
 }
 
 #[diagnostic::do_not_recommend]
@@ -200,6 +243,7 @@ macro_rules! family {
 family!(Leaf: bool f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
 family!(Prim: bool f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
 family!(Ordered: bool f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
+family!(Inexact: f32 f64);
 family!(Bits: bool i8 i16 i32 i64 u8 u16 u32 u64);
 
 macro_rules! integers {
@@ -236,9 +280,41 @@ macro_rules! floats {
             const INFINITY: $T = $T::INFINITY;
 
             fn from_f64(x: f64) -> $T {
-                x as $T
+                $T::__from_bits($T::__TYPE.round(x).into())
             }
         }
     )*};
 }
 floats!(f32 u32, f64 u64);
+
+/// Makes numbers of the types of another crate, to which `as` cannot convert.
+#[cfg(any(feature = "half", feature = "complex"))]
+macro_rules! foreign {
+    ($($T:ident: $zero:expr, $one:expr;)*) => {$(
+        exact!($T);
+        family!(Leaf: $T);
+        family!(Prim: $T);
+        family!(Inexact: $T);
+
+        impl Num for $T {
+            const ZERO: $T = $zero;
+            const ONE: $T = $one;
+        }
+    )*};
+}
+
+#[cfg(feature = "half")]
+const _: () = {
+    foreign! {
+        f16: f16::ZERO, f16::ONE;
+        bf16: bf16::ZERO, bf16::ONE;
+    }
+    family!(Ordered: f16 bf16);
+    floats!(f16 u16, bf16 u16);
+};
+
+#[cfg(feature = "complex")]
+foreign! {
+    Complex32: Complex32::new(0.0, 0.0), Complex32::new(1.0, 0.0);
+    Complex64: Complex64::new(0.0, 0.0), Complex64::new(1.0, 0.0);
+}

@@ -11,6 +11,16 @@ pub(super) fn apply(out: &mut Builder, def: &mut Def) -> Option<Value> {
         return Some(out.constant(def.ty, bits));
     }
     match (def.op, &def.args[..]) {
+        (Op::Unary(part @ (Unary::Re | Unary::Im)), &[z]) => {
+            let inner = &out.values()[z];
+            let is_made = inner.op == Op::Binary(Binary::Complex);
+            is_made.then(|| inner.args[usize::from(part == Unary::Im)])
+        }
+        (Op::Binary(Binary::Complex), &[re, im]) => {
+            let (re, im) = (&out.values()[re], &out.values()[im]);
+            let are_parts = (re.op, im.op) == (Op::Unary(Unary::Re), Op::Unary(Unary::Im));
+            (are_parts && re.args == im.args).then(|| re.args[0])
+        }
         (Op::Binary(op), &[a, b]) => {
             // Constants go right, and other operands in order, so that `a + b` meets `b + a`.
             let rank = |value| (out.as_const(value).is_some(), value);
@@ -46,9 +56,10 @@ fn fold(out: &Builder, def: &Def) -> Option<u64> {
     let from = out.values()[*def.args.first()?].ty;
     let mut args = [0; 3];
     for (slot, &arg) in args.iter_mut().zip(&def.args) {
-        *slot = out.as_const(arg)?;
+        *slot = out.as_const(arg)?.into();
     }
-    eval::apply(def.op, from, def.ty, args.get(..def.args.len())?)
+    // A `c64` with an imaginary part is too wide to be a constant.
+    eval::apply(def.op, from, def.ty, args.get(..def.args.len())?)?.try_into().ok()
 }
 
 fn binary(out: &mut Builder, op: Binary, a: Value, b: Value) -> Option<Value> {

@@ -6,10 +6,12 @@
 //! while a program is being built: a mistake becomes a poisoned node, which `lower` reports.
 
 mod arena;
+mod complex;
 mod control;
 mod extract;
 mod function;
 mod graph;
+mod half;
 pub mod local;
 mod lower;
 mod recipe;

@@ -2,7 +2,8 @@
 
 use super::arena::{EntryKind, Open, peek, record, stale};
 use super::local::Layout;
-use super::{Handle, Handles, Ref, View};
+use super::{Handle, Handles, Ref, View, complex, half};
+use crate::array::Bits;
 use crate::error::Site;
 use crate::ir::{Binary, Check, Fault, Op, Type, Unary};
 
@@ -21,7 +22,17 @@ pub const fn zero(ty: Type) -> Handle {
     Handle::Const(ty, 0)
 }
 
-/// Any pure operation.
+/// A constant of any scalar type. A `c64` that is not real is made from its parts, and so is an
+/// entry like any other.
+pub fn constant(ty: Type, bits: Bits) -> Handle {
+    let part = |bits| Handle::Const(Type::F64, bits as u64);
+    match u64::try_from(bits) {
+        Ok(bits) => Handle::Const(ty, bits),
+        Err(_) => part(bits).binary(Binary::Complex, part(bits >> 64)),
+    }
+}
+
+/// Any pure operation of the IR. The methods of [`Handle`] work on the storage types too.
 pub fn op(ty: Type, op: Op, args: &[Handle]) -> Handle {
     record(ty, EntryKind::Op(op, args.into()), None)
 }
@@ -34,20 +45,39 @@ pub fn size(size: &Ref) -> Handle {
 impl Handle {
     /// `op(self)`.
     pub fn unary(self, unary: Unary) -> Handle {
-        op(unary.result(self.ty()).unwrap_or(self.ty()), Op::Unary(unary), &[self])
+        match self.ty() {
+            ty if ty.is_half() => half::unary(unary, self),
+            ty if ty.is_complex() => complex::unary(unary, self),
+            ty => op(unary.result(ty).unwrap_or(ty), Op::Unary(unary), &[self]),
+        }
     }
 
     /// `self op other`, with no check.
     pub fn binary(self, binary: Binary, other: Handle) -> Handle {
-        let ty = binary.result(self.ty(), other.ty()).unwrap_or(self.ty());
-        op(ty, Op::Binary(binary), &[self, other])
+        match self.ty() {
+            ty if ty.is_half() => half::binary(binary, self, other),
+            ty if ty.is_complex() => complex::binary(binary, self, other),
+            ty => {
+                op(binary.result(ty, other.ty()).unwrap_or(ty), Op::Binary(binary), &[self, other])
+            }
+        }
+    }
+
+    /// `self * a + b` for floats, rounded once.
+    pub fn mul_add(self, a: Handle, b: Handle) -> Handle {
+        match self.ty() {
+            ty if ty.is_half() => half::mul_add(self, a, b),
+            ty => op(ty, Op::MulAdd, &[self, a, b]),
+        }
     }
 
     /// `self as ty`.
     pub fn cast(self, ty: Type) -> Handle {
         match self {
             _ if self.ty() == ty => self,
+            _ if ty.is_complex() => complex::cast(self, ty),
             Handle::Const(from, bits) => Handle::Const(ty, crate::ir::eval::cast(from, ty, bits)),
+            _ if self.ty().is_half() || ty.is_half() => half::cast(self, ty),
             Handle::Entry(..) => op(ty, Op::Cast, &[self]),
         }
     }
@@ -68,7 +98,7 @@ impl Handle {
     /// `self / divisor` or `self % divisor`. For integers, a zero divisor is reported.
     pub fn divide(self, site: Site, binary: Binary, divisor: Handle) -> Handle {
         let ty = self.ty();
-        if ty.is_float() || matches!(divisor, Handle::Const(_, 1..)) {
+        if !ty.is_int() || matches!(divisor, Handle::Const(_, 1..)) {
             return self.binary(binary, divisor);
         }
         let check = Check { fault: Fault::DivideByZero(ty), site };

@@ -62,6 +62,64 @@ template <class T, int N> HELPER void copy_lanes(T (&to)[N], const T (&from)[N])
   for (int k = 0; k < N; ++k) to[k] = from[k];
 }
 
+// The storage types. They have no constructors, so unions and shared arrays can hold them.
+
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+struct alignas(8) c32 { f32 re, im; };
+struct alignas(16) c64 { f64 re, im; };
+
+HELPER f16 f16_from_bits(u16 bits) { return {bits}; }
+HELPER bf16 bf16_from_bits(u16 bits) { return {bits}; }
+HELPER u16 f16_to_bits(f16 x) { return x.bits; }
+HELPER u16 bf16_to_bits(bf16 x) { return x.bits; }
+
+HELPER c32 c32_from_parts(f32 re, f32 im) { return {re, im}; }
+HELPER c64 c64_from_parts(f64 re, f64 im) { return {re, im}; }
+HELPER c32 c32_from_bits(u64 bits) { return {f32_from_bits(bits), f32_from_bits(bits >> 32)}; }
+HELPER u64 c32_to_bits(c32 z) { return f32_to_bits(z.re) | (u64)f32_to_bits(z.im) << 32; }
+
+HELPER f32 f16_to_f32(f16 x) {
+#ifdef __CUDA_ARCH__
+  f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+#else
+  const u32 sign = (x.bits & 0x8000u) << 16, rest = (x.bits & 0x7fffu) << 13;
+  if (rest >= 0x7c00u << 13) return f32_from_bits(sign | 0x7f800000u | rest);
+  // The product moves the exponent's bias, and normalises a subnormal.
+  return f32_from_bits(sign | rest) * 0x1p112f;
+#endif
+}
+
+HELPER f16 f32_to_f16(f32 x) {
+#ifdef __CUDA_ARCH__
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return {bits};
+#else
+  const u32 sign = f32_to_bits(x) >> 16 & 0x8000u, rest = f32_to_bits(x) & 0x7fffffffu;
+  if (x != x) return {0x7fff};
+  if (fabsf(x) >= 65520.0f) return {(u16)(sign | 0x7c00u)};
+  // Beside 0.5, the last place of an f32 is that of the subnormals, so the sum rounds to them.
+  if (fabsf(x) < 0x1p-14f) return {(u16)(sign | f32_to_bits(fabsf(x) + 0.5f))};
+  return {(u16)(sign | (rest - (112u << 23) + 0xfffu + (rest >> 13 & 1)) >> 13)};
+#endif
+}
+
+HELPER f32 bf16_to_f32(bf16 x) { return f32_from_bits((u32)x.bits << 16); }
+
+HELPER bf16 f32_to_bf16(f32 x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return {bits};
+#else
+  const u32 bits = f32_to_bits(x);
+  return {(u16)(x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16)};
+#endif
+}
+
 // The boundaries of stencils. Nearly every index is in bounds, and then none divides.
 
 HELPER i64 clamp_index(i64 index, i64 extent) {

@@ -72,7 +72,8 @@ fn bits_and_signs(on: &Target) {
             );
         )*};
     }
-    check!(i8 i8 u8 i16 i16 u16 i32 i32 u32 i64 i64 u64 u8 i8 u8 u16 i16 u16 u32 i32 u32 u64 i64 u64);
+    check!(i8 i8 u8 i16 i16 u16 i32 i32 u32 i64 i64 u64);
+    check!(u8 i8 u8 u16 i16 u16 u32 i32 u32 u64 i64 u64);
 }
 
 #[allow(clippy::unnecessary_cast)]
@@ -149,7 +150,8 @@ fn overflow(on: &Target) {
             );
         )*};
     }
-    check!(i8 i8 u8 i16 i16 u16 i32 i32 u32 i64 i64 u64 u8 i8 u8 u16 i16 u16 u32 i32 u32 u64 i64 u64);
+    check!(i8 i8 u8 i16 i16 u16 i32 i32 u32 i64 i64 u64);
+    check!(u8 i8 u8 u16 i16 u16 u32 i32 u32 u64 i64 u64);
 }
 
 #[allow(clippy::unnecessary_cast)]
@@ -214,7 +216,8 @@ fn floats(on: &Target) {
         )*};
     }
     check!(f32 f64);
-    agree!(on, [0.3f64, 2.0, 81.0], f64, |got: f64, want: f64| (got / want - 1.0).abs() < 1e-14, |a, b|
+    let close = |got: f64, want: f64| (got / want - 1.0).abs() < 1e-14;
+    agree!(on, [0.3f64, 2.0, 81.0], f64, close, |a, b|
         a.log(b) => a.log(b);
         a.sin_cos().0 => a.sin();
         a.sin_cos().1 => a.cos();

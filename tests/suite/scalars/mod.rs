@@ -15,6 +15,10 @@ pub fn register(suite: &mut Suite) {
         literals_keep_their_bits,
         nothing_is_contracted_or_rewritten,
     );
+    #[cfg(feature = "complex")]
+    complex::register(suite);
+    #[cfg(feature = "half")]
+    halves::register(suite);
     methods::register(suite);
 }
 
@@ -73,6 +77,10 @@ macro_rules! awkward_floats {
 }
 
 // After the macros, which they use.
+#[cfg(feature = "complex")]
+mod complex;
+#[cfg(feature = "half")]
+mod halves;
 mod methods;
 
 pub fn equal<T: PartialEq>(a: T, b: T) -> bool {

@@ -3,6 +3,11 @@
 use std::ops;
 use std::sync::Arc;
 
+#[cfg(feature = "half")]
+use half::{bf16, f16};
+#[cfg(feature = "complex")]
+use num_complex::{Complex32, Complex64};
+
 use super::zip::common_shape;
 use crate::error::Site;
 use crate::ir::Binary;
@@ -148,7 +153,8 @@ macro_rules! operators {
             }
         }
     };
-    (@left $Op:ident $op:ident $kind:ident $name:literal [$($T:ident)*]) => {$(
+    (@left $Op:ident $op:ident $kind:ident $name:literal [$($(#[$only:meta])? $T:ident)*]) => {$(
+        $(#[$only])?
         impl<D: Dim> ops::$Op<Acc<$T, D>> for $T {
             type Output = Acc<$T, D>;
 
@@ -158,6 +164,7 @@ macro_rules! operators {
             }
         }
 
+        $(#[$only])?
         impl<D: Dim> ops::$Op<&Acc<$T, D>> for $T {
             type Output = Acc<$T, D>;
 
@@ -171,7 +178,11 @@ macro_rules! operators {
 }
 
 operators! {
-    Num [f32 f64 i8 i16 i32 i64 u8 u16 u32 u64]
+    Num [
+        f32 f64 i8 i16 i32 i64 u8 u16 u32 u64
+        #[cfg(feature = "half")] f16 #[cfg(feature = "half")] bf16
+        #[cfg(feature = "complex")] Complex32 #[cfg(feature = "complex")] Complex64
+    ]
     Add add Add "`+`" Sub sub Sub "`-`" Mul mul Mul "`*`" Div div Div "`/`" Rem rem Rem "`%`"
 }
 operators! {

@@ -48,6 +48,7 @@ comparisons! {
 
 impl<T: Ordered> Exp<T> {
     /// Rust's `as`: integers wrap, and a float saturates as an integer, with 0 for NaN.
+    /// As a `Complex`, it becomes the real part.
     #[doc = example!(300.7, "cast::<u8>()", 255)]
     pub fn cast<U: Num>(self) -> Exp<U> {
         Exp::of(self.handle.cast(U::__TYPE))

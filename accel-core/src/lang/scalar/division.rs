@@ -174,7 +174,10 @@ impl<T> Exp<T> {
 
 /// Declares the three forms of a part of a [`Division`], which is `$corner` for `i8::MIN / -1`.
 macro_rules! forms {
-    ($($what:literal $part:ident $corner:literal: $wrapping:ident $overflowing:ident $checked:ident;)*) => {
+    ($(
+        $what:literal $part:ident $corner:literal:
+        $wrapping:ident $overflowing:ident $checked:ident;
+    )*) => {
         impl<T> Exp<T> {$(
             #[doc = concat!("The same as `", $what, "`, in which `MIN / -1` wraps.")]
             #[doc = zero_divisor!()]

@@ -1,23 +1,25 @@
 //! The methods of floats.
 
-use super::{example, lit};
+use super::{Inexact, example, lit};
 use crate::error::Site;
-use crate::ir::{Binary, Op, Type, Unary};
+use crate::ir::{Binary, Type, Unary};
 use crate::lang::array::{Operand, combine, transform};
 use crate::lang::{Acc, Exp, Float, IntoExp};
-use crate::trace::{Handle, scalar};
+use crate::trace::Handle;
 
 /// Declares functions from a float to a float, for scalars and for whole arrays.
 ///
 /// The bound sits on each method and not on the impl, so that a misuse gets our message.
 macro_rules! functions {
-    ($($(#[$doc:meta])* $method:ident($input:expr) = $output:expr, $body:expr;)*) => {
+    ($Family:ident: $(
+        $(#[$doc:meta])* $method:ident($input:expr) = $output:expr, $body:expr;
+    )*) => {
         impl<T> Exp<T> {$(
             $(#[$doc])*
             #[doc = example!($input, concat!(stringify!($method), "()"), $output)]
             pub fn $method(self) -> Self
             where
-                T: Float,
+                T: $Family,
             {
                 Body::<T>::apply($body, self)
             }
@@ -35,7 +37,7 @@ macro_rules! functions {
             #[track_caller]
             pub fn $method(&self) -> Self
             where
-                T: Float,
+                T: $Family,
             {
                 transform(Site::here(stringify!($method)), self, Exp::$method)
             }
@@ -61,6 +63,18 @@ impl<T, F: FnOnce(Exp<T>) -> Exp<T>> Body<T> for F {
 }
 
 functions! {
+    Inexact:
+    /// The square root. A float's is correctly rounded; a complex number's is the one whose real
+    /// part is not negative.
+    sqrt(9.0) = 3.0, Unary::Sqrt;
+    /// `e` to this power.
+    exp(0.0) = 1.0, Unary::Exp;
+    /// The natural logarithm. The imaginary part of a complex number's is from -π to π.
+    ln(1.0) = 0.0, Unary::Ln;
+}
+
+functions! {
+    Float:
     /// The greatest integer that is not above it.
     floor(-1.5) = -2.0, Unary::Floor;
     /// The least integer that is not below it.
@@ -75,20 +89,14 @@ functions! {
     fract(-1.25) = -0.25, |x: Exp<T>| x - x.trunc();
     /// `1 / self`, correctly rounded.
     recip(4.0) = 0.25, |x: Exp<T>| lit(1.0) / x;
-    /// The square root, correctly rounded.
-    sqrt(9.0) = 3.0, Unary::Sqrt;
     /// `1 / self.sqrt()`, faster and within 2 ulps.
     rsqrt(4.0) = 0.5, Unary::Rsqrt;
     /// The cube root.
     cbrt(-8.0) = -2.0, Unary::Cbrt;
-    /// `e` to this power.
-    exp(0.0) = 1.0, Unary::Exp;
     /// 2 to this power.
     exp2(3.0) = 8.0, Unary::Exp2;
     /// `self.exp() - 1`, accurate near zero.
     exp_m1(1e-30) = 1e-30, Unary::ExpM1;
-    /// The natural logarithm.
-    ln(1.0) = 0.0, Unary::Ln;
     /// The logarithm to base 2.
     log2(1.0) = 0.0, Unary::Log2;
     /// The logarithm to base 10.
@@ -144,8 +152,7 @@ impl<T> Exp<T> {
     where
         T: Float,
     {
-        let args = [self, Exp::from_operand(a), Exp::from_operand(b)].map(|arg| arg.handle);
-        Exp::of(scalar::op(T::__TYPE, Op::MulAdd, &args))
+        Exp::of(self.handle.mul_add(Exp::from_operand(a).handle, Exp::from_operand(b).handle))
     }
 
     /// An integer power, by squaring and multiplying. It gives the same bits on every back end.

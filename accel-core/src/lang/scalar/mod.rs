@@ -2,6 +2,8 @@
 
 mod bits;
 mod compare;
+#[cfg(feature = "complex")]
+mod complex;
 mod control;
 mod division;
 mod encoding;
@@ -14,6 +16,9 @@ mod overflow;
 mod powers;
 mod shared;
 
+pub use super::prim::Inexact;
+#[cfg(feature = "complex")]
+pub use complex::complex;
 pub use control::{cond, for_, lift, lit, select, while_};
 pub use local::Local;
 pub(super) use operators::apply;

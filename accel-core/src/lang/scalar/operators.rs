@@ -5,6 +5,11 @@
 
 use std::ops;
 
+#[cfg(feature = "half")]
+use half::{bf16, f16};
+#[cfg(feature = "complex")]
+use num_complex::{Complex32, Complex64};
+
 use crate::error::Site;
 use crate::ir::{Binary, Type, Unary};
 use crate::lang::{AnyInt, Bits, Exp, Int, IntoExp, Num};
@@ -40,7 +45,8 @@ macro_rules! operators {
 
         operators!(@left $Op $op $primitives);
     )*};
-    (@left $Op:ident $op:ident [$($T:ident)*]) => {$(
+    (@left $Op:ident $op:ident [$($(#[$only:meta])? $T:ident)*]) => {$(
+        $(#[$only])?
         impl ops::$Op<Exp<$T>> for $T {
             type Output = Exp<$T>;
 
@@ -53,7 +59,11 @@ macro_rules! operators {
 }
 
 operators! {
-    Num [f32 f64 i8 i16 i32 i64 u8 u16 u32 u64]
+    Num [
+        f32 f64 i8 i16 i32 i64 u8 u16 u32 u64
+        #[cfg(feature = "half")] f16 #[cfg(feature = "half")] bf16
+        #[cfg(feature = "complex")] Complex32 #[cfg(feature = "complex")] Complex64
+    ]
     Add add AddAssign add_assign Add "`+`"
     Sub sub SubAssign sub_assign Sub "`-`"
     Mul mul MulAssign mul_assign Mul "`*`"

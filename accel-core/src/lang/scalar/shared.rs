@@ -8,10 +8,11 @@ use crate::lang::{Exp, Float, Int, IntoExp, Num, Ordered};
 
 /// Evaluates one of two expressions, with `$U` the integer or the float that `$T` is. Bounds cannot
 /// tell them apart, so the operands are cast to their own type, which records nothing.
+/// A half goes through `f32`.
 macro_rules! either {
     ($T:ident as $U:ident, $integer:expr, $float:expr) => {
-        either!(@match $T $U, $integer, [I8 i8 I16 i16 I32 i32 I64 i64 U8 u8 U16 u16 U32 u32 U64 u64],
-            $float)
+        either!(@match $T $U, $integer,
+            [I8 i8 I16 i16 I32 i32 I64 i64 U8 u8 U16 u16 U32 u32 U64 u64], $float)
     };
     (@match $T:ident $U:ident, $integer:expr, [$($Variant:ident $Int:ident)*], $float:expr) => {
         match $T::__TYPE {
