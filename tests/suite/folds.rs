@@ -4,6 +4,7 @@ use accel::*;
 
 use crate::arrays::{counting, vector};
 use crate::harness::{Suite, Target, assert_same, tests};
+use crate::sorts::manual_matrix;
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere:
@@ -18,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         wide_elements,
         siblings_and_maps_around_a_fold,
         many_rows,
+        extremes_and_their_places,
         floats_repeat_their_bits,
     );
     tests!(suite.on_gpu: a_sum_past_32_bits, sums_are_trees);
@@ -65,6 +67,9 @@ fn results_from_accelerates_manual(on: &Target) {
         (b1.max(b2).max(s1 + p2), p1.max(t1 + p2), s2.max(s1 + t2), t1 + t2)
     });
     on.check(best.map(|fields| fields.0), &[], &[6]);
+    on.check(manual_matrix().all(|x| (x % 2).eq(0)), &[4], &[false, false, true, false]);
+    on.check(manual_matrix().any(|x| (x % 2).eq(0)), &[4], &[true, true, true, false]);
+    on.check(counting([2, 5]).product(), &[2], &[0, 15120]);
 }
 
 fn partial_warps_and_blocks(on: &Target) {
@@ -161,6 +166,25 @@ fn siblings_and_maps_around_a_fold(on: &Target) {
         let want: Vec<i64> = (0..width).map(|j| items[j..].iter().step_by(width).sum()).collect();
         assert_same(columns.as_slice().unwrap(), &want);
     }
+}
+
+fn extremes_and_their_places(on: &Target) {
+    let all = |xs: Acc<f32, Dim1>| zip4(xs.minimum(), xs.maximum(), xs.argmin(), xs.argmax());
+    let all = on.run1(all).unwrap();
+    let of =
+        |xs: &[f32]| format!("{:?}", all.call(Vector::from(xs.to_vec())).unwrap().item().unwrap());
+    assert_eq!(of(&[1.0, f32::NAN, 3.0]), "(NaN, NaN, 1, 1)");
+    assert_eq!(of(&[f32::INFINITY, -f32::INFINITY, -f32::NAN, f32::NAN]), "(NaN, NaN, 2, 2)");
+    assert_eq!(of(&[0.0, -0.0, 0.0, -0.0]), "(-0.0, 0.0, 1, 0)");
+    let sawtooth: Vec<f32> = (0..30_000).map(|i| ((i + 5) % 7001) as f32 - 9.0).collect();
+    assert_eq!(of(&sawtooth), "(-9.0, 6991.0, 6996, 6995)");
+    let ints =
+        vector(&[(3, 0, true), (i64::MIN, u8::MAX, false), (i64::MAX, u8::MAX, true)]).unzip();
+    on.check(
+        zip4(ints.0.argmin(), ints.0.argmax(), ints.1.argmax(), ints.2.argmin()),
+        &[],
+        &[(1, 2, 1, 1)],
+    );
 }
 
 fn many_rows(on: &Target) {

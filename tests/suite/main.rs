@@ -4,16 +4,23 @@
 //! one. A test whose tools are absent shows as ignored, unless `ACCEL_TEST_REQUIRE` names them.
 
 mod arrays;
+mod control;
 mod elements;
 mod errors;
 mod folds;
 mod harness;
 mod kernels;
+mod loops;
 mod macros;
+mod neighbours;
 mod process;
 mod random;
 mod runtime;
 mod scalars;
+mod scans;
+mod scatters;
+mod segments;
+mod sorts;
 mod structure;
 
 use harness::Suite;
@@ -33,6 +40,13 @@ fn main() -> std::process::ExitCode {
     random::register(&mut suite);
     runtime::register(&mut suite);
     scalars::register(&mut suite);
+    control::register(&mut suite);
+    loops::register(&mut suite);
+    neighbours::register(&mut suite);
+    scans::register(&mut suite);
+    scatters::register(&mut suite);
+    segments::register(&mut suite);
+    sorts::register(&mut suite);
     structure::register(&mut suite);
     suite.run()
 }

@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
         producers_fuse_into_consumers,
         siblings_merge,
         maps_after_a_fold_join_it,
+        maps_join_scans_and_scatters,
         costly_work_is_not_repeated,
         safe_indices_have_no_checks,
         reshaping_costs_no_division,
@@ -70,6 +71,19 @@ fn maps_after_a_fold_join_it() {
     assert_eq!(passes(costly(&(m.sum() / (&m * &m).sum()))), 1);
     assert_eq!(passes(m.sum().sum()), 2);
     assert_eq!(passes(&m / m.sum_all()), 2);
+}
+
+fn maps_join_scans_and_scatters() {
+    let (xs, add) = (floats([64]), |a: Exp<f32>, b| a + b);
+    assert_eq!(passes(costly(&xs).scanl1(add).exp() / &xs), 1);
+    assert_eq!(passes((xs.prescanl(add, 0.0), xs.scanl1(Exp::max), xs.scanl_total(add, 1.0))), 1);
+    assert_eq!(passes(xs.scanl1(add).scanl1(add)), 2);
+    assert_eq!(passes((xs.scanl1(add), xs.scanr1(add))), 2);
+    assert_eq!(passes(costly(&xs).filter(|x| x.gt(0.5))), 1);
+    // One pass fills the bins with their seed.
+    assert_eq!(passes(costly(&xs).cast::<i32>().histogram(8)), 2);
+    assert_eq!(passes(afor(9, |_, xs| costly(&xs).reverse(0) + 1.0, &xs)), 1);
+    assert_eq!(passes(pipe(|xs: &Acc<f32, Dim1>| (xs.exp(), xs.ln()), |(a, b)| a + b)(&xs)), 2);
 }
 
 fn costly_work_is_not_repeated() {

@@ -2,7 +2,9 @@
 //!
 //! `ACCEL_TEST_PROGRAMS` sets how many run in each batch, and `ACCEL_TEST_SEED` the first seed.
 
+mod irregular;
 mod pool;
+mod rows;
 mod steps;
 
 use std::fmt::Write;

@@ -19,6 +19,8 @@ pub enum Any {
 
 /// Lets generic code put arrays into an [`Any`] and take them out.
 pub trait Rank: Dim {
+    type Offset: Offset<Self> + TryFrom<Vec<i32>>;
+
     fn wrap(xs: Acc<i64, Self>) -> Any;
     fn unwrap(any: &Any) -> Acc<i64, Self>;
 }
@@ -26,6 +28,8 @@ pub trait Rank: Dim {
 macro_rules! ranks {
     ($($D:ident $Variant:ident)*) => {$(
         impl Rank for $D {
+            type Offset = [i32; $D::RANK];
+
             fn wrap(xs: Acc<i64, $D>) -> Any {
                 Any::$Variant(xs)
             }
@@ -94,6 +98,17 @@ impl Pool {
         writeln!(self.text, "let {name} = {text}; // {shape:?}").unwrap();
         self.arrays.push(Named { name, any: D::wrap(xs), shape: shape.to_vec() });
         self.arrays[self.arrays.len() - 1].clone()
+    }
+
+    /// Adds an array whose shape depends on its elements, unless it is too large.
+    pub fn add_measured<D: Rank>(&mut self, xs: Acc<i64, D>, text: impl Display) -> Option<Named> {
+        let shape = Interpreter
+            .run(&xs)
+            .unwrap_or_else(|error| panic!("{}{text}\n{error}", self.text))
+            .shape();
+        let shape = shape.as_ref();
+        let fits = shape.iter().map(|&extent| extent.max(1)).product::<usize>() <= 2 * self.most;
+        fits.then(|| self.add(xs, shape, text))
     }
 
     /// An array that suits, if there is one. Recent ones are likelier, which makes chains.

@@ -3,6 +3,7 @@
 use accel::*;
 
 use super::pool::{Any, Dice, Named, Pool, Rank};
+use super::{irregular, rows};
 
 /// Adds an array or two to the pool.
 pub fn apply(pool: &mut Pool, dice: &mut Dice) {
@@ -12,7 +13,14 @@ pub fn apply(pool: &mut Pool, dice: &mut Dice) {
         let shape = pool.shape(dice, rank);
         return drop(input(pool, dice, &shape));
     };
-    match (&x.any, dice.below(5)) {
+    match (&x.any, dice.below(10)) {
+        (Any::Rank1(_), 5..8) => rows::step::<Dim1>(pool, dice, &x),
+        (Any::Rank2(_), 5..8) => rows::step::<Dim2>(pool, dice, &x),
+        (Any::Rank3(_), 5..8) => rows::step::<Dim3>(pool, dice, &x),
+        (Any::Rank0(_), 8..) => irregular::step::<Dim0>(pool, dice, &x),
+        (Any::Rank1(_), 8..) => irregular::step::<Dim1>(pool, dice, &x),
+        (Any::Rank2(_), 8..) => irregular::step::<Dim2>(pool, dice, &x),
+        (Any::Rank3(_), 8..) => irregular::step::<Dim3>(pool, dice, &x),
         (Any::Rank0(_), 0..3) => grow::<Dim0>(pool, dice, &x),
         (Any::Rank1(_), 0) => grow::<Dim1>(pool, dice, &x),
         (Any::Rank2(_), 0) => grow::<Dim2>(pool, dice, &x),
@@ -67,7 +75,7 @@ pub fn partner(pool: &mut Pool, dice: &mut Dice, x: &Named) -> Named {
 
 fn any_rank<D: Rank>(pool: &mut Pool, dice: &mut Dice, x: &Named) -> Named {
     let (xs, k) = (D::unwrap(&x.any), dice.below(100) as i64 + 2);
-    let (ys, text) = match dice.below(12) {
+    let (ys, text) = match dice.below(14) {
         0 => (&xs * k + 1, format!("{x} * {k} + 1")),
         1 => {
             let costly = xs.map(|x| (0..6).fold(x, |x, _| x / k + x * x));
@@ -106,6 +114,19 @@ fn any_rank<D: Rank>(pool: &mut Pool, dice: &mut Dice, x: &Named) -> Named {
         9 => {
             let (f, name) = operator(dice);
             return pool.add(xs.fold_all(f, k), &[], format!("{x}.fold_all({name}, {k})"));
+        }
+        12 => {
+            let step = |i, (seen, x): (Local<i64, 4>, Exp<i64>)| {
+                (seen.with(x & 3, x + i), seen.at(i & 3) + x / k)
+            };
+            let stirred = xs.map(|x| for_(0, x & 7, step, (Local::new([k; 4]), x)).1);
+            (stirred, format!("{x}.map(x & 7 rounds through a Local, with {k})"))
+        }
+        13 => {
+            let options = xs.map(|x| (x & 1).eq(1).then_some((x >> 1, x.lt(0)))).compute();
+            let joined =
+                options.map(|o| o.match_(|o| o.map_or(lift(k), |(x, flag)| select(flag, x, !x))));
+            (joined, format!("{x}.map(to an Option).compute().map(match, with {k})"))
         }
         10 => return pool.add(xs.flatten(), &[x.len()], format!("{x}.flatten()")),
         _ => {

@@ -291,7 +291,7 @@ fn literals_keep_their_bits(on: &Target) {
 fn nothing_is_contracted_or_rewritten(on: &Target) {
     let xs = vector(&[1.0 + 2f32.powi(-12)]);
     let squares = &xs * &xs;
-    on.check(&squares - squares.fold1(Exp::max), &[1], &[0.0]);
+    on.check(&squares - squares.maximum(), &[1], &[0.0]);
     agree!(on, awkward_floats!(f64), f64, same_float, |a, b|
         (a + 0.0) => (a + 0.0);
         (a * 0.0) => (a * 0.0);
