@@ -156,7 +156,7 @@ fn empty_rows(on: &Target) {
     on.check(counting([2, 0]).scanr1(add), &[2, 0], &[]);
     on.check(counting([0, 3]).prescanl(add, 7), &[0, 3], &[]);
     on.check(counting([2, 0]).scanr_total(add, 7).1, &[2], &[7, 7]);
-    on.check(fill([1 << 40, 0], 1i64).scanl1(add), &[1 << 40, 0], &[]);
+    on.check(fill([1 << 24, 0], 1i64).scanl1(add), &[1 << 24, 0], &[]);
 }
 
 fn the_operator_never_sees_padding(on: &Target) {

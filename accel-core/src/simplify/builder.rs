@@ -249,10 +249,11 @@ impl Builder {
         depth
     }
 
-    /// Whether `def` is harmless even where the program would not have reached it.
+    /// Whether `def` is harmless and cheap even where the program would not have reached it.
     fn is_safe_anywhere(&self, def: &Def) -> bool {
         match def.op {
-            Op::Fail(_) => false,
+            // A `Local` that was hoisted would have to be copied before each change.
+            Op::Fail(_) | Op::Pack => false,
             Op::Read(_) => def.args.is_empty(),
             Op::Binary(Binary::Div | Binary::Rem) if def.ty.is_int() => {
                 self.as_const(def.args[1]).is_some_and(|divisor| divisor != 0)
