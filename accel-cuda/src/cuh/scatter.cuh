@@ -1,7 +1,7 @@
 // How threads combine values into places that others may want too.
 
-// Calls `offer` with each item of the points from `begin` to `end`, and at the end with some that
-// are not `wanted`, so that the lanes of a warp always call it together. Blocks take turns.
+// Calls `offer` with the items of each tile from `begin` to `end`, and at the end with some that are
+// not `wanted`, so that the lanes of a warp always call it together. Blocks take turns.
 template <u32 THREADS, u32 WIDTH, class I, class Tile, class Point, class Offer>
 HELPER void each_item(I begin, I end, Tile tile, Point point, Offer offer) {
   const I stride = (I)gridDim.x * (THREADS * WIDTH);
@@ -106,10 +106,11 @@ HELPER void scatter_cached(I begin, I end, Tile tile, Point point, Combine combi
   for (u32 slot = lane; slot < SLOTS; slot += 32) keys[warp][slot] = NONE;
   __syncwarp();
 
-  each_item<THREADS, WIDTH>(begin, end, tile, point, [&](const auto& items) {
+  typedef decltype(point(begin)) Item;
+  each_item<THREADS, WIDTH>(begin, end, tile, point, [&](const Item (&items)[WIDTH]) {
 #pragma unroll 1
     for (u32 k = 0; k < WIDTH; ++k) {
-      const auto item = pick(items, k);
+      const Item item = pick(items, k);
       I key = item.wanted ? item.key : NONE;
       V value = item.part;
 

@@ -43,10 +43,11 @@ HELPER void count_digits(const typename K::Bits* keys, u64 len, u64 span, u32 sh
 
 // A warp turns `count` numbers into the sums of those before each, and gives their total.
 template <class Get, class Put> HELPER auto sum_before(u32 count, Get get, Put put) {
-  decltype(get(0)) total = 0;
+  typedef decltype(get(0)) Number;
+  Number total = 0;
   for (u32 k = threadIdx.x % 32; k - threadIdx.x % 32 < count; k += 32) {
-    const auto own = k < count ? get(k) : 0;
-    const auto through = total + scan_lanes<32>(own, 32, [](auto a, auto b) { return a + b; });
+    const Number own = k < count ? get(k) : 0;
+    const Number through = total + scan_lanes<32>(own, 32, [](Number a, Number b) { return a + b; });
     if (k < count) put(k, through - own);
     total = from_lane<32>(through, 31);
   }
@@ -78,8 +79,39 @@ HELPER u32 same_digit(u32 digit) {
   return peers;
 }
 
-// A tile is sorted in shared memory first, so that the keys of one digit are written together. The
-// first column holds the keys, and none has elements of more than WIDEST bytes.
+// A tile whose order is known. It passes through shared memory, so that the elements of one digit
+// are written together.
+template <u32 THREADS, u32 ITEMS> struct Tile {
+  // Where each element of this thread goes in the tile. They lie 32 apart, from `mine` on.
+  const u32 (&places)[ITEMS];
+  const u8* digits;
+  const u64* base;
+  uint4* stage;
+  u32 mine, live;
+
+  template <class T> HELPER void write(T* to, const T (&held)[ITEMS]) const {
+#pragma unroll
+    for (u32 k = 0; k < ITEMS; ++k) {
+      if (mine + 32 * k < live) ((T*)stage)[places[k]] = held[k];
+    }
+    __syncthreads();
+#pragma unroll
+    for (u32 k = 0; k < ITEMS; ++k) {
+      const u32 place = k * THREADS + threadIdx.x;
+      if (place < live) store(to + (base[digits[place]] + place), ((T*)stage)[place]);
+    }
+    __syncthreads();
+  }
+
+  template <class T> HELPER void move(const T* from, T* to) const {
+    T held[ITEMS];
+#pragma unroll
+    for (u32 k = 0; k < ITEMS; ++k) held[k] = mine + 32 * k < live ? load(from + mine + 32 * k) : T{};
+    write(to, held);
+  }
+};
+
+// The first column holds the keys, and none has elements of more than WIDEST bytes.
 template <u32 THREADS, u32 ITEMS, u32 WIDEST, class K, class... Rest>
 HELPER void move_elements(u64 len, u64 span, u32 shift, const u64* counts,
                           Move<typename K::Bits> keys, Move<Rest>... rest) {
@@ -150,24 +182,8 @@ HELPER void move_elements(u64 len, u64 span, u32 shift, const u64* counts,
       sorted_digits[places[k]] = d;
     }
 
-    const auto move = [&](auto* to, auto element) {
-      auto* staged = (decltype(to))stage;
-#pragma unroll
-      for (u32 k = 0; k < ITEMS; ++k) {
-        if (mine + 32 * k < live) staged[places[k]] = element(k);
-      }
-      __syncthreads();
-#pragma unroll
-      for (u32 k = 0; k < ITEMS; ++k) {
-        const u32 place = k * THREADS + threadIdx.x;
-        if (place < live) store(to + (base[sorted_digits[place]] + place), staged[place]);
-      }
-      __syncthreads();
-    };
-    const auto move_column = [&](auto column) {
-      move(column.to, [&](u32 k) { return load(column.from + tile + mine + 32 * k); });
-    };
-    move(keys.to, [&](u32 k) { return held[k]; });
-    (move_column(rest), ...);
+    const Tile<THREADS, ITEMS> sorted = {places, sorted_digits, base, stage, mine, live};
+    sorted.write(keys.to, held);
+    (sorted.move(rest.from + tile, rest.to), ...);
   }
 }

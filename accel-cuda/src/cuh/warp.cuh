@@ -7,6 +7,9 @@ template <class V> union Words {
   V value;
 };
 
+// Steps on a wide value are not unrolled: they would only take long to compile.
+template <class V> constexpr int UNROLLED_STEPS = sizeof(V) <= 32 ? 5 : 1;
+
 constexpr u32 WHOLE_WARP = 0xffffffffu;
 
 // The value of lane `source` in this thread's team of LANES. Every lane of the team must call this.
@@ -58,7 +61,7 @@ HELPER void fetch(I first, u32 count, Item (&items)[WIDTH], Tile tile, Point poi
 template <u32 LANES, class V, class Combine>
 HELPER V fold_lanes(V mine, u32 live, Combine combine) {
   const u32 lane = threadIdx.x % LANES;
-#pragma unroll
+#pragma unroll UNROLLED_STEPS<V>
   for (u32 step = 1; step < LANES; step *= 2) {
     const V later = from_lane<LANES>(mine, lane + step);
     if (lane + step < live) mine = combine(mine, later);
@@ -70,7 +73,7 @@ HELPER V fold_lanes(V mine, u32 live, Combine combine) {
 template <u32 LANES, class V, class Combine>
 HELPER V scan_lanes(V mine, u32 live, Combine combine) {
   const u32 lane = threadIdx.x % LANES;
-#pragma unroll
+#pragma unroll UNROLLED_STEPS<V>
   for (u32 step = 1; step < LANES; step *= 2) {
     const V earlier = from_lane<LANES>(mine, lane - step);
     if (lane >= step && lane < live) mine = combine(earlier, mine);
