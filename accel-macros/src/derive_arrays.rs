@@ -5,7 +5,7 @@ use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Error, Result, parse_quote};
 
-use crate::fields::mirror_struct;
+use crate::fields::{NON_ELEMENTS, PRIMITIVES, find_named, mirror_struct};
 
 pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let DeriveInput { vis, ident: name, generics, data, .. } = input;
@@ -15,6 +15,16 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     if let Some(lifetime) = generics.lifetimes().next() {
         let message = "a struct of arrays cannot borrow; cloning an `Acc` is cheap";
         return Err(Error::new_spanned(lifetime, message));
+    }
+    // Left to rustc, this would be an error for each use of the field in the generated code.
+    let scalars = [&PRIMITIVES[..], &NON_ELEMENTS].concat();
+    if let Some(scalar) = data.fields.iter().find_map(|field| find_named(&field.ty, &scalars)) {
+        let element =
+            if PRIMITIVES.iter().any(|p| scalar == p) { &scalar.to_string() } else { "i64" };
+        let message = format!(
+            "a struct of arrays cannot hold a plain `{scalar}`; use `Acc<{element}, Dim0>`"
+        );
+        return Err(Error::new(scalar.span(), message));
     }
     let (params, args, bounds) = generics.split_for_impl();
     let host = format_ident!("{name}Host");
@@ -36,6 +46,7 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let shown = &shown.where_clause;
     let inputs = [quote!(#host #args), quote!(&#host #args)].map(|source| {
         quote! {
+            #[diagnostic::do_not_recommend]
             impl #params ::accel::Input<#host #args> for #source #bounds {
                 fn __arrays(&self, out: &mut ::accel::__rt::Inputs) {
                     <#name #args as ::accel::Arrays>::__inputs(self, out);
@@ -62,6 +73,7 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl #params ::accel::Arrays for #name #args #bounds {
             type Owned = Self;
             type Host = #host #args;

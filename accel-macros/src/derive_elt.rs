@@ -5,20 +5,38 @@ use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Error, Fields, Generics, Result, Type, TypeParamBound, parse_quote};
 
-use crate::fields::mirror_struct;
+use crate::fields::{NON_ELEMENTS, PRIMITIVES, find_named, mirror_struct};
 
-const PRIMITIVES: [&str; 11] =
-    ["bool", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"];
 const PRIMITIVE_FAMILIES: [&str; 6] = ["Prim", "Ordered", "Num", "Bits", "Int", "Float"];
 
 pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     if let Some(lifetime) = input.generics.lifetimes().next() {
         return Err(Error::new_spanned(lifetime, "an array element cannot borrow"));
     }
+    refuse_non_elements(&input.data)?;
     match &input.data {
         Data::Struct(data) => Ok(structure(input, &data.fields)),
         Data::Enum(data) => crate::derive_enum::expand(input, data),
         Data::Union(_) => Err(Error::new_spanned(&input.ident, "a union cannot be an element")),
+    }
+}
+
+/// Gives one error for a field of a built-in type that arrays cannot hold. Left to rustc, there
+/// would be one for each use of that field in the generated code.
+fn refuse_non_elements(data: &Data) -> Result<()> {
+    let fields: Vec<_> = match data {
+        Data::Struct(data) => data.fields.iter().collect(),
+        Data::Enum(data) => data.variants.iter().flat_map(|variant| &variant.fields).collect(),
+        Data::Union(_) => Vec::new(),
+    };
+    match fields.iter().find_map(|field| find_named(&field.ty, &NON_ELEMENTS)) {
+        Some(name) => {
+            let message = format!(
+                "`{name}` cannot be an array element; use an integer of 8 to 64 bits, such as `u32`"
+            );
+            Err(Error::new(name.span(), message))
+        }
+        None => Ok(()),
     }
 }
 
@@ -80,6 +98,7 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
     // The host value and its twin flatten in the same way.
     let lifts = [name, &twin].map(|source| {
         quote! {
+            #[diagnostic::do_not_recommend]
             impl #params ::accel::Lift for #source #args #bounds {
                 type Elt = #name #args;
                 type Expr = #twin #args;
@@ -92,6 +111,7 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
                 }
             }
 
+            #[diagnostic::do_not_recommend]
             impl #params ::accel::IntoExp<#name #args> for #source #args #bounds {
                 fn __push(self, out: &mut ::accel::__rt::Handles) {
                     ::accel::Lift::__flatten(self, out);
@@ -111,6 +131,7 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl #params ::accel::Elt for #name #args #bounds {
             type Expr = #twin #args;
 

@@ -92,6 +92,7 @@ pub fn expand(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
             (quote!(::accel::Lift::__flatten), quote!(::accel::__rt::push_absent));
         let arms = cases.iter().map(|case| case.emit(source, &present, &absent));
         quote! {
+            #[diagnostic::do_not_recommend]
             impl #params ::accel::Lift for #source #args #bounds {
                 type Elt = #name #args;
                 type Expr = ::accel::Exp<#name #args>;
@@ -104,6 +105,7 @@ pub fn expand(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
                 }
             }
 
+            #[diagnostic::do_not_recommend]
             impl #params ::accel::IntoExp<#name #args> for #source #args #bounds {
                 fn __push(self, out: &mut ::accel::__rt::Handles) {
                     ::accel::Lift::__flatten(self, out);
@@ -135,6 +137,7 @@ pub fn expand(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl #params ::accel::Elt for #name #args #bounds {
             type Expr = ::accel::Exp<Self>;
 

@@ -29,7 +29,9 @@ use crate::trace::{Handles, Ref, View, scalar};
 /// assert_eq!(run(direction)?.to_vec()?, [0.6, 0.8]);
 /// # Ok::<(), Error>(())
 /// ```
-pub struct Acc<T, D> {
+// rustc quotes the line that declares it when `==` or `<` is applied to one.
+#[rustfmt::skip]
+pub struct Acc<T, D> { // Compare with `.eq(y)` or `.lt(y)`; `run` gives the elements.
     pub(super) view: Arc<View>,
     marker: PhantomData<fn() -> (T, D)>,
 }
@@ -62,32 +64,38 @@ impl<T, D> fmt::Debug for Acc<T, D> {
 /// # Ok::<(), Error>(())
 /// ```
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is not an array",
-    note = "build one with `Vector::from(vec)` or `Array::from_vec(shape, vec)`"
+    message = "expected an array like `Acc<{T}, {D}>`, found `{Self}`",
+    note = "make an array with `Vector::from(vec)` or `Array::from_vec(shape, vec)`, or of a scalar \
+            with `unit`",
+    note = "change its elements with `.cast()`, and add an axis with `.replicate(axis, n)`"
 )]
 pub trait IntoAcc<T, D> {
     #[doc(hidden)]
     fn __view(self) -> Arc<View>;
 }
 
+#[diagnostic::do_not_recommend]
 impl<T, D> IntoAcc<T, D> for Acc<T, D> {
     fn __view(self) -> Arc<View> {
         self.view
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T, D> IntoAcc<T, D> for &Acc<T, D> {
     fn __view(self) -> Arc<View> {
         self.view.clone()
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T, D> IntoAcc<T, D> for Array<T, D> {
     fn __view(self) -> Arc<View> {
         (&self).__view()
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T, D> IntoAcc<T, D> for &Array<T, D> {
     fn __view(self) -> Arc<View> {
         Arc::new(View::of(raw(self)))

@@ -124,6 +124,7 @@ pub fn copy<A: Arrays>(arrays: &A) -> A::Owned {
     typed::<A>(views(arrays))
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Elt, D: Dim> Arrays for Acc<T, D> {
     type Owned = Self;
     type Host = Array<T, D>;
@@ -163,6 +164,7 @@ impl<A: Arrays> Arrays for &A {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<A: Arrays> Arrays for Vec<A> {
     type Owned = Vec<A::Owned>;
     type Host = Vec<A::Host>;
@@ -184,6 +186,7 @@ impl<A: Arrays> Arrays for Vec<A> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<A: Arrays, const N: usize> Arrays for [A; N] {
     type Owned = [A::Owned; N];
     type Host = [A::Host; N];
@@ -208,6 +211,7 @@ macro_rules! tuples {
     (@timing $A:ident $($Rest:ident)*) => { <$A::__Timing as Timing>::Or<tuples!(@timing $($Rest)*)> };
     () => {};
     ($($A:ident $_H:ident $k:tt)*) => {
+        #[diagnostic::do_not_recommend]
         impl<$($A: Arrays),*> Arrays for ($($A,)*) {
             type Owned = ($($A::Owned,)*);
             type Host = ($($A::Host,)*);

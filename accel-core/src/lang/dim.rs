@@ -132,7 +132,7 @@ macro_rules! ranks {
         #[doc = concat!("assert_eq!(<accel::", stringify!($D), " as accel::Dim>::RANK, ", $rank, ");")]
         /// ```
         #[derive(Debug, Clone, Copy)]
-        pub enum $D {}
+        pub enum $D {} // Folds, scans and sorts need an axis, which `Dim0` lacks.
 
         impl sealed::Rank for $D {}
         impl sealed::Extents for [usize; $rank] {}

@@ -97,7 +97,9 @@ pub trait Elt:
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a scalar expression",
     note = "scalar code yields an `Exp`, a constant, or a tuple, array or derived struct of them; \
-            it cannot build arrays"
+            a `usize` needs `as i64`",
+    note = "it cannot build arrays: make them outside the closure, and read them with `.at([i])`, \
+            or with `.the()` at rank 0"
 )]
 pub trait Lift {
     /// The element type that it stands for.
@@ -129,8 +131,8 @@ pub trait Lift {
 /// ```
 #[diagnostic::on_unimplemented(
     message = "expected a scalar of type `{T}`, found `{Self}`",
-    note = "there are no implicit conversions; use `.cast::<{T}>()` on an expression or `as` on a \
-            constant"
+    note = "there are no implicit conversions; use `.cast()` on an expression or `as` on a \
+            constant, and write a float as `2.0`, not `2`"
 )]
 pub trait IntoExp<T> {
     #[doc(hidden)]
@@ -167,6 +169,7 @@ macro_rules! tuples {
     ($($A:ident $T:ident $k:tt)*) => {
         #[allow(unused_variables, clippy::unused_unit)]
         const _: () = {
+            #[diagnostic::do_not_recommend]
             impl<$($A: Elt),*> Elt for ($($A,)*) {
                 type Expr = ($(ExpOf<$A>,)*);
 
@@ -183,6 +186,7 @@ macro_rules! tuples {
                 }
             }
 
+            #[diagnostic::do_not_recommend]
             impl<$($A: Lift),*> Lift for ($($A,)*) {
                 type Elt = ($($A::Elt,)*);
                 type Expr = ($($A::Expr,)*);
@@ -195,6 +199,7 @@ macro_rules! tuples {
                 }
             }
 
+            #[diagnostic::do_not_recommend]
             impl<$($T, $A: IntoExp<$T>),*> IntoExp<($($T,)*)> for ($($A,)*) {
                 fn __push(self, out: &mut Handles) {
                     $(self.$k.__push(out);)*
@@ -218,6 +223,7 @@ pub(super) use prefixes;
 
 prefixes!(tuples [] A M 0 B N 1 C O 2 D P 3 E Q 4 F R 5 G S 6 H T 7 I U 8 J V 9 K W 10 L X 11);
 
+#[diagnostic::do_not_recommend]
 impl<T: Elt, const N: usize> Elt for [T; N] {
     type Expr = [ExpOf<T>; N];
 
@@ -234,6 +240,7 @@ impl<T: Elt, const N: usize> Elt for [T; N] {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<A: Lift, const N: usize> Lift for [A; N] {
     type Elt = [A::Elt; N];
     type Expr = [A::Expr; N];
@@ -246,6 +253,7 @@ impl<A: Lift, const N: usize> Lift for [A; N] {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T, A: IntoExp<T>, const N: usize> IntoExp<[T; N]> for [A; N] {
     fn __push(self, out: &mut Handles) {
         self.into_iter().for_each(|item| item.__push(out));

@@ -34,17 +34,24 @@ use crate::trace::{Handle, Handles, scalar};
 /// [`select`]: super::scalar::select
 /// [`cond`]: super::scalar::cond
 /// [`ErrorKind::Scope`]: crate::error::ErrorKind::Scope
-pub struct Exp<T> {
+// rustc quotes the line that declares it when `==` or `<` is applied to one.
+#[rustfmt::skip]
+pub struct Exp<T> { // Use `.eq(y)`, `.lt(y)` and `select`, or put the closure in `exp!(..)`.
     pub(super) handle: Handle,
     /// For an enum, whose handle is a group: the types of its parts.
     parts: Option<fn() -> Vec<Type>>,
-    // The handle means something only on the thread that made it.
-    marker: PhantomData<*const T>,
+    marker: PhantomData<fn() -> T>,
+    _thread: BoundToItsThread,
 }
+
+/// Neither `Send` nor `Sync`, since a handle means something only on the thread that made it. rustc
+/// shows the name to whoever tries.
+#[derive(Clone, Copy)]
+struct BoundToItsThread([*const (); 0]); // An `Exp` stays on its thread; an `Acc` can be sent.
 
 impl<T> Exp<T> {
     pub(super) fn of(handle: Handle) -> Exp<T> {
-        Exp { handle, parts: None, marker: PhantomData }
+        Exp { handle, parts: None, marker: PhantomData, _thread: BoundToItsThread([]) }
     }
 
     /// A primitive operand.
@@ -75,6 +82,7 @@ impl<T> fmt::Debug for Exp<T> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Elt> Lift for Exp<T> {
     type Elt = T;
     type Expr = Self;

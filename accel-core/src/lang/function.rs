@@ -39,7 +39,11 @@ pub trait Param: Arrays {
 /// assert_eq!(repeat.call((2, &Vector::from(vec![7])))?.to_vec()?, [7, 7]);
 /// # Ok::<(), Error>(())
 /// ```
-#[diagnostic::on_unimplemented(message = "this prepared function takes `{H}`, found `{Self}`")]
+#[diagnostic::on_unimplemented(
+    message = "this prepared function takes `{H}`, found `{Self}`",
+    note = "pass an `Array` of the same element type and rank for each `Acc`, and several as one \
+            tuple; `Vector::from(vec)` and `run(acc)` make one"
+)]
 pub trait Input<H> {
     #[doc(hidden)]
     fn __arrays(&self, out: &mut Inputs);
@@ -64,7 +68,8 @@ pub trait Input<H> {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a function from arrays to arrays",
     note = "annotate each parameter as `Acc<T, D>` or `&Acc<T, D>`, and return an `Acc` or a tuple \
-            of them"
+            of them",
+    note = "a number is an `Acc<T, Dim0>`, and there may be 1 to 8 parameters"
 )]
 pub trait ArrayFn<M> {
     /// What a call takes: the host form of the one parameter, or a tuple of those of several.
@@ -168,12 +173,14 @@ impl<A: Param, const N: usize> Param for [A; N] {
 
 macro_rules! inputs {
     ($($borrowed:tt)?) => {
+        #[diagnostic::do_not_recommend]
         impl<T, D> Input<Array<T, D>> for $($borrowed)? Array<T, D> {
             fn __arrays(&self, out: &mut Inputs) {
                 out.items.push_back(raw(self).clone());
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl<H, A: Input<H>> Input<Vec<H>> for $($borrowed)? Vec<A> {
             fn __arrays(&self, out: &mut Inputs) {
                 out.lengths.push_back(self.len());
@@ -181,6 +188,7 @@ macro_rules! inputs {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl<H, A: Input<H>, const N: usize> Input<[H; N]> for $($borrowed)? [A; N] {
             fn __arrays(&self, out: &mut Inputs) {
                 self.iter().for_each(|item| item.__arrays(out));
@@ -209,6 +217,7 @@ macro_rules! tuples {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl<$($H, $A: Input<$H>),*> Input<($($H,)*)> for ($($A,)*) {
             fn __arrays(&self, out: &mut Inputs) {
                 $(self.$k.__arrays(out);)*

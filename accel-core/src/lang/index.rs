@@ -17,7 +17,7 @@ use crate::trace::{Handle, Handles, Ref, scalar};
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a shape",
-    note = "write `[h, w]`, or `(&n, 3)` to mix `Size` and `usize`"
+    note = "write `[n]` or `[h, w]`, or `(&n, 3)` to mix `Size` and `usize`"
 )]
 pub trait IntoShape {
     /// Its rank.
@@ -43,7 +43,7 @@ pub(super) fn checked_shape(site: Site, shape: impl IntoShape) -> Vec<Ref> {
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an index into a `{D}` array",
-    note = "write one `Exp<i64>` per axis: `[i, j]`, or `(i, 0)` to mix in constants"
+    note = "write one `Exp<i64>` per axis: `[i]` or `[i, j]`, or `(i, 0)` to mix in constants"
 )]
 pub trait IntoIndex<D> {
     #[doc(hidden)]
@@ -106,42 +106,49 @@ pub trait AnyInt {
     fn __int(self) -> Handle;
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Int> AnyInt for T {
     fn __int(self) -> Handle {
         Handle::Const(T::__TYPE, self.__to_bits() as u64).cast(Type::I64)
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl AnyInt for usize {
     fn __int(self) -> Handle {
         scalar::int(self as i64)
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Int> AnyInt for Exp<T> {
     fn __int(self) -> Handle {
         self.handle.cast(Type::I64)
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Int> AnyInt for Acc<T, Dim0> {
     fn __int(self) -> Handle {
         self.the().__int()
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Int> AnyInt for &Acc<T, Dim0> {
     fn __int(self) -> Handle {
         self.the().__int()
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl AnyInt for Size {
     fn __int(self) -> Handle {
         self.get().handle
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl AnyInt for &Size {
     fn __int(self) -> Handle {
         self.get().handle
@@ -150,6 +157,7 @@ impl AnyInt for &Size {
 
 macro_rules! shapes {
     ($($D:ident $rank:literal ($($A:ident $k:tt)*))*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<S: IntoSize> IntoShape for [S; $rank] {
             type Dim = $D;
 
@@ -158,6 +166,7 @@ macro_rules! shapes {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl<$($A: IntoSize),*> IntoShape for ($($A,)*) {
             type Dim = $D;
 
@@ -194,6 +203,7 @@ macro_rules! shapes {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl IntoTarget<$D> for Exp<Option<[i64; $rank]>> {
             fn __target(self) -> (Handle, Handles) {
                 let mut index = flatten(self);
@@ -201,6 +211,7 @@ macro_rules! shapes {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl Offset<$D> for [i32; $rank] {
             fn __offset(self) -> Vec<i32> {
                 self.to_vec()

@@ -11,6 +11,7 @@ mod elt;
 mod exp;
 mod function;
 mod index;
+mod mistakes;
 mod prim;
 pub mod scalar;
 mod size;

@@ -15,6 +15,11 @@ use crate::trace::{Handle, Handles, scalar};
 mod sealed {
     /// The primitives. It has no bound that leads back to `Elt`, so that the blanket impls below
     /// let an unresolved `{float}` or `{integer}` project to `Exp<_>`.
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` cannot be an array element",
+        note = "use a fixed-width number (not `usize`), bool, tuple, array, Option or a \
+                `#[derive(Elt)]` type"
+    )]
     pub trait Leaf: super::Primitive + super::IntoExp<Self> {}
 }
 pub(super) use sealed::Leaf;
@@ -237,7 +242,10 @@ exact!(bool f32 i8 i16 i32 i64 u8 u16 u32 u64);
 
 macro_rules! family {
     ($Trait:ident: $($T:ident)*) => {
-        $(impl $Trait for $T {})*
+        $(
+            #[diagnostic::do_not_recommend]
+            impl $Trait for $T {}
+        )*
     };
 }
 family!(Leaf: bool f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);

@@ -45,7 +45,9 @@ impl fmt::Debug for Size {
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an extent",
-    note = "use a `usize`, a `Size` or an `Acc<i64, Dim0>`"
+    note = "use a `usize`, a `Size` or an `Acc<i64, Dim0>`",
+    note = "scalar code cannot shape or slice an array: read it with `.at([i, j])`, in a `for_` if \
+            need be"
 )]
 pub trait IntoSize {
     #[doc(hidden)]
@@ -53,6 +55,7 @@ pub trait IntoSize {
 }
 
 // This is the only integer impl, so that bare literals infer.
+#[diagnostic::do_not_recommend]
 impl IntoSize for usize {
     fn __size(self, site: Site) -> Ref {
         i64::try_from(self).map(Ref::constant).unwrap_or_else(|_| {
@@ -61,12 +64,14 @@ impl IntoSize for usize {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl IntoSize for Acc<i64, Dim0> {
     fn __size(self, site: Site) -> Ref {
         (&self).__size(site)
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl IntoSize for &Acc<i64, Dim0> {
     fn __size(self, _: Site) -> Ref {
         Ref::read_size(self.view.columns[0].0.clone())
@@ -172,6 +177,7 @@ pub(super) fn combine(site: Site, op: SizeOp, a: impl IntoSize, b: impl IntoSize
 
 macro_rules! sizes {
     ($($S:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
         impl IntoSize for $S {
             fn __size(self, _: Site) -> Ref {
                 self.0.clone()
@@ -185,6 +191,7 @@ macro_rules! sizes {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl Lift for $S {
             type Elt = i64;
             type Expr = Exp<i64>;

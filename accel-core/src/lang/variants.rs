@@ -91,6 +91,7 @@ pub fn skip_absent<T: Elt>(parts: &mut impl Iterator) {
     parts.take(T::__FIELDS).for_each(drop);
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Elt> Elt for Option<T> {
     type Expr = Exp<Self>;
 
@@ -111,6 +112,7 @@ impl<T: Elt> Elt for Option<T> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<A: Lift> Lift for Option<A> {
     type Elt = Option<A::Elt>;
     type Expr = Exp<Self::Elt>;
@@ -126,6 +128,7 @@ impl<A: Lift> Lift for Option<A> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Elt, A: IntoExp<T>> IntoExp<Option<T>> for Option<A> {
     fn __push(self, out: &mut Handles) {
         match self {

@@ -31,11 +31,13 @@ mod sealed {
 impl<T: Ordered> SortKey for T {}
 impl<T: Ordered> sealed::Key for T {}
 
+#[diagnostic::do_not_recommend]
 impl<T: SortKey, const N: usize> SortKey for [T; N] {}
 impl<T: SortKey, const N: usize> sealed::Key for [T; N] {}
 
 macro_rules! tuples {
     ($($A:ident $_b:tt $_c:tt)*) => {
+        #[diagnostic::do_not_recommend]
         impl<$($A: SortKey),*> SortKey for ($($A,)*) {}
         impl<$($A: SortKey),*> sealed::Key for ($($A,)*) {}
     };

@@ -40,6 +40,7 @@ impl<T: Int> Key for T {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Int> Key for Option<T> {
     fn __bin(fields: &[Handle]) -> (Handle, Handles) {
         (fields[0], T::__bin(&fields[1..]).1)

@@ -108,6 +108,7 @@ impl<T: Elt, const N: usize> Local<T, N> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Elt, const N: usize> Lift for Local<T, N> {
     type Elt = [T; N];
     type Expr = Self;
@@ -126,6 +127,7 @@ impl<T: Elt, const N: usize> Lift for Local<T, N> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Elt, const N: usize> IntoExp<[T; N]> for Local<T, N> {
     fn __push(self, out: &mut Handles) {
         self.__flatten(out);
