@@ -95,7 +95,7 @@ fn unaligned_slices(on: &Target) {
         let want: Vec<i32> = xs[by..].iter().zip(&xs).map(|(a, b)| a - b).collect();
         assert_same(steps.as_slice().unwrap(), &want);
         assert!(reversed.as_slice().unwrap().iter().eq(xs.iter().rev()));
-        assert_eq!(total.item().unwrap(), xs[by..].iter().sum());
+        assert_eq!(total.item().unwrap(), xs[by..].iter().sum::<i32>());
     }
 }
 
@@ -116,7 +116,10 @@ fn every_rank(on: &Target) {
         let n = shape.as_ref().iter().product::<usize>();
         let backwards: Vec<i64> = (0..n as i64).rev().collect();
         on.check(iota(n).map(|i| xs.at_linear(xs.len() - 1 - i)), &[n], &backwards);
-        assert_eq!(on.eval(xs.flatten().reshape(xs.shape()).sum_all()), [backwards.iter().sum()]);
+        assert_eq!(
+            on.eval(xs.flatten().reshape(xs.shape()).sum_all()),
+            [backwards.iter().sum::<i64>()]
+        );
     }
     check(on, []);
     check(on, [7]);

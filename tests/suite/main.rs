@@ -24,6 +24,7 @@ mod scatters;
 mod segments;
 mod sorts;
 mod structure;
+mod ui;
 
 use harness::Suite;
 
@@ -52,5 +53,6 @@ fn main() -> std::process::ExitCode {
     segments::register(&mut suite);
     sorts::register(&mut suite);
     structure::register(&mut suite);
+    ui::register(&mut suite);
     suite.run()
 }

@@ -149,7 +149,7 @@ fn a_launch_takes_a_range_and_origins(machine: &Machine) {
     assert_eq!(run_part(machine, m.sum(), [5, 7], 3, [5, 7]), [48, 57]);
     assert_eq!(
         run_part(machine, counting([5000]).sum(), [1001, 4000], 1, [0, 1]),
-        [(1001..4000).sum()]
+        [(1001..4000).sum::<i64>()]
     );
 }
 

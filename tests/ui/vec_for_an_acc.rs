@@ -1,0 +1,7 @@
+//! A `Vec` where an array is needed.
+
+use accel::*;
+
+fn main() {
+    sum(vec![1.0f32, 2.0]);
+}
