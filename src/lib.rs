@@ -23,6 +23,9 @@
 //! | [`Prepared`] | A function of arrays, made by [`run1`] |
 //! | [`Backend`] | Where programs run: [`Cuda`] or the [`Interpreter`] |
 //!
+//! Closures work on `Exp`s, which compare with `x.lt(y)` and choose with [`cond`]. Inside [`exp!`] and
+//! [`macro@function`], Rust's own `<`, `if`, `match` and loops do too.
+//!
 //! Building a computation never fails or panics. A mistake comes back from `run` as an [`Error`]
 //! that gives the operation, the values and your file and line; the `Errors` section of each
 //! operation names the [`ErrorKind`]. An error in a value that no result depends on may go
@@ -63,3 +66,7 @@ pub mod __rt {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/language.md")]
+struct Language;

@@ -1,11 +1,12 @@
 //! Times accel beside CUB, PyTorch, JAX and CuPy on one GPU, and prints the table of ratios.
 //!
 //! Usage: `cargo bench -- [--no-peers] [WORKLOAD...]`. It fails if a result is wrong, a peer cannot
-//! run, or a ratio is under its floor.
+//! run, or a ratio is under its floor. `cargo bench -- --planning` times the compiler instead.
 
 mod cases;
 mod measure;
 mod peers;
+mod planning;
 mod programs;
 
 use std::process::ExitCode;
@@ -28,11 +29,15 @@ fn bench() -> Outcome<()> {
         match WORKLOADS.iter().find(|workload| workload.name == argument) {
             Some(workload) => chosen.push(workload),
             None if argument == "--no-peers" => with_peers = false,
+            None if argument == "--planning" => return planning::report(),
             // Cargo passes this one.
             None if argument == "--bench" => {}
             None => {
                 let known: Vec<&str> = WORKLOADS.iter().map(|workload| workload.name).collect();
-                return Err(format!("{argument} is not --no-peers or one of {known:?}").into());
+                return Err(format!(
+                    "{argument} is not --no-peers, --planning or one of {known:?}"
+                )
+                .into());
             }
         }
     }

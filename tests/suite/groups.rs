@@ -10,6 +10,7 @@ use crate::arrays::{counting, vector};
 use crate::harness::{Suite, Target, tests};
 
 pub fn register(suite: &mut Suite) {
+    tests!(suite.everywhere: functions_known_only_by_their_bounds);
     tests!(suite.everywhere:
         derived_structs_as_results,
         collections_and_references_as_results,
@@ -338,4 +339,13 @@ fn values_cross_threads() {
             });
         }
     });
+}
+
+fn functions_known_only_by_their_bounds(on: &Target) {
+    fn apply(on: &Target, f: impl FnOnce(&Acc<i32, Dim1>) -> Acc<i32, Dim0>) -> i32 {
+        on.run1(f).unwrap().call(Vector::from(vec![1, 2])).unwrap().item().unwrap()
+    }
+    assert_eq!(apply(on, |xs| xs.sum()), 3);
+    let piped = on.run1(pipe(|xs: Acc<i32, Dim1>| xs + 1, |xs| xs.sum())).unwrap();
+    assert_eq!(piped.call(Vector::from(vec![1, 2])).unwrap().item().unwrap(), 5);
 }

@@ -227,32 +227,47 @@ macro_rules! tuples {
 }
 prefixes!(tuples [] A M 0 B N 1 C O 2 D P 3 E Q 4 F R 5 G S 6 H T 7 I U 8 J V 9 K W 10 L X 11);
 
+/// The parameters of `Function`, which may borrow from whoever traces it.
+pub trait Params<Function, R> {
+    fn trace(function: Function, site: Site) -> Tracing;
+}
+
 macro_rules! functions {
     () => {};
     ($($A:ident $a:ident $k:tt)*) => {
-        // The first bound infers the parameters. The second lets them borrow from this function.
+        // The first bound infers the parameters. The rest are a step away, so that they wait for it.
         #[allow(unused_parens)]
         impl<Function, R: Arrays, $($A: Param),*> ArrayFn<fn($($A),*) -> R> for Function
         where
-            Function: FnOnce($($A),*) -> R + for<'a> FnOnce($($A::At<'a>),*) -> R,
-            <($($A,)*) as Arrays>::__Timing: Suits<Function>,
+            Function: FnOnce($($A),*) -> R,
+            ($($A,)*): Params<Function, R>,
         {
             type In = ($($A::Host),*);
             type Out = R::Host;
 
             fn __trace(self, site: Site) -> Tracing {
-                fn apply<R, $($A),*>(f: impl FnOnce($($A),*) -> R, ($($a,)*): ($($A,)*)) -> R {
-                    f($($a),*)
-                }
-                <($($A,)*) as Arrays>::__Timing::tracing(self, site, |function, site, lengths| {
-                    let fresh = |rank, types: &[_]| View::parameter(site, rank, types);
-                    let params = build::<($($A,)*)>(lengths, fresh);
-                    let results = views(apply(function, <($($A,)*)>::__lend(&params)));
-                    [views(params), results]
-                })
+                <($($A,)*)>::trace(self, site)
             }
             fn __host(results: &mut Results) -> R::Host {
                 R::__host(results)
+            }
+        }
+
+        impl<Function, R: Arrays, $($A: Param),*> Params<Function, R> for ($($A,)*)
+        where
+            Function: for<'a> FnOnce($($A::At<'a>),*) -> R,
+            <Self as Arrays>::__Timing: Suits<Function>,
+        {
+            fn trace(function: Function, site: Site) -> Tracing {
+                fn apply<R, $($A),*>(f: impl FnOnce($($A),*) -> R, ($($a,)*): ($($A,)*)) -> R {
+                    f($($a),*)
+                }
+                <Self as Arrays>::__Timing::tracing(function, site, |function, site, lengths| {
+                    let fresh = |rank, types: &[_]| View::parameter(site, rank, types);
+                    let params = build::<Self>(lengths, fresh);
+                    let results = views(apply(function, Self::__lend(&params)));
+                    [views(params), results]
+                })
             }
         }
     };

@@ -21,25 +21,25 @@ use crate::trace::scalar::{self, truth};
     message = "`{Self}` has no order to sort by",
     note = "use `sort_by_key` with a number, or with a tuple or an array of numbers"
 )]
-pub trait SortKey: Elt + sealed::Key {}
+pub trait SortKey: Elt + sealed::Sortable {}
 
 mod sealed {
-    pub trait Key {}
+    pub trait Sortable {}
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Ordered> SortKey for T {}
-impl<T: Ordered> sealed::Key for T {}
+impl<T: Ordered> sealed::Sortable for T {}
 
 #[diagnostic::do_not_recommend]
 impl<T: SortKey, const N: usize> SortKey for [T; N] {}
-impl<T: SortKey, const N: usize> sealed::Key for [T; N] {}
+impl<T: SortKey, const N: usize> sealed::Sortable for [T; N] {}
 
 macro_rules! tuples {
     ($($A:ident $_b:tt $_c:tt)*) => {
         #[diagnostic::do_not_recommend]
         impl<$($A: SortKey),*> SortKey for ($($A,)*) {}
-        impl<$($A: SortKey),*> sealed::Key for ($($A,)*) {}
+        impl<$($A: SortKey),*> sealed::Sortable for ($($A,)*) {}
     };
 }
 prefixes!(tuples [] A M 0 B N 1 C O 2 D P 3 E Q 4 F R 5 G S 6 H T 7 I U 8 J V 9 K W 10 L X 11);
