@@ -4,11 +4,10 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use accel_core::error::Site;
-use accel_core::exec::{self, Engine, Executor};
+use accel_core::exec::{self, Engine};
 use accel_core::settings::{BackendName, Settings, warn};
-use accel_cuda::runtime::Gpu;
 
-use crate::{ArrayFn, Arrays, Prepared, Result};
+use crate::{ArrayFn, Arrays, Cuda, Prepared, Result};
 
 /// Runs a computation on the [default back end](Backend::from_env).
 ///
@@ -82,43 +81,6 @@ pub fn synchronize() -> Result<()> {
 /// ```
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Interpreter;
-
-/// An NVIDIA GPU. Cloning is cheap, and any thread may use it.
-///
-/// It works in the device's primary context, which it pushes for each call and pops again, so other
-/// CUDA code in the process is not disturbed.
-///
-/// ```
-/// # use accel::*;
-/// match Cuda::new(0) {
-///     Ok(gpu) => assert_eq!(gpu.run(iota(4).sum())?.item()?, 6),
-///     Err(why) => println!("{why}"),
-/// }
-/// # Ok::<(), Error>(())
-/// ```
-#[derive(Clone)]
-pub struct Cuda(Arc<Executor<Gpu>>);
-
-impl Cuda {
-    /// Opens the GPU with this ordinal. While one is open, opening it again gives the same one.
-    ///
-    /// # Errors
-    /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if there is no driver, no such GPU
-    /// or no NVRTC. The message lists what was tried, and how to mend it.
-    pub fn new(ordinal: usize) -> Result<Cuda> {
-        Cuda::open(Some(ordinal))
-    }
-
-    fn open(ordinal: Option<usize>) -> Result<Cuda> {
-        Ok(Cuda(Arc::new(Executor(accel_cuda::open(ordinal)?))))
-    }
-}
-
-impl fmt::Debug for Cuda {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// Any back end, chosen at run time. Cloning is cheap, and any thread may use it.
 ///

@@ -32,6 +32,7 @@
 //! unreported.
 
 mod backend;
+mod cuda;
 mod explain;
 mod macros;
 mod rt;
@@ -47,7 +48,8 @@ pub use accel_core::lang::{
     IntoExp, IntoIndex, IntoShape, IntoSize, IntoTarget, Lift, Num, Offset, Ordered, Param, Prim,
     Size, SizeRange,
 };
-pub use backend::{Backend, Cuda, Interpreter, run, run1, synchronize};
+pub use backend::{Backend, Interpreter, run, run1, synchronize};
+pub use cuda::Cuda;
 pub use explain::{Explanation, explain};
 pub use macros::*;
 

@@ -41,6 +41,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The device or its driver failed.
     Device,
+    /// The call was cancelled before it finished.
+    Cancelled,
     /// A bug in accel.
     Internal,
 }

@@ -8,6 +8,7 @@ mod scalar;
 mod sort;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use accel_core::analysis;
 use accel_core::array::{Host, RawArray};
@@ -33,8 +34,8 @@ impl Engine for Interpreter {
 struct Interpreted(Program);
 
 impl Routine for Interpreted {
-    fn call(&self, inputs: &[Arc<RawArray>]) -> Result<Vec<RawArray>> {
-        walk(&self.0, inputs, &mut Call(&self.0.signature))
+    fn call(&self, inputs: &[Arc<RawArray>], cancel: Option<&AtomicBool>) -> Result<Vec<RawArray>> {
+        walk(&self.0, inputs, cancel, &mut Call(&self.0.signature))
     }
 }
 

@@ -166,7 +166,7 @@ impl Machine {
 }
 
 pub fn backend(gpu: Gpu) -> Backend {
-    accel::__rt::from_engine(Arc::new(Executor(Arc::new(gpu))))
+    accel::__rt::from_engine(Arc::new(Executor::new(Arc::new(gpu))))
 }
 
 fn on_new_thread(test: impl FnOnce() + Send + 'static) {

@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
+use super::reuse::Reuse;
 use super::{
     Binding, Device, Engine, Environment, FAILURE_WORDS, Launch, Routine, Sorting, Worker,
     blame_for_memory, walk,
@@ -17,30 +19,45 @@ use crate::settings::Topic;
 use crate::text;
 
 /// The engine of a device.
-pub struct Executor<D>(pub Arc<D>);
+pub struct Executor<D> {
+    /// What it runs on.
+    pub device: Arc<D>,
+    reuse: Reuse,
+}
 
 impl<D: Device> fmt::Debug for Executor<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.device.fmt(f)
     }
 }
 
-impl<D: Device> Engine for Executor<D> {
-    fn prepare(&self, program: Program) -> Result<Arc<dyn Routine>> {
+impl<D: Device> Executor<D> {
+    /// An engine that has planned nothing yet.
+    pub fn new(device: Arc<D>) -> Self {
+        Executor { device, reuse: Reuse::default() }
+    }
+
+    fn plan(&self, program: Program) -> Result<Arc<dyn Routine>> {
         let plan = Plan::new(program)?;
-        self.0.log().say(Topic::Plan, format_args!("\n{plan}"));
+        self.device.log().say(Topic::Plan, format_args!("\n{plan}"));
         let mut checks = Vec::new();
         let mut stages = Vec::new();
         for pass in plan.work() {
             stages.push(Stage { first_check: checks.len() as u64, kernels: Mutex::default() });
             checks.extend(&pass.checks);
         }
-        Ok(Arc::new(Planned { device: self.0.clone(), plan, stages, checks }))
+        Ok(Arc::new(Planned { device: self.device.clone(), plan, stages, checks }))
+    }
+}
+
+impl<D: Device> Engine for Executor<D> {
+    fn prepare(&self, program: Program) -> Result<Arc<dyn Routine>> {
+        self.reuse.prepare(program, |program| self.plan(program))
     }
 
     fn synchronize(&self) -> Result<()> {
-        let _entered = self.0.enter()?;
-        self.0.synchronize()
+        let _entered = self.device.enter()?;
+        self.device.synchronize()
     }
 }
 
@@ -62,10 +79,10 @@ struct Stage<D: Device> {
 type Compiled<D> = (<D as Device>::Class, Arc<<D as Device>::Kernel>);
 
 impl<D: Device> Routine for Planned<D> {
-    fn call(&self, inputs: &[Arc<RawArray>]) -> Result<Vec<RawArray>> {
+    fn call(&self, inputs: &[Arc<RawArray>], cancel: Option<&AtomicBool>) -> Result<Vec<RawArray>> {
         let _entered = self.device.enter()?;
         let mut call = Call { planned: self, failure: None, may_have_failed: false, launches: 0 };
-        walk(&self.plan, inputs, &mut call)
+        walk(&self.plan, inputs, cancel, &mut call)
     }
 }
 

@@ -4,10 +4,12 @@ mod device;
 mod environment;
 mod executor;
 mod prepared;
+mod reuse;
 mod walk;
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub use device::{Binding, Device, FAILURE_WORDS, Geometry, Launch, Sorting};
 pub use environment::Environment;
@@ -26,10 +28,26 @@ pub trait Engine: Debug + Send + Sync {
 
     /// Waits for all queued work.
     fn synchronize(&self) -> Result<()>;
+
+    /// Marks the work that is queued so far.
+    fn fence(&self) -> Result<Fence> {
+        self.synchronize()?;
+        Ok(Box::new(|| Ok(())))
+    }
 }
+
+/// Waits, on any thread, for the work before a mark and for none after it.
+pub type Fence = Box<dyn FnOnce() -> Result<()> + Send>;
 
 /// A program that is ready to run.
 pub trait Routine: Send + Sync {
     /// Runs it on arrays that match its inputs in rank and type.
-    fn call(&self, inputs: &[Arc<RawArray>]) -> Result<Vec<RawArray>>;
+    ///
+    /// Once `cancel` is set, it stops between two steps with `ErrorKind::Cancelled`.
+    fn call(&self, inputs: &[Arc<RawArray>], cancel: Option<&AtomicBool>) -> Result<Vec<RawArray>>;
+
+    /// Compiles what a call with inputs of these shapes would need, and runs nothing.
+    fn warm_up(&self, _inputs: &[Arc<RawArray>]) -> Result<()> {
+        Ok(())
+    }
 }

@@ -63,7 +63,10 @@ impl Ready {
 
     fn call(&self, mut inputs: Vec<Arc<RawArray>>) -> Result<Results> {
         inputs.extend_from_slice(&self.captured);
-        Ok(Results { items: self.routine.call(&inputs)?.into(), lengths: self.lengths.clone() })
+        Ok(Results {
+            items: self.routine.call(&inputs, None)?.into(),
+            lengths: self.lengths.clone(),
+        })
     }
 }
 

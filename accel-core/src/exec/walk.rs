@@ -1,11 +1,12 @@
 //! Steps through a program or a plan: sizes, control flow and lifetimes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Environment;
 use super::environment::scalar;
 use crate::array::{Column, Host, RawArray};
-use crate::error::{Error, ErrorKind, Result, Site};
+use crate::error::{Error, ErrorKind, Result, Site, error};
 use crate::ir::{Block, Control, Flow, Instr, Program, Sort, Work};
 
 /// A counted loop asks whether a check has failed after this many rounds.
@@ -35,9 +36,10 @@ pub fn blame_for_memory(site: Site) -> impl Fn(Error) -> Error {
 pub fn walk<W: Work>(
     program: &Program<W>,
     inputs: &[Arc<RawArray>],
+    cancel: Option<&AtomicBool>,
     worker: &mut impl Worker<W>,
 ) -> Result<Vec<RawArray>> {
-    let mut walk = Walk { state: Environment::new(&program.signature, inputs), worker };
+    let mut walk = Walk { state: Environment::new(&program.signature, inputs), cancel, worker };
     program.body.iter().try_for_each(|instr| walk.instr(instr))?;
     walk.worker.raise_failure()?;
     walk.state.take_ports(&program.signature.outputs)
@@ -45,14 +47,23 @@ pub fn walk<W: Work>(
 
 struct Walk<'a, K> {
     state: Environment,
+    cancel: Option<&'a AtomicBool>,
     worker: &'a mut K,
 }
 
 impl<K> Walk<'_, K> {
+    fn unless_cancelled(&self) -> Result<()> {
+        match self.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            true => Err(error(ErrorKind::Cancelled, "the call was cancelled")),
+            false => Ok(()),
+        }
+    }
+
     fn instr<W: Work>(&mut self, instr: &Instr<W>) -> Result<()>
     where
         K: Worker<W>,
     {
+        self.unless_cancelled()?;
         let state = &mut self.state;
         match instr {
             Instr::Host(stmt) => {
@@ -123,6 +134,7 @@ impl<K> Walk<'_, K> {
     where
         K: Worker<W>,
     {
+        self.unless_cancelled()?;
         self.state.bind(&block.params, args);
         block.body.iter().try_for_each(|instr| self.instr(instr))?;
         self.state.take_ports(&block.yields)
