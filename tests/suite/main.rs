@@ -5,6 +5,7 @@
 
 mod arrays;
 mod control;
+mod corners;
 mod elements;
 mod errors;
 mod folds;
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
     runtime::register(&mut suite);
     scalars::register(&mut suite);
     control::register(&mut suite);
+    corners::register(&mut suite);
     loops::register(&mut suite);
     neighbours::register(&mut suite);
     scans::register(&mut suite);

@@ -4,10 +4,12 @@
 //! the check has run before any such code does. So a program is cut into *stages* at each size that
 //! comes from a computed array and at each block. Every host statement moves to the start of the
 //! earliest stage of its block that has its operands, and a size takes another's name only on a check in its own stage.
+//! It never takes the name of one that varies with more loops, or all that has it as an extent would
+//! be computed in every round.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Atom, Poly};
+use super::{Atom, Poly, Variance};
 use crate::ir::{
     ArrayId, HostStmt, Id, IdVec, Instr, Port, Program, Requirement, Rule, SizeDef, SizeId, SizeOp,
     columns_of, sizes_of,
@@ -16,12 +18,13 @@ use crate::ir::{
 /// What is known of a program's sizes once its checks have passed.
 #[derive(Debug)]
 pub struct Extents {
-    /// A forest in which each size points to an equal, earlier one.
+    /// A forest in which each size points to an equal one of its own stage or an earlier.
     equals: IdVec<SizeId, SizeId>,
     forms: IdVec<SizeId, Poly>,
     never_negative: IdVec<SizeId, bool>,
     stages: IdVec<SizeId, usize>,
     last_stage: usize,
+    variance: Variance,
 }
 
 /// Moves the host statements of `program` forward, and finds what they establish.
@@ -33,6 +36,7 @@ pub fn settle_extents(program: &mut Program) -> Extents {
         never_negative: IdVec::filled(count, false),
         stages: IdVec::filled(count, 0),
         last_stage: 0,
+        variance: Variance::of(program),
     };
     for size in (0..count).map(SizeId::new) {
         extents.equals.push(size);
@@ -116,9 +120,10 @@ impl Extents {
     /// Records that `a` equals `b` from the start of `stage` on.
     fn unite(&mut self, a: SizeId, b: SizeId, stage: usize) {
         let mut roots = [self.root(a), self.root(b)];
-        roots.sort_by_key(|&size| (self.stages[size], size));
+        let depth = |size| self.variance.size_depth(size);
+        roots.sort_by_key(|&size| (self.stages[size], depth(size), size));
         let [earlier, later] = roots;
-        if self.stages[later] == stage {
+        if self.stages[later] == stage && depth(earlier) <= depth(later) {
             self.equals[later] = earlier;
         }
     }

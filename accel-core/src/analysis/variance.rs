@@ -22,7 +22,12 @@ impl Variance {
 
     /// The depth of the innermost loop that a column varies with; 0 if there is none.
     pub fn depth(&self, array: ArrayId) -> usize {
-        (u64::BITS - self.arrays[array].leading_zeros()) as usize
+        innermost(self.arrays[array])
+    }
+
+    /// As [`depth`](Self::depth), for a size.
+    pub(super) fn size_depth(&self, size: SizeId) -> usize {
+        innermost(self.sizes[size])
     }
 
     fn read(&self, sizes: impl IntoIterator<Item = SizeId>, arrays: Vec<ArrayId>) -> u64 {
@@ -52,4 +57,8 @@ impl Variance {
         self.write(instr.new_sizes(), instr.results(), mask);
         mask
     }
+}
+
+fn innermost(mask: u64) -> usize {
+    (u64::BITS - mask.leading_zeros()) as usize
 }
