@@ -6,8 +6,13 @@ use crate::arrays::{counting, vector};
 use crate::harness::{Machine, Suite, Target, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.everywhere: state_is_checked_against_an_invariant_shape);
+    tests!(suite.everywhere: any_count_is_clamped, state_is_checked_against_an_invariant_shape);
     tests!(suite.emulated: meeting_the_state_does_not_make_an_array_vary);
+}
+
+fn any_count_is_clamped(on: &Target) {
+    on.check(counting([3]).take(usize::MAX), &[3], &[0, 1, 2]);
+    on.check(counting([3]).skip(usize::MAX), &[0], &[]);
 }
 
 #[rustfmt::skip]

@@ -52,6 +52,15 @@ impl fmt::Debug for Size {
 pub trait IntoSize {
     #[doc(hidden)]
     fn __size(self, site: Site) -> Ref;
+
+    /// For a count that is clamped anyway, and so cannot be too large.
+    #[doc(hidden)]
+    fn __saturated(self, site: Site) -> Ref
+    where
+        Self: Sized,
+    {
+        self.__size(site)
+    }
 }
 
 // This is the only integer impl, so that bare literals infer.
@@ -61,6 +70,10 @@ impl IntoSize for usize {
         i64::try_from(self).map(Ref::constant).unwrap_or_else(|_| {
             Ref::poison(site.blame(ErrorKind::Limit, format!("the size {self} is too large")))
         })
+    }
+
+    fn __saturated(self, _: Site) -> Ref {
+        Ref::constant(i64::try_from(self).unwrap_or(i64::MAX))
     }
 }
 

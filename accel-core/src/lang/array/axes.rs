@@ -8,7 +8,7 @@ use crate::error::{ErrorKind, Result, Site};
 use crate::ir::{Binary, Check, Fault, Rule, SizeOp, Type};
 use crate::lang::acc::require_axis;
 use crate::lang::size::at_least;
-use crate::lang::{Acc, Dim, Dim1, Elt, HasAxis, Int, IntoAcc, IntoSize};
+use crate::lang::{Acc, Dim, Dim1, Elt, HasAxis, Int, IntoAcc, IntoSize, Size};
 use crate::trace::scalar::{self, size};
 use crate::trace::{Handle, Handles, Recipe, Ref, View};
 
@@ -38,7 +38,8 @@ pub(super) fn moved_last(site: Site, xs: &View, axis: usize) -> Result<View> {
 /// `n`, but no more than the last extent.
 fn clamped(site: Site, n: impl IntoSize, xs: &View) -> Ref {
     let extent = xs.shape[xs.shape.len() - 1].clone();
-    Ref::arithmetic(site, SizeOp::Min, at_least(site, n, 0, NEGATIVE), extent)
+    let n = at_least(site, Size(n.__saturated(site)), 0, NEGATIVE);
+    Ref::arithmetic(site, SizeOp::Min, n, extent)
 }
 
 /// The first `n` elements of each row, along the last axis, or all if there are fewer.
