@@ -58,7 +58,7 @@ pub use macros::*;
 pub mod __rt {
     pub use accel_core::lang::{
         Inputs, Now, Parts, Results, RowReader, RowWriter, Source, Timing, Views, copy,
-        push_absent, skip_absent, write_absent,
+        push_absent, skip_absent,
     };
 
     pub use crate::backend::from_engine;

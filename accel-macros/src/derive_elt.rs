@@ -85,6 +85,16 @@ pub fn element_generics(generics: &Generics) -> Generics {
     generics
 }
 
+/// For each field, the expressions that take its reader and its writer from `_columns`.
+pub fn accessors(types: &[&Type]) -> [Vec<TokenStream>; 2] {
+    [quote!(__reader), quote!(__writer)].map(|make| {
+        types
+            .iter()
+            .map(|ty| quote!(<#ty as ::accel::Elt>::#make(_columns.field::<#ty>())))
+            .collect()
+    })
+}
+
 fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
     let DeriveInput { vis, ident: name, .. } = input;
     let generics = element_generics(&input.generics);
@@ -94,6 +104,8 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
     let doc = format!(" A [`{name}`] in scalar code.");
     let members: Vec<_> = fields.members().collect();
     let types: Vec<_> = fields.iter().map(|field| &field.ty).collect();
+    let numbers: Vec<_> = (0..types.len()).map(syn::Index::from).collect();
+    let [readers, writers] = accessors(&types);
 
     // The host value and its twin flatten in the same way.
     let lifts = [name, &twin].map(|source| {
@@ -140,11 +152,19 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
             fn __types(_out: &mut ::std::vec::Vec<::accel::__rt::Type>) {
                 #(<#types as ::accel::Elt>::__types(_out);)*
             }
-            fn __write(self, _row: &mut ::accel::__rt::RowWriter<'_>) {
-                #(::accel::Elt::__write(self.#members, _row);)*
+            #[inline]
+            fn __reader(
+                mut _columns: ::accel::__rt::RowReader<'_>,
+            ) -> impl ::core::ops::Fn(usize) -> Self {
+                let _fields = (#(#readers,)*);
+                move |_at| Self { #(#members: (_fields.#numbers)(_at)),* }
             }
-            fn __read(_row: &mut ::accel::__rt::RowReader<'_>, _position: usize) -> Self {
-                Self { #(#members: ::accel::Elt::__read(_row, _position)),* }
+            #[inline]
+            fn __writer(
+                mut _columns: ::accel::__rt::RowWriter<'_>,
+            ) -> impl ::core::ops::FnMut(usize, Self) {
+                let mut _fields = (#(#writers,)*);
+                move |_at, _item| { #((_fields.#numbers)(_at, _item.#members);)* }
             }
         }
 

@@ -2,9 +2,9 @@
 
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
-use syn::{DataEnum, DeriveInput, Error, Ident, Result, Type, Variant};
+use syn::{DataEnum, DeriveInput, Error, Ident, Index, Result, Type, Variant};
 
-use crate::derive_elt::{element_generics, expression_type};
+use crate::derive_elt::{accessors, element_generics, expression_type};
 use crate::fields::mirror;
 
 /// One variant, with the fields of the others that lie before and after its own.
@@ -37,6 +37,11 @@ impl Case<'_> {
             #(#present(#bindings, out);)*
             #(#absent::<#after>(out);)*
         })
+    }
+
+    /// The positions of its own fields among those of all variants.
+    fn numbers(&self) -> impl Iterator<Item = Index> {
+        (self.before.len()..).take(self.bindings.len()).map(Index::from)
     }
 
     /// A block that makes this variant of `owner`, each field by `field(its type)`.
@@ -113,15 +118,21 @@ pub fn expand(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
             }
         }
     });
-    let (present, absent) = (quote!(::accel::Elt::__write), quote!(::accel::__rt::write_absent));
-    let writes = cases.iter().map(|case| case.emit(name, &present, &absent));
+    let [readers, writers] = accessors(&types);
+    // The columns of the other variants keep the zeros that they start with.
+    let writes = cases.iter().map(|case @ Case { tag, bindings, .. }| {
+        let (pattern, numbers) = (case.with(name, bindings.iter()), case.numbers());
+        quote!(#pattern => {
+            _tags(_at, #tag);
+            #((_fields.#numbers)(_at, #bindings);)*
+        })
+    });
     // The last variant takes every other tag, so that no value is out of range.
     let last = cases.len() - 1;
     let tags = cases[..last].iter().map(|Case { tag, .. }| quote!(#tag));
     let tags: Vec<_> = tags.chain([quote!(_)]).collect();
-    let reads = cases.iter().map(|case| {
-        case.gather(name, |ty| quote!(<#ty as ::accel::Elt>::__read(_parts, position)))
-    });
+    let reads =
+        cases.iter().map(|case| case.with(name, case.numbers().map(|k| quote!((_fields.#k)(_at)))));
     let splits = cases
         .iter()
         .map(|case| case.gather(&twin, |ty| quote!(<#ty as ::accel::Lift>::__assemble(_parts))));
@@ -147,11 +158,21 @@ pub fn expand(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
                 <#tag as ::accel::Elt>::__types(out);
                 #(<#types as ::accel::Elt>::__types(out);)*
             }
-            fn __write(self, out: &mut ::accel::__rt::RowWriter<'_>) {
-                match self { #(#writes)* }
+            #[inline]
+            fn __reader(
+                mut _columns: ::accel::__rt::RowReader<'_>,
+            ) -> impl ::core::ops::Fn(usize) -> Self {
+                let _tags = <#tag as ::accel::Elt>::__reader(_columns.field::<#tag>());
+                let _fields = (#(#readers,)*);
+                move |_at| match _tags(_at) { #(#tags => #reads,)* }
             }
-            fn __read(_parts: &mut ::accel::__rt::RowReader<'_>, position: usize) -> Self {
-                match <#tag as ::accel::Elt>::__read(_parts, position) { #(#tags => #reads)* }
+            #[inline]
+            fn __writer(
+                mut _columns: ::accel::__rt::RowWriter<'_>,
+            ) -> impl ::core::ops::FnMut(usize, Self) {
+                let mut _tags = <#tag as ::accel::Elt>::__writer(_columns.field::<#tag>());
+                let mut _fields = (#(#writers,)*);
+                move |_at, _item| match _item { #(#writes)* }
             }
         }
 

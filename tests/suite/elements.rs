@@ -7,6 +7,7 @@ use crate::harness::{Suite, Target, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere: derived_structs, generic_structs, the_widest_tuple, zips_and_unzips);
+    tests!(suite.plain: large_arrays_turn_into_columns_and_back);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Elt)]
@@ -81,4 +82,30 @@ fn zips_and_unzips(on: &Target) {
     let all =
         izip_with6(|[i], p, q, r, s, t, u| (i, p + q + r, s.0, t & u), &a, &a, &a, &b, &c, &c);
     on.check(all, &[2], &[(0, 3, 3, true), (1, 6, 5, false)]);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Elt)]
+#[repr(C, packed)]
+struct Packed(u8, f64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Elt)]
+enum Event {
+    Moved { by: [f32; 2] },
+    Idle,
+    Hit(Packed, Option<Charge>),
+}
+
+/// The longest is enough for several threads, and ends in a part of a block.
+fn large_arrays_turn_into_columns_and_back() {
+    let event = |k: usize| match k % 3 {
+        0 => Event::Moved { by: [k as f32, -1.0] },
+        1 => Event::Idle,
+        _ => Event::Hit(Packed(k as u8, k as f64), (k % 5 > 1).then_some(Charge(k as i8, Marker))),
+    };
+    for len in [0, 1, 3, 500_001] {
+        let events: Vec<Event> = (0..len).map(event).collect();
+        let array = Vector::from(events.clone());
+        assert!((0..len).step_by(997).all(|k| array.get([k]).unwrap() == event(k)));
+        crate::harness::assert_same(&array.into_vec().unwrap(), &events);
+    }
 }

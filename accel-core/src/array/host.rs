@@ -30,6 +30,9 @@ pub trait Primitive: bytemuck::NoUninit + Send + Sync {
     /// The items of a column of this type.
     #[doc(hidden)]
     fn __items(host: &Host) -> &[Self];
+    /// The items of a part of a column of this type.
+    #[doc(hidden)]
+    fn __items_mut<'a>(span: &'a mut Span<'_>) -> &'a mut [Self];
     /// The allocation of a column of this type.
     #[doc(hidden)]
     fn __unwrap(host: Host) -> Vec<Self>;
@@ -60,6 +63,23 @@ macro_rules! columns {
             $($(#[$only])? #[doc = concat!("Of `", stringify!($T), "`.")] $Variant(Vec<$T>),)*
         }
 
+        /// A part of a column, which one thread may write while others write the rest.
+        #[derive(Debug)]
+        pub enum Span<'a> {
+            $($(#[$only])? $Variant(&'a mut [$T]),)*
+        }
+
+        impl<'a> Span<'a> {
+            /// Splits off the first `len` elements, which must exist.
+            pub(super) fn take(&mut self, len: usize) -> Span<'a> {
+                match self {
+                    $($(#[$only])? Span::$Variant(items) => {
+                        Span::$Variant(items.split_off_mut(..len).expect("the span is long enough"))
+                    })*
+                }
+            }
+        }
+
         $($(#[$only])? impl Primitive for $T {
             const __TYPE: Type = Type::$Variant;
 
@@ -78,6 +98,13 @@ macro_rules! columns {
             fn __items(host: &Host) -> &[Self] {
                 match host {
                     Host::$Variant(items) => items,
+                    _ => unreachable!("a typed array has columns of its own types"),
+                }
+            }
+            #[inline]
+            fn __items_mut<'a>(span: &'a mut Span<'_>) -> &'a mut [Self] {
+                match span {
+                    Span::$Variant(items) => items,
                     _ => unreachable!("a typed array has columns of its own types"),
                 }
             }
@@ -117,6 +144,13 @@ macro_rules! columns {
             pub fn bytes(&self) -> &[u8] {
                 match self {
                     $($(#[$only])? Host::$Variant(items) => bytemuck::cast_slice(items),)*
+                }
+            }
+
+            /// All the elements, to be written.
+            pub(super) fn span(&mut self) -> Span<'_> {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => Span::$Variant(items),)*
                 }
             }
 

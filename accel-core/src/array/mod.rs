@@ -2,12 +2,16 @@
 
 mod column;
 mod host;
+mod layout;
+mod rows;
+mod spread;
 mod typed;
 
 use smallvec::SmallVec;
 
 pub use column::{Buffer, Column, Place};
 pub use host::{Bits, Host, Primitive, room_for};
+pub use rows::{RowReader, RowWriter};
 pub use typed::{Array, Matrix, Scalar, Vector, from_raw, raw};
 
 /// An array of any element type and rank.

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::host::room_for;
-use super::{Column, Host, RawArray};
+use super::{Column, Host, RawArray, layout};
 use crate::error::{ErrorKind, Result, Site};
 use crate::ir::element_count;
 use crate::lang::{Dim, Dim0, Dim1, Dim2, Elt, Extents, Prim};
@@ -67,15 +67,17 @@ fn require_count(site: Site, shape: &[usize], given: usize) -> Result<()> {
 }
 
 impl<T: Elt, D: Dim> Array<T, D> {
-    fn with_shape(shape: &[usize], items: Vec<T>) -> Self {
-        let columns = T::__into_columns(items).into_iter().map(Column::from).collect();
-        from_raw(RawArray { shape: shape.into(), columns })
+    fn with_shape(shape: &[usize], items: Vec<T>) -> Result<Self> {
+        let columns = layout::split(items)?.into_iter().map(Column::from).collect();
+        Ok(from_raw(RawArray { shape: shape.into(), columns }))
     }
 
     /// An array of `items` in row-major order. A vector of a primitive type is taken without a copy.
+    /// Other elements are split into columns, by several threads if they fill 4 MiB or more.
     ///
     /// # Errors
-    /// [`ErrorKind::Shape`] if `shape` does not hold exactly that many elements.
+    /// [`ErrorKind::Shape`] if `shape` does not hold exactly that many elements, and
+    /// [`ErrorKind::OutOfMemory`] if the host has no room for the columns.
     ///
     /// ```
     /// # use accel::*;
@@ -86,7 +88,7 @@ impl<T: Elt, D: Dim> Array<T, D> {
     #[track_caller]
     pub fn from_vec(shape: impl Extents<Dim = D>, items: Vec<T>) -> Result<Self> {
         require_count(Site::here("from_vec"), shape.as_ref(), items.len())?;
-        Ok(Self::with_shape(shape.as_ref(), items))
+        Self::with_shape(shape.as_ref(), items)
     }
 
     /// An array whose elements `f` computes on the host, in row-major order.
@@ -112,7 +114,7 @@ impl<T: Elt, D: Dim> Array<T, D> {
                 }
             }
         }
-        Ok(Self::with_shape(shape.as_ref(), items))
+        Self::with_shape(shape.as_ref(), items)
     }
 
     /// The extents, outermost first.
@@ -187,10 +189,10 @@ impl<T: Elt, D: Dim> Array<T, D> {
             return Err(Site::here("get").blame(ErrorKind::OutOfBounds, what));
         }
         let position = index.iter().zip(shape).fold(0, |outer, (at, extent)| outer * extent + at);
-        Ok(T::__read(&mut self.hosts()?.iter(), position))
+        Ok(layout::element(&self.hosts()?, position))
     }
 
-    /// A copy of the elements in row-major order.
+    /// A copy of the elements in row-major order. Several threads make it if it fills 4 MiB or more.
     ///
     /// ```
     /// # use accel::*;
@@ -198,9 +200,7 @@ impl<T: Elt, D: Dim> Array<T, D> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let (hosts, mut items) = (self.hosts()?, room_for(self.len())?);
-        T::__extend(&mut items, &hosts, self.len());
-        Ok(items)
+        layout::join(&self.hosts()?, self.len())
     }
 
     /// As [`to_vec`](Self::to_vec), but with no copy if the elements are primitive and nothing else
@@ -253,7 +253,7 @@ impl<T: Elt> Scalar<T> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn new(x: T) -> Self {
-        Self::with_shape(&[], vec![x])
+        Self::with_shape(&[], vec![x]).expect("the host has room for one element")
     }
 
     /// The one element.
@@ -268,9 +268,11 @@ impl<T: Elt> Scalar<T> {
     }
 }
 
+/// Panics if the host has no room for the columns, where [`Array::from_vec`] gives an error.
 impl<T: Elt> From<Vec<T>> for Vector<T> {
+    #[track_caller]
     fn from(items: Vec<T>) -> Self {
-        Self::with_shape(&[items.len()], items)
+        Self::with_shape(&[items.len()], items).expect("the host has room for the columns")
     }
 }
 
@@ -289,7 +291,7 @@ impl<T: Elt + fmt::Debug, D: Dim> fmt::Debug for Array<T, D> {
             Ok(hosts) => hosts,
             Err(error) => return write!(f, "<{error}>"),
         };
-        let (len, element) = (self.len(), |position| T::__read(&mut hosts.iter(), position));
+        let (len, element) = (self.len(), |position| layout::element::<T>(&hosts, position));
         let mut list = f.debug_list();
         if len <= 2 * SHOWN {
             return list.entries((0..len).map(element)).finish();

@@ -2,15 +2,12 @@
 //! handles in scalar code.
 
 use crate::array::Host;
+pub use crate::array::{RowReader, RowWriter};
 use crate::ir::Type;
 use crate::trace::{Handle, Handles};
 
 /// The handles that a value is assembled from.
 pub type Parts<'a> = std::slice::Iter<'a, Handle>;
-/// The columns that an element has yet to be read from.
-pub type RowReader<'a> = std::slice::Iter<'a, &'a Host>;
-/// The columns that an element has yet to be appended to.
-pub type RowWriter<'a> = std::slice::IterMut<'a, Host>;
 
 /// What an element of type `T` is in scalar code: `Exp<f32>` for `f32`, a tuple of expressions for
 /// a tuple, `PointExp` for a derived `Point`.
@@ -61,29 +58,21 @@ pub trait Elt:
     /// The number of its columns.
     #[doc(hidden)]
     const __FIELDS: usize;
+    /// For a primitive, makes its one column of the allocation.
+    #[doc(hidden)]
+    const __WRAP: Option<fn(Vec<Self>) -> Host> = None;
     /// For a primitive, takes the allocation of its one column.
     #[doc(hidden)]
     const __UNWRAP: Option<fn(Host) -> Vec<Self>> = None;
 
     #[doc(hidden)]
     fn __types(out: &mut Vec<Type>);
+    /// Reads the element at a position in a block.
     #[doc(hidden)]
-    fn __write(self, row: &mut RowWriter<'_>);
+    fn __reader(columns: RowReader<'_>) -> impl Fn(usize) -> Self;
+    /// Writes the element at a position in a block.
     #[doc(hidden)]
-    fn __read(row: &mut RowReader<'_>, position: usize) -> Self;
-
-    #[doc(hidden)]
-    fn __into_columns(items: Vec<Self>) -> Vec<Host> {
-        let with_room = |ty| Host::with_capacity(ty, items.len());
-        let mut columns: Vec<Host> = types::<Self>().into_iter().map(with_room).collect();
-        items.into_iter().for_each(|item| item.__write(&mut columns.iter_mut()));
-        columns
-    }
-
-    #[doc(hidden)]
-    fn __extend(items: &mut Vec<Self>, columns: &[&Host], len: usize) {
-        items.extend((0..len).map(|position| Self::__read(&mut columns.iter(), position)));
-    }
+    fn __writer(columns: RowWriter<'_>) -> impl FnMut(usize, Self);
 }
 
 /// A scalar whose element type follows from the value: an expression, a constant, or a tuple, array
@@ -167,7 +156,7 @@ pub(super) fn assemble<X: Lift>(handles: &[Handle]) -> X::Expr {
 
 macro_rules! tuples {
     ($($A:ident $T:ident $k:tt)*) => {
-        #[allow(unused_variables, clippy::unused_unit)]
+        #[allow(unused_mut, unused_variables, clippy::unused_unit)]
         const _: () = {
             #[diagnostic::do_not_recommend]
             impl<$($A: Elt),*> Elt for ($($A,)*) {
@@ -178,11 +167,17 @@ macro_rules! tuples {
                 fn __types(out: &mut Vec<Type>) {
                     $($A::__types(out);)*
                 }
-                fn __write(self, row: &mut RowWriter<'_>) {
-                    $(self.$k.__write(row);)*
+                #[inline]
+                fn __reader(mut columns: RowReader<'_>) -> impl Fn(usize) -> Self {
+                    let fields = ($($A::__reader(columns.field::<$A>()),)*);
+                    move |at| ($(fields.$k(at),)*)
                 }
-                fn __read(row: &mut RowReader<'_>, position: usize) -> Self {
-                    ($($A::__read(row, position),)*)
+                #[inline]
+                fn __writer(mut columns: RowWriter<'_>) -> impl FnMut(usize, Self) {
+                    let mut fields = ($($A::__writer(columns.field::<$A>()),)*);
+                    move |at, item| {
+                        $(fields.$k(at, item.$k);)*
+                    }
                 }
             }
 
@@ -232,11 +227,15 @@ impl<T: Elt, const N: usize> Elt for [T; N] {
     fn __types(out: &mut Vec<Type>) {
         (0..N).for_each(|_| T::__types(out));
     }
-    fn __write(self, row: &mut RowWriter<'_>) {
-        self.into_iter().for_each(|item| item.__write(row));
+    #[inline]
+    fn __reader(mut columns: RowReader<'_>) -> impl Fn(usize) -> Self {
+        let fields: [_; N] = std::array::from_fn(|_| T::__reader(columns.field::<T>()));
+        move |at| std::array::from_fn(|k| fields[k](at))
     }
-    fn __read(row: &mut RowReader<'_>, position: usize) -> Self {
-        std::array::from_fn(|_| T::__read(row, position))
+    #[inline]
+    fn __writer(mut columns: RowWriter<'_>) -> impl FnMut(usize, Self) {
+        let mut fields: [_; N] = std::array::from_fn(|_| T::__writer(columns.field::<T>()));
+        move |at, items| (0..N).for_each(|k| fields[k](at, items[k]))
     }
 }
 

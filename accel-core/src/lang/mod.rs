@@ -28,4 +28,4 @@ pub use function::{ArrayFn, Input, Later, Now, Param, Timing, Traced, Tracing};
 pub use index::{AnyInt, IntoIndex, IntoShape, IntoTarget, Offset};
 pub use prim::{Bits, Float, Int, Num, Ordered, Prim};
 pub use size::{IntoSize, Size, SizeRange};
-pub use variants::{Enum, push_absent, skip_absent, write_absent};
+pub use variants::{Enum, push_absent, skip_absent};

@@ -188,22 +188,21 @@ impl<T: Leaf> Elt for T {
     type Expr = Exp<T>;
 
     const __FIELDS: usize = 1;
+    const __WRAP: Option<fn(Vec<T>) -> Host> = Some(T::__wrap);
     const __UNWRAP: Option<fn(Host) -> Vec<T>> = Some(T::__unwrap);
 
     fn __types(out: &mut Vec<Type>) {
         out.push(T::__TYPE);
     }
-    fn __write(self, row: &mut RowWriter<'_>) {
-        row.next().expect("each field has a column").push(self.__to_bits());
+    #[inline]
+    fn __reader(columns: RowReader<'_>) -> impl Fn(usize) -> Self {
+        let items = columns.items::<T>();
+        move |at| items[at]
     }
-    fn __read(row: &mut RowReader<'_>, position: usize) -> T {
-        T::__items(row.next().expect("each field has a column"))[position]
-    }
-    fn __into_columns(items: Vec<T>) -> Vec<Host> {
-        vec![T::__wrap(items)]
-    }
-    fn __extend(items: &mut Vec<T>, columns: &[&Host], _: usize) {
-        items.extend_from_slice(T::__items(columns[0]));
+    #[inline]
+    fn __writer(columns: RowWriter<'_>) -> impl FnMut(usize, Self) {
+        let items = columns.items::<T>();
+        move |at, item| items[at] = item
     }
 }
 

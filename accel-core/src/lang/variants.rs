@@ -81,13 +81,8 @@ pub fn push_absent<T: Elt>(out: &mut Handles) {
     out.extend(types::<T>().into_iter().map(scalar::zero));
 }
 
-/// Writes the columns of a field that belongs to another variant.
-pub fn write_absent<T: Elt>(row: &mut RowWriter<'_>) {
-    row.take(T::__FIELDS).for_each(|column| column.push(0));
-}
-
-/// Passes over the columns or the handles of a field that belongs to another variant.
-pub fn skip_absent<T: Elt>(parts: &mut impl Iterator) {
+/// Passes over the handles of a field that belongs to another variant.
+pub fn skip_absent<T: Elt>(parts: &mut Parts<'_>) {
     parts.take(T::__FIELDS).for_each(drop);
 }
 
@@ -100,15 +95,23 @@ impl<T: Elt> Elt for Option<T> {
     fn __types(out: &mut Vec<Type>) {
         <(bool, T)>::__types(out);
     }
-    fn __write(self, row: &mut RowWriter<'_>) {
-        match self {
-            Some(value) => (true, value).__write(row),
-            None => write_absent::<Self>(row),
+    #[inline]
+    fn __reader(columns: RowReader<'_>) -> impl Fn(usize) -> Self {
+        let read = <(bool, T)>::__reader(columns);
+        move |at| {
+            let (is_some, value) = read(at);
+            is_some.then_some(value)
         }
     }
-    fn __read(row: &mut RowReader<'_>, position: usize) -> Self {
-        let (is_some, value) = <(bool, T)>::__read(row, position);
-        is_some.then_some(value)
+    #[inline]
+    fn __writer(columns: RowWriter<'_>) -> impl FnMut(usize, Self) {
+        let mut write = <(bool, T)>::__writer(columns);
+        // The zeros that the columns start with are a `None`.
+        move |at, item| {
+            if let Some(value) = item {
+                write(at, (true, value));
+            }
+        }
     }
 }
 

@@ -1,0 +1,157 @@
+//! Turns elements from the host's layout into columns, and back.
+//!
+//! Faulting in fresh memory costs several times as much as filling it, so nothing here touches a
+//! large allocation before the threads do.
+
+use std::mem::MaybeUninit;
+
+use super::host::Span;
+use super::spread::{spread, threads_for};
+use super::{Host, RowReader, RowWriter, room_for};
+use crate::error::Result;
+use crate::lang::Elt;
+
+/// The elements that a thread takes at a time fill about this much, which a core's cache holds.
+const BLOCK_BYTES: usize = 1 << 20;
+/// No system has smaller pages.
+const PAGE_BYTES: usize = 4096;
+
+/// How the work on one array is divided.
+#[derive(Clone, Copy)]
+struct Division {
+    threads: usize,
+    /// The elements in a block.
+    rows: usize,
+}
+
+impl Division {
+    fn of<T: Elt>(len: usize) -> Division {
+        // An enum's columns can take more room than the enum does.
+        let bytes = size_of::<T>().max(T::__FIELDS).max(1);
+        Division {
+            threads: threads_for(len.saturating_mul(bytes)),
+            rows: BLOCK_BYTES.div_ceil(bytes),
+        }
+    }
+}
+
+/// The columns of `items`. Those of a primitive are not copied.
+pub(super) fn split<T: Elt>(items: Vec<T>) -> Result<Vec<Host>> {
+    match T::__WRAP {
+        Some(wrap) => Ok(vec![wrap(items)]),
+        None => split_by(Division::of::<T>(items.len()), &items),
+    }
+}
+
+fn split_by<T: Elt>(Division { threads, rows }: Division, items: &[T]) -> Result<Vec<Host>> {
+    let mut types = Vec::new();
+    T::__types(&mut types);
+    // The allocator gets large zeroed blocks from the system untouched.
+    let columns = types.into_iter().map(|ty| Host::zeroed(ty, items.len()));
+    let mut columns = columns.collect::<Result<Vec<Host>>>()?;
+    let mut rest: Vec<Span<'_>> = columns.iter_mut().map(Host::span).collect();
+    let blocks = items.chunks(rows).map(|block| {
+        (block, rest.iter_mut().map(|span| span.take(block.len())).collect::<Vec<_>>())
+    });
+    spread(threads, blocks, |(block, spans)| write_block(block, spans));
+    Ok(columns)
+}
+
+fn write_block<T: Elt>(block: &[T], spans: Vec<Span<'_>>) {
+    // Bound anew, which shortens the spans' lifetime to that of the writer.
+    let mut spans: Vec<Span<'_>> = spans;
+    let mut write = T::__writer(RowWriter::new(&mut spans, block.len()));
+    (0..block.len()).for_each(|at| write(at, block[at]));
+}
+
+/// The element at `position`, which must exist.
+pub(super) fn element<T: Elt>(columns: &[&Host], position: usize) -> T {
+    T::__reader(RowReader::new(columns, position..position + 1))(0)
+}
+
+/// The `len` elements of `columns`.
+pub(super) fn join<T: Elt>(columns: &[&Host], len: usize) -> Result<Vec<T>> {
+    join_by(Division::of::<T>(len), columns, len)
+}
+
+fn join_by<T: Elt>(division: Division, columns: &[&Host], len: usize) -> Result<Vec<T>> {
+    let Division { threads, rows } = division;
+    let mut items = match T::__UNWRAP {
+        Some(unwrap) if threads == 1 => return columns[0].prefix(len).map(unwrap),
+        Some(unwrap) => unwrap(Host::zeroed(columns[0].ty(), len)?),
+        None if threads == 1 => {
+            let mut items = room_for(len)?;
+            items.extend((0..len).map(T::__reader(RowReader::new(columns, 0..len))));
+            return Ok(items);
+        }
+        None => filled(division, element(columns, 0), len)?,
+    };
+    let blocks = items.chunks_mut(rows).enumerate();
+    spread(threads, blocks, |(number, block)| read_block(columns, number * rows, block));
+    Ok(items)
+}
+
+fn read_block<T: Elt>(columns: &[&Host], start: usize, block: &mut [T]) {
+    let read = T::__reader(RowReader::new(columns, start..start + block.len()));
+    (0..block.len()).for_each(|at| block[at] = read(at));
+}
+
+/// `len` copies of `item`. Safe code can lengthen a vector only by writing it from one thread, so
+/// all threads fault it in first, which leaves that one nothing but stores.
+fn filled<T: Elt>(Division { threads, rows }: Division, item: T, len: usize) -> Result<Vec<T>> {
+    let mut items = room_for(len)?;
+    let stride = (PAGE_BYTES / size_of::<T>().max(1)).max(1);
+    spread(threads, items.spare_capacity_mut()[..len].chunks_mut(rows), |block| {
+        block.iter_mut().step_by(stride).for_each(|slot| *slot = MaybeUninit::new(item));
+    });
+    // Copying a run that stays in the cache is as quick for an odd size as for an even one.
+    let run = (16 * stride).min(len);
+    items.resize(run, item);
+    while items.len() < len {
+        items.extend_from_within(..run.min(len - items.len()));
+    }
+    Ok(items)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fmt::Debug;
+
+    use super::*;
+    use crate::error::ErrorKind;
+
+    fn round_trips<T: Elt + PartialEq + Debug>(make: fn(usize) -> T) {
+        for (threads, rows) in [(1, 7), (2, 1), (3, 7), (16, 64)] {
+            for len in [1, 6, 7, 8, 64, 65, 1000] {
+                let (division, items) =
+                    (Division { threads, rows }, Vec::from_iter((0..len).map(make)));
+                let columns = split_by(division, &items).unwrap();
+                let columns = Vec::from_iter(&columns);
+                assert!((0..len).all(|at| element::<T>(&columns, at) == items[at]));
+                assert_eq!(join_by::<T>(division, &columns, len).unwrap(), items);
+            }
+        }
+    }
+
+    #[test]
+    fn every_division_gives_the_same_elements() {
+        round_trips(|_| ());
+        round_trips(|k| k as f32);
+        round_trips(|k| (k as u8, k as f64, !k as u16));
+        round_trips(|k| [(k % 2 == 0, [k as i64; 40]); 3]);
+        round_trips(|k| (k % 3 > 0).then_some((k as i32, (k % 2 > 0).then_some(k as u8))));
+    }
+
+    #[test]
+    fn the_fields_of_an_absent_variant_are_zero() {
+        let columns = split(vec![Some(7u8), None, Some(9)]).unwrap();
+        assert_eq!(Vec::from_iter(columns.iter().map(Host::bytes)), [[1, 0, 1], [7, 0, 9]]);
+    }
+
+    #[test]
+    fn too_little_memory_is_an_error() {
+        let columns = split(vec![(1u32, 2u32)]).unwrap();
+        let error = join::<(u32, u32)>(&Vec::from_iter(&columns), usize::MAX / 16).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    }
+}
