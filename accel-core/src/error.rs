@@ -43,6 +43,8 @@ pub enum ErrorKind {
     Device,
     /// The call was cancelled before it finished.
     Cancelled,
+    /// A file or a folder could not be read or changed.
+    Io,
     /// A bug in accel.
     Internal,
 }

@@ -1,23 +1,45 @@
 //! What needs a process of its own: the environment, the disk cache, and exit.
 
 use std::cell::RefCell;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::{Arc, OnceLock};
 
 use accel::*;
-use accel_core::cache::Cache;
+use accel_core::cache::{Cache, Key};
 use accel_core::settings::Settings;
+use accel_cuda::nvrtc::Compiler;
 use accel_cuda::runtime::Gpu;
 use accel_emulator::{Emulator, HostCompiler, SHRUNKEN};
 
-use crate::harness::{Machine, Suite, Target, backend, tests};
+use crate::harness::{Machine, NVRTC, Suite, Target, backend, tests};
 
 const CHILD: &str = "ACCEL_TEST_CHILD";
+/// What the emulator's compiler adds to its identity.
+const IDENTITY: &str = "ACCEL_TEST_IDENTITY";
+/// Set when the child may write only small files.
+const PADDED: &str = "ACCEL_TEST_PADDED";
+
+/// Registers tests that take a child's task, for the emulator and for the GPU.
+macro_rules! on_both {
+    ($suite:ident: $($test:ident),* $(,)?) => {$(
+        let name = concat!("process::", stringify!($test));
+        $suite.emulated(name, |_| $test("emulator"));
+        $suite.on_gpu(name, |_| $test("run"));
+    )*};
+}
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.plain: without_a_gpu_run_still_answers, unreadable_variables_are_errors);
     tests!(suite.emulated: a_second_process_compiles_nothing_for_the_emulator);
     tests!(suite.on_gpu: a_second_process_compiles_nothing, without_nvrtc_run_warns_once_and_answers);
+    tests!(suite.emulated: another_compiler_misses);
+    tests!(suite.with_nvrtc: version_architecture_and_options_are_in_the_key);
+    on_both!(suite: damaged_entries_are_replaced, racing_processes_survive_clearing);
+    on_both!(suite: a_file_in_the_folders_place_warns_once, arrays_held_at_exit_are_silent);
+    #[cfg(target_os = "linux")]
+    on_both!(suite: no_home_folder_warns_once, a_read_only_cache_still_hits, a_full_disk_warns_once);
 }
 
 /// Does a test's work, if this process was started for that.
@@ -31,11 +53,40 @@ pub fn run_as_child() -> Option<ExitCode> {
     Some(ExitCode::SUCCESS)
 }
 
+/// The host's compiler, under the identity that the test chose.
+#[derive(Debug)]
+struct Disguised {
+    compiler: HostCompiler,
+    identity: String,
+    /// The emulator loads each image from a file, so a limit that stops the cache would stop it
+    /// too. Under such a limit the disk cache stands here instead, and gets images made too large.
+    padded: Option<Cache>,
+}
+
+impl Compiler for Disguised {
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn compile(&self, source: &str, entry: &str) -> Result<Vec<u8>> {
+        const PADDING: usize = 4 << 20;
+        let compile = || self.compiler.compile(source, entry);
+        let Some(cache) = &self.padded else { return compile() };
+        let pad = || Ok([vec![0; PADDING], compile()?].concat());
+        Ok(cache.get_or_compile(Key::new(&[source]), pad)?[PADDING..].to_vec())
+    }
+}
+
 fn emulated() -> Result<Backend> {
-    let settings = Settings::from_env()?;
-    let (driver, compiler) = (Arc::new(Emulator::new(1 << 20)), Arc::new(HostCompiler::find()?));
-    Gpu::new(driver, 0, compiler, Arc::new(Cache::new(&settings)), SHRUNKEN, settings.log)
-        .map(backend)
+    let (settings, compiler) = (Settings::from_env()?, HostCompiler::find()?);
+    let identity = compiler.identity().to_string() + &std::env::var(IDENTITY).unwrap_or_default();
+    let (cache, padded) = match std::env::var_os(PADDED) {
+        Some(_) => (Cache::new(&Settings::default()), Some(Cache::new(&settings))),
+        None => (Cache::new(&settings), None),
+    };
+    let driver = Arc::new(Emulator::new(1 << 20));
+    let compiler = Arc::new(Disguised { compiler, identity, padded });
+    Gpu::new(driver, 0, compiler, Arc::new(cache), SHRUNKEN, settings.log).map(backend)
 }
 
 /// Runs two kernels, and keeps their results until the process exits.
@@ -51,7 +102,14 @@ fn answer(backend: Backend) -> Result<()> {
 
 /// The standard output and the standard error of a child, which must exit cleanly.
 fn child(task: &str, variables: &[(&str, &str)]) -> (String, String) {
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    child_through(&[], task, variables)
+}
+
+/// As [`child`], but started by the command `launcher`, if that is not empty.
+fn child_through(launcher: &[&str], task: &str, variables: &[(&str, &str)]) -> (String, String) {
+    let mut words = launcher.iter().map(PathBuf::from).chain([std::env::current_exe().unwrap()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
     command.env(CHILD, task).env_remove("ACCEL_BACKEND").env_remove("ACCEL_LOG");
     let output =
         command.env_remove("ACCEL_CACHE_LIMIT").envs(variables.iter().copied()).output().unwrap();
@@ -118,4 +176,131 @@ fn a_second_process_compiles_nothing(_: &Target) {
 
 fn a_second_process_compiles_nothing_for_the_emulator(_: &Machine) {
     compiles_once("emulator");
+}
+
+/// Runs a child with its cache in `folder`, checks its answer, and counts its compilations and its
+/// warnings.
+fn cached(launcher: &[&str], task: &str, folder: &Path, more: &[(&str, &str)]) -> [usize; 2] {
+    let variables = [("ACCEL_CACHE_DIR", folder.to_str().unwrap()), ("ACCEL_LOG", "compile")];
+    let (out, log) = child_through(launcher, task, &[&variables, more].concat());
+    assert!(out.starts_with("Cuda(") && out.ends_with(" 14\n"), "{out}{log}");
+    ["accel: compile ", "accel: warning"].map(|start| log.matches(start).count())
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|end| end == "kernel")).collect()
+}
+
+fn cache_in(folder: &Path) -> Cache {
+    let cache_dir = Some(folder.into());
+    Cache::new(&Settings { cache_dir, cache_limit: 1 << 30, ..Settings::default() })
+}
+
+fn damaged_entries_are_replaced(task: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let start = || cached(&[], task, folder.path(), &[]);
+    assert_eq!(start(), [2, 0]);
+    let entry = &entries(folder.path())[0];
+    let whole = fs::read(entry).unwrap();
+    let (mut flipped, middle) = (whole.clone(), whole.len() / 2);
+    flipped[middle] ^= 1;
+    for damaged in [&[], &whole[..middle], &flipped[..]] {
+        fs::write(entry, damaged).unwrap();
+        assert_eq!([start(), start()], [[1, 0], [0, 0]]);
+    }
+}
+
+fn racing_processes_survive_clearing(task: &str) {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join("cache");
+    let cache = cache_in(&folder);
+    std::thread::scope(|scope| {
+        let racers: [_; 16] =
+            std::array::from_fn(|_| scope.spawn(|| cached(&[], task, &folder, &[])));
+        for round in (0..).take_while(|_| !racers.iter().all(|racer| racer.is_finished())) {
+            cache.clear().unwrap();
+            // Users also clear a cache by removing its folder, which fails if a racer refills it.
+            if round % 8 == 7 {
+                let _ = fs::remove_dir_all(&folder);
+            }
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        racers.into_iter().for_each(|racer| assert!(racer.join().unwrap()[1] <= 1));
+    });
+    cache.clear().unwrap();
+    assert_eq!([(); 2].map(|()| cached(&[], task, &folder, &[])), [[2, 0], [0, 0]]);
+    assert_eq!(cache.statistics().disk_entries, 2);
+}
+
+fn a_file_in_the_folders_place_warns_once(task: &str) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert_eq!(cached(&[], task, file.path(), &[]), [2, 1]);
+}
+
+#[cfg(target_os = "linux")]
+fn no_home_folder_warns_once(task: &str) {
+    // Without `HOME` the user's real one is looked up, so name one that not even root can make.
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let home = file.path().join("home");
+    let variables = [("HOME", home.to_str().unwrap()), ("XDG_CACHE_HOME", "")];
+    assert_eq!(cached(&[], task, Path::new(""), &variables), [2, 1]);
+}
+
+#[cfg(target_os = "linux")]
+fn a_read_only_cache_still_hits(task: &str) {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let set_mode = |mode| fs::set_permissions(folder, fs::Permissions::from_mode(mode)).unwrap();
+    assert_eq!(cached(&[], task, folder, &[]), [2, 0]);
+    fs::remove_file(&entries(folder)[0]).unwrap();
+    set_mode(0o555);
+    // Root ignores the mode, so its child gives up that privilege.
+    let unprivileged = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"];
+    let is_root = fs::write(folder.join("probe"), "").is_ok();
+    let launcher = if is_root { &unprivileged[..] } else { &[] };
+    let mut probe = Command::new("env");
+    probe.args(launcher).args(["sh", "-c", r#"! touch "$0""#]).arg(folder.join("second"));
+    let is_read_only = probe.output().unwrap().status.success();
+    let counts = is_read_only.then(|| cached(launcher, task, folder, &[]));
+    set_mode(0o755);
+    match counts {
+        Some(counts) => assert_eq!((counts, entries(folder).len()), ([1, 1], 1)),
+        None => eprintln!("not checked: no folder is read-only for this user"),
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn a_full_disk_warns_once(task: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    // With the signal ignored, a write beyond the limit is cut short and fails, as on a full disk.
+    let blocks = if task == "emulator" { 2048 } else { 1 };
+    let script = format!(r#"trap '' XFSZ; ulimit -f {blocks}; exec "$0""#);
+    assert_eq!(cached(&["sh", "-c", &script], task, folder.path(), &[(PADDED, "1")]), [2, 1]);
+    assert!(entries(folder.path()).is_empty(), "a part of an entry was left");
+}
+
+fn another_compiler_misses(_: &Machine) {
+    let folder = tempfile::tempdir().unwrap();
+    let first = "12.8 sm_90";
+    let compilations = [first, "13.0 sm_90", "12.8 sm_80", "12.8 sm_90 --fmad=true", first]
+        .map(|identity| cached(&[], "emulator", folder.path(), &[(IDENTITY, identity)])[0]);
+    assert_eq!(compilations, [2, 2, 2, 2, 0]);
+}
+
+/// That another identity is a miss is for [`another_compiler_misses`] to show.
+fn version_architecture_and_options_are_in_the_key() {
+    for (nvrtc, architecture) in NVRTC.as_ref().unwrap().iter().zip(["sm_75", "sm_90"]) {
+        assert_mentions(nvrtc.identity(), &[architecture, "--fmad=", "--std="]);
+        let version = nvrtc.identity().split(' ').nth(1).unwrap();
+        assert!(version.contains('.') && version.parse::<f32>().unwrap() >= 12.0, "{version}");
+    }
+}
+
+/// [`answer`] leaves one array in a static and one in a thread-local, and [`child`] checks the status.
+fn arrays_held_at_exit_are_silent(task: &str) {
+    let (out, err) = child(task, &[("ACCEL_CACHE_LIMIT", "0")]);
+    assert!(out.starts_with("Cuda(") && out.ends_with(" 14\n") && err.is_empty(), "{out}{err}");
 }

@@ -1,13 +1,17 @@
 //! Compiled kernels by the hash of all that went into them: in memory first, then on disk.
 
 mod disk;
+mod ledger;
 mod lru;
+mod statistics;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use lru::Lru;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+pub use statistics::CacheStatistics;
 
 use crate::error::Result;
 use crate::settings::{Log, Settings, Topic};
@@ -38,13 +42,36 @@ impl fmt::Display for Key {
     }
 }
 
-/// An entry, locked while it is being made.
-type Slot = Arc<Mutex<Option<Arc<[u8]>>>>;
+/// An entry that is being fetched, locked by the thread whose turn it is to try.
+type Slot = Mutex<Option<Arc<[u8]>>>;
 
-/// The cache. Nothing that goes wrong with the disk is an error.
+#[derive(Debug)]
+struct Memory {
+    ready: Lru<Key, Arc<[u8]>>,
+    /// Apart from `ready`, so that neither eviction nor clearing lets a second compilation start.
+    pending: FxHashMap<Key, Weak<Slot>>,
+    counts: CacheStatistics,
+}
+
+impl Memory {
+    /// The slot that all who want `key` now share.
+    fn slot(&mut self, key: Key) -> Arc<Slot> {
+        if let Some(image) = self.ready.get(&key) {
+            return Arc::new(Mutex::new(Some(image)));
+        }
+        self.pending.retain(|_, slot| slot.strong_count() > 0);
+        self.pending.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let slot = Arc::default();
+            self.pending.insert(key, Arc::downgrade(&slot));
+            slot
+        })
+    }
+}
+
+/// The cache. Nothing that goes wrong with the disk is an error, unless it is being cleared.
 #[derive(Debug)]
 pub struct Cache {
-    memory: Mutex<Lru<Key, Slot>>,
+    memory: Mutex<Memory>,
     disk: Option<disk::Disk>,
     log: Log,
 }
@@ -54,7 +81,11 @@ impl Cache {
     pub fn new(settings: &Settings) -> Cache {
         let folder = settings.cache_dir.clone().filter(|_| settings.cache_limit > 0);
         Cache {
-            memory: Mutex::new(Lru::new(MEMORY_ENTRIES)),
+            memory: Mutex::new(Memory {
+                ready: Lru::new(MEMORY_ENTRIES),
+                pending: FxHashMap::default(),
+                counts: CacheStatistics::default(),
+            }),
             disk: folder.map(|folder| disk::Disk::new(folder, settings.cache_limit)),
             log: settings.log,
         }
@@ -66,31 +97,51 @@ impl Cache {
         key: Key,
         compile: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Arc<[u8]>> {
-        let slot = {
-            let mut memory = self.memory.lock();
-            memory.get(&key).unwrap_or_else(|| {
-                let slot = Slot::default();
-                memory.insert(key, slot.clone());
-                slot
-            })
-        };
+        let slot = self.memory.lock().slot(key);
         let mut entry = slot.lock();
         if let Some(image) = &*entry {
+            self.memory.lock().counts.memory_hits += 1;
             self.log.say(Topic::Cache, format_args!("{key:.16} found in memory"));
             return Ok(image.clone());
         }
         let stored = self.disk.as_ref().and_then(|disk| disk.read(key));
         let outcome = if stored.is_some() { "found on disk" } else { "missed" };
         self.log.say(Topic::Cache, format_args!("{key:.16} {outcome}"));
-        let image = match stored {
-            Some(image) => image,
+        let image: Arc<[u8]> = match stored {
+            Some(image) => {
+                self.memory.lock().counts.disk_hits += 1;
+                image.into()
+            }
             None => {
                 let image = compile()?;
+                self.memory.lock().counts.compilations += 1;
                 self.disk.iter().for_each(|disk| disk.write(key, &image));
-                image
+                image.into()
             }
         };
-        Ok(entry.insert(image.into()).clone())
+        let mut memory = self.memory.lock();
+        memory.ready.insert(key, image.clone());
+        memory.pending.remove(&key);
+        Ok(entry.insert(image).clone())
+    }
+
+    /// The counts so far, and what is on disk, for which it scans the folder.
+    pub fn statistics(&self) -> CacheStatistics {
+        let (disk_entries, disk_bytes) = self.disk.as_ref().map_or((0, 0), disk::Disk::usage);
+        CacheStatistics { disk_entries, disk_bytes, ..self.memory.lock().counts }
+    }
+
+    /// Forgets every entry, in memory and, unless that is off, on disk. Other files in the folder
+    /// stay. What is being compiled meanwhile may be kept afterwards.
+    ///
+    /// # Errors
+    /// [`Io`](crate::error::ErrorKind::Io) if the folder cannot be listed or an entry cannot be
+    /// removed. All the others are gone even then.
+    pub fn clear(&self) -> Result<()> {
+        // The disk goes first, lest a lookup in between bring an entry back into memory.
+        let outcome = self.disk.as_ref().map_or(Ok(()), disk::Disk::clear);
+        self.memory.lock().ready = Lru::new(MEMORY_ENTRIES);
+        outcome
     }
 }
 

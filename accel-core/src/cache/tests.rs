@@ -83,3 +83,83 @@ fn racing_threads_compile_once() {
     });
     assert_eq!(compilations.into_inner(), 1);
 }
+
+fn fetch(cache: &Cache, name: &str) {
+    cache.get_or_compile(Key::new(&[name]), || Ok(name.repeat(100).into_bytes())).unwrap();
+}
+
+fn numbers(cache: &Cache) -> [u64; 5] {
+    let all = cache.statistics();
+    [all.memory_hits, all.disk_hits, all.compilations, all.disk_entries, all.disk_bytes]
+}
+
+#[test]
+fn statistics_tell_where_entries_came_from() {
+    let folder = tempfile::tempdir().unwrap();
+    hits(folder.path(), 1000, "a");
+    let cache = open(folder.path(), 1000);
+    ["a", "a", "b", "b", "b", "c"].iter().for_each(|name| fetch(&cache, name));
+    assert!(cache.get_or_compile(Key::new(&[]), || Err(crate::error::internal("no"))).is_err());
+    assert_eq!(numbers(&cache), [3, 1, 2, 3, 3 * 132]);
+}
+
+#[test]
+fn clearing_removes_only_our_files() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join("cache");
+    let cache = open(&folder, 1000);
+    cache.clear().unwrap();
+    fetch(&cache, "a");
+    let key = Key::new(&["b"]).to_string();
+    let others = ["notes.kernel", "accel-draft-notes", &key, &(key.to_uppercase() + ".kernel")];
+    others.iter().for_each(|name| fs::write(folder.join(name), "").unwrap());
+    fs::create_dir(file(&folder, "c")).unwrap();
+    fs::write(folder.join("accel-draft-x.kernel"), "").unwrap();
+    cache.clear().unwrap();
+    assert!(others.iter().all(|name| folder.join(name).exists()));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), others.len() + 1);
+    fetch(&cache, "a");
+    assert_eq!(numbers(&cache), [0, 0, 2, 1, 132]);
+    let error = open(&folder.join(others[0]), 1000).clear().unwrap_err();
+    assert_eq!(error.kind(), crate::error::ErrorKind::Io);
+}
+
+#[test]
+fn many_short_processes_keep_the_limit_and_seldom_scan() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, limit) = (folder.path(), 100 * 332);
+    // Each scan gives itself away by removing the abandoned draft.
+    let [abandoned, young] =
+        ["x", "y"].map(|name| folder.join(format!("accel-draft-{name}.kernel")));
+    fs::write(&young, "").unwrap();
+    let mut scans = 0;
+    for name in 100..400 {
+        fs::File::create(&abandoned).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        hits(folder, limit, &name.to_string());
+        scans += usize::from(!abandoned.exists());
+        assert!(open(folder, limit).statistics().disk_bytes <= limit);
+    }
+    assert!((2..=21).contains(&scans) && young.exists(), "{scans}");
+}
+
+#[test]
+fn an_entry_beyond_the_limit_evicts_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let found = ["a", "large", "large", "a"].map(|name| hits(folder.path(), 140, name));
+    assert_eq!(found, [false, false, false, true]);
+}
+
+#[test]
+fn neither_eviction_nor_clearing_starts_a_second_compilation() {
+    let (cache, key) = (Cache::new(&Settings::default()), Key::new(&[]));
+    std::thread::scope(|scope| {
+        let compile = || {
+            (0..=MEMORY_ENTRIES).for_each(|name| fetch(&cache, &name.to_string()));
+            cache.clear()?;
+            scope.spawn(|| assert_eq!(*cache.get_or_compile(key, || Ok(vec![2])).unwrap(), [1]));
+            std::thread::sleep(Duration::from_millis(50));
+            Ok(vec![1])
+        };
+        cache.get_or_compile(key, compile).unwrap();
+    });
+}

@@ -91,6 +91,25 @@ mod tests {
     }
 
     #[test]
+    fn either_major_version_is_found_alone() {
+        for name in ["libnvrtc.so.12", "libnvrtc.so.13"] {
+            assert!(candidates(None, |_| None).contains(&Ok(name.into())), "the loader is asked");
+            for (variable, folder) in [
+                ("CUDA_HOME", "lib64"),
+                ("CONDA_PREFIX", "lib"),
+                ("VIRTUAL_ENV", "lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib"),
+                ("VIRTUAL_ENV", "lib/python3.12/site-packages/nvidia/cu13/lib"),
+            ] {
+                let root = tempfile::tempdir().unwrap();
+                let library = Ok(touch(root.path(), &format!("{folder}/{name}")));
+                let all = candidates(None, |asked| (asked == variable).then(|| root.path().into()));
+                assert!(all.contains(&library), "{all:?}");
+                assert_eq!(candidates(Some(root.path()), |_| None), [library]);
+            }
+        }
+    }
+
+    #[test]
     fn a_choice_rules_out_everything_else() {
         let root = tempfile::tempdir().unwrap();
         let library = touch(root.path(), "libnvrtc.so.12");
