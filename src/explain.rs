@@ -111,7 +111,7 @@ impl Survey<'_> {
 /// ```
 #[derive(Clone)]
 pub struct Explanation {
-    plan: Plan,
+    pub(crate) plan: Plan,
     kernels: Vec<(Source, String)>,
     passes: usize,
 }

@@ -34,6 +34,7 @@
 mod backend;
 mod cuda;
 mod explain;
+mod graphviz;
 mod macros;
 mod rt;
 

@@ -9,6 +9,7 @@ mod corners;
 mod elements;
 mod errors;
 mod folds;
+mod graphviz;
 mod groups;
 mod harness;
 mod kernels;
@@ -38,6 +39,7 @@ fn main() -> std::process::ExitCode {
     elements::register(&mut suite);
     errors::register(&mut suite);
     folds::register(&mut suite);
+    graphviz::register(&mut suite);
     groups::register(&mut suite);
     kernels::register(&mut suite);
     macros::register(&mut suite);

@@ -6,6 +6,7 @@
 
 mod cost;
 mod emit;
+mod graphviz;
 mod pass;
 mod placement;
 mod print;
