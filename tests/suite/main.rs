@@ -19,6 +19,7 @@ mod neighbours;
 mod process;
 mod programs;
 mod random;
+mod reuse;
 mod runtime;
 mod scalars;
 mod scans;
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
     process::register(&mut suite);
     programs::register(&mut suite);
     random::register(&mut suite);
+    reuse::register(&mut suite);
     runtime::register(&mut suite);
     scalars::register(&mut suite);
     control::register(&mut suite);

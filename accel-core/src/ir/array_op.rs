@@ -5,7 +5,7 @@ use super::{ArrayId, Code, Op, Shape, SizeId, Type, Work};
 use crate::error::Site;
 
 /// A primitive: it computes an element at each point of a space, and does something with them.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ArrayOp {
     /// The user's operation.
     pub site: Site,
@@ -20,7 +20,7 @@ pub struct ArrayOp {
 }
 
 /// What an [`ArrayOp`] does with its elements.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// They are the result.
     Generate {
@@ -36,7 +36,7 @@ pub enum Kind {
 }
 
 /// The parts of a fold.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Fold {
     /// How many of the first axes remain.
     pub kept: usize,
@@ -48,7 +48,7 @@ pub struct Fold {
 
 /// The parts of a scan. It has three groups of results: the fold of each row, then for each point
 /// the fold through its element, and the fold of the elements before it. A fold of none is zero.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Scan {
     /// How many of the first axes are not scanned.
     pub kept: usize,
@@ -59,7 +59,7 @@ pub struct Scan {
 }
 
 /// The parts of a scatter. Each index that it is given is in bounds.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Scatter {
     /// The shape of the results.
     pub shape: Shape,

@@ -15,7 +15,7 @@ pub type Args = SmallVec<[Value; 4]>;
 pub type Values = IdVec<Value, Def>;
 
 /// A function on scalars.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Code {
     /// What each value is.
     pub values: Values,
@@ -42,7 +42,7 @@ impl Def {
 }
 
 /// Statements that run in order. They see the values of the regions around them.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Region {
     /// The values that it receives.
     pub params: Vec<Value>,
@@ -53,7 +53,7 @@ pub struct Region {
 }
 
 /// One step of a region.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Stmt {
     /// Computes a value from its definition.
     Let(Value),
@@ -70,7 +70,7 @@ pub enum Stmt {
 }
 
 /// A choice between two regions without parameters.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct If {
     /// Chooses the branch.
     pub test: Value,
@@ -81,7 +81,7 @@ pub struct If {
 }
 
 /// A sequential loop.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct While {
     /// The first state.
     pub init: Vec<Value>,
@@ -95,7 +95,7 @@ pub struct While {
 }
 
 /// A loop whose points are independent, so that they may run in any order or all at once.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Loop {
     /// The extent of each axis. A loop with no axes has one point. After tiling there are none:
     /// the body takes one position in row-major order, and the launch gives the range.
@@ -114,7 +114,7 @@ pub struct Loop {
 }
 
 /// What a loop does with the yields of its body.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub enum Sink {
     /// They are an element, which may have no fields, and are only folded.
     #[default]
@@ -133,7 +133,7 @@ pub enum Sink {
 }
 
 /// A loop's body, unrolled over consecutive points.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Tile {
     /// How many points.
     pub width: usize,
@@ -143,7 +143,7 @@ pub struct Tile {
 }
 
 /// A write of one element. No pass reads an array that it writes.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Store {
     /// The column.
     pub array: ArrayId,
@@ -154,7 +154,7 @@ pub struct Store {
 }
 
 /// An access to the elements from `base + delta` on.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Vector {
     /// Whether it writes.
     pub stores: bool,

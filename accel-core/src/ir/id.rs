@@ -45,7 +45,7 @@ ids! {
 }
 
 /// A vector indexed by one kind of id.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct IdVec<I, T>(Vec<T>, PhantomData<I>);
 
 impl<I, T> Default for IdVec<I, T> {

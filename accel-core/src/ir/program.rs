@@ -9,7 +9,7 @@ use crate::error::Site;
 pub type Shape = Vec<SizeId>;
 
 /// A function from arrays to arrays.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Program<W = ArrayOp> {
     /// Its arrays and its ends. Arrays that were fused away appear in no instruction.
     pub signature: Signature,
@@ -18,7 +18,7 @@ pub struct Program<W = ArrayOp> {
 }
 
 /// The arrays of a [`Program`].
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Signature {
     /// Every column.
     pub arrays: IdVec<ArrayId, ArrayType>,
@@ -31,7 +31,7 @@ pub struct Signature {
 }
 
 /// The type of a column.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ArrayType {
     /// Its elements.
     pub ty: Type,
@@ -40,7 +40,7 @@ pub struct ArrayType {
 }
 
 /// One of the user's arrays, where it enters or leaves a program or a block.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Port {
     /// Its extents.
     pub shape: Shape,
@@ -61,7 +61,7 @@ pub trait Work {
 }
 
 /// One step of a program. The last three appear only once liveness has been worked out.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Instr<W = ArrayOp> {
     /// Work on sizes.
     Host(HostStmt),
@@ -83,7 +83,7 @@ pub enum Instr<W = ArrayOp> {
 }
 
 /// A stable sort of columns of one shape by the first of them, in row-major order.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Sort {
     /// The user's operation.
     pub site: Site,
@@ -96,7 +96,7 @@ pub struct Sort {
 }
 
 /// The first elements of some vectors, without a copy.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Trim {
     /// The vectors.
     pub sources: Vec<ArrayId>,
@@ -107,7 +107,7 @@ pub struct Trim {
 }
 
 /// Control flow over arrays. Shapes may differ between branches, and from round to round.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Control<W = ArrayOp> {
     /// The user's operation.
     pub site: Site,
@@ -122,7 +122,7 @@ pub struct Control<W = ArrayOp> {
 }
 
 /// The kinds of [`Control`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Flow {
     /// The first of two blocks if a `bool` of rank 0 is true, else the second.
     If(ArrayId),
@@ -133,7 +133,7 @@ pub enum Flow {
 }
 
 /// Instructions that see all that is defined before them in the blocks around.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Block<W = ArrayOp> {
     /// Define what it receives.
     pub params: Vec<Port>,

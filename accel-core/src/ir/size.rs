@@ -7,7 +7,7 @@ use crate::error::{ErrorKind, Result, Site, internal};
 pub type Sizes = IdVec<SizeId, i64>;
 
 /// A statement that runs on the host.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum HostStmt {
     /// Defines a size.
     Size(SizeId, SizeDef),
@@ -16,7 +16,7 @@ pub enum HostStmt {
 }
 
 /// How a size is computed.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SizeDef {
     /// A number. Kernels still take it as an argument.
     Const(i64),
@@ -41,7 +41,7 @@ pub enum SizeOp {
 }
 
 /// A rule, applied to some sizes.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Requirement {
     /// What must hold.
     pub rule: Rule,

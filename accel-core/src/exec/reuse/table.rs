@@ -1,0 +1,130 @@
+//! The routines that are kept, and the choice of what to promote.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
+
+use super::constants::{Constant, Pattern};
+use crate::exec::Routine;
+use crate::ir::Program;
+
+/// The routines that are kept in all. Each keeps its kernels loaded.
+const MAX_ROUTINES: usize = 128;
+/// Those of one structure, so that one that cannot be promoted does not push out the others.
+const MAX_VARIANTS: usize = 8;
+/// How many functions of one structure may each have their own constants compiled in.
+const MAX_EXACT: usize = 4;
+
+/// A program without its constants. It has its sites, which errors name.
+#[derive(PartialEq, Eq)]
+pub(super) struct Structure {
+    /// It comes first, so that unequal structures are told apart at once.
+    hash: u64,
+    program: Program,
+}
+
+impl Structure {
+    pub fn new(program: Program) -> Structure {
+        Structure { hash: FxBuildHasher.hash_one(&program), program }
+    }
+
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+}
+
+/// One way in which a structure was planned.
+#[derive(Clone)]
+pub(super) struct Variant {
+    pub pattern: Pattern,
+    pub routine: Arc<dyn Routine>,
+}
+
+/// The outcome of a search.
+pub(super) enum Found {
+    Variant(Variant),
+    /// None fits, and this is the one to make.
+    Wanted(Pattern),
+}
+
+pub(super) struct Entry {
+    /// Shared by all its variants.
+    structure: Arc<Structure>,
+    variant: Variant,
+    used: u64,
+}
+
+/// It is small enough to scan.
+#[derive(Default)]
+pub(super) struct Table {
+    entries: Vec<Entry>,
+    clock: u64,
+}
+
+impl Table {
+    /// Of the variants that admit `constants`, the one that has most of them compiled in.
+    pub fn find(&mut self, structure: &Structure, constants: &[Constant]) -> Found {
+        let siblings = self.siblings(structure);
+        let variant = |at: usize| &self.entries[at].variant;
+        let fitting = siblings.iter().filter(|&&at| variant(at).pattern.admits(constants));
+        if let Some(&at) = fitting.min_by_key(|&&at| variant(at).pattern.promoted()) {
+            return Found::Variant(self.touch(at));
+        }
+        let variants = || siblings.iter().map(|&at| variant(at));
+        let exact = Pattern::exact(constants);
+        // `run` lets go of its routine and `run1` does not. So one that is still held marks a family
+        // of prepared functions, which are called often enough to repay a compilation each. Runs
+        // on several threads look the same, but only until `MAX_EXACT` is reached.
+        let is_prepared = variants().any(|known| Arc::strong_count(&known.routine) > 1);
+        let never_promoted = variants().all(|known| known.pattern.promoted() == 0);
+        if is_prepared && never_promoted && siblings.len() < MAX_EXACT {
+            return Found::Wanted(exact);
+        }
+        // What has varied once stays promoted, so each new variant admits more than the last.
+        Found::Wanted(variants().fold(exact, |pattern, known| pattern.join(&known.pattern)))
+    }
+
+    /// Gives the variant to use, and what had to go, for the caller to drop outside the lock.
+    pub fn insert(&mut self, structure: Structure, variant: Variant) -> (Variant, Option<Entry>) {
+        let siblings = self.siblings(&structure);
+        let structure = match siblings.first() {
+            Some(&at) => self.entries[at].structure.clone(),
+            None => Arc::new(structure),
+        };
+        let entry = Entry { structure, variant, used: 0 };
+        // Another thread may have planned the same meanwhile. Sharing its routine shares its kernels.
+        let is_twin = |&&at: &&usize| self.entries[at].variant.pattern == entry.variant.pattern;
+        if let Some(&twin) = siblings.iter().find(is_twin) {
+            return (self.touch(twin), Some(entry));
+        }
+        let used = |&at: &usize| self.entries[at].used;
+        let oldest = if siblings.len() >= MAX_VARIANTS {
+            siblings.into_iter().min_by_key(used)
+        } else if self.entries.len() >= MAX_ROUTINES {
+            (0..self.entries.len()).min_by_key(used)
+        } else {
+            None
+        };
+        let evicted = oldest.map(|at| self.entries.swap_remove(at));
+        self.entries.push(entry);
+        (self.touch(self.entries.len() - 1), evicted)
+    }
+
+    /// The positions of the variants of a structure.
+    fn siblings(&self, structure: &Structure) -> Vec<usize> {
+        let Some(first) = self.entries.iter().position(|entry| *entry.structure == *structure)
+        else {
+            return Vec::new();
+        };
+        let shared = &self.entries[first].structure;
+        let is_sibling = |&at: &usize| Arc::ptr_eq(&self.entries[at].structure, shared);
+        (first..self.entries.len()).filter(is_sibling).collect()
+    }
+
+    fn touch(&mut self, at: usize) -> Variant {
+        self.clock += 1;
+        self.entries[at].used = self.clock;
+        self.entries[at].variant.clone()
+    }
+}
