@@ -171,11 +171,13 @@ fn errors_name_their_own_line_and_values(on: &Target) {
 }
 
 fn float_folds_keep_their_grouping(on: &Target) {
-    let xs = use_(Vector::from_iter((1..3000).map(|i| (i as f32).sin() * i as f32)));
+    let xs = use_(
+        Array::from_vec([16, 3000], (0..48_000).map(|i| (i as f32).sin() * 1e4).collect()).unwrap(),
+    );
     // Each distinct constant is a statement once promoted, which would make the tiles narrower.
     let body = |x: Exp<f32>, k: f32| (0..200).fold(x, |x, step| x + (k + step as f32));
-    let first = |k| on.eval(xs.map(|x| body(x, k)).sum())[0].to_bits();
-    let second = |k| on.eval(xs.map(|x| body(x, k)).sum())[0].to_bits();
+    let first = |k| on.eval(xs.map(|x| body(x, k)).sum());
+    let second = |k| on.eval(xs.map(|x| body(x, k)).sum());
     first(0.1);
     assert_eq!(first(-99.3), second(-99.3));
 }
