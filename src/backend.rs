@@ -7,7 +7,7 @@ use accel_core::error::Site;
 use accel_core::exec::{self, Engine};
 use accel_core::settings::{BackendName, Settings, warn};
 
-use crate::{ArrayFn, Arrays, Cuda, Prepared, Result};
+use crate::{ArrayFn, Arrays, Cuda, Pending, Prepared, Result};
 
 /// Runs a computation on the [default back end](Backend::from_env).
 ///
@@ -26,6 +26,24 @@ use crate::{ArrayFn, Arrays, Cuda, Prepared, Result};
 /// ```
 pub fn run<A: Arrays>(arrays: A) -> Result<A::Host> {
     default()?.run(arrays)
+}
+
+/// As [`run`], but returns once the computation is traced. Opening the device, planning, compiling
+/// and running happen on another thread.
+///
+/// `run_async(arrays).wait()` gives what `run(arrays)` gives.
+///
+/// # Errors
+/// All come from [`Pending::wait`].
+///
+/// ```
+/// # use accel::*;
+/// let (total, greatest) = (run_async(iota(4).sum()), run_async(iota(4).maximum()));
+/// assert_eq!((total.wait()?.item()?, greatest.wait()?.item()?), (6, 3));
+/// # Ok::<(), Error>(())
+/// ```
+pub fn run_async<A: Arrays>(arrays: A) -> Pending<A::Host> {
+    exec::run_async(|| default().map(Backend::engine), arrays)
 }
 
 /// Traces and plans a function of arrays once, for the [default back end](Backend::from_env).
@@ -53,7 +71,8 @@ pub fn run1<M, F: ArrayFn<M>>(function: F) -> Result<Prepared<F::In, F::Out>> {
 
 /// Waits for all work queued on the [default back end](Backend::from_env).
 ///
-/// Reading a result waits by itself, so this is only needed for timing.
+/// Reading a result waits by itself, so this is only needed for timing. An asynchronous call may
+/// not have queued its work yet; [`Pending::wait`] waits for that.
 ///
 /// # Errors
 /// [`ErrorKind::Device`](crate::ErrorKind::Device) if the device has faulted.
@@ -166,6 +185,12 @@ macro_rules! backends {
             /// As [`run`], on this back end.
             pub fn run<A: Arrays>(&self, arrays: A) -> Result<A::Host> {
                 exec::run(&*self.engine(), arrays)
+            }
+
+            /// As [`run_async`], on this back end.
+            pub fn run_async<A: Arrays>(&self, arrays: A) -> Pending<A::Host> {
+                let engine = self.engine();
+                exec::run_async(move || Ok(engine), arrays)
             }
 
             /// As [`run1`], for this back end.

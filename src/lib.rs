@@ -21,6 +21,7 @@
 //! | [`Exp`] | A scalar inside a closure such as that of [`map`] |
 //! | [`Size`] | An extent of an `Acc` |
 //! | [`Prepared`] | A function of arrays, made by [`run1`] |
+//! | [`Pending`] | The result of a call that may not have finished, from [`run_async`] |
 //! | [`Backend`] | Where programs run: [`Cuda`] or the [`Interpreter`] |
 //!
 //! Closures work on `Exp`s, which compare with `x.lt(y)` and choose with [`cond`]. Inside [`exp!`] and
@@ -40,7 +41,7 @@ mod rt;
 
 pub use accel_core::array::{Array, Matrix, Scalar, Vector};
 pub use accel_core::error::{Error, ErrorKind, Result};
-pub use accel_core::exec::Prepared;
+pub use accel_core::exec::{Pending, Prepared, Status};
 pub use accel_core::lang::array::*;
 pub use accel_core::lang::scalar::*;
 pub use accel_core::lang::{
@@ -49,7 +50,7 @@ pub use accel_core::lang::{
     IntoExp, IntoIndex, IntoShape, IntoSize, IntoTarget, Lift, Num, Offset, Ordered, Param, Prim,
     Size, SizeRange,
 };
-pub use backend::{Backend, Interpreter, run, run1, synchronize};
+pub use backend::{Backend, Interpreter, run, run_async, run1, synchronize};
 pub use cuda::Cuda;
 pub use explain::{Explanation, explain};
 pub use macros::*;

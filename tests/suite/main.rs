@@ -16,6 +16,7 @@ mod kernels;
 mod loops;
 mod macros;
 mod neighbours;
+mod pending;
 mod process;
 mod programs;
 mod random;
@@ -44,6 +45,7 @@ fn main() -> std::process::ExitCode {
     groups::register(&mut suite);
     kernels::register(&mut suite);
     macros::register(&mut suite);
+    pending::register(&mut suite);
     process::register(&mut suite);
     programs::register(&mut suite);
     random::register(&mut suite);

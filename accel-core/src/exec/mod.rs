@@ -3,8 +3,13 @@
 mod device;
 mod environment;
 mod executor;
+mod lanes;
+mod pending;
 mod prepared;
 mod reuse;
+mod stream;
+mod task;
+mod threads;
 mod walk;
 
 use std::fmt::Debug;
@@ -14,7 +19,9 @@ use std::sync::atomic::AtomicBool;
 pub use device::{Binding, Device, FAILURE_WORDS, Geometry, Launch, Sorting};
 pub use environment::Environment;
 pub use executor::Executor;
-pub use prepared::{Prepared, run, run1};
+pub use pending::{Pending, Status};
+pub use prepared::{Prepared, run, run_async, run1};
+pub use task::Promise;
 pub use walk::{Worker, blame_for_memory, walk};
 
 use crate::array::RawArray;

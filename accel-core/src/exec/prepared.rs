@@ -3,10 +3,13 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
-use super::{Engine, Routine};
+use super::stream::{Stream, download};
+use super::task::{Queued, resolve};
+use super::{Engine, Pending, Promise, Routine};
 use crate::array::RawArray;
 use crate::cache::Lru;
 use crate::error::{Result, Site};
@@ -28,7 +31,7 @@ use crate::trace::{self, Lowered};
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Prepared<I, O> {
-    body: Arc<Body>,
+    function: Arc<Function>,
     assemble: fn(&mut Results) -> O,
     input: PhantomData<fn(I)>,
 }
@@ -36,11 +39,15 @@ pub struct Prepared<I, O> {
 /// How many structures of its `Vec` parameters a function stays planned for.
 const KEPT_STRUCTURES: usize = 64;
 
+struct Function {
+    engine: Arc<dyn Engine>,
+    body: Body,
+}
+
 enum Body {
     Ready(Ready),
     /// It is planned for each structure of its arguments.
     Deferred {
-        engine: Arc<dyn Engine>,
         trace: Box<dyn Fn(Lengths) -> Traced + Send + Sync>,
         known: Mutex<Lru<Lengths, Arc<Ready>>>,
     },
@@ -54,46 +61,87 @@ struct Ready {
     lengths: Lengths,
 }
 
+/// A program and the structure of its results. Unlike a trace, it may go to another thread.
+fn lower([params, results]: Traced) -> Result<(Lowered, Lengths)> {
+    let (inputs, outputs) = (Vec::from(params.items), Vec::from(results.items));
+    Ok((trace::lower(&inputs, &outputs)?, results.lengths))
+}
+
 impl Ready {
-    fn new(engine: &dyn Engine, [params, results]: Traced) -> Result<Ready> {
-        let (inputs, outputs) = (Vec::from(params.items), Vec::from(results.items));
-        let Lowered { program, captured } = trace::lower(&inputs, &outputs)?;
-        Ok(Ready { routine: engine.prepare(program)?, captured, lengths: results.lengths })
+    fn new(engine: &dyn Engine, (lowered, lengths): (Lowered, Lengths)) -> Result<Ready> {
+        let Lowered { program, captured } = lowered;
+        Ok(Ready { routine: engine.prepare(program)?, captured, lengths })
     }
 
-    fn call(&self, mut inputs: Vec<Arc<RawArray>>) -> Result<Results> {
+    fn call(&self, mut inputs: Vec<Arc<RawArray>>, cancel: Option<&AtomicBool>) -> Result<Results> {
         inputs.extend_from_slice(&self.captured);
-        Ok(Results {
-            items: self.routine.call(&inputs, None)?.into(),
-            lengths: self.lengths.clone(),
-        })
+        let items = self.routine.call(&inputs, cancel)?.into();
+        Ok(Results { items, lengths: self.lengths.clone() })
+    }
+
+    fn warm_up(&self, mut inputs: Vec<Arc<RawArray>>) -> Result<()> {
+        inputs.extend_from_slice(&self.captured);
+        self.routine.warm_up(&inputs)
     }
 }
 
-impl Body {
-    fn call(&self, inputs: Inputs) -> Result<Results> {
-        let (engine, trace, known) = match self {
-            Body::Ready(ready) => return ready.call(inputs.items.into()),
-            Body::Deferred { engine, trace, known } => (engine, trace, known),
+impl Function {
+    /// Gives `action` the arrays of `inputs`, and the plan for their structure.
+    fn with<T>(
+        &self,
+        mut inputs: Inputs,
+        action: impl FnOnce(&Ready, Vec<Arc<RawArray>>) -> Result<T>,
+    ) -> Result<T> {
+        resolve(&mut inputs)?;
+        let (trace, known) = match &self.body {
+            Body::Ready(ready) => return action(ready, inputs.items),
+            Body::Deferred { trace, known } => (trace, known),
         };
         // The user's function runs with no lock held.
         let found = known.lock().get(&inputs.lengths);
         let ready = match found {
             Some(ready) => ready,
             None => {
-                let ready = Arc::new(Ready::new(&**engine, trace(inputs.lengths.clone()))?);
+                let lowered = lower(trace(inputs.lengths.clone()))?;
+                let ready = Arc::new(Ready::new(&*self.engine, lowered)?);
                 let _evicted = known.lock().insert(inputs.lengths, ready.clone());
                 ready
             }
         };
-        ready.call(inputs.items.into())
+        action(&ready, inputs.items)
     }
+
+    fn call(&self, inputs: Inputs, cancel: Option<&AtomicBool>) -> Result<Results> {
+        self.with(inputs, |ready, arrays| ready.call(arrays, cancel))
+    }
+}
+
+fn flatten<I>(args: impl Input<I>) -> Inputs {
+    let mut inputs = Inputs::default();
+    args.__arrays(&mut inputs);
+    inputs
 }
 
 /// Traces and runs a computation.
 pub fn run<A: Arrays>(engine: &dyn Engine, arrays: A) -> Result<A::Host> {
-    let ready = Ready::new(engine, [Views::default(), views(arrays)])?;
-    Ok(A::__host(&mut ready.call(Vec::new())?))
+    let ready = Ready::new(engine, lower([Views::default(), views(arrays)])?)?;
+    Ok(A::__host(&mut ready.call(Vec::new(), None)?))
+}
+
+/// Traces a computation, and leaves the rest to a worker: even finding the engine may open a device.
+pub fn run_async<A: Arrays>(
+    engine: impl FnOnce() -> Result<Arc<dyn Engine>> + Send + 'static,
+    arrays: A,
+) -> Pending<A::Host> {
+    let promise = match lower([Views::default(), views(arrays)]) {
+        Ok(lowered) => Promise::start(Inputs::default(), move |_, cancel| {
+            let engine = engine()?;
+            let results = Ready::new(&*engine, lowered)?.call(Vec::new(), Some(cancel))?;
+            Queued::on(&engine, results)
+        }),
+        Err(why) => Promise::failed(why),
+    };
+    Pending::new(promise, A::__host)
 }
 
 /// Traces and plans a function.
@@ -103,12 +151,13 @@ pub fn run1<M, F: ArrayFn<M>>(
     function: F,
 ) -> Result<Prepared<F::In, F::Out>> {
     let body = match function.__trace(site) {
-        Tracing::Done(traced) => Body::Ready(Ready::new(&*engine, traced)?),
+        Tracing::Done(traced) => Body::Ready(Ready::new(&*engine, lower(traced)?)?),
         Tracing::Deferred(trace) => {
-            Body::Deferred { engine, trace, known: Mutex::new(Lru::new(KEPT_STRUCTURES)) }
+            Body::Deferred { trace, known: Mutex::new(Lru::new(KEPT_STRUCTURES)) }
         }
     };
-    Ok(Prepared { body: Arc::new(body), assemble: F::__host, input: PhantomData })
+    let function = Arc::new(Function { engine, body });
+    Ok(Prepared { function, assemble: F::__host, input: PhantomData })
 }
 
 impl<I, O> Prepared<I, O> {
@@ -118,8 +167,11 @@ impl<I, O> Prepared<I, O> {
     /// Shapes may differ from call to call; a kernel is compiled only for a new size class. On a GPU
     /// this returns as soon as the work is queued, unless it has checks that can fail there.
     ///
+    /// For a [`Pending`] among the arguments, it first waits until that call is queued.
+    ///
     /// # Errors
-    /// Whatever the function's operations report for these arguments.
+    /// Whatever the function's operations report for these arguments, or the error of a `Pending`
+    /// among them.
     ///
     /// ```
     /// # use accel::*;
@@ -132,15 +184,94 @@ impl<I, O> Prepared<I, O> {
     ///
     /// [`Scalar`]: crate::array::Scalar
     pub fn call(&self, args: impl Input<I>) -> Result<O> {
-        let mut inputs = Inputs::default();
-        args.__arrays(&mut inputs);
-        Ok((self.assemble)(&mut self.body.call(inputs)?))
+        Ok((self.assemble)(&mut self.function.call(flatten(args), None)?))
+    }
+
+    /// As [`call`](Self::call), but returns at once: it waits neither for the device, nor for the
+    /// compiler, nor for a [`Pending`] among the arguments.
+    ///
+    /// `f.call_async(args).wait()` gives what `f.call(args)` gives. Calls that do not take each
+    /// other's results may run in any order.
+    ///
+    /// # Errors
+    /// All come from [`Pending::wait`].
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let add = run1(|a: Acc<i32, Dim1>, b: Acc<i32, Dim1>| a + b)?;
+    /// let xs = Vector::from(vec![1, 2]);
+    /// let twice = add.call_async((&xs, &xs));
+    /// let thrice = add.call_async((&twice, &xs));
+    /// assert_eq!(thrice.wait()?.to_vec()?, [3, 6]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn call_async(&self, args: impl Input<I>) -> Pending<O> {
+        let function = self.function.clone();
+        let promise = Promise::start(flatten(args), move |inputs, cancel| {
+            Queued::on(&function.engine, function.call(inputs, Some(cancel))?)
+        });
+        Pending::new(promise, self.assemble)
+    }
+
+    /// Calls the function on each item of `inputs`, and gives the results in order and already on
+    /// the host. The upload of one item, the work on another and the download of a third overlap.
+    ///
+    /// It gives the same items as `inputs.map(|args| f.call(args))`. Nothing happens before the first
+    /// result is asked for. From then on it takes a few items ahead, on the caller's thread, so
+    /// `inputs` may be endless, but must not wait for the result of an earlier item. Dropping the
+    /// iterator cancels the calls in flight, and waits only for the step that each is in.
+    ///
+    /// # Errors
+    /// Each item has those of [`Pending::wait`] and of reading an array. An error does not end the
+    /// stream.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let total = run1(|xs: Acc<i32, Dim1>| xs.sum())?;
+    /// let batches = (1..).map(|k| Vector::from(vec![k; 10]));
+    /// let totals: Result<Vec<i32>> = total.stream(batches).take(3).map(|t| t?.item()).collect();
+    /// assert_eq!(totals?, [10, 20, 30]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn stream<S>(&self, inputs: S) -> impl Iterator<Item = Result<O>> + use<I, O, S>
+    where
+        S: IntoIterator<Item: Input<I>>,
+    {
+        let Prepared { function, assemble, .. } = self.clone();
+        Stream::new(inputs.into_iter().map(move |args| {
+            let function = function.clone();
+            let promise = Promise::start(flatten(args), move |inputs, cancel| {
+                download(function.call(inputs, Some(cancel))?, cancel)
+            });
+            Pending::new(promise, assemble)
+        }))
+    }
+
+    /// Compiles the kernels that a call with arguments of these shapes needs, and runs nothing.
+    ///
+    /// It changes no result, only how long the first call takes. A kernel whose sizes depend on
+    /// computed elements may still be compiled by that call. For a [`Pending`] among the arguments,
+    /// it waits until that call is queued.
+    ///
+    /// # Errors
+    /// Those of planning and compiling, or the error of a `Pending` among the arguments. Shapes that
+    /// a call would refuse may be reported too.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let total = run1(|xs: Acc<f32, Dim1>| xs.sum())?;
+    /// total.warm_up(Vector::from(vec![0.0; 1000]))?;
+    /// assert_eq!(total.call(Vector::from(vec![0.5; 1000]))?.item()?, 500.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn warm_up(&self, args: impl Input<I>) -> Result<()> {
+        self.function.with(flatten(args), Ready::warm_up)
     }
 }
 
 impl<I, O> Clone for Prepared<I, O> {
     fn clone(&self) -> Self {
-        Prepared { body: self.body.clone(), ..*self }
+        Prepared { function: self.function.clone(), ..*self }
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::elt::{prefixes, types};
 use super::{Acc, Dim, Elt, Later, Now, Timing};
 use crate::array::{Array, RawArray, from_raw, raw};
+use crate::exec::Promise;
 use crate::ir::Type;
 use crate::trace::View;
 
@@ -13,7 +14,7 @@ use crate::trace::View;
 pub type Lengths = VecDeque<usize>;
 
 /// A group without its Rust types.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Flat<X> {
     /// Its arrays, in order.
     pub items: VecDeque<X>,
@@ -29,10 +30,30 @@ impl<X> Default for Flat<X> {
 
 /// A group of computations.
 pub type Views = Flat<View>;
-/// The arguments of a call.
-pub type Inputs = Flat<Arc<RawArray>>;
 /// The arrays that a run gave.
 pub type Results = Flat<RawArray>;
+
+/// The arguments of a call.
+#[derive(Debug, Default)]
+pub struct Inputs {
+    pub(crate) items: Vec<Arc<RawArray>>,
+    pub(crate) lengths: Lengths,
+    pub(crate) gaps: Vec<Gap>,
+}
+
+/// Where the results of an earlier call belong. How many they are is not known until it has run.
+#[derive(Debug)]
+pub(crate) struct Gap {
+    pub(crate) item: usize,
+    pub(crate) length: usize,
+    pub(crate) promise: Promise,
+}
+
+impl Inputs {
+    pub(crate) fn leave_gap(&mut self, promise: Promise) {
+        self.gaps.push(Gap { item: self.items.len(), length: self.lengths.len(), promise });
+    }
+}
 
 /// What a group of computations is built from.
 pub struct Source<'a> {
@@ -137,7 +158,7 @@ impl<T: Elt, D: Dim> Arrays for Acc<T, D> {
         Acc::of((source.next)(D::RANK, &types::<T>()))
     }
     fn __inputs(host: &Array<T, D>, out: &mut Inputs) {
-        out.items.push_back(raw(host).clone());
+        out.items.push(raw(host).clone());
     }
     fn __host(results: &mut Results) -> Array<T, D> {
         from_raw(results.items.pop_front().expect("each computation has a result"))

@@ -30,8 +30,9 @@ pub trait Param: Arrays {
 }
 
 /// An argument of a prepared function that takes `H`: an [`Array`] or a reference to one, a
-/// primitive for a [`Scalar`], or a tuple, array, `Vec` or derived `NameHost` of them. Only
-/// `#[derive(Arrays)]` may implement this trait.
+/// primitive for a [`Scalar`], a [`Pending<H>`](crate::exec::Pending) or a reference to one, or a
+/// tuple, array, `Vec` or derived `NameHost` of them. Only `#[derive(Arrays)]` may implement this
+/// trait.
 ///
 /// ```
 /// # use accel::*;
@@ -176,7 +177,7 @@ macro_rules! inputs {
         #[diagnostic::do_not_recommend]
         impl<T, D> Input<Array<T, D>> for $($borrowed)? Array<T, D> {
             fn __arrays(&self, out: &mut Inputs) {
-                out.items.push_back(raw(self).clone());
+                out.items.push(raw(self).clone());
             }
         }
 
