@@ -40,8 +40,10 @@ fn results<A: Arrays>(
 
 /// `a()` if `test` is true, else `b()`. The shapes of the two may differ.
 ///
-/// Both closures are called once, while tracing, but only the chosen branch runs, so the other
-/// cannot fail. An array that something outside the branch uses too is computed either way.
+/// Both closures are called once, while tracing, but only the chosen branch runs. So a mistake found
+/// while running, such as a zero divisor, is reported only from that branch, but one found while
+/// tracing, such as an axis that does not exist, is reported from either. An array that something
+/// outside the branch uses too is computed either way.
 ///
 /// # Errors
 /// `Shape` if the branches give `Vec`s of different lengths; `Limit` if choices and loops nest more
