@@ -1,4 +1,5 @@
-//! Seeded random programs, checked against the interpreter bit for bit.
+//! Seeded random programs, checked against the interpreter bit for bit. A few can fail, and then
+//! the kinds of the errors must agree.
 //!
 //! `ACCEL_TEST_PROGRAMS` sets how many run in each batch, and `ACCEL_TEST_SEED` the first seed.
 
@@ -6,12 +7,13 @@ mod irregular;
 mod pool;
 mod rows;
 mod steps;
+mod types;
 
 use std::fmt::Write;
 
 use accel::*;
 
-use self::pool::{Dice, Pool, Results};
+use self::pool::{Dice, Pool, RESULTS, Results};
 use crate::harness::{Suite, Target};
 
 const BATCHES: u64 = 4;
@@ -28,6 +30,10 @@ pub fn register(suite: &mut Suite) {
 #[derive(Clone)]
 struct Recipe {
     steps: Vec<u64>,
+    /// The seed of a last step that can fail.
+    risk: Option<u64>,
+    /// Which results are asked for.
+    wanted: [bool; RESULTS],
     /// Bounds the number of elements of every array.
     most: usize,
 }
@@ -38,7 +44,9 @@ fn batch<const NUMBER: u64>(on: &Target) {
     for seed in (0..count).map(|k| first + k * BATCHES + NUMBER) {
         let mut random = fastrand::Rng::with_seed(seed);
         let steps = (0..random.usize(3..14)).map(|_| random.u64(..)).collect();
-        let recipe = Recipe { steps, most: if on.is_gpu { 1 << 17 } else { 1 << 13 } };
+        let risk = (random.usize(..12) == 0).then(|| random.u64(..));
+        let most = if on.is_gpu { 1 << 17 } else { 1 << 13 };
+        let recipe = Recipe { steps, risk, wanted: [true; RESULTS], most };
         if let Some(report) = disagreement(on, &recipe) {
             panic!(
                 "seed {seed} disagrees with the interpreter. Shrunk:\n{}",
@@ -58,7 +66,8 @@ fn contents<D: Dim>(array: Array<i64, D>) -> Result<Contents> {
 fn disagreement(on: &Target, recipe: &Recipe) -> Option<String> {
     let mut pool = Pool::new(recipe.most, on.tuning);
     recipe.steps.iter().for_each(|&seed| steps::apply(&mut pool, &mut Dice::new(seed)));
-    let (results, mut text) = pool.finish();
+    let risk = recipe.risk.and_then(|seed| steps::risk(&mut pool, &mut Dice::new(seed)));
+    let (results, mut text) = pool.finish(recipe.wanted);
     let outcome = |backend: &Backend| -> Result<Vec<Contents>> {
         let [a, b] = results.clone();
         let (a, b) = backend.run((a, b))?;
@@ -66,9 +75,12 @@ fn disagreement(on: &Target, recipe: &Recipe) -> Option<String> {
             |(s, v, m, c): HostOf<Results>| [contents(s), contents(v), contents(m), contents(c)];
         each(a).into_iter().chain(each(b)).collect()
     };
-    let want = outcome(&Interpreter.into()).unwrap_or_else(|error| panic!("{text}\n{error}"));
-    match outcome(on) {
-        Ok(got) => {
+    let want = outcome(&Interpreter.into());
+    if let Err(error) = &want {
+        assert_eq!(Some(error.kind()), risk, "{text}\n{error}");
+    }
+    match (outcome(on), want) {
+        (Ok(got), Ok(want)) => {
             let (number, (got, want)) =
                 got.iter().zip(&want).enumerate().find(|(_, (a, b))| a != b)?;
             let at = got.1.iter().zip(&want.1).position(|(a, b)| a != b).unwrap_or(0);
@@ -76,20 +88,30 @@ fn disagreement(on: &Target, recipe: &Recipe) -> Option<String> {
             write!(text, "result {number} has shape and element {at} {got:?}, not {want:?}")
                 .unwrap();
         }
-        Err(error) => write!(text, "it fails with {error:?}").unwrap(),
+        (Err(got), Err(want)) if got.kind() == want.kind() => return None,
+        (Err(got), Err(want)) => write!(text, "it fails with {got:?}, not {want:?}").unwrap(),
+        (Err(got), Ok(_)) => write!(text, "it fails with {got:?}").unwrap(),
+        (Ok(_), Err(want)) => write!(text, "it does not fail with {want:?}").unwrap(),
     }
     Some(text)
 }
 
-/// Leaves out steps and lowers sizes for as long as the program still disagrees.
+/// Leaves out steps and results, and lowers sizes, for as long as the program still disagrees.
 fn shrink(on: &Target, mut recipe: Recipe, mut report: String) -> String {
     loop {
         let without = (0..recipe.steps.len()).rev().map(|skipped| {
             let steps = [&recipe.steps[..skipped], &recipe.steps[skipped + 1..]].concat();
-            Recipe { steps, ..recipe }
+            Recipe { steps, ..recipe.clone() }
+        });
+        let safe = recipe.risk.map(|_| Recipe { risk: None, ..recipe.clone() });
+        let fewer = (0..RESULTS).filter(|&at| recipe.wanted[at]).map(|at| {
+            let mut next = recipe.clone();
+            next.wanted[at] = false;
+            next
         });
         let smaller = (recipe.most > 4).then(|| Recipe { most: recipe.most / 4, ..recipe.clone() });
-        let mut simpler = without.chain(smaller).collect::<Vec<_>>().into_iter();
+        let simpler = safe.into_iter().chain(without).chain(fewer).chain(smaller);
+        let mut simpler = simpler.collect::<Vec<_>>().into_iter();
         match simpler.find_map(|next| Some((disagreement(on, &next)?, next))) {
             Some(found) => (report, recipe) = found,
             None => return report,

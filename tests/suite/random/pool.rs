@@ -17,6 +17,9 @@ pub enum Any {
     Rank3(Acc<i64, Dim3>),
 }
 
+/// How many arrays a program gives at most.
+pub const RESULTS: usize = 5;
+
 /// Lets generic code put arrays into an [`Any`] and take them out.
 pub trait Rank: Dim {
     type Offset: Offset<Self> + TryFrom<Vec<i32>>;
@@ -138,20 +141,32 @@ impl Pool {
     }
 
     /// The last array of each rank and one more scalar, and the text of the program. The rest are
-    /// free to be fused away.
-    pub fn finish(mut self) -> ([Results; 2], String) {
-        let mut names = Vec::new();
+    /// free to be fused away, as are those results that are not `wanted`.
+    pub fn finish(mut self, wanted: [bool; RESULTS]) -> ([Results; 2], String) {
+        let (mut names, mut wanted) = (Vec::new(), wanted.into_iter());
         let mut take = |rank| {
+            let is_wanted = wanted.next()?;
             let at = self.arrays.iter().rposition(|named| named.shape.len() == rank)?;
-            names.push(self.arrays[at].name.clone());
-            Some(self.arrays.remove(at).any)
+            let named = Some(self.arrays.remove(at)).filter(|_| is_wanted)?;
+            names.push(named.name);
+            Some(named.any)
         };
         let [first, second] =
             [4, 1].map(|ranks| [0, 1, 2, 3].map(|rank| (rank < ranks).then(|| take(rank))?));
         let results = [first, second]
             .map(|[s, v, m, c]| (or_empty(s), or_empty(v), or_empty(m), or_empty(c)));
-        (results, format!("{}run({})\n", self.text, names.join(", ")))
+        (results, used_lines(&self.text, format!("run({})\n", names.join(", "))))
     }
+}
+
+/// `end`, after the lines of `text` that it depends on. The others are no part of the computation,
+/// but shrinking often cannot leave them out, because that changes what later steps pick.
+fn used_lines(text: &str, end: String) -> String {
+    text.lines().rev().fold(end, |kept, line| {
+        let name = line.split(' ').nth(1);
+        let is_used = kept.split(|c: char| !c.is_alphanumeric()).any(|word| Some(word) == name);
+        if is_used { format!("{line}\n{kept}") } else { kept }
+    })
 }
 
 fn or_empty<D: Rank>(any: Option<Any>) -> Acc<i64, D> {

@@ -1,9 +1,10 @@
-//! The steps of random programs. Elements are `i64`, so every operator is exactly associative.
+//! The steps of random programs. Arrays pass between them as `i64`, and every operator of a fold is
+//! exactly associative.
 
 use accel::*;
 
 use super::pool::{Any, Dice, Named, Pool, Rank};
-use super::{irregular, rows};
+use super::{irregular, rows, types};
 
 /// Adds an array or two to the pool.
 pub fn apply(pool: &mut Pool, dice: &mut Dice) {
@@ -13,7 +14,11 @@ pub fn apply(pool: &mut Pool, dice: &mut Dice) {
         let shape = pool.shape(dice, rank);
         return drop(input(pool, dice, &shape));
     };
-    match (&x.any, dice.below(10)) {
+    match (&x.any, dice.below(13)) {
+        (Any::Rank0(_), 10..) => types::step::<Dim0>(pool, dice, &x),
+        (Any::Rank1(_), 10..) => types::row_step::<Dim1>(pool, dice, &x),
+        (Any::Rank2(_), 10..) => types::row_step::<Dim2>(pool, dice, &x),
+        (Any::Rank3(_), 10..) => types::row_step::<Dim3>(pool, dice, &x),
         (Any::Rank1(_), 5..8) => rows::step::<Dim1>(pool, dice, &x),
         (Any::Rank2(_), 5..8) => rows::step::<Dim2>(pool, dice, &x),
         (Any::Rank3(_), 5..8) => rows::step::<Dim3>(pool, dice, &x),
@@ -32,6 +37,27 @@ pub fn apply(pool: &mut Pool, dice: &mut Dice) {
         (Any::Rank2(_), _) => any_rank::<Dim2>(pool, dice, &x),
         (Any::Rank3(_), _) => any_rank::<Dim3>(pool, dice, &x),
     };
+}
+
+/// Adds a step that fails at some elements, or at none, and gives the kind of its error. It must be
+/// the last: then it is a result, so no back end may skip it, and the program has no other mistake.
+pub fn risk(pool: &mut Pool, dice: &mut Dice) -> Option<ErrorKind> {
+    fn of_rank<D: Rank>(pool: &mut Pool, dice: &mut Dice, x: &Named) -> ErrorKind {
+        // About one element in `n` fails, which is often just one of the whole array.
+        let (xs, n) = (D::unwrap(&x.any), [2, x.len() / 4 + 2][dice.below(2)] as i64);
+        let (ys, text, kind) = if dice.below(2) == 0 {
+            (xs.map(|x| x / (x % n)), format!("x / (x % {n})"), ErrorKind::DivideByZero)
+        } else {
+            let (table, low) = (use_((1..n).collect::<Vector<i64>>()), dice.below(2) as i64);
+            let text = format!("x + (1..{n}).at([x mod {n} - {low}])");
+            (xs.map(|x| x + table.at([x.rem_euclid(n) - low])), text, ErrorKind::OutOfBounds)
+        };
+        pool.add(ys, &x.shape, format!("{x}.map({text})"));
+        kind
+    }
+    let x = pool.pick(dice, |_| true)?;
+    let of_rank = [of_rank::<Dim0>, of_rank::<Dim1>, of_rank::<Dim2>, of_rank::<Dim3>];
+    Some(of_rank[x.shape.len()](pool, dice, &x))
 }
 
 /// Composes two affine functions, each packed into a word. It does not commute, and as the slopes
