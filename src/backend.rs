@@ -142,9 +142,10 @@ fn choose() -> Result<Backend> {
     Settings::from_env()?;
     Ok(match BackendName::from_env()? {
         Some(BackendName::Interpreter) => Interpreter.into(),
-        Some(BackendName::Cuda(ordinal)) => Cuda::open(ordinal)?.into(),
+        Some(BackendName::Cuda(Some(ordinal))) => Cuda::new(ordinal)?.into(),
+        Some(BackendName::Cuda(None)) => Cuda::builder().build()?.into(),
         None if !accel_cuda::has_gpu() => Interpreter.into(),
-        None => Cuda::open(None).map(Backend::from).unwrap_or_else(|why| {
+        None => Cuda::builder().build().map(Backend::from).unwrap_or_else(|why| {
             warn(format_args!("using the interpreter, since the GPU cannot be used: {why}"));
             Interpreter.into()
         }),

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use accel_core::exec::Environment;
-use accel_core::ir::{Port, sizes_of};
+use accel_core::exec::{Sighting, survey};
 use accel_core::lang::views;
 use accel_core::plan::{Plan, Step};
 use accel_core::trace::{Lowered, lower};
@@ -11,9 +10,6 @@ use accel_cuda::skeleton::{self, Source};
 use accel_cuda::strategy::Tuning;
 
 use crate::{Arrays, Result};
-
-/// Stands for a size that only running the program would give.
-const ASSUMED_SIZE: i64 = 1 << 20;
 
 /// The fused plan of a computation and its CUDA C. It needs no GPU, and runs nothing.
 ///
@@ -31,70 +27,21 @@ const ASSUMED_SIZE: i64 = 1 << 20;
 pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let Lowered { program, captured } = lower(&[], &Vec::from(views(arrays).items))?;
     let plan = Plan::new(program)?;
-    let state = Environment::new(&plan.signature, &captured);
-    let mut survey =
-        Survey { plan: &plan, state, kernels: Vec::new(), passes: 0, is_certain: true };
-    plan.body.iter().try_for_each(|step| survey.step(step))?;
-    let Survey { kernels, passes, .. } = survey;
-    Ok(Explanation { plan, kernels, passes })
-}
-
-/// A walk through a plan that follows its sizes as far as they can be known.
-struct Survey<'a> {
-    plan: &'a Plan,
-    state: Environment,
-    /// Each with the end of its name.
-    kernels: Vec<(Source, String)>,
-    passes: usize,
-    /// Whether no size so far was assumed, and the step at hand is sure to run.
-    is_certain: bool,
-}
-
-impl Survey<'_> {
-    fn step(&mut self, step: &Step) -> Result<()> {
-        let (tuning, state) = (Tuning::default(), &mut self.state);
-        match step {
-            Step::Host(stmt) if stmt.array().is_none_or(|array| state.columns[array].is_some()) => {
-                state
-                    .run(stmt)
-                    .or_else(|error| if self.is_certain { Err(error) } else { Ok(()) })?;
-            }
-            Step::Host(_) | Step::Trim(_) => {
-                step.new_sizes().into_iter().for_each(|size| state.sizes[size] = ASSUMED_SIZE);
-                self.is_certain = false;
-            }
-            Step::Work(pass) => {
-                let source =
-                    skeleton::print(pass, tuning.classify(pass, &state.sizes, true), &tuning)?;
-                self.kernels.push((source, format!("pass{}", pass.number + 1)));
-                self.passes += usize::from(!pass.space().is_empty());
-            }
-            Step::Sort(sort) => {
-                let types: Vec<_> =
-                    sort.sources.iter().map(|&a| self.plan.signature.arrays[a].ty).collect();
-                let sources = skeleton::sort::print(&types, &tuning);
-                self.kernels.extend(sources.map(|source| (source, sort.results[0].to_string())));
-                self.passes += 1;
-            }
-            Step::Control(control) => {
-                self.is_certain = false;
-                for block in &control.blocks {
-                    // A counter has no extents, so it does not disturb this.
-                    self.copy_sizes(&block.params, &control.init);
-                    block.body.iter().try_for_each(|inner| self.step(inner))?;
-                    self.copy_sizes(&control.results, &block.yields);
-                }
-            }
-            Step::Once(inner) => self.step(inner)?,
-            Step::Free(_) | Step::Give(_) => {}
+    let (tuning, mut kernels, mut passes) = (Tuning::default(), Vec::new(), 0);
+    survey(&plan, &captured, &mut |Sighting { step, state, .. }| {
+        if let Step::Work(pass) = step {
+            let source = skeleton::print(pass, tuning.classify(pass, &state.sizes, true), &tuning)?;
+            kernels.push((source, format!("pass{}", pass.number + 1)));
+            passes += usize::from(!pass.space().is_empty());
+        } else if let Step::Sort(sort) = step {
+            let types: Vec<_> = sort.sources.iter().map(|&a| plan.signature.arrays[a].ty).collect();
+            let sources = skeleton::sort::print(&types, &tuning);
+            kernels.extend(sources.map(|source| (source, sort.results[0].to_string())));
+            passes += 1;
         }
         Ok(())
-    }
-
-    fn copy_sizes(&mut self, to: &[Port], from: &[Port]) {
-        let sizes = &mut self.state.sizes;
-        sizes_of(to).zip(sizes_of(from)).for_each(|(to, from)| sizes[to] = sizes[from]);
-    }
+    })?;
+    Ok(Explanation { plan, kernels, passes })
 }
 
 /// What [`explain`] found.
@@ -154,7 +101,7 @@ impl Explanation {
     /// The entry points, each with the number of its pass in its name.
     fn functions(&self) -> impl Iterator<Item = String> {
         self.kernels.iter().map(|(Source { name, function, .. }, suffix)| {
-            function.replacen(name, &format!("{name}_{suffix}"), 1)
+            function.replacen(name.as_str(), &format!("{name}_{suffix}"), 1)
         })
     }
 }

@@ -40,6 +40,7 @@ mod macros;
 mod rt;
 
 pub use accel_core::array::{Array, Matrix, Scalar, Vector};
+pub use accel_core::cache::CacheStatistics;
 pub use accel_core::error::{Error, ErrorKind, Result};
 pub use accel_core::exec::{Pending, Prepared, Status};
 pub use accel_core::lang::array::*;
@@ -50,8 +51,9 @@ pub use accel_core::lang::{
     IntoExp, IntoIndex, IntoShape, IntoSize, IntoTarget, Lift, Num, Offset, Ordered, Param, Prim,
     Size, SizeRange,
 };
+pub use accel_cuda::runtime::{Counters, KernelProfile, Profile};
 pub use backend::{Backend, Interpreter, run, run_async, run1, synchronize};
-pub use cuda::Cuda;
+pub use cuda::{Cuda, CudaBuilder, DeviceInfo};
 pub use explain::{Explanation, explain};
 pub use macros::*;
 
@@ -64,6 +66,7 @@ pub mod __rt {
     };
 
     pub use crate::backend::from_engine;
+    pub use crate::cuda::from_gpu;
     pub use crate::rt::*;
 }
 

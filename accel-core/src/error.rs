@@ -17,7 +17,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// assert!(error.to_string().starts_with("cannot divide 6 by zero in `/` at "));
 /// ```
 #[derive(Clone)]
-pub struct Error(Arc<(ErrorKind, String)>);
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    /// The driver's function that failed, and its status.
+    driver: Option<(&'static str, u32)>,
+    location: Option<&'static Location<'static>>,
+}
 
 /// The class of an [`Error`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -52,13 +60,44 @@ pub enum ErrorKind {
 impl Error {
     /// The class of this error.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
+    }
+
+    /// The `CUresult`, if the CUDA driver reported this error.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(2).map(|i| 6 / i)).unwrap_err().driver_code(), None);
+    /// ```
+    pub fn driver_code(&self) -> Option<u32> {
+        self.0.driver.map(|(_, code)| code)
+    }
+
+    /// The driver's function that gave the [code](Error::driver_code), such as `cuLaunchKernel`.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(2).map(|i| 6 / i)).unwrap_err().driver_call(), None);
+    /// ```
+    pub fn driver_call(&self) -> Option<&str> {
+        self.0.driver.map(|(call, _)| call)
+    }
+
+    /// The place in your source that the message blames, if there is one.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let (error, line) = (run(iota(2).map(|i| 6 / i)).unwrap_err(), line!());
+    /// assert_eq!(error.location().map(|place| place.line()), Some(line));
+    /// ```
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.location
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.message)
     }
 }
 
@@ -73,7 +112,17 @@ impl std::error::Error for Error {}
 
 /// Makes an error. This is no method of [`Error`], whose methods are all stable API.
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
-    Error(Arc::new((kind, message.into())))
+    Error(Arc::new(Details { kind, message: message.into(), driver: None, location: None }))
+}
+
+/// An error for the status that a driver's function gave.
+pub fn driver_error(kind: ErrorKind, call: &'static str, code: u32, message: String) -> Error {
+    Error(Arc::new(Details { kind, message, driver: Some((call, code)), location: None }))
+}
+
+/// The same error in other words.
+pub fn reworded(error: &Error, message: String) -> Error {
+    Error(Arc::new(Details { message, ..*error.0 }))
 }
 
 /// Reports a broken invariant of our own.
@@ -99,12 +148,26 @@ impl Site {
 
     /// An error that reads "`what` in `operation` at `file:line`".
     pub fn blame(self, kind: ErrorKind, what: impl fmt::Display) -> Error {
-        error(kind, format!("{what} in {self}"))
+        self.mark(&error(kind, ""), format!("{what} in {self}"))
+    }
+
+    /// Blames this site for an error of the device or of memory. Other errors know their place.
+    pub fn claim(self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::OutOfMemory | ErrorKind::Device if error.location().is_none() => {
+                self.mark(&error, format!("{error} in {self}"))
+            }
+            _ => error,
+        }
+    }
+
+    fn mark(self, error: &Error, message: String) -> Error {
+        Error(Arc::new(Details { message, location: Some(self.location), ..*error.0 }))
     }
 
     /// As [`Site::blame`], followed by a way out.
     pub fn advise(self, kind: ErrorKind, what: impl fmt::Display, hint: &str) -> Error {
-        error(kind, format!("{what} in {self}; {hint}"))
+        self.mark(&error(kind, ""), format!("{what} in {self}; {hint}"))
     }
 }
 

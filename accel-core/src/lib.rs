@@ -17,6 +17,7 @@ pub mod exec;
 pub mod ir;
 pub mod lang;
 pub mod limits;
+pub mod parallel;
 pub mod plan;
 pub mod settings;
 pub mod simplify;

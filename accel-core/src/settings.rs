@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::text::commas;
@@ -19,8 +20,24 @@ pub struct Settings {
     pub cache_limit: u64,
     /// The NVRTC library or its folder.
     pub nvrtc: Option<PathBuf>,
+    /// The most device memory that a context may hold, in bytes.
+    pub memory_limit: Option<u64>,
+    /// What waits for the device before it returns.
+    pub synchrony: Synchrony,
     /// What to print.
     pub log: Log,
+}
+
+/// What waits for the device, for debugging. Each level includes those before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Synchrony {
+    /// Only what needs a result.
+    #[default]
+    Off,
+    /// Each copy, which then runs alone.
+    Copies,
+    /// Each launch.
+    Launches,
 }
 
 /// A back end, as `ACCEL_BACKEND` names it.
@@ -49,18 +66,38 @@ pub enum Topic {
     Memory,
     /// Contexts and modules.
     Driver,
+    /// Each call of the driver.
+    Calls,
 }
 
 /// In the order of [`Topic`].
-const TOPICS: [&str; 7] = ["plan", "source", "compile", "cache", "launch", "memory", "driver"];
+const TOPICS: [&str; 8] =
+    ["plan", "source", "compile", "cache", "launch", "memory", "driver", "calls"];
 
 /// A set of topics that are printed to standard error.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Log(u8);
 
 impl Log {
-    /// Prints `message` if `topic` is wanted.
+    /// What `ACCEL_LOG` asked for when this was first called.
+    pub fn of_process() -> Log {
+        static LOG: OnceLock<Log> = OnceLock::new();
+        *LOG.get_or_init(|| Settings::from_env().unwrap_or_default().log)
+    }
+
+    /// Prints `message` if `topic` is wanted, and offers it to `tracing`.
     pub fn say(self, topic: Topic, message: impl Display) {
+        #[cfg(feature = "tracing")]
+        match topic {
+            Topic::Plan => tracing::debug!(target: "accel::plan", "{message}"),
+            Topic::Source => tracing::debug!(target: "accel::source", "{message}"),
+            Topic::Compile => tracing::debug!(target: "accel::compile", "{message}"),
+            Topic::Cache => tracing::debug!(target: "accel::cache", "{message}"),
+            Topic::Launch => tracing::debug!(target: "accel::launch", "{message}"),
+            Topic::Memory => tracing::debug!(target: "accel::memory", "{message}"),
+            Topic::Driver => tracing::debug!(target: "accel::driver", "{message}"),
+            Topic::Calls => tracing::trace!(target: "accel::calls", "{message}"),
+        }
         if self.0 >> topic as u8 & 1 == 1 {
             print_line(format_args!("{} {message}", TOPICS[topic as usize]));
         }
@@ -120,11 +157,19 @@ impl Settings {
             names.try_fold(0, |set, name| Some(set | 1 << TOPICS.iter().position(|t| *t == name)?))
         })?;
         let limit = parsed(&lookup, "ACCEL_CACHE_LIMIT", "a size such as 256M", byte_count)?;
+        let memory_limit = parsed(&lookup, "ACCEL_MEMORY_LIMIT", "a size such as 8G", byte_count)?;
+        let synchrony = parsed(&lookup, "ACCEL_SYNC", "copies or launches", |text| match text {
+            "copies" => Some(Synchrony::Copies),
+            "launches" => Some(Synchrony::Launches),
+            _ => None,
+        })?;
         let default_dir = || dirs::cache_dir().map(|folder| folder.join("accel"));
         Ok(Settings {
             cache_dir: lookup("ACCEL_CACHE_DIR").map(PathBuf::from).or_else(default_dir),
             cache_limit: limit.unwrap_or(DEFAULT_CACHE_LIMIT),
             nvrtc: lookup("ACCEL_NVRTC").map(PathBuf::from),
+            memory_limit,
+            synchrony: synchrony.unwrap_or_default(),
             log: Log(log.unwrap_or(0)),
         })
     }
@@ -162,7 +207,9 @@ mod tests {
     fn an_unreadable_value_names_its_variable() {
         let limits = ["-1", "1.5G", "G", "1Q", "1é", "99999999999T"];
         let cases = limits.map(|value| ("ACCEL_CACHE_LIMIT", value));
-        for (name, value) in cases.into_iter().chain([("ACCEL_LOG", "plan,nonsense")]) {
+        let others =
+            [("ACCEL_LOG", "plan,nonsense"), ("ACCEL_MEMORY_LIMIT", "half"), ("ACCEL_SYNC", "1")];
+        for (name, value) in cases.into_iter().chain(others) {
             let message = with(name, value).unwrap_err().to_string();
             assert!(message.starts_with(&format!("{name} is {value:?}")), "{message}");
         }

@@ -11,4 +11,4 @@ pub mod runtime;
 pub mod skeleton;
 pub mod strategy;
 
-pub use open::{has_gpu, open};
+pub use open::{Request, devices, has_gpu, open};

@@ -1,5 +1,6 @@
-//! Opens a real GPU, from the process's settings.
+//! Lists and opens real GPUs.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use accel_core::cache::Cache;
@@ -10,34 +11,55 @@ use parking_lot::Mutex;
 
 use crate::driver::{Driver, Properties, Real, Unusable};
 use crate::nvrtc::Nvrtc;
-use crate::runtime::Gpu;
+use crate::runtime::{Gpu, Options};
 use crate::strategy::Tuning;
+
+/// What a user asks of a GPU.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Request {
+    /// Which one, or else the most capable.
+    pub ordinal: Option<usize>,
+    /// Whether to make a context instead of using the primary one.
+    pub has_own_context: bool,
+    /// Whether a thread sleeps while it waits.
+    pub sleeps: bool,
+    /// Whether kernels may trade accuracy for speed.
+    pub is_fast_math: bool,
+    /// The rest.
+    pub settings: Settings,
+}
 
 /// What the GPUs of a process share.
 struct Shared {
-    /// So that a kernel is compiled once for all contexts. It is made anew if the settings change.
-    cache: Option<(Settings, Arc<Cache>)>,
-    /// So that opening a device again finds the arrays and the modules that are already there.
-    gpus: Vec<(usize, Weak<Gpu>)>,
+    /// By folder and limit, so that a kernel is compiled once for all contexts. The last one that
+    /// was used is kept.
+    cache: Option<(Option<PathBuf>, u64, Arc<Cache>)>,
+    /// So that asking for the same again finds the arrays and the modules that are already there.
+    gpus: Vec<(Request, Weak<Gpu>)>,
 }
 
 static SHARED: Mutex<Shared> = Mutex::new(Shared { cache: None, gpus: Vec::new() });
 
-/// Whether the machine seems to have a GPU, whether or not that can be used.
-pub fn has_gpu() -> bool {
+/// The GPUs of this machine.
+pub fn devices() -> Result<Vec<Properties>> {
     match Real::load() {
-        Ok(driver) => !driver.devices().is_ok_and(|devices| devices.is_empty()),
-        Err(unusable) => !unusable.is_absent,
+        Ok(driver) => driver.devices(),
+        Err(unusable) if unusable.is_absent => Ok(Vec::new()),
+        Err(unusable) => Err(unusable.error),
     }
 }
 
-/// Opens the GPU with this ordinal, or else the most capable one.
+/// Whether the machine seems to have a GPU, whether or not that can be used.
+pub fn has_gpu() -> bool {
+    !devices().is_ok_and(|devices| devices.is_empty())
+}
+
+/// Opens a GPU.
 ///
 /// The error for a missing driver or NVRTC lists what was tried, and how to mend it.
-pub fn open(ordinal: Option<usize>) -> Result<Arc<Gpu>> {
-    let settings = Settings::from_env()?;
-    let chosen = settings.nvrtc.as_deref();
-    let driver = Real::load().map_err(|Unusable { error: no_driver, .. }| {
+pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
+    let chosen = request.settings.nvrtc.as_deref();
+    let mut driver = Real::load().map_err(|Unusable { error: no_driver, .. }| {
         // Mending one thing only to hear of the next is tiresome.
         match Nvrtc::find(chosen, u32::MAX, u32::MAX) {
             Ok(_) => no_driver,
@@ -47,22 +69,32 @@ pub fn open(ordinal: Option<usize>) -> Result<Arc<Gpu>> {
         }
     })?;
     let devices = driver.devices()?;
-    let ordinal = choose(&devices, ordinal)?;
+    let ordinal = choose(&devices, request.ordinal)?;
+    (request.ordinal, driver.sleeps) = (Some(ordinal), request.sleeps);
 
     let mut shared = SHARED.lock();
     shared.gpus.retain(|(_, gpu)| gpu.strong_count() > 0);
-    if let Some(gpu) =
-        shared.gpus.iter().find_map(|(n, gpu)| gpu.upgrade().filter(|_| *n == ordinal))
+    let mut same = shared.gpus.iter().filter(|(known, _)| *known == request);
+    if let Some(gpu) = same.find_map(|(_, gpu)| gpu.upgrade()).filter(|_| !request.has_own_context)
     {
         return Ok(gpu);
     }
     let nvrtc = Nvrtc::find(chosen, devices[ordinal].architecture, driver.major_version())?;
-    shared.cache.take_if(|(earlier, _)| *earlier != settings);
-    let fresh = || (settings.clone(), Arc::new(Cache::new(&settings)));
-    let cache = shared.cache.get_or_insert_with(fresh).1.clone();
-    let (driver, nvrtc) = (Arc::new(driver), Arc::new(nvrtc));
-    let gpu = Arc::new(Gpu::new(driver, ordinal, nvrtc, cache, Tuning::default(), settings.log)?);
-    shared.gpus.push((ordinal, Arc::downgrade(&gpu)));
+    let nvrtc = if request.is_fast_math { nvrtc.with_fast_math() } else { nvrtc };
+    let settings @ Settings { cache_dir, cache_limit, .. } = &request.settings;
+    shared.cache.take_if(|(folder, limit, _)| folder != cache_dir || limit != cache_limit);
+    let fresh = || (cache_dir.clone(), *cache_limit, Arc::new(Cache::new(settings)));
+    let cache = shared.cache.get_or_insert_with(fresh).2.clone();
+    let options = Options {
+        ordinal,
+        has_own_context: request.has_own_context,
+        memory_limit: settings.memory_limit,
+        synchrony: settings.synchrony,
+        tuning: Tuning::default(),
+        log: settings.log,
+    };
+    let gpu = Arc::new(Gpu::new(Arc::new(driver), Arc::new(nvrtc), cache, options)?);
+    shared.gpus.push((request, Arc::downgrade(&gpu)));
     Ok(gpu)
 }
 
@@ -86,9 +118,13 @@ mod tests {
 
     #[test]
     fn the_first_of_the_most_capable_is_the_default() {
-        let devices = [(80, 108), (90, 114), (90, 132), (90, 132)].map(|(architecture, count)| {
-            Properties { name: format!("sm_{architecture}"), architecture, multiprocessors: count }
-        });
+        let devices =
+            [(80, 108), (90, 114), (90, 132), (90, 132)].map(|(architecture, count)| Properties {
+                name: format!("sm_{architecture}"),
+                architecture,
+                multiprocessors: count,
+                memory: 0,
+            });
         assert_eq!([None, Some(0)].map(|wanted| choose(&devices, wanted).unwrap()), [2, 0]);
         let message = choose(&devices[..2], Some(2)).unwrap_err().to_string();
         assert_eq!(message, "there is no GPU 2; the driver lists [0: sm_80, 1: sm_90]");

@@ -1,15 +1,17 @@
-//! The emulated driver: its handles, its checks and its injected faults. Work runs when it is queued.
+//! The emulated driver: its calls, their checks and its injected faults. Work runs when it is queued.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::cell::Cell;
+use std::time::Duration;
 
-use accel_core::error::{ErrorKind, Result, error, internal};
-use accel_cuda::driver::{Address, Driver, Handle, Properties};
+use accel_core::error::{ErrorKind, Result, driver_error, error, internal};
+use accel_cuda::driver::{Address, Driver, Graph, Handle, Node, Pinned, Properties, Work};
 use parking_lot::Mutex;
 
-use crate::fibers::{Function, Module};
-use crate::memory::Memory;
+use crate::fibers::Module;
+use crate::state::{CURRENT, Object, Outcome, State, current, kind, new_handle};
+
+/// `CUDA_ERROR_UNKNOWN`, after which a context goes on working.
+const UNKNOWN: u32 = 999;
 
 /// A machine with one emulated GPU.
 #[derive(Debug)]
@@ -24,7 +26,9 @@ pub struct Emulator {
 pub struct Counts {
     /// Calls that can be made to fail: all but those that give something back.
     pub calls: usize,
-    /// Kernels launched.
+    /// Times that the host waited for the device.
+    pub waits: usize,
+    /// Kernels launched, in graphs too.
     pub launches: usize,
     /// Bytes copied to the device.
     pub uploaded: usize,
@@ -42,77 +46,6 @@ pub struct Counts {
     pub peak_bytes: usize,
 }
 
-#[derive(Debug)]
-enum Object {
-    Stream,
-    Pool,
-    Module(Module),
-    Function(Function, Handle),
-}
-
-#[derive(Debug, Default)]
-struct State {
-    retains: usize,
-    objects: BTreeMap<usize, Object>,
-    memory: Memory,
-    counts: Counts,
-    /// The modules launched since the last wait. On a real GPU they might still be running.
-    running: BTreeSet<usize>,
-    failing_call: Option<usize>,
-    /// Misuse is kept as well as reported, since destructors drop their errors.
-    misuses: Vec<String>,
-}
-
-thread_local! {
-    static CURRENT: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
-}
-
-fn new_handle() -> Handle {
-    static NEXT: AtomicUsize = AtomicUsize::new(1);
-    Handle(NEXT.fetch_add(1, Ordering::Relaxed))
-}
-
-/// The outcome of a call: its value, or how it was misused.
-type Outcome<T> = std::result::Result<T, String>;
-
-impl State {
-    fn add(&mut self, object: Object) -> Handle {
-        let handle = new_handle();
-        self.objects.insert(handle.0, object);
-        handle
-    }
-
-    fn expect(&self, handle: Handle, is_right: fn(&Object) -> bool) -> Outcome<&Object> {
-        let object = self.objects.get(&handle.0).filter(|object| is_right(object));
-        object.ok_or_else(|| format!("{handle:?} is stale or of another kind"))
-    }
-
-    fn remove(&mut self, handle: Handle, is_right: fn(&Object) -> bool) -> Outcome<()> {
-        self.expect(handle, is_right)?;
-        self.objects.remove(&handle.0);
-        Ok(())
-    }
-
-    fn bytes(&mut self, stream: Handle, address: Address, len: usize) -> Outcome<&mut [u8]> {
-        self.expect(stream, is_stream)?;
-        self.memory
-            .slice(address, len)
-            .ok_or_else(|| format!("{len} bytes at {address:#x} are not allocated"))
-    }
-}
-
-fn is_stream(object: &Object) -> bool {
-    matches!(object, Object::Stream)
-}
-
-fn is_pool(object: &Object) -> bool {
-    matches!(object, Object::Pool)
-}
-
-fn is_module(object: &Object) -> bool {
-    matches!(object, Object::Module(_))
-}
-
 impl Emulator {
     /// A GPU with `capacity` bytes of memory.
     pub fn new(capacity: usize) -> Emulator {
@@ -122,13 +55,19 @@ impl Emulator {
     /// Its counters.
     pub fn counts(&self) -> Counts {
         let state = self.state.lock();
-        let modules = state.objects.values().filter(|object| is_module(object)).count();
-        Counts { modules, bytes: state.memory.used(), ..state.counts }
+        let modules =
+            state.objects.values().filter(|object| matches!(object, Object::Module(_))).count();
+        Counts { modules, bytes: state.used(), ..state.counts }
     }
 
     /// Makes the call fail that would bring [`Counts::calls`] to `number`.
     pub fn fail_call(&self, number: usize) {
-        self.state.lock().failing_call = Some(number);
+        self.fail_call_with(number, UNKNOWN);
+    }
+
+    /// The same, with a status of the real driver.
+    pub fn fail_call_with(&self, number: usize, status: u32) {
+        self.state.lock().failing_call = Some((number, status));
     }
 
     /// Every misuse so far, and whatever has not been given back. Empty once a correct user is gone.
@@ -138,6 +77,7 @@ impl Emulator {
             (state.retains, "references to the context"),
             (state.objects.len(), "handles"),
             (state.memory.used(), "bytes"),
+            (state.pins.len(), "pinned ranges"),
             (CURRENT.with_borrow(Vec::len), "pushed contexts"),
         ];
         let leaks = held.iter().filter(|(count, _)| *count > 0);
@@ -153,35 +93,58 @@ impl Emulator {
         })
     }
 
-    /// A call that needs the context to be current.
+    fn is_context(&self, state: &State, handle: Handle) -> bool {
+        handle == self.context && state.retains > 0 || state.expect(handle, kind!(Context)).is_ok()
+    }
+
+    /// A call that needs a context to be current.
     fn within<T>(&self, name: &str, call: impl FnOnce(&mut State) -> Outcome<T>) -> Result<T> {
-        let is_current = CURRENT.try_with(|stack| stack.borrow().last() == Some(&self.context));
-        self.run(name, |state| match is_current {
-            Ok(false) => Err("the context is not current".into()),
-            // A thread that is exiting may have lost its stack already.
-            Ok(true) | Err(_) => call(state),
+        self.run(name, |state| match current() {
+            Some(top) if !top.is_some_and(|top| self.is_context(state, top)) => {
+                Err("no context is current".into())
+            }
+            _ => call(state),
         })
     }
 
     /// Counts a call, and fails it if it is the chosen one.
-    fn count(&self, name: &str) -> Result<()> {
+    fn count(&self, name: &'static str) -> Result<()> {
         let mut state = self.state.lock();
         state.counts.calls += 1;
-        if state.failing_call == Some(state.counts.calls) {
-            return Err(error(ErrorKind::Device, format!("{name} was made to fail")));
+        match state.failing_call {
+            Some((number, status)) if number == state.counts.calls => Err(driver_error(
+                ErrorKind::Device,
+                name,
+                status,
+                format!("{name} was made to fail"),
+            )),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
-    /// A call that needs the context to be current, and can be made to fail.
-    fn fallible<T>(&self, name: &str, call: impl FnOnce(&mut State) -> Outcome<T>) -> Result<T> {
+    /// A call that needs a context to be current, and can be made to fail.
+    fn fallible<T>(
+        &self,
+        name: &'static str,
+        call: impl FnOnce(&mut State) -> Outcome<T>,
+    ) -> Result<T> {
         self.count(name).and_then(|()| self.within(name, call))
     }
 }
 
 impl Driver for Emulator {
+    fn machine(&self) -> usize {
+        self.context.0
+    }
+
+    fn has_conditions(&self) -> bool {
+        true
+    }
+
     fn devices(&self) -> Result<Vec<Properties>> {
-        Ok(vec![Properties { name: "emulator".into(), architecture: 90, multiprocessors: 1 }])
+        self.count("devices")?;
+        let (name, memory) = ("emulator".into(), self.capacity as u64);
+        Ok(vec![Properties { name, architecture: 90, multiprocessors: 1, memory }])
     }
 
     fn retain_context(&self, _ordinal: usize) -> Result<Handle> {
@@ -197,10 +160,18 @@ impl Driver for Emulator {
         })
     }
 
+    fn create_context(&self, _ordinal: usize) -> Result<Handle> {
+        self.count("create_context").map(|()| self.state.lock().add(Object::Context))
+    }
+
+    fn destroy_context(&self, context: Handle) -> Result<()> {
+        self.run("destroy_context", |state| state.remove(context, kind!(Context)))
+    }
+
     fn push_context(&self, context: Handle) -> Result<()> {
         self.run("push_context", |state| {
             let _ = CURRENT.try_with(|stack| stack.borrow_mut().push(context));
-            (context == self.context && state.retains > 0).then_some(()).ok_or("it is stale".into())
+            self.is_context(state, context).then_some(()).ok_or("it is stale".into())
         })
     }
 
@@ -216,34 +187,94 @@ impl Driver for Emulator {
     }
 
     fn destroy_stream(&self, stream: Handle) -> Result<()> {
-        self.within("destroy_stream", |state| state.remove(stream, is_stream))
+        self.within("destroy_stream", |state| state.remove(stream, kind!(Stream)))
     }
 
     fn synchronize(&self, stream: Handle) -> Result<()> {
+        // The work is done even when the wait reports an error.
         self.within("synchronize", |state| {
-            state.running.clear();
-            state.expect(stream, is_stream).map(drop)
+            state.counts.waits += 1;
+            state.wait(stream)
+        })?;
+        self.count("synchronize")
+    }
+
+    fn record_event(&self, stream: Handle, _is_timed: bool) -> Result<Handle> {
+        self.fallible("record_event", |state| {
+            state.expect(stream, kind!(Stream))?;
+            Ok(state.add(Object::Event(state.counts.launches)))
         })
     }
 
-    fn create_pool(&self, _ordinal: usize) -> Result<Handle> {
+    fn destroy_event(&self, event: Handle) -> Result<()> {
+        self.within("destroy_event", |state| state.remove(event, kind!(Event)))
+    }
+
+    fn await_event(&self, event: Handle) -> Result<()> {
+        self.fallible("await_event", |state| {
+            state.counts.waits += 1;
+            state.expect(event, kind!(Event)).map(drop)
+        })
+    }
+
+    fn follow_event(&self, stream: Handle, event: Handle) -> Result<()> {
+        self.fallible("follow_event", |state| {
+            state.expect(stream, kind!(Stream)).and(state.expect(event, kind!(Event))).map(drop)
+        })
+    }
+
+    /// Here each launch takes a microsecond.
+    fn elapsed(&self, start: Handle, end: Handle) -> Result<Duration> {
+        self.fallible("elapsed", |state| match [start, end].map(|e| state.objects.get(&e.0)) {
+            [Some(Object::Event(from)), Some(Object::Event(to))] => {
+                Ok(Duration::from_micros((to - from) as u64))
+            }
+            _ => Err("an event is stale".into()),
+        })
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Pinned> {
+        self.fallible("allocate_pinned", |state| {
+            state.pinned_bytes += bytes;
+            Ok(state.memory.allocate_pinned(bytes))
+        })
+    }
+
+    fn free_pinned(&self, mut memory: Pinned) -> Result<()> {
+        self.within("free_pinned", |state| {
+            state.pinned_bytes -= memory.bytes().len();
+            state.memory.free(memory.address()).then_some(()).ok_or("it is not allocated".into())
+        })
+    }
+
+    fn pin(&self, memory: &[u8]) -> Result<bool> {
+        self.fallible("pin", |state| Ok(state.pins.insert(memory.as_ptr().addr())))
+    }
+
+    fn unpin(&self, address: usize) -> Result<()> {
+        self.within("unpin", |state| {
+            state.pins.remove(&address).then_some(()).ok_or("it is not pinned".into())
+        })
+    }
+
+    fn create_pool(&self, _ordinal: usize, _kept: u64) -> Result<Handle> {
         self.fallible("create_pool", |state| Ok(state.add(Object::Pool)))
     }
 
     fn destroy_pool(&self, pool: Handle) -> Result<()> {
-        self.within("destroy_pool", |state| state.remove(pool, is_pool))
+        self.within("destroy_pool", |state| state.remove(pool, kind!(Pool)))
     }
 
     fn trim_pool(&self, pool: Handle) -> Result<()> {
-        self.fallible("trim_pool", |state| state.expect(pool, is_pool).map(drop))
+        self.fallible("trim_pool", |state| state.expect(pool, kind!(Pool)).map(drop))
     }
 
     fn allocate(&self, stream: Handle, pool: Handle, bytes: usize) -> Result<Address> {
         let address = self.fallible("allocate", |state| {
-            state.expect(stream, is_stream).and(state.expect(pool, is_pool))?;
-            let address = (bytes <= self.capacity - state.memory.used())
-                .then(|| state.memory.allocate(bytes));
-            state.counts.peak_bytes = state.counts.peak_bytes.max(state.memory.used());
+            state.expect(stream, kind!(Stream)).and(state.expect(pool, kind!(Pool)))?;
+            let address =
+                (bytes <= self.capacity - state.used()).then(|| state.memory.allocate(bytes));
+            state.counts.peak_bytes = state.counts.peak_bytes.max(state.used());
             Ok(address)
         })?;
         address.ok_or_else(|| error(ErrorKind::OutOfMemory, "the emulated GPU is full"))
@@ -251,7 +282,7 @@ impl Driver for Emulator {
 
     fn free(&self, stream: Handle, address: Address) -> Result<()> {
         self.within("free", |state| {
-            state.expect(stream, is_stream)?;
+            state.expect(stream, kind!(Stream))?;
             state.memory.free(address).then_some(()).ok_or(format!("{address:#x} is not allocated"))
         })
     }
@@ -264,9 +295,23 @@ impl Driver for Emulator {
 
     fn copy(&self, stream: Handle, to: Address, from: Address, bytes: usize) -> Result<()> {
         self.fallible("copy", |state| {
-            let contents = state.bytes(stream, from, bytes)?.to_vec();
             state.counts.copied += bytes;
-            state.bytes(stream, to, bytes).map(|to| to.copy_from_slice(&contents))
+            state.copy(stream, to, from, bytes)
+        })
+    }
+
+    fn copy_across(
+        &self,
+        stream: Handle,
+        (here, to): (Handle, Address),
+        (there, from): (Handle, Address),
+        bytes: usize,
+    ) -> Result<()> {
+        self.fallible("copy_across", |state| {
+            match self.is_context(state, here) && self.is_context(state, there) {
+                true => state.copy(stream, to, from, bytes),
+                false => Err("a context is stale".into()),
+            }
         })
     }
 
@@ -274,8 +319,8 @@ impl Driver for Emulator {
         self.fallible("upload", |state| {
             state.bytes(stream, to, from.len())?.copy_from_slice(from);
             state.counts.uploaded += from.len();
-            state.running.clear();
-            Ok(())
+            state.counts.waits += 1;
+            state.wait(stream)
         })
     }
 
@@ -283,8 +328,8 @@ impl Driver for Emulator {
         self.fallible("download", |state| {
             to.copy_from_slice(state.bytes(stream, from, to.len())?);
             state.counts.downloaded += to.len();
-            state.running.clear();
-            Ok(())
+            state.counts.waits += 1;
+            state.wait(stream)
         })
     }
 
@@ -297,48 +342,60 @@ impl Driver for Emulator {
 
     fn unload_module(&self, module: Handle) -> Result<()> {
         self.within("unload_module", |state| {
-            if state.running.contains(&module.0) {
+            if state.running.iter().any(|(_, of)| *of == module.0) {
                 return Err("a kernel may still be running".into());
             }
             state
                 .objects
-                .retain(|_, object| !matches!(object, Object::Function(_, of) if *of == module));
-            state.remove(module, is_module)
+                .retain(|_, object| !matches!(object, Object::Function(_, of, _) if *of == module));
+            state.remove(module, kind!(Module))
         })
     }
 
     fn function(&self, module: Handle, name: &str) -> Result<Handle> {
         self.fallible("function", |state| {
-            let found = match state.expect(module, is_module)? {
+            let found = match state.expect(module, kind!(Module))? {
                 Object::Module(loaded) => loaded.function(name),
                 _ => None,
             };
-            Ok(state.add(Object::Function(found.ok_or(format!("there is no {name}"))?, module)))
+            let found = found.ok_or(format!("there is no {name}"))?;
+            Ok(state.add(Object::Function(found, module, current().flatten())))
         })
     }
 
-    fn launch(
-        &self,
-        stream: Handle,
-        function: Handle,
-        blocks: u32,
-        threads: u32,
-        arguments: &[u64],
-    ) -> Result<()> {
-        self.fallible("launch", |state| {
-            state.expect(stream, is_stream)?;
-            let Some(&Object::Function(function, module)) = state.objects.get(&function.0) else {
-                return Err(format!("{function:?} is no function"));
-            };
-            if blocks == 0 || threads == 0 || threads > 1024 || arguments.len() > 512 {
-                return Err(format!(
-                    "{blocks} blocks of {threads} with {} arguments",
-                    arguments.len()
-                ));
-            }
-            state.counts.launches += 1;
-            state.running.insert(module.0);
-            function.launch(&state.memory, blocks, threads, arguments)
+    fn launch(&self, stream: Handle, work: &Work) -> Result<()> {
+        self.fallible("launch", |state| state.launch(stream, work, &[]))
+    }
+
+    fn create_graph(&self, _context: Handle, conditions: usize, nodes: &[Node]) -> Result<Graph> {
+        self.fallible("create_graph", |state| {
+            let executable = state.add(Object::Graph(conditions, nodes.to_vec()));
+            Ok(Graph { executable, ..Graph::default() })
         })
+    }
+
+    fn update_graph(&self, graph: &Graph, position: usize, work: &Work) -> Result<()> {
+        self.fallible("update_graph", |state| {
+            let Some(Object::Graph(_, nodes)) = state.objects.get_mut(&graph.executable.0) else {
+                return Err("the graph is stale".into());
+            };
+            *nodes.get_mut(position).ok_or("there is no such step")? = Node::Kernel(work.clone());
+            Ok(())
+        })
+    }
+
+    fn launch_graph(&self, stream: Handle, graph: &Graph) -> Result<()> {
+        self.fallible("launch_graph", |state| {
+            let Some(Object::Graph(conditions, nodes)) = state.objects.get(&graph.executable.0)
+            else {
+                return Err("the graph is stale".into());
+            };
+            let (conditions, nodes) = (vec![Cell::new(1); *conditions], nodes.clone());
+            state.run(stream, &nodes, &conditions)
+        })
+    }
+
+    fn destroy_graph(&self, graph: &Graph) -> Result<()> {
+        self.within("destroy_graph", |state| state.remove(graph.executable, kind!(Graph)))
     }
 }

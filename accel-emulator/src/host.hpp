@@ -95,6 +95,10 @@ inline void __syncthreads() {
 }
 
 inline void __threadfence() {}
+// Here a graph's condition is the address of its value.
+extern "C" void cudaGraphSetConditional(unsigned long long condition, unsigned value) {
+  *(unsigned*)condition = value;
+}
 
 // Blocks run one at a time and fibers are never preempted, so what is not there yet never will be.
 inline void __nanosleep(unsigned) { emulated::self->stall(emulated::self->fiber); }

@@ -6,8 +6,8 @@
 //! misaligned one, a barrier that not all threads reach, a call with no current context, a stale
 //! handle and a leak. It can also make any call fail.
 //!
-//! Blocks run one at a time, in a scrambled order. So it cannot show races between blocks, and its
-//! maths library is the host's.
+//! Blocks run one at a time, in a scrambled order. So it cannot show races between blocks or
+//! streams, and its maths library is the host's.
 
 mod compiler;
 mod driver;
@@ -15,6 +15,7 @@ mod driver;
 mod fibers;
 #[allow(unsafe_code)]
 mod memory;
+mod state;
 
 use accel_cuda::strategy::Tuning;
 pub use compiler::HostCompiler;
@@ -32,4 +33,5 @@ pub const SHRUNKEN: Tuning = Tuning {
     locks: 7,
     narrow_limit: 1 << 14,
     max_arguments: 24,
+    staging_bytes: 16 << 10,
 };

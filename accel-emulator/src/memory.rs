@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use accel_cuda::driver::Address;
+use accel_cuda::driver::{Address, Pinned};
 
 const JUNK: u128 = u128::from_ne_bytes([0xa5; 16]);
 
@@ -26,6 +26,13 @@ impl Memory {
         self.blocks.insert(address, (bytes, storage));
         self.used += bytes;
         address
+    }
+
+    pub fn allocate_pinned(&mut self, bytes: usize) -> Pinned {
+        // SAFETY: the storage is initialised, and only kernels reach it through `self`.
+        let mut memory = unsafe { Pinned::new(self.allocate(bytes), bytes) };
+        memory.bytes().fill(0);
+        memory
     }
 
     /// Whether `address` was the start of an allocation.

@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicBool;
 use accel_core::analysis;
 use accel_core::array::{Host, RawArray};
 use accel_core::error::Result;
-use accel_core::exec::{Engine, Environment, Routine, Worker, blame_for_memory, walk};
+use accel_core::exec::{Engine, Environment, Routine, Worker, walk};
 use accel_core::ir::{ArrayId, ArrayOp, Program, Signature, Sort};
 
 /// The interpreter, as a back end.
@@ -43,7 +43,7 @@ struct Call<'a>(&'a Signature);
 
 impl Worker<ArrayOp> for Call<'_> {
     fn work(&mut self, op: &ArrayOp, state: &mut Environment) -> Result<()> {
-        let columns = array::run(op, state, self.0).map_err(blame_for_memory(op.site))?;
+        let columns = array::run(op, state, self.0).map_err(|error| op.site.claim(error))?;
         define(state, &op.results, columns);
         Ok(())
     }

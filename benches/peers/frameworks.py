@@ -61,13 +61,24 @@ def inputs(name: str, uniform: Callable[[int], Array]) -> list[Array]:
     if name == "black_scholes":
         ranges = [(5, 30), (1, 100), (0.25, 10)]
         return [low + (high - low) * uniform(N // 4) for low, high in ranges]
-    return [uniform(N), uniform(N)]
+    if name == "round_trip":
+        numpy = importlib.import_module("numpy")
+        return [numpy.random.default_rng(0).random(N, dtype=numpy.float32)]
+    return [uniform(1024 if name == "tiny" else N) for _ in range(2)]
 
 
 def run_torch(names: list[str]) -> None:
     torch = importlib.import_module("torch")
+    to_host: dict[str, Function] = {
+        "tiny": lambda x, y: torch.dot(x, y).item(),
+        "round_trip": lambda x: (torch.from_numpy(x).cuda() * 2 + 1).cpu(),
+    }
     for name in names:
-        eager, args = portable(torch)[name], inputs(name, partial(torch.rand, device="cuda"))
+        args = inputs(name, partial(torch.rand, device="cuda"))
+        if name in to_host:
+            measure("torch", name, partial(to_host[name], *args), lambda _: None)
+            continue
+        eager = portable(torch)[name]
         torch.compiler.reset()
         for peer, f in [("torch", eager), ("torch.compile", torch.compile(eager, dynamic=False))]:
             measure(peer, name, partial(f, *args), lambda _: torch.cuda.synchronize())
@@ -77,15 +88,24 @@ def run_torch(names: list[str]) -> None:
 def run_jax(names: list[str]) -> None:
     jax = importlib.import_module("jax")
     keys = iter(jax.random.split(jax.random.key(0), 200))
+    jitted = {name: jax.jit(f) for name, f in portable(jax.numpy).items()}
+    numpy, affine = importlib.import_module("numpy"), jax.jit(lambda x: x * 2 + 1)
+    to_host: dict[str, Function] = {
+        "tiny": lambda x, y: float(jitted["dot"](x, y)),
+        "round_trip": lambda x: numpy.asarray(affine(x)),
+    }
     for name in names:
         args = inputs(name, lambda n: jax.random.uniform(next(keys), (n,)))
-        f = jax.jit(portable(jax.numpy)[name])
-        measure("jax", name, partial(f, *args), jax.block_until_ready)
+        measure("jax", name, partial((jitted | to_host)[name], *args), jax.block_until_ready)
 
 
 def run_cupy(names: list[str]) -> None:
     cupy = importlib.import_module("cupy")
-    functions = portable(cupy) | {"dot": cupy.dot}
+    functions = portable(cupy) | {
+        "dot": cupy.dot,
+        "tiny": lambda x, y: float(cupy.dot(x, y)),
+        "round_trip": lambda x: (cupy.asarray(x) * 2 + 1).get(),
+    }
     for name in names:
         args = inputs(name, partial(cupy.random.random, dtype=cupy.float32))
         call = partial(functions[name], *args)
@@ -95,4 +115,4 @@ def run_cupy(names: list[str]) -> None:
 
 if __name__ == "__main__":
     run = {"torch": run_torch, "jax": run_jax, "cupy": run_cupy}[sys.argv[1]]
-    run(sys.argv[2:] or list(portable(None)))
+    run(sys.argv[2:] or [*portable(None), "tiny", "round_trip"])

@@ -1,8 +1,10 @@
 //! Each workload's inputs, its check against `f64`, and its floor.
 
+use std::time::Instant;
+
 use accel::*;
 
-use crate::measure::{Outcome, milliseconds};
+use crate::measure::{Outcome, median, milliseconds};
 use crate::programs;
 
 const N: usize = 1 << 28;
@@ -19,10 +21,12 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "saxpy", floor: 0.95, time: saxpy },
     Workload { name: "dot", floor: 0.93, time: dot },
     Workload { name: "black_scholes", floor: 0.93, time: black_scholes },
+    Workload { name: "tiny", floor: 2.0, time: tiny },
+    Workload { name: "round_trip", floor: 3.5, time: round_trip },
 ];
 
 /// `n` numbers on the GPU, uniform in `low..high`, from the SplitMix64 stream `stream`.
-fn uniform(gpu: &Cuda, n: usize, stream: u64, low: f32, high: f32) -> Result<Vector<f32>> {
+pub fn uniform(gpu: &Cuda, n: usize, stream: u64, low: f32, high: f32) -> Result<Vector<f32>> {
     gpu.run(iota(n).map(|i| {
         let z = (i.cast::<u64>() + (stream << 40)) * 0x9e37_79b9_7f4a_7c15;
         let z = (z ^ (z >> 30)) * 0xbf58_476d_1ce4_e5b9;
@@ -89,4 +93,27 @@ fn black_scholes(gpu: &Cuda) -> Outcome<f64> {
     check(call.as_slice()?, 5e-5, |at| want(at).0)?;
     check(put.as_slice()?, 5e-5, |at| want(at).1)?;
     milliseconds(gpu, || function.call((&price, &strike, &years)))
+}
+
+fn tiny(gpu: &Cuda) -> Outcome<f64> {
+    let (x, y) = (uniform(gpu, 1024, 1, 0.0, 1.0)?, uniform(gpu, 1024, 2, 0.0, 1.0)?);
+    let (function, pairs) = (gpu.run1(programs::dot)?, x.as_slice()?.iter().zip(y.as_slice()?));
+    let want: f64 = pairs.map(|(&x, &y)| f64::from(x) * f64::from(y)).sum();
+    check(function.call((&x, &y))?.as_slice()?, 1e-6 * want, |_| want)?;
+    milliseconds(gpu, || function.call((&x, &y))?.item())
+}
+
+fn round_trip(gpu: &Cuda) -> Outcome<f64> {
+    let items = uniform(gpu, N, 1, 0.0, 1.0)?.into_vec()?;
+    median(|| {
+        let host = Vector::from(items.clone());
+        let start = Instant::now();
+        let out = programs::round_trip(gpu, &host)?;
+        let time = start.elapsed();
+        check(out.as_slice()?, 5e-7, |at| 2.0 * f64::from(items[at]) + 1.0)?;
+        // As for the peers, freeing the result counts.
+        let start = Instant::now();
+        drop(out);
+        Ok(1e3 * (time + start.elapsed()).as_secs_f64())
+    })
 }

@@ -1,10 +1,12 @@
 //! Times accel beside CUB, PyTorch, JAX and CuPy on one GPU, and prints the table of ratios.
 //!
 //! Usage: `cargo bench -- [--no-peers] [WORKLOAD...]`. It fails if a result is wrong, a peer cannot
-//! run, or a ratio is under its floor. `cargo bench -- --planning` times the compiler instead.
+//! run, or a ratio is under its floor. `cargo bench -- --planning` times the compiler instead,
+//! and `cargo bench -- --overheads` the runtime.
 
 mod cases;
 mod measure;
+mod overheads;
 mod peers;
 mod planning;
 mod programs;
@@ -30,12 +32,15 @@ fn bench() -> Outcome<()> {
             Some(workload) => chosen.push(workload),
             None if argument == "--no-peers" => with_peers = false,
             None if argument == "--planning" => return planning::report(),
+            None if argument == "--overheads" => return overheads::report(),
+            None if argument == overheads::FIRST_RESULT => return overheads::first_result(),
+            None if argument == planning::ONCE => return planning::once(),
             // Cargo passes this one.
             None if argument == "--bench" => {}
             None => {
                 let known: Vec<&str> = WORKLOADS.iter().map(|workload| workload.name).collect();
                 return Err(format!(
-                    "{argument} is not --no-peers, --planning or one of {known:?}"
+                    "{argument} is not --no-peers, --planning, --overheads or one of {known:?}"
                 )
                 .into());
             }
@@ -74,7 +79,7 @@ fn table(workloads: &[&Workload], ours: &[f64], timings: &[Timing]) -> Vec<Strin
             continue;
         };
         let (peer, theirs, ratio) = (&best.peer, best.milliseconds, best.milliseconds / ours);
-        println!("| `{name}` | {ours:.3} | {peer} | {theirs:.3} | {ratio:.2} | {floor} |");
+        println!("| `{name}` | {ours:.4} | {peer} | {theirs:.4} | {ratio:.2} | {floor} |");
         short.extend((ratio < floor).then(|| format!("{name} is under its floor")));
         ratios.push(ratio);
     }

@@ -1,5 +1,6 @@
 //! Times a call in the same way as the peers do.
 
+use std::process::Command;
 use std::time::Instant;
 
 use accel::Cuda;
@@ -20,7 +21,19 @@ pub fn milliseconds<T>(gpu: &Cuda, call: impl Fn() -> accel::Result<T>) -> Outco
     };
     seconds(1)?;
     let calls = (BATCH_SECONDS / seconds(1)?).clamp(1.0, MOST_CALLS) as u32;
-    let mut times = (0..BATCHES).map(|_| seconds(calls)).collect::<Outcome<Vec<f64>>>()?;
+    median(|| Ok(1e3 * seconds(calls)?))
+}
+
+/// The median of five measurements.
+pub fn median(mut measure: impl FnMut() -> Outcome<f64>) -> Outcome<f64> {
+    let mut times = (0..BATCHES).map(|_| measure()).collect::<Outcome<Vec<f64>>>()?;
     times.sort_by(f64::total_cmp);
-    Ok(1e3 * times[BATCHES / 2])
+    Ok(times[BATCHES / 2])
+}
+
+/// The number that a new process of this program prints.
+pub fn in_new_process(set_up: impl FnOnce(&mut Command) -> &mut Command) -> Outcome<f64> {
+    let output = set_up(&mut Command::new(std::env::current_exe()?)).output()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    text.trim().parse().map_err(|_| String::from_utf8_lossy(&output.stderr).into())
 }

@@ -7,12 +7,11 @@ use accel_core::lang::views;
 use accel_core::plan::Plan;
 use accel_core::trace::lower;
 
-use crate::measure::Outcome;
+use crate::measure::{Outcome, in_new_process, median};
 
 const LENGTHS: [usize; 2] = [4_000, 40_000];
 /// Ten times the program may take this many times as long.
 const MOST: f64 = 15.0;
-const RUNS: usize = 5;
 
 type V = Acc<f32, Dim1>;
 type Builder = fn(V, usize) -> V;
@@ -46,25 +45,38 @@ const PROGRAMS: [(&str, Builder); 4] = [
     }),
 ];
 
-/// The least time of some runs, in milliseconds.
+/// Makes this program plan once, and print the time. The program's number and length follow.
+pub const ONCE: &str = "--plan-once";
+
+/// In milliseconds.
 fn time(build: Builder, length: usize) -> Outcome<f64> {
-    let mut least = f64::INFINITY;
-    for _ in 0..RUNS {
-        let start = Instant::now();
-        let results = Vec::from(views(build(use_(Vector::from(vec![1.0; 8])), length)).items);
-        Plan::new(lower(&[], &results)?.program)?;
-        least = least.min(1e3 * start.elapsed().as_secs_f64());
-    }
-    Ok(least)
+    let start = Instant::now();
+    let results = Vec::from(views(build(use_(Vector::from(vec![1.0; 8])), length)).items);
+    Plan::new(lower(&[], &results)?.program)?;
+    Ok(1e3 * start.elapsed().as_secs_f64())
 }
 
+pub fn once() -> Outcome<()> {
+    let number = |k: usize| std::env::args().nth(k).unwrap_or_default().parse::<usize>();
+    let (_, build) = PROGRAMS.get(number(2)?).ok_or("there is no such program")?;
+    println!("{}", time(*build, number(3)?)?);
+    Ok(())
+}
+
+/// A program is planned once, in memory that is new. Planned over and over, a short one stays in
+/// the processor's cache and in the allocator's pages, and a long one does not, so both are shown.
 pub fn report() -> Outcome<()> {
     let [few, many] = LENGTHS;
-    println!("| Program | {few} operations (ms) | {many} (ms) | Ratio |\n|---|---|---|---|");
+    println!("| Program | {few} operations (ms) | {many} (ms) | Ratio | Ratio when repeated |");
+    println!("|---|---|---|---|---|");
     let mut steep = Vec::new();
-    for (name, build) in PROGRAMS {
-        let (short, long) = (time(build, few)?, time(build, many)?);
-        println!("| {name} | {short:.1} | {long:.1} | {:.1} |", long / short);
+    for (number, (name, build)) in PROGRAMS.into_iter().enumerate() {
+        let fresh = |length: usize| {
+            median(|| in_new_process(|c| c.args([ONCE, &number.to_string(), &length.to_string()])))
+        };
+        let (short, long) = (fresh(few)?, fresh(many)?);
+        let repeated = median(|| time(build, many))? / median(|| time(build, few))?;
+        println!("| {name} | {short:.1} | {long:.1} | {:.1} | {repeated:.1} |", long / short);
         steep.extend((long / short > MOST).then_some(name));
     }
     if steep.is_empty() {

@@ -6,6 +6,7 @@
 use accel::*;
 
 pub type V<T = f32> = Acc<T, Dim1>;
+pub type M<T = f32> = Acc<T, Dim2>;
 pub type S<T = f32> = Acc<T, Dim0>;
 
 pub fn saxpy(x: V, y: V) -> V {
@@ -37,4 +38,31 @@ pub fn black_scholes(price: V, strike: V, years: V) -> (V, V) {
         strike,
         years,
     ))
+}
+
+fn jacobi(m: &M) -> M {
+    m.stencil(
+        |w| 0.25 * (w.at([-1, 0]) + w.at([1, 0]) + w.at([0, -1]) + w.at([0, 1])),
+        Boundary::Clamp,
+    )
+}
+
+pub fn relax(m: M) -> M {
+    awhile(
+        |(_, change, steps)| change.gt(1e-9) & steps.lt(1000),
+        |(m, _, steps)| {
+            let next = jacobi(&m);
+            let change = (&next - m).abs().maximum_all();
+            (next, change, steps + 1)
+        },
+        (m, unit(1.0f32), unit(0i32)),
+    )
+    .0
+}
+
+/// From a vector that the GPU has not seen to a slice on the host.
+pub fn round_trip(gpu: &Cuda, host: &Vector<f32>) -> Result<Vector<f32>> {
+    let out = gpu.run(map(|x| x * 2.0 + 1.0, use_(host)))?;
+    out.as_slice()?;
+    Ok(out)
 }

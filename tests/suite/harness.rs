@@ -8,9 +8,9 @@ use std::sync::{Arc, LazyLock};
 use accel::{Acc, Backend, Cuda, Dim, Elt, ErrorKind, Interpreter, Result};
 use accel_core::cache::{Cache, Key};
 use accel_core::exec::Executor;
-use accel_core::settings::{Log, Settings};
+use accel_core::settings::{Settings, Synchrony};
 use accel_cuda::nvrtc::{Compiler, Nvrtc};
-use accel_cuda::runtime::Gpu;
+use accel_cuda::runtime::{Gpu, Options};
 use accel_cuda::strategy::Tuning;
 use accel_emulator::{Emulator, HostCompiler, SHRUNKEN};
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -149,7 +149,7 @@ impl Machine {
     }
 
     pub fn gpu_with(&self, compiler: Arc<dyn Compiler>) -> Result<Gpu> {
-        Gpu::new(self.0.clone(), 0, compiler, CACHE.clone(), SHRUNKEN, Log::default())
+        Gpu::new(self.0.clone(), compiler, CACHE.clone(), shrunken())
     }
 
     pub fn backend(&self) -> Result<Backend> {
@@ -162,6 +162,37 @@ impl Machine {
         // A thread of its own, whose tracing arena is gone when it has been joined.
         on_new_thread(move || test(&machine));
         assert_eq!(self.0.complaints(), [""; 0]);
+    }
+}
+
+/// The options of an emulated GPU.
+pub fn shrunken() -> Options {
+    Options { tuning: SHRUNKEN, ..Options::default() }
+}
+
+/// Opens contexts that no other test shares: on an emulated machine, or else on the real GPU.
+pub struct Rig(pub Option<Machine>);
+
+impl Rig {
+    pub fn open(&self) -> Cuda {
+        self.open_with(None, Synchrony::Off).unwrap()
+    }
+
+    pub fn open_with(&self, memory_limit: Option<u64>, synchrony: Synchrony) -> Result<Cuda> {
+        let Some(machine) = &self.0 else {
+            let options = Cuda::builder().device(0).new_context(true);
+            let options = options.synchronous_copies(synchrony == Synchrony::Copies);
+            let options = options.synchronous_launches(synchrony == Synchrony::Launches);
+            return options.memory_limit(memory_limit.unwrap_or(u64::MAX)).build();
+        };
+        let options = Options { has_own_context: true, memory_limit, synchrony, ..shrunken() };
+        let gpu = Gpu::new(machine.0.clone(), HOST_COMPILER.clone()?, CACHE.clone(), options)?;
+        Ok(accel::__rt::from_gpu(Arc::new(gpu)))
+    }
+
+    /// A size that is small on the emulator, and 1024 times that on a GPU.
+    pub fn scaled(&self, size: usize) -> usize {
+        if self.0.is_some() { size } else { size << 10 }
     }
 }
 
@@ -228,6 +259,14 @@ impl Suite {
     pub fn emulated(&mut self, name: &str, test: fn(&Machine)) {
         let audited = move || Machine::new(EMULATED_BYTES).audit(test);
         self.add(format!("emulator::{name}"), &[Tool::Emulator], audited);
+    }
+
+    /// A test of the runtime, on the emulated driver and on the real one.
+    pub fn rigged(&mut self, name: &str, test: fn(&Rig)) {
+        let on = move |machine: &Machine| test(&Rig(Some(machine.clone())));
+        let audited = move || Machine::new(EMULATED_BYTES).audit(on);
+        self.add(format!("emulator::{name}"), &[Tool::Emulator], audited);
+        self.add(format!("cuda::{name}"), &[Tool::Cuda], move || test(&Rig(None)));
     }
 
     /// A test that only a real GPU can run.

@@ -10,10 +10,10 @@ use accel::*;
 use accel_core::cache::{Cache, Key};
 use accel_core::settings::Settings;
 use accel_cuda::nvrtc::Compiler;
-use accel_cuda::runtime::Gpu;
-use accel_emulator::{Emulator, HostCompiler, SHRUNKEN};
+use accel_cuda::runtime::{Gpu, Options};
+use accel_emulator::{Emulator, HostCompiler};
 
-use crate::harness::{Machine, NVRTC, Suite, Target, backend, tests};
+use crate::harness::{Machine, NVRTC, Suite, Target, tests};
 
 const CHILD: &str = "ACCEL_TEST_CHILD";
 /// What the emulator's compiler adds to its identity.
@@ -40,13 +40,17 @@ pub fn register(suite: &mut Suite) {
     on_both!(suite: a_file_in_the_folders_place_warns_once, arrays_held_at_exit_are_silent);
     #[cfg(target_os = "linux")]
     on_both!(suite: no_home_folder_warns_once, a_read_only_cache_still_hits, a_full_disk_warns_once);
+    #[cfg(target_os = "linux")]
+    on_both!(suite: many_calls_leave_memory_flat);
 }
 
 /// Does a test's work, if this process was started for that.
 pub fn run_as_child() -> Option<ExitCode> {
     let outcome = match std::env::var(CHILD).ok()?.as_str() {
         "open" => Cuda::new(0).map(drop),
-        "emulator" => emulated().and_then(answer),
+        "emulator" => emulated().and_then(|gpu| answer(gpu.into())),
+        "emulator creep" => emulated().and_then(|gpu| creep(&gpu, 2000)),
+        "run creep" => Cuda::new(0).and_then(|gpu| creep(&gpu, 1_000_000)),
         _ => Backend::from_env().and_then(answer),
     };
     outcome.unwrap_or_else(|error| println!("{error:?}"));
@@ -77,7 +81,7 @@ impl Compiler for Disguised {
     }
 }
 
-fn emulated() -> Result<Backend> {
+fn emulated() -> Result<Cuda> {
     let (settings, compiler) = (Settings::from_env()?, HostCompiler::find()?);
     let identity = compiler.identity().to_string() + &std::env::var(IDENTITY).unwrap_or_default();
     let (cache, padded) = match std::env::var_os(PADDED) {
@@ -86,7 +90,8 @@ fn emulated() -> Result<Backend> {
     };
     let driver = Arc::new(Emulator::new(1 << 20));
     let compiler = Arc::new(Disguised { compiler, identity, padded });
-    Gpu::new(driver, 0, compiler, Arc::new(cache), SHRUNKEN, settings.log).map(backend)
+    let options = Options { log: settings.log, ..crate::harness::shrunken() };
+    Gpu::new(driver, compiler, Arc::new(cache), options).map(|gpu| __rt::from_gpu(Arc::new(gpu)))
 }
 
 /// Runs two kernels, and keeps their results until the process exits.
@@ -98,6 +103,28 @@ fn answer(backend: Backend) -> Result<()> {
     println!("{backend:?} {}", total.item()?);
     ALSO_KEPT.set(Some(total));
     Ok(())
+}
+
+/// Prints how much the device's memory, in bytes, and the host's, in pages, grow over many calls.
+fn creep(gpu: &Cuda, calls: usize) -> Result<()> {
+    let small = gpu.run1(|xs: Acc<f32, Dim1>| (&xs * 2.0, xs.sum()))?;
+    let xs = Vector::from(vec![1.0; 64]);
+    let after = |calls: usize| -> Result<[i64; 2]> {
+        (0..calls).try_for_each(|_| small.call(&xs).map(drop))?;
+        gpu.synchronize()?;
+        let pages = fs::read_to_string("/proc/self/statm").unwrap();
+        Ok([gpu.counters().bytes_in_use as i64, pages.split(' ').nth(1).unwrap().parse().unwrap()])
+    };
+    let (early, late) = (after(calls / 10)?, after(calls)?);
+    println!("{} {}", late[0] - early[0], late[1] - early[1]);
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn many_calls_leave_memory_flat(task: &str) {
+    let (out, _) = child(&format!("{task} creep"), &[]);
+    let pages = out.trim().strip_prefix("0 ").and_then(|pages| pages.parse::<i64>().ok());
+    assert!(pages.is_some_and(|pages| pages < 1024), "{out}");
 }
 
 /// The standard output and the standard error of a child, which must exit cleanly.

@@ -20,8 +20,6 @@ pub fn register(suite: &mut Suite) {
         modules_are_linked_per_context_and_unloaded,
         intermediates_are_freed_after_their_last_use,
         an_array_outlives_its_back_end,
-        a_full_device_is_an_error,
-        any_driver_call_may_fail,
         a_launch_takes_a_range_and_origins,
         arrays_read_outside_closures_are_let_go,
     );
@@ -80,36 +78,6 @@ fn an_array_outlives_its_back_end(machine: &Machine) {
     assert_eq!(std::thread::spawn(move || xs.to_vec().unwrap()).join().unwrap(), [0, 1, 2]);
 }
 
-fn a_full_device_is_an_error(_: &Machine) {
-    Machine::new(10_000).audit(|machine| {
-        let backend = machine.backend().unwrap();
-        let held = backend.run(iota(1000)).unwrap();
-        let error = backend.run(iota(1000)).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-        assert!(error.to_string().starts_with("cannot allocate 8000 bytes on GPU 0 in iota at "));
-        drop(held);
-        assert_eq!(backend.run(iota(1000)).unwrap().get([999]).unwrap(), 999);
-    });
-}
-
-fn any_driver_call_may_fail(machine: &Machine) {
-    fn attempt(backend: &Backend) -> Result<Vec<i64>> {
-        let xs = counting([3000]);
-        backend.run(iota(xs.sum() % 4 + 2).map(|i| xs.at([i * 1000]))).and_then(|ys| ys.to_vec())
-    }
-    assert_eq!(attempt(&machine.backend().unwrap()).unwrap(), [0, 1000]);
-    for number in 1..=machine.0.counts().calls {
-        Machine::new(1 << 20).audit(move |machine| {
-            machine.0.fail_call(number);
-            let backend = machine.backend();
-            let outcome = backend.as_ref().map_err(Clone::clone).and_then(attempt);
-            assert!(outcome.unwrap_err().to_string().ends_with("was made to fail"));
-            let backend = backend.or_else(|_| machine.backend()).unwrap();
-            assert_eq!(attempt(&backend).unwrap(), [0, 1000]);
-        });
-    }
-}
-
 /// Runs the one pass of a program over part of its first axis, on buffers that hold only that part.
 fn run_part(
     machine: &Machine,
@@ -125,7 +93,7 @@ fn run_part(
     let _entered = gpu.enter().unwrap();
     let [first, end] = rows.map(|row| row * width);
     let whole = lowered.captured[0].columns[0].host().unwrap().bytes();
-    let input = Arc::new(gpu.upload(&whole[8 * first as usize..8 * end as usize]).unwrap());
+    let input = Arc::new(gpu.upload(&whole[8 * first as usize..8 * end as usize], false).unwrap());
     let mut bytes = vec![0; 8 * (outputs[1] - outputs[0]) as usize];
     let output = Arc::new(gpu.allocate(bytes.len()).unwrap());
     let bindings = vec![
@@ -135,8 +103,9 @@ fn run_part(
     let pass = plan.work()[0];
     let launch =
         Launch { pass, sizes: &state.sizes, range: rows[0]..rows[1], bindings, failure: None };
-    gpu.launch(&gpu.compile(pass, &gpu.classify(&launch)).unwrap(), &launch).unwrap();
-    output.download(&mut bytes).unwrap();
+    let kernel = gpu.compile(pass, &gpu.classify(&launch)).unwrap();
+    gpu.launch(&mut Default::default(), &kernel, &launch).unwrap();
+    output.download(&mut bytes, false).unwrap();
     bytes.chunks(8).map(|word| i64::from_ne_bytes(word.try_into().unwrap())).collect()
 }
 

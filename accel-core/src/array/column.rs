@@ -3,11 +3,13 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
-use super::Host;
+use super::spares::Spare;
+use super::{Host, Residents, Spares};
 use crate::error::{Result, internal};
 use crate::ir::Type;
 
@@ -28,8 +30,23 @@ pub trait Buffer: Any + Debug + Send + Sync {
     /// Where it lies.
     fn place(&self) -> Place;
 
+    /// The columns that have a copy in its place.
+    fn residents(&self) -> &Residents;
+
+    /// Whether work that is not queued yet refers to it, so that it must stay where it is.
+    fn is_promised(&self) -> bool;
+
+    /// Whether a kernel may update it in place.
+    fn is_updatable(&self) -> bool;
+
     /// Waits for the work that writes it, and fills `into` from its start.
-    fn download(&self, into: &mut [u8]) -> Result<()>;
+    fn download(&self, into: &mut [u8], is_pinned: bool) -> Result<()>;
+
+    /// Where the host memory of its downloads goes when they are dropped.
+    fn spares(&self) -> &Weak<Spares>;
+
+    /// Page-locks host memory, if that would help transfers.
+    fn pin(&self, memory: &[u8]) -> Result<Option<Pin>>;
 }
 
 /// The values of one primitive field of an array. Cloning shares it.
@@ -40,12 +57,52 @@ pub struct Column(Arc<Copies>);
 struct Copies {
     ty: Type,
     len: usize,
+    /// Keeps the host's copy page-locked. It stands before `host`, to be dropped first.
+    pin: Mutex<Option<Pin>>,
     /// Set once and never evicted, so that it can be lent.
     host: OnceLock<Host>,
+    /// Takes the host's copy in the end, if that was downloaded.
+    heir: OnceLock<Weak<Spares>>,
     /// Nothing is allocated or transferred under this lock.
     buffers: Mutex<Vec<Arc<dyn Buffer>>>,
     /// Held while downloading, so that racing readers share one transfer.
     downloading: Mutex<()>,
+    /// The places whose [`Residents`] know of it.
+    enrolled: Mutex<SmallVec<[Place; 2]>>,
+    /// When a device last asked for it, by the count of such requests.
+    last_use: AtomicU64,
+}
+
+impl Drop for Copies {
+    fn drop(&mut self) {
+        if let Some(spares) = self.heir.get().and_then(Weak::upgrade)
+            && let Some(host) = self.host.take()
+        {
+            spares.keep(Spare { pin: self.pin.get_mut().take(), host });
+        }
+    }
+}
+
+/// Keeps some host memory page-locked while it lives.
+pub type Pin = Box<dyn Debug + Send + Sync>;
+
+/// A column that may be gone.
+#[derive(Debug)]
+pub(super) struct WeakColumn(Weak<Copies>);
+
+impl WeakColumn {
+    pub fn is_live(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    pub fn upgrade(&self) -> Option<Column> {
+        self.0.upgrade().map(Column)
+    }
+}
+
+fn now() -> u64 {
+    static USES: AtomicU64 = AtomicU64::new(0);
+    USES.fetch_add(1, Ordering::Relaxed)
 }
 
 impl From<Host> for Column {
@@ -57,8 +114,27 @@ impl From<Host> for Column {
 
 impl Column {
     fn new(ty: Type, len: usize, host: OnceLock<Host>, buffers: Vec<Arc<dyn Buffer>>) -> Column {
-        let buffers = Mutex::new(buffers);
-        Column(Arc::new(Copies { ty, len, host, buffers, downloading: Mutex::new(()) }))
+        let column = Column(Arc::new(Copies {
+            ty,
+            len,
+            pin: Mutex::new(None),
+            host,
+            heir: OnceLock::new(),
+            buffers: Mutex::new(buffers),
+            downloading: Mutex::new(()),
+            enrolled: Mutex::default(),
+            last_use: AtomicU64::new(now()),
+        }));
+        column.0.buffers.lock().iter().for_each(|buffer| column.enrol(&**buffer));
+        column
+    }
+
+    fn enrol(&self, buffer: &dyn Buffer) {
+        let mut places = self.0.enrolled.lock();
+        if !places.contains(&buffer.place()) {
+            places.push(buffer.place());
+            buffer.residents().add(WeakColumn(Arc::downgrade(&self.0)));
+        }
     }
 
     /// A column whose only copy is on a device.
@@ -87,19 +163,77 @@ impl Column {
             return Ok(host);
         }
         let _turn = self.0.downloading.lock();
-        if let Some(host) = self.on_host() {
-            return Ok(host);
+        let buffers = self.0.buffers.lock().clone();
+        // If one device has failed, another may still have a copy.
+        let mut outcome = Err(internal("a column has no copy"));
+        for buffer in buffers.iter().take_while(|_| self.on_host().is_none()) {
+            outcome = self.download(&**buffer);
         }
-        let buffer = self.0.buffers.lock().first().cloned();
-        let buffer = buffer.ok_or_else(|| internal("a column has no copy"))?;
-        let host = Host::written(self.0.ty, self.0.len, |bytes| buffer.download(bytes))?;
+        self.on_host().map_or(outcome, Ok)
+    }
+
+    /// Sets the host's copy. The caller holds `downloading`.
+    fn download(&self, buffer: &dyn Buffer) -> Result<&Host> {
+        let (ty, bytes) = (self.0.ty, self.bytes());
+        let heir = Some(buffer.spares()).filter(|_| Spares::would_keep(ty, bytes));
+        let host = match heir.and_then(|spares| spares.upgrade()?.take(ty, bytes)) {
+            Some(mut spare) => {
+                if spare.pin.is_none() {
+                    // Pageable memory will do as well.
+                    spare.pin = buffer.pin(spare.host.bytes()).unwrap_or(None);
+                }
+                buffer.download(spare.host.bytes_mut(), spare.pin.is_some())?;
+                *self.0.pin.lock() = spare.pin;
+                spare.host
+            }
+            None => Host::written(ty, self.0.len, |bytes| buffer.download(bytes, false))?,
+        };
+        heir.into_iter().for_each(|spares| drop(self.0.heir.set(spares.clone())));
         Ok(self.0.host.get_or_init(|| host))
     }
 
     /// Takes the host's copy, if there is one and nothing else shares the column.
     pub fn into_host(self) -> std::result::Result<Host, Column> {
-        let mut column = self;
-        Arc::get_mut(&mut column.0).and_then(|copies| copies.host.take()).ok_or(column)
+        if self.on_host().is_none() {
+            return Err(self);
+        }
+        let mut copies = Arc::try_unwrap(self.0).map_err(Column)?;
+        copies.host.take().ok_or_else(|| Column(Arc::new(copies)))
+    }
+
+    /// Has `lock` make the host's copy page-locked, unless it already is.
+    pub fn pin(&self, lock: impl FnOnce(&[u8]) -> Result<Option<Pin>>) -> Result<()> {
+        let (host, mut pin) = (self.host()?, self.0.pin.lock());
+        if pin.is_none() {
+            *pin = lock(host.bytes())?;
+        }
+        Ok(())
+    }
+
+    /// Lets go of the copy in `place`, after giving the host one.
+    pub fn release(&self, place: Place) -> Result<()> {
+        let found = self.0.buffers.lock().iter().find(|b| b.place() == place).cloned();
+        if let Some(buffer) = found {
+            self.host()?;
+            // `buffer` outlives the lock, so nothing is freed under it.
+            self.0.buffers.lock().retain(|other| !Arc::ptr_eq(other, &buffer));
+        }
+        Ok(())
+    }
+
+    /// The time of its last use, if releasing its copy in `place` would free memory.
+    pub(super) fn idle_since(&self, place: Place) -> Option<u64> {
+        // A download holds the buffer, but not for long.
+        let _turn = self.0.downloading.lock();
+        let is_idle = |buffer: &Arc<dyn Buffer>| {
+            buffer.place() == place && Arc::strong_count(buffer) == 1 && !buffer.is_promised()
+        };
+        self.0.buffers.lock().iter().any(is_idle).then(|| self.0.last_use.load(Ordering::Relaxed))
+    }
+
+    /// Whether it has a copy in `place`.
+    pub fn is_in(&self, place: Place) -> bool {
+        self.0.buffers.lock().iter().any(|buffer| buffer.place() == place)
     }
 
     /// The first `len` elements, which must exist. They share the memory of any device.
@@ -114,34 +248,54 @@ impl Column {
     }
 
     /// Takes the copy in `place`, if there is one and nothing else shares it, to be overwritten.
-    pub fn into_buffer<B: Buffer>(mut self, place: Place) -> std::result::Result<Arc<B>, Column> {
-        let own =
-            Arc::get_mut(&mut self.0).and_then(|copies| find(copies.buffers.get_mut(), place));
-        // One reference is the column's, and one is `own`.
-        own.filter(|buffer| Arc::strong_count(buffer) == 2).ok_or(self)
+    /// The caller must then drop the column.
+    pub fn take_buffer<B: Buffer>(&mut self, place: Place) -> Option<Arc<B>> {
+        let mut buffers = self.0.buffers.lock();
+        // One reference is the column's, and one is the result of `find`.
+        let own = find::<B>(&buffers, place).filter(|buffer| {
+            Arc::strong_count(&self.0) == 1
+                && Arc::strong_count(buffer) == 2
+                && buffer.is_updatable()
+        });
+        // An eviction that starts now must not find it.
+        buffers.retain(|buffer| own.is_none() || buffer.place() != place);
+        own
     }
 
-    /// The copy in `place`, if there is one.
-    fn in_place<B: Buffer>(&self, place: Place) -> Option<Arc<B>> {
-        find(&self.0.buffers.lock(), place)
-    }
-
-    /// The copy in `place`. If there is none, `upload` makes one from the host's, and it is kept.
+    /// The copy in `place`. If there is none, one is made and kept.
+    ///
+    /// With no copy on the host, `fetch` is first offered that of another device. `upload` is also
+    /// told whether the host's copy is page-locked.
     pub fn buffer<B: Buffer>(
         &self,
         place: Place,
-        upload: impl FnOnce(&[u8]) -> Result<B>,
+        fetch: impl FnOnce(&B) -> Result<Option<B>>,
+        upload: impl FnOnce(&[u8], bool) -> Result<B>,
     ) -> Result<Arc<B>> {
-        if let Some(buffer) = self.in_place(place) {
+        self.0.last_use.store(now(), Ordering::Relaxed);
+        let buffers = self.0.buffers.lock();
+        if let Some(buffer) = find(&buffers, place) {
             return Ok(buffer);
         }
-        let fresh = Arc::new(upload(self.host()?.bytes())?);
+        let peer = buffers.iter().find_map(|buffer| find::<B>(&buffers, buffer.place()));
+        drop(buffers);
+        let fetched = peer.filter(|_| self.on_host().is_none()).map(|peer| fetch(&peer));
+        let is_pinned = self.0.pin.lock().is_some();
+        // If the peer has failed, the host may still get the column from another.
+        let fresh = Arc::new(match fetched.and_then(Result::ok).flatten() {
+            Some(buffer) => buffer,
+            None => upload(self.host()?.bytes(), is_pinned)?,
+        });
         let mut buffers = self.0.buffers.lock();
-        // Another thread may have uploaded it meanwhile.
-        Ok(find(&buffers, place).unwrap_or_else(|| {
-            buffers.push(fresh.clone());
-            fresh.clone()
-        }))
+        // Another thread may have brought it meanwhile.
+        if let Some(buffer) = find(&buffers, place) {
+            drop(buffers);
+            return Ok(buffer);
+        }
+        buffers.push(fresh.clone());
+        drop(buffers);
+        self.enrol(&*fresh);
+        Ok(fresh)
     }
 }
 

@@ -225,9 +225,20 @@ impl Host {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Host> {
-        use bytemuck::cast_slice_mut as bytes;
         let mut host = Host::zeroed(if ty == Type::Bool { Type::U8 } else { ty }, len)?;
-        write(match &mut host {
+        write(host.bytes_mut())?;
+        Ok(match host {
+            Host::U8(items) if ty == Type::Bool => {
+                Host::Bool(items.into_iter().map(|byte| byte != 0).collect())
+            }
+            host => host,
+        })
+    }
+
+    /// The elements as they lie in memory. They must not be of `bool`.
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        use bytemuck::cast_slice_mut as bytes;
+        match self {
             Host::I8(items) => bytes(items),
             Host::I16(items) => bytes(items),
             Host::I32(items) => bytes(items),
@@ -247,12 +258,6 @@ impl Host {
             #[cfg(feature = "complex")]
             Host::C64(items) => bytes(items),
             Host::Bool(_) => unreachable!("not every byte is a `bool`, so those arrive as `u8`"),
-        })?;
-        Ok(match host {
-            Host::U8(items) if ty == Type::Bool => {
-                Host::Bool(items.into_iter().map(|byte| byte != 0).collect())
-            }
-            host => host,
-        })
+        }
     }
 }

@@ -6,10 +6,10 @@
 use std::mem::MaybeUninit;
 
 use super::host::Span;
-use super::spread::{spread, threads_for};
 use super::{Host, RowReader, RowWriter, room_for};
 use crate::error::Result;
 use crate::lang::Elt;
+use crate::parallel;
 
 /// The elements that a thread takes at a time fill about this much, which a core's cache holds.
 const BLOCK_BYTES: usize = 1 << 20;
@@ -111,6 +111,20 @@ fn filled<T: Elt>(Division { threads, rows }: Division, item: T, len: usize) -> 
         items.extend_from_within(..run.min(len - items.len()));
     }
     Ok(items)
+}
+
+/// How many threads pay for moving `bytes`: starting one takes as long as moving 200 KB, and more
+/// than 16 only wait for the memory.
+fn threads_for(bytes: usize) -> usize {
+    (bytes >> 21).clamp(1, parallel::cores().min(16))
+}
+
+fn spread<I: ExactSizeIterator + Send>(threads: usize, jobs: I, work: impl Fn(I::Item) + Sync) {
+    // No job fails.
+    let _ = parallel::each(jobs, threads, |job| {
+        work(job);
+        Ok(())
+    });
 }
 
 #[cfg(test)]

@@ -3,15 +3,18 @@
 mod column;
 mod host;
 mod layout;
+mod residents;
 mod rows;
-mod spread;
+mod spares;
 mod typed;
 
 use smallvec::SmallVec;
 
-pub use column::{Buffer, Column, Place};
+pub use column::{Buffer, Column, Pin, Place};
 pub use host::{Bits, Host, Primitive, room_for};
+pub use residents::Residents;
 pub use rows::{RowReader, RowWriter};
+pub use spares::Spares;
 pub use typed::{Array, Matrix, Scalar, Vector, from_raw, raw};
 
 /// An array of any element type and rank.

@@ -203,6 +203,20 @@ impl<T: Elt, D: Dim> Array<T, D> {
         layout::join(&self.hosts()?, self.len())
     }
 
+    /// Copies the elements to the host now, unless they are there, so that reading cannot fail later.
+    ///
+    /// # Errors
+    /// If the device has failed, or the host has too little memory.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// run(iota(3))?.download()?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn download(&self) -> Result<()> {
+        self.0.columns.iter().try_for_each(|column| column.host().map(drop))
+    }
+
     /// As [`to_vec`](Self::to_vec), but with no copy if the elements are primitive and nothing else
     /// shares them.
     ///

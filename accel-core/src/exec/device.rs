@@ -3,9 +3,13 @@
 use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use crate::array::{Buffer, Place};
-use crate::error::Result;
+use parking_lot::RwLock;
+
+use super::Fence;
+use crate::array::{Buffer, Column, Place};
+use crate::error::{Result, Site};
 use crate::ir::{MAX_CHECK_OPERANDS, SizeId, Sizes, Type};
 use crate::plan::Pass;
 use crate::settings::Log;
@@ -22,6 +26,10 @@ pub trait Device: Debug + Send + Sync + 'static {
     type Class: PartialEq + Send + Sync;
     /// A pass, compiled for one class.
     type Kernel: Send + Sync;
+    /// Takes the work of one call. The default one passes it straight on.
+    type Queue: Default;
+    /// What lets a plan's next [batch](Device::batch) start sooner.
+    type Replay: Default + Send + Sync;
     /// Keeps the device current on this thread while it lives.
     type Entered<'a>;
 
@@ -31,20 +39,35 @@ pub trait Device: Debug + Send + Sync + 'static {
     /// What to print.
     fn log(&self) -> Log;
 
+    /// Each step holds this while it gathers its memory. One that finds too little tries again with
+    /// the device to itself, when all that the others use can be evicted.
+    fn turns(&self) -> &RwLock<()>;
+
     /// Makes the device current. The methods below are called only while it is.
     fn enter(&self) -> Result<Self::Entered<'_>>;
 
     /// Memory with any contents. `bytes` is not zero.
     fn allocate(&self, bytes: usize) -> Result<Self::Buffer>;
 
+    /// Memory for one element, which the host is more likely to read than a kernel.
+    fn allocate_result(&self, bytes: usize) -> Result<Self::Buffer>;
+
     /// Memory that holds zeros.
     fn allocate_zeroed(&self, bytes: usize) -> Result<Self::Buffer>;
 
     /// Memory that holds a copy of `bytes`.
-    fn upload(&self, bytes: &[u8]) -> Result<Self::Buffer>;
+    fn upload(&self, bytes: &[u8], is_pinned: bool) -> Result<Self::Buffer>;
+
+    /// Memory that holds the first `bytes` of another device's buffer, if they can come directly.
+    fn fetch(&self, peer: &Self::Buffer, bytes: usize) -> Result<Option<Self::Buffer>>;
 
     /// Memory that holds a copy of the first `bytes` of `source`.
-    fn copy(&self, source: &Self::Buffer, bytes: usize) -> Result<Self::Buffer>;
+    fn copy(
+        &self,
+        queue: &mut Self::Queue,
+        source: &Self::Buffer,
+        bytes: usize,
+    ) -> Result<Self::Buffer>;
 
     /// Chooses how to run a launch.
     fn classify(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Class;
@@ -52,14 +75,81 @@ pub trait Device: Debug + Send + Sync + 'static {
     /// Makes the kernel for a class.
     fn compile(&self, pass: &Pass, class: &Self::Class) -> Result<Self::Kernel>;
 
+    /// Makes the kernels that sort columns of these types.
+    fn compile_sort(&self, types: &[Type]) -> Result<()>;
+
+    /// Makes the kernels that [`repeat`](Device::repeat) needs.
+    fn compile_loops(&self) -> Result<()>;
+
     /// Queues a kernel that was compiled for the class of `launch`.
-    fn launch(&self, kernel: &Self::Kernel, launch: &Launch<'_, Self::Buffer>) -> Result<()>;
+    fn launch(
+        &self,
+        queue: &mut Self::Queue,
+        kernel: &Self::Kernel,
+        launch: &Launch<'_, Self::Buffer>,
+    ) -> Result<()>;
 
     /// Queues a sort, and gives a buffer for each column.
-    fn sort(&self, sorting: &Sorting<Self::Buffer>) -> Result<Vec<Self::Buffer>>;
+    fn sort(
+        &self,
+        queue: &mut Self::Queue,
+        sorting: &Sorting<Self::Buffer>,
+    ) -> Result<Vec<Self::Buffer>>;
+
+    /// A queue that may hold work back until it is [flushed](Device::flush), to start it as one.
+    fn batch(&self) -> Self::Queue;
+
+    /// Passes on all that a batch held back.
+    fn flush(&self, queue: Self::Queue, replay: &Self::Replay) -> Result<()>;
+
+    /// If the device can run loops: a queue that only notes the work of one round, and memory that
+    /// will start with the number of each round as an `i64`.
+    fn record(&self) -> Result<Option<(Self::Queue, Self::Buffer)>>;
+
+    /// Another handle to the same memory.
+    fn alias(&self, buffer: &Self::Buffer) -> Self::Buffer;
+
+    /// Runs a recorded round again and again, and waits for that. It may stop after any round.
+    fn repeat(&self, round: Self::Queue, plan: &Repetition<'_, Self::Buffer>) -> Result<Progress>;
+
+    /// Marks the work that is queued so far.
+    fn fence(&self) -> Result<Fence>;
 
     /// Waits for all queued work.
     fn synchronize(&self) -> Result<()>;
+
+    /// Brings a column that has elements to this device.
+    fn bring(&self, column: &Column) -> Result<Arc<Self::Buffer>> {
+        let fetch = |peer: &Self::Buffer| self.fetch(peer, column.bytes());
+        column.buffer(self.place(), fetch, |bytes, is_pinned| self.upload(bytes, is_pinned))
+    }
+}
+
+/// How to repeat a recorded round.
+#[derive(Debug)]
+pub struct Repetition<'a, B> {
+    /// The numbers of the rounds.
+    pub rounds: Range<i64>,
+    /// The memory that came with the queue.
+    pub counter: &'a B,
+    /// Where the round reads each column of the state, and where it leaves that. The two change
+    /// places after each round.
+    pub swaps: Vec<[&'a B; 2]>,
+    /// Where the round leaves the `bool` that says whether to go on.
+    pub test: Option<&'a B>,
+    /// The call's failure record. The loop stops once that is written.
+    pub failure: Option<&'a B>,
+    /// The loop stops soon after this is set.
+    pub cancel: Option<&'a AtomicBool>,
+}
+
+/// How far a device took a loop.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Progress {
+    /// The rounds that it ran.
+    pub rounds: i64,
+    /// Whether the last one's test was false.
+    pub is_over: bool,
 }
 
 /// What stands for a column in a launch.
@@ -103,6 +193,8 @@ pub struct Sorting<B> {
     pub len: u64,
     /// Keys differ only in this many low bits, and at least one.
     pub bits: u32,
+    /// The operation that asked for it.
+    pub site: Site,
 }
 
 /// The positions that a launch covers, in row-major order.
@@ -114,7 +206,14 @@ pub struct Geometry {
     pub inner: Range<u64>,
 }
 
-impl<B> Launch<'_, B> {
+impl<'a, B> Launch<'a, B> {
+    /// A launch of all of a pass, with nothing bound yet.
+    pub fn whole(pass: &'a Pass, sizes: &'a Sizes) -> Self {
+        let first_axis = pass.outer.iter().chain(pass.inner.iter().flatten()).next();
+        let range = 0..first_axis.map_or(1, |&extent| sizes[extent] as u64);
+        Launch { pass, sizes, range, bindings: Vec::new(), failure: None }
+    }
+
     /// The number of elements of a shape.
     pub fn count(&self, shape: &[SizeId]) -> u64 {
         shape.iter().map(|&size| self.sizes[size] as u64).product()

@@ -1,13 +1,16 @@
 //! Runs programs. An [`Engine`] is what the facade holds; [`Executor`] makes one of any [`Device`].
 
+mod call;
 mod device;
 mod environment;
 mod executor;
 mod lanes;
 mod pending;
 mod prepared;
+mod recording;
 mod reuse;
 mod stream;
+mod survey;
 mod task;
 mod threads;
 mod walk;
@@ -16,13 +19,14 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub use device::{Binding, Device, FAILURE_WORDS, Geometry, Launch, Sorting};
+pub use device::{Binding, Device, FAILURE_WORDS, Geometry, Launch, Progress, Repetition, Sorting};
 pub use environment::Environment;
 pub use executor::Executor;
 pub use pending::{Pending, Status};
 pub use prepared::{Prepared, run, run_async, run1};
+pub use survey::{Sighting, survey};
 pub use task::Promise;
-pub use walk::{Worker, blame_for_memory, walk};
+pub use walk::{Worker, walk};
 
 use crate::array::RawArray;
 use crate::error::Result;

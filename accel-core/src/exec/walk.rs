@@ -1,16 +1,21 @@
 //! Steps through a program or a plan: sizes, control flow and lifetimes.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::Environment;
 use super::environment::scalar;
+use super::{Environment, Progress};
 use crate::array::{Column, Host, RawArray};
-use crate::error::{Error, ErrorKind, Result, Site, error};
+use crate::error::{ErrorKind, Result, error, internal};
 use crate::ir::{Block, Control, Flow, Instr, Program, Sort, Work};
 
 /// A counted loop asks whether a check has failed after this many rounds.
 const ROUNDS_UNCHECKED: i64 = 1024;
+/// Handing a loop to the device costs about as much as launching this many rounds.
+const ROUNDS_WORTH_RECORDING: i64 = 64;
+/// A loop with a test is handed over once it has run this many, since most such loops are short.
+const ROUNDS_BEFORE_RECORDING: i64 = 8;
 
 /// What computes the elements of a call.
 pub trait Worker<W> {
@@ -22,14 +27,42 @@ pub trait Worker<W> {
 
     /// Reports a check that has failed. Only after this may the host trust a computed element.
     fn raise_failure(&mut self) -> Result<()>;
+
+    /// If it can run a loop by itself, starts to note work instead of doing it, and gives the column
+    /// that will hold the number of the round.
+    fn record(&mut self, _state: &mut [RawArray]) -> Option<Column> {
+        None
+    }
+
+    /// Ends that, and runs some of `rounds`, or none if no whole `round` was noted. Gives the state
+    /// after them.
+    fn repeat(
+        &mut self,
+        _round: Option<Round>,
+        _rounds: Range<i64>,
+        _cancel: Option<&AtomicBool>,
+    ) -> Result<(Vec<RawArray>, Progress)> {
+        Err(internal("no round was recorded"))
+    }
 }
 
-/// Says where memory ran out. Other errors know their place.
-pub fn blame_for_memory(site: Site) -> impl Fn(Error) -> Error {
-    move |error| match error.kind() {
-        ErrorKind::OutOfMemory => site.blame(error.kind(), &error),
-        _ => error,
-    }
+/// What a round of a loop gives.
+#[derive(Debug)]
+pub struct Round {
+    pub(super) state: Vec<RawArray>,
+    /// Whether another round follows, unless the loop is counted.
+    pub(super) test: Option<Column>,
+}
+
+/// Whether the host can go through some steps without reading an element. What is computed once
+/// does not count if it `has_run`.
+pub(super) fn is_straight<W>(body: &[Instr<W>], has_run: bool) -> bool {
+    body.iter().all(|instr| match instr {
+        Instr::Host(stmt) => stmt.array().is_none(),
+        Instr::Work(_) | Instr::Sort(_) | Instr::Free(_) | Instr::Give(_) => true,
+        Instr::Once(_) => has_run,
+        Instr::Trim(_) | Instr::Control(_) => false,
+    })
 }
 
 /// Runs a program whose lifetimes were worked out.
@@ -74,7 +107,7 @@ impl<K> Walk<'_, K> {
             }
             Instr::Work(work) => self.worker.work(work, state)?,
             Instr::Sort(sort) => {
-                self.worker.sort(sort, state).map_err(blame_for_memory(sort.site))?
+                self.worker.sort(sort, state).map_err(|error| sort.site.claim(error))?
             }
             Instr::Trim(trim) => {
                 self.worker.raise_failure()?;
@@ -108,26 +141,88 @@ impl<K> Walk<'_, K> {
                 self.worker.raise_failure()?;
                 return self.block(&blocks[usize::from(self.state.scalar(test)? == 0)], arrays);
             }
-            Flow::While => loop {
-                let test = self.block(&blocks[0], arrays.clone())?;
-                self.worker.raise_failure()?;
-                if scalar(&test[0].columns[0])? == 0 {
-                    break;
+            Flow::While => {
+                for round in 0.. {
+                    let test = self.block(&blocks[0], arrays.clone())?;
+                    self.worker.raise_failure()?;
+                    if scalar(&test[0].columns[0])? == 0 {
+                        break;
+                    }
+                    drop(test);
+                    let mut is_willing = round == ROUNDS_BEFORE_RECORDING;
+                    while is_willing {
+                        let progress = self.hand_over(control, &mut arrays, 0..i64::MAX)?;
+                        if progress.is_over {
+                            return Ok(arrays);
+                        }
+                        is_willing = progress.rounds > 0;
+                    }
+                    arrays = self.block(&blocks[1], arrays)?;
                 }
-                arrays = self.block(&blocks[1], arrays)?;
-            },
+            }
             Flow::For(count) => {
-                for round in 0..self.state.sizes[count] {
-                    let columns = [Column::from(Host::I64(vec![round]))].into_iter().collect();
-                    arrays.insert(0, RawArray { shape: [][..].into(), columns });
-                    arrays = self.block(&blocks[0], arrays)?;
-                    if (round + 1) % ROUNDS_UNCHECKED == 0 {
+                let (mut round, count, mut is_willing) = (0, self.state.sizes[count], true);
+                while round < count {
+                    // The first round computes what all rounds share.
+                    if is_willing && round > 0 && count - round >= ROUNDS_WORTH_RECORDING {
+                        let done = self.hand_over(control, &mut arrays, round..count)?.rounds;
+                        (round, is_willing) = (round + done, done > 0);
+                        continue;
+                    }
+                    arrays = self.counted(&blocks[0], Host::I64(vec![round]).into(), arrays)?;
+                    round += 1;
+                    if round % ROUNDS_UNCHECKED == 0 {
                         self.worker.raise_failure()?;
                     }
                 }
             }
         }
         Ok(arrays)
+    }
+
+    /// Lets the worker run as many of `rounds` as it will. A loop's test must hold before them.
+    fn hand_over<W: Work>(
+        &mut self,
+        control: &Control<W>,
+        arrays: &mut Vec<RawArray>,
+        rounds: Range<i64>,
+    ) -> Result<Progress>
+    where
+        K: Worker<W>,
+    {
+        self.unless_cancelled()?;
+        let blocks = &control.blocks;
+        if !blocks.iter().all(|block| is_straight(&block.body, true)) {
+            return Ok(Progress::default());
+        }
+        let Some(counter) = self.worker.record(arrays) else { return Ok(Progress::default()) };
+        let state = std::mem::take(arrays);
+        let round = match control.flow {
+            Flow::While => self.block(&blocks[1], state).and_then(|state| {
+                let test = self.block(&blocks[0], state.clone())?.remove(0).columns.pop();
+                Ok(Round { state, test })
+            }),
+            _ => self.counted(&blocks[0], counter, state).map(|state| Round { state, test: None }),
+        };
+        // If the round failed, the host runs it again and meets the error in its turn.
+        self.state.given.clear();
+        let progress;
+        (*arrays, progress) = self.worker.repeat(round.ok(), rounds, self.cancel)?;
+        self.worker.raise_failure().map(|()| progress)
+    }
+
+    fn counted<W: Work>(
+        &mut self,
+        block: &Block<W>,
+        counter: Column,
+        mut arrays: Vec<RawArray>,
+    ) -> Result<Vec<RawArray>>
+    where
+        K: Worker<W>,
+    {
+        arrays
+            .insert(0, RawArray { shape: [][..].into(), columns: [counter].into_iter().collect() });
+        self.block(block, arrays)
     }
 
     fn block<W: Work>(&mut self, block: &Block<W>, args: Vec<RawArray>) -> Result<Vec<RawArray>>

@@ -3,11 +3,16 @@
 //! cudarc's own wrappers are not called. They panic on a missing symbol, and give the status as an
 //! enum, which a status from a newer driver would not be a value of.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
+use std::fmt::Debug;
+use std::mem::transmute;
 use std::sync::OnceLock;
 
-use accel_core::error::{Error, ErrorKind, Result, error};
+use accel_core::error::{Error, ErrorKind, Result, driver_error, error};
+use accel_core::settings::{Log, Topic};
 use cudarc::driver::sys::CUresult;
+
+use super::{Handle, Work};
 
 pub(super) const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
@@ -22,45 +27,75 @@ pub(super) fn library() -> Result<&'static libloading::Library, String> {
 
 /// The type of one of cudarc's wrappers.
 pub(super) trait Wrapper {
-    /// That of the function behind it.
-    type Entry: Copy;
+    /// Its parameters.
+    type Arguments: Copy + Debug;
+
+    /// Calls the function behind it.
+    ///
+    /// # Safety
+    /// `entry` is that function, and the arguments are as it needs them.
+    unsafe fn enter(entry: Entry, arguments: Self::Arguments) -> u32;
 }
 
+/// A function of the driver, of any type.
+pub(super) type Entry = unsafe extern "C" fn();
+
 macro_rules! wrappers {
-    () => {
-        impl Wrapper for unsafe fn() -> CUresult {
-            type Entry = unsafe extern "C" fn() -> u32;
-        }
-    };
+    () => {};
     ($First:ident $($Rest:ident)*) => {
-        impl<$First, $($Rest),*> Wrapper for unsafe fn($First, $($Rest),*) -> CUresult {
-            type Entry = unsafe extern "C" fn($First, $($Rest),*) -> u32;
-        }
+        wrappers!(@one $First $($Rest)*);
         wrappers!($($Rest)*);
+    };
+    (@one $($P:ident)*) => {
+        impl<$($P: Copy + Debug),*> Wrapper for unsafe fn($($P),*) -> CUresult {
+            type Arguments = ($($P,)*);
+
+            #[allow(non_snake_case)]
+            unsafe fn enter(entry: Entry, ($($P,)*): Self::Arguments) -> u32 {
+                // SAFETY: the caller vouches for the function's type and for the arguments.
+                unsafe { transmute::<Entry, unsafe extern "C" fn($($P),*) -> u32>(entry)($($P),*) }
+            }
+        }
     };
 }
 wrappers!(A B C D E F G H I J K);
 
-/// The function `name`, which `_wrapper` stands for. `found` remembers its address.
-pub(super) fn entry<W: Wrapper>(
-    _wrapper: W,
+/// Calls the function `name`, which has the parameters of `W`, and logs that. `found` remembers its
+/// address.
+///
+/// # Safety
+/// As for the function itself.
+pub(super) unsafe fn invoke<W: Wrapper>(
+    _wrapper: Option<W>,
     name: &str,
-    found: &OnceLock<Option<unsafe extern "C" fn()>>,
-) -> Result<W::Entry> {
+    found: &OnceLock<Option<Entry>>,
+    arguments: W::Arguments,
+) -> Result<u32> {
     // SAFETY: the symbol is a function, and the library stays loaded.
-    let address = found.get_or_init(|| unsafe { library().ok()?.get(name).ok().map(|f| *f) });
-    let address =
-        address.ok_or_else(|| error(ErrorKind::Unavailable, format!("it has no {name}")))?;
-    // SAFETY: both are pointers to functions, and cudarc declares this one's parameters.
-    Ok(unsafe { std::mem::transmute_copy(&address) })
+    let entry = found.get_or_init(|| unsafe { library().ok()?.get(name).ok().map(|f| *f) });
+    let missing = || error(ErrorKind::Unavailable, format!("the driver has no {name}"));
+    // SAFETY: this is the function that the caller vouches for.
+    let status = unsafe { W::enter(entry.ok_or_else(missing)?, arguments) };
+    let line = std::fmt::from_fn(|f| {
+        write!(f, "{name}{arguments:x?} = {status} on {:?}", std::thread::current().id())
+    });
+    Log::of_process().say(Topic::Calls, line);
+    Ok(status)
 }
 
-/// Calls a driver function, and gives its status if it exists.
+/// Calls a driver function, and gives its status if it exists. For one that some versions of the
+/// bindings lack, the types of the parameters follow the name in brackets.
 macro_rules! status {
     ($function:ident($($argument:expr),*)) => {{
-        static FOUND: std::sync::OnceLock<Option<unsafe extern "C" fn()>> = std::sync::OnceLock::new();
         let wrapper: unsafe fn($(status!(@any $argument)),*) -> _ = cudarc::driver::sys::$function;
-        super::call::entry(wrapper, stringify!($function), &FOUND).map(|entry| entry($($argument),*))
+        status!(@invoke Some(wrapper), $function($($argument),*))
+    }};
+    ($function:ident[$($P:ty),*] $arguments:tt) => {
+        status!(@invoke None::<unsafe fn($($P),*) -> cudarc::driver::sys::CUresult>, $function $arguments)
+    };
+    (@invoke $wrapper:expr, $function:ident($($argument:expr),*)) => {{
+        static FOUND: std::sync::OnceLock<Option<super::call::Entry>> = std::sync::OnceLock::new();
+        super::call::invoke($wrapper, stringify!($function), &FOUND, ($($argument,)*))
     }};
     (@any $argument:expr) => { _ };
 }
@@ -68,17 +103,17 @@ pub(super) use status;
 
 /// Calls a driver function, and turns its status into a `Result`.
 macro_rules! call {
-    ($function:ident $arguments:tt) => {
-        status!($function $arguments).and_then(|status| super::call::check(stringify!($function), status))
+    ($function:ident $($rest:tt)+) => {
+        status!($function $($rest)+).and_then(|status| super::call::check(stringify!($function), status))
     };
 }
 pub(super) use call;
 
-pub(super) fn check(function: &str, status: u32) -> Result<()> {
+pub(super) fn check(function: &'static str, status: u32) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS as u32 { Ok(()) } else { Err(failure(function, status)) }
 }
 
-fn failure(function: &str, status: u32) -> Error {
+fn failure(function: &'static str, status: u32) -> Error {
     let describe = |name: &str| {
         let mut text = std::ptr::null();
         // SAFETY: both lookups have this type, and set `text` to null or to a static C string.
@@ -94,5 +129,29 @@ fn failure(function: &str, status: u32) -> Error {
         ["cuGetErrorName", "cuGetErrorString"].map(|f| describe(f).unwrap_or("unknown".into()));
     let is_full = status == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
     let kind = if is_full { ErrorKind::OutOfMemory } else { ErrorKind::Device };
-    error(kind, format!("{function} failed with {name} ({status}): {meaning}"))
+    let message = format!("{function} failed with {name} ({status}): {meaning}");
+    driver_error(kind, function, status, message)
+}
+
+pub(super) fn pointer<T>(handle: Handle) -> *mut T {
+    std::ptr::with_exposed_provenance_mut(handle.0)
+}
+
+/// Runs a call that writes a new handle.
+pub(super) fn create<T>(call: impl FnOnce(*mut *mut T) -> Result<()>) -> Result<Handle> {
+    let mut created = std::ptr::null_mut();
+    call(&mut created)?;
+    Ok(Handle(created.expose_provenance()))
+}
+
+/// Lends `call` the arguments of a launch as the driver takes them: a pointer to each.
+pub(super) fn with_arguments<T>(
+    work: &Work,
+    conditions: &[u64],
+    call: impl FnOnce(*mut *mut c_void) -> T,
+) -> T {
+    let mut words: Vec<u64> = work.arguments.iter().map(|word| word.bits(conditions)).collect();
+    let mut pointers: Vec<*mut c_void> =
+        words.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
+    call(pointers.as_mut_ptr())
 }

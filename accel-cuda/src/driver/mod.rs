@@ -1,20 +1,28 @@
 //! The narrow interface to the CUDA driver. Tests put an emulator behind it.
 //!
 //! It is as thin as the calls that it stands for, and trusts its caller as they do: handles and
-//! addresses must be live, and all but the first five methods need a current context. The owning
+//! addresses must be live, and all but the first group of methods need a current context. The owning
 //! types of [`runtime`](crate::runtime) are its only caller, and see to that.
 
 #[allow(unsafe_code)]
 mod call;
 #[allow(unsafe_code)]
+mod graph;
+#[allow(unsafe_code)]
+mod pinned;
+#[allow(unsafe_code)]
 mod real;
+mod work;
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use accel_core::error::Result;
+pub use pinned::{Pinned, expect_writes};
 pub use real::{Real, Unusable};
+pub use work::{Graph, Node, Word, Work};
 
-/// A context, a stream, a pool, a module or a function.
+/// A context, a stream, an event, a pool, a module, a function or a part of a graph.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Handle(pub usize);
 
@@ -30,16 +38,26 @@ pub struct Properties {
     pub architecture: u32,
     /// Its streaming multiprocessors.
     pub multiprocessors: u32,
+    /// Its memory in bytes.
+    pub memory: u64,
 }
 
 /// The driver calls that accel makes.
 pub trait Driver: Debug + Send + Sync {
+    /// The same for two drivers just if each knows the other's handles.
+    fn machine(&self) -> usize;
+    /// Whether a graph may hold loops and choices.
+    fn has_conditions(&self) -> bool;
     /// The devices, by ordinal.
     fn devices(&self) -> Result<Vec<Properties>>;
     /// Takes a reference to a device's primary context.
     fn retain_context(&self, ordinal: usize) -> Result<Handle>;
     /// Gives that reference back.
     fn release_context(&self, ordinal: usize) -> Result<()>;
+    /// A context that no other code shares. It is not made current.
+    fn create_context(&self, ordinal: usize) -> Result<Handle>;
+    /// Destroys such a context.
+    fn destroy_context(&self, context: Handle) -> Result<()>;
     /// Makes a context current on this thread.
     fn push_context(&self, context: Handle) -> Result<()>;
     /// Restores the one that was current before.
@@ -52,8 +70,28 @@ pub trait Driver: Debug + Send + Sync {
     /// Waits for a stream's work.
     fn synchronize(&self, stream: Handle) -> Result<()>;
 
-    /// A memory pool that keeps what is freed.
-    fn create_pool(&self, ordinal: usize) -> Result<Handle>;
+    /// Marks the work that is on a stream.
+    fn record_event(&self, stream: Handle, is_timed: bool) -> Result<Handle>;
+    /// Destroys an event, reached or not.
+    fn destroy_event(&self, event: Handle) -> Result<()>;
+    /// Waits for an event.
+    fn await_event(&self, event: Handle) -> Result<()>;
+    /// Makes a stream's later work wait for an event of any context.
+    fn follow_event(&self, stream: Handle, event: Handle) -> Result<()>;
+    /// The time between two timed events that were reached.
+    fn elapsed(&self, start: Handle, end: Handle) -> Result<Duration>;
+
+    /// Page-locked memory that holds zeros.
+    fn allocate_pinned(&self, bytes: usize) -> Result<Pinned>;
+    /// Frees it. No work may be using it.
+    fn free_pinned(&self, memory: Pinned) -> Result<()>;
+    /// Page-locks memory for all contexts, until `unpin`. False if other code already has.
+    fn pin(&self, memory: &[u8]) -> Result<bool>;
+    /// Undoes that for the memory that starts at `address`.
+    fn unpin(&self, address: usize) -> Result<()>;
+
+    /// A memory pool that keeps up to `kept` bytes.
+    fn create_pool(&self, ordinal: usize, kept: u64) -> Result<Handle>;
     /// Destroys a pool.
     fn destroy_pool(&self, pool: Handle) -> Result<()>;
     /// Gives a pool's free memory back to the device.
@@ -66,6 +104,14 @@ pub trait Driver: Debug + Send + Sync {
     fn zero(&self, stream: Handle, address: Address, bytes: usize) -> Result<()>;
     /// Queues a copy between two blocks of this device.
     fn copy(&self, stream: Handle, to: Address, from: Address, bytes: usize) -> Result<()>;
+    /// Queues a copy between two blocks, each given with its context.
+    fn copy_across(
+        &self,
+        stream: Handle,
+        to: (Handle, Address),
+        from: (Handle, Address),
+        bytes: usize,
+    ) -> Result<()>;
     /// Copies to the device after the stream's work, and waits for that.
     fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()>;
     /// Copies to the host after the stream's work, and waits for that.
@@ -77,13 +123,15 @@ pub trait Driver: Debug + Send + Sync {
     fn unload_module(&self, module: Handle) -> Result<()>;
     /// A kernel of a module.
     fn function(&self, module: Handle, name: &str) -> Result<Handle>;
-    /// Queues a kernel. Each of its parameters is read from the start of one of `arguments`.
-    fn launch(
-        &self,
-        stream: Handle,
-        function: Handle,
-        blocks: u32,
-        threads: u32,
-        arguments: &[u64],
-    ) -> Result<()>;
+    /// Queues a kernel.
+    fn launch(&self, stream: Handle, work: &Work) -> Result<()>;
+
+    /// A graph of these steps, with this many conditions, in the current `context`.
+    fn create_graph(&self, context: Handle, conditions: usize, nodes: &[Node]) -> Result<Graph>;
+    /// Changes the grid and the arguments of an outermost step, for the launches that follow.
+    fn update_graph(&self, graph: &Graph, position: usize, work: &Work) -> Result<()>;
+    /// Queues a graph.
+    fn launch_graph(&self, stream: Handle, graph: &Graph) -> Result<()>;
+    /// Destroys a graph once its launches are done.
+    fn destroy_graph(&self, graph: &Graph) -> Result<()>;
 }

@@ -3,22 +3,26 @@
 //! cudarc's safe layer leaves its context current and makes two events for each buffer, so it is not
 //! used.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_int};
 use std::ptr::null_mut;
+use std::time::Duration;
 
 use accel_core::error::{Error, ErrorKind, Result, error, internal};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
-use super::call::{LIBRARY, call, check, library, status};
-use super::{Address, Driver, Handle, Properties};
+use super::call::{LIBRARY, call, check, create, library, pointer, status, with_arguments};
+use super::{Address, Driver, Graph, Handle, Node, Pinned, Properties, Work, graph};
 
-/// Every function that this file calls is in any driver from this version on.
+/// Any driver from this version on has all that is needed, but for conditions in graphs.
 const OLDEST_VERSION: u32 = 12_000;
+const CONDITIONS_VERSION: u32 = 12_040;
 
 /// The installed driver, loaded and initialised.
 #[derive(Debug, Clone, Copy)]
 pub struct Real {
     version: u32,
+    /// Whether a thread sleeps while it waits, instead of spinning.
+    pub sleeps: bool,
 }
 
 /// Why the driver cannot be used.
@@ -28,17 +32,6 @@ pub struct Unusable {
     pub error: Error,
     /// Whether that is only because the machine has no GPU, or hides it.
     pub is_absent: bool,
-}
-
-fn pointer<T>(handle: Handle) -> *mut T {
-    std::ptr::with_exposed_provenance_mut(handle.0)
-}
-
-/// Runs a call that writes a new handle.
-fn create<T>(call: impl FnOnce(*mut *mut T) -> Result<()>) -> Result<Handle> {
-    let mut created = null_mut();
-    call(&mut created)?;
-    Ok(Handle(created.expose_provenance()))
 }
 
 impl Real {
@@ -63,7 +56,7 @@ impl Real {
         // SAFETY: the pointer is to a local.
         unsafe { call!(cuDriverGetVersion(&mut version)) }.map_err(broken)?;
         match version as u32 {
-            version @ OLDEST_VERSION.. => Ok(Real { version }),
+            version @ OLDEST_VERSION.. => Ok(Real { version, sleeps: false }),
             old => {
                 Err(unusable(format!("{LIBRARY}: it is for CUDA {}", old / 1000), install, false))
             }
@@ -92,7 +85,11 @@ impl Real {
         // SAFETY: the length is that of the buffer.
         unsafe { call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device))? };
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+        let mut memory = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuDeviceTotalMem_v2(&mut memory, device))? };
         Ok(Properties {
+            memory: memory as u64,
             name: name.to_string_lossy().into_owned(),
             architecture: 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                 + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
@@ -103,6 +100,14 @@ impl Real {
 
 // "Live" below is the trait's contract: the caller owns each handle and address that it passes.
 impl Driver for Real {
+    fn machine(&self) -> usize {
+        0
+    }
+
+    fn has_conditions(&self) -> bool {
+        self.version >= CONDITIONS_VERSION
+    }
+
     fn devices(&self) -> Result<Vec<Properties>> {
         let mut count = 0;
         // SAFETY: the pointer is to a local.
@@ -120,6 +125,20 @@ impl Driver for Real {
         let device = self.device(ordinal)?;
         // SAFETY: the caller retained the context.
         unsafe { call!(cuDevicePrimaryCtxRelease_v2(device)) }
+    }
+
+    fn create_context(&self, ordinal: usize) -> Result<Handle> {
+        let device = self.device(ordinal)?;
+        // SAFETY: `create` passes a pointer to a local.
+        let context = create(|new| unsafe {
+            call!(cuCtxCreate_v2[*mut sys::CUcontext, u32, sys::CUdevice](new, 0, device))
+        })?;
+        self.pop_context().map(|()| context).inspect_err(|_| drop(self.destroy_context(context)))
+    }
+
+    fn destroy_context(&self, context: Handle) -> Result<()> {
+        // SAFETY: the context is live, and is not used again.
+        unsafe { call!(cuCtxDestroy_v2(pointer(context))) }
     }
 
     fn push_context(&self, context: Handle) -> Result<()> {
@@ -144,11 +163,81 @@ impl Driver for Real {
     }
 
     fn synchronize(&self, stream: Handle) -> Result<()> {
+        // How a stream waits is a flag of the context, which other code may share. An event has its own.
+        if self.sleeps {
+            let event = self.record_event(stream, false)?;
+            return self.await_event(event).and(self.destroy_event(event));
+        }
         // SAFETY: the stream is live.
         unsafe { call!(cuStreamSynchronize(pointer(stream))) }
     }
 
-    fn create_pool(&self, ordinal: usize) -> Result<Handle> {
+    fn record_event(&self, stream: Handle, is_timed: bool) -> Result<Handle> {
+        use sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
+        let flags = (u32::from(self.sleeps) * CU_EVENT_BLOCKING_SYNC as u32)
+            | (u32::from(!is_timed) * CU_EVENT_DISABLE_TIMING as u32);
+        // SAFETY: `create` passes a pointer to a local.
+        let event = create(|new| unsafe { call!(cuEventCreate(new, flags)) })?;
+        // SAFETY: the handles are live.
+        let recorded = unsafe { call!(cuEventRecord(pointer(event), pointer(stream))) };
+        recorded.map(|()| event).inspect_err(|_| drop(self.destroy_event(event)))
+    }
+
+    fn destroy_event(&self, event: Handle) -> Result<()> {
+        // SAFETY: the event is live, and is not used again.
+        unsafe { call!(cuEventDestroy_v2(pointer(event))) }
+    }
+
+    fn await_event(&self, event: Handle) -> Result<()> {
+        // SAFETY: the event is live.
+        unsafe { call!(cuEventSynchronize(pointer(event))) }
+    }
+
+    fn follow_event(&self, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: the handles are live.
+        unsafe { call!(cuStreamWaitEvent(pointer(stream), pointer(event), 0)) }
+    }
+
+    fn elapsed(&self, start: Handle, end: Handle) -> Result<Duration> {
+        let (mut millis, start, end) = (0.0, pointer(start), pointer(end));
+        // SAFETY: the events are live, and the pointer is to a local.
+        unsafe {
+            call!(cuEventElapsedTime[*mut f32, sys::CUevent, sys::CUevent](&mut millis, start, end))?
+        };
+        Ok(Duration::try_from_secs_f32(millis / 1e3).unwrap_or_default())
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Pinned> {
+        let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        // SAFETY: `create` passes a pointer to a local.
+        let start = create(|new| unsafe { call!(cuMemHostAlloc(new, bytes, flags)) })?;
+        // SAFETY: the memory is new and this long.
+        unsafe {
+            pointer::<u8>(start).write_bytes(0, bytes);
+            Ok(Pinned::new(start.0 as Address, bytes))
+        }
+    }
+
+    fn free_pinned(&self, memory: Pinned) -> Result<()> {
+        // SAFETY: the memory is live and idle, and its owner is gone.
+        unsafe { call!(cuMemFreeHost(pointer(Handle(memory.address() as usize)))) }
+    }
+
+    fn pin(&self, memory: &[u8]) -> Result<bool> {
+        let (start, flags) = (memory.as_ptr().cast_mut().cast(), sys::CU_MEMHOSTREGISTER_PORTABLE);
+        // SAFETY: the driver changes no byte, and the caller unpins the memory before it is freed.
+        match unsafe { status!(cuMemHostRegister_v2(start, memory.len(), flags)) }? {
+            code if code == CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED as u32 => Ok(false),
+            code => check("cuMemHostRegister_v2", code).map(|()| true),
+        }
+    }
+
+    fn unpin(&self, address: usize) -> Result<()> {
+        // SAFETY: the memory is pinned, and no copy is using it.
+        unsafe { call!(cuMemHostUnregister(pointer(Handle(address)))) }
+    }
+
+    fn create_pool(&self, ordinal: usize, mut kept: u64) -> Result<Handle> {
         // The fields of these structs differ between versions of the bindings, but not the layout.
         let mut properties = std::mem::MaybeUninit::<sys::CUmemPoolProps>::zeroed();
         let properties = properties.as_mut_ptr();
@@ -163,11 +252,10 @@ impl Driver for Real {
             call!(cuMemPoolCreate(pool, properties))
         })?;
         // By default, each synchronisation would give the pool's memory back to the device.
-        let (which, mut keep) =
-            (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+        let which = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         // SAFETY: the pool was just made, and this attribute is a `u64`.
         let set =
-            unsafe { call!(cuMemPoolSetAttribute(pointer(pool), which, (&raw mut keep).cast())) };
+            unsafe { call!(cuMemPoolSetAttribute(pointer(pool), which, (&raw mut kept).cast())) };
         set.map(|()| pool).inspect_err(|_| drop(self.destroy_pool(pool)))
     }
 
@@ -205,6 +293,18 @@ impl Driver for Real {
         unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, pointer(stream))) }
     }
 
+    fn copy_across(
+        &self,
+        stream: Handle,
+        (here, to): (Handle, Address),
+        (there, from): (Handle, Address),
+        bytes: usize,
+    ) -> Result<()> {
+        let (here, there, stream) = (pointer(here), pointer(there), pointer(stream));
+        // SAFETY: both blocks are live in their contexts, and at least this long.
+        unsafe { call!(cuMemcpyPeerAsync(to, here, from, there, bytes, stream)) }
+    }
+
     fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()> {
         // SAFETY: the memory is live and long enough, and `from` is borrowed until the copy is done.
         unsafe {
@@ -238,34 +338,30 @@ impl Driver for Real {
         create(|found| unsafe { call!(cuModuleGetFunction(found, pointer(module), name.as_ptr())) })
     }
 
-    fn launch(
-        &self,
-        stream: Handle,
-        function: Handle,
-        blocks: u32,
-        threads: u32,
-        arguments: &[u64],
-    ) -> Result<()> {
-        let mut pointers: Vec<*mut c_void> =
-            arguments.iter().map(|word| std::ptr::from_ref(word).cast_mut().cast()).collect();
-        let (function, stream, pointers) =
-            (pointer(function), pointer(stream), pointers.as_mut_ptr());
+    fn launch(&self, stream: Handle, work: &Work) -> Result<()> {
+        let (kernel, stream, grid, block) =
+            (pointer(work.function), pointer(stream), work.blocks, work.threads);
         // SAFETY: there is a word for each parameter, which the driver only reads, and before it
         // returns. The kernel touches only live buffers, at offsets that are proved or checked.
-        unsafe {
-            call!(cuLaunchKernel(
-                function,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                0,
-                stream,
-                pointers,
-                null_mut()
-            ))
-        }
+        with_arguments(work, &[], |words| unsafe {
+            call!(cuLaunchKernel(kernel, grid, 1, 1, block, 1, 1, 0, stream, words, null_mut()))
+        })
+    }
+
+    fn create_graph(&self, context: Handle, conditions: usize, nodes: &[Node]) -> Result<Graph> {
+        graph::build(context, conditions, nodes)
+    }
+
+    fn update_graph(&self, graph: &Graph, position: usize, work: &Work) -> Result<()> {
+        graph::update(graph, position, work)
+    }
+
+    fn launch_graph(&self, stream: Handle, graph: &Graph) -> Result<()> {
+        // SAFETY: the handles are live, and so is all that the graph's kernels touch.
+        unsafe { call!(cuGraphLaunch(pointer(graph.executable), pointer(stream))) }
+    }
+
+    fn destroy_graph(&self, graph: &Graph) -> Result<()> {
+        graph::destroy(graph)
     }
 }

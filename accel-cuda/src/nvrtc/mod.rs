@@ -19,6 +19,11 @@ pub trait Compiler: Debug + Send + Sync {
 
     /// Compiles a translation unit whose one kernel is `entry`.
     fn compile(&self, source: &str, entry: &str) -> Result<Vec<u8>>;
+
+    /// Whether a kernel may set the condition of a graph's loop.
+    fn has_conditions(&self) -> bool {
+        true
+    }
 }
 
 /// NVRTC, set up for one architecture.
@@ -87,6 +92,14 @@ impl Nvrtc {
         Ok(Nvrtc { library, options, gives_ptx, identity })
     }
 
+    /// The same compiler, allowed to trade accuracy for speed.
+    pub fn with_fast_math(mut self) -> Nvrtc {
+        self.options.retain(|option| option != "--fmad=false");
+        self.options.push("--use_fast_math".to_string());
+        self.identity += " --use_fast_math";
+        self
+    }
+
     /// The PTX for a translation unit, whatever the target.
     pub fn ptx(&self, source: &str) -> Result<String> {
         let ptx = self.library.compile(source, &self.options, true)?;
@@ -101,5 +114,9 @@ impl Compiler for Nvrtc {
 
     fn compile(&self, source: &str, _entry: &str) -> Result<Vec<u8>> {
         self.library.compile(source, &self.options, self.gives_ptx)
+    }
+
+    fn has_conditions(&self) -> bool {
+        self.library.version >= (12, 4)
     }
 }

@@ -1,26 +1,42 @@
-//! A context, with its stream and its memory pool.
+//! A context, with its compute stream and its memory pool.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
-use accel_core::array::Place;
-use accel_core::error::Result;
-use accel_core::settings::{Log, Topic};
+use accel_core::array::{Place, Residents, Spares};
+use accel_core::error::{Error, Result, reworded};
+use accel_core::settings::Topic;
+use parking_lot::Mutex;
 
+use super::mailbox::Mailbox;
+use super::transfer::Lanes;
+use super::{Counters, Options};
 use crate::driver::{Driver, Handle};
 
-/// A reference to a device's primary context. Whatever lives in the context holds this, so it is the
-/// last to go.
+/// The statuses after which the driver refuses all work in a context: an uncorrectable memory error,
+/// a bad address, a timeout, a destroyed context, an assertion, and the faults of instructions.
+const FATAL: [u32; 11] = [214, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719];
+
+/// A context of one device. Whatever lives in the context holds this, so it is the last to go.
 #[derive(Debug)]
 pub(super) struct Context {
     pub driver: Arc<dyn Driver>,
-    pub ordinal: usize,
+    pub options: Options,
+    pub handle: Handle,
     pub place: Place,
-    pub log: Log,
-    /// Null only while the context is being made, as is the pool.
+    /// Every kernel runs here, and all memory is freed here. Null only while the context is being
+    /// made, as is the pool.
     pub stream: Handle,
     pub pool: Handle,
-    handle: Handle,
+    /// The most bytes that it may hold.
+    pub limit: u64,
+    pub counters: Mutex<Counters>,
+    pub residents: Residents,
+    /// The `Gpu` owns these, since they hold the context.
+    pub spares: Weak<Spares>,
+    pub lanes: Lanes,
+    pub mailbox: Mailbox,
+    fault: OnceLock<Error>,
 }
 
 /// Keeps a context pushed. Each entry point and each destructor holds one, so the caller's own CUDA
@@ -40,43 +56,123 @@ impl Drop for Entered<'_> {
 }
 
 impl Context {
-    pub fn new(driver: Arc<dyn Driver>, ordinal: usize, log: Log) -> Result<Context> {
-        let handle = driver.retain_context(ordinal)?;
-        let (stream, pool, place) = (Handle::default(), Handle::default(), Place::unique());
-        let mut context = Context { driver, ordinal, place, log, stream, pool, handle };
-        context.stream = context.enter().and_then(|_entered| context.driver.create_stream())?;
-        context.pool = context.enter().and_then(|_entered| context.driver.create_pool(ordinal))?;
-        log.say(Topic::Driver, format_args!("opened the primary context of GPU {ordinal}"));
+    pub fn new(driver: Arc<dyn Driver>, options: Options, spares: Weak<Spares>) -> Result<Context> {
+        let ordinal = options.ordinal;
+        let memory = driver.devices()?.get(ordinal).map_or(0, |device| device.memory);
+        let (handle, which) = match options.has_own_context {
+            true => (driver.create_context(ordinal)?, "a new"),
+            false => (driver.retain_context(ordinal)?, "the primary"),
+        };
+        let mut context = Context {
+            driver,
+            options,
+            handle,
+            place: Place::unique(),
+            stream: Handle::default(),
+            pool: Handle::default(),
+            limit: options.memory_limit.unwrap_or(memory).min(memory),
+            counters: Mutex::default(),
+            residents: Residents::default(),
+            spares,
+            lanes: Lanes::default(),
+            mailbox: Mailbox::default(),
+            fault: OnceLock::new(),
+        };
+        context.stream = context.within(|driver| driver.create_stream())?;
+        context.pool = context.within(|driver| driver.create_pool(ordinal, context.limit))?;
+        context.say(Topic::Driver, format_args!("opened {which} context of GPU {ordinal}"));
         Ok(context)
     }
 
-    pub fn enter(&self) -> Result<Entered<'_>> {
+    pub fn say(&self, topic: Topic, message: impl std::fmt::Display) {
+        self.options.log.say(topic, message);
+    }
+
+    fn push(&self) -> Result<Entered<'_>> {
         self.driver.push_context(self.handle)?;
         Ok(Entered { driver: &*self.driver, marker: PhantomData })
     }
 
+    /// Makes the context current, unless it has faulted.
+    pub fn enter(&self) -> Result<Entered<'_>> {
+        match self.fault.get() {
+            Some(fault) => Err(fault.clone()),
+            None => self.watch(self.push()),
+        }
+    }
+
+    /// Makes some calls in this context.
+    pub fn within<T>(&self, calls: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
+        let _entered = self.enter()?;
+        self.watch(calls(&*self.driver))
+    }
+
+    /// Passes an outcome on, and remembers a fatal fault.
+    pub fn watch<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| {
+            if error.driver_code().is_some_and(|code| FATAL.contains(&code)) {
+                let message = format!(
+                    "GPU {} has faulted, and only a new process can use it again: {error}",
+                    self.options.ordinal
+                );
+                let _ = self.fault.set(reworded(error, message));
+            }
+        })
+    }
+
     pub fn synchronize(&self) -> Result<()> {
-        self.driver.synchronize(self.stream)
+        self.watch(self.driver.synchronize(self.stream))
     }
 
     /// Runs a destructor's driver calls in this context. Their errors have nowhere to go: the device
     /// has faulted, which the next call reports, or the process is exiting.
     pub fn finalize(&self, calls: impl FnOnce(&dyn Driver) -> Result<()>) {
-        let _ = self.enter().and_then(|_entered| calls(&*self.driver));
+        let _ = self.watch(self.push().and_then(|_entered| calls(&*self.driver)));
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
+        let ordinal = self.options.ordinal;
         if self.stream != Handle::default() {
             self.finalize(|driver| driver.synchronize(self.stream));
             self.finalize(|driver| driver.destroy_stream(self.stream));
         }
+        self.lanes.close(self);
+        self.mailbox.close(self);
         // A pool belongs to the device, and would outlive the context.
         if self.pool != Handle::default() {
             self.finalize(|driver| driver.destroy_pool(self.pool));
         }
-        let _ = self.driver.release_context(self.ordinal);
-        self.log.say(Topic::Driver, format_args!("released the context of GPU {}", self.ordinal));
+        let _ = match self.options.has_own_context {
+            true => self.driver.destroy_context(self.handle),
+            false => self.driver.release_context(ordinal),
+        };
+        self.say(Topic::Driver, format_args!("released the context of GPU {ordinal}"));
+    }
+}
+
+/// A point in the compute stream.
+#[derive(Debug)]
+pub(super) struct Event {
+    pub context: Arc<Context>,
+    pub handle: Handle,
+}
+
+impl Event {
+    /// The point after all that is queued. The context must be current.
+    pub fn now(context: &Arc<Context>, is_timed: bool) -> Result<Event> {
+        let handle = context.watch(context.driver.record_event(context.stream, is_timed))?;
+        Ok(Event { context: context.clone(), handle })
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.context.within(|driver| driver.await_event(self.handle))
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        self.context.finalize(|driver| driver.destroy_event(self.handle));
     }
 }

@@ -3,16 +3,22 @@
 use accel_core::error::{ErrorKind, Result, error};
 use accel_core::exec::{Binding, Launch};
 use accel_core::plan::Purpose;
-use accel_core::settings::Topic;
 
 use super::memory::Scratch;
-use super::{Allocation, Gpu, Kernel};
+use super::queue::{Label, Queue};
+use super::{Allocation, Gpu, Kernel, transfer};
+use crate::driver::Word;
 use crate::skeleton::Argument;
 use crate::strategy::{Cut, Schedule, struct_bytes};
 
 const MAX_BLOCKS: u64 = i32::MAX as u64;
 
-pub(super) fn launch(gpu: &Gpu, kernel: &Kernel, launch: &Launch<'_, Allocation>) -> Result<()> {
+pub(super) fn launch(
+    gpu: &Gpu,
+    queue: &mut Queue,
+    kernel: &Kernel,
+    launch: &Launch<'_, Allocation>,
+) -> Result<()> {
     let (context, pass) = (&gpu.context, launch.pass);
     let geometry = launch.geometry();
     let (outer, inner) = (&geometry.outer, &geometry.inner);
@@ -40,21 +46,24 @@ pub(super) fn launch(gpu: &Gpu, kernel: &Kernel, launch: &Launch<'_, Allocation>
     }
 
     let (slots, part) = ((rows * cut.slots) as usize, struct_bytes(&pass.element));
-    // These must be held until the launch is queued.
-    let mut held = Vec::new();
-    let mut reserve = |scratch: &Scratch, bytes: usize| {
-        held.extend((bytes > 0).then(|| scratch.reserve(context, bytes)).transpose()?);
-        Ok(held.last().filter(|_| bytes > 0).map_or(0, |allocation| allocation.address))
+    let reserve = |queue: &mut Queue, scratch: &Scratch, bytes: usize| match bytes {
+        0 => Ok(Word::Plain(0)),
+        _ => Ok(queue.scratch(scratch.reserve(context, bytes)?)),
     };
     let types = || pass.operands().map(|operand| operand.ty);
     let word = |argument: &Argument| {
-        Ok(match *argument {
+        Ok(Word::Plain(match *argument {
             Argument::Column(k) => match &launch.bindings[k] {
-                // Element 0 may lie before the buffer. The kernel never touches it.
-                Binding::Buffer { buffer, origin: 0 } => buffer.address,
+                // Every thread would fetch it over the bus.
+                Binding::Buffer { buffer, .. } if buffer.is_on_host && k < pass.reads.len() => {
+                    return Ok(queue.address(&transfer::copy(buffer, buffer.bytes)?));
+                }
+                Binding::Buffer { buffer, origin: 0 } => return Ok(queue.address(buffer)),
+                // Element 0 lies before the buffer. The kernel never touches it.
                 Binding::Buffer { buffer, origin } => {
                     let bytes = types().nth(k).map_or(0, |ty| ty.bytes() as u64);
-                    buffer.address.wrapping_sub(origin * bytes)
+                    queue.is_opaque = true;
+                    queue.address(buffer).bits(&[]).wrapping_sub(origin * bytes)
                 }
                 Binding::Value(_) | Binding::Empty => 0,
             },
@@ -73,25 +82,29 @@ pub(super) fn launch(gpu: &Gpu, kernel: &Kernel, launch: &Launch<'_, Allocation>
             Argument::Blocks => cut.blocks,
             Argument::Slots => cut.slots,
             Argument::Bins => bins,
-            Argument::Partials => return reserve(&gpu.partials, slots * part),
-            Argument::Arrivals => return reserve(&gpu.zeros, 4 * slots),
-            Argument::Locks => return reserve(&gpu.zeros, 4 * bins.min(tuning.locks) as usize),
+            Argument::Partials => return reserve(queue, &gpu.partials, slots * part),
+            Argument::Arrivals => return reserve(queue, &gpu.zeros, 4 * slots),
+            Argument::Locks => {
+                return reserve(queue, &gpu.zeros, 4 * bins.min(tuning.locks) as usize);
+            }
             // Each word of a part has an epoch beside it.
-            Argument::Links => return reserve(&gpu.links, 8 + 2 * slots * part),
-        })
+            Argument::Links => return reserve(queue, &gpu.links, 8 + 2 * slots * part),
+        }))
     };
-    let mut words: Vec<u64> = kernel.signature.arguments.iter().map(word).collect::<Result<_>>()?;
-    let _table;
+    let mut words: Vec<Word> =
+        kernel.signature.arguments.iter().map(word).collect::<Result<_>>()?;
     if kernel.signature.is_indirect {
-        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        _table = Allocation::uploaded(context, &bytes)?;
-        words = vec![_table.address];
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.bits(&[]).to_le_bytes()).collect();
+        words = vec![queue.address(&transfer::upload(context, &bytes, false)?)];
+        queue.is_opaque = true;
     }
 
-    let (name, class) = (kernel.module.name, kernel.class);
-    context
-        .log
-        .say(Topic::Launch, format_args!("{name} on {blocks} blocks of {threads}: {class:?}"));
-    let function = kernel.module.function;
-    context.driver.launch(context.stream, function, blocks as u32, threads as u32, &words)
+    let stored = pass.operands().zip(&launch.bindings).filter_map(|pair| match pair {
+        (operand, Binding::Buffer { .. }) => {
+            Some(launch.count(&operand.shape) * operand.ty.bytes() as u64)
+        }
+        _ => None,
+    });
+    let label = Label { sites: &pass.sites, bytes: stored.sum() };
+    queue.push(gpu, &kernel.module, [blocks as u32, threads as u32], words, label)
 }

@@ -1,73 +1,136 @@
-//! Device memory, from the context's stream-ordered pool.
+//! Device memory, from the context's stream-ordered pool and within its limit.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use accel_core::array::{Buffer, Place};
-use accel_core::error::{ErrorKind, Result, error, internal};
+use accel_core::array::{Buffer, Pin, Place, Residents, Spares};
+use accel_core::error::{Error, ErrorKind, Result, error, internal, reworded};
 use accel_core::settings::Topic;
 use accel_core::text;
 use parking_lot::Mutex;
 
 use super::context::Context;
-use crate::driver::Address;
+use super::mailbox::SLOT_BYTES;
+use super::transfer;
+use crate::driver::{Address, Handle};
 
-/// A block of device memory. Dropping it frees it after the work that is already queued.
+/// A handle to a block of memory. Work that is not queued yet holds handles of its own, so that the
+/// executor can count its own references as if all work had been queued at once.
+#[derive(Debug, Clone)]
+pub struct Allocation(Arc<Block>);
+
+/// Dropping it frees it after the work that is already on the compute stream.
 #[derive(Debug)]
-pub struct Allocation {
-    context: Arc<Context>,
+pub struct Block {
+    pub(super) context: Arc<Context>,
     pub(super) address: Address,
-    bytes: usize,
+    pub(super) bytes: usize,
+    /// Whether it is a slot of the mailbox.
+    pub(super) is_on_host: bool,
+}
+
+impl std::ops::Deref for Allocation {
+    type Target = Block;
+
+    fn deref(&self) -> &Block {
+        &self.0
+    }
+}
+
+/// Takes `bytes` from the pool, unless that would pass the limit.
+fn take(context: &Context, stream: Handle, bytes: usize) -> Result<Address> {
+    let mut counters = context.counters.lock();
+    if counters.bytes_in_use.saturating_add(bytes as u64) > context.limit {
+        return Err(error(ErrorKind::OutOfMemory, "over the limit"));
+    }
+    counters.bytes_in_use += bytes as u64;
+    drop(counters);
+    let outcome = context.driver.allocate(stream, context.pool, bytes);
+    let mut counters = context.counters.lock();
+    if outcome.is_ok() {
+        counters.allocations += 1;
+        counters.peak_bytes_in_use = counters.peak_bytes_in_use.max(counters.bytes_in_use);
+    } else {
+        counters.bytes_in_use -= bytes as u64;
+    }
+    outcome
+}
+
+/// As [`take`], making room if need be.
+fn obtain(context: &Context, stream: Handle, bytes: usize) -> Result<Address> {
+    let mut is_trimmed = false;
+    loop {
+        let full = match take(context, stream, bytes) {
+            Err(full) if full.kind() == ErrorKind::OutOfMemory => full,
+            outcome => return outcome,
+        };
+        let wanted = context.counters.lock().bytes_in_use.saturating_add(bytes as u64);
+        let excess = wanted.saturating_sub(context.limit) as usize;
+        if bytes as u64 > context.limit {
+            return Err(exhausted(context, bytes, &full));
+        } else if excess == 0 && !is_trimmed {
+            // The pool may be holding blocks that are free but of no use here.
+            context.synchronize()?;
+            context.driver.trim_pool(context.pool)?;
+            is_trimmed = true;
+            continue;
+        }
+        match context.residents.evict(context.place, if excess > 0 { excess } else { bytes })? {
+            0 => return Err(exhausted(context, bytes, &full)),
+            count => context.counters.lock().evictions += count,
+        }
+        is_trimmed = false;
+    }
+}
+
+fn exhausted(context: &Context, bytes: usize, cause: &Error) -> Error {
+    let (size, ordinal) = (text::bytes(bytes as u128), context.options.ordinal);
+    let limit = context.options.memory_limit.map(|limit| text::bytes(limit.into()));
+    let limit = limit.map(|limit| format!(" within its limit of {limit}")).unwrap_or_default();
+    reworded(cause, format!("cannot allocate {size} on GPU {ordinal}{limit}"))
 }
 
 // These need the context to be current.
 impl Allocation {
     pub(super) fn new(context: &Arc<Context>, bytes: usize) -> Result<Allocation> {
-        let (size, ordinal) = (text::bytes(bytes as u128), context.ordinal);
+        Allocation::for_stream(context, context.stream, bytes)
+    }
+
+    /// Memory that only `stream` may use until that has been waited for.
+    pub(super) fn for_stream(
+        context: &Arc<Context>,
+        stream: Handle,
+        bytes: usize,
+    ) -> Result<Allocation> {
         // An atomic update of a narrow element touches the whole word that it lies in.
-        let attempt =
-            || context.driver.allocate(context.stream, context.pool, bytes.next_multiple_of(4));
-        let address = match attempt() {
-            Err(full) if full.kind() == ErrorKind::OutOfMemory => {
-                // The pool may be holding blocks that are free but of no use here.
-                context.synchronize()?;
-                context.driver.trim_pool(context.pool)?;
-                attempt().map_err(|still| match still.kind() {
-                    kind @ ErrorKind::OutOfMemory => {
-                        error(kind, format!("cannot allocate {size} on GPU {ordinal}"))
-                    }
-                    _ => still,
-                })
-            }
-            outcome => outcome,
-        }?;
-        context.log.say(Topic::Memory, format_args!("allocated {size} at {address:#x}"));
-        Ok(Allocation { context: context.clone(), address, bytes })
+        let bytes = bytes.next_multiple_of(4);
+        let address = context.watch(obtain(context, stream, bytes))?;
+        let block = Block { context: context.clone(), address, bytes, is_on_host: false };
+        block.log("allocated", bytes);
+        Ok(Allocation(Arc::new(block)))
+    }
+
+    /// A slot of the mailbox, if one is free.
+    pub(super) fn for_result(context: &Arc<Context>, bytes: usize) -> Result<Allocation> {
+        let Some(address) = context.watch(context.mailbox.take(context))? else {
+            return Allocation::new(context, bytes);
+        };
+        let (context, bytes) = (context.clone(), SLOT_BYTES);
+        Ok(Allocation(Arc::new(Block { context, address, bytes, is_on_host: true })))
     }
 
     pub(super) fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Allocation> {
         let allocation = Allocation::new(context, bytes)?;
-        context.driver.zero(context.stream, allocation.address, bytes)?;
+        context.watch(context.driver.zero(context.stream, allocation.address, bytes))?;
         Ok(allocation)
     }
+}
 
-    pub(super) fn uploaded(context: &Arc<Context>, bytes: &[u8]) -> Result<Allocation> {
-        let allocation = Allocation::new(context, bytes.len())?;
-        context.driver.upload(context.stream, allocation.address, bytes)?;
-        allocation.log("uploaded", bytes.len());
-        Ok(allocation)
-    }
-
-    /// A copy of the first `bytes`.
-    pub(super) fn copied(&self, bytes: usize) -> Result<Allocation> {
-        let (context, copy) = (&self.context, Allocation::new(&self.context, bytes)?);
-        context.driver.copy(context.stream, copy.address, self.address, bytes)?;
-        copy.log("copied", bytes);
-        Ok(copy)
-    }
-
-    fn log(&self, verb: &str, bytes: usize) {
-        let (size, address) = (text::bytes(bytes as u128), self.address);
-        self.context.log.say(Topic::Memory, format_args!("{verb} {size} at {address:#x}"));
+impl Block {
+    pub(super) fn log(&self, verb: &str, bytes: usize) {
+        let line = std::fmt::from_fn(|f| {
+            write!(f, "{verb} {} at {:#x}", text::bytes(bytes as u128), self.address)
+        });
+        self.context.say(Topic::Memory, line);
     }
 }
 
@@ -76,20 +139,42 @@ impl Buffer for Allocation {
         self.context.place
     }
 
-    fn download(&self, into: &mut [u8]) -> Result<()> {
+    fn residents(&self) -> &Residents {
+        &self.context.residents
+    }
+
+    fn is_promised(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    fn is_updatable(&self) -> bool {
+        !self.is_on_host
+    }
+
+    fn download(&self, into: &mut [u8], is_pinned: bool) -> Result<()> {
         if into.len() > self.bytes {
             return Err(internal("a download is longer than its buffer"));
         }
-        let _entered = self.context.enter()?;
-        self.context.driver.download(self.context.stream, into, self.address)?;
-        self.log("downloaded", into.len());
-        Ok(())
+        self.context.within(|_| transfer::download(self, into, is_pinned))
+    }
+
+    fn spares(&self) -> &Weak<Spares> {
+        &self.context.spares
+    }
+
+    fn pin(&self, memory: &[u8]) -> Result<Option<Pin>> {
+        transfer::pin(&self.context, memory)
     }
 }
 
-impl Drop for Allocation {
+impl Drop for Block {
     fn drop(&mut self) {
-        self.context.finalize(|driver| driver.free(self.context.stream, self.address));
+        let context = &self.context;
+        if self.is_on_host {
+            return context.mailbox.give_back(self.address);
+        }
+        context.finalize(|driver| driver.free(context.stream, self.address));
+        context.counters.lock().bytes_in_use -= self.bytes as u64;
         self.log("freed", self.bytes);
     }
 }
@@ -99,11 +184,11 @@ const SCRATCH_USES: u32 = 1 << 30;
 
 /// Memory that every launch of a context may use while it runs. It starts as zeros.
 #[derive(Debug, Default)]
-pub(super) struct Scratch(Mutex<Option<(Arc<Allocation>, u32)>>);
+pub(super) struct Scratch(Mutex<Option<(Allocation, u32)>>);
 
 impl Scratch {
     /// At least `bytes` of it, for the caller to hold until its launch is queued.
-    pub fn reserve(&self, context: &Arc<Context>, bytes: usize) -> Result<Arc<Allocation>> {
+    pub fn reserve(&self, context: &Arc<Context>, bytes: usize) -> Result<Allocation> {
         let mut held = self.0.lock();
         match &mut *held {
             Some((allocation, uses)) if allocation.bytes >= bytes && *uses < SCRATCH_USES => {
@@ -111,9 +196,17 @@ impl Scratch {
                 Ok(allocation.clone())
             }
             _ => {
-                let fresh = Arc::new(Allocation::zeroed(context, bytes.next_power_of_two())?);
+                *held = None;
+                let fresh = Allocation::zeroed(context, bytes.next_power_of_two())?;
                 Ok(held.insert((fresh, 0)).0.clone())
             }
+        }
+    }
+
+    /// Counts launches that did not reserve it one by one.
+    pub fn wear(&self, launches: u32) {
+        if let Some((_, uses)) = &mut *self.0.lock() {
+            *uses = uses.saturating_add(launches);
         }
     }
 }

@@ -1,33 +1,43 @@
 //! A GPU as a [`Device`]: its context, its memory and its modules.
 //!
-//! All work goes on one stream, so memory that is freed, or scratch that is shared, needs no events.
+//! All kernels go on one stream, so memory that is freed, or scratch that is shared, needs no events.
 
 mod context;
+mod counters;
 mod launch;
+mod mailbox;
 mod memory;
 mod module;
+mod profile;
+mod queue;
+mod repeat;
 mod sort;
+mod transfer;
 
 use std::fmt;
 use std::sync::Arc;
 
-use accel_core::array::Place;
+use accel_core::array::{Column, Place, Spares};
 use accel_core::cache::{Cache, Key, Lru};
 use accel_core::error::Result;
-use accel_core::exec::{Binding, Device, Launch, Sorting};
+use accel_core::exec::{Binding, Device, Fence, Launch, Progress, Repetition, Sorting};
 use accel_core::ir::Type;
 use accel_core::plan::Pass;
-use accel_core::settings::{Log, Topic};
+use accel_core::settings::{Log, Synchrony, Topic};
 use accel_core::tile::VECTOR_BYTES;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
-use self::context::{Context, Entered};
+use self::context::{Context, Entered, Event};
+pub use self::counters::Counters;
 pub use self::memory::Allocation;
 use self::memory::Scratch;
 use self::module::Module;
+use self::profile::Profiler;
+pub use self::profile::{KernelProfile, Profile};
+use self::queue::{Mode, Queue, Replay};
 use crate::driver::Driver;
 use crate::nvrtc::Compiler;
-use crate::skeleton::{self, Signature};
+use crate::skeleton::{self, Signature, Source};
 use crate::strategy::{Class, Tuning};
 
 /// How many modules stay loaded for programs that may come again. A prepared function holds its own.
@@ -35,19 +45,42 @@ const LOADED_MODULES: usize = 256;
 /// Likewise for the kernels of sorts, which belong to no function.
 const LOADED_SORTERS: usize = 32;
 
+/// How to open a [`Gpu`].
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options {
+    /// Which device.
+    pub ordinal: usize,
+    /// Whether to make a context instead of using the device's primary one.
+    pub has_own_context: bool,
+    /// The most bytes to hold on it.
+    pub memory_limit: Option<u64>,
+    /// What waits for it.
+    pub synchrony: Synchrony,
+    /// The sizes that its kernels are built around.
+    pub tuning: Tuning,
+    /// What to print.
+    pub log: Log,
+}
+
+/// Filled by the first thread that needs the module, while the others wait.
+type ModuleSlot = Arc<Mutex<Option<Arc<Module>>>>;
+
 /// One GPU, ready to run plans.
 pub struct Gpu {
     context: Arc<Context>,
     compiler: Arc<dyn Compiler>,
     cache: Arc<Cache>,
     tuning: Tuning,
-    modules: Mutex<Lru<Key, Arc<Module>>>,
+    modules: Mutex<Lru<Key, ModuleSlot>>,
     sorters: Mutex<Lru<Vec<Type>, sort::Sorter>>,
     partials: Scratch,
     /// Holds zeros between launches.
     zeros: Scratch,
     /// Only scans use this, since they tell what is new from what an earlier one left.
     links: Scratch,
+    spares: Arc<Spares>,
+    profiler: Profiler,
+    turns: RwLock<()>,
 }
 
 /// A pass that is compiled and linked.
@@ -59,53 +92,107 @@ pub struct Kernel {
 }
 
 impl Gpu {
-    /// Opens the primary context of a device.
+    /// Opens a context.
     pub fn new(
         driver: Arc<dyn Driver>,
-        ordinal: usize,
         compiler: Arc<dyn Compiler>,
         cache: Arc<Cache>,
-        tuning: Tuning,
-        log: Log,
+        options: Options,
     ) -> Result<Gpu> {
+        let spares = Arc::default();
         Ok(Gpu {
-            context: Arc::new(Context::new(driver, ordinal, log)?),
+            context: Arc::new(Context::new(driver, options, Arc::downgrade(&spares))?),
+            spares,
             compiler,
             cache,
-            tuning,
+            tuning: options.tuning,
             modules: Mutex::new(Lru::new(LOADED_MODULES)),
             partials: Scratch::default(),
             sorters: Mutex::new(Lru::new(LOADED_SORTERS)),
             zeros: Scratch::default(),
             links: Scratch::default(),
+            profiler: Profiler::default(),
+            turns: RwLock::default(),
         })
     }
 
-    /// The module for a translation unit: from the table, else from the cache, else compiled.
-    fn module(&self, text: &str, name: &'static str) -> Result<Arc<Module>> {
-        let key = Key::new(&[self.compiler.identity(), text]);
-        if let Some(module) = self.modules.lock().get(&key) {
-            return Ok(module);
+    /// The ordinal of its device.
+    pub fn ordinal(&self) -> usize {
+        self.context.options.ordinal
+    }
+
+    /// Where its kernels are kept.
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// What it has done.
+    pub fn counters(&self) -> Counters {
+        self.context.counters.lock().clone()
+    }
+
+    /// The bytes that came straight from `peer`.
+    pub fn bytes_from(&self, peer: &Gpu) -> u64 {
+        let by_peer = self.counters().by_peer;
+        by_peer.iter().find(|(place, _)| *place == peer.place()).map_or(0, |(_, bytes)| *bytes)
+    }
+
+    /// Runs `job`, and times each kernel that is launched meanwhile.
+    pub fn profile<T>(&self, job: impl FnOnce() -> T) -> Result<(T, Profile)> {
+        self.profiler.take(job)
+    }
+
+    /// Page-locks the host's copy of a column for as long as that lives.
+    pub fn pin(&self, column: &Column) -> Result<()> {
+        column.pin(|memory| transfer::pin(&self.context, memory))
+    }
+
+    /// Frees the memory that is kept for reuse, on the device and on the host.
+    pub fn trim(&self) -> Result<()> {
+        self.spares.clear();
+        let context = &self.context;
+        context.within(|driver| context.synchronize().and_then(|()| driver.trim_pool(context.pool)))
+    }
+
+    /// Whether launches must be made one by one, to be waited for or timed.
+    fn is_observed(&self) -> bool {
+        self.context.options.synchrony == Synchrony::Launches || self.profiler.is_active()
+    }
+
+    fn has_loops(&self) -> bool {
+        self.context.driver.has_conditions() && self.compiler.has_conditions()
+    }
+
+    /// The module of a kernel: from the table, else from the cache, else compiled.
+    fn module(&self, source: &Source) -> Result<Arc<Module>> {
+        let (text, name) = (source.text(), &source.name);
+        let key = Key::new(&[self.compiler.identity(), &text]);
+        let mut modules = self.modules.lock();
+        let slot = modules.get(&key).unwrap_or_default();
+        // Unloading waits for the GPU, so the evicted module must outlive the lock.
+        let _evicted = modules.insert(key, slot.clone());
+        drop(modules);
+        let mut slot = slot.lock();
+        if let Some(module) = &*slot {
+            return Ok(module.clone());
         }
         self.log().say(Topic::Source, format_args!("{key:.16}\n{text}"));
         let image = self.cache.get_or_compile(key, || {
             let start = std::time::Instant::now();
-            let image = self.compiler.compile(text, name)?;
+            let image = self.compiler.compile(&text, name)?;
             let (time, with) = (start.elapsed(), self.compiler.identity());
             self.log()
                 .say(Topic::Compile, format_args!("{key:.16} {name} in {time:.0?} with {with}"));
             Ok(image)
         })?;
-        let module = Arc::new(Module::load(&self.context, &image, name)?);
-        // Unloading waits for the GPU, so the evicted module must outlive the lock.
-        let _evicted = self.modules.lock().insert(key, module.clone());
-        Ok(module)
+        let module = self.context.watch(Module::load(&self.context, &image, name))?;
+        Ok(slot.insert(Arc::new(module)).clone())
     }
 }
 
 impl fmt::Debug for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cuda").field(&self.context.ordinal).finish()
+        f.debug_tuple("Cuda").field(&self.ordinal()).finish()
     }
 }
 
@@ -113,6 +200,8 @@ impl Device for Gpu {
     type Buffer = Allocation;
     type Class = Class;
     type Kernel = Kernel;
+    type Queue = Queue;
+    type Replay = Replay;
     type Entered<'a> = Entered<'a>;
 
     fn place(&self) -> Place {
@@ -120,7 +209,11 @@ impl Device for Gpu {
     }
 
     fn log(&self) -> Log {
-        self.context.log
+        self.context.options.log
+    }
+
+    fn turns(&self) -> &RwLock<()> {
+        &self.turns
     }
 
     fn enter(&self) -> Result<Entered<'_>> {
@@ -135,12 +228,24 @@ impl Device for Gpu {
         Allocation::zeroed(&self.context, bytes)
     }
 
-    fn upload(&self, bytes: &[u8]) -> Result<Allocation> {
-        Allocation::uploaded(&self.context, bytes)
+    fn allocate_result(&self, bytes: usize) -> Result<Allocation> {
+        Allocation::for_result(&self.context, bytes)
     }
 
-    fn copy(&self, source: &Allocation, bytes: usize) -> Result<Allocation> {
-        source.copied(bytes)
+    fn upload(&self, bytes: &[u8], is_pinned: bool) -> Result<Allocation> {
+        self.context.watch(transfer::upload(&self.context, bytes, is_pinned))
+    }
+
+    fn fetch(&self, peer: &Allocation, bytes: usize) -> Result<Option<Allocation>> {
+        // An error here may be the peer's, so it does not mark this context.
+        transfer::fetch(&self.context, peer, bytes)
+    }
+
+    fn copy(&self, queue: &mut Queue, source: &Allocation, bytes: usize) -> Result<Allocation> {
+        self.context.watch(match queue.mode {
+            Mode::Round => repeat::copy(self, queue, source, bytes),
+            _ => queue.release(&self.context).and_then(|()| transfer::copy(source, bytes)),
+        })
     }
 
     fn classify(&self, launch: &Launch<'_, Allocation>) -> Class {
@@ -158,16 +263,57 @@ impl Device for Gpu {
 
     fn compile(&self, pass: &Pass, &class: &Class) -> Result<Kernel> {
         let source = skeleton::print(pass, class, &self.tuning)?;
-        let module = self.module(&source.text(), source.name)?;
-        Ok(Kernel { module, class, signature: source.signature })
+        Ok(Kernel { module: self.module(&source)?, class, signature: source.signature })
     }
 
-    fn launch(&self, kernel: &Kernel, launch: &Launch<'_, Allocation>) -> Result<()> {
-        launch::launch(self, kernel, launch)
+    fn compile_sort(&self, types: &[Type]) -> Result<()> {
+        sort::sorter(self, &types.to_vec()).map(drop)
     }
 
-    fn sort(&self, sorting: &Sorting<Allocation>) -> Result<Vec<Allocation>> {
-        sort::sort(self, sorting)
+    fn compile_loops(&self) -> Result<()> {
+        let sources = [skeleton::loops::decide(), skeleton::loops::copy()];
+        sources.iter().filter(|_| self.has_loops()).try_for_each(|one| self.module(one).map(drop))
+    }
+
+    fn launch(
+        &self,
+        queue: &mut Queue,
+        kernel: &Kernel,
+        launch: &Launch<'_, Allocation>,
+    ) -> Result<()> {
+        self.context.watch(launch::launch(self, queue, kernel, launch))
+    }
+
+    fn sort(&self, queue: &mut Queue, sorting: &Sorting<Allocation>) -> Result<Vec<Allocation>> {
+        self.context.watch(sort::sort(self, queue, sorting))
+    }
+
+    fn batch(&self) -> Queue {
+        Queue::new(if self.is_observed() { Mode::Direct } else { Mode::Batch })
+    }
+
+    fn flush(&self, queue: Queue, replay: &Replay) -> Result<()> {
+        self.context.watch(queue.flush(&self.context, replay))
+    }
+
+    fn record(&self) -> Result<Option<(Queue, Allocation)>> {
+        if self.is_observed() || !self.has_loops() {
+            return Ok(None);
+        }
+        Ok(Some((Queue::new(Mode::Round), self.allocate(repeat::CONTROL_BYTES)?)))
+    }
+
+    fn alias(&self, buffer: &Allocation) -> Allocation {
+        buffer.clone()
+    }
+
+    fn repeat(&self, round: Queue, plan: &Repetition<'_, Allocation>) -> Result<Progress> {
+        self.context.watch(repeat::repeat(self, &round, plan))
+    }
+
+    fn fence(&self) -> Result<Fence> {
+        let event = Event::now(&self.context, false)?;
+        Ok(Box::new(move || event.wait()))
     }
 
     fn synchronize(&self) -> Result<()> {

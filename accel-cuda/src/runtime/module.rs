@@ -14,17 +14,18 @@ pub(super) struct Module {
     context: Arc<Context>,
     handle: Handle,
     pub function: Handle,
-    pub name: &'static str,
+    pub name: String,
 }
 
 impl Module {
     /// The context must be current.
-    pub fn load(context: &Arc<Context>, image: &[u8], name: &'static str) -> Result<Module> {
+    pub fn load(context: &Arc<Context>, image: &[u8], name: &str) -> Result<Module> {
         let handle = context.driver.load_module(image)?;
-        let mut module =
-            Module { context: context.clone(), handle, function: Handle::default(), name };
+        context.counters.lock().modules_loaded += 1;
+        let function = Handle::default();
+        let mut module = Module { context: context.clone(), handle, function, name: name.into() };
         module.function = context.driver.function(handle, name)?;
-        context.log.say(Topic::Driver, format_args!("loaded {name} as module {:#x}", handle.0));
+        context.say(Topic::Driver, format_args!("loaded {name} as module {:#x}", handle.0));
         Ok(module)
     }
 }
@@ -33,6 +34,7 @@ impl Drop for Module {
     fn drop(&mut self) {
         self.context.finalize(|driver| driver.synchronize(self.context.stream));
         self.context.finalize(|driver| driver.unload_module(self.handle));
-        self.context.log.say(Topic::Driver, format_args!("unloaded module {:#x}", self.handle.0));
+        self.context.counters.lock().modules_unloaded += 1;
+        self.context.say(Topic::Driver, format_args!("unloaded module {:#x}", self.handle.0));
     }
 }

@@ -2,6 +2,7 @@
 
 mod fold;
 mod lambda;
+pub mod loops;
 mod map;
 mod rows;
 mod scan;
@@ -22,6 +23,9 @@ const WARP: &str = include_str!("../cuh/warp.cuh");
 const SCAN: &str = include_str!("../cuh/scan.cuh");
 const SCATTER: &str = include_str!("../cuh/scatter.cuh");
 const FOLD: &str = include_str!("../cuh/fold.cuh");
+
+/// A kernel is named for at most this many operations.
+const NAMED_OPERATIONS: usize = 3;
 
 /// What a kernel's parameter receives. Each is passed as one 64-bit word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,7 +82,7 @@ impl Parameter {
 #[derive(Debug, Clone)]
 pub struct Source {
     /// The name of its entry point.
-    pub name: &'static str,
+    pub name: String,
     /// The fixed code that it needs, in order.
     pub headers: &'static [&'static str],
     /// The entry point.
@@ -120,6 +124,7 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
         Purpose::Scan(_) => ("accel_scan", &[PRELUDE, WARP, SCAN]),
         Purpose::Scatter { .. } => ("accel_scatter", &[PRELUDE, WARP, SCATTER]),
     };
+    let name = entry_name(name, pass);
     let launch = match &nest.sink {
         Sink::Scatter(targets) => scatter::print(&mut printer, pass, nest, targets, class, tuning),
         _ if pass.inner.is_none() => map::print(&mut printer, nest, class, tuning),
@@ -152,6 +157,18 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
     let arguments = parameters.iter().map(|parameter| parameter.argument).collect();
     let signature = Signature { arguments, is_indirect };
     Ok(Source { name, headers, function: text.finish() + &body + "}\n", signature })
+}
+
+/// A name that a profiler's user can place: the skeleton, then the last operations in the pass.
+fn entry_name(skeleton: &str, pass: &Pass) -> String {
+    let is_word = |name: &&str| name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
+    let mut words = Vec::new();
+    for word in pass.sites.iter().rev().map(|site| site.operation).filter(is_word) {
+        if words.len() < NAMED_OPERATIONS && !words.contains(&word) {
+            words.push(word);
+        }
+    }
+    words.iter().fold(skeleton.to_string(), |name, word| format!("{name}__{word}"))
 }
 
 /// The parameters that the scalar code names.

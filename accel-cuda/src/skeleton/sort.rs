@@ -20,7 +20,7 @@ pub fn print(columns: &[Type], tuning: &Tuning) -> [Source; 3] {
     let sign: u64 = if key.is_signed() || key.is_float() { 1 << (key.width() - 1) } else { 0 };
     let infinite = if key.is_float() { key.round(f64::INFINITY) } else { 0 };
     let order = format!("Key<{}, {sign:#x}ull, {infinite:#x}ull>", word(key));
-    let kernel = |name, params: String, call: String| {
+    let kernel = |name: &str, params: String, call: String| {
         let mut text = Text::default();
         text.open(format_args!(
             "extern \"C\" __global__ void __launch_bounds__({threads}) {name}("
@@ -30,7 +30,7 @@ pub fn print(columns: &[Type], tuning: &Tuning) -> [Source; 3] {
         text.line(call);
         text.close("}");
         let (headers, signature) = (&[PRELUDE, WARP, SORT], Signature::default());
-        Source { name, headers, function: text.finish(), signature }
+        Source { name: name.into(), headers, function: text.finish(), signature }
     };
 
     let words = || columns.iter().map(|&ty| word(ty)).enumerate();
@@ -47,7 +47,7 @@ pub fn print(columns: &[Type], tuning: &Tuning) -> [Source; 3] {
         ),
         kernel(
             "accel_sort_sum",
-            "u64* counts, u32 blocks".into(),
+            "u32 blocks, u64* counts".into(),
             format!("sum_counts<{threads}>(counts, blocks);"),
         ),
         kernel(

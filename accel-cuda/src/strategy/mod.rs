@@ -38,6 +38,8 @@ pub struct Tuning {
     pub narrow_limit: u64,
     /// Arguments beyond this many are passed in memory. Kernels may have 4096 bytes of them.
     pub max_arguments: usize,
+    /// Pageable memory travels through page-locked buffers of this many bytes.
+    pub staging_bytes: usize,
 }
 
 impl Default for Tuning {
@@ -54,6 +56,7 @@ impl Default for Tuning {
             // Half the range, so that a position past the end does not wrap.
             narrow_limit: 1 << 31,
             max_arguments: 500,
+            staging_bytes: 2 << 20,
         }
     }
 }

@@ -1,0 +1,210 @@
+//! One call of a plan on a [`Device`]: its buffers, its launches and its failures.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use super::executor::Planned;
+use super::recording::Recording;
+use super::walk::Round;
+use super::{Binding, Device, Environment, FAILURE_WORDS, Launch, Progress, Sorting, Worker};
+use crate::array::{Buffer, Column, Host, RawArray};
+use crate::error::{ErrorKind, Result, error, internal};
+use crate::ir::{ArrayId, Sort, Work};
+use crate::plan::{Operand, Pass};
+use crate::text;
+
+pub(super) struct Call<'a, D: Device> {
+    pub planned: &'a Planned<D>,
+    pub queue: D::Queue,
+    /// The failure record, once a kernel has needed it.
+    pub failure: Option<D::Buffer>,
+    /// The loop whose round `queue` is noting.
+    pub recording: Option<Recording<D::Buffer>>,
+    /// Whether kernels that may write the record have not been waited for.
+    may_have_failed: bool,
+    launches: u64,
+}
+
+impl<D: Device> Worker<Pass> for Call<'_, D> {
+    fn work(&mut self, pass: &Pass, state: &mut Environment) -> Result<()> {
+        let mut defaults = state.take(pass.defaults())?;
+        let outcome = self.patiently(|call| call.pass(pass, &mut defaults, state));
+        outcome.map_err(|error| pass.sites[pass.sites.len() - 1].claim(error))
+    }
+
+    fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()> {
+        let (device, arrays) = (&*self.planned.device, &self.planned.plan.signature.arrays);
+        let key = &arrays[sort.sources[0]];
+        let len = state.count(&key.shape);
+        let bits = match sort.bound {
+            Some(bound) => i64::BITS - (state.sizes[bound].max(1) - 1).leading_zeros(),
+            None => key.ty.width(),
+        };
+        let sorted: Vec<Column> = if len <= 1 || bits == 0 {
+            state.take(sort.sources.iter().copied())?
+        } else {
+            let column =
+                |&array: &ArrayId| Ok((arrays[array].ty, device.bring(state.column(array)?)?));
+            let buffers = self.patiently(|call| {
+                let columns = sort.sources.iter().map(column).collect::<Result<_>>()?;
+                device.sort(&mut call.queue, &Sorting { columns, len, bits, site: sort.site })
+            })?;
+            let column = |(&array, buffer): (&ArrayId, D::Buffer)| {
+                Column::on_device(arrays[array].ty, len as usize, Arc::new(buffer))
+            };
+            sort.results.iter().zip(buffers).map(column).collect()
+        };
+        sort.results.iter().zip(sorted).for_each(|(&id, column)| state.columns[id] = Some(column));
+        Ok(())
+    }
+
+    fn raise_failure(&mut self) -> Result<()> {
+        self.planned.device.flush(std::mem::take(&mut self.queue), &self.planned.replay)?;
+        let is_due = std::mem::take(&mut self.may_have_failed);
+        let Some(record) = self.failure.as_ref().filter(|_| is_due) else { return Ok(()) };
+        let mut words = [0i64; FAILURE_WORDS];
+        record.download(bytemuck::cast_slice_mut(&mut words), false)?;
+        let [number, operands @ ..] = words;
+        let Some(position) = (number as u32).checked_sub(1) else { return Ok(()) };
+        let check = self.planned.checks.get(position as usize);
+        Err(check.map_or_else(|| internal("an unknown check failed"), |c| c.error(&operands)))
+    }
+
+    fn record(&mut self, state: &mut [RawArray]) -> Option<Column> {
+        self.begin_recording(state)
+    }
+
+    fn repeat(
+        &mut self,
+        round: Option<Round>,
+        rounds: Range<i64>,
+        cancel: Option<&AtomicBool>,
+    ) -> Result<(Vec<RawArray>, Progress)> {
+        self.finish_recording(round, rounds, cancel)
+    }
+}
+
+impl<'a, D: Device> Call<'a, D> {
+    pub fn new(planned: &'a Planned<D>, queue: D::Queue) -> Self {
+        Call { planned, queue, failure: None, recording: None, may_have_failed: false, launches: 0 }
+    }
+
+    /// Runs a step. If memory is short, runs it again alone, and with no batch holding any.
+    fn patiently<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        let Planned { device, replay, .. } = self.planned;
+        let shared = device.turns().read();
+        match step(self) {
+            Err(full) if full.kind() == ErrorKind::OutOfMemory && self.recording.is_none() => {
+                device.flush(std::mem::take(&mut self.queue), replay)?;
+                drop(shared);
+                let _alone = device.turns().write();
+                let mut outcome = step(self);
+                // An array that another thread is just dropping can be neither evicted nor reused.
+                for pause in [1, 10, 100].map(Duration::from_millis) {
+                    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+                        std::thread::sleep(pause);
+                        outcome = step(self);
+                    }
+                }
+                outcome
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn pass(
+        &mut self,
+        pass: &Pass,
+        defaults: &mut [Column],
+        state: &mut Environment,
+    ) -> Result<()> {
+        let (device, stage) = (&*self.planned.device, &self.planned.stages[pass.number]);
+        // An earlier attempt may have defined them.
+        pass.writes.iter().for_each(|write| state.columns[write.array] = None);
+        let (mut defaults, mut written) = (defaults.iter_mut(), Vec::new());
+        for write in &pass.writes {
+            written.push(self.create(write, write.default.and_then(|_| defaults.next()), state)?);
+        }
+        // Rows without points still have results, and a scatter with no room still has its checks.
+        let is_empty = |shape: &[_]| state.count(shape) == 0;
+        let writes_nothing = written.iter().all(|binding| matches!(binding, Binding::Empty));
+        if is_empty(&pass.outer) || writes_nothing && pass.inner.as_deref().is_some_and(is_empty) {
+            return Ok(());
+        }
+        let mut bindings: Vec<_> =
+            pass.reads.iter().map(|read| self.bind(read, state)).collect::<Result<_>>()?;
+        bindings.extend(written);
+        if pass.sees_failures() && self.failure.is_none() {
+            self.failure = Some(device.allocate_zeroed(8 * FAILURE_WORDS)?);
+        }
+        self.may_have_failed |= !pass.checks.is_empty();
+        self.launches += 1;
+        let number = self.launches << 32 | stage.first_check;
+        let failure = self.failure.as_ref().filter(|_| pass.sees_failures()).map(|r| (r, number));
+        let launch = Launch { bindings, failure, ..Launch::whole(pass, &state.sizes) };
+        let kernel = self.planned.kernel(pass, device.classify(&launch))?;
+        device.launch(&mut self.queue, &kernel, &launch)
+    }
+
+    /// Defines a column for a pass to write, which starts as `default` if there is one.
+    fn create(
+        &mut self,
+        operand: &Operand,
+        default: Option<&mut Column>,
+        state: &mut Environment,
+    ) -> Result<Binding<D::Buffer>> {
+        let (device, len) = (&*self.planned.device, state.count(&operand.shape));
+        let bytes = u128::from(len) * operand.ty.bytes() as u128;
+        let (column, binding) = match isize::try_from(bytes) {
+            Ok(0) => (Host::with_capacity(operand.ty, 0).into(), Binding::Empty),
+            Ok(bytes) => {
+                let fresh = |buffer: D::Buffer| {
+                    let buffer = Arc::new(buffer);
+                    (Column::on_device(operand.ty, len as usize, buffer.clone()), buffer)
+                };
+                let (column, buffer) = match default {
+                    Some(column) => self.own(column).map(|buffer| (column.clone(), buffer))?,
+                    None if len == 1 && self.planned.answers.contains(&operand.array) => {
+                        fresh(device.allocate_result(bytes as usize)?)
+                    }
+                    None => fresh(device.allocate(bytes as usize)?),
+                };
+                (column, Binding::Buffer { buffer, origin: 0 })
+            }
+            Err(_) => {
+                let what = format!("cannot allocate {}", text::bytes(bytes));
+                return Err(error(ErrorKind::OutOfMemory, what));
+            }
+        };
+        state.columns[operand.array] = Some(column);
+        Ok(binding)
+    }
+
+    /// Gives `column` memory that nothing else holds, its own or else a copy, and no other copy.
+    /// After an error it is as it was.
+    pub fn own(&mut self, column: &mut Column) -> Result<Arc<D::Buffer>> {
+        let (device, ty, bytes) = (&*self.planned.device, column.ty(), column.bytes());
+        let buffer = match column.take_buffer(device.place()) {
+            Some(buffer) => buffer,
+            None => Arc::new(device.copy(&mut self.queue, &*device.bring(column)?, bytes)?),
+        };
+        *column = Column::on_device(ty, bytes / ty.bytes(), buffer.clone());
+        Ok(buffer)
+    }
+
+    /// What stands for a column that a pass reads.
+    fn bind(&self, operand: &Operand, state: &Environment) -> Result<Binding<D::Buffer>> {
+        let column = state.column(operand.array)?;
+        if operand.is_scalar_input
+            && let Some(bits) = column.on_host().and_then(|host| host.get(0))
+        {
+            return Ok(Binding::Value(bits as u64));
+        }
+        if column.bytes() == 0 {
+            return Ok(Binding::Empty);
+        }
+        Ok(Binding::Buffer { buffer: self.planned.device.bring(column)?, origin: 0 })
+    }
+}

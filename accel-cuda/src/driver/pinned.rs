@@ -1,0 +1,57 @@
+//! Host memory that a device reaches directly.
+
+use super::Address;
+
+/// Page-locked memory, at the same address for the host and for every device.
+#[derive(Debug)]
+pub struct Pinned {
+    address: Address,
+    len: usize,
+}
+
+impl Pinned {
+    /// Takes over some memory.
+    ///
+    /// # Safety
+    /// The `len` bytes at `address` are initialised, and nothing else on the host touches them while
+    /// this lives.
+    pub unsafe fn new(address: Address, len: usize) -> Pinned {
+        Pinned { address, len }
+    }
+
+    /// Where it starts.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    fn start(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.address as usize)
+    }
+
+    /// All of it, while no kernel has its address.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the memory is this value's own, and that is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
+    }
+
+    /// Reads a part that no kernel is writing, though one may be writing the rest.
+    pub fn read(&self, offset: usize, into: &mut [u8]) {
+        assert!(offset + into.len() <= self.len);
+        // SAFETY: the part lies within the memory, which `into` cannot be borrowed from.
+        unsafe { self.start().add(offset).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) }
+    }
+}
+
+/// Asks for huge pages behind memory that is about to be written for the first time. Otherwise
+/// faulting it in takes longer than the transfer that fills it.
+pub fn expect_writes(memory: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = memory.as_ptr().align_offset(HUGE_PAGE).min(memory.len());
+    let _whole = &mut memory[skipped..];
+    #[cfg(target_os = "linux")]
+    // SAFETY: the pages are within `memory`, and this advice does not change their contents.
+    unsafe {
+        let len = _whole.len() / HUGE_PAGE * HUGE_PAGE;
+        libc::madvise(_whole.as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE);
+    }
+}

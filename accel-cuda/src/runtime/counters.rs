@@ -1,0 +1,46 @@
+//! What a context has done so far.
+
+use accel_core::array::Place;
+
+/// What one `Cuda` has done since it was opened, as `Cuda::counters` gives it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Kernels started by the host, alone or in a graph. Rounds of a loop on the device are not.
+    pub launches: u64,
+    /// Graphs started, for a prepared function or for a loop.
+    pub graph_launches: u64,
+    /// Rounds of loops that the device ran by itself.
+    pub device_rounds: u64,
+    /// Modules linked into the context.
+    pub modules_loaded: u64,
+    /// Modules unloaded again.
+    pub modules_unloaded: u64,
+    /// Blocks of device memory allocated.
+    pub allocations: u64,
+    /// The bytes of those that are not freed. This is what the memory limit bounds.
+    pub bytes_in_use: u64,
+    /// The most that `bytes_in_use` has been.
+    pub peak_bytes_in_use: u64,
+    /// Columns moved to the host to make room.
+    pub evictions: u64,
+    /// Bytes copied from the host.
+    pub bytes_uploaded: u64,
+    /// Bytes copied to the host.
+    pub bytes_downloaded: u64,
+    /// Bytes copied within the context, to update an array that is still needed.
+    pub bytes_copied: u64,
+    /// Bytes copied straight from other contexts. `Cuda::bytes_from` tells them apart.
+    pub bytes_from_peers: u64,
+    pub(super) by_peer: Vec<(Place, u64)>,
+}
+
+impl Counters {
+    pub(super) fn add_from_peer(&mut self, peer: Place, bytes: u64) {
+        self.bytes_from_peers += bytes;
+        match self.by_peer.iter_mut().find(|(place, _)| *place == peer) {
+            Some((_, total)) => *total += bytes,
+            None => self.by_peer.push((peer, bytes)),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Makes each call of the driver fail in turn. The machine's audit finds leaks and misuse.
+
+use accel::*;
+use accel_core::settings::Synchrony;
+
+use crate::harness::{Machine, Rig, Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.emulated:
+        in_maps_and_folds,
+        in_scans_scatters_and_sorts,
+        in_graphs,
+        in_transfers,
+        in_evictions,
+        in_asynchronous_calls_and_profiles,
+        a_fatal_fault_stays,
+        a_copy_outlives_a_faulted_context,
+    );
+}
+
+type V = Acc<i64, Dim1>;
+/// A program on two contexts, from an array that only the first holds.
+type Program = fn(&Cuda, &Cuda, &Vector<i64>) -> Result<i64>;
+
+const LEN: i64 = 300;
+
+fn sweep(machine: &Machine, limit: Option<u64>, program: Program) {
+    let open = move |machine: &Machine| {
+        let rig = Rig(Some(machine.clone()));
+        let gpu = rig.open_with(limit, Synchrony::Off)?;
+        let xs = gpu.run(iota(LEN as usize))?;
+        Ok((gpu, rig.open_with(None, Synchrony::Off)?, xs))
+    };
+    let (gpu, other, xs) = open(machine).unwrap();
+    let want = program(&gpu, &other, &xs).unwrap();
+    for number in 1..=machine.0.counts().calls {
+        Machine::new(1 << 20).audit(move |machine| {
+            let is_clear = |error: Error| {
+                assert_eq!(
+                    (error.kind(), error.driver_code()),
+                    (ErrorKind::Device, Some(999)),
+                    "{error}"
+                );
+                assert!(error.to_string().starts_with(error.driver_call().unwrap()), "{error}");
+            };
+            machine.0.fail_call(number);
+            let (gpu, other, xs) =
+                open(machine).map_err(is_clear).or_else(|()| open(machine)).unwrap();
+            let first = program(&gpu, &other, &xs).map_err(is_clear);
+            machine.0.fail_call(0);
+            assert_eq!(
+                first.or_else(|()| program(&gpu, &other, &xs)).unwrap(),
+                want,
+                "call {number}"
+            );
+            assert!(xs.to_vec().unwrap().into_iter().eq(0..LEN), "call {number}");
+        });
+    }
+}
+
+fn in_maps_and_folds(machine: &Machine) {
+    sweep(machine, None, |gpu, _, xs| {
+        let xs = use_(xs);
+        let picked = iota(xs.sum() % 4 + 2).map(|i| xs.at([i * 50]));
+        gpu.run(picked.sum() + xs.reshape([3, 100]).sum().maximum() + iota(3000).sum())?.item()
+    });
+}
+
+fn in_scans_scatters_and_sorts(machine: &Machine) {
+    sweep(machine, None, |gpu, _, xs| {
+        let xs = use_(xs);
+        let counts = reduce_by_index(|a, b| a + b, 0, 7, &xs % 7, xs.scanl1(|a, b| a + b));
+        let sorted = counts.filter(|x| (x % 2).eq(0)).cast::<u8>().sort();
+        gpu.run(sorted.cast::<i64>().scanl1(|a, b| a + b).sum())?.item()
+    });
+}
+
+fn in_graphs(machine: &Machine) {
+    sweep(machine, None, |gpu, _, xs| {
+        let stages = gpu.run1(|xs: V| (0..4).fold(xs, |xs, _| (xs.reverse(0) + 1).compute()))?;
+        let ys = (0..4).try_fold(xs.clone(), |ys, _| stages.call(ys))?;
+        let start = (use_(ys).take(3), use_(xs).take(3), unit(0i64));
+        let (a, b, _) = awhile(|(_, _, k)| k.lt(12), |(a, b, k)| (b, a + 1, k + 1), start);
+        let b = afor(65, |_, b: V| b.reverse(0) + 1, b);
+        gpu.run((a * b).sum())?.item()
+    });
+}
+
+fn in_transfers(machine: &Machine) {
+    sweep(machine, None, |gpu, other, xs| {
+        let (pageable, pinned) = (Vector::from(vec![1i64; 4200]), Vector::from(vec![2u8; 70_000]));
+        gpu.pin(&pinned).and_then(|()| gpu.upload(&pinned))?;
+        let (long, medium) = gpu.run((use_(pageable) + 1, iota(1000)))?;
+        (0..2).try_for_each(|_| gpu.run(use_(&pinned).cast::<u16>())?.download())?;
+        let sum = other.run(use_(xs).sum())?;
+        gpu.release(xs).and_then(|()| gpu.trim())?;
+        Ok(long.as_slice()?.iter().sum::<i64>() + medium.get([999])? + sum.item()?)
+    });
+}
+
+fn in_evictions(machine: &Machine) {
+    sweep(machine, Some(20 * LEN as u64), |gpu, _, xs| {
+        let bump = gpu.run1(|xs: V| xs + 1)?;
+        let ys = bump.call(xs)?;
+        let zs = bump.call(&ys)?;
+        Ok(bump.call(xs)?.get([1])? + ys.get([2])? + zs.get([3])?)
+    });
+}
+
+fn in_asynchronous_calls_and_profiles(machine: &Machine) {
+    sweep(machine, None, |gpu, _, xs| {
+        let bump = gpu.run1(|xs: V| xs + 1)?;
+        bump.warm_up(xs)?;
+        let (ys, _) = gpu.profile(|| bump.call(xs))?;
+        let zs = bump.call_async(ys?).wait()?;
+        bump.stream([&zs, xs]).map(|ws| ws?.get([1])).sum()
+    });
+}
+
+fn a_fatal_fault_stays(machine: &Machine) {
+    let gpu = Rig(Some(machine.clone())).open();
+    let (bump, line) = (gpu.run1(|xs: V| xs.map(|x| x + 1)).unwrap(), line!());
+    let xs = bump.call(Vector::from(vec![1])).unwrap();
+    // The next call allocates, and then launches.
+    machine.0.fail_call_with(machine.0.counts().calls + 2, 700);
+    let first = bump.call(&xs).unwrap_err();
+    assert_eq!(
+        (first.driver_call(), first.location().map(|at| at.line())),
+        (Some("launch"), Some(line))
+    );
+    let calls = machine.0.counts().calls;
+    for later in [bump.call(&xs).err(), xs.to_vec().err(), gpu.synchronize().err()] {
+        let later = later.unwrap();
+        assert_eq!(later.driver_code(), Some(700));
+        assert!(
+            later.to_string().starts_with("GPU 0 has faulted, and only a new process"),
+            "{later}"
+        );
+    }
+    assert_eq!(machine.0.counts().calls, calls);
+}
+
+fn a_copy_outlives_a_faulted_context(machine: &Machine) {
+    let [doomed, other] = [(); 2].map(|()| Rig(Some(machine.clone())).open());
+    let xs = doomed.run(iota(3)).unwrap();
+    other.upload(&xs).unwrap();
+    machine.0.fail_call_with(machine.0.counts().calls + 1, 700);
+    assert!(doomed.synchronize().is_err());
+    assert_eq!(xs.to_vec().unwrap(), [0, 1, 2]);
+}

@@ -1,0 +1,174 @@
+//! Where arrays lie: limits, eviction and every kind of transfer.
+
+use accel::*;
+use accel_core::settings::Synchrony;
+
+use crate::harness::{Machine, Rig, Suite, assert_same, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.rigged:
+        freed_blocks_do_not_count_against_the_limit,
+        the_least_recently_used_array_is_evicted,
+        threads_share_a_tight_limit,
+        a_stream_shares_a_tight_limit,
+        a_batch_gives_way_to_a_large_pass,
+        arrays_are_uploaded_and_released,
+        long_transfers_keep_every_byte,
+        arrays_move_between_contexts_directly,
+        single_results_outnumber_the_mailbox,
+        the_memory_of_a_result_is_used_again,
+    );
+    tests!(suite.emulated: a_shared_device_fills_before_the_limit, another_driver_is_reached_by_the_host);
+}
+
+fn ramp(len: usize, k: i64) -> Acc<i64, Dim1> {
+    iota(len) + unit(k)
+}
+
+fn freed_blocks_do_not_count_against_the_limit(rig: &Rig) {
+    let step = rig.scaled(10 << 10);
+    let gpu = rig.open_with(Some(10 * step as u64), Synchrony::Off).unwrap();
+    (1..10).for_each(|k| drop(gpu.run(iota(k * step / 8)).unwrap()));
+    let error = gpu.run(iota(20 * step / 8).map(|i| -i).sort()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    assert!(error.to_string().contains(" on GPU 0 within its limit of "), "{error}");
+    assert_eq!(error.location().unwrap().file(), file!());
+    assert_eq!(gpu.run(iota(4).sum()).unwrap().item().unwrap(), 6);
+    assert_eq!((gpu.counters().evictions, gpu.counters().peak_bytes_in_use), (0, 9 * step as u64));
+}
+
+fn the_least_recently_used_array_is_evicted(rig: &Rig) {
+    let gpu = rig.open_with(Some(3 * 8000 + 100), Synchrony::Off).unwrap();
+    let [a, b, c] = [1, 2, 3].map(|k| gpu.run(ramp(1000, k)).unwrap());
+    gpu.upload(&a).unwrap();
+    let d = gpu.run(ramp(1000, 4)).unwrap();
+    assert_eq!([&a, &b, &c, &d].map(|xs| gpu.holds(xs)), [true, false, true, true]);
+    assert_eq!((gpu.counters().evictions, gpu.counters().bytes_downloaded), (1, 8000));
+    let sum = gpu.run(use_(&b) + use_(&c)).unwrap();
+    assert_eq!([a, b, c, d, sum].map(|xs| xs.get([999]).unwrap()), [1000, 1001, 1002, 1003, 2003]);
+}
+
+fn threads_share_a_tight_limit(rig: &Rig) {
+    let gpu = rig.open_with(Some(2 * 8000 + 100), Synchrony::Off).unwrap();
+    let bump = gpu.run1(|xs: Acc<i64, Dim1>| xs + 1).unwrap();
+    std::thread::scope(|scope| {
+        for k in 0..4 {
+            let bump = &bump;
+            scope.spawn(move || {
+                let mut arrays: Vec<_> =
+                    (0..10).map(|j| Vector::from(vec![10 * k + j; 1000])).collect();
+                for _ in 0..5 {
+                    arrays.iter_mut().for_each(|xs| *xs = bump.call(&*xs).unwrap());
+                }
+                (0..).zip(arrays).for_each(|(j, xs)| {
+                    assert_same(xs.as_slice().unwrap(), &[10 * k + j + 5; 1000])
+                });
+            });
+        }
+    });
+    assert!(gpu.counters().peak_bytes_in_use <= 2 * 8000);
+}
+
+fn a_stream_shares_a_tight_limit(rig: &Rig) {
+    let gpu = rig.open_with(Some(400_000), Synchrony::Off).unwrap();
+    let bump = gpu.run1(|xs: Acc<i64, Dim1>| xs + 1).unwrap();
+    let results = bump.stream((0..20).map(|k| Vector::from(vec![k; 20_000])));
+    assert!(results.map(|xs| xs.unwrap().get([19_999]).unwrap()).eq(1..=20));
+}
+
+fn a_batch_gives_way_to_a_large_pass(rig: &Rig) {
+    let gpu = rig.open_with(Some(16_200), Synchrony::Off).unwrap();
+    let widen = |k: Acc<i64, Dim0>| {
+        let few = ((iota(8) + k).compute().reverse(0) + 1).compute();
+        iota(2000).map(|i| few.at([i % 8]))
+    };
+    let widen = gpu.run1(widen).unwrap();
+    assert_eq!([1, 2, 3].map(|k| widen.call(k).unwrap().get([0]).unwrap()), [9, 10, 11]);
+}
+
+fn arrays_are_uploaded_and_released(rig: &Rig) {
+    let (gpu, pairs) = (rig.open(), Vector::from(vec![(1u8, 2.0f64); 100]));
+    assert!(!gpu.holds(&pairs));
+    (0..2).for_each(|_| gpu.upload(&pairs).unwrap());
+    let swapped = gpu.run(use_(&pairs).map(|(a, b)| (b + 1.0, a + 1))).unwrap();
+    assert_eq!((gpu.counters().bytes_uploaded, gpu.counters().bytes_in_use), (900, 1800));
+    gpu.release(&pairs).and(gpu.release(&swapped)).and(gpu.trim()).unwrap();
+    assert_eq!((gpu.counters().bytes_downloaded, gpu.counters().bytes_in_use), (900, 0));
+    assert_eq!(swapped.get([99]).unwrap(), (3.0, 2));
+}
+
+fn long_transfers_keep_every_byte(rig: &Rig) {
+    for synchrony in [Synchrony::Off, Synchrony::Copies, Synchrony::Launches] {
+        let gpu = rig.open_with(None, synchrony).unwrap();
+        for (len, is_pinned) in
+            [(5001, false), (rig.scaled(70_000) + 3, false), (rig.scaled(70_000), true)]
+        {
+            let items: Vec<u8> = (0..len).map(|i| (i % 251) as u8).collect();
+            let xs = Vector::from(items.clone());
+            if is_pinned {
+                (0..2).for_each(|_| gpu.pin(&xs).unwrap());
+            }
+            let want: Vec<u8> = items.iter().map(|x| x + 1).collect();
+            assert_same(gpu.run(use_(&xs) + 1).unwrap().as_slice().unwrap(), &want);
+            assert_same(&xs.into_vec().unwrap(), &items);
+        }
+    }
+}
+
+fn arrays_move_between_contexts_directly(rig: &Rig) {
+    let (first, second) = (rig.open(), rig.open());
+    let there = first.run(iota(5000)).unwrap();
+    let back = second.run(use_(&there) * 2).unwrap();
+    drop(there);
+    let sum = first.run(use_(&back).sum()).unwrap();
+    assert_eq!([first.bytes_from(&second), second.bytes_from(&first)], [40_000; 2]);
+    assert_eq!([&first, &second].map(|gpu| gpu.counters().bytes_downloaded), [0; 2]);
+    assert_eq!(second.run(use_(sum) + 1).unwrap().item().unwrap(), 24_995_001);
+}
+
+fn another_driver_is_reached_by_the_host(machine: &Machine) {
+    let xs = machine.backend().unwrap().run(iota(100)).unwrap();
+    Machine::new(1 << 20).audit(move |other| {
+        assert_eq!(other.backend().unwrap().run(use_(xs).sum()).unwrap().item().unwrap(), 4950);
+        assert_eq!(other.0.counts().uploaded, 800);
+    });
+}
+
+fn single_results_outnumber_the_mailbox(rig: &Rig) {
+    let gpu = rig.open();
+    let next = gpu.run1(|k: Acc<i64, Dim0>| (iota(3) * k).sum() / 3 + 1).unwrap();
+    let mut all = vec![Scalar::new(0)];
+    (0..600).for_each(|k| all.push(next.call(&all[k]).unwrap()));
+    assert_eq!(gpu.counters().bytes_downloaded, 0);
+    assert!(all.iter().map(|k| k.item().unwrap()).eq(0..=600));
+}
+
+fn the_memory_of_a_result_is_used_again(rig: &Rig) {
+    let gpu = rig.open();
+    let result = |k: i64| {
+        let xs = gpu.run(ramp(20_000, k)).unwrap();
+        assert!(xs.as_slice().unwrap().iter().copied().eq(k..k + 20_000));
+        xs
+    };
+    let place = |xs: &Vector<i64>| xs.as_slice().unwrap().as_ptr();
+    let first = place(&result(1));
+    let (second, third) = (result(2), result(3));
+    assert!(place(&second) == first && place(&third) != first);
+    // The user's vector is theirs alone, and no longer page-locked.
+    let taken = second.into_vec().unwrap();
+    assert!(place(&result(4)) != first && taken[0] == 2);
+}
+
+fn a_shared_device_fills_before_the_limit(_: &Machine) {
+    Machine::new(20_000).audit(|machine| {
+        let (ours, theirs) = (machine.backend().unwrap(), machine.backend().unwrap());
+        let held = theirs.run(iota(1000)).unwrap();
+        let [first, second] = [1, 2].map(|k| ours.run(ramp(1000, k)).unwrap());
+        assert_eq!([first, second].map(|xs| xs.get([0]).unwrap()), [1, 2]);
+        let error = ours.run(iota(2000)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+        assert!(error.to_string().contains(" on GPU 0 in iota at "), "{error}");
+        drop(held);
+        assert_eq!(ours.run(iota(2000)).unwrap().get([1999]).unwrap(), 1999);
+    });
+}
