@@ -89,7 +89,7 @@ impl Explanation {
     /// ```
     pub fn cuda_source(&self) -> String {
         let mut parts: Vec<String> = Vec::new();
-        for header in self.kernels.iter().flat_map(|(kernel, _)| kernel.headers) {
+        for header in self.kernels.iter().flat_map(|(kernel, _)| &kernel.headers) {
             if !parts.iter().any(|part| part == header) {
                 parts.push(header.to_string());
             }

@@ -12,8 +12,9 @@ use crate::state::{CURRENT, Object, Outcome, State, current, kind, new_handle};
 
 /// `CUDA_ERROR_UNKNOWN`, after which a context goes on working.
 const UNKNOWN: u32 = 999;
+const OUT_OF_MEMORY: u32 = 2;
 
-/// A machine with one emulated GPU.
+/// A machine with two emulated GPUs, which share one memory.
 #[derive(Debug)]
 pub struct Emulator {
     context: Handle,
@@ -24,7 +25,7 @@ pub struct Emulator {
 /// What an [`Emulator`] has been asked to do, and what it holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Counts {
-    /// Calls that can be made to fail: all but those that give something back.
+    /// Calls of any kind.
     pub calls: usize,
     /// Times that the host waited for the device.
     pub waits: usize,
@@ -70,6 +71,16 @@ impl Emulator {
         self.state.lock().failing_call = Some((number, status));
     }
 
+    /// The name of each call from now on is kept for [`Emulator::calls`].
+    pub fn keep_calls(&self) {
+        self.state.lock().calls = Some(Vec::new());
+    }
+
+    /// The calls that were kept.
+    pub fn calls(&self) -> Vec<&'static str> {
+        self.state.lock().calls.clone().unwrap_or_default()
+    }
+
     /// Every misuse so far, and whatever has not been given back. Empty once a correct user is gone.
     pub fn complaints(&self) -> Vec<String> {
         let state = self.state.lock();
@@ -111,15 +122,24 @@ impl Emulator {
     fn count(&self, name: &'static str) -> Result<()> {
         let mut state = self.state.lock();
         state.counts.calls += 1;
+        state.calls.iter_mut().for_each(|calls| calls.push(name));
         match state.failing_call {
-            Some((number, status)) if number == state.counts.calls => Err(driver_error(
-                ErrorKind::Device,
-                name,
-                status,
-                format!("{name} was made to fail"),
-            )),
+            Some((number, status)) if number == state.counts.calls => {
+                let is_full = status == OUT_OF_MEMORY;
+                let kind = if is_full { ErrorKind::OutOfMemory } else { ErrorKind::Device };
+                Err(driver_error(kind, name, status, format!("{name} was made to fail")))
+            }
             _ => Ok(()),
         }
+    }
+
+    /// A call that gives something back. It does so even when it is made to report an error.
+    fn giving(
+        &self,
+        name: &'static str,
+        call: impl FnOnce(&mut State) -> Outcome<()>,
+    ) -> Result<()> {
+        self.within(name, call).and_then(|()| self.count(name))
     }
 
     /// A call that needs a context to be current, and can be made to fail.
@@ -144,7 +164,7 @@ impl Driver for Emulator {
     fn devices(&self) -> Result<Vec<Properties>> {
         self.count("devices")?;
         let (name, memory) = ("emulator".into(), self.capacity as u64);
-        Ok(vec![Properties { name, architecture: 90, multiprocessors: 1, memory }])
+        Ok(vec![Properties { name, architecture: 90, multiprocessors: 1, memory }; 2])
     }
 
     fn retain_context(&self, _ordinal: usize) -> Result<Handle> {
@@ -157,7 +177,8 @@ impl Driver for Emulator {
         self.run("release_context", |state| {
             state.retains = state.retains.checked_sub(1).ok_or("it is not retained")?;
             Ok(())
-        })
+        })?;
+        self.count("release_context")
     }
 
     fn create_context(&self, _ordinal: usize) -> Result<Handle> {
@@ -165,10 +186,12 @@ impl Driver for Emulator {
     }
 
     fn destroy_context(&self, context: Handle) -> Result<()> {
-        self.run("destroy_context", |state| state.remove(context, kind!(Context)))
+        self.run("destroy_context", |state| state.remove(context, kind!(Context)))?;
+        self.count("destroy_context")
     }
 
     fn push_context(&self, context: Handle) -> Result<()> {
+        self.count("push_context")?;
         self.run("push_context", |state| {
             let _ = CURRENT.try_with(|stack| stack.borrow_mut().push(context));
             self.is_context(state, context).then_some(()).ok_or("it is stale".into())
@@ -176,7 +199,7 @@ impl Driver for Emulator {
     }
 
     fn pop_context(&self) -> Result<()> {
-        self.within("pop_context", |_| {
+        self.giving("pop_context", |_| {
             let _ = CURRENT.try_with(|stack| stack.borrow_mut().pop());
             Ok(())
         })
@@ -187,7 +210,7 @@ impl Driver for Emulator {
     }
 
     fn destroy_stream(&self, stream: Handle) -> Result<()> {
-        self.within("destroy_stream", |state| state.remove(stream, kind!(Stream)))
+        self.giving("destroy_stream", |state| state.remove(stream, kind!(Stream)))
     }
 
     fn synchronize(&self, stream: Handle) -> Result<()> {
@@ -199,15 +222,20 @@ impl Driver for Emulator {
         self.count("synchronize")
     }
 
-    fn record_event(&self, stream: Handle, _is_timed: bool) -> Result<Handle> {
+    fn create_event(&self, _is_timed: bool) -> Result<Handle> {
+        self.fallible("create_event", |state| Ok(state.add(Object::Event(0))))
+    }
+
+    fn record_event(&self, stream: Handle, event: Handle) -> Result<()> {
         self.fallible("record_event", |state| {
-            state.expect(stream, kind!(Stream))?;
-            Ok(state.add(Object::Event(state.counts.launches)))
+            state.expect(stream, kind!(Stream)).and(state.expect(event, kind!(Event)))?;
+            state.objects.insert(event.0, Object::Event(state.counts.launches));
+            Ok(())
         })
     }
 
     fn destroy_event(&self, event: Handle) -> Result<()> {
-        self.within("destroy_event", |state| state.remove(event, kind!(Event)))
+        self.giving("destroy_event", |state| state.remove(event, kind!(Event)))
     }
 
     fn await_event(&self, event: Handle) -> Result<()> {
@@ -241,7 +269,7 @@ impl Driver for Emulator {
     }
 
     fn free_pinned(&self, mut memory: Pinned) -> Result<()> {
-        self.within("free_pinned", |state| {
+        self.giving("free_pinned", |state| {
             state.pinned_bytes -= memory.bytes().len();
             state.memory.free(memory.address()).then_some(()).ok_or("it is not allocated".into())
         })
@@ -252,7 +280,7 @@ impl Driver for Emulator {
     }
 
     fn unpin(&self, address: usize) -> Result<()> {
-        self.within("unpin", |state| {
+        self.giving("unpin", |state| {
             state.pins.remove(&address).then_some(()).ok_or("it is not pinned".into())
         })
     }
@@ -262,7 +290,11 @@ impl Driver for Emulator {
     }
 
     fn destroy_pool(&self, pool: Handle) -> Result<()> {
-        self.within("destroy_pool", |state| state.remove(pool, kind!(Pool)))
+        self.giving("destroy_pool", |state| state.remove(pool, kind!(Pool)))
+    }
+
+    fn share_pool(&self, pool: Handle, _owner: usize, _peer: usize) -> Result<()> {
+        self.fallible("share_pool", |state| state.expect(pool, kind!(Pool)).map(drop))
     }
 
     fn trim_pool(&self, pool: Handle) -> Result<()> {
@@ -281,7 +313,7 @@ impl Driver for Emulator {
     }
 
     fn free(&self, stream: Handle, address: Address) -> Result<()> {
-        self.within("free", |state| {
+        self.giving("free", |state| {
             state.expect(stream, kind!(Stream))?;
             state.memory.free(address).then_some(()).ok_or(format!("{address:#x} is not allocated"))
         })
@@ -341,7 +373,7 @@ impl Driver for Emulator {
     }
 
     fn unload_module(&self, module: Handle) -> Result<()> {
-        self.within("unload_module", |state| {
+        self.giving("unload_module", |state| {
             if state.running.iter().any(|(_, of)| *of == module.0) {
                 return Err("a kernel may still be running".into());
             }
@@ -396,6 +428,6 @@ impl Driver for Emulator {
     }
 
     fn destroy_graph(&self, graph: &Graph) -> Result<()> {
-        self.within("destroy_graph", |state| state.remove(graph.executable, kind!(Graph)))
+        self.giving("destroy_graph", |state| state.remove(graph.executable, kind!(Graph)))
     }
 }

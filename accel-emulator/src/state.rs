@@ -39,6 +39,8 @@ pub struct State {
     pub running: BTreeSet<(usize, usize)>,
     /// The number of a call that fails, and its status.
     pub failing_call: Option<(usize, u32)>,
+    /// The names of the calls, if they are kept.
+    pub calls: Option<Vec<&'static str>>,
     /// Misuse is kept as well as reported, since destructors drop their errors.
     pub misuses: Vec<String>,
 }
@@ -133,8 +135,6 @@ impl State {
         for node in nodes {
             match node {
                 Node::Kernel(work) => self.launch(stream, work, conditions)?,
-                Node::If(number, _) if conditions[*number].get() == 0 => {}
-                Node::If(_, body) => self.run(stream, body, conditions)?,
                 Node::While(number, body) => {
                     while conditions[*number].get() != 0 {
                         self.run(stream, body, conditions)?;

@@ -57,6 +57,29 @@ fn streaming(gpu: &Cuda) -> Outcome<[f64; 2]> {
     Ok([time(false)?, time(true)?])
 }
 
+/// For 1 GiB of structs, in GB/s: laying them out as columns, uploading those, downloading a result,
+/// and turning that into structs.
+fn layout(gpu: &Cuda) -> Outcome<[f64; 4]> {
+    let items: Vec<(f32, f32, i64)> = (0..1 << 26).map(|k| (k as f32, 1.0, k)).collect();
+    let function = gpu.run1(|xs: V<(f32, f32, i64)>| xs.map(|(x, y, k)| (y, x, k + 1)))?;
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        let (copy, mut columns, mut back) = (items.clone(), None, Vec::new());
+        let split = timed(|| Ok(columns.replace(Vector::from(copy))))?;
+        let xs = columns.ok_or("no columns")?;
+        let (up, ys) = (timed(|| gpu.upload(&xs))?, function.call(&xs)?);
+        let down = timed(|| ys.download())?;
+        times.push([split, up, down, timed(|| ys.to_vec().map(|items| back = items))?]);
+        if back[12345] != (1.0, 12345.0, 12346) {
+            return Err("a struct came back wrong".into());
+        }
+    }
+    Ok(std::array::from_fn(|k| {
+        times.sort_by(|a, b| a[k].total_cmp(&b[k]));
+        f64::from(1 << 30) / times[2][k] / 1e6
+    }))
+}
+
 /// The time of `relax`, and how many of its rounds the device ran by itself.
 fn relax(gpu: &Cuda) -> Outcome<(f64, u64)> {
     let plate = uniform(gpu, 512 * 512, 1, 0.0, 1.0)?.reshape([512, 512])?;
@@ -78,6 +101,7 @@ pub fn report() -> Outcome<()> {
     let gpu = Cuda::new(0)?;
     let (extra, (looped, rounds)) = (repeated_run(&gpu)?, relax(&gpu)?);
     let [called, streamed] = streaming(&gpu)?;
+    let [split, up, down, join] = layout(&gpu)?;
     let gain = called / streamed;
     let rows = [
         ("First result of `dot`, cold cache", format!("{cold:.0} ms"), "150 ms", cold <= 150.0),
@@ -92,10 +116,13 @@ pub fn report() -> Outcome<()> {
         (
             "`relax`",
             format!("{looped:.1} ms, {rounds} of 1000 rounds on the device"),
-            "990 rounds",
-            rounds >= 990,
+            "1000 rounds",
+            rounds == 1000,
         ),
     ];
+    println!(
+        "GB/s: to columns {split:.1}, upload {up:.1}, download {down:.1}, to structs {join:.1}\n"
+    );
     println!("| What | Measured | Bound |\n|---|---|---|");
     rows.iter().for_each(|(what, value, bound, _)| println!("| {what} | {value} | {bound} |"));
     if rows.iter().all(|row| row.3) { Ok(()) } else { Err("a bound is not met".into()) }

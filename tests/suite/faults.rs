@@ -31,29 +31,29 @@ fn sweep(machine: &Machine, limit: Option<u64>, program: Program) {
         let xs = gpu.run(iota(LEN as usize))?;
         Ok((gpu, rig.open_with(None, Synchrony::Off)?, xs))
     };
-    let (gpu, other, xs) = open(machine).unwrap();
-    let want = program(&gpu, &other, &xs).unwrap();
-    for number in 1..=machine.0.counts().calls {
+    machine.0.keep_calls();
+    let want = open(machine).and_then(|(gpu, other, xs)| program(&gpu, &other, &xs)).unwrap();
+    let calls = (1..).zip(machine.0.calls());
+    let takes_memory =
+        |name: &str| ["allocate", "create", "load", "launch"].iter().any(|s| name.starts_with(s));
+    let shortages = calls.clone().filter(|(_, name)| takes_memory(name));
+    let faults = calls.map(|(number, _)| (number, 999, ErrorKind::Device));
+    for (number, status, kind) in
+        faults.chain(shortages.map(|(n, _)| (n, 2, ErrorKind::OutOfMemory)))
+    {
         Machine::new(1 << 20).audit(move |machine| {
             let is_clear = |error: Error| {
-                assert_eq!(
-                    (error.kind(), error.driver_code()),
-                    (ErrorKind::Device, Some(999)),
-                    "{error}"
-                );
+                assert_eq!((error.kind(), error.driver_code()), (kind, Some(status)), "{error}");
                 assert!(error.to_string().starts_with(error.driver_call().unwrap()), "{error}");
             };
-            machine.0.fail_call(number);
+            machine.0.fail_call_with(number, status);
             let (gpu, other, xs) =
                 open(machine).map_err(is_clear).or_else(|()| open(machine)).unwrap();
-            let first = program(&gpu, &other, &xs).map_err(is_clear);
-            machine.0.fail_call(0);
-            assert_eq!(
-                first.or_else(|()| program(&gpu, &other, &xs)).unwrap(),
-                want,
-                "call {number}"
-            );
-            assert!(xs.to_vec().unwrap().into_iter().eq(0..LEN), "call {number}");
+            let attempt = || program(&gpu, &other, &xs);
+            let result = attempt().map_err(is_clear).or_else(|()| attempt());
+            assert_eq!(result.unwrap(), want, "call {number}");
+            let items = xs.to_vec().map_err(is_clear).or_else(|()| xs.to_vec());
+            assert!(items.unwrap().into_iter().eq(0..LEN), "call {number}");
         });
     }
 }
@@ -121,8 +121,8 @@ fn a_fatal_fault_stays(machine: &Machine) {
     let gpu = Rig(Some(machine.clone())).open();
     let (bump, line) = (gpu.run1(|xs: V| xs.map(|x| x + 1)).unwrap(), line!());
     let xs = bump.call(Vector::from(vec![1])).unwrap();
-    // The next call allocates, and then launches.
-    machine.0.fail_call_with(machine.0.counts().calls + 2, 700);
+    // The next call pushes, allocates, and then launches.
+    machine.0.fail_call_with(machine.0.counts().calls + 3, 700);
     let first = bump.call(&xs).unwrap_err();
     assert_eq!(
         (first.driver_call(), first.location().map(|at| at.line())),

@@ -42,7 +42,10 @@ fn until(count: i64) -> V {
 
 fn a_tested_loop_stops_after_any_round(rig: &Rig) {
     let gpu = rig.open();
-    assert_eq!([0, 8, 9, 10, 11, 100].map(|count| rounds(&gpu, until(count))), [0, 0, 1, 2, 3, 92]);
+    let counts = [0, 1, 2, 15, 16, 17, 100];
+    assert_eq!(counts.map(|count| rounds(&rig.open(), until(count))), counts.map(|n| n as u64));
+    // The host takes the first rounds of a loop that was short the last time.
+    assert_eq!([3, 8, 11, 11].map(|count| rounds(&gpu, until(count))), [3, 0, 3, 11]);
 }
 
 fn a_loop_does_not_return_to_the_host(machine: &Machine) {
@@ -102,7 +105,7 @@ fn a_failure_ends_a_loop(rig: &Rig) {
     let endless = awhile(|k| k.ge(0), |k| k.map(|k| k + table.at([k])), unit(0i64));
     let error = gpu.run(endless).unwrap_err();
     assert!(error.to_string().starts_with("index [41] is outside shape [41]"), "{error}");
-    assert_eq!(gpu.counters().device_rounds, 34);
+    assert_eq!(gpu.counters().device_rounds, 41);
 }
 
 fn a_loop_that_changes_shape_stays_with_the_host(rig: &Rig) {
@@ -127,7 +130,7 @@ fn a_cancellable_loop_gives_the_same(rig: &Rig) {
         let want = Interpreter.run(until(count)).unwrap().to_vec().unwrap();
         assert_eq!(gpu.run_async(until(count)).wait().unwrap().to_vec().unwrap(), want);
     }
-    assert_eq!(gpu.counters().device_rounds, 2 + 3 + 292);
+    assert_eq!(gpu.counters().device_rounds, 10 + 11 + 300);
 }
 
 fn a_prepared_function_becomes_a_graph(rig: &Rig) {

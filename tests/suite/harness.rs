@@ -152,6 +152,11 @@ impl Machine {
         Gpu::new(self.0.clone(), compiler, CACHE.clone(), shrunken())
     }
 
+    pub fn open(&self, options: Options) -> Result<Cuda> {
+        let gpu = Gpu::new(self.0.clone(), HOST_COMPILER.clone()?, CACHE.clone(), options)?;
+        Ok(accel::__rt::from_gpu(Arc::new(gpu)))
+    }
+
     pub fn backend(&self) -> Result<Backend> {
         self.gpu().map(backend)
     }
@@ -185,9 +190,7 @@ impl Rig {
             let options = options.synchronous_launches(synchrony == Synchrony::Launches);
             return options.memory_limit(memory_limit.unwrap_or(u64::MAX)).build();
         };
-        let options = Options { has_own_context: true, memory_limit, synchrony, ..shrunken() };
-        let gpu = Gpu::new(machine.0.clone(), HOST_COMPILER.clone()?, CACHE.clone(), options)?;
-        Ok(accel::__rt::from_gpu(Arc::new(gpu)))
+        machine.open(Options { has_own_context: true, memory_limit, synchrony, ..shrunken() })
     }
 
     /// A size that is small on the emulator, and 1024 times that on a GPU.

@@ -2,8 +2,9 @@
 
 use accel::*;
 use accel_core::settings::Synchrony;
+use accel_cuda::runtime::Options;
 
-use crate::harness::{Machine, Rig, Suite, assert_same, tests};
+use crate::harness::{Machine, Rig, Suite, assert_same, shrunken, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.rigged:
@@ -16,9 +17,10 @@ pub fn register(suite: &mut Suite) {
         long_transfers_keep_every_byte,
         arrays_move_between_contexts_directly,
         single_results_outnumber_the_mailbox,
+        a_slot_that_is_used_again_gives_no_old_result,
         the_memory_of_a_result_is_used_again,
     );
-    tests!(suite.emulated: a_shared_device_fills_before_the_limit, another_driver_is_reached_by_the_host);
+    tests!(suite.emulated: a_shared_device_fills_before_the_limit, another_driver_is_reached_by_the_host, a_pool_is_shared_with_a_peer_once);
 }
 
 fn ramp(len: usize, k: i64) -> Acc<i64, Dim1> {
@@ -126,6 +128,15 @@ fn arrays_move_between_contexts_directly(rig: &Rig) {
     assert_eq!(second.run(use_(sum) + 1).unwrap().item().unwrap(), 24_995_001);
 }
 
+fn a_pool_is_shared_with_a_peer_once(machine: &Machine) {
+    let [first, second] =
+        [0, 1].map(|ordinal| machine.open(Options { ordinal, ..shrunken() }).unwrap());
+    machine.0.keep_calls();
+    (0..3).for_each(|k| second.upload(&first.run(ramp(100, k)).unwrap()).unwrap());
+    assert_eq!(machine.0.calls().iter().filter(|name| **name == "share_pool").count(), 1);
+    assert_eq!(second.bytes_from(&first), 2400);
+}
+
 fn another_driver_is_reached_by_the_host(machine: &Machine) {
     let xs = machine.backend().unwrap().run(iota(100)).unwrap();
     Machine::new(1 << 20).audit(move |other| {
@@ -141,6 +152,21 @@ fn single_results_outnumber_the_mailbox(rig: &Rig) {
     (0..600).for_each(|k| all.push(next.call(&all[k]).unwrap()));
     assert_eq!(gpu.counters().bytes_downloaded, 0);
     assert!(all.iter().map(|k| k.item().unwrap()).eq(0..=600));
+}
+
+fn a_slot_that_is_used_again_gives_no_old_result(rig: &Rig) {
+    let (gpu, len) = (rig.open(), rig.scaled(1000));
+    let last = gpu.run1(|k: Acc<i64, Dim0>| (iota(len) + k).maximum()).unwrap();
+    let low = gpu.run1(|k: Acc<i64, Dim0>| (k % 256).cast::<u8>()).unwrap();
+    for k in 0..256 {
+        drop(last.call(-k).unwrap());
+        let first = last.call(k).unwrap();
+        let second = last.call(&first).unwrap();
+        assert_eq!(first.item().unwrap(), len as i64 - 1 + k);
+        drop(first);
+        assert_eq!(low.call(k).unwrap().item().unwrap(), k as u8);
+        assert_eq!(second.item().unwrap(), 2 * (len as i64 - 1) + k);
+    }
 }
 
 fn the_memory_of_a_result_is_used_again(rig: &Rig) {

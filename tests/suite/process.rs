@@ -293,10 +293,8 @@ fn a_read_only_cache_still_hits(task: &str) {
     let is_read_only = probe.output().unwrap().status.success();
     let counts = is_read_only.then(|| cached(launcher, task, folder, &[]));
     set_mode(0o755);
-    match counts {
-        Some(counts) => assert_eq!((counts, entries(folder).len()), ([1, 1], 1)),
-        None => eprintln!("not checked: no folder is read-only for this user"),
-    }
+    let counts = counts.expect("as root, this test needs setpriv to make a folder read-only");
+    assert_eq!((counts, entries(folder).len()), ([1, 1], 1));
 }
 
 #[cfg(target_os = "linux")]

@@ -71,6 +71,8 @@ struct Copies {
     enrolled: Mutex<SmallVec<[Place; 2]>>,
     /// When a device last asked for it, by the count of such requests.
     last_use: AtomicU64,
+    /// This stands last, so that it outlives the buffers.
+    remains: Arc<()>,
 }
 
 impl Drop for Copies {
@@ -87,16 +89,22 @@ impl Drop for Copies {
 pub type Pin = Box<dyn Debug + Send + Sync>;
 
 /// A column that may be gone.
-#[derive(Debug)]
-pub(super) struct WeakColumn(Weak<Copies>);
+#[derive(Debug, Clone)]
+pub(super) struct WeakColumn(Weak<Copies>, Weak<()>);
 
 impl WeakColumn {
-    pub fn is_live(&self) -> bool {
-        self.0.strong_count() > 0
+    /// Whether it may still hold memory.
+    pub fn remains(&self) -> bool {
+        self.1.strong_count() > 0
     }
 
+    /// The column. If another thread is just dropping it, this waits until its memory is free.
     pub fn upgrade(&self) -> Option<Column> {
-        self.0.upgrade().map(Column)
+        let column = self.0.upgrade().map(Column);
+        while column.is_none() && self.remains() {
+            std::thread::yield_now();
+        }
+        column
     }
 }
 
@@ -124,6 +132,7 @@ impl Column {
             downloading: Mutex::new(()),
             enrolled: Mutex::default(),
             last_use: AtomicU64::new(now()),
+            remains: Arc::default(),
         }));
         column.0.buffers.lock().iter().for_each(|buffer| column.enrol(&**buffer));
         column
@@ -133,8 +142,14 @@ impl Column {
         let mut places = self.0.enrolled.lock();
         if !places.contains(&buffer.place()) {
             places.push(buffer.place());
-            buffer.residents().add(WeakColumn(Arc::downgrade(&self.0)));
+            let remains = Arc::downgrade(&self.0.remains);
+            buffer.residents().add(WeakColumn(Arc::downgrade(&self.0), remains));
         }
+    }
+
+    /// A column with no elements.
+    pub fn empty(ty: Type) -> Column {
+        Host::with_capacity(ty, 0).into()
     }
 
     /// A column whose only copy is on a device.
@@ -165,11 +180,11 @@ impl Column {
         let _turn = self.0.downloading.lock();
         let buffers = self.0.buffers.lock().clone();
         // If one device has failed, another may still have a copy.
-        let mut outcome = Err(internal("a column has no copy"));
+        let mut outcome = None;
         for buffer in buffers.iter().take_while(|_| self.on_host().is_none()) {
-            outcome = self.download(&**buffer);
+            outcome = Some(self.download(&**buffer));
         }
-        self.on_host().map_or(outcome, Ok)
+        self.on_host().map(Ok).or(outcome).unwrap_or_else(|| Err(internal("a column has no copy")))
     }
 
     /// Sets the host's copy. The caller holds `downloading`.
@@ -198,7 +213,7 @@ impl Column {
             return Err(self);
         }
         let mut copies = Arc::try_unwrap(self.0).map_err(Column)?;
-        copies.host.take().ok_or_else(|| Column(Arc::new(copies)))
+        Ok(copies.host.take().expect("the host's copy is never taken from a live column"))
     }
 
     /// Has `lock` make the host's copy page-locked, unless it already is.
@@ -241,7 +256,7 @@ impl Column {
         let buffers = self.0.buffers.lock().clone();
         match self.on_host() {
             _ if len == self.0.len => Ok(self.clone()),
-            _ if len == 0 => Ok(Host::with_capacity(self.0.ty, 0).into()),
+            _ if len == 0 => Ok(Column::empty(self.0.ty)),
             Some(host) if buffers.is_empty() => host.prefix(len).map(Column::from),
             _ => Ok(Column::new(self.0.ty, len, OnceLock::new(), buffers)),
         }

@@ -14,7 +14,7 @@ impl Residents {
     pub(super) fn add(&self, column: WeakColumn) {
         let mut columns = self.0.lock();
         if columns.len() == columns.capacity() {
-            columns.retain(WeakColumn::is_live);
+            columns.retain(WeakColumn::remains);
             // The next sweep comes after as many additions as this one left columns.
             let left = columns.len();
             columns.reserve(left.max(16));
@@ -23,11 +23,12 @@ impl Residents {
     }
 
     /// Moves idle columns to the host, the least recently used first, until `bytes` are freed or
-    /// none is left. Gives their number.
+    /// none is left. Gives their number. Any column that was being dropped is gone by then.
     pub fn evict(&self, place: Place, bytes: usize) -> Result<u64> {
         let idle = |column: Column| Some((column.idle_since(place)?, column));
-        let live: Vec<Column> = self.0.lock().iter().filter_map(WeakColumn::upgrade).collect();
-        let mut columns: Vec<_> = live.into_iter().filter_map(idle).collect();
+        let known = self.0.lock().clone();
+        let mut columns: Vec<_> =
+            known.iter().filter_map(WeakColumn::upgrade).filter_map(idle).collect();
         columns.sort_by_key(|(time, _)| *time);
         let (mut freed, mut count) = (0, 0);
         for (_, column) in columns {

@@ -3,13 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 use super::executor::Planned;
 use super::recording::Recording;
 use super::walk::Round;
 use super::{Binding, Device, Environment, FAILURE_WORDS, Launch, Progress, Sorting, Worker};
-use crate::array::{Buffer, Column, Host, RawArray};
+use crate::array::{Buffer, Column, RawArray};
 use crate::error::{ErrorKind, Result, error, internal};
 use crate::ir::{ArrayId, Sort, Work};
 use crate::plan::{Operand, Pass};
@@ -72,6 +71,15 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
         Err(check.map_or_else(|| internal("an unknown check failed"), |c| c.error(&operands)))
     }
 
+    fn was_short(&self, test: ArrayId) -> bool {
+        self.planned.short_loops.lock().contains(&test)
+    }
+
+    fn note_length(&mut self, test: ArrayId, is_short: bool) {
+        let mut known = self.planned.short_loops.lock();
+        _ = if is_short { known.insert(test) } else { known.remove(&test) };
+    }
+
     fn record(&mut self, state: &mut [RawArray]) -> Option<Column> {
         self.begin_recording(state)
     }
@@ -100,15 +108,7 @@ impl<'a, D: Device> Call<'a, D> {
                 device.flush(std::mem::take(&mut self.queue), replay)?;
                 drop(shared);
                 let _alone = device.turns().write();
-                let mut outcome = step(self);
-                // An array that another thread is just dropping can be neither evicted nor reused.
-                for pause in [1, 10, 100].map(Duration::from_millis) {
-                    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
-                        std::thread::sleep(pause);
-                        outcome = step(self);
-                    }
-                }
-                outcome
+                step(self)
             }
             outcome => outcome,
         }
@@ -158,7 +158,7 @@ impl<'a, D: Device> Call<'a, D> {
         let (device, len) = (&*self.planned.device, state.count(&operand.shape));
         let bytes = u128::from(len) * operand.ty.bytes() as u128;
         let (column, binding) = match isize::try_from(bytes) {
-            Ok(0) => (Host::with_capacity(operand.ty, 0).into(), Binding::Empty),
+            Ok(0) => (Column::empty(operand.ty), Binding::Empty),
             Ok(bytes) => {
                 let fresh = |buffer: D::Buffer| {
                     let buffer = Arc::new(buffer);

@@ -64,6 +64,7 @@ impl<D: Device> Executor<D> {
             is_straight,
             was_called,
             replay,
+            short_loops: Mutex::default(),
         }))
     }
 }
@@ -94,6 +95,8 @@ pub(super) struct Planned<D: Device> {
     /// The results of rank 0 that no pass reads.
     pub answers: FxHashSet<ArrayId>,
     pub replay: D::Replay,
+    /// The tests of the loops that last ended after a few rounds.
+    pub short_loops: Mutex<FxHashSet<ArrayId>>,
     /// Whether the host needs no element before the end.
     is_straight: bool,
     was_called: AtomicBool,
@@ -142,8 +145,8 @@ impl<D: Device> Planned<D> {
                     let arrays = &self.plan.signature.arrays;
                     Some(Job::Sort(sort.sources.iter().map(|&array| arrays[array].ty).collect()))
                 }
-                Step::Control(control) if is_thorough && !matches!(control.flow, Flow::If(_)) => {
-                    Some(Job::Loops)
+                Step::Control(control) if control.is_loop() => {
+                    (is_thorough || control.flow == Flow::While).then_some(Job::Loops)
                 }
                 _ => None,
             });

@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use super::call::Call;
 use super::walk::Round;
 use super::{Device, Progress, Repetition};
-use crate::array::{Buffer, Column, Host, RawArray};
+use crate::array::{Buffer, Column, RawArray};
 use crate::error::{Result, internal};
 use crate::ir::Type;
 
@@ -33,7 +33,7 @@ fn filled(arrays: &mut [RawArray]) -> impl Iterator<Item = (&mut Column, usize)>
 }
 
 fn take(column: &mut Column) -> Column {
-    std::mem::replace(column, Host::with_capacity(column.ty(), 0).into())
+    std::mem::replace(column, Column::empty(column.ty()))
 }
 
 impl<D: Device> Call<'_, D> {

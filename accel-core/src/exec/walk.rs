@@ -8,13 +8,13 @@ use super::environment::scalar;
 use super::{Environment, Progress};
 use crate::array::{Column, Host, RawArray};
 use crate::error::{ErrorKind, Result, error, internal};
-use crate::ir::{Block, Control, Flow, Instr, Program, Sort, Work};
+use crate::ir::{ArrayId, Block, Control, Flow, Instr, Program, Sort, Work};
 
 /// A counted loop asks whether a check has failed after this many rounds.
 const ROUNDS_UNCHECKED: i64 = 1024;
 /// Handing a loop to the device costs about as much as launching this many rounds.
 const ROUNDS_WORTH_RECORDING: i64 = 64;
-/// A loop with a test is handed over once it has run this many, since most such loops are short.
+/// A loop with a test that last ended within this many is handed over only after them.
 const ROUNDS_BEFORE_RECORDING: i64 = 8;
 
 /// What computes the elements of a call.
@@ -27,6 +27,14 @@ pub trait Worker<W> {
 
     /// Reports a check that has failed. Only after this may the host trust a computed element.
     fn raise_failure(&mut self) -> Result<()>;
+
+    /// Whether the loop with this test was short when it last ran.
+    fn was_short(&self, _test: ArrayId) -> bool {
+        true
+    }
+
+    /// Remembers that.
+    fn note_length(&mut self, _test: ArrayId, _is_short: bool) {}
 
     /// If it can run a loop by itself, starts to note work instead of doing it, and gives the column
     /// that will hold the number of the round.
@@ -141,25 +149,7 @@ impl<K> Walk<'_, K> {
                 self.worker.raise_failure()?;
                 return self.block(&blocks[usize::from(self.state.scalar(test)? == 0)], arrays);
             }
-            Flow::While => {
-                for round in 0.. {
-                    let test = self.block(&blocks[0], arrays.clone())?;
-                    self.worker.raise_failure()?;
-                    if scalar(&test[0].columns[0])? == 0 {
-                        break;
-                    }
-                    drop(test);
-                    let mut is_willing = round == ROUNDS_BEFORE_RECORDING;
-                    while is_willing {
-                        let progress = self.hand_over(control, &mut arrays, 0..i64::MAX)?;
-                        if progress.is_over {
-                            return Ok(arrays);
-                        }
-                        is_willing = progress.rounds > 0;
-                    }
-                    arrays = self.block(&blocks[1], arrays)?;
-                }
-            }
+            Flow::While => return self.tested(control, arrays),
             Flow::For(count) => {
                 let (mut round, count, mut is_willing) = (0, self.state.sizes[count], true);
                 while round < count {
@@ -178,6 +168,48 @@ impl<K> Walk<'_, K> {
             }
         }
         Ok(arrays)
+    }
+
+    fn tested<W: Work>(
+        &mut self,
+        control: &Control<W>,
+        mut arrays: Vec<RawArray>,
+    ) -> Result<Vec<RawArray>>
+    where
+        K: Worker<W>,
+    {
+        let [test, step] = [&control.blocks[0], &control.blocks[1]];
+        let name = test.yields[0].columns[0];
+        let by_host = match self.worker.was_short(name) {
+            true => ROUNDS_BEFORE_RECORDING,
+            // The first round computes what all rounds share.
+            false => step.body.iter().any(|instr| matches!(instr, Instr::Once(_))).into(),
+        };
+        let (mut rounds, mut is_willing) = (0, true);
+        while self.holds(test, &arrays)? {
+            if is_willing && rounds >= by_host {
+                let progress = self.hand_over(control, &mut arrays, 0..i64::MAX)?;
+                (rounds, is_willing) = (rounds + progress.rounds, progress.rounds > 0);
+                match progress {
+                    Progress { is_over: true, .. } => break,
+                    Progress { rounds: 1.., .. } => continue,
+                    _ => {}
+                }
+            }
+            arrays = self.block(step, arrays)?;
+            rounds += 1;
+        }
+        self.worker.note_length(name, rounds <= ROUNDS_BEFORE_RECORDING);
+        Ok(arrays)
+    }
+
+    fn holds<W: Work>(&mut self, test: &Block<W>, arrays: &[RawArray]) -> Result<bool>
+    where
+        K: Worker<W>,
+    {
+        let verdict = self.block(test, arrays.to_vec())?;
+        self.worker.raise_failure()?;
+        Ok(scalar(&verdict[0].columns[0])? != 0)
     }
 
     /// Lets the worker run as many of `rounds` as it will. A loop's test must hold before them.

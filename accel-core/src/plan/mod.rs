@@ -34,7 +34,7 @@ impl Plan {
         let (signature, variance) = (&program.signature, &Variance::of(&program));
         let body = Unit::new(signature, variance, &program.body, &signature.outputs).fuse();
         let mut plan = Plan { signature: program.signature, body };
-        Order::default().number(&mut plan.body);
+        Order::default().number(&mut plan.body, false);
         analysis::schedule(&mut plan);
         verify::after("fusing", || verify::program(&plan))?;
         Ok(plan)
@@ -110,7 +110,7 @@ struct Order {
 
 impl Order {
     /// Numbers the passes, and marks those that may start after a check has failed.
-    fn number(&mut self, steps: &mut [Step]) {
+    fn number(&mut self, steps: &mut [Step], is_repeated: bool) {
         for step in steps {
             if matches!(step, Instr::Control(control) if control.is_loop()) {
                 step.each(&mut |inner| {
@@ -121,11 +121,13 @@ impl Order {
             match step {
                 Instr::Work(pass) => {
                     (pass.number, pass.follows_checks) = (self.passes, self.has_checks);
+                    pass.is_repeated = is_repeated;
                     self.passes += 1;
                     self.has_checks |= !pass.checks.is_empty();
                 }
                 Instr::Control(control) => {
-                    control.blocks.iter_mut().for_each(|block| self.number(&mut block.body));
+                    let is_repeated = is_repeated || control.is_loop();
+                    control.blocks.iter_mut().for_each(|b| self.number(&mut b.body, is_repeated));
                 }
                 _ => {}
             }

@@ -38,6 +38,8 @@ pub struct Pass {
     /// Whether a check may have failed before it starts. It must then do nothing, since its inputs
     /// may be nonsense.
     pub follows_checks: bool,
+    /// Whether it stands in a loop over arrays.
+    pub is_repeated: bool,
     /// Its position among the passes of its plan.
     pub number: usize,
     /// The number of statements in its code, and of lanes in its `Local`s.
@@ -139,7 +141,7 @@ impl Pass {
             }
         });
         let writes = writes.iter().map(|&(array, default)| operand(array, default)).collect();
-        let (number, follows_checks) = (0, false);
+        let (number, follows_checks, is_repeated) = (0, false, false);
         Pass {
             code,
             outer,
@@ -150,6 +152,7 @@ impl Pass {
             writes,
             checks,
             follows_checks,
+            is_repeated,
             number,
             weight,
             sites,

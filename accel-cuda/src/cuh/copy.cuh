@@ -2,8 +2,9 @@ struct alignas(16) Chunk { u32 words[4]; };
 
 // Every buffer is a whole number of words long.
 extern "C" __global__ void accel_copy(
-  u32* __restrict__ to, const u32* __restrict__ from, u64 words, u32 threads
+  u32* __restrict__ to, const u32* __restrict__ from, u64 words, u32 threads, const Control* control
 ) {
+  if (is_halted(control)) return;
   const u64 first = 4 * ((u64)blockIdx.x * threads + threadIdx.x);
   if (first + 4 <= words) {
     TOUCH((Chunk*)(to + first));

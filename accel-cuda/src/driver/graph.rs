@@ -67,12 +67,12 @@ fn fill(
                     call!(cuGraphAddKernelNode_v2(new, graph, after, count, &kernel))
                 })
             })?,
-            Node::While(number, body) | Node::If(number, body) => {
+            Node::While(number, body) => {
                 let mut fields = Conditional {
                     node_type: CONDITIONAL_NODE,
                     reserved: [0; 3],
                     condition: conditions[*number],
-                    is_while: matches!(node, Node::While(..)).into(),
+                    is_while: 1,
                     bodies: 1,
                     body: null_mut(),
                     context,

@@ -46,7 +46,7 @@ pub struct Properties {
 pub trait Driver: Debug + Send + Sync {
     /// The same for two drivers just if each knows the other's handles.
     fn machine(&self) -> usize;
-    /// Whether a graph may hold loops and choices.
+    /// Whether a graph may hold loops.
     fn has_conditions(&self) -> bool;
     /// The devices, by ordinal.
     fn devices(&self) -> Result<Vec<Properties>>;
@@ -70,8 +70,10 @@ pub trait Driver: Debug + Send + Sync {
     /// Waits for a stream's work.
     fn synchronize(&self, stream: Handle) -> Result<()>;
 
-    /// Marks the work that is on a stream.
-    fn record_event(&self, stream: Handle, is_timed: bool) -> Result<Handle>;
+    /// An event that marks nothing yet.
+    fn create_event(&self, is_timed: bool) -> Result<Handle>;
+    /// Makes an event mark the work that is on a stream.
+    fn record_event(&self, stream: Handle, event: Handle) -> Result<()>;
     /// Destroys an event, reached or not.
     fn destroy_event(&self, event: Handle) -> Result<()>;
     /// Waits for an event.
@@ -94,6 +96,8 @@ pub trait Driver: Debug + Send + Sync {
     fn create_pool(&self, ordinal: usize, kept: u64) -> Result<Handle>;
     /// Destroys a pool.
     fn destroy_pool(&self, pool: Handle) -> Result<()>;
+    /// Lets the device `peer` reach a pool of the device `owner`, if the two are connected.
+    fn share_pool(&self, pool: Handle, owner: usize, peer: usize) -> Result<()>;
     /// Gives a pool's free memory back to the device.
     fn trim_pool(&self, pool: Handle) -> Result<()>;
     /// Memory for the work that follows on `stream`, aligned to at least 16 bytes.

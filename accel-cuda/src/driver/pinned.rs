@@ -34,6 +34,23 @@ impl Pinned {
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
     }
 
+    fn word_at(&self, offset: usize) -> *mut u64 {
+        assert!(offset + 8 <= self.len && (self.address + offset as u64).is_multiple_of(8));
+        self.start().wrapping_add(offset).cast()
+    }
+
+    /// Reads an aligned word, which a kernel may be writing.
+    pub fn word(&self, offset: usize) -> u64 {
+        // SAFETY: the word lies within the memory, and any bits are a value of it.
+        unsafe { self.word_at(offset).read_volatile() }
+    }
+
+    /// Writes an aligned word that no kernel is using.
+    pub fn set_word(&mut self, offset: usize, word: u64) {
+        // SAFETY: the word lies within the memory, and that is borrowed exclusively.
+        unsafe { self.word_at(offset).write_volatile(word) }
+    }
+
     /// Reads a part that no kernel is writing, though one may be writing the rest.
     pub fn read(&self, offset: usize, into: &mut [u8]) {
         assert!(offset + into.len() <= self.len);

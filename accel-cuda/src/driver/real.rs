@@ -165,22 +165,25 @@ impl Driver for Real {
     fn synchronize(&self, stream: Handle) -> Result<()> {
         // How a stream waits is a flag of the context, which other code may share. An event has its own.
         if self.sleeps {
-            let event = self.record_event(stream, false)?;
-            return self.await_event(event).and(self.destroy_event(event));
+            let event = self.create_event(false)?;
+            let waited = self.record_event(stream, event).and_then(|()| self.await_event(event));
+            return waited.and(self.destroy_event(event));
         }
         // SAFETY: the stream is live.
         unsafe { call!(cuStreamSynchronize(pointer(stream))) }
     }
 
-    fn record_event(&self, stream: Handle, is_timed: bool) -> Result<Handle> {
+    fn create_event(&self, is_timed: bool) -> Result<Handle> {
         use sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
         let flags = (u32::from(self.sleeps) * CU_EVENT_BLOCKING_SYNC as u32)
             | (u32::from(!is_timed) * CU_EVENT_DISABLE_TIMING as u32);
         // SAFETY: `create` passes a pointer to a local.
-        let event = create(|new| unsafe { call!(cuEventCreate(new, flags)) })?;
+        create(|new| unsafe { call!(cuEventCreate(new, flags)) })
+    }
+
+    fn record_event(&self, stream: Handle, event: Handle) -> Result<()> {
         // SAFETY: the handles are live.
-        let recorded = unsafe { call!(cuEventRecord(pointer(event), pointer(stream))) };
-        recorded.map(|()| event).inspect_err(|_| drop(self.destroy_event(event)))
+        unsafe { call!(cuEventRecord(pointer(event), pointer(stream))) }
     }
 
     fn destroy_event(&self, event: Handle) -> Result<()> {
@@ -262,6 +265,23 @@ impl Driver for Real {
     fn destroy_pool(&self, pool: Handle) -> Result<()> {
         // SAFETY: the pool is live, and is not used again.
         unsafe { call!(cuMemPoolDestroy(pointer(pool))) }
+    }
+
+    fn share_pool(&self, pool: Handle, owner: usize, peer: usize) -> Result<()> {
+        let (mut can_reach, from, to) = (0, self.device(peer)?, self.device(owner)?);
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuDeviceCanAccessPeer(&mut can_reach, from, to))? };
+        if can_reach == 0 {
+            return Ok(());
+        }
+        let access = [
+            sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int,
+            peer as c_int,
+            sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as c_int,
+        ];
+        const { assert!(size_of::<sys::CUmemAccessDesc>() == size_of::<[c_int; 3]>()) };
+        // SAFETY: the pool is live, and a description is a location and then flags, all `int`s.
+        unsafe { call!(cuMemPoolSetAccess(pointer(pool), access.as_ptr().cast(), 1)) }
     }
 
     fn trim_pool(&self, pool: Handle) -> Result<()> {

@@ -11,6 +11,12 @@ pub enum Word {
     Address(Address),
     /// The handle of the graph's condition with this number.
     Condition(usize),
+    /// Null, until a loop that repeats the launch puts its state here.
+    Control,
+    /// Likewise for whether the launch ends a round.
+    EndsRound,
+    /// Likewise for the loop's test.
+    Test,
 }
 
 impl Word {
@@ -19,6 +25,7 @@ impl Word {
         match self {
             Word::Plain(bits) | Word::Address(bits) => bits,
             Word::Condition(number) => conditions[number],
+            Word::Control | Word::EndsRound | Word::Test => 0,
         }
     }
 }
@@ -43,8 +50,6 @@ pub enum Node {
     Kernel(Work),
     /// Runs its steps as long as the condition with this number holds, as it does at first.
     While(usize, Vec<Node>),
-    /// Runs its steps if the condition with this number holds.
-    If(usize, Vec<Node>),
 }
 
 /// A graph that is ready to launch.

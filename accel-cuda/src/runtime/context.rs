@@ -17,6 +17,8 @@ use crate::driver::{Driver, Handle};
 /// a bad address, a timeout, a destroyed context, an assertion, and the faults of instructions.
 const FATAL: [u32; 11] = [214, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719];
 
+const SPARE_EVENTS: usize = 64;
+
 /// A context of one device. Whatever lives in the context holds this, so it is the last to go.
 #[derive(Debug)]
 pub(super) struct Context {
@@ -36,6 +38,10 @@ pub(super) struct Context {
     pub spares: Weak<Spares>,
     pub lanes: Lanes,
     pub mailbox: Mailbox,
+    /// Events without timing that are not in use.
+    events: Mutex<Vec<Handle>>,
+    /// The devices that were offered direct access to the pool.
+    peers: Mutex<Vec<usize>>,
     fault: OnceLock<Error>,
 }
 
@@ -76,6 +82,8 @@ impl Context {
             spares,
             lanes: Lanes::default(),
             mailbox: Mailbox::default(),
+            events: Mutex::default(),
+            peers: Mutex::new(vec![ordinal]),
             fault: OnceLock::new(),
         };
         context.stream = context.within(|driver| driver.create_stream())?;
@@ -124,10 +132,23 @@ impl Context {
         self.watch(self.driver.synchronize(self.stream))
     }
 
+    /// Lets another device reach this context's memory, where the hardware allows. Otherwise the
+    /// driver copies between them through the host.
+    pub fn share_with(&self, ordinal: usize) -> Result<()> {
+        let mut peers = self.peers.lock();
+        if !peers.contains(&ordinal) {
+            self.within(|driver| driver.share_pool(self.pool, self.options.ordinal, ordinal))?;
+            peers.push(ordinal);
+        }
+        Ok(())
+    }
+
     /// Runs a destructor's driver calls in this context. Their errors have nowhere to go: the device
-    /// has faulted, which the next call reports, or the process is exiting.
+    /// has faulted, which the next call reports, or the process is exiting. Giving up on the push
+    /// would leak, so that is tried twice.
     pub fn finalize(&self, calls: impl FnOnce(&dyn Driver) -> Result<()>) {
-        let _ = self.watch(self.push().and_then(|_entered| calls(&*self.driver)));
+        let entered = self.push().or_else(|_| self.push());
+        let _ = self.watch(entered.and_then(|_entered| calls(&*self.driver)));
     }
 }
 
@@ -137,6 +158,9 @@ impl Drop for Context {
         if self.stream != Handle::default() {
             self.finalize(|driver| driver.synchronize(self.stream));
             self.finalize(|driver| driver.destroy_stream(self.stream));
+        }
+        for event in std::mem::take(self.events.get_mut()) {
+            self.finalize(|driver| driver.destroy_event(event));
         }
         self.lanes.close(self);
         self.mailbox.close(self);
@@ -157,13 +181,17 @@ impl Drop for Context {
 pub(super) struct Event {
     pub context: Arc<Context>,
     pub handle: Handle,
+    is_timed: bool,
 }
 
 impl Event {
     /// The point after all that is queued. The context must be current.
     pub fn now(context: &Arc<Context>, is_timed: bool) -> Result<Event> {
-        let handle = context.watch(context.driver.record_event(context.stream, is_timed))?;
-        Ok(Event { context: context.clone(), handle })
+        let spare = if is_timed { None } else { context.events.lock().pop() };
+        let handle =
+            context.watch(spare.map_or_else(|| context.driver.create_event(is_timed), Ok))?;
+        let event = Event { context: context.clone(), handle, is_timed };
+        context.watch(context.driver.record_event(context.stream, handle)).map(|()| event)
     }
 
     pub fn wait(&self) -> Result<()> {
@@ -173,6 +201,12 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
+        // A stream that follows an event waits for the record that it had then, so it can be reused.
+        let mut spare = self.context.events.lock();
+        if !self.is_timed && spare.len() < SPARE_EVENTS {
+            return spare.push(self.handle);
+        }
+        drop(spare);
         self.context.finalize(|driver| driver.destroy_event(self.handle));
     }
 }

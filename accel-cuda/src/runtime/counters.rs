@@ -3,6 +3,8 @@
 use accel_core::array::Place;
 
 /// What one `Cuda` has done since it was opened, as `Cuda::counters` gives it.
+///
+/// The same program may count differently in another release, as its plan changes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {

@@ -82,6 +82,9 @@ pub(super) fn launch(
             Argument::Blocks => cut.blocks,
             Argument::Slots => cut.slots,
             Argument::Bins => bins,
+            Argument::Control => return Ok(Word::Control),
+            Argument::EndsRound => return Ok(Word::EndsRound),
+            Argument::Test => return Ok(Word::Test),
             Argument::Partials => return reserve(queue, &gpu.partials, slots * part),
             Argument::Arrivals => return reserve(queue, &gpu.zeros, 4 * slots),
             Argument::Locks => {
@@ -105,6 +108,7 @@ pub(super) fn launch(
         }
         _ => None,
     });
-    let label = Label { sites: &pass.sites, bytes: stored.sum() };
+    let bytes = if gpu.profiler.is_active() { stored.sum() } else { 0 };
+    let label = Label { sites: &pass.sites, bytes };
     queue.push(gpu, &kernel.module, [blocks as u32, threads as u32], words, label)
 }

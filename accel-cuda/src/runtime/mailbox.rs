@@ -1,6 +1,11 @@
 //! Host memory into which kernels write single results, so that reading one needs no copy.
+//!
+//! A result arrives some microseconds before the driver knows that its kernel is done. So a slot
+//! is marked before it is handed out, and its reader first watches for the mark to change.
 
-use accel_core::error::{Result, internal};
+use std::time::{Duration, Instant};
+
+use accel_core::error::Result;
 use parking_lot::Mutex;
 
 use super::context::Context;
@@ -9,40 +14,105 @@ use crate::driver::{Address, Pinned};
 /// Room for any one scalar.
 pub(super) const SLOT_BYTES: usize = 16;
 const SLOTS: usize = 256;
+/// A result that equals this is only read a little later.
+const MARK: u64 = 0xd3c6_a59e_f7b1_8ce9;
+/// After this long, watching gains nothing that would be noticed.
+const PATIENCE: Duration = Duration::from_micros(50);
 
 /// One page of slots. A slot can be handed out again at once: its writers share one stream.
 #[derive(Debug, Default)]
-pub(super) struct Mailbox {
-    page: Mutex<Option<Pinned>>,
-    free: Mutex<Vec<Address>>,
+pub(super) struct Mailbox(Mutex<Option<Page>>);
+
+#[derive(Debug)]
+struct Page {
+    memory: Pinned,
+    free: Vec<usize>,
+    states: [State; SLOTS],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// No kernel is still to write it.
+    Quiet,
+    /// It was marked, and only its present owner's kernel can change that.
+    Marked,
+    /// The kernel of an earlier owner may still write it.
+    Unsure,
+    /// A copy may still read it.
+    Copied,
+}
+
+impl Page {
+    fn slot(&self, address: Address) -> usize {
+        (address - self.memory.address()) as usize / SLOT_BYTES
+    }
 }
 
 impl Mailbox {
     /// A slot, unless all are taken. The context must be current.
     pub fn take(&self, context: &Context) -> Result<Option<Address>> {
-        let mut page = self.page.lock();
-        if page.is_none() {
-            let start = page.insert(context.driver.allocate_pinned(SLOTS * SLOT_BYTES)?).address();
-            self.free.lock().extend((0..SLOTS).map(|k| start + (k * SLOT_BYTES) as u64));
+        let mut page = self.0.lock();
+        let page = match &mut *page {
+            Some(page) => page,
+            empty => empty.insert(Page {
+                memory: context.driver.allocate_pinned(SLOTS * SLOT_BYTES)?,
+                free: (0..SLOTS).collect(),
+                states: [State::Quiet; SLOTS],
+            }),
+        };
+        let Some(slot) = page.free.pop() else { return Ok(None) };
+        let is_quiet = page.states[slot] == State::Quiet;
+        page.states[slot] = if is_quiet { State::Marked } else { State::Unsure };
+        if is_quiet {
+            page.memory.set_word(slot * SLOT_BYTES, MARK);
         }
-        Ok(self.free.lock().pop())
+        Ok(Some(page.memory.address() + (slot * SLOT_BYTES) as u64))
     }
 
-    pub fn give_back(&self, slot: Address) {
-        self.free.lock().push(slot);
+    pub fn give_back(&self, address: Address) {
+        self.with(address, |page, slot| page.free.push(slot));
     }
 
-    /// Reads a slot whose writer is done.
-    pub fn read(&self, slot: Address, into: &mut [u8]) -> Result<()> {
-        let page = self.page.lock();
-        let page = page.as_ref().ok_or_else(|| internal("a slot has no mailbox"))?;
-        page.read((slot - page.address()) as usize, into);
+    /// Notes that the device is to read a slot.
+    pub fn lend(&self, address: Address) {
+        self.with(address, |page, slot| page.states[slot] = State::Copied);
+    }
+
+    /// Waits for the writer of a slot, and reads it. The context must be current.
+    pub fn read(&self, context: &Context, address: Address, into: &mut [u8]) -> Result<()> {
+        // Only what one store writes arrives whole.
+        let (len, start) = (into.len(), Instant::now());
+        let has_arrived = |page: &mut Page, slot: usize| {
+            let word = page.memory.word(slot * SLOT_BYTES).to_ne_bytes();
+            let is_watched = page.states[slot] == State::Marked && len <= word.len();
+            is_watched.then(|| word[..len] != MARK.to_ne_bytes()[..len])
+        };
+        loop {
+            match self.with(address, has_arrived) {
+                Some(true) => break,
+                Some(false) if start.elapsed() < PATIENCE => std::hint::spin_loop(),
+                _ => break context.synchronize()?,
+            }
+        }
+        self.with(address, |page, slot| {
+            if page.states[slot] != State::Copied {
+                page.states[slot] = State::Quiet;
+            }
+            page.memory.read(slot * SLOT_BYTES, into);
+        });
         Ok(())
     }
 
+    fn with<T>(&self, address: Address, action: impl FnOnce(&mut Page, usize) -> T) -> T {
+        let mut page = self.0.lock();
+        let page = page.as_mut().expect("a slot keeps its context open");
+        let slot = page.slot(address);
+        action(page, slot)
+    }
+
     pub fn close(&self, context: &Context) {
-        if let Some(page) = self.page.lock().take() {
-            context.finalize(|driver| driver.free_pinned(page));
+        if let Some(page) = self.0.lock().take() {
+            context.finalize(|driver| driver.free_pinned(page.memory));
         }
     }
 }

@@ -75,7 +75,13 @@ fn obtain(context: &Context, stream: Handle, bytes: usize) -> Result<Address> {
             continue;
         }
         match context.residents.evict(context.place, if excess > 0 { excess } else { bytes })? {
-            0 => return Err(exhausted(context, bytes, &full)),
+            // Another thread may have dropped an array meanwhile.
+            0 => {
+                return take(context, stream, bytes).map_err(|last| match last.kind() {
+                    ErrorKind::OutOfMemory => exhausted(context, bytes, &last),
+                    _ => last,
+                });
+            }
             count => context.counters.lock().evictions += count,
         }
         is_trimmed = false;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use accel_core::error::{Result, Site};
+use accel_core::error::{Error, Result, Site};
 use accel_core::settings::{Synchrony, Topic};
 use parking_lot::Mutex;
 
@@ -39,6 +39,8 @@ pub struct Queue {
     modules: Vec<Arc<Module>>,
     buffers: Vec<Allocation>,
     held_bytes: u64,
+    /// Why launches that were held back never started. No step can be tried again after that.
+    loss: Option<Error>,
 }
 
 /// What a launch is, for logs and profiles.
@@ -91,7 +93,12 @@ impl Queue {
 
     /// Passes on what a batch holds, and from now on each launch as it comes.
     pub(super) fn release(&mut self, context: &Context) -> Result<()> {
-        std::mem::take(self).work.iter().try_for_each(|work| launch(context, work))
+        let held = std::mem::take(self);
+        let outcome = match held.loss {
+            Some(loss) => Err(loss),
+            None => held.work.iter().try_for_each(|work| launch(context, work)),
+        };
+        outcome.inspect_err(|error| self.loss = Some(error.clone()))
     }
 
     /// Ends a batch.
@@ -101,8 +108,9 @@ impl Queue {
         let Some(mut kept) = is_long.then(|| replay.0.try_lock()).flatten() else {
             return self.release(context);
         };
-        let functions = |work: &[Work]| work.iter().map(|one| one.function).collect::<Vec<_>>();
-        let earlier = kept.take().filter(|old| functions(&old.work) == functions(&self.work));
+        let function = |work: &Work| work.function;
+        let is_same = |old: &[Work]| old.iter().map(function).eq(self.work.iter().map(function));
+        let earlier = kept.take().filter(|old| is_same(&old.work));
         let graph = match earlier {
             Some(Replayed { graph: Some(graph), work, .. }) => {
                 for (position, new) in self.work.iter().enumerate() {

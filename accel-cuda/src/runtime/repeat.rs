@@ -1,7 +1,8 @@
 //! Runs a recorded round as a graph with a loop in it.
 //!
 //! The loop's body holds an even number of rounds, every other one with the old and the new state
-//! exchanged, so no state is copied. A kernel of one thread counts them and sets the condition.
+//! exchanged, so no state is copied. Going round the graph's loop costs as much as four launches, so
+//! the body holds many rounds, whose kernels do nothing once the loop has ended.
 
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -14,10 +15,12 @@ use super::{Allocation, Gpu};
 use crate::driver::{Node, Word, Work};
 use crate::skeleton::loops::{self, COPIED_BYTES};
 
-/// The words that the deciding kernel keeps: the round, the end, and whether the test was false.
-pub(super) const CONTROL_BYTES: usize = 24;
-/// A loop that needs no decision between its rounds makes one after about this many launches.
-const LAUNCHES_UNDECIDED: usize = 32;
+/// The size of `Control` in `round.cuh`.
+pub(super) const CONTROL_BYTES: usize = 32;
+/// The body of a graph holds about this many launches...
+const BODY_LAUNCHES: usize = 32;
+/// ...with no more blocks than this, since even idle blocks take time to start.
+const BODY_BLOCKS: usize = 1 << 15;
 /// One graph makes no more launches than this, so that the epoch of its scratch cannot wrap.
 const LAUNCHES_PER_GRAPH: i64 = 1 << 29;
 /// A loop that may be cancelled comes back to the host about this often.
@@ -32,7 +35,7 @@ pub(super) fn copy(
 ) -> Result<Allocation> {
     let (to, threads) = (Allocation::new(&gpu.context, bytes)?, gpu.tuning.threads);
     let [words, width] = [to.bytes as u64 / 4, threads.into()].map(Word::Plain);
-    let arguments = vec![queue.address(&to), queue.address(from), words, width];
+    let arguments = vec![queue.address(&to), queue.address(from), words, width, Word::Control];
     let blocks = (to.bytes as u64).div_ceil(COPIED_BYTES * u64::from(threads)) as u32;
     let label = Label { sites: &[], bytes: 2 * bytes as u64 };
     queue.push(gpu, &gpu.module(&loops::copy())?, [blocks, threads], arguments, label)?;
@@ -42,33 +45,46 @@ pub(super) fn copy(
 /// The graph's one step, and the number of rounds that it runs at a time.
 fn body(round: &[Work], decider: &Work, plan: &Repetition<'_, Allocation>) -> (Node, i64) {
     let address = |buffer: &Allocation| Word::Address(buffer.address);
-    let exchange = |word: &mut Word| {
-        let mut pairs = plan.swaps.iter().flat_map(|&[a, b]| [(a, b), (b, a)]);
-        *word = pairs.find(|(a, _)| address(a) == *word).map_or(*word, |(_, b)| address(b));
-    };
-    let kernels = |work: &[Work], is_odd: bool| -> Vec<Node> {
-        let mut work = work.to_vec();
-        work.iter_mut().flat_map(|one| &mut one.arguments).filter(|_| is_odd).for_each(exchange);
-        work.into_iter().map(Node::Kernel).collect()
-    };
-    let decide = |rounds: usize, inner: usize| {
-        let [test, failure] = [plan.test, plan.failure].map(|b| b.map_or(Word::Plain(0), address));
-        let (counter, rounds) = (address(plan.counter), Word::Plain(rounds as u64));
-        let arguments =
-            vec![counter, rounds, test, failure, Word::Condition(0), Word::Condition(inner)];
+    let [test, failure] = [plan.test, plan.failure].map(|b| b.map_or(Word::Plain(0), address));
+    let control = address(plan.counter);
+    let decide = |rounds: usize, is_last: bool| {
+        let [rounds, is_last] = [rounds as u64, is_last.into()].map(Word::Plain);
+        let arguments = vec![control, rounds, test, failure, is_last, Word::Condition(0)];
         Work { arguments, ..*decider }
     };
-    let reads_counter = round.iter().any(|work| work.arguments.contains(&address(plan.counter)));
-    if reads_counter || plan.test.is_some() || plan.failure.is_some() {
-        let mut nodes = kernels(&[round, &[decide(1, 1)]].concat(), false);
-        nodes.push(Node::If(1, kernels(&[round, &[decide(1, 0)]].concat(), true)));
-        return (Node::While(0, nodes), 1);
+    let reads_counter = round.iter().any(|work| work.arguments.contains(&control));
+    let counts_each = reads_counter || plan.test.is_some() || plan.failure.is_some();
+    let mut round = round.to_vec();
+    if counts_each {
+        let mut last = round.last_mut().into_iter().flat_map(|work| &mut work.arguments);
+        match last.find(|word| **word == Word::EndsRound) {
+            Some(word) => *word = Word::Plain(1),
+            None => round.push(decide(1, false)),
+        }
     }
-    let launches = if plan.cancel.is_some() { 0 } else { LAUNCHES_UNDECIDED };
-    let rounds = (launches / round.len().max(1)).max(1).next_multiple_of(2);
-    let mut nodes: Vec<Node> = (0..rounds).flat_map(|k| kernels(round, k % 2 == 1)).collect();
-    nodes.push(Node::Kernel(decide(rounds, 0)));
-    (Node::While(0, nodes), rounds as i64)
+
+    let blocks = round.iter().map(|work| work.blocks as usize).sum::<usize>().max(1);
+    let most = (BODY_LAUNCHES / round.len().max(1)).min(BODY_BLOCKS / blocks);
+    // What is not counted round by round cannot be cancelled before the end of the body.
+    let most = if plan.cancel.is_some() && !counts_each { 0 } else { most };
+    let rounds = most.max(1).next_multiple_of(2);
+    let mut body: Vec<Work> = round.iter().cycle().take(rounds * round.len()).cloned().collect();
+    for (position, work) in body.iter_mut().enumerate() {
+        let is_odd = position / round.len() % 2 == 1;
+        for word in &mut work.arguments {
+            *word = match *word {
+                Word::Control => control,
+                Word::Test => test,
+                other => other,
+            };
+            let mut pairs = plan.swaps.iter().flat_map(|&[a, b]| [(a, b), (b, a)]);
+            let other = pairs.find(|(a, _)| is_odd && address(a) == *word);
+            *word = other.map_or(*word, |(_, b)| address(b));
+        }
+    }
+    body.push(decide(if counts_each { 0 } else { rounds }, true));
+    let unit = if counts_each { 1 } else { rounds as i64 };
+    (Node::While(0, body.into_iter().map(Node::Kernel).collect()), unit)
 }
 
 pub(super) fn repeat(
@@ -87,7 +103,7 @@ pub(super) fn repeat(
     let launches = round.work.len().max(1) as i64;
     let total =
         (plan.rounds.end - plan.rounds.start).min(LAUNCHES_PER_GRAPH / launches) / unit * unit;
-    let graph = OwnedGraph::new(context, if unit == 1 { 2 } else { 1 }, &[node]);
+    let graph = OwnedGraph::new(context, 1, &[node]);
     let Ok(graph) = context.watch(graph) else { return Ok(progress) };
 
     // Each launch of the graph starts from the old state, so only the last may run an odd number.
@@ -95,7 +111,7 @@ pub(super) fn repeat(
     while progress.rounds < total {
         let (first, began) = (plan.rounds.start + progress.rounds, Instant::now());
         let end = first + stretch.min(total - progress.rounds);
-        let mut control = [first, end, 0].map(i64::to_ne_bytes);
+        let mut control = [first, end, 0, 0].map(i64::to_ne_bytes);
         context.driver.upload(context.stream, plan.counter.address, control.as_flattened())?;
         graph.launch()?;
         context.driver.download(
@@ -103,7 +119,7 @@ pub(super) fn repeat(
             control.as_flattened_mut(),
             plan.counter.address,
         )?;
-        let [next, _, is_over] = control.map(i64::from_ne_bytes);
+        let [next, _, is_over, _] = control.map(i64::from_ne_bytes);
         progress = Progress { rounds: next - plan.rounds.start, is_over: is_over != 0 };
         context.counters.lock().device_rounds += (next - first) as u64;
         gpu.links.wear(((next - first) * launches) as u32);

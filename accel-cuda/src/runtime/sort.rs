@@ -43,7 +43,8 @@ pub(super) fn sort(
     let counts = Allocation::new(context, (8 * DIGITS * (blocks + 1)) as usize)?;
     let mut launch =
         |module, blocks: u64, numbers: &[u64], buffers: &[&Allocation], bytes: usize| {
-            let numbers = numbers.iter().copied().map(Word::Plain);
+            let numbers =
+                [Word::Control].into_iter().chain(numbers.iter().copied().map(Word::Plain));
             let words = numbers.chain(buffers.iter().map(|buffer| queue.address(buffer))).collect();
             let label = Label { sites: std::slice::from_ref(&sorting.site), bytes: bytes as u64 };
             queue.push(gpu, module, [blocks as u32, threads], words, label)

@@ -136,8 +136,7 @@ pub(super) fn download(from: &Allocation, into: &mut [u8], is_pinned: bool) -> R
     let (context, len) = (&from.context, into.len());
     let (driver, chunk) = (&context.driver, context.options.tuning.staging_bytes);
     if from.is_on_host {
-        context.synchronize()?;
-        context.mailbox.read(from.address, into)?;
+        context.mailbox.read(context, from.address, into)?;
     } else if len <= SHORT_BYTES {
         driver.download(context.stream, into, from.address)?;
     } else if let Some(threads) = copiers(context, len).filter(|_| !is_pinned) {
@@ -174,6 +173,7 @@ pub(super) fn fetch(
     if from.is_on_host || driver.machine() != there.driver.machine() {
         return Ok(None);
     }
+    there.share_with(context.options.ordinal)?;
     let written = there.within(|_| Event::now(there, false))?;
     let to = on_lane(context, Direction::Across, |lane| {
         let to = allocate(context, lane, bytes)?;
@@ -190,6 +190,9 @@ pub(super) fn fetch(
 /// Queues a copy of the first `bytes` on the compute stream.
 pub(super) fn copy(from: &Allocation, bytes: usize) -> Result<Allocation> {
     let (context, to) = (&from.context, Allocation::new(&from.context, bytes)?);
+    if from.is_on_host {
+        context.mailbox.lend(from.address);
+    }
     context.driver.copy(context.stream, to.address, from.address, bytes)?;
     context.counters.lock().bytes_copied += bytes as u64;
     to.log("copied", bytes);

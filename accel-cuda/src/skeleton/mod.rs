@@ -19,6 +19,7 @@ use accel_core::tile::tile;
 use crate::strategy::{Class, Tuning};
 
 const PRELUDE: &str = include_str!("../cuh/prelude.cuh");
+const ROUND: &str = include_str!("../cuh/round.cuh");
 const WARP: &str = include_str!("../cuh/warp.cuh");
 const SCAN: &str = include_str!("../cuh/scan.cuh");
 const SCATTER: &str = include_str!("../cuh/scatter.cuh");
@@ -64,6 +65,12 @@ pub enum Argument {
     Bins,
     /// Its locks, which are zero.
     Locks,
+    /// The state of the loop whose graph holds the launch, or null.
+    Control,
+    /// Whether the launch ends a round of that loop.
+    EndsRound,
+    /// Where the round leaves its test, or null.
+    Test,
 }
 
 struct Parameter {
@@ -84,7 +91,7 @@ pub struct Source {
     /// The name of its entry point.
     pub name: String,
     /// The fixed code that it needs, in order.
-    pub headers: &'static [&'static str],
+    pub headers: Vec<&'static str>,
     /// The entry point.
     pub function: String,
     /// How to call it.
@@ -103,7 +110,7 @@ pub struct Signature {
 impl Source {
     /// The whole translation unit.
     pub fn text(&self) -> String {
-        [self.headers, &[&self.function]].concat().join("\n")
+        [&self.headers[..], &[&self.function]].concat().join("\n")
     }
 }
 
@@ -113,9 +120,13 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
     let no_loop = || internal("a pass lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
     let mut printer = Printer::new(pass, &code, Text::indented());
+    if pass.is_repeated {
+        printer.text.line("if (is_halted(control)) return;");
+    }
     if pass.follows_checks {
         let (record, first) = (names::FAILURE, names::FIRST_CHECK);
-        printer.text.line(format_args!("if (failed_before({record}, {first})) return;"));
+        let leave = if pass.is_repeated { "return halt(control)" } else { "return" };
+        printer.text.line(format_args!("if (failed_before({record}, {first})) {leave};"));
     }
     printer.stmts(hoisted);
     let (name, headers): (_, &[_]) = match pass.purpose {
@@ -125,11 +136,16 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
         Purpose::Scatter { .. } => ("accel_scatter", &[PRELUDE, WARP, SCATTER]),
     };
     let name = entry_name(name, pass);
-    let launch = match &nest.sink {
+    let mut launch = match &nest.sink {
         Sink::Scatter(targets) => scatter::print(&mut printer, pass, nest, targets, class, tuning),
         _ if pass.inner.is_none() => map::print(&mut printer, nest, class, tuning),
         _ => rows::print(&mut printer, nest, class, tuning).ok_or_else(no_loop)?,
     };
+    let mut headers = headers.to_vec();
+    if pass.is_repeated {
+        headers.push(ROUND);
+        launch.extend(loops::end_round(&mut printer.text, pass));
+    }
     let (body, sizes) = printer.finish();
     let mut parameters = operands(pass, &sizes);
     parameters.extend(launch);
@@ -182,8 +198,10 @@ fn operands(pass: &Pass, sizes: &[SizeId]) -> Vec<Parameter> {
         }
     }
     for (k, write) in pass.writes.iter().enumerate() {
+        // A scalar may be the test that `end_rounds` reads.
+        let promise = if write.shape.is_empty() { "" } else { " __restrict__" };
         let (argument, pointer) =
-            (Argument::Column(pass.reads.len() + k), format!("{}* __restrict__", write.ty));
+            (Argument::Column(pass.reads.len() + k), format!("{}*{promise}", write.ty));
         parameters.push(Parameter::new(argument, pointer, names::output(k)));
     }
     for (k, &size) in sizes.iter().enumerate() {

@@ -4,7 +4,7 @@
 use accel_core::ir::Type;
 use accel_core::text::{Text, commas};
 
-use super::{PRELUDE, Signature, Source, WARP};
+use super::{PRELUDE, ROUND, Signature, Source, WARP};
 use crate::strategy::Tuning;
 
 const SORT: &str = include_str!("../cuh/sort.cuh");
@@ -25,11 +25,12 @@ pub fn print(columns: &[Type], tuning: &Tuning) -> [Source; 3] {
         text.open(format_args!(
             "extern \"C\" __global__ void __launch_bounds__({threads}) {name}("
         ));
-        text.line(params);
+        text.line(format_args!("const Control* control, {params}"));
         text.reopen(") {");
+        text.line("if (is_halted(control)) return;");
         text.line(call);
         text.close("}");
-        let (headers, signature) = (&[PRELUDE, WARP, SORT], Signature::default());
+        let (headers, signature) = (vec![PRELUDE, ROUND, WARP, SORT], Signature::default());
         Source { name: name.into(), headers, function: text.finish(), signature }
     };
 

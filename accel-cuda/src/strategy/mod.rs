@@ -165,6 +165,7 @@ impl Tuning {
         let tiles = length.div_ceil(width as u64);
         let has_many_rows = rows >= self.busy_blocks * u64::from(self.threads / WARP);
         let most_rounds = self.rounds * if has_many_rows { MANY_ROWS_FACTOR } else { 1 };
+        let most_rounds = if rows < self.busy_blocks / 4 { 1 } else { most_rounds };
         match tiles {
             0..=1 => Some(Schedule::Teams(1)),
             2..=8 => Some(Schedule::Teams(4)),
