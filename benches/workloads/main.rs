@@ -1,22 +1,33 @@
 //! Times accel beside CUB, PyTorch, JAX and CuPy on one GPU, and prints the table of ratios.
 //!
-//! Usage: `cargo bench -- [--no-peers] [WORKLOAD...]`. It fails if a result is wrong, a peer cannot
-//! run, or a ratio is under its floor. `cargo bench -- --planning` times the compiler instead,
-//! and `cargo bench -- --overheads` the runtime.
+//! [`USAGE`] lists the other measurements. Each fails if a result is wrong, a peer cannot run or a
+//! figure misses its bound, but only after the rest have run.
 
 mod cases;
+mod chart;
+mod check;
 mod measure;
 mod overheads;
 mod peers;
 mod planning;
 mod programs;
+mod suite;
+mod sweep;
+mod trial;
 
 use std::process::ExitCode;
 
-use accel::Cuda;
 use cases::{WORKLOADS, Workload};
-use measure::Outcome;
-use peers::Timing;
+use measure::{Outcome, verdict};
+use trial::Steps;
+
+const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
+  [--no-peers] [--no-check] [--profile] [WORKLOAD...]   the workloads, beside the peers
+  --sweep [--no-check] [--profile] [FILTER...]          many shapes and types, beside a copy
+  --smoke                                               both of those, tiny, on the interpreter
+  --overheads                                           the runtime
+  --planning                                            the compiler
+  --chart FILE < TABLE                                  an SVG chart of a saved table of ratios";
 
 fn main() -> ExitCode {
     bench().map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
@@ -26,66 +37,51 @@ fn main() -> ExitCode {
 }
 
 fn bench() -> Outcome<()> {
-    let (mut chosen, mut with_peers) = (Vec::new(), true);
-    for argument in std::env::args().skip(1) {
-        match WORKLOADS.iter().find(|workload| workload.name == argument) {
-            Some(workload) => chosen.push(workload),
-            None if argument == "--no-peers" => with_peers = false,
-            None if argument == "--planning" => return planning::report(),
-            None if argument == "--overheads" => return overheads::report(),
-            None if argument == overheads::FIRST_RESULT => return overheads::first_result(),
-            None if argument == planning::ONCE => return planning::once(),
-            // Cargo passes this one.
-            None if argument == "--bench" => {}
-            None => {
-                let known: Vec<&str> = WORKLOADS.iter().map(|workload| workload.name).collect();
-                return Err(format!(
-                    "{argument} is not --no-peers, --planning, --overheads or one of {known:?}"
-                )
-                .into());
+    let mut steps = Steps { checks: true, times: true, profiles: false };
+    let (mut names, mut with_peers, mut is_sweep, mut is_smoke) = (Vec::new(), true, false, false);
+    // Cargo adds this one.
+    let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
+    while let Some(argument) = arguments.next() {
+        match argument.as_str() {
+            "--no-peers" => with_peers = false,
+            "--no-check" => steps.checks = false,
+            "--profile" => steps.profiles = true,
+            "--sweep" => is_sweep = true,
+            "--smoke" => is_smoke = true,
+            "--chart" => return chart::write(&arguments.next().ok_or(USAGE)?),
+            "--planning" => return planning::report(),
+            "--overheads" => return overheads::report(),
+            overheads::FIRST_RESULT => return overheads::first_result(),
+            planning::ONCE => return planning::once(),
+            _ if argument.starts_with('-') => {
+                return Err(format!("{argument} is not an option\n{USAGE}").into());
             }
+            _ => names.push(argument),
         }
     }
-    if chosen.is_empty() {
-        chosen.extend(WORKLOADS);
+    if is_smoke {
+        let mut problems = if is_sweep { Vec::new() } else { suite::smoke(&chosen(&names)?) };
+        if is_sweep || names.is_empty() {
+            problems.extend(sweep::smoke(&names)?);
+        }
+        return verdict(problems);
     }
-
-    let mut ours = Vec::new();
-    for workload in &chosen {
-        // Opened anew each time, so that the peers find the memory free.
-        let time =
-            (workload.time)(&Cuda::new(0)?).map_err(|e| format!("{}: {e}", workload.name))?;
-        println!("accel {} {time:.4} ms", workload.name);
-        ours.push(time);
+    let outcome = match is_sweep {
+        true => sweep::report(&names, steps),
+        false => suite::report(&chosen(&names)?, steps, with_peers),
+    };
+    if !steps.checks {
+        println!("\nNo result was checked, because of --no-check.");
     }
-    if !with_peers {
-        return Ok(());
-    }
-    let (timings, mut problems) = peers::time(&chosen.iter().map(|w| w.name).collect::<Vec<_>>())?;
-    timings.iter().for_each(|t| println!("{} {} {:.4} ms", t.peer, t.workload, t.milliseconds));
-    problems.extend(table(&chosen, &ours, &timings));
-    if problems.is_empty() { Ok(()) } else { Err(problems.join("\n").into()) }
+    outcome
 }
 
-/// Prints the table, and gives the rows that fall short.
-fn table(workloads: &[&Workload], ours: &[f64], timings: &[Timing]) -> Vec<String> {
-    println!("\n| Workload | accel (ms) | Best peer | Its time (ms) | Ratio | Floor |");
-    println!("|---|---|---|---|---|---|");
-    let (mut ratios, mut short) = (Vec::new(), Vec::new());
-    for (&&Workload { name, floor, .. }, ours) in workloads.iter().zip(ours) {
-        let peers = timings.iter().filter(|timing| timing.workload == name);
-        let Some(best) = peers.min_by(|a, b| a.milliseconds.total_cmp(&b.milliseconds)) else {
-            short.push(format!("no peer ran {name}"));
-            continue;
-        };
-        let (peer, theirs, ratio) = (&best.peer, best.milliseconds, best.milliseconds / ours);
-        println!("| `{name}` | {ours:.4} | {peer} | {theirs:.4} | {ratio:.2} | {floor} |");
-        short.extend((ratio < floor).then(|| format!("{name} is under its floor")));
-        ratios.push(ratio);
+/// The workloads with these names, or all if there are none.
+fn chosen(names: &[String]) -> Outcome<Vec<&'static Workload>> {
+    let known = Vec::from_iter(WORKLOADS.iter().map(|workload| workload.name));
+    if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        return Err(format!("{name} is not one of {known:?}").into());
     }
-    if !ratios.is_empty() {
-        let mean = ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64;
-        println!("\nGeometric mean of the ratios: {:.2}", mean.exp());
-    }
-    short
+    let is_chosen = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
+    Ok(WORKLOADS.iter().filter(|workload| is_chosen(workload.name)).collect())
 }

@@ -1,27 +1,59 @@
 //! Times a call in the same way as the peers do.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::time::Instant;
 
-use accel::Cuda;
+use accel::Backend;
 
-pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+pub type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const BATCHES: usize = 5;
 const BATCH_SECONDS: f64 = 0.03;
 const MOST_CALLS: f64 = 200.0;
+const SHORT_BATCH_SECONDS: f64 = 0.004;
+
+type Call<'a> = &'a dyn Fn() -> accel::Result<()>;
+
+/// The seconds that each of `calls` back-to-back calls takes.
+fn batch(backend: &Backend, call: Call<'_>, calls: u32) -> Outcome<f64> {
+    let start = Instant::now();
+    (0..calls).try_for_each(|_| call())?;
+    backend.synchronize()?;
+    Ok(start.elapsed().as_secs_f64() / f64::from(calls))
+}
 
 /// The median over five batches of back-to-back calls, each closed by a synchronisation.
-pub fn milliseconds<T>(gpu: &Cuda, call: impl Fn() -> accel::Result<T>) -> Outcome<f64> {
-    let seconds = |calls: u32| -> Outcome<f64> {
-        let start = Instant::now();
-        (0..calls).try_for_each(|_| call().map(drop))?;
-        gpu.synchronize()?;
-        Ok(start.elapsed().as_secs_f64() / f64::from(calls))
-    };
-    seconds(1)?;
-    let calls = (BATCH_SECONDS / seconds(1)?).clamp(1.0, MOST_CALLS) as u32;
-    median(|| Ok(1e3 * seconds(calls)?))
+pub fn milliseconds<T>(
+    backend: &(impl Clone + Into<Backend>),
+    call: impl Fn() -> accel::Result<T>,
+) -> Outcome<f64> {
+    let (backend, call) = (backend.clone().into(), || call().map(drop));
+    batch(&backend, &call, 1)?;
+    let calls = (BATCH_SECONDS / batch(&backend, &call, 1)?).clamp(1.0, MOST_CALLS) as u32;
+    median(|| Ok(1e3 * batch(&backend, &call, calls)?))
+}
+
+/// As [`milliseconds`] with short batches, for when there are hundreds of calls to time. A call
+/// that is slower than all the batches together is timed twice only.
+pub fn milliseconds_briefly(backend: &Backend, call: Call<'_>) -> Outcome<f64> {
+    backend.synchronize()?;
+    let once = batch(backend, call, 1)?.min(batch(backend, call, 1)?);
+    if once > SHORT_BATCH_SECONDS * BATCHES as f64 {
+        return Ok(1e3 * once);
+    }
+    let calls = (SHORT_BATCH_SECONDS / once).clamp(1.0, MOST_CALLS) as u32;
+    median(|| Ok(1e3 * batch(backend, call, calls)?))
+}
+
+/// Turns a panic into an error, so that the jobs after this one still run.
+pub fn guarded<T>(job: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| Err("it panicked".into()))
+}
+
+/// Fails with all of `problems`, if there are any.
+pub fn verdict(problems: Vec<String>) -> Outcome<()> {
+    if problems.is_empty() { Ok(()) } else { Err(problems.join("\n").into()) }
 }
 
 /// The median of five measurements.

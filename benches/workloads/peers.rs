@@ -1,7 +1,10 @@
 //! Runs the peers, each in a process of its own. Their sources are built in, so the binary is all
 //! that a machine needs beside nvcc and the Python packages.
 
-use std::process::{Command, Stdio};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
 
 use crate::measure::Outcome;
 
@@ -15,46 +18,91 @@ pub struct Timing {
     pub milliseconds: f64,
 }
 
-/// The times of all peers for `workloads`, and what went wrong with those that gave none.
-pub fn time(workloads: &[&str]) -> Outcome<(Vec<Timing>, Vec<String>)> {
-    let folder = tempfile::tempdir()?;
-    let [source, binary, script] =
-        ["cub.cu", "cub", "frameworks.py"].map(|f| folder.path().join(f));
-    std::fs::write(&source, CUB)?;
-    std::fs::write(&script, FRAMEWORKS)?;
-
-    let options = ["-O3", "-std=c++17", "-arch=native", "-o"];
-    let cub = output(Command::new("nvcc").args(options).arg(&binary).arg(&source))
-        .and_then(|_| output(Command::new(&binary).args(workloads)));
-    let frameworks = ["torch", "jax", "cupy"]
-        .map(|name| (name, output(Command::new("python3").arg(&script).arg(name).args(workloads))));
-
-    let (mut timings, mut problems) = (Vec::new(), Vec::new());
-    for (name, outcome) in [("cub", cub)].into_iter().chain(frameworks) {
-        match outcome {
-            Ok(text) => text.lines().for_each(|line| match parse(line) {
-                Some(timing) => timings.push(timing),
-                None => problems.push(line.to_string()),
-            }),
-            Err(error) => problems.push(format!("{name}: {error}")),
-        }
-    }
-    Ok((timings, problems))
+/// The times of the peers, and what went wrong where they gave none.
+#[derive(Default)]
+pub struct Timings {
+    pub timings: Vec<Timing>,
+    pub problems: Vec<String>,
 }
 
-fn output(command: &mut Command) -> Outcome<String> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let output =
-        command.stderr(Stdio::inherit()).output().map_err(|e| format!("{program}: {e}"))?;
-    if !output.status.success() {
-        return Err(format!("{program} ended with {}", output.status).into());
+/// The peers' sources in a folder, and the compiler that is at work on CUB's.
+pub struct Peers {
+    folder: TempDir,
+    compiler: std::io::Result<Child>,
+}
+
+impl Peers {
+    /// Starts the compiler, which takes one core and leaves the GPU idle.
+    pub fn start() -> Outcome<Peers> {
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join("cub.cu"), CUB)?;
+        std::fs::write(folder.path().join("frameworks.py"), FRAMEWORKS)?;
+        let options = ["-O3", "-std=c++17", "-arch=native", "-o", "cub", "cub.cu"];
+        let compiler = Command::new("nvcc").args(options).current_dir(folder.path()).spawn();
+        Ok(Peers { folder, compiler })
     }
-    Ok(String::from_utf8(output.stdout)?)
+
+    /// Waits for the compiler.
+    pub fn compiled(&mut self) -> Outcome<()> {
+        finish("nvcc", self.compiler.as_mut().map_err(|error| format!("nvcc: {error}"))?)
+    }
+
+    /// Times `workloads` in one peer after another, and prints each time as it comes.
+    pub fn time(mut self, workloads: &[&str]) -> Timings {
+        let (mut all, folder) = (Timings::default(), self.folder.path().to_owned());
+        let mut outcomes = vec![(
+            "cub",
+            self.compiled()
+                .and_then(|()| all.read(Command::new(folder.join("cub")).args(workloads))),
+        )];
+        for name in ["torch", "jax", "cupy"] {
+            let mut python = Command::new("python3");
+            python.arg(folder.join("frameworks.py")).arg(name).args(workloads);
+            outcomes.push((name, all.read(&mut python)));
+        }
+        for (name, outcome) in outcomes {
+            all.problems.extend(outcome.err().map(|error| format!("{name}: {error}")));
+        }
+        all
+    }
+}
+
+fn finish(program: &str, child: &mut Child) -> Outcome<()> {
+    let status = child.wait()?;
+    if status.success() { Ok(()) } else { Err(format!("{program} ended with {status}").into()) }
+}
+
+impl Timings {
+    /// Runs a peer. What it printed counts even if it then dies.
+    fn read(&mut self, command: &mut Command) -> Outcome<()> {
+        let program = command.get_program().to_string_lossy().into_owned();
+        let mut child = command
+            .stdout(Stdio::piped())
+            .spawn()
+            .map_err(|error| format!("{program}: {error}"))?;
+        let lines = child.stdout.take().into_iter().flat_map(|out| BufReader::new(out).lines());
+        for line in lines.map_while(Result::ok) {
+            match parse(&line) {
+                Some(timing) => {
+                    println!("{line} ms");
+                    self.timings.push(timing);
+                }
+                None if line.split_whitespace().nth(2) == Some("failed:") => {
+                    println!("{line}");
+                    self.problems.push(line);
+                }
+                // A framework may print remarks of its own.
+                None => println!("{line}"),
+            }
+        }
+        finish(&program, &mut child)
+    }
 }
 
 /// Reads `peer workload milliseconds`.
 fn parse(line: &str) -> Option<Timing> {
-    let mut words = line.split_whitespace();
-    let (peer, workload) = (words.next()?.to_string(), words.next()?.to_string());
-    Some(Timing { peer, workload, milliseconds: words.next()?.parse().ok()? })
+    let [peer, workload, time] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some(Timing { peer: peer.into(), workload: workload.into(), milliseconds: time.parse().ok()? })
 }

@@ -13,6 +13,7 @@ pub fn saxpy(x: V, y: V) -> V {
     zip_with(|x, y| 2.5 * x + y, x, y)
 }
 
+/// Also `tiny`.
 pub fn dot(x: V, y: V) -> S {
     fold(|a, b| a + b, 0.0, zip_with(|x, y| x * y, x, y))
 }
@@ -40,11 +41,122 @@ pub fn black_scholes(price: V, strike: V, years: V) -> (V, V) {
     ))
 }
 
-fn jacobi(m: &M) -> M {
+pub fn stats(x: V) -> (S, S, S, S) {
+    (x.minimum(), x.maximum(), x.sum(), (&x * &x).sum())
+}
+
+pub fn softmax(m: M) -> M {
+    let width = m.extent(1);
+    let e = (&m - m.maximum().replicate(1, &width)).exp();
+    &e / e.sum().replicate(1, &width)
+}
+
+/// `sum_short_rows` and `sum_long_rows`.
+pub fn sum_rows(m: M) -> V {
+    m.sum()
+}
+
+pub fn sum_columns(m: M) -> V {
+    m.transpose().sum()
+}
+
+pub fn scan(x: V<i32>) -> V<i32> {
+    x.scanl1(|a, b| a + b)
+}
+
+pub fn recurrence(a: V, b: V) -> V {
+    zip(a, b).scanl1(|(a1, b1), (a2, b2)| (a1 * a2, b1 * a2 + b2)).map(|(_, y)| y)
+}
+
+pub fn large(x: V) -> V {
+    x.filter(|x| x.gt(0.5))
+}
+
+/// `histogram` and `histogram_skewed`.
+pub fn bins(x: V) -> V<i64> {
+    x.map(|x| (x * 256.0).cast::<i32>()).histogram(256)
+}
+
+pub fn kmeans(points: V<(f32, f32)>, centres: V<(f32, f32)>) -> V<(f32, f32)> {
+    let nearest = generate([points.len(), centres.len()], |[i, c]| {
+        let ((x, y), (cx, cy)) = (points.at([i]), centres.at([c]));
+        (x - cx).powi(2) + (y - cy).powi(2)
+    })
+    .argmin();
+    points
+        .map(|(x, y)| (x, y, 1i32))
+        .reduce_by_index(
+            |a, b| (a.0 + b.0, a.1 + b.1, a.2 + b.2),
+            (0.0, 0.0, 0),
+            centres.len(),
+            nearest,
+        )
+        .map(|(x, y, n)| (x / n.cast::<f32>(), y / n.cast::<f32>()))
+}
+
+pub fn spmv(offsets: V<i32>, cols: V<i32>, vals: V, x: V) -> V {
+    (vals * gather(cols, x)).fold_seg(|a, b| a + b, 0.0, Segments::offsets(offsets))
+}
+
+pub fn transposed(m: M) -> M {
+    m.transpose()
+}
+
+pub fn jacobi(m: &M) -> M {
     m.stencil(
         |w| 0.25 * (w.at([-1, 0]) + w.at([1, 0]) + w.at([0, -1]) + w.at([0, 1])),
         Boundary::Clamp,
     )
+}
+
+pub fn edges(m: M) -> M {
+    let gauss = [(-2, 0.0625f32), (-1, 0.25), (0, 0.375), (1, 0.25), (2, 0.0625)];
+    m.stencil(|w| gauss.iter().map(|&(d, g)| g * w.at([0, d])).sum::<Exp<f32>>(), Boundary::Clamp)
+        .stencil(
+            |w| gauss.iter().map(|&(d, g)| g * w.at([d, 0])).sum::<Exp<f32>>(),
+            Boundary::Clamp,
+        )
+        .stencil(
+            |w| {
+                let gx = w.at([-1, 1]) + 2.0 * w.at([0, 1]) + w.at([1, 1])
+                    - w.at([-1, -1])
+                    - 2.0 * w.at([0, -1])
+                    - w.at([1, -1]);
+                let gy = w.at([1, -1]) + 2.0 * w.at([1, 0]) + w.at([1, 1])
+                    - w.at([-1, -1])
+                    - 2.0 * w.at([-1, 0])
+                    - w.at([-1, 1]);
+                (gx * gx + gy * gy).sqrt()
+            },
+            Boundary::Clamp,
+        )
+}
+
+pub fn nbody(bodies: V<([f32; 3], f32)>) -> V<[f32; 3]> {
+    generate([bodies.len(), bodies.len()], |[i, j]| {
+        let ((p, _), (q, mass)) = (bodies.at([i]), bodies.at([j]));
+        let d = [0, 1, 2].map(|k| q[k] - p[k]);
+        let r = (d[0] * d[0] + d[1] * d[1] + d[2] * d[2] + 0.01).rsqrt();
+        d.map(|d| d * (mass * r * r * r))
+    })
+    .fold(|a, b| [0, 1, 2].map(|k| a[k] + b[k]), [0.0; 3])
+}
+
+pub fn mandelbrot(side: S<i64>) -> Acc<i32, Dim2> {
+    generate([&side, &side], |[row, col]| {
+        let side = side.the().cast::<f32>();
+        let (cr, ci) = (3.0 * col.cast::<f32>() / side - 2.0, 3.0 * row.cast::<f32>() / side - 1.5);
+        while_(
+            |(x, y, n)| n.lt(256) & (x * x + y * y).le(4.0),
+            |(x, y, n)| (x * x - y * y + cr, 2.0 * x * y + ci, n + 1),
+            (0.0f32, 0.0f32, 0i32),
+        )
+        .2
+    })
+}
+
+pub fn sorted(x: V<i32>) -> V<i32> {
+    x.sort()
 }
 
 pub fn relax(m: M) -> M {
@@ -61,8 +173,8 @@ pub fn relax(m: M) -> M {
 }
 
 /// From a vector that the GPU has not seen to a slice on the host.
-pub fn round_trip(gpu: &Cuda, host: &Vector<f32>) -> Result<Vector<f32>> {
-    let out = gpu.run(map(|x| x * 2.0 + 1.0, use_(host)))?;
+pub fn round_trip(backend: &Backend, host: &Vector<f32>) -> Result<Vector<f32>> {
+    let out = backend.run(map(|x| x * 2.0 + 1.0, use_(host)))?;
     out.as_slice()?;
     Ok(out)
 }
