@@ -3,7 +3,7 @@
 use accel_core::array::{Column, raw};
 use accel_core::exec::Device;
 
-use crate::{Array, Cuda, Result};
+use crate::{Array, Cuda, ErrorKind, Result};
 
 fn columns<T, D>(array: &Array<T, D>) -> impl Iterator<Item = &Column> {
     raw(array).columns.iter().filter(|column| column.bytes() > 0)
@@ -13,7 +13,7 @@ impl Cuda {
     /// Copies an array to this GPU now, unless it is there, so that a later run need not.
     ///
     /// # Errors
-    /// [`ErrorKind::OutOfMemory`](crate::ErrorKind::OutOfMemory) if no room can be made.
+    /// [`ErrorKind::OutOfMemory`] if no room can be made for all of it.
     ///
     /// ```
     /// # use accel::*;
@@ -24,8 +24,19 @@ impl Cuda {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn upload<T, D>(&self, array: &Array<T, D>) -> Result<()> {
-        let _entered = self.gpu().enter()?;
-        columns(array).try_for_each(|column| self.gpu().bring(column).map(drop))
+        let gpu = self.gpu();
+        let _entered = gpu.enter()?;
+        // A buffer that is held cannot be evicted for the next.
+        let bring = || columns(array).map(|column| gpu.bring(column)).collect::<Result<Vec<_>>>();
+        let shared = gpu.turns().read();
+        match bring().map(drop) {
+            Err(full) if full.kind() == ErrorKind::OutOfMemory => {
+                drop(shared);
+                let _alone = gpu.turns().write();
+                bring().map(drop)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Whether all of an array has a copy on this GPU.

@@ -14,6 +14,8 @@ pub fn register(suite: &mut Suite) {
         a_stream_shares_a_tight_limit,
         a_batch_gives_way_to_a_large_pass,
         arrays_are_uploaded_and_released,
+        an_upload_brings_all_columns_or_fails,
+        uploads_share_a_tight_limit,
         long_transfers_keep_every_byte,
         arrays_move_between_contexts_directly,
         single_results_outnumber_the_mailbox,
@@ -97,6 +99,25 @@ fn arrays_are_uploaded_and_released(rig: &Rig) {
     gpu.release(&pairs).and(gpu.release(&swapped)).and(gpu.trim()).unwrap();
     assert_eq!((gpu.counters().bytes_downloaded, gpu.counters().bytes_in_use), (900, 0));
     assert_eq!(swapped.get([99]).unwrap(), (3.0, 2));
+}
+
+fn an_upload_brings_all_columns_or_fails(rig: &Rig) {
+    let gpu = rig.open_with(Some(12_000), Synchrony::Off).unwrap();
+    let pairs = Vector::from(vec![(1i64, 2i64); 1000]);
+    assert_eq!(gpu.upload(&pairs).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    assert_eq!(pairs.get([999]).unwrap(), (1, 2));
+}
+
+fn uploads_share_a_tight_limit(rig: &Rig) {
+    let gpu = rig.open_with(Some(2 * 8000 + 100), Synchrony::Off).unwrap();
+    let bump = gpu.run1(|xs: Acc<i64, Dim1>| xs + 1).unwrap();
+    let fresh = || Vector::from(vec![1i64; 1000]);
+    std::thread::scope(|scope| {
+        let calls = scope.spawn(|| (0..100).for_each(|_| drop(bump.call(fresh()).unwrap())));
+        while !calls.is_finished() {
+            gpu.upload(&fresh()).unwrap();
+        }
+    });
 }
 
 fn long_transfers_keep_every_byte(rig: &Rig) {
