@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         in_evictions,
         in_asynchronous_calls_and_profiles,
         a_fatal_fault_stays,
+        a_fault_outside_a_kernel_stays_too,
         a_copy_outlives_a_faulted_context,
     );
 }
@@ -138,6 +139,15 @@ fn a_fatal_fault_stays(machine: &Machine) {
         );
     }
     assert_eq!(machine.0.counts().calls, calls);
+}
+
+fn a_fault_outside_a_kernel_stays_too(machine: &Machine) {
+    for status in [226, 810, 911] {
+        let gpu = Rig(Some(machine.clone())).open();
+        machine.0.fail_call_with(machine.0.counts().calls + 2, status);
+        assert!(gpu.synchronize().is_err());
+        assert_eq!(gpu.run(iota(3)).unwrap_err().driver_code(), Some(status));
+    }
 }
 
 fn a_copy_outlives_a_faulted_context(machine: &Machine) {

@@ -14,8 +14,9 @@ use super::{Counters, Options};
 use crate::driver::{Driver, Handle};
 
 /// The statuses after which the driver refuses all work in a context: an uncorrectable memory error,
-/// a bad address, a timeout, a destroyed context, an assertion, and the faults of instructions.
-const FATAL: [u32; 11] = [214, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719];
+/// a contained one, a bad address, a timeout, a destroyed context, an assertion, the faults of
+/// instructions, a client that MPS has ended, and the fault of an external device.
+const FATAL: [u32; 14] = [214, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 810, 911];
 
 const SPARE_EVENTS: usize = 64;
 
