@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         a_round_may_update_sort_and_scan,
         a_failure_ends_a_loop,
         a_loop_that_changes_shape_stays_with_the_host,
+        a_loop_goes_to_the_device_once_its_shape_settles,
         a_loop_too_large_to_record_stays_with_the_host,
         a_cancellable_loop_gives_the_same,
         a_prepared_function_becomes_a_graph,
@@ -111,6 +112,12 @@ fn a_failure_ends_a_loop(rig: &Rig) {
 fn a_loop_that_changes_shape_stays_with_the_host(rig: &Rig) {
     let growing = afor(70, |round, xs: V| xs.concat(0, iota(1) + round), iota(1));
     assert_eq!(rounds(&rig.open(), growing), 0);
+}
+
+fn a_loop_goes_to_the_device_once_its_shape_settles(rig: &Rig) {
+    let step = |(xs, k): (V, Acc<i64, Dim0>)| (xs.reverse(0).take(3) + &k, k + 1);
+    let (xs, _) = awhile(|(_, k)| k.lt(100), step, (iota(9), unit(0i64)));
+    assert_eq!(rounds(&rig.open(), xs), 92);
 }
 
 fn a_loop_too_large_to_record_stays_with_the_host(rig: &Rig) {

@@ -14,7 +14,8 @@ use crate::ir::{ArrayId, Block, Control, Flow, Instr, Program, Sort, Work};
 const ROUNDS_UNCHECKED: i64 = 1024;
 /// Handing a loop to the device costs about as much as launching this many rounds.
 const ROUNDS_WORTH_RECORDING: i64 = 64;
-/// A loop with a test that last ended within this many is handed over only after them.
+/// A loop with a test that last ended within this many is handed over only after them. One that is
+/// refused sooner is offered again then, since its shapes may have settled.
 const ROUNDS_BEFORE_RECORDING: i64 = 8;
 
 /// What computes the elements of a call.
@@ -185,15 +186,15 @@ impl<K> Walk<'_, K> {
             // The first round computes what all rounds share.
             false => step.body.iter().any(|instr| matches!(instr, Instr::Once(_))).into(),
         };
-        let (mut rounds, mut is_willing) = (0, true);
+        let (mut rounds, mut offer) = (0, Some(by_host));
         while self.holds(test, &arrays)? {
-            if is_willing && rounds >= by_host {
+            if offer.is_some_and(|first| rounds >= first) {
                 let progress = self.hand_over(control, &mut arrays, 0..i64::MAX)?;
-                (rounds, is_willing) = (rounds + progress.rounds, progress.rounds > 0);
+                rounds += progress.rounds;
                 match progress {
                     Progress { is_over: true, .. } => break,
                     Progress { rounds: 1.., .. } => continue,
-                    _ => {}
+                    _ => offer = Some(ROUNDS_BEFORE_RECORDING).filter(|&later| later > rounds),
                 }
             }
             arrays = self.block(step, arrays)?;
