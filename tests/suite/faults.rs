@@ -114,6 +114,7 @@ fn in_asynchronous_calls_and_profiles(machine: &Machine) {
         bump.warm_up(xs)?;
         let (ys, _) = gpu.profile(|| bump.call(xs))?;
         let zs = bump.call_async(ys?).wait()?;
+        gpu.run_async(awhile(|k| k.lt(5), |k| k + 1, unit(0i64))).wait()?;
         bump.stream([&zs, xs]).map(|ws| ws?.get([1])).sum()
     });
 }

@@ -18,7 +18,10 @@ pub fn register(suite: &mut Suite) {
         a_cancellable_loop_gives_the_same,
         a_prepared_function_becomes_a_graph,
     );
-    tests!(suite.emulated: a_loop_does_not_return_to_the_host);
+    tests!(suite.emulated:
+        a_loop_does_not_return_to_the_host,
+        a_cancellable_loop_is_paced_by_the_devices_clock,
+    );
 }
 
 type V = Acc<i64, Dim1>;
@@ -138,6 +141,15 @@ fn a_cancellable_loop_gives_the_same(rig: &Rig) {
         assert_eq!(gpu.run_async(until(count)).wait().unwrap().to_vec().unwrap(), want);
     }
     assert_eq!(gpu.counters().device_rounds, 10 + 11 + 300);
+}
+
+/// By the emulator's clock these rounds are quick, however long the host waits for them.
+fn a_cancellable_loop_is_paced_by_the_devices_clock(machine: &Machine) {
+    let gpu = Rig(Some(machine.clone())).open();
+    let start = (iota(100_000), unit(0i64));
+    let long = awhile(|(_, k)| k.lt(60), |(xs, k)| (xs.reverse(0) + 1, k + 1), start);
+    gpu.run_async(long).wait().unwrap();
+    assert_eq!(gpu.counters().graph_launches, 5, "2 + 4 + 8 + 16 + 30 rounds");
 }
 
 fn a_prepared_function_becomes_a_graph(rig: &Rig) {

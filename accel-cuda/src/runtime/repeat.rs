@@ -5,11 +5,12 @@
 //! the body holds many rounds, whose kernels do nothing once the loop has ended.
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use accel_core::error::Result;
 use accel_core::exec::{Progress, Repetition};
 
+use super::context::Event;
 use super::queue::{Label, OwnedGraph, Queue};
 use super::{Allocation, Gpu};
 use crate::driver::{Node, Word, Work};
@@ -109,11 +110,15 @@ pub(super) fn repeat(
     // Each launch of the graph starts from the old state, so only the last may run an odd number.
     let mut stretch = if plan.cancel.is_some() { 2 } else { total };
     while progress.rounds < total {
-        let (first, began) = (plan.rounds.start + progress.rounds, Instant::now());
+        let first = plan.rounds.start + progress.rounds;
         let end = first + stretch.min(total - progress.rounds);
         let mut control = [first, end, 0, 0].map(i64::to_ne_bytes);
         context.driver.upload(context.stream, plan.counter.address, control.as_flattened())?;
+        // The host's clock would also count the wait for other threads' work.
+        let mark = || plan.cancel.map(|_| Event::now(context, true)).transpose();
+        let began = mark()?;
         graph.launch()?;
+        let ended = mark()?;
         context.driver.download(
             context.stream,
             control.as_flattened_mut(),
@@ -126,15 +131,35 @@ pub(super) fn repeat(
         let is_cancelled = plan.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed));
         if next < end || progress.is_over || is_cancelled || has_failed(plan)? {
             break;
-        } else if began.elapsed() < ATTENTION {
-            stretch = stretch.saturating_mul(2);
+        } else if let (Some(began), Some(ended)) = (began, ended) {
+            stretch = next_stretch(stretch, context.driver.elapsed(began.handle, ended.handle)?);
         }
     }
     Ok(progress)
+}
+
+/// The even number of rounds to run next, after so many `took` this long.
+fn next_stretch(rounds: i64, took: Duration) -> i64 {
+    if took < ATTENTION {
+        return 2 * rounds;
+    }
+    let excess = (took.as_nanos() / ATTENTION.as_nanos()) as i64;
+    (rounds / excess / 2).max(1) * 2
 }
 
 fn has_failed(plan: &Repetition<'_, Allocation>) -> Result<bool> {
     let mut number = [0; 8];
     plan.failure.map(|record| super::transfer::download(record, &mut number, false)).transpose()?;
     Ok(number != [0; 8])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stretch_follows_the_cost_of_its_rounds() {
+        let after = |millis| next_stretch(64, Duration::from_millis(millis));
+        assert_eq!([9, 10, 19, 20, 30, 9000].map(after), [128, 64, 64, 32, 20, 2]);
+    }
 }
