@@ -5,6 +5,17 @@ use accel_core::array::Place;
 /// What one `Cuda` has done since it was opened, as `Cuda::counters` gives it.
 ///
 /// The same program may count differently in another release, as its plan changes.
+///
+/// ```
+/// # use accel::*;
+/// # let Ok(gpu) = Cuda::builder().new_context(true).build() else { return Ok(()) };
+/// let xs = Vector::from(vec![1.0f32; 1000]);
+/// gpu.run(use_(&xs).sum())?;
+/// gpu.run(use_(&xs).maximum())?;
+/// let Counters { launches, bytes_uploaded, .. } = gpu.counters();
+/// assert_eq!((launches, bytes_uploaded), (2, 4000));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {

@@ -16,6 +16,17 @@ use super::queue::Label;
 const OUTSTANDING: usize = 1024;
 
 /// The kernels that ran during `Cuda::profile`. `{}` shows them as a table.
+///
+/// ```
+/// # use accel::*;
+/// # let Ok(gpu) = Cuda::new(0) else { return Ok(()) };
+/// let (sum, profile) = gpu.profile(|| gpu.run(iota(1 << 20).sort().sum()))?;
+/// sum?;
+/// if let Some(slowest) = profile.kernels.iter().max_by_key(|kernel| kernel.time) {
+///     println!("{} took {:?} for {:?}", slowest.name, slowest.time, slowest.operations);
+/// }
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Profile {
