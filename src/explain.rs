@@ -30,9 +30,14 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let (tuning, mut kernels, mut passes) = (Tuning::default(), Vec::new(), 0);
     survey(&plan, &captured, &mut |Sighting { step, state, .. }| {
         if let Step::Work(pass) = step {
-            let source = skeleton::print(pass, tuning.classify(pass, &state.sizes, true), &tuning)?;
-            kernels.push((source, format!("pass{}", pass.number + 1)));
-            passes += usize::from(!pass.space().is_empty());
+            let parts = pass.chosen(|pass| tuning.suits(pass, &state.sizes));
+            for (part, letter) in parts.iter().zip('a'..) {
+                let class = tuning.classify(part, &state.sizes, true);
+                let letter = String::from_iter((parts.len() > 1).then_some(letter));
+                let name = format!("pass{}{letter}", part.number + 1);
+                kernels.push((skeleton::print(part, class, &tuning)?, name));
+                passes += usize::from(!part.space().is_empty());
+            }
         } else if let Step::Sort(sort) = step {
             let types: Vec<_> = sort.sources.iter().map(|&a| plan.signature.arrays[a].ty).collect();
             let sources = skeleton::sort::print(&types, &tuning);

@@ -90,7 +90,7 @@ pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
         has_own_context: request.has_own_context,
         memory_limit: settings.memory_limit,
         synchrony: settings.synchrony,
-        tuning: Tuning::default(),
+        tuning: Tuning::new(devices[ordinal].multiprocessors),
         log: settings.log,
     };
     let gpu = Arc::new(Gpu::new(Arc::new(driver), Arc::new(nvrtc), cache, options)?);

@@ -4,7 +4,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __noinline__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // The threads of a block are fibers of one host thread, and blocks run one at a time.
 #define __shared__ static thread_local
 #define TOUCH(pointer) emulated::touch((const void*)(pointer), sizeof(*(pointer)))
@@ -94,6 +94,17 @@ inline void __syncthreads() {
   emulated::self = me;
 }
 
+inline unsigned __syncthreads_count(bool vote) {
+  static thread_local unsigned votes;
+  votes += vote;
+  __syncthreads();
+  const unsigned all = votes;
+  __syncthreads();
+  votes = 0;
+  __syncthreads();
+  return all;
+}
+
 inline void __threadfence() {}
 // Here a graph's condition is the address of its value.
 extern "C" void cudaGraphSetConditional(unsigned long long condition, unsigned value) {
@@ -147,6 +158,15 @@ inline float __uint_as_float(unsigned bits) { return emulated::pun<float>(bits);
 inline double __longlong_as_double(long long bits) { return emulated::pun<double>(bits); }
 inline unsigned __float_as_uint(float x) { return emulated::pun<unsigned>(x); }
 inline long long __double_as_longlong(double x) { return emulated::pun<long long>(x); }
+
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
+  return ((unsigned long long)high << 32 | low) >> by % 32;
+}
+inline int __float2int_rz(float x) {
+  return x >= 0x1p31f ? 0x7fffffff : x > -0x1p31f ? (int)x : x == x ? -0x7fffffff - 1 : 0;
+}
+inline unsigned __float2uint_rz(float x) { return x >= 0x1p32f ? ~0u : x > 0 ? (unsigned)x : 0; }
 
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }

@@ -84,11 +84,17 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
-    fn fold(&mut self, Fold { operator, seed, .. }: &'a Fold) -> Result<()> {
+    fn fold(&mut self, Fold { operator, seed, offsets, .. }: &'a Fold) -> Result<()> {
         let mut operator = self.function(operator)?;
         let mut seed = seed.as_ref().map(|seed| self.function(seed)).transpose()?;
+        let mut offsets = offsets.as_ref().map(|offsets| self.function(offsets)).transpose()?;
         for row in 0..self.rows {
-            let (start, length) = (row * self.length, self.length);
+            let mut offset = |k: u64| match &mut offsets {
+                Some(offsets) => offsets.call(&[&[k.into()]]).map(|offset| offset[0] as u64),
+                None => Ok(k * self.length),
+            };
+            let start = offset(row)?;
+            let length = offset(row + 1)? - start;
             let seed = seed.as_mut().map(|seed| seed.call(&[])).transpose()?;
             let folded =
                 (length > 0).then(|| tree(start, length, &mut self.elements, &mut operator));

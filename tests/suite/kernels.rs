@@ -57,7 +57,7 @@ fn loads_and_stores_are_16_bytes_wide() {
     }
 }
 
-fn find(architecture: u32, newest_major: u32) -> Result<Nvrtc> {
+pub fn find(architecture: u32, newest_major: u32) -> Result<Nvrtc> {
     Nvrtc::find(Settings::from_env()?.nvrtc.as_deref(), architecture, newest_major)
 }
 

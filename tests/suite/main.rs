@@ -10,10 +10,12 @@ mod elements;
 mod errors;
 mod faults;
 mod folds;
+mod fusion;
 mod graphs;
 mod graphviz;
 mod groups;
 mod harness;
+mod joints;
 mod kernels;
 mod loops;
 mod macros;
@@ -29,10 +31,12 @@ mod runtime;
 mod scalars;
 mod scans;
 mod scatters;
+mod schedules;
 mod segments;
 mod sorts;
 mod structure;
 mod ui;
+mod workloads;
 
 use harness::Suite;
 
@@ -46,11 +50,13 @@ fn main() -> std::process::ExitCode {
     errors::register(&mut suite);
     faults::register(&mut suite);
     folds::register(&mut suite);
+    fusion::register(&mut suite);
     graphs::register(&mut suite);
     memory::register(&mut suite);
     observing::register(&mut suite);
     graphviz::register(&mut suite);
     groups::register(&mut suite);
+    joints::register(&mut suite);
     kernels::register(&mut suite);
     macros::register(&mut suite);
     pending::register(&mut suite);
@@ -66,9 +72,11 @@ fn main() -> std::process::ExitCode {
     neighbours::register(&mut suite);
     scans::register(&mut suite);
     scatters::register(&mut suite);
+    schedules::register(&mut suite);
     segments::register(&mut suite);
     sorts::register(&mut suite);
     structure::register(&mut suite);
     ui::register(&mut suite);
+    workloads::register(&mut suite);
     suite.run()
 }

@@ -111,7 +111,7 @@ fn thirty_chained_stencils(on: &Target) {
     on.check(chain(30), &[9], &(0..30).fold((0..9).collect(), step));
     let [short, long] =
         [30, 60].map(|steps| explain(chain(steps)).unwrap().to_string().lines().count());
-    assert!(long < short * 22 / 10 && short < 3000, "{short} and {long} lines");
+    assert!(long < short * 22 / 10 && short < 4000, "{short} and {long} lines");
 }
 
 fn along_each_axis(on: &Target) {

@@ -69,6 +69,9 @@ fn modules_are_linked_per_context_and_unloaded(machine: &Machine) {
 fn intermediates_are_freed_after_their_last_use(machine: &Machine) {
     let chain = (0..20).fold(iota(1000), |xs, _| (xs + 1).compute());
     assert_eq!(machine.backend().unwrap().run(chain).unwrap().get([0]).unwrap(), 20);
+    assert_eq!((machine.0.counts().peak_bytes, machine.0.counts().copied), (8000, 0));
+    let chain = (0..20).fold(iota(1000), |xs, _| (xs.reverse(0) + 1).compute());
+    assert_eq!(machine.backend().unwrap().run(chain).unwrap().get([0]).unwrap(), 20);
     assert_eq!(machine.0.counts().peak_bytes, 2 * 8000);
 }
 

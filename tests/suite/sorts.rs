@@ -97,8 +97,10 @@ fn filters_of_every_kind(on: &Target) {
 
 fn sorts_at_every_edge(on: &Target) {
     let both = on.run1(|xs: Acc<i16, Dim1>| (xs.sort(), xs.argsort())).unwrap();
-    let (tile, blocks) = (on.tuning.shared_bytes / 4, on.tuning.busy_blocks as usize);
-    let edges = [1, 32, tile / 2, tile, tile * blocks / 2, tile * blocks, tile * blocks * 3 / 2];
+    let tile = 2 * on.tuning.shared_bytes / 4;
+    // More tiles than run at once; or on the emulator, so many keys that their counts are wide.
+    let most = if on.is_gpu { 150 * tile } else { on.tuning.narrow_limit as usize / 2 };
+    let edges = [1, 32, tile / 2, tile, 6 * tile, most];
     for n in edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1]) {
         let xs: Vec<i16> = words(n).into_iter().map(|x| x as i16 >> (n % 3 * 6)).collect();
         let (sorted, order) = both.call(Vector::from(xs.clone())).unwrap();

@@ -69,7 +69,7 @@ fn siblings_merge() {
 fn maps_after_a_fold_join_it() {
     let m = floats([8, 8]);
     assert_eq!(passes(costly(&(m.sum() / (&m * &m).sum()))), 1);
-    assert_eq!(passes(m.sum().sum()), 2);
+    assert_eq!(passes(m.sum().sum()), 1);
     assert_eq!(passes(&m / m.sum_all()), 2);
 }
 

@@ -1,17 +1,21 @@
 //! Facts about programs, kept in side tables: extents, the form of indices, ranges, reads, what varies
 //! with a loop, and lifetimes.
 
+mod counting;
 mod extents;
-mod fieldwise;
+mod layout;
 mod liveness;
+mod operators;
 mod poly;
 mod ranges;
 mod reads;
 mod variance;
 
+pub use counting::Counting;
 pub use extents::{Extents, settle_extents};
-pub use fieldwise::fieldwise;
+pub use layout::{Access, Layout, accesses};
 pub use liveness::schedule;
+pub use operators::{commutes, fieldwise};
 pub use poly::{Atom, Forms, Poly, Term};
 pub use ranges::is_in_bounds;
 pub use reads::{Reach, Read, Stride, reads};

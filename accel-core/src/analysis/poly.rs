@@ -71,6 +71,20 @@ impl Poly {
         &self.0
     }
 
+    /// Its value, if it has no atoms.
+    pub fn as_constant(&self) -> Option<i64> {
+        match &self.0[..] {
+            [] => Some(0),
+            [term] if term.factors.is_empty() => Some(term.coefficient),
+            _ => None,
+        }
+    }
+
+    /// Its atoms, perhaps with repeats.
+    pub fn atoms(&self) -> impl Iterator<Item = Atom> {
+        self.0.iter().flat_map(|term| term.factors.iter().copied())
+    }
+
     /// The sum.
     pub fn plus(&self, other: &Poly) -> Option<Poly> {
         Poly::collect([&self.0[..], &other.0].concat())
@@ -115,12 +129,18 @@ pub struct Forms<'a> {
     /// `None` for a value that is its own atom.
     forms: IdVec<Value, Option<Poly>>,
     extents: Option<&'a Extents>,
+    ignores_boundaries: bool,
 }
 
 impl<'a> Forms<'a> {
     /// Forms that look through sizes to their definitions. By default each size is an atom.
     pub fn expanding(extents: &'a Extents) -> Self {
-        Forms { forms: IdVec::default(), extents: Some(extents) }
+        Forms { extents: Some(extents), ..Forms::default() }
+    }
+
+    /// Forms that hold away from the edges, where the boundary of a stencil changes no index.
+    pub fn inside() -> Self {
+        Forms { ignores_boundaries: true, ..Forms::default() }
     }
 
     /// The form of `value`.
@@ -146,6 +166,11 @@ impl<'a> Forms<'a> {
                 None => Atom::Size(size).into(),
             }),
             Op::Unary(Unary::Neg) => Poly::default().minus(&arg(0)),
+            Op::Binary(Binary::Clamp | Binary::Mirror | Binary::Wrap)
+                if self.ignores_boundaries =>
+            {
+                Some(arg(0))
+            }
             Op::Binary(Binary::Add) => arg(0).plus(&arg(1)),
             Op::Binary(Binary::Sub) => arg(0).minus(&arg(1)),
             Op::Binary(Binary::Mul) => arg(0).times(&arg(1)),

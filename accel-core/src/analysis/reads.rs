@@ -44,24 +44,34 @@ pub struct Read {
     pub strides: Vec<Stride>,
     /// What it meets.
     pub reach: Reach,
+    /// The value that it defines, unless it is a store.
+    pub value: Option<Value>,
+    /// Its position in row-major order, if that has a form.
+    pub address: Option<Poly>,
+    /// How much that grows with a step along each axis, where that is always the same.
+    pub slopes: Vec<Option<Poly>>,
 }
 
 /// Classes the reads of `code`, in which the values `axes` range over `space`.
 pub fn reads(code: &Code, axes: &[Value], space: &[SizeId], signature: &Signature) -> Vec<Read> {
+    let mut found = survey(code, axes, space, &|a| &signature.arrays[a].shape, Forms::default());
+    found.retain(|read| read.value.is_some());
+    found
+}
+
+/// The same for stores too, with indices in the given `forms`.
+pub(super) fn survey<'a>(
+    code: &'a Code,
+    axes: &'a [Value],
+    space: &'a [SizeId],
+    shape_of: &'a dyn Fn(ArrayId) -> &'a [SizeId],
+    forms: Forms<'a>,
+) -> Vec<Read> {
     let mut varies = IdVec::filled(code.values.len(), 0);
     axes.iter().enumerate().for_each(|(k, &axis)| varies[axis] = 1 << k);
-    let mut survey = Survey {
-        code,
-        axes,
-        space,
-        signature,
-        varies,
-        forms: Forms::default(),
-        regions: 0,
-        loops: 0,
-        groups: FxHashMap::default(),
-        found: Vec::new(),
-    };
+    let (groups, found) = Default::default();
+    let mut survey =
+        Survey { code, axes, space, shape_of, varies, forms, regions: 0, loops: 0, groups, found };
     survey.region(&code.body, 0);
     survey.found
 }
@@ -70,7 +80,7 @@ struct Survey<'a> {
     code: &'a Code,
     axes: &'a [Value],
     space: &'a [SizeId],
-    signature: &'a Signature,
+    shape_of: &'a dyn Fn(ArrayId) -> &'a [SizeId],
     /// For each value, a bit for each axis that it depends on.
     varies: IdVec<Value, u32>,
     forms: Forms<'a>,
@@ -82,7 +92,7 @@ struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    fn region(&mut self, region: &Region, nesting: usize) {
+    fn region(&mut self, region: &'a Region, nesting: usize) {
         self.regions += 1;
         let (number, values) = (self.regions, &self.code.values);
         for stmt in &region.stmts {
@@ -101,13 +111,15 @@ impl<'a> Survey<'a> {
             if let Stmt::Let(value) = stmt
                 && let Op::Read(array) = values[*value].op
             {
-                self.read(array, &values[*value].args, number, nesting);
+                self.read(array, &values[*value].args, Some(*value), [number, nesting]);
+            } else if let Stmt::Store(store) = stmt {
+                self.read(store.array, &store.index, None, [number, nesting]);
             }
         }
     }
 
-    fn read(&mut self, array: ArrayId, index: &'a Args, region: usize, nesting: usize) {
-        let shape = &self.signature.arrays[array].shape;
+    fn read(&mut self, array: ArrayId, index: &'a Args, value: Option<Value>, place: [usize; 2]) {
+        let ([region, nesting], shape) = (place, (self.shape_of)(array));
         let address = self.address(index, shape);
         let slopes: Vec<Option<Poly>> =
             (0..self.axes.len()).map(|k| self.slope(address.as_ref()?, k)).collect();
@@ -123,7 +135,7 @@ impl<'a> Survey<'a> {
         };
         let next = self.groups.len();
         let group = *self.groups.entry((region, index)).or_insert(next);
-        self.found.push(Read { array, group, nesting, strides, reach });
+        self.found.push(Read { array, group, nesting, strides, reach, value, address, slopes });
     }
 
     /// The position of `index` in row-major order.
@@ -136,9 +148,9 @@ impl<'a> Survey<'a> {
     /// How much `address` grows with each step along axis `k`, if that is always the same.
     fn slope(&self, address: &Poly, k: usize) -> Option<Poly> {
         let (slope, rest) = address.split(Atom::Value(self.axes[k]))?;
-        let mut atoms = slope.terms().iter().chain(rest.terms()).flat_map(|term| &term.factors);
-        let varies = |atom: &Atom| matches!(atom, Atom::Value(v) if self.varies[*v] >> k & 1 == 1);
-        (!atoms.any(varies)).then_some(slope)
+        let varies = |atom: Atom| matches!(atom, Atom::Value(v) if self.varies[v] >> k & 1 == 1);
+        let is_steady = !slope.atoms().chain(rest.atoms()).any(varies);
+        is_steady.then_some(slope)
     }
 }
 

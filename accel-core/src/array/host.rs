@@ -5,6 +5,7 @@ use half::{bf16, f16};
 #[cfg(feature = "complex")]
 use num_complex::{Complex32, Complex64};
 
+use super::pages::expect_writes;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::ir::Type;
 use crate::text;
@@ -48,11 +49,14 @@ fn exhausted(count: usize, size: usize) -> Error {
 pub fn room_for<T>(len: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
     items.try_reserve_exact(len).map_err(|_| exhausted(len, size_of::<T>()))?;
+    expect_writes(items.spare_capacity_mut());
     Ok(items)
 }
 
 fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len).map_err(|()| exhausted(len, size_of::<T>()))
+    let mut items = bytemuck::try_zeroed_vec(len).map_err(|()| exhausted(len, size_of::<T>()))?;
+    expect_writes(&mut items);
+    Ok(items)
 }
 
 macro_rules! columns {

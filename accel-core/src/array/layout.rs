@@ -3,7 +3,8 @@
 //! Faulting in fresh memory costs several times as much as filling it, so nothing here touches a
 //! large allocation before the threads do.
 
-use std::mem::MaybeUninit;
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
 
 use super::host::Span;
 use super::{Host, RowReader, RowWriter, room_for};
@@ -13,8 +14,6 @@ use crate::parallel;
 
 /// The elements that a thread takes at a time fill about this much, which a core's cache holds.
 const BLOCK_BYTES: usize = 1 << 20;
-/// No system has smaller pages.
-const PAGE_BYTES: usize = 4096;
 
 /// How the work on one array is divided.
 #[derive(Clone, Copy)]
@@ -76,39 +75,17 @@ pub(super) fn join<T: Elt>(columns: &[&Host], len: usize) -> Result<Vec<T>> {
 
 fn join_by<T: Elt>(division: Division, columns: &[&Host], len: usize) -> Result<Vec<T>> {
     let Division { threads, rows } = division;
-    let mut items = match T::__UNWRAP {
-        Some(unwrap) if threads == 1 => return columns[0].prefix(len).map(unwrap),
-        Some(unwrap) => unwrap(Host::zeroed(columns[0].ty(), len)?),
-        None if threads == 1 => {
-            let mut items = room_for(len)?;
-            items.extend((0..len).map(T::__reader(RowReader::new(columns, 0..len))));
-            return Ok(items);
-        }
-        None => filled(division, element(columns, 0), len)?,
-    };
-    let blocks = items.chunks_mut(rows).enumerate();
-    spread(threads, blocks, |(number, block)| read_block(columns, number * rows, block));
-    Ok(items)
-}
-
-fn read_block<T: Elt>(columns: &[&Host], start: usize, block: &mut [T]) {
-    let read = T::__reader(RowReader::new(columns, start..start + block.len()));
-    (0..block.len()).for_each(|at| block[at] = read(at));
-}
-
-/// `len` copies of `item`. Safe code can lengthen a vector only by writing it from one thread, so
-/// all threads fault it in first, which leaves that one nothing but stores.
-fn filled<T: Elt>(Division { threads, rows }: Division, item: T, len: usize) -> Result<Vec<T>> {
-    let mut items = room_for(len)?;
-    let stride = (PAGE_BYTES / size_of::<T>().max(1)).max(1);
-    spread(threads, items.spare_capacity_mut()[..len].chunks_mut(rows), |block| {
-        block.iter_mut().step_by(stride).for_each(|slot| *slot = MaybeUninit::new(item));
-    });
-    // Copying a run that stays in the cache is as quick for an odd size as for an even one.
-    let run = (16 * stride).min(len);
-    items.resize(run, item);
-    while items.len() < len {
-        items.extend_from_within(..run.min(len - items.len()));
+    if let Some(unwrap) = T::__UNWRAP.filter(|_| threads == 1) {
+        return columns[0].prefix(len).map(unwrap);
+    }
+    let (mut items, reader) = (room_for(len)?, || T::__reader(RowReader::new(columns, 0..len)));
+    // Safe code can fill a new vector from several threads only through rayon.
+    match (threads > 1).then(|| ThreadPoolBuilder::new().num_threads(threads).build()) {
+        Some(Ok(pool)) => pool.install(|| {
+            let positions = (0..len).into_par_iter().with_min_len(rows);
+            positions.map_init(reader, |read, at| read(at)).collect_into_vec(&mut items);
+        }),
+        _ => items.extend((0..len).map(reader())),
     }
     Ok(items)
 }

@@ -3,6 +3,8 @@
 mod column;
 mod host;
 mod layout;
+#[allow(unsafe_code)]
+mod pages;
 mod residents;
 mod rows;
 mod spares;

@@ -23,6 +23,9 @@ pub(super) fn expression(def: &Def, values: &Values, args: &[String]) -> String 
         (Op::Cast, [a]) if from.is_half() || def.ty.is_half() => {
             format!("{from}_to_{}({a})", def.ty)
         }
+        (Op::Cast, [a]) if from == Type::F32 && matches!(def.ty, Type::I32 | Type::U32) => {
+            format!("f32_to_{}({a})", def.ty)
+        }
         (Op::Cast, [a]) if from.is_float() && def.ty.is_int() => saturate(from, def.ty, a),
         (Op::Cast, [a]) if def.ty.bytes() < from.bytes() && def.ty.is_int() => truncate(def.ty, a),
         (Op::Cast, [a]) => format!("({}){a}", def.ty),
@@ -52,7 +55,9 @@ fn float_unary(op: Unary, ty: Type, a: &str) -> String {
 
 fn float_binary(op: Binary, ty: Type, a: &str, b: &str) -> String {
     match op {
-        Binary::Min | Binary::Max | Binary::Powi => format!("{}_{ty}({a}, {b})", op.name()),
+        Binary::Min | Binary::Max | Binary::Minimum | Binary::Maximum | Binary::Powi => {
+            format!("{}_{ty}({a}, {b})", op.name())
+        }
         Binary::Rem => library("fmod", ty, &[a, b]),
         Binary::Powf => library("pow", ty, &[a, b]),
         Binary::CopySign | Binary::Hypot | Binary::Atan2 => library(op.name(), ty, &[a, b]),
@@ -105,11 +110,12 @@ fn int_binary(op: Binary, ty: Type, a: &str, b: &str, may_be_minus_one: bool) ->
         Binary::Shr => format!("({ty})({a} >> ({b} & {mask}))"),
         Binary::Min => format!("{a} < {b} ? {a} : {b}"),
         Binary::Max => format!("{a} < {b} ? {b} : {a}"),
-        Binary::MulHi if ty.bytes() == 8 => format!("mul_hi_{ty}({a}, {b})"),
+        Binary::MulHi if ty.bytes() == 8 || ty == Type::U32 => format!("mul_hi_{ty}({a}, {b})"),
         Binary::MulHi => {
             let wide = if ty.is_signed() { Type::I64 } else { Type::U64 };
             format!("({ty})(({wide}){a} * {b} >> {})", ty.width())
         }
+        Binary::Clamp if ty == Type::I32 => format!("clamp_narrow_index({a}, {b})"),
         Binary::Clamp | Binary::Mirror | Binary::Wrap => format!("{}({a}, {b})", op.name()),
         Binary::InBounds => format!("(u64){a} < (u64){b}"),
         _ => format!("{a} {} {b}", op.name()),

@@ -7,12 +7,13 @@
 //! |---|---|
 //! | `bool`, `i8` to `u64`, `f32`, `f64` | The types |
 //! | `sqrtf`, `exp` and the rest of `math.h`; `rsqrtf`, `rsqrt` | Library functions |
-//! | `min_T`, `max_T`, `powi_T`, `T_from_bits`, `T_to_bits` | For both float types |
+//! | `min_T`, `max_T`, `minimum_T`, `maximum_T`, `powi_T`, `T_from_bits`, `T_to_bits` | For both float types |
+//! | `f32_to_i32`, `f32_to_u32` | Rust's `as` |
 //! | `count_ones_T`, `leading_zeros_T`, `reverse_bits_T` | For `u32` and `u64` |
 //! | `f16`, `bf16`; `T_from_bits`, `T_to_bits`, `T_to_f32`, `f32_to_T` | The halves |
 //! | `c32`, `c64`; `T_from_parts`; `c32_from_bits`, `c32_to_bits` | Structs of `re` and `im` |
 //! | `low_half(x)` | `(u16)x`, for any integer |
-//! | `mul_hi_i64`, `mul_hi_u64` | The high half of a product |
+//! | `mul_hi_i64`, `mul_hi_u64`, `mul_hi_u32` | The high half of a product |
 //! | `load(p)`, `store(p, x)` | One element |
 //! | `load_scalar(p, x)` | `*p`, or `x` if `p` is null |
 //! | `load_aligned(lanes, p)`, `store_aligned(p, lanes)` | An array, at an aligned address |
@@ -25,6 +26,8 @@
 //! Nothing that a user wrote reaches the text but numbers, so equal passes print equally wherever
 //! they stand in a program.
 
+mod address;
+mod checks;
 mod expression;
 mod literal;
 mod locals;
@@ -32,7 +35,7 @@ mod locals;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ir::print::Numbering;
-use crate::ir::{ArrayId, Check, Code, If, Op, SizeId, Stmt, Type, Value, Vector, While};
+use crate::ir::{ArrayId, Check, Code, If, Op, Stmt, Type, Value, Vector, While};
 use crate::plan::Pass;
 use crate::text::{Text, commas};
 
@@ -53,7 +56,7 @@ pub mod names {
         format!("out{position}")
     }
 
-    /// A size, by its position in [`Printer::finish`](super::Printer::finish)'s list.
+    /// A size or its inverse, by its position in [`Printer::finish`](super::Printer::finish)'s list.
     pub fn size(position: usize) -> String {
         format!("n{position}")
     }
@@ -74,11 +77,13 @@ pub struct Printer<'a> {
     /// The name of each column, and of its by-value twin if it has one.
     arrays: FxHashMap<ArrayId, (String, Option<String>)>,
     checks: FxHashMap<Check, usize>,
-    sizes: Vec<SizeId>,
+    sizes: Vec<(Op, Type)>,
     numbering: Numbering,
     aliases: FxHashMap<Value, String>,
     /// For each `Local` that lives in the variable of another, that other.
     homes: FxHashMap<Value, Value>,
+    /// The values that need no variable.
+    offsets: FxHashSet<Value>,
     /// Whether loops must watch for a failed check.
     polls: bool,
     temporaries: usize,
@@ -109,13 +114,14 @@ impl<'a> Printer<'a> {
             numbering: Numbering::default(),
             aliases: FxHashMap::default(),
             homes: locals::homes(code),
+            offsets: address::only_offsets(code),
             polls,
             temporaries: 0,
         }
     }
 
-    /// The text, and the sizes that it names.
-    pub fn finish(self) -> (String, Vec<SizeId>) {
+    /// The text, and the sizes and inverses that it names.
+    pub fn finish(self) -> (String, Vec<(Op, Type)>) {
         (self.text.finish(), self.sizes)
     }
 
@@ -143,8 +149,8 @@ impl<'a> Printer<'a> {
         }
         match def.op {
             Op::Const(bits) => literal::literal(def.ty, bits),
-            Op::Size(size) => {
-                self.sizes.push(size);
+            Op::Size(_) | Op::Inverse(_) => {
+                self.sizes.push((def.op, def.ty));
                 self.bind(value, names::size(self.sizes.len() - 1));
                 self.name(value)
             }
@@ -159,9 +165,19 @@ impl<'a> Printer<'a> {
 
     /// Prints statements that hold no loop.
     pub fn stmts(&mut self, stmts: &[Stmt]) {
-        for stmt in stmts {
+        let mut unreported = Vec::new();
+        for (at, stmt) in stmts.iter().enumerate() {
             match stmt {
+                Stmt::Let(value) if self.offsets.contains(value) => {}
                 Stmt::Let(value) => self.definition(*value),
+                Stmt::If(check) if self.is_check(check) => {
+                    self.passed(check);
+                    unreported.push(&**check);
+                    let mut rest = stmts[at + 1..].iter().filter(|stmt| !self.is_quiet(stmt));
+                    if !matches!(rest.next(), Some(Stmt::If(next)) if self.is_check(next)) {
+                        self.report(&std::mem::take(&mut unreported));
+                    }
+                }
                 Stmt::If(choice) => self.choice(choice),
                 Stmt::While(repeat) => self.repeat(repeat),
                 Stmt::Store(store) => {
@@ -175,11 +191,6 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn address(&mut self, array: ArrayId, offset: Option<Value>) -> String {
-        let offset = offset.map(|offset| format!(" + {}", self.name(offset)));
-        format!("{}{}", self.arrays[&array].0, offset.unwrap_or_default())
-    }
-
     fn definition(&mut self, value: Value) {
         let def = &self.code.values[value];
         let right = match def.op {
@@ -187,11 +198,8 @@ impl<'a> Printer<'a> {
                 (pointer, Some(twin)) => format!("load_scalar({pointer}, {twin})"),
                 (_, None) => format!("load({})", self.address(array, def.args.first().copied())),
             },
-            Op::Fail(check) => {
-                let number = format!("{} + {}", names::FIRST_CHECK, self.checks[&check]);
-                let mut args = vec![names::FAILURE.to_string(), number];
-                args.extend(def.args.iter().map(|&arg| self.name(arg)));
-                self.text.line(format_args!("fail({});", commas(args)));
+            Op::Fail(_) => {
+                self.failure(value);
                 literal::literal(def.ty, 0)
             }
             Op::Pack => {
@@ -284,16 +292,7 @@ impl<'a> Printer<'a> {
     fn vector(&mut self, vector: &Vector) {
         let (ty, count) = (self.ty(vector.lanes[0]), vector.lanes.len());
         let name = self.temporary("lanes");
-        // The sum may wrap, so it is taken in the index type before it meets the pointer.
-        let (index, base) = (self.ty(vector.base), self.name(vector.base));
-        let offset = match vector.delta {
-            0 => base,
-            delta => {
-                let amount = literal::literal(index, index.wrap(delta.unsigned_abs()));
-                format!("({base} {} {amount})", if delta < 0 { '-' } else { '+' })
-            }
-        };
-        let address = format!("{} + {offset}", self.arrays[&vector.array].0);
+        let address = self.shifted(vector.array, vector.base, vector.delta);
         let form = if vector.aligned { "aligned" } else { "vector" };
         if vector.stores {
             let lanes = self.names(&vector.lanes);

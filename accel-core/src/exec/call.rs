@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicBool;
 use super::executor::Planned;
 use super::recording::Recording;
 use super::walk::Round;
-use super::{Binding, Device, Environment, FAILURE_WORDS, Launch, Progress, Sorting, Worker};
-use crate::array::{Buffer, Column, RawArray};
+use super::{Binding, Device, Environment, Launch, Progress, Sorting, Worker};
+use crate::array::{Column, RawArray};
 use crate::error::{ErrorKind, Result, error, internal};
 use crate::ir::{ArrayId, Sort, Work};
 use crate::plan::{Operand, Pass};
@@ -29,8 +29,20 @@ pub(super) struct Call<'a, D: Device> {
 impl<D: Device> Worker<Pass> for Call<'_, D> {
     fn work(&mut self, pass: &Pass, state: &mut Environment) -> Result<()> {
         let mut defaults = state.take(pass.defaults())?;
-        let outcome = self.patiently(|call| call.pass(pass, &mut defaults, state));
-        outcome.map_err(|error| pass.sites[pass.sites.len() - 1].claim(error))
+        let parts = pass.chosen(|pass| self.planned.device.suits(pass, &state.sizes));
+        for (position, part) in parts.iter().enumerate() {
+            let outcome = self.patiently(|call| call.pass(part, &mut defaults, state));
+            outcome.map_err(|error| part.sites[part.sites.len() - 1].claim(error))?;
+            // What passes between the parts lives until the last of them that reads it.
+            let (done, left) = parts.split_at(position + 1);
+            let needed = || left.iter().flat_map(|later| &later.reads).chain(&pass.writes);
+            for write in done.iter().flat_map(|part| &part.writes).filter(|_| parts.len() > 1) {
+                if needed().all(|operand| operand.array != write.array) {
+                    state.columns[write.array] = None;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()> {
@@ -63,9 +75,7 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
         self.planned.device.flush(std::mem::take(&mut self.queue), &self.planned.replay)?;
         let is_due = std::mem::take(&mut self.may_have_failed);
         let Some(record) = self.failure.as_ref().filter(|_| is_due) else { return Ok(()) };
-        let mut words = [0i64; FAILURE_WORDS];
-        record.download(bytemuck::cast_slice_mut(&mut words), false)?;
-        let [number, operands @ ..] = words;
+        let [number, operands @ ..] = self.planned.device.read_record(record)?;
         let Some(position) = (number as u32).checked_sub(1) else { return Ok(()) };
         let check = self.planned.checks.get(position as usize);
         Err(check.map_or_else(|| internal("an unknown check failed"), |c| c.error(&operands)))
@@ -120,7 +130,7 @@ impl<'a, D: Device> Call<'a, D> {
         defaults: &mut [Column],
         state: &mut Environment,
     ) -> Result<()> {
-        let (device, stage) = (&*self.planned.device, &self.planned.stages[pass.number]);
+        let (device, stage) = (&*self.planned.device, &self.planned.stages[pass.slot]);
         // An earlier attempt may have defined them.
         pass.writes.iter().for_each(|write| state.columns[write.array] = None);
         let (mut defaults, mut written) = (defaults.iter_mut(), Vec::new());
@@ -137,7 +147,7 @@ impl<'a, D: Device> Call<'a, D> {
             pass.reads.iter().map(|read| self.bind(read, state)).collect::<Result<_>>()?;
         bindings.extend(written);
         if pass.sees_failures() && self.failure.is_none() {
-            self.failure = Some(device.allocate_zeroed(8 * FAILURE_WORDS)?);
+            self.failure = Some(device.new_record()?);
         }
         self.may_have_failed |= !pass.checks.is_empty();
         self.launches += 1;

@@ -52,8 +52,14 @@ pub trait Device: Debug + Send + Sync + 'static {
     /// Memory for one element, which the host is more likely to read than a kernel.
     fn allocate_result(&self, bytes: usize) -> Result<Self::Buffer>;
 
-    /// Memory that holds zeros.
-    fn allocate_zeroed(&self, bytes: usize) -> Result<Self::Buffer>;
+    /// A failure record that holds zeros.
+    fn new_record(&self) -> Result<Self::Buffer>;
+
+    /// Waits for the queued work, and gives what a failure record then holds.
+    fn read_record(&self, record: &Self::Buffer) -> Result<[i64; FAILURE_WORDS]>;
+
+    /// Takes back a failure record that still holds zeros.
+    fn recycle_record(&self, record: Self::Buffer);
 
     /// Memory that holds a copy of `bytes`.
     fn upload(&self, bytes: &[u8], is_pinned: bool) -> Result<Self::Buffer>;
@@ -68,6 +74,9 @@ pub trait Device: Debug + Send + Sync + 'static {
         source: &Self::Buffer,
         bytes: usize,
     ) -> Result<Self::Buffer>;
+
+    /// Whether a joint pass is better than its parts at these sizes.
+    fn suits(&self, pass: &Pass, sizes: &Sizes) -> bool;
 
     /// Chooses how to run a launch.
     fn classify(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Class;

@@ -12,7 +12,7 @@ use super::reuse::Reuse;
 use super::{Device, Engine, Fence, Launch, Routine, Sighting, survey, walk};
 use crate::array::RawArray;
 use crate::error::Result;
-use crate::ir::{ArrayId, Check, Flow, Program, Type};
+use crate::ir::{ArrayId, Check, Flow, Program, Type, Work};
 use crate::parallel;
 use crate::plan::{Pass, Plan, Step};
 use crate::settings::Topic;
@@ -44,14 +44,21 @@ impl<D: Device> Executor<D> {
         self.device.log().say(Topic::Plan, format_args!("\n{plan}"));
         let mut checks = Vec::new();
         let mut stages = Vec::new();
-        for pass in plan.work() {
+        for pass in plan.work().into_iter().flat_map(|pass| [pass].into_iter().chain(&pass.parts)) {
             stages.push(Stage { first_check: checks.len() as u64, kernels: Mutex::default() });
             checks.extend(&pass.checks);
         }
         let scalars = plan.signature.outputs.iter().filter(|port| port.shape.is_empty());
         let mut answers: FxHashSet<_> = scalars.flat_map(|port| &port.columns).copied().collect();
-        for read in plan.work().into_iter().flat_map(|pass| &pass.reads) {
-            answers.remove(&read.array);
+        for step in &plan.body {
+            step.each(&mut |step| match step {
+                Step::Trim(trim) => _ = answers.insert(trim.count),
+                Step::Host(stmt) => answers.extend(stmt.array()),
+                _ => {}
+            });
+        }
+        for array in plan.work().into_iter().flat_map(Pass::reads) {
+            answers.remove(&array);
         }
         let (device, was_called, replay) = (self.device.clone(), false.into(), Default::default());
         let is_straight = super::walk::is_straight(&plan.body, false);
@@ -88,11 +95,11 @@ impl<D: Device> Engine for Executor<D> {
 pub(super) struct Planned<D: Device> {
     pub device: Arc<D>,
     pub plan: Plan,
-    /// One for each pass.
+    /// One for each pass and part.
     pub stages: Vec<Stage<D>>,
     /// The checks of all passes.
     pub checks: Vec<Check>,
-    /// The results of rank 0 that no pass reads.
+    /// The columns of rank 0 that the host reads or returns, and no pass reads.
     pub answers: FxHashSet<ArrayId>,
     pub replay: D::Replay,
     /// The tests of the loops that last ended after a few rounds.
@@ -120,7 +127,7 @@ enum Job<'p, D: Device> {
 impl<D: Device> Planned<D> {
     /// The kernel of a pass for a class.
     pub fn kernel(&self, pass: &Pass, class: D::Class) -> Result<Arc<D::Kernel>> {
-        let mut kernels = self.stages[pass.number].kernels.lock();
+        let mut kernels = self.stages[pass.slot].kernels.lock();
         if let Some((_, kernel)) = kernels.iter().find(|(known, _)| *known == class) {
             return Ok(kernel.clone());
         }
@@ -135,11 +142,14 @@ impl<D: Device> Planned<D> {
         let mut jobs = Vec::<Job<'_, D>>::new();
         survey(&self.plan, inputs, &mut |Sighting { step, state, is_guess }| {
             let is_empty = |shape: &[_]| shape.iter().any(|&size| state.sizes[size] == 0);
-            jobs.extend(match step {
+            let job = match step {
                 _ if is_guess && !is_thorough => None,
-                Step::Work(pass) if !is_empty(&pass.outer) => {
-                    let launch = Launch::whole(pass, &state.sizes);
-                    Some(Job::Pass(pass, self.device.classify(&launch)))
+                Step::Work(pass) => {
+                    let passes = pass.chosen(|pass| self.device.suits(pass, &state.sizes));
+                    jobs.extend(passes.iter().filter(|pass| !is_empty(&pass.outer)).map(|pass| {
+                        Job::Pass(pass, self.device.classify(&Launch::whole(pass, &state.sizes)))
+                    }));
+                    return Ok(());
                 }
                 Step::Sort(sort) => {
                     let arrays = &self.plan.signature.arrays;
@@ -149,7 +159,8 @@ impl<D: Device> Planned<D> {
                     (is_thorough || control.flow == Flow::While).then_some(Job::Loops)
                 }
                 _ => None,
-            });
+            };
+            jobs.extend(job);
             Ok(())
         })?;
         parallel::each(jobs.into_iter(), COMPILERS, |job| {
@@ -173,7 +184,10 @@ impl<D: Device> Routine for Planned<D> {
         }
         let is_batch = was_called && self.is_straight && self.stages.len() > 1;
         let queue = if is_batch { self.device.batch() } else { D::Queue::default() };
-        walk(&self.plan, inputs, cancel, &mut Call::new(self, queue))
+        let mut call = Call::new(self, queue);
+        let results = walk(&self.plan, inputs, cancel, &mut call)?;
+        call.failure.into_iter().for_each(|record| self.device.recycle_record(record));
+        Ok(results)
     }
 
     fn warm_up(&self, inputs: &[Arc<RawArray>]) -> Result<()> {

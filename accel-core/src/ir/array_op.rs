@@ -44,6 +44,9 @@ pub struct Fold {
     pub operator: Code,
     /// Gives the value that enters each row once, on the left. Without one, no row is empty.
     pub seed: Option<Code>,
+    /// If the fold is segmented, from `k` to offset `k`. Offsets never fall, and lie within the second
+    /// of two axes. Row `k` has the points from its offset to the next, and no element uses its row.
+    pub offsets: Option<Code>,
 }
 
 /// The parts of a scan. It has three groups of results: the fold of each row, then for each point
@@ -68,6 +71,8 @@ pub struct Scatter {
     /// From a new value and the old one to the next. Without it, values are just written, and no
     /// two collide unless they have one field.
     pub operator: Option<Code>,
+    /// Whether it sends the values that are wanted to 0, 1, 2 and so on, in row-major order.
+    pub packs: bool,
 }
 
 impl Kind {
@@ -75,7 +80,9 @@ impl Kind {
     pub fn codes(&self) -> Vec<&Code> {
         match self {
             Kind::Generate { .. } => Vec::new(),
-            Kind::Fold(fold) => [&fold.operator].into_iter().chain(&fold.seed).collect(),
+            Kind::Fold(fold) => {
+                [&fold.operator].into_iter().chain(&fold.seed).chain(&fold.offsets).collect()
+            }
             Kind::Scan(scan) => vec![&scan.operator],
             Kind::Scatter(scatter) => scatter.operator.iter().collect(),
         }
@@ -85,10 +92,18 @@ impl Kind {
     pub fn codes_mut(&mut self) -> Vec<&mut Code> {
         match self {
             Kind::Generate { .. } => Vec::new(),
-            Kind::Fold(fold) => [&mut fold.operator].into_iter().chain(&mut fold.seed).collect(),
+            Kind::Fold(fold) => {
+                let Fold { operator, seed, offsets, .. } = &mut **fold;
+                [operator].into_iter().chain(seed).chain(offsets).collect()
+            }
             Kind::Scan(scan) => vec![&mut scan.operator],
             Kind::Scatter(scatter) => scatter.operator.iter_mut().collect(),
         }
+    }
+
+    /// The offsets of a segmented fold.
+    pub fn offsets(&self) -> Option<&Code> {
+        if let Kind::Fold(fold) = self { fold.offsets.as_ref() } else { None }
     }
 
     /// Those of an element's `yields` that are its value, and not where it goes.

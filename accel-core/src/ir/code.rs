@@ -95,10 +95,10 @@ pub struct While {
 }
 
 /// A loop whose points are independent, so that they may run in any order or all at once.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Loop {
     /// The extent of each axis. A loop with no axes has one point. After tiling there are none:
-    /// the body takes one position in row-major order, and the launch gives the range.
+    /// the body takes what its [`Cover`](crate::tile::Cover) says, and the launch gives the range.
     pub extents: Vec<Value>,
     /// Takes the index of a point, and yields what the sink takes.
     pub body: Region,
@@ -127,12 +127,15 @@ pub enum Sink {
         /// For a tile: takes the first position, and then the other three for each point in turn.
         tile: Option<Region>,
     },
+    /// As for `Fold`, but row `k` has only the points from offset `k` to offset `k + 1`, which this
+    /// region gives. No region of the loop uses the row.
+    Segment(Region),
     /// They are a `bool`, an index and an element. If the first is true, these columns are updated
     /// at the index, as one, with the operator of the new element and the old.
     Scatter(Vec<ArrayId>),
 }
 
-/// A loop's body, unrolled over consecutive points.
+/// A loop's body, unrolled over some points.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Tile {
     /// How many points.
@@ -142,7 +145,8 @@ pub struct Tile {
     pub body: Region,
 }
 
-/// A write of one element. No pass reads an array that it writes.
+/// A write of one element. A pass reads an array that it writes only at each point's own index,
+/// and then means what that held before.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Store {
     /// The column.
@@ -206,8 +210,10 @@ impl Stmt {
             Stmt::Loop(nest) => {
                 let mut regions = SmallVec::from_slice(&[&nest.body, &nest.operator]);
                 regions.extend(nest.tile.as_ref().map(|tile| &tile.body));
-                if let Sink::Scan { sweep, tile } = &nest.sink {
-                    regions.extend([sweep].into_iter().chain(tile));
+                match &nest.sink {
+                    Sink::Scan { sweep, tile } => regions.extend([sweep].into_iter().chain(tile)),
+                    Sink::Segment(offsets) => regions.push(offsets),
+                    Sink::Fold | Sink::Scatter(_) => {}
                 }
                 regions
             }
@@ -223,12 +229,24 @@ impl Stmt {
             Stmt::Loop(nest) => {
                 let mut regions = SmallVec::from_iter([&mut nest.body, &mut nest.operator]);
                 regions.extend(nest.tile.as_mut().map(|tile| &mut tile.body));
-                if let Sink::Scan { sweep, tile } = &mut nest.sink {
-                    regions.extend([sweep].into_iter().chain(tile));
+                match &mut nest.sink {
+                    Sink::Scan { sweep, tile } => regions.extend([sweep].into_iter().chain(tile)),
+                    Sink::Segment(offsets) => regions.push(offsets),
+                    Sink::Fold | Sink::Scatter(_) => {}
                 }
                 regions
             }
             Stmt::Let(_) | Stmt::Store(_) | Stmt::Vector(_) => SmallVec::new(),
+        }
+    }
+
+    /// Whether it or anything within it writes memory.
+    pub fn writes(&self) -> bool {
+        match self {
+            Stmt::Store(_) => true,
+            Stmt::Vector(vector) => vector.stores,
+            Stmt::Loop(nest) if matches!(nest.sink, Sink::Scatter(_)) => true,
+            _ => self.regions().iter().any(|region| region.stmts.iter().any(Stmt::writes)),
         }
     }
 

@@ -178,8 +178,11 @@ macro_rules! floats {
                     Binary::Rem => x % y,
                     Binary::Min | Binary::Max if x.is_nan() => y,
                     Binary::Min | Binary::Max if y.is_nan() => x,
-                    Binary::Min => std::cmp::min_by(x, y, $F::total_cmp),
-                    Binary::Max => std::cmp::max_by(x, y, $F::total_cmp),
+                    Binary::Minimum | Binary::Maximum if x.is_nan() || y.is_nan() => {
+                        $F::from_bits($Bits::MAX >> 1)
+                    }
+                    Binary::Min | Binary::Minimum => std::cmp::min_by(x, y, $F::total_cmp),
+                    Binary::Max | Binary::Maximum => std::cmp::max_by(x, y, $F::total_cmp),
                     Binary::CopySign => x.copysign(y),
                     Binary::Powi => powi(x, b as i32),
                     Binary::Powf => x.powf(y),

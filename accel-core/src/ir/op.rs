@@ -11,6 +11,9 @@ pub enum Op {
     Const(u64),
     /// A size, as an `i64`. It floats too.
     Size(SizeId),
+    /// For a size `d` of at least 1 and a type of `w` bits, `2^(w - 1 + s) / d` rounded up, where `s`
+    /// is the least number with `d <= 2^s`. Tiling divides by it. It floats too.
+    Inverse(SizeId),
     /// A function of one value.
     Unary(Unary),
     /// A function of two values.
@@ -89,6 +92,10 @@ named! {
         Min "min"
         /// As for `Min`.
         Max "max"
+        /// Of floats. As `Min`, but any NaN gives the one whose bits are all set but for the sign.
+        Minimum "minimum"
+        /// As for `Minimum`.
+        Maximum "maximum"
         /// The high half of the full product.
         MulHi "mul_hi"
         CopySign "copysign"
@@ -154,7 +161,26 @@ impl Binary {
     /// Whether the operands may be swapped. Which NaN comes out is never promised.
     pub const fn commutes(self) -> bool {
         use Binary::*;
-        matches!(self, Add | Mul | And | Or | Xor | Eq | Ne | Min | Max | MulHi)
+        matches!(self, Add | Mul | And | Or | Xor | Eq | Ne | Min | Max | Minimum | Maximum | MulHi)
+    }
+
+    /// The bits of the value that leaves any other unchanged, if there is one.
+    pub fn identity(self, ty: Type) -> Option<u64> {
+        use Binary::*;
+        Some(match self {
+            _ if ty.is_storage() => return None,
+            Add if ty.is_float() => ty.round(-0.0),
+            Mul if ty.is_float() => ty.round(1.0),
+            Min | Max if ty.is_float() => ty.round(f64::NAN),
+            Minimum => ty.round(f64::INFINITY),
+            Maximum => ty.round(f64::NEG_INFINITY),
+            Add | Or | Xor => 0,
+            Mul => 1,
+            And => ty.wrap(u64::MAX),
+            Min => ty.range().1 as u64,
+            Max => ty.range().0 as u64,
+            _ => return None,
+        })
     }
 
     /// The type of the result, if the operation applies to `left` and `right`.
@@ -171,8 +197,11 @@ impl Binary {
             Min | Max => same.then_some(left),
             MulHi => (same && left.is_int()).then_some(left),
             Powi => (left.is_float() && right == Type::I32).then_some(left),
-            CopySign | Powf | Hypot | Atan2 => (same && left.is_float()).then_some(left),
+            Minimum | Maximum | CopySign | Powf | Hypot | Atan2 => {
+                (same && left.is_float()).then_some(left)
+            }
             InBounds => (same && left == Type::I64).then_some(Type::Bool),
+            Clamp if left == Type::I32 => same.then_some(left),
             Clamp | Mirror | Wrap => (same && left == Type::I64).then_some(left),
         }
     }
@@ -208,6 +237,6 @@ impl Op {
 
     /// Whether values of this operation belong to no region, and so are usable everywhere.
     pub const fn floats(self) -> bool {
-        matches!(self, Op::Const(_) | Op::Size(_))
+        matches!(self, Op::Const(_) | Op::Size(_) | Op::Inverse(_))
     }
 }

@@ -8,11 +8,12 @@ use rustc_hash::FxHashSet;
 use super::Unit;
 use crate::analysis::{self, Reach, Read};
 use crate::ir::{
-    ArrayId, ArrayOp, Binary, Instr, Kind, Op, Signature, Stmt, Type, Unary, Work, columns_of,
+    ArrayId, ArrayOp, Binary, Instr, Kind, Op, Region, Signature, Stmt, Type, Unary, Values, Work,
+    columns_of,
 };
 
 /// A GPU runs about this many instructions in the time that it moves one byte.
-const WORK_PER_BYTE: u64 = 10;
+pub(super) const WORK_PER_BYTE: u64 = 10;
 /// Issuing a load, apart from the bytes that it moves.
 const LOAD_WORK: u64 = 2;
 /// Work so slight that it is repeated however often the element is read.
@@ -95,7 +96,7 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
             continue;
         };
         let reads = all_reads(op, unit.signature);
-        let mut cost = Cost { work: own_work(op), bytes: 0 };
+        let mut cost = Cost { work: work_of(&op.element.body, &op.element.values), bytes: 0 };
         let mut counted = FxHashSet::default();
         for read in &reads {
             let once = read.reach != Reach::Repeated;
@@ -127,7 +128,11 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
 }
 
 fn all_reads(op: &ArrayOp, signature: &Signature) -> Vec<Read> {
-    let mut reads = analysis::reads(&op.element, &op.element.body.params, &op.space, signature);
+    // Segments share their elements out, and no index of theirs is that of another operation.
+    let (skipped, space) =
+        if op.kind.offsets().is_some() { (1, &[][..]) } else { (0, &op.space[..]) };
+    let axes = &op.element.body.params[skipped..];
+    let mut reads = analysis::reads(&op.element, axes, space, signature);
     for code in op.kind.codes() {
         // Operators and seeds have no index, and run any number of times.
         let earlier = reads.len();
@@ -140,10 +145,11 @@ fn all_reads(op: &ArrayOp, signature: &Signature) -> Vec<Read> {
     reads
 }
 
-fn own_work(op: &ArrayOp) -> u64 {
+/// The instructions of some code, apart from its loads.
+pub(super) fn work_of(region: &Region, values: &Values) -> u64 {
     let mut total = 0;
-    op.element.body.each_stmt(&mut |stmt, _| {
-        let defs = stmt.results().iter().map(|&value| &op.element.values[value]);
+    region.each_stmt(&mut |stmt, _| {
+        let defs = stmt.results().iter().map(|&value| &values[value]);
         total += defs.map(|def| work(def.op, def.ty)).sum::<u64>();
         total += if matches!(stmt, Stmt::While(_)) { LOOP_WORK } else { 0 };
     });

@@ -131,7 +131,7 @@ impl Fuser<'_> {
 
     /// The loop that folds or scans, and after it the seeds.
     fn inner_loop(&mut self, out: &mut Builder, nest: &Nest, row: &[Value]) {
-        let is_scan = nest.role != Role::Fold;
+        let is_scan = matches!(nest.role, Role::Scan { .. });
         let (index, _) = open_inner(out, nest, row, &[]);
         let (yields, siblings) = self.members(out, nest, &index, |is_early| is_early || !is_scan);
         let at_hand = |(key, &value): (&(ArrayId, Args), _)| {
@@ -143,7 +143,11 @@ impl Fuser<'_> {
         let operator = self.operator(out, &siblings, &types);
 
         let mut sink = Sink::Fold;
-        if is_scan {
+        if let Some(offsets) = self.unit.op(siblings[0].0).kind.offsets() {
+            let k = out.open(Runs::Repeatedly, &[Type::I64]);
+            let offset = inline(out, self, offsets, &k);
+            sink = Sink::Segment(out.close(offset));
+        } else if is_scan {
             let (index, steps) = open_inner(out, nest, row, &types.repeat(2));
             let (depth, own) = (out.depth(), index[..].into());
             self.pass.sweep = Some(Sweep { depth, index: own, offered, carried: Vec::new() });
@@ -158,9 +162,13 @@ impl Fuser<'_> {
         }
 
         let extents: Vec<Value> = nest.space[row.len()..].iter().map(|&n| out.size(n)).collect();
-        let results = out.bound(&types);
-        let (folded, lengths) = (results.clone(), extents.clone());
-        out.stmt(Stmt::Loop(Box::new(Loop { extents, body, operator, sink, results, tile: None })));
+        let mut lengths = extents.clone();
+        let folded = out.nest(Loop { extents, body, operator, sink, ..Loop::default() });
+        if let Some(offsets) = self.unit.op(siblings[0].0).kind.offsets() {
+            let [start, end] =
+                [row[0], out.offset(row[0], 1)].map(|k| inline(out, self, offsets, &[k])[0]);
+            lengths = vec![out.binary(Binary::Sub, end, start)];
+        }
         for (at, fields) in siblings {
             let op = self.unit.op(at);
             let values = match &op.kind {

@@ -153,6 +153,7 @@ fn kind(pass: &Pass) -> &'static str {
     match pass.purpose {
         Purpose::Map => "map",
         Purpose::Fold => "fold",
+        Purpose::Segments => "segmented fold",
         Purpose::Scan(_) => "scan",
         Purpose::Scatter { .. } => "scatter",
     }

@@ -2,16 +2,22 @@
 //!
 //! Three rules do all of it. `placement` decides, under the model in `cost`, which producers are
 //! **inlined** where they are read and which loops are **merged**; `emit` then writes each pass
-//! through a builder that **hoists** and shares what does not vary.
+//! through a builder that **hoists** and shares what does not vary. Before them, `sieve` turns the
+//! filters that are only folded into guards. After them, `join` merges the passes for which that pays
+//! at some sizes only.
 
 mod cost;
 mod emit;
 mod graphviz;
+mod in_place;
+mod join;
 mod pass;
 mod placement;
 mod print;
+mod sieve;
+mod splice;
 
-pub use pass::{Operand, Pass, Purpose};
+pub use pass::{Joint, Operand, Pass, Purpose};
 
 use rustc_hash::FxHashMap;
 
@@ -29,7 +35,7 @@ pub type Step = Instr<Pass>;
 impl Plan {
     /// Simplifies and fuses a traced program.
     pub fn new(program: Program) -> Result<Plan> {
-        let program = simplify(program);
+        let program = sieve::fuse_filters(simplify(program));
         verify::after("simplifying", || verify::program(&program))?;
         let (signature, variance) = (&program.signature, &Variance::of(&program));
         let body = Unit::new(signature, variance, &program.body, &signature.outputs).fuse();
@@ -68,7 +74,9 @@ impl<'a> Unit<'a> {
     }
 
     fn fuse(&self) -> Vec<Step> {
-        emit::steps(self, &placement::place(self))
+        let mut steps = join::join(self, emit::steps(self, &placement::place(self)));
+        in_place::overwrite(self, &mut steps);
+        steps
     }
 
     fn op(&self, at: usize) -> &'a ArrayOp {
@@ -105,25 +113,35 @@ impl<'a> Unit<'a> {
 #[derive(Default)]
 struct Order {
     passes: usize,
+    slots: usize,
     has_checks: bool,
 }
 
 impl Order {
+    fn mark(&mut self, pass: &mut Pass, is_repeated: bool) {
+        (pass.number, pass.slot) = (self.passes, self.slots);
+        (pass.follows_checks, pass.is_repeated) = (self.has_checks, is_repeated);
+        self.slots += 1;
+        self.has_checks |= !pass.checks.is_empty();
+    }
+
     /// Numbers the passes, and marks those that may start after a check has failed.
     fn number(&mut self, steps: &mut [Step], is_repeated: bool) {
         for step in steps {
             if matches!(step, Instr::Control(control) if control.is_loop()) {
                 step.each(&mut |inner| {
-                    self.has_checks |=
-                        matches!(inner, Instr::Work(pass) if !pass.checks.is_empty());
+                    let checks = |pass: &Pass| !pass.checks.is_empty();
+                    self.has_checks |= matches!(inner, Instr::Work(pass)
+                        if checks(pass) || pass.parts.iter().any(checks));
                 });
             }
             match step {
                 Instr::Work(pass) => {
-                    (pass.number, pass.follows_checks) = (self.passes, self.has_checks);
-                    pass.is_repeated = is_repeated;
-                    self.passes += 1;
-                    self.has_checks |= !pass.checks.is_empty();
+                    let before = self.has_checks;
+                    self.mark(pass, is_repeated);
+                    let after = std::mem::replace(&mut self.has_checks, before);
+                    pass.parts.iter_mut().for_each(|part| self.mark(part, is_repeated));
+                    (self.passes, self.has_checks) = (self.passes + 1, self.has_checks | after);
                 }
                 Instr::Control(control) => {
                     let is_repeated = is_repeated || control.is_loop();

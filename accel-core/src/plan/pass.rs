@@ -1,8 +1,10 @@
 //! A pass: the work of one kernel.
 
+use std::sync::OnceLock;
+
 use rustc_hash::FxHashSet;
 
-use crate::analysis::fieldwise;
+use crate::analysis::{Layout, fieldwise};
 use crate::error::Site;
 use crate::ir::verify::{self, Verdict, Verify};
 use crate::ir::{
@@ -11,12 +13,14 @@ use crate::ir::{
 };
 
 const LANE_WEIGHT: usize = 32;
+/// Passes of up to this many statements have one [heft](Pass::heft).
+const LIGHT: usize = 32;
 
 /// One outermost loop, with what was hoisted out of it.
 ///
 /// The loop may scatter, or its body may hold one loop of its own, which folds or scans. What stands
 /// before that inner loop was hoisted out of it and has no effects; what stands after it finishes
-/// each row.
+/// each row. A [joint](Joint) pass has more loops.
 #[derive(Debug, Clone)]
 pub struct Pass {
     /// The code, which has no parameters and yields nothing.
@@ -42,10 +46,28 @@ pub struct Pass {
     pub is_repeated: bool,
     /// Its position among the passes of its plan.
     pub number: usize,
+    /// Its position among those and all their parts.
+    pub slot: usize,
     /// The number of statements in its code, and of lanes in its `Local`s.
     pub weight: usize,
     /// The user's operations that it does, in program order.
     pub sites: Vec<Site>,
+    /// How it joins its parts, if it has any.
+    pub joint: Option<Joint>,
+    /// Passes that do the same one after the other, for the sizes at which it would be slower.
+    pub parts: Vec<Pass>,
+    pub(super) layout: OnceLock<Layout>,
+}
+
+/// The ways in which passes are joined. Whether one pays depends on the sizes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Joint {
+    /// The outer loop holds several loops over one row, and each may use the folds before it.
+    Rows,
+    /// Each point computes the neighbours that it needs of earlier stages.
+    Stencils,
+    /// Each point holds folds of this many elements, as plain loops.
+    ShortFolds(SizeId),
 }
 
 /// The kinds of [`Pass`].
@@ -55,6 +77,8 @@ pub enum Purpose {
     Map,
     /// It folds each row.
     Fold,
+    /// Each row is a segment of one long inner axis, which it folds.
+    Segments,
     /// It scans each row, and each point holds values of these types meanwhile.
     Scan(Vec<Type>),
     /// It updates columns through an operator.
@@ -82,6 +106,11 @@ pub struct Operand {
 }
 
 impl Region {
+    /// The first loop among its statements.
+    pub fn first_loop(&self) -> Option<&Loop> {
+        self.split_at_loop().map(|(_, nest, _)| nest)
+    }
+
     /// The statements before the region's loop, the loop, and the statements after it.
     pub fn split_at_loop(&self) -> Option<(&[Stmt], &Loop, &[Stmt])> {
         self.stmts.iter().enumerate().find_map(|(at, stmt)| match stmt {
@@ -114,6 +143,7 @@ impl Pass {
         let purpose = match &innermost.sink {
             Sink::Fold if inner.is_none() => Purpose::Map,
             Sink::Fold => Purpose::Fold,
+            Sink::Segment(_) => Purpose::Segments,
             Sink::Scan { .. } => Purpose::Scan(code.types(&innermost.body.yields[element.len()..])),
             Sink::Scatter(targets) => Purpose::Scatter {
                 shape: signature.arrays[targets[0]].shape.clone(),
@@ -141,7 +171,6 @@ impl Pass {
             }
         });
         let writes = writes.iter().map(|&(array, default)| operand(array, default)).collect();
-        let (number, follows_checks, is_repeated) = (0, false, false);
         Pass {
             code,
             outer,
@@ -151,12 +180,32 @@ impl Pass {
             reads,
             writes,
             checks,
-            follows_checks,
-            is_repeated,
-            number,
+            follows_checks: false,
+            is_repeated: false,
+            number: 0,
+            slot: 0,
             weight,
             sites,
+            joint: None,
+            parts: Vec::new(),
+            layout: OnceLock::new(),
         }
+    }
+
+    /// Its layout, which is surveyed when it is first needed.
+    pub fn layout(&self) -> &Layout {
+        self.layout.get_or_init(|| Layout::of(self))
+    }
+
+    /// Its weight, so coarsely that a few statements more seldom change it. A schedule goes by this,
+    /// so that a constant can become an argument without changing how floats are grouped.
+    pub fn heft(&self) -> usize {
+        self.weight.max(LIGHT).next_power_of_two()
+    }
+
+    /// The passes to run: itself if it has no parts or `suits`, and else those.
+    pub fn chosen(&self, suits: impl FnOnce(&Pass) -> bool) -> &[Pass] {
+        if self.parts.is_empty() || suits(self) { std::slice::from_ref(self) } else { &self.parts }
     }
 
     /// Whether it needs the call's failure record.
@@ -177,7 +226,9 @@ impl Pass {
 
 impl Work for Pass {
     fn reads(&self) -> Vec<ArrayId> {
-        self.reads.iter().map(|read| read.array).collect()
+        let inside: Vec<ArrayId> = self.parts.iter().flat_map(Pass::results).collect();
+        let of_parts = self.parts.iter().flat_map(Pass::reads).filter(|a| !inside.contains(a));
+        self.reads.iter().map(|read| read.array).chain(of_parts).collect()
     }
 
     fn defaults(&self) -> Vec<ArrayId> {
@@ -186,7 +237,7 @@ impl Work for Pass {
 
     fn sizes(&self) -> Vec<SizeId> {
         let extents = self.writes.iter().flat_map(|write| write.shape.iter().copied());
-        extents.chain(self.code.sizes()).collect()
+        extents.chain(self.code.sizes()).chain(self.parts.iter().flat_map(Pass::sizes)).collect()
     }
 
     fn results(&self) -> Vec<ArrayId> {

@@ -29,6 +29,8 @@ pub(super) enum Role {
     #[default]
     Nothing,
     Fold,
+    /// Such a loop has just one member, since it meets only some points of its space.
+    Segments,
     Scan {
         reversed: bool,
     },
@@ -38,6 +40,7 @@ pub(super) enum Role {
 impl Role {
     pub fn of(op: &ArrayOp) -> Role {
         match &op.kind {
+            Kind::Fold(fold) if fold.offsets.is_some() => Role::Segments,
             Kind::Fold(_) => Role::Fold,
             Kind::Scan(scan) => Role::Scan { reversed: scan.reversed },
             Kind::Scatter(scatter) if scatter.operator.is_some() => Role::Scatter,
@@ -220,7 +223,12 @@ impl Placer {
         let (space, rows, role) = (&op.space[..], op.rows(), Role::of(op));
         let key = (op.space.clone(), rows.len());
         let untouched = [space, rows].map(|s| self.highest.get(s).map_or(0, |level| level + 1));
-        let level = [Some(earliest), self.latest.get(&key).copied()]
+        let mut levels = [Some(earliest), self.latest.get(&key).copied()];
+        // A sibling saves a pass over the elements, and a consumer of one scalar saves only a launch.
+        if role == Role::Fold && rows.is_empty() && self.is_folding(levels[1], space) {
+            levels.reverse();
+        }
+        let level = levels
             .into_iter()
             .flatten()
             .find(|&level| level >= earliest && self.admits(level, candidate))
@@ -244,6 +252,11 @@ impl Placer {
         Use { nest: id, path: 0, repeated: false, is_early, depth: 0 }
     }
 
+    fn is_folding(&self, level: Option<usize>, space: &[SizeId]) -> bool {
+        let nest = level.and_then(|level| self.by_level.get(&(level, space.to_vec())));
+        nest.is_some_and(|&id| self.nests[id].role == Role::Fold)
+    }
+
     /// Whether `level` has room for the operation.
     fn admits(&self, level: usize, Candidate { op, variance, .. }: &Candidate<'_>) -> bool {
         let find = |space: &[SizeId]| self.by_level.get(&(level, space.to_vec())).copied();
@@ -260,7 +273,8 @@ impl Placer {
         let is_plain = |nest: &Nest| nest.role == Role::Nothing && nest.inner.is_none();
         let has_siblings =
             |nest: &Nest| nest.role == role && outer.is_some() && nest.outer == outer;
-        holds(own, &has_room)
+        holds(own, &|nest| nest.role != Role::Segments && role != Role::Segments)
+            && holds(own, &has_room)
             && holds(own, &is_timely)
             && holds(outer, &is_timely)
             && (role == Role::Nothing

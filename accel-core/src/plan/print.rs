@@ -1,6 +1,6 @@
 //! Prints a pass, as `explain` shows it.
 
-use super::Pass;
+use super::{Joint, Pass};
 use crate::analysis;
 use crate::ir::Signature;
 use crate::ir::print::{Show, statements};
@@ -21,6 +21,17 @@ impl Show for Pass {
 /// Says what a pass is made of, and how it reads memory.
 fn describe(text: &mut Text, pass: &Pass, signature: &Signature) {
     pass.sites.iter().for_each(|site| text.line(format_args!("// {site}")));
+    if let Some(joint) = pass.joint {
+        let (parts, what) = (
+            pass.parts.len(),
+            match joint {
+                Joint::Rows => "a row fits in registers",
+                Joint::Stencils => "most points lie away from the edges",
+                Joint::ShortFolds(_) => "the inner folds are short",
+            },
+        );
+        return text.line(format_args!("// one kernel if {what}, and else {parts}"));
+    }
     let mut axes = Vec::new();
     let mut region = &pass.code.body;
     while let Some((_, nest, _)) = region.split_at_loop() {

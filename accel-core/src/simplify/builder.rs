@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::identities;
 use crate::ir::{
-    Binary, Code, Def, IdVec, If, Op, Region, SizeId, Stmt, Type, Value, Values, While,
+    Binary, Code, Def, IdVec, If, Loop, Op, Region, Sink, SizeId, Stmt, Type, Value, Values, While,
 };
 
 /// How often a region runs, compared with the one around it.
@@ -102,6 +102,15 @@ impl Builder {
         self.top().stmts.push(stmt);
     }
 
+    /// Adds a loop that has no results yet, and gives those.
+    pub fn nest(&mut self, nest: Loop) -> Vec<Value> {
+        let element =
+            if let Sink::Scatter(_) = nest.sink { &[] } else { &nest.operator.yields[..] };
+        let results = self.bound(&self.types(element));
+        self.stmt(Stmt::Loop(Box::new(Loop { results: results.clone(), ..nest })));
+        results
+    }
+
     /// A value equal to `def`: an old one, a simpler one or a new one.
     pub fn push(&mut self, mut def: Def) -> Value {
         if let Some(simpler) = identities::apply(self, &mut def) {
@@ -194,6 +203,11 @@ impl Builder {
     /// A constant, from the low bits of `raw`.
     pub fn constant(&mut self, ty: Type, raw: u64) -> Value {
         self.push(Def::new(ty, Op::Const(ty.wrap(raw)), &[]))
+    }
+
+    /// A zero of each type.
+    pub fn zeros(&mut self, types: &[Type]) -> Vec<Value> {
+        types.iter().map(|&ty| self.constant(ty, 0)).collect()
     }
 
     /// A size.

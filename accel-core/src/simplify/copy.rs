@@ -3,8 +3,8 @@
 //! Simplifying, inlining and unrolling are all copies; they differ in their [`Rules`], and in the
 //! values that they give to the parameters.
 
-use super::Builder;
-use crate::ir::{Code, Def, IdVec, Loop, Region, Stmt, Store, Value, Values};
+use super::{Builder, Runs};
+use crate::ir::{Code, Def, IdVec, Loop, Region, Sink, Stmt, Store, Value, Values};
 
 /// What a copy changes. Arguments have already been translated when a rule sees them.
 pub trait Rules: Sized {
@@ -17,13 +17,23 @@ pub trait Rules: Sized {
     }
 
     /// Copies a loop, whose contents are not yet translated, and gives its results.
-    fn nest(&mut self, _out: &mut Builder, _from: &mut Copier<'_>, _nest: &Loop) -> Vec<Value> {
-        unreachable!("loops first appear in plans, and only tiling copies those")
+    fn nest(&mut self, out: &mut Builder, from: &mut Copier<'_>, nest: &Loop) -> Vec<Value> {
+        from.nest(out, self, nest, |_, _, _| {})
+    }
+}
+
+/// Rules that change nothing.
+#[derive(Debug)]
+pub struct Plain;
+
+impl Rules for Plain {
+    fn value(&mut self, out: &mut Builder, def: Def) -> Value {
+        out.push(def)
     }
 }
 
 /// The state of a copy: what each value of the source has become.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Copier<'a> {
     source: &'a Values,
     copies: IdVec<Value, Option<Value>>,
@@ -47,7 +57,8 @@ pub fn rewrite(rules: &mut impl Rules, code: &Code) -> Code {
 }
 
 impl<'a> Copier<'a> {
-    fn new(source: &'a Values) -> Self {
+    /// A copy that has not begun.
+    pub fn new(source: &'a Values) -> Self {
         Copier { source, copies: IdVec::filled(source.len(), None) }
     }
 
@@ -66,10 +77,49 @@ impl<'a> Copier<'a> {
         args: &[Value],
     ) -> Vec<Value> {
         self.bind(&region.params, args);
-        for stmt in &region.stmts {
-            self.stmt(out, rules, stmt);
-        }
+        self.stmts(out, rules, &region.stmts);
         self.translate(out, rules, &region.yields)
+    }
+
+    /// Copies some statements into the open region of `out`.
+    pub fn stmts(&mut self, out: &mut Builder, rules: &mut impl Rules, stmts: &[Stmt]) {
+        stmts.iter().for_each(|stmt| self.stmt(out, rules, stmt));
+    }
+
+    /// Copies a region of a loop whole. `prelude` sees its parameters, and may put code first.
+    pub fn whole<R: Rules>(
+        &mut self,
+        out: &mut Builder,
+        rules: &mut R,
+        region: &Region,
+        prelude: impl FnOnce(&mut R, &mut Builder, &[Value]),
+    ) -> Region {
+        let types: Vec<_> = region.params.iter().map(|&param| self.source[param].ty).collect();
+        let runs = if types.is_empty() { Runs::AtMostOnce } else { Runs::Repeatedly };
+        let params = out.open(runs, &types);
+        prelude(rules, out, &params);
+        let yields = self.region(out, rules, region, &params);
+        out.close(yields)
+    }
+
+    /// Copies a loop that is not tiled, with `prelude` for its body, and gives its results.
+    pub fn nest<R: Rules>(
+        &mut self,
+        out: &mut Builder,
+        rules: &mut R,
+        nest: &Loop,
+        prelude: impl FnOnce(&mut R, &mut Builder, &[Value]),
+    ) -> Vec<Value> {
+        let extents = self.translate(out, rules, &nest.extents);
+        let body = self.whole(out, rules, &nest.body, prelude);
+        let mut copy = |region| self.whole(out, rules, region, |_, _, _| {});
+        let operator = copy(&nest.operator);
+        let sink = match &nest.sink {
+            Sink::Scan { sweep, .. } => Sink::Scan { sweep: copy(sweep), tile: None },
+            Sink::Segment(offsets) => Sink::Segment(copy(offsets)),
+            other => other.clone(),
+        };
+        out.nest(Loop { extents, body, operator, sink, results: Vec::new(), tile: None })
     }
 
     /// What some values of the source have become.
@@ -87,7 +137,8 @@ impl<'a> Copier<'a> {
         *self.copies[value].get_or_insert_with(|| rules.value(out, self.source[value].clone()))
     }
 
-    fn bind(&mut self, values: &[Value], copies: &[Value]) {
+    /// Says what some values of the source have become.
+    pub fn bind(&mut self, values: &[Value], copies: &[Value]) {
         for (&value, &copy) in values.iter().zip(copies) {
             self.copies[value] = Some(copy);
         }

@@ -3,7 +3,7 @@
 //! A failed check is a value like any other, so one that nothing depends on goes unreported.
 
 use crate::ir::{
-    ArrayId, ArrayOp, Code, IdVec, Instr, Kind, Port, Program, Region, Sink, Stmt, Value, Values,
+    ArrayId, ArrayOp, Code, IdVec, Instr, Kind, Port, Program, Region, Stmt, Value, Values,
     columns_of,
 };
 
@@ -20,7 +20,7 @@ fn sweep_region(region: &mut Region, values: &Values, live: &mut IdVec<Value, bo
         let used: Vec<bool> = stmt.results().iter().map(|&value| live[value]).collect();
         // The outermost loop of a pass defines its results even if it writes no element of them.
         let is_pass = is_top && matches!(stmt, Stmt::Loop(_));
-        if !used.contains(&true) && !is_pass && !writes(stmt) {
+        if !used.contains(&true) && !is_pass && !stmt.writes() {
             return false;
         }
         if let Stmt::If(choice) = stmt {
@@ -36,22 +36,13 @@ fn sweep_region(region: &mut Region, values: &Values, live: &mut IdVec<Value, bo
     region.stmts.reverse();
 }
 
-fn writes(stmt: &Stmt) -> bool {
-    match stmt {
-        Stmt::Store(_) => true,
-        Stmt::Vector(vector) => vector.stores,
-        Stmt::Loop(nest) if matches!(nest.sink, Sink::Scatter(_)) => true,
-        _ => stmt.regions().iter().any(|region| region.stmts.iter().any(writes)),
-    }
-}
-
 fn keep<T>(items: &mut Vec<T>, wanted: &[bool]) {
     let mut wanted = wanted.iter();
     items.retain(|_| wanted.next() == Some(&true));
 }
 
 /// Keeps the columns that the outputs, the sizes and control flow need.
-pub(super) fn sweep_columns(program: &mut Program) {
+pub fn sweep_columns(program: &mut Program) {
     let mut live = IdVec::filled(program.signature.arrays.len(), false);
     sweep_block(&mut program.body, &program.signature.outputs, &mut live);
 }

@@ -9,7 +9,8 @@ mod identities;
 use rustc_hash::FxHashSet;
 
 pub use builder::{Builder, Runs};
-pub use copy::{Copier, Rules, inline, rewrite};
+pub use copy::{Copier, Plain, Rules, inline, rewrite};
+pub use dead::sweep_columns;
 
 use crate::analysis::{self, Extents, Forms};
 use crate::ir::{ArrayOp, Binary, Def, Id, Instr, Kind, Op, Program, SizeId, Type, Value};

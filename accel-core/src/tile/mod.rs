@@ -1,55 +1,131 @@
 //! Turns a pass into flat code for one size class.
 //!
-//! Each loop gets a single position in row-major order, and each access an offset. The innermost
-//! loop also gets a *tile*: its body unrolled over consecutive points. Unrolling goes through the
-//! builder, so the points share equal values, and `vector` then groups their adjacent accesses. The
-//! one-point body stays, for tails.
+//! Loops lose their extents and get positions, each access gets an offset, and bodies are unrolled
+//! over the points of one thread, as a [`Cover`] says. Unrolling goes through the builder, so the
+//! points share equal values, and `vector` then groups their adjacent accesses. That one step gives
+//! wide loads, the reuse of a stencil's neighbours, and a row that stays in registers.
 
+mod address;
+mod boxes;
+mod index;
+mod rows;
+mod run;
+mod sequence;
 mod vector;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::analysis::{Atom, Forms};
+use self::address::Address;
+use self::index::Start;
+use crate::analysis::Forms;
 use crate::error::Result;
-use crate::ir::{
-    ArrayId, Binary, Code, Def, Loop, Op, Region, Sink, Stmt, Store, Tile, Type, Value, verify,
-};
-use crate::plan::{Operand, Pass};
-use crate::simplify::{Builder, Copier, Rules, Runs, rewrite};
+use crate::ir::{ArrayId, Code, Def, Loop, Op, SizeId, Stmt, Store, Type, Value, verify};
+use crate::limits::MAX_RANK;
+use crate::plan::{Joint, Operand, Pass};
+use crate::simplify::{Builder, Copier, Rules, rewrite};
 
 /// The widest access that `vector` makes, and the alignment that [`Tiling::aligned`] stands for.
 pub const VECTOR_BYTES: usize = 16;
+/// A position in 32 bits may be shifted twice by up to this much, and must then still fit an `i32`.
+pub const MAX_SHIFT: u64 = 1 << 23;
 
 /// The choices that a back end makes for a size class.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tiling {
-    /// The type of positions and offsets: `U32` if they all fit in it, else `U64`.
+    /// The type of positions and offsets: `U32` if they all fit, with room for shifts; else `U64`.
     pub index: Type,
-    /// The number of points in a tile, a power of two. With 1 there is no tile.
-    pub width: usize,
-    /// Whether element 0 of each column lies at a multiple of [`VECTOR_BYTES`], and each tile starts
-    /// at a multiple of the width.
+    /// Whether element 0 of each column lies at a multiple of [`VECTOR_BYTES`], and the launch starts
+    /// at a multiple of any tile.
     pub aligned: bool,
+    /// What one thread does.
+    pub cover: Cover,
+    /// A power of two, and a bit for each of the [layout's sizes](crate::analysis::Layout::sizes)
+    /// that it divides.
+    pub multiples: (u32, u32),
+    /// The length of the loops that a thread runs by itself, if that is compiled in.
+    pub short: Option<u32>,
 }
 
-/// An offset, as the sum of a value and a constant.
-#[derive(Debug, Clone, Copy)]
-struct Address {
-    base: Value,
-    delta: i64,
-    /// A power of two that is known to divide `base`.
-    multiple: u64,
+/// The points of a tile, and the parameters of the regions. Positions are in row-major order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Cover {
+    /// The loop at this depth has a body for one position, and a tile for a run from one. A thread
+    /// runs any loop inside it by itself.
+    Run(usize, Run),
+    /// The outer body takes the first of `rows` adjacent rows. The inner loop folds them side by
+    /// side, as one wide element, and has a tile for a run of `steps`.
+    Columns {
+        /// This divides the last outer extent.
+        rows: usize,
+        /// Along the inner axis.
+        steps: Run,
+    },
+    /// The outer body takes a row and a lane, and has no other loops than these: each yields what the
+    /// lane has folded, and gives all lanes the fold of the row.
+    Rows(Team),
+    /// The body takes an index, and the tile the corner of a box with these extents, which lies
+    /// within the [margins](crate::analysis::Layout::margins).
+    Boxes([u8; MAX_RANK]),
+    /// The body takes an index, and yields the reads that move in another order than the pass does.
+    /// A sweep takes the index and those, and does the rest.
+    Turn,
+}
+
+/// Evenly spaced positions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Run {
+    /// How many: a power of two. With 1 there is no tile.
+    pub width: usize,
+    /// How far apart.
+    pub stride: usize,
+    /// Whether they are adjacent and the width divides the last extent, so that they share a row.
+    pub in_row: bool,
+}
+
+impl Run {
+    /// Adjacent positions, which may cross from row to row.
+    pub const fn adjacent(width: usize) -> Run {
+        Run { width, stride: 1, in_row: false }
+    }
+}
+
+/// Threads that hold a row between them. Where the row has ended, a lane repeats its last points.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Team {
+    /// How many threads.
+    pub lanes: u32,
+    /// The runs of each.
+    pub rounds: u32,
+    /// How many of those lie within the row for every lane.
+    pub sure: u32,
+    /// The points of a run. This divides the length of the row.
+    pub width: u32,
+    /// Whether each lane's runs are adjacent, as an operator needs that does not commute. Otherwise
+    /// the lanes take turns.
+    pub is_ordered: bool,
 }
 
 /// The flat, tiled code of a pass.
 pub fn tile(pass: &Pass, tiling: Tiling) -> Result<Code> {
-    let operands = pass.operands().map(|operand| (operand.array, operand)).collect();
+    let length = match pass.joint {
+        Some(Joint::ShortFolds(length)) => Some(length),
+        _ => pass.inner.as_ref().and_then(|inner| inner.last().copied()),
+    };
+    let shapes = pass.operands().flat_map(|operand| operand.shape.iter().copied());
     let mut tiler = Tiler {
+        pass,
         tiling,
-        operands,
+        short: length.zip(tiling.short),
+        operands: pass.operands().map(|operand| (operand.array, operand)).collect(),
+        extents: shapes.chain(pass.space()).chain(length).collect(),
         forms: Forms::default(),
-        tile_start: None,
+        starts: FxHashMap::default(),
+        small: FxHashSet::default(),
+        axes: FxHashMap::default(),
         addresses: FxHashMap::default(),
+        known: FxHashMap::default(),
+        depth: 0,
+        lane: None,
     };
     let mut code = rewrite(&mut tiler, &pass.code);
     vector::group(&mut code.body, &code.values, &tiler.addresses, tiling.aligned);
@@ -62,23 +138,47 @@ pub fn tile(pass: &Pass, tiling: Tiling) -> Result<Code> {
 }
 
 struct Tiler<'a> {
+    pass: &'a Pass,
     tiling: Tiling,
+    /// The size that is compiled in.
+    short: Option<(SizeId, u32)>,
     operands: FxHashMap<ArrayId, &'a Operand>,
+    /// The sizes that are known to fit the index type.
+    extents: FxHashSet<SizeId>,
     forms: Forms<'a>,
-    /// The first position of the tile being unrolled, as an `i64`.
-    tile_start: Option<Value>,
+    /// What is known of the `i64` values at which tiles start.
+    starts: FxHashMap<Value, Start>,
+    /// The `i64` values that lie within one of the `extents`.
+    small: FxHashSet<Value>,
+    /// The parts of the indices that positions were split into, each with its extent.
+    axes: FxHashMap<Value, Value>,
     addresses: FxHashMap<Value, Address>,
+    /// What reads and boundaries have become.
+    known: FxHashMap<Def, Value>,
+    /// How many loops are open.
+    depth: usize,
+    lane: Option<Value>,
 }
 
 impl Rules for Tiler<'_> {
     fn value(&mut self, out: &mut Builder, def: Def) -> Value {
-        match def.op {
+        // The points of a stencil's tile ask for the same neighbours many times over.
+        if let Some(&value) = self.known.get(&def).filter(|&&value| out.is_visible(value)) {
+            return value;
+        }
+        let value = match def.op {
             Op::Read(array) => {
                 let offset = self.offset(out, array, &def.args);
                 out.push(Def::new(def.ty, def.op, offset.as_slice()))
             }
-            _ => out.push(def),
-        }
+            Op::Size(size) => self.size(out, size),
+            _ => match self.decided(out, &def).or_else(|| self.narrowed(out, &def)) {
+                Some(simpler) => simpler,
+                None => return out.push(def),
+            },
+        };
+        self.known.insert(def, value);
+        value
     }
 
     fn store(&mut self, out: &mut Builder, store: Store) {
@@ -88,160 +188,51 @@ impl Rules for Tiler<'_> {
 
     fn nest(&mut self, out: &mut Builder, from: &mut Copier<'_>, nest: &Loop) -> Vec<Value> {
         let extents: Vec<Value> = from.translate(out, self, &nest.extents);
-        let is_innermost = nest.body.split_at_loop().is_none();
-        let width =
-            Some(self.tiling.width).filter(|&w| is_innermost && w > 1 && !extents.is_empty());
-        let body = self.body(out, from, nest, &extents, 1);
-        let tile =
-            width.map(|width| Tile { width, body: self.body(out, from, nest, &extents, width) });
-
-        let types: Vec<Type> = nest.operator.params.iter().map(|&p| from.source()[p].ty).collect();
-        let params = out.open(Runs::Repeatedly, &types);
-        let combined = from.region(out, self, &nest.operator, &params);
-        let operator = out.close(combined);
-        let sink = match &nest.sink {
-            Sink::Scan { sweep, .. } => {
-                let mut unroll = |width| {
-                    self.unroll(out, from, sweep, &extents, width);
-                    out.close(Vec::new())
-                };
-                Sink::Scan { sweep: unroll(1), tile: width.map(unroll) }
+        self.depth += 1;
+        let results = match (self.tiling.cover, self.depth - 1) {
+            (Cover::Run(tiled, run), depth) if depth == tiled => {
+                self.run(out, from, nest, &extents, run)
             }
-            other => other.clone(),
+            (Cover::Run(..), _) => self.rows(out, from, nest, &extents, 1),
+            (Cover::Columns { rows, .. }, _) => self.rows(out, from, nest, &extents, rows),
+            (Cover::Rows(_), 0) => self.teams(out, from, nest, &extents),
+            (Cover::Rows(team), _) => self.held(out, from, nest, &extents, team),
+            (Cover::Boxes(unroll), _) => self.boxes(out, from, nest, &extents, &unroll),
+            (Cover::Turn, _) => self.turn(out, from, nest),
         };
-        let results = out.bound(&types[..nest.results.len()]);
-        let flat =
-            Loop { extents: Vec::new(), body, operator, sink, results: results.clone(), tile };
-        out.stmt(Stmt::Loop(Box::new(flat)));
+        self.depth -= 1;
         results
     }
 }
 
 impl Tiler<'_> {
-    /// A body that takes a position and does the work of `width` points from there on.
-    fn body(
+    fn size(&self, out: &mut Builder, size: SizeId) -> Value {
+        match self.short {
+            Some((short, length)) if short == size => out.constant(Type::I64, length.into()),
+            _ => out.size(size),
+        }
+    }
+
+    /// Combines neighbours in a balanced tree, which keeps their order and is shallow.
+    fn tree(
         &mut self,
         out: &mut Builder,
         from: &mut Copier<'_>,
         nest: &Loop,
-        extents: &[Value],
-        width: usize,
-    ) -> Region {
-        let mut points = self.unroll(out, from, &nest.body, extents, width);
-        match &nest.sink {
-            // Neighbours combine in a balanced tree, which keeps their order and is shallow.
-            Sink::Fold => {
-                while points.len() > 1 {
-                    let combine = |pair: &[Vec<Value>]| {
-                        from.region(out, self, &nest.operator, &pair.concat())
-                    };
-                    points = points.chunks(2).map(combine).collect();
-                }
-            }
-            Sink::Scan { .. } => {}
-            Sink::Scatter(targets) => {
-                for entry in &mut points {
-                    let index = 1..entry.len() - targets.len();
-                    let offset = self.offset(out, targets[0], &entry[index.clone()]);
-                    entry.splice(index, offset);
-                }
-            }
-        }
-        out.close(points.concat())
-    }
-
-    /// Opens a region with a copy of `region` for each of `width` points, and gives their yields. It
-    /// takes the first position, and then whatever follows the index, for each point in turn.
-    fn unroll(
-        &mut self,
-        out: &mut Builder,
-        from: &mut Copier<'_>,
-        region: &Region,
-        extents: &[Value],
-        width: usize,
-    ) -> Vec<Vec<Value>> {
-        let runs = if extents.is_empty() { Runs::AtMostOnce } else { Runs::Repeatedly };
-        let extra: Vec<Type> =
-            region.params[extents.len()..].iter().map(|&p| from.source()[p].ty).collect();
-        let params = out.open(runs, &[vec![self.tiling.index], extra.repeat(width)].concat());
-        self.tile_start = (width > 1).then(|| out.cast(params[0], Type::I64));
-        let point = |step: usize| {
-            let mut args = self.index_at(out, params[0], step as i64, extents);
-            args.extend(&params[1 + step * extra.len()..][..extra.len()]);
-            from.region(out, self, region, &args)
-        };
-        let points = (0..width).map(point).collect();
-        self.tile_start = None;
-        points
-    }
-
-    /// The index of the point at `start + step`.
-    fn index_at(
-        &self,
-        out: &mut Builder,
-        start: Value,
-        step: i64,
-        extents: &[Value],
+        mut elements: Vec<Vec<Value>>,
     ) -> Vec<Value> {
-        // Division is done in the narrow type. All else is done in `i64`, where `Forms` sees it and
-        // can undo it: a remainder is written as a difference for that reason.
-        let mut narrow = out.offset(start, step);
-        let mut wide = out.cast(start, Type::I64);
-        wide = out.offset(wide, step);
-        let mut index = vec![wide; extents.len()];
-        for (axis, &extent) in extents.iter().enumerate().skip(1).rev() {
-            let divisor = out.cast(extent, self.tiling.index);
-            narrow = out.binary(Binary::Div, narrow, divisor);
-            let quotient = out.cast(narrow, Type::I64);
-            let whole = out.binary(Binary::Mul, quotient, extent);
-            index[axis] = out.binary(Binary::Sub, wide, whole);
-            (wide, index[0]) = (quotient, quotient);
+        while elements.len() > 1 {
+            let combine = |pair: &[Vec<Value>]| match pair {
+                [alone] => alone.clone(),
+                _ => from.region(out, self, &nest.operator, &pair.concat()),
+            };
+            elements = elements.chunks(2).map(combine).collect();
         }
-        index
+        elements.concat()
     }
+}
 
-    /// The offset of `index` in a column. Rank 0 has none.
-    fn offset(&mut self, out: &mut Builder, array: ArrayId, index: &[Value]) -> Option<Value> {
-        let mut position = *index.first()?;
-        for (&value, &extent) in index.iter().zip(&self.operands[&array].shape).skip(1) {
-            let extent = out.size(extent);
-            position = out.binary(Binary::Mul, position, extent);
-            position = out.binary(Binary::Add, position, value);
-        }
-        let address = self.address(out, position);
-        let offset = out.offset(address.base, address.delta);
-        self.addresses.insert(offset, address);
-        Some(offset)
-    }
-
-    /// Computes `position` anew from its normal form, in the index type. The true value fits in that
-    /// type, so it does not matter that the terms may wrap.
-    fn address(&mut self, out: &mut Builder, position: Value) -> Address {
-        let ty = self.tiling.index;
-        let mut address = Address { base: out.constant(ty, 0), delta: 0, multiple: 1 << 32 };
-        for term in self.forms.of(out.values(), position).terms() {
-            if term.factors.is_empty() {
-                address.delta = term.coefficient;
-                continue;
-            }
-            let magnitude = term.coefficient.unsigned_abs();
-            let mut product = out.constant(ty, magnitude);
-            let mut multiple = 1 << magnitude.trailing_zeros().min(16);
-            for &atom in &term.factors {
-                let factor = match atom {
-                    Atom::Size(size) => out.size(size),
-                    Atom::Value(value) => value,
-                };
-                if Some(factor) == self.tile_start {
-                    multiple = (multiple * self.tiling.width as u64).min(1 << 32);
-                }
-                let factor = out.cast(factor, ty);
-                product = out.binary(Binary::Mul, product, factor);
-            }
-            let op = if term.coefficient < 0 { Binary::Sub } else { Binary::Add };
-            address.base = out.binary(op, address.base, product);
-            address.multiple = address.multiple.min(multiple);
-        }
-        address
-    }
+/// The types of the fields of a loop's element.
+fn fields(from: &Copier<'_>, nest: &Loop) -> Vec<Type> {
+    nest.operator.yields.iter().map(|&value| from.source()[value].ty).collect()
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Address, VECTOR_BYTES};
-use crate::ir::{ArrayId, Op, Region, Sink, Stmt, Value, Values, Vector};
+use crate::ir::{ArrayId, Binary, Op, Region, Stmt, Unary, Value, Values, Vector};
 
 /// One scalar access.
 struct Access {
@@ -19,20 +19,25 @@ struct Access {
     address: Address,
 }
 
-/// Groups the accesses of every tile in `region`.
+/// Groups the accesses of every region of the loops in `region`.
 pub(super) fn group(
     region: &mut Region,
     values: &Values,
     addresses: &FxHashMap<Value, Address>,
     aligned: bool,
 ) {
-    for stmt in &mut region.stmts {
-        let Stmt::Loop(nest) = stmt else { continue };
-        group(&mut nest.body, values, addresses, aligned);
-        let sweep = if let Sink::Scan { tile, .. } = &mut nest.sink { tile.as_mut() } else { None };
-        for tile in nest.tile.as_mut().map(|tile| &mut tile.body).into_iter().chain(sweep) {
-            group_tile(tile, values, addresses, aligned);
-            issue_loads_first(tile, values);
+    for nest in region.stmts.iter_mut().filter(|stmt| matches!(stmt, Stmt::Loop(_))) {
+        for inner in nest.regions_mut() {
+            group(inner, values, addresses, aligned);
+            group_tile(inner, values, addresses, aligned);
+            drop_unused(inner, values);
+            let stretches = inner.stmts.split_inclusive(|stmt| matches!(stmt, Stmt::Loop(_)));
+            let in_stretch =
+                |(k, stmts)| turns(stmts, values).into_iter().map(move |turn| (k, turn));
+            let order: Vec<_> = stretches.enumerate().flat_map(in_stretch).collect();
+            let mut stmts: Vec<_> = order.into_iter().zip(inner.stmts.drain(..)).collect();
+            stmts.sort_by_key(|(turn, _)| *turn);
+            inner.stmts.extend(stmts.into_iter().map(|(_, stmt)| stmt));
         }
     }
 }
@@ -91,30 +96,71 @@ fn run_length(row: &[Access], bytes: usize) -> usize {
     let start = row[0].address.delta;
     let adjacent =
         (0..).zip(row).take_while(|(k, next)| start.checked_add(*k) == Some(next.address.delta));
-    let most = adjacent.count().min(VECTOR_BYTES / bytes);
+    let Address { multiple, steady, .. } = row[0].address;
+    let most = adjacent.count().min(VECTOR_BYTES / bytes).min(multiple.max(steady) as usize);
     1 << most.ilog2().min(start.trailing_zeros())
 }
 
-/// Moves the vector loads, with what they need, ahead of everything else. A compiler does not move
-/// a load across the branches inside a division or a library function, and would wait for each in
-/// turn. The offsets of the scalar accesses that were replaced are dropped on the way.
-fn issue_loads_first(tile: &mut Region, values: &Values) {
+/// Drops the offsets of the scalar accesses that were replaced.
+fn drop_unused(tile: &mut Region, values: &Values) {
     let mut live: FxHashSet<Value> = tile.yields.iter().copied().collect();
-    let mut urgent = FxHashSet::default();
-    let (mut early, mut late) = (Vec::new(), Vec::new());
-    for stmt in tile.stmts.drain(..).rev() {
-        if matches!(&stmt, Stmt::Let(value) if !live.contains(value)) {
-            continue;
+    tile.stmts.reverse();
+    tile.stmts.retain(|stmt| {
+        let is_used = !matches!(stmt, Stmt::Let(value) if !live.contains(value));
+        if is_used {
+            stmt.each_use(values, &mut |value| _ = live.insert(value));
         }
-        let is_urgent = matches!(&stmt, Stmt::Vector(vector) if !vector.stores)
-            || stmt.results().iter().any(|value| urgent.contains(value));
-        stmt.each_use(values, &mut |value| {
-            live.insert(value);
-            if is_urgent {
-                urgent.insert(value);
-            }
-        });
-        if is_urgent { &mut early } else { &mut late }.push(stmt);
+        is_used
+    });
+    tile.stmts.reverse();
+}
+
+fn loads(stmt: &Stmt, values: &Values) -> bool {
+    match stmt {
+        Stmt::Let(value) => matches!(values[*value].op, Op::Read(_)),
+        Stmt::Vector(vector) => !vector.stores,
+        Stmt::If(choice) => {
+            !stmt.writes()
+                && choice.branches.iter().flat_map(|b| &b.stmts).any(|s| loads(s, values))
+        }
+        _ => false,
     }
-    tile.stmts = early.into_iter().rev().chain(late.into_iter().rev()).collect();
+}
+
+/// Whether the instructions of a statement hold a branch, as those of a division or a root do.
+fn branches(stmt: &Stmt, values: &Values) -> bool {
+    let Stmt::Let(value) = stmt else { return !stmt.regions().is_empty() };
+    let def = &values[*value];
+    def.ty.is_float() && matches!(def.op, Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Div))
+}
+
+/// For each statement, the longest chain of `counted` ones that it waits for.
+fn depths(stmts: &[Stmt], values: &Values, counted: fn(&Stmt, &Values) -> bool) -> Vec<usize> {
+    let mut waits = FxHashMap::<Value, usize>::default();
+    let depth = |stmt: &Stmt| {
+        let mut depth = 0;
+        stmt.each_use(values, &mut |value| depth = depth.max(*waits.get(&value).unwrap_or(&0)));
+        let after = depth + usize::from(counted(stmt, values));
+        waits.extend(stmt.results().iter().map(|&value| (value, after)));
+        depth
+    };
+    stmts.iter().map(depth).collect()
+}
+
+/// When each statement should run. A compiler moves little across a branch: it would wait for each
+/// load in turn, or keep all that was loaded until its first use. So the loads come first, with what
+/// they need, and then all that can be done before the first branch.
+fn turns(stmts: &[Stmt], values: &Values) -> Vec<(u8, usize)> {
+    let depths = depths(stmts, values, loads).into_iter().zip(depths(stmts, values, branches));
+    let (mut urgent, mut turns) = (FxHashSet::default(), Vec::new());
+    for (stmt, (after_loads, after_branches)) in stmts.iter().zip(depths).rev() {
+        if loads(stmt, values) || stmt.results().iter().any(|value| urgent.contains(value)) {
+            stmt.each_use(values, &mut |value| _ = urgent.insert(value));
+            turns.push((0, after_loads));
+        } else {
+            turns.push((1 + u8::from(after_branches > 0 || branches(stmt, values)), 0));
+        }
+    }
+    turns.reverse();
+    turns
 }

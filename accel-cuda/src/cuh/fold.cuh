@@ -5,10 +5,12 @@
 // values are live. The grouping depends on positions alone, never on timing.
 
 // A team folds the points from `begin` to `end`. In each round, its lanes take adjacent tiles of
-// WIDTH points, so that their loads coalesce. Lane 0 gets the result, if there are any points.
-template <u32 LANES, u32 WIDTH, class I, class Tile, class Point, class Combine>
+// WIDTH points, so that their loads coalesce. Lane 0 gets the result, if there are any points. If
+// the operator COMMUTES, the lanes need not meet until the end.
+template <u32 LANES, u32 WIDTH, bool COMMUTES, class I, class Tile, class Point, class Combine>
 HELPER auto fold_range(I begin, I end, Tile tile, Point point, Combine combine) {
   const u32 lane = threadIdx.x % LANES;
+  const auto live = [&](I round) { return (count_before(round, end, LANES * WIDTH) + WIDTH - 1) / WIDTH; };
   decltype(point(begin)) total = {};
 #pragma unroll 1
   for (I round = begin; round < end; round += LANES * WIDTH) {
@@ -23,11 +25,29 @@ HELPER auto fold_range(I begin, I end, Tile tile, Point point, Combine combine) 
         mine = at == first ? next : combine(mine, next);
       }
     }
-    const I tiles = (end - round + WIDTH - 1) / WIDTH;
-    mine = fold_lanes<LANES>(mine, tiles < LANES ? (u32)tiles : LANES, combine);
-    if (lane == 0) total = round == begin ? mine : combine(total, mine);
+    if constexpr (COMMUTES) {
+      if (first < end) total = round == begin ? mine : combine(total, mine);
+    } else {
+      mine = fold_lanes<LANES>(mine, live(round), combine);
+      if (lane == 0) total = round == begin ? mine : combine(total, mine);
+    }
   }
-  return total;
+  return COMMUTES ? fold_lanes<LANES>(total, live(begin), combine) : total;
+}
+
+// Gives every thread of a team the fold of the values of its first `live` lanes. A team of more than
+// a warp is a whole block.
+template <u32 LANES, class V, class Combine> HELPER V fold_team(V mine, u32 live, Combine combine) {
+  if constexpr (LANES <= 32) {
+    return from_lane<LANES>(fold_lanes<LANES>(mine, live, combine), 0);
+  } else {
+    constexpr u32 WARPS = LANES / 32;
+    __shared__ V totals[WARPS];
+    mine = fold_lanes<32>(mine, count_before(threadIdx.x / 32 * 32, live, 32), combine);
+    if (threadIdx.x % 32 == 0) totals[threadIdx.x / 32] = mine;
+    __syncthreads();
+    return fold_team<WARPS>(totals[threadIdx.x % WARPS], (live + 31) / 32, combine);
+  }
 }
 
 // Folds the values in lane 0 of the first `live` warps. Thread 0 gets the result. The block must
@@ -37,7 +57,7 @@ HELPER V fold_warps(V mine, u32 live, Combine combine) {
   __shared__ V totals[WARPS];
   if (threadIdx.x % 32 == 0) totals[threadIdx.x / 32] = mine;
   __syncthreads();
-  return threadIdx.x < WARPS ? fold_lanes<WARPS>(totals[threadIdx.x], live, combine) : mine;
+  return threadIdx.x < 32 ? fold_lanes<WARPS>(totals[threadIdx.x % WARPS], live, combine) : mine;
 }
 
 // Folds the values in thread 0 of `count` blocks, of which this is number `index`.

@@ -31,6 +31,27 @@ HELPER f64 min_f64(f64 a, f64 b) { return fmin(a, b); }
 HELPER f32 max_f32(f32 a, f32 b) { return fmaxf(a, b); }
 HELPER f64 max_f64(f64 a, f64 b) { return fmax(a, b); }
 
+// In these a NaN wins, and is always the same one.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+HELPER f32 minimum_f32(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+HELPER f32 maximum_f32(f32 a, f32 b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#else
+HELPER f32 minimum_f32(f32 a, f32 b) { return a == a && b == b ? fminf(a, b) : f32_from_bits(~0u >> 1); }
+HELPER f32 maximum_f32(f32 a, f32 b) { return a == a && b == b ? fmaxf(a, b) : f32_from_bits(~0u >> 1); }
+#endif
+HELPER f64 minimum_f64(f64 a, f64 b) { return a == a && b == b ? fmin(a, b) : f64_from_bits(~0ull >> 1); }
+HELPER f64 maximum_f64(f64 a, f64 b) { return a == a && b == b ? fmax(a, b) : f64_from_bits(~0ull >> 1); }
+
+// These instructions saturate, and give 0 for a NaN.
+HELPER i32 f32_to_i32(f32 x) { return __float2int_rz(x); }
+HELPER u32 f32_to_u32(f32 x) { return __float2uint_rz(x); }
+
 template <class T> HELPER T power(T base, i32 exponent) {
   T product = 1;
   for (u32 rest = exponent < 0 ? 0u - (u32)exponent : (u32)exponent; rest != 0; rest >>= 1) {
@@ -42,12 +63,15 @@ template <class T> HELPER T power(T base, i32 exponent) {
 HELPER f32 powi_f32(f32 base, i32 exponent) { return power(base, exponent); }
 HELPER f64 powi_f64(f64 base, i32 exponent) { return power(base, exponent); }
 
+// The optimiser cannot see where the result came from.
+HELPER u32 opaque(u32 x) {
+  asm("" : "+r"(x));
+  return x;
+}
+
 // The assembler of CUDA 13.0 forgets that a 16-bit negation wraps: it makes -(-32768) 32768. So the
 // optimiser must not see that only half of a result is used, or it would choose 16-bit instructions.
-HELPER u16 low_half(u32 x) {
-  asm("" : "+r"(x));
-  return (u16)x;
-}
+HELPER u16 low_half(u32 x) { return (u16)opaque(x); }
 
 HELPER u32 count_ones_u32(u32 x) { return __popc(x); }
 HELPER u32 count_ones_u64(u64 x) { return __popcll(x); }
@@ -55,6 +79,7 @@ HELPER u32 leading_zeros_u32(u32 x) { return __clz((i32)x); }
 HELPER u32 leading_zeros_u64(u64 x) { return __clzll((i64)x); }
 HELPER u32 reverse_bits_u32(u32 x) { return __brev(x); }
 HELPER u64 reverse_bits_u64(u64 x) { return __brevll(x); }
+HELPER u32 mul_hi_u32(u32 a, u32 b) { return __umulhi(a, b); }
 HELPER i64 mul_hi_i64(i64 a, i64 b) { return __mul64hi(a, b); }
 HELPER u64 mul_hi_u64(u64 a, u64 b) { return __umul64hi(a, b); }
 
@@ -127,6 +152,12 @@ HELPER i64 clamp_index(i64 index, i64 extent) {
   return below < 0 ? 0 : below;
 }
 
+// The optimiser would spend a long time on the ranges of nested clamps, and gain nothing.
+HELPER i32 clamp_narrow_index(i32 index, i32 extent) {
+  const i32 below = index < extent ? index : extent - 1;
+  return opaque(below < 0 ? 0 : below);
+}
+
 static __device__ __noinline__ u64 modulo(i64 index, u64 period) {
   return index < 0 ? period - 1 - ~(u64)index % period : (u64)index % period;
 }
@@ -172,11 +203,15 @@ template <class T, int N> union Lanes {
   T lanes[N];
 };
 
-template <class T, int N> HELPER void load_aligned(T (&lanes)[N], const T* from) {
-  const auto* whole = (const typename Lanes<T, N>::Whole*)from;
-  TOUCH(whole);
+// Only what the kernel never writes may come through the read-only cache.
+template <class Whole, class T> HELPER Whole load_whole(const T* from) { return __ldg((const Whole*)from); }
+template <class Whole, class T> HELPER Whole load_whole(T* from) { return *(const Whole*)from; }
+
+template <class T, int N, class From> HELPER void load_aligned(T (&lanes)[N], From* from) {
+  typedef typename Lanes<T, N>::Whole Whole;
+  TOUCH((const Whole*)from);
   Lanes<T, N> vector;
-  vector.whole = __ldg(whole);
+  vector.whole = load_whole<Whole>(from);
 #pragma unroll
   for (int k = 0; k < N; ++k) lanes[k] = vector.lanes[k];
 }
@@ -190,39 +225,99 @@ template <class T, int N> HELPER void store_aligned(T* to, const T (&lanes)[N]) 
   __stwb(whole, vector.whole);
 }
 
-template <class T, int N> HELPER void load_vector(T (&lanes)[N], const T* from) {
-  if ((u64)from % sizeof(lanes) == 0) return load_aligned(lanes, from);
+// Some lanes, as whole words and one word more.
+template <class T, int N> union Spread {
+  static constexpr int WORDS = (N * sizeof(T) + 3) / 4;
+  u32 words[WORDS + 1];
+  T lanes[N];
+};
+
+// Narrow elements come in the words that hold them. Allocations are whole words, so those exist.
+template <class T, int N, class From> HELPER void load_vector(T (&lanes)[N], From* from) {
+  if constexpr (sizeof(T) < 4 && sizeof(lanes) >= 4) {
+    Spread<T, N> all = {};
+    const u32 skipped = (u64)from % 4;
+    const u32* words = (const u32*)((const char*)from - skipped);
 #pragma unroll
-  for (int k = 0; k < N; ++k) lanes[k] = load(from + k);
+    for (int k = 0; k < all.WORDS; ++k) all.words[k] = load(words + k);
+    all.words[all.WORDS] = load(words + all.WORDS - (skipped == 0));
+#pragma unroll
+    for (int k = 0; k < all.WORDS; ++k) {
+      all.words[k] = __funnelshift_r(all.words[k], all.words[k + 1], 8 * skipped);
+    }
+#pragma unroll
+    for (int k = 0; k < N; ++k) lanes[k] = all.lanes[k];
+  } else {
+    if ((u64)from % sizeof(lanes) == 0) return load_aligned(lanes, from);
+#pragma unroll
+    for (int k = 0; k < N; ++k) lanes[k] = load(from + k);
+  }
 }
 
+// Each store that fills a sector only in part costs as much as a whole one, so few should be made.
 template <class T, int N> HELPER void store_vector(T* to, const T (&lanes)[N]) {
   if ((u64)to % sizeof(lanes) == 0) return store_aligned(to, lanes);
+  if constexpr (sizeof(T) < 4 && sizeof(lanes) >= 8) {
+    constexpr int IN_WORD = 4 / sizeof(T);
+    Spread<T, N> all = {};
 #pragma unroll
-  for (int k = 0; k < N; ++k) store(to + k, lanes[k]);
+    for (int k = 0; k < N; ++k) all.lanes[k] = lanes[k];
+    // One word's worth of lanes is split between the two ends.
+    const u32 head = -(u64)to % 4 / sizeof(T);
+#pragma unroll
+    for (int k = 0; k < IN_WORD; ++k) {
+      store(to + (k < head ? k : N - IN_WORD + k), k < head ? lanes[k] : lanes[N - IN_WORD + k]);
+    }
+#pragma unroll
+    for (int k = 0; k + 1 < all.WORDS; ++k) {
+      const u32 word = __funnelshift_r(all.words[k], all.words[k + 1], 8 * sizeof(T) * head);
+      store((u32*)(to + head) + k, word);
+    }
+  } else if constexpr (N == 4) {
+    const bool is_odd = (u64)to / sizeof(T) % 2;
+    const T first[2] = {lanes[0], lanes[1]}, middle[2] = {lanes[1], lanes[2]}, last[2] = {lanes[2], lanes[3]};
+    if (is_odd) {
+      store(to, lanes[0]);
+      store_aligned(to + 1, middle);
+      store(to + 3, lanes[3]);
+    } else {
+      store_aligned(to, first);
+      store_aligned(to + 2, last);
+    }
+  } else {
+#pragma unroll
+    for (int k = 0; k < N; ++k) store(to + k, lanes[k]);
+  }
 }
 
 // Failures. The first word of a call's record is zero until a check fails, and then holds the number
 // of the launch in its high half and that of the check, counted from 1, in its low half.
 
+struct Failure {
+  u64* record;
+  // In the host's memory. While it is zero, the host need not fetch the record.
+  u64* alarm;
+};
+
 // Records the first failed check of a call, and returns: a trap would destroy the context.
-template <class... Operands> HELPER void fail(u64* record, u64 check, Operands... operands) {
-  TOUCH(record);
-  if (*(volatile u64*)record != 0) return;
-  if (atomicCAS(record, 0ull, check + 1) != 0) return;
-  u64* slot = record;
+template <class... Operands> HELPER void fail(Failure failure, u64 check, Operands... operands) {
+  u64* slot = failure.record;
+  TOUCH(slot);
+  if (*(volatile u64*)slot != 0) return;
+  if (atomicCAS(slot, 0ull, check + 1) != 0) return;
   (store(++slot, (u64)operands), ...);
+  store(failure.alarm, 1ull);
 }
 
 // Whether an earlier launch failed. All threads of a launch get the same answer.
-HELPER bool failed_before(const u64* record, u64 first_check) {
-  const u64 word = load(record);
+HELPER bool failed_before(Failure failure, u64 first_check) {
+  const u64 word = load(failure.record);
   return word != 0 && word >> 32 != first_check >> 32;
 }
 
 // Whether a sequential loop should give up. Once this is true, it stays so for the thread.
-HELPER bool must_stop(const u64* record, u32* spins) {
-  if (++*spins % 1024 != 0 || *(const volatile u64*)record == 0) return false;
+HELPER bool must_stop(Failure failure, u32* spins) {
+  if (++*spins % 1024 != 0 || *(const volatile u64*)failure.record == 0) return false;
   --*spins;
   return true;
 }

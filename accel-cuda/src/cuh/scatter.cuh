@@ -153,3 +153,64 @@ HELPER void scatter_cached(I begin, I end, Tile tile, Point point, Combine combi
     }
   }
 }
+
+// Scatters into a few places with any operator. Each thread has ROOM bins of its own, so none waits
+// for another until the end, when the block folds each bin and commits it.
+template <u32 THREADS, u32 WIDTH, u32 ROOM, class V, class I, class Tile, class Point, class Combine,
+          class Commit>
+HELPER void scatter_private(I begin, I end, u32 bins, Tile tile, Point point, Combine combine,
+                            Commit commit) {
+  constexpr u32 WORDS = Words<V>::COUNT;
+  __shared__ u32 cells[ROOM][WORDS][THREADS];
+  const auto get = [&](u32 bin, u32 thread) {
+    Words<V> parcel;
+#pragma unroll
+    for (u32 k = 0; k < WORDS; ++k) parcel.words[k] = cells[bin][k][thread];
+    return parcel.value;
+  };
+  const auto put = [&](u32 bin, V value) {
+    Words<V> parcel = {};
+    parcel.value = value;
+#pragma unroll
+    for (u32 k = 0; k < WORDS; ++k) cells[bin][k][threadIdx.x] = parcel.words[k];
+  };
+
+  u32 used = 0;
+  typedef decltype(point(begin)) Item;
+  each_item<THREADS, WIDTH>(begin, end, tile, point, [&](const Item (&items)[WIDTH]) {
+#pragma unroll
+    for (const Item& item : items) {
+      if (!item.wanted) continue;
+      const u32 bin = item.key;
+      put(bin, used >> bin & 1 ? combine(item.part, get(bin, threadIdx.x)) : item.part);
+      used |= 1u << bin;
+    }
+  });
+
+  // The first lane of each warp gets its fold, and the second says whether there is one.
+  const u32 lane = threadIdx.x % 32;
+#pragma unroll 1
+  for (u32 bin = 0; bin < bins; ++bin) {
+    const u32 users = __ballot_sync(WHOLE_WARP, used >> bin & 1);
+    V mine = {};
+    if (used >> bin & 1) mine = get(bin, threadIdx.x);
+    for (u32 step = 1; step < 32; step *= 2) {
+      const V other = from_lane<32>(mine, lane + step);
+      const u32 run = users >> lane, half = (1u << step) - 1;
+      if (lane % (2 * step) == 0 && (run >> step & half)) mine = run & half ? combine(other, mine) : other;
+    }
+    if (lane == 0) put(bin, mine);
+    if (lane == 1) cells[bin][0][threadIdx.x] = users;
+  }
+  __syncthreads();
+  if (threadIdx.x >= bins) return;
+  V total = {};
+  bool any = false;
+#pragma unroll 1
+  for (u32 first = 0; first < THREADS; first += 32) {
+    if (cells[threadIdx.x][0][first + 1] == 0) continue;
+    total = any ? combine(get(threadIdx.x, first), total) : get(threadIdx.x, first);
+    any = true;
+  }
+  if (any) commit(threadIdx.x, total);
+}

@@ -7,19 +7,20 @@ template <class V> union Words {
   V value;
 };
 
-// Steps on a wide value are not unrolled: they would only take long to compile.
+// Steps on a wide value are not unrolled: they would only take long to compile. This is for loops
+// of at most five steps, whose number is a constant.
 template <class V> constexpr int UNROLLED_STEPS = sizeof(V) <= 32 ? 5 : 1;
 
 constexpr u32 WHOLE_WARP = 0xffffffffu;
 
-// The value of lane `source` in this thread's team of LANES. Every lane of the team must call this.
+// The value of lane `source` in this thread's team of LANES. The whole warp must call this:
+// a shuffle among only some lanes is several times slower.
 template <u32 LANES, class V> HELPER V from_lane(V mine, u32 source) {
   if (LANES == 1) return mine;
-  const u32 team = WHOLE_WARP >> (32 - LANES) << (threadIdx.x % 32 / LANES * LANES);
   Words<V> parcel = {};
   parcel.value = mine;
 #pragma unroll
-  for (u32& word : parcel.words) word = __shfl_sync(team, word, source, LANES);
+  for (u32 k = 0; k < Words<V>::COUNT; ++k) parcel.words[k] = __shfl_sync(WHOLE_WARP, parcel.words[k], source, LANES);
   return parcel.value;
 }
 
@@ -44,15 +45,17 @@ template <class T, u32 N> HELPER T pick(const T (&items)[N], u32 k) {
 // Computes the first `count` items of the tile at `first`: all at once if that is all of them.
 template <class I, class Item, u32 WIDTH, class Tile, class Point>
 HELPER void fetch(I first, u32 count, Item (&items)[WIDTH], Tile tile, Point point) {
-  if constexpr (WIDTH > 1) {
+  if constexpr (WIDTH == 1) {
+    if (count == 1) items[0] = point(first);
+  } else {
     if (count == WIDTH) return tile(first, items);
-  }
 #pragma unroll 1
-  for (u32 k = 0; k < count; ++k) {
-    const Item item = point(first + k);
+    for (u32 k = 0; k < count; ++k) {
+      const Item item = point(first + k);
 #pragma unroll
-    for (u32 j = 0; j < WIDTH; ++j) {
-      if (j == k) items[j] = item;
+      for (u32 j = 0; j < WIDTH; ++j) {
+        if (j == k) items[j] = item;
+      }
     }
   }
 }

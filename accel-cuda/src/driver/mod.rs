@@ -18,7 +18,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use accel_core::error::Result;
-pub use pinned::{Pinned, expect_writes};
+pub use pinned::Pinned;
 pub use real::{Real, Unusable};
 pub use work::{Graph, Node, Word, Work};
 

@@ -58,17 +58,3 @@ impl Pinned {
         unsafe { self.start().add(offset).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) }
     }
 }
-
-/// Asks for huge pages behind memory that is about to be written for the first time. Otherwise
-/// faulting it in takes longer than the transfer that fills it.
-pub fn expect_writes(memory: &mut [u8]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let skipped = memory.as_ptr().align_offset(HUGE_PAGE).min(memory.len());
-    let _whole = &mut memory[skipped..];
-    #[cfg(target_os = "linux")]
-    // SAFETY: the pages are within `memory`, and this advice does not change their contents.
-    unsafe {
-        let len = _whole.len() / HUGE_PAGE * HUGE_PAGE;
-        libc::madvise(_whole.as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE);
-    }
-}

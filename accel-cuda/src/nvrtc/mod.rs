@@ -37,6 +37,8 @@ pub struct Nvrtc {
 
 /// The oldest version that has all that the kernels use.
 const OLDEST_VERSION: (u32, u32) = (12, 0);
+/// From this version on, NVRTC can skip the built-in headers of textures and the device runtime.
+const MINIMAL_VERSION: (u32, u32) = (12, 4);
 /// From this version on, NVRTC starts the driver for a cache of its own unless it is told not to.
 const CACHING_VERSION: (u32, u32) = (12, 9);
 
@@ -87,6 +89,7 @@ impl Nvrtc {
             "--std=c++17".to_string(),
             "--fmad=false".to_string(),
         ];
+        options.extend((version >= MINIMAL_VERSION).then(|| "--minimal".to_string()));
         options.extend((version >= CACHING_VERSION).then(|| "--no-cache".to_string()));
         let identity = format!("NVRTC {major}.{minor} {}", options.join(" "));
         Ok(Nvrtc { library, options, gives_ptx, identity })
@@ -97,6 +100,15 @@ impl Nvrtc {
         self.options.retain(|option| option != "--fmad=false");
         self.options.push("--use_fast_math".to_string());
         self.identity += " --use_fast_math";
+        self
+    }
+
+    /// The same compiler, which fails on a kernel that spills registers or uses local memory.
+    pub fn refusing_spills(mut self) -> Nvrtc {
+        for option in ["--warn-on-spills", "--warn-on-local-memory-usage", "--warning-as-error"] {
+            self.options.push(format!("--ptxas-options={option}"));
+            self.identity += option;
+        }
         self
     }
 

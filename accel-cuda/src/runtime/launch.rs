@@ -9,7 +9,6 @@ use super::queue::{Label, Queue};
 use super::{Allocation, Gpu, Kernel, transfer};
 use crate::driver::Word;
 use crate::skeleton::Argument;
-use crate::strategy::{Cut, Schedule, struct_bytes};
 
 const MAX_BLOCKS: u64 = i32::MAX as u64;
 
@@ -22,30 +21,16 @@ pub(super) fn launch(
     let (context, pass) = (&gpu.context, launch.pass);
     let geometry = launch.geometry();
     let (outer, inner) = (&geometry.outer, &geometry.inner);
-    let (rows, threads) = (outer.end - outer.start, u64::from(gpu.tuning.threads));
-    let width = kernel.class.tiling.width;
-    let (tuning, schedule, points) = (&gpu.tuning, kernel.class.schedule, inner.end - inner.start);
+    let (tuning, grid) = (&gpu.tuning, gpu.tuning.grid(&kernel.class, launch));
+    let (blocks, threads) = (grid.blocks, kernel.class.threads);
     let bins =
         if let Purpose::Scatter { shape, .. } = &pass.purpose { launch.count(shape) } else { 0 };
-    let cut = match schedule {
-        Schedule::Blocks => tuning.cut(pass, launch.sizes, width, points),
-        Schedule::Chain(rounds) => tuning.links(rounds, width, points),
-        _ => Cut::default(),
-    };
-    let blocks = match schedule {
-        Schedule::Map => rows.div_ceil(threads * width as u64),
-        Schedule::Teams(lanes) => rows.div_ceil(threads / u64::from(lanes)),
-        Schedule::Blocks | Schedule::Chain(_) => rows.saturating_mul(cut.blocks),
-        Schedule::Atomics | Schedule::Bins(_) | Schedule::Caches(_) => {
-            tuning.scatter_blocks(schedule, width, rows, bins)
-        }
-    };
     if blocks > MAX_BLOCKS {
         let what = format!("a pass needs {blocks} blocks of threads, and a GPU runs {MAX_BLOCKS}");
         return Err(error(ErrorKind::Limit, what));
     }
 
-    let (slots, part) = ((rows * cut.slots) as usize, struct_bytes(&pass.element));
+    let (slots, part) = ((grid.trees * grid.slots) as usize, grid.slot_bytes);
     let reserve = |queue: &mut Queue, scratch: &Scratch, bytes: usize| match bytes {
         0 => Ok(Word::Plain(0)),
         _ => Ok(queue.scratch(scratch.reserve(context, bytes)?)),
@@ -72,15 +57,24 @@ pub(super) fn launch(
                 _ => 0,
             },
             Argument::Size(size) => launch.sizes[size] as u64,
+            Argument::Inverse(size, ty) => {
+                let divisor = launch.sizes[size].max(1) as u128;
+                let shift = ty.width() - 1 + divisor.next_power_of_two().ilog2();
+                (1u128 << shift).div_ceil(divisor) as u64
+            }
+            Argument::Alarm => context.mailbox.alarm(context)?,
             Argument::Failure => launch.failure.map_or(0, |(record, _)| record.address),
             Argument::FirstCheck => launch.failure.map_or(0, |(_, first)| first),
             Argument::OuterBegin => outer.start,
             Argument::OuterEnd => outer.end,
             Argument::InnerBegin => inner.start,
             Argument::InnerEnd => inner.end,
-            Argument::Span => cut.span,
-            Argument::Blocks => cut.blocks,
-            Argument::Slots => cut.slots,
+            Argument::Span => grid.span,
+            Argument::Blocks => grid.row_blocks,
+            Argument::Slots => grid.slots,
+            Argument::Trees => grid.trees,
+            Argument::Axis(axis, k) => grid.axes[axis][k],
+            Argument::FrameBlocks => grid.frame_blocks,
             Argument::Bins => bins,
             Argument::Control => return Ok(Word::Control),
             Argument::EndsRound => return Ok(Word::EndsRound),
@@ -110,5 +104,5 @@ pub(super) fn launch(
     });
     let bytes = if gpu.profiler.is_active() { stored.sum() } else { 0 };
     let label = Label { sites: &pass.sites, bytes };
-    queue.push(gpu, &kernel.module, [blocks as u32, threads as u32], words, label)
+    queue.push(gpu, &kernel.module, [blocks as u32, threads], words, label)
 }

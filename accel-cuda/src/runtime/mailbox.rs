@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use accel_core::error::Result;
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::context::Context;
 use crate::driver::{Address, Pinned};
@@ -49,17 +49,31 @@ impl Page {
 }
 
 impl Mailbox {
+    /// The page, which is made when it is first needed. The context must be current.
+    fn page(&self, context: &Context) -> Result<MappedMutexGuard<'_, Page>> {
+        let mut page = self.0.lock();
+        if page.is_none() {
+            let memory = context.driver.allocate_pinned(SLOTS * SLOT_BYTES)?;
+            // The first slot is the alarm.
+            *page =
+                Some(Page { memory, free: (1..SLOTS).collect(), states: [State::Quiet; SLOTS] });
+        }
+        Ok(MutexGuard::map(page, |page| page.as_mut().expect("it was just made")))
+    }
+
+    /// The word that any failed check sets for good. Until then, no failure record need be fetched.
+    pub fn alarm(&self, context: &Context) -> Result<Address> {
+        self.page(context).map(|page| page.memory.address())
+    }
+
+    /// Whether that word is set.
+    pub fn is_alarmed(&self) -> bool {
+        self.0.lock().as_ref().is_some_and(|page| page.memory.word(0) != 0)
+    }
+
     /// A slot, unless all are taken. The context must be current.
     pub fn take(&self, context: &Context) -> Result<Option<Address>> {
-        let mut page = self.0.lock();
-        let page = match &mut *page {
-            Some(page) => page,
-            empty => empty.insert(Page {
-                memory: context.driver.allocate_pinned(SLOTS * SLOT_BYTES)?,
-                free: (0..SLOTS).collect(),
-                states: [State::Quiet; SLOTS],
-            }),
-        };
+        let mut page = self.page(context)?;
         let Some(slot) = page.free.pop() else { return Ok(None) };
         let is_quiet = page.states[slot] == State::Quiet;
         page.states[slot] = if is_quiet { State::Marked } else { State::Unsure };
@@ -80,12 +94,14 @@ impl Mailbox {
 
     /// Waits for the writer of a slot, and reads it. The context must be current.
     pub fn read(&self, context: &Context, address: Address, into: &mut [u8]) -> Result<()> {
-        // Only what one store writes arrives whole.
         let (len, start) = (into.len(), Instant::now());
         let has_arrived = |page: &mut Page, slot: usize| {
             let word = page.memory.word(slot * SLOT_BYTES).to_ne_bytes();
             let is_watched = page.states[slot] == State::Marked && len <= word.len();
-            is_watched.then(|| word[..len] != MARK.to_ne_bytes()[..len])
+            // A value of two words may arrive by two stores.
+            let has_changed = |(new, old): (&[u8], &[u8])| *new != old[..new.len()];
+            is_watched
+                .then(|| word[..len].chunks(4).zip(MARK.to_ne_bytes().chunks(4)).all(has_changed))
         };
         loop {
             match self.with(address, has_arrived) {

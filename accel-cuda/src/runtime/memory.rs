@@ -209,6 +209,11 @@ impl Scratch {
         }
     }
 
+    /// Lets go of it, until it is next needed.
+    pub fn clear(&self) {
+        let _held = self.0.lock().take();
+    }
+
     /// Counts launches that did not reserve it one by one.
     pub fn wear(&self, launches: u32) {
         if let Some((_, uses)) = &mut *self.0.lock() {

@@ -17,11 +17,13 @@ mod transfer;
 use std::fmt;
 use std::sync::Arc;
 
-use accel_core::array::{Column, Place, Spares};
+use accel_core::array::{Buffer, Column, Place, Spares};
 use accel_core::cache::{Cache, Key, Lru};
 use accel_core::error::Result;
-use accel_core::exec::{Binding, Device, Fence, Launch, Progress, Repetition, Sorting};
-use accel_core::ir::Type;
+use accel_core::exec::{
+    Binding, Device, FAILURE_WORDS, Fence, Launch, Progress, Repetition, Sorting,
+};
+use accel_core::ir::{Sizes, Type};
 use accel_core::plan::Pass;
 use accel_core::settings::{Log, Synchrony, Topic};
 use accel_core::tile::VECTOR_BYTES;
@@ -78,6 +80,8 @@ pub struct Gpu {
     zeros: Scratch,
     /// Only scans use this, since they tell what is new from what an earlier one left.
     links: Scratch,
+    /// A failure record that no call is using.
+    record: Mutex<Option<Allocation>>,
     spares: Arc<Spares>,
     profiler: Profiler,
     turns: RwLock<()>,
@@ -111,6 +115,7 @@ impl Gpu {
             sorters: Mutex::new(Lru::new(LOADED_SORTERS)),
             zeros: Scratch::default(),
             links: Scratch::default(),
+            record: Mutex::default(),
             profiler: Profiler::default(),
             turns: RwLock::default(),
         })
@@ -150,6 +155,8 @@ impl Gpu {
     /// Frees the memory that is kept for reuse, on the device and on the host.
     pub fn trim(&self) -> Result<()> {
         self.spares.clear();
+        [&self.partials, &self.zeros, &self.links].into_iter().for_each(Scratch::clear);
+        drop(self.record.lock().take());
         let context = &self.context;
         context.within(|driver| context.synchronize().and_then(|()| driver.trim_pool(context.pool)))
     }
@@ -224,8 +231,22 @@ impl Device for Gpu {
         Allocation::new(&self.context, bytes)
     }
 
-    fn allocate_zeroed(&self, bytes: usize) -> Result<Allocation> {
-        Allocation::zeroed(&self.context, bytes)
+    fn new_record(&self) -> Result<Allocation> {
+        let spare = self.record.lock().take();
+        spare.map_or_else(|| Allocation::zeroed(&self.context, 8 * FAILURE_WORDS), Ok)
+    }
+
+    fn read_record(&self, record: &Allocation) -> Result<[i64; FAILURE_WORDS]> {
+        let mut words = [[0; 8]; FAILURE_WORDS];
+        self.context.synchronize()?;
+        if self.context.mailbox.is_alarmed() {
+            record.download(words.as_flattened_mut(), false)?;
+        }
+        Ok(words.map(i64::from_ne_bytes))
+    }
+
+    fn recycle_record(&self, record: Allocation) {
+        let _older = self.record.lock().replace(record);
     }
 
     fn allocate_result(&self, bytes: usize) -> Result<Allocation> {
@@ -248,16 +269,21 @@ impl Device for Gpu {
         })
     }
 
+    fn suits(&self, pass: &Pass, sizes: &Sizes) -> bool {
+        self.tuning.suits(pass, sizes)
+    }
+
     fn classify(&self, launch: &Launch<'_, Allocation>) -> Class {
-        // No vector has more elements than this.
-        let is_round = |position: u64| position.is_multiple_of(VECTOR_BYTES as u64);
+        // No tile has more points than this.
+        let is_round = |position: u64| position.is_multiple_of(2 * VECTOR_BYTES as u64);
         let geometry = launch.geometry();
-        let tiled = if launch.pass.inner.is_some() { geometry.inner } else { geometry.outer };
         let is_aligned = |binding: &Binding<Allocation>| match binding {
             Binding::Buffer { origin, .. } => is_round(*origin),
             Binding::Value(_) | Binding::Empty => true,
         };
-        let aligned = is_round(tiled.start) && launch.bindings.iter().all(is_aligned);
+        let aligned = is_round(geometry.outer.start)
+            && is_round(geometry.inner.start)
+            && launch.bindings.iter().all(is_aligned);
         self.tuning.classify(launch.pass, launch.sizes, aligned)
     }
 

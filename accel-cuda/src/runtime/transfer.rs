@@ -10,11 +10,11 @@ use accel_core::array::Pin;
 use accel_core::error::Result;
 use accel_core::parallel;
 use accel_core::settings::Synchrony;
-use parking_lot::Mutex;
+use parking_lot::{FairMutex, Mutex};
 
 use super::Allocation;
 use super::context::{Context, Event};
-use crate::driver::{Handle, Pinned, expect_writes};
+use crate::driver::{Handle, Pinned};
 
 /// So many threads can fill the bus from pageable memory.
 const COPIERS: usize = 8;
@@ -60,11 +60,16 @@ impl Lane {
 
 /// The idle lanes of a context, by direction.
 #[derive(Debug, Default)]
-pub(super) struct Lanes([Mutex<Vec<Lane>>; 3]);
+pub(super) struct Lanes {
+    idle: [Mutex<Vec<Lane>>; 3],
+    /// Transfers that shared the bus would all end late and together, and leave it idle in the other
+    /// direction meanwhile. So those that can fill it take turns.
+    turns: [FairMutex<()>; 3],
+}
 
 impl Lanes {
     pub fn close(&self, context: &Context) {
-        let lanes = self.0.iter().flat_map(|idle| std::mem::take(&mut *idle.lock()));
+        let lanes = self.idle.iter().flat_map(|idle| std::mem::take(&mut *idle.lock()));
         lanes.for_each(|lane| lane.close(context));
     }
 }
@@ -82,7 +87,7 @@ fn on_lane<T>(
     if is_plain(context) {
         return job(&mut Lane { stream: context.stream, staging: None });
     }
-    let idle = &context.lanes.0[direction as usize];
+    let idle = &context.lanes.idle[direction as usize];
     let found = idle.lock().pop();
     let mut lane = match found {
         Some(lane) => lane,
@@ -116,6 +121,7 @@ pub(super) fn upload(context: &Arc<Context>, bytes: &[u8], is_pinned: bool) -> R
     let to = on_lane(context, Direction::Up, |lane| allocate(context, lane, bytes.len()))?;
     match copiers(context, bytes.len()).filter(|_| !is_pinned) {
         None => {
+            let _turn = is_pinned.then(|| context.lanes.turns[Direction::Up as usize].lock());
             on_lane(context, Direction::Up, |lane| driver.upload(lane.stream, to.address, bytes))
         }
         Some(threads) => parallel::each(bytes.chunks(chunk).enumerate(), threads, |(k, part)| {
@@ -140,7 +146,6 @@ pub(super) fn download(from: &Allocation, into: &mut [u8], is_pinned: bool) -> R
     } else if len <= SHORT_BYTES {
         driver.download(context.stream, into, from.address)?;
     } else if let Some(threads) = copiers(context, len).filter(|_| !is_pinned) {
-        expect_writes(into);
         Event::now(context, false)?.wait()?;
         parallel::each(into.chunks_mut(chunk).enumerate(), threads, |(k, part)| {
             let _entered = context.enter()?;
@@ -153,6 +158,7 @@ pub(super) fn download(from: &Allocation, into: &mut [u8], is_pinned: bool) -> R
         })?;
     } else {
         let written = Event::now(context, false)?;
+        let _turn = is_pinned.then(|| context.lanes.turns[Direction::Down as usize].lock());
         on_lane(context, Direction::Down, |lane| {
             driver.follow_event(lane.stream, written.handle)?;
             driver.download(lane.stream, into, from.address)

@@ -34,21 +34,39 @@ pub(super) fn lambda(
     printer.text.close("};");
 }
 
-/// Prints a lambda that gives what `region` yields as a `Part`.
-pub(super) fn part_lambda(printer: &mut Printer<'_>, name: &str, params: &str, region: &Region) {
+/// Prints a lambda that gives what `region` yields as a struct.
+pub(super) fn giving(
+    printer: &mut Printer<'_>,
+    name: &str,
+    params: &str,
+    region: &Region,
+    ty: &str,
+) {
     lambda(printer, name, params, region, |printer| {
         let yields = printer.names(&region.yields);
-        printer.text.line(format_args!("return Part{{{yields}}};"));
+        printer.text.line(format_args!("return {ty}{{{yields}}};"));
     });
 }
 
-/// Prints `Part`, which holds an element, and `combine`.
-pub(super) fn operator(printer: &mut Printer<'_>, operator: &Region) {
-    structure(printer, "Part", &[], &operator.yields);
+/// Prints `Part`, which holds an element, and `combine`, each with `suffix` after its name.
+pub(super) fn operator(printer: &mut Printer<'_>, operator: &Region, suffix: &str) {
+    let part = format!("Part{suffix}");
+    structure(printer, &part, &[], &operator.yields);
     let (first, second) = operator.params.split_at(operator.yields.len());
     bind_fields(printer, first, "a");
     bind_fields(printer, second, "b");
-    part_lambda(printer, "combine", "const Part& a, const Part& b", operator);
+    let params = format!("const {part}& a, const {part}& b");
+    giving(printer, &format!("combine{suffix}"), &params, operator, &part);
+}
+
+/// Prints `point` and `tile`, which each give a `Part`. Gives the width of a tile, and its lambda.
+pub(super) fn parts(printer: &mut Printer<'_>, nest: &Loop, index: Type) -> (usize, &'static str) {
+    printer.bind(nest.body.params[0], "at");
+    giving(printer, "point", &format!("{index} at"), &nest.body, "Part");
+    let Some(tile) = &nest.tile else { return (1, "point") };
+    printer.bind(tile.body.params[0], "first");
+    giving(printer, "tile", &format!("{index} first"), &tile.body, "Part");
+    (tile.width, "tile")
 }
 
 /// Prints `point`, which gives an `Item`, and `tile`, which fills an array of them. `fields` prints
@@ -68,7 +86,7 @@ pub(super) fn items(
     printer.bind(tile.body.params[0], "first");
     let params = format!("{index} first, Item (&items)[{}]", tile.width);
     lambda(printer, "tile", &params, &tile.body, |printer| {
-        for (k, yields) in tile.body.yields.chunks(nest.body.yields.len()).enumerate() {
+        for (k, yields) in tile.body.yields.chunks(nest.body.yields.len().max(1)).enumerate() {
             let fields = fields(printer, yields);
             printer.text.line(format_args!("items[{k}] = Item{{{fields}}};"));
         }

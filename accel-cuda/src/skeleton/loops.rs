@@ -1,6 +1,5 @@
 //! What a loop that runs on the device needs: two fixed kernels, and an ending for the others.
 
-use accel_core::c::names;
 use accel_core::plan::{Pass, Purpose};
 use accel_core::text::Text;
 
@@ -29,7 +28,7 @@ pub fn copy() -> Source {
 pub(super) fn end_round(text: &mut Text, pass: &Pass) -> Vec<Parameter> {
     let mut parameters = vec![Parameter::new(Argument::Control, "Control*", "control")];
     if pass.outer.is_empty() && matches!(pass.purpose, Purpose::Map | Purpose::Fold) {
-        let failure = if pass.sees_failures() { names::FAILURE } else { "nullptr" };
+        let failure = if pass.sees_failures() { "record" } else { "nullptr" };
         text.line(format_args!(
             "if (ends_round && threadIdx.x == 0) end_rounds(control, 1, test, {failure});"
         ));

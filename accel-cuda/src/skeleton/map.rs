@@ -1,22 +1,33 @@
 //! A pass of independent points. Each thread takes one tile, and the last the tail point by point.
 
 use accel_core::c::Printer;
-use accel_core::ir::{Loop, Region};
+use accel_core::ir::Region;
 
-use super::{Argument, Parameter};
-use crate::strategy::{Class, Tuning};
+use super::{Argument, Kernel, Parameter};
+use crate::strategy::Schedule;
 
 pub(super) fn print(
     printer: &mut Printer<'_>,
-    nest: &Loop,
-    class: Class,
-    tuning: &Tuning,
+    Kernel { nest, class, .. }: Kernel<'_>,
 ) -> Vec<Parameter> {
-    let (index, threads) = (class.tiling.index, tuning.threads);
-    let width = nest.tile.as_ref().map_or(1, |tile| tile.width);
-    let thread = format!("({index})blockIdx.x * {threads} + threadIdx.x");
-    printer.text.line(format_args!("const {index} first = begin + ({thread}) * {width};"));
-    printer.text.open(format_args!("if (first + {width} <= end) {{"));
+    let (index, threads) = (class.tiling.index, class.threads);
+    let (width, stride) =
+        nest.tile.as_ref().map_or((1, 1), |tile| (tile.width, class.run().stride));
+    let mut parameters = vec![
+        Parameter::new(Argument::OuterBegin, index, "begin"),
+        Parameter::new(Argument::OuterEnd, index, "end"),
+    ];
+    let mut block = "blockIdx.x";
+    if class.schedule == Schedule::Strands {
+        block = "(blockIdx.x % strands * (gridDim.x / strands) + blockIdx.x / strands)";
+        parameters.push(Parameter::new(Argument::Trees, "u32", "strands"));
+    }
+    let (span, spacing) = (threads as usize * width, if stride == 1 { width } else { 1 });
+    let text = &mut printer.text;
+    text.line(format_args!(
+        "const {index} first = begin + ({index}){block} * {span} + threadIdx.x * {spacing};"
+    ));
+    text.open(format_args!("if (first + {} < end) {{", (width - 1) * stride));
     match &nest.tile {
         None => body(printer, &nest.body, "first"),
         Some(tile) => {
@@ -25,16 +36,15 @@ pub(super) fn print(
             printer.text.reopen("} else {");
             printer.text.line("// The tail.");
             printer.text.line("#pragma unroll 1");
-            printer.text.open(format_args!("for ({index} at = first; at < end; ++at) {{"));
+            printer
+                .text
+                .open(format_args!("for ({index} at = first; at < end; at += {stride}) {{"));
             body(printer, &nest.body, "at");
             printer.text.close("}");
         }
     }
     printer.text.close("}");
-    vec![
-        Parameter::new(Argument::OuterBegin, index, "begin"),
-        Parameter::new(Argument::OuterEnd, index, "end"),
-    ]
+    parameters
 }
 
 fn body(printer: &mut Printer<'_>, region: &Region, position: &str) {

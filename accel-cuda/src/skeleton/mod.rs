@@ -1,5 +1,8 @@
 //! Prints the kernel of a pass. Each schedule has a skeleton, which wraps the pass's scalar code.
 
+mod boxes;
+mod columns;
+mod count;
 mod fold;
 mod lambda;
 pub mod loops;
@@ -7,23 +10,30 @@ mod map;
 mod rows;
 mod scan;
 mod scatter;
+mod segments;
 pub mod sort;
+mod team;
 
 use accel_core::c::{Printer, names};
 use accel_core::error::{Result, internal};
-use accel_core::ir::{Sink, SizeId, Type};
+use accel_core::ir::{Loop, Op, SizeId, Type};
 use accel_core::plan::{Pass, Purpose};
 use accel_core::text::Text;
 use accel_core::tile::tile;
 
-use crate::strategy::{Class, Tuning};
+use crate::strategy::{Class, Schedule, Tuning};
 
 const PRELUDE: &str = include_str!("../cuh/prelude.cuh");
 const ROUND: &str = include_str!("../cuh/round.cuh");
 const WARP: &str = include_str!("../cuh/warp.cuh");
+const BOXES: &str = include_str!("../cuh/boxes.cuh");
+const CHAIN: &str = include_str!("../cuh/chain.cuh");
+const COLUMNS: &str = include_str!("../cuh/columns.cuh");
+const COUNT: &str = include_str!("../cuh/count.cuh");
+const FOLD: &str = include_str!("../cuh/fold.cuh");
 const SCAN: &str = include_str!("../cuh/scan.cuh");
 const SCATTER: &str = include_str!("../cuh/scatter.cuh");
-const FOLD: &str = include_str!("../cuh/fold.cuh");
+const SEGMENTS: &str = include_str!("../cuh/segments.cuh");
 
 /// A kernel is named for at most this many operations.
 const NAMED_OPERATIONS: usize = 3;
@@ -37,8 +47,12 @@ pub enum Argument {
     Value(usize),
     /// A size.
     Size(SizeId),
+    /// Its [inverse](Op::Inverse) in this type.
+    Inverse(SizeId, Type),
     /// The call's failure record.
     Failure,
+    /// The word of the host's memory that says that some check has failed.
+    Alarm,
     /// The number of the launch and of the pass's first check.
     FirstCheck,
     /// The first position of the outermost loop.
@@ -49,12 +63,18 @@ pub enum Argument {
     InnerBegin,
     /// The position after its last.
     InnerEnd,
-    /// [`Cut::span`](crate::strategy::Cut::span).
+    /// [`Grid::span`](crate::strategy::Grid::span).
     Span,
-    /// [`Cut::blocks`](crate::strategy::Cut::blocks).
+    /// [`Grid::row_blocks`](crate::strategy::Grid::row_blocks).
     Blocks,
-    /// [`Cut::slots`](crate::strategy::Cut::slots).
+    /// [`Grid::slots`](crate::strategy::Grid::slots).
     Slots,
+    /// [`Grid::trees`](crate::strategy::Grid::trees).
+    Trees,
+    /// One of the four numbers of one of [`Grid::axes`](crate::strategy::Grid::axes).
+    Axis(usize, usize),
+    /// [`Grid::frame_blocks`](crate::strategy::Grid::frame_blocks).
+    FrameBlocks,
     /// Room for the partial results of all rows.
     Partials,
     /// A zeroed counter for each slot of all rows.
@@ -83,6 +103,16 @@ impl Parameter {
     fn new(argument: Argument, ty: impl ToString, name: impl ToString) -> Parameter {
         Parameter { argument, ty: ty.to_string(), name: name.to_string() }
     }
+}
+
+/// What a skeleton prints.
+#[derive(Clone, Copy)]
+struct Kernel<'a> {
+    pass: &'a Pass,
+    /// The outermost loop of its tiled code.
+    nest: &'a Loop,
+    class: Class,
+    tuning: &'a Tuning,
 }
 
 /// A printed kernel.
@@ -123,25 +153,51 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
     if pass.is_repeated {
         printer.text.line("if (is_halted(control)) return;");
     }
+    if pass.sees_failures() {
+        printer.text.line(format_args!("const Failure {} = {{record, alarm}};", names::FAILURE));
+    }
     if pass.follows_checks {
         let (record, first) = (names::FAILURE, names::FIRST_CHECK);
         let leave = if pass.is_repeated { "return halt(control)" } else { "return" };
         printer.text.line(format_args!("if (failed_before({record}, {first})) {leave};"));
     }
     printer.stmts(hoisted);
-    let (name, headers): (_, &[_]) = match pass.purpose {
-        Purpose::Map => ("accel_map", &[PRELUDE]),
-        Purpose::Fold => ("accel_fold", &[PRELUDE, WARP, FOLD]),
-        Purpose::Scan(_) => ("accel_scan", &[PRELUDE, WARP, SCAN]),
-        Purpose::Scatter { .. } => ("accel_scatter", &[PRELUDE, WARP, SCATTER]),
+    let name = match pass.purpose {
+        Purpose::Map => "accel_map",
+        Purpose::Fold | Purpose::Segments => "accel_fold",
+        Purpose::Scan(_) => "accel_scan",
+        Purpose::Scatter { .. } => "accel_scatter",
     };
-    let name = entry_name(name, pass);
-    let mut launch = match &nest.sink {
-        Sink::Scatter(targets) => scatter::print(&mut printer, pass, nest, targets, class, tuning),
-        _ if pass.inner.is_none() => map::print(&mut printer, nest, class, tuning),
-        _ => rows::print(&mut printer, nest, class, tuning).ok_or_else(no_loop)?,
+    let (name, kernel) = (entry_name(name, pass), Kernel { pass, nest, class, tuning });
+    let (needs, launch): (&[_], _) = match class.schedule {
+        Schedule::Map | Schedule::Strands => (&[], Some(map::print(&mut printer, kernel))),
+        Schedule::Boxes => (&[BOXES], boxes::stencil(&mut printer, kernel)),
+        Schedule::Turn { logs, order } => {
+            (&[BOXES], boxes::turn(&mut printer, kernel, &logs, &order))
+        }
+        Schedule::Rows => (&[WARP, FOLD], team::print(&mut printer, kernel)),
+        Schedule::Columns(across) => {
+            (&[WARP, COLUMNS], columns::print(&mut printer, kernel, across))
+        }
+        Schedule::Segments(tile) => {
+            (&[WARP, CHAIN, SEGMENTS], segments::print(&mut printer, kernel, tile))
+        }
+        Schedule::Count | Schedule::Pack(_) => {
+            (&[WARP, CHAIN, COUNT], rows::print(&mut printer, kernel))
+        }
+        Schedule::Teams { .. }
+        | Schedule::Skewed(_)
+        | Schedule::Blocks
+        | Schedule::Chain { .. } => {
+            let needs: &[_] =
+                if pass.purpose == Purpose::Fold { &[WARP, FOLD] } else { &[WARP, CHAIN, SCAN] };
+            (needs, rows::print(&mut printer, kernel))
+        }
+        Schedule::Atomics | Schedule::Bins(_) | Schedule::Private(_) | Schedule::Caches(_) => {
+            (&[WARP, SCATTER], scatter::print(&mut printer, kernel))
+        }
     };
-    let mut headers = headers.to_vec();
+    let (mut headers, mut launch) = ([&[PRELUDE], needs].concat(), launch.ok_or_else(no_loop)?);
     if pass.is_repeated {
         headers.push(ROUND);
         launch.extend(loops::end_round(&mut printer.text, pass));
@@ -152,7 +208,10 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
 
     let is_indirect = parameters.len() > tuning.max_arguments;
     let mut text = Text::default();
-    let bounds = format!("__launch_bounds__({})", tuning.threads);
+    let bounds = match class.resident {
+        1 => format!("__launch_bounds__({})", class.threads),
+        blocks => format!("__launch_bounds__({}, {blocks})", class.threads),
+    };
     text.open(format_args!("extern \"C\" __global__ void {bounds} {name}("));
     if is_indirect {
         text.line("const u64* __restrict__ arguments");
@@ -188,7 +247,7 @@ fn entry_name(skeleton: &str, pass: &Pass) -> String {
 }
 
 /// The parameters that the scalar code names.
-fn operands(pass: &Pass, sizes: &[SizeId]) -> Vec<Parameter> {
+fn operands(pass: &Pass, sizes: &[(Op, Type)]) -> Vec<Parameter> {
     let mut parameters = Vec::new();
     for (k, read) in pass.reads.iter().enumerate() {
         let pointer = format!("const {}* __restrict__", read.ty);
@@ -204,11 +263,17 @@ fn operands(pass: &Pass, sizes: &[SizeId]) -> Vec<Parameter> {
             (Argument::Column(pass.reads.len() + k), format!("{}*{promise}", write.ty));
         parameters.push(Parameter::new(argument, pointer, names::output(k)));
     }
-    for (k, &size) in sizes.iter().enumerate() {
-        parameters.push(Parameter::new(Argument::Size(size), Type::I64, names::size(k)));
+    for (k, &(op, ty)) in sizes.iter().enumerate() {
+        let argument = match op {
+            Op::Size(size) => Argument::Size(size),
+            Op::Inverse(size) => Argument::Inverse(size, ty),
+            _ => unreachable!("the printer names nothing else as a size"),
+        };
+        parameters.push(Parameter::new(argument, ty, names::size(k)));
     }
     if pass.sees_failures() {
-        parameters.push(Parameter::new(Argument::Failure, "u64*", names::FAILURE));
+        parameters.push(Parameter::new(Argument::Failure, "u64*", "record"));
+        parameters.push(Parameter::new(Argument::Alarm, "u64*", "alarm"));
         parameters.push(Parameter::new(Argument::FirstCheck, Type::U64, names::FIRST_CHECK));
     }
     parameters

@@ -1,53 +1,84 @@
 //! What the passes with an inner loop share: finding a thread's row, and finishing it.
 
 use accel_core::c::Printer;
-use accel_core::ir::{Loop, Sink, Type};
+use accel_core::ir::{Sink, Type};
 
-use super::lambda::{bind_fields, operator};
-use super::{Argument, Parameter, fold, scan};
-use crate::strategy::{Class, Schedule, Tuning};
+use super::lambda::bind_fields;
+use super::{Argument, Kernel, Parameter, count, fold, scan};
+use crate::strategy::{Schedule, WARP};
 
-/// Gives `None` if `rows` holds no loop.
-pub(super) fn print(
-    printer: &mut Printer<'_>,
-    rows: &Loop,
-    class: Class,
-    tuning: &Tuning,
-) -> Option<Vec<Parameter>> {
-    let (before, nest, after) = rows.body.split_at_loop()?;
-    let (index, threads) = (class.tiling.index, tuning.threads);
-    let mut parameters = vec![
+/// The ranges of both loops.
+pub(super) fn ranges(index: Type) -> Vec<Parameter> {
+    vec![
         Parameter::new(Argument::OuterBegin, index, "first_row"),
         Parameter::new(Argument::OuterEnd, index, "end_row"),
         Parameter::new(Argument::InnerBegin, index, "begin"),
         Parameter::new(Argument::InnerEnd, index, "end"),
-    ];
-    let row = match class.schedule {
-        Schedule::Teams(lanes) => {
-            format!("({index})blockIdx.x * {} + threadIdx.x / {lanes}", threads / lanes)
-        }
-        Schedule::Chain(_) => {
-            printer.text.line("const Ticket ticket = take_ticket(links);");
-            "ticket.number / blocks".to_string()
-        }
-        _ => "blockIdx.x / blocks".to_string(),
-    };
-    if !matches!(class.schedule, Schedule::Teams(_)) {
-        parameters.push(Parameter::new(Argument::Blocks, Type::U32, "blocks"));
-        parameters.push(Parameter::new(Argument::Slots, Type::U32, "slots"));
+    ]
+}
+
+/// The numbers of a tree of blocks.
+pub(super) fn tree() -> [Parameter; 2] {
+    [
+        Parameter::new(Argument::Blocks, Type::U32, "blocks"),
+        Parameter::new(Argument::Slots, Type::U32, "slots"),
+    ]
+}
+
+/// Prints `row`, for a team of `lanes`.
+pub(super) fn row_of_team(
+    printer: &mut Printer<'_>,
+    Kernel { nest, class, .. }: Kernel<'_>,
+    lanes: u32,
+) {
+    let (index, teams) = (class.tiling.index, class.threads / lanes);
+    let text = &mut printer.text;
+    text.line(format_args!(
+        "const {index} own = first_row + ({index})blockIdx.x * {teams} + threadIdx.x / {lanes};"
+    ));
+    if lanes == 1 || lanes >= WARP {
+        text.line("if (own >= end_row) return;");
+        text.line(format_args!("const {index} row = own;"));
+    } else {
+        text.line("// A warp stays whole, so its teams beyond the last row repeat that.");
+        text.line(format_args!("if (own - threadIdx.x % {WARP} / {lanes} >= end_row) return;"));
+        text.line(format_args!("const {index} row = own < end_row ? own : end_row - 1;"));
     }
-    printer.text.line(format_args!("const {index} row = first_row + {row};"));
-    printer.text.line("if (row >= end_row) return;");
-    printer.bind(rows.body.params[0], "row");
+    printer.bind(nest.body.params[0], "row");
+}
+
+/// Gives `None` if the outer loop holds no loop.
+pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec<Parameter>> {
+    let (before, nest, after) = kernel.nest.body.split_at_loop()?;
+    let (index, schedule) = (kernel.class.tiling.index, kernel.class.schedule);
+    let mut parameters = ranges(index);
+    if let Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes) = schedule {
+        row_of_team(printer, kernel, lanes);
+    } else {
+        let block = if schedule == Schedule::Blocks { "blockIdx.x" } else { "ticket.number" };
+        if schedule != Schedule::Blocks {
+            printer.text.line("const Ticket ticket = take_ticket(links);");
+            parameters.push(Parameter::new(Argument::Links, "u64*", "links"));
+        }
+        // With one row, nothing needs to divide.
+        let [row, block] = match kernel.pass.outer.is_empty() {
+            true => ["0".to_string(), block.to_string()],
+            false => [format!("{block} / blocks"), format!("{block} % blocks")],
+        };
+        printer.text.line(format_args!("[[maybe_unused]] const {index} row = first_row + {row};"));
+        printer.text.line(format_args!("const u32 block = {block};"));
+        printer.bind(kernel.nest.body.params[0], "row");
+        parameters.extend(tree());
+    }
     printer.stmts(before);
 
-    operator(printer, &nest.operator);
-    parameters.extend(match &nest.sink {
-        Sink::Scan { sweep, tile } => {
-            scan::print(printer, nest, sweep, tile.as_ref(), class, tuning)
+    match (&nest.sink, schedule) {
+        (Sink::Scan { sweep, .. }, Schedule::Count | Schedule::Pack(_)) => {
+            count::print(printer, kernel, nest, sweep)?
         }
-        _ => fold::print(printer, nest, class, tuning),
-    });
+        (Sink::Scan { sweep, tile }, _) => scan::print(printer, kernel, nest, sweep, tile.as_ref()),
+        _ => parameters.extend(fold::print(printer, kernel, nest)),
+    }
     printer.text.gap();
     printer.text.line("// One thread finishes the row.");
     bind_fields(printer, &nest.results, "total");

@@ -4,18 +4,18 @@
 use accel_core::c::Printer;
 use accel_core::ir::{Loop, Region, Value};
 
-use super::lambda::{bind_fields, items, lambda, structure};
-use super::{Argument, Parameter};
-use crate::strategy::{Class, Schedule, Tuning, WARP};
+use super::Kernel;
+use super::lambda::{bind_fields, items, lambda, operator, structure};
+use crate::strategy::{Schedule, WARP};
 
 pub(super) fn print(
     printer: &mut Printer<'_>,
+    Kernel { class, tuning, .. }: Kernel<'_>,
     nest: &Loop,
     sweep: &Region,
     tile_sweep: Option<&Region>,
-    class: Class,
-    tuning: &Tuning,
-) -> Vec<Parameter> {
+) {
+    operator(printer, &nest.operator, "");
     let (index, fields) = (class.tiling.index, nest.results.len());
     structure(printer, "Item", &["Part part"], &nest.body.yields[fields..]);
     let (width, tile) = items(printer, nest, index, |printer, yields| {
@@ -47,25 +47,32 @@ pub(super) fn print(
     ));
     text.gap();
 
-    let Schedule::Chain(rounds) = class.schedule else {
-        let lanes = if let Schedule::Teams(lanes) = class.schedule { lanes } else { 1 };
+    if let Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes) = class.schedule {
         text.line(format_args!("// A team of {lanes} scans the row."));
-        let call = format!("scan_range<{lanes}, {width}>(begin, end, Run<Part>{{}}, true, work)");
+        let call = match class.schedule {
+            Schedule::Teams { batch, .. } => format!(
+                "scan_range<{lanes}, {width}, {batch}, false>(begin, end, Run<Part>{{}}, true, work)"
+            ),
+            _ => {
+                format!("scan_skewed<{lanes}, {width}, Part>(begin, end, row * end + begin, work)")
+            }
+        };
         text.line(format_args!("const Part total = {call}.value;"));
-        text.line(format_args!("if (threadIdx.x % {lanes} != 0) return;"));
-        return Vec::new();
+        return text.line(format_args!("if (threadIdx.x % {lanes} != 0) return;"));
+    }
+    let Schedule::Chain { rounds, held } = class.schedule else {
+        unreachable!("a scan has no other")
     };
-    let (warps, fan_in) = (tuning.threads / WARP, tuning.scan_fan_in());
+    let (warps, fan_in) = (class.threads / WARP, tuning.scan_fan_in());
     text.line("// Each block scans its part of the row, and learns from a tree what precedes it.");
     text.line(
         "u64* const nodes = links + 1 + (u64)(row - first_row) * slots * Words<Part>::COUNT;",
     );
     text.open(format_args!(
-        "const Run<Part> whole = scan_block<{warps}, {fan_in}, {rounds}, {width}, Part>("
+        "const Run<Part> whole = scan_block<{warps}, {fan_in}, {rounds}, {held}, {width}, Part>("
     ));
-    text.line("begin, end, ticket.number % blocks, blocks, nodes, ticket.epoch, work");
+    text.line("begin, end, block, blocks, nodes, ticket.epoch, work");
     text.close(");");
     text.line("if (!whole.any) return;");
     text.line("const Part total = whole.value;");
-    vec![Parameter::new(Argument::Links, "u64*", "links")]
 }

@@ -1,13 +1,13 @@
 //! A pass that combines values into places, through the templates of `scatter.cuh`.
 
 use accel_core::c::{Printer, names};
-use accel_core::ir::{ArrayId, Binary, Loop, Type};
-use accel_core::plan::{Pass, Purpose};
+use accel_core::ir::{ArrayId, Binary, Sink, Type};
+use accel_core::plan::Purpose;
 use accel_core::text::{Text, commas};
 
 use super::lambda::{items, operator, structure};
-use super::{Argument, Parameter};
-use crate::strategy::{Class, Schedule, Tuning};
+use super::{Argument, Kernel, Parameter};
+use crate::strategy::{Schedule, Tuning, is_atomic};
 
 /// One column of the target.
 struct Field {
@@ -16,6 +16,8 @@ struct Field {
     column: String,
     /// The operation that updates it, if there is an atomic one.
     op: Option<Binary>,
+    /// The integer that every point adds, if there is one. A bin then only counts its points.
+    step: Option<u64>,
 }
 
 impl Field {
@@ -36,28 +38,17 @@ impl Field {
         format!("{function}(({ty}*){place}, ({ty}){value});")
     }
 
-    /// The value that the operation leaves any other unchanged by.
-    fn identity(&self) -> String {
-        let bits = match self.op {
-            _ if self.ty.is_float() => self.ty.round(-0.0),
-            Some(Binary::Min) => self.ty.range().1 as u64,
-            Some(Binary::Max) => self.ty.range().0 as u64,
-            Some(Binary::And) => self.ty.wrap(u64::MAX),
-            _ => 0,
-        };
-        Printer::literal(self.ty, bits)
+    /// The type of a bin in shared memory, and its first value.
+    fn bin(&self) -> (Type, String) {
+        let ty = if self.step.is_some() { Type::U32 } else { self.ty };
+        (ty, Printer::literal(ty, self.op.and_then(|op| op.identity(ty)).unwrap_or(0)))
     }
 }
 
-pub(super) fn print(
-    printer: &mut Printer<'_>,
-    pass: &Pass,
-    nest: &Loop,
-    targets: &[ArrayId],
-    class: Class,
-    tuning: &Tuning,
-) -> Vec<Parameter> {
-    let (index, threads) = (class.tiling.index, tuning.threads);
+pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec<Parameter>> {
+    let Kernel { pass, nest, class, tuning } = kernel;
+    let Sink::Scatter(targets) = &nest.sink else { return None };
+    let (index, threads) = (class.tiling.index, class.threads);
     let ops = if let Purpose::Scatter { fieldwise, .. } = &pass.purpose {
         fieldwise.as_ref()
     } else {
@@ -65,11 +56,13 @@ pub(super) fn print(
     };
     let field = |(k, target): (usize, &ArrayId)| {
         let position = pass.writes.iter().position(|write| write.array == *target).unwrap_or(0);
-        Field { ty: pass.element[k], column: names::output(position), op: ops.map(|ops| ops[k]) }
+        let (ty, op) = (pass.element[k], ops.map(|ops| ops[k]));
+        let step = pass.layout().constants[k].filter(|_| ty.is_int() && op == Some(Binary::Add));
+        Field { ty, column: names::output(position), op, step }
     };
     let fields: Vec<Field> = targets.iter().enumerate().map(field).collect();
 
-    operator(printer, &nest.operator);
+    operator(printer, &nest.operator, "");
     structure(printer, "Item", &["bool wanted", &format!("{index} key"), "Part part"], &[]);
     let (width, tile) = items(printer, nest, index, |printer, yields| {
         // A target of rank 0 has no offset.
@@ -92,7 +85,10 @@ pub(super) fn print(
         for (k, field) in fields.iter().enumerate() {
             let (place, value) =
                 (format!("{} + item.key", place(k)), format!("item.part.field{k}"));
-            text.line(field.atomic(&place, &value, is_shared));
+            text.line(match field.step {
+                Some(_) if is_shared => format!("atomicAdd({place}, 1u);"),
+                _ => field.atomic(&place, &value, is_shared),
+            });
         }
         text.close("}");
         text.close("});");
@@ -103,8 +99,9 @@ pub(super) fn print(
             let each_bin = format!("for (u32 bin = threadIdx.x; bin < bins; bin += {threads})");
             text.line("// The block fills bins of its own.");
             for (k, field) in fields.iter().enumerate() {
-                text.line(format_args!("__shared__ {} bins{k}[{room}];", field.ty));
-                text.line(format_args!("{each_bin} bins{k}[bin] = {};", field.identity()));
+                let (ty, first) = field.bin();
+                text.line(format_args!("__shared__ {ty} bins{k}[{room}];"));
+                text.line(format_args!("{each_bin} bins{k}[bin] = {first};"));
             }
             text.line("__syncthreads();");
             each_item(text, &|k| format!("bins{k}"), true);
@@ -112,10 +109,30 @@ pub(super) fn print(
             text.line("// And adds them to the result.");
             text.open(format_args!("{each_bin} {{"));
             for (k, field) in fields.iter().enumerate() {
-                let (place, value) = (format!("{} + bin", field.column), format!("bins{k}[bin]"));
+                let step =
+                    field.step.map(|step| format!(" * {}", Printer::literal(Type::U64, step)));
+                let place = format!("{} + bin", field.column);
+                let value = format!("(bins{k}[bin]{})", step.unwrap_or_default());
                 text.line(field.atomic(&place, &value, false));
             }
             text.close("}");
+        }
+        Schedule::Private(room) => {
+            parameters.push(Parameter::new(Argument::Bins, Type::U32, "bins"));
+            if fields.iter().all(|field| field.op.is_some_and(|op| is_atomic(op, field.ty))) {
+                text.open(format_args!(
+                    "const auto commit = [&]({index} key, const Part& part) {{"
+                ));
+                for (k, field) in fields.iter().enumerate() {
+                    let place = format!("{} + key", field.column);
+                    text.line(field.atomic(&place, &format!("part.field{k}"), false));
+                }
+                text.close("};");
+            } else {
+                parameters.extend(commit(text, &fields, index, tuning));
+            }
+            let call = format!("scatter_private<{threads}, {width}, {room}, Part>");
+            text.line(format_args!("{call}(begin, end, bins, {tile}, point, combine, commit);"));
         }
         Schedule::Caches(slots) => {
             parameters.extend(commit(text, &fields, index, tuning));
@@ -124,7 +141,7 @@ pub(super) fn print(
         }
         _ => each_item(text, &|k| fields[k].column.clone(), false),
     }
-    parameters
+    Some(parameters)
 }
 
 /// Prints `commit`, which updates one element of the target, whole. Gives the locks if it needs any.

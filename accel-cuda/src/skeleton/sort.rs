@@ -1,4 +1,4 @@
-//! The three kernels that sort by one digit, through the templates of `sort.cuh`. They treat every
+//! The three kernels of a sort, through the templates of `sort.cuh`. They treat every
 //! column as words, so types of one size share them.
 
 use accel_core::ir::Type;
@@ -13,18 +13,16 @@ fn word(ty: Type) -> String {
     if ty.bytes() == 16 { "uint4".to_string() } else { ty.unsigned().to_string() }
 }
 
-/// The kernels that count digits, sum the counts and move elements, for columns of these types. The
+/// The kernels that clear the ledger, count digits and move elements, for columns of these types. The
 /// first is the key.
 pub fn print(columns: &[Type], tuning: &Tuning) -> [Source; 3] {
     let (key, threads) = (columns[0], tuning.threads);
     let sign: u64 = if key.is_signed() || key.is_float() { 1 << (key.width() - 1) } else { 0 };
     let infinite = if key.is_float() { key.round(f64::INFINITY) } else { 0 };
     let order = format!("Key<{}, {sign:#x}ull, {infinite:#x}ull>", word(key));
-    let kernel = |name: &str, params: String, call: String| {
+    let kernel = |name: &str, bounds: String, params: String, call: String| {
         let mut text = Text::default();
-        text.open(format_args!(
-            "extern \"C\" __global__ void __launch_bounds__({threads}) {name}("
-        ));
+        text.open(format_args!("extern \"C\" __global__ void __launch_bounds__({bounds}) {name}("));
         text.line(format_args!("const Control* control, {params}"));
         text.reopen(") {");
         text.line("if (is_halted(control)) return;");
@@ -38,24 +36,26 @@ pub fn print(columns: &[Type], tuning: &Tuning) -> [Source; 3] {
     let pointers =
         words().map(|(k, ty)| format!("const {ty}* __restrict__ in{k}, {ty}* __restrict__ out{k}"));
     let moves = commas(words().map(|(k, ty)| format!("Move<{ty}>{{in{k}, out{k}}}")));
-    let ((widest, items), common) =
-        (tuning.sort_tile(columns), "u64 len, u64 span, u32 shift, u64* counts");
+    let ((widest, items), movers) = (tuning.sort_tile(columns), tuning.sort_threads());
     [
         kernel(
-            "accel_sort_count",
-            format!("{common}, const {}* __restrict__ keys", word(key)),
-            format!("count_digits<{threads}, {order}>(keys, len, span, shift, counts);"),
+            "accel_sort_clear",
+            threads.to_string(),
+            "u64 words, u64* ledger".into(),
+            format!("clear_ledger<{threads}>(ledger, words);"),
         ),
         kernel(
-            "accel_sort_sum",
-            "u32 blocks, u64* counts".into(),
-            format!("sum_counts<{threads}>(counts, blocks);"),
+            "accel_sort_count",
+            threads.to_string(),
+            format!("u64 len, u32 digits, Ledger* ledger, const {}* __restrict__ keys", word(key)),
+            format!("count_digits<{threads}, {order}>(keys, len, digits, ledger);"),
         ),
         kernel(
             "accel_sort_move",
-            format!("{common}, {}", commas(pointers)),
+            format!("{movers}, {}", if columns.len() == 1 { 2 } else { 1 }),
+            format!("u64 len, u32 digit, bool is_wide, Ledger* ledger, {}", commas(pointers)),
             format!(
-                "move_elements<{threads}, {items}, {widest}, {order}>(len, span, shift, counts, {moves});"
+                "move_elements<{movers}, {items}, {widest}, {order}>(len, digit, is_wide, ledger, {moves});"
             ),
         ),
     ]

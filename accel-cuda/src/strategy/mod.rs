@@ -1,81 +1,83 @@
 //! From a pass and its sizes to a schedule. Every choice is made here, and none while printing.
 //!
 //! How a fold or a scan is grouped follows from its pass, its shapes and the [`Tuning`], and never
-//! from alignment or from the part of it that one launch covers.
+//! from timing, free memory or where its arrays lie. A small launch gets one of a few general
+//! classes, so that sizes which vary cause little compiling. A large one gets a class made for its
+//! shape.
 
+mod fold;
+mod grid;
+mod map;
+mod scan;
 mod scatter;
 mod sort;
+mod tuning;
 
-pub use sort::{DIGITS, SortCut};
+pub use grid::Grid;
+pub use scatter::is_atomic;
+pub use sort::DIGITS;
+pub use tuning::Tuning;
 
+use accel_core::analysis::Layout;
 use accel_core::ir::{SizeId, Sizes, Type};
-use accel_core::plan::{Pass, Purpose};
-use accel_core::tile::{Tiling, VECTOR_BYTES};
+use accel_core::limits::MAX_RANK;
+use accel_core::plan::{Joint, Pass, Purpose};
+use accel_core::tile::{Cover, Run, Tiling, VECTOR_BYTES};
 
 /// The threads of a warp.
 pub const WARP: u32 = 32;
 
-/// The numbers behind the schedules. Tests shrink them, so that small inputs reach every path.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Tuning {
-    /// The threads of a block: a power of two, from 32 to 1024.
-    pub threads: u32,
-    /// How many blocks' results are folded at a time. From 2 to `threads`.
-    pub fan_in: u32,
-    /// The bytes of its narrowest column that a thread folds between two rounds of shuffles.
-    pub fold_tile_bytes: usize,
-    /// The rounds of a warp that works on a row alone, or with the others of a busy grid.
-    pub rounds: u64,
-    /// The number of blocks that keeps a large GPU busy.
-    pub busy_blocks: u64,
-    /// The bytes that a thread of a long scan holds while it waits for those before it.
-    pub scan_bytes: usize,
-    /// The shared memory of a block for bins, or for a tile of a sort.
-    pub shared_bytes: usize,
-    /// Places that are updated under a lock share this many.
-    pub locks: u64,
-    /// Positions and offsets are 32 bits wide in a pass whose spaces are all smaller than this.
-    pub narrow_limit: u64,
-    /// Arguments beyond this many are passed in memory. Kernels may have 4096 bytes of them.
-    pub max_arguments: usize,
-    /// Pageable memory travels through page-locked buffers of this many bytes.
-    pub staging_bytes: usize,
-}
-
-impl Default for Tuning {
-    fn default() -> Tuning {
-        Tuning {
-            threads: 256,
-            fan_in: 256,
-            fold_tile_bytes: 32,
-            rounds: 8,
-            busy_blocks: 1024,
-            scan_bytes: 128,
-            shared_bytes: 16 << 10,
-            locks: 1 << 18,
-            // Half the range, so that a position past the end does not wrap.
-            narrow_limit: 1 << 31,
-            max_arguments: 500,
-            staging_bytes: 2 << 20,
-        }
-    }
-}
-
 /// Who does the work of a pass.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Schedule {
-    /// Each thread takes one tile. For passes whose points are independent.
+    /// Each thread takes one tile, and any short loops inside it.
     Map,
-    /// Each row is folded or scanned by this many adjacent threads of a warp.
-    Teams(u32),
+    /// The same, but consecutive blocks take the same part of consecutive slices along the first axis,
+    /// so that what those share is still in the cache.
+    Strands,
+    /// Each thread takes a box away from the edges. Other blocks take the points around those.
+    Boxes,
+    /// Each block reads a box in one order and writes it in another, through shared memory.
+    Turn {
+        /// The logarithm of the box's extent along each axis.
+        logs: [u8; MAX_RANK],
+        /// The axes, from the one that moves the reads least.
+        order: [u8; MAX_RANK],
+    },
+    /// Each row is folded or scanned round by round by adjacent threads of a warp.
+    Teams {
+        /// How many threads.
+        lanes: u32,
+        /// The rounds of a scan whose loads are issued together.
+        batch: u32,
+    },
+    /// Each row is held in the registers of a team.
+    Rows,
+    /// This many adjacent threads fold adjacent rows, and the rest of the block shares their steps.
+    Columns(u32),
     /// Each row is folded by one block or more.
     Blocks,
-    /// Each row is scanned by one block or more, whose threads each hold this many tiles.
-    Chain(u32),
+    /// Each row is scanned by one block or more.
+    Chain {
+        /// The tiles of each thread.
+        rounds: u32,
+        /// How many of those fit in its registers. If not all, it fetches each twice.
+        held: u32,
+    },
+    /// Each row is scanned by this many adjacent threads, in tiles that start at aligned addresses.
+    Skewed(u32),
+    /// A scan that counts, by votes.
+    Count,
+    /// A filter that packs what it keeps in shared memory, with this many tiles for each thread.
+    Pack(u32),
+    /// Each block takes an equal share of all elements and segments, and stages this many at a time.
+    Segments(u32),
     /// A scatter by atomic instructions, straight into its target.
     Atomics,
     /// The same, by way of a copy of the target in each block, which has room for this many bins.
     Bins(u32),
+    /// A scatter with any operator, by way of this many bins for each thread.
+    Private(u32),
     /// A scatter with any operator, by way of a cache of this many entries in each warp.
     Caches(u32),
 }
@@ -85,19 +87,22 @@ pub enum Schedule {
 pub struct Class {
     /// Who does the work.
     pub schedule: Schedule,
+    /// The threads of a block.
+    pub threads: u32,
+    /// The blocks that must fit on a multiprocessor, which bounds their registers.
+    pub resident: u32,
     /// How its code is unrolled.
     pub tiling: Tiling,
 }
 
-/// How a row is cut up under [`Schedule::Blocks`] or [`Schedule::Chain`].
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Cut {
-    /// The points of each warp.
-    pub span: u64,
-    /// The blocks of each row.
-    pub blocks: u64,
-    /// The partial results that the blocks of a row post, on all levels of their tree.
-    pub slots: u64,
+impl Class {
+    /// The run of a tile along the innermost axis that threads share.
+    pub fn run(&self) -> Run {
+        match self.tiling.cover {
+            Cover::Run(_, run) | Cover::Columns { steps: run, .. } => run,
+            Cover::Rows(_) | Cover::Boxes(_) | Cover::Turn => Run::adjacent(1),
+        }
+    }
 }
 
 /// Unrolling stops where a tile would have more statements than this: such a pass is bound by
@@ -105,92 +110,19 @@ pub struct Cut {
 const MAX_TILE_WEIGHT: usize = 1024;
 /// Or where its elements would take more registers than there are to spare.
 const MAX_TILE_BYTES: usize = 256;
-/// A warp takes a row of up to this many times its usual rounds when there are rows enough.
-const MANY_ROWS_FACTOR: u64 = 32;
-/// A row is never cut into more blocks than this, which bounds the memory for partial results.
-const MAX_BLOCKS_PER_ROW: u64 = 1 << 20;
 
 fn count(sizes: &Sizes, shape: &[SizeId]) -> u64 {
     shape.iter().fold(1, |product, &size| product.saturating_mul(sizes[size] as u64))
 }
 
-impl Tuning {
-    /// The class of a pass. `aligned` is as in [`Tiling`].
-    pub fn classify(&self, pass: &Pass, sizes: &Sizes, aligned: bool) -> Class {
-        let rows = count(sizes, &pass.outer);
-        let length = pass.inner.as_ref().map(|inner| count(sizes, inner));
-        let columns = pass.operands().map(|operand| count(sizes, &operand.shape));
-        let largest = columns.chain([rows]).chain(length).max().unwrap_or(0);
-        let index = if largest < self.narrow_limit { Type::U32 } else { Type::U64 };
-
-        let tile_bytes =
-            if pass.purpose == Purpose::Fold { self.fold_tile_bytes } else { VECTOR_BYTES };
-        let width = if pass.outer.is_empty() && length.is_none() {
-            1
-        } else {
-            tile_width(pass, tile_bytes)
-        };
-        let teams = length.and_then(|length| self.teams(rows, length, width));
-        let schedule = match &pass.purpose {
-            Purpose::Map => Schedule::Map,
-            Purpose::Fold => teams.unwrap_or(Schedule::Blocks),
-            Purpose::Scan(_) => teams.unwrap_or_else(|| self.chain(pass, width)),
-            Purpose::Scatter { shape, fieldwise } => {
-                self.scatter(&pass.element, fieldwise.as_deref(), rows, count(sizes, shape))
-            }
-        };
-        Class { schedule, tiling: Tiling { index, width, aligned } }
-    }
-
-    fn chain(&self, pass: &Pass, width: usize) -> Schedule {
-        let by_registers = self.scan_bytes / (width * held_bytes(pass));
-        let rounds = by_registers.min(2 * MAX_TILE_WEIGHT / (width * pass.weight));
-        Schedule::Chain(1 << rounds.max(1).ilog2())
-    }
-
-    /// The fan-in of the tree of a scan's blocks.
-    pub fn scan_fan_in(&self) -> u32 {
-        self.fan_in.min(WARP)
-    }
-
-    /// Cuts up a row of `points` under [`Schedule::Chain`].
-    pub fn links(&self, rounds: u32, width: usize, points: u64) -> Cut {
-        let span = u64::from(rounds * WARP) * width as u64;
-        let blocks = points.div_ceil(span * u64::from(self.threads / WARP));
-        Cut { span, blocks, slots: inner_nodes(blocks, self.scan_fan_in()) + 1 }
-    }
-
-    /// The team that takes a whole row, if one should.
-    fn teams(&self, rows: u64, length: u64, width: usize) -> Option<Schedule> {
-        let tiles = length.div_ceil(width as u64);
-        let has_many_rows = rows >= self.busy_blocks * u64::from(self.threads / WARP);
-        let most_rounds = self.rounds * if has_many_rows { MANY_ROWS_FACTOR } else { 1 };
-        let most_rounds = if rows < self.busy_blocks / 4 { 1 } else { most_rounds };
-        match tiles {
-            0..=1 => Some(Schedule::Teams(1)),
-            2..=8 => Some(Schedule::Teams(4)),
-            _ => (tiles.div_ceil(WARP.into()) <= most_rounds).then_some(Schedule::Teams(WARP)),
-        }
-    }
-
-    /// Cuts up the `points` that one launch covers of each row of a pass.
-    pub fn cut(&self, pass: &Pass, sizes: &Sizes, width: usize, points: u64) -> Cut {
-        let length = count(sizes, pass.inner.as_deref().unwrap_or_default());
-        let round = u64::from(self.threads) * width as u64;
-        // Fewer rounds make more blocks, for a fold that would otherwise leave the GPU idle.
-        let in_all = count(sizes, &pass.outer).saturating_mul(length.div_ceil(round));
-        let rounds = (in_all / self.busy_blocks).clamp(1, self.rounds);
-        let rounds = rounds.max(length.div_ceil(round * MAX_BLOCKS_PER_ROW)).next_power_of_two();
-        let blocks = points.div_ceil(round * rounds);
-        let span = rounds * u64::from(WARP) * width as u64;
-        Cut { span, blocks, slots: inner_nodes(blocks, self.fan_in) }
-    }
+/// The greatest power of two that is at most `limit`, or 1.
+fn power_within(limit: usize) -> usize {
+    1 << limit.max(1).ilog2()
 }
 
-/// The nodes of a tree over `leaves`, apart from its root.
-fn inner_nodes(leaves: u64, fan_in: u32) -> u64 {
-    let levels = std::iter::successors(Some(leaves), |n| Some(n.div_ceil(fan_in.into())));
-    levels.take_while(|&count| count > 1).sum()
+/// The greatest power of two up to `width` that divides `extent`.
+fn dividing(width: usize, extent: u64) -> usize {
+    1 << width.ilog2().min(extent.trailing_zeros())
 }
 
 /// At least the size of a struct of these fields, and a whole number of words.
@@ -200,31 +132,145 @@ pub fn struct_bytes(fields: &[Type]) -> usize {
     end.max(1).next_multiple_of(widest)
 }
 
-/// The registers that each point of a tile keeps while threads cooperate, in bytes.
-fn held_bytes(pass: &Pass) -> usize {
-    let carried = match &pass.purpose {
-        Purpose::Map | Purpose::Fold => return 1,
-        Purpose::Scan(carried) => &carried[..],
-        Purpose::Scatter { .. } => &[Type::U32],
-    };
-    pass.element.iter().chain(carried).map(|ty| ty.bytes().max(4)).sum()
+/// A pass at some sizes.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    tuning: &'a Tuning,
+    pass: &'a Pass,
+    layout: &'a Layout,
+    sizes: &'a Sizes,
+    /// As in [`Tiling`].
+    aligned: bool,
+    /// The points of the outer loop.
+    rows: u64,
+    /// Those of the inner loop; 1 if there is none.
+    length: u64,
 }
 
-/// The number of points that gives the narrowest column `bytes`, if the pass can afford it.
-fn tile_width(pass: &Pass, bytes: usize) -> usize {
-    // Scalars are loaded before the tile, and a row's results are stored after it.
-    let rank = pass.outer.len() + pass.inner.as_ref().map_or(0, Vec::len);
-    let reads = pass.reads.iter().filter(|read| !read.shape.is_empty());
-    let in_tile = reads.chain(pass.writes.iter().filter(|write| write.shape.len() == rank));
-    let sizes = in_tile.map(|operand| operand.ty.bytes());
-    let (narrowest, widest) = (sizes.clone().min().unwrap_or(4), sizes.clone().max().unwrap_or(4));
-    let limits = [
-        bytes / narrowest,
+impl Tuning {
+    fn job<'a>(&'a self, pass: &'a Pass, sizes: &'a Sizes, aligned: bool) -> Job<'a> {
+        let (rows, inner) = (count(sizes, &pass.outer), pass.inner.as_deref().unwrap_or_default());
+        Job {
+            tuning: self,
+            pass,
+            layout: pass.layout(),
+            sizes,
+            aligned,
+            rows,
+            length: count(sizes, inner),
+        }
+    }
+
+    /// Whether a joint pass is better than its parts.
+    pub fn suits(&self, pass: &Pass, sizes: &Sizes) -> bool {
+        let job = self.job(pass, sizes, true);
+        match pass.joint {
+            _ if job.rows == 0 || job.length == 0 => false,
+            Some(Joint::Rows) => job.team().is_some(),
+            Some(Joint::Stencils) => job.is_large() && job.boxes().is_some(),
+            Some(Joint::ShortFolds(length)) => job.suits_short_folds(sizes[length] as u64),
+            None => true,
+        }
+    }
+
+    /// The class of a pass, which must suit its sizes. `aligned` is as in [`Tiling`].
+    pub fn classify(&self, pass: &Pass, sizes: &Sizes, aligned: bool) -> Class {
+        let job = self.job(pass, sizes, aligned);
+        let mut class = match &pass.purpose {
+            Purpose::Map => job.map(),
+            Purpose::Fold => job.fold(),
+            Purpose::Segments => job.segments(),
+            Purpose::Scan(carried) => job.scan(carried),
+            Purpose::Scatter { shape, fieldwise } => {
+                job.scatter(fieldwise.as_deref(), count(sizes, shape))
+            }
+        };
+        class.tiling.short = class.tiling.short.or_else(|| job.short_folds());
+        class
+    }
+}
+
+impl Job<'_> {
+    fn is_large(&self) -> bool {
+        self.rows.saturating_mul(self.length) >= self.tuning.large
+    }
+
+    fn extent(&self, size: SizeId) -> u64 {
+        self.sizes[size] as u64
+    }
+
+    /// The class in which the addresses of a tile are aligned to `unit` elements, where the sizes allow.
+    fn class(&self, schedule: Schedule, cover: Cover, unit: usize) -> Class {
+        let Job { pass, layout, tuning, .. } = *self;
+        // Beside an extent of zero, the others must still fit.
+        let points = |shape: &[SizeId]| {
+            shape.iter().fold(1u64, |all, &n| all.saturating_mul(self.extent(n).max(1)))
+        };
+        let shapes =
+            pass.operands().map(|operand| &operand.shape).chain([&pass.outer]).chain(&pass.inner);
+        let largest = shapes.map(|shape| points(shape)).max().unwrap_or(0);
+        let index = if largest < tuning.narrow_limit { Type::U32 } else { Type::U64 };
+
+        // The addresses of a dense pass with one loop hold no size once they are simplified.
+        let is_flat = layout.is_dense
+            && (pass.outer.is_empty() || pass.inner.is_none())
+            && pass.joint.is_none();
+        let unit = unit.min(VECTOR_BYTES / self.narrowest());
+        let mut marks = 0;
+        for (bit, &size) in layout.sizes.iter().enumerate() {
+            let is_asked = unit > 1 && !is_flat && (self.is_large() || pass.joint.is_some());
+            marks |= u32::from(is_asked && self.sizes[size] % unit as i64 == 0) << bit;
+        }
+        let multiples = (if marks == 0 { 1 } else { unit as u32 }, marks);
+        let tiling = Tiling { index, aligned: self.aligned, cover, multiples, short: None };
+        Class { schedule, threads: tuning.threads, resident: 1, tiling }
+    }
+
+    /// A class whose tiles are runs along the innermost loop that threads share.
+    fn runs(&self, schedule: Schedule, width: usize) -> Class {
+        let space = self.pass.inner.as_ref().unwrap_or(&self.pass.outer);
+        let last = space.last().map_or(1, |&size| self.extent(size));
+        // A tile that lies within a row finds its row once, and a shorter one may pay for that.
+        let within = dividing(width, last);
+        let in_row = self.is_large()
+            && self.aligned
+            && !self.layout.is_dense
+            && space.len() > 1
+            && (within == width || within >= 4);
+        let run = Run { in_row, ..Run::adjacent(if in_row { within } else { width }) };
+        self.class(schedule, Cover::Run(self.pass.inner.is_some().into(), run), run.width)
+    }
+
+    /// The element sizes of the columns that the points touch. Scalars are loaded before a tile, and
+    /// a row's results are stored after it.
+    fn columns(&self) -> impl Iterator<Item = usize> + Clone {
+        let rank = self.pass.outer.len() + self.pass.inner.as_ref().map_or(0, Vec::len);
+        let reads = self.pass.reads.iter().filter(|read| !read.shape.is_empty());
+        let is_scattered = matches!(self.pass.purpose, Purpose::Scatter { .. });
+        let writes =
+            self.pass.writes.iter().filter(move |write| write.shape.len() == rank && !is_scattered);
+        reads.chain(writes).map(|operand| operand.ty.bytes())
+    }
+
+    fn narrowest(&self) -> usize {
+        self.columns().min().unwrap_or(4)
+    }
+
+    /// The most points that a tile can afford, if each keeps `held` bytes while threads cooperate.
+    fn affordable(&self, held: usize) -> usize {
+        let by_code = MAX_TILE_WEIGHT / self.pass.heft();
+        let by_short_folds = self
+            .short_folds()
+            .map_or(usize::MAX, |n| 4 * MAX_TILE_WEIGHT / (self.pass.heft() * n.max(1) as usize));
+        let by_registers =
+            (MAX_TILE_BYTES / self.columns().sum::<usize>().max(1)).min(MAX_TILE_BYTES / 2 / held);
+        power_within(by_code.min(by_short_folds).min(by_registers))
+    }
+
+    /// The number of points that gives the narrowest column `bytes`, if a tile can afford it.
+    fn width(&self, bytes: usize, held: usize) -> usize {
         // Threads whose tiles lie far apart coalesce poorly.
-        2 * bytes / widest,
-        MAX_TILE_BYTES / sizes.sum::<usize>().max(1),
-        MAX_TILE_BYTES / 2 / held_bytes(pass),
-        MAX_TILE_WEIGHT / pass.weight,
-    ];
-    1 << limits.into_iter().min().unwrap_or(1).max(1).ilog2()
+        let by_widest = 2 * bytes / self.columns().max().unwrap_or(4);
+        power_within((bytes / self.narrowest()).min(by_widest)).min(self.affordable(held))
+    }
 }

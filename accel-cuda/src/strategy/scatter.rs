@@ -1,14 +1,17 @@
 //! The schedules of a scatter.
 
 use accel_core::ir::{Binary, Type};
+use accel_core::tile::VECTOR_BYTES;
 
-use super::{Schedule, Tuning, WARP, struct_bytes};
+use super::{Class, Job, Schedule, WARP, power_within, struct_bytes};
 
 /// A block has bins of its own only if it brings this many points for each.
-const POINTS_PER_BIN: u64 = 8;
+pub(super) const POINTS_PER_BIN: u64 = 8;
+/// A thread notes in one word which of its own bins it has used.
+const MAX_PRIVATE_BINS: u64 = 32;
 
 /// Whether the hardware has an atomic instruction that means exactly this operation.
-fn is_atomic(op: Binary, ty: Type) -> bool {
+pub fn is_atomic(op: Binary, ty: Type) -> bool {
     use Binary::*;
     match ty {
         Type::I32 | Type::U32 | Type::I64 | Type::U64 => {
@@ -19,36 +22,32 @@ fn is_atomic(op: Binary, ty: Type) -> bool {
     }
 }
 
-impl Tuning {
-    pub(super) fn scatter(
-        &self,
-        element: &[Type],
-        fieldwise: Option<&[Binary]>,
-        points: u64,
-        bins: u64,
-    ) -> Schedule {
-        let bytes = struct_bytes(element);
-        if !fieldwise.is_some_and(|ops| ops.iter().zip(element).all(|(&op, &ty)| is_atomic(op, ty)))
-        {
-            let slots = self.shared_bytes / (self.threads / WARP) as usize / (8 + bytes);
-            return Schedule::Caches(1 << slots.max(1).ilog2());
-        }
-        let room = self.shared_bytes / bytes;
-        match (1..=room as u64).contains(&bins) && points / POINTS_PER_BIN >= bins {
-            true => Schedule::Bins(room as u32),
-            false => Schedule::Atomics,
-        }
-    }
-
-    /// The blocks of a scatter, which take turns at its tiles.
-    pub fn scatter_blocks(&self, schedule: Schedule, width: usize, points: u64, bins: u64) -> u64 {
-        let round = u64::from(self.threads) * width as u64;
-        // What a block keeps of its own must be committed, and all blocks may want the same places.
-        let least = match schedule {
-            Schedule::Bins(_) => round.max(POINTS_PER_BIN * bins),
-            Schedule::Caches(_) => round * self.rounds,
-            _ => round,
+impl Job<'_> {
+    pub(super) fn scatter(&self, fieldwise: Option<&[Binary]>, bins: u64) -> Class {
+        let (tuning, element) = (self.tuning, &self.pass.element);
+        let (bytes, threads) = (struct_bytes(element), tuning.threads as usize);
+        let has_atomics = fieldwise
+            .is_some_and(|ops| ops.iter().zip(element).all(|(&op, &ty)| is_atomic(op, ty)));
+        // Shared memory adds floats by retrying, which is slow where many threads meet.
+        let is_contended = !has_atomics || element.iter().any(|ty| ty.is_float());
+        let own = bins.clamp(4, MAX_PRIVATE_BINS + 1).next_power_of_two();
+        let fits =
+            own <= MAX_PRIVATE_BINS && own as usize * bytes * threads <= tuning.private_bytes;
+        let room = tuning.shared_bytes / bytes;
+        let schedule = if is_contended && fits && self.is_large() && bins > 0 {
+            Schedule::Private(own as u32)
+        } else if !has_atomics {
+            Schedule::Caches(power_within(
+                tuning.shared_bytes / (threads / WARP as usize) / (8 + bytes),
+            ) as u32)
+        } else if (1..=room as u64).contains(&bins) && self.rows / POINTS_PER_BIN >= bins {
+            Schedule::Bins(room as u32)
+        } else {
+            Schedule::Atomics
         };
-        points.div_ceil(least).min(self.busy_blocks)
+        let is_light = matches!(schedule, Schedule::Bins(_)) && self.pass.joint.is_none();
+        let tile_bytes = if is_light { tuning.fold_tile_bytes } else { VECTOR_BYTES };
+        let width = if self.pass.outer.is_empty() { 1 } else { self.width(tile_bytes, 4 + bytes) };
+        self.runs(schedule, width)
     }
 }

@@ -3,15 +3,10 @@
 //! A promoted constant is one more statement, and is not folded into others. That can change what
 //! is fused and how far a pass is unrolled, and so the order in which floats are added.
 
+use crate::analysis::Layout;
 use crate::error::Result;
 use crate::ir::{ArrayOp, Kind, Program, Type};
-use crate::plan::{Pass, Plan, Purpose};
-
-/// A back end's choices depend on [`Pass::weight`] only through the next power of two, and not at
-/// all for a fold of up to this many statements for each byte of its narrowest column...
-const LIGHT_FOLD_PER_BYTE: usize = 32;
-/// ...or for a scan of up to this many.
-const LIGHT_SCAN: usize = 64;
+use crate::plan::{Joint, Pass, Plan, Purpose};
 
 /// All of a pass that its grouping depends on, apart from the values of sizes.
 #[derive(PartialEq)]
@@ -21,7 +16,9 @@ struct Grouping {
     ranks: [usize; 2],
     /// The element size and the rank of each column that is not a scalar.
     columns: Vec<(usize, usize)>,
-    weight: usize,
+    heft: usize,
+    joint: Option<Joint>,
+    layout: Layout,
 }
 
 /// Whether two forms of one program combine floats in the same order. It compiles nothing.
@@ -37,26 +34,26 @@ fn has_floats(types: &[Type]) -> bool {
 }
 
 fn groupings(program: &Program) -> Result<Vec<Grouping>> {
-    Ok(Plan::new(program.clone())?.work().into_iter().filter_map(grouping).collect())
+    let plan = Plan::new(program.clone())?;
+    let forms = plan.work().into_iter().flat_map(|pass| [pass].into_iter().chain(&pass.parts));
+    let folds_floats =
+        |pass: &Pass| !matches!(pass.purpose, Purpose::Scatter { .. }) && has_floats(&pass.element);
+    let matters = |pass: &&Pass| folds_floats(pass) || pass.parts.iter().any(folds_floats);
+    Ok(forms.filter(matters).map(grouping).collect())
 }
 
-fn grouping(pass: &Pass) -> Option<Grouping> {
+fn grouping(pass: &Pass) -> Grouping {
     let arrays = pass.operands().filter(|operand| !operand.shape.is_empty());
     let mut columns: Vec<_> = arrays.map(|array| (array.ty.bytes(), array.shape.len())).collect();
     columns.sort_unstable();
-    let light = match pass.purpose {
-        // A pass with no columns is tiled as if it had one of words.
-        Purpose::Fold => {
-            LIGHT_FOLD_PER_BYTE * columns.first().map_or(4, |(bytes, _)| 4.min(*bytes))
-        }
-        Purpose::Scan(_) => LIGHT_SCAN,
-        Purpose::Map | Purpose::Scatter { .. } => return None,
-    };
-    has_floats(&pass.element).then(|| Grouping {
+    Grouping {
         purpose: pass.purpose.clone(),
         element: pass.element.clone(),
         ranks: [pass.outer.len(), pass.inner.as_ref().map_or(0, Vec::len)],
         columns,
-        weight: pass.weight.max(light).next_power_of_two(),
-    })
+        heft: pass.heft(),
+        joint: pass.joint,
+        // These two decide only how a pass meets memory.
+        layout: Layout { sizes: Vec::new(), constants: Vec::new(), ..pass.layout().clone() },
+    }
 }

@@ -74,7 +74,7 @@ impl Printer<'_> {
                 Fault::DivideByZero(_) => "fail_divide_by_zero",
                 Fault::Other(..) => "fail",
             },
-            Op::Bound | Op::Const(_) | Op::Size(_) => "misplaced",
+            Op::Bound | Op::Const(_) | Op::Size(_) | Op::Inverse(_) => "misplaced",
         };
         format!("{function}({})", commas(args))
     }
@@ -106,6 +106,7 @@ impl Printer<'_> {
         let verb = match &nest.sink {
             Sink::Fold if nest.results.is_empty() => "for".to_string(),
             Sink::Fold => "fold".to_string(),
+            Sink::Segment(_) => "fold a segment of".to_string(),
             Sink::Scan { .. } => "scan".to_string(),
             Sink::Scatter(targets) => format!("scatter to {} from", commas(targets)),
         };
@@ -114,8 +115,10 @@ impl Printer<'_> {
         if !nest.operator.yields.is_empty() {
             self.next_block("by", &nest.operator);
         }
-        if let Sink::Scan { sweep, .. } = &nest.sink {
-            self.next_block("then", sweep);
+        match &nest.sink {
+            Sink::Scan { sweep, .. } => self.next_block("then", sweep),
+            Sink::Segment(offsets) => self.next_block("between", offsets),
+            Sink::Fold | Sink::Scatter(_) => {}
         }
         self.text.close("}");
     }

@@ -96,7 +96,12 @@ impl Show for ArrayOp {
             }
         };
         code(text, &format!("{} = {what}", commas(&self.results)), &self.element);
-        for (title, function) in ["by", "from"].into_iter().zip(self.kind.codes()) {
+        for (position, function) in self.kind.codes().into_iter().enumerate() {
+            let title = match function.body.params.len() {
+                _ if position == 0 => "by",
+                0 => "from",
+                _ => "between",
+            };
             code(text, title, function);
         }
     }

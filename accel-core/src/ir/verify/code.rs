@@ -100,12 +100,14 @@ impl Checker<'_> {
         let types = |values: &[Value]| self.code.types(values);
         let (index, yields) = (types(&nest.body.params), types(&nest.body.yields));
         let element = types(&nest.operator.yields);
-        let is_flat = nest.extents.is_empty() && index.len() == 1;
+        let is_flat = nest.extents.is_empty();
         ensure!(is_flat || index == types(&nest.extents), nest.extents);
         ensure!(types(&nest.operator.params) == element.repeat(2), nest.results);
         let width = nest.tile.as_ref().map_or(1, |tile| tile.width);
         match &nest.sink {
-            Sink::Fold => ensure!(yields == element && types(&nest.results) == element, yields),
+            Sink::Fold | Sink::Segment(_) => {
+                ensure!(yields == element && types(&nest.results) == element, yields);
+            }
             Sink::Scan { sweep, tile } => {
                 ensure!(yields.starts_with(&element) && types(&nest.results) == element, yields);
                 let point = [&element[..], &yields].concat();

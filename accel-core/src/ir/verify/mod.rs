@@ -198,8 +198,14 @@ impl Verify for ArrayOp {
         ensure!(found.map(|array| (array.ty, &array.shape[..])).eq(wanted), self.site);
         let index = self.element.types(&self.element.body.params);
         ensure!(index == vec![Type::I64; self.space.len()], self.site);
+        let mut functions = self.kind.codes();
+        if let Some(offsets) = self.kind.offsets() {
+            functions.pop();
+            let ends = [&offsets.body.params, &offsets.body.yields].map(|end| offsets.types(end));
+            ensure!(ends == [[Type::I64]; 2] && self.space.len() == 2, self.site);
+        }
         // An operator comes first, and then perhaps a seed.
-        for (function, operands) in self.kind.codes().into_iter().zip([2, 0]) {
+        for (function, operands) in functions.into_iter().zip([2, 0]) {
             ensure!(function.types(&function.body.params) == fields.repeat(operands), self.site);
             ensure!(function.types(&function.body.yields) == fields, self.site);
         }

@@ -3,42 +3,43 @@
 use accel_macros::also_method;
 
 use super::fold::fold_axes;
-use super::order::ordinal;
-use super::primitive::generate;
 use crate::error::Site;
-use crate::ir::{Binary, Type, Unary};
-use crate::lang::scalar::select;
+use crate::ir::{Binary, Fold, Kind, Rule, Type};
 use crate::lang::{Acc, Dim, Dim0, Elt, Exp, HasAxis, IntoAcc, Ordered};
-use crate::trace::{Handles, View, scalar};
+use crate::trace::{Handle, Handles, Recipe, Ref, View};
 
-/// Folds all but `kept` axes with `Min` or `Max`, except that NaN wins.
-fn extreme<T: Ordered, E>(site: Site, op: Binary, xs: &View, kept: usize) -> Acc<T, E> {
-    let pick = |a: Exp<T>, b: Exp<T>| select(a.ne(a), a, select(b.ne(b), b, a.binary::<T>(op, b)));
-    fold_axes::<T, _, _>(site, pick, None::<T>, xs, kept)
+/// The form of `Min` or `Max` in which a NaN wins.
+fn strict(op: Binary, ty: Type) -> Binary {
+    match op {
+        _ if !ty.is_float() => op,
+        Binary::Min => Binary::Minimum,
+        _ => Binary::Maximum,
+    }
 }
 
-/// The first index of the [`extreme`] of each row.
+fn extreme<T: Ordered, E>(site: Site, op: Binary, xs: &View, kept: usize) -> Acc<T, E> {
+    let op = strict(op, xs.columns[0].1);
+    fold_axes::<T, _, _>(site, |a: Exp<T>, b: Exp<T>| a.binary::<T>(op, b), None::<T>, xs, kept)
+}
+
+/// The first index of each row's extreme.
 fn place<E>(site: Site, op: Binary, xs: &View) -> Acc<i64, E> {
-    // Each element becomes a number that is lower the better it is.
-    let ranked = generate(site, &xs.shape, |index| {
-        let x = xs.read(index)[0];
-        let rank = if op == Binary::Min { ordinal(x) } else { ordinal(x).unary(Unary::Not) };
-        let rank = x.binary(Binary::Ne, x).select(scalar::zero(rank.ty()), rank);
-        Handles::from_slice(&[
-            rank.cast(if rank.ty().bytes() > 4 { Type::U64 } else { Type::U32 }),
-            index[index.len() - 1],
-        ])
+    let ty = if xs.columns[0].1.is_half() { Type::F32 } else { xs.columns[0].1 };
+    let (op, kept, mut recipe) = (strict(op, ty), xs.shape.len() - 1, Recipe::new(site));
+    let bits = |x: Handle| if ty.is_float() { x.bitcast(ty.unsigned()) } else { x };
+    let operator = recipe.function(&[ty, Type::I64].repeat(2), |both| {
+        let best = both[0].binary(op, both[2]);
+        let is_first = bits(best).binary(Binary::Eq, bits(both[0]));
+        Handles::from_slice(&[best, is_first.select(both[1], both[3])])
     });
-    fn lowest<U: Ordered, E>(site: Site, ranked: &View) -> Acc<i64, E> {
-        let pick = |a: (Exp<U>, Exp<i64>), b: (Exp<U>, Exp<i64>)| select(b.0.lt(a.0), b, a);
-        let kept = ranked.shape.len() - 1;
-        let best = fold_axes::<(U, i64), _, E>(site, pick, None::<(U, i64)>, ranked, kept).view;
-        Acc::of(best.with(&best.columns[1..]))
-    }
-    match ranked.columns[0].1 {
-        Type::U32 => lowest::<u32, E>(site, &ranked),
-        _ => lowest::<u64, E>(site, &ranked),
-    }
+    let space = Ref::require(site, Rule::NonEmpty { kept }, xs.shape.clone());
+    let kind = Kind::Fold(Box::new(Fold { kept, operator, seed: None, offsets: None }));
+    let [best] = recipe.finish(kind, &space, [&space[..kept]], |index| {
+        // This makes all NaNs one, so that their bits can be compared.
+        let x = xs.read(index)[0].cast(ty);
+        Handles::from_slice(&[x.binary(op, x), index[kept]])
+    });
+    Acc::of(best.with(&best.columns[1..]))
 }
 
 /// The least element of each row, along the last axis.

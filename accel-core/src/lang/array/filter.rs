@@ -4,7 +4,7 @@ use accel_macros::also_method;
 
 use super::fold::{fold_axes, tested};
 use super::order::{SortKey, compare};
-use super::primitive::{Entry, Side, blank, by, either, generate, one, plus, scan, scatter};
+use super::primitive::{Entry, Side, by, either, generate, one, pack, plus, scan};
 use super::reindex::flattened;
 use super::segments::Offsets;
 use crate::error::Site;
@@ -26,7 +26,7 @@ fn compact(site: Site, flags: &View, xs: &View) -> View {
         return compact(site, &flattened(site, flags), &flattened(site, xs));
     }
     let places = scan(site, &counted(site, flags), 0, Side::Left, by(Binary::Add));
-    let packed = scatter(site, &xs.shape, &blank(&[count(site, &xs.shape).0]), None, |at| Entry {
+    let packed = pack(site, &xs.shape, count(site, &xs.shape).0, |at| Entry {
         is_wanted: flags.read(at)[0],
         index: places.before.read(at),
         value: xs.read(at),

@@ -30,7 +30,7 @@ pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(
         Some(_) => xs.shape.clone(),
         None => Ref::require(site, Rule::NonEmpty { kept }, xs.shape.clone()),
     };
-    let kind = Kind::Fold(Box::new(Fold { kept, operator, seed }));
+    let kind = Kind::Fold(Box::new(Fold { kept, operator, seed, offsets: None }));
     let [folded] =
         recipe.finish(kind, &space, [&space[..kept]], |at| xs.read(&at[..xs.shape.len()]));
     Acc::of(folded)

@@ -104,8 +104,30 @@ pub(super) fn scatter(
     operator: Option<&Function>,
     entry: impl FnOnce(&[Handle]) -> Entry,
 ) -> View {
+    send(site, space, target, operator, false, entry)
+}
+
+/// A scatter into a vector of `room` elements, whose entries say 0, 1, 2 and so on, in order.
+pub(super) fn pack(
+    site: Site,
+    space: &[Ref],
+    room: Ref,
+    entry: impl FnOnce(&[Handle]) -> Entry,
+) -> View {
+    send(site, space, &blank(&[room]), None, true, entry)
+}
+
+fn send(
+    site: Site,
+    space: &[Ref],
+    target: &View,
+    operator: Option<&Function>,
+    packs: bool,
+    entry: impl FnOnce(&[Handle]) -> Entry,
+) -> View {
     let mut recipe = Recipe::new(site);
     let scatter = Scatter {
+        packs,
         shape: target.shape.iter().map(|extent| recipe.depend_on(extent)).collect(),
         defaults: target.columns.iter().map(|(column, _)| recipe.depend_on(column)).collect(),
         operator: operator

@@ -1,17 +1,14 @@
-//! Segmented folds and scans. Each is one ordinary scan of pairs that say where a segment starts, so
-//! its speed does not depend on the lengths of the segments.
+//! Segmented folds and scans. A scan is one ordinary scan of pairs that say where a segment starts.
 
 use accel_macros::also_method;
 
-use super::primitive::{
-    Entry, Side, blank, either, generate, in_row, one, plus, scan, scatter, seed, store, with_last,
-};
+use super::primitive::{Side, either, generate, in_row, one, plus, scan, seed, store, with_last};
 use super::scan::Scan;
 use super::segments::{Offsets, Segments};
-use crate::ir::{Binary, Rule, Unary};
-use crate::lang::{Acc, Dim, Elt, ExpOf, HasAxis, Int, IntoAcc, IntoExp};
+use crate::ir::{Binary, Fold, Kind, Rule, Type};
+use crate::lang::{Acc, Dim, Elt, ExpOf, HasAxis, Int, IntoAcc, IntoExp, acc};
 use crate::trace::scalar::{self, int};
-use crate::trace::{Function, Handle, Handles, Ref, View};
+use crate::trace::{Function, Handle, Handles, Recipe, Ref, View};
 
 /// How a segmented scan uses its seed.
 enum Seeding {
@@ -44,35 +41,49 @@ impl Scan {
     ) -> View {
         let (site, last) = (self.site, xs.shape.len() - 1);
         let offsets = segments.checked(site, &xs.shape[last], seed.is_some());
-        let (count, locator) = (offsets.count(site), offsets.locator(site, &xs.shape[last]));
-        // Whether each position starts a segment, and the segment that it ends or else -1. One that
-        // lies in none stands alone, so the operator never sees its element.
-        let marks = generate(site, &xs.shape[last..], |index| {
-            let (at, segment) = (index[0], locator.segment(index[0]));
-            let inside = || {
-                let ends = offsets.at(plus(segment, 1)).binary(Binary::Eq, plus(at, 1));
-                Handles::from_slice(&[
-                    offsets.at(segment).binary(Binary::Eq, at),
-                    ends.select(segment, int(-1)),
-                ])
+        let count = offsets.count(site);
+        let fold =
+            |segments: &Ref, len: &Ref, offset: &dyn Fn(Handle) -> _, at: &dyn Fn(_) -> _| {
+                let mut recipe = Recipe::new(site);
+                let fold = Fold {
+                    kept: 1,
+                    operator: recipe
+                        .function(&xs.types().repeat(2), |both| self.operator.call(&[both])),
+                    seed: seed.as_ref().map(|seed| recipe.function(&[], |_| seed.call(&[]))),
+                    offsets: Some(recipe.function(&[Type::I64], |k| one(offset(k[0])))),
+                };
+                let space = [segments.clone(), len.clone()];
+                let [folded] =
+                    recipe.finish(Kind::Fold(Box::new(fold)), &space, [&space[..1]], |p| at(p[1]));
+                folded
             };
-            let is_inside = scalar::in_bounds(&[segment], &[scalar::size(&count)]);
-            either(is_inside, inside, || Handles::from_slice(&[scalar::truth(true), int(-1)]))
+        if last == 0 {
+            return fold(&count, &xs.shape[0], &|k| offsets.at(k), &|at| xs.read(&[at]));
+        }
+
+        // The parts of the rows that segments cover are laid end to end.
+        let shape = Ref::require(site, Rule::Shape, with_last(&xs.shape, count.clone()));
+        let ends = store(site, &[], |_| {
+            let (start, end) = (offsets.at(int(0)), offsets.at(scalar::size(&count)));
+            Handles::from_slice(&[start, end.binary(Binary::Sub, start)])
         });
-        let through = self.flagged(&generate(site, &xs.shape, |index| {
-            [marks.read(&index[last..])[0]].into_iter().chain(xs.read(index)).collect()
-        }));
-        let shape = Ref::require(site, Rule::Shape, with_last(&xs.shape, count));
-        let target =
-            seed.as_ref().map_or(blank(&shape), |z| generate(site, &shape, |_| z.call(&[])));
-        scatter(site, &xs.shape, &target, None, |index| {
-            let (segment, total) = (marks.read(&index[last..])[1], through.read(index));
-            let is_wanted = segment.binary(Binary::Lt, int(0)).unary(Unary::Not);
-            let value = match &seed {
-                Some(z) => either(is_wanted, || self.step(&z.call(&[]), &total), || total.clone()),
-                None => total,
-            };
-            Entry { is_wanted, index: in_row(index, segment), value }
+        let offset = |k: Handle| {
+            let (ends, count) = (ends.read(&[]), scalar::size(&count));
+            let place = scalar::index_at(k, &[count, count]);
+            let within = offsets.at(place[1]).binary(Binary::Sub, ends[0]);
+            place[0].binary(Binary::Mul, ends[1]).binary(Binary::Add, within)
+        };
+        let element = |at: Handle| {
+            let ends = ends.read(&[]);
+            let mut index = scalar::index_at(at, &in_row(&xs.extents(), ends[1]));
+            index[last] = index[last].binary(Binary::Add, ends[0]);
+            xs.read(&index)
+        };
+        let [segments, len] = [&shape, &xs.shape].map(|shape| acc::count(site, shape).0);
+        let flat = fold(&segments, &len, &offset, &element);
+        generate(site, &shape, |index| {
+            let extents: Handles = shape.iter().map(scalar::size).collect();
+            flat.read(&[scalar::position(index, &extents)])
         })
     }
 

@@ -4,12 +4,13 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use super::fold::fold_axes;
 use super::primitive::{Side, generate, one, partition_point, plus, store};
 use super::scan::Scan;
 use crate::error::{ErrorKind, Site};
 use crate::ir::{Binary, Check, Fault, SizeOp, Type};
 use crate::lang::size::at_least;
-use crate::lang::{Dim1, Exp, Int, IntoAcc, Size};
+use crate::lang::{Dim0, Dim1, Exp, Int, IntoAcc, Size};
 use crate::trace::scalar::{self, ensure, int};
 use crate::trace::{Handle, Ref, View};
 
@@ -71,38 +72,38 @@ impl<I: Int> Segments<I> {
         };
         let complaint = "segments need at least one offset, and there are {0},";
         let shape = [at_least(site, Size(given.shape[0].clone()), 1, complaint)];
-        Offsets(store(site, &shape, |index| {
-            let (at, extent) = (index[0], scalar::size(extent));
-            let [before, mut offset] =
-                [plus(at, -1).binary(Binary::Max, int(0)), at].map(|k| whole(given.read(&[k])[0]));
-            let (is_first, is_last) = (
-                at.binary(Binary::Eq, int(0)),
-                plus(at, 1).binary(Binary::Eq, scalar::size(&shape[0])),
-            );
-            let mut require = |applies: Handle, holds: Handle, kind, text, operands: &[Handle]| {
-                let check = Check { fault: Fault::Other(kind, text), site };
-                offset = ensure(check, applies.binary(Binary::Le, holds), operands, offset);
-            };
-            let (own, always) = (whole(given.read(&[at])[0]), scalar::truth(true));
-            let le = |a: Handle, b: Handle| a.binary(Binary::Le, b);
+        let offset = |k: Handle| whole(given.read(&[k])[0]);
+        let require = |value: Handle, holds: Handle, kind, text, operands: &[Handle]| {
+            ensure(Check { fault: Fault::Other(kind, text), site }, holds, operands, value)
+        };
+        let le = |a: Handle, b: Handle| a.binary(Binary::Le, b);
+        // The checks give a zero. Each offset is read by way of that, so none is used unchecked.
+        let steps = generate(site, &shape, |index| {
+            let (at, count) = (index[0], scalar::size(&shape[0]));
+            let (before, own) = (offset(plus(at, -1).binary(Binary::Clamp, count)), offset(at));
             let text = "offset {0} is {1}, below the {2} before it,";
-            require(always, le(before, own), ErrorKind::Shape, text, &[at, own, before]);
+            let zero = scalar::zero(Type::U32);
+            let zero = require(zero, le(before, own), ErrorKind::Shape, text, &[at, own, before]);
+            let has_points =
+                at.binary(Binary::Eq, int(0)).binary(Binary::Or, before.binary(Binary::Ne, own));
+            let text = "segment {0} leaves nothing to fold";
+            one(if may_be_empty {
+                zero
+            } else {
+                require(zero, has_points, ErrorKind::Empty, text, &[plus(at, -1)])
+            })
+        });
+        let steps = fold_axes::<u32, _, Dim0>(site, |a, b| a | b, None::<u32>, &steps, 0).view;
+        let zero = store(site, &[], |_| {
+            let [first, last] = [int(0), plus(scalar::size(&shape[0]), -1)].map(offset);
+            let (zero, extent) = (steps.read(&[])[0], scalar::size(extent));
             let text = "segments start at {0}, before the row,";
-            require(is_first, le(int(0), own), ErrorKind::OutOfBounds, text, &[own]);
+            let zero = require(zero, le(int(0), first), ErrorKind::OutOfBounds, text, &[first]);
             let text = "segments end at {0}, past a row of {1},";
-            require(is_last, le(own, extent), ErrorKind::OutOfBounds, text, &[own, extent]);
-            if !may_be_empty {
-                let (is_later, text) =
-                    (at.binary(Binary::Ne, int(0)), "segment {0} leaves nothing to fold");
-                require(
-                    is_later,
-                    before.binary(Binary::Ne, own),
-                    ErrorKind::Empty,
-                    text,
-                    &[plus(at, -1)],
-                );
-            }
-            one(offset)
+            one(require(zero, le(last, extent), ErrorKind::OutOfBounds, text, &[last, extent]))
+        });
+        Offsets(generate(site, &shape, |index| {
+            one(offset(index[0].binary(Binary::Add, zero.read(&[])[0].cast(Type::I64))))
         }))
     }
 }

@@ -1,0 +1,167 @@
+//! All that a back end needs to know of a pass, beside its sizes, to choose a schedule.
+
+use rustc_hash::FxHashMap;
+
+use super::reads::survey;
+use super::{Atom, Counting, Forms, Poly, Reach, Read, Stride, commutes};
+use crate::ir::{Binary, Code, Loop, Op, Sink, SizeId, Stmt, Type, Value};
+use crate::limits::MAX_RANK;
+use crate::plan::Pass;
+
+/// An index that is tested against a place further from an edge than this has no margin for it.
+const MAX_MARGIN: u64 = 16;
+
+/// How a pass meets memory, and what its operator allows.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Layout {
+    /// Its accesses to arrays of rank 1 or more, as they move away from the edges.
+    pub accesses: Vec<Access>,
+    /// Whether each of those is at the pass's own index.
+    pub is_dense: bool,
+    /// The first 32 sizes that their addresses hold.
+    pub sizes: Vec<SizeId>,
+    /// For each axis, how many points at its start and at its end meet a boundary or a test of it.
+    pub margins: [[u64; 2]; MAX_RANK],
+    /// Whether the operands of its operator may change places.
+    pub commutes: bool,
+    /// Whether its points have sequential loops.
+    pub has_loops: bool,
+    /// For each field of its element, the bits that it has at every point, if it is a constant.
+    pub constants: Vec<Option<u64>>,
+    /// What it does with the count, if it is a scan that counts the points at which a `bool` is true.
+    pub counting: Option<Counting>,
+}
+
+/// One read or store.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Access {
+    /// The size of an element.
+    pub bytes: usize,
+    /// Whether it writes.
+    pub stores: bool,
+    /// For each axis of the pass.
+    pub strides: Vec<Stride>,
+    /// The axes from the one that moves it least to the one that moves it most. This is empty unless
+    /// it is an unconditional read that each axis moves by a fixed amount.
+    pub order: Vec<usize>,
+}
+
+impl Access {
+    /// Whether it is a read that moves through memory in another order than the pass's points.
+    pub fn is_turned(&self) -> bool {
+        !self.order.is_sorted_by(|a, b| a > b)
+    }
+}
+
+/// The loops of a pass that threads share, outermost first.
+fn loops(pass: &Pass) -> impl Iterator<Item = &Loop> {
+    let nests = std::iter::successors(pass.code.body.first_loop(), |nest| nest.body.first_loop());
+    nests.take(1 + usize::from(pass.inner.is_some()))
+}
+
+/// The accesses of a pass to arrays of rank 1 or more, each with the value that it reads, if any.
+pub fn accesses(pass: &Pass) -> Vec<(Access, Read)> {
+    let axes: Vec<Value> = loops(pass).flat_map(|nest| nest.body.params.clone()).collect();
+    let operands: FxHashMap<_, _> = pass.operands().map(|one| (one.array, one)).collect();
+    let shape_of = |array| &operands[&array].shape[..];
+    let space = pass.space();
+    let found = survey(&pass.code, &axes, &space, &shape_of, Forms::inside());
+    let access = |read: Read| {
+        let operand = operands[&read.array];
+        let factors = |k: &usize| read.slopes[*k].as_ref().map(|slope| slope.atoms().count());
+        let moves = |stride: &Stride| matches!(stride, Stride::Contiguous | Stride::Strided);
+        let is_plain = read.value.is_some() && read.nesting == 0 && read.strides.iter().all(moves);
+        let mut order: Vec<usize> = (0..axes.len()).rev().filter(|_| is_plain).collect();
+        order.sort_by_key(factors);
+        let (stores, strides) = (read.value.is_none(), read.strides.clone());
+        let access = Access { bytes: operand.ty.bytes(), stores, strides, order };
+        (!operand.shape.is_empty()).then_some((access, read))
+    };
+    found.into_iter().filter_map(access).collect()
+}
+
+impl Layout {
+    /// Surveys a pass.
+    pub fn of(pass: &Pass) -> Layout {
+        let (code, mut layout) = (&pass.code, Layout { is_dense: true, ..Layout::default() });
+        for (access, read) in accesses(pass) {
+            layout.is_dense &= read.reach == Reach::Same;
+            for atom in read.address.iter().flat_map(Poly::atoms) {
+                if let Atom::Size(size) = atom
+                    && layout.sizes.len() < 32
+                    && !layout.sizes.contains(&size)
+                {
+                    layout.sizes.push(size);
+                }
+            }
+            layout.accesses.push(access);
+        }
+
+        let axes: Vec<Value> = loops(pass).flat_map(|nest| nest.body.params.clone()).collect();
+        let (space, mut forms) = (pass.space(), Forms::inside());
+        code.body.each_stmt(&mut |stmt, _| match stmt {
+            Stmt::While(_) => layout.has_loops = true,
+            Stmt::Let(value) => {
+                for (k, (&axis, &extent)) in axes.iter().zip(&space).enumerate() {
+                    let wanted =
+                        margins(code, *value, &mut forms, axis, extent).unwrap_or_default();
+                    for (margin, wanted) in layout.margins[k].iter_mut().zip(wanted) {
+                        *margin = wanted.max(*margin);
+                    }
+                }
+            }
+            _ => {}
+        });
+        layout.is_dense &= layout.margins == <[[u64; 2]; MAX_RANK]>::default();
+
+        if let Some(nest) = loops(pass).last() {
+            layout.operator(code, nest);
+        }
+        layout
+    }
+
+    fn operator(&mut self, code: &Code, nest: &Loop) {
+        let (yields, fields) = (&nest.body.yields, nest.operator.yields.len());
+        let first = if let Sink::Scatter(_) = nest.sink { yields.len() - fields } else { 0 };
+        let element = || yields[first..][..fields].iter().map(|&value| &code.values[value]);
+        self.commutes = commutes(&nest.operator, &code.values);
+        self.constants = element()
+            .map(|def| if let Op::Const(bits) = def.op { Some(bits) } else { None })
+            .collect();
+        self.counting = Counting::of(code, nest);
+    }
+}
+
+/// The points at each end of an axis without which `value` would be a plain index or a constant.
+fn margins(
+    code: &Code,
+    value: Value,
+    forms: &mut Forms<'_>,
+    axis: Value,
+    extent: SizeId,
+) -> Option<[u64; 2]> {
+    use Binary::*;
+    let def = &code.values[value];
+    let Op::Binary(op @ (Clamp | Mirror | Wrap | InBounds | Eq | Ne | Lt | Le)) = def.op else {
+        return None;
+    };
+    (code.values[def.args[0]].ty == Type::I64).then_some(())?;
+    let [a, b] = [0, 1].map(|k| forms.of(&code.values, def.args[k]));
+    let (axis, extent) = (Poly::from(Atom::Value(axis)), Poly::from(Atom::Size(extent)));
+    let [before, after] = if matches!(op, Eq | Ne | Lt | Le) {
+        let sides = [a.minus(&b)?, b.minus(&a)?];
+        let place = sides.iter().filter_map(|side| axis.minus(side)).find_map(|place| {
+            let from_end = || Some([0, place.minus(&extent)?.as_constant()?.checked_neg()?]);
+            place.as_constant().map(|at| [at.saturating_add(1), 0]).or_else(from_end)
+        });
+        place?
+    } else {
+        let shift = a.minus(&axis)?.as_constant().filter(|_| b == extent)?;
+        [shift.checked_neg()?, shift]
+    };
+    Some(
+        [before, after]
+            .map(|margin| margin.max(0) as u64)
+            .map(|m| if m > MAX_MARGIN { 0 } else { m }),
+    )
+}

@@ -1,0 +1,46 @@
+//! Folds segments, through the templates of `segments.cuh`.
+
+use accel_core::c::Printer;
+use accel_core::ir::Sink;
+
+use super::lambda::{bind_fields, items, lambda, operator, structure};
+use super::{Argument, Kernel, Parameter};
+
+pub(super) fn print(
+    printer: &mut Printer<'_>,
+    kernel: Kernel<'_>,
+    staged: u32,
+) -> Option<Vec<Parameter>> {
+    let (before, nest, after) = kernel.nest.body.split_at_loop()?;
+    let Sink::Segment(offsets) = &nest.sink else { return None };
+    let (index, threads) = (kernel.class.tiling.index, kernel.class.threads);
+    operator(printer, &nest.operator, "");
+
+    printer.bind(offsets.params[0], "k");
+    lambda(printer, "offset", &format!("{index} k"), offsets, |printer| {
+        let offset = printer.name(offsets.yields[0]);
+        printer.text.line(format_args!("return {offset};"));
+    });
+    structure(printer, "Item", &["Part part"], &[]);
+    let (width, tile) =
+        items(printer, nest, index, |printer, yields| format!("{{{}}}", printer.names(yields)));
+    printer.bind(kernel.nest.body.params[0], "row");
+    bind_fields(printer, &nest.results, "total");
+    printer.text.open(format_args!("const auto finish = [&]({index} row, const Part& total) {{"));
+    printer.stmts(before);
+    printer.stmts(after);
+    printer.text.close("};");
+
+    printer.text.gap();
+    printer.text.open(format_args!("fold_segments<{threads}, {width}, {staged}, Part>("));
+    printer.text.line(format_args!(
+        "first_row, end_row, span, links, offset, {tile}, point, combine, finish"
+    ));
+    printer.text.close(");");
+    Some(vec![
+        Parameter::new(Argument::OuterBegin, index, "first_row"),
+        Parameter::new(Argument::OuterEnd, index, "end_row"),
+        Parameter::new(Argument::Span, index, "span"),
+        Parameter::new(Argument::Links, "u64*", "links"),
+    ])
+}

@@ -1,0 +1,185 @@
+//! How one launch of a class is cut into blocks.
+
+use accel_core::exec::Launch;
+use accel_core::plan::Purpose;
+use accel_core::tile::Cover;
+
+use super::scatter::POINTS_PER_BIN;
+use super::{Class, Job, Schedule, Tuning, WARP, struct_bytes};
+
+/// A row is never cut into more blocks than this, which bounds the memory for partial results.
+const MAX_BLOCKS_PER_ROW: u64 = 1 << 20;
+/// A thread that folds a column adds up no more tiles than this, so that float sums stay accurate.
+const MAX_COLUMN_ROUNDS: u64 = 256;
+/// A block's count of points for one bin must fit in 32 bits.
+const MAX_POINTS_PER_BLOCK: u64 = 1 << 31;
+
+/// The blocks of a launch, and the numbers that its kernel needs to find their work.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Grid {
+    /// In all.
+    pub blocks: u64,
+    /// The points of a row that each warp takes; or each block, for columns and segments.
+    pub span: u64,
+    /// The blocks that share a row.
+    pub row_blocks: u64,
+    /// The partial results that those post, on all levels of their tree.
+    pub slots: u64,
+    /// How many such trees there are, or strands.
+    pub trees: u64,
+    /// The bytes of a partial result.
+    pub slot_bytes: usize,
+    /// For each axis of a box: where the launch begins and ends, and where its boxes do.
+    pub axes: Vec<[u64; 4]>,
+    /// The blocks that take the points around the boxes.
+    pub frame_blocks: u64,
+}
+
+/// The nodes of a tree over `leaves`, apart from its root.
+fn inner_nodes(leaves: u64, fan_in: u32) -> u64 {
+    let levels = std::iter::successors(Some(leaves), |n| Some(n.div_ceil(fan_in.into())));
+    levels.take_while(|&count| count > 1).sum()
+}
+
+impl Tuning {
+    /// The fan-in of the tree of a scan's blocks.
+    pub fn scan_fan_in(&self) -> u32 {
+        self.fan_in.min(WARP)
+    }
+
+    /// How many blocks' results each thread of a column folds at a time.
+    pub fn column_fan_in(&self) -> u32 {
+        self.fan_in.min(8)
+    }
+
+    /// Cuts up a launch.
+    pub fn grid<B>(&self, class: &Class, launch: &Launch<'_, B>) -> Grid {
+        let (job, geometry) = (self.job(launch.pass, launch.sizes, true), launch.geometry());
+        let [rows, points] = [geometry.outer, geometry.inner].map(|range| range.end - range.start);
+        let (threads, width) = (u64::from(class.threads), class.run().width as u64);
+        let (warps, slot_bytes) = (threads / u64::from(WARP), struct_bytes(&launch.pass.element));
+        let plain = |blocks: u64| Grid { blocks, ..Grid::default() };
+        let trees = |trees: u64, span: u64, row_blocks: u64, slots: u64| Grid {
+            span,
+            row_blocks,
+            slots,
+            trees,
+            slot_bytes,
+            ..plain(trees.saturating_mul(row_blocks))
+        };
+        let chain = |span: u64| {
+            let blocks = points.div_ceil(span * warps);
+            trees(rows, span, blocks, inner_nodes(blocks, self.scan_fan_in()) + 1)
+        };
+        let bins = match &launch.pass.purpose {
+            Purpose::Scatter { shape, .. } => launch.count(shape),
+            _ => 0,
+        };
+        // What a block keeps of its own must be committed, and all blocks may want the same places.
+        let scatter = |least: u64, most: u64| {
+            plain(rows.div_ceil(least).min(most.max(1)).max(rows.div_ceil(MAX_POINTS_PER_BLOCK)))
+        };
+        let round = threads * width;
+        match (class.schedule, class.tiling.cover) {
+            (Schedule::Boxes, Cover::Boxes(unroll)) => job.box_grid(launch, &unroll, threads),
+            (Schedule::Turn { logs, .. }, _) => {
+                let axes =
+                    Vec::from_iter(job.ranges(launch).map(|[from, to]| [from, to, from, to]));
+                let blocks = axes
+                    .iter()
+                    .zip(logs)
+                    .map(|([from, to, ..], log)| (to - from).div_ceil(1 << log));
+                let blocks = blocks.product();
+                Grid { axes, ..plain(blocks) }
+            }
+            (Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes), _) => {
+                plain(rows.div_ceil(threads / u64::from(lanes)))
+            }
+            (Schedule::Rows, Cover::Rows(team)) => {
+                plain(rows.div_ceil(threads / u64::from(team.lanes)))
+            }
+            (Schedule::Columns(across), Cover::Columns { rows: abreast, .. }) => {
+                let (down, room) = (class.threads / across, u64::from(across) * abreast as u64);
+                let span = job.column_span(room, u64::from(down) * width);
+                let blocks = points.div_ceil(span);
+                let slots = inner_nodes(blocks, down * self.column_fan_in());
+                let slot_bytes =
+                    across as usize * struct_bytes(&launch.pass.element.repeat(abreast));
+                Grid { slot_bytes, ..trees(rows.div_ceil(room), span, blocks, slots) }
+            }
+            (Schedule::Blocks, _) => {
+                let rounds = job.block_rounds(round);
+                let blocks = points.div_ceil(round * rounds);
+                trees(rows, round * rounds / warps, blocks, inner_nodes(blocks, self.fan_in))
+            }
+            (Schedule::Chain { rounds, .. } | Schedule::Pack(rounds), _) => {
+                chain(u64::from(rounds * WARP) * width)
+            }
+            (Schedule::Count, _) => chain(u64::from(WARP) * width),
+            (Schedule::Strands, _) => {
+                let strands = launch.range.end - launch.range.start;
+                trees(strands, 0, rows.div_ceil(round * strands), 0)
+            }
+            (Schedule::Segments(tile), _) => {
+                // Blocks live long, so their number should fill the GPU exactly once.
+                let at_once = self.multiprocessors() * u64::from(class.resident);
+                let span = (rows + points).div_ceil(at_once).max(threads.max(tile.into()));
+                let blocks = (rows + points).div_ceil(span);
+                trees(1, span, blocks, blocks)
+            }
+            (Schedule::Atomics, _) => scatter(round, self.busy_blocks),
+            (Schedule::Bins(_), _) => scatter(round.max(POINTS_PER_BIN * bins), self.busy_blocks),
+            (Schedule::Private(_), _) => scatter(round * self.rounds, self.busy_blocks * 3 / 2),
+            (Schedule::Caches(_), _) => scatter(round * self.rounds, self.busy_blocks),
+            _ => plain(rows.div_ceil(round)),
+        }
+    }
+}
+
+impl Job<'_> {
+    /// The rounds of a block that folds `round` points in each.
+    fn block_rounds(&self, round: u64) -> u64 {
+        // Fewer rounds make more blocks, for a fold that would otherwise leave the GPU idle.
+        let in_row = self.length.div_ceil(round);
+        let most = self
+            .rows
+            .saturating_mul(in_row)
+            .div_ceil(self.tuning.busy_blocks / 2)
+            .clamp(1, self.tuning.rounds);
+        // The blocks of a row share it evenly.
+        in_row.div_ceil(in_row.div_ceil(most).clamp(1, MAX_BLOCKS_PER_ROW)).max(1)
+    }
+
+    /// The steps of a block that folds `room` rows, and `round` steps in each round.
+    fn column_span(&self, room: u64, round: u64) -> u64 {
+        let (strips, in_row) = (self.rows.div_ceil(room), self.length.div_ceil(round));
+        let wanted = strips.saturating_mul(in_row).div_ceil(4 * self.tuning.busy_blocks);
+        // Each block posts a partial result, which should be small beside what it has read.
+        let least = (16 * self.tuning.rounds).div_ceil(round).max(self.tuning.rounds / 2);
+        let most = wanted.max(least).min(MAX_COLUMN_ROUNDS);
+        round * in_row.div_ceil(in_row.div_ceil(most).max(1)).max(1)
+    }
+
+    /// Where a launch begins and ends along each outer axis.
+    fn ranges<B>(&self, launch: &Launch<'_, B>) -> impl Iterator<Item = [u64; 2]> {
+        let rest = self.pass.outer[1..].iter().map(|&size| [0, self.extent(size)]);
+        [[launch.range.start, launch.range.end]].into_iter().chain(rest)
+    }
+
+    fn box_grid<B>(&self, launch: &Launch<'_, B>, unroll: &[u8], threads: u64) -> Grid {
+        let (mut axes, mut all, mut inside, mut boxes) = (Vec::new(), 1, 1, 1);
+        for (axis, [begin, end]) in self.ranges(launch).enumerate() {
+            let [from, to] = self.interior(axis, unroll[axis].into(), [begin, end]);
+            (all, inside) = (all * (end - begin), inside * (to - from));
+            boxes *= (to - from) / u64::from(unroll[axis]);
+            axes.push([begin, end, from, to]);
+        }
+        let frame_blocks = (all - inside).div_ceil(threads);
+        Grid {
+            blocks: frame_blocks + boxes.div_ceil(threads),
+            axes,
+            frame_blocks,
+            ..Grid::default()
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The schedules of a pass whose points are independent.
+
+use accel_core::analysis::Stride;
+use accel_core::limits::MAX_RANK;
+use accel_core::plan::Joint;
+use accel_core::tile::{Cover, Run, VECTOR_BYTES};
+
+use super::{Class, Job, MAX_TILE_WEIGHT, Schedule, dividing, power_within};
+
+/// Memory is read and written in pieces of this many bytes.
+const SECTOR_BYTES: u64 = 32;
+/// A cache no longer holds what was read this many times the points of a large launch ago, in bytes.
+const FAR: u64 = 64;
+/// A point of a stencil that makes more accesses than this is bound by their number.
+const MANY_ACCESSES: usize = 6;
+/// Runs of this many bytes use memory well, wherever they lie.
+const LONG_RUN_BYTES: u64 = 128;
+
+impl Job<'_> {
+    pub(super) fn map(&self) -> Class {
+        let is_chain = self.pass.joint == Some(Joint::Stencils);
+        let special = || if is_chain { self.boxes() } else { self.turn().or_else(|| self.boxes()) };
+        let is_plain = matches!(self.pass.joint, Some(Joint::ShortFolds(_))) || !self.is_large();
+        if is_plain { self.flat() } else { special().unwrap_or_else(|| self.flat()) }
+    }
+
+    fn flat(&self) -> Class {
+        let Job { pass, layout, tuning, .. } = *self;
+        // A warp waits for its slowest point, so a loop should share it with few others.
+        let width =
+            if pass.outer.is_empty() || layout.has_loops { 1 } else { self.width(VECTOR_BYTES, 1) };
+        if !self.is_large() || pass.outer.len() < 2 {
+            return self.runs(Schedule::Map, width);
+        }
+        let slices = self.extent(pass.outer[0]);
+        let is_reread = layout.margins[0] != [0; 2]
+            || layout.accesses.iter().any(|access| {
+                access.strides[0] == Stride::Invariant
+                    && access.strides.contains(&Stride::Contiguous)
+            });
+        let is_far =
+            self.rows / slices * self.columns().sum::<usize>() as u64 >= FAR * tuning.large;
+        let schedule = if is_reread && is_far { Schedule::Strands } else { Schedule::Map };
+        let class = self.runs(schedule, width);
+        // In a tile that may cross rows, each neighbour is loaded alone. Many such loads need
+        // adjacent lanes to take adjacent points.
+        let has_margins = layout.margins.iter().any(|margins| *margins != [0; 2]);
+        if has_margins
+            && !class.run().in_row
+            && layout.accesses.len() > MANY_ACCESSES
+            && pass.joint.is_none()
+        {
+            let run = Run { width: width.min(8), stride: tuning.threads as usize, in_row: false };
+            return self.class(schedule, Cover::Run(0, run), 1);
+        }
+        class
+    }
+
+    pub(super) fn boxes(&self) -> Option<Class> {
+        let (space, margins) = (&self.pass.outer, &self.layout.margins);
+        let (last, reach) = (space.len() - 1, |axis: usize| margins[axis][0] + margins[axis][1]);
+        let is_wanted = self.pass.joint.is_some() || (0..last).any(|axis| reach(axis) > 0);
+        if !is_wanted || self.layout.has_loops || !self.aligned {
+            return None;
+        }
+        let weight: usize = self.pass.chosen(|_| false).iter().map(|part| part.heft()).sum();
+        let bytes: usize = self.columns().map(|bytes| bytes.max(4)).sum();
+        let mut room =
+            power_within((4 * MAX_TILE_WEIGHT / weight).min(2 * self.tuning.held_bytes / bytes));
+
+        let (mut unroll, natural) = ([1; MAX_RANK], VECTOR_BYTES / self.narrowest());
+        let natural = natural.min(if self.pass.joint.is_some() { 4 } else { 8 });
+        let within = if last == 0 { natural } else { dividing(natural, self.extent(space[last])) };
+        unroll[last] = within.max(natural.min(4)).min(room);
+        room /= unroll[last];
+        let neighbours = (0..last).rev().filter(|&axis| reach(axis) > 0);
+        for (nearness, axis) in neighbours.enumerate() {
+            let is_narrow = unroll[last] * self.narrowest() < VECTOR_BYTES;
+            let wanted = match nearness {
+                0 if reach(axis) > 2 || is_narrow => 8,
+                0 | 1 => 2,
+                _ => 1,
+            };
+            unroll[axis] =
+                wanted.min(room).min(power_within(self.extent(space[axis]) as usize / 8));
+            room /= unroll[axis];
+        }
+
+        let share = |axis: usize| {
+            let extent = self.extent(space[axis]);
+            let [from, to] = self.interior(axis, unroll[axis] as u64, [0, extent]);
+            (to - from) as f64 / extent as f64
+        };
+        let cover = Cover::Boxes(unroll.map(|count| count as u8));
+        let class = Class {
+            threads: self.tuning.threads / 2,
+            ..self.class(Schedule::Boxes, cover, within)
+        };
+        let is_needed = self.pass.joint.is_some() || self.narrowest() < 4;
+        // Where runs would be slow too, boxes pay sooner.
+        let most = self.tuning.edge_percent * if is_needed { 10 } else { 1 };
+        let edges = 1.0 - (0..=last).map(share).product::<f64>();
+        (100.0 * edges <= f64::from(most)).then_some(class)
+    }
+
+    /// The part of `begin..end` along an axis that boxes of this extent fill, within the margins.
+    pub(super) fn interior(&self, axis: usize, unroll: u64, [begin, end]: [u64; 2]) -> [u64; 2] {
+        let ([before, after], extent) =
+            (self.layout.margins[axis], self.extent(self.pass.outer[axis]));
+        let is_last = axis + 1 == self.pass.outer.len();
+        // In a long row, boxes and edges share no sector.
+        let sector = SECTOR_BYTES / self.narrowest() as u64;
+        let step = if is_last && extent >= 64 * sector { unroll.max(sector) } else { unroll };
+        let from =
+            before.max(begin).next_multiple_of(if is_last || before == 0 { step } else { 1 });
+        let from = from.min(end);
+        [from, from + end.min(extent.saturating_sub(after)).saturating_sub(from) / step * step]
+    }
+
+    fn turn(&self) -> Option<Class> {
+        let turned = || self.layout.accesses.iter().filter(|access| access.is_turned());
+        let (first, rank) = (turned().next()?, self.pass.outer.len());
+        let extent = |axis: usize| self.extent(self.pass.outer[axis]);
+        let (reading, writing) = (&first.order, &Vec::from_iter((0..rank).rev()));
+        let long = |order: &[usize]| {
+            Vec::from_iter(order.iter().copied().filter(|&axis| extent(axis) > 1))
+        };
+        let (reads, writes) = (long(reading), long(writing));
+        let shared =
+            reads.iter().zip(&writes).take_while(|(a, b)| a == b).map(|(&axis, _)| extent(axis));
+        // A few streams, each of which a block follows closely, need no help either.
+        let streams: u64 = writes
+            .iter()
+            .take_while(|&axis| Some(axis) != reads.first())
+            .map(|&k| extent(k))
+            .product();
+        // A struct of the staged values is no larger than this.
+        let bytes = turned().count() * turned().map(|access| access.bytes).max()?;
+        let points = power_within(
+            (2 * self.tuning.shared_bytes / bytes).min(32 * self.tuning.threads as usize),
+        );
+        let points = points
+            .min(self.tuning.threads as usize * power_within(MAX_TILE_WEIGHT / self.pass.heft()));
+        if reads == writes
+            || shared.product::<u64>() * first.bytes as u64 >= LONG_RUN_BYTES
+            || (2..=5).contains(&streams)
+            || points < self.tuning.threads as usize
+        {
+            return None;
+        }
+
+        // The box grows by turns along the reads and along the writes, whichever run is shorter.
+        let mut logs = [0u8; MAX_RANK];
+        for _ in 0..points.ilog2() {
+            let is_open = |&axis: &usize| 1 << logs[axis] < extent(axis);
+            let next = |order: &[usize]| {
+                let open = order.iter().position(is_open)?;
+                let run: u64 = order[..open].iter().map(|&axis| extent(axis)).product();
+                Some((run << logs[order[open]], order[open]))
+            };
+            let (_, axis) =
+                [next(&writes), next(&reads)].into_iter().flatten().min_by_key(|(run, _)| *run)?;
+            logs[axis] += 1;
+        }
+        let order = std::array::from_fn(|k| reading.get(k).map_or(0, |&axis| axis as u8));
+        Some(self.class(Schedule::Turn { logs, order }, Cover::Turn, 1))
+    }
+}
