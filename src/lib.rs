@@ -49,7 +49,7 @@ pub use accel_core::lang::{
     Acc, AnyInt, ArrayFn, Arrays, Bits, Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3, Dim4,
     Dim5, Dim6, Elt, Enum, Exp, ExpOf, Extents, Float, HasAxis, HostOf, Input, Int, IntoAcc,
     IntoExp, IntoIndex, IntoShape, IntoSize, IntoTarget, Lift, Num, Offset, Ordered, Param, Prim,
-    Size, SizeRange,
+    Random, Size, SizeRange,
 };
 pub use accel_cuda::runtime::{Counters, KernelProfile, Profile};
 pub use backend::{Backend, Interpreter, run, run_async, run1, synchronize};

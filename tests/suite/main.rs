@@ -6,6 +6,7 @@
 mod arrays;
 mod control;
 mod corners;
+mod draws;
 mod elements;
 mod errors;
 mod faults;
@@ -47,6 +48,7 @@ fn main() -> std::process::ExitCode {
     let mut suite = Suite::new();
     arrays::register(&mut suite);
     elements::register(&mut suite);
+    draws::register(&mut suite);
     errors::register(&mut suite);
     faults::register(&mut suite);
     folds::register(&mut suite);
