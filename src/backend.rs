@@ -133,22 +133,31 @@ impl Backend {
 }
 
 fn default() -> Result<&'static Backend> {
-    static DEFAULT: OnceLock<Result<Backend>> = OnceLock::new();
+    default_and_why().map(|(backend, _)| backend)
+}
+
+/// The default back end, and why it was chosen.
+pub(crate) fn default_and_why() -> Result<&'static (Backend, &'static str)> {
+    static DEFAULT: OnceLock<Result<(Backend, &str)>> = OnceLock::new();
     DEFAULT.get_or_init(choose).as_ref().map_err(Clone::clone)
 }
 
-fn choose() -> Result<Backend> {
+fn choose() -> Result<(Backend, &'static str)> {
+    const NAMED: &str = "ACCEL_BACKEND names it";
     // A mistyped variable is an error on every machine, and not only on those with a GPU.
     Settings::from_env()?;
     Ok(match BackendName::from_env()? {
-        Some(BackendName::Interpreter) => Interpreter.into(),
-        Some(BackendName::Cuda(Some(ordinal))) => Cuda::new(ordinal)?.into(),
-        Some(BackendName::Cuda(None)) => Cuda::builder().build()?.into(),
-        None if !accel_cuda::has_gpu() => Interpreter.into(),
-        None => Cuda::builder().build().map(Backend::from).unwrap_or_else(|why| {
-            warn(format_args!("using the interpreter, since the GPU cannot be used: {why}"));
-            Interpreter.into()
-        }),
+        Some(BackendName::Interpreter) => (Interpreter.into(), NAMED),
+        Some(BackendName::Cuda(Some(ordinal))) => (Cuda::new(ordinal)?.into(), NAMED),
+        Some(BackendName::Cuda(None)) => (Cuda::builder().build()?.into(), NAMED),
+        None if !accel_cuda::has_gpu() => (Interpreter.into(), "there is no GPU"),
+        None => match Cuda::builder().build() {
+            Ok(gpu) => (gpu.into(), "it is the most capable GPU"),
+            Err(why) => {
+                warn(format_args!("using the interpreter, since the GPU cannot be used: {why}"));
+                (Interpreter.into(), "the GPU cannot be used")
+            }
+        },
     })
 }
 

@@ -25,7 +25,8 @@ use crate::{Arrays, Result};
 /// # Ok::<(), Error>(())
 /// ```
 pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
-    let Lowered { program, captured } = lower(&[], &Vec::from(views(arrays).items))?;
+    let Lowered { mut program, captured } = lower(&[], &Vec::from(views(arrays).items))?;
+    program.choose_snippets(accel_cuda::DIALECT);
     let plan = Plan::new(program)?;
     let (tuning, mut kernels, mut passes) = (Tuning::default(), Vec::new(), 0);
     survey(&plan, &captured, &mut |Sighting { step, state, .. }| {

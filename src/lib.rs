@@ -34,7 +34,9 @@
 
 mod backend;
 mod cuda;
+mod doctor;
 mod explain;
+mod foreign;
 mod graphviz;
 mod macros;
 mod rt;
@@ -53,8 +55,10 @@ pub use accel_core::lang::{
 };
 pub use accel_cuda::runtime::{Counters, KernelProfile, Profile};
 pub use backend::{Backend, Interpreter, run, run_async, run1, synchronize};
-pub use cuda::{Cuda, CudaBuilder, DeviceInfo};
+pub use cuda::{Cuda, CudaBuilder, DeviceInfo, DeviceSlice};
+pub use doctor::{Diagnosis, Finding, doctor};
 pub use explain::{Explanation, explain};
+pub use foreign::{Native, NativeExp, foreign, foreign_exp};
 pub use macros::*;
 
 /// For accel's own macros and tests. Nothing here is stable.

@@ -53,6 +53,8 @@ pub enum ErrorKind {
     Cancelled,
     /// A file or a folder could not be read or changed.
     Io,
+    /// A native function of yours failed, or did not compile.
+    Foreign,
     /// A bug in accel.
     Internal,
 }
@@ -125,9 +127,19 @@ pub fn reworded(error: &Error, message: String) -> Error {
     Error(Arc::new(Details { message, ..*error.0 }))
 }
 
+const BUG: &str = "this is a bug in accel, please report it: ";
+
+/// A compiler that refuses a kernel with the user's code in it most likely refuses that code.
+pub fn blame_snippet(site: Site, error: Error) -> Error {
+    match error.0.message.strip_prefix(BUG) {
+        Some(log) => site.advise(ErrorKind::Foreign, "native code did not compile", log),
+        None => error,
+    }
+}
+
 /// Reports a broken invariant of our own.
 pub fn internal(what: impl fmt::Display) -> Error {
-    error(ErrorKind::Internal, format!("this is a bug in accel, please report it: {what}"))
+    error(ErrorKind::Internal, format!("{BUG}{what}"))
 }
 
 /// An operation, and the place in the user's source that called it.
@@ -158,6 +170,20 @@ impl Site {
                 self.mark(&error, format!("{error} in {self}"))
             }
             _ => error,
+        }
+    }
+
+    /// The error of some code of the user's as ours. One that is ours already stays as it is.
+    pub fn adopt(
+        self,
+        whose: impl fmt::Display,
+        why: Box<dyn std::error::Error + Send + Sync>,
+    ) -> Error {
+        match why.downcast::<Error>() {
+            Ok(ours) => *ours,
+            Err(why) => {
+                self.advise(ErrorKind::Foreign, format!("{whose} failed"), &why.to_string())
+            }
         }
     }
 

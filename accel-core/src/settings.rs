@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use crate::error::{Error, ErrorKind, Result, error};
@@ -20,12 +20,26 @@ pub struct Settings {
     pub cache_limit: u64,
     /// The NVRTC library or its folder.
     pub nvrtc: Option<PathBuf>,
+    /// Where cuBLAS and cuFFT are.
+    pub libraries: Libraries,
     /// The most device memory that a context may hold, in bytes.
     pub memory_limit: Option<u64>,
     /// What waits for the device before it returns.
     pub synchrony: Synchrony,
     /// What to print.
     pub log: Log,
+}
+
+/// Where to look for the libraries that a back end can do without.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Libraries {
+    /// In the usual places.
+    #[default]
+    Anywhere,
+    /// In this folder alone.
+    In(PathBuf),
+    /// Nowhere.
+    Off,
 }
 
 /// What waits for the device, for debugging. Each level includes those before it.
@@ -168,6 +182,14 @@ impl Settings {
             cache_dir: lookup("ACCEL_CACHE_DIR").map(PathBuf::from).or_else(default_dir),
             cache_limit: limit.unwrap_or(DEFAULT_CACHE_LIMIT),
             nvrtc: lookup("ACCEL_NVRTC").map(PathBuf::from),
+            libraries: match lookup("ACCEL_LIBRARIES") {
+                None => Libraries::Anywhere,
+                Some(word) if word == "off" => Libraries::Off,
+                Some(folder) if Path::new(&folder).is_dir() => Libraries::In(folder.into()),
+                Some(other) => {
+                    return Err(unreadable("ACCEL_LIBRARIES", &other, "off or a folder"));
+                }
+            },
             memory_limit,
             synchrony: synchrony.unwrap_or_default(),
             log: Log(log.unwrap_or(0)),

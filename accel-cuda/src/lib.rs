@@ -2,13 +2,21 @@
 //!
 //! [`strategy`] chooses a schedule for a pass, [`skeleton`] prints its kernel, [`nvrtc`] compiles
 //! that, and [`runtime`] links and launches it through the narrow trait in [`driver`]. Nothing is
-//! linked against CUDA: the driver and NVRTC are found when a GPU is opened.
+//! linked against CUDA: the driver and NVRTC are found when a GPU is opened, and the
+//! [`libraries`] when they are first needed.
 
 pub mod driver;
+pub mod libraries;
+#[allow(unsafe_code)]
+mod loader;
 pub mod nvrtc;
 mod open;
 pub mod runtime;
+mod search;
 pub mod skeleton;
 pub mod strategy;
 
-pub use open::{Request, devices, has_gpu, open};
+pub use open::{Request, choose, devices, has_gpu, open};
+
+/// That of the [snippets](accel_core::ir::Snippet) that are CUDA C++.
+pub const DIALECT: &str = "cuda";

@@ -10,8 +10,9 @@ use accel_core::text::commas;
 use parking_lot::Mutex;
 
 use crate::driver::{Driver, Properties, Real, Unusable};
+use crate::libraries::Search;
 use crate::nvrtc::Nvrtc;
-use crate::runtime::{Gpu, Options};
+use crate::runtime::{Adopted, Gpu, Options};
 use crate::strategy::Tuning;
 
 /// What a user asks of a GPU.
@@ -21,6 +22,8 @@ pub struct Request {
     pub ordinal: Option<usize>,
     /// Whether to make a context instead of using the primary one.
     pub has_own_context: bool,
+    /// A context to work in instead of either. It decides the device.
+    pub adopted: Option<Adopted>,
     /// Whether a thread sleeps while it waits.
     pub sleeps: bool,
     /// Whether kernels may trade accuracy for speed.
@@ -69,7 +72,10 @@ pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
         }
     })?;
     let devices = driver.devices()?;
-    let ordinal = choose(&devices, request.ordinal)?;
+    let ordinal = match &request.adopted {
+        Some(adopted) => driver.ordinal_of(adopted.handle)?,
+        None => choose(&devices, request.ordinal)?,
+    };
     (request.ordinal, driver.sleeps) = (Some(ordinal), request.sleeps);
 
     let mut shared = SHARED.lock();
@@ -93,12 +99,26 @@ pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
         tuning: Tuning::new(devices[ordinal].multiprocessors),
         log: settings.log,
     };
-    let gpu = Arc::new(Gpu::new(Arc::new(driver), Arc::new(nvrtc), cache, options)?);
-    shared.gpus.push((request, Arc::downgrade(&gpu)));
+    let libraries =
+        Search { places: settings.libraries.clone(), newest_major: driver.major_version() };
+    let adopted = request.adopted.clone();
+    let gpu = Arc::new(Gpu::beside(
+        Arc::new(driver),
+        Arc::new(nvrtc),
+        cache,
+        options,
+        adopted,
+        libraries,
+    )?);
+    // The list would keep an adopted context alive.
+    if request.adopted.is_none() {
+        shared.gpus.push((request, Arc::downgrade(&gpu)));
+    }
     Ok(gpu)
 }
 
-fn choose(devices: &[Properties], wanted: Option<usize>) -> Result<usize> {
+/// The ordinal of the GPU that is `wanted`, or else of the most capable.
+pub fn choose(devices: &[Properties], wanted: Option<usize>) -> Result<usize> {
     let power = |&n: &usize| (devices[n].architecture, devices[n].multiprocessors);
     // Of equals, `max_by_key` takes the last.
     let best = (0..devices.len()).rev().max_by_key(power);

@@ -319,6 +319,10 @@ impl Driver for Emulator {
         })
     }
 
+    fn is_reachable(&self, address: Address) -> Result<bool> {
+        self.fallible("is_reachable", |state| Ok(state.memory.holds(address, 1)))
+    }
+
     fn zero(&self, stream: Handle, address: Address, bytes: usize) -> Result<()> {
         self.fallible("zero", |state| {
             state.bytes(stream, address, bytes).map(|bytes| bytes.fill(0))

@@ -102,6 +102,7 @@ impl<'a> Function<'a> {
         let index = || self.registers[args[1]] as usize;
         match op {
             Op::Pack => self.locals[value] = self.bits(args).into_vec(),
+            Op::Foreign(..) => self.registers[value] = self.registers[args[0]],
             Op::Lane => self.registers[value] = self.locals[args[0]][index()],
             Op::WithLane => {
                 let mut lanes = self.locals[args[0]].clone();

@@ -1,12 +1,18 @@
 //! Chooses a GPU and how to use it.
 
+use std::any::Any;
+use std::ffi::c_void;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use accel_core::settings::{Settings, Synchrony};
+use accel_core::error::error;
+use accel_core::settings::{Libraries, Settings, Synchrony};
 use accel_cuda::Request;
+use accel_cuda::driver::Handle;
+use accel_cuda::runtime::Adopted;
 
 use super::{Cuda, from_gpu};
-use crate::Result;
+use crate::{ErrorKind, Result};
 
 /// Options for a [`Cuda`]. Whatever is not set here comes from the environment, or is the default.
 ///
@@ -25,6 +31,7 @@ pub struct CudaBuilder {
     memory_limit: Option<u64>,
     cache_dir: Option<PathBuf>,
     cache_limit: Option<u64>,
+    libraries: Option<Libraries>,
     has_synchronous_copies: Option<bool>,
     has_synchronous_launches: Option<bool>,
 }
@@ -57,6 +64,50 @@ impl CudaBuilder {
     /// ```
     pub fn new_context(mut self, is_new: bool) -> Self {
         self.request.has_own_context = is_new;
+        self
+    }
+
+    /// Works in a `CUcontext` that other code made, whatever [`device`](Self::device) and
+    /// [`new_context`](Self::new_context) say. accel never destroys it, and drops `owner` once it has
+    /// nothing left there. A primary context needs no adopting: accel shares that by default.
+    ///
+    /// # Safety
+    /// `context` is null, which is an error, or lives until `owner` is dropped.
+    ///
+    /// ```no_run
+    /// # use accel::*;
+    /// let context = cudarc::driver::CudaContext::new(0)?;
+    /// // SAFETY: the clone keeps the context alive.
+    /// let gpu = unsafe { Cuda::builder().adopt(context.cu_ctx().cast(), context.clone()) }.build()?;
+    /// assert_eq!(gpu.raw_context(), context.cu_ctx().cast());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[allow(unsafe_code)]
+    pub unsafe fn adopt(mut self, context: *mut c_void, owner: impl Any + Send + Sync) -> Self {
+        let handle = Handle(context.expose_provenance());
+        self.request.adopted = Some(Adopted { handle, owner: Arc::new(owner) });
+        self
+    }
+
+    /// Whether to look for cuBLAS and cuFFT in the usual places, in place of `ACCEL_LIBRARIES`. Without
+    /// them, products and transforms run as programs of the language.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// if let Ok(gpu) = Cuda::builder().libraries(false).build() {
+    ///     let ones = fill([2, 2], 1.0f32);
+    ///     assert_eq!(gpu.run(ones.matmul(&ones))?.to_vec()?, [2.0; 4]);
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn libraries(mut self, are_wanted: bool) -> Self {
+        self.libraries = Some(if are_wanted { Libraries::Anywhere } else { Libraries::Off });
+        self
+    }
+
+    /// The one folder in which to look for them.
+    pub fn libraries_in(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.libraries = Some(Libraries::In(folder.into()));
         self
     }
 
@@ -147,6 +198,9 @@ impl CudaBuilder {
     /// # Errors
     /// As for [`Cuda::new`].
     pub fn build(self) -> Result<Cuda> {
+        if self.request.adopted.as_ref().is_some_and(|adopted| adopted.handle == Handle(0)) {
+            return Err(error(ErrorKind::Unavailable, "the context to adopt is null"));
+        }
         let given = Settings::from_env()?;
         let launches =
             self.has_synchronous_launches.unwrap_or(given.synchrony == Synchrony::Launches);
@@ -154,6 +208,7 @@ impl CudaBuilder {
         let settings = Settings {
             cache_dir: self.cache_dir.or(given.cache_dir),
             cache_limit: self.cache_limit.unwrap_or(given.cache_limit),
+            libraries: self.libraries.unwrap_or(given.libraries),
             memory_limit: self.memory_limit.or(given.memory_limit),
             synchrony: match (launches, copies) {
                 (true, _) => Synchrony::Launches,

@@ -2,6 +2,7 @@
 
 use accel_core::array::{Column, raw};
 use accel_core::exec::Device;
+use accel_cuda::runtime::Gpu;
 
 use crate::{Array, Cuda, ErrorKind, Result};
 
@@ -24,16 +25,22 @@ impl Cuda {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn upload<T, D>(&self, array: &Array<T, D>) -> Result<()> {
+        // A buffer that is held cannot be evicted for the next.
+        let bring =
+            |gpu: &Gpu| columns(array).map(|column| gpu.bring(column)).collect::<Result<Vec<_>>>();
+        self.with_room(|gpu| bring(gpu).map(drop))
+    }
+
+    /// Runs a job that allocates. If memory is short, runs it again with the device to itself.
+    pub(super) fn with_room<T>(&self, job: impl Fn(&Gpu) -> Result<T>) -> Result<T> {
         let gpu = self.gpu();
         let _entered = gpu.enter()?;
-        // A buffer that is held cannot be evicted for the next.
-        let bring = || columns(array).map(|column| gpu.bring(column)).collect::<Result<Vec<_>>>();
         let shared = gpu.turns().read();
-        match bring().map(drop) {
+        match job(gpu) {
             Err(full) if full.kind() == ErrorKind::OutOfMemory => {
                 drop(shared);
                 let _alone = gpu.turns().write();
-                bring().map(drop)
+                job(gpu)
             }
             outcome => outcome,
         }

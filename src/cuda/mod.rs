@@ -2,6 +2,8 @@
 
 mod builder;
 mod memory;
+#[allow(unsafe_code)]
+mod sharing;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use accel_core::cache::CacheStatistics;
 use accel_core::exec::{Device, Executor};
 use accel_cuda::runtime::{Counters, Gpu, Profile};
 pub use builder::CudaBuilder;
+pub use sharing::DeviceSlice;
 
 use crate::Result;
 

@@ -48,6 +48,8 @@ pub fn register(suite: &mut Suite) {
 pub fn run_as_child() -> Option<ExitCode> {
     let outcome = match std::env::var(CHILD).ok()?.as_str() {
         "open" => Cuda::new(0).map(drop),
+        "doctor" => return Some(crate::diagnoses::print()),
+        "libraries" => crate::diagnoses::use_libraries(),
         "emulator" => emulated().and_then(|gpu| answer(gpu.into())),
         "emulator creep" => emulated().and_then(|gpu| creep(&gpu, 2000)),
         "run creep" => Cuda::new(0).and_then(|gpu| creep(&gpu, 1_000_000)),
@@ -128,7 +130,7 @@ fn many_calls_leave_memory_flat(task: &str) {
 }
 
 /// The standard output and the standard error of a child, which must exit cleanly.
-fn child(task: &str, variables: &[(&str, &str)]) -> (String, String) {
+pub fn child(task: &str, variables: &[(&str, &str)]) -> (String, String) {
     child_through(&[], task, variables)
 }
 
@@ -146,7 +148,7 @@ fn child_through(launcher: &[&str], task: &str, variables: &[(&str, &str)]) -> (
 }
 
 #[track_caller]
-fn assert_mentions(text: &str, words: &[&str]) {
+pub fn assert_mentions(text: &str, words: &[&str]) {
     assert!(words.iter().all(|word| text.contains(word)), "{text}");
 }
 
@@ -176,9 +178,12 @@ fn without_nvrtc_run_warns_once_and_answers(_: &Target) {
 }
 
 fn unreadable_variables_are_errors() {
-    for (name, value) in
-        [("ACCEL_BACKEND", "cuda:x"), ("ACCEL_CACHE_LIMIT", "lots"), ("ACCEL_LOG", "all")]
-    {
+    for (name, value) in [
+        ("ACCEL_BACKEND", "cuda:x"),
+        ("ACCEL_CACHE_LIMIT", "lots"),
+        ("ACCEL_LOG", "all"),
+        ("ACCEL_LIBRARIES", "no"),
+    ] {
         assert_mentions(
             &child("run", &[(name, value)]).0,
             &[&format!("Unavailable: {name} is {value:?}")],

@@ -136,6 +136,11 @@ impl Extents {
                     self.unite(first[axis], second[axis], stage);
                 }
             }
+            Rule::Product => {
+                let batch = first.len() - 2;
+                (0..batch).for_each(|axis| self.unite(first[axis], second[axis], stage));
+                self.unite(first[batch + 1], second[batch], stage);
+            }
             Rule::Shape | Rule::AtLeast(0.., _) => {
                 for &size in operands.iter().filter(|&&size| self.stages[size] == stage) {
                     self.never_negative[size] = true;

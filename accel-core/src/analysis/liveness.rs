@@ -89,6 +89,7 @@ impl Walk {
         for block in &mut control.blocks {
             let start = self.born.len();
             self.block(block, depth);
+            own.extend(columns_of(&block.params));
             for instr in &block.body {
                 instr.each(&mut |inner| {
                     own.extend(inner.results());

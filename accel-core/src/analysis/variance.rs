@@ -47,8 +47,10 @@ impl Variance {
         if let Instr::Control(control) = instr {
             let (own, inside) =
                 if control.is_loop() { (1 << depth, depth + 1) } else { (0, depth) };
+            // The parameters of a fallback are its arguments.
+            let params = if control.is_loop() { own } else { mask };
             for block in &control.blocks {
-                self.write(sizes_of(&block.params), columns(&block.params), own);
+                self.write(sizes_of(&block.params), columns(&block.params), params);
                 block.body.iter().for_each(|inner| mask |= self.instr(inner, inside));
                 mask |= self.read(sizes_of(&block.yields), columns(&block.yields));
             }

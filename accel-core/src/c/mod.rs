@@ -23,7 +23,7 @@
 //! | `must_stop(failure, &spins)` | Counts a round, and now and then looks for a failed check |
 //! | `fail(failure, check, operands...)` | Reports a failed check |
 //!
-//! Nothing that a user wrote reaches the text but numbers, so equal passes print equally wherever
+//! Nothing that a user wrote reaches the text but numbers and [snippets](crate::ir::Snippet), so equal passes print equally wherever
 //! they stand in a program.
 
 mod address;
@@ -207,6 +207,10 @@ impl<'a> Printer<'a> {
                 return self
                     .text
                     .line(format_args!("{} = {{{lanes}}};", declaration(def.ty, &name)));
+            }
+            Op::Native(snippet, _) => {
+                // The snippet may end in a comment.
+                format!("({})({}\n)({})", def.ty, snippet.callee, self.names(&def.args))
             }
             Op::Lane => format!("{}[{}]", self.name(def.args[0]), self.name(def.args[1])),
             Op::WithLane => {

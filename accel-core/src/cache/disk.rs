@@ -110,12 +110,13 @@ impl Disk {
         }
     }
 
-    fn publish(&self, key: Key, image: &[u8]) -> io::Result<()> {
+    pub fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
         fs::create_dir_all(&self.folder)?;
-        let mut draft = tempfile::Builder::new()
-            .prefix(DRAFT_PREFIX)
-            .suffix(SUFFIX)
-            .tempfile_in(&self.folder)?;
+        tempfile::Builder::new().prefix(DRAFT_PREFIX).suffix(SUFFIX).tempfile_in(&self.folder)
+    }
+
+    fn publish(&self, key: Key, image: &[u8]) -> io::Result<()> {
+        let mut draft = self.draft()?;
         draft.write_all(checksum(key, image).as_bytes())?;
         draft.write_all(image)?;
         draft.persist(self.path(key))?;

@@ -131,6 +131,11 @@ impl Cache {
         CacheStatistics { disk_entries, disk_bytes, ..self.memory.lock().counts }
     }
 
+    /// Tries whether an entry could be written, and leaves none.
+    pub fn probe(&self) -> std::io::Result<()> {
+        self.disk.as_ref().map_or(Ok(()), |disk| disk.draft().map(drop))
+    }
+
     /// Forgets every entry, in memory and, unless that is off, on disk. Other files in the folder
     /// stay. What is being compiled meanwhile may be kept afterwards.
     ///

@@ -9,8 +9,8 @@ use super::recording::Recording;
 use super::walk::Round;
 use super::{Binding, Device, Environment, Launch, Progress, Sorting, Worker};
 use crate::array::{Column, RawArray};
-use crate::error::{ErrorKind, Result, error, internal};
-use crate::ir::{ArrayId, Sort, Work};
+use crate::error::{ErrorKind, Result, Site, error, internal};
+use crate::ir::{ArrayId, Native, Sort, Work};
 use crate::plan::{Operand, Pass};
 use crate::text;
 
@@ -79,6 +79,25 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
         let Some(position) = (number as u32).checked_sub(1) else { return Ok(()) };
         let check = self.planned.checks.get(position as usize);
         Err(check.map_or_else(|| internal("an unknown check failed"), |c| c.error(&operands)))
+    }
+
+    fn native(
+        &mut self,
+        native: &Native,
+        site: Site,
+        args: &[RawArray],
+    ) -> Result<Option<Vec<RawArray>>> {
+        let device = &self.planned.device;
+        match native {
+            Native::Library(function) => {
+                self.patiently(|_| Ok(device.library(*function, site, args)?.map(|one| vec![one])))
+            }
+            Native::Custom(custom) => {
+                // After a failed check the arguments hold anything, and the user's code may trust them.
+                self.raise_failure()?;
+                device.observe(&custom.name, site, args, &|| (custom.code)(device.clone(), args))
+            }
+        }
     }
 
     fn was_short(&self, test: ArrayId) -> bool {

@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::RwLock;
 
 use super::Fence;
-use crate::array::{Buffer, Column, Place};
+use crate::array::{Buffer, Column, Place, RawArray};
 use crate::error::{Result, Site};
-use crate::ir::{MAX_CHECK_OPERANDS, SizeId, Sizes, Type};
+use crate::ir::{Library, MAX_CHECK_OPERANDS, SizeId, Sizes, Type};
 use crate::plan::Pass;
 use crate::settings::Log;
 
@@ -32,6 +32,9 @@ pub trait Device: Debug + Send + Sync + 'static {
     type Replay: Default + Send + Sync;
     /// Keeps the device current on this thread while it lives.
     type Entered<'a>;
+
+    /// That of the [snippets](crate::ir::Snippet) that it can compile.
+    const DIALECT: &'static str;
 
     /// Names its memory.
     fn place(&self) -> Place;
@@ -104,6 +107,19 @@ pub trait Device: Debug + Send + Sync + 'static {
         queue: &mut Self::Queue,
         sorting: &Sorting<Self::Buffer>,
     ) -> Result<Vec<Self::Buffer>>;
+
+    /// Queues a function of a library, unless there is none for these arguments.
+    fn library(&self, function: Library, site: Site, args: &[RawArray])
+    -> Result<Option<RawArray>>;
+
+    /// Runs foreign code, and enters the work that it queues in any profile, unless it declines.
+    fn observe(
+        &self,
+        name: &str,
+        site: Site,
+        args: &[RawArray],
+        code: &dyn Fn() -> Result<Option<Vec<RawArray>>>,
+    ) -> Result<Option<Vec<RawArray>>>;
 
     /// A queue that may hold work back until it is [flushed](Device::flush), to start it as one.
     fn batch(&self) -> Self::Queue;

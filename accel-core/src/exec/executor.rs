@@ -11,7 +11,7 @@ use super::call::Call;
 use super::reuse::Reuse;
 use super::{Device, Engine, Fence, Launch, Routine, Sighting, survey, walk};
 use crate::array::RawArray;
-use crate::error::Result;
+use crate::error::{Result, blame_snippet};
 use crate::ir::{ArrayId, Check, Flow, Program, Type, Work};
 use crate::parallel;
 use crate::plan::{Pass, Plan, Step};
@@ -77,7 +77,8 @@ impl<D: Device> Executor<D> {
 }
 
 impl<D: Device> Engine for Executor<D> {
-    fn prepare(&self, program: Program) -> Result<Arc<dyn Routine>> {
+    fn prepare(&self, mut program: Program) -> Result<Arc<dyn Routine>> {
+        program.choose_snippets(D::DIALECT);
         self.reuse.prepare(program, |program| self.plan(program))
     }
 
@@ -131,7 +132,11 @@ impl<D: Device> Planned<D> {
         if let Some((_, kernel)) = kernels.iter().find(|(known, _)| *known == class) {
             return Ok(kernel.clone());
         }
-        let kernel = Arc::new(self.device.compile(pass, &class)?);
+        let blame = |error| match pass.code.snippet_site() {
+            Some(site) => blame_snippet(site, error),
+            None => error,
+        };
+        let kernel = Arc::new(self.device.compile(pass, &class).map_err(blame)?);
         kernels.push((class, kernel.clone()));
         Ok(kernel)
     }

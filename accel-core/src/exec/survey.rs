@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Environment;
 use crate::array::RawArray;
 use crate::error::Result;
-use crate::ir::{Port, sizes_of};
+use crate::ir::{Flow, Native, Port, sizes_of};
 use crate::plan::{Plan, Step};
 
 /// Stands for a size that only running the program would give.
@@ -61,11 +61,18 @@ impl<'p> Survey<'_, 'p> {
             Step::Control(control) => {
                 (self.visit)(Sighting { step, state, is_guess: self.is_guess })?;
                 self.is_sure_to_run = false;
+                let was_guess = self.is_guess;
+                // A fallback is seldom needed.
+                self.is_guess |= matches!(control.flow, Flow::Foreign(_));
                 for block in &control.blocks {
                     // A counter has no extents, so it does not disturb this.
                     self.copy_sizes(&block.params, &control.init);
                     block.body.iter().try_for_each(|inner| self.step(inner))?;
                     self.copy_sizes(&control.results, &block.yields);
+                }
+                // A library's function gives the shape that its fallback does.
+                if matches!(control.flow, Flow::Foreign(Native::Library(_))) {
+                    self.is_guess = was_guess;
                 }
             }
             Step::Once(inner) => self.step(inner)?,

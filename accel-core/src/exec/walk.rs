@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::environment::scalar;
 use super::{Environment, Progress};
 use crate::array::{Column, Host, RawArray};
-use crate::error::{ErrorKind, Result, error, internal};
-use crate::ir::{ArrayId, Block, Control, Flow, Instr, Program, Sort, Work};
+use crate::error::{ErrorKind, Result, Site, error, internal};
+use crate::ir::{ArrayId, Block, Control, Flow, Instr, Native, Program, Sort, Work};
 
 /// A counted loop asks whether a check has failed after this many rounds.
 const ROUNDS_UNCHECKED: i64 = 1024;
@@ -28,6 +28,11 @@ pub trait Worker<W> {
 
     /// Reports a check that has failed. Only after this may the host trust a computed element.
     fn raise_failure(&mut self) -> Result<()>;
+
+    /// The results of a native function, unless it cannot be run here.
+    fn native(&mut self, _: &Native, _: Site, _: &[RawArray]) -> Result<Option<Vec<RawArray>>> {
+        Ok(None)
+    }
 
     /// Whether the loop with this test was short when it last ran.
     fn was_short(&self, _test: ArrayId) -> bool {
@@ -149,6 +154,13 @@ impl<K> Walk<'_, K> {
             Flow::If(test) => {
                 self.worker.raise_failure()?;
                 return self.block(&blocks[usize::from(self.state.scalar(test)? == 0)], arrays);
+            }
+            Flow::Foreign(ref native) => {
+                let outcome = self.worker.native(native, control.site, &arrays);
+                return match outcome.map_err(|error| control.site.claim(error))? {
+                    Some(results) => Ok(results),
+                    None => self.block(&blocks[0], arrays),
+                };
             }
             Flow::While => return self.tested(control, arrays),
             Flow::For(count) => {

@@ -7,6 +7,7 @@ mod check;
 mod code;
 pub mod eval;
 mod id;
+mod native;
 mod op;
 pub mod print;
 mod program;
@@ -18,6 +19,7 @@ pub use array_op::{ArrayOp, Fold, Kind, Scan, Scatter};
 pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
 pub use code::{Args, Code, Def, If, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While};
 pub use id::{ArrayId, Id, IdVec, SizeId, Value};
+pub use native::{Custom, CustomCode, Library, Native, Snippet};
 pub use op::{Binary, Op, Unary};
 pub use program::{
     ArrayType, Block, Control, Flow, Instr, Port, Program, Shape, Signature, Sort, Trim, Work,

@@ -1,6 +1,7 @@
 //! The scalar operations, and their types. [`eval`](super::eval) gives their meaning.
 
-use super::{ArrayId, Check, MAX_CHECK_OPERANDS, SizeId, Type};
+use super::{ArrayId, Check, MAX_CHECK_OPERANDS, SizeId, Snippet, Type};
+use crate::error::Site;
 
 /// How a value is computed from its arguments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,6 +38,10 @@ pub enum Op {
     WithLane,
     /// Reports a failed check with the arguments, and gives zero.
     Fail(Check),
+    /// The first argument. A back end that knows the snippet may apply that to the others instead.
+    Foreign(&'static Snippet, Site),
+    /// A call of a snippet.
+    Native(&'static Snippet, Site),
 }
 
 /// Declares an enum of operations, each with the name under which it is printed.
@@ -228,6 +233,8 @@ impl Op {
             (Op::WithLane, &[local, index, lane]) => {
                 local == ty && Op::Lane.suits(lane, &[local, index])
             }
+            (Op::Foreign(..), _) => args.first() == Some(&ty),
+            (Op::Native(..), _) => true,
             (Op::Fail(_), _) => {
                 args.len() <= MAX_CHECK_OPERANDS && args.iter().all(|&ty| ty == Type::I64)
             }

@@ -2,7 +2,7 @@
 //!
 //! A traced program and a fused plan differ only in their [`Work`]: array operations or passes.
 
-use super::{ArrayId, ArrayOp, HostStmt, IdVec, SizeId, Type};
+use super::{ArrayId, ArrayOp, HostStmt, IdVec, Native, SizeId, Type};
 use crate::error::Site;
 
 /// The extents of an array or an index space, outermost first.
@@ -113,7 +113,7 @@ pub struct Control<W = ArrayOp> {
     pub site: Site,
     /// Which block runs when.
     pub flow: Flow,
-    /// The first state of a loop.
+    /// The first state of a loop, or the arguments of a foreign function.
     pub init: Vec<Port>,
     /// See [`Flow`].
     pub blocks: Vec<Block<W>>,
@@ -122,7 +122,7 @@ pub struct Control<W = ArrayOp> {
 }
 
 /// The kinds of [`Control`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Flow {
     /// The first of two blocks if a `bool` of rank 0 is true, else the second.
     If(ArrayId),
@@ -130,6 +130,8 @@ pub enum Flow {
     While,
     /// A step, so many times. It takes the number of the round as an `i64` of rank 0, then the state.
     For(SizeId),
+    /// An implementation from outside if the back end can run that, and else the one block.
+    Foreign(Native),
 }
 
 /// Instructions that see all that is defined before them in the blocks around.
@@ -164,7 +166,7 @@ impl Signature {
 impl<W> Control<W> {
     /// Whether its blocks may run many times.
     pub fn is_loop(&self) -> bool {
-        !matches!(self.flow, Flow::If(_))
+        matches!(self.flow, Flow::While | Flow::For(_))
     }
 }
 
@@ -191,7 +193,7 @@ impl<W: Work> Instr<W> {
             Instr::Trim(trim) => [&trim.sources[..], &[trim.count]].concat(),
             Instr::Control(control) => match control.flow {
                 Flow::If(test) => vec![test],
-                Flow::While | Flow::For(_) => Vec::new(),
+                Flow::While | Flow::For(_) | Flow::Foreign(_) => Vec::new(),
             },
             Instr::Once(_) | Instr::Free(_) | Instr::Give(_) => Vec::new(),
         }
@@ -226,7 +228,7 @@ impl<W: Work> Instr<W> {
             Instr::Sort(sort) => sort.bound.into_iter().collect(),
             Instr::Control(control) => match control.flow {
                 Flow::For(count) => sizes_of(&control.init).chain([count]).collect(),
-                Flow::If(_) | Flow::While => sizes_of(&control.init).collect(),
+                Flow::If(_) | Flow::While | Flow::Foreign(_) => sizes_of(&control.init).collect(),
             },
             _ => Vec::new(),
         }

@@ -60,6 +60,8 @@ pub enum Rule {
     EqualShapes,
     /// The two halves are equal, but for the extents of this axis.
     EqualBeside(usize),
+    /// The two halves are `[.., m, k]` and `[.., k, n]`.
+    Product,
     /// The one size is at least this. If not, it replaces `{0}` in the text.
     AtLeast(i64, &'static str),
     /// The first `rank` of them and the rest are shapes with equally many elements.
@@ -143,6 +145,13 @@ impl Rule {
                 let (a, b) = sizes.split_at(sizes.len() / 2);
                 (0..a.len()).any(|k| k != axis && a[k] != b[k]).then(|| {
                     (ErrorKind::Shape, format!("shapes {a:?} and {b:?} differ outside axis {axis}"))
+                })
+            }
+            (Rule::Product, _) => {
+                let (a, b) = sizes.split_at(sizes.len() / 2);
+                let batch = a.len() - 2;
+                (a[..batch] != b[..batch] || a[batch + 1] != b[batch]).then(|| {
+                    (ErrorKind::Shape, format!("shapes {a:?} and {b:?} cannot be multiplied"))
                 })
             }
             (Rule::AtLeast(least, text), &[size]) => {

@@ -9,6 +9,7 @@ mod arrays;
 mod dim;
 mod elt;
 mod exp;
+pub mod foreign;
 mod function;
 mod index;
 mod mistakes;

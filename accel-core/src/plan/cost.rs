@@ -161,6 +161,7 @@ fn work(op: Op, ty: Type) -> u64 {
         Op::Read(_) | Op::Fail(_) => 0,
         Op::Unary(op) if op.is_approximate() => 16,
         Op::Binary(op) if op.is_approximate() => 48,
+        Op::Native(..) => 48,
         Op::Binary(Binary::Div | Binary::Rem) if ty.is_int() => 20,
         Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Div | Binary::Rem | Binary::Powi) => 8,
         _ => 1,

@@ -110,8 +110,9 @@ impl Graph<'_> {
     fn control(&mut self, control: &Control<Pass>, note: &str) {
         let Control { site, flow, init, blocks, results } = control;
         self.cluster(format!("{site}{note}"), |graph| {
-            let end = match *flow {
-                Flow::If(test) => graph.choice(test, blocks),
+            let end = match flow {
+                Flow::If(test) => graph.choice(*test, blocks),
+                Flow::Foreign(native) => graph.foreign(&native.to_string(), init, &blocks[0]),
                 Flow::While => graph.repetition("while", init, blocks),
                 Flow::For(count) => graph.repetition(&format!("{count} times"), init, blocks),
             };
@@ -128,6 +129,16 @@ impl Graph<'_> {
             self.reads(chosen, columns_of(&block.yields));
         }
         chosen
+    }
+
+    /// Gives the node at which a native function and its fallback meet.
+    fn foreign(&mut self, label: &str, args: &[Port], fallback: &Block<Pass>) -> Node {
+        let native = self.node("component", [label]);
+        self.reads(native, columns_of(args));
+        self.defines(native, columns_of(&fallback.params));
+        self.block("fallback", fallback);
+        self.edges(native, columns_of(&fallback.yields), ", style=dashed");
+        native
     }
 
     /// Gives the node that holds the state. The last block is the step, and any other the test.

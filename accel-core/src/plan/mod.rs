@@ -99,7 +99,7 @@ impl<'a> Unit<'a> {
             Instr::Trim(trim) => Instr::Trim(trim.clone()),
             Instr::Control(control) => Instr::Control(Box::new(Control {
                 site: control.site,
-                flow: control.flow,
+                flow: control.flow.clone(),
                 init: control.init.clone(),
                 blocks: control.blocks.iter().map(fuse).collect(),
                 results: control.results.clone(),

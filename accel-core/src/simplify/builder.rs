@@ -268,6 +268,8 @@ impl Builder {
         match def.op {
             // A `Local` that was hoisted would have to be copied before each change.
             Op::Fail(_) | Op::Pack => false,
+            // It may be costly, or defined only where the program calls it.
+            Op::Native(..) => false,
             Op::Read(_) => def.args.is_empty(),
             Op::Binary(Binary::Div | Binary::Rem) if def.ty.is_int() => {
                 self.as_const(def.args[1]).is_some_and(|divisor| divisor != 0)

@@ -29,6 +29,7 @@ pub(super) fn apply(out: &mut Builder, def: &mut Def) -> Option<Value> {
             }
             binary(out, op, def.args[0], def.args[1])
         }
+        (Op::Foreign(..), &[fallback, ..]) => Some(fallback),
         (Op::Unary(Unary::Not), &[a]) => {
             let inner = &out.values()[a];
             (inner.op == Op::Unary(Unary::Not)).then(|| inner.args[0])

@@ -3,7 +3,7 @@
 use super::graph::NodeKind;
 use super::{Ref, View};
 use crate::error::Site;
-use crate::ir::{Block, Control, Flow, Id, Port};
+use crate::ir::{Block, Control, Flow, Id, Native, Port};
 
 /// What decides which block runs. See [`Flow`].
 #[derive(Debug)]
@@ -14,6 +14,8 @@ pub enum Head {
     While,
     /// A size.
     For(Ref),
+    /// The back end does.
+    Foreign(Native),
 }
 
 #[derive(Default)]
@@ -45,6 +47,7 @@ pub fn control(site: Site, head: Head, init: &[View], blocks: &[[Vec<View>; 2]])
     let flow = match &head {
         Head::If(test) => Flow::If(all.add(test, None)),
         Head::While => Flow::While,
+        Head::Foreign(native) => Flow::Foreign(native.clone()),
         Head::For(count) => Flow::For(all.add(count, None)),
     };
     let mut control = Control {

@@ -21,7 +21,7 @@ pub(super) fn library() -> Result<&'static libloading::Library, String> {
     static LOADED: OnceLock<Result<libloading::Library, String>> = OnceLock::new();
     // SAFETY: this runs the initialisers of NVIDIA's library, which ask nothing of the caller.
     let load =
-        || unsafe { libloading::Library::new(LIBRARY) }.map_err(|e| crate::nvrtc::describe(&e));
+        || unsafe { libloading::Library::new(LIBRARY) }.map_err(|e| crate::loader::describe(&e));
     LOADED.get_or_init(load).as_ref().map_err(Clone::clone)
 }
 

@@ -104,6 +104,8 @@ pub trait Driver: Debug + Send + Sync {
     fn allocate(&self, stream: Handle, pool: Handle, bytes: usize) -> Result<Address>;
     /// Frees memory after the work that is already on `stream`.
     fn free(&self, stream: Handle, address: Address) -> Result<()>;
+    /// Whether kernels of the current context can use an address, which may be any number.
+    fn is_reachable(&self, address: Address) -> Result<bool>;
     /// Queues the zeroing of memory.
     fn zero(&self, stream: Handle, address: Address, bytes: usize) -> Result<()>;
     /// Queues a copy between two blocks of this device.

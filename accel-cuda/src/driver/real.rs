@@ -68,6 +68,21 @@ impl Real {
         self.version / 1000
     }
 
+    /// The newest version of CUDA that the driver can run.
+    pub fn describe(&self) -> String {
+        format!("for CUDA {}.{}", self.major_version(), self.version % 1000 / 10)
+    }
+
+    /// The ordinal of the device of a live context.
+    pub(crate) fn ordinal_of(&self, context: Handle) -> Result<usize> {
+        let mut device = 0;
+        self.push_context(context)?;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuCtxGetDevice(&mut device)) }.and(self.pop_context())?;
+        let is_it = |&ordinal: &usize| self.device(ordinal).is_ok_and(|known| known == device);
+        (0..self.devices()?.len()).find(is_it).ok_or_else(|| internal("a context has no device"))
+    }
+
     fn device(&self, ordinal: usize) -> Result<sys::CUdevice> {
         let mut device = 0;
         // SAFETY: the pointer is to a local.
@@ -301,6 +316,16 @@ impl Driver for Real {
     fn free(&self, stream: Handle, address: Address) -> Result<()> {
         // SAFETY: the memory is live, and all work that uses it is already on this stream.
         unsafe { call!(cuMemFreeAsync(address, pointer(stream))) }
+    }
+
+    fn is_reachable(&self, address: Address) -> Result<bool> {
+        let (mut seen, which) =
+            (0u64, sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
+        // SAFETY: this attribute is an address, and `address` is only looked up.
+        match unsafe { status!(cuPointerGetAttribute((&raw mut seen).cast(), which, address)) }? {
+            code if code == CUresult::CUDA_ERROR_INVALID_VALUE as u32 => Ok(false),
+            code => check("cuPointerGetAttribute", code).map(|()| seen == address),
+        }
     }
 
     fn zero(&self, stream: Handle, address: Address, bytes: usize) -> Result<()> {

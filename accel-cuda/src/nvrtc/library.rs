@@ -1,12 +1,13 @@
 //! The calls into NVRTC. cudarc's bindings cannot be given a path, so these are our own.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 use accel_core::error::{Error, ErrorKind, Result, error, internal};
 
-use super::search::children;
+use crate::loader::{load, symbol};
+use crate::search::children;
 
 type Status = c_int;
 type Program = *mut c_void;
@@ -29,6 +30,7 @@ struct Product {
 /// that used it.
 #[derive(Debug)]
 pub(super) struct Library {
+    pub path: PathBuf,
     pub version: (u32, u32),
     pub architectures: Vec<u32>,
     create: Create,
@@ -37,18 +39,6 @@ pub(super) struct Library {
     log: Product,
     cubin: Product,
     ptx: Product,
-}
-
-/// What the system's loader said.
-pub(crate) fn describe(error: &libloading::Error) -> String {
-    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
-}
-
-fn load(path: &Path) -> Result<&'static libloading::Library, String> {
-    // SAFETY: this runs the initialisers of a library that is named as NVRTC or its companion, in a
-    // place that the system or the user vouches for. NVIDIA's ask nothing of the caller.
-    let library = unsafe { libloading::Library::new(path) };
-    Ok(Box::leak(Box::new(library.map_err(|error| describe(&error))?)))
 }
 
 impl Library {
@@ -63,10 +53,8 @@ impl Library {
         let library = load(path)?;
         macro_rules! symbol {
             ($name:literal) => {
-                // SAFETY: the type that each use infers is that function's in `nvrtc.h`, and the
-                // library stays loaded.
-                *unsafe { library.get($name) }
-                    .map_err(|_| format!("{}: it has no {}", path.display(), $name))?
+                // SAFETY: the type that each use infers is that function's in `nvrtc.h`.
+                unsafe { symbol(library, path, $name) }?
             };
         }
         let version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status =
@@ -84,6 +72,7 @@ impl Library {
             architectures
         };
         Ok(Library {
+            path: path.into(),
             version: (major as u32, minor as u32),
             architectures: architectures.into_iter().map(|known| known as u32).collect(),
             create: symbol!("nvrtcCreateProgram"),

@@ -2,15 +2,14 @@
 
 #[allow(unsafe_code)]
 mod library;
-mod search;
 
 use std::fmt::Debug;
 use std::path::Path;
 
 use accel_core::error::{ErrorKind, Result, error};
-use accel_core::settings::variable;
 use library::Library;
-pub(crate) use library::describe;
+
+use crate::search;
 
 /// Turns CUDA C into an image that a [`Driver`](crate::driver::Driver) can load.
 pub trait Compiler: Debug + Send + Sync {
@@ -47,17 +46,14 @@ impl Nvrtc {
     ///
     /// If the user `chose` a file or a folder, nothing else is tried. The error lists what was.
     pub fn find(chosen: Option<&Path>, architecture: u32, newest_major: u32) -> Result<Nvrtc> {
-        let mut tried = String::new();
-        for candidate in search::candidates(chosen, variable) {
-            let opened = candidate.and_then(|path| {
-                let refuse = |why| format!("{}: {why}", path.display());
-                Nvrtc::new(Library::open(&path)?, architecture, newest_major).map_err(refuse)
-            });
-            match opened {
-                Ok(nvrtc) => return Ok(nvrtc),
-                Err(why) => tried += &format!("\n  {why}"),
-            }
-        }
+        let open = |path: &Path| {
+            let refuse = |why| format!("{}: {why}", path.display());
+            Nvrtc::new(Library::open(path)?, architecture, newest_major).map_err(refuse)
+        };
+        let tried = match search::find(search::NVRTC, chosen, open) {
+            Ok(nvrtc) => return Ok(nvrtc),
+            Err(tried) => tried,
+        };
         let limited = if chosen.is_some() { " where ACCEL_NVRTC points" } else { "" };
         let wheel = if newest_major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
         let message = format!(
@@ -93,6 +89,12 @@ impl Nvrtc {
         options.extend((version >= CACHING_VERSION).then(|| "--no-cache".to_string()));
         let identity = format!("NVRTC {major}.{minor} {}", options.join(" "));
         Ok(Nvrtc { library, options, gives_ptx, identity })
+    }
+
+    /// Its version, and where it was found.
+    pub fn describe(&self) -> String {
+        let (major, minor) = self.library.version;
+        format!("{major}.{minor}, from {}", self.library.path.display())
     }
 
     /// The same compiler, allowed to trade accuracy for speed.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::mailbox::Mailbox;
 use super::transfer::Lanes;
-use super::{Counters, Options};
+use super::{Adopted, Counters, Options};
 use crate::driver::{Driver, Handle};
 
 /// The statuses after which the driver refuses all work in a context: an uncorrectable memory error,
@@ -44,6 +44,7 @@ pub(super) struct Context {
     /// The devices that were offered direct access to the pool.
     peers: Mutex<Vec<usize>>,
     fault: OnceLock<Error>,
+    adopted: Option<Adopted>,
 }
 
 /// Keeps a context pushed. Each entry point and each destructor holds one, so the caller's own CUDA
@@ -63,12 +64,18 @@ impl Drop for Entered<'_> {
 }
 
 impl Context {
-    pub fn new(driver: Arc<dyn Driver>, options: Options, spares: Weak<Spares>) -> Result<Context> {
+    pub fn new(
+        driver: Arc<dyn Driver>,
+        options: Options,
+        adopted: Option<Adopted>,
+        spares: Weak<Spares>,
+    ) -> Result<Context> {
         let ordinal = options.ordinal;
         let memory = driver.devices()?.get(ordinal).map_or(0, |device| device.memory);
-        let (handle, which) = match options.has_own_context {
-            true => (driver.create_context(ordinal)?, "a new"),
-            false => (driver.retain_context(ordinal)?, "the primary"),
+        let (handle, which) = match &adopted {
+            Some(adopted) => (adopted.handle, "an adopted"),
+            None if options.has_own_context => (driver.create_context(ordinal)?, "a new"),
+            None => (driver.retain_context(ordinal)?, "the primary"),
         };
         let mut context = Context {
             driver,
@@ -86,6 +93,7 @@ impl Context {
             events: Mutex::default(),
             peers: Mutex::new(vec![ordinal]),
             fault: OnceLock::new(),
+            adopted,
         };
         context.stream = context.within(|driver| driver.create_stream())?;
         context.pool = context.within(|driver| driver.create_pool(ordinal, context.limit))?;
@@ -170,6 +178,7 @@ impl Drop for Context {
             self.finalize(|driver| driver.destroy_pool(self.pool));
         }
         let _ = match self.options.has_own_context {
+            _ if self.adopted.is_some() => Ok(()),
             true => self.driver.destroy_context(self.handle),
             false => self.driver.release_context(ordinal),
         };
@@ -188,11 +197,16 @@ pub(super) struct Event {
 impl Event {
     /// The point after all that is queued. The context must be current.
     pub fn now(context: &Arc<Context>, is_timed: bool) -> Result<Event> {
+        Event::on(context, context.stream, is_timed)
+    }
+
+    /// The same in any stream of the context.
+    pub fn on(context: &Arc<Context>, stream: Handle, is_timed: bool) -> Result<Event> {
         let spare = if is_timed { None } else { context.events.lock().pop() };
         let handle =
             context.watch(spare.map_or_else(|| context.driver.create_event(is_timed), Ok))?;
         let event = Event { context: context.clone(), handle, is_timed };
-        context.watch(context.driver.record_event(context.stream, handle)).map(|()| event)
+        context.watch(context.driver.record_event(stream, handle)).map(|()| event)
     }
 
     pub fn wait(&self) -> Result<()> {

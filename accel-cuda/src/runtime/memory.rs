@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::context::Context;
 use super::mailbox::SLOT_BYTES;
-use super::transfer;
+use super::{Owner, transfer};
 use crate::driver::{Address, Handle};
 
 /// A handle to a block of memory. Work that is not queued yet holds handles of its own, so that the
@@ -26,6 +26,8 @@ pub struct Block {
     pub(super) bytes: usize,
     /// Whether it is a slot of the mailbox.
     pub(super) is_on_host: bool,
+    /// If it belongs to other code, what keeps it alive. It is then never written, evicted or counted.
+    owner: Option<Owner>,
 }
 
 impl std::ops::Deref for Allocation {
@@ -110,7 +112,8 @@ impl Allocation {
         // An atomic update of a narrow element touches the whole word that it lies in.
         let bytes = bytes.next_multiple_of(4);
         let address = context.watch(obtain(context, stream, bytes))?;
-        let block = Block { context: context.clone(), address, bytes, is_on_host: false };
+        let block =
+            Block { context: context.clone(), address, bytes, is_on_host: false, owner: None };
         block.log("allocated", bytes);
         Ok(Allocation(Arc::new(block)))
     }
@@ -121,7 +124,17 @@ impl Allocation {
             return Allocation::new(context, bytes);
         };
         let (context, bytes) = (context.clone(), SLOT_BYTES);
-        Ok(Allocation(Arc::new(Block { context, address, bytes, is_on_host: true })))
+        Ok(Allocation(Arc::new(Block { context, address, bytes, is_on_host: true, owner: None })))
+    }
+
+    pub(super) fn foreign(
+        context: &Arc<Context>,
+        address: Address,
+        bytes: usize,
+        owner: Owner,
+    ) -> Allocation {
+        let (context, owner) = (context.clone(), Some(owner));
+        Allocation(Arc::new(Block { context, address, bytes, is_on_host: false, owner }))
     }
 
     pub(super) fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Allocation> {
@@ -150,11 +163,11 @@ impl Buffer for Allocation {
     }
 
     fn is_promised(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+        Arc::strong_count(&self.0) > 1 || self.owner.is_some()
     }
 
     fn is_updatable(&self) -> bool {
-        !self.is_on_host
+        !self.is_on_host && self.owner.is_none()
     }
 
     fn download(&self, into: &mut [u8], is_pinned: bool) -> Result<()> {
@@ -178,6 +191,10 @@ impl Drop for Block {
         let context = &self.context;
         if self.is_on_host {
             return context.mailbox.give_back(self.address);
+        }
+        if let Some(_owner) = self.owner.take() {
+            // Its owner may free it without regard to our stream.
+            return context.finalize(|driver| driver.synchronize(context.stream));
         }
         context.finalize(|driver| driver.free(context.stream, self.address));
         context.counters.lock().bytes_in_use -= self.bytes as u64;

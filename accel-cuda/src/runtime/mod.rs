@@ -5,25 +5,27 @@
 mod context;
 mod counters;
 mod launch;
+mod library;
 mod mailbox;
 mod memory;
 mod module;
 mod profile;
 mod queue;
 mod repeat;
+mod sharing;
 mod sort;
 mod transfer;
 
 use std::fmt;
 use std::sync::Arc;
 
-use accel_core::array::{Buffer, Column, Place, Spares};
+use accel_core::array::{Buffer, Column, Place, RawArray, Spares};
 use accel_core::cache::{Cache, Key, Lru};
-use accel_core::error::Result;
+use accel_core::error::{Result, Site};
 use accel_core::exec::{
     Binding, Device, FAILURE_WORDS, Fence, Launch, Progress, Repetition, Sorting,
 };
-use accel_core::ir::{Sizes, Type};
+use accel_core::ir::{Library, Sizes, Type};
 use accel_core::plan::Pass;
 use accel_core::settings::{Log, Synchrony, Topic};
 use accel_core::tile::VECTOR_BYTES;
@@ -36,8 +38,10 @@ use self::memory::Scratch;
 use self::module::Module;
 use self::profile::Profiler;
 pub use self::profile::{KernelProfile, Profile};
-use self::queue::{Mode, Queue, Replay};
+use self::queue::{Label, Mode, Queue, Replay};
+pub use self::sharing::{Adopted, Owner};
 use crate::driver::Driver;
+use crate::libraries::Search;
 use crate::nvrtc::Compiler;
 use crate::skeleton::{self, Signature, Source};
 use crate::strategy::{Class, Tuning};
@@ -83,6 +87,7 @@ pub struct Gpu {
     /// A failure record that no call is using.
     record: Mutex<Option<Allocation>>,
     spares: Arc<Spares>,
+    libraries: library::Libraries,
     profiler: Profiler,
     turns: RwLock<()>,
 }
@@ -96,16 +101,28 @@ pub struct Kernel {
 }
 
 impl Gpu {
-    /// Opens a context.
+    /// Opens a context that uses no library.
     pub fn new(
         driver: Arc<dyn Driver>,
         compiler: Arc<dyn Compiler>,
         cache: Arc<Cache>,
         options: Options,
     ) -> Result<Gpu> {
+        Gpu::beside(driver, compiler, cache, options, None, Search::OFF)
+    }
+
+    /// Opens a context, or works in one that was `adopted`.
+    pub fn beside(
+        driver: Arc<dyn Driver>,
+        compiler: Arc<dyn Compiler>,
+        cache: Arc<Cache>,
+        options: Options,
+        adopted: Option<Adopted>,
+        libraries: Search,
+    ) -> Result<Gpu> {
         let spares = Arc::default();
         Ok(Gpu {
-            context: Arc::new(Context::new(driver, options, Arc::downgrade(&spares))?),
+            context: Arc::new(Context::new(driver, options, adopted, Arc::downgrade(&spares))?),
             spares,
             compiler,
             cache,
@@ -116,6 +133,7 @@ impl Gpu {
             zeros: Scratch::default(),
             links: Scratch::default(),
             record: Mutex::default(),
+            libraries: library::Libraries::new(libraries),
             profiler: Profiler::default(),
             turns: RwLock::default(),
         })
@@ -155,6 +173,7 @@ impl Gpu {
     /// Frees the memory that is kept for reuse, on the device and on the host.
     pub fn trim(&self) -> Result<()> {
         self.spares.clear();
+        self.libraries.clear();
         [&self.partials, &self.zeros, &self.links].into_iter().for_each(Scratch::clear);
         drop(self.record.lock().take());
         let context = &self.context;
@@ -210,6 +229,8 @@ impl Device for Gpu {
     type Queue = Queue;
     type Replay = Replay;
     type Entered<'a> = Entered<'a>;
+
+    const DIALECT: &'static str = crate::DIALECT;
 
     fn place(&self) -> Place {
         self.context.place
@@ -312,6 +333,37 @@ impl Device for Gpu {
 
     fn sort(&self, queue: &mut Queue, sorting: &Sorting<Allocation>) -> Result<Vec<Allocation>> {
         self.context.watch(sort::sort(self, queue, sorting))
+    }
+
+    fn library(
+        &self,
+        function: Library,
+        site: Site,
+        args: &[RawArray],
+    ) -> Result<Option<RawArray>> {
+        self.context.watch(library::call(self, function, site, args))
+    }
+
+    fn observe(
+        &self,
+        name: &str,
+        site: Site,
+        args: &[RawArray],
+        code: &dyn Fn() -> Result<Option<Vec<RawArray>>>,
+    ) -> Result<Option<Vec<RawArray>>> {
+        let sites = [site];
+        let labelled = |results: Vec<RawArray>| {
+            let columns = args.iter().chain(&results).flat_map(|array| &array.columns);
+            (
+                Label { sites: &sites, bytes: columns.map(Column::bytes).sum::<usize>() as u64 },
+                results,
+            )
+        };
+        let results = self.profiler.around(&self.context, name, || Ok(code()?.map(labelled)))?;
+        if self.context.options.synchrony == Synchrony::Launches {
+            self.context.synchronize()?;
+        }
+        Ok(results)
     }
 
     fn batch(&self) -> Queue {

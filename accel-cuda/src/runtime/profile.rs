@@ -135,6 +135,25 @@ impl Profiler {
         self.count.store(sessions.len(), Ordering::Relaxed);
     }
 
+    /// As [`time`](Self::time), for code that may launch kernels of ours or decline. Any that other
+    /// threads launch meanwhile count towards its time.
+    pub fn around<'a, T>(
+        &self,
+        context: &Arc<Context>,
+        name: &str,
+        code: impl FnOnce() -> Result<Option<(Label<'a>, T)>>,
+    ) -> Result<Option<T>> {
+        let start = self.is_active().then(|| Event::now(context, true)).transpose()?;
+        let Some((label, value)) = code()? else { return Ok(None) };
+        if let Some(start) = start {
+            let events = Arc::new([start, Event::now(context, true)?]);
+            let sessions = self.sessions.lock();
+            let mut live = sessions.iter().filter_map(Weak::upgrade);
+            live.try_for_each(|session| session.lock().add(name, label, events.clone()))?;
+        }
+        Ok(Some(value))
+    }
+
     pub fn time(
         &self,
         context: &Arc<Context>,

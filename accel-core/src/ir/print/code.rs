@@ -66,6 +66,8 @@ impl Printer<'_> {
             Op::MulAdd => "mul_add",
             Op::Select => "select",
             Op::Bitcast => "bitcast",
+            Op::Foreign(..) => "foreign",
+            Op::Native(..) => "native",
             Op::Pack => "local",
             Op::Lane => "lane",
             Op::WithLane => "with_lane",

@@ -62,7 +62,8 @@ fn instr<W: Show>(text: &mut Text, step: &Instr<W>, signature: &Signature) {
 }
 
 fn control<W: Show>(text: &mut Text, control: &Control<W>, signature: &Signature) {
-    let (first, second) = match control.flow {
+    let (first, second) = match &control.flow {
+        Flow::Foreign(native) => (format!("{native}, or else"), ""),
         Flow::If(test) => (format!("if {test}[]"), "else"),
         Flow::While => ("while".to_string(), "do"),
         Flow::For(count) => (format!("{count} times"), ""),
@@ -119,6 +120,10 @@ impl fmt::Display for HostStmt {
                 let sizes = &requirement.operands;
                 let split = |at| (commas(&sizes[..at]), commas(&sizes[at..]));
                 match requirement.rule {
+                    Rule::Product => {
+                        let (a, b) = split(sizes.len() / 2);
+                        write!(f, "check [{a}] multiplies [{b}]")
+                    }
                     Rule::Shape => write!(f, "check [{}] is a shape", commas(sizes)),
                     Rule::EqualShapes => {
                         let (a, b) = split(sizes.len() / 2);

@@ -175,6 +175,7 @@ impl Defined<'_> {
         let (state, scalar) = (kinds(&control.results), |ty| vec![(0, vec![ty])]);
         let wanted = match control.flow {
             Flow::If(_) => vec![(Vec::new(), state.clone()); 2],
+            Flow::Foreign(_) => vec![(kinds(&control.init), state.clone())],
             Flow::While => {
                 vec![(state.clone(), scalar(Type::Bool)), (state.clone(), state.clone())]
             }

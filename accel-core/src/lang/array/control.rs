@@ -8,7 +8,10 @@ use crate::lang::{Acc, Arrays, Dim0, IntoAcc, IntoSize, Lengths, Views, views};
 use crate::trace::{Head, View, control};
 
 /// New parameters for a group, and the same without their types.
-fn parameters<A: Arrays>(site: Site, lengths: &Lengths) -> (A::Owned, Vec<View>) {
+pub(in crate::lang) fn parameters<A: Arrays>(
+    site: Site,
+    lengths: &Lengths,
+) -> (A::Owned, Vec<View>) {
     let params = build::<A>(lengths.clone(), |rank, types| View::parameter(site, rank, types));
     let untyped = views(&params).items.into();
     (params, untyped)

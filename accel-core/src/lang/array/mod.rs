@@ -6,6 +6,9 @@ mod create;
 mod extremes;
 mod filter;
 mod fold;
+#[cfg(feature = "complex")]
+mod fourier;
+mod linear;
 mod map;
 mod operators;
 mod order;
@@ -20,11 +23,15 @@ mod stencil;
 mod zip;
 
 pub use axes::*;
+pub(super) use control::parameters;
 pub use control::*;
 pub use create::*;
 pub use extremes::*;
 pub use filter::*;
 pub use fold::*;
+#[cfg(feature = "complex")]
+pub use fourier::*;
+pub use linear::*;
 pub use map::*;
 pub use operators::Operand;
 pub(super) use operators::{combine, transform};

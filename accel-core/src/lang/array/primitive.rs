@@ -1,11 +1,12 @@
 //! The primitives without Rust types, and the scalar helpers that the library over them shares.
 
+use super::zip::common_shape;
 use crate::error::{Result, Site};
-use crate::ir::{Binary, Kind, Scan, Scatter, Type};
+use crate::ir::{Binary, Kind, Library, Native, Scan, Scatter, Type};
 use crate::lang::elt::{assemble, handles, types};
 use crate::lang::{Acc, Dim, Elt, ExpOf, IntoExp};
 use crate::trace::scalar::{self, choose, int};
-use crate::trace::{Function, Handle, Handles, Recipe, Ref, View};
+use crate::trace::{Function, Handle, Handles, Head, Recipe, Ref, View, control};
 
 /// What `build` gives, or a poisoned array if it finds a mistake.
 pub(super) fn or_poison<T, D: Dim>(xs: &View, build: impl FnOnce() -> Result<View>) -> Acc<T, D> {
@@ -25,6 +26,31 @@ pub(super) fn store(site: Site, shape: &[Ref], element: impl FnOnce(&[Handle]) -
     let [array] =
         Recipe::new(site).finish(Kind::Generate { barrier: true }, shape, [shape], element);
     array
+}
+
+/// A function of a library, whose result has `shape`, and else `fallback` of the same arguments.
+pub(super) fn library(
+    site: Site,
+    function: Library,
+    args: &[View],
+    shape: &[Ref],
+    fallback: impl FnOnce(&[View]) -> View,
+) -> View {
+    let params = Vec::from_iter(args.iter().map(|xs| parameter_like(site, xs)));
+    let seen = params.iter().zip(args).map(|(param, xs)| shaped(site, param, &xs.shape));
+    let yields = vec![fallback(&Vec::from_iter(seen))];
+    let head = Head::Foreign(Native::Library(function));
+    shaped(site, &control(site, head, args, &[[params, yields]])[0], shape)
+}
+
+/// A parameter of the rank and the types of `xs`.
+pub(super) fn parameter_like(site: Site, xs: &View) -> View {
+    View::parameter(site, xs.shape.len(), &xs.types())
+}
+
+/// `xs`, which has `shape`, in a form from which the compiler can tell that.
+pub(super) fn shaped(site: Site, xs: &View, shape: &[Ref]) -> View {
+    View { shape: common_shape(site, &xs.shape, shape), columns: xs.columns.clone() }
 }
 
 /// The user's operator, traced.

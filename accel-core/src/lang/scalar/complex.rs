@@ -139,4 +139,28 @@ where
         let divisor = Exp::from_operand(divisor);
         complex(self.re() / divisor, self.im() / divisor)
     }
+
+    /// The same number with parts of another type.
+    #[doc = example!("unit(lift(z).cast_parts::<f64>())", Complex::new(3.0f64, 4.0))]
+    pub fn cast_parts<U: Float>(self) -> Exp<Complex<U>>
+    where
+        Complex<U>: Num,
+    {
+        complex(self.re().cast::<U>(), self.im().cast::<U>())
+    }
+}
+
+impl<T: Float, D> Acc<Complex<T>, D>
+where
+    Complex<T>: Num,
+{
+    /// [`Exp::cast_parts`], element by element.
+    #[doc = example!("unit(z).cast_parts::<f64>()", Complex::new(3.0f64, 4.0))]
+    #[track_caller]
+    pub fn cast_parts<U: Float>(&self) -> Acc<Complex<U>, D>
+    where
+        Complex<U>: Num,
+    {
+        transform(Site::here("cast_parts"), self, Exp::cast_parts::<U>)
+    }
 }

@@ -1,0 +1,224 @@
+//! Discrete Fourier transforms.
+//!
+//! The fallback transforms one axis at a time. A length that is a power of two takes a round of
+//! Stockham's algorithm for each bit. Any other becomes a convolution of such a length, as Bluestein
+//! showed. Angles are reduced as integers and evaluated in `f64`.
+
+use std::f64::consts::PI;
+
+use num_complex::Complex;
+
+use super::primitive::{either, generate, library, one, parameter_like, shaped, store};
+use crate::error::Site;
+use crate::ir::{Binary, Library, Rule, SizeOp, Type, Unary};
+use crate::lang::scalar::{complex, lift};
+use crate::lang::{Acc, Exp, Float, HasAxis, IntoAcc, Num};
+use crate::trace::scalar::{size, zero};
+use crate::trace::{Handle, Handles, Head, Ref, View, control};
+
+macro_rules! transforms {
+    ($($(#[$doc:meta])* $name:ident [$($bound:tt)*] $axes:literal $is_inverse:literal;)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $name<T: Float, D: $($bound)*>(xs: impl IntoAcc<Complex<T>, D>) -> Acc<Complex<T>, D>
+        where
+            Complex<T>: Num,
+        {
+            Acc::of(transform(Site::here(stringify!($name)), &xs.__view(), $axes, $is_inverse))
+        }
+
+        impl<T: Float, D: $($bound)*> Acc<Complex<T>, D>
+        where
+            Complex<T>: Num,
+        {
+            #[doc = concat!("The method form of [`", stringify!($name), "`].")]
+            #[track_caller]
+            pub fn $name(&self) -> Self {
+                $name(self)
+            }
+        }
+    )*};
+}
+
+transforms! {
+    /// The discrete Fourier transform of each row: element `k` is the sum of `x[j] * exp(-2πi jk / n)`,
+    /// as in NumPy. Rows may have any length. For real numbers, first `cast` them.
+    ///
+    /// On a GPU it goes to cuFFT if that is installed, so the operand is stored. Otherwise it is a
+    /// program of `log n` passes, or of several times as many unless `n` is a power of two. Either
+    /// way the error is a few epsilon times `log n`, relative to the norm of the row.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// # use num_complex::Complex;
+    /// let spectrum = run(iota(2).cast::<Complex<f64>>().fft())?;
+    /// assert_eq!(spectrum.to_vec()?, [Complex::new(1.0, 0.0), Complex::new(-1.0, 0.0)]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    fft [HasAxis] 1 false;
+    /// The inverse of [`fft`], which divides by the length.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// # use num_complex::Complex;
+    /// let back = iota(3).cast::<Complex<f32>>().fft().ifft();
+    /// assert_eq!(run(back.re().round())?.to_vec()?, [0.0, 1.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ifft [HasAxis] 1 true;
+    /// As [`fft`], along both of the last two axes.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// # use num_complex::Complex;
+    /// let spectrum = fill([2, 2], Complex::new(1.0f32, 0.0)).fft2();
+    /// assert_eq!(run(spectrum.re())?.to_vec()?, [4.0, 0.0, 0.0, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    fft2 [HasAxis<Smaller: HasAxis>] 2 false;
+    /// The inverse of [`fft2`], which divides by both lengths.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// # use num_complex::Complex;
+    /// let image = fill([2, 2], Complex::new(4.0f32, 0.0)).ifft2();
+    /// assert_eq!(run(image.re())?.to_vec()?, [4.0, 0.0, 0.0, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ifft2 [HasAxis<Smaller: HasAxis>] 2 true;
+}
+
+fn transform(site: Site, xs: &View, axes: usize, is_inverse: bool) -> View {
+    let first = xs.shape.len() - axes;
+    let fallback = |args: &[View]| {
+        let along = |xs: View, axis| Axis { site, axis, is_inverse }.transform(&xs);
+        (first..first + axes).rev().fold(args[0].clone(), along)
+    };
+    let function = Library::Fft { axes, is_inverse };
+    let sums = library(site, function, std::slice::from_ref(xs), &xs.shape, fallback);
+    if !is_inverse {
+        return sums;
+    }
+    generate(site, &sums.shape, |index| {
+        let count = xs.shape[first..].iter().map(extent).product();
+        one(divided(sums.read(index)[0], count))
+    })
+}
+
+fn extent(of: &Ref) -> Exp<i64> {
+    Exp::of(size(of))
+}
+
+fn divided(z: Handle, count: Exp<i64>) -> Handle {
+    let [re, im] = [Unary::Re, Unary::Im].map(|which| {
+        let part = z.unary(which);
+        part.binary(Binary::Div, count.handle.cast(part.ty()))
+    });
+    re.binary(Binary::Complex, im)
+}
+
+/// The number of bits of a number that is not negative.
+fn bits(n: Exp<i64>) -> Exp<i64> {
+    64 - n.leading_zeros().cast::<i64>()
+}
+
+/// One axis to transform, and in which direction.
+#[derive(Clone, Copy)]
+struct Axis {
+    site: Site,
+    axis: usize,
+    is_inverse: bool,
+}
+
+impl Axis {
+    fn transform(self, xs: &View) -> View {
+        let (site, n) = (self.site, &xs.shape[self.axis]);
+        let is_power = generate(site, &[], |_| one(extent(n).count_ones().le(1).handle));
+        let branches = [self.stockham(xs), self.bluestein(xs)].map(|ys| [Vec::new(), vec![ys]]);
+        let chosen = control(site, Head::If(is_power.columns[0].0.clone()), &[], &branches);
+        shaped(site, &chosen[0], &xs.shape)
+    }
+
+    /// `exp(∓πi * part / whole)`.
+    fn turn(self, part: Exp<i64>, whole: Exp<i64>, ty: Type) -> Handles {
+        let angle =
+            part.cast::<f64>() / whole.cast::<f64>() * if self.is_inverse { PI } else { -PI };
+        one(complex(angle.cos(), angle.sin()).handle.cast(ty))
+    }
+
+    fn read(self, xs: &View, index: &[Handle], at: Exp<i64>) -> Handle {
+        let mut index = Handles::from_slice(index);
+        index[self.axis] = at.handle;
+        xs.read(&index)[0]
+    }
+
+    fn size(self, value: impl FnOnce() -> Exp<i64>) -> Ref {
+        Ref::read_size(generate(self.site, &[], |_| one(value().handle)).columns[0].0.clone())
+    }
+
+    /// The transform of a length that is a power of two, or zero.
+    fn stockham(self, xs: &View) -> View {
+        let (site, n, ty) = (self.site, &xs.shape[self.axis], xs.columns[0].1);
+        let half = Ref::arithmetic(site, SizeOp::Div, n.clone(), Ref::constant(2));
+        let roots = store(site, std::slice::from_ref(&half), |k| {
+            self.turn(Exp::of(k[0]), extent(&half), ty)
+        });
+        let (round, state) = (View::parameter(site, 0, &[Type::I64]), parameter_like(site, xs));
+        // Before each round, the state holds transforms of `1 << round` elements each, one after another.
+        let next = generate(site, &state.shape, |index| {
+            let (round, at) =
+                (Exp::<i64>::of(round.read(&[])[0]), Exp::<i64>::of(index[self.axis]));
+            let within = at & ((lift(1i64) << round) - 1);
+            let even = (at >> (round + 1) << round) + within;
+            let root = roots.read(&[(within * (extent(&half) >> round)).handle])[0];
+            let odd = self.read(&state, index, even + extent(&half)).binary(Binary::Mul, root);
+            let odd = ((at >> round) & 1).eq(0).handle.select(odd, odd.unary(Unary::Neg));
+            one(self.read(&state, index, even).binary(Binary::Add, odd))
+        });
+        let head = Head::For(self.size(|| bits(extent(&half))));
+        let step = [vec![round, state], vec![next]];
+        shaped(site, &control(site, head, std::slice::from_ref(xs), &[step])[0], &xs.shape)
+    }
+
+    /// The transform of any length but zero. Since `2jk = j² + k² - (k - j)²`, it is a convolution
+    /// with a chirp, between two products with one.
+    fn bluestein(self, xs: &View) -> View {
+        let (site, n, ty) = (self.site, &xs.shape[self.axis], xs.columns[0].1);
+        let mut padded = xs.shape.clone();
+        padded[self.axis] = self.size(|| lift(1i64) << bits(2 * extent(n) - 2));
+        let padded = Ref::require(site, Rule::Shape, padded);
+        let m = &padded[self.axis];
+        let chirp = store(site, std::slice::from_ref(n), |k| {
+            self.turn(square_modulo(Exp::of(k[0]), 2 * extent(n)), extent(n), ty)
+        });
+        let within = |at: Exp<i64>, value: &dyn Fn() -> Handle| {
+            either(at.lt(extent(n)).handle, || one(value()), || one(zero(ty)))
+        };
+        let signal = generate(site, &padded, |index| {
+            let at = index[self.axis];
+            within(Exp::of(at), &|| xs.read(index)[0].binary(Binary::Mul, chirp.read(&[at])[0]))
+        });
+        let kernel = generate(site, std::slice::from_ref(m), |index| {
+            let distance = Exp::<i64>::of(index[0]).min(extent(m) - Exp::of(index[0]));
+            within(distance, &|| {
+                let z = chirp.read(&[distance.handle])[0];
+                z.unary(Unary::Re).binary(Binary::Complex, z.unary(Unary::Im).unary(Unary::Neg))
+            })
+        });
+        let (signal, kernel) = (self.stockham(&signal), Axis { axis: 0, ..self }.stockham(&kernel));
+        let products = generate(site, &signal.shape, |index| {
+            one(signal.read(index)[0].binary(Binary::Mul, kernel.read(&[index[self.axis]])[0]))
+        });
+        let sums = Axis { is_inverse: !self.is_inverse, ..self }.stockham(&products);
+        generate(site, &xs.shape, |index| {
+            let sum = divided(sums.read(index)[0], extent(m));
+            one(sum.binary(Binary::Mul, chirp.read(&[index[self.axis]])[0]))
+        })
+    }
+}
+
+/// `k * k % modulus`, for `k < modulus < 2^42`. No array in memory is longer.
+fn square_modulo(k: Exp<i64>, modulus: Exp<i64>) -> Exp<i64> {
+    let reduced = |x: Exp<i64>| x.binary::<i64>(Binary::Rem, modulus);
+    reduced(reduced(reduced(k * (k >> 21)) << 21) + reduced(k * (k & ((1 << 21) - 1))))
+}

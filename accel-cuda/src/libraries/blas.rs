@@ -1,0 +1,164 @@
+//! The calls into cuBLAS.
+
+use std::ffi::{c_int, c_longlong, c_void};
+use std::path::{Path, PathBuf};
+
+use accel_core::error::Result;
+use accel_core::ir::Type;
+
+use super::{Search, Statuses};
+use crate::driver::{Address, Handle};
+use crate::loader::{load, symbol};
+
+const NAMES: [&str; 2] = if cfg!(windows) {
+    ["cublas64_13.dll", "cublas64_12.dll"]
+} else {
+    ["libcublas.so.13", "libcublas.so.12"]
+};
+
+const STATUSES: Statuses = Statuses { out_of_memory: 3, declined: [8, 15] };
+const NOT_TRANSPOSED: c_int = 0;
+const DEFAULT_ALGORITHM: c_int = -1;
+const COMPUTE_32F: c_int = 68;
+const COMPUTE_64F: c_int = 70;
+/// The default mode, and partial sums of halves stay in `f32`.
+const FULL_PRECISION: c_int = 16;
+
+// Handles and addresses are pointers, which are as wide as these integers on every system with CUDA.
+#[rustfmt::skip]
+type Gemm = unsafe extern "C" fn(
+    usize, c_int, c_int, c_int, c_int, c_int,
+    *const c_void, Address, c_int, c_int, Address, c_int, c_int,
+    *const c_void, Address, c_int, c_int,
+    c_int, c_int,
+) -> c_int;
+#[rustfmt::skip]
+type BatchedGemm = unsafe extern "C" fn(
+    usize, c_int, c_int, c_int, c_int, c_int,
+    *const c_void, Address, c_int, c_int, c_longlong, Address, c_int, c_int, c_longlong,
+    *const c_void, Address, c_int, c_int, c_longlong,
+    c_int, c_int, c_int,
+) -> c_int;
+
+/// A cuBLAS that has been loaded.
+#[derive(Debug, Clone)]
+pub struct Blas {
+    /// Where it was found.
+    pub path: PathBuf,
+    create: unsafe extern "C" fn(*mut usize) -> c_int,
+    destroy: unsafe extern "C" fn(usize) -> c_int,
+    set_stream: unsafe extern "C" fn(usize, usize) -> c_int,
+    set_math_mode: unsafe extern "C" fn(usize, c_int) -> c_int,
+    gemm: Gemm,
+    batched_gemm: BatchedGemm,
+}
+
+/// A batch of products `[m, k]` by `[k, n]` of row-major matrices. No extent is zero.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Product {
+    pub ty: Type,
+    pub batch: c_int,
+    pub m: c_int,
+    pub k: c_int,
+    pub n: c_int,
+}
+
+/// The library's state for one stream. It must be dropped in its context.
+#[derive(Debug)]
+pub(crate) struct BlasHandle(Blas, usize);
+
+impl Blas {
+    /// Finds it, unless that is turned off.
+    pub fn find(search: &Search) -> Result<Option<Blas>> {
+        search.find("cuBLAS", NAMES, Blas::open)
+    }
+
+    fn open(path: &Path) -> Result<Blas, String> {
+        let library = load(path)?;
+        // SAFETY: each field has the type of its function in `cublas_api.h`.
+        unsafe {
+            Ok(Blas {
+                path: path.into(),
+                create: symbol(library, path, "cublasCreate_v2")?,
+                destroy: symbol(library, path, "cublasDestroy_v2")?,
+                set_stream: symbol(library, path, "cublasSetStream_v2")?,
+                set_math_mode: symbol(library, path, "cublasSetMathMode")?,
+                gemm: symbol(library, path, "cublasGemmEx")?,
+                batched_gemm: symbol(library, path, "cublasGemmStridedBatchedEx")?,
+            })
+        }
+    }
+
+    /// Gives `None` if it has no code for this GPU.
+    pub(crate) fn handle(&self, stream: Handle) -> Result<Option<BlasHandle>> {
+        let mut raw = 0;
+        // SAFETY: the pointer is to a local.
+        if !STATUSES.check("cublasCreate", unsafe { (self.create)(&mut raw) })? {
+            return Ok(None);
+        }
+        let handle = BlasHandle(self.clone(), raw);
+        // SAFETY: the handle is new, and the stream outlives it.
+        let is_ready = unsafe {
+            STATUSES.check("cublasSetStream", (self.set_stream)(raw, stream.0))?
+                && STATUSES.check("cublasSetMathMode", (self.set_math_mode)(raw, FULL_PRECISION))?
+        };
+        Ok(is_ready.then_some(handle))
+    }
+}
+
+impl BlasHandle {
+    /// Queues `c = a * b`, and says whether the library took it.
+    pub fn multiply(&mut self, product: Product, [a, b, c]: [Address; 3]) -> Result<bool> {
+        let (BlasHandle(blas, handle), Product { ty, batch, m, k, n }) = (&*self, product);
+        let (data, compute) = match ty {
+            Type::F32 => (0, COMPUTE_32F),
+            Type::F64 => (1, COMPUTE_64F),
+            Type::F16 => (2, COMPUTE_32F),
+            Type::C32 => (4, COMPUTE_32F),
+            Type::C64 => (5, COMPUTE_64F),
+            Type::BF16 => (14, COMPUTE_32F),
+            _ => return Ok(false),
+        };
+        // A real factor is the first part of a complex one. The library wants those aligned as a whole.
+        #[repr(C, align(16))]
+        struct Factor<T>([T; 2]);
+        let (single, double, zero) =
+            (Factor([1.0f32, 0.0]), Factor([1.0f64, 0.0]), Factor([0.0f64; 2]));
+        let one = if compute == COMPUTE_32F {
+            single.0.as_ptr().cast()
+        } else {
+            double.0.as_ptr().cast()
+        };
+        let (zero, plain) = (zero.0.as_ptr().cast(), NOT_TRANSPOSED);
+        let size = |rows: c_int, columns: c_int| c_longlong::from(rows) * c_longlong::from(columns);
+
+        // Read by columns, each matrix is its transpose, and those multiply in the other order.
+        // SAFETY: the handle is live and borrowed by this call alone, the factors are read before it
+        // returns, and the caller's memory holds matrices of these extents.
+        #[rustfmt::skip]
+        let status = unsafe {
+            match batch {
+                1 => (blas.gemm)(
+                    *handle, plain, plain, n, m, k,
+                    one, b, data, n, a, data, k,
+                    zero, c, data, n,
+                    compute, DEFAULT_ALGORITHM,
+                ),
+                _ => (blas.batched_gemm)(
+                    *handle, plain, plain, n, m, k,
+                    one, b, data, n, size(k, n), a, data, k, size(m, k),
+                    zero, c, data, n, size(m, n),
+                    batch, compute, DEFAULT_ALGORITHM,
+                ),
+            }
+        };
+        STATUSES.check("cublasGemmEx", status)
+    }
+}
+
+impl Drop for BlasHandle {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live, and is not used again.
+        unsafe { (self.0.destroy)(self.1) };
+    }
+}

@@ -1,0 +1,83 @@
+//! cuBLAS and cuFFT, which are found at run time if they are there.
+//!
+//! As with the [driver](crate::driver), the caller sees to it that a context is current, and that each
+//! address is of live memory of the right length.
+
+#[allow(unsafe_code)]
+mod blas;
+#[allow(unsafe_code)]
+mod fft;
+
+use std::ffi::c_int;
+use std::path::Path;
+
+use accel_core::error::{ErrorKind, Result, error};
+use accel_core::settings::Libraries;
+pub use blas::Blas;
+pub(crate) use blas::{BlasHandle, Product};
+pub use fft::Fft;
+pub(crate) use fft::{FftPlan, Transform};
+
+use crate::search::{self, Wanted};
+
+/// Where to look for the libraries.
+#[derive(Debug, Clone, Default)]
+pub struct Search {
+    /// What the user chose.
+    pub places: Libraries,
+    /// The newest major version of CUDA that the driver can run.
+    pub newest_major: u32,
+}
+
+impl Search {
+    /// Looks nowhere.
+    pub const OFF: Search = Search { places: Libraries::Off, newest_major: 0 };
+
+    /// Finds a library, whose `names` are those for CUDA 13 and 12. Gives `None` if that is unwanted.
+    fn find<T>(
+        &self,
+        title: &str,
+        names: [&str; 2],
+        open: impl FnMut(&Path) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        let chosen = match &self.places {
+            Libraries::Anywhere => None,
+            Libraries::In(folder) if folder.is_dir() => Some(&**folder),
+            Libraries::In(other) => {
+                let message = format!("no usable {title}, as {} is not a folder", other.display());
+                return Err(error(ErrorKind::Unavailable, message));
+            }
+            Libraries::Off => return Ok(None),
+        };
+        let (is_old, wheel) = (self.newest_major <= 12, title.to_lowercase());
+        let wanted = Wanted { title, names: &names[is_old.into()..], wheel: &wheel };
+        search::find(wanted, chosen, open).map(Some).map_err(|tried| {
+            let message = format!(
+                "no usable {title}. Tried:{tried}\nTo mend this, install the CUDA toolkit, or run `pip \
+                 install nvidia-{wheel}{}` in an active virtual environment, or set ACCEL_LIBRARIES to \
+                 its folder. With ACCEL_LIBRARIES=off, it is not looked for.",
+                if is_old { "-cu12" } else { "" }
+            );
+            error(ErrorKind::Unavailable, message)
+        })
+    }
+}
+
+/// What the statuses of one library mean.
+struct Statuses {
+    out_of_memory: c_int,
+    /// It has no code for these arguments.
+    declined: [c_int; 2],
+}
+
+impl Statuses {
+    /// Whether the call did its work.
+    fn check(&self, function: &str, status: c_int) -> Result<bool> {
+        if status == 0 || self.declined.contains(&status) {
+            return Ok(status == 0);
+        }
+        let kind =
+            if status == self.out_of_memory { ErrorKind::OutOfMemory } else { ErrorKind::Device };
+        Err(error(kind, format!("{function} failed with status {status}")))
+    }
+}

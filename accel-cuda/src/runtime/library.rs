@@ -1,0 +1,175 @@
+//! Hands products and transforms to cuBLAS and cuFFT, on the compute stream.
+
+use std::sync::{Arc, Once, OnceLock};
+
+use accel_core::array::{Column, RawArray};
+use accel_core::cache::Lru;
+use accel_core::error::{Result, Site, internal};
+use accel_core::exec::Device;
+use accel_core::ir::Library;
+use accel_core::settings::{Synchrony, Topic, warn};
+use parking_lot::Mutex;
+
+use super::context::Context;
+use super::queue::Label;
+use super::{Allocation, Gpu};
+use crate::libraries::{Blas, BlasHandle, Fft, FftPlan, Product, Search, Transform};
+
+/// So many plans of transforms are kept. Each holds tables on the device.
+const KEPT_PLANS: usize = 16;
+
+/// What a context has of the libraries. Each part is made when it is first needed.
+#[derive(Debug)]
+pub(super) struct Libraries {
+    search: Search,
+    blas: OnceLock<Option<Blas>>,
+    fft: OnceLock<Option<Fft>>,
+    handle: Mutex<Option<Owned<BlasHandle>>>,
+    plans: Mutex<Lru<Transform, Arc<Owned<FftPlan>>>>,
+}
+
+/// An object of a library, destroyed in its context after the work that uses it.
+#[derive(Debug)]
+struct Owned<T>(Arc<Context>, Mutex<Option<T>>);
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        let Owned(context, object) = self;
+        context.finalize(|driver| {
+            let _object = object.get_mut().take();
+            driver.synchronize(context.stream)
+        });
+        // Without its context it can only be left.
+        std::mem::forget(object.get_mut().take());
+    }
+}
+
+impl Libraries {
+    pub fn new(search: Search) -> Libraries {
+        let plans = Mutex::new(Lru::new(KEPT_PLANS));
+        Libraries {
+            search,
+            blas: OnceLock::new(),
+            fft: OnceLock::new(),
+            handle: Mutex::default(),
+            plans,
+        }
+    }
+
+    /// Frees all that they hold on the device.
+    pub fn clear(&self) {
+        let _handle = self.handle.lock().take();
+        let _plans = std::mem::replace(&mut *self.plans.lock(), Lru::new(KEPT_PLANS));
+    }
+}
+
+/// The library, or `None` after one warning for the process.
+fn or_warn<T>(found: Result<Option<T>>, function: &str, warning: &Once) -> Option<T> {
+    found.unwrap_or_else(|why| {
+        warning.call_once(|| warn(format_args!("{function} will be slow, since there is {why}")));
+        None
+    })
+}
+
+/// Gives `None` if the fallback must run.
+pub(super) fn call(
+    gpu: &Gpu,
+    function: Library,
+    site: Site,
+    args: &[RawArray],
+) -> Result<Option<RawArray>> {
+    match (function, args) {
+        _ if args.iter().any(|array| array.count() == 0) => Ok(None),
+        (Library::Matmul, [a, b]) => multiply(gpu, site, a, b),
+        (Library::Fft { axes, is_inverse }, [xs]) => transform(gpu, site, xs, axes, is_inverse),
+        _ => Err(internal("a library's function has the wrong arguments")),
+    }
+}
+
+fn multiply(gpu: &Gpu, site: Site, a: &RawArray, b: &RawArray) -> Result<Option<RawArray>> {
+    static WARNING: Once = Once::new();
+    let (Gpu { libraries, context, .. }, ty) = (gpu, a.columns[0].ty());
+    let ([batch @ .., m, k], &[.., n]) = (&a.shape[..], &b.shape[..]) else { return Ok(None) };
+    let extents = [batch.iter().product(), *m, *k, n].map(i32::try_from);
+    let [Ok(count), Ok(rows), Ok(inner), Ok(columns)] = extents else { return Ok(None) };
+    let product = Product { ty, batch: count, m: rows, k: inner, n: columns };
+    let find = || or_warn(Blas::find(&libraries.search), "matmul", &WARNING);
+    let Some(blas) = libraries.blas.get_or_init(find) else { return Ok(None) };
+
+    let operands = [gpu.bring(&a.columns[0])?, gpu.bring(&b.columns[0])?];
+    let shape = [batch, &[*m, n]].concat();
+    let mut held = libraries.handle.lock();
+    if held.is_none() {
+        *held = Some(Owned(context.clone(), blas.handle(context.stream)?.into()));
+    }
+    let Some(handle) = held.as_mut().and_then(|owned| owned.1.get_mut().as_mut()) else {
+        return Ok(None);
+    };
+    queue(gpu, "cublasGemmEx", site, [a, b], &shape, |to| {
+        handle.multiply(product, [operands[0].address, operands[1].address, to.address])
+    })
+}
+
+fn transform(
+    gpu: &Gpu,
+    site: Site,
+    xs: &RawArray,
+    axes: usize,
+    is_inverse: bool,
+) -> Result<Option<RawArray>> {
+    static WARNING: Once = Once::new();
+    let Gpu { libraries, context, .. } = gpu;
+    let (batch, extents) = xs.shape.split_at(xs.shape.len() - axes);
+    // An axis of one element transforms to itself.
+    let extents = Vec::from_iter(extents.iter().map(|&n| n as i64).filter(|&n| n > 1));
+    if extents.is_empty() {
+        return Ok(Some(xs.clone()));
+    }
+    let find = || or_warn(Fft::find(&libraries.search), "fft", &WARNING);
+    let Some(fft) = libraries.fft.get_or_init(find) else { return Ok(None) };
+
+    let transform = Transform {
+        ty: xs.columns[0].ty(),
+        batch: batch.iter().product::<usize>() as i64,
+        extents,
+    };
+    let known = libraries.plans.lock().get(&transform);
+    let plan = match known {
+        Some(plan) => plan,
+        None => {
+            let plan =
+                Arc::new(Owned(context.clone(), fft.plan(&transform, context.stream)?.into()));
+            let _evicted = libraries.plans.lock().insert(transform, plan.clone());
+            plan
+        }
+    };
+    let from = gpu.bring(&xs.columns[0])?;
+    let Some(plan) = &mut *plan.1.lock() else { return Ok(None) };
+    let work = (plan.work_bytes > 0).then(|| gpu.allocate(plan.work_bytes)).transpose()?;
+    queue(gpu, "cufftExec", site, [xs], &xs.shape, |to| {
+        plan.run(from.address, to.address, work.as_ref().map(|work| work.address), is_inverse)
+    })
+}
+
+/// Has `call` write a new array with the type of `args`, unless it declines.
+fn queue<const N: usize>(
+    gpu: &Gpu,
+    name: &str,
+    site: Site,
+    args: [&RawArray; N],
+    shape: &[usize],
+    call: impl FnOnce(&Allocation) -> Result<bool>,
+) -> Result<Option<RawArray>> {
+    let (context, ty, len) =
+        (&gpu.context, args[0].columns[0].ty(), shape.iter().product::<usize>());
+    let to = gpu.allocate(len.saturating_mul(ty.bytes()).min(isize::MAX as usize))?;
+    let bytes = args.iter().map(|array| array.columns[0].bytes()).sum::<usize>() + to.bytes;
+    let label = Label { sites: &[site], bytes: bytes as u64 };
+    context.say(Topic::Launch, format_args!("{name} for {shape:?}"));
+    let taken = gpu.profiler.around(context, name, || Ok(call(&to)?.then_some((label, ()))))?;
+    if context.options.synchrony == Synchrony::Launches {
+        context.synchronize()?;
+    }
+    let column = Column::on_device(ty, len, Arc::new(to));
+    Ok(taken.map(|()| RawArray { shape: shape.into(), columns: [column].into_iter().collect() }))
+}
