@@ -6,6 +6,8 @@
 mod cases;
 mod chart;
 mod check;
+mod libraries;
+mod link;
 mod measure;
 mod overheads;
 mod peers;
@@ -26,6 +28,7 @@ const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
   --sweep [--no-check] [--profile] [FILTER...]          many shapes and types, beside a copy
   --smoke                                               both of those, tiny, on the interpreter
   --overheads                                           the runtime
+  --libraries                                           matmul and fft, beside bare calls
   --planning                                            the compiler
   --chart FILE < TABLE                                  an SVG chart of a saved table of ratios";
 
@@ -49,6 +52,7 @@ fn bench() -> Outcome<()> {
             "--sweep" => is_sweep = true,
             "--smoke" => is_smoke = true,
             "--chart" => return chart::write(&arguments.next().ok_or(USAGE)?),
+            "--libraries" => return libraries::report(),
             "--planning" => return planning::report(),
             "--overheads" => return overheads::report(),
             overheads::FIRST_RESULT => return overheads::first_result(),

@@ -36,8 +36,8 @@ fn repeated_run(gpu: &Cuda) -> Outcome<f64> {
     Ok(1e3 * (run - milliseconds(gpu, || function.call((&x, &y))?.item())?))
 }
 
-/// The times of a loop of `call` and of `stream`, over 64 pinned inputs of 64 MiB.
-fn streaming(gpu: &Cuda) -> Outcome<[f64; 2]> {
+/// The times of a loop of `call`, of `stream` and of the bare transfers, over 64 pinned inputs of 64 MiB.
+fn streaming(gpu: &Cuda) -> Outcome<[f64; 3]> {
     let inputs: Vec<_> = (0..64).map(|k| Vector::from(vec![k as f32; 1 << 24])).collect();
     inputs.iter().try_for_each(|xs| gpu.pin(xs))?;
     let function = gpu.run1(|xs: V| xs * 2.0 + 1.0)?;
@@ -54,7 +54,7 @@ fn streaming(gpu: &Cuda) -> Outcome<[f64; 2]> {
             if sum? == 64.0 * 64.0 { Ok(time) } else { Err("a streamed result is wrong".into()) }
         })
     };
-    Ok([time(false)?, time(true)?])
+    Ok([time(false)?, time(true)?, crate::link::both_ways(gpu, &inputs)?])
 }
 
 /// For 1 GiB of structs, in GB/s: laying them out as columns, uploading those, downloading a result,
@@ -106,7 +106,7 @@ pub fn report() -> Outcome<()> {
     let warm = median(|| with_cache(folder.path()))?;
     let gpu = Cuda::new(0)?;
     let (extra, (looped, rounds)) = (repeated_run(&gpu)?, relax(&gpu)?);
-    let [called, streamed] = streaming(&gpu)?;
+    let [called, streamed, bare] = streaming(&gpu)?;
     let [split, up, down, join] = layout(&gpu)?;
     let gain = called / streamed;
     let rows = [
@@ -129,6 +129,7 @@ pub fn report() -> Outcome<()> {
     println!(
         "GB/s: to columns {split:.1}, upload {up:.1}, download {down:.1}, to structs {join:.1}\n"
     );
+    println!("The stream's transfers alone take the driver {bare:.0} ms.\n");
     println!("| What | Measured | Bound |\n|---|---|---|");
     rows.iter().for_each(|(what, value, bound, _)| println!("| {what} | {value} | {bound} |"));
     if rows.iter().all(|row| row.3) { Ok(()) } else { Err("a bound is not met".into()) }
