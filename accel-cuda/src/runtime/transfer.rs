@@ -107,7 +107,8 @@ fn on_lane<T>(
 /// How many threads should stage a transfer of pageable memory, if any.
 fn copiers(context: &Context, bytes: usize) -> Option<usize> {
     let threads = bytes / (CHUNKS_PER_COPIER * context.options.tuning.staging_bytes);
-    (threads > 0 && !is_plain(context)).then_some(threads.min(COPIERS))
+    // One thread would do only what the driver does, after allocating a buffer.
+    (threads > 1 && !is_plain(context)).then_some(threads.min(COPIERS))
 }
 
 /// Memory that any stream may use.
