@@ -3,6 +3,7 @@
 //! Most are written once and run on every back end: `cargo test --test suite cuda::` picks those of
 //! one. A test whose tools are absent shows as ignored, unless `ACCEL_TEST_REQUIRE` names them.
 
+mod applications;
 mod arrays;
 mod control;
 mod corners;
@@ -51,6 +52,7 @@ fn main() -> std::process::ExitCode {
         return code;
     }
     let mut suite = Suite::new();
+    applications::register(&mut suite);
     arrays::register(&mut suite);
     elements::register(&mut suite);
     draws::register(&mut suite);
