@@ -110,7 +110,7 @@ pub struct Interpreter;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Backend(Arc<dyn Engine>);
+pub struct Backend(Arc<dyn Engine>, Option<Cuda>);
 
 impl Backend {
     /// The back end that [`run`] uses. It is chosen once for the process.
@@ -129,6 +129,20 @@ impl Backend {
     /// ```
     pub fn from_env() -> Result<Backend> {
         default().cloned()
+    }
+
+    /// The GPU that it is, if it is one.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// if let Some(gpu) = Backend::from_env()?.as_cuda() {
+    ///     println!("{} kernels so far", gpu.counters().launches);
+    /// }
+    /// assert!(Backend::from(Interpreter).as_cuda().is_none());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn as_cuda(&self) -> Option<&Cuda> {
+        self.1.as_ref()
     }
 }
 
@@ -169,19 +183,19 @@ impl fmt::Debug for Backend {
 
 impl From<Interpreter> for Backend {
     fn from(_: Interpreter) -> Backend {
-        Backend(Arc::new(accel_interp::Interpreter))
+        from_engine(Arc::new(accel_interp::Interpreter))
     }
 }
 
 impl From<Cuda> for Backend {
     fn from(gpu: Cuda) -> Backend {
-        Backend(gpu.0)
+        Backend(gpu.0.clone(), Some(gpu))
     }
 }
 
-/// A back end that the public API cannot make, such as an emulated GPU.
+/// A back end that the public API cannot make.
 pub fn from_engine(engine: Arc<dyn Engine>) -> Backend {
-    Backend(engine)
+    Backend(engine, None)
 }
 
 macro_rules! backends {

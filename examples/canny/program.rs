@@ -64,7 +64,7 @@ fn hysteresis(weak: Acc<bool, Dim2>, strong: Acc<bool, Dim2>) -> Acc<bool, Dim2>
         |(_, has_grown)| has_grown,
         |(edges, _)| {
             let grown = &weak & edges.stencil(touches, Boundary::Clamp);
-            let has_grown = grown.ne(edges).fold_all(|a, b| a | b, false);
+            let has_grown = grown.ne(edges).any_all(|is_new| is_new);
             (grown, has_grown)
         },
         (strong, unit(true)),

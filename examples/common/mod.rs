@@ -34,8 +34,7 @@ pub fn up_to(most: u64) -> RangedU64ValueParser<usize> {
 
 /// Picks a default: what keeps a GPU busy for a moment would take the interpreter hours.
 pub fn by_backend<T>(interpreter: T, gpu: T) -> Outcome<T> {
-    let is_interpreter = format!("{:?}", Backend::from_env()?) == "Interpreter";
-    Ok(if is_interpreter { interpreter } else { gpu })
+    Ok(if Backend::from_env()?.as_cuda().is_some() { gpu } else { interpreter })
 }
 
 /// Does `work`, and prints how long it took.

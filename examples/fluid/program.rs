@@ -35,7 +35,7 @@ pub fn shear_layers(side: usize) -> Fluid {
 /// pressure that does so is found by `sweeps` rounds of relaxation.
 pub fn step(fluid: Fluid, sweeps: usize) -> Fluid {
     let carried = |cell, down, right| {
-        let sample = upstream(cell, [down, right], fluid.dye.extent(0).get());
+        let sample = upstream(cell, [down, right]);
         (sample(&fluid.down), sample(&fluid.right), sample(&fluid.dye))
     };
     let (down, right, dye) = izip_with(carried, &fluid.down, &fluid.right).unzip();
@@ -43,8 +43,7 @@ pub fn step(fluid: Fluid, sweeps: usize) -> Fluid {
     // Differences look back here and forward below, so that together they make the Laplacian
     // that `relax` inverts.
     let behind = |field: &Grid, by| field.stencil(|w| w.at([0, 0]) - w.at(by), Boundary::Wrap);
-    // Without `compute`, this would fuse into the loop and be worked out in every sweep.
-    let divergence = compute(behind(&down, [-1, 0]) + behind(&right, [0, -1]));
+    let divergence = behind(&down, [-1, 0]) + behind(&right, [0, -1]);
     let pressure = afor(sweeps, |_, pressure| relax(pressure, &divergence), fluid.pressure);
     let ahead = |by| pressure.stencil(|w| w.at(by) - w.at([0, 0]), Boundary::Wrap);
     Fluid { down: down - ahead([1, 0]), right: right - ahead([0, 1]), dye, pressure }
@@ -52,16 +51,14 @@ pub fn step(fluid: Fluid, sweeps: usize) -> Fluid {
 
 /// Reads from any field what the flow brings to a cell: the value one step upstream, mixed from
 /// the four nearest cells. A mixture never overshoots, so the method is stable at any speed.
-fn upstream(
-    cell: [Exp<i64>; 2],
-    velocity: [Exp<f32>; 2],
-    side: Exp<i64>,
-) -> impl Fn(&Grid) -> Exp<f32> {
+fn upstream(cell: [Exp<i64>; 2], velocity: [Exp<f32>; 2]) -> impl Fn(&Grid) -> Exp<f32> {
     let [y, x] = from_fn(|axis| cell[axis].cast::<f32>() - velocity[axis]);
-    let around = |at: Exp<f32>| [0, 1].map(|k| (at.floor().cast::<i64>() + k).rem_euclid(side));
+    let around = |at: Exp<f32>| [0, 1].map(|k| at.floor().cast::<i64>() + k);
     let (rows, columns) = (around(y), around(x));
     let mix = |[a, b]: [Exp<f32>; 2], at: Exp<f32>| a + (b - a) * (at - at.floor());
-    move |field| mix(rows.map(|i| mix(columns.map(|j| field.at([i, j])), x)), y)
+    move |field| {
+        mix(rows.map(|i| mix(columns.map(|j| field.at_with([i, j], Boundary::Wrap)), x)), y)
+    }
 }
 
 /// A Jacobi sweep towards the pressure whose Laplacian is `divergence`. The cell itself is in the

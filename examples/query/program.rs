@@ -81,12 +81,7 @@ pub fn late_by_region(orders: Acc<Order, Dim1>, limit: Acc<u8, Dim0>) -> Acc<Tot
     let late = orders.filter(exp!(|order| {
         matches!(order.status, StatusExp::Delivered { days } if days > limit.the())
     }));
-    let bins = late.map(exp!(|order| match order.region {
-        RegionExp::North => 0u8,
-        RegionExp::East => 1,
-        RegionExp::South => 2,
-        RegionExp::West => 3,
-    }));
+    let bins = late.map(|order| order.region.variant());
     // The keys are few and small, so each can have a bin.
     late.map(|order| TotalsExp { orders: lift(1), revenue: order.revenue() }).reduce_by_index(
         |a, b| TotalsExp { orders: a.orders + b.orders, revenue: a.revenue + b.revenue },
@@ -102,8 +97,7 @@ pub fn best_customers(orders: Acc<Order, Dim1>) -> Acc<(u32, i64), Dim1> {
     let (customers, revenues) = orders.map(|order| (order.customer, order.revenue())).unzip();
     let (customers, revenues) = revenues.reduce_by_key(|a, b| a + b, customers);
     // The sort is stable, so customers who tie stay in the order of their numbers.
-    let ranked = zip(customers, revenues).sort_by_key(|(_, revenue)| -revenue);
-    ranked.take(ranked.len().min(5))
+    zip(customers, revenues).sort_by_key(|(_, revenue)| -revenue).take(5)
 }
 
 /// Both answers, in plain Rust.

@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         wide_elements,
         siblings_and_maps_around_a_fold,
         many_rows,
+        means_and_tests_of_all,
         extremes_and_their_places,
         floats_repeat_their_bits,
     );
@@ -215,4 +216,19 @@ fn the_interpreter_sums_as_a_tree() {
     assert!(
         Interpreter.run(xs.sum()).unwrap().item().unwrap() >= ((1 << 24) + (1 << 12) - 2) as f32
     );
+}
+
+fn means_and_tests_of_all(on: &Target) {
+    let m = iota(6).reshape([2, 3]);
+    on.check(m.cast::<f64>().mean(), &[2], &[1.0, 4.0]);
+    on.check(m.cast::<f32>().mean_all(), &[], &[2.5]);
+    on.check(unit(3.0f32).mean_all(), &[], &[3.0]);
+    assert!(on.eval(fill([0], 1.0f32).mean())[0].is_nan());
+    // Their sum is no `f16`.
+    on.check(fill([70], 1000.0f32).cast::<half::f16>().mean().cast::<f32>(), &[], &[1000.0]);
+    let tests = |m: &Acc<i64, Dim2>| {
+        zip3(m.any_all(|x| x.eq(5)), m.all_all(|x| x.lt(5)), m.all_all(|x| x.ge(0)))
+    };
+    on.check(tests(&m), &[], &[(true, false, true)]);
+    on.check(tests(&m.take(0)), &[], &[(false, true, true)]);
 }

@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
         short_folds_fuse_into_their_consumers,
         maps_fuse_around_a_segmented_fold,
         no_kernel_divides_by_an_extent,
+        an_invariant_that_loads_more_than_it_gives_is_stored,
     );
     tests!(suite.everywhere: maps_overwrite_what_is_dead, fused_filters_keep_their_meaning, joint_passes_report_failures);
 }
@@ -137,4 +138,13 @@ fn joint_passes_report_failures(on: &Target) {
         let sums = m.sum().replicate(1, m.extent(1));
         on.fails(&m / sums, ErrorKind::DivideByZero, "cannot divide 0 by zero in `/`");
     }
+}
+
+fn an_invariant_that_loads_more_than_it_gives_is_stored() {
+    let (xs, ys) = (floats([1000]), floats([1000]));
+    let in_loop = |fixed: Acc<f32, Dim1>| passes(afor(9, |_, state| state * fixed, &xs));
+    assert_eq!(in_loop(&ys * 2.0 + ys.sum()), 2);
+    assert_eq!(in_loop(&xs + &ys), 2);
+    assert_eq!(in_loop(ys.stencil(|w| w.at([0]) - w.at([-1]), Boundary::Wrap)), 2);
+    assert_eq!(in_loop(&ys * 2.0), 1);
 }

@@ -7,7 +7,6 @@ use std::sync::{Arc, LazyLock};
 
 use accel::{Acc, Backend, Cuda, Dim, Elt, ErrorKind, Interpreter, Result};
 use accel_core::cache::{Cache, Key};
-use accel_core::exec::Executor;
 use accel_core::settings::{Settings, Synchrony};
 use accel_cuda::nvrtc::{Compiler, Nvrtc};
 use accel_cuda::runtime::{Gpu, Options};
@@ -200,7 +199,7 @@ impl Rig {
 }
 
 pub fn backend(gpu: Gpu) -> Backend {
-    accel::__rt::from_engine(Arc::new(Executor::new(Arc::new(gpu))))
+    accel::__rt::from_gpu(Arc::new(gpu)).into()
 }
 
 fn on_new_thread(test: impl FnOnce() + Send + 'static) {

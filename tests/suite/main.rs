@@ -30,6 +30,7 @@ mod pending;
 mod process;
 mod products;
 mod programs;
+mod proofs;
 mod random;
 mod reuse;
 mod runtime;
@@ -61,6 +62,7 @@ fn main() -> std::process::ExitCode {
     spectra::register(&mut suite);
     sharing::register(&mut suite);
     diagnoses::register(&mut suite);
+    proofs::register(&mut suite);
     errors::register(&mut suite);
     faults::register(&mut suite);
     folds::register(&mut suite);

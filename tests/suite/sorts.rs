@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         floats_have_a_total_order,
         rows_are_sorted_apart,
         wide_keys_and_elements,
+        keys_that_are_fields_move_once,
         searching,
         groups_fold_in_order,
     );
@@ -214,4 +215,16 @@ fn groups_fold_in_order(on: &Target) {
         let got: Vec<_> = keys.to_vec().unwrap().into_iter().zip(folds.to_vec().unwrap()).collect();
         assert_same(&got, &Vec::from_iter(want));
     }
+}
+
+fn keys_that_are_fields_move_once(on: &Target) {
+    let mut items = Vec::from_iter((0..40).map(|k: i32| (k, (k * 7 % 5) as u8, k % 3 == 0)));
+    let xs = vector(&items);
+    let by_field = xs.sort_by_key(|(_, b, _)| b);
+    assert_eq!(crate::structure::passes(by_field.clone()), 1);
+    let mut want = items.clone();
+    want.sort_by_key(|item| item.1);
+    on.check(by_field, &[40], &want);
+    items.sort_by_key(|&(a, b, c)| (c, -a / 9, c, b));
+    on.check(xs.sort_by_key(|(a, b, c)| (c, -a / 9, c, b)), &[40], &items);
 }

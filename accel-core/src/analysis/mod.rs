@@ -1,6 +1,7 @@
 //! Facts about programs, kept in side tables: extents, the form of indices, ranges, reads, what varies
 //! with a loop, and lifetimes.
 
+mod counters;
 mod counting;
 mod extents;
 mod layout;
@@ -11,6 +12,7 @@ mod ranges;
 mod reads;
 mod variance;
 
+pub use counters::counter;
 pub use counting::Counting;
 pub use extents::{Extents, settle_extents};
 pub use layout::{Access, Layout, accesses};

@@ -49,6 +49,19 @@ pub trait Enum: Elt<Expr = Exp<Self>> {
 }
 
 impl<T: Enum> Exp<T> {
+    /// The position of its variant in the declaration, from 0, whatever discriminants that gives. It can
+    /// serve as a key to sort or to group by.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let xs = Vector::from(vec![Some(4), None, Some(1)]);
+    /// assert_eq!(run(map(|x| x.variant(), xs).histogram(2))?.to_vec()?, [1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn variant(self) -> Exp<u32> {
+        Exp::of(flatten(self)[0].cast(Type::U32))
+    }
+
     /// Chooses by variant. `f` is called once for each while tracing, and rustc checks that the
     /// `match` inside is exhaustive. Only the chosen arm runs on the device.
     ///

@@ -29,6 +29,8 @@ struct Cost {
     work: u64,
     /// Moved from memory.
     bytes: u64,
+    /// The same, counting what neighbours or other elements read too.
+    loaded: u64,
 }
 
 /// What fusion needs to know of one array operation.
@@ -72,7 +74,8 @@ impl Profile {
             return true;
         }
         if repeated || every_round {
-            return self.is_slight();
+            // Once it is stored, each round loads only the element.
+            return self.is_slight() && (!every_round || self.cost.loaded <= self.bytes);
         }
         // Copies in one loop share their loads through the cache; separate loops do not.
         let traffic = self.cost.bytes.saturating_mul(WORK_PER_BYTE * (loops - 1));
@@ -96,7 +99,8 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
             continue;
         };
         let reads = all_reads(op, unit.signature);
-        let mut cost = Cost { work: work_of(&op.element.body, &op.element.values), bytes: 0 };
+        let mut cost =
+            Cost { work: work_of(&op.element.body, &op.element.values), ..Cost::default() };
         let mut counted = FxHashSet::default();
         for read in &reads {
             let once = read.reach != Reach::Repeated;
@@ -107,8 +111,13 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
             let extra = match inlined {
                 Some(source) if counted.insert((producer, read.group)) => source.cost,
                 Some(_) => continue,
-                None => Cost { work: LOAD_WORK, bytes: bytes_of(read.array) },
+                None => {
+                    let is_scalar = unit.signature.arrays[read.array].shape.is_empty();
+                    let bytes = bytes_of(read.array);
+                    Cost { work: LOAD_WORK, bytes, loaded: if is_scalar { 0 } else { bytes } }
+                }
             };
+            cost.loaded = cost.loaded.saturating_add(extra.loaded);
             cost.work = cost.work.saturating_add(extra.work);
             cost.bytes = cost.bytes.saturating_add(if once { extra.bytes } else { 0 });
         }

@@ -4,7 +4,8 @@
 //! values that they give to the parameters.
 
 use super::{Builder, Runs};
-use crate::ir::{Code, Def, IdVec, Loop, Region, Sink, Stmt, Store, Value, Values};
+use crate::analysis::counter;
+use crate::ir::{Code, Def, IdVec, Loop, Region, Sink, SizeId, Stmt, Store, Value, Values};
 
 /// What a copy changes. Arguments have already been translated when a rule sees them.
 pub trait Rules: Sized {
@@ -20,6 +21,9 @@ pub trait Rules: Sized {
     fn nest(&mut self, out: &mut Builder, from: &mut Copier<'_>, nest: &Loop) -> Vec<Value> {
         from.nest(out, self, nest, |_, _, _| {})
     }
+
+    /// Hears that the counter of a sequential loop is at least `first`, and less than `end`.
+    fn counter(&mut self, _out: &Builder, _counter: Value, _first: Value, _end: SizeId) {}
 }
 
 /// Rules that change nothing.
@@ -159,8 +163,12 @@ impl<'a> Copier<'a> {
                 self.bind(&choice.results, &results);
             }
             Stmt::While(repeat) => {
-                let init = self.translate(out, rules, &repeat.init);
+                let init: Vec<Value> = self.translate(out, rules, &repeat.init);
+                let counter = counter(repeat, self.source).map(|(k, end)| (k, init[k], end));
                 let results = out.repeat(init, repeat.is_bounded, |out, which, state| {
+                    if let (Some((k, first, end)), 1) = (counter, which) {
+                        rules.counter(out, state[k], first, end);
+                    }
                     self.region(out, rules, &repeat.regions[which], state)
                 });
                 self.bind(&repeat.results, &results);

@@ -74,15 +74,18 @@ fn delay_updates(body: &mut Vec<Instr>) {
 /// boundaries that are never met.
 struct Prove<'a> {
     extents: &'a Extents,
-    /// The axes of the function, which are its first values, with their extents.
+    /// The axes of the function, which are its first values, and then the counters of its loops. Each
+    /// has its extent.
     axes: Vec<(Value, SizeId)>,
+    /// The extents of the function's own axes, none of which is zero where it runs.
+    space: &'a [SizeId],
     forms: Forms<'a>,
 }
 
 impl<'a> Prove<'a> {
-    fn new(extents: &'a Extents, space: &[SizeId]) -> Self {
+    fn new(extents: &'a Extents, space: &'a [SizeId]) -> Self {
         let axes = space.iter().enumerate().map(|(k, &extent)| (Value::new(k), extent)).collect();
-        Prove { extents, axes, forms: Forms::expanding(extents) }
+        Prove { extents, axes, space, forms: Forms::expanding(extents) }
     }
 }
 
@@ -92,7 +95,9 @@ impl Rules for Prove<'_> {
             Op::Size(size) => return out.size(self.extents.canonical(size)),
             Op::Binary(op @ (Binary::InBounds | Binary::Clamp | Binary::Mirror | Binary::Wrap)) => {
                 let [index, extent] = [0, 1].map(|k| self.forms.of(out.values(), def.args[k]));
-                if analysis::is_in_bounds(&index, &extent, &self.axes, self.extents) {
+                let is_first = index.as_constant() == Some(0)
+                    && self.space.iter().any(|&own| *self.extents.form(own) == extent);
+                if is_first || analysis::is_in_bounds(&index, &extent, &self.axes, self.extents) {
                     let is_test = op == Binary::InBounds;
                     return if is_test { out.constant(Type::Bool, 1) } else { def.args[0] };
                 }
@@ -100,5 +105,17 @@ impl Rules for Prove<'_> {
             _ => {}
         }
         out.push(def)
+    }
+
+    fn counter(&mut self, out: &Builder, counter: Value, first: Value, end: SizeId) {
+        // Adding one to a value below some size cannot wrap.
+        let is_known = |value: Value| self.axes.iter().any(|&(axis, _)| axis == value);
+        let def = &out.values()[first];
+        let is_next = def.op == Op::Binary(Binary::Add)
+            && is_known(def.args[0])
+            && out.as_const(def.args[1]) == Some(1);
+        if is_next || is_known(first) || out.as_const(first).is_some_and(|bits| bits as i64 >= 0) {
+            self.axes.push((counter, end));
+        }
     }
 }

@@ -5,9 +5,10 @@ use accel_macros::also_method;
 use super::axes::moved_last;
 use super::primitive::{generate, one, or_poison};
 use crate::error::Site;
-use crate::ir::{Fold, Kind, Rule};
+use crate::ir::{Binary, Fold, Kind, Rule, Type};
+use crate::lang::acc::count;
 use crate::lang::elt::{assemble, handles, types};
-use crate::lang::{Acc, Dim, Dim0, Elt, ExpOf, HasAxis, IntoAcc, IntoExp, Num};
+use crate::lang::{Acc, Dim, Dim0, Elt, ExpOf, Float, HasAxis, IntoAcc, IntoExp, Num};
 use crate::trace::{Recipe, Ref, View};
 
 /// Folds away all but the first `kept` axes.
@@ -243,4 +244,88 @@ pub fn any<T: Elt, D: HasAxis, R: IntoExp<bool>>(
     let site = Site::here("any");
     let tested = tested::<T, R>(site, test, &xs.__view());
     fold_axes::<bool, _, _>(site, |a, b| a | b, Some(false), &tested, D::RANK - 1)
+}
+
+/// Whether every element passes `test`, as [`all`] says of each row.
+///
+/// ```
+/// # use accel::*;
+/// assert!(run(fill([2, 2], 1).all_all(|x| x.gt(0)))?.item()?);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn all_all<T: Elt, D: Dim, R: IntoExp<bool>>(
+    test: impl FnOnce(ExpOf<T>) -> R,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<bool, Dim0> {
+    let site = Site::here("all_all");
+    fold_axes::<bool, _, _>(
+        site,
+        |a, b| a & b,
+        Some(true),
+        &tested::<T, R>(site, test, &xs.__view()),
+        0,
+    )
+}
+
+/// Whether some element passes `test`, as [`any`] says of each row.
+///
+/// ```
+/// # use accel::*;
+/// assert!(run(iota(4).reshape([2, 2]).any_all(|x| x.gt(2)))?.item()?);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn any_all<T: Elt, D: Dim, R: IntoExp<bool>>(
+    test: impl FnOnce(ExpOf<T>) -> R,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<bool, Dim0> {
+    let site = Site::here("any_all");
+    fold_axes::<bool, _, _>(
+        site,
+        |a, b| a | b,
+        Some(false),
+        &tested::<T, R>(site, test, &xs.__view()),
+        0,
+    )
+}
+
+/// The [`sum`] of each row over its length. An empty row gives NaN, and halves are summed as `f32`.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(4).cast::<f32>().reshape([2, 2]).mean())?.to_vec()?, [0.5, 2.5]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn mean<T: Float, D: HasAxis>(xs: impl IntoAcc<T, D>) -> Acc<T, D::Smaller> {
+    Acc::of(averaged::<T>(Site::here("mean"), &xs.__view(), D::RANK - 1))
+}
+
+/// The [`mean`] of all elements.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(4).cast::<f32>().reshape([2, 2]).mean_all())?.item()?, 1.5);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn mean_all<T: Float, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim0> {
+    Acc::of(averaged::<T>(Site::here("mean_all"), &xs.__view(), 0))
+}
+
+fn averaged<T: Float>(site: Site, xs: &View, kept: usize) -> View {
+    let cast = |xs: &View, ty| generate(site, &xs.shape, |index| one(xs.read(index)[0].cast(ty)));
+    if T::__TYPE.is_half() {
+        return cast(&averaged::<f32>(site, &cast(xs, Type::F32), kept), T::__TYPE);
+    }
+    let sums: Acc<T, Dim0> = fold_axes::<T, _, _>(site, |a, b| a + b, Some(T::ZERO), xs, kept);
+    let count = count(site, &xs.shape[kept..]);
+    generate(site, &sums.view.shape, |index| {
+        one(sums.view.read(index)[0].binary(Binary::Div, count.get().handle.cast(T::__TYPE)))
+    })
 }

@@ -111,8 +111,27 @@ pub fn sort_by_key<T: Elt, D: HasAxis, K: Lift<Elt: SortKey>>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let (site, xs) = (Site::here("sort_by_key"), xs.__view());
-    let keys = generate(site, &xs.shape, |index| flatten(key(assemble::<T>(&xs.read(index)))));
-    Acc::of(sort_by(site, &keys, &xs))
+    let mut sources = Vec::new();
+    let keys = generate(site, &xs.shape, |index| {
+        let fields = xs.read(index);
+        let key = flatten(key(assemble::<T>(&fields)));
+        sources.extend(key.iter().map(|part| fields.iter().position(|field| field == part)));
+        key
+    });
+    // A part of the key that is a field is neither copied nor moved twice.
+    let own = |(key, source): (&(Ref, Type), &Option<usize>)| {
+        source.map_or(key, |k| &xs.columns[k]).clone()
+    };
+    let mut all = Vec::from_iter(keys.columns.iter().zip(&sources).map(own));
+    let place = |(k, column): (usize, &(Ref, Type))| {
+        sources.iter().position(|&source| source == Some(k)).unwrap_or_else(|| {
+            all.push(column.clone());
+            all.len() - 1
+        })
+    };
+    let places = Vec::from_iter(xs.columns.iter().enumerate().map(place));
+    let sorted = sort_rows(site, &xs.with(&all), keys.columns.len());
+    Acc::of(sorted.with(&Vec::from_iter(places.iter().map(|&k| sorted.columns[k].clone()))))
 }
 
 /// For each row, the indices that would [`sort`] it.

@@ -8,9 +8,9 @@ use accel_macros::also_method;
 use super::primitive::{either, generate, plus};
 use super::zip::common_shape;
 use crate::error::Site;
-use crate::ir::{Binary, Type};
+use crate::ir::{Binary, Check, Fault, Type};
 use crate::lang::elt::{assemble, flatten, types};
-use crate::lang::{Acc, Dim, Elt, Exp, ExpOf, HasAxis, IntoAcc, Lift, Offset};
+use crate::lang::{Acc, Dim, Elt, Exp, ExpOf, HasAxis, IntoAcc, IntoIndex, Lift, Offset};
 use crate::trace::{Handle, Handles, View, scalar};
 
 /// What a stencil finds beyond the edge of its array. Each is shown for `a b c d` padded by two,
@@ -98,15 +98,10 @@ impl<T: Elt, D: Dim> Window<T, D> {
     /// ```
     pub fn at(self, offset: impl Offset<D>) -> ExpOf<T> {
         let offset = offset.__offset();
-        let op = match self.boundary {
-            Boundary::Clamp => Binary::Clamp,
-            Boundary::Mirror => Binary::Mirror,
-            Boundary::Wrap => Binary::Wrap,
-            Boundary::Constant(border) => {
-                return assemble::<T>(&self.read_or(&offset, flatten(border)).1);
-            }
-        };
-        assemble::<T>(&self.read(&offset, |at, extent| at.binary(op, extent)))
+        assemble::<T>(&match self.boundary.operation() {
+            Ok(op) => self.read(&offset, |at, extent| at.binary(op, extent)),
+            Err(border) => self.read_or(&offset, flatten(border)).1,
+        })
     }
 
     /// As [`at`](Self::at), but `None` outside the array, whatever the boundary. This is how a
@@ -132,6 +127,53 @@ impl<T: Elt, D: Dim> Window<T, D> {
     /// ```
     pub fn index(self) -> D::Index {
         D::__index(&self.parts())
+    }
+}
+
+impl<T: Elt, D: Dim> Acc<T, D> {
+    /// As [`at`](Self::at), but an index outside the array means what it does to a stencil.
+    ///
+    /// # Errors
+    /// `OutOfBounds` if the array is empty, unless the boundary is a constant.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let ring = iota(3) * 10;
+    /// let read = iota(4).map(|i| ring.at_with([i * 2 - 1], Boundary::Wrap));
+    /// assert_eq!(run(read)?.to_vec()?, [20, 10, 0, 20]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn at_with(&self, index: impl IntoIndex<D>, boundary: Boundary<T>) -> ExpOf<T> {
+        let (xs, index) = (&self.view, index.__index());
+        let shape = xs.extents();
+        assemble::<T>(&match boundary.operation() {
+            Err(border) => {
+                either(scalar::in_bounds(&index, &shape), || xs.read(&index), || flatten(border))
+            }
+            Ok(op) => {
+                let check = Check {
+                    fault: Fault::Index { rank: D::RANK as u8 },
+                    site: Site::here("at_with"),
+                };
+                let has_any = scalar::in_bounds(&vec![scalar::int(0); D::RANK], &shape);
+                let within = index.iter().zip(&shape).map(|(at, &extent)| at.binary(op, extent));
+                let read = || xs.read(&Handles::from_iter(within.clone()));
+                scalar::checked(check, has_any, &[&index[..], &shape].concat(), read)
+            }
+        })
+    }
+}
+
+impl<T> Boundary<T> {
+    /// What brings an index within its extent, or else the element beyond.
+    fn operation(self) -> Result<Binary, T> {
+        match self {
+            Boundary::Clamp => Ok(Binary::Clamp),
+            Boundary::Mirror => Ok(Binary::Mirror),
+            Boundary::Wrap => Ok(Binary::Wrap),
+            Boundary::Constant(border) => Err(border),
+        }
     }
 }
 
