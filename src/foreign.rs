@@ -12,7 +12,7 @@ use accel_cuda::runtime::Gpu;
 use crate::cuda::from_gpu;
 use crate::{Arrays, Cuda, Elt, Exp, ExpOf, IntoExp, Prim};
 
-/// Your own implementation of an array function for one back end, to pass to [`foreign`]. It takes and
+/// Your own implementation of an array function for one back end, to pass to [`foreign()`]. It takes and
 /// gives an [`Array`](crate::Array), or a group of them such as a tuple.
 ///
 /// Make it once and keep it: a program that has the same one again is not planned again.

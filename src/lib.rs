@@ -81,3 +81,11 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/language.md")]
 struct Language;
+
+#[cfg(all(doctest, feature = "complex"))]
+#[doc = include_str!("../docs/libraries.md")]
+struct Libraries;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/cuda.md")]
+struct OwnCuda;
