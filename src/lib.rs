@@ -43,6 +43,8 @@ mod rt;
 
 pub use accel_core::array::{Array, Matrix, Scalar, Vector};
 pub use accel_core::cache::CacheStatistics;
+#[cfg(feature = "npy")]
+pub use accel_core::data::NpyHeader;
 pub use accel_core::error::{Error, ErrorKind, Result};
 pub use accel_core::exec::{Pending, Prepared, Status};
 pub use accel_core::lang::array::*;
@@ -89,3 +91,7 @@ struct Libraries;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/cuda.md")]
 struct OwnCuda;
+
+#[cfg(all(doctest, feature = "ndarray", feature = "npy"))]
+#[doc = include_str!("../docs/data.md")]
+struct Data;

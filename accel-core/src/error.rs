@@ -55,6 +55,10 @@ pub enum ErrorKind {
     Io,
     /// A native function of yours failed, or did not compile.
     Foreign,
+    /// A file or a stream is not in the format that was asked for, or is damaged.
+    Format,
+    /// A file holds another type of element than was asked for, or cannot hold this one.
+    ElementType,
     /// A bug in accel.
     Internal,
 }

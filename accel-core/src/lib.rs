@@ -12,6 +12,8 @@ pub mod analysis;
 pub mod array;
 pub mod c;
 pub mod cache;
+#[cfg(any(feature = "ndarray", feature = "npy"))]
+pub mod data;
 pub mod error;
 pub mod exec;
 pub mod ir;

@@ -1,0 +1,45 @@
+//! Turns Fortran order, in which the first index varies fastest, into row-major order.
+
+use crate::array::room_for;
+use crate::error::Result;
+
+/// The side of the squares that are moved at a time, so that both ends use whole cache lines.
+const TILE: usize = 32;
+
+/// Whether the two orders differ for this shape.
+pub(super) fn differs(shape: &[usize]) -> bool {
+    !shape.contains(&0) && shape.iter().filter(|&&extent| extent > 1).count() > 1
+}
+
+/// `items`, which fill `shape` in Fortran order, in row-major order.
+pub(super) fn to_row_major<T: Copy>(items: &[T], shape: &[usize]) -> Result<Vec<T>> {
+    let mut out = room_for(items.len())?;
+    out.extend_from_slice(items);
+    if !differs(shape) {
+        return Ok(out);
+    }
+    let shape: Vec<usize> = shape.iter().copied().filter(|&extent| extent > 1).collect();
+    let (rows, middle, columns) = (shape[0], &shape[1..shape.len() - 1], shape[shape.len() - 1]);
+    let planes: usize = middle.iter().product();
+    // Each index into the middle axes picks a matrix of the first axis and the last, to transpose.
+    for plane in 0..planes {
+        let source = mirrored(plane, middle);
+        for top in (0..rows).step_by(TILE) {
+            for left in (0..columns).step_by(TILE) {
+                for row in top..rows.min(top + TILE) {
+                    let line = &mut out[(row * planes + plane) * columns..][..columns];
+                    for (column, item) in (left..).zip(line[left..].iter_mut().take(TILE)) {
+                        *item = items[(column * planes + source) * rows + row];
+                    }
+                }
+            }
+        }
+    }
+    Ok(out)
+}
+
+/// The place in Fortran order of what lies at `position` in row-major order.
+fn mirrored(position: usize, shape: &[usize]) -> usize {
+    let step = |(rest, place), extent| (rest / extent, place * extent + rest % extent);
+    shape.iter().rev().fold((position, 0), step).1
+}
