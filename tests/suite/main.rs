@@ -7,6 +7,7 @@ mod applications;
 mod arrays;
 mod control;
 mod corners;
+mod data;
 mod diagnoses;
 mod draws;
 mod elements;
@@ -55,6 +56,7 @@ fn main() -> std::process::ExitCode {
     let mut suite = Suite::new();
     applications::register(&mut suite);
     arrays::register(&mut suite);
+    data::register(&mut suite);
     elements::register(&mut suite);
     draws::register(&mut suite);
     foreign::register(&mut suite);
