@@ -95,3 +95,14 @@ struct OwnCuda;
 #[cfg(all(doctest, feature = "ndarray", feature = "npy"))]
 #[doc = include_str!("../docs/data.md")]
 struct Data;
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tutorial.md")]
+struct Tutorial;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/from-accelerate.md")]
+struct FromAccelerate;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/from-numpy.md")]
+struct FromNumpy;

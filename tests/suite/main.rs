@@ -24,6 +24,7 @@ mod joints;
 mod kernels;
 mod loops;
 mod macros;
+mod manual;
 mod memory;
 mod neighbours;
 mod observing;
@@ -77,6 +78,7 @@ fn main() -> std::process::ExitCode {
     joints::register(&mut suite);
     kernels::register(&mut suite);
     macros::register(&mut suite);
+    manual::register(&mut suite);
     pending::register(&mut suite);
     process::register(&mut suite);
     programs::register(&mut suite);
