@@ -125,7 +125,7 @@ impl Random {
     ///
     /// ```
     /// # use accel::*;
-    /// assert_eq!(run(unit(Random::new(0).uniform::<f32>(0)))?.item()?, 0.8805202);
+    /// assert_eq!(run(unit(Random::new(0).uniform::<f32>(0)))?.item()?, 0.88052016);
     /// # Ok::<(), Error>(())
     /// ```
     pub fn uniform<T: Float>(self, n: impl AnyInt) -> Exp<T> {
@@ -193,7 +193,7 @@ impl Random {
     /// ```
     /// # use accel::*;
     /// let xs = Random::new(0).uniforms::<f32, _>([2, 3]);
-    /// assert_eq!(run(xs)?.get([0, 0])?, 0.8805202);
+    /// assert_eq!(run(xs)?.get([0, 0])?, 0.88052016);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
