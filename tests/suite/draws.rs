@@ -8,7 +8,7 @@ use crate::harness::{Suite, Target, tests};
 use crate::structure::passes;
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.plain: the_model_is_philox, draws_fuse);
+    tests!(suite.plain: the_model_is_philox, draws_fuse, a_constant_stream_lasts);
     tests!(suite.everywhere:
         draws_and_streams_match_the_model,
         integers_match_the_model_in_any_range,
@@ -65,6 +65,14 @@ fn draws_fuse() {
     let random = Random::new(1);
     let [x, y] = [0, 1].map(|k| random.stream(k).uniforms::<f32, _>([1 << 20]));
     assert_eq!(passes((&x * &x + &y * &y).lt(1.0).cast::<i64>().sum()), 1);
+}
+
+fn a_constant_stream_lasts() {
+    let (kept, model) = (Random::new(u64::MAX - 6).stream(-3i8), Model(u64::MAX - 6, 0).stream(-3));
+    for step in 0..3000 {
+        let drawn = Interpreter.run(unit(kept.stream(step).bits(1))).unwrap();
+        assert_eq!(drawn.item().unwrap(), model.stream(step).block(1)[0]);
+    }
 }
 
 fn draws_and_streams_match_the_model(on: &Target) {

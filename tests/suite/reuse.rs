@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         a_thousand_constants_compile_a_handful,
         constants_vary_in_all_scalar_code,
         constants_vary_in_array_control_flow,
+        a_stream_for_each_run_compiles_a_handful,
         only_what_varies_is_promoted,
         prepared_functions_keep_their_constants,
         threads_share_their_plans,
@@ -89,6 +90,10 @@ fn constants_vary_in_all_scalar_code(machine: &Machine) {
     converges(machine, |k| xs().map(|x| Local::<i64, 2>::new([k, -k]).at(x & 1)));
     converges(machine, |k| permute(|a, b| (a + b).min(k), fill([2], 0i64), |_, x| [x & 1], xs()));
     converges(machine, |k| fold(|a, b| a + b, k as f32, xs().cast::<f32>() * k as f32));
+}
+
+fn a_stream_for_each_run_compiles_a_handful(machine: &Machine) {
+    converges(machine, |k| Random::new(5).stream(k).uniforms::<f32, _>([3]));
 }
 
 fn constants_vary_in_array_control_flow(machine: &Machine) {

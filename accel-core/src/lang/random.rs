@@ -11,7 +11,7 @@ use super::scalar::lift;
 use super::{Acc, AnyInt, Exp, Float, Int, IntoExp, IntoShape, Lift};
 use crate::error::{ErrorKind, Site};
 use crate::ir::{Check, Fault, Type};
-use crate::trace::{Handles, Recipe, scalar};
+use crate::trace::{Handle, Handles, Recipe, scalar};
 
 const MULTIPLIERS: [u32; 2] = [0xD251_1F53, 0xCD9E_8D57];
 const KEY_STEPS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];
@@ -26,7 +26,8 @@ const ROUNDS: usize = 10;
 /// Integers and uniform floats are the same on every back end and in every release. Normal floats
 /// agree as `ln` and `cos` do. The generator is Philox4x32-10, which is not fit for cryptography.
 ///
-/// Like an [`Exp`], it belongs to the thread and the trace that made it.
+/// It belongs to the thread that made it. One whose seed and streams are Rust numbers may be kept for
+/// any number of runs. Any other lasts as an [`Exp`] does, so keep the seed's array instead.
 ///
 /// ```
 /// use accel::*;
@@ -59,6 +60,19 @@ fn philox(key: Exp<u64>, counter: [Exp<u64>; 2]) -> [Exp<u64>; 2] {
         key = [0, 1].map(|k| key[k] + KEY_STEPS[k]);
     }
     [[a, b], [c, d]].map(|[low, high]| low.cast::<u64>() | (high.cast::<u64>() << 32))
+}
+
+/// [`philox`] of numbers that are known while tracing.
+fn known_philox(key: u64, counter: [u64; 2]) -> [u64; 2] {
+    let halves = |x: u64| [x as u32, (x >> 32) as u32];
+    let (mut key, [[mut a, mut b], [mut c, mut d]]) = (halves(key), counter.map(halves));
+    for _ in 0..ROUNDS {
+        let [m, n] = MULTIPLIERS.map(u64::from);
+        let [p, q] = [m * u64::from(a), n * u64::from(c)].map(halves);
+        [a, b, c, d] = [q[1] ^ b ^ key[0], q[0], p[1] ^ d ^ key[1], p[0]];
+        key = [0, 1].map(|k| key[k].wrapping_add(KEY_STEPS[k]));
+    }
+    [[a, b], [c, d]].map(|[low, high]| u64::from(low) | (u64::from(high) << 32))
 }
 
 /// The first `digits` bits, as a number in `[0, 1)`. `T` holds it exactly.
@@ -102,7 +116,14 @@ impl Random {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn stream(self, k: impl AnyInt) -> Random {
-        let [key, stream] = Random { stream: !self.stream, ..self }.block(k);
+        let k = k.__int().cast(Type::U64);
+        let [key, stream] = match [self.key.handle, k, self.stream.handle] {
+            // Constants never go stale, as what is recorded outside a closure does in time.
+            [Handle::Const(_, key), Handle::Const(_, k), Handle::Const(_, stream)] => {
+                known_philox(key, [k, !stream]).map(lift)
+            }
+            _ => philox(self.key, [Exp::of(k), !self.stream]),
+        };
         Random { key, stream }
     }
 
