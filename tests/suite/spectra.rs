@@ -60,11 +60,16 @@ fn rows_match_the_definition(on: &Target) {
         assert_close(&forward.call(&xs).unwrap(), &transformed(&xs, 2, false), f64::EPSILON);
         assert_close(&back.call(&xs).unwrap(), &transformed(&xs, 2, true), f32::EPSILON.into());
     }
+    // With no rows, no table is made for their length.
+    for shape in [[1, 0, 1 << 40], [0, 3, (1 << 40) + 1]] {
+        assert_eq!(forward.call(signal(shape)).unwrap().shape(), shape);
+    }
 }
 
 fn planes_match_the_definition(on: &Target) {
     let both = on.run1(|xs: Acc<Complex64, Dim3>| (xs.fft2(), ifft2(&xs))).unwrap();
-    for shape in [[2, 4, 2], [1, 3, 4], [1, 2, 5], [1, 1, 4], [2, 3, 1], [1, 0, 3]] {
+    for shape in [[2, 4, 2], [1, 3, 4], [1, 2, 5], [1, 1, 4], [2, 3, 1], [1, 0, 3], [1, 1 << 40, 0]]
+    {
         let xs = signal(shape);
         let (forward, back) = both.call(&xs).unwrap();
         for (got, is_inverse) in [(forward, false), (back, true)] {

@@ -11,6 +11,7 @@ use num_complex::Complex;
 use super::primitive::{either, generate, library, one, parameter_like, shaped, store};
 use crate::error::Site;
 use crate::ir::{Binary, Library, Rule, SizeOp, Type, Unary};
+use crate::lang::acc::count;
 use crate::lang::scalar::{complex, lift};
 use crate::lang::{Acc, Exp, Float, HasAxis, IntoAcc, Num};
 use crate::trace::scalar::{size, zero};
@@ -132,11 +133,17 @@ struct Axis {
 
 impl Axis {
     fn transform(self, xs: &View) -> View {
-        let (site, n) = (self.site, &xs.shape[self.axis]);
-        let is_power = generate(site, &[], |_| one(extent(n).count_ones().le(1).handle));
+        let (site, n) = (self.site, self.length(xs));
+        let is_power = generate(site, &[], |_| one(extent(&n).count_ones().le(1).handle));
         let branches = [self.stockham(xs), self.bluestein(xs)].map(|ys| [Vec::new(), vec![ys]]);
         let chosen = control(site, Head::If(is_power.columns[0].0.clone()), &[], &branches);
         shaped(site, &chosen[0], &xs.shape)
+    }
+
+    /// The extent of the axis, or zero if there are no rows, which need no table however long they are.
+    fn length(self, xs: &View) -> Ref {
+        let all = count(self.site, &xs.shape).0;
+        Ref::arithmetic(self.site, SizeOp::Min, xs.shape[self.axis].clone(), all)
     }
 
     /// `exp(∓πi * part / whole)`.
@@ -158,8 +165,8 @@ impl Axis {
 
     /// The transform of a length that is a power of two, or zero.
     fn stockham(self, xs: &View) -> View {
-        let (site, n, ty) = (self.site, &xs.shape[self.axis], xs.columns[0].1);
-        let half = Ref::arithmetic(site, SizeOp::Div, n.clone(), Ref::constant(2));
+        let (site, ty) = (self.site, xs.columns[0].1);
+        let half = Ref::arithmetic(site, SizeOp::Div, self.length(xs), Ref::constant(2));
         let roots = store(site, std::slice::from_ref(&half), |k| {
             self.turn(Exp::of(k[0]), extent(&half), ty)
         });
