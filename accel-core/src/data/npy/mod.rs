@@ -82,7 +82,8 @@ impl<T: Prim, D: Dim> Array<T, D> {
     ///
     /// The data goes to a temporary file in the same folder, which is synced and then renamed, so
     /// after a failure an old file is whole. The new one keeps its permissions. A symbolic link is
-    /// followed, and a pipe or a device is written in place. No extension is added to `path`.
+    /// followed. A pipe, a device or a descriptor such as `/dev/stdout` is written in place. No
+    /// extension is added to `path`.
     ///
     /// # Errors
     /// [`ErrorKind::Io`](crate::error::ErrorKind::Io) if the file or its folder cannot be written,

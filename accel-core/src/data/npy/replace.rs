@@ -23,8 +23,11 @@ pub(super) fn replace(
         Err(why) => return Err(why),
     };
     let target = follow_links(path)?;
-    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let folder = folder.unwrap_or(Path::new("."));
+    if is_descriptor(&target) {
+        // Whoever holds it open would never see a new file, and the old one may have no name.
+        return write(&mut File::create(path)?);
+    }
+    let folder = folder_of(&target);
 
     // It is removed when it is dropped, on any way out but the rename.
     let mut temporary = tempfile::Builder::new()
@@ -42,11 +45,22 @@ pub(super) fn replace(
     Ok(())
 }
 
-/// Where `path` leads. Unlike `fs::canonicalize`, this needs no file to be there.
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Whether `path` stands for a file that a process has open, as `/dev/fd/1` does.
+fn is_descriptor(path: &Path) -> bool {
+    fs::canonicalize(folder_of(path)).is_ok_and(|folder| {
+        folder.ends_with("fd") && (folder.starts_with("/proc") || folder == Path::new("/dev/fd"))
+    })
+}
+
+/// Where `path` leads, up to any descriptor. Unlike `fs::canonicalize`, this needs no file to be there.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = path.to_owned();
     for _ in 0..=MAX_LINKS {
-        if !path.is_symlink() {
+        if !path.is_symlink() || is_descriptor(&path) {
             return Ok(path);
         }
         let next = fs::read_link(&path)?;
