@@ -131,6 +131,14 @@ fn headers_of_other_writers_are_read() {
         let bytes = with_text(text, &[1u16, 2].map(u16::to_ne_bytes).concat());
         assert_eq!(Vector::<u16>::read_npy(&bytes[..]).unwrap().to_vec().unwrap(), [1, 2]);
     }
+    let names = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 \
+                 complex64 complex128";
+    for (letter, name) in "?bhiqBHIQefdFD".chars().zip(names.split(' ')) {
+        let bytes = with_header(&format!("<{letter}"), "()", &[]);
+        assert_eq!(NpyHeader::read(&bytes[..]).unwrap().dtype(), name);
+    }
+    let swapped = with_header(">d", "()", &1.5f64.to_be_bytes());
+    assert_eq!(Scalar::<f64>::read_npy(&swapped[..]).unwrap().item().unwrap(), 1.5);
     let empty = with_header(">f8", "(0,)", &[]);
     assert!(Vector::<f64>::read_npy(&empty[..]).unwrap().is_empty());
 }

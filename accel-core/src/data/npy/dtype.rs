@@ -22,6 +22,10 @@ const TYPES: [(Type, &str, &str, &str); 14] = [
     (Type::C64, "c16", "complex128", "Complex<f64>"),
 ];
 
+/// NumPy's other code for each of [`TYPES`], in order. The sizes of `l` and `L` depend on the writer.
+const LETTERS: [&str; TYPES.len()] =
+    ["?", "b", "h", "i", "q", "B", "H", "I", "Q", "e", "f", "d", "F", "D"];
+
 const NATIVE: char = if cfg!(target_endian = "big") { '>' } else { '<' };
 const FOREIGN: char = if cfg!(target_endian = "big") { '<' } else { '>' };
 
@@ -39,7 +43,7 @@ impl Dtype {
     /// What a header's `descr` means, unless it is Python's objects.
     pub fn parse(descr: &str) -> Option<Dtype> {
         let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
-        let code = if code == "?" { "b1" } else { code };
+        let code = LETTERS.iter().position(|&letter| letter == code).map_or(code, |k| TYPES[k].1);
         let row = TYPES.iter().find(|row| row.1 == code || row.2 == descr);
         (!code.starts_with('O')).then(|| Dtype {
             name: row.map_or(descr, |row| row.2).to_owned(),
