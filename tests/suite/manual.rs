@@ -145,6 +145,7 @@ fn tutorial_cells() -> Result<()> {
         (2.0 * fill([3], 1.0f32)).sum() => "6.0";
         ks.map(exp!(|k| if k > 0 { 1.0f32 } else { 0.0 })) => "[1.0, 0.0, 1.0]";
         &xs * ks.cast::<f32>() => "[6.0, 0.0, 4.0]";
+        &xs / xs.len().get().cast::<f32>() => "[1.0, 0.33333334, 0.6666667]";
         ks.map(|k| k * n as i64) => "[6, 0, 6]";
         xs.map(|x| x.gt(2.0)) => "[true, false, false]";
         xs.map(exp!(|x| x > 2.0)) => "[true, false, false]";
@@ -322,9 +323,12 @@ fn numpy_cells() -> Result<()> {
         generate([2, 2], |[i, j]| i.eq(j).cast::<f64>()) => "[[1.0, 0.0], [0.0, 1.0]]";
         Random::new(1).uniforms::<f64, _>([3])
             => "[0.8946847163350924, 0.8741119351871307, 0.5565002330689228]";
+        generate((ks.len(), 3), |[i, j]| ks.at([i]).eq(j).cast::<f64>())
+            => "[[0.0, 0.0, 1.0], [1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]";
         run(&m)?.shape() => "[2, 3]";
         m.extent(1) => "3";
         m.len() => "6";
+        &xs / xs.len().get().cast::<f64>() => "[1.0, 0.3333333333333333, 0.6666666666666666]";
         m.at([1, 2]) => "3.0";
         run(&m)?.get([1, 2])? => "3.0";
         run(&m)?.to_vec()? => "[0.0, 5.0, 1.0, 4.0, 2.0, 3.0]";
@@ -336,6 +340,7 @@ fn numpy_cells() -> Result<()> {
         xs.reverse(0) => "[2.0, 1.0, 3.0]";
         xs.gather(&ks) => "[2.0, 3.0, 2.0]";
         m.gather_axis(1, &ks) => "[[1.0, 0.0, 1.0], [3.0, 4.0, 3.0]]";
+        m.gather_axis(0, Random::new(1).integers([1], 0i64, m.extent(0))) => "[[4.0, 2.0, 3.0]]";
         m.reshape([3, 2]) => "[[0.0, 5.0], [1.0, 4.0], [2.0, 3.0]]";
         m.reshape((m.len() / 2, 2)) => "[[0.0, 5.0], [1.0, 4.0], [2.0, 3.0]]";
         m.flatten() => "[0.0, 5.0, 1.0, 4.0, 2.0, 3.0]";
@@ -357,6 +362,7 @@ fn numpy_cells() -> Result<()> {
         xs.cast::<i32>() => "[3, 1, 2]";
         xs.gt(1.0) & xs.lt(3.0) => "[false, false, true]";
         xs.map(|x| select(x.gt(1.0), x, 0.0)) => "[3.0, 0.0, 2.0]";
+        zip_with3(select, &mask, &xs, &ys) => "[3.0, 9.0, 2.0]";
         xs.max(2.0) => "[3.0, 2.0, 2.0]";
         xs.clamp(1.5, 2.5) => "[2.5, 1.5, 2.0]";
         (&xs / 2.0).round_ties_even() => "[2.0, 0.0, 1.0]";
@@ -367,6 +373,9 @@ fn numpy_cells() -> Result<()> {
         m.transpose().sum() => "[4.0, 7.0, 4.0]";
         m.fold_axis(|a, b| a + b, 0.0, 0) => "[4.0, 7.0, 4.0]";
         m.mean_all() => "2.5";
+        m.transpose().mean() => "[2.0, 3.5, 2.0]";
+        &m - m.transpose().mean().replicate(0, m.extent(0))
+            => "[[-2.0, 1.5, -1.0], [2.0, -1.5, 1.0]]";
         (&xs - xs.mean()).powi(2).mean() => "0.6666666666666666";
         m.maximum_all() => "5.0";
         m.flatten().argmax() => "1";
