@@ -7,7 +7,7 @@ use accel_core::error::Site;
 use accel_core::exec::{self, Engine};
 use accel_core::settings::{BackendName, Settings, warn};
 
-use crate::{ArrayFn, Arrays, Cuda, Pending, Prepared, Result};
+use crate::{ArrayFn, Arrays, Cpu, Cuda, Pending, Prepared, Result};
 
 /// Runs a computation on the [default back end](Backend::from_env).
 ///
@@ -110,14 +110,21 @@ pub struct Interpreter;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Backend(Arc<dyn Engine>, Option<Cuda>);
+pub struct Backend(Kind);
+
+#[derive(Clone)]
+enum Kind {
+    Cuda(Cuda),
+    Cpu(Cpu),
+    Other(Arc<dyn Engine>),
+}
 
 impl Backend {
     /// The back end that [`run`] uses. It is chosen once for the process.
     ///
-    /// `ACCEL_BACKEND` may name it: `cuda`, `cuda:N` or `interp`. Otherwise it is the most capable
-    /// GPU, or the interpreter if there is none. A GPU that is present but cannot be used is passed
-    /// over with a warning that says how to mend that.
+    /// `ACCEL_BACKEND` may name it: `cuda`, `cuda:N`, `cpu` or `interp`. Otherwise it is the most capable
+    /// GPU; without one the CPU; and without a C compiler the interpreter. To pass over a GPU that is
+    /// present, or the CPU, takes one warning, which says how to mend that.
     ///
     /// # Errors
     /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if an `ACCEL_` variable cannot be
@@ -142,7 +149,21 @@ impl Backend {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn as_cuda(&self) -> Option<&Cuda> {
-        self.1.as_ref()
+        if let Kind::Cuda(gpu) = &self.0 { Some(gpu) } else { None }
+    }
+
+    /// The CPU back end that it is, if it is that.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// if let Some(cpu) = Backend::from_env()?.as_cpu() {
+    ///     println!("on {} threads", cpu.threads());
+    /// }
+    /// assert!(Backend::from(Interpreter).as_cpu().is_none());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn as_cpu(&self) -> Option<&Cpu> {
+        if let Kind::Cpu(cpu) = &self.0 { Some(cpu) } else { None }
     }
 }
 
@@ -164,20 +185,36 @@ fn choose() -> Result<(Backend, &'static str)> {
         Some(BackendName::Interpreter) => (Interpreter.into(), NAMED),
         Some(BackendName::Cuda(Some(ordinal))) => (Cuda::new(ordinal)?.into(), NAMED),
         Some(BackendName::Cuda(None)) => (Cuda::builder().build()?.into(), NAMED),
-        None if !accel_cuda::has_gpu() => (Interpreter.into(), "there is no GPU"),
-        None => match Cuda::builder().build() {
-            Ok(gpu) => (gpu.into(), "it is the most capable GPU"),
-            Err(why) => {
-                warn(format_args!("using the interpreter, since the GPU cannot be used: {why}"));
-                (Interpreter.into(), "the GPU cannot be used")
-            }
-        },
+        Some(BackendName::Cpu) => (Cpu::new()?.into(), NAMED),
+        None => best(),
     })
+}
+
+fn best() -> (Backend, &'static str) {
+    let no_gpu = match accel_cuda::has_gpu().then(|| Cuda::builder().build()) {
+        Some(Ok(gpu)) => return (gpu.into(), "it is the most capable GPU"),
+        Some(Err(why)) => Some(why),
+        None => None,
+    };
+    match (Cpu::new(), no_gpu) {
+        (Ok(cpu), None) => (cpu.into(), "there is no GPU"),
+        (Ok(cpu), Some(why)) => {
+            warn(format_args!("using the CPU, since the GPU cannot be used: {why}"));
+            (cpu.into(), "the GPU cannot be used")
+        }
+        (Err(no_cpu), no_gpu) => {
+            let also = no_gpu
+                .map(|why| format!("\nThe GPU cannot be used either: {why}"))
+                .unwrap_or_default();
+            warn(format_args!("using the slow interpreter, since there is {no_cpu}{also}"));
+            (Interpreter.into(), "there is neither a usable GPU nor a C compiler")
+        }
+    }
 }
 
 impl fmt::Debug for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.engine().fmt(f)
     }
 }
 
@@ -189,13 +226,19 @@ impl From<Interpreter> for Backend {
 
 impl From<Cuda> for Backend {
     fn from(gpu: Cuda) -> Backend {
-        Backend(gpu.0.clone(), Some(gpu))
+        Backend(Kind::Cuda(gpu))
+    }
+}
+
+impl From<Cpu> for Backend {
+    fn from(cpu: Cpu) -> Backend {
+        Backend(Kind::Cpu(cpu))
     }
 }
 
 /// A back end that the public API cannot make.
 pub fn from_engine(engine: Arc<dyn Engine>) -> Backend {
-    Backend(engine, None)
+    Backend(Kind::Other(engine))
 }
 
 macro_rules! backends {
@@ -234,5 +277,10 @@ macro_rules! backends {
 backends! {
     Interpreter |_| Arc::new(accel_interp::Interpreter);
     Cuda |gpu| gpu.0.clone();
-    Backend |backend| backend.0.clone();
+    Cpu |cpu| cpu.0.clone();
+    Backend |backend| match &backend.0 {
+        Kind::Cuda(gpu) => gpu.engine(),
+        Kind::Cpu(cpu) => cpu.engine(),
+        Kind::Other(engine) => engine.clone(),
+    };
 }

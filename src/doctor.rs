@@ -10,7 +10,7 @@ use accel_cuda::libraries::{Blas, Fft, Search};
 use accel_cuda::nvrtc::Nvrtc;
 
 use crate::backend::default_and_why;
-use crate::{Error, Result};
+use crate::{Cpu, Error, Result};
 
 /// The errors of missing tools end with their cure, after these words.
 const CURE: &str = "\nTo mend this, ";
@@ -52,8 +52,9 @@ fn finding(subject: impl Into<String>, outcome: Result<String, impl fmt::Display
     Finding { subject: subject.into(), is_fine, text, cure }
 }
 
-/// Examines the `ACCEL_` variables, the driver, the GPUs, NVRTC, cuBLAS, cuFFT and the cache, and says
-/// which back end [`run`](crate::run) uses and why. It opens that back end, and never fails.
+/// Examines the `ACCEL_` variables, the driver, the GPUs, NVRTC, cuBLAS, cuFFT, the C compiler and the
+/// cache, and says which back end [`run`](crate::run) uses and why. It opens that back end, and
+/// never fails.
 ///
 /// `cargo run --example doctor` prints this.
 ///
@@ -63,9 +64,8 @@ fn finding(subject: impl Into<String>, outcome: Result<String, impl fmt::Display
 /// println!("{diagnosis}");
 /// ```
 pub fn doctor() -> Diagnosis {
-    let settings = BackendName::from_env().and_then(|_| Settings::from_env());
-    let mut findings = vec![finding("Variables", variables(&settings))];
-    let settings = Settings::from_env().unwrap_or_default();
+    let (settings, faults) = Settings::despite_errors();
+    let mut findings = vec![finding("Variables", variables(&faults))];
 
     let driver = Real::load().map_err(|unusable| unusable.error);
     let devices = driver.clone().and_then(|driver| driver.devices());
@@ -99,14 +99,24 @@ pub fn doctor() -> Diagnosis {
         };
         findings.push(finding(subject, outcome));
     }
+    let cpu = crate::cpu::open(&Settings { cache_limit: 0, ..settings.clone() }, None);
+    let described = |cpu: Cpu| {
+        format!("{} threads, with {}", cpu.threads(), cpu.0.device.compiler().describe())
+    };
+    findings.push(finding("CPU", cpu.map(described)));
     findings.push(finding("Cache", cache(&settings)));
     let chosen = default_and_why().map(|(backend, why)| format!("{backend:?}, since {why}"));
     findings.push(finding("Back end", chosen.map_err(|why| format!("`run` fails: {why}"))));
     Diagnosis { findings }
 }
 
-fn variables(settings: &Result<Settings>) -> Result<String, String> {
-    settings.as_ref().map_err(|why| format!("{why}{CURE}change it or unset it."))?;
+fn variables(faults: &[Error]) -> Result<String, String> {
+    if !faults.is_empty() {
+        let mut lines = Vec::from_iter(faults.iter().map(Error::to_string));
+        lines.sort();
+        let which = if faults.len() == 1 { "it" } else { "each" };
+        return Err(format!("{}{CURE}change {which} or unset it.", lines.join("\n")));
+    }
     let is_ours =
         |(name, _): &(std::ffi::OsString, _)| name.as_encoded_bytes().starts_with(b"ACCEL_");
     let set = std::env::vars_os().filter(is_ours);

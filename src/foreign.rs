@@ -7,6 +7,7 @@ use std::sync::Arc;
 use accel_core::error::Site;
 use accel_core::ir::Snippet;
 use accel_core::lang::foreign::{self, Code};
+use accel_cpu::Processor;
 use accel_cuda::runtime::Gpu;
 
 use crate::cuda::from_gpu;
@@ -47,6 +48,30 @@ impl<In, Out> Native<In, Out> {
                 Ok(gpu) => code(&from_gpu(gpu), args),
                 Err(_) => Ok(None),
             });
+        Native { name: name.into(), code }
+    }
+
+    /// An implementation for the CPU back end, in plain Rust. Its arguments lie on the host, so that
+    /// [`as_slice`](crate::Array::as_slice) copies nothing. It gives `None` for those that it leaves to the
+    /// fallback.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let total = Native::cpu("total", |xs: Vector<i64>| Ok(Some(Scalar::new(xs.as_slice()?.iter().sum()))));
+    /// assert_eq!(run(foreign(&total, |xs| xs.sum(), iota(4)))?.item()?, 6);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn cpu(
+        name: &str,
+        code: impl Fn(In) -> Result<Option<Out>, Box<dyn std::error::Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        let code: Arc<Code<In, Out>> =
+            Arc::new(
+                move |device, args| if device.is::<Processor>() { code(args) } else { Ok(None) },
+            );
         Native { name: name.into(), code }
     }
 }

@@ -1,5 +1,5 @@
 //! An array language embedded in Rust. Typed combinators are fused into CUDA kernels, which are
-//! compiled at run time and cached on disk. The same programs run without a GPU.
+//! compiled at run time and cached on disk. Without a GPU, the same programs become vectorised C.
 //!
 //! ```
 //! use accel::*;
@@ -22,7 +22,7 @@
 //! | [`Size`] | An extent of an `Acc` |
 //! | [`Prepared`] | A function of arrays, made by [`run1`] |
 //! | [`Pending`] | The result of a call that may not have finished, from [`run_async`] |
-//! | [`Backend`] | Where programs run: [`Cuda`] or the [`Interpreter`] |
+//! | [`Backend`] | Where programs run: [`Cuda`], the [`Cpu`] or the [`Interpreter`] |
 //!
 //! Closures work on `Exp`s, which compare with `x.lt(y)` and choose with [`cond`]. Inside [`exp!`] and
 //! [`macro@function`], Rust's own `<`, `if`, `match` and loops do too.
@@ -33,6 +33,7 @@
 //! unreported.
 
 mod backend;
+mod cpu;
 mod cuda;
 mod doctor;
 mod explain;
@@ -57,6 +58,7 @@ pub use accel_core::lang::{
 };
 pub use accel_cuda::runtime::{Counters, KernelProfile, Profile};
 pub use backend::{Backend, Interpreter, run, run_async, run1, synchronize};
+pub use cpu::{Cpu, CpuBuilder};
 pub use cuda::{Cuda, CudaBuilder, DeviceInfo, DeviceSlice};
 pub use doctor::{Diagnosis, Finding, doctor};
 pub use explain::{Explanation, explain};
@@ -72,6 +74,7 @@ pub mod __rt {
     };
 
     pub use crate::backend::from_engine;
+    pub use crate::cpu::from_processor;
     pub use crate::cuda::from_gpu;
     pub use crate::rt::*;
 }
@@ -89,12 +92,17 @@ struct Language;
 struct Libraries;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/cpu.md")]
+struct OnTheCpu;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/cuda.md")]
 struct OwnCuda;
 
 #[cfg(all(doctest, feature = "ndarray", feature = "npy"))]
 #[doc = include_str!("../docs/data.md")]
 struct Data;
+
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tutorial.md")]
 struct Tutorial;

@@ -141,6 +141,11 @@ pub fn blame_snippet(site: Site, error: Error) -> Error {
     }
 }
 
+/// The words of an error that turned out to be no bug of ours.
+pub fn without_blame(error: &Error) -> &str {
+    error.0.message.strip_prefix(BUG).unwrap_or(&error.0.message)
+}
+
 /// Reports a broken invariant of our own.
 pub fn internal(what: impl fmt::Display) -> Error {
     error(ErrorKind::Internal, format!("{BUG}{what}"))

@@ -20,6 +20,8 @@ pub struct Settings {
     pub cache_limit: u64,
     /// The NVRTC library or its folder.
     pub nvrtc: Option<PathBuf>,
+    /// The C compiler.
+    pub cc: Option<PathBuf>,
     /// Where cuBLAS and cuFFT are.
     pub libraries: Libraries,
     /// The most device memory that a context may hold, in bytes.
@@ -59,6 +61,8 @@ pub enum Synchrony {
 pub enum BackendName {
     /// The GPU with this ordinal, or else the best one.
     Cuda(Option<usize>),
+    /// The processor.
+    Cpu,
     /// The interpreter.
     Interpreter,
 }
@@ -164,6 +168,17 @@ impl Settings {
         Settings::read(variable)
     }
 
+    /// The settings of this process without the variables that cannot be read, and the error of each of those.
+    pub fn despite_errors() -> (Settings, Vec<Error>) {
+        let fault =
+            |name: &str| Settings::read(|asked| variable(asked).filter(|_| asked == name)).err();
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let faults =
+            names.filter(|name| name.starts_with("ACCEL_")).filter_map(|name| fault(&name));
+        let settings = Settings::read(|name| variable(name).filter(|_| fault(name).is_none()));
+        (settings.unwrap_or_default(), faults.chain(BackendName::from_env().err()).collect())
+    }
+
     fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
         let topics = format!("some of {}, with commas between", commas(TOPICS));
         let log = parsed(&lookup, "ACCEL_LOG", &topics, |text| {
@@ -182,6 +197,7 @@ impl Settings {
             cache_dir: lookup("ACCEL_CACHE_DIR").map(PathBuf::from).or_else(default_dir),
             cache_limit: limit.unwrap_or(DEFAULT_CACHE_LIMIT),
             nvrtc: lookup("ACCEL_NVRTC").map(PathBuf::from),
+            cc: lookup("ACCEL_CC").map(PathBuf::from),
             libraries: match lookup("ACCEL_LIBRARIES") {
                 None => Libraries::Anywhere,
                 Some(word) if word == "off" => Libraries::Off,
@@ -200,7 +216,8 @@ impl Settings {
 impl BackendName {
     /// The back end that `ACCEL_BACKEND` names, if it is set.
     pub fn from_env() -> Result<Option<BackendName>> {
-        parsed(&variable, "ACCEL_BACKEND", "cuda, cuda:N or interp", |text| match text {
+        parsed(&variable, "ACCEL_BACKEND", "cuda, cuda:N, cpu or interp", |text| match text {
+            "cpu" => Some(BackendName::Cpu),
             "interp" => Some(BackendName::Interpreter),
             "cuda" => Some(BackendName::Cuda(None)),
             _ => Some(BackendName::Cuda(Some(text.strip_prefix("cuda:")?.parse().ok()?))),

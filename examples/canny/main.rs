@@ -24,7 +24,7 @@ struct Arguments {
     /// An edge is kept if its gradient rises above this somewhere
     #[arg(long, default_value_t = 6.0)]
     high: f32,
-    /// Copies of the picture along each axis [default: 1, or 8 of the sample on a GPU]
+    /// Copies of the picture along each axis [default: 1; of the sample, 4 on the CPU and 8 on a GPU]
     #[arg(long, value_parser = up_to(64))]
     tiles: Option<usize>,
     #[command(flatten)]
@@ -39,7 +39,7 @@ fn find_edges(Arguments { image, low, high, tiles, output }: Arguments) -> Outco
     if !(0.0..=high).contains(&low) {
         return Err(format!("--low must be from 0 to --high ({high}), and is {low}").into());
     }
-    let tiles = tiles.unwrap_or(if image.is_some() { 1 } else { by_backend(1, 8)? });
+    let tiles = tiles.unwrap_or(if image.is_some() { 1 } else { by_backend(1, 4, 8)? });
     let image = read(image.as_deref(), tiles)?;
     let [height, width] = image.shape();
 

@@ -33,8 +33,12 @@ pub fn up_to(most: u64) -> RangedU64ValueParser<usize> {
 }
 
 /// Picks a default: what keeps a GPU busy for a moment would take the interpreter hours.
-pub fn by_backend<T>(interpreter: T, gpu: T) -> Outcome<T> {
-    Ok(if Backend::from_env()?.as_cuda().is_some() { gpu } else { interpreter })
+pub fn by_backend<T>(interpreter: T, cpu: T, gpu: T) -> Outcome<T> {
+    Ok(match Backend::from_env()? {
+        backend if backend.as_cuda().is_some() => gpu,
+        backend if backend.as_cpu().is_some() => cpu,
+        _ => interpreter,
+    })
 }
 
 /// Does `work`, and prints how long it took.

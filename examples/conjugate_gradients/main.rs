@@ -18,7 +18,7 @@ const BURST: i64 = 100;
 /// Finds the electric potential of some charges in an earthed box, by conjugate gradients.
 #[derive(clap::Parser)]
 struct Arguments {
-    /// Points along each side [default: 64, or 1536 on a GPU]
+    /// Points along each side [default: 64, 512 on the CPU, 1536 on a GPU]
     #[arg(long, value_parser = up_to(1 << 14))]
     size: Option<usize>,
     /// The most rounds, rounded up to a hundred [default: ten times the size]
@@ -33,7 +33,7 @@ fn main() -> std::process::ExitCode {
 }
 
 fn solve(Arguments { size, steps, output }: Arguments) -> Outcome {
-    let side = size.unwrap_or(by_backend(64, 1536)?);
+    let side = size.unwrap_or(by_backend(64, 512, 1536)?);
     let most_rounds = steps.unwrap_or(10 * side) as i64;
 
     let charges = run(program::charges(side))?;

@@ -12,13 +12,13 @@ use program::Fluid;
 /// Simulates two shear layers as they roll up into vortices.
 #[derive(clap::Parser)]
 struct Arguments {
-    /// Cells along each side [default: 36, or 768 on a GPU]
+    /// Cells along each side [default: 36, 256 on the CPU, 768 on a GPU]
     #[arg(long, value_parser = up_to(1 << 14))]
     size: Option<usize>,
     /// Steps in time [default: the size, in which the flow crosses the square once]
     #[arg(long, value_parser = up_to(1 << 30))]
     steps: Option<usize>,
-    /// Sweeps for the pressure in each step [default: 12, or 80 on a GPU]
+    /// Sweeps for the pressure in each step [default: 12, 40 on the CPU, 80 on a GPU]
     #[arg(long, value_parser = up_to(1 << 20))]
     sweeps: Option<usize>,
     #[command(flatten)]
@@ -30,8 +30,8 @@ fn main() -> std::process::ExitCode {
 }
 
 fn simulate(Arguments { size, steps, sweeps, output }: Arguments) -> Outcome {
-    let side = size.unwrap_or(by_backend(36, 768)?);
-    let (steps, sweeps) = (steps.unwrap_or(side), sweeps.unwrap_or(by_backend(12, 80)?));
+    let side = size.unwrap_or(by_backend(36, 256, 768)?);
+    let (steps, sweeps) = (steps.unwrap_or(side), sweeps.unwrap_or(by_backend(12, 40, 80)?));
 
     let mut fluid = run(program::shear_layers(side))?;
     let step = run1(|fluid: Fluid| program::step(fluid, sweeps))?;

@@ -12,7 +12,7 @@ use program::{Body, BodyExp};
 /// Simulates the encounter of two galaxies, with gravity between every pair of bodies.
 #[derive(clap::Parser)]
 struct Arguments {
-    /// Bodies [default: 80, or 32768 on a GPU]
+    /// Bodies [default: 80, 4096 on the CPU, 32768 on a GPU]
     #[arg(long, value_parser = up_to(1 << 24))]
     size: Option<usize>,
     /// Steps in time
@@ -27,7 +27,7 @@ fn main() -> std::process::ExitCode {
 }
 
 fn simulate(Arguments { size, steps, output }: Arguments) -> Outcome {
-    let count = size.unwrap_or(by_backend(80, 32768)?);
+    let count = size.unwrap_or(by_backend(80, 4096, 32768)?);
 
     let mut bodies = run(program::galaxies(count, 1))?;
     let step = run1(program::step)?;

@@ -11,7 +11,7 @@ use program::Link;
 /// Ranks the pages of a random web.
 #[derive(clap::Parser)]
 struct Arguments {
-    /// Pages [default: 5000, or 1000000 on a GPU]
+    /// Pages [default: 5000, 200000 on the CPU, 1000000 on a GPU]
     #[arg(long, value_parser = up_to(1 << 30))]
     size: Option<usize>,
     /// Links for each page, on average
@@ -24,7 +24,7 @@ fn main() -> std::process::ExitCode {
 }
 
 fn rank(Arguments { size, links }: Arguments) -> Outcome {
-    let pages = size.unwrap_or(by_backend(5000, 1_000_000)?);
+    let pages = size.unwrap_or(by_backend(5000, 200_000, 1_000_000)?);
     let links = run(program::web(pages, pages * links, 1))?;
 
     let pagerank = run1(|links: Acc<Link, Dim1>| program::pagerank(links, pages))?;

@@ -11,7 +11,7 @@ use program::{REGIONS, Totals};
 /// Filters and groups a random table of orders.
 #[derive(clap::Parser)]
 struct Arguments {
-    /// Rows [default: 20000, or 10000000 on a GPU]
+    /// Rows [default: 20000, 2000000 on the CPU, 10000000 on a GPU]
     #[arg(long, value_parser = up_to(1 << 32))]
     size: Option<usize>,
     /// A delivery is late if it takes more days than this
@@ -24,7 +24,7 @@ fn main() -> std::process::ExitCode {
 }
 
 fn query(Arguments { size, days }: Arguments) -> Outcome {
-    let rows = size.unwrap_or(by_backend(20_000, 10_000_000)?);
+    let rows = size.unwrap_or(by_backend(20_000, 2_000_000, 10_000_000)?);
     let orders = run(program::orders(rows, 1))?;
 
     let query = run1(program::late_by_region)?;

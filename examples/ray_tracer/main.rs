@@ -12,10 +12,10 @@ use program::vector::{Vec3Exp, vec3};
 /// Renders spheres of glass, metal and clay, by following random paths of light.
 #[derive(clap::Parser)]
 struct Arguments {
-    /// The width in pixels [default: 112, or 1920 on a GPU]
+    /// The width in pixels [default: 112, 640 on the CPU, 1920 on a GPU]
     #[arg(long, value_parser = up_to(1 << 14))]
     size: Option<usize>,
-    /// Paths for each pixel [default: 2, or 256 on a GPU]
+    /// Paths for each pixel [default: 2, 16 on the CPU, 256 on a GPU]
     #[arg(long, value_parser = up_to(1 << 16))]
     steps: Option<usize>,
     #[command(flatten)]
@@ -27,8 +27,8 @@ fn main() -> std::process::ExitCode {
 }
 
 fn render(Arguments { size, steps, output }: Arguments) -> Outcome {
-    let width = size.unwrap_or(by_backend(112, 1920)?);
-    let (height, samples) = ((9 * width).div_ceil(16), steps.unwrap_or(by_backend(2, 256)?));
+    let width = size.unwrap_or(by_backend(112, 640, 1920)?);
+    let (height, samples) = ((9 * width).div_ceil(16), steps.unwrap_or(by_backend(2, 16, 256)?));
 
     let scene = Vector::from(program::scene());
     let mut film = run(fill([height, width], vec3(0.0, 0.0, 0.0)))?;
@@ -44,7 +44,7 @@ fn render(Arguments { size, steps, output }: Arguments) -> Outcome {
     let develop = |light: Exp<f32>| (255.0 * (light / samples as f32).sqrt()).cast::<u8>();
     output.save(map(|Vec3Exp { x, y, z }| [x, y, z].map(develop), &film))?;
 
-    let stride = (film.len() * samples).div_ceil(by_backend(2000, 200_000)?);
+    let stride = (film.len() * samples).div_ceil(by_backend(2000, 20_000, 200_000)?);
     let error = program::error(&Backend::from_env()?, &film, &scene.to_vec()?, samples, stride)?;
     check("difference of sampled pixels from plain Rust", error, 2e-3)
 }

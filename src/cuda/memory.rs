@@ -35,11 +35,11 @@ impl Cuda {
     pub(super) fn with_room<T>(&self, job: impl Fn(&Gpu) -> Result<T>) -> Result<T> {
         let gpu = self.gpu();
         let _entered = gpu.enter()?;
-        let shared = gpu.turns().read();
+        let shared = gpu.turns.read();
         match job(gpu) {
             Err(full) if full.kind() == ErrorKind::OutOfMemory => {
                 drop(shared);
-                let _alone = gpu.turns().write();
+                let _alone = gpu.turns.write();
                 job(gpu)
             }
             outcome => outcome,

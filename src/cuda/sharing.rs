@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use accel_core::array::{Column, RawArray, from_raw, raw};
 use accel_core::error::Site;
-use accel_core::exec::Device;
 use accel_core::ir::{Type, element_count};
 use accel_cuda::driver::Handle;
 use accel_cuda::runtime::Allocation;

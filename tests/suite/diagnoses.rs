@@ -38,24 +38,28 @@ fn all_that_is_missing_has_a_cure() {
     let places = [
         ("ACCEL_NVRTC", empty),
         ("ACCEL_LIBRARIES", empty),
+        ("ACCEL_CC", empty),
         ("ACCEL_CACHE_DIR", file.to_str().unwrap()),
     ];
     let (text, warnings) = child("doctor", &[&places[..], &[HIDDEN]].concat());
     assert_mentions(
         &text,
         &[
-            r#"[("Driver", true), ("NVRTC", true), ("cuBLAS", true), ("cuFFT", true), ("Cache", true)]"#,
+            r#"[("Driver", true), ("NVRTC", true), ("cuBLAS", true), ("cuFFT", true), ("CPU", true), ("Cache", true)]"#,
             "pip install nvidia-cuda-nvrtc",
             "pip install nvidia-cublas",
             "pip install nvidia-cufft",
-            "ok Back end   Interpreter, since there is no GPU",
+            "install GCC or Clang",
+            "ok Back end   Interpreter, since there is neither",
         ],
     );
-    assert_eq!(warnings, "");
+    assert_eq!(warnings.matches("accel: warning").count(), 1, "{warnings}");
 }
 
 fn a_bad_variable_is_named_and_the_rest_examined() {
-    let (text, _) = child("doctor", &[HIDDEN, ("ACCEL_BACKEND", "gpu")]);
+    let bad = [("ACCEL_BACKEND", "gpu"), ("ACCEL_LOG", "all")];
+    let (text, _) = child("doctor", &[HIDDEN, bad[0], bad[1], ("ACCEL_NVRTC", "/nowhere")]);
+    assert_mentions(&text, &["ACCEL_LOG is \"all\"", "/nowhere"]);
     assert_mentions(
         &text,
         &["!! Variables  ACCEL_BACKEND is \"gpu\"", " NVRTC ", "!! Back end   `run` fails"],
@@ -70,6 +74,7 @@ fn what_is_there_is_fine() {
     let words = [
         "ok NVRTC      1",
         "ok cuFFT      turned off",
+        "ok CPU        ",
         "holds 0 kernels",
         "since ACCEL_BACKEND names it",
     ];
@@ -87,7 +92,7 @@ fn a_whole_machine_is_fine(_: &Target) {
         &["ok GPU 0 ", "ok cuBLAS     from ", "since it is the most capable GPU\n[]"],
     );
     let (text, _) = child("doctor", &[("ACCEL_NVRTC", "/nowhere")]);
-    assert_mentions(&text, &["Interpreter, since the GPU cannot be used\n[(\"NVRTC\", true)]"]);
+    assert_mentions(&text, &["Cpu, since the GPU cannot be used\n[(\"NVRTC\", true)]"]);
 }
 
 fn a_missing_library_warns_once(_: &Target) {

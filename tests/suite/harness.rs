@@ -5,9 +5,10 @@ use std::ops::Deref;
 use std::process::ExitCode;
 use std::sync::{Arc, LazyLock};
 
-use accel::{Acc, Backend, Cuda, Dim, Elt, ErrorKind, Interpreter, Result};
+use accel::{Acc, Backend, Cpu, Cuda, Dim, Elt, ErrorKind, Interpreter, Result};
 use accel_core::cache::{Cache, Key};
 use accel_core::settings::{Settings, Synchrony};
+use accel_cpu::Processor;
 use accel_cuda::nvrtc::{Compiler, Nvrtc};
 use accel_cuda::runtime::{Gpu, Options};
 use accel_cuda::strategy::Tuning;
@@ -20,6 +21,8 @@ const EMULATED_BYTES: usize = 256 << 20;
 
 static HOST_COMPILER: LazyLock<Result<Arc<HostCompiler>>> =
     LazyLock::new(|| HostCompiler::find().map(Arc::new));
+static C_COMPILER: LazyLock<Result<Arc<accel_cpu::Compiler>>> =
+    LazyLock::new(|| accel_cpu::Compiler::find(Settings::from_env()?.cc.as_deref()).map(Arc::new));
 static CUDA: LazyLock<Result<Cuda>> = LazyLock::new(|| Cuda::new(0));
 
 /// NVRTC for the oldest architecture that all its versions know, and for Hopper.
@@ -35,9 +38,31 @@ static CACHE: LazyLock<Arc<Cache>> = LazyLock::new(|| {
     Arc::new(Cache::new(&Settings { cache_dir, cache_limit: 256 << 20, ..Settings::default() }))
 });
 
+/// With these numbers, the sizes that reach every path of the emulator do so on the CPU too.
+pub const SHRUNKEN_CPU: accel_cpu::Tuning = accel_cpu::Tuning {
+    strip: 64,
+    block_bytes: 1024,
+    span: 16,
+    slight: 64,
+    large: SHRUNKEN.large,
+    task_work: 512,
+    group: 256,
+    streamed_bytes: 8 << 10,
+    band_bytes: 1024,
+    leaf: 64,
+};
+
+/// The CPU back end.
+pub fn cpu_with(threads: usize, tuning: accel_cpu::Tuning) -> Cpu {
+    let options = accel_cpu::Options { threads: Some(threads), tuning, ..Default::default() };
+    let processor = Processor::new(C_COMPILER.clone().unwrap(), CACHE.clone(), options);
+    accel::__rt::from_processor(Arc::new(processor.unwrap()))
+}
+
 /// Something that a machine may lack.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Tool {
+    Cpu,
     Cuda,
     Nvrtc,
     Emulator,
@@ -50,6 +75,7 @@ impl Tool {
 
     fn absence(self) -> Option<String> {
         match self {
+            Tool::Cpu => C_COMPILER.as_ref().err(),
             Tool::Cuda => CUDA.as_ref().err(),
             Tool::Nvrtc => NVRTC.as_ref().err(),
             Tool::Emulator => HOST_COMPILER.as_ref().err(),
@@ -226,8 +252,9 @@ impl Suite {
     pub fn new() -> Suite {
         let names = std::env::var("ACCEL_TEST_REQUIRE").unwrap_or_default();
         let find = |name: &str| {
-            let tool =
-                [Tool::Cuda, Tool::Nvrtc, Tool::Emulator].into_iter().find(|t| t.name() == name);
+            let tool = [Tool::Cpu, Tool::Cuda, Tool::Nvrtc, Tool::Emulator]
+                .into_iter()
+                .find(|t| t.name() == name);
             tool.unwrap_or_else(|| panic!("ACCEL_TEST_REQUIRE names the unknown tool {name:?}"))
         };
         Suite { trials: Vec::new(), required: names.split_terminator(',').map(find).collect() }
@@ -279,8 +306,20 @@ impl Suite {
         });
     }
 
-    /// A test of the back ends that compile: the emulator, the same behind NVRTC, and the GPU.
+    /// A test that needs the C compiler alone.
+    pub fn with_cpu(&mut self, name: &str, test: fn()) {
+        self.add(format!("cpu::{name}"), &[Tool::Cpu], test);
+    }
+
+    /// A test of the back ends that compile: the CPU, the emulator, the same behind NVRTC, and the GPU.
     pub fn compiled(&mut self, name: &str, test: fn(&Target)) {
+        self.add(format!("cpu::{name}"), &[Tool::Cpu], move || {
+            test(&Target {
+                backend: cpu_with(3, SHRUNKEN_CPU).into(),
+                tuning: SHRUNKEN,
+                is_gpu: false,
+            });
+        });
         let emulated = move |compiler: Arc<dyn Compiler>| {
             Machine::new(EMULATED_BYTES).audit(move |machine| {
                 let backend = backend(machine.gpu_with(compiler).unwrap());

@@ -7,6 +7,7 @@ mod applications;
 mod arrays;
 mod control;
 mod corners;
+mod cpu;
 mod data;
 mod diagnoses;
 mod draws;
@@ -66,6 +67,7 @@ fn main() -> std::process::ExitCode {
     sharing::register(&mut suite);
     diagnoses::register(&mut suite);
     proofs::register(&mut suite);
+    cpu::register(&mut suite);
     errors::register(&mut suite);
     faults::register(&mut suite);
     folds::register(&mut suite);

@@ -31,7 +31,8 @@ macro_rules! on_both {
 }
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.plain: without_a_gpu_run_still_answers, unreadable_variables_are_errors);
+    tests!(suite.plain: without_a_c_compiler_run_warns_once_and_answers, unreadable_variables_are_errors);
+    tests!(suite.with_cpu: without_a_gpu_run_still_answers, the_cpu_compiles_once_for_each_compiler);
     tests!(suite.emulated: a_second_process_compiles_nothing_for_the_emulator);
     tests!(suite.on_gpu: a_second_process_compiles_nothing, without_nvrtc_run_warns_once_and_answers);
     tests!(suite.emulated: another_compiler_misses);
@@ -154,7 +155,7 @@ pub fn assert_mentions(text: &str, words: &[&str]) {
 
 fn without_a_gpu_run_still_answers() {
     let hidden = ("CUDA_VISIBLE_DEVICES", "-1");
-    assert_eq!(child("run", &[hidden]), ("Interpreter 14\n".into(), String::new()));
+    assert_eq!(child("run", &[hidden]), ("Cpu 14\n".into(), String::new()));
     let (error, _) = child("open", &[hidden, ("ACCEL_NVRTC", "/nowhere")]);
     assert_mentions(
         &error,
@@ -168,12 +169,47 @@ fn without_a_gpu_run_still_answers() {
     );
 }
 
+fn without_a_c_compiler_run_warns_once_and_answers() {
+    let bare = [("CUDA_VISIBLE_DEVICES", "-1"), ("PATH", "/nowhere"), ("CC", ""), ("ACCEL_CC", "")];
+    let (out, warning) = child("run", &bare);
+    assert_eq!((&*out, warning.matches("accel: warning").count()), ("Interpreter 14\n", 1));
+    let cure = ["no usable C compiler: cc was not found; gcc", "install GCC or Clang"];
+    assert_mentions(&warning, &cure);
+    assert_mentions(&child("run", &[&bare[..], &[("ACCEL_BACKEND", "cpu")]].concat()).0, &cure);
+}
+
+fn the_cpu_compiles_once_for_each_compiler() {
+    let folder = tempfile::tempdir().unwrap();
+    let compilations = |more: &[(&str, &str)]| {
+        let usual = [
+            ("ACCEL_CACHE_DIR", folder.path().to_str().unwrap()),
+            ("ACCEL_LOG", "compile"),
+            ("ACCEL_BACKEND", "cpu"),
+        ];
+        let (out, log) = child("run", &[&usual, more].concat());
+        assert_eq!(out, "Cpu 14\n", "{log}");
+        log.matches("accel: compile ").count()
+    };
+    assert_eq!([compilations(&[]), compilations(&[])], [2, 0]);
+    // The same compiler, on a processor with one more feature. A shell writes it, since a file that this
+    // process had open for writing might still be so in a child.
+    #[cfg(unix)]
+    {
+        let other = folder.path().join("other-cc");
+        let script =
+            r#"printf '#!/bin/sh\nexec cc -D__ONE_MORE_FEATURE__ "$@"\n' >"$0" && chmod +x "$0""#;
+        assert!(Command::new("sh").args(["-c", script]).arg(&other).status().unwrap().success());
+        let chosen = [("ACCEL_CC", other.to_str().unwrap())];
+        assert_eq!([compilations(&chosen), compilations(&chosen)], [2, 0]);
+    }
+}
+
 fn without_nvrtc_run_warns_once_and_answers(_: &Target) {
     let nowhere = [("ACCEL_NVRTC", "/nowhere")];
     let cure = ["no usable NVRTC", "Tried:", "/nowhere", "pip install nvidia-cuda-nvrtc"];
     assert_mentions(&child("open", &nowhere).0, &cure);
     let (out, warning) = child("run", &nowhere);
-    assert_eq!((&*out, warning.matches("accel: warning").count()), ("Interpreter 14\n", 1));
+    assert_eq!((&*out, warning.matches("accel: warning").count()), ("Cpu 14\n", 1));
     assert_mentions(&warning, &cure);
 }
 

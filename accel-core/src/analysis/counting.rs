@@ -10,6 +10,8 @@ pub struct Counting {
     pub carried: Vec<Option<Type>>,
     /// Whether the sweep has no effect where the flag is false, whatever else it is given.
     pub is_only_counted: bool,
+    /// The same if it is given the true values, so that it may read too.
+    pub is_guarded: bool,
     /// Whether the sweep needs to know its point.
     pub uses_index: bool,
 }
@@ -26,17 +28,20 @@ impl Counting {
         let (index, rest) = sweep.params.split_at(nest.extents.len());
         let is_flag =
             |test: Value| rest[2..].iter().zip(carried).any(|pair| pair == (&test, &flag));
-        let is_only_counted = sweep.stmts.iter().all(|stmt| match stmt {
+        let is_harmless = |stmt: &Stmt| match stmt {
             Stmt::If(choice) => is_flag(choice.test) && choice.branches[1].stmts.is_empty(),
             Stmt::Let(value) => match code.values[*value].op {
                 Op::Binary(op) => !matches!(op, Binary::Div | Binary::Rem),
                 op => matches!(op, Op::Cast | Op::Select | Op::Unary(_)),
             },
             _ => false,
-        });
+        };
+        let is_read = |stmt: &Stmt| matches!(stmt, Stmt::Let(value) if matches!(code.values[*value].op, Op::Read(_)));
+        let is_only_counted = sweep.stmts.iter().all(is_harmless);
+        let is_guarded = sweep.stmts.iter().all(|stmt| is_harmless(stmt) || is_read(stmt));
         let mut uses_index = false;
         sweep.each_use(&code.values, &mut |value| uses_index |= index.contains(&value));
         let carried = carried.iter().map(|&value| (value != flag).then(|| code.values[value].ty));
-        Some(Counting { carried: carried.collect(), is_only_counted, uses_index })
+        Some(Counting { carried: carried.collect(), is_only_counted, is_guarded, uses_index })
     }
 }

@@ -2,11 +2,12 @@
 
 use rustc_hash::FxHashMap;
 
+use super::halos::halos;
 use super::reads::survey;
 use super::{Atom, Counting, Forms, Poly, Reach, Read, Stride, commutes};
-use crate::ir::{Binary, Code, Loop, Op, Sink, SizeId, Stmt, Type, Value};
+use crate::ir::{Binary, Code, Def, Loop, Op, Sink, SizeId, Stmt, Type, Value};
 use crate::limits::MAX_RANK;
-use crate::plan::Pass;
+use crate::plan::{Operand, Pass};
 
 /// An index that is tested against a place further from an edge than this has no margin for it.
 const MAX_MARGIN: u64 = 16;
@@ -26,6 +27,13 @@ pub struct Layout {
     pub commutes: bool,
     /// Whether its points have sequential loops.
     pub has_loops: bool,
+    /// Whether they have `Local`s, beside tables of constants.
+    pub has_locals: bool,
+    /// Whether two points may overwrite one element that has several parts.
+    pub may_tear: bool,
+    /// If it is a joint pass whose parts can run on one range of the first axis after another: the rows
+    /// before and after such a range that each must compute too.
+    pub halos: Option<Vec<[u64; 2]>>,
     /// For each field of its element, the bits that it has at every point, if it is a constant.
     pub constants: Vec<Option<u64>>,
     /// What it does with the count, if it is a scan that counts the points at which a `bool` is true.
@@ -86,6 +94,9 @@ impl Layout {
         let (code, mut layout) = (&pass.code, Layout { is_dense: true, ..Layout::default() });
         for (access, read) in accesses(pass) {
             layout.is_dense &= read.reach == Reach::Same;
+            let is_whole = |write: &Operand| write.array != read.array || !write.ty.is_complex();
+            layout.may_tear |=
+                access.stores && read.reach == Reach::Repeated && !pass.writes.iter().all(is_whole);
             for atom in read.address.iter().flat_map(Poly::atoms) {
                 if let Atom::Size(size) = atom
                     && layout.sizes.len() < 32
@@ -112,11 +123,18 @@ impl Layout {
             }
             _ => {}
         });
+        let is_constant = |&arg: &Value| matches!(code.values[arg].op, Op::Const(_));
+        let is_table = |def: &Def| def.op == Op::Pack && def.args.iter().all(is_constant);
+        code.body.each_stmt(&mut |stmt, _| {
+            let mut defs = stmt.results().iter().map(|&value| &code.values[value]);
+            layout.has_locals |= defs.any(|def| def.ty.lanes().is_some() && !is_table(def));
+        });
         layout.is_dense &= layout.margins == <[[u64; 2]; MAX_RANK]>::default();
 
         if let Some(nest) = loops(pass).last() {
             layout.operator(code, nest);
         }
+        layout.halos = halos(pass);
         layout
     }
 

@@ -50,8 +50,14 @@ impl Walk {
                     false => self.branches(control, depth),
                 });
             }
+            // A column that is trimmed can stay in its memory.
+            let mut given = if let Instr::Trim(trim) = &instr {
+                self.need(trim.sources.clone())
+            } else {
+                Vec::new()
+            };
             freed.extend(self.need(instr.reads()));
-            let given = self.need(instr.takes());
+            given.extend(self.need(instr.takes()));
             reversed.extend(freed.into_iter().map(Instr::Free));
             reversed.push(if is_invariant { Instr::Once(Box::new(instr)) } else { instr });
             reversed.extend(given.into_iter().map(Instr::Give));

@@ -4,6 +4,8 @@
 mod counters;
 mod counting;
 mod extents;
+mod grain;
+mod halos;
 mod layout;
 mod liveness;
 mod operators;
@@ -15,6 +17,7 @@ mod variance;
 pub use counters::counter;
 pub use counting::Counting;
 pub use extents::{Extents, settle_extents};
+pub use grain::{Grain, grain};
 pub use layout::{Access, Layout, accesses};
 pub use liveness::schedule;
 pub use operators::{commutes, fieldwise};

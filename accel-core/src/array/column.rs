@@ -13,6 +13,9 @@ use super::{Host, Residents, Spares};
 use crate::error::{Result, internal};
 use crate::ir::Type;
 
+/// A prefix keeps the host's memory only if that is at most this many times its size.
+const MAX_WASTE: usize = 16;
+
 /// One device's memory. No two devices ever share a place.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Place(u64);
@@ -61,8 +64,10 @@ struct Copies {
     pin: Mutex<Option<Pin>>,
     /// Set once and never evicted, so that it can be lent.
     host: OnceLock<Host>,
-    /// Takes the host's copy in the end, if that was downloaded.
+    /// Takes the host's copy in the end, if a back end made that.
     heir: OnceLock<Weak<Spares>>,
+    /// The length that the host's copy had before it was cut short.
+    whole_len: usize,
     /// Nothing is allocated or transferred under this lock.
     buffers: Mutex<Vec<Arc<dyn Buffer>>>,
     /// Held while downloading, so that racing readers share one transfer.
@@ -76,10 +81,14 @@ struct Copies {
 }
 
 impl Drop for Copies {
+    #[allow(unsafe_code)]
     fn drop(&mut self) {
         if let Some(spares) = self.heir.get().and_then(Weak::upgrade)
-            && let Some(host) = self.host.take()
+            && let Some(mut host) = self.host.take()
         {
+            // SAFETY: only `into_prefix` shortens a column. A kernel will write all of it again, and
+            // clearing the rest first would cost as much as that.
+            unsafe { host.set_len(self.whole_len) };
             spares.keep(Spare { pin: self.pin.get_mut().take(), host });
         }
     }
@@ -128,6 +137,7 @@ impl Column {
             pin: Mutex::new(None),
             host,
             heir: OnceLock::new(),
+            whole_len: len,
             buffers: Mutex::new(buffers),
             downloading: Mutex::new(()),
             enrolled: Mutex::default(),
@@ -150,6 +160,24 @@ impl Column {
     /// A column with no elements.
     pub fn empty(ty: Type) -> Column {
         Host::with_capacity(ty, 0).into()
+    }
+
+    /// A column on the host with any contents. Its memory may come from `spares`, and goes back there.
+    pub fn blank(ty: Type, len: usize, spares: &Arc<Spares>) -> Result<Column> {
+        let bytes = len.saturating_mul(ty.bytes());
+        let is_kept = Spares::would_keep(bytes);
+        let host = match is_kept.then(|| spares.take(ty, bytes)).flatten() {
+            Some(spare) => spare.into_host(),
+            None => Host::zeroed(ty, len).or_else(|_| {
+                spares.clear();
+                Host::zeroed(ty, len)
+            })?,
+        };
+        let column = Column::from(host);
+        if is_kept {
+            column.0.heir.get_or_init(|| Arc::downgrade(spares));
+        }
+        Ok(column)
     }
 
     /// A column whose only copy is on a device.
@@ -190,7 +218,7 @@ impl Column {
     /// Sets the host's copy. The caller holds `downloading`.
     fn download(&self, buffer: &dyn Buffer) -> Result<&Host> {
         let (ty, bytes) = (self.0.ty, self.bytes());
-        let heir = Some(buffer.spares()).filter(|_| Spares::would_keep(ty, bytes));
+        let heir = Some(buffer.spares()).filter(|_| Spares::would_download_into(ty, bytes));
         let host = match heir.and_then(|spares| spares.upgrade()?.take(ty, bytes)) {
             Some(mut spare) => {
                 if spare.pin.is_none() {
@@ -205,6 +233,12 @@ impl Column {
         };
         heir.into_iter().for_each(|spares| drop(self.0.heir.set(spares.clone())));
         Ok(self.0.host.get_or_init(|| host))
+    }
+
+    /// The host's copy, to be overwritten, if it is the only one and nothing else shares the column.
+    pub fn host_mut(&mut self) -> Option<&mut Host> {
+        let copies = Arc::get_mut(&mut self.0)?;
+        copies.host.get_mut().filter(|_| copies.buffers.get_mut().is_empty())
     }
 
     /// Takes the host's copy, if there is one and nothing else shares the column.
@@ -251,8 +285,19 @@ impl Column {
         self.0.buffers.lock().iter().any(|buffer| buffer.place() == place)
     }
 
-    /// The first `len` elements, which must exist. They share the memory of any device.
-    pub fn prefix(&self, len: usize) -> Result<Column> {
+    /// The first `len` elements, which must exist. They share the memory of any device, and keep that of the
+    /// host unless they would leave most of it unused.
+    #[allow(unsafe_code)]
+    pub fn into_prefix(mut self, len: usize) -> Result<Column> {
+        if (self.0.len.div_ceil(MAX_WASTE)..self.0.len).contains(&len)
+            && let Some(copies) = Arc::get_mut(&mut self.0)
+            && copies.buffers.get_mut().is_empty()
+            && let Some(host) = copies.host.get_mut()
+        {
+            // SAFETY: it is longer than that now.
+            unsafe { host.set_len(len) };
+            copies.len = len;
+        }
         let buffers = self.0.buffers.lock().clone();
         match self.on_host() {
             _ if len == self.0.len => Ok(self.clone()),

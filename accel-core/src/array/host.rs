@@ -53,7 +53,8 @@ pub fn room_for<T>(len: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
-fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+/// A vector of `len` zeros, or an error.
+pub fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
     let mut items = bytemuck::try_zeroed_vec(len).map_err(|()| exhausted(len, size_of::<T>()))?;
     expect_writes(&mut items);
     Ok(items)
@@ -148,6 +149,25 @@ macro_rules! columns {
             pub fn bytes(&self) -> &[u8] {
                 match self {
                     $($(#[$only])? Host::$Variant(items) => bytemuck::cast_slice(items),)*
+                }
+            }
+
+            /// The address of the elements, for loaded code to write.
+            pub fn as_mut_ptr(&mut self) -> *mut u8 {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => items.as_mut_ptr().cast(),)*
+                }
+            }
+
+            /// Changes the length, and no memory.
+            ///
+            /// # Safety
+            /// It has had at least this length, and was only shortened by this function since.
+            #[allow(unsafe_code)]
+            pub(super) unsafe fn set_len(&mut self, len: usize) {
+                match self {
+                    // SAFETY: those elements were initialised, and none needs dropping.
+                    $($(#[$only])? Host::$Variant(items) => unsafe { items.set_len(len) },)*
                 }
             }
 

@@ -13,7 +13,7 @@ mod typed;
 use smallvec::SmallVec;
 
 pub use column::{Buffer, Column, Pin, Place};
-pub use host::{Bits, Host, Primitive, room_for};
+pub use host::{Bits, Host, Primitive, room_for, zeroed};
 pub use residents::Residents;
 pub use rows::{RowReader, RowWriter};
 pub use spares::Spares;

@@ -1,7 +1,7 @@
-//! Keeps the host memory of dropped results for the next download of the same length.
+//! Keeps the host memory of dropped results for the next of the same length.
 //!
-//! Faulting in new pages and unmapping old ones takes longer than the transfer that fills them, and
-//! threads cannot do it side by side. Memory that is used a second time is also page-locked.
+//! Faulting in new pages and unmapping old ones takes longer than the transfer or the kernel that fills
+//! them. Memory that is downloaded into a second time is also page-locked.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -11,9 +11,11 @@ use parking_lot::Mutex;
 use super::{Host, Pin};
 use crate::ir::Type;
 
-/// The allocator reuses shorter columns by itself, and a longer one would push out too many others.
-const KEPT_LENGTHS: RangeInclusive<usize> = 128 << 10..=128 << 20;
+/// The allocator reuses shorter columns by itself.
+const KEPT_LENGTHS: RangeInclusive<usize> = 128 << 10..=KEPT_BYTES;
 const KEPT_BYTES: usize = 512 << 20;
+/// Page-locking more than this for one download would burden the system.
+const MAX_DOWNLOAD_BYTES: usize = 128 << 20;
 const KEPT_COLUMNS: usize = 32;
 
 /// Memory whose contents no longer matter.
@@ -24,13 +26,24 @@ pub(super) struct Spare {
     pub host: Host,
 }
 
+impl Spare {
+    pub fn into_host(self) -> Host {
+        drop(self.pin);
+        self.host
+    }
+}
+
 /// The spare host memory of one back end, the oldest first.
 #[derive(Debug, Default)]
 pub struct Spares(Mutex<VecDeque<Spare>>);
 
 impl Spares {
-    pub(super) fn would_keep(ty: Type, bytes: usize) -> bool {
-        ty != Type::Bool && KEPT_LENGTHS.contains(&bytes)
+    pub(super) fn would_keep(bytes: usize) -> bool {
+        KEPT_LENGTHS.contains(&bytes)
+    }
+
+    pub(super) fn would_download_into(ty: Type, bytes: usize) -> bool {
+        ty != Type::Bool && Spares::would_keep(bytes) && bytes <= MAX_DOWNLOAD_BYTES
     }
 
     pub(super) fn take(&self, ty: Type, bytes: usize) -> Option<Spare> {

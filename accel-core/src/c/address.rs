@@ -7,7 +7,14 @@ use crate::ir::{ArrayId, Binary, Code, Op, Stmt, Type, Value};
 use crate::tile::MAX_SHIFT;
 
 impl Printer<'_> {
-    pub(super) fn address(&mut self, array: ArrayId, offset: Option<Value>) -> String {
+    /// The value that must be in scope wherever `value` is used: itself, unless it is only printed as a part
+    /// of addresses.
+    pub fn stands_for(&self, value: Value) -> Value {
+        if self.offsets.contains(&value) { self.code.values[value].args[0] } else { value }
+    }
+
+    /// The address of an element.
+    pub fn address(&mut self, array: ArrayId, offset: Option<Value>) -> String {
         let Some(offset) = offset else { return self.arrays[&array].0.clone() };
         let (base, delta) = split(self.code, offset).unwrap_or((offset, 0));
         self.shifted(array, base, delta)

@@ -46,8 +46,11 @@ impl Printer<'_> {
     /// Prints the reports of some checks.
     pub(super) fn report(&mut self, checks: &[&If]) {
         let tests: Vec<String> = checks.iter().map(|check| self.name(check.test)).collect();
-        if checks.len() > 1 {
-            self.text.open(format_args!("if (!({})) {{", tests.join(" & ")));
+        let is_gathered = checks.len() > 1 || self.is_for_vectors;
+        if is_gathered {
+            let any = format!("!({})", tests.join(" & "));
+            let any = if self.is_for_vectors { format!("failing({any})") } else { any };
+            self.text.open(format_args!("if ({any}) {{"));
         }
         for (check, test) in checks.iter().zip(&tests) {
             self.text.open(format_args!("if (!{test}) {{"));
@@ -59,7 +62,7 @@ impl Printer<'_> {
             }
             self.text.close("}");
         }
-        if checks.len() > 1 {
+        if is_gathered {
             self.text.close("}");
         }
     }

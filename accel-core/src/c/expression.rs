@@ -35,6 +35,12 @@ pub(super) fn expression(def: &Def, values: &Values, args: &[String]) -> String 
     }
 }
 
+/// Whether GCC might wrongly fold an operation with whatever gave its first operand.
+pub(super) fn is_misfolded(def: &Def, values: &Values) -> bool {
+    let from = values[def.args[0]].ty;
+    def.ty.is_float() && (def.op == Op::Binary(Binary::Sub) || def.op == Op::Cast && from.is_int())
+}
+
 /// A call of the `math.h` function for `ty`.
 fn library(name: &str, ty: Type, args: &[impl std::fmt::Display]) -> String {
     format!("{name}{}({})", if ty == Type::F32 { "f" } else { "" }, commas(args))

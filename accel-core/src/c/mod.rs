@@ -19,12 +19,13 @@
 //! | `load_aligned(lanes, p)`, `store_aligned(p, lanes)` | An array, at an aligned address |
 //! | `load_vector(lanes, p)`, `store_vector(p, lanes)` | The same at any address |
 //! | `clamp_index`, `mirror_index`, `wrap_index` | The boundaries of stencils |
+//! | `clamp_narrow_index` | The first of those for `i32`, if positions have 32 bits |
 //! | `copy_lanes(to, from)` | Copies an array |
 //! | `must_stop(failure, &spins)` | Counts a round, and now and then looks for a failed check |
 //! | `fail(failure, check, operands...)` | Reports a failed check |
 //!
-//! Nothing that a user wrote reaches the text but numbers and [snippets](crate::ir::Snippet), so equal passes print equally wherever
-//! they stand in a program.
+//! Nothing that a user wrote reaches the text but numbers and [snippets](crate::ir::Snippet), so equal
+//! passes print equally wherever they stand in a program.
 
 mod address;
 mod checks;
@@ -73,6 +74,13 @@ pub mod names {
 pub struct Printer<'a> {
     /// The text so far, which the skeleton adds to.
     pub text: Text,
+    /// Whether the text is for a vectorising compiler, which needs two more definitions.
+    ///
+    /// `failing(test)` stands around the test of each report, so that it can be noted without a branch.
+    /// `fence(x)` hides where an operand came from: GCC fuses a product into a vector of alternating
+    /// differences and sums whatever its options say, and loses the sign of zero on the way from a float to
+    /// an integer and back.
+    pub is_for_vectors: bool,
     code: &'a Code,
     /// The name of each column, and of its by-value twin if it has one.
     arrays: FxHashMap<ArrayId, (String, Option<String>)>,
@@ -107,6 +115,7 @@ impl<'a> Printer<'a> {
             pass.writes.iter().enumerate().map(|(k, w)| (w.array, (names::output(k), None)));
         Printer {
             text,
+            is_for_vectors: false,
             code,
             arrays: reads.chain(writes).collect(),
             checks: pass.checks.iter().copied().zip(0..).collect(),
@@ -220,7 +229,10 @@ impl<'a> Printer<'a> {
                 return self.text.line(format_args!("{local}[{index}] = {lane};"));
             }
             _ => {
-                let args: Vec<String> = def.args.iter().map(|&arg| self.name(arg)).collect();
+                let mut args: Vec<String> = def.args.iter().map(|&arg| self.name(arg)).collect();
+                if self.is_for_vectors && expression::is_misfolded(def, &self.code.values) {
+                    args[0] = format!("fence({})", args[0]);
+                }
                 expression::expression(def, &self.code.values, &args)
             }
         };

@@ -63,7 +63,7 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
                 device.sort(&mut call.queue, &Sorting { columns, len, bits, site: sort.site })
             })?;
             let column = |(&array, buffer): (&ArrayId, D::Buffer)| {
-                Column::on_device(arrays[array].ty, len as usize, Arc::new(buffer))
+                device.hold(arrays[array].ty, len as usize, Arc::new(buffer))
             };
             sort.results.iter().zip(buffers).map(column).collect()
         };
@@ -74,8 +74,9 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
     fn raise_failure(&mut self) -> Result<()> {
         self.planned.device.flush(std::mem::take(&mut self.queue), &self.planned.replay)?;
         let is_due = std::mem::take(&mut self.may_have_failed);
-        let Some(record) = self.failure.as_ref().filter(|_| is_due) else { return Ok(()) };
-        let [number, operands @ ..] = self.planned.device.read_record(record)?;
+        let due = self.planned.device.records().zip(self.failure.as_ref()).filter(|_| is_due);
+        let Some((records, record)) = due else { return Ok(()) };
+        let [number, operands @ ..] = records.read_record(record)?;
         let Some(position) = (number as u32).checked_sub(1) else { return Ok(()) };
         let check = self.planned.checks.get(position as usize);
         Err(check.map_or_else(|| internal("an unknown check failed"), |c| c.error(&operands)))
@@ -131,12 +132,13 @@ impl<'a, D: Device> Call<'a, D> {
     /// Runs a step. If memory is short, runs it again alone, and with no batch holding any.
     fn patiently<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let Planned { device, replay, .. } = self.planned;
-        let shared = device.turns().read();
+        let Some(turns) = device.turns() else { return step(self) };
+        let shared = turns.read();
         match step(self) {
             Err(full) if full.kind() == ErrorKind::OutOfMemory && self.recording.is_none() => {
                 device.flush(std::mem::take(&mut self.queue), replay)?;
                 drop(shared);
-                let _alone = device.turns().write();
+                let _alone = turns.write();
                 step(self)
             }
             outcome => outcome,
@@ -166,7 +168,7 @@ impl<'a, D: Device> Call<'a, D> {
             pass.reads.iter().map(|read| self.bind(read, state)).collect::<Result<_>>()?;
         bindings.extend(written);
         if pass.sees_failures() && self.failure.is_none() {
-            self.failure = Some(device.new_record()?);
+            self.failure = device.records().map(|records| records.new_record()).transpose()?;
         }
         self.may_have_failed |= !pass.checks.is_empty();
         self.launches += 1;
@@ -188,17 +190,15 @@ impl<'a, D: Device> Call<'a, D> {
         let bytes = u128::from(len) * operand.ty.bytes() as u128;
         let (column, binding) = match isize::try_from(bytes) {
             Ok(0) => (Column::empty(operand.ty), Binding::Empty),
-            Ok(bytes) => {
-                let fresh = |buffer: D::Buffer| {
-                    let buffer = Arc::new(buffer);
-                    (Column::on_device(operand.ty, len as usize, buffer.clone()), buffer)
-                };
+            Ok(_) => {
                 let (column, buffer) = match default {
                     Some(column) => self.own(column).map(|buffer| (column.clone(), buffer))?,
-                    None if len == 1 && self.planned.answers.contains(&operand.array) => {
-                        fresh(device.allocate_result(bytes as usize)?)
+                    None => {
+                        let is_answer = len == 1 && self.planned.answers.contains(&operand.array);
+                        let buffer =
+                            Arc::new(device.create(operand.ty, len as usize, is_answer)?);
+                        (device.hold(operand.ty, len as usize, buffer.clone()), buffer)
                     }
-                    None => fresh(device.allocate(bytes as usize)?),
                 };
                 (column, Binding::Buffer { buffer, origin: 0 })
             }
@@ -215,11 +215,11 @@ impl<'a, D: Device> Call<'a, D> {
     /// After an error it is as it was.
     pub fn own(&mut self, column: &mut Column) -> Result<Arc<D::Buffer>> {
         let (device, ty, bytes) = (&*self.planned.device, column.ty(), column.bytes());
-        let buffer = match column.take_buffer(device.place()) {
+        let buffer = match device.take(column) {
             Some(buffer) => buffer,
             None => Arc::new(device.copy(&mut self.queue, &*device.bring(column)?, bytes)?),
         };
-        *column = Column::on_device(ty, bytes / ty.bytes(), buffer.clone());
+        *column = device.hold(ty, bytes / ty.bytes(), buffer.clone());
         Ok(buffer)
     }
 

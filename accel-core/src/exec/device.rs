@@ -8,20 +8,22 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::RwLock;
 
 use super::Fence;
-use crate::array::{Buffer, Column, Place, RawArray};
+use crate::array::{Column, RawArray};
 use crate::error::{Result, Site};
 use crate::ir::{Library, MAX_CHECK_OPERANDS, SizeId, Sizes, Type};
-use crate::plan::Pass;
+use crate::plan::{Arithmetic, Pass};
 use crate::settings::Log;
 
 /// The length of a call's failure record, in 64-bit words. The first is zero until a check fails,
 /// and then one more than its [number](Launch::failure). The rest are its operands.
 pub const FAILURE_WORDS: usize = 1 + MAX_CHECK_OPERANDS;
 
-/// A processor with memory of its own. Its work runs in the order in which it was queued.
-pub trait Device: Debug + Send + Sync + 'static {
-    /// Its memory.
-    type Buffer: Buffer;
+/// A processor. Its work runs in the order in which it was queued.
+///
+/// The defaults suit one that shares the host's memory, and is done when a launch returns.
+pub trait Device: Debug + Send + Sync + Sized + 'static {
+    /// Its hold on the memory of a column.
+    type Buffer: Send + Sync;
     /// All that decides which kernel suits a launch. A pass has few classes.
     type Class: PartialEq + Send + Sync;
     /// A pass, compiled for one class.
@@ -36,39 +38,28 @@ pub trait Device: Debug + Send + Sync + 'static {
     /// That of the [snippets](crate::ir::Snippet) that it can compile.
     const DIALECT: &'static str;
 
-    /// Names its memory.
-    fn place(&self) -> Place;
+    /// How programs are fused for it.
+    const ARITHMETIC: Arithmetic;
 
     /// What to print.
     fn log(&self) -> Log;
 
-    /// Each step holds this while it gathers its memory. One that finds too little tries again with
-    /// the device to itself, when all that the others use can be evicted.
-    fn turns(&self) -> &RwLock<()>;
-
     /// Makes the device current. The methods below are called only while it is.
     fn enter(&self) -> Result<Self::Entered<'_>>;
 
-    /// Memory with any contents. `bytes` is not zero.
-    fn allocate(&self, bytes: usize) -> Result<Self::Buffer>;
+    /// Memory with any contents for `len` elements, which is not zero. An answer is one element that the
+    /// host is more likely to read than a kernel.
+    fn create(&self, ty: Type, len: usize, is_answer: bool) -> Result<Self::Buffer>;
 
-    /// Memory for one element, which the host is more likely to read than a kernel.
-    fn allocate_result(&self, bytes: usize) -> Result<Self::Buffer>;
+    /// The column whose elements a buffer holds, or will hold once the queued work is done.
+    fn hold(&self, ty: Type, len: usize, buffer: Arc<Self::Buffer>) -> Column;
 
-    /// A failure record that holds zeros.
-    fn new_record(&self) -> Result<Self::Buffer>;
+    /// Brings a column that has elements to this device.
+    fn bring(&self, column: &Column) -> Result<Arc<Self::Buffer>>;
 
-    /// Waits for the queued work, and gives what a failure record then holds.
-    fn read_record(&self, record: &Self::Buffer) -> Result<[i64; FAILURE_WORDS]>;
-
-    /// Takes back a failure record that still holds zeros.
-    fn recycle_record(&self, record: Self::Buffer);
-
-    /// Memory that holds a copy of `bytes`.
-    fn upload(&self, bytes: &[u8], is_pinned: bool) -> Result<Self::Buffer>;
-
-    /// Memory that holds the first `bytes` of another device's buffer, if they can come directly.
-    fn fetch(&self, peer: &Self::Buffer, bytes: usize) -> Result<Option<Self::Buffer>>;
+    /// The memory of a column, to be overwritten, if it is here and nothing else holds it. The caller must
+    /// then drop the column.
+    fn take(&self, column: &mut Column) -> Option<Arc<Self::Buffer>>;
 
     /// Memory that holds a copy of the first `bytes` of `source`.
     fn copy(
@@ -90,9 +81,6 @@ pub trait Device: Debug + Send + Sync + 'static {
     /// Makes the kernels that sort columns of these types.
     fn compile_sort(&self, types: &[Type]) -> Result<()>;
 
-    /// Makes the kernels that [`repeat`](Device::repeat) needs.
-    fn compile_loops(&self) -> Result<()>;
-
     /// Queues a kernel that was compiled for the class of `launch`.
     fn launch(
         &self,
@@ -108,46 +96,85 @@ pub trait Device: Debug + Send + Sync + 'static {
         sorting: &Sorting<Self::Buffer>,
     ) -> Result<Vec<Self::Buffer>>;
 
+    /// If it can evict: each step holds this while it gathers its memory. One that finds too little tries
+    /// again with the device to itself, when all that the others use can be evicted.
+    fn turns(&self) -> Option<&RwLock<()>> {
+        None
+    }
+
+    /// Where failed checks wait for the host, unless a launch reports its own.
+    fn records(&self) -> Option<&dyn Records<Self::Buffer>> {
+        None
+    }
+
+    /// What runs loops over arrays without the host, if anything can.
+    fn loops(&self) -> Option<&dyn Loops<Self>> {
+        None
+    }
+
     /// Queues a function of a library, unless there is none for these arguments.
-    fn library(&self, function: Library, site: Site, args: &[RawArray])
-    -> Result<Option<RawArray>>;
+    fn library(&self, _: Library, _: Site, _args: &[RawArray]) -> Result<Option<RawArray>> {
+        Ok(None)
+    }
 
     /// Runs foreign code, and enters the work that it queues in any profile, unless it declines.
     fn observe(
         &self,
-        name: &str,
-        site: Site,
-        args: &[RawArray],
+        _name: &str,
+        _: Site,
+        _args: &[RawArray],
         code: &dyn Fn() -> Result<Option<Vec<RawArray>>>,
-    ) -> Result<Option<Vec<RawArray>>>;
+    ) -> Result<Option<Vec<RawArray>>> {
+        code()
+    }
 
     /// A queue that may hold work back until it is [flushed](Device::flush), to start it as one.
-    fn batch(&self) -> Self::Queue;
+    fn batch(&self) -> Self::Queue {
+        Self::Queue::default()
+    }
 
     /// Passes on all that a batch held back.
-    fn flush(&self, queue: Self::Queue, replay: &Self::Replay) -> Result<()>;
-
-    /// If the device can run loops: a queue that only notes the work of one round, and memory that
-    /// will start with the number of each round as an `i64`.
-    fn record(&self) -> Result<Option<(Self::Queue, Self::Buffer)>>;
-
-    /// Another handle to the same memory.
-    fn alias(&self, buffer: &Self::Buffer) -> Self::Buffer;
-
-    /// Runs a recorded round again and again, and waits for that. It may stop after any round.
-    fn repeat(&self, round: Self::Queue, plan: &Repetition<'_, Self::Buffer>) -> Result<Progress>;
+    fn flush(&self, _: Self::Queue, _: &Self::Replay) -> Result<()> {
+        Ok(())
+    }
 
     /// Marks the work that is queued so far.
-    fn fence(&self) -> Result<Fence>;
+    fn fence(&self) -> Result<Fence> {
+        Ok(Box::new(|| Ok(())))
+    }
 
     /// Waits for all queued work.
-    fn synchronize(&self) -> Result<()>;
-
-    /// Brings a column that has elements to this device.
-    fn bring(&self, column: &Column) -> Result<Arc<Self::Buffer>> {
-        let fetch = |peer: &Self::Buffer| self.fetch(peer, column.bytes());
-        column.buffer(self.place(), fetch, |bytes, is_pinned| self.upload(bytes, is_pinned))
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
     }
+}
+
+/// The failure records of a device, each of [`FAILURE_WORDS`].
+pub trait Records<B> {
+    /// One that holds zeros.
+    fn new_record(&self) -> Result<B>;
+
+    /// Waits for the queued work, and gives what a record then holds.
+    fn read_record(&self, record: &B) -> Result<[i64; FAILURE_WORDS]>;
+
+    /// Takes back one that still holds zeros.
+    fn recycle_record(&self, record: B);
+}
+
+/// The loops of a device.
+pub trait Loops<D: Device> {
+    /// Makes the kernels that [`repeat`](Loops::repeat) needs.
+    fn compile_loops(&self) -> Result<()>;
+
+    /// If it can run a loop now: a queue that only notes the work of one round, and memory that will start
+    /// with the number of each round as an `i64`.
+    fn record(&self) -> Result<Option<(D::Queue, D::Buffer)>>;
+
+    /// Another handle to the same memory.
+    fn alias(&self, buffer: &D::Buffer) -> D::Buffer;
+
+    /// Runs a recorded round again and again, and waits for that. It may stop after any round.
+    fn repeat(&self, round: D::Queue, plan: &Repetition<'_, D::Buffer>) -> Result<Progress>;
 }
 
 /// How to repeat a recorded round.

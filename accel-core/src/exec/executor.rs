@@ -40,7 +40,7 @@ impl<D: Device> Executor<D> {
     }
 
     fn plan(&self, program: Program) -> Result<Arc<dyn Routine>> {
-        let plan = Plan::new(program)?;
+        let plan = Plan::with(program, D::ARITHMETIC)?;
         self.device.log().say(Topic::Plan, format_args!("\n{plan}"));
         let mut checks = Vec::new();
         let mut stages = Vec::new();
@@ -79,7 +79,7 @@ impl<D: Device> Executor<D> {
 impl<D: Device> Engine for Executor<D> {
     fn prepare(&self, mut program: Program) -> Result<Arc<dyn Routine>> {
         program.choose_snippets(D::DIALECT);
-        self.reuse.prepare(program, |program| self.plan(program))
+        self.reuse.prepare(program, D::ARITHMETIC, |program| self.plan(program))
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -173,7 +173,7 @@ impl<D: Device> Planned<D> {
             match job {
                 Job::Pass(pass, class) => self.kernel(pass, class).map(drop),
                 Job::Sort(types) => self.device.compile_sort(&types),
-                Job::Loops => self.device.compile_loops(),
+                Job::Loops => self.device.loops().map_or(Ok(()), |loops| loops.compile_loops()),
             }
         })
     }
@@ -191,7 +191,9 @@ impl<D: Device> Routine for Planned<D> {
         let queue = if is_batch { self.device.batch() } else { D::Queue::default() };
         let mut call = Call::new(self, queue);
         let results = walk(&self.plan, inputs, cancel, &mut call)?;
-        call.failure.into_iter().for_each(|record| self.device.recycle_record(record));
+        if let Some((records, record)) = self.device.records().zip(call.failure) {
+            records.recycle_record(record);
+        }
         Ok(results)
     }
 

@@ -19,7 +19,9 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub use device::{Binding, Device, FAILURE_WORDS, Geometry, Launch, Progress, Repetition, Sorting};
+pub use device::{
+    Binding, Device, FAILURE_WORDS, Geometry, Launch, Loops, Progress, Records, Repetition, Sorting,
+};
 pub use environment::Environment;
 pub use executor::Executor;
 pub use pending::{Pending, Status};

@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use super::call::Call;
 use super::walk::Round;
 use super::{Device, Progress, Repetition};
-use crate::array::{Buffer, Column, RawArray};
+use crate::array::{Column, RawArray};
 use crate::error::{Result, internal};
 use crate::ir::Type;
 
@@ -40,18 +40,19 @@ impl<D: Device> Call<'_, D> {
     /// An error here only leaves the loop to the host, which meets it again if it matters.
     pub(super) fn begin_recording(&mut self, arrays: &mut [RawArray]) -> Option<Column> {
         let device = &*self.planned.device;
-        let (queue, counter) = device.record().ok()??;
+        let loops = device.loops()?;
+        let (queue, counter) = loops.record().ok()??;
         let mut state = Vec::new();
         for (column, _) in filled(arrays) {
             let buffer = self.own(column).ok()?;
-            state.push((device.alias(&buffer), Arc::downgrade(&buffer)));
+            state.push((loops.alias(&buffer), Arc::downgrade(&buffer)));
         }
         let mut outline = arrays.to_vec();
         filled(&mut outline).for_each(|(column, _)| drop(take(column)));
         let counter = Arc::new(counter);
         self.queue = queue;
         self.recording = Some(Recording { outline, state, counter: counter.clone() });
-        Some(Column::on_device(Type::I64, 1, counter))
+        Some(device.hold(Type::I64, 1, counter))
     }
 
     pub(super) fn finish_recording(
@@ -61,7 +62,8 @@ impl<D: Device> Call<'_, D> {
         cancel: Option<&AtomicBool>,
     ) -> Result<(Vec<RawArray>, Progress)> {
         let device = &*self.planned.device;
-        let start = self.recording.take().ok_or_else(|| internal("no round was recorded"))?;
+        let recorded = self.recording.take().zip(device.loops());
+        let (start, loops) = recorded.ok_or_else(|| internal("no round was recorded"))?;
         let keeps_shapes =
             |round: &Round| round.state.iter().zip(&start.outline).all(|(a, b)| a.shape == b.shape);
         // Nothing has run yet, so after any error the host can still take the loop from its start.
@@ -80,7 +82,7 @@ impl<D: Device> Call<'_, D> {
                 failure: self.failure.as_ref(),
                 cancel,
             };
-            progress = device.repeat(queue, &repetition)?;
+            progress = loops.repeat(queue, &repetition)?;
             buffers = state;
         }
         if progress.rounds % 2 == 0 {
@@ -88,7 +90,7 @@ impl<D: Device> Call<'_, D> {
         }
         let mut arrays = start.outline;
         for ((column, len), buffer) in filled(&mut arrays).zip(buffers) {
-            *column = Column::on_device(column.ty(), len, buffer);
+            *column = device.hold(column.ty(), len, buffer);
         }
         Ok((arrays, progress))
     }
@@ -115,7 +117,7 @@ impl<D: Device> Call<'_, D> {
 }
 
 /// Where a round leaves its results.
-struct End<B: Buffer> {
+struct End<B> {
     state: Vec<Arc<B>>,
     test: Option<Arc<B>>,
 }

@@ -126,7 +126,8 @@ impl<K> Walk<'_, K> {
             Instr::Trim(trim) => {
                 self.worker.raise_failure()?;
                 let len = state.scalar(trim.count)? as usize;
-                let columns = trim.sources.iter().map(|&source| state.column(source)?.prefix(len));
+                let columns = state.take(trim.sources.iter().copied())?;
+                let columns = columns.into_iter().map(|column| column.into_prefix(len));
                 let array =
                     RawArray { shape: [len][..].into(), columns: columns.collect::<Result<_>>()? };
                 state.bind(std::slice::from_ref(&trim.result), [array]);

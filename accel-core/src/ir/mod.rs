@@ -20,10 +20,10 @@ pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
 pub use code::{Args, Code, Def, If, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While};
 pub use id::{ArrayId, Id, IdVec, SizeId, Value};
 pub use native::{Custom, CustomCode, Library, Native, Snippet};
-pub use op::{Binary, Op, Unary};
+pub use op::{Binary, Op, Unary, inverse};
 pub use program::{
     ArrayType, Block, Control, Flow, Instr, Port, Program, Shape, Signature, Sort, Trim, Work,
     columns_of, sizes_of,
 };
 pub use size::{HostStmt, Requirement, Rule, SizeDef, SizeOp, Sizes, element_count};
-pub use types::Type;
+pub use types::{Type, struct_bytes};

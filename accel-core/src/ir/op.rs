@@ -44,6 +44,13 @@ pub enum Op {
     Native(&'static Snippet, Site),
 }
 
+/// The value of [`Op::Inverse`] for a size.
+pub fn inverse(size: i64, ty: Type) -> u64 {
+    let divisor = size.max(1) as u128;
+    let shift = ty.width() - 1 + divisor.next_power_of_two().ilog2();
+    (1u128 << shift).div_ceil(divisor) as u64
+}
+
 /// Declares an enum of operations, each with the name under which it is printed.
 macro_rules! named {
     ($(#[$doc:meta])* $Name:ident { $($(#[$note:meta])* $Variant:ident $name:literal)* }) => {

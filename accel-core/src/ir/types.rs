@@ -40,6 +40,13 @@ const SCALARS: &[Type] = {
     &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, F16, BF16, C32, C64]
 };
 
+/// At least the size of a struct of these fields, and a whole number of words.
+pub fn struct_bytes(fields: &[Type]) -> usize {
+    let widest = fields.iter().map(|ty| ty.bytes()).fold(4, usize::max);
+    let end = fields.iter().fold(0usize, |end, ty| end.next_multiple_of(ty.bytes()) + ty.bytes());
+    end.max(1).next_multiple_of(widest)
+}
+
 impl Type {
     /// The type of `len` lanes of this type.
     pub fn local(self, len: u16) -> Type {

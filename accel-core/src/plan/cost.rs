@@ -23,6 +23,15 @@ const LOOP_WORK: u64 = 1 << 12;
 /// A view is inlined at up to this many places. The bound keeps code from doubling at each step.
 const MAX_VIEW_COPIES: u64 = 16;
 
+/// What a device's instructions cost beside its memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Arithmetic {
+    /// As on a GPU.
+    Cheap,
+    /// Only slight work is ever repeated.
+    Dear,
+}
+
 /// What one element costs, counting the producers that are likely to be inlined into it.
 #[derive(Debug, Clone, Copy, Default)]
 struct Cost {
@@ -68,7 +77,7 @@ impl Profile {
     }
 
     /// Whether inlining costs no more than storing.
-    pub fn prefers_inlining(&self, demand: Demand) -> bool {
+    pub fn prefers_inlining(&self, demand: Demand, arithmetic: Arithmetic) -> bool {
         let Demand { copies, loops, repeated, every_round } = demand;
         if self.is_view && copies <= MAX_VIEW_COPIES {
             return true;
@@ -76,6 +85,9 @@ impl Profile {
         if repeated || every_round {
             // Once it is stored, each round loads only the element.
             return self.is_slight() && (!every_round || self.cost.loaded <= self.bytes);
+        }
+        if arithmetic == Arithmetic::Dear && copies > 1 && self.cost.work > SLIGHT_WORK {
+            return false;
         }
         // Copies in one loop share their loads through the cache; separate loops do not.
         let traffic = self.cost.bytes.saturating_mul(WORK_PER_BYTE * (loops - 1));

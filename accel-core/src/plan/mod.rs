@@ -17,6 +17,7 @@ mod print;
 mod sieve;
 mod splice;
 
+pub use cost::Arithmetic;
 pub use pass::{Joint, Operand, Pass, Purpose};
 
 use rustc_hash::FxHashMap;
@@ -33,12 +34,18 @@ pub type Plan = Program<Pass>;
 pub type Step = Instr<Pass>;
 
 impl Plan {
-    /// Simplifies and fuses a traced program.
+    /// Simplifies and fuses a traced program, for a GPU.
     pub fn new(program: Program) -> Result<Plan> {
+        Plan::with(program, Arithmetic::Cheap)
+    }
+
+    /// The same for any device.
+    pub fn with(program: Program, arithmetic: Arithmetic) -> Result<Plan> {
         let program = sieve::fuse_filters(simplify(program));
         verify::after("simplifying", || verify::program(&program))?;
         let (signature, variance) = (&program.signature, &Variance::of(&program));
-        let body = Unit::new(signature, variance, &program.body, &signature.outputs).fuse();
+        let body =
+            Unit::new(signature, variance, arithmetic, &program.body, &signature.outputs).fuse();
         let mut plan = Plan { signature: program.signature, body };
         Order::default().number(&mut plan.body, false);
         analysis::schedule(&mut plan);
@@ -51,6 +58,7 @@ impl Plan {
 struct Unit<'a> {
     signature: &'a Signature,
     variance: &'a Variance,
+    arithmetic: Arithmetic,
     body: &'a [Instr],
     yields: &'a [Port],
     /// For each column that one of its array operations defines, the position of that.
@@ -61,6 +69,7 @@ impl<'a> Unit<'a> {
     fn new(
         signature: &'a Signature,
         variance: &'a Variance,
+        arithmetic: Arithmetic,
         body: &'a [Instr],
         yields: &'a [Port],
     ) -> Self {
@@ -70,7 +79,7 @@ impl<'a> Unit<'a> {
                 producers.extend(op.results.iter().map(|&array| (array, at)));
             }
         }
-        Unit { signature, variance, body, yields, producers }
+        Unit { signature, variance, arithmetic, body, yields, producers }
     }
 
     fn fuse(&self) -> Vec<Step> {
@@ -90,7 +99,7 @@ impl<'a> Unit<'a> {
     fn fixed(&self, at: usize) -> Step {
         let fuse = |Block { params, body, yields }: &Block| Block {
             params: params.clone(),
-            body: Unit::new(self.signature, self.variance, body, yields).fuse(),
+            body: Unit::new(self.signature, self.variance, self.arithmetic, body, yields).fuse(),
             yields: yields.clone(),
         };
         match &self.body[at] {

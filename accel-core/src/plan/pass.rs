@@ -203,6 +203,14 @@ impl Pass {
         self.weight.max(LIGHT).next_power_of_two()
     }
 
+    /// The simple instructions that a point takes, roughly. A sequential loop counts as very many.
+    pub fn instructions(&self) -> u64 {
+        self.code
+            .body
+            .first_loop()
+            .map_or(0, |nest| super::cost::work_of(&nest.body, &self.code.values))
+    }
+
     /// The passes to run: itself if it has no parts or `suits`, and else those.
     pub fn chosen(&self, suits: impl FnOnce(&Pass) -> bool) -> &[Pass] {
         if self.parts.is_empty() || suits(self) { std::slice::from_ref(self) } else { &self.parts }

@@ -9,7 +9,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Unit;
-use super::cost::{self, Demand, Profile};
+use super::cost::{self, Arithmetic, Demand, Profile};
 use crate::analysis::Reach;
 use crate::ir::{ArrayId, ArrayOp, Instr, Kind, Shape, SizeId, Work};
 
@@ -142,7 +142,7 @@ pub(super) fn place(unit: &Unit<'_>) -> Placement {
         let variance = unit.variance.depth(op.results[0]);
         let mut candidate = Candidate { at, op, profile, uses: distinct(&mut uses[at]), variance };
         let floor = placer.before_updates(&candidate).max(floors[at]);
-        inlined[at] = placer.try_inline(&candidate, floor);
+        inlined[at] = placer.try_inline(&candidate, floor, unit.arithmetic);
         if !inlined[at] {
             let place = placer.settle(&candidate, floor);
             for source in producers(op.defaults()) {
@@ -179,7 +179,12 @@ impl Placer {
     }
 
     /// Inlines the operation at all its uses, if that pays and fits.
-    fn try_inline(&mut self, candidate: &Candidate<'_>, floor: usize) -> bool {
+    fn try_inline(
+        &mut self,
+        candidate: &Candidate<'_>,
+        floor: usize,
+        arithmetic: Arithmetic,
+    ) -> bool {
         let Candidate { at, profile, uses, variance, .. } = candidate;
         let is_barred =
             |found: &Use| found.depth > MAX_DEPTH || self.nests[found.nest].level < floor;
@@ -197,7 +202,7 @@ impl Placer {
         let fits = |group: &[Use]| {
             self.nests[group[0].nest].weight + (group.len() - 1) * profile.weight <= MAX_WEIGHT
         };
-        if !profile.prefers_inlining(demand) || !by_nest().all(fits) {
+        if !profile.prefers_inlining(demand, arithmetic) || !by_nest().all(fits) {
             return false;
         }
         for found in uses {

@@ -1,7 +1,7 @@
 //! From positions to indices, and what follows from knowing where those lie: boundaries that are not
 //! met, tests that are decided, and arithmetic that fits in 32 bits.
 
-use super::{MAX_SHIFT, Run, Tiler};
+use super::{Cover, MAX_SHIFT, Run, Tiler};
 use crate::analysis::{Atom, Poly};
 use crate::ir::{Binary, Def, Op, Type, Unary, Value};
 use crate::simplify::Builder;
@@ -193,7 +193,17 @@ impl Tiler<'_> {
             Op::Binary(op) => matches!(op, Clamp | Mirror | Wrap | InBounds | Eq | Ne | Lt | Le),
             op => op == Op::Cast && def.ty.is_float(),
         };
-        if self.tiling.index != Type::U32 || !is_wanted || !def.args.iter().all(fits) {
+        // Vector units convert only narrow integers to floats. A test of a position stays as it is, for the
+        // back end to see where it changes.
+        let is_data = |&arg: &Value| !self.is_modest(out, arg);
+        let is_narrow = match self.tiling.cover {
+            Cover::Lines(lines) => {
+                lines.is_narrow
+                    && (def.op == Op::Cast || def.ty == Type::Bool && def.args.iter().any(is_data))
+            }
+            _ => self.tiling.index == Type::U32,
+        };
+        if !is_narrow || !is_wanted || !def.args.iter().all(fits) {
             return None;
         }
         if let Some(within) = self.clamped(out, def) {

@@ -8,6 +8,7 @@
 mod address;
 mod boxes;
 mod index;
+mod lines;
 mod rows;
 mod run;
 mod sequence;
@@ -17,6 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::address::Address;
 use self::index::Start;
+pub use self::lines::Lines;
 use crate::analysis::Forms;
 use crate::error::Result;
 use crate::ir::{ArrayId, Code, Def, Loop, Op, SizeId, Stmt, Store, Type, Value, verify};
@@ -69,6 +71,8 @@ pub enum Cover {
     /// The body takes an index, and yields the reads that move in another order than the pass does.
     /// A sweep takes the index and those, and does the rest.
     Turn,
+    /// One point at a time, for a compiler to vectorise.
+    Lines(Lines),
 }
 
 /// Evenly spaced positions.
@@ -128,6 +132,10 @@ pub fn tile(pass: &Pass, tiling: Tiling) -> Result<Code> {
         lane: None,
     };
     let mut code = rewrite(&mut tiler, &pass.code);
+    if let Cover::Lines(_) = tiling.cover {
+        // No access is grouped, but loads still come first.
+        tiler.addresses.clear();
+    }
     vector::group(&mut code.body, &code.values, &tiler.addresses, tiling.aligned);
     let layout = |array| {
         let operand = tiler.operands.get(&array)?;
@@ -172,6 +180,7 @@ impl Rules for Tiler<'_> {
                 out.push(Def::new(def.ty, def.op, offset.as_slice()))
             }
             Op::Size(size) => self.size(out, size),
+            Op::Select if let Some(narrow) = self.narrow_choice(out, &def) => narrow,
             _ => match self.decided(out, &def).or_else(|| self.narrowed(out, &def)) {
                 Some(simpler) => simpler,
                 None => return out.push(def),
@@ -199,6 +208,10 @@ impl Rules for Tiler<'_> {
             (Cover::Rows(team), _) => self.held(out, from, nest, &extents, team),
             (Cover::Boxes(unroll), _) => self.boxes(out, from, nest, &extents, &unroll),
             (Cover::Turn, _) => self.turn(out, from, nest),
+            (Cover::Lines(lines), depth) if depth == lines.depth => {
+                self.lines(out, from, nest, &extents, lines)
+            }
+            (Cover::Lines(_), _) => self.rows(out, from, nest, &extents, 1),
         };
         self.depth -= 1;
         results

@@ -1,7 +1,7 @@
 //! Tiles that are runs of positions, along one loop or across the rows of a fold.
 
 use super::{Cover, Run, Tiler, fields};
-use crate::ir::{Loop, Region, Sink, Tile, Type, Value};
+use crate::ir::{ArrayId, Loop, Region, Sink, Tile, Type, Value};
 use crate::simplify::{Builder, Copier, Runs};
 
 impl Tiler<'_> {
@@ -56,17 +56,33 @@ impl Tiler<'_> {
                     tile: tiled.filter(|run| run.stride == 1).map(unroll),
                 }
             }
-            Sink::Segment(offsets) => {
-                let k = self.open(out, extents, &[])[0];
-                let k = self.widen(out, k, None);
-                let offset = from.region(out, self, offsets, &[k])[0];
-                let offset = out.cast(offset, self.tiling.index);
-                Sink::Segment(out.close(vec![offset]))
-            }
+            Sink::Segment(offsets) => self.segments(out, from, offsets, extents),
             other => other.clone(),
         };
         let tile = tile.map(|body| Tile { width: run.width, body });
         out.nest(Loop { body, operator, sink, tile, ..Loop::default() })
+    }
+
+    /// The sink of a loop over segments, whose offsets are then positions.
+    pub(super) fn segments(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        offsets: &Region,
+        extents: &[Value],
+    ) -> Sink {
+        let k = self.open(out, extents, &[])[0];
+        let k = self.widen(out, k, None);
+        let offset = from.region(out, self, offsets, &[k])[0];
+        let offset = out.cast(offset, self.tiling.index);
+        Sink::Segment(out.close(vec![offset]))
+    }
+
+    /// Replaces the index in an entry of a scatter by its offset.
+    pub(super) fn aim(&mut self, out: &mut Builder, targets: &[ArrayId], entry: &mut Vec<Value>) {
+        let index = 1..entry.len() - targets.len();
+        let offset = self.offset(out, targets[0], &entry[index.clone()]);
+        entry.splice(index, offset);
     }
 
     /// A body that takes a position and does the work of a run from there on.
@@ -83,11 +99,7 @@ impl Tiler<'_> {
             Sink::Fold => points = vec![self.tree(out, from, nest, points)],
             Sink::Scan { .. } | Sink::Segment(_) => {}
             Sink::Scatter(targets) => {
-                for entry in &mut points {
-                    let index = 1..entry.len() - targets.len();
-                    let offset = self.offset(out, targets[0], &entry[index.clone()]);
-                    entry.splice(index, offset);
-                }
+                points.iter_mut().for_each(|entry| self.aim(out, targets, entry))
             }
         }
         out.close(points.concat())

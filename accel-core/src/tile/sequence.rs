@@ -1,6 +1,6 @@
 //! Loops that one thread runs by itself, for all the points of its tile at once.
 
-use super::{Cover, Tiler, fields};
+use super::{Cover, Lines, Run, Tiler, fields};
 use crate::ir::{Binary, Loop, Region, Sink, Stmt, Type, Value};
 use crate::simplify::{Builder, Copier};
 
@@ -28,6 +28,9 @@ impl Tiler<'_> {
             let Some(nest) = nest else { continue };
             let results = match (self.tiling.cover, self.short) {
                 (Cover::Columns { steps, .. }, _) => self.columns(out, &mut copies, nest, steps),
+                (Cover::Lines(Lines { steps: steps @ 1.., .. }), _) => {
+                    self.columns(out, &mut copies, nest, Run::adjacent(steps))
+                }
                 (_, None) => self.stepped(out, &mut copies, nest),
                 (_, Some((_, length))) => copies
                     .iter_mut()

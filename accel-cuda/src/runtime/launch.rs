@@ -2,6 +2,7 @@
 
 use accel_core::error::{ErrorKind, Result, error};
 use accel_core::exec::{Binding, Launch};
+use accel_core::ir::inverse;
 use accel_core::plan::Purpose;
 
 use super::memory::Scratch;
@@ -57,11 +58,7 @@ pub(super) fn launch(
                 _ => 0,
             },
             Argument::Size(size) => launch.sizes[size] as u64,
-            Argument::Inverse(size, ty) => {
-                let divisor = launch.sizes[size].max(1) as u128;
-                let shift = ty.width() - 1 + divisor.next_power_of_two().ilog2();
-                (1u128 << shift).div_ceil(divisor) as u64
-            }
+            Argument::Inverse(size, ty) => inverse(launch.sizes[size], ty),
             Argument::Alarm => context.mailbox.alarm(context)?,
             Argument::Failure => launch.failure.map_or(0, |(record, _)| record.address),
             Argument::FirstCheck => launch.failure.map_or(0, |(_, first)| first),

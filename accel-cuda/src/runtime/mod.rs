@@ -23,10 +23,10 @@ use accel_core::array::{Buffer, Column, Place, RawArray, Spares};
 use accel_core::cache::{Cache, Key, Lru};
 use accel_core::error::{Result, Site};
 use accel_core::exec::{
-    Binding, Device, FAILURE_WORDS, Fence, Launch, Progress, Repetition, Sorting,
+    Binding, Device, FAILURE_WORDS, Fence, Launch, Loops, Progress, Records, Repetition, Sorting,
 };
 use accel_core::ir::{Library, Sizes, Type};
-use accel_core::plan::Pass;
+use accel_core::plan::{Arithmetic, Pass};
 use accel_core::settings::{Log, Synchrony, Topic};
 use accel_core::tile::VECTOR_BYTES;
 use parking_lot::{Mutex, RwLock};
@@ -89,7 +89,8 @@ pub struct Gpu {
     spares: Arc<Spares>,
     libraries: library::Libraries,
     profiler: Profiler,
-    turns: RwLock<()>,
+    /// See [`Device::turns`].
+    pub turns: RwLock<()>,
 }
 
 /// A pass that is compiled and linked.
@@ -142,6 +143,21 @@ impl Gpu {
     /// The ordinal of its device.
     pub fn ordinal(&self) -> usize {
         self.context.options.ordinal
+    }
+
+    /// Names its memory.
+    pub fn place(&self) -> Place {
+        self.context.place
+    }
+
+    /// Memory with any contents. `bytes` is not zero, and the context is current.
+    pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
+        Allocation::new(&self.context, bytes)
+    }
+
+    /// Memory that holds a copy of `bytes`. The context is current.
+    pub fn upload(&self, bytes: &[u8], is_pinned: bool) -> Result<Allocation> {
+        self.context.watch(transfer::upload(&self.context, bytes, is_pinned))
     }
 
     /// Where its kernels are kept.
@@ -231,56 +247,33 @@ impl Device for Gpu {
     type Entered<'a> = Entered<'a>;
 
     const DIALECT: &'static str = crate::DIALECT;
-
-    fn place(&self) -> Place {
-        self.context.place
-    }
+    const ARITHMETIC: Arithmetic = Arithmetic::Cheap;
 
     fn log(&self) -> Log {
         self.context.options.log
-    }
-
-    fn turns(&self) -> &RwLock<()> {
-        &self.turns
     }
 
     fn enter(&self) -> Result<Entered<'_>> {
         self.context.enter()
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Allocation> {
-        Allocation::new(&self.context, bytes)
+    fn create(&self, ty: Type, len: usize, is_answer: bool) -> Result<Allocation> {
+        let allocate = if is_answer { Allocation::for_result } else { Allocation::new };
+        allocate(&self.context, len * ty.bytes())
     }
 
-    fn new_record(&self) -> Result<Allocation> {
-        let spare = self.record.lock().take();
-        spare.map_or_else(|| Allocation::zeroed(&self.context, 8 * FAILURE_WORDS), Ok)
+    fn hold(&self, ty: Type, len: usize, buffer: Arc<Allocation>) -> Column {
+        Column::on_device(ty, len, buffer)
     }
 
-    fn read_record(&self, record: &Allocation) -> Result<[i64; FAILURE_WORDS]> {
-        let mut words = [[0; 8]; FAILURE_WORDS];
-        self.context.synchronize()?;
-        if self.context.mailbox.is_alarmed() {
-            record.download(words.as_flattened_mut(), false)?;
-        }
-        Ok(words.map(i64::from_ne_bytes))
+    fn bring(&self, column: &Column) -> Result<Arc<Allocation>> {
+        // An error in fetching may be the peer's, so it does not mark this context.
+        let fetch = |peer: &Allocation| transfer::fetch(&self.context, peer, column.bytes());
+        column.buffer(self.place(), fetch, |bytes, is_pinned| self.upload(bytes, is_pinned))
     }
 
-    fn recycle_record(&self, record: Allocation) {
-        let _older = self.record.lock().replace(record);
-    }
-
-    fn allocate_result(&self, bytes: usize) -> Result<Allocation> {
-        Allocation::for_result(&self.context, bytes)
-    }
-
-    fn upload(&self, bytes: &[u8], is_pinned: bool) -> Result<Allocation> {
-        self.context.watch(transfer::upload(&self.context, bytes, is_pinned))
-    }
-
-    fn fetch(&self, peer: &Allocation, bytes: usize) -> Result<Option<Allocation>> {
-        // An error here may be the peer's, so it does not mark this context.
-        transfer::fetch(&self.context, peer, bytes)
+    fn take(&self, column: &mut Column) -> Option<Arc<Allocation>> {
+        column.take_buffer(self.place())
     }
 
     fn copy(&self, queue: &mut Queue, source: &Allocation, bytes: usize) -> Result<Allocation> {
@@ -317,11 +310,6 @@ impl Device for Gpu {
         sort::sorter(self, &types.to_vec()).map(drop)
     }
 
-    fn compile_loops(&self) -> Result<()> {
-        let sources = [skeleton::loops::decide(), skeleton::loops::copy()];
-        sources.iter().filter(|_| self.has_loops()).try_for_each(|one| self.module(one).map(drop))
-    }
-
     fn launch(
         &self,
         queue: &mut Queue,
@@ -333,6 +321,18 @@ impl Device for Gpu {
 
     fn sort(&self, queue: &mut Queue, sorting: &Sorting<Allocation>) -> Result<Vec<Allocation>> {
         self.context.watch(sort::sort(self, queue, sorting))
+    }
+
+    fn turns(&self) -> Option<&RwLock<()>> {
+        Some(&self.turns)
+    }
+
+    fn records(&self) -> Option<&dyn Records<Allocation>> {
+        Some(self)
+    }
+
+    fn loops(&self) -> Option<&dyn Loops<Gpu>> {
+        Some(self)
     }
 
     fn library(
@@ -374,6 +374,42 @@ impl Device for Gpu {
         self.context.watch(queue.flush(&self.context, replay))
     }
 
+    fn fence(&self) -> Result<Fence> {
+        let event = Event::now(&self.context, false)?;
+        Ok(Box::new(move || event.wait()))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.context.synchronize()
+    }
+}
+
+impl Records<Allocation> for Gpu {
+    fn new_record(&self) -> Result<Allocation> {
+        let spare = self.record.lock().take();
+        spare.map_or_else(|| Allocation::zeroed(&self.context, 8 * FAILURE_WORDS), Ok)
+    }
+
+    fn read_record(&self, record: &Allocation) -> Result<[i64; FAILURE_WORDS]> {
+        let mut words = [[0; 8]; FAILURE_WORDS];
+        self.context.synchronize()?;
+        if self.context.mailbox.is_alarmed() {
+            record.download(words.as_flattened_mut(), false)?;
+        }
+        Ok(words.map(i64::from_ne_bytes))
+    }
+
+    fn recycle_record(&self, record: Allocation) {
+        let _older = self.record.lock().replace(record);
+    }
+}
+
+impl Loops<Gpu> for Gpu {
+    fn compile_loops(&self) -> Result<()> {
+        let sources = [skeleton::loops::decide(), skeleton::loops::copy()];
+        sources.iter().filter(|_| self.has_loops()).try_for_each(|one| self.module(one).map(drop))
+    }
+
     fn record(&self) -> Result<Option<(Queue, Allocation)>> {
         if self.is_observed() || !self.has_loops() {
             return Ok(None);
@@ -387,14 +423,5 @@ impl Device for Gpu {
 
     fn repeat(&self, round: Queue, plan: &Repetition<'_, Allocation>) -> Result<Progress> {
         self.context.watch(repeat::repeat(self, &round, plan))
-    }
-
-    fn fence(&self) -> Result<Fence> {
-        let event = Event::now(&self.context, false)?;
-        Ok(Box::new(move || event.wait()))
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        self.context.synchronize()
     }
 }

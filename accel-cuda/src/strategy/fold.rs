@@ -1,6 +1,6 @@
 //! The schedules of a fold.
 
-use accel_core::analysis::Stride;
+use accel_core::analysis::{Grain, grain};
 use accel_core::plan::{Joint, Pass};
 use accel_core::tile::{Cover, Run, Team, VECTOR_BYTES};
 
@@ -16,36 +16,6 @@ const HELD_ROUNDS: [u32; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
 const IN_FLIGHT_BYTES: usize = 64;
 /// A warp takes a row of up to this many times its usual rounds when there are rows enough.
 const MANY_ROWS_FACTOR: u64 = 32;
-
-/// Along which axis adjacent threads of a fold over rows should lie.
-#[derive(PartialEq)]
-enum Grain {
-    Inner,
-    /// The rows lie side by side in memory.
-    Outer,
-    /// No access moves with both, so all rows read the same.
-    Shared,
-}
-
-fn grain(pass: &Pass) -> Grain {
-    let (outer, mut balance, mut is_shared) = (pass.outer.len(), 0, true);
-    for access in &pass.layout().accesses {
-        let Some(&[.., across, along]) = access.strides.get(..=outer) else { return Grain::Inner };
-        let is_still = access.strides[..outer].iter().all(|stride| *stride == Stride::Invariant);
-        is_shared &= is_still || along == Stride::Invariant;
-        balance += access.bytes as i64
-            * match (across, along) {
-                (Stride::Contiguous, Stride::Strided | Stride::Irregular) => 1,
-                (Stride::Strided | Stride::Irregular, Stride::Contiguous) => -1,
-                _ => 0,
-            };
-    }
-    match balance {
-        _ if is_shared => Grain::Shared,
-        1.. => Grain::Outer,
-        _ => Grain::Inner,
-    }
-}
 
 impl Job<'_> {
     pub(super) fn fold(&self) -> Class {

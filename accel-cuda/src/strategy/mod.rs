@@ -19,7 +19,7 @@ pub use sort::DIGITS;
 pub use tuning::Tuning;
 
 use accel_core::analysis::Layout;
-use accel_core::ir::{SizeId, Sizes, Type};
+use accel_core::ir::{SizeId, Sizes, Type, struct_bytes};
 use accel_core::limits::MAX_RANK;
 use accel_core::plan::{Joint, Pass, Purpose};
 use accel_core::tile::{Cover, Run, Tiling, VECTOR_BYTES};
@@ -100,7 +100,7 @@ impl Class {
     pub fn run(&self) -> Run {
         match self.tiling.cover {
             Cover::Run(_, run) | Cover::Columns { steps: run, .. } => run,
-            Cover::Rows(_) | Cover::Boxes(_) | Cover::Turn => Run::adjacent(1),
+            Cover::Rows(_) | Cover::Boxes(_) | Cover::Turn | Cover::Lines(_) => Run::adjacent(1),
         }
     }
 }
@@ -123,13 +123,6 @@ fn power_within(limit: usize) -> usize {
 /// The greatest power of two up to `width` that divides `extent`.
 fn dividing(width: usize, extent: u64) -> usize {
     1 << width.ilog2().min(extent.trailing_zeros())
-}
-
-/// At least the size of a struct of these fields, and a whole number of words.
-pub fn struct_bytes(fields: &[Type]) -> usize {
-    let widest = fields.iter().map(|ty| ty.bytes()).fold(4, usize::max);
-    let end = fields.iter().fold(0usize, |end, ty| end.next_multiple_of(ty.bytes()) + ty.bytes());
-    end.max(1).next_multiple_of(widest)
 }
 
 /// A pass at some sizes.

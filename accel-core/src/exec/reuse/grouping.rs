@@ -6,7 +6,7 @@
 use crate::analysis::Layout;
 use crate::error::Result;
 use crate::ir::{ArrayOp, Kind, Program, Type};
-use crate::plan::{Joint, Pass, Plan, Purpose};
+use crate::plan::{Arithmetic, Joint, Pass, Plan, Purpose};
 
 /// All of a pass that its grouping depends on, apart from the values of sizes.
 #[derive(PartialEq)]
@@ -22,19 +22,23 @@ struct Grouping {
 }
 
 /// Whether two forms of one program combine floats in the same order. It compiles nothing.
-pub(super) fn agrees(literal: &Program, promoted: &Program) -> Result<bool> {
+pub(super) fn agrees(
+    literal: &Program,
+    promoted: &Program,
+    arithmetic: Arithmetic,
+) -> Result<bool> {
     let combines_floats =
         |op: &ArrayOp| matches!(op.kind, Kind::Fold(_) | Kind::Scan(_)) && has_floats(&op.fields());
     Ok(!literal.work().into_iter().any(combines_floats)
-        || groupings(literal)? == groupings(promoted)?)
+        || groupings(literal, arithmetic)? == groupings(promoted, arithmetic)?)
 }
 
 fn has_floats(types: &[Type]) -> bool {
     types.iter().any(|&ty| !ty.is_int() && ty != Type::Bool)
 }
 
-fn groupings(program: &Program) -> Result<Vec<Grouping>> {
-    let plan = Plan::new(program.clone())?;
+fn groupings(program: &Program, arithmetic: Arithmetic) -> Result<Vec<Grouping>> {
+    let plan = Plan::with(program.clone(), arithmetic)?;
     let forms = plan.work().into_iter().flat_map(|pass| [pass].into_iter().chain(&pass.parts));
     let folds_floats =
         |pass: &Pass| !matches!(pass.purpose, Purpose::Scatter { .. }) && has_floats(&pass.element);

@@ -19,6 +19,7 @@ use super::Routine;
 use crate::array::RawArray;
 use crate::error::Result;
 use crate::ir::Program;
+use crate::plan::Arithmetic;
 
 /// The routines of one engine.
 #[derive(Default)]
@@ -31,6 +32,7 @@ impl Reuse {
     pub fn prepare(
         &self,
         mut program: Program,
+        arithmetic: Arithmetic,
         plan: impl FnOnce(Program) -> Result<Arc<dyn Routine>>,
     ) -> Result<Arc<dyn Routine>> {
         let constants = constants::take(&mut program);
@@ -39,7 +41,8 @@ impl Reuse {
         let variant = match found {
             Found::Variant(variant) => variant,
             Found::Wanted(pattern) => {
-                let (program, pattern) = instantiate(structure.program(), &constants, pattern)?;
+                let (program, pattern) =
+                    instantiate(structure.program(), &constants, pattern, arithmetic)?;
                 let variant = Variant { pattern, routine: plan(program)? };
                 // Dropping a routine unloads modules, which must not hold up other threads.
                 let (variant, _evicted) = self.table.lock().insert(structure, variant);
@@ -57,12 +60,13 @@ fn instantiate(
     structure: &Program,
     constants: &[Constant],
     wanted: Pattern,
+    arithmetic: Arithmetic,
 ) -> Result<(Program, Pattern)> {
     let exact = Pattern::exact(constants);
     let literal = constants::restore(structure, &exact);
     if wanted != exact {
         let promoted = constants::restore(structure, &wanted);
-        if grouping::agrees(&literal, &promoted)? {
+        if grouping::agrees(&literal, &promoted, arithmetic)? {
             return Ok((promoted, wanted));
         }
     }

@@ -147,6 +147,8 @@ impl Defined<'_> {
             Instr::Once(inner) => return self.instr(inner),
             Instr::Free(array) => self.free(*array),
             Instr::Give(array) => self.given.push(*array),
+            // It may be given what it reads.
+            Instr::Trim(_) => {}
             _ => self.takes(&instr.takes())?,
         }
         self.uses(instr.sizes(), &instr.reads())?;
@@ -159,6 +161,7 @@ impl Defined<'_> {
             Instr::Trim(trim) => {
                 ensure!(types(&trim.sources) == types(&trim.result.columns), trim);
                 ensure!(is_scalar(trim.count, Type::I64), trim);
+                self.takes(&trim.sources)?;
             }
             Instr::Control(control) => self.control(control)?,
             Instr::Once(_) | Instr::Free(_) | Instr::Give(_) => {}

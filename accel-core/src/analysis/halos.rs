@@ -1,0 +1,85 @@
+//! Finds how far along the first axis the parts of a joint pass reach into each other's results.
+
+use rustc_hash::FxHashMap;
+
+use crate::ir::{ArrayId, Binary, Op, SizeId, Stmt, Value, Values};
+use crate::plan::{Joint, Operand, Pass, Purpose};
+
+/// No read reaches further than this.
+const MAX_REACH: i64 = 64;
+
+/// For each part, how many rows before and after a range of the first axis it must compute too, so that
+/// the joint pass's results are right within that range. Nothing else of the columns that pass between the
+/// parts is then touched. This is `None` unless that is certain.
+pub(super) fn halos(joint: &Pass) -> Option<Vec<[u64; 2]>> {
+    matches!(joint.joint, Some(Joint::Rows | Joint::Stencils)).then_some(())?;
+    let extent = *joint.outer.first()?;
+    let is_joint_result = |array| joint.writes.iter().any(|write| write.array == array);
+    let is_made =
+        |array| joint.parts.iter().flat_map(|part| &part.writes).any(|w| w.array == array);
+    let (mut needs, mut halos) = (FxHashMap::<ArrayId, [u64; 2]>::default(), Vec::new());
+    for part in joint.parts.iter().rev() {
+        let is_own = |operand: &Operand| match is_made(operand.array) {
+            true => operand.shape.first() == Some(&extent) && operand.default.is_none(),
+            false => joint.reads.contains(operand),
+        };
+        let is_simple = matches!(part.purpose, Purpose::Map | Purpose::Fold)
+            && part.outer.first() == Some(&extent)
+            && part.operands().all(is_own)
+            && part.checks.iter().all(|check| joint.checks.contains(check));
+        let needed = part.writes.iter().filter_map(|write| needs.get(&write.array));
+        let halo = needed.fold([0; 2], |all, own| hull(all, *own));
+        // Two ranges must not both write a row of a result.
+        let is_apart =
+            halo == [0; 2] || !part.writes.iter().any(|write| is_joint_result(write.array));
+        (is_simple && is_apart).then_some(())?;
+
+        let (values, axis) = (&part.code.values, part.code.body.first_loop()?.body.params[0]);
+        let mut is_known = true;
+        part.code.body.each_stmt(&mut |stmt, _| match stmt {
+            Stmt::Store(store) => is_known &= store.index[0] == axis,
+            Stmt::Let(value)
+                if let Op::Read(array) = values[*value].op
+                    && is_made(array) =>
+            {
+                let found = reach(values, values[*value].args[0], axis, extent);
+                is_known &= found.is_some();
+                let [low, high] = found.unwrap_or_default();
+                let need = needs.entry(array).or_default();
+                *need = hull(*need, [halo[0] + low.unsigned_abs(), halo[1] + high.unsigned_abs()]);
+            }
+            _ => {}
+        });
+        is_known.then(|| halos.push(halo))?;
+    }
+    halos.reverse();
+    Some(halos)
+}
+
+fn hull(a: [u64; 2], b: [u64; 2]) -> [u64; 2] {
+    [a[0].max(b[0]), a[1].max(b[1])]
+}
+
+/// Bounds on `index - axis`, which hold zero between them.
+fn reach(values: &Values, mut index: Value, axis: Value, extent: SizeId) -> Option<[i64; 2]> {
+    let ([mut low, mut high], mut is_mirrored) = ([0, 0], false);
+    while index != axis {
+        let def = &values[index];
+        match (def.op, values[*def.args.get(1)?].op) {
+            (Op::Binary(Binary::Add), Op::Const(bits))
+                if (-MAX_REACH..=MAX_REACH).contains(&(bits as i64)) =>
+            {
+                [low, high] = [low + (bits as i64).min(0), high + (bits as i64).max(0)];
+            }
+            // Neither moves an index further from a row than it was.
+            (Op::Binary(op @ (Binary::Clamp | Binary::Mirror)), Op::Size(size))
+                if size == extent =>
+            {
+                is_mirrored |= op == Binary::Mirror;
+            }
+            _ => return None,
+        }
+        index = def.args[0];
+    }
+    Some(if is_mirrored { [low - high, high - low] } else { [low, high] })
+}

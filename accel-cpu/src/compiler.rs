@@ -1,0 +1,171 @@
+//! Finds the system's C compiler, and has it make shared libraries for this processor.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind::NotFound};
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+
+use accel_core::cache::Key;
+use accel_core::error::{Error, ErrorKind, Result, error, internal};
+use accel_core::settings::variable;
+
+/// Floats keep their meaning. Only what no program can see is given up: `errno` and the flags of
+/// exceptions.
+const OPTIONS: [&str; 10] = [
+    "-std=gnu11",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-fno-stack-protector",
+    "-fvisibility=hidden",
+    "-fPIC",
+    "-w",
+];
+
+/// These turn off what would keep a loop from being vectorised, or only make it longer.
+const GCC_OPTIONS: [&str; 9] = [
+    "-fno-tree-pre",
+    "-fno-code-hoisting",
+    "-fno-peel-loops",
+    "-fno-thread-jumps",
+    "-fno-split-paths",
+    "-fno-split-loops",
+    "-fno-loop-unroll-and-jam",
+    "-fno-tree-loop-distribute-patterns",
+    "--param=vect-epilogues-nomask=0",
+];
+
+/// The ways to ask for this processor, in the order in which they are tried.
+const TARGETS: [&[&str]; 3] = [&["-march=native"], &["-mcpu=native"], &[]];
+
+const CURE: &str = "\nTo mend this, install GCC or Clang, or set ACCEL_CC to the path of one.";
+
+/// A C compiler that takes GCC's options.
+#[derive(Debug)]
+pub struct Compiler {
+    program: OsString,
+    target: &'static [&'static str],
+    /// The macros that it defines for the target: they hold its version and the processor's features.
+    macros: String,
+    identity: String,
+}
+
+pub(crate) fn unusable(why: impl std::fmt::Display) -> Error {
+    error(ErrorKind::Unavailable, format!("no usable C compiler: {why}{CURE}"))
+}
+
+impl Compiler {
+    /// The compiler at `chosen`. Without that, the first that works of `CC`, `cc`, `gcc` and `clang`.
+    pub fn find(chosen: Option<&Path>) -> Result<Compiler> {
+        let candidates: Vec<OsString> = match chosen {
+            Some(path) => vec![path.into()],
+            None => {
+                variable("CC").into_iter().chain(["cc", "gcc", "clang"].map(Into::into)).collect()
+            }
+        };
+        let mut reasons = Vec::new();
+        for program in candidates {
+            match Compiler::examine(&program) {
+                Ok(compiler) => return Ok(compiler),
+                Err(why) => reasons.push(format!("{} {why}", program.display())),
+            }
+        }
+        Err(unusable(reasons.join("; ")))
+    }
+
+    fn examine(program: &OsStr) -> Result<Compiler, String> {
+        let mut complaint = String::new();
+        for target in TARGETS {
+            let mut command = Command::new(program);
+            command.args(OPTIONS).args(target).args(["-E", "-dM", "-x", "c", "-"]);
+            let output = run(&mut command).map_err(|why| match why.kind() {
+                NotFound => "was not found".into(),
+                _ => format!("cannot be run: {why}"),
+            })?;
+            let macros = String::from_utf8_lossy(&output.stdout).into_owned();
+            if output.status.success() && macros.contains("__GNUC__") {
+                let facts = Key::new(&[
+                    &macros,
+                    &OPTIONS.join(" "),
+                    &GCC_OPTIONS.join(" "),
+                    &target.join(" "),
+                ])
+                .to_string();
+                return Ok(Compiler { program: program.into(), target, macros, identity: facts });
+            }
+            complaint = String::from_utf8_lossy(&output.stderr).lines().take(1).collect();
+        }
+        Err(format!(
+            "does not work as GCC does{}{complaint}",
+            if complaint.is_empty() { "" } else { ": " }
+        ))
+    }
+
+    /// All that can change its output, beside the source and the effort.
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn value_of(&self, name: &str) -> Option<&str> {
+        let definitions = self.macros.lines().filter_map(|line| line.strip_prefix("#define "));
+        definitions.filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).next()
+    }
+
+    /// Its name, its version and the widest vectors that it uses, for people.
+    pub fn describe(&self) -> String {
+        let version = self.value_of("__VERSION__").unwrap_or("?").trim_matches('"');
+        let vectors = [
+            ("__AVX512F__", "AVX-512"),
+            ("__AVX2__", "AVX2"),
+            ("__SSE2__", "SSE2"),
+            ("__ARM_NEON", "NEON"),
+        ];
+        let widest = vectors.iter().find(|(name, _)| self.value_of(name).is_some());
+        let vectors = widest.map(|(_, name)| format!(", for {name}")).unwrap_or_default();
+        format!("{} {version}{vectors}", self.program.display())
+    }
+
+    /// A shared library. One that `is_slight` is compiled in haste, to the same results.
+    pub fn compile(&self, source: &str, is_slight: bool) -> Result<Vec<u8>> {
+        let failed = |why: io::Error| {
+            error(ErrorKind::Io, format!("cannot compile with {}: {why}", self.program.display()))
+        };
+        let folder = tempfile::Builder::new().prefix("accel-").tempdir().map_err(failed)?;
+        let [unit, library] = ["kernel.c", "kernel.so"].map(|name| folder.path().join(name));
+        std::fs::write(&unit, source).map_err(failed)?;
+        let mut command = Command::new(&self.program);
+        command.args(OPTIONS).args(self.target).arg(if is_slight { "-O1" } else { "-O3" });
+        let major = self.value_of("__GNUC__").and_then(|major| major.parse::<u32>().ok());
+        let is_gcc = self.value_of("__clang__").is_none();
+        if is_gcc {
+            command.args(GCC_OPTIONS);
+        }
+        if is_gcc && major < Some(12) {
+            // It has no `fence`, and with this makes none of the mistakes that need one.
+            command.arg("-ftrapping-math");
+        }
+        command.args(["-pipe", "-shared"]).arg(&unit).arg("-o").arg(&library).arg("-lm");
+        let output = run(&mut command).map_err(failed)?;
+        let log = String::from_utf8_lossy(&output.stderr);
+        match output.status.success() {
+            true => std::fs::read(library).map_err(failed),
+            // Only a message about a line of the source is our fault, and not a full disk or a signal.
+            false
+                if log
+                    .lines()
+                    .any(|line| line.contains("kernel.c:") && line.contains(": error:")) =>
+            {
+                Err(internal(log))
+            }
+            false => {
+                Err(failed(io::Error::other(format!("{}\n{}", output.status, log.trim_end()))))
+            }
+        }
+    }
+}
+
+fn run(command: &mut Command) -> io::Result<Output> {
+    command.env("LC_ALL", "C").stdin(Stdio::null()).output()
+}

@@ -1,0 +1,256 @@
+// What the printed scalar code needs, and how a kernel is called. It includes no header.
+//
+// Choices are written as `?:` between values that are already computed, which vectorises.
+
+typedef _Bool bool;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+#define true 1
+#define false 0
+
+_Static_assert(sizeof(void*) == 8, "addresses must have 64 bits");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low byte must come first");
+
+#define HELPER static inline __attribute__((always_inline))
+#define RARE static __attribute__((noinline, cold))
+#define EXPORT __attribute__((visibility("default")))
+#define ALIGNED __attribute__((aligned(64)))
+
+// Stands before a loop whose rounds are independent.
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+// Hides from the optimiser where a value came from, at no cost.
+#if __GNUC__ >= 12 && !defined(__clang__)
+#define fence __builtin_assoc_barrier
+#else
+#define fence
+#endif
+
+HELPER u64 least(u64 a, u64 b) { return a < b ? a : b; }
+
+// How many of `count` integers from `first` on compare with `bound` as the first does, signed or not.
+HELPER u64 steady(u64 count, u64 first, u64 bound) {
+  const u64 before_wrapping = ~first & ~0ull >> 1;
+  return first == bound ? 1 : 1 + least(least(count - 1, bound - first - 1), before_wrapping);
+}
+
+// Tasks. These mirror the Rust types of the same names.
+
+enum Phase { WHOLE, PART, FINISH, SURVEY };
+
+typedef struct {
+  u64 phase;
+  u64 origin, first_row, end_row;
+  u64 begin, end;
+  u64 slot, slots;
+  void* shared;
+  void* scratch;
+  u64 number;
+  const u64* first_failed;
+  u64 failure[13];
+} Task;
+
+// Whether a task before this one has failed, so that nothing needs its results.
+HELPER bool is_overtaken(const Task* task) {
+  return __atomic_load_n(task->first_failed, __ATOMIC_RELAXED) < task->number;
+}
+
+// Failures. A call would keep its loop from being vectorised, so a kernel that can be run again only
+// notes that some check failed. Its twin, compiled with REPORTS, then finds out which.
+
+#ifdef REPORTS
+RARE void report(Task* task, const i64* words, u64 bytes) {
+  if (task->failure[0] == 0) __builtin_memcpy(task->failure, words, bytes);
+}
+
+#define failing(test) (test)
+#define fail(task, ...) report(task, (i64[]){1 + __VA_ARGS__}, sizeof((i64[]){__VA_ARGS__}))
+
+// A loop that gives up leaves nonsense, which must not be blamed for anything.
+HELPER bool must_stop(Task* task, u32* spins) {
+  if (task->failure[0] == 0 && ++*spins % 1024 == 0 && is_overtaken(task)) task->failure[0] = ~0ull;
+  return task->failure[0] != 0;
+}
+#else
+#define failing(test) (failed |= (test), false)
+#define fail(...) (failed |= 1)
+#endif
+
+// Memory. A column of `bool` has the type `u8`.
+
+#define load(from) (*(from))
+#define load_scalar(from, value) (*(from))
+#define store(to, value) (*(to) = (value))
+#define copy_lanes(to, from) __builtin_memcpy(to, from, sizeof(to))
+
+// Floats.
+
+#define fabsf __builtin_fabsf
+#define fabs __builtin_fabs
+#define sqrtf __builtin_sqrtf
+#define sqrt __builtin_sqrt
+#define floorf __builtin_floorf
+#define floor __builtin_floor
+#define ceilf __builtin_ceilf
+#define ceil __builtin_ceil
+#define truncf __builtin_truncf
+#define trunc __builtin_trunc
+#define rintf __builtin_rintf
+#define rint __builtin_rint
+#define copysignf __builtin_copysignf
+#define copysign __builtin_copysign
+#define fmaf __builtin_fmaf
+#define fma __builtin_fma
+#define fmodf __builtin_fmodf
+#define fmod __builtin_fmod
+
+// Just under a half is added, so that the sum never rounds up across an integer.
+HELPER f32 roundf_(f32 x) { return truncf(x + copysignf(0x1.fffffep-2f, x)); }
+HELPER f64 round_(f64 x) { return trunc(x + copysign(0x1.fffffffffffffp-2, x)); }
+#define roundf roundf_
+#define round round_
+
+// Where two floats are equal, their bits differ at most in the sign of zero. Behind a fence, a choice
+// stays one instruction.
+#define FLOAT(T, Bits)                                                                  \
+  HELPER T T##_from_bits(Bits bits) { return (union { Bits bits; T x; }){bits}.x; }     \
+  HELPER Bits T##_to_bits(T x) { return (union { T x; Bits bits; }){x}.bits; }          \
+  HELPER T lower_##T(T a, T b) {                                                        \
+    const T one = fence(a < b ? a : b), other = fence(b < a ? b : a);                   \
+    return T##_from_bits(T##_to_bits(one) | T##_to_bits(other));                        \
+  }                                                                                     \
+  HELPER T higher_##T(T a, T b) {                                                       \
+    const T one = fence(a > b ? a : b), other = fence(b > a ? b : a);                   \
+    return T##_from_bits(T##_to_bits(one) & T##_to_bits(other));                        \
+  }                                                                                     \
+  HELPER T unless_nan_##T(T a, T b, T x) {                                              \
+    return __builtin_isunordered(a, b) ? T##_from_bits((Bits)-1 / 2) : x;               \
+  }                                                                                     \
+  HELPER T min_##T(T a, T b) { return lower_##T(a == a ? a : b, b == b ? b : a); }      \
+  HELPER T max_##T(T a, T b) { return higher_##T(a == a ? a : b, b == b ? b : a); }     \
+  HELPER T minimum_##T(T a, T b) { return unless_nan_##T(a, b, lower_##T(a, b)); }      \
+  HELPER T maximum_##T(T a, T b) { return unless_nan_##T(a, b, higher_##T(a, b)); }     \
+  HELPER T powi_##T(T x, i32 n) {                                                       \
+    u32 bits = n < 0 ? -(u32)n : (u32)n;                                                \
+    T power = bits % 2 ? x : 1;                                                         \
+    while (bits /= 2) {                                                                 \
+      x *= x;                                                                           \
+      power = bits % 2 ? power * x : power;                                             \
+    }                                                                                   \
+    return n < 0 ? 1 / power : power;                                                   \
+  }
+
+FLOAT(f32, u32)
+FLOAT(f64, u64)
+
+HELPER i32 f32_to_i32(f32 x) {
+#if defined(__x86_64__) && !defined(__clang__)
+  // The instruction gives the least integer for all that does not fit, and GCC assumes nothing else.
+  const i32 whole = x >= 0x1p31f ? 0x7fffffff : (i32)x;
+  return x == x ? whole : 0;
+#endif
+  const f32 number = x == x ? x : 0;
+  const f32 above = number > -0x1p31f ? number : -0x1p31f;
+  // The greatest float that fits ends in seven zeros.
+  return (i32)(above < 0x1.fffffep30f ? above : 0x1.fffffep30f) | (x >= 0x1p31f ? 127 : 0);
+}
+
+HELPER u32 f32_to_u32(f32 x) {
+  const f32 above = x > 0 ? x : 0;
+  return (u32)(above < 0x1.fffffep31f ? above : 0x1.fffffep31f) | (x >= 0x1p32f ? 255 : 0);
+}
+
+// Integers.
+
+#define low_half(x) ((u16)(x))
+#define count_ones_u32 __builtin_popcount
+#define count_ones_u64 __builtin_popcountll
+
+HELPER u32 leading_zeros_u32(u32 x) { return x ? __builtin_clz(x) : 32; }
+HELPER u32 leading_zeros_u64(u64 x) { return x ? __builtin_clzll(x) : 64; }
+HELPER u32 mul_hi_u32(u32 a, u32 b) { return (u64)a * b >> 32; }
+HELPER i64 mul_hi_i64(i64 a, i64 b) { return (__int128)a * b >> 64; }
+HELPER u64 mul_hi_u64(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
+
+HELPER u32 swap_groups(u32 x, u32 low, u32 width) { return (x & low) << width | (x >> width & low); }
+
+HELPER u32 reverse_bits_u32(u32 x) {
+  x = swap_groups(swap_groups(x, 0x55555555, 1), 0x33333333, 2);
+  return __builtin_bswap32(swap_groups(x, 0x0f0f0f0f, 4));
+}
+
+HELPER u64 reverse_bits_u64(u64 x) { return (u64)reverse_bits_u32(x) << 32 | reverse_bits_u32(x >> 32); }
+
+// The storage types. A half is its bits.
+
+typedef u16 f16;
+typedef u16 bf16;
+typedef struct { f32 re, im; } c32;
+typedef struct { f64 re, im; } c64;
+
+#define f16_from_bits low_half
+#define f16_to_bits low_half
+#define bf16_from_bits low_half
+#define bf16_to_bits low_half
+#define c32_from_parts(re, im) ((c32){re, im})
+#define c64_from_parts(re, im) ((c64){re, im})
+
+HELPER c32 c32_from_bits(u64 bits) { return (c32){f32_from_bits(bits), f32_from_bits(bits >> 32)}; }
+HELPER u64 c32_to_bits(c32 z) { return (u64)f32_to_bits(z.im) << 32 | f32_to_bits(z.re); }
+
+HELPER f32 f16_to_f32(f16 x) {
+  const u32 size = x & 0x7fff, moved = size << 13;
+  const u32 normal = moved + (size >= 0x7c00 ? 224u << 23 : 112u << 23);
+  const u32 tiny = f32_to_bits((f32)(i32)size * 0x1p-24f);
+  return f32_from_bits((u32)(x ^ size) << 16 | (size < 0x400 ? tiny : normal));
+}
+
+// Adding 2^13 times the power of two at which `x` stands leaves the bits that a half keeps, rounded.
+HELPER f16 f32_to_f16(f32 x) {
+  const f32 size = fabsf(x) < 0x1p16f ? fabsf(x) : 0x1p16f;
+  const u32 power = f32_to_bits(size > 0x1p-14f ? size : 0x1p-14f) & 0x7f800000;
+  const u32 offset = power + (13 << 23);
+  const u32 digits = f32_to_bits(size + f32_from_bits(offset)) - offset;
+  const u32 bits = (f32_to_bits(x) >> 16 & 0x8000) | (((power >> 13) - (113 << 10)) + digits);
+  return x == x ? bits : 0x7fff;
+}
+
+HELPER f32 bf16_to_f32(bf16 x) { return f32_from_bits((u32)x << 16); }
+
+HELPER bf16 f32_to_bf16(f32 x) {
+  const u32 bits = f32_to_bits(x), is_odd = bits >> 16 & 1;
+  return x == x ? (bits + is_odd + 0x7fff) >> 16 : 0x7fff;
+}
+
+// The boundaries of stencils.
+
+HELPER i64 clamp_index(i64 index, i64 extent) {
+  const i64 last = extent > 0 ? extent - 1 : 0, above = index > 0 ? index : 0;
+  return above < last ? above : last;
+}
+
+HELPER i64 wrap_index(i64 index, i64 extent) {
+  if (__builtin_expect((u64)index < (u64)extent, 1)) return index;
+  const i64 rest = extent > 0 ? index % extent : 0;
+  return rest < 0 ? rest + extent : rest;
+}
+
+HELPER i64 mirror_index(i64 index, i64 extent) {
+  if (__builtin_expect((u64)index < (u64)extent, 1)) return index;
+  const u64 last = extent - 1, distance = index < 0 ? -(u64)index : (u64)index;
+  const u64 turn = extent > 1 ? distance % (2 * last) : 0;
+  return extent > 1 && turn > last ? 2 * last - turn : turn;
+}

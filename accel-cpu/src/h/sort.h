@@ -1,0 +1,101 @@
+// The steps of a stable radix sort. Before this stand `Key`, `rank` and the widths of digits; and
+// `Columns`, `move`, `expect`, `copy`, `columns_at` and `columns_in`, for a key and what goes with it.
+//
+// The arguments are the side to read, the side to write, the least rank and the shift of the digit, and
+// then the columns of each side.
+
+#define DIGITS (1 << DIGIT_BITS)
+// So few are sorted by insertion.
+#define FEW 24
+
+typedef struct { Key low, high; } Bounds;
+
+HELPER Bounds survey(const Key* keys, u64 begin, u64 end) {
+  Bounds bounds = {-1, 0};
+  for (u64 k = begin; k < end; ++k) {
+    const Key own = rank(keys[k]);
+    bounds.low = own < bounds.low ? own : bounds.low;
+    bounds.high = own > bounds.high ? own : bounds.high;
+  }
+  return bounds;
+}
+
+HELPER u64 digit(Key key, Key low, u64 shift) { return (Key)(rank(key) - low) >> shift; }
+
+// Sorts what a cache holds, from the lowest digit up, through two sides in the scratch.
+HELPER void sort_leaf(Task* task, Columns from, Columns to) {
+  const u64 begin = task->begin, count = task->end - begin;
+  char* room = task->scratch;
+  Columns spare[2];
+  for (int k = 0; k < 2; ++k) spare[k] = columns_in(&room, count);
+  u64 start = begin;
+  const Bounds bounds = survey(from.column0, start, task->end);
+  u32 bits = 64 - leading_zeros_u64((Key)(bounds.high - bounds.low));
+  if (count <= FEW) {
+    for (u64 k = 0; k < count; ++k) {
+      u64 place = k;
+      for (; place > 0 && rank(spare[0].column0[place - 1]) > rank(from.column0[start + k]); --place) {
+        move(spare[0], place, spare[0], place - 1);
+      }
+      move(spare[0], place, from, start + k);
+    }
+    from = spare[0], start = 0, bits = 0;
+  }
+  const u32 widest = least(LEAF_DIGIT_BITS, 64 - leading_zeros_u64(count));
+  const u32 rounds = (bits + widest - 1) / widest, width = rounds ? (bits + rounds - 1) / rounds : 0;
+  const u64 mask = (1 << width) - 1;
+  // Each round counts the digits of the next.
+  u32 tables[2][1 << LEAF_DIGIT_BITS];
+  __builtin_memset(tables[0], 0, sizeof(u32) << width);
+  for (u64 k = 0; rounds > 0 && k < count; ++k) ++tables[0][digit(from.column0[start + k], bounds.low, 0) & mask];
+  for (u32 round = 0; round < rounds; ++round) {
+    u32 *const restrict places = tables[round % 2], *const restrict counts = tables[1 - round % 2];
+    for (u32 d = 0, sum = 0; d <= mask; ++d) {
+      sum += places[d];
+      places[d] = sum - places[d];
+      counts[d] = 0;
+    }
+    // The first round may read where the results belong.
+    if (round > 0 && round + 1 == rounds) {
+#pragma GCC unroll 4
+      for (u64 k = 0; k < count; ++k) {
+        move(to, begin + places[digit(from.column0[k], bounds.low, round * width)]++, from, k);
+      }
+      return;
+    }
+    const Columns next = spare[round % 2];
+#pragma GCC unroll 4
+    for (u64 k = start; k < start + count; ++k) {
+      const u64 digits = digit(from.column0[k], bounds.low, round * width);
+      move(next, places[digits & mask]++, from, k);
+      ++counts[digits >> width & mask];
+    }
+    from = next, start = 0;
+  }
+  copy(to, begin, from, start, count);
+}
+
+EXPORT void accel_kernel(const u64* args, Task* task) {
+  const Columns from = columns_at(args + 4, args[0]), to = columns_at(args + 4, args[1]);
+  const u64 low = args[2], shift = args[3], begin = task->begin, end = task->end;
+  // Each task of a range has a table: its bounds, then its count of each digit, then where those go.
+  u64* const restrict table = (u64*)task->shared + task->slot * DIGITS;
+  if (task->phase == WHOLE) {
+    sort_leaf(task, from, to);
+  } else if (task->phase == SURVEY) {
+    const Bounds bounds = survey(from.column0, begin, end);
+    table[0] = bounds.low, table[1] = bounds.high;
+  } else if (task->phase == PART) {
+    __builtin_memset(table, 0, DIGITS * sizeof(u64));
+    for (u64 k = begin; k < end; ++k) ++table[digit(from.column0[k], low, shift)];
+  } else if (shift < 64) {
+    for (u64 k = begin; k < end; ++k) {
+      const u64 place = table[digit(from.column0[k], low, shift)]++;
+      move(to, place, from, k);
+      // No core follows so many streams by itself.
+      expect(to, place);
+    }
+  } else {
+    copy(to, begin, from, begin, end - begin);
+  }
+}

@@ -1,0 +1,186 @@
+//! Shares tasks between the calling thread and those of a rayon pool.
+//!
+//! The caller works too, and waits only for tasks that have started. So a pool that is busy, or whose
+//! threads all wait for this very call, delays nothing.
+
+use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use accel_core::error::{Error, ErrorKind, Result, error, internal};
+use accel_core::exec::FAILURE_WORDS;
+use accel_core::ir::Check;
+use parking_lot::Mutex;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+/// The caller sleeps only after this long, since waking it would take about as long.
+const PATIENCE: Duration = Duration::from_micros(200);
+const MAX_THREADS: usize = 4096;
+
+/// Why a task did not end well.
+#[derive(Debug)]
+pub(super) enum Stop {
+    /// One more than the position of the check, and its operands.
+    Check(Box<[i64; FAILURE_WORDS]>),
+    Error(Error),
+}
+
+impl Stop {
+    pub fn into_error(self, checks: &[Check]) -> Error {
+        match self {
+            Stop::Error(why) => why,
+            Stop::Check(words) => {
+                let [number, operands @ ..] = *words;
+                let check = checks.get((number as usize).wrapping_sub(1));
+                check.map_or_else(
+                    || internal("an unknown check failed"),
+                    |check| check.error(&operands),
+                )
+            }
+        }
+    }
+}
+
+/// Which task to run.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Turn<'a> {
+    pub number: u64,
+    /// The least number of a task that has failed so far.
+    pub first_failed: &'a AtomicU64,
+}
+
+/// The order in which tasks start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    /// Each thread starts with a stretch of its own, which its cache may still hold from the last launch.
+    Any,
+    Ascending,
+}
+
+#[derive(Debug)]
+pub(super) enum Crew {
+    Alone,
+    /// The pool that the caller is in, or else the global one.
+    Shared,
+    /// The threads beside the caller.
+    Own(ThreadPool),
+}
+
+/// The next task of a stretch, alone in its line of the cache.
+#[repr(align(128))]
+struct Cursor {
+    next: AtomicU64,
+    end: u64,
+}
+
+struct Batch<F> {
+    work: F,
+    cursors: Vec<Cursor>,
+    unfinished: AtomicU64,
+    first_failed: AtomicU64,
+    stop: Mutex<Option<Stop>>,
+    caller: Thread,
+}
+
+impl<F: Fn(Turn<'_>) -> Result<(), Stop>> Batch<F> {
+    fn help(&self, home: usize) {
+        let mut finished = 0;
+        let (before, after) = self.cursors.split_at(home % self.cursors.len());
+        for Cursor { next, end } in after.iter().chain(before) {
+            let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|number| number < end);
+            finished += std::iter::from_fn(take).map(|number| self.run(number)).count() as u64;
+        }
+        if finished > 0 && self.unfinished.fetch_sub(finished, Ordering::AcqRel) == finished {
+            self.caller.unpark();
+        }
+    }
+
+    /// The failure that counts is that of the first task, whichever came sooner.
+    fn run(&self, number: u64) {
+        let first_failed = &self.first_failed;
+        if number < first_failed.load(Ordering::Relaxed)
+            && let Err(why) = (self.work)(Turn { number, first_failed })
+        {
+            let mut stop = self.stop.lock();
+            if number < first_failed.fetch_min(number, Ordering::Relaxed) {
+                *stop = Some(why);
+            }
+        }
+    }
+}
+
+impl Crew {
+    pub fn new(threads: Option<usize>) -> Result<Crew> {
+        let refused = |why: &dyn std::fmt::Display| {
+            error(ErrorKind::Unavailable, format!("cannot start the threads: {why}"))
+        };
+        match threads {
+            None => Ok(Crew::Shared),
+            Some(1) => Ok(Crew::Alone),
+            Some(threads @ 2..=MAX_THREADS) => {
+                let pool = ThreadPoolBuilder::new()
+                    .num_threads(threads - 1)
+                    .thread_name(|k| format!("accel-cpu-{k}"));
+                pool.build().map(Crew::Own).map_err(|why| refused(&why))
+            }
+            Some(threads) => Err(refused(&format!("{threads} is not from 1 to {MAX_THREADS}"))),
+        }
+    }
+
+    pub fn threads(&self) -> usize {
+        static GLOBAL: OnceLock<usize> = OnceLock::new();
+        match self {
+            Crew::Alone => 1,
+            Crew::Own(pool) => 1 + pool.current_num_threads(),
+            Crew::Shared if rayon::current_thread_index().is_some() => rayon::current_num_threads(),
+            // Rayon panics if the system refuses its threads.
+            Crew::Shared => {
+                *GLOBAL.get_or_init(|| catch_unwind(rayon::current_num_threads).unwrap_or(1))
+            }
+        }
+    }
+
+    /// Runs `work` for each number below `count`, and gives the failure with the least number. `work` may
+    /// be dropped later, but is never called once this has returned.
+    pub fn share<F>(&self, count: u64, order: Order, work: F) -> Result<(), Stop>
+    where
+        F: Fn(Turn<'_>) -> Result<(), Stop> + Send + Sync + 'static,
+    {
+        let threads = if count > 1 { count.min(self.threads() as u64) } else { 1 };
+        if threads == 1 {
+            let first_failed = &AtomicU64::new(u64::MAX);
+            return (0..count).try_for_each(|number| work(Turn { number, first_failed }));
+        }
+        let stretches = if order == Order::Any { threads } else { 1 };
+        let cursor = |k: u64| Cursor {
+            next: (k * count / stretches).into(),
+            end: (k + 1) * count / stretches,
+        };
+        let batch = Arc::new(Batch {
+            work,
+            cursors: (0..stretches).map(cursor).collect(),
+            unfinished: count.into(),
+            first_failed: u64::MAX.into(),
+            stop: Mutex::default(),
+            caller: thread::current(),
+        });
+        for _ in 1..threads {
+            let batch = batch.clone();
+            let help = move || {
+                batch.help(1 + rayon::current_thread_index().unwrap_or(0) % (threads as usize - 1))
+            };
+            match self {
+                Crew::Own(pool) => pool.spawn(help),
+                _ => rayon::spawn(help),
+            }
+        }
+        batch.help(0);
+        let start = Instant::now();
+        while batch.unfinished.load(Ordering::Acquire) > 0 {
+            if start.elapsed() < PATIENCE { std::hint::spin_loop() } else { thread::park() }
+        }
+        batch.stop.lock().take().map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,124 @@
+//! Works out a launch's arguments, and runs its tasks.
+
+use std::sync::Arc;
+
+use accel_core::error::{Result, internal};
+use accel_core::exec::{Binding, Launch};
+use accel_core::ir::{Op, Sizes, inverse};
+use accel_core::plan::{Pass, Purpose};
+use accel_core::settings::Topic;
+use smallvec::SmallVec;
+
+use super::crew::{Order, Stop};
+use super::memory::{Block, Lines};
+use super::module::{Memory, Module, with_scratch};
+use super::{Kernel, Processor};
+
+pub(super) type Arguments = SmallVec<[u64; 16]>;
+
+/// The instructions that a point takes, roughly. A byte of memory counts as half of one.
+pub(super) fn cost(pass: &Pass) -> u64 {
+    let bytes: usize = pass.layout().accesses.iter().map(|access| access.bytes).sum();
+    pass.instructions() + bytes as u64 / 2 + 1
+}
+
+/// The word for each operand of a launch.
+pub(super) fn words(launch: &Launch<'_, Block>) -> impl Iterator<Item = Result<u64>> {
+    let operands = launch.pass.operands().zip(&launch.bindings).enumerate();
+    operands.map(|(k, (operand, binding))| match binding {
+        Binding::Value(bits) => Ok(*bits),
+        Binding::Buffer { buffer, .. }
+            if operand.is_scalar_input && k < launch.pass.reads.len() =>
+        {
+            Ok(buffer.column.host()?.get(0).unwrap_or(0) as u64)
+        }
+        // Element 0 may lie before the buffer. The kernel then never touches it.
+        Binding::Buffer { buffer, origin } => {
+            Ok(buffer.address.wrapping_sub(origin * operand.ty.bytes() as u64))
+        }
+        Binding::Empty => Ok(0),
+    })
+}
+
+/// Where the words of the operands start among a kernel's arguments.
+pub(super) fn first_operand(pass: &Pass) -> usize {
+    pass.outer.len() + pass.inner.as_ref().map_or(0, Vec::len) + 1
+}
+
+/// All the arguments of a kernel, around the words of its operands.
+pub(super) fn arguments(
+    kernel: &Kernel,
+    pass: &Pass,
+    sizes: &Sizes,
+    operands: impl Iterator<Item = Result<u64>>,
+) -> Result<Arguments> {
+    let space = pass.outer.iter().chain(pass.inner.iter().flatten());
+    let mut args: Arguments = space.map(|&size| sizes[size] as u64).collect();
+    args.push(match &pass.purpose {
+        Purpose::Scatter { shape, .. } => shape.iter().map(|&size| sizes[size] as u64).product(),
+        _ => 0,
+    });
+    for word in operands {
+        args.push(word?);
+    }
+    args.extend(kernel.source.sizes.iter().map(|&(op, ty)| match op {
+        Op::Inverse(size) => inverse(sizes[size], ty),
+        Op::Size(size) => sizes[size] as u64,
+        _ => unreachable!("the printer names nothing else as a size"),
+    }));
+    Ok(args)
+}
+
+/// Turns the outcome of some kernels into a result. If they only noted a failure, `again` runs their twins.
+pub(super) fn explain(
+    pass: &Pass,
+    outcome: Result<(), Stop>,
+    again: Option<impl FnOnce() -> Result<Result<(), Stop>>>,
+) -> Result<()> {
+    let stop = match (outcome, again) {
+        (Ok(()), _) => return Ok(()),
+        (Err(Stop::Check(_)), Some(again)) => {
+            again()?.err().ok_or_else(|| internal("a check failed only once"))?
+        }
+        (Err(stop), _) => stop,
+    };
+    Err(stop.into_error(&pass.checks))
+}
+
+pub(super) fn launch(
+    processor: &Processor,
+    kernel: &Kernel,
+    launch: &Launch<'_, Block>,
+) -> Result<()> {
+    let (pass, options) = (launch.pass, &processor.options);
+    let args = arguments(kernel, pass, launch.sizes, words(launch))?;
+    let cost = kernel
+        .cost
+        .saturating_mul(kernel.class.short.filter(|_| pass.joint.is_some()).map_or(1, u64::from));
+    let division =
+        options.tuning.divide(&kernel.class, launch, cost, || processor.threads() as u64);
+    let (number, schedule, count) =
+        (pass.number + 1, kernel.class.schedule, division.first.count());
+    options.log.say(Topic::Launch, format_args!("pass {number} as {schedule:?} in {count} tasks"));
+
+    let (origin, scratch_bytes) = (launch.geometry().outer.start, kernel.source.scratch_bytes);
+    let order = if division.is_chained { Order::Ascending } else { Order::Any };
+    let run = |module: &Arc<Module>| {
+        let mut lines = Lines::zeroed(division.shared_bytes)?;
+        let shared = lines.address();
+        Ok([division.first].into_iter().chain(division.finish).try_for_each(|tasks| {
+            let (module, args) = (module.clone(), args.clone());
+            processor.crew.share(tasks.count(), order, move |turn| {
+                with_scratch(scratch_bytes, |scratch| {
+                    let (stretch, memory) =
+                        (tasks.stretch(turn.number), Memory { origin, shared, scratch });
+                    // SAFETY: the launch holds its columns, and `lines` lives, until the tasks are done. Those
+                    // write apart, but for a scatter's overwrites of whole elements, of which any may win.
+                    unsafe { module.call(&args, stretch, memory, turn) }
+                })
+            })
+        }))
+    };
+    let again = kernel.source.has_twin.then_some(|| run(&processor.reporting(kernel)?));
+    explain(pass, run(&kernel.module)?, again)
+}

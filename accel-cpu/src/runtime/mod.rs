@@ -1,0 +1,260 @@
+//! The processor as a [`Device`]. Its work is done by the time that a launch returns.
+
+mod bands;
+mod crew;
+mod launch;
+mod memory;
+mod module;
+mod sort;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use accel_core::array::{Column, Spares};
+use accel_core::cache::{Cache, Key, Lru};
+use accel_core::error::Result;
+use accel_core::exec::{Device, Launch, Sorting};
+use accel_core::ir::{Sizes, Type};
+use accel_core::plan::{Arithmetic, Joint, Pass};
+use accel_core::settings::{Log, Topic};
+use parking_lot::Mutex;
+
+use self::crew::Crew;
+use self::memory::Block;
+use self::module::Module;
+use crate::compiler::{Compiler, unusable};
+use crate::skeleton::{self, Source};
+use crate::strategy::{Class, Tuning};
+
+/// How many modules stay loaded for programs that may come again. A prepared function holds its own.
+const LOADED_MODULES: usize = 256;
+const LOADED_SORTERS: usize = 32;
+
+/// How to open a [`Processor`].
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// The most threads that work on a launch, in a pool of its own. Without this it uses rayon's.
+    pub threads: Option<usize>,
+    /// Where to load modules from, if the system's temporary folder does not allow that.
+    pub other_folder: Option<PathBuf>,
+    /// The sizes that its kernels are built around.
+    pub tuning: Tuning,
+    /// What to print.
+    pub log: Log,
+}
+
+/// The processor, ready to run plans.
+pub struct Processor {
+    compiler: Arc<Compiler>,
+    cache: Arc<Cache>,
+    options: Options,
+    crew: Crew,
+    modules: Mutex<Lru<Key, Arc<Module>>>,
+    sorters: Mutex<Lru<Vec<Type>, Arc<Module>>>,
+    spares: Arc<Spares>,
+}
+
+/// A pass that is compiled and loaded.
+#[derive(Debug)]
+pub struct Kernel {
+    module: Arc<Module>,
+    class: Class,
+    source: Source,
+    /// The instructions that a point takes, roughly.
+    cost: u64,
+    /// What finds out which check has failed, once one has.
+    twin: OnceLock<Arc<Module>>,
+}
+
+/// Something for a pass, or else for each of its parts, which run in bands.
+#[derive(Debug, PartialEq)]
+pub enum Form<T> {
+    Whole(T),
+    Bands(Vec<T>),
+}
+
+impl Processor {
+    /// Checks that what `compiler` makes can be loaded.
+    pub fn new(compiler: Arc<Compiler>, cache: Arc<Cache>, options: Options) -> Result<Processor> {
+        let processor = Processor {
+            compiler,
+            cache,
+            crew: Crew::new(options.threads)?,
+            options,
+            modules: Mutex::new(Lru::new(LOADED_MODULES)),
+            sorters: Mutex::new(Lru::new(LOADED_SORTERS)),
+            spares: Arc::default(),
+        };
+        let probe =
+            [skeleton::PRELUDE, "EXPORT void accel_kernel(const u64* args, Task* task) {}\n"]
+                .concat();
+        match processor.module(&probe, true, Log::default()) {
+            Ok(_) => Ok(processor),
+            Err(why) => Err(unusable(accel_core::error::without_blame(&why))),
+        }
+    }
+
+    /// The most threads that work on a launch from this one.
+    pub fn threads(&self) -> usize {
+        self.crew.threads()
+    }
+
+    /// What compiles its kernels.
+    pub fn compiler(&self) -> &Compiler {
+        &self.compiler
+    }
+
+    /// Where its kernels are kept.
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// Frees the memory of dropped results that is kept for reuse.
+    pub fn trim(&self) {
+        self.spares.clear();
+    }
+
+    /// The module of some text: from the table, else from the cache, else compiled.
+    fn module(&self, text: &str, is_slight: bool, log: Log) -> Result<Arc<Module>> {
+        let key =
+            Key::new(&[self.compiler.identity(), if is_slight { "slight" } else { "full" }, text]);
+        if let Some(module) = self.modules.lock().get(&key) {
+            return Ok(module);
+        }
+        log.say(Topic::Source, format_args!("{key:.16}\n{text}"));
+        let image = self.cache.get_or_compile(key, || {
+            let start = std::time::Instant::now();
+            let image = self.compiler.compile(text, is_slight)?;
+            let (time, with) = (start.elapsed(), self.compiler.describe());
+            log.say(Topic::Compile, format_args!("{key:.16} in {time:.0?} with {with}"));
+            Ok(image)
+        })?;
+        let module = Arc::new(Module::load(&image, self.options.other_folder.as_deref())?);
+        let _evicted = self.modules.lock().insert(key, module.clone());
+        Ok(module)
+    }
+
+    fn kernel(&self, pass: &Pass, class: Class) -> Result<Kernel> {
+        let mut source = skeleton::print(pass, class, &self.options.tuning)?;
+        let module = self.module(&source.text, class.is_slight, self.log())?;
+        if !source.has_twin {
+            source.text = String::new();
+        }
+        Ok(Kernel { module, class, source, cost: launch::cost(pass), twin: OnceLock::new() })
+    }
+
+    /// The form of a kernel that says which check failed.
+    fn reporting(&self, kernel: &Kernel) -> Result<Arc<Module>> {
+        if !kernel.source.has_twin {
+            return Ok(kernel.module.clone());
+        }
+        if let Some(twin) = kernel.twin.get() {
+            return Ok(twin.clone());
+        }
+        let twin =
+            self.module(&[skeleton::REPORTS, &kernel.source.text].concat(), true, self.log())?;
+        Ok(kernel.twin.get_or_init(|| twin).clone())
+    }
+
+    fn sorter(&self, types: Vec<Type>) -> Result<Arc<Module>> {
+        if let Some(module) = self.sorters.lock().get(&types) {
+            return Ok(module);
+        }
+        let module = self.module(&skeleton::sort::print(&types), false, self.log())?;
+        let _evicted = self.sorters.lock().insert(types, module.clone());
+        Ok(module)
+    }
+}
+
+impl fmt::Debug for Processor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Cpu")
+    }
+}
+
+impl Device for Processor {
+    type Buffer = Block;
+    type Class = Form<Class>;
+    type Kernel = Form<Kernel>;
+    type Queue = ();
+    type Replay = ();
+    type Entered<'a> = ();
+
+    const DIALECT: &'static str = "c";
+    const ARITHMETIC: Arithmetic = Arithmetic::Dear;
+
+    fn log(&self) -> Log {
+        self.options.log
+    }
+
+    fn enter(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn create(&self, ty: Type, len: usize, _is_answer: bool) -> Result<Block> {
+        Block::new(ty, len, &self.spares)
+    }
+
+    fn hold(&self, _: Type, _: usize, block: Arc<Block>) -> Column {
+        block.column.clone()
+    }
+
+    fn bring(&self, column: &Column) -> Result<Arc<Block>> {
+        Block::reading(column).map(Arc::new)
+    }
+
+    fn take(&self, column: &mut Column) -> Option<Arc<Block>> {
+        Block::writing(column).map(Arc::new)
+    }
+
+    fn copy(&self, _: &mut (), source: &Block, _bytes: usize) -> Result<Block> {
+        memory::copy(self, source)
+    }
+
+    fn suits(&self, pass: &Pass, sizes: &Sizes) -> bool {
+        let tuning = &self.options.tuning;
+        match pass.joint {
+            Some(Joint::ShortFolds(length)) => tuning.suits_short_folds(pass, sizes, length),
+            _ => tuning
+                .bands(pass, sizes)
+                .is_some_and(|bands| bands.count >= 2 * self.threads() as u64),
+        }
+    }
+
+    fn classify(&self, &Launch { pass, sizes, .. }: &Launch<'_, Block>) -> Form<Class> {
+        let tuning = &self.options.tuning;
+        match pass.joint {
+            None | Some(Joint::ShortFolds(_)) => Form::Whole(tuning.classify(pass, sizes)),
+            _ => Form::Bands(
+                pass.parts.iter().map(|part| tuning.classify_part(pass, part, sizes)).collect(),
+            ),
+        }
+    }
+
+    fn compile(&self, pass: &Pass, class: &Form<Class>) -> Result<Form<Kernel>> {
+        match class {
+            Form::Whole(class) => self.kernel(pass, *class).map(Form::Whole),
+            Form::Bands(classes) => {
+                let kernels =
+                    pass.parts.iter().zip(classes).map(|(part, &class)| self.kernel(part, class));
+                kernels.collect::<Result<_>>().map(Form::Bands)
+            }
+        }
+    }
+
+    fn compile_sort(&self, types: &[Type]) -> Result<()> {
+        self.sorter(types.to_vec()).map(drop)
+    }
+
+    fn launch(&self, _: &mut (), kernel: &Form<Kernel>, launch: &Launch<'_, Block>) -> Result<()> {
+        match kernel {
+            Form::Whole(kernel) => launch::launch(self, kernel, launch),
+            Form::Bands(kernels) => bands::launch(self, kernels, launch),
+        }
+    }
+
+    fn sort(&self, _: &mut (), sorting: &Sorting<Block>) -> Result<Vec<Block>> {
+        sort::sort(self, sorting)
+    }
+}

@@ -1,0 +1,91 @@
+//! A scan that only counts what it keeps. Each block packs that together without a branch, and its sweep
+//! then runs on adjacent places.
+
+use accel_core::ir::{Loop, Sink, Stmt, Type};
+
+use super::Writer;
+use super::lanes::Sequel;
+use super::spread::Kind;
+
+const PACK: &str = include_str!("../h/pack.h");
+
+impl<'a> Writer<'a> {
+    pub(super) fn filter(&mut self, outer: &'a Loop) -> Option<()> {
+        let (nest, after) = self.open_rows(outer)?;
+        let Sink::Scan { sweep, .. } = &nest.sink else { return None };
+        let counting = self.pass.layout().counting.as_ref()?;
+        // The flag is the element, so it need not be carried.
+        let carried = counting.carried.iter().enumerate();
+        let carried =
+            Vec::from_iter(carried.map(|(k, ty)| ty.map(|ty| (format!("carried{k}"), ty))));
+        let mut arrays = Vec::from_iter(carried.iter().flatten().cloned());
+        arrays.extend(counting.uses_index.then(|| ("place".to_string(), Type::U32)));
+        self.part();
+        self.definitions.line(PACK);
+        let bytes = self.arrays("Stage", &arrays, self.tuning.block_of(self.pass));
+        self.stage_in_scratch(bytes);
+
+        self.open_blocks();
+        self.line("u64 kept = 0;");
+        self.open_strips();
+        self.line("ALIGNED u8 flags[STRIP];");
+        self.line("const u64 start = kept;");
+        self.walk(nest, ["from", "to"], &|this, yields| {
+            let flag = this.printer.name(yields[0]);
+            this.line(format_args!("flags[at - from + l] = {flag};"));
+            for (held, &value) in carried.iter().zip(&yields[1..]) {
+                let (Some((array, _)), value) = (held, this.printer.name(value)) else { continue };
+                this.line(format_args!("stage->{array}[start + at - from + l] = {value};"));
+            }
+        });
+        if counting.uses_index {
+            self.line(
+                "for (u64 k = 0; k < to - from; ++k) stage->place[start + k] = from - block + k;",
+            );
+        }
+        for (array, ty) in &arrays {
+            self.line(format_args!(
+                "kept = start + pack_{}(stage->{array} + start, flags, to - from);",
+                ty.bytes()
+            ));
+        }
+        if arrays.is_empty() {
+            self.line("for (u64 k = 0; k < to - from; ++k) kept += flags[k];");
+        }
+        self.close();
+        self.relay("(Part){prefix.field0 + kept}");
+
+        self.open("for (u64 at = 0; at < kept; at += LANES) {");
+        self.line("const u64 count = least(kept - at, LANES);");
+        let &[column, line, through, before, ref rest @ ..] = &sweep.params[..] else {
+            return None;
+        };
+        for (param, operation) in [(column, '%'), (line, '/')] {
+            let position = "(block + stage->place[at + l])";
+            let place = match self.lines.is_flat {
+                true => position.to_string(),
+                false => format!("({position} {operation} {})", self.width()),
+            };
+            self.settle(param, &place);
+        }
+        for (param, more) in [(through, " + 1"), (before, "")] {
+            self.printer.bind(param, format!("(i64)(prefix.field0 + at + l{more})"));
+            self.spread.set(param, Kind::Step);
+        }
+        for (&param, held) in rest.iter().zip(&carried) {
+            match held {
+                Some((array, _)) => self.settle(param, &format!("stage->{array}[at + l]")),
+                None => self.printer.bind(param, "true"),
+            }
+        }
+        // Each branch is on the flag.
+        let taken = |stmt: &'a Stmt| match stmt {
+            Stmt::If(choice) if choice.results.is_empty() => &choice.branches[0].stmts[..],
+            _ => std::slice::from_ref(stmt),
+        };
+        self.lanes(&Vec::from_iter(sweep.stmts.iter().flat_map(taken).cloned()), Sequel::default());
+        self.close();
+        self.close_blocks(nest, after);
+        Some(())
+    }
+}

@@ -1,0 +1,90 @@
+//! Folds each row piece by piece, and the pieces as a tree. A piece is one strip, or several that are laid
+//! onto each other if the operator commutes.
+
+use accel_core::ir::{Loop, Stmt};
+
+use super::Writer;
+
+pub(super) const PILE: &str = include_str!("../h/pile.h");
+const FOLD: &str = include_str!("../h/fold.h");
+
+impl<'a> Writer<'a> {
+    /// Opens the loop over the rows, and prints what stands before the inner loop. Gives that loop, and what
+    /// follows it.
+    pub(super) fn open_rows(&mut self, outer: &'a Loop) -> Option<(&'a Loop, &'a [Stmt])> {
+        let (before, nest, after) = outer.body.split_at_loop()?;
+        self.open("for (u64 row = first_row; row < end_row; ++row) {");
+        self.printer.bind(outer.body.params[0], "row");
+        self.printer.stmts(before);
+        Some((nest, after))
+    }
+
+    /// Finishes a row, whose fold is in `total`.
+    pub(super) fn close_rows(&mut self, nest: &Loop, after: &[Stmt]) {
+        self.unpack(&nest.results, "total");
+        self.printer.stmts(after);
+        self.close();
+    }
+
+    /// Defines `fold_stage` and the pile, and declares `stage` and `runs`.
+    pub(super) fn folding(&mut self) {
+        let (strip, commutes) = (self.tuning.strip_of(self.pass), self.pass.layout().commutes);
+        // Two vectors of the narrowest field.
+        let narrowest = self.pass.element.iter().map(|ty| ty.bytes()).min().unwrap_or(4);
+        let ways = if commutes { 64 / narrowest as u64 } else { 16 }.min(strip / 2).max(2);
+        self.define("STRIP", strip);
+        self.define("WAYS", ways);
+        self.define("COMMUTES", commutes);
+        self.stage("Stage", "", if commutes { strip } else { 2 * strip + 64 }, &[]);
+        self.stage("Ways", "_way", ways, &[]);
+        [PILE, FOLD].iter().for_each(|header| self.definitions.line(header));
+        self.line("Stage stage[1];");
+        self.line(format_args!("Part runs[{}];", if self.class.is_narrow { 32 } else { 64 }));
+    }
+
+    /// Stages the points from `from` to `to`. If `onto` holds, they are combined with what is there.
+    pub(super) fn fill(&mut self, nest: &'a Loop, onto: Option<&str>) {
+        self.walk(nest, ["from", "to"], &|this, yields| {
+            let part = this.part_of(yields);
+            this.line("const u64 k = at - from + l;");
+            this.line(match onto {
+                Some(test) => {
+                    format!("put(stage, k, {test} ? combine(env, get(stage, k), {part}) : {part});")
+                }
+                None => format!("put(stage, k, {part});"),
+            });
+        });
+    }
+
+    pub(super) fn fold(&mut self, outer: &'a Loop) -> Option<()> {
+        let (nest, after) = self.open_rows(outer)?;
+        self.operator(&nest.operator, None);
+        self.folding();
+        self.define("PIECE", self.tuning.piece_of(self.pass));
+        self.line("Part* const partials = (Part*)task->shared + (row - task->origin) * slots;");
+        self.line("Part total = {0};");
+        self.line(
+            "const u64 pieces = phase == FINISH ? slots : (end - begin + PIECE - 1) / PIECE;",
+        );
+        self.open("for (u64 piece = 0; piece < pieces; ++piece) {");
+        self.line("if (piece > 0) pile(env, runs, 1, piece - 1, total);");
+        self.open("if (phase == FINISH) {");
+        self.line("total = partials[piece];");
+        self.line("continue;");
+        self.close();
+        self.line("const u64 start = begin + piece * PIECE, stop = least(start + PIECE, end);");
+        self.open("for (u64 from = start; from < stop; from += STRIP) {");
+        self.line("const u64 to = least(from + STRIP, stop);");
+        self.fill(nest, self.pass.layout().commutes.then_some("from > start"));
+        self.close();
+        self.line("total = fold_stage(env, stage, 0, least(stop - start, STRIP));");
+        self.close();
+        self.line("if (pieces > 1) total = close_pile(env, runs, 1, pieces - 1, total);");
+        self.open("if (phase == PART) {");
+        self.line("partials[slot] = total;");
+        self.line("continue;");
+        self.close();
+        self.close_rows(nest, after);
+        Some(())
+    }
+}

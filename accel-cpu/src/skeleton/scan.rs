@@ -1,0 +1,98 @@
+//! Scans each row block by block. A block is staged and scanned by itself; only then does it need the fold
+//! of those before it, so threads can share a row and still read it once.
+
+use accel_core::analysis::fieldwise;
+use accel_core::ir::{Binary, Loop, Sink, Stmt};
+
+use super::Writer;
+use super::lanes::Sequel;
+
+const SCAN: &str = include_str!("../h/scan.h");
+const CHAIN: &str = include_str!("../h/chain.h");
+/// The place of a block's first part, which is aligned, and has room for its prefix before it.
+const FIRST: u64 = 32;
+
+impl<'a> Writer<'a> {
+    /// Opens the loop over the blocks of a row.
+    pub(super) fn open_blocks(&mut self) {
+        self.define("STRIP", self.tuning.strip_of(self.pass));
+        self.define("BLOCK", self.tuning.block_of(self.pass));
+        self.definitions.line(CHAIN);
+        self.line("Link* const link = (Link*)task->shared + (row - task->origin);");
+        self.line("Part total = {0};");
+        self.open("for (u64 block = begin; block < end; block += BLOCK) {");
+        self.line("const u64 stop = least(block + BLOCK, end);");
+    }
+
+    pub(super) fn open_strips(&mut self) {
+        self.open("for (u64 from = block; from < stop; from += STRIP) {");
+        self.line("const u64 to = least(from + STRIP, stop);");
+    }
+
+    /// Gets `prefix`, the fold of the blocks before, and passes on `next` as the new `total`.
+    pub(super) fn relay(&mut self, next: &str) {
+        self.line("if (phase == PART && !await_turn(task, link)) goto done;");
+        self.line("const Part prefix = phase == PART ? link->total : total;");
+        self.line(format_args!("total = {next};"));
+        self.line("if (phase == PART) pass_turn(task, link, total);");
+    }
+
+    pub(super) fn close_blocks(&mut self, nest: &Loop, after: &[Stmt]) {
+        self.close();
+        self.line("if (slot + 1 < slots) continue;");
+        self.close_rows(nest, after);
+    }
+
+    pub(super) fn scan(&mut self, outer: &'a Loop) -> Option<()> {
+        let (nest, after) = self.open_rows(outer)?;
+        let Sink::Scan { sweep, .. } = &nest.sink else { return None };
+        let fields = nest.results.len();
+        let carried = self.code.types(&nest.body.yields[fields..]).into_iter().enumerate();
+        let carried = Vec::from_iter(carried.map(|(k, ty)| (format!("carried{k}"), ty)));
+        self.operator(&nest.operator, None);
+        let bytes = self.stage("Stage", "", self.tuning.block_of(self.pass) + FIRST, &carried);
+        self.stage_in_scratch(bytes);
+        self.define("ABREAST_FROM", (self.tuning.strip / 8).max(8));
+        self.define("FIRST", FIRST);
+        let is_quick = |op: &Binary| *op != Binary::Mul;
+        let is_quick = fieldwise(&nest.operator, &self.code.values)
+            .is_some_and(|ops| ops.iter().all(is_quick));
+        self.define("IS_QUICK", is_quick && !self.pass.element.iter().any(|ty| ty.is_float()));
+        self.definitions.line(SCAN);
+
+        self.open_blocks();
+        self.open_strips();
+        self.walk(nest, ["from", "to"], &|this, yields| {
+            let part = this.part_of(&yields[..fields]);
+            this.line(format_args!("put(stage, FIRST + at - block + l, {part});"));
+            for ((array, _), &value) in carried.iter().zip(&yields[fields..]) {
+                let value = this.printer.name(value);
+                this.line(format_args!("stage->{array}[at - block + l] = {value};"));
+            }
+        });
+        self.line("scan_strip(env, stage, from - block, to - block);");
+        self.close();
+
+        self.line("const u64 last = FIRST + stop - block - 1;");
+        self.line("const bool is_first = block == begin && slot == 0;");
+        self.relay("is_first ? get(stage, last) : combine(env, prefix, get(stage, last))");
+        self.line("put(stage, FIRST - 1, prefix);");
+        self.open_strips();
+        self.line("if (!is_first) prepend(env, stage, prefix, from - block, to - block);");
+        let own = |shift: &'static str| {
+            (0..fields).map(move |k| format!("field{k}[FIRST + at - block + l{shift}]"))
+        };
+        let others = carried.iter().map(|(array, _)| format!("{array}[at - block + l]"));
+        for (&param, place) in
+            sweep.params[2..].iter().zip(own("").chain(own(" - 1")).chain(others))
+        {
+            self.settle(param, &format!("stage->{place}"));
+        }
+        self.pieces(sweep, None, ["from", "to"], &|this, region| {
+            this.lanes(&region.stmts, Sequel::default())
+        });
+        self.close();
+        self.close_blocks(nest, after);
+        Some(())
+    }
+}

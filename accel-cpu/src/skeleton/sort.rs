@@ -1,0 +1,82 @@
+//! Prints the kernel that sorts columns of some types.
+
+use accel_core::ir::Type;
+use accel_core::text::{Text, commas};
+
+use super::PRELUDE;
+
+const SORT: &str = include_str!("../h/sort.h");
+
+/// The widest digit by which threads spread keys together.
+pub const DIGIT_BITS: u32 = 11;
+/// The widest by which one thread sorts them.
+const LEAF_DIGIT_BITS: u32 = 11;
+
+/// The scratch that sorting `len` elements on one thread takes.
+pub fn scratch_bytes(types: &[Type], len: u64) -> u64 {
+    types.iter().map(|ty| 2 * (len * ty.bytes() as u64).next_multiple_of(64)).sum()
+}
+
+/// The first of `types` is that of the key.
+pub fn print(types: &[Type]) -> String {
+    // Elements are only moved, so their sizes are all that matters.
+    let plain = |ty: &Type| {
+        [Type::U8, Type::U16, Type::U32, Type::U64, Type::C64][ty.bytes().ilog2() as usize]
+    };
+    let (key, columns) = (types[0], Vec::from_iter(types.iter().map(plain).enumerate()));
+    let mut text = Text::default();
+    text.line(PRELUDE);
+    text.line(format_args!(
+        "#define DIGIT_BITS {DIGIT_BITS}\n#define LEAF_DIGIT_BITS {LEAF_DIGIT_BITS}"
+    ));
+    text.line(format_args!("typedef {} Key;", columns[0].1));
+    text.open("HELPER Key rank(Key key) {");
+    text.line("const Key sign = (Key)1 << (8 * sizeof key - 1);");
+    if key.is_float() {
+        text.line(format_args!(
+            "const Key is_nan = -(Key)((key & ~sign) > {:#x}ull);",
+            key.round(f64::INFINITY)
+        ));
+        text.line("return (key ^ (-(key / sign) | sign)) | is_nan;");
+    } else {
+        text.line(if key.is_signed() { "return key ^ sign;" } else { "return key;" });
+    }
+    text.close("}");
+
+    text.open("typedef struct {");
+    columns.iter().for_each(|(k, ty)| text.line(format_args!("{ty}* column{k};")));
+    text.close("} Columns;");
+    text.open("HELPER Columns columns_at(const u64* addresses, u64 side) {");
+    let address =
+        |(k, ty): &(usize, Type)| format!("({ty}*)addresses[side * {} + {k}]", types.len());
+    text.line(format_args!("return (Columns){{{}}};", commas(columns.iter().map(address))));
+    text.close("}");
+    text.open("HELPER Columns columns_in(char** room, u64 count) {");
+    text.line("Columns columns;");
+    for (k, ty) in &columns {
+        text.line(format_args!(
+            "columns.column{k} = ({ty}*)*room, *room += (count * sizeof({ty}) + 63) / 64 * 64;"
+        ));
+    }
+    text.line("return columns;");
+    text.close("}");
+    text.open("HELPER void move(Columns to, u64 place, Columns from, u64 k) {");
+    columns
+        .iter()
+        .for_each(|(k, _)| text.line(format_args!("to.column{k}[place] = from.column{k}[k];")));
+    text.close("}");
+    text.open("HELPER void expect(Columns to, u64 place) {");
+    columns.iter().for_each(|(k, _)| {
+        text.line(format_args!("__builtin_prefetch((char*)(to.column{k} + place) + 64, 1, 2);"))
+    });
+    text.close("}");
+    text.open("HELPER void copy(Columns to, u64 place, Columns from, u64 k, u64 count) {");
+    for (k, ty) in &columns {
+        text.line(format_args!(
+            "__builtin_memmove(to.column{k} + place, from.column{k} + k, count * sizeof({ty}));"
+        ));
+    }
+    text.close("}");
+    text.line(SORT);
+    text.finish()
+}

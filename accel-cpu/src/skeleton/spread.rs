@@ -1,0 +1,254 @@
+//! How each value differs between the lanes, and which statements they must go through together.
+
+use accel_core::ir::{Binary, Def, If, Op, Region, Stmt, Type, Unary, Value, Values, While};
+use accel_core::plan::Pass;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// A longer pass has one plain loop: cutting it up would take long, and gain little.
+const MAX_WEIGHT: usize = 2048;
+
+/// How a value differs from a lane to the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    /// Not at all.
+    Uniform,
+    /// By one.
+    Step,
+    /// It is some other cheap function of the lane's number. Like a step, it is computed again where it is
+    /// needed, so that the compiler sees how addresses move.
+    Derived,
+    /// In any way.
+    Data,
+}
+
+/// Where a statement is printed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    /// Before the loop over the lanes.
+    Before,
+    /// The same, for a comparison that is uniform once the piece has been cut short where its outcome changes.
+    Pivot,
+    /// At the start of each such loop that needs it.
+    OnDemand,
+    /// In the loop.
+    Inside,
+    /// Between two loops, with loops of its own. A compiler vectorises no loop that holds another.
+    Between,
+}
+
+pub(super) struct Spread<'a> {
+    values: &'a Values,
+    /// Those that are not uniform.
+    kinds: FxHashMap<Value, Kind>,
+    /// The first result of each statement whose place is between loops.
+    wide: FxHashSet<Value>,
+    pivots: FxHashSet<Value>,
+    /// Whether the piece at hand may still be cut short. What its lanes have done is then done again.
+    pub may_cut: bool,
+    /// Whether statements must stay as they stand. `Local`s share their variables by that order.
+    pub is_plain: bool,
+    has_checks: bool,
+}
+
+/// Whether `def` is a function whose rare arguments need a branch.
+pub(super) fn has_lane_form(def: &Def) -> bool {
+    matches!(def.op, Op::Unary(Unary::Sin | Unary::Cos | Unary::Tan))
+}
+
+impl<'a> Spread<'a> {
+    pub fn new(pass: &Pass, values: &'a Values) -> Self {
+        let is_plain = pass.layout().has_locals || pass.weight > MAX_WEIGHT;
+        let (kinds, wide, pivots) = Default::default();
+        Spread {
+            values,
+            kinds,
+            wide,
+            pivots,
+            may_cut: false,
+            is_plain,
+            has_checks: !pass.checks.is_empty(),
+        }
+    }
+
+    pub fn kind(&self, value: Value) -> Kind {
+        self.kinds.get(&value).copied().unwrap_or(Kind::Uniform)
+    }
+
+    pub fn set(&mut self, value: Value, kind: Kind) {
+        self.kinds.insert(value, kind);
+    }
+
+    pub fn varies(&self, value: Value) -> bool {
+        self.kind(value) != Kind::Uniform
+    }
+
+    /// The place of a statement that was [surveyed](Self::survey).
+    pub fn place(&self, stmt: &Stmt) -> Place {
+        match (stmt, stmt.results().first()) {
+            _ if self.is_plain => Place::Inside,
+            (_, Some(first)) if self.pivots.contains(first) => Place::Pivot,
+            (_, Some(first)) if self.wide.contains(first) => Place::Between,
+            (Stmt::Let(value), _) if matches!(self.kind(*value), Kind::Step | Kind::Derived) => {
+                Place::OnDemand
+            }
+            _ if self.is_uniform(stmt) => Place::Before,
+            _ => Place::Inside,
+        }
+    }
+
+    fn is_uniform(&self, stmt: &Stmt) -> bool {
+        let mut varies = stmt.writes();
+        stmt.each_use(self.values, &mut |value| varies |= self.varies(value));
+        !varies
+    }
+
+    /// Finds the kinds of all that some statements define, from those of what they use.
+    pub fn survey(&mut self, stmts: &[Stmt]) {
+        for stmt in stmts {
+            if !self.is_plain && self.is_uniform(stmt) {
+                continue;
+            }
+            let is_wide = match stmt {
+                _ if self.is_plain => false,
+                Stmt::Let(value) if self.is_pivot(&self.values[*value]) => {
+                    self.pivots.insert(*value);
+                    continue;
+                }
+                Stmt::Let(value) => {
+                    self.set(*value, self.derive(&self.values[*value]));
+                    self.wide.extend(has_lane_form(&self.values[*value]).then_some(*value));
+                    continue;
+                }
+                Stmt::If(choice) => self.choice(choice),
+                Stmt::While(repeat) => self.uncut(|this| this.repeat(repeat)),
+                _ => false,
+            };
+            match stmt.results().first() {
+                Some(&first) if is_wide => _ = self.wide.insert(first),
+                Some(first) => _ = self.wide.remove(first),
+                None => {}
+            }
+            stmt.results()
+                .iter()
+                .filter(|_| !is_wide)
+                .for_each(|&value| self.set(value, Kind::Data));
+        }
+    }
+
+    fn uncut<T>(&mut self, survey: impl FnOnce(&mut Self) -> T) -> T {
+        let may_cut = std::mem::replace(&mut self.may_cut, false);
+        let outcome = survey(self);
+        self.may_cut = may_cut;
+        outcome
+    }
+
+    /// Whether `def` compares a step with a bound.
+    fn is_pivot(&self, def: &Def) -> bool {
+        use Binary::*;
+        let (Op::Binary(InBounds | Eq | Ne | Lt | Le), &[a, b]) = (def.op, &def.args[..]) else {
+            return false;
+        };
+        let kinds = [self.kind(a), self.kind(b)];
+        self.may_cut
+            && kinds.contains(&Kind::Step)
+            && kinds.contains(&Kind::Uniform)
+            && (kinds[0] == Kind::Step || def.op != Op::Binary(InBounds))
+    }
+
+    fn derive(&self, def: &Def) -> Kind {
+        use Kind::*;
+        let kinds = Vec::from_iter(def.args.iter().map(|&arg| self.kind(arg)));
+        let is_full = def.ty.bytes() == 8;
+        match (def.op, &kinds[..]) {
+            _ if !def.ty.is_int() || kinds.contains(&Data) => Data,
+            (Op::Cast, [Step]) | (Op::Binary(Binary::Sub), [Step, Uniform]) if is_full => Step,
+            (Op::Binary(Binary::Add), [Step, Uniform] | [Uniform, Step]) if is_full => Step,
+            (Op::Cast | Op::Binary(Binary::Add | Binary::Sub | Binary::Mul), _) => Derived,
+            _ => Data,
+        }
+    }
+
+    /// Whether all lanes take the same branch, and must go through some of it together. Within a loop, a read
+    /// under a branch would be masked, which is slow where it points nowhere.
+    fn choice(&mut self, choice: &If) -> bool {
+        let is_common = !self.varies(choice.test) && !choice.results.is_empty();
+        let mut has_reads = false;
+        for branch in &choice.branches {
+            branch.each_stmt(&mut |stmt, _| {
+                has_reads |= matches!(stmt, Stmt::Let(value) if matches!(self.values[*value].op, Op::Read(_)));
+            });
+        }
+        let survey = |this: &mut Self| {
+            for branch in &choice.branches {
+                this.survey(&branch.stmts);
+                this.inherit(&[&choice.results], &branch.yields);
+            }
+        };
+        if is_common && has_reads {
+            survey(self);
+            return true;
+        }
+        self.uncut(survey);
+        let mut stmts = choice.branches.iter().flat_map(|branch| &branch.stmts);
+        is_common && stmts.any(|stmt| self.place(stmt) == Place::Between)
+    }
+
+    /// Makes each of `targets` vary where its source does. Says whether that is news.
+    fn inherit(&mut self, targets: &[&Vec<Value>], sources: &[Value]) -> bool {
+        let mut is_news = false;
+        for (k, &source) in sources.iter().enumerate() {
+            for target in targets.iter().filter(|_| self.varies(source)).collect::<Vec<_>>() {
+                is_news |= self.kinds.insert(target[k], Kind::Data) != Some(Kind::Data);
+            }
+        }
+        is_news
+    }
+
+    /// Whether the lanes should run a loop in step.
+    fn repeat(
+        &mut self,
+        While { init, regions: [test, step], results, is_bounded }: &While,
+    ) -> bool {
+        let state = [&test.params, &step.params, results];
+        self.inherit(&state, init);
+        loop {
+            self.survey(&test.stmts);
+            self.survey(&step.stmts);
+            // Lanes that leave at different times differ in everything.
+            let by_test = self.inherit(&state, &vec![test.yields[0]; init.len()]);
+            if !(self.inherit(&state, &step.yields) | by_test) {
+                break;
+            }
+        }
+        let is_masked = self.varies(test.yields[0]);
+        (*is_bounded || !self.has_checks)
+            && [test, step].iter().all(|one| self.vectorises(one, is_masked))
+    }
+
+    /// Under a mask, a region must be one straight run of vector instructions.
+    fn vectorises(&self, region: &Region, is_masked: bool) -> bool {
+        region.stmts.iter().all(|stmt| match (self.place(stmt), stmt) {
+            (Place::Between, _) => !is_masked,
+            (Place::Before, _) if !is_masked => true,
+            (_, Stmt::Let(value)) => self.has_vector_form(&self.values[*value]),
+            (_, Stmt::If(choice)) => {
+                choice.branches.iter().all(|branch| self.vectorises(branch, true))
+            }
+            _ => false,
+        })
+    }
+
+    fn has_vector_form(&self, def: &Def) -> bool {
+        match def.op {
+            Op::Read(_) => def.args.iter().all(|&offset| self.kind(offset) <= Kind::Step),
+            Op::Binary(Binary::Div | Binary::Rem) if def.ty.is_int() => {
+                matches!(self.values[def.args[1]].op, Op::Const(_)) && def.ty.bytes() < 8
+            }
+            Op::Binary(Binary::Powf) => def.ty == Type::F32,
+            Op::Binary(Binary::Rem | Binary::Powi | Binary::Wrap | Binary::Mirror) | Op::Lane => {
+                false
+            }
+            _ => true,
+        }
+    }
+}

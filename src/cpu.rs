@@ -1,0 +1,169 @@
+//! The CPU back end.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use accel_core::cache::Cache;
+use accel_core::exec::Executor;
+use accel_core::settings::Settings;
+use accel_cpu::{Compiler, Options, Processor};
+
+use crate::{CacheStatistics, Result};
+
+/// This machine's processor. Cloning is cheap, and any thread may use it.
+///
+/// Programs are fused as for a GPU, and compiled by the system's C compiler. Arrays are used where they
+/// lie. Large ones are shared between the calling thread and rayon's, and no result depends on how many
+/// those are.
+///
+/// ```
+/// # use accel::*;
+/// match Cpu::new() {
+///     Ok(cpu) => assert_eq!(cpu.run(iota(4).sum())?.item()?, 6),
+///     Err(why) => println!("{why}"),
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Cpu(pub(crate) Arc<Executor<Processor>>);
+
+/// Options for a [`Cpu`]. Whatever is not set here comes from the environment, or is the default.
+///
+/// ```
+/// # use accel::*;
+/// if let Ok(cpu) = Cpu::builder().threads(2).cache_limit(0).build() {
+///     assert_eq!((cpu.threads(), cpu.run(iota(4).sum())?.item()?), (2, 6));
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct CpuBuilder {
+    threads: Option<usize>,
+    compiler: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
+    cache_limit: Option<u64>,
+}
+
+impl Cpu {
+    /// Finds a C compiler, and checks that what it makes can be loaded. That takes some milliseconds, so
+    /// keep the result.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if there is none. The message lists what
+    /// was tried, and how to mend it.
+    pub fn new() -> Result<Cpu> {
+        Cpu::builder().build()
+    }
+
+    /// Starts to choose how to use the processor. See [`CpuBuilder`] for an example.
+    pub fn builder() -> CpuBuilder {
+        CpuBuilder::default()
+    }
+
+    /// The most threads that work on a call from this thread, this one included.
+    pub fn threads(&self) -> usize {
+        self.0.device.threads()
+    }
+
+    /// How often its kernels were found in the cache, and what that holds on disk.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// # let Ok(cpu) = Cpu::new() else { return Ok(()) };
+    /// cpu.run(iota(4).sum())?;
+    /// let before = cpu.cache_statistics().compilations;
+    /// cpu.run(iota(4).sum())?;
+    /// assert_eq!(cpu.cache_statistics().compilations, before);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn cache_statistics(&self) -> CacheStatistics {
+        self.0.device.cache().statistics()
+    }
+
+    /// Removes every compiled kernel from the cache's folder, those of GPUs too. Loaded kernels go on working.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Io`](crate::ErrorKind::Io) if one cannot be removed.
+    pub fn clear_cache(&self) -> Result<()> {
+        self.0.device.cache().clear()
+    }
+
+    /// Frees the memory of dropped results, of which it keeps up to 512 MiB for later ones.
+    pub fn trim(&self) {
+        self.0.device.trim();
+    }
+}
+
+impl fmt::Debug for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl CpuBuilder {
+    /// The most threads that work on a call, from 1 to 4096: the caller, and the rest in a pool of its own.
+    ///
+    /// By default it shares the rayon pool that the caller is in, or else the global one, whose size
+    /// `RAYON_NUM_THREADS` sets.
+    pub fn threads(mut self, count: usize) -> Self {
+        self.threads = Some(count);
+        self
+    }
+
+    /// The C compiler, in place of `ACCEL_CC`: a path, or a name to look for in `PATH`. It must take GCC's
+    /// options, as Clang does.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let error = Cpu::builder().compiler("/nowhere/cc").build().unwrap_err();
+    /// assert!(error.to_string().starts_with("no usable C compiler: /nowhere/cc was not found"));
+    /// ```
+    pub fn compiler(mut self, program: impl Into<PathBuf>) -> Self {
+        self.compiler = Some(program.into());
+        self
+    }
+
+    /// The folder for compiled kernels, in place of `ACCEL_CACHE_DIR`. They are run as code of this
+    /// process, so nobody else should be able to write there.
+    pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache_dir = Some(folder.into());
+        self
+    }
+
+    /// The most that the folder may hold, in place of `ACCEL_CACHE_LIMIT`. Zero keeps it unused.
+    pub fn cache_limit(mut self, bytes: u64) -> Self {
+        self.cache_limit = Some(bytes);
+        self
+    }
+
+    /// Opens the processor.
+    ///
+    /// # Errors
+    /// As for [`Cpu::new`]; also if the threads cannot be started.
+    pub fn build(self) -> Result<Cpu> {
+        let given = Settings::from_env()?;
+        open(
+            &Settings {
+                cc: self.compiler.or(given.cc),
+                cache_dir: self.cache_dir.or(given.cache_dir),
+                cache_limit: self.cache_limit.unwrap_or(given.cache_limit),
+                ..given
+            },
+            self.threads,
+        )
+    }
+}
+
+pub(crate) fn open(settings: &Settings, threads: Option<usize>) -> Result<Cpu> {
+    let compiler = Arc::new(Compiler::find(settings.cc.as_deref())?);
+    let other_folder = settings.cache_dir.clone();
+    let options = Options { threads, other_folder, log: settings.log, ..Options::default() };
+    Ok(from_processor(Arc::new(Processor::new(compiler, Arc::new(Cache::new(settings)), options)?)))
+}
+
+/// A CPU with options that the public API cannot set.
+pub fn from_processor(processor: Arc<Processor>) -> Cpu {
+    Cpu(Arc::new(Executor::new(processor)))
+}
