@@ -6,6 +6,7 @@
 mod cases;
 mod chart;
 mod check;
+mod cpu;
 mod libraries;
 mod link;
 mod measure;
@@ -26,7 +27,8 @@ use trial::Steps;
 const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
   [--no-peers] [--no-check] [--profile] [WORKLOAD...]   the workloads, beside the peers
   --sweep [--no-check] [--profile] [FILTER...]          many shapes and types, beside a copy
-  --smoke                                               both of those, tiny, on the interpreter
+  --cpu [WORKLOAD...]                                   the workloads on the CPU, beside rayon
+  --smoke                                               all three of those, tiny, with no GPU
   --overheads                                           the runtime
   --libraries                                           matmul and fft, beside bare calls
   --planning                                            the compiler
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
 fn bench() -> Outcome<()> {
     let mut steps = Steps { checks: true, times: true, profiles: false };
     let (mut names, mut with_peers, mut is_sweep, mut is_smoke) = (Vec::new(), true, false, false);
+    let mut is_cpu = false;
     // Cargo adds this one.
     let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
     while let Some(argument) = arguments.next() {
@@ -50,6 +53,7 @@ fn bench() -> Outcome<()> {
             "--no-check" => steps.checks = false,
             "--profile" => steps.profiles = true,
             "--sweep" => is_sweep = true,
+            "--cpu" => is_cpu = true,
             "--smoke" => is_smoke = true,
             "--chart" => return chart::write(&arguments.next().ok_or(USAGE)?),
             "--libraries" => return libraries::report(),
@@ -65,12 +69,16 @@ fn bench() -> Outcome<()> {
     }
     if is_smoke {
         let mut problems = if is_sweep { Vec::new() } else { suite::smoke(&chosen(&names)?) };
+        if !is_sweep {
+            problems.extend(cpu::smoke(&chosen(&names)?)?);
+        }
         if is_sweep || names.is_empty() {
             problems.extend(sweep::smoke(&names)?);
         }
         return verdict(problems);
     }
     let outcome = match is_sweep {
+        _ if is_cpu => cpu::report(&chosen(&names)?, steps, with_peers),
         true => sweep::report(&names, steps),
         false => suite::report(&chosen(&names)?, steps, with_peers),
     };

@@ -9,6 +9,7 @@ use accel::Backend;
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const BATCHES: usize = 5;
+const TURNS: usize = 11;
 const BATCH_SECONDS: f64 = 0.03;
 const MOST_CALLS: f64 = 200.0;
 const SHORT_BATCH_SECONDS: f64 = 0.004;
@@ -32,6 +33,23 @@ pub fn milliseconds<T>(
     batch(&backend, &call, 1)?;
     let calls = (BATCH_SECONDS / batch(&backend, &call, 1)?).clamp(1.0, MOST_CALLS) as u32;
     median(|| Ok(1e3 * batch(&backend, &call, calls)?))
+}
+
+/// The median of each of two calls on the host, over batches that take turns. Whatever else the machine
+/// does then slows both alike.
+pub fn milliseconds_in_turns(calls: [Call<'_>; 2]) -> Outcome<[f64; 2]> {
+    let (host, mut times) = (Backend::from(accel::Interpreter), [Vec::new(), Vec::new()]);
+    let mut counts = [1; 2];
+    for round in 0..2 + TURNS {
+        for k in 0..2 {
+            let seconds = batch(&host, calls[k], counts[k])?;
+            match round {
+                0 | 1 => counts[k] = (2.0 * BATCH_SECONDS / seconds).clamp(1.0, MOST_CALLS) as u32,
+                _ => times[k].push(1e3 * seconds),
+            }
+        }
+    }
+    Ok(times.map(|mut times| *times.select_nth_unstable_by(TURNS / 2, f64::total_cmp).1))
 }
 
 /// As [`milliseconds`] with short batches, for when there are hundreds of calls to time. A call

@@ -1,5 +1,7 @@
 //! Runs one workload on one back end: its first result, its check, its time and its memory.
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::time::Instant;
 
 use accel::*;
@@ -13,6 +15,7 @@ pub struct Scale(u32);
 
 impl Scale {
     pub const FULL: Scale = Scale(0);
+    pub const CPU: Scale = Scale(2);
     pub const TINY: Scale = Scale(16);
 
     /// The extent of the one axis that shrinks.
@@ -85,12 +88,19 @@ pub struct Trial {
     pub scale: Scale,
     pub steps: Steps,
     fresh: Option<Fresh>,
+    /// On the host: the inputs, and then the first result.
+    arrays: RefCell<Vec<Box<dyn Any>>>,
+    /// Times the workload in its own way.
+    pub referee: Option<Referee>,
 }
+
+/// From the inputs and the first result of a workload, and a call of it, to that call's milliseconds.
+pub type Referee = Box<dyn Fn(&[Box<dyn Any>], &dyn Fn() -> Result<()>) -> Outcome<f64>>;
 
 impl Trial {
     /// On a back end that has no device memory.
     pub fn on_host(backend: Backend, scale: Scale, steps: Steps) -> Trial {
-        Trial { backend, scale, steps, fresh: None }
+        Trial { backend, scale, steps, fresh: None, arrays: RefCell::default(), referee: None }
     }
 
     /// On the device of `maker`, which computes the inputs.
@@ -98,11 +108,25 @@ impl Trial {
         let cache = tempfile::tempdir()?;
         let gpu = Cuda::builder().device(maker.ordinal()).cache_dir(cache.path()).build()?;
         let fresh = Fresh { gpu: gpu.clone(), maker: maker.clone(), _cache: cache };
-        Ok(Trial { backend: gpu.into(), scale, steps, fresh: Some(fresh) })
+        Ok(Trial {
+            backend: gpu.into(),
+            scale,
+            steps,
+            fresh: Some(fresh),
+            arrays: RefCell::default(),
+            referee: None,
+        })
     }
 
     fn gpu(&self) -> Option<&Cuda> {
         self.fresh.as_ref().map(|fresh| &fresh.gpu)
+    }
+
+    /// Keeps an input or a result for peers on the host.
+    pub fn note(&self, arrays: impl Any) {
+        if self.fresh.is_none() {
+            self.arrays.borrow_mut().push(Box::new(arrays));
+        }
     }
 
     /// Computes an array, and leaves it on the host alone.
@@ -114,6 +138,7 @@ impl Trial {
 
     /// Puts an input where the workload runs.
     pub fn place<T: Elt, D: Dim>(&self, array: Array<T, D>) -> Result<Array<T, D>> {
+        self.note(array.clone());
         self.gpu().map_or(Ok(()), |gpu| gpu.upload(&array)).map(|()| array)
     }
 
@@ -123,7 +148,7 @@ impl Trial {
     }
 
     /// Prepares `program`, checks what `call` of it gives, and then times that.
-    pub fn run<M, F: ArrayFn<M, Out: Bytes>>(
+    pub fn run<M, F: ArrayFn<M, Out: Bytes + Any>>(
         &self,
         program: F,
         call: impl Fn(&Prepared<F::In, F::Out>) -> Result<F::Out>,
@@ -140,7 +165,7 @@ impl Trial {
         if self.steps.checks {
             check(&result)?;
         }
-        drop(result);
+        self.note(result);
         let again = || call(&function).map(drop);
         self.finish(first, &|| milliseconds(&self.backend, again), &again)
     }
@@ -152,7 +177,11 @@ impl Trial {
         time: &dyn Fn() -> Outcome<f64>,
         call: &dyn Fn() -> Result<()>,
     ) -> Outcome<Report> {
-        let milliseconds = if self.steps.times { time()? } else { 1e3 * seconds };
+        let milliseconds = match &self.referee {
+            Some(referee) => referee(&self.arrays.borrow(), call)?,
+            None if self.steps.times => time()?,
+            None => 1e3 * seconds,
+        };
         // Read only now, since later calls may run as a graph that holds more.
         let peak = self.gpu().map_or(0, |gpu| gpu.counters().peak_bytes_in_use);
         let profile = match self.gpu().filter(|_| self.steps.profiles) {

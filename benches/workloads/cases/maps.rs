@@ -6,7 +6,7 @@ use accel::Vector;
 
 use super::{N, between, random};
 use crate::check::{Within, close, each, elements, equal};
-use crate::measure::{Outcome, median};
+use crate::measure::{Outcome, median, milliseconds};
 use crate::programs;
 use crate::trial::{First, Report, Trial};
 
@@ -85,6 +85,14 @@ pub fn round_trip(trial: &Trial) -> Outcome<Report> {
         false => Ok(()),
     })?;
     let bytes = size_of_val(&items[..]) as u64;
+    if trial.backend.as_cpu().is_some() {
+        // No vector is new to the CPU.
+        let host = trial.place(Vector::from(items.clone()))?;
+        trial.note(programs::round_trip(&trial.backend, &host)?);
+        let call = || programs::round_trip(&trial.backend, &host).map(drop);
+        let first = First { seconds, inputs: bytes, outputs: bytes };
+        return trial.finish(first, &|| milliseconds(&trial.backend, call), &call);
+    }
     trial.finish(
         First { seconds, inputs: bytes, outputs: bytes },
         &|| median(|| Ok(1e3 * call(&|_| Ok(()))?)),

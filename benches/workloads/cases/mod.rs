@@ -90,5 +90,5 @@ pub fn uniform(gpu: &Cuda, n: usize, stream: u64, low: f32, high: f32) -> Result
 
 /// An input that is uniform in `0..1`.
 fn matrix(trial: &Trial, [rows, columns]: [usize; 2]) -> Result<Matrix<f32>> {
-    trial.input(random(rows * columns, 1))?.reshape([rows, columns])
+    trial.place(trial.compute(random(rows * columns, 1))?.reshape([rows, columns])?)
 }

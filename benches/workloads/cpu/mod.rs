@@ -1,0 +1,182 @@
+//! Times the CPU back end beside rayon and ndarray, on the same threads and the same inputs.
+
+mod idiomatic;
+mod lanes;
+mod race;
+mod rayon_folds;
+mod rayon_grids;
+mod rayon_maps;
+mod rayon_scans;
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use accel::{Backend, Cpu};
+
+use self::race::Race;
+use crate::cases::{WORKLOADS, Workload};
+use crate::measure::{Outcome, guarded, milliseconds, verdict};
+use crate::trial::{Report, Scale, Steps, Trial};
+
+/// The least allowed values of a peer's time over ours.
+const LEAST_RATIO: f64 = 0.8;
+const LEAST_RAYON_MEAN: f64 = 1.3;
+const LEAST_NDARRAY_MEAN: f64 = 3.0;
+/// What `tiny` may take beyond a plain loop.
+const MOST_OVERHEAD_MICROSECONDS: f64 = 2.0;
+
+/// Runs a peer, checks its result against ours, and gives its milliseconds.
+type Peer = fn(&Race) -> Outcome<f64>;
+
+/// The version of a workload with rayon, and the one with ndarray if that can say it.
+fn peers(name: &str) -> Outcome<(Peer, Option<Peer>)> {
+    use {
+        idiomatic as nd, rayon_folds as folds, rayon_grids as grids, rayon_maps as maps,
+        rayon_scans as scans,
+    };
+    Ok(match name {
+        "saxpy" => (maps::saxpy, Some(nd::saxpy)),
+        "dot" | "tiny" => (folds::dot, Some(nd::dot)),
+        "black_scholes" => (maps::black_scholes, Some(nd::black_scholes)),
+        "stats" => (folds::stats, Some(nd::stats)),
+        "softmax" => (folds::softmax, Some(nd::softmax)),
+        "sum_short_rows" | "sum_long_rows" => (folds::sum_rows, Some(nd::sum_rows)),
+        "sum_columns" => (folds::sum_columns, Some(nd::sum_columns)),
+        "scan" => (scans::scan, Some(nd::scan)),
+        "recurrence" => (scans::recurrence, None),
+        "filter" => (scans::filter, Some(nd::filter)),
+        "histogram" | "histogram_skewed" => (folds::histogram, None),
+        "kmeans" => (folds::kmeans, None),
+        "spmv" => (folds::spmv, None),
+        "transpose" => (grids::transpose, Some(nd::transpose)),
+        "jacobi" => (grids::jacobi, Some(nd::jacobi)),
+        "edges" => (grids::edges, Some(nd::edges)),
+        "nbody" => (folds::nbody, Some(nd::nbody)),
+        "mandelbrot" => (maps::mandelbrot, Some(nd::mandelbrot)),
+        "sort" => (scans::sort, None),
+        "relax" => (grids::relax, Some(nd::relax)),
+        "round_trip" => (maps::round_trip, Some(nd::round_trip)),
+        _ => return Err(format!("{name} has no peer on the CPU").into()),
+    })
+}
+
+/// Milliseconds.
+struct Row {
+    ours: f64,
+    first_seconds: f64,
+    rayon: Option<f64>,
+    ndarray: Option<f64>,
+}
+
+fn row(workload: &Workload, scale: Scale, steps: Steps, with_peers: bool) -> Outcome<Row> {
+    // With no cache on disk, the first result includes compiling.
+    let backend = Backend::from(Cpu::builder().cache_limit(0).build()?);
+    let mut trial = Trial::on_host(backend, scale, steps);
+    let (times, (rayon, ndarray)) = (Rc::new(Cell::new([None; 2])), peers(workload.name)?);
+    let noted = times.clone();
+    if with_peers {
+        trial.referee = Some(Box::new(move |arrays, call| {
+            let race = |our_call| Race {
+                arrays,
+                is_timed: steps.times,
+                our_call,
+                our_time: Cell::default(),
+            };
+            let close = race(Some(call));
+            noted.set([Some(rayon(&close)?), ndarray.map(|peer| peer(&race(None))).transpose()?]);
+            Ok(close.our_time.get())
+        }));
+    }
+    let Report { milliseconds: ours, first_seconds, .. } = (workload.run)(&trial)?;
+    let [rayon, ndarray] = times.get();
+    Ok(Row { ours, first_seconds, rayon, ndarray })
+}
+
+/// Runs and checks each workload and its peers once, and gives what went wrong.
+pub fn smoke(workloads: &[&Workload]) -> Outcome<Vec<String>> {
+    Cpu::new()?;
+    let steps = Steps { checks: true, times: false, profiles: false };
+    let problem = |&workload: &&Workload| {
+        let outcome = guarded(|| row(workload, Scale::TINY, steps, true));
+        println!("{} on the CPU {}", workload.name, if outcome.is_ok() { "ok" } else { "FAILED" });
+        outcome.err().map(|error| format!("{} on the CPU: {error}", workload.name))
+    };
+    Ok(workloads.iter().filter_map(problem).collect())
+}
+
+/// Whether the peers were built for narrower vectors than this processor has.
+fn are_peers_hobbled() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx2") && !cfg!(target_feature = "avx2")
+        || is_x86_feature_detected!("avx512f") && !cfg!(target_feature = "avx512f");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcome<()> {
+    if with_peers && are_peers_hobbled() {
+        return Err("the peers need RUSTFLAGS='-C target-cpu=native'".into());
+    }
+    println!("On {} threads.\n", Cpu::new()?.threads());
+    println!(
+        "| Workload | accel (ms) | rayon (ms) | Ratio | ndarray (ms) | Ratio | First result (s) |"
+    );
+    println!("|---|---|---|---|---|---|---|");
+    let (mut ratios, mut problems) = ([Vec::new(), Vec::new()], Vec::new());
+    // That one measures only the cost of a call, which has a bound of its own.
+    for &workload in workloads.iter().filter(|workload| workload.name != "tiny") {
+        let name = workload.name;
+        let Row { ours, first_seconds, rayon, ndarray } =
+            match guarded(|| row(workload, Scale::CPU, steps, with_peers)) {
+                Ok(row) => row,
+                Err(error) => {
+                    problems.push(format!("{name}: {error}"));
+                    continue;
+                }
+            };
+        let show = |time: f64| format!("{time:.*}", (2.0 - time.log10().floor()).max(0.0) as usize);
+        let cells = [rayon, ndarray]
+            .map(|time| time.map_or(" | ".into(), |t| format!("{} | {:.2}", show(t), t / ours)));
+        println!(
+            "| `{name}` | {} | {} | {} | {first_seconds:.2} |",
+            show(ours),
+            cells[0],
+            cells[1]
+        );
+        for (ratios, time) in ratios.iter_mut().zip([rayon, ndarray]) {
+            ratios.extend(time.map(|time| time / ours));
+        }
+        let short = rayon.map(|time| time / ours).filter(|&ratio| ratio < LEAST_RATIO);
+        problems.extend(
+            short.map(|ratio| format!("{name} is at {ratio:.3} of rayon, under {LEAST_RATIO}")),
+        );
+    }
+    println!();
+    let bounds = [("rayon", LEAST_RAYON_MEAN), ("ndarray", LEAST_NDARRAY_MEAN)];
+    for (ratios, (peer, least)) in
+        ratios.iter().zip(bounds).filter(|(ratios, _)| !ratios.is_empty())
+    {
+        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+        println!("Geometric mean of {} ratios to {peer}: {mean:.2}", ratios.len());
+        if workloads.len() == WORKLOADS.len() && mean < least {
+            problems.push(format!("the geometric mean beside {peer} is under {least}"));
+        }
+    }
+    if workloads.iter().any(|workload| workload.name == "tiny") {
+        problems.extend(overhead()?);
+    }
+    verdict(problems)
+}
+
+/// Times a prepared `dot` of 1,024 elements beside a plain loop.
+fn overhead() -> Outcome<Option<String>> {
+    use std::hint::black_box;
+    let (cpu, xs) = (Cpu::new()?, accel::Vector::from(vec![0.5f32; 1024]));
+    let (dot, items) = (cpu.run1(crate::programs::dot)?, xs.as_slice()?);
+    let ours = 1e3 * milliseconds(&cpu, || dot.call((&xs, &xs))?.item())?;
+    let plain = || black_box(items).iter().zip(black_box(items)).map(|(x, y)| x * y).sum::<f32>();
+    let plain = 1e3 * milliseconds(&cpu, || Ok(black_box(plain())))?;
+    println!("A prepared dot of 1,024 takes {ours:.2} µs, and a plain loop {plain:.2} µs.");
+    let is_slow = ours - plain >= MOST_OVERHEAD_MICROSECONDS;
+    Ok(is_slow.then(|| format!("that is {MOST_OVERHEAD_MICROSECONDS} µs more, or worse")))
+}
