@@ -13,9 +13,9 @@ use crate::{CacheStatistics, Result};
 
 /// This machine's processor. Cloning is cheap, and any thread may use it.
 ///
-/// Programs are fused as for a GPU, and compiled by the system's C compiler. Arrays are used where they
-/// lie. Large ones are shared between the calling thread and rayon's, and no result depends on how many
-/// those are.
+/// Programs are fused as for a GPU, and compiled by the system's C compiler. Arrays are used where
+/// they lie. Large ones are shared between the calling thread and rayon's, and no result depends on
+/// how many those are.
 ///
 /// ```
 /// # use accel::*;
@@ -47,12 +47,12 @@ pub struct CpuBuilder {
 }
 
 impl Cpu {
-    /// Finds a C compiler, and checks that what it makes can be loaded. That takes some milliseconds, so
-    /// keep the result.
+    /// Finds a C compiler, and checks that what it makes can be loaded. That takes some
+    /// milliseconds, so keep the result.
     ///
     /// # Errors
-    /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if there is none. The message lists what
-    /// was tried, and how to mend it.
+    /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if there is none. The message
+    /// lists what was tried, and how to mend it.
     pub fn new() -> Result<Cpu> {
         Cpu::builder().build()
     }
@@ -82,7 +82,8 @@ impl Cpu {
         self.0.device.cache().statistics()
     }
 
-    /// Removes every compiled kernel from the cache's folder, those of GPUs too. Loaded kernels go on working.
+    /// Removes every compiled kernel from the cache's folder, those of GPUs too. Loaded kernels go
+    /// on working.
     ///
     /// # Errors
     /// [`ErrorKind::Io`](crate::ErrorKind::Io) if one cannot be removed.
@@ -103,17 +104,18 @@ impl fmt::Debug for Cpu {
 }
 
 impl CpuBuilder {
-    /// The most threads that work on a call, from 1 to 4096: the caller, and the rest in a pool of its own.
+    /// The most threads that work on a call, from 1 to 4096: the caller, and the rest in a pool of
+    /// its own.
     ///
-    /// By default it shares the rayon pool that the caller is in, or else the global one, whose size
-    /// `RAYON_NUM_THREADS` sets.
+    /// By default it shares the rayon pool that the caller is in, or else the global one, whose
+    /// size `RAYON_NUM_THREADS` sets.
     pub fn threads(mut self, count: usize) -> Self {
         self.threads = Some(count);
         self
     }
 
-    /// The C compiler, in place of `ACCEL_CC`: a path, or a name to look for in `PATH`. It must take GCC's
-    /// options, as Clang does.
+    /// The C compiler, in place of `ACCEL_CC`: a path, or a name to look for in `PATH`. It must
+    /// take GCC's options, as Clang does.
     ///
     /// ```
     /// # use accel::*;

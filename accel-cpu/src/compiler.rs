@@ -47,7 +47,8 @@ const CURE: &str = "\nTo mend this, install GCC or Clang, or set ACCEL_CC to the
 pub struct Compiler {
     program: OsString,
     target: &'static [&'static str],
-    /// The macros that it defines for the target: they hold its version and the processor's features.
+    /// The macros that it defines for the target: they hold its version and the processor's
+    /// features.
     macros: String,
     identity: String,
 }
@@ -57,7 +58,8 @@ pub(crate) fn unusable(why: impl std::fmt::Display) -> Error {
 }
 
 impl Compiler {
-    /// The compiler at `chosen`. Without that, the first that works of `CC`, `cc`, `gcc` and `clang`.
+    /// The compiler at `chosen`. Without that, the first that works of `CC`, `cc`, `gcc` and
+    /// `clang`.
     pub fn find(chosen: Option<&Path>) -> Result<Compiler> {
         let candidates: Vec<OsString> = match chosen {
             Some(path) => vec![path.into()],
@@ -151,7 +153,8 @@ impl Compiler {
         let log = String::from_utf8_lossy(&output.stderr);
         match output.status.success() {
             true => std::fs::read(library).map_err(failed),
-            // Only a message about a line of the source is our fault, and not a full disk or a signal.
+            // Only a message about a line of the source is our fault, and not a full disk or a
+            // signal.
             false
                 if log
                     .lines()

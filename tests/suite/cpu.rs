@@ -249,7 +249,8 @@ fn sorts_of_skewed_keys() {
     assert_same(&eval(&cpu, &use_(Vector::from(keys)).argsort()), &want);
 }
 
-/// Loops that the lanes of a vector leave at different times or all at once, and both within each other.
+/// Loops that the lanes of a vector leave at different times or all at once, and both within each
+/// other.
 fn loops_in_step(on: &Target) {
     let (xs, table) =
         (iota(333).map(|i| (i * 37 % 101 + 1).cast::<i32>()).compute(), iota(7).compute());

@@ -8,9 +8,9 @@ use crate::plan::{Joint, Operand, Pass, Purpose};
 /// No read reaches further than this.
 const MAX_REACH: i64 = 64;
 
-/// For each part, how many rows before and after a range of the first axis it must compute too, so that
-/// the joint pass's results are right within that range. Nothing else of the columns that pass between the
-/// parts is then touched. This is `None` unless that is certain.
+/// For each part, how many rows before and after a range of the first axis it must compute too, so
+/// that the joint pass's results are right within that range. Nothing else of the columns that pass
+/// between the parts is then touched. This is `None` unless that is certain.
 pub(super) fn halos(joint: &Pass) -> Option<Vec<[u64; 2]>> {
     matches!(joint.joint, Some(Joint::Rows | Joint::Stencils)).then_some(())?;
     let extent = *joint.outer.first()?;

@@ -31,12 +31,13 @@ pub struct Layout {
     pub has_locals: bool,
     /// Whether two points may overwrite one element that has several parts.
     pub may_tear: bool,
-    /// If it is a joint pass whose parts can run on one range of the first axis after another: the rows
-    /// before and after such a range that each must compute too.
+    /// If it is a joint pass whose parts can run on one range of the first axis after another: the
+    /// rows before and after such a range that each must compute too.
     pub halos: Option<Vec<[u64; 2]>>,
     /// For each field of its element, the bits that it has at every point, if it is a constant.
     pub constants: Vec<Option<u64>>,
-    /// What it does with the count, if it is a scan that counts the points at which a `bool` is true.
+    /// What it does with the count, if it is a scan that counts the points at which a `bool` is
+    /// true.
     pub counting: Option<Counting>,
 }
 
@@ -49,8 +50,8 @@ pub struct Access {
     pub stores: bool,
     /// For each axis of the pass.
     pub strides: Vec<Stride>,
-    /// The axes from the one that moves it least to the one that moves it most. This is empty unless
-    /// it is an unconditional read that each axis moves by a fixed amount.
+    /// The axes from the one that moves it least to the one that moves it most. This is empty
+    /// unless it is an unconditional read that each axis moves by a fixed amount.
     pub order: Vec<usize>,
 }
 

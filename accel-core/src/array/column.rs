@@ -86,8 +86,8 @@ impl Drop for Copies {
         if let Some(spares) = self.heir.get().and_then(Weak::upgrade)
             && let Some(mut host) = self.host.take()
         {
-            // SAFETY: only `into_prefix` shortens a column. A kernel will write all of it again, and
-            // clearing the rest first would cost as much as that.
+            // SAFETY: only `into_prefix` shortens a column. A kernel will write all of it again,
+            // and clearing the rest first would cost as much as that.
             unsafe { host.set_len(self.whole_len) };
             spares.keep(Spare { pin: self.pin.get_mut().take(), host });
         }
@@ -162,7 +162,8 @@ impl Column {
         Host::with_capacity(ty, 0).into()
     }
 
-    /// A column on the host with any contents. Its memory may come from `spares`, and goes back there.
+    /// A column on the host with any contents. Its memory may come from `spares`, and goes back
+    /// there.
     pub fn blank(ty: Type, len: usize, spares: &Arc<Spares>) -> Result<Column> {
         let bytes = len.saturating_mul(ty.bytes());
         let is_kept = Spares::would_keep(bytes);
@@ -235,7 +236,8 @@ impl Column {
         Ok(self.0.host.get_or_init(|| host))
     }
 
-    /// The host's copy, to be overwritten, if it is the only one and nothing else shares the column.
+    /// The host's copy, to be overwritten, if it is the only one and nothing else shares the
+    /// column.
     pub fn host_mut(&mut self) -> Option<&mut Host> {
         let copies = Arc::get_mut(&mut self.0)?;
         copies.host.get_mut().filter(|_| copies.buffers.get_mut().is_empty())
@@ -285,8 +287,8 @@ impl Column {
         self.0.buffers.lock().iter().any(|buffer| buffer.place() == place)
     }
 
-    /// The first `len` elements, which must exist. They share the memory of any device, and keep that of the
-    /// host unless they would leave most of it unused.
+    /// The first `len` elements, which must exist. They share the memory of any device, and keep
+    /// that of the host unless they would leave most of it unused.
     #[allow(unsafe_code)]
     pub fn into_prefix(mut self, len: usize) -> Result<Column> {
         if (self.0.len.div_ceil(MAX_WASTE)..self.0.len).contains(&len)

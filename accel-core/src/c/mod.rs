@@ -24,8 +24,8 @@
 //! | `must_stop(failure, &spins)` | Counts a round, and now and then looks for a failed check |
 //! | `fail(failure, check, operands...)` | Reports a failed check |
 //!
-//! Nothing that a user wrote reaches the text but numbers and [snippets](crate::ir::Snippet), so equal
-//! passes print equally wherever they stand in a program.
+//! Nothing that a user wrote reaches the text but numbers and [snippets](crate::ir::Snippet), so
+//! equal passes print equally wherever they stand in a program.
 
 mod address;
 mod checks;
@@ -57,7 +57,8 @@ pub mod names {
         format!("out{position}")
     }
 
-    /// A size or its inverse, by its position in [`Printer::finish`](super::Printer::finish)'s list.
+    /// A size or its inverse, by its position in [`Printer::finish`](super::Printer::finish)'s
+    /// list.
     pub fn size(position: usize) -> String {
         format!("n{position}")
     }
@@ -76,10 +77,10 @@ pub struct Printer<'a> {
     pub text: Text,
     /// Whether the text is for a vectorising compiler, which needs two more definitions.
     ///
-    /// `failing(test)` stands around the test of each report, so that it can be noted without a branch.
-    /// `fence(x)` hides where an operand came from: GCC fuses a product into a vector of alternating
-    /// differences and sums whatever its options say, and loses the sign of zero on the way from a float to
-    /// an integer and back.
+    /// `failing(test)` stands around the test of each report, so that it can be noted without a
+    /// branch. `fence(x)` hides where an operand came from: GCC fuses a product into a vector of
+    /// alternating differences and sums whatever its options say, and loses the sign of zero on the
+    /// way from a float to an integer and back.
     pub is_for_vectors: bool,
     code: &'a Code,
     /// The name of each column, and of its by-value twin if it has one.

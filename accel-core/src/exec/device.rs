@@ -47,8 +47,8 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     /// Makes the device current. The methods below are called only while it is.
     fn enter(&self) -> Result<Self::Entered<'_>>;
 
-    /// Memory with any contents for `len` elements, which is not zero. An answer is one element that the
-    /// host is more likely to read than a kernel.
+    /// Memory with any contents for `len` elements, which is not zero. An answer is one element
+    /// that the host is more likely to read than a kernel.
     fn create(&self, ty: Type, len: usize, is_answer: bool) -> Result<Self::Buffer>;
 
     /// The column whose elements a buffer holds, or will hold once the queued work is done.
@@ -57,8 +57,8 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     /// Brings a column that has elements to this device.
     fn bring(&self, column: &Column) -> Result<Arc<Self::Buffer>>;
 
-    /// The memory of a column, to be overwritten, if it is here and nothing else holds it. The caller must
-    /// then drop the column.
+    /// The memory of a column, to be overwritten, if it is here and nothing else holds it. The
+    /// caller must then drop the column.
     fn take(&self, column: &mut Column) -> Option<Arc<Self::Buffer>>;
 
     /// Memory that holds a copy of the first `bytes` of `source`.
@@ -96,8 +96,8 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
         sorting: &Sorting<Self::Buffer>,
     ) -> Result<Vec<Self::Buffer>>;
 
-    /// If it can evict: each step holds this while it gathers its memory. One that finds too little tries
-    /// again with the device to itself, when all that the others use can be evicted.
+    /// If it can evict: each step holds this while it gathers its memory. One that finds too little
+    /// tries again with the device to itself, when all that the others use can be evicted.
     fn turns(&self) -> Option<&RwLock<()>> {
         None
     }
@@ -166,8 +166,8 @@ pub trait Loops<D: Device> {
     /// Makes the kernels that [`repeat`](Loops::repeat) needs.
     fn compile_loops(&self) -> Result<()>;
 
-    /// If it can run a loop now: a queue that only notes the work of one round, and memory that will start
-    /// with the number of each round as an `i64`.
+    /// If it can run a loop now: a queue that only notes the work of one round, and memory that
+    /// will start with the number of each round as an `i64`.
     fn record(&self) -> Result<Option<(D::Queue, D::Buffer)>>;
 
     /// Another handle to the same memory.

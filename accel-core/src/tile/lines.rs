@@ -1,5 +1,5 @@
-//! Loops whose points are taken one at a time along their last axis. All that depends on the other axes is
-//! then the same throughout a line, and a compiler can vectorise the rest.
+//! Loops whose points are taken one at a time along their last axis. All that depends on the other
+//! axes is then the same throughout a line, and a compiler can vectorise the rest.
 
 use super::index::Start;
 use super::{Cover, Tiler};
@@ -7,9 +7,9 @@ use crate::ir::{Def, Loop, Op, Region, Sink, Tile, Type, Value};
 use crate::plan::Pass;
 use crate::simplify::{Builder, Copier};
 
-/// The regions of one loop take an index along its last axis, then the position of the line among the other
-/// axes, then the rest of their parameters. Its tile, if it has one, is one point within the
-/// [margins](Lines::margins). A loop around it takes a position.
+/// The regions of one loop take an index along its last axis, then the position of the line among
+/// the other axes, then the rest of their parameters. Its tile, if it has one, is one point within
+/// the [margins](Lines::margins). A loop around it takes a position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Lines {
     /// Of that loop.
@@ -80,8 +80,8 @@ impl Tiler<'_> {
         Some(out.cast(narrow, Type::I64))
     }
 
-    /// Opens a copy of `region` for a point that lies within some margins, or anywhere in a flat loop. Gives
-    /// its yields.
+    /// Opens a copy of `region` for a point that lies within some margins, or anywhere in a flat
+    /// loop. Gives its yields.
     fn point(
         &mut self,
         out: &mut Builder,

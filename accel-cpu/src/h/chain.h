@@ -1,5 +1,5 @@
-// Hands the fold of a row so far from each of its blocks to the next, when threads share the row. Tasks
-// start in order, so the one that is awaited is running.
+// Hands the fold of a row so far from each of its blocks to the next, when threads share the row.
+// Tasks start in order, so the one that is awaited is running.
 
 int sched_yield(void);
 

@@ -1,8 +1,8 @@
-// The library functions of one float type `T`, without branches, so that loops over them vectorise. A
-// vector's lane and a scalar get the same bits.
+// The library functions of one float type `T`, without branches, so that loops over them vectorise.
+// A vector's lane and a scalar get the same bits.
 //
-// Each table holds a polynomial, lowest power first, that was fitted for the least greatest error of its
-// function. With z for x squared:
+// Each table holds a polynomial, lowest power first, that was fitted for the least greatest error
+// of its function. With z for x squared:
 //
 //   exp    e^x = 1 + x + z P(x)                 |x| <= ln 2 / 2
 //   log    2 atanh x = 2 x + x z P(z)           |x| <= 3 - 2 sqrt 2
@@ -202,8 +202,8 @@ HELPER T OF(atan)(T x) { return OF(atan2)(x, 1); }
 HELPER T OF(asin)(T x) { return OF(atan2)(x, C(sqrt)((1 - x) * (1 + x))); }
 HELPER T OF(acos)(T x) { return OF(atan2)(C(sqrt)((1 - x) * (1 + x)), x); }
 
-// The sine of `x` and some more quarter turns. Each part of a quarter turn but the last is short enough
-// for its product to be exact, unless the angle is far.
+// The sine of `x` and some more quarter turns. Each part of a quarter turn but the last is short
+// enough for its product to be exact, unless the angle is far.
 HELPER T OF(sine)(T x, Bits more) {
   const f64 shifted = mad_f64(x, 0.6366197723675814, 0x1.8p52), back = -(shifted - 0x1.8p52);
   const f64 close = mad_f64(back, 0x1.0b4611a6p-34, mad_f64(back, 0x1.921fb544p+0, x));
@@ -216,7 +216,8 @@ HELPER T OF(sine)(T x, Bits more) {
 
 HELPER bool OF(is_far)(T x) { return C(fabs)(x) > (T)0x1p20; }
 
-// A far angle goes to the system's library. That is a branch, so each has a form for many lanes too.
+// A far angle goes to the system's library. That is a branch, so each has a form for many lanes
+// too.
 #define CIRCULAR(name, near)                                                            \
   HELPER T OF(name)(T x) { return OF(is_far)(x) ? C(__builtin_##name)(x) : near; }      \
   static inline void OF(name##_lanes)(T* restrict to, const T* from, u64 count) {       \

@@ -1,5 +1,5 @@
-// Moves the flagged ones of `count` elements together at their start, and gives their number. Each flag is
-// 0 or 1. No loop has a branch on them.
+// Moves the flagged ones of `count` elements together at their start, and gives their number. Each
+// flag is 0 or 1. No loop has a branch on them.
 
 #define PACK(T)                                                                         \
   HELPER u64 pack_rest_##T(T* items, const u8* flags, u64 kept, u64 k, u64 count) {     \

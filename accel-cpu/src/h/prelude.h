@@ -3,13 +3,14 @@
 // Choices are written as `?:` between values that are already computed, which vectorises.
 
 typedef _Bool bool;
-typedef signed char i8;
-typedef short i16;
-typedef int i32;
+typedef __INT8_TYPE__ i8;
+typedef __UINT8_TYPE__ u8;
+typedef __INT16_TYPE__ i16;
+typedef __UINT16_TYPE__ u16;
+typedef __INT32_TYPE__ i32;
+typedef __UINT32_TYPE__ u32;
+// The literals and the built-in vectors have these very types.
 typedef long long i64;
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
@@ -41,7 +42,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low byte must com
 
 HELPER u64 least(u64 a, u64 b) { return a < b ? a : b; }
 
-// How many of `count` integers from `first` on compare with `bound` as the first does, signed or not.
+// How many of `count` integers from `first` on compare with `bound` as the first does, signed or
+// not.
 HELPER u64 steady(u64 count, u64 first, u64 bound) {
   const u64 before_wrapping = ~first & ~0ull >> 1;
   return first == bound ? 1 : 1 + least(least(count - 1, bound - first - 1), before_wrapping);
@@ -68,8 +70,8 @@ HELPER bool is_overtaken(const Task* task) {
   return __atomic_load_n(task->first_failed, __ATOMIC_RELAXED) < task->number;
 }
 
-// Failures. A call would keep its loop from being vectorised, so a kernel that can be run again only
-// notes that some check failed. Its twin, compiled with REPORTS, then finds out which.
+// Failures. A call would keep its loop from being vectorised, so a kernel that can be run again
+// only notes that some check failed. Its twin, compiled with REPORTS, then finds out which.
 
 #ifdef REPORTS
 RARE void report(Task* task, const i64* words, u64 bytes) {
@@ -123,8 +125,8 @@ HELPER f64 round_(f64 x) { return trunc(x + copysign(0x1.fffffffffffffp-2, x)); 
 #define roundf roundf_
 #define round round_
 
-// Where two floats are equal, their bits differ at most in the sign of zero. Behind a fence, a choice
-// stays one instruction.
+// Where two floats are equal, their bits differ at most in the sign of zero. Behind a fence, a
+// choice stays one instruction.
 #define FLOAT(T, Bits)                                                                  \
   HELPER T T##_from_bits(Bits bits) { return (union { Bits bits; T x; }){bits}.x; }     \
   HELPER Bits T##_to_bits(T x) { return (union { T x; Bits bits; }){x}.bits; }          \
@@ -158,7 +160,8 @@ FLOAT(f64, u64)
 
 HELPER i32 f32_to_i32(f32 x) {
 #if defined(__x86_64__) && !defined(__clang__)
-  // The instruction gives the least integer for all that does not fit, and GCC assumes nothing else.
+  // The instruction gives the least integer for all that does not fit, and GCC assumes nothing
+  // else.
   const i32 whole = x >= 0x1p31f ? 0x7fffffff : (i32)x;
   return x == x ? whole : 0;
 #endif
@@ -218,7 +221,8 @@ HELPER f32 f16_to_f32(f16 x) {
   return f32_from_bits((u32)(x ^ size) << 16 | (size < 0x400 ? tiny : normal));
 }
 
-// Adding 2^13 times the power of two at which `x` stands leaves the bits that a half keeps, rounded.
+// Adding 2^13 times the power of two at which `x` stands leaves the bits that a half keeps,
+// rounded.
 HELPER f16 f32_to_f16(f32 x) {
   const f32 size = fabsf(x) < 0x1p16f ? fabsf(x) : 0x1p16f;
   const u32 power = f32_to_bits(size > 0x1p-14f ? size : 0x1p-14f) & 0x7f800000;

@@ -15,8 +15,8 @@ HELPER void scan_in_turn(const Env* env, Stage* stage, u64 from, u64 to) {
   }
 }
 
-// Scans the parts from `from` to `to`, and joins them to those before. Each step waits for the last, so
-// four runs go abreast unless steps are quick.
+// Scans the parts from `from` to `to`, and joins them to those before. Each step waits for the
+// last, so four runs go abreast unless steps are quick.
 HELPER void scan_strip(const Env* env, Stage* stage, u64 from, u64 to) {
   const u64 run = !IS_QUICK && to - from >= ABREAST_FROM ? (to - from) / 4 : 0;
   if (run > 0) {

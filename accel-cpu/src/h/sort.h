@@ -1,8 +1,9 @@
 // The steps of a stable radix sort. Before this stand `Key`, `rank` and the widths of digits; and
-// `Columns`, `move`, `expect`, `copy`, `columns_at` and `columns_in`, for a key and what goes with it.
+// `Columns`, `move`, `expect`, `copy`, `columns_at` and `columns_in`, for a key and what goes with
+// it.
 //
-// The arguments are the side to read, the side to write, the least rank and the shift of the digit, and
-// then the columns of each side.
+// The arguments are the side to read, the side to write, the least rank and the shift of the digit,
+// and then the columns of each side.
 
 #define DIGITS (1 << DIGIT_BITS)
 // So few are sorted by insertion.
@@ -78,7 +79,8 @@ HELPER void sort_leaf(Task* task, Columns from, Columns to) {
 EXPORT void accel_kernel(const u64* args, Task* task) {
   const Columns from = columns_at(args + 4, args[0]), to = columns_at(args + 4, args[1]);
   const u64 low = args[2], shift = args[3], begin = task->begin, end = task->end;
-  // Each task of a range has a table: its bounds, then its count of each digit, then where those go.
+  // Each task of a range has a table: its bounds, then its count of each digit, then where those
+  // go.
   u64* const restrict table = (u64*)task->shared + task->slot * DIGITS;
   if (task->phase == WHOLE) {
     sort_leaf(task, from, to);

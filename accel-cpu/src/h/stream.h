@@ -1,5 +1,5 @@
-// Writes past the caches, which saves reading each line before it is overwritten. Only whole lines may
-// go that way, so a stream gathers adjacent pieces until it has some.
+// Writes past the caches, which saves reading each line before it is overwritten. Only whole lines
+// may go that way, so a stream gathers adjacent pieces until it has some.
 
 typedef i64 Half __attribute__((vector_size(32)));
 typedef i64 Quarter __attribute__((vector_size(16)));

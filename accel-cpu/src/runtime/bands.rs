@@ -1,5 +1,5 @@
-//! Runs all the parts of a joint pass on one band after another. What passes between them lies in the
-//! thread's scratch.
+//! Runs all the parts of a joint pass on one band after another. What passes between them lies in
+//! the thread's scratch.
 
 use std::sync::Arc;
 
@@ -44,7 +44,8 @@ struct Stage {
 
 impl Stage {
     /// # Safety
-    /// As for [`Module::call`]; `scratch` has room for all passing columns, and the stages before have run.
+    /// As for [`Module::call`]; `scratch` has room for all passing columns, and the stages before
+    /// have run.
     unsafe fn run(
         &self,
         [first, end]: [u64; 2],
@@ -132,8 +133,8 @@ pub(super) fn launch(
             let first = range.start + turn.number * height;
             let band = [first, range.end.min(first + height)];
             with_scratch(scratch_bytes, |scratch| {
-                // SAFETY: the launch holds its columns until the tasks are done, and each band writes only
-                // its own rows of them.
+                // SAFETY: the launch holds its columns until the tasks are done, and each band
+                // writes only its own rows of them.
                 stages
                     .iter()
                     .try_for_each(|stage| unsafe { stage.run(band, extent, scratch, turn) })

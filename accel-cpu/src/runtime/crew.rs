@@ -1,18 +1,17 @@
 //! Shares tasks between the calling thread and those of a rayon pool.
 //!
-//! The caller works too, and waits only for tasks that have started. So a pool that is busy, or whose
-//! threads all wait for this very call, delays nothing.
+//! The caller works too, and waits only for tasks that have started. So a pool that is busy, or
+//! whose threads all wait for this very call, delays nothing.
 
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use accel_core::error::{Error, ErrorKind, Result, error, internal};
 use accel_core::exec::FAILURE_WORDS;
 use accel_core::ir::Check;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// The caller sleeps only after this long, since waking it would take about as long.
@@ -54,7 +53,8 @@ pub(super) struct Turn<'a> {
 /// The order in which tasks start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Order {
-    /// Each thread starts with a stretch of its own, which its cache may still hold from the last launch.
+    /// Each thread starts with a stretch of its own, which its cache may still hold from the last
+    /// launch.
     Any,
     Ascending,
 }
@@ -81,7 +81,8 @@ struct Batch<F> {
     unfinished: AtomicU64,
     first_failed: AtomicU64,
     stop: Mutex<Option<Stop>>,
-    caller: Thread,
+    /// Parking would swallow a wake-up that was meant for the caller's own code.
+    finished: Condvar,
 }
 
 impl<F: Fn(Turn<'_>) -> Result<(), Stop>> Batch<F> {
@@ -93,7 +94,8 @@ impl<F: Fn(Turn<'_>) -> Result<(), Stop>> Batch<F> {
             finished += std::iter::from_fn(take).map(|number| self.run(number)).count() as u64;
         }
         if finished > 0 && self.unfinished.fetch_sub(finished, Ordering::AcqRel) == finished {
-            self.caller.unpark();
+            let _turn = self.stop.lock();
+            self.finished.notify_one();
         }
     }
 
@@ -142,8 +144,8 @@ impl Crew {
         }
     }
 
-    /// Runs `work` for each number below `count`, and gives the failure with the least number. `work` may
-    /// be dropped later, but is never called once this has returned.
+    /// Runs `work` for each number below `count`, and gives the failure with the least number.
+    /// `work` may be dropped later, but is never called once this has returned.
     pub fn share<F>(&self, count: u64, order: Order, work: F) -> Result<(), Stop>
     where
         F: Fn(Turn<'_>) -> Result<(), Stop> + Send + Sync + 'static,
@@ -164,7 +166,7 @@ impl Crew {
             unfinished: count.into(),
             first_failed: u64::MAX.into(),
             stop: Mutex::default(),
-            caller: thread::current(),
+            finished: Condvar::new(),
         });
         for _ in 1..threads {
             let batch = batch.clone();
@@ -178,9 +180,12 @@ impl Crew {
         }
         batch.help(0);
         let start = Instant::now();
-        while batch.unfinished.load(Ordering::Acquire) > 0 {
-            if start.elapsed() < PATIENCE { std::hint::spin_loop() } else { thread::park() }
+        let is_busy = || batch.unfinished.load(Ordering::Acquire) > 0;
+        while is_busy() && start.elapsed() < PATIENCE {
+            std::hint::spin_loop();
         }
-        batch.stop.lock().take().map_or(Ok(()), Err)
+        let mut stop = batch.stop.lock();
+        batch.finished.wait_while(&mut stop, |_| is_busy());
+        stop.take().map_or(Ok(()), Err)
     }
 }

@@ -69,7 +69,8 @@ pub(super) fn arguments(
     Ok(args)
 }
 
-/// Turns the outcome of some kernels into a result. If they only noted a failure, `again` runs their twins.
+/// Turns the outcome of some kernels into a result. If they only noted a failure, `again` runs
+/// their twins.
 pub(super) fn explain(
     pass: &Pass,
     outcome: Result<(), Stop>,
@@ -112,8 +113,9 @@ pub(super) fn launch(
                 with_scratch(scratch_bytes, |scratch| {
                     let (stretch, memory) =
                         (tasks.stretch(turn.number), Memory { origin, shared, scratch });
-                    // SAFETY: the launch holds its columns, and `lines` lives, until the tasks are done. Those
-                    // write apart, but for a scatter's overwrites of whole elements, of which any may win.
+                    // SAFETY: the launch holds its columns, and `lines` lives, until the tasks are
+                    // done. Those write apart, but for a scatter's overwrites of whole elements, of
+                    // which any may win.
                     unsafe { module.call(&args, stretch, memory, turn) }
                 })
             })

@@ -50,7 +50,8 @@ pub(super) fn copy(processor: &Processor, source: &Block) -> Result<Block> {
                 std::ptr::with_exposed_provenance(from + start),
                 std::ptr::with_exposed_provenance_mut(to + start),
             );
-            // SAFETY: both columns have `bytes` and outlive the tasks, each of which writes a part of its own.
+            // SAFETY: both columns have `bytes` and outlive the tasks, each of which writes a part
+            // of its own.
             unsafe {
                 std::ptr::copy_nonoverlapping::<u8>(from, to, COPIED_BYTES.min(bytes - start))
             };

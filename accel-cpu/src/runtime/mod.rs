@@ -27,7 +27,8 @@ use crate::compiler::{Compiler, unusable};
 use crate::skeleton::{self, Source};
 use crate::strategy::{Class, Tuning};
 
-/// How many modules stay loaded for programs that may come again. A prepared function holds its own.
+/// How many modules stay loaded for programs that may come again. A prepared function holds its
+/// own.
 const LOADED_MODULES: usize = 256;
 const LOADED_SORTERS: usize = 32;
 

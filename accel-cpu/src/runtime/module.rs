@@ -75,8 +75,8 @@ impl Module {
             .tempfile_in(folder)?;
         file.write_all(image)?;
         let path = file.into_temp_path();
-        // SAFETY: the image was compiled from our own text, which has no initialisers, and only this user
-        // can write the file.
+        // SAFETY: the image was compiled from our own text, which has no initialisers, and only
+        // this user can write the file.
         let library = unsafe { Library::new(&*path) }?;
         // SAFETY: every skeleton defines this function with this type.
         let entry = *unsafe { library.get::<Entry>("accel_kernel") }?;
@@ -86,8 +86,8 @@ impl Module {
     /// Runs one task.
     ///
     /// # Safety
-    /// `args` are as the kernel's source describes them. Each address stands for live memory that holds all
-    /// that the stretch touches, and nothing else uses what it writes meanwhile.
+    /// `args` are as the kernel's source describes them. Each address stands for live memory that
+    /// holds all that the stretch touches, and nothing else uses what it writes meanwhile.
     pub(super) unsafe fn call(
         &self,
         args: &[u64],

@@ -1,5 +1,5 @@
-//! A stable radix sort. Threads spread a range together by its highest digit, until each bucket fits a cache;
-//! one thread then sorts it.
+//! A stable radix sort. Threads spread a range together by its highest digit, until each bucket
+//! fits a cache; one thread then sorts it.
 //!
 //! The elements lie on one of three sides: the sources, the results, or spare columns.
 
@@ -134,8 +134,8 @@ impl Sorter<'_> {
             let slot = turn.number;
             let steps = start + slot * len / slots..start + (slot + 1) * len / slots;
             let stretch = Stretch { phase, rows: 0..0, steps, slot, slots };
-            // SAFETY: the columns and the tables outlive the tasks. Each has its own table, and the places
-            // in that are its own too.
+            // SAFETY: the columns and the tables outlive the tasks. Each has its own table, and the
+            // places in that are its own too.
             unsafe { module.call(&args, stretch, Memory { shared, ..Memory::default() }, turn) }
         });
         outcome.map_err(|stop| stop.into_error(&[]))

@@ -1,7 +1,7 @@
 //! Cuts a long chain of dependent instructions into several loops.
 //!
-//! A core looks only so far ahead. If one round of a loop fills that window with instructions that wait for
-//! each other, the next round cannot start, and most units idle.
+//! A core looks only so far ahead. If one round of a loop fills that window with instructions that
+//! wait for each other, the next round cannot start, and most units idle.
 
 use accel_core::ir::{Binary, Def, Op, Stmt, Unary, Value, Values};
 use rustc_hash::FxHashMap;

@@ -1,5 +1,5 @@
-//! Folds adjacent rows side by side, one in each lane. A lane folds a span of steps in turn, and the spans
-//! as a tree.
+//! Folds adjacent rows side by side, one in each lane. A lane folds a span of steps in turn, and
+//! the spans as a tree.
 
 use accel_core::ir::{Loop, Region, Stmt, struct_bytes};
 use accel_core::text::commas;

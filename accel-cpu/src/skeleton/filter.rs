@@ -1,5 +1,5 @@
-//! A scan that only counts what it keeps. Each block packs that together without a branch, and its sweep
-//! then runs on adjacent places.
+//! A scan that only counts what it keeps. Each block packs that together without a branch, and its
+//! sweep then runs on adjacent places.
 
 use accel_core::ir::{Loop, Sink, Stmt, Type};
 

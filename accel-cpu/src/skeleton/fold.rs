@@ -1,5 +1,5 @@
-//! Folds each row piece by piece, and the pieces as a tree. A piece is one strip, or several that are laid
-//! onto each other if the operator commutes.
+//! Folds each row piece by piece, and the pieces as a tree. A piece is one strip, or several that
+//! are laid onto each other if the operator commutes.
 
 use accel_core::ir::{Loop, Stmt};
 
@@ -9,8 +9,8 @@ pub(super) const PILE: &str = include_str!("../h/pile.h");
 const FOLD: &str = include_str!("../h/fold.h");
 
 impl<'a> Writer<'a> {
-    /// Opens the loop over the rows, and prints what stands before the inner loop. Gives that loop, and what
-    /// follows it.
+    /// Opens the loop over the rows, and prints what stands before the inner loop. Gives that loop,
+    /// and what follows it.
     pub(super) fn open_rows(&mut self, outer: &'a Loop) -> Option<(&'a Loop, &'a [Stmt])> {
         let (before, nest, after) = outer.body.split_at_loop()?;
         self.open("for (u64 row = first_row; row < end_row; ++row) {");
@@ -42,7 +42,8 @@ impl<'a> Writer<'a> {
         self.line(format_args!("Part runs[{}];", if self.class.is_narrow { 32 } else { 64 }));
     }
 
-    /// Stages the points from `from` to `to`. If `onto` holds, they are combined with what is there.
+    /// Stages the points from `from` to `to`. If `onto` holds, they are combined with what is
+    /// there.
     pub(super) fn fill(&mut self, nest: &'a Loop, onto: Option<&str>) {
         self.walk(nest, ["from", "to"], &|this, yields| {
             let part = this.part_of(yields);

@@ -1,7 +1,7 @@
 //! Prints statements for `count` lanes, as loops over `l`.
 //!
-//! There is one loop unless some statement must stand between two. The values that cross such a cut wait
-//! in arrays.
+//! There is one loop unless some statement must stand between two. The values that cross such a cut
+//! wait in arrays.
 
 use accel_core::c::names;
 use accel_core::ir::{Stmt, Store, Type, Value};
@@ -103,7 +103,8 @@ impl<'a> Writer<'a> {
         self.one_loop(links.concat(), sequel);
     }
 
-    /// Makes a comparison for the first lane, and leaves out the lanes from which on it might differ.
+    /// Makes a comparison for the first lane, and leaves out the lanes from which on it might
+    /// differ.
     fn pivot(&mut self, value: Value) {
         let (def, first) = (&self.code.values[value], self.fresh("first"));
         self.line(format_args!("{} {first};", def.ty));
@@ -175,7 +176,8 @@ impl<'a> Writer<'a> {
         self.printer.stmts(&Vec::from_iter(found.into_iter().map(Stmt::Let)));
     }
 
-    /// Opens a piece of a stream for a store, if the lanes write adjacent elements of a fresh column.
+    /// Opens a piece of a stream for a store, if the lanes write adjacent elements of a fresh
+    /// column.
     fn begin_piece(&mut self, store: &Store, open: &[Piece]) -> Option<Piece> {
         let offset =
             *store.index.first().filter(|&&offset| self.spread.kind(offset) == Kind::Step)?;

@@ -1,5 +1,5 @@
-//! The statements that the lanes go through together: sequential loops, the branches around those, and
-//! functions that work on many lanes at once.
+//! The statements that the lanes go through together: sequential loops, the branches around those,
+//! and functions that work on many lanes at once.
 
 use accel_core::ir::{If, Op, Region, Stmt, Type, Value, While};
 
@@ -113,7 +113,8 @@ impl<'a> Writer<'a> {
         self.close();
     }
 
-    /// A loop that goes on until its last lane leaves. The others keep their state, and fail the test again.
+    /// A loop that goes on until its last lane leaves. The others keep their state, and fail the
+    /// test again.
     fn masked_loop(&mut self, While { init, regions: [test, step], results, .. }: &While) {
         self.has_masks = true;
         let state = self.variables(results);

@@ -1,8 +1,8 @@
 //! Prints the kernel of a pass. Each schedule has a skeleton, which wraps the pass's scalar code in
 //! loops that a C compiler vectorises.
 //!
-//! What combines elements does not stand in those loops. They fill a *stage*, a struct of arrays, and the
-//! fixed code of the `.h` files works on that.
+//! What combines elements does not stand in those loops. They fill a *stage*, a struct of arrays,
+//! and the fixed code of the `.h` files works on that.
 
 mod chains;
 mod columns;
@@ -43,14 +43,15 @@ const MATH: [&str; 5] = [
 
 /// Stands before a kernel that must say which check failed.
 pub const REPORTS: &str = "#define REPORTS\n";
-/// The arrays that hold values from one loop over the lanes to the next take this much of the first cache.
+/// The arrays that hold values from one loop over the lanes to the next take this much of the first
+/// cache.
 const KEPT_BYTES: u64 = 8 << 10;
 /// Lanes that all wait for the last of them to leave a loop.
 const MASKED_LANES: u64 = 32;
 const STREAMED_LANES: u64 = 128;
 
-/// A printed kernel. Its arguments are the extents of its pass, the elements that it scatters into, each
-/// operand's address or, for a scalar input, its bits, and then `sizes`.
+/// A printed kernel. Its arguments are the extents of its pass, the elements that it scatters into,
+/// each operand's address or, for a scalar input, its bits, and then `sizes`.
 #[derive(Debug, Clone, Default)]
 pub struct Source {
     pub text: String,

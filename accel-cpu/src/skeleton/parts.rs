@@ -1,5 +1,5 @@
-//! Prints what the fixed code needs to know of an element: `Part`, which holds one; `Stage`, which holds
-//! many; and `combine`, with the `Env` that brings it the kernel's values.
+//! Prints what the fixed code needs to know of an element: `Part`, which holds one; `Stage`, which
+//! holds many; and `combine`, with the `Env` that brings it the kernel's values.
 
 use accel_core::c::names;
 use accel_core::ir::{Op, Region, Stmt, Type, Value};
@@ -9,7 +9,8 @@ use super::{Writer, stored};
 
 /// Larger operators are called, not copied into each place that combines.
 const MAX_INLINE_WEIGHT: usize = 128;
-/// Stands between the arrays of a stage, so that they do not all compete for the same sets of the cache.
+/// Stands between the arrays of a stage, so that they do not all compete for the same sets of the
+/// cache.
 const PADDING: u64 = 80;
 
 /// A function of the kernel's, as the fixed code calls it.
@@ -70,8 +71,8 @@ impl<'a> Writer<'a> {
         arrays.iter().map(|(_, ty)| (room + 1) * ty.bytes() as u64).sum::<u64>() + 64
     }
 
-    /// Defines a struct of `len` parts and some `more` arrays, with `get` and `put`, each with `suffix` after
-    /// its name. Gives the most bytes that it takes.
+    /// Defines a struct of `len` parts and some `more` arrays, with `get` and `put`, each with
+    /// `suffix` after its name. Gives the most bytes that it takes.
     pub(super) fn stage(
         &mut self,
         name: &str,

@@ -1,5 +1,5 @@
-//! Scans each row block by block. A block is staged and scanned by itself; only then does it need the fold
-//! of those before it, so threads can share a row and still read it once.
+//! Scans each row block by block. A block is staged and scanned by itself; only then does it need
+//! the fold of those before it, so threads can share a row and still read it once.
 
 use accel_core::analysis::fieldwise;
 use accel_core::ir::{Binary, Loop, Sink, Stmt};

@@ -1,4 +1,5 @@
-//! Combines values into places. The lanes stage a strip of keys and values, and a plain loop applies them.
+//! Combines values into places. The lanes stage a strip of keys and values, and a plain loop
+//! applies them.
 
 use accel_core::c::{Printer, names};
 use accel_core::ir::{Loop, Op, Region, Sink, Stmt, Type, Value, Values};
@@ -38,7 +39,8 @@ impl<'a> Writer<'a> {
 
         let entry = self.entries(nest);
         let (place, part) = entry.split_at(entry.len() - targets.len());
-        // Nothing is applied once a check has failed, so a point that only failed need not be left out.
+        // Nothing is applied once a check has failed, so a point that only failed need not be left
+        // out.
         if !self.pass.checks.is_empty() {
             self.line("if (failed || task->failure[0]) goto done;");
         }
@@ -101,7 +103,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Opens the loop over the strips, and stages one. Gives the expression for each yield of point `k`.
+    /// Opens the loop over the strips, and stages one. Gives the expression for each yield of point
+    /// `k`.
     fn entries(&mut self, nest: &'a Loop) -> Vec<String> {
         let (yields, values) = (&nest.body.yields, &self.code.values);
         let inside = nest.tile.as_ref().map_or(yields, |tile| &tile.body.yields);

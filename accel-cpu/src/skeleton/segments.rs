@@ -1,4 +1,5 @@
-//! Folds segments. Points are staged in strips that run across them, so that short ones vectorise too.
+//! Folds segments. Points are staged in strips that run across them, so that short ones vectorise
+//! too.
 
 use accel_core::ir::{Loop, Sink};
 

@@ -14,8 +14,8 @@ pub(super) enum Kind {
     Uniform,
     /// By one.
     Step,
-    /// It is some other cheap function of the lane's number. Like a step, it is computed again where it is
-    /// needed, so that the compiler sees how addresses move.
+    /// It is some other cheap function of the lane's number. Like a step, it is computed again
+    /// where it is needed, so that the compiler sees how addresses move.
     Derived,
     /// In any way.
     Data,
@@ -26,7 +26,8 @@ pub(super) enum Kind {
 pub(super) enum Place {
     /// Before the loop over the lanes.
     Before,
-    /// The same, for a comparison that is uniform once the piece has been cut short where its outcome changes.
+    /// The same, for a comparison that is uniform once the piece has been cut short where its
+    /// outcome changes.
     Pivot,
     /// At the start of each such loop that needs it.
     OnDemand,
@@ -43,7 +44,8 @@ pub(super) struct Spread<'a> {
     /// The first result of each statement whose place is between loops.
     wide: FxHashSet<Value>,
     pivots: FxHashSet<Value>,
-    /// Whether the piece at hand may still be cut short. What its lanes have done is then done again.
+    /// Whether the piece at hand may still be cut short. What its lanes have done is then done
+    /// again.
     pub may_cut: bool,
     /// Whether statements must stay as they stand. `Local`s share their variables by that order.
     pub is_plain: bool,
@@ -168,8 +170,8 @@ impl<'a> Spread<'a> {
         }
     }
 
-    /// Whether all lanes take the same branch, and must go through some of it together. Within a loop, a read
-    /// under a branch would be masked, which is slow where it points nowhere.
+    /// Whether all lanes take the same branch, and must go through some of it together. Within a
+    /// loop, a read under a branch would be masked, which is slow where it points nowhere.
     fn choice(&mut self, choice: &If) -> bool {
         let is_common = !self.varies(choice.test) && !choice.results.is_empty();
         let mut has_reads = false;

@@ -1,5 +1,5 @@
-//! Transposes, box by box. The lanes first read along the axis on which the sources are adjacent, and then
-//! write along the last.
+//! Transposes, box by box. The lanes first read along the axis on which the sources are adjacent,
+//! and then write along the last.
 
 use accel_core::ir::{Loop, Region, Sink};
 

@@ -35,8 +35,8 @@ impl<'a> Writer<'a> {
         });
     }
 
-    /// Has `piece` print `body` for each piece, or else `inside` for those within the margins. The range
-    /// must not be empty.
+    /// Has `piece` print `body` for each piece, or else `inside` for those within the margins. The
+    /// range must not be empty.
     pub(super) fn pieces(
         &mut self,
         body: &'a Region,

@@ -1,4 +1,5 @@
-//! Runs the parts of a joint pass band by band, so that what passes between them stays in the cache.
+//! Runs the parts of a joint pass band by band, so that what passes between them stays in the
+//! cache.
 
 use accel_core::ir::Sizes;
 use accel_core::plan::{Operand, Pass};

@@ -1,7 +1,8 @@
 //! From a pass and its sizes to a schedule. Every choice is made here, and none while printing.
 //!
-//! How floats are grouped follows from a pass, its shapes and the [`Tuning`], and never from the number
-//! of threads. A small launch gets a general class, so that sizes which vary cause little compiling.
+//! How floats are grouped follows from a pass, its shapes and the [`Tuning`], and never from the
+//! number of threads. A small launch gets a general class, so that sizes which vary cause little
+//! compiling.
 
 mod bands;
 mod tasks;

@@ -10,11 +10,12 @@ use super::{Class, POINTS_PER_BIN, Schedule, Tuning, bin_bytes, power_within};
 
 /// With this many tasks for each thread, one that is late costs little.
 const TASKS_PER_THREAD: u64 = 16;
-/// The most groups of a scatter, or stretches of segments. Their number decides how floats are grouped,
-/// so it cannot follow that of the threads.
+/// The most groups of a scatter, or stretches of segments. Their number decides how floats are
+/// grouped, so it cannot follow that of the threads.
 const MAX_GROUPS: u64 = 64;
 const MAX_STRETCHES: u64 = 1024;
-/// Tasks start at multiples of this many points where they can, so that they share few lines of memory.
+/// Tasks start at multiples of this many points where they can, so that they share few lines of
+/// memory.
 const ROUND: u64 = 64;
 
 /// What a kernel is to do with its task.
@@ -145,8 +146,8 @@ impl Tuning {
         }
     }
 
-    /// Divides a launch in which each point takes `cost` instructions. The number of threads is asked for
-    /// only if it matters.
+    /// Divides a launch in which each point takes `cost` instructions. The number of threads is
+    /// asked for only if it matters.
     pub(crate) fn divide<B>(
         &self,
         class: &Class,

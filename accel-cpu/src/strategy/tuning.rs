@@ -5,7 +5,8 @@
 pub struct Tuning {
     /// The most points that are staged at a time, within the first cache: a power of two.
     pub strip: u64,
-    /// The bytes that a scan stages while it waits for the blocks before it, within the second cache.
+    /// The bytes that a scan stages while it waits for the blocks before it, within the second
+    /// cache.
     pub block_bytes: u64,
     /// The most steps that a lane folds one after the other: a power of two.
     pub span: u64,

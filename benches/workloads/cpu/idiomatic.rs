@@ -1,5 +1,5 @@
-//! The workloads as a user of ndarray would write them: on one thread, by whole arrays, and with `Zip` for
-//! long formulas.
+//! The workloads as a user of ndarray would write them: on one thread, by whole arrays, and with
+//! `Zip` for long formulas.
 
 use accel::{Dim1, Dim2, Matrix, Vector};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, Zip, aview1, s};

@@ -1,8 +1,8 @@
-//! What the rayon peers share. They are safe Rust with no intrinsics, written so that it vectorises, and
-//! their results go to memory that they have used before.
+//! What the rayon peers share. They are safe Rust with no intrinsics, written so that it
+//! vectorises, and their results go to memory that they have used before.
 //!
-//! They need not keep accel's promises: they fuse products into sums, ignore NaNs, and have an `exp` and an
-//! `ln` for usual arguments only.
+//! They need not keep accel's promises: they fuse products into sums, ignore NaNs, and have an
+//! `exp` and an `ln` for usual arguments only.
 
 /// The elements that a thread takes at a time.
 pub const CHUNK: usize = 1 << 15;

@@ -8,8 +8,8 @@ use accel::{Array, Dim, Elt, Interpreter, Matrix, Prim, Vector};
 
 use crate::measure::{Outcome, milliseconds, milliseconds_in_turns};
 
-/// The peers group their sums less carefully. This share of the greatest element still catches a peer that
-/// leaves out work.
+/// The peers group their sums less carefully. This share of the greatest element still catches a
+/// peer that leaves out work.
 const TOLERANCE: f64 = 2e-3;
 
 /// The inputs of a workload, and then our result, which has been checked.

@@ -116,7 +116,8 @@ pub fn histogram(race: &Race) -> Outcome<f64> {
     let of = |xs: &[f32]| {
         let (mut bins, mut keys) = ([[0u32; 256]; 4], [0u8; 256]);
         for xs in xs.as_chunks::<256>().0 {
-            // Beside 2^23, the low bits of a float are an integer. That vectorises, and `as` does not.
+            // Beside 2^23, the low bits of a float are an integer. That vectorises, and `as` does
+            // not.
             keys.iter_mut()
                 .zip(xs)
                 .for_each(|(key, x)| *key = ((x * 256.0).floor() + 8_388_608.0).to_bits() as u8);

@@ -33,7 +33,8 @@ fn row_of(xs: &[f32], side: usize, row: usize, step: isize) -> &[f32] {
     &xs[row.saturating_add_signed(step).min(side - 1) * side..][..side]
 }
 
-/// Writes `point` of the rows around each column: in a loop that vectorises, and clamped near the ends.
+/// Writes `point` of the rows around each column: in a loop that vectorises, and clamped near the
+/// ends.
 #[inline(always)]
 fn across<const ROWS: usize, const WIDTH: usize>(
     out: &mut [f32],

@@ -1,5 +1,5 @@
-//! With rayon: the workloads in which an element depends on all those before it. Each first finds what
-//! precedes each chunk, and then does the chunks side by side.
+//! With rayon: the workloads in which an element depends on all those before it. Each first finds
+//! what precedes each chunk, and then does the chunks side by side.
 
 use accel::Dim1;
 use rayon::prelude::*;
@@ -89,8 +89,8 @@ pub fn filter(race: &Race) -> Outcome<f64> {
     })
 }
 
-/// A radix sort, which is several times as fast as `par_sort_unstable`. Threads spread the keys by their
-/// highest digit, and each bucket is sorted in the cache.
+/// A radix sort, which is several times as fast as `par_sort_unstable`. Threads spread the keys by
+/// their highest digit, and each bucket is sorted in the cache.
 pub fn sort(race: &Race) -> Outcome<f64> {
     const DIGITS: usize = 1 << 11;
     let xs = race.vector::<i32>(0)?;
