@@ -90,9 +90,11 @@ fn long_sums_stay_accurate() {
     assert_eq!(eval(&cpu, &ones.sum()), [n as f32]);
     let columns = generate([2, n / 2], |[_, _]| 0.1f32).compute().reshape([n / 2, 2]).transpose();
     let want = f64::from(0.1f32) * n as f64;
-    for total in [tenths.sum(), columns.sum().sum(), tenths.scanl1(|a, b| a + b).maximum()] {
+    let scanned = eval(&cpu, &tenths.scanl1(|a, b| a + b).maximum())[0];
+    assert!((f64::from(scanned) / want - 1.0).abs() < 1e-6, "{scanned}");
+    for total in [tenths.sum(), columns.sum().sum()] {
         let got = f64::from(eval(&cpu, &total)[0]);
-        assert!((got / want - 1.0).abs() < 3e-5, "{got}, not {want}");
+        assert!((got / want - 1.0).abs() < 1e-5, "{got}, not {want}");
     }
 }
 

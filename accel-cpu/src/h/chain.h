@@ -7,6 +7,8 @@ typedef struct {
   // How many blocks the total covers.
   u64 blocks;
   Part total;
+  // The pile of their totals.
+  Part runs[64];
 } ALIGNED Link;
 
 // Gives false if the turn will never come.

@@ -15,9 +15,9 @@ HELPER void scan_in_turn(const Env* env, Stage* stage, u64 from, u64 to) {
   }
 }
 
-// Scans the parts from `from` to `to`, and joins them to those before. Each step waits for the
-// last, so four runs go abreast unless steps are quick.
-HELPER void scan_strip(const Env* env, Stage* stage, u64 from, u64 to) {
+// Scans the parts from `from` to `to`, and joins them to those before. Each step waits for the last,
+// so four runs go abreast unless steps are quick. `strips` piles the totals of the strips so far.
+HELPER void scan_strip(const Env* env, Stage* stage, Part* strips, Part* prefix, u64 from, u64 to) {
   const u64 run = !IS_QUICK && to - from >= ABREAST_FROM ? (to - from) / 4 : 0;
   if (run > 0) {
     Part totals[4];
@@ -30,9 +30,15 @@ HELPER void scan_strip(const Env* env, Stage* stage, u64 from, u64 to) {
         put(stage, k + way * run, totals[way]);
       }
     }
-    for (u64 start = from > 0 ? from : run; start < from + 4 * run; start += run) {
-      prepend(env, stage, get(stage, FIRST + start - 1), start, start + run);
+    Part before = *prefix, own = before;
+    for (u64 way = 0, start = from; way < 4; ++way, start += run) {
+      const Part total = get(stage, FIRST + start + run - 1);
+      if (start > 0) prepend(env, stage, before, start, start + run);
+      own = way > 0 ? combine(env, own, total) : total;
+      before = from > 0 ? combine(env, *prefix, own) : own;
     }
+    *prefix = close_pile(env, strips, 1, from / STRIP, own);
+    pile(env, strips, 1, from / STRIP, own);
   }
   scan_in_turn(env, stage, from + 4 * run > 0 ? from + 4 * run : 1, to);
 }

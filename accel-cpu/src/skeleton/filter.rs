@@ -53,7 +53,7 @@ impl<'a> Writer<'a> {
             self.line("for (u64 k = 0; k < to - from; ++k) kept += flags[k];");
         }
         self.close();
-        self.relay("(Part){prefix.field0 + kept}");
+        self.relay("(Part){prefix.field0 + kept}", None);
 
         self.open("for (u64 at = 0; at < kept; at += LANES) {");
         self.line("const u64 count = least(kept - at, LANES);");

@@ -5,6 +5,7 @@ use accel_core::analysis::fieldwise;
 use accel_core::ir::{Binary, Loop, Sink, Stmt};
 
 use super::Writer;
+use super::fold::PILE;
 use super::lanes::Sequel;
 
 const SCAN: &str = include_str!("../h/scan.h");
@@ -30,10 +31,12 @@ impl<'a> Writer<'a> {
     }
 
     /// Gets `prefix`, the fold of the blocks before, and passes on `next` as the new `total`.
-    pub(super) fn relay(&mut self, next: &str) {
+    /// The statement `also` runs within the turn.
+    pub(super) fn relay(&mut self, next: &str, also: Option<&str>) {
         self.line("if (phase == PART && !await_turn(task, link)) goto done;");
         self.line("const Part prefix = phase == PART ? link->total : total;");
         self.line(format_args!("total = {next};"));
+        also.into_iter().for_each(|statement| self.line(statement));
         self.line("if (phase == PART) pass_turn(task, link, total);");
     }
 
@@ -58,9 +61,12 @@ impl<'a> Writer<'a> {
         let is_quick = fieldwise(&nest.operator, &self.code.values)
             .is_some_and(|ops| ops.iter().all(is_quick));
         self.define("IS_QUICK", is_quick && !self.pass.element.iter().any(|ty| ty.is_float()));
-        self.definitions.line(SCAN);
+        self.definitions.line(PILE);
+        self.line("Part own_runs[64], strips[32];");
 
         self.open_blocks();
+        self.definitions.line(SCAN);
+        self.line("Part so_far = {0};");
         self.open_strips();
         self.walk(nest, ["from", "to"], &|this, yields| {
             let part = this.part_of(&yields[..fields]);
@@ -70,15 +76,19 @@ impl<'a> Writer<'a> {
                 this.line(format_args!("stage->{array}[at - block + l] = {value};"));
             }
         });
-        self.line("scan_strip(env, stage, from - block, to - block);");
+        self.line("scan_strip(env, stage, strips, &so_far, from - block, to - block);");
         self.close();
 
-        self.line("const u64 last = FIRST + stop - block - 1;");
-        self.line("const bool is_first = block == begin && slot == 0;");
-        self.relay("is_first ? get(stage, last) : combine(env, prefix, get(stage, last))");
+        self.line("const u64 number = slot + (block - begin) / BLOCK;");
+        self.line("const Part own = get(stage, FIRST + stop - block - 1);");
+        self.line("Part* const runs = phase == PART ? link->runs : own_runs;");
+        self.relay(
+            "close_pile(env, runs, 1, number, own)",
+            Some("pile(env, runs, 1, number, own);"),
+        );
         self.line("put(stage, FIRST - 1, prefix);");
         self.open_strips();
-        self.line("if (!is_first) prepend(env, stage, prefix, from - block, to - block);");
+        self.line("if (number > 0) prepend(env, stage, prefix, from - block, to - block);");
         let own = |shift: &'static str| {
             (0..fields).map(move |k| format!("field{k}[FIRST + at - block + l{shift}]"))
         };

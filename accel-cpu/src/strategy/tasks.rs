@@ -204,7 +204,7 @@ impl Tuning {
             Schedule::Scan | Schedule::Filter => match Cut::every(&inner, self.block_of(pass)) {
                 blocks if blocks.count() == 1 || rows >= 4 * threads() => by_rows(1),
                 blocks => {
-                    let links = rows * (16 + part_bytes()).next_multiple_of(64);
+                    let links = rows * (16 + 65 * part_bytes()).next_multiple_of(64);
                     Division {
                         is_chained: true,
                         ..Division::parts(Cut::every(&outer, 1), blocks, links)
