@@ -4,10 +4,12 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use accel_core::error::Site;
-use accel_core::exec::{self, Engine};
+use accel_core::exec::{self, Engine, Executor, Splitting, Team};
 use accel_core::settings::{BackendName, Settings, warn};
 
-use crate::{ArrayFn, Arrays, Cpu, Cuda, Pending, Prepared, Result};
+#[cfg(feature = "mpi")]
+use crate::Ranks;
+use crate::{ArrayFn, Arrays, Cpu, Cuda, Gpus, Pending, Prepared, Result};
 
 /// Runs a computation on the [default back end](Backend::from_env).
 ///
@@ -115,6 +117,7 @@ pub struct Backend(Kind);
 #[derive(Clone)]
 enum Kind {
     Cuda(Cuda),
+    Gpus(Gpus),
     Cpu(Cpu),
     Other(Arc<dyn Engine>),
 }
@@ -122,7 +125,8 @@ enum Kind {
 impl Backend {
     /// The back end that [`run`] uses. It is chosen once for the process.
     ///
-    /// `ACCEL_BACKEND` may name it: `cuda`, `cuda:N`, `cpu` or `interp`. Otherwise it is the most capable
+    /// `ACCEL_BACKEND` may name it: `cuda`, `cuda:N`, `cpu` or `interp`, or for several GPUs `cuda:0,1` or
+    /// `cuda:all`. Otherwise it is the most capable
     /// GPU; without one the CPU; and without a C compiler the interpreter. To pass over a GPU that is
     /// present, or the CPU, takes one warning, which says how to mend that.
     ///
@@ -150,6 +154,20 @@ impl Backend {
     /// ```
     pub fn as_cuda(&self) -> Option<&Cuda> {
         if let Kind::Cuda(gpu) = &self.0 { Some(gpu) } else { None }
+    }
+
+    /// The several GPUs that it is, if it is those.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// if let Some(gpus) = Backend::from_env()?.as_gpus() {
+    ///     println!("on {} GPUs", gpus.members().len());
+    /// }
+    /// assert!(Backend::from(Interpreter).as_gpus().is_none());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn as_gpus(&self) -> Option<&Gpus> {
+        if let Kind::Gpus(gpus) = &self.0 { Some(gpus) } else { None }
     }
 
     /// The CPU back end that it is, if it is that.
@@ -185,6 +203,11 @@ fn choose() -> Result<(Backend, &'static str)> {
         Some(BackendName::Interpreter) => (Interpreter.into(), NAMED),
         Some(BackendName::Cuda(Some(ordinal))) => (Cuda::new(ordinal)?.into(), NAMED),
         Some(BackendName::Cuda(None)) => (Cuda::builder().build()?.into(), NAMED),
+        Some(BackendName::Gpus(None)) => (Gpus::all()?.into(), NAMED),
+        Some(BackendName::Gpus(Some(ordinals))) => (
+            Gpus::new(ordinals.into_iter().map(Cuda::new).collect::<Result<Vec<_>>>()?)?.into(),
+            NAMED,
+        ),
         Some(BackendName::Cpu) => (Cpu::new()?.into(), NAMED),
         None => best(),
     })
@@ -230,6 +253,19 @@ impl From<Cuda> for Backend {
     }
 }
 
+impl From<Gpus> for Backend {
+    fn from(gpus: Gpus) -> Backend {
+        Backend(Kind::Gpus(gpus))
+    }
+}
+
+#[cfg(feature = "mpi")]
+impl From<Ranks> for Backend {
+    fn from(ranks: Ranks) -> Backend {
+        from_engine(ranks.engine())
+    }
+}
+
 impl From<Cpu> for Backend {
     fn from(cpu: Cpu) -> Backend {
         Backend(Kind::Cpu(cpu))
@@ -241,8 +277,25 @@ pub fn from_engine(engine: Arc<dyn Engine>) -> Backend {
     Backend(Kind::Other(engine))
 }
 
+/// The same devices, splitting at other sizes. Any other back end stays as it is.
+pub fn with_splitting(backend: Backend, splitting: Splitting) -> Backend {
+    match backend.0 {
+        Kind::Cuda(gpu) => {
+            let team = Team::of_devices(Vec::new(), splitting);
+            Cuda(Arc::new(Executor::with_team(gpu.0.device.clone(), team))).into()
+        }
+        Kind::Cpu(cpu) => {
+            let team = Team::of_devices(Vec::new(), splitting);
+            Cpu(Arc::new(Executor::with_team(cpu.0.device.clone(), team))).into()
+        }
+        Kind::Gpus(gpus) => Gpus::of(gpus.members().into(), splitting).into(),
+        Kind::Other(_) => backend,
+    }
+}
+
 macro_rules! backends {
-    ($($Backend:ident |$this:pat_param| $engine:expr;)*) => {$(
+    ($($(#[$only:meta])? $Backend:ident |$this:pat_param| $engine:expr;)*) => {$(
+        $(#[$only])?
         impl $Backend {
             fn engine(&self) -> Arc<dyn Engine> {
                 let $this = self;
@@ -256,8 +309,7 @@ macro_rules! backends {
 
             /// As [`run_async`], on this back end.
             pub fn run_async<A: Arrays>(&self, arrays: A) -> Pending<A::Host> {
-                let engine = self.engine();
-                exec::run_async(move || Ok(engine), arrays)
+                exec::run_async_on(self.engine(), arrays)
             }
 
             /// As [`run1`], for this back end.
@@ -277,9 +329,13 @@ macro_rules! backends {
 backends! {
     Interpreter |_| Arc::new(accel_interp::Interpreter);
     Cuda |gpu| gpu.0.clone();
+    Gpus |gpus| gpus.executor.clone();
+    #[cfg(feature = "mpi")]
+    Ranks |ranks| ranks.group.clone();
     Cpu |cpu| cpu.0.clone();
     Backend |backend| match &backend.0 {
         Kind::Cuda(gpu) => gpu.engine(),
+        Kind::Gpus(gpus) => gpus.engine(),
         Kind::Cpu(cpu) => cpu.engine(),
         Kind::Other(engine) => engine.clone(),
     };

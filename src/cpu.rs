@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use accel_core::cache::Cache;
-use accel_core::exec::Executor;
+use accel_core::exec::{Device, Executor};
 use accel_core::settings::Settings;
 use accel_cpu::{Compiler, Options, Processor};
 
-use crate::{CacheStatistics, Result};
+use crate::{CacheStatistics, Counters, Result};
 
 /// This machine's processor. Cloning is cheap, and any thread may use it.
 ///
@@ -67,6 +67,19 @@ impl Cpu {
         self.0.device.threads()
     }
 
+    /// What it has run in parts, and moved to and from files. All other counts are zero.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// # let Ok(cpu) = Cpu::new() else { return Ok(()) };
+    /// cpu.run(iota(4).sum())?;
+    /// assert_eq!(cpu.counters().bytes_from_files, 0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn counters(&self) -> Counters {
+        accel_cuda::runtime::tallied(self.0.device.tally())
+    }
+
     /// How often its kernels were found in the cache, and what that holds on disk.
     ///
     /// ```
@@ -92,8 +105,12 @@ impl Cpu {
     }
 
     /// Frees the memory of dropped results, of which it keeps up to 512 MiB for later ones.
-    pub fn trim(&self) {
+    ///
+    /// # Errors
+    /// None at present.
+    pub fn trim(&self) -> Result<()> {
         self.0.device.trim();
+        Ok(())
     }
 }
 

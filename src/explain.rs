@@ -5,6 +5,7 @@ use std::fmt;
 use accel_core::exec::{Sighting, survey};
 use accel_core::lang::views;
 use accel_core::plan::{Plan, Step};
+use accel_core::split::{SORT, describe};
 use accel_core::trace::{Lowered, lower};
 use accel_cuda::skeleton::{self, Source};
 use accel_cuda::strategy::Tuning;
@@ -25,10 +26,11 @@ use crate::{Arrays, Result};
 /// # Ok::<(), Error>(())
 /// ```
 pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
-    let Lowered { mut program, captured } = lower(&[], &Vec::from(views(arrays).items))?;
+    let Lowered { mut program, captured } = lower(&[], &views(arrays).take_outputs().0)?;
     program.choose_snippets(accel_cuda::DIALECT);
     let plan = Plan::new(program)?;
     let (tuning, mut kernels, mut passes) = (Tuning::default(), Vec::new(), 0);
+    let mut splits = Vec::new();
     survey(&plan, &captured, &mut |Sighting { step, state, .. }| {
         if let Step::Work(pass) = step {
             let parts = pass.chosen(|pass| tuning.suits(pass, &state.sizes));
@@ -37,24 +39,32 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
                 let letter = String::from_iter((parts.len() > 1).then_some(letter));
                 let name = format!("pass{}{letter}", part.number + 1);
                 kernels.push((skeleton::print(part, class, &tuning)?, name));
-                passes += usize::from(!part.space().is_empty());
+                if !part.space().is_empty() {
+                    passes += 1;
+                    splits.push(format!(
+                        "pass {}{letter} {}",
+                        part.number + 1,
+                        describe(part, &state.sizes)
+                    ));
+                }
             }
         } else if let Step::Sort(sort) = step {
             let types: Vec<_> = sort.sources.iter().map(|&a| plan.signature.arrays[a].ty).collect();
             let sources = skeleton::sort::print(&types, &tuning);
             kernels.extend(sources.map(|source| (source, sort.results[0].to_string())));
+            splits.push(format!("{} cannot be split: {SORT}, in {}", sort.results[0], sort.site));
             passes += 1;
         }
         Ok(())
     })?;
-    Ok(Explanation { plan, kernels, passes })
+    Ok(Explanation { plan, kernels, passes, splits })
 }
 
 /// What [`explain`] found.
 ///
 /// `{}` shows the plan: its inputs, the checks that the host makes, and each pass with the lines
-/// that it came from, how it reads memory and its loops. `{:#}` adds each pass's kernel. The text is
-/// for people, and may change between releases.
+/// that it came from, how it reads memory and its loops. Then it says how each would be split, for a
+/// small memory or several devices. `{:#}` adds each pass's kernel. The text is for people, and may change between releases.
 ///
 /// ```
 /// # use accel::*;
@@ -67,6 +77,8 @@ pub struct Explanation {
     pub(crate) plan: Plan,
     kernels: Vec<(Source, String)>,
     passes: usize,
+    /// A line on each pass and each sort.
+    splits: Vec<String>,
 }
 
 impl Explanation {
@@ -115,6 +127,7 @@ impl Explanation {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.plan)?;
+        self.splits.iter().try_for_each(|line| writeln!(f, "// {line}"))?;
         if f.alternate() {
             self.functions().try_for_each(|function| write!(f, "\n{function}"))?;
         }

@@ -22,7 +22,7 @@
 //! | [`Size`] | An extent of an `Acc` |
 //! | [`Prepared`] | A function of arrays, made by [`run1`] |
 //! | [`Pending`] | The result of a call that may not have finished, from [`run_async`] |
-//! | [`Backend`] | Where programs run: [`Cuda`], the [`Cpu`] or the [`Interpreter`] |
+//! | [`Backend`] | Where programs run: [`Cuda`], several [`Gpus`], the [`Cpu`] or the [`Interpreter`] |
 //!
 //! Closures work on `Exp`s, which compare with `x.lt(y)` and choose with [`cond`]. Inside [`exp!`] and
 //! [`macro@function`], Rust's own `<`, `if`, `match` and loops do too.
@@ -38,16 +38,19 @@ mod cuda;
 mod doctor;
 mod explain;
 mod foreign;
+mod gpus;
 mod graphviz;
 mod macros;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod rt;
 
 pub use accel_core::array::{Array, Matrix, Scalar, Vector};
 pub use accel_core::cache::CacheStatistics;
 #[cfg(feature = "npy")]
-pub use accel_core::data::NpyHeader;
+pub use accel_core::data::{NpyHeader, ToNpy};
 pub use accel_core::error::{Error, ErrorKind, Result};
-pub use accel_core::exec::{Pending, Prepared, Status};
+pub use accel_core::exec::{Pending, Prepared, Progress, Status};
 pub use accel_core::lang::array::*;
 pub use accel_core::lang::scalar::*;
 pub use accel_core::lang::{
@@ -63,7 +66,10 @@ pub use cuda::{Cuda, CudaBuilder, DeviceInfo, DeviceSlice};
 pub use doctor::{Diagnosis, Finding, doctor};
 pub use explain::{Explanation, explain};
 pub use foreign::{Native, NativeExp, foreign, foreign_exp};
+pub use gpus::Gpus;
 pub use macros::*;
+#[cfg(feature = "mpi")]
+pub use ranks::Ranks;
 
 /// For accel's own macros and tests. Nothing here is stable.
 #[doc(hidden)]
@@ -73,9 +79,11 @@ pub mod __rt {
         push_absent, skip_absent,
     };
 
-    pub use crate::backend::from_engine;
+    pub use crate::backend::{from_engine, with_splitting};
     pub use crate::cpu::from_processor;
     pub use crate::cuda::from_gpu;
+    #[cfg(feature = "mpi")]
+    pub use crate::ranks::{group_of, ranks_with};
     pub use crate::rt::*;
 }
 
@@ -102,6 +110,10 @@ struct OwnCuda;
 #[cfg(all(doctest, feature = "ndarray", feature = "npy"))]
 #[doc = include_str!("../docs/data.md")]
 struct Data;
+
+#[cfg(all(doctest, feature = "npy", feature = "mpi"))]
+#[doc = include_str!("../docs/scaling.md")]
+struct Scaling;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tutorial.md")]

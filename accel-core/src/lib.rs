@@ -23,6 +23,7 @@ pub mod parallel;
 pub mod plan;
 pub mod settings;
 pub mod simplify;
+pub mod split;
 pub mod text;
 pub mod tile;
 pub mod trace;

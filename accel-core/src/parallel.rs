@@ -25,6 +25,23 @@ pub fn each<I: ExactSizeIterator + Send>(
     job: impl Fn(I::Item) -> Result<()> + Sync,
 ) -> Result<()> {
     let threads = if threads > 1 { threads.min(cores()).min(items.len()) } else { 1 };
+    spread(items, threads, job)
+}
+
+/// The same for jobs that mostly wait for a device, so that each should have a thread.
+pub fn waiting<I: ExactSizeIterator + Send>(
+    items: I,
+    job: impl Fn(I::Item) -> Result<()> + Sync,
+) -> Result<()> {
+    let threads = items.len();
+    spread(items, threads, job)
+}
+
+fn spread<I: Iterator + Send>(
+    items: I,
+    threads: usize,
+    job: impl Fn(I::Item) -> Result<()> + Sync,
+) -> Result<()> {
     let left = Mutex::new(Ok(items));
     let next = || left.lock().as_mut().ok()?.next();
     let work = || {

@@ -57,10 +57,12 @@ pub enum Synchrony {
 }
 
 /// A back end, as `ACCEL_BACKEND` names it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum BackendName {
     /// The GPU with this ordinal, or else the best one.
     Cuda(Option<usize>),
+    /// The GPUs with these ordinals together, or else all of them.
+    Gpus(Option<Vec<usize>>),
     /// The processor.
     Cpu,
     /// The interpreter.
@@ -216,12 +218,25 @@ impl Settings {
 impl BackendName {
     /// The back end that `ACCEL_BACKEND` names, if it is set.
     pub fn from_env() -> Result<Option<BackendName>> {
-        parsed(&variable, "ACCEL_BACKEND", "cuda, cuda:N, cpu or interp", |text| match text {
-            "cpu" => Some(BackendName::Cpu),
-            "interp" => Some(BackendName::Interpreter),
-            "cuda" => Some(BackendName::Cuda(None)),
-            _ => Some(BackendName::Cuda(Some(text.strip_prefix("cuda:")?.parse().ok()?))),
-        })
+        parsed(
+            &variable,
+            "ACCEL_BACKEND",
+            "cuda, cuda:N, cuda:N,M,..., cuda:all, cpu or interp",
+            |text| match text {
+                "cpu" => Some(BackendName::Cpu),
+                "interp" => Some(BackendName::Interpreter),
+                "cuda" => Some(BackendName::Cuda(None)),
+                "cuda:all" => Some(BackendName::Gpus(None)),
+                _ => {
+                    let ordinals =
+                        text.strip_prefix("cuda:")?.split(',').map(|n| n.trim().parse().ok());
+                    Some(match ordinals.collect::<Option<Vec<_>>>()? {
+                        one if one.len() == 1 => BackendName::Cuda(Some(one[0])),
+                        several => BackendName::Gpus(Some(several)),
+                    })
+                }
+            },
+        )
     }
 }
 

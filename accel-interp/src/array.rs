@@ -34,7 +34,7 @@ pub(crate) fn run(
     state: &mut Environment,
     signature: &Signature,
 ) -> Result<Vec<Host>> {
-    let count = |array| state.count(&signature.arrays[array].shape) as usize;
+    let count = |array| state.sizes.count(&signature.arrays[array].shape) as usize;
     let lengths: Vec<usize> = op.results.iter().copied().map(count).collect();
     let mut defaults = state.take(op.defaults())?.into_iter();
     let start = |(&array, len)| match defaults.next().map(Column::into_host) {
@@ -47,8 +47,8 @@ pub(crate) fn run(
     let extents = op.space.iter().map(|&size| state.sizes[size] as u64).collect();
     let mut task = Task {
         elements: Elements { function: Function::new(&op.element, state, signature)?, extents },
-        rows: state.count(op.rows()),
-        length: state.count(&op.space[op.rows().len()..]),
+        rows: state.sizes.count(op.rows()),
+        length: state.sizes.count(&op.space[op.rows().len()..]),
         columns: &mut columns,
         state,
         signature,

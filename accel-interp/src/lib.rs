@@ -8,12 +8,11 @@ mod scalar;
 mod sort;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use accel_core::analysis;
 use accel_core::array::{Host, RawArray};
 use accel_core::error::Result;
-use accel_core::exec::{Engine, Environment, Routine, Worker, walk};
+use accel_core::exec::{Engine, Environment, Request, Routine, Worker, save_all, walk};
 use accel_core::ir::{ArrayId, ArrayOp, Program, Signature, Sort};
 
 /// The interpreter, as a back end.
@@ -34,8 +33,10 @@ impl Engine for Interpreter {
 struct Interpreted(Program);
 
 impl Routine for Interpreted {
-    fn call(&self, inputs: &[Arc<RawArray>], cancel: Option<&AtomicBool>) -> Result<Vec<RawArray>> {
-        walk(&self.0, inputs, cancel, &mut Call(&self.0.signature))
+    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
+        request.open()?;
+        let results = walk(&self.0, inputs, request, &mut Call(&self.0.signature))?;
+        save_all(request, &results).map(|()| results)
     }
 }
 

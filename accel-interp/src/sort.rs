@@ -10,7 +10,7 @@ pub(crate) fn run(sort: &Sort, state: &Environment, signature: &Signature) -> Re
     let sources = sort.sources.iter().map(|&array| state.column(array)?.host());
     let sources = sources.collect::<Result<Vec<&Host>>>()?;
     let key = &signature.arrays[sort.sources[0]];
-    let len = state.count(&key.shape) as usize;
+    let len = state.sizes.count(&key.shape) as usize;
 
     let mut order = room_for(len)?;
     order.extend(0..len);

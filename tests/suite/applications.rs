@@ -10,7 +10,7 @@ use crate::harness::{Suite, Target, assert_same, tests};
 #[path = "../../examples/canny/program.rs"]
 mod canny;
 #[path = "../../examples/conjugate_gradients/program.rs"]
-mod conjugate_gradients;
+pub mod conjugate_gradients;
 #[path = "../../examples/fluid/program.rs"]
 mod fluid;
 #[path = "../../examples/nbody/program.rs"]

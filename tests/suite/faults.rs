@@ -3,7 +3,7 @@
 use accel::*;
 use accel_core::settings::Synchrony;
 
-use crate::harness::{Machine, Rig, Suite, tests};
+use crate::harness::{Machine, Rig, SHARED, Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.emulated:
@@ -12,6 +12,8 @@ pub fn register(suite: &mut Suite) {
         in_graphs,
         in_transfers,
         in_evictions,
+        in_chunks,
+        in_shares,
         in_asynchronous_calls_and_profiles,
         a_fatal_fault_stays,
         a_fault_outside_a_kernel_stays_too,
@@ -105,6 +107,21 @@ fn in_evictions(machine: &Machine) {
         let ys = bump.call(xs)?;
         let zs = bump.call(&ys)?;
         Ok(bump.call(xs)?.get([1])? + ys.get([2])? + zs.get([3])?)
+    });
+}
+
+fn in_chunks(machine: &Machine) {
+    sweep(machine, Some(12 * LEN as u64 + 2400), |gpu, _, xs| {
+        let long = generate([3 * LEN as usize], |[i]| use_(xs).at([i / 3]));
+        gpu.run(long.scanl1(|a, b| a + b))?.get([3 * LEN as usize - 1])
+    });
+}
+
+fn in_shares(machine: &Machine) {
+    sweep(machine, None, |gpu, other, xs| {
+        let gpus = __rt::with_splitting(Gpus::new([gpu.clone(), other.clone()])?.into(), SHARED);
+        let ys = (use_(xs) + 1).compute().stencil(|w| w.at([1]), Boundary::Clamp);
+        gpus.run(ys.sum())?.item()
     });
 }
 

@@ -5,8 +5,9 @@ use std::ops::Deref;
 use std::process::ExitCode;
 use std::sync::{Arc, LazyLock};
 
-use accel::{Acc, Backend, Cpu, Cuda, Dim, Elt, ErrorKind, Interpreter, Result};
+use accel::{Acc, Backend, Cpu, Cuda, Dim, Elt, ErrorKind, Gpus, Interpreter, Result};
 use accel_core::cache::{Cache, Key};
+use accel_core::exec::Splitting;
 use accel_core::settings::{Settings, Synchrony};
 use accel_cpu::Processor;
 use accel_cuda::nvrtc::{Compiler, Nvrtc};
@@ -52,6 +53,41 @@ pub const SHRUNKEN_CPU: accel_cpu::Tuning = accel_cpu::Tuning {
     leaf: 64,
 };
 
+/// With these, every pass is cut into the shortest chunks that its kernel allows, or nearly.
+pub const IN_CHUNKS: Splitting = Splitting { least_points: 1, chunk_bytes: 2048, is_forced: true };
+/// With these, every pass is shared, and stays on its devices.
+pub const SHARED: Splitting = Splitting { least_points: 2, chunk_bytes: 1 << 20, is_forced: false };
+
+/// How a target runs its passes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cutting {
+    Whole,
+    Chunks,
+    /// On three contexts. The CPU has no such form.
+    Devices,
+}
+
+impl Cutting {
+    /// That of the tests that are not about splitting.
+    fn usual() -> Cutting {
+        match std::env::var("ACCEL_TEST_SPLIT").as_deref() {
+            Ok("chunks") => Cutting::Chunks,
+            Ok("devices") => Cutting::Devices,
+            _ => Cutting::Whole,
+        }
+    }
+
+    fn gpus(self, open: impl Fn(usize) -> Cuda) -> Backend {
+        match self {
+            Cutting::Whole => open(0).into(),
+            Cutting::Chunks => accel::__rt::with_splitting(open(0).into(), IN_CHUNKS),
+            Cutting::Devices => {
+                accel::__rt::with_splitting(Gpus::new((0..3).map(open)).unwrap().into(), SHARED)
+            }
+        }
+    }
+}
+
 /// The CPU back end.
 pub fn cpu_with(threads: usize, tuning: accel_cpu::Tuning) -> Cpu {
     let options = accel_cpu::Options { threads: Some(threads), tuning, ..Default::default() };
@@ -66,6 +102,7 @@ pub enum Tool {
     Cuda,
     Nvrtc,
     Emulator,
+    Mpi,
 }
 
 impl Tool {
@@ -79,6 +116,8 @@ impl Tool {
             Tool::Cuda => CUDA.as_ref().err(),
             Tool::Nvrtc => NVRTC.as_ref().err(),
             Tool::Emulator => HOST_COMPILER.as_ref().err(),
+            Tool::Mpi if cfg!(feature = "mpi") => None,
+            Tool::Mpi => return Some("the feature `mpi` is off".into()),
         }
         .map(ToString::to_string)
     }
@@ -102,6 +141,11 @@ impl Deref for Target {
 }
 
 impl Target {
+    /// One whose kernels have shrunken tiles.
+    pub fn shrunken(backend: Backend) -> Target {
+        Target { backend, tuning: SHRUNKEN, is_gpu: false }
+    }
+
     /// The elements of a computation that must succeed.
     #[track_caller]
     pub fn eval<T: Elt, D: Dim>(&self, xs: Acc<T, D>) -> Vec<T> {
@@ -252,7 +296,7 @@ impl Suite {
     pub fn new() -> Suite {
         let names = std::env::var("ACCEL_TEST_REQUIRE").unwrap_or_default();
         let find = |name: &str| {
-            let tool = [Tool::Cpu, Tool::Cuda, Tool::Nvrtc, Tool::Emulator]
+            let tool = [Tool::Cpu, Tool::Cuda, Tool::Nvrtc, Tool::Emulator, Tool::Mpi]
                 .into_iter()
                 .find(|t| t.name() == name);
             tool.unwrap_or_else(|| panic!("ACCEL_TEST_REQUIRE names the unknown tool {name:?}"))
@@ -300,10 +344,20 @@ impl Suite {
 
     /// A test that only a real GPU can run.
     pub fn on_gpu(&mut self, name: &str, test: fn(&Target)) {
+        self.cut_on_gpu(name, Cutting::Whole, test);
+    }
+
+    fn cut_on_gpu(&mut self, name: &str, cutting: Cutting, test: fn(&Target)) {
         self.add(format!("cuda::{name}"), &[Tool::Cuda], move || {
-            let backend = CUDA.clone().unwrap().into();
+            let backend =
+                cutting.gpus(|k| if k == 0 { CUDA.clone().unwrap() } else { Rig(None).open() });
             test(&Target { backend, tuning: Tuning::default(), is_gpu: true });
         });
+    }
+
+    /// A test that starts ranks on the CPU, or with `Tool::Emulator` or `Tool::Cuda` on that.
+    pub fn on_ranks(&mut self, name: &str, device: Tool, test: impl FnOnce() + Send + 'static) {
+        self.add(format!("mpi::{}::{name}", device.name()), &[Tool::Mpi, device], test);
     }
 
     /// A test that needs the C compiler alone.
@@ -313,17 +367,29 @@ impl Suite {
 
     /// A test of the back ends that compile: the CPU, the emulator, the same behind NVRTC, and the GPU.
     pub fn compiled(&mut self, name: &str, test: fn(&Target)) {
-        self.add(format!("cpu::{name}"), &[Tool::Cpu], move || {
-            test(&Target {
-                backend: cpu_with(3, SHRUNKEN_CPU).into(),
-                tuning: SHRUNKEN,
-                is_gpu: false,
+        self.cut(name, Cutting::usual(), test);
+    }
+
+    /// The same, with passes cut in one way.
+    pub fn cut(&mut self, name: &str, cutting: Cutting, test: fn(&Target)) {
+        if cutting != Cutting::Devices {
+            self.add(format!("cpu::{name}"), &[Tool::Cpu], move || {
+                let cpu = cpu_with(3, SHRUNKEN_CPU).into();
+                let is_whole = cutting == Cutting::Whole;
+                test(&Target::shrunken(if is_whole {
+                    cpu
+                } else {
+                    accel::__rt::with_splitting(cpu, IN_CHUNKS)
+                }));
             });
-        });
+        }
         let emulated = move |compiler: Arc<dyn Compiler>| {
             Machine::new(EMULATED_BYTES).audit(move |machine| {
-                let backend = backend(machine.gpu_with(compiler).unwrap());
-                test(&Target { backend, tuning: SHRUNKEN, is_gpu: false });
+                test(&Target::shrunken(cutting.gpus(|k| {
+                    let options = Options { ordinal: k % 2, has_own_context: k > 0, ..shrunken() };
+                    let gpu = Gpu::new(machine.0.clone(), compiler.clone(), CACHE.clone(), options);
+                    accel::__rt::from_gpu(Arc::new(gpu.unwrap()))
+                })));
             });
         };
         let host = || HOST_COMPILER.clone().unwrap();
@@ -333,13 +399,13 @@ impl Suite {
                 format!("{} {}", host().identity(), NVRTC.as_ref().unwrap()[0].identity());
             emulated(Arc::new(AlsoNvrtc(host(), identity)));
         });
-        self.on_gpu(name, test);
+        self.cut_on_gpu(name, cutting, test);
     }
 
     /// A test of every back end.
     pub fn everywhere(&mut self, name: &str, test: fn(&Target)) {
         self.add(format!("interp::{name}"), &[], move || {
-            test(&Target { backend: Interpreter.into(), tuning: SHRUNKEN, is_gpu: false });
+            test(&Target::shrunken(Interpreter.into()));
         });
         self.compiled(name, test);
     }

@@ -45,6 +45,7 @@ mod segments;
 mod sharing;
 mod sorts;
 mod spectra;
+mod split;
 mod structure;
 mod ui;
 mod workloads;
@@ -97,6 +98,7 @@ fn main() -> std::process::ExitCode {
     schedules::register(&mut suite);
     segments::register(&mut suite);
     sorts::register(&mut suite);
+    split::register(&mut suite);
     structure::register(&mut suite);
     ui::register(&mut suite);
     workloads::register(&mut suite);

@@ -212,10 +212,13 @@ fn a_shared_device_fills_before_the_limit(_: &Machine) {
         let held = theirs.run(iota(1000)).unwrap();
         let [first, second] = [1, 2].map(|k| ours.run(ramp(1000, k)).unwrap());
         assert_eq!([first, second].map(|xs| xs.get([0]).unwrap()), [1, 2]);
-        let error = ours.run(iota(2000)).unwrap_err();
+        // What seemed to fit is cut into chunks after all, unless it cannot be.
+        assert!(ours.run(iota(2000)).unwrap().to_vec().unwrap().into_iter().eq(0..2000));
+        let counts = || histogram(2000, iota(2000));
+        let error = ours.run(counts()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-        assert!(error.to_string().contains(" on GPU 0 in iota at "), "{error}");
+        assert!(error.to_string().contains(" on GPU 0 in histogram at "), "{error}");
         drop(held);
-        assert_eq!(ours.run(iota(2000)).unwrap().get([1999]).unwrap(), 1999);
+        assert_eq!(ours.run(counts()).unwrap().get([1999]).unwrap(), 1);
     });
 }

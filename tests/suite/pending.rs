@@ -285,10 +285,14 @@ impl Engine for HeldEngine {
 }
 
 impl Routine for HeldRoutine {
-    fn call(&self, inputs: &[Arc<RawArray>], cancel: Option<&AtomicBool>) -> Result<Vec<RawArray>> {
+    fn call(
+        &self,
+        inputs: &[Arc<RawArray>],
+        request: accel_core::exec::Request<'_>,
+    ) -> Result<Vec<RawArray>> {
         self.0.threads.lock().unwrap().insert(thread::current().id());
         self.0.start.pass();
-        self.1.call(inputs, cancel)
+        self.1.call(inputs, request)
     }
 
     fn warm_up(&self, inputs: &[Arc<RawArray>]) -> Result<()> {

@@ -15,7 +15,7 @@ use accel_emulator::{Emulator, HostCompiler};
 
 use crate::harness::{Machine, NVRTC, Suite, Target, tests};
 
-const CHILD: &str = "ACCEL_TEST_CHILD";
+pub const CHILD: &str = "ACCEL_TEST_CHILD";
 /// What the emulator's compiler adds to its identity.
 const IDENTITY: &str = "ACCEL_TEST_IDENTITY";
 /// Set when the child may write only small files.
@@ -51,6 +51,10 @@ pub fn run_as_child() -> Option<ExitCode> {
         "open" => Cuda::new(0).map(drop),
         "doctor" => return Some(crate::diagnoses::print()),
         "libraries" => crate::diagnoses::use_libraries(),
+        #[cfg(feature = "mpi")]
+        task if let Some(task) = task.strip_prefix("rank ") => {
+            return Some(crate::split::rank::run(task));
+        }
         "emulator" => emulated().and_then(|gpu| answer(gpu.into())),
         "emulator creep" => emulated().and_then(|gpu| creep(&gpu, 2000)),
         "run creep" => Cuda::new(0).and_then(|gpu| creep(&gpu, 1_000_000)),

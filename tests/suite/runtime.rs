@@ -104,11 +104,14 @@ fn run_part(
         Binding::Buffer { buffer: output.clone(), origin: outputs[0] },
     ];
     let pass = plan.work()[0];
-    let launch =
-        Launch { pass, sizes: &state.sizes, range: rows[0]..rows[1], bindings, failure: None };
+    let mut launch = Launch { bindings, ..Launch::whole(pass, &state.sizes) };
+    match pass.outer.is_empty() {
+        true => launch.geometry.inner = rows[0]..rows[1],
+        false => launch.geometry.outer = rows[0] * launch.slice()..rows[1] * launch.slice(),
+    }
     let kernel = gpu.compile(pass, &gpu.classify(&launch)).unwrap();
     gpu.launch(&mut Default::default(), &kernel, &launch).unwrap();
-    output.download(&mut bytes, false).unwrap();
+    output.download(0, &mut bytes, false).unwrap();
     bytes.chunks(8).map(|word| i64::from_ne_bytes(word.try_into().unwrap())).collect()
 }
 

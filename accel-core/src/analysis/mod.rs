@@ -13,6 +13,7 @@ mod poly;
 mod ranges;
 mod reads;
 mod variance;
+mod windows;
 
 pub use counters::counter;
 pub use counting::Counting;
@@ -25,3 +26,4 @@ pub use poly::{Atom, Forms, Poly, Term};
 pub use ranges::is_in_bounds;
 pub use reads::{Reach, Read, Stride, reads};
 pub use variance::Variance;
+pub use windows::{Windows, hull};

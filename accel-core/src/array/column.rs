@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::spares::Spare;
-use super::{Host, Residents, Spares};
+use super::{Backing, Host, Piece, Residents, Spares};
 use crate::error::{Result, internal};
 use crate::ir::Type;
 
 /// A prefix keeps the host's memory only if that is at most this many times its size.
 const MAX_WASTE: usize = 16;
+/// A column keeps copies of at most this many of its windows.
+const MAX_WINDOWS: usize = 64;
 
 /// One device's memory. No two devices ever share a place.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,8 +44,8 @@ pub trait Buffer: Any + Debug + Send + Sync {
     /// Whether a kernel may update it in place.
     fn is_updatable(&self) -> bool;
 
-    /// Waits for the work that writes it, and fills `into` from its start.
-    fn download(&self, into: &mut [u8], is_pinned: bool) -> Result<()>;
+    /// Waits for the work that writes it, and fills `into` from byte `offset` on.
+    fn download(&self, offset: usize, into: &mut [u8], is_pinned: bool) -> Result<()>;
 
     /// Where the host memory of its downloads goes when they are dropped.
     fn spares(&self) -> &Weak<Spares>;
@@ -70,6 +72,10 @@ struct Copies {
     whole_len: usize,
     /// Nothing is allocated or transferred under this lock.
     buffers: Mutex<Vec<Arc<dyn Buffer>>>,
+    /// Where it was made, unless that was in one memory.
+    backing: Option<Backing>,
+    /// Copies of parts of it, the oldest first.
+    windows: Mutex<Vec<Piece>>,
     /// Held while downloading, so that racing readers share one transfer.
     downloading: Mutex<()>,
     /// The places whose [`Residents`] know of it.
@@ -125,12 +131,18 @@ fn now() -> u64 {
 impl From<Host> for Column {
     fn from(host: Host) -> Column {
         let (ty, len) = (host.ty(), host.bytes().len() / host.ty().bytes());
-        Column::new(ty, len, host.into(), Vec::new())
+        Column::new(ty, len, host.into(), Vec::new(), None)
     }
 }
 
 impl Column {
-    fn new(ty: Type, len: usize, host: OnceLock<Host>, buffers: Vec<Arc<dyn Buffer>>) -> Column {
+    fn new(
+        ty: Type,
+        len: usize,
+        host: OnceLock<Host>,
+        buffers: Vec<Arc<dyn Buffer>>,
+        backing: Option<Backing>,
+    ) -> Column {
         let column = Column(Arc::new(Copies {
             ty,
             len,
@@ -139,6 +151,8 @@ impl Column {
             heir: OnceLock::new(),
             whole_len: len,
             buffers: Mutex::new(buffers),
+            backing,
+            windows: Mutex::default(),
             downloading: Mutex::new(()),
             enrolled: Mutex::default(),
             last_use: AtomicU64::new(now()),
@@ -183,7 +197,87 @@ impl Column {
 
     /// A column whose only copy is on a device.
     pub fn on_device(ty: Type, len: usize, buffer: Arc<dyn Buffer>) -> Column {
-        Column::new(ty, len, OnceLock::new(), vec![buffer])
+        Column::new(ty, len, OnceLock::new(), vec![buffer], None)
+    }
+
+    /// A column on the host whose memory `write` fills. That may come from `spares`.
+    pub fn filled(
+        ty: Type,
+        len: usize,
+        spares: Option<&Arc<Spares>>,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Column> {
+        let Some(spares) = spares.filter(|_| ty != Type::Bool) else {
+            return Host::written(ty, len, write).map(Column::from);
+        };
+        let mut column = Column::blank(ty, len, spares)?;
+        write(column.host_mut().ok_or_else(|| internal("a new column is shared"))?.bytes_mut())?;
+        Ok(column)
+    }
+
+    /// A column that lies elsewhere. One piece that is all of it is the column itself.
+    pub fn backed(ty: Type, len: usize, backing: Backing) -> Column {
+        match &backing {
+            _ if len == 0 => Column::empty(ty),
+            Backing::Pieces(pieces)
+                if let [Piece { range, origin: 0, column: Some(only), .. }] = &pieces[..]
+                    && *range == (0..len)
+                    && only.0.len == len =>
+            {
+                only.clone()
+            }
+            _ => Column::new(ty, len, OnceLock::new(), Vec::new(), Some(backing)),
+        }
+    }
+
+    /// Where it lies, unless it has a whole copy in some memory.
+    pub fn backing(&self) -> Option<&Backing> {
+        let is_whole = || self.on_host().is_some() || !self.0.buffers.lock().is_empty();
+        self.0.backing.as_ref().filter(|_| !is_whole())
+    }
+
+    /// Gives a column that is spread over ranks the copy that they have gathered.
+    pub fn set_host(&self, host: Host) {
+        let _turn = self.0.downloading.lock();
+        self.0.host.get_or_init(|| host);
+    }
+
+    /// Its pieces, and the copies of its windows.
+    pub fn pieces(&self) -> Vec<Piece> {
+        [self.0.backing.as_ref().map_or(&[][..], Backing::pieces), &self.0.windows.lock()].concat()
+    }
+
+    /// Keeps the copy of a window, in place of any that `is_outdated`.
+    pub fn keep_window(&self, window: Piece, is_outdated: impl Fn(&Piece) -> bool) {
+        let mut windows = self.0.windows.lock();
+        // What goes outlives the lock.
+        let mut old = Vec::from_iter(windows.extract_if(.., |piece| is_outdated(piece)));
+        old.extend((windows.len() == MAX_WINDOWS).then(|| windows.remove(0)));
+        windows.push(window);
+        drop(windows);
+    }
+
+    /// Its copies on devices of one kind.
+    pub fn buffers<B: Buffer>(&self) -> Vec<Arc<B>> {
+        let buffers = self.0.buffers.lock();
+        buffers.iter().filter_map(|buffer| find(&buffers, buffer.place())).collect()
+    }
+
+    /// Whether the host's copy is page-locked.
+    pub fn is_pinned(&self) -> bool {
+        self.0.pin.lock().is_some()
+    }
+
+    /// Fills `into` from a device, unless the host has a copy.
+    pub(super) fn download_part(&self, offset: usize, into: &mut [u8]) -> Result<bool> {
+        let _turn = self.0.downloading.lock();
+        let buffer = self.0.buffers.lock().first().filter(|_| self.on_host().is_none()).cloned();
+        buffer.map_or(Ok(false), |buffer| buffer.download(offset, into, false).map(|()| true))
+    }
+
+    /// Whether two handles share one column.
+    pub fn is(&self, other: &Column) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// The type of the elements.
@@ -206,6 +300,11 @@ impl Column {
         if let Some(host) = self.on_host() {
             return Ok(host);
         }
+        if self.backing().is_some() {
+            self.require_here()?;
+            let host = Host::written(self.0.ty, self.0.len, |bytes| self.read(0, bytes))?;
+            return Ok(self.0.host.get_or_init(|| host));
+        }
         let _turn = self.0.downloading.lock();
         let buffers = self.0.buffers.lock().clone();
         // If one device has failed, another may still have a copy.
@@ -226,11 +325,11 @@ impl Column {
                     // Pageable memory will do as well.
                     spare.pin = buffer.pin(spare.host.bytes()).unwrap_or(None);
                 }
-                buffer.download(spare.host.bytes_mut(), spare.pin.is_some())?;
+                buffer.download(0, spare.host.bytes_mut(), spare.pin.is_some())?;
                 *self.0.pin.lock() = spare.pin;
                 spare.host
             }
-            None => Host::written(ty, self.0.len, |bytes| buffer.download(bytes, false))?,
+            None => Host::written(ty, self.0.len, |bytes| buffer.download(0, bytes, false))?,
         };
         heir.into_iter().for_each(|spares| drop(self.0.heir.set(spares.clone())));
         Ok(self.0.host.get_or_init(|| host))
@@ -240,7 +339,8 @@ impl Column {
     /// column.
     pub fn host_mut(&mut self) -> Option<&mut Host> {
         let copies = Arc::get_mut(&mut self.0)?;
-        copies.host.get_mut().filter(|_| copies.buffers.get_mut().is_empty())
+        let has_others = copies.backing.is_some() || !copies.windows.get_mut().is_empty();
+        copies.host.get_mut().filter(|_| !has_others && copies.buffers.get_mut().is_empty())
     }
 
     /// Takes the host's copy, if there is one and nothing else shares the column.
@@ -263,6 +363,11 @@ impl Column {
 
     /// Lets go of the copy in `place`, after giving the host one.
     pub fn release(&self, place: Place) -> Result<()> {
+        let is_there =
+            |piece: &mut Piece| piece.column.as_ref().is_some_and(|one| one.is_in(place));
+        let _windows = Vec::from_iter(self.0.windows.lock().extract_if(.., is_there));
+        let pieces = self.0.backing.iter().flat_map(Backing::pieces);
+        pieces.flat_map(|piece| &piece.column).try_for_each(|piece| piece.release(place))?;
         let found = self.0.buffers.lock().iter().find(|b| b.place() == place).cloned();
         if let Some(buffer) = found {
             self.host()?;
@@ -300,12 +405,19 @@ impl Column {
             unsafe { host.set_len(len) };
             copies.len = len;
         }
+        if let Some(backing) = self.backing() {
+            let mut backing = backing.clone();
+            if let Backing::Pieces(pieces) | Backing::Ranks(pieces) = &mut backing {
+                pieces.iter_mut().for_each(|piece| piece.range = piece.within(&(0..len)));
+            }
+            return Ok(Column::backed(self.0.ty, len, backing));
+        }
         let buffers = self.0.buffers.lock().clone();
         match self.on_host() {
             _ if len == self.0.len => Ok(self.clone()),
             _ if len == 0 => Ok(Column::empty(self.0.ty)),
             Some(host) if buffers.is_empty() => host.prefix(len).map(Column::from),
-            _ => Ok(Column::new(self.0.ty, len, OnceLock::new(), buffers)),
+            _ => Ok(Column::new(self.0.ty, len, OnceLock::new(), buffers, None)),
         }
     }
 
@@ -342,7 +454,7 @@ impl Column {
         let peer = buffers.iter().find_map(|buffer| find::<B>(&buffers, buffer.place()));
         drop(buffers);
         let fetched = peer.filter(|_| self.on_host().is_none()).map(|peer| fetch(&peer));
-        let is_pinned = self.0.pin.lock().is_some();
+        let is_pinned = self.is_pinned();
         // If the peer has failed, the host may still get the column from another.
         let fresh = Arc::new(match fetched.and_then(Result::ok).flatten() {
             Some(buffer) => buffer,

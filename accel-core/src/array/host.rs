@@ -171,6 +171,16 @@ macro_rules! columns {
                 }
             }
 
+            /// Frees all after the first `len` elements.
+            fn shorten(&mut self, len: usize) {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => {
+                        items.truncate(len);
+                        items.shrink_to_fit();
+                    })*
+                }
+            }
+
             /// All the elements, to be written.
             pub(super) fn span(&mut self) -> Span<'_> {
                 match self {
@@ -242,6 +252,37 @@ columns! {
     C64 Complex64, bytemuck::cast::<_, u128>, bytemuck::cast;
 }
 
+/// A column whose bytes are still being written. They start as zeros.
+#[derive(Debug)]
+pub struct Draft {
+    ty: Type,
+    /// Not every byte is a `bool`, so those arrive as `u8`.
+    host: Host,
+}
+
+impl Draft {
+    /// Room for `len` elements. Memory is touched only where it is written.
+    pub fn new(ty: Type, len: usize) -> Result<Draft> {
+        Ok(Draft { ty, host: Host::zeroed(if ty == Type::Bool { Type::U8 } else { ty }, len)? })
+    }
+
+    /// The elements as they lie in memory.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        self.host.bytes_mut()
+    }
+
+    /// The column of the first `len` elements.
+    pub fn finish(mut self, len: usize) -> Host {
+        self.host.shorten(len);
+        match self.host {
+            Host::U8(items) if self.ty == Type::Bool => {
+                Host::Bool(items.into_iter().map(|byte| byte != 0).collect())
+            }
+            host => host,
+        }
+    }
+}
+
 impl Host {
     /// A column of `len` elements whose memory `write` fills.
     pub fn written(
@@ -249,14 +290,9 @@ impl Host {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Host> {
-        let mut host = Host::zeroed(if ty == Type::Bool { Type::U8 } else { ty }, len)?;
-        write(host.bytes_mut())?;
-        Ok(match host {
-            Host::U8(items) if ty == Type::Bool => {
-                Host::Bool(items.into_iter().map(|byte| byte != 0).collect())
-            }
-            host => host,
-        })
+        let mut draft = Draft::new(ty, len)?;
+        write(draft.bytes())?;
+        Ok(draft.finish(len))
     }
 
     /// The elements as they lie in memory. They must not be of `bool`.
@@ -281,7 +317,7 @@ impl Host {
             Host::C32(items) => bytes(items),
             #[cfg(feature = "complex")]
             Host::C64(items) => bytes(items),
-            Host::Bool(_) => unreachable!("not every byte is a `bool`, so those arrive as `u8`"),
+            Host::Bool(_) => unreachable!("a draft holds `bool`s as `u8`"),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Arrays as values: a shape and shared columns, each of which may have copies in several places.
 
+mod backing;
 mod column;
 mod host;
 mod layout;
@@ -12,8 +13,9 @@ mod typed;
 
 use smallvec::SmallVec;
 
+pub use backing::{Backing, Piece, Store, Stretch};
 pub use column::{Buffer, Column, Pin, Place};
-pub use host::{Bits, Host, Primitive, room_for, zeroed};
+pub use host::{Bits, Draft, Host, Primitive, room_for, zeroed};
 pub use residents::Residents;
 pub use rows::{RowReader, RowWriter};
 pub use spares::Spares;

@@ -10,4 +10,4 @@ mod ndarray;
 mod npy;
 
 #[cfg(feature = "npy")]
-pub use npy::NpyHeader;
+pub use npy::{NpyHeader, ToNpy};

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::executor::Planned;
+use super::parts::Session;
 use super::recording::Recording;
 use super::walk::Round;
-use super::{Binding, Device, Environment, Launch, Progress, Sorting, Worker};
+use super::{Advance, Binding, Device, Environment, Launch, Request, Sorting, Worker};
 use crate::array::{Column, RawArray};
-use crate::error::{ErrorKind, Result, Site, error, internal};
+use crate::error::{Error, ErrorKind, Result, Site, error, internal, reworded};
 use crate::ir::{ArrayId, Native, Sort, Work};
 use crate::plan::{Operand, Pass};
+use crate::split::SORT;
 use crate::text;
 
 pub(super) struct Call<'a, D: Device> {
@@ -21,18 +23,29 @@ pub(super) struct Call<'a, D: Device> {
     pub failure: Option<D::Buffer>,
     /// The loop whose round `queue` is noting.
     pub recording: Option<Recording<D::Buffer>>,
+    pub request: Request<'a>,
+    /// If ranks make this call together.
+    pub session: Option<&'a Session<'a>>,
     /// Whether kernels that may write the record have not been waited for.
-    may_have_failed: bool,
-    launches: u64,
+    pub may_have_failed: bool,
+    /// Whether launches that were held back never started, so that no step can be tried again.
+    pub has_lost_work: bool,
+    pub launches: u64,
 }
 
 impl<D: Device> Worker<Pass> for Call<'_, D> {
     fn work(&mut self, pass: &Pass, state: &mut Environment) -> Result<()> {
         let mut defaults = state.take(pass.defaults())?;
-        let parts = pass.chosen(|pass| self.planned.device.suits(pass, &state.sizes));
+        let parts = self.chosen(pass, state, &defaults)?;
         for (position, part) in parts.iter().enumerate() {
-            let outcome = self.patiently(|call| call.pass(part, &mut defaults, state));
-            outcome.map_err(|error| part.sites[part.sites.len() - 1].claim(error))?;
+            let outcome = match self.is_plain(part, state, &defaults) {
+                true => match self.patiently(|call| call.pass(part, &mut defaults, state)) {
+                    Err(full) if self.may_split(&full) => self.in_parts(part, &defaults, state),
+                    outcome => outcome,
+                },
+                false => self.in_parts(part, &defaults, state),
+            };
+            outcome.map_err(|error| part.site().claim(error))?;
             // What passes between the parts lives until the last of them that reads it.
             let (done, left) = parts.split_at(position + 1);
             let needed = || left.iter().flat_map(|later| &later.reads).chain(&pass.writes);
@@ -48,7 +61,7 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
     fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()> {
         let (device, arrays) = (&*self.planned.device, &self.planned.plan.signature.arrays);
         let key = &arrays[sort.sources[0]];
-        let len = state.count(&key.shape);
+        let len = state.sizes.count(&key.shape);
         let bits = match sort.bound {
             Some(bound) => i64::BITS - (state.sizes[bound].max(1) - 1).leading_zeros(),
             None => key.ty.width(),
@@ -56,12 +69,21 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
         let sorted: Vec<Column> = if len <= 1 || bits == 0 {
             state.take(sort.sources.iter().copied())?
         } else {
+            self.gather(
+                &sort
+                    .sources
+                    .iter()
+                    .map(|&array| state.column(array))
+                    .collect::<Result<Vec<_>>>()?,
+            )?;
             let column =
                 |&array: &ArrayId| Ok((arrays[array].ty, device.bring(state.column(array)?)?));
-            let buffers = self.patiently(|call| {
-                let columns = sort.sources.iter().map(column).collect::<Result<_>>()?;
-                device.sort(&mut call.queue, &Sorting { columns, len, bits, site: sort.site })
-            })?;
+            let buffers = self
+                .patiently(|call| {
+                    let columns = sort.sources.iter().map(column).collect::<Result<_>>()?;
+                    device.sort(&mut call.queue, &Sorting { columns, len, bits, site: sort.site })
+                })
+                .map_err(|error| unsplit(error, sort.site, SORT))?;
             let column = |(&array, buffer): (&ArrayId, D::Buffer)| {
                 device.hold(arrays[array].ty, len as usize, Arc::new(buffer))
             };
@@ -72,14 +94,7 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
     }
 
     fn raise_failure(&mut self) -> Result<()> {
-        self.planned.device.flush(std::mem::take(&mut self.queue), &self.planned.replay)?;
-        let is_due = std::mem::take(&mut self.may_have_failed);
-        let due = self.planned.device.records().zip(self.failure.as_ref()).filter(|_| is_due);
-        let Some((records, record)) = due else { return Ok(()) };
-        let [number, operands @ ..] = records.read_record(record)?;
-        let Some(position) = (number as u32).checked_sub(1) else { return Ok(()) };
-        let check = self.planned.checks.get(position as usize);
-        Err(check.map_or_else(|| internal("an unknown check failed"), |c| c.error(&operands)))
+        self.raise()
     }
 
     fn native(
@@ -88,14 +103,22 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
         site: Site,
         args: &[RawArray],
     ) -> Result<Option<Vec<RawArray>>> {
-        let device = &self.planned.device;
+        let (device, columns) =
+            (&self.planned.device, || args.iter().flat_map(|array| &array.columns));
         match native {
+            // The fallback can be shared.
+            Native::Library(_) if columns().any(|column| column.require_here().is_err()) => {
+                Ok(None)
+            }
             Native::Library(function) => {
-                self.patiently(|_| Ok(device.library(*function, site, args)?.map(|one| vec![one])))
+                let outcome = self
+                    .patiently(|_| Ok(device.library(*function, site, args)?.map(|one| vec![one])));
+                outcome.map_err(|error| unsplit(error, site, "a library needs its arguments whole"))
             }
             Native::Custom(custom) => {
                 // After a failed check the arguments hold anything, and the user's code may trust them.
-                self.raise_failure()?;
+                self.raise()?;
+                self.gather(&Vec::from_iter(columns()))?;
                 device.observe(&custom.name, site, args, &|| (custom.code)(device.clone(), args))
             }
         }
@@ -119,24 +142,59 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
         round: Option<Round>,
         rounds: Range<i64>,
         cancel: Option<&AtomicBool>,
-    ) -> Result<(Vec<RawArray>, Progress)> {
+    ) -> Result<(Vec<RawArray>, Advance)> {
         self.finish_recording(round, rounds, cancel)
     }
 }
 
 impl<'a, D: Device> Call<'a, D> {
     pub fn new(planned: &'a Planned<D>, queue: D::Queue) -> Self {
-        Call { planned, queue, failure: None, recording: None, may_have_failed: false, launches: 0 }
+        let (failure, recording, request, session) = Default::default();
+        Call {
+            planned,
+            queue,
+            failure,
+            recording,
+            request,
+            session,
+            may_have_failed: false,
+            has_lost_work: false,
+            launches: 0,
+        }
+    }
+
+    /// Ends a call that has not failed.
+    pub fn end(self) {
+        if let Some((records, record)) = self.planned.device.records().zip(self.failure) {
+            records.recycle_record(record);
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let outcome =
+            self.planned.device.flush(std::mem::take(&mut self.queue), &self.planned.replay);
+        outcome.inspect_err(|_| self.has_lost_work = true)
+    }
+
+    /// Passes on all work, and reports a check that has failed.
+    pub fn raise(&mut self) -> Result<()> {
+        self.flush()?;
+        let is_due = std::mem::take(&mut self.may_have_failed);
+        let due = self.planned.device.records().zip(self.failure.as_ref()).filter(|_| is_due);
+        let Some((records, record)) = due else { return Ok(()) };
+        let [number, operands @ ..] = records.read_record(record)?;
+        let Some(position) = (number as u32).checked_sub(1) else { return Ok(()) };
+        let check = self.planned.checks.get(position as usize);
+        Err(check.map_or_else(|| internal("an unknown check failed"), |c| c.error(&operands)))
     }
 
     /// Runs a step. If memory is short, runs it again alone, and with no batch holding any.
     fn patiently<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
-        let Planned { device, replay, .. } = self.planned;
-        let Some(turns) = device.turns() else { return step(self) };
+        let Some(turns) = self.planned.device.turns() else { return step(self) };
         let shared = turns.read();
         match step(self) {
             Err(full) if full.kind() == ErrorKind::OutOfMemory && self.recording.is_none() => {
-                device.flush(std::mem::take(&mut self.queue), replay)?;
+                self.flush()?;
                 drop(shared);
                 let _alone = turns.write();
                 step(self)
@@ -151,7 +209,6 @@ impl<'a, D: Device> Call<'a, D> {
         defaults: &mut [Column],
         state: &mut Environment,
     ) -> Result<()> {
-        let (device, stage) = (&*self.planned.device, &self.planned.stages[pass.slot]);
         // An earlier attempt may have defined them.
         pass.writes.iter().for_each(|write| state.columns[write.array] = None);
         let (mut defaults, mut written) = (defaults.iter_mut(), Vec::new());
@@ -159,7 +216,7 @@ impl<'a, D: Device> Call<'a, D> {
             written.push(self.create(write, write.default.and_then(|_| defaults.next()), state)?);
         }
         // Rows without points still have results, and a scatter with no room still has its checks.
-        let is_empty = |shape: &[_]| state.count(shape) == 0;
+        let is_empty = |shape: &[_]| state.sizes.count(shape) == 0;
         let writes_nothing = written.iter().all(|binding| matches!(binding, Binding::Empty));
         if is_empty(&pass.outer) || writes_nothing && pass.inner.as_deref().is_some_and(is_empty) {
             return Ok(());
@@ -167,16 +224,27 @@ impl<'a, D: Device> Call<'a, D> {
         let mut bindings: Vec<_> =
             pass.reads.iter().map(|read| self.bind(read, state)).collect::<Result<_>>()?;
         bindings.extend(written);
+        let planned = self.planned;
+        let launch = Launch { bindings, ..Launch::whole(pass, &state.sizes) };
+        self.launch(launch, |launch| planned.kernel(pass, planned.device.classify(launch)))
+    }
+
+    /// Gives a launch the failure record, and queues it.
+    pub fn launch(
+        &mut self,
+        launch: Launch<'_, D::Buffer>,
+        kernel: impl FnOnce(&Launch<'_, D::Buffer>) -> Result<Arc<D::Kernel>>,
+    ) -> Result<()> {
+        let (device, pass) = (&*self.planned.device, launch.pass);
         if pass.sees_failures() && self.failure.is_none() {
             self.failure = device.records().map(|records| records.new_record()).transpose()?;
         }
         self.may_have_failed |= !pass.checks.is_empty();
         self.launches += 1;
-        let number = self.launches << 32 | stage.first_check;
+        let number = self.launches << 32 | self.planned.stages[pass.slot].first_check;
         let failure = self.failure.as_ref().filter(|_| pass.sees_failures()).map(|r| (r, number));
-        let launch = Launch { bindings, failure, ..Launch::whole(pass, &state.sizes) };
-        let kernel = self.planned.kernel(pass, device.classify(&launch))?;
-        device.launch(&mut self.queue, &kernel, &launch)
+        let launch = Launch { failure, ..launch };
+        device.launch(&mut self.queue, &*kernel(&launch)?, &launch)
     }
 
     /// Defines a column for a pass to write, which starts as `default` if there is one.
@@ -186,7 +254,7 @@ impl<'a, D: Device> Call<'a, D> {
         default: Option<&mut Column>,
         state: &mut Environment,
     ) -> Result<Binding<D::Buffer>> {
-        let (device, len) = (&*self.planned.device, state.count(&operand.shape));
+        let (device, len) = (&*self.planned.device, state.sizes.count(&operand.shape));
         let bytes = u128::from(len) * operand.ty.bytes() as u128;
         let (column, binding) = match isize::try_from(bytes) {
             Ok(0) => (Column::empty(operand.ty), Binding::Empty),
@@ -235,5 +303,15 @@ impl<'a, D: Device> Call<'a, D> {
             return Ok(Binding::Empty);
         }
         Ok(Binding::Buffer { buffer: self.planned.device.bring(column)?, origin: 0 })
+    }
+}
+
+/// Adds to a lack of memory why the work was not split.
+fn unsplit(error: Error, site: Site, why: &str) -> Error {
+    match site.claim(error) {
+        full if full.kind() == ErrorKind::OutOfMemory => {
+            reworded(&full, format!("{full}; it cannot be split, since {why}"))
+        }
+        other => other,
     }
 }

@@ -7,12 +7,13 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::RwLock;
 
-use super::Fence;
-use crate::array::{Column, RawArray};
+use super::{Fence, Tally};
+use crate::array::{Column, RawArray, Stretch};
 use crate::error::{Result, Site};
-use crate::ir::{Library, MAX_CHECK_OPERANDS, SizeId, Sizes, Type};
-use crate::plan::{Arithmetic, Pass};
+use crate::ir::{Library, MAX_CHECK_OPERANDS, Sizes, Type};
+use crate::plan::{Arithmetic, Geometry, Pass};
 use crate::settings::Log;
+use crate::split::Units;
 
 /// The length of a call's failure record, in 64-bit words. The first is zero until a check fails,
 /// and then one more than its [number](Launch::failure). The rest are its operands.
@@ -57,6 +58,13 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     /// Brings a column that has elements to this device.
     fn bring(&self, column: &Column) -> Result<Arc<Self::Buffer>>;
 
+    /// Whether bringing a column would cost nothing.
+    fn holds(&self, column: &Column) -> bool;
+
+    /// New memory for `len` elements, which is not zero, with some copied in from wherever they lie.
+    /// It is ready when this returns.
+    fn assemble(&self, ty: Type, len: usize, stretches: &[Stretch]) -> Result<Self::Buffer>;
+
     /// The memory of a column, to be overwritten, if it is here and nothing else holds it. The
     /// caller must then drop the column.
     fn take(&self, column: &mut Column) -> Option<Arc<Self::Buffer>>;
@@ -74,6 +82,9 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
 
     /// Chooses how to run a launch.
     fn classify(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Class;
+
+    /// Where a launch in a class may be cut.
+    fn units(&self, class: &Self::Class, launch: &Launch<'_, Self::Buffer>) -> Units;
 
     /// Makes the kernel for a class.
     fn compile(&self, pass: &Pass, class: &Self::Class) -> Result<Self::Kernel>;
@@ -95,6 +106,14 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
         queue: &mut Self::Queue,
         sorting: &Sorting<Self::Buffer>,
     ) -> Result<Vec<Self::Buffer>>;
+
+    /// What has been split for it, and moved for it by others.
+    fn tally(&self) -> &Tally;
+
+    /// The most bytes that it may hold, unless it shares the host's.
+    fn room(&self) -> Option<u64> {
+        None
+    }
 
     /// If it can evict: each step holds this while it gathers its memory. One that finds too little
     /// tries again with the device to itself, when all that the others use can be evicted.
@@ -174,7 +193,7 @@ pub trait Loops<D: Device> {
     fn alias(&self, buffer: &D::Buffer) -> D::Buffer;
 
     /// Runs a recorded round again and again, and waits for that. It may stop after any round.
-    fn repeat(&self, round: D::Queue, plan: &Repetition<'_, D::Buffer>) -> Result<Progress>;
+    fn repeat(&self, round: D::Queue, plan: &Repetition<'_, D::Buffer>) -> Result<Advance>;
 }
 
 /// How to repeat a recorded round.
@@ -197,7 +216,7 @@ pub struct Repetition<'a, B> {
 
 /// How far a device took a loop.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Progress {
+pub struct Advance {
     /// The rounds that it ran.
     pub rounds: i64,
     /// Whether the last one's test was false.
@@ -220,6 +239,18 @@ pub enum Binding<B> {
     Empty,
 }
 
+impl<B> Clone for Binding<B> {
+    fn clone(&self) -> Self {
+        match *self {
+            Binding::Buffer { ref buffer, origin } => {
+                Binding::Buffer { buffer: buffer.clone(), origin }
+            }
+            Binding::Value(bits) => Binding::Value(bits),
+            Binding::Empty => Binding::Empty,
+        }
+    }
+}
+
 /// One run of a pass.
 #[derive(Debug)]
 pub struct Launch<'a, B> {
@@ -227,13 +258,15 @@ pub struct Launch<'a, B> {
     pub pass: &'a Pass,
     /// The sizes of the call.
     pub sizes: &'a Sizes,
-    /// The part of the pass's first axis to run; `0..1` if it has no axis.
-    pub range: Range<u64>,
+    /// The points to run. They are cut as its class's [`Units`] allow.
+    pub geometry: Geometry,
     /// One for each of the pass's [operands](Pass::operands).
     pub bindings: Vec<Binding<B>>,
     /// If the pass [sees failures](Pass::sees_failures), their record and the number of its first
     /// check. The low half of that counts the checks of the plan, and the high half the launches.
     pub failure: Option<(&'a B, u64)>,
+    /// The launches before and after it, if it shares a row with them.
+    pub resume: Option<Resume<'a, B>>,
 }
 
 /// One run of a [`Sort`](crate::ir::Sort).
@@ -249,38 +282,29 @@ pub struct Sorting<B> {
     pub site: Site,
 }
 
-/// The positions that a launch covers, in row-major order.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Geometry {
-    /// Of the outermost loop.
-    pub outer: Range<u64>,
-    /// Of the loop inside it; `0..1` if there is none.
-    pub inner: Range<u64>,
+/// Makes a launch one of several that scan one row in turn, grouped as a single launch would be.
+#[derive(Debug)]
+pub struct Resume<'a, B> {
+    /// The points of all of them. Each but the last has the same number of leaves.
+    pub whole: Range<u64>,
+    /// The [memory](Units::carry_bytes) that they share, which starts as zeros.
+    pub state: &'a B,
 }
 
 impl<'a, B> Launch<'a, B> {
     /// A launch of all of a pass, with nothing bound yet.
     pub fn whole(pass: &'a Pass, sizes: &'a Sizes) -> Self {
-        let first_axis = pass.outer.iter().chain(pass.inner.iter().flatten()).next();
-        let range = 0..first_axis.map_or(1, |&extent| sizes[extent] as u64);
-        Launch { pass, sizes, range, bindings: Vec::new(), failure: None }
+        let geometry = pass.whole(sizes);
+        Launch { pass, sizes, geometry, bindings: Vec::new(), failure: None, resume: None }
     }
 
-    /// The number of elements of a shape.
-    pub fn count(&self, shape: &[SizeId]) -> u64 {
-        shape.iter().map(|&size| self.sizes[size] as u64).product()
+    /// The points of the outer loop that share their first index.
+    pub fn slice(&self) -> u64 {
+        self.sizes.count(self.pass.outer.get(1..).unwrap_or_default()).max(1)
     }
 
-    /// The positions that it covers.
-    pub fn geometry(&self) -> Geometry {
-        let inner = self.pass.inner.as_deref().unwrap_or_default();
-        let ranged = |shape: &[SizeId]| {
-            let stride = self.count(shape.get(1..).unwrap_or_default());
-            self.range.start * stride..self.range.end * stride
-        };
-        match self.pass.outer[..] {
-            [] => Geometry { outer: 0..1, inner: ranged(inner) },
-            _ => Geometry { outer: ranged(&self.pass.outer), inner: 0..self.count(inner) },
-        }
+    /// The part of the first axis that it touches.
+    pub fn slices(&self) -> Range<u64> {
+        self.geometry.outer.start / self.slice()..self.geometry.outer.end.div_ceil(self.slice())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::array::{Column, RawArray};
 use crate::error::{Result, internal};
-use crate::ir::{ArrayId, HostStmt, IdVec, Port, Signature, SizeId, Sizes, columns_of};
+use crate::ir::{ArrayId, HostStmt, IdVec, Port, Signature, Sizes, columns_of};
 
 /// The sizes and the columns of one call.
 #[derive(Debug)]
@@ -41,11 +41,6 @@ impl Environment {
     pub fn column(&self, array: ArrayId) -> Result<&Column> {
         let missing = || internal(format_args!("{array} is used but not defined"));
         self.columns[array].as_ref().ok_or_else(missing)
-    }
-
-    /// The number of elements of a shape.
-    pub fn count(&self, shape: &[SizeId]) -> u64 {
-        shape.iter().map(|&size| self.sizes[size] as u64).product()
     }
 
     /// The element of an integer or `bool` column of rank 0.

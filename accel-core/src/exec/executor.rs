@@ -1,51 +1,79 @@
 //! Turns programs into plans for a [`Device`], and keeps their kernels from call to call.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::call::Call;
+use super::parts::Session;
 use super::reuse::Reuse;
-use super::{Device, Engine, Fence, Launch, Routine, Sighting, survey, walk};
-use crate::array::RawArray;
+use super::{
+    Device, Engine, Fence, Launch, Request, Routine, Sighting, Splitting, Team, saving, survey,
+    walk,
+};
+use crate::array::{Column, RawArray};
 use crate::error::{Result, blame_snippet};
 use crate::ir::{ArrayId, Check, Flow, Program, Type, Work};
 use crate::parallel;
 use crate::plan::{Pass, Plan, Step};
 use crate::settings::Topic;
+use crate::split::Split;
 
 /// No more kernels than this are compiled at once.
 const COMPILERS: usize = 16;
 
-/// The engine of a device.
+/// The engine of a device, or of a team that it leads in this process.
 pub struct Executor<D> {
     /// What it runs on.
     pub device: Arc<D>,
+    pub(super) team: Arc<Team<D>>,
     reuse: Reuse,
 }
 
 impl<D: Device> fmt::Debug for Executor<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.device.fmt(f)
+        match &self.team.world {
+            Some(world) => {
+                write!(f, "Rank {} of {} on {:?}", world.rank(), world.size(), self.device)
+            }
+            None if self.team.others.is_empty() => self.device.fmt(f),
+            None => f.debug_list().entries(self.devices()).finish(),
+        }
     }
 }
 
 impl<D: Device> Executor<D> {
     /// An engine that has planned nothing yet.
     pub fn new(device: Arc<D>) -> Self {
-        Executor { device, reuse: Reuse::default() }
+        Executor::with_team(device, Team::of_devices(Vec::new(), Splitting::default()))
+    }
+
+    /// The same for a team.
+    pub fn with_team(device: Arc<D>, team: Team<D>) -> Self {
+        Executor { device, team: Arc::new(team), reuse: Reuse::default() }
+    }
+
+    /// Its devices in this process.
+    pub fn devices(&self) -> impl Iterator<Item = &Arc<D>> {
+        [&self.device].into_iter().chain(&self.team.others)
     }
 
     fn plan(&self, program: Program) -> Result<Arc<dyn Routine>> {
-        let plan = Plan::with(program, D::ARITHMETIC)?;
+        let plan = Arc::new(Plan::with(program, D::ARITHMETIC)?);
         self.device.log().say(Topic::Plan, format_args!("\n{plan}"));
+        let others = self.team.others.iter().map(|device| self.planned(device, &plan)).collect();
+        Ok(Arc::new(Planned { others, ..self.planned(&self.device, &plan) }))
+    }
+
+    fn planned(&self, device: &Arc<D>, plan: &Arc<Plan>) -> Planned<D> {
         let mut checks = Vec::new();
         let mut stages = Vec::new();
         for pass in plan.work().into_iter().flat_map(|pass| [pass].into_iter().chain(&pass.parts)) {
-            stages.push(Stage { first_check: checks.len() as u64, kernels: Mutex::default() });
+            let (kernels, split) = Default::default();
+            stages.push(Stage { first_check: checks.len() as u64, kernels, split });
             checks.extend(&pass.checks);
         }
         let scalars = plan.signature.outputs.iter().filter(|port| port.shape.is_empty());
@@ -60,19 +88,19 @@ impl<D: Device> Executor<D> {
         for array in plan.work().into_iter().flat_map(Pass::reads) {
             answers.remove(&array);
         }
-        let (device, was_called, replay) = (self.device.clone(), false.into(), Default::default());
-        let is_straight = super::walk::is_straight(&plan.body, false);
-        Ok(Arc::new(Planned {
-            device,
-            plan,
+        Planned {
+            device: device.clone(),
+            team: self.team.clone(),
+            others: Vec::new(),
+            plan: plan.clone(),
             stages,
             checks,
             answers,
-            is_straight,
-            was_called,
-            replay,
+            is_straight: super::walk::is_straight(&plan.body, false),
+            was_called: false.into(),
+            replay: Default::default(),
             short_loops: Mutex::default(),
-        }))
+        }
     }
 }
 
@@ -83,19 +111,28 @@ impl<D: Device> Engine for Executor<D> {
     }
 
     fn synchronize(&self) -> Result<()> {
-        let _entered = self.device.enter()?;
-        self.device.synchronize()
+        self.devices()
+            .try_for_each(|device| device.enter().and_then(|_entered| device.synchronize()))
+    }
+
+    fn keeps_order(&self) -> bool {
+        self.team.world.is_some()
     }
 
     fn fence(&self) -> Result<Fence> {
-        let _entered = self.device.enter()?;
-        self.device.fence()
+        let fences =
+            self.devices().map(|device| device.enter().and_then(|_entered| device.fence()));
+        let fences: Vec<Fence> = fences.collect::<Result<_>>()?;
+        Ok(Box::new(|| fences.into_iter().try_for_each(|fence| fence())))
     }
 }
 
 pub(super) struct Planned<D: Device> {
     pub device: Arc<D>,
-    pub plan: Plan,
+    pub team: Arc<Team<D>>,
+    /// The same for the team's other devices in this process.
+    pub others: Vec<Planned<D>>,
+    pub plan: Arc<Plan>,
     /// One for each pass and part.
     pub stages: Vec<Stage<D>>,
     /// The checks of all passes.
@@ -114,9 +151,12 @@ pub(super) struct Planned<D: Device> {
 pub(super) struct Stage<D: Device> {
     pub first_check: u64,
     kernels: Mutex<Vec<Compiled<D>>>,
+    /// Derived when it is first run in parts.
+    pub split: OnceLock<Box<Split>>,
 }
 
-type Compiled<D> = (<D as Device>::Class, Arc<<D as Device>::Kernel>);
+/// A kernel, after its variant and its class.
+type Compiled<D> = ((usize, <D as Device>::Class), Arc<<D as Device>::Kernel>);
 
 /// Something to compile.
 enum Job<'p, D: Device> {
@@ -128,16 +168,16 @@ enum Job<'p, D: Device> {
 impl<D: Device> Planned<D> {
     /// The kernel of a pass for a class.
     pub fn kernel(&self, pass: &Pass, class: D::Class) -> Result<Arc<D::Kernel>> {
-        let mut kernels = self.stages[pass.slot].kernels.lock();
-        if let Some((_, kernel)) = kernels.iter().find(|(known, _)| *known == class) {
+        let (mut kernels, key) = (self.stages[pass.slot].kernels.lock(), (pass.variant, class));
+        if let Some((_, kernel)) = kernels.iter().find(|(known, _)| *known == key) {
             return Ok(kernel.clone());
         }
         let blame = |error| match pass.code.snippet_site() {
             Some(site) => blame_snippet(site, error),
             None => error,
         };
-        let kernel = Arc::new(self.device.compile(pass, &class).map_err(blame)?);
-        kernels.push((class, kernel.clone()));
+        let kernel = Arc::new(self.device.compile(pass, &key.1).map_err(blame)?);
+        kernels.push((key, kernel.clone()));
         Ok(kernel)
     }
 
@@ -179,22 +219,61 @@ impl<D: Device> Planned<D> {
     }
 }
 
-impl<D: Device> Routine for Planned<D> {
-    fn call(&self, inputs: &[Arc<RawArray>], cancel: Option<&AtomicBool>) -> Result<Vec<RawArray>> {
+impl<D: Device> Planned<D> {
+    fn run(
+        &self,
+        inputs: &[Arc<RawArray>],
+        request: Request<'_>,
+        session: Option<&Session<'_>>,
+    ) -> Result<Vec<RawArray>> {
         let _entered = self.device.enter()?;
+        if session.is_none_or(|session| session.rank() == 0) {
+            request.open()?;
+        }
         let was_called = self.was_called.swap(true, Ordering::Relaxed);
-        if !was_called && self.stages.len() > 1 {
+        if !was_called && self.stages.len() > 1 && self.team.is_plain() {
             // The call itself meets any error that matters, and in its turn.
             let _ = self.compile_ahead(inputs, false);
         }
         let is_batch = was_called && self.is_straight && self.stages.len() > 1;
         let queue = if is_batch { self.device.batch() } else { D::Queue::default() };
-        let mut call = Call::new(self, queue);
-        let results = walk(&self.plan, inputs, cancel, &mut call)?;
-        if let Some((records, record)) = self.device.records().zip(call.failure) {
-            records.recycle_record(record);
+        let mut call = Call { request, session, ..Call::new(self, queue) };
+        let results = walk(&self.plan, inputs, request, &mut call)?;
+        call.end();
+        if !request.sinks.is_empty() {
+            self.save(request, &results, session)?;
         }
         Ok(results)
+    }
+
+    /// Ends the files of a call. Of several ranks, the first writes them.
+    fn save(
+        &self,
+        request: Request<'_>,
+        results: &[RawArray],
+        session: Option<&Session<'_>>,
+    ) -> Result<()> {
+        let is_writer = session.is_none_or(|session| session.rank() == 0);
+        let fetch = |column: &Column, range| match session {
+            Some(session) => Ok(session.fetch(&[(column, vec![vec![range]])])?.remove(0)),
+            None => Ok(column.clone()),
+        };
+        saving::save(request, results, self.device.tally(), is_writer, &fetch)?;
+        session.map_or(Ok(()), |session| session.agree("saved", None, 0).map(drop))?;
+        if is_writer { saving::commit(request) } else { Ok(()) }
+    }
+}
+
+impl<D: Device> Routine for Planned<D> {
+    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
+        if self.team.world.is_none() {
+            return self.run(inputs, request, None);
+        }
+        let sites =
+            Vec::from_iter(self.plan.work().into_iter().map(|pass| pass.site().location.line()));
+        let call = (sites, Vec::from_iter(inputs.iter().map(|input| &input.shape)));
+        self.team
+            .with_session(self.device.tally(), call, |session| self.run(inputs, request, session))
     }
 
     fn warm_up(&self, inputs: &[Arc<RawArray>]) -> Result<()> {

@@ -5,28 +5,36 @@ mod device;
 mod environment;
 mod executor;
 mod lanes;
+mod parts;
 mod pending;
 mod prepared;
 mod recording;
+mod request;
 mod reuse;
+mod saving;
+mod splitting;
 mod stream;
 mod survey;
+mod tally;
 mod task;
 mod threads;
 mod walk;
 
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 pub use device::{
-    Binding, Device, FAILURE_WORDS, Geometry, Launch, Loops, Progress, Records, Repetition, Sorting,
+    Advance, Binding, Device, FAILURE_WORDS, Launch, Loops, Records, Repetition, Resume, Sorting,
 };
 pub use environment::Environment;
 pub use executor::Executor;
+pub use parts::{Group, Link, Splitting, Team, World};
 pub use pending::{Pending, Status};
-pub use prepared::{Prepared, run, run_async, run1};
+pub use prepared::{Prepared, run, run_async, run_async_on, run1};
+pub use request::{Destination, Progress, Request, Sink, Watch};
+pub use saving::save_all;
 pub use survey::{Sighting, survey};
+pub use tally::{Count, Tally};
 pub use task::Promise;
 pub use walk::{Worker, walk};
 
@@ -42,6 +50,11 @@ pub trait Engine: Debug + Send + Sync {
     /// Waits for all queued work.
     fn synchronize(&self) -> Result<()>;
 
+    /// Whether calls must run in the order in which they were made, even asynchronous ones.
+    fn keeps_order(&self) -> bool {
+        false
+    }
+
     /// Marks the work that is queued so far.
     fn fence(&self) -> Result<Fence> {
         self.synchronize()?;
@@ -56,8 +69,8 @@ pub type Fence = Box<dyn FnOnce() -> Result<()> + Send>;
 pub trait Routine: Send + Sync {
     /// Runs it on arrays that match its inputs in rank and type.
     ///
-    /// Once `cancel` is set, it stops between two steps with `ErrorKind::Cancelled`.
-    fn call(&self, inputs: &[Arc<RawArray>], cancel: Option<&AtomicBool>) -> Result<Vec<RawArray>>;
+    /// Once it is cancelled, it stops between two steps with `ErrorKind::Cancelled`.
+    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>>;
 
     /// Compiles what a call with inputs of these shapes would need, and runs nothing.
     fn warm_up(&self, _inputs: &[Arc<RawArray>]) -> Result<()> {

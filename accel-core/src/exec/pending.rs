@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::Promise;
+use super::{Engine, Progress, Promise};
 use crate::error::Result;
 use crate::lang::{Input, Inputs, Results};
 
@@ -64,6 +64,10 @@ impl<O> Pending<O> {
         Pending { promise, assemble }
     }
 
+    pub(super) fn in_order(self, engine: &dyn Engine) -> Self {
+        Pending { promise: self.promise.in_order(engine), ..self }
+    }
+
     /// How far it has come. This never blocks.
     ///
     /// ```
@@ -80,6 +84,11 @@ impl<O> Pending<O> {
             Some(Ok(())) => Status::Complete,
             Some(Err(_)) => Status::Failed,
         }
+    }
+
+    /// How far its long passes have come. This never blocks. See [`Progress`] for an example.
+    pub fn progress(&self) -> Progress {
+        self.promise.progress()
     }
 
     /// Blocks until the device has finished, and gives the result, which stays on the device until
@@ -106,7 +115,7 @@ impl<O> Pending<O> {
     /// Asks the call to stop, and returns at once.
     ///
     /// A call that has not started never does. One that is running stops between two steps, such as
-    /// two rounds of a loop. Either fails with [`Cancelled`](crate::error::ErrorKind::Cancelled), as
+    /// two rounds of a loop or two chunks of a large array. Either fails with [`Cancelled`](crate::error::ErrorKind::Cancelled), as
     /// do the calls that take its result; the calls that it takes results from go on. A call whose
     /// work is all queued already is not affected.
     ///

@@ -3,18 +3,17 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
 use super::stream::{Stream, download};
 use super::task::{Queued, resolve};
-use super::{Engine, Pending, Promise, Routine};
+use super::{Engine, Pending, Promise, Request, Routine, Watch};
 use crate::array::RawArray;
 use crate::cache::Lru;
 use crate::error::{Result, Site};
 use crate::lang::{
-    ArrayFn, Arrays, Input, Inputs, Lengths, Results, Traced, Tracing, Views, views,
+    ArrayFn, Arrays, Files, Input, Inputs, Lengths, Results, Traced, Tracing, Views, views,
 };
 use crate::trace::{self, Lowered};
 
@@ -59,24 +58,30 @@ struct Ready {
     captured: Vec<Arc<RawArray>>,
     /// The structure of its results.
     lengths: Lengths,
+    files: Files,
 }
 
 /// A program and the structure of its results. Unlike a trace, it may go to another thread.
-fn lower([params, results]: Traced) -> Result<(Lowered, Lengths)> {
-    let (inputs, outputs) = (Vec::from(params.items), Vec::from(results.items));
-    Ok((trace::lower(&inputs, &outputs)?, results.lengths))
+fn lower([params, mut results]: Traced) -> Result<(Lowered, Lengths, Files)> {
+    let (inputs, (outputs, files)) = (Vec::from(params.items), results.take_outputs());
+    Ok((trace::lower(&inputs, &outputs)?, results.lengths, files))
 }
 
 impl Ready {
-    fn new(engine: &dyn Engine, (lowered, lengths): (Lowered, Lengths)) -> Result<Ready> {
+    fn new(
+        engine: &dyn Engine,
+        (lowered, lengths, files): (Lowered, Lengths, Files),
+    ) -> Result<Ready> {
         let Lowered { program, captured } = lowered;
-        Ok(Ready { routine: engine.prepare(program)?, captured, lengths })
+        Ok(Ready { routine: engine.prepare(program)?, captured, lengths, files })
     }
 
-    fn call(&self, mut inputs: Vec<Arc<RawArray>>, cancel: Option<&AtomicBool>) -> Result<Results> {
+    fn call(&self, mut inputs: Vec<Arc<RawArray>>, watch: Option<&Watch>) -> Result<Results> {
         inputs.extend_from_slice(&self.captured);
-        let items = self.routine.call(&inputs, cancel)?.into();
-        Ok(Results { items, lengths: self.lengths.clone() })
+        let sinks =
+            &Vec::from_iter(self.files.iter().map(|(position, file)| (*position, file.sink())));
+        let items = self.routine.call(&inputs, Request { watch, sinks })?.into();
+        Ok(Results::new(items, self.lengths.clone()))
     }
 
     fn warm_up(&self, mut inputs: Vec<Arc<RawArray>>) -> Result<()> {
@@ -111,8 +116,8 @@ impl Function {
         action(&ready, inputs.items)
     }
 
-    fn call(&self, inputs: Inputs, cancel: Option<&AtomicBool>) -> Result<Results> {
-        self.with(inputs, |ready, arrays| ready.call(arrays, cancel))
+    fn call(&self, inputs: Inputs, watch: Option<&Watch>) -> Result<Results> {
+        self.with(inputs, |ready, arrays| ready.call(arrays, watch))
     }
 }
 
@@ -134,14 +139,20 @@ pub fn run_async<A: Arrays>(
     arrays: A,
 ) -> Pending<A::Host> {
     let promise = match lower([Views::default(), views(arrays)]) {
-        Ok(lowered) => Promise::start(Inputs::default(), move |_, cancel| {
+        Ok(lowered) => Promise::start(Inputs::default(), move |_, watch| {
             let engine = engine()?;
-            let results = Ready::new(&*engine, lowered)?.call(Vec::new(), Some(cancel))?;
+            let results = Ready::new(&*engine, lowered)?.call(Vec::new(), Some(watch))?;
             Queued::on(&engine, results)
         }),
         Err(why) => Promise::failed(why),
     };
     Pending::new(promise, A::__host)
+}
+
+/// The same for an engine that is known.
+pub fn run_async_on<A: Arrays>(engine: Arc<dyn Engine>, arrays: A) -> Pending<A::Host> {
+    let own = engine.clone();
+    run_async(move || Ok(own), arrays).in_order(&*engine)
 }
 
 /// Traces and plans a function.
@@ -207,10 +218,10 @@ impl<I, O> Prepared<I, O> {
     /// ```
     pub fn call_async(&self, args: impl Input<I>) -> Pending<O> {
         let function = self.function.clone();
-        let promise = Promise::start(flatten(args), move |inputs, cancel| {
-            Queued::on(&function.engine, function.call(inputs, Some(cancel))?)
+        let promise = Promise::start(flatten(args), move |inputs, watch| {
+            Queued::on(&function.engine, function.call(inputs, Some(watch))?)
         });
-        Pending::new(promise, self.assemble)
+        Pending::new(promise.in_order(&*self.function.engine), self.assemble)
     }
 
     /// Calls the function on each item of `inputs`, and gives the results in order and already on
@@ -239,11 +250,11 @@ impl<I, O> Prepared<I, O> {
     {
         let Prepared { function, assemble, .. } = self.clone();
         Stream::new(inputs.into_iter().map(move |args| {
-            let function = function.clone();
-            let promise = Promise::start(flatten(args), move |inputs, cancel| {
-                download(function.call(inputs, Some(cancel))?, cancel)
+            let (engine, function) = (function.engine.clone(), function.clone());
+            let promise = Promise::start(flatten(args), move |inputs, watch| {
+                download(function.call(inputs, Some(watch))?, watch)
             });
-            Pending::new(promise, assemble)
+            Pending::new(promise.in_order(&*engine), assemble)
         }))
     }
 

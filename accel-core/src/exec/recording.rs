@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use super::call::Call;
 use super::walk::Round;
-use super::{Device, Progress, Repetition};
+use super::{Advance, Device, Repetition};
 use crate::array::{Column, RawArray};
 use crate::error::{Result, internal};
 use crate::ir::Type;
@@ -40,7 +40,14 @@ impl<D: Device> Call<'_, D> {
     /// An error here only leaves the loop to the host, which meets it again if it matters.
     pub(super) fn begin_recording(&mut self, arrays: &mut [RawArray]) -> Option<Column> {
         let device = &*self.planned.device;
-        let loops = device.loops()?;
+        // What may be run in parts needs the host.
+        let fits = |column: &Column| {
+            column.backing().is_none()
+                && device.room().is_none_or(|room| column.bytes() as u64 <= room / 2)
+        };
+        let is_plain = self.planned.team.is_plain()
+            && arrays.iter().flat_map(|array| &array.columns).all(fits);
+        let loops = device.loops().filter(|_| is_plain)?;
         let (queue, counter) = loops.record().ok()??;
         let mut state = Vec::new();
         for (column, _) in filled(arrays) {
@@ -60,7 +67,7 @@ impl<D: Device> Call<'_, D> {
         round: Option<Round>,
         rounds: Range<i64>,
         cancel: Option<&AtomicBool>,
-    ) -> Result<(Vec<RawArray>, Progress)> {
+    ) -> Result<(Vec<RawArray>, Advance)> {
         let device = &*self.planned.device;
         let recorded = self.recording.take().zip(device.loops());
         let (start, loops) = recorded.ok_or_else(|| internal("no round was recorded"))?;
@@ -70,7 +77,7 @@ impl<D: Device> Call<'_, D> {
         let end = round.filter(keeps_shapes).and_then(|round| self.settle(round, &start).ok());
         let queue = std::mem::take(&mut self.queue);
 
-        let mut progress = Progress::default();
+        let mut progress = Advance::default();
         let mut buffers = Vec::new();
         if let Some(End { state, test }) = end {
             let swaps = start.state.iter().zip(&state).map(|((old, _), new)| [old, &**new]);

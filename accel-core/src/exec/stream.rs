@@ -4,10 +4,9 @@
 
 use std::collections::VecDeque;
 use std::iter::Fuse;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::Pending;
-use super::task::{Queued, cancelled};
+use super::task::Queued;
+use super::{Pending, Request, Watch};
 use crate::error::Result;
 use crate::lang::Results;
 
@@ -50,12 +49,13 @@ impl<C, O> Drop for Stream<C, O> {
 }
 
 /// Brings results to the host, which also waits for the work that writes them.
-pub(super) fn download(results: Results, cancel: &AtomicBool) -> Result<Queued> {
+pub(super) fn download(results: Results, watch: &Watch) -> Result<Queued> {
     for column in results.items.iter().flat_map(|array| &array.columns) {
-        if cancel.load(Ordering::Relaxed) {
-            return Err(cancelled());
+        Request { watch: Some(watch), sinks: &[] }.unless_cancelled()?;
+        // What lies in a file or with other ranks stays there.
+        if !column.is_on_disk() && column.require_here().is_ok() {
+            column.host()?;
         }
-        column.host()?;
     }
     Ok(Queued::complete(results))
 }

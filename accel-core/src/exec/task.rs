@@ -7,14 +7,15 @@
 use std::fmt;
 use std::mem::{replace, take};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use parking_lot::{Condvar, Mutex};
 
 use super::lanes::Lane;
-use super::{Engine, Fence, threads};
+use super::request::cancelled;
+use super::{Engine, Fence, Progress, Watch, threads};
 use crate::error::{Error, ErrorKind, Result, error, internal};
 use crate::lang::{Inputs, Results};
 
@@ -45,7 +46,7 @@ impl Queued {
 }
 
 struct Task {
-    is_cancelled: AtomicBool,
+    watch: Watch,
     state: Mutex<State>,
     advanced: Condvar,
 }
@@ -69,7 +70,7 @@ enum Stage {
     Ended(Result<()>),
 }
 
-type Body = Box<dyn FnOnce(Inputs, &AtomicBool) -> Result<Queued> + Send>;
+type Body = Box<dyn FnOnce(Inputs, &Watch) -> Result<Queued> + Send>;
 
 struct Call {
     inputs: Inputs,
@@ -80,7 +81,7 @@ struct Call {
 impl Promise {
     fn new(stage: Stage, results: Arc<OnceLock<Results>>) -> Promise {
         let state = Mutex::new(State { stage, dependents: Vec::new(), waker: None });
-        let task = Task { is_cancelled: AtomicBool::new(false), state, advanced: Condvar::new() };
+        let task = Task { watch: Watch::default(), state, advanced: Condvar::new() };
         Promise { task: Arc::new(task), results }
     }
 
@@ -91,7 +92,7 @@ impl Promise {
     /// Runs `body` on a worker, as soon as every call among `inputs` is queued.
     pub(super) fn start(
         inputs: Inputs,
-        body: impl FnOnce(Inputs, &AtomicBool) -> Result<Queued> + Send + 'static,
+        body: impl FnOnce(Inputs, &Watch) -> Result<Queued> + Send + 'static,
     ) -> Promise {
         let sources: Vec<_> = inputs.gaps.iter().map(|gap| gap.promise.task.clone()).collect();
         let results = Arc::<OnceLock<_>>::default();
@@ -142,8 +143,20 @@ impl Promise {
         self.results.get().cloned().ok_or_else(|| internal("a call ended without results"))
     }
 
+    /// Waits until it is queued or has failed, if `engine` keeps calls in order.
+    pub(super) fn in_order(self, engine: &dyn Engine) -> Promise {
+        if engine.keeps_order() {
+            let _ = self.wait_until(State::queued);
+        }
+        self
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        *self.task.watch.progress.lock()
+    }
+
     pub(super) fn cancel(&self) {
-        self.task.is_cancelled.store(true, Ordering::Relaxed);
+        self.task.watch.is_cancelled.store(true, Ordering::Relaxed);
         abandon(vec![self.task.clone()], &cancelled());
     }
 }
@@ -158,7 +171,7 @@ impl fmt::Debug for Promise {
 pub(super) fn resolve(inputs: &mut Inputs) -> Result<()> {
     let (mut more_items, mut more_lengths) = (0, 0);
     for gap in take(&mut inputs.gaps) {
-        let Results { items, lengths } = gap.promise.wait_until(State::queued)?;
+        let Results { items, lengths, .. } = gap.promise.wait_until(State::queued)?;
         let (item, length) = (gap.item + more_items, gap.length + more_lengths);
         more_items += items.len();
         more_lengths += lengths.len();
@@ -166,10 +179,6 @@ pub(super) fn resolve(inputs: &mut Inputs) -> Result<()> {
         (length..).zip(lengths).for_each(|(at, len)| inputs.lengths.insert(at, len));
     }
     Ok(())
-}
-
-pub(super) fn cancelled() -> Error {
-    error(ErrorKind::Cancelled, "the call was cancelled")
 }
 
 impl State {
@@ -226,10 +235,10 @@ impl Task {
     /// Runs its call, and gives the calls that can start now.
     fn run(self: Arc<Task>) -> Vec<Arc<Task>> {
         let Some(Call { mut inputs, body, results }) = self.take_call() else { return Vec::new() };
-        let is_cancelled = &self.is_cancelled;
+        let watch = &self.watch;
         let outcome = guarded(move || {
             resolve(&mut inputs)?;
-            let queued = body(inputs, is_cancelled)?;
+            let queued = body(inputs, watch)?;
             results.get_or_init(|| queued.results);
             Ok(queued.fence)
         });

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
 use super::environment::scalar;
-use super::{Environment, Progress};
+use super::{Advance, Environment, Request};
 use crate::array::{Column, Host, RawArray};
-use crate::error::{ErrorKind, Result, Site, error, internal};
+use crate::error::{Result, Site, internal};
 use crate::ir::{ArrayId, Block, Control, Flow, Instr, Native, Program, Sort, Work};
 
 /// A counted loop asks whether a check has failed after this many rounds.
@@ -55,7 +55,7 @@ pub trait Worker<W> {
         _round: Option<Round>,
         _rounds: Range<i64>,
         _cancel: Option<&AtomicBool>,
-    ) -> Result<(Vec<RawArray>, Progress)> {
+    ) -> Result<(Vec<RawArray>, Advance)> {
         Err(internal("no round was recorded"))
     }
 }
@@ -83,10 +83,10 @@ pub(super) fn is_straight<W>(body: &[Instr<W>], has_run: bool) -> bool {
 pub fn walk<W: Work>(
     program: &Program<W>,
     inputs: &[Arc<RawArray>],
-    cancel: Option<&AtomicBool>,
+    request: Request<'_>,
     worker: &mut impl Worker<W>,
 ) -> Result<Vec<RawArray>> {
-    let mut walk = Walk { state: Environment::new(&program.signature, inputs), cancel, worker };
+    let mut walk = Walk { state: Environment::new(&program.signature, inputs), request, worker };
     program.body.iter().try_for_each(|instr| walk.instr(instr))?;
     walk.worker.raise_failure()?;
     walk.state.take_ports(&program.signature.outputs)
@@ -94,23 +94,16 @@ pub fn walk<W: Work>(
 
 struct Walk<'a, K> {
     state: Environment,
-    cancel: Option<&'a AtomicBool>,
+    request: Request<'a>,
     worker: &'a mut K,
 }
 
 impl<K> Walk<'_, K> {
-    fn unless_cancelled(&self) -> Result<()> {
-        match self.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-            true => Err(error(ErrorKind::Cancelled, "the call was cancelled")),
-            false => Ok(()),
-        }
-    }
-
     fn instr<W: Work>(&mut self, instr: &Instr<W>) -> Result<()>
     where
         K: Worker<W>,
     {
-        self.unless_cancelled()?;
+        self.request.unless_cancelled()?;
         let state = &mut self.state;
         match instr {
             Instr::Host(stmt) => {
@@ -205,8 +198,8 @@ impl<K> Walk<'_, K> {
                 let progress = self.hand_over(control, &mut arrays, 0..i64::MAX)?;
                 rounds += progress.rounds;
                 match progress {
-                    Progress { is_over: true, .. } => break,
-                    Progress { rounds: 1.., .. } => continue,
+                    Advance { is_over: true, .. } => break,
+                    Advance { rounds: 1.., .. } => continue,
                     _ => offer = Some(ROUNDS_BEFORE_RECORDING).filter(|&later| later > rounds),
                 }
             }
@@ -232,16 +225,16 @@ impl<K> Walk<'_, K> {
         control: &Control<W>,
         arrays: &mut Vec<RawArray>,
         rounds: Range<i64>,
-    ) -> Result<Progress>
+    ) -> Result<Advance>
     where
         K: Worker<W>,
     {
-        self.unless_cancelled()?;
+        self.request.unless_cancelled()?;
         let blocks = &control.blocks;
         if !blocks.iter().all(|block| is_straight(&block.body, true)) {
-            return Ok(Progress::default());
+            return Ok(Advance::default());
         }
-        let Some(counter) = self.worker.record(arrays) else { return Ok(Progress::default()) };
+        let Some(counter) = self.worker.record(arrays) else { return Ok(Advance::default()) };
         let state = std::mem::take(arrays);
         let round = match control.flow {
             Flow::While => self.block(&blocks[1], state).and_then(|state| {
@@ -253,7 +246,7 @@ impl<K> Walk<'_, K> {
         // If the round failed, the host runs it again and meets the error in its turn.
         self.state.given.clear();
         let progress;
-        (*arrays, progress) = self.worker.repeat(round.ok(), rounds, self.cancel)?;
+        (*arrays, progress) = self.worker.repeat(round.ok(), rounds, self.request.cancel())?;
         self.worker.raise_failure().map(|()| progress)
     }
 
@@ -275,7 +268,7 @@ impl<K> Walk<'_, K> {
     where
         K: Worker<W>,
     {
-        self.unless_cancelled()?;
+        self.request.unless_cancelled()?;
         self.state.bind(&block.params, args);
         block.body.iter().try_for_each(|instr| self.instr(instr))?;
         self.state.take_ports(&block.yields)

@@ -89,6 +89,13 @@ pub fn element_count(shape: &[i64]) -> Option<i64> {
     Some(if shape.contains(&0) { 0 } else { product })
 }
 
+impl Sizes {
+    /// The number of elements of a shape, or `u64::MAX` if that is less.
+    pub fn count(&self, shape: &[SizeId]) -> u64 {
+        shape.iter().fold(1, |product, &size| product.saturating_mul(self[size] as u64))
+    }
+}
+
 impl SizeOp {
     /// The name in printed programs.
     pub const fn name(self) -> &'static str {

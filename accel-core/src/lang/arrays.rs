@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::elt::{prefixes, types};
 use super::{Acc, Dim, Elt, Later, Now, Timing};
 use crate::array::{Array, RawArray, from_raw, raw};
-use crate::exec::Promise;
+use crate::exec::{Destination, Promise};
 use crate::ir::Type;
 use crate::trace::View;
 
@@ -20,11 +20,36 @@ pub struct Flat<X> {
     pub items: VecDeque<X>,
     /// What its type does not say of its structure.
     pub lengths: Lengths,
+    /// The computations that go to files, by position. Only a run may take them, so a mistake stands
+    /// in for each among the `items`.
+    pub(crate) saved: Vec<(usize, View, Arc<dyn Destination>)>,
+}
+
+/// The results of a run that go to files, by position.
+pub type Files = Vec<(usize, Arc<dyn Destination>)>;
+
+impl<X> Flat<X> {
+    /// A group of which nothing goes to a file.
+    pub fn new(items: VecDeque<X>, lengths: Lengths) -> Self {
+        Flat { items, lengths, saved: Vec::new() }
+    }
+}
+
+impl Views {
+    /// Takes its computations as the results of a run.
+    pub fn take_outputs(&mut self) -> (Vec<View>, Files) {
+        let (mut outputs, mut files) = (Vec::from(std::mem::take(&mut self.items)), Files::new());
+        for (position, view, file) in self.saved.drain(..) {
+            outputs[position] = view;
+            files.push((position, file));
+        }
+        (outputs, files)
+    }
 }
 
 impl<X> Default for Flat<X> {
     fn default() -> Self {
-        Flat { items: VecDeque::new(), lengths: Lengths::new() }
+        Flat::new(VecDeque::new(), Lengths::new())
     }
 }
 
@@ -136,7 +161,7 @@ pub(super) fn build<A: Arrays>(
 }
 
 /// The inverse of [`views`].
-pub(super) fn typed<A: Arrays>(Views { mut items, lengths }: Views) -> A::Owned {
+pub(super) fn typed<A: Arrays>(Views { mut items, lengths, .. }: Views) -> A::Owned {
     build::<A>(lengths, |_, _| items.pop_front().expect("a group has all its arrays"))
 }
 

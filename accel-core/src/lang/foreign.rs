@@ -27,9 +27,9 @@ pub fn arrays<A: Arrays, B: Arrays>(
     fallback: impl FnOnce(A::Owned) -> B,
     args: A,
 ) -> B::Owned {
-    let Views { items, lengths: given } = views(args);
+    let Views { items, lengths: given, .. } = views(args);
     let (own, params) = parameters::<A>(site, &given);
-    let Views { items: yields, lengths } = views(fallback(own));
+    let Views { items: yields, lengths, .. } = views(fallback(own));
     // The wrapper keeps the code alive, so its address stands for nothing else.
     let ends = [Arc::as_ptr(code).addr(), given.len()];
     let identity = ends.into_iter().chain(given.iter().chain(&lengths).copied()).collect();
@@ -37,7 +37,7 @@ pub fn arrays<A: Arrays, B: Arrays>(
         untyped::<A::Owned, B::Owned>(site, name.clone(), code.clone(), [given, lengths.clone()]);
     let head = Head::Foreign(Native::Custom(Custom { name: name.clone(), identity, code }));
     let results = control(site, head, &Vec::from(items), &[[params, yields.into()]]);
-    typed::<B>(Views { items: results.into(), lengths })
+    typed::<B>(Views::new(results.into(), lengths))
 }
 
 fn untyped<A: Arrays + 'static, B: Arrays + 'static>(
@@ -47,7 +47,7 @@ fn untyped<A: Arrays + 'static, B: Arrays + 'static>(
     [given, wanted]: [Lengths; 2],
 ) -> Arc<CustomCode> {
     Arc::new(move |device, args: &[RawArray]| {
-        let mut args = Results { items: args.iter().cloned().collect(), lengths: given.clone() };
+        let mut args = Results::new(args.iter().cloned().collect(), given.clone());
         let outcome = code(device, A::__host(&mut args));
         let Some(host) = outcome.map_err(|why| site.adopt(format_args!("{name:?}"), why))? else {
             return Ok(None);

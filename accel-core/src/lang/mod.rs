@@ -20,7 +20,7 @@ mod size;
 mod variants;
 
 pub use acc::{Acc, IntoAcc};
-pub use arrays::{Arrays, HostOf, Inputs, Lengths, Results, Source, Views, copy, views};
+pub use arrays::{Arrays, Files, HostOf, Inputs, Lengths, Results, Source, Views, copy, views};
 pub use dim::{
     Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3, Dim4, Dim5, Dim6, Extents, HasAxis,
 };

@@ -18,7 +18,7 @@ mod sieve;
 mod splice;
 
 pub use cost::Arithmetic;
-pub use pass::{Joint, Operand, Pass, Purpose};
+pub use pass::{Geometry, Joint, Operand, Pass, Purpose};
 
 use rustc_hash::FxHashMap;
 

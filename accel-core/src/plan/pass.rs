@@ -1,5 +1,6 @@
 //! A pass: the work of one kernel.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use rustc_hash::FxHashSet;
@@ -8,8 +9,8 @@ use crate::analysis::{Layout, fieldwise};
 use crate::error::Site;
 use crate::ir::verify::{self, Verdict, Verify};
 use crate::ir::{
-    ArrayId, Binary, Check, Code, Loop, Op, Region, Shape, Signature, Sink, SizeId, Stmt, Type,
-    Work,
+    ArrayId, Binary, Check, Code, Loop, Op, Region, Shape, Signature, Sink, SizeId, Sizes, Stmt,
+    Type, Work,
 };
 
 const LANE_WEIGHT: usize = 32;
@@ -48,6 +49,8 @@ pub struct Pass {
     pub number: usize,
     /// Its position among those and all their parts.
     pub slot: usize,
+    /// Tells apart the [forms](crate::split) that are derived from the pass in a slot, which has 0.
+    pub variant: usize,
     /// The number of statements in its code, and of lanes in its `Local`s.
     pub weight: usize,
     /// The user's operations that it does, in program order.
@@ -56,7 +59,7 @@ pub struct Pass {
     pub joint: Option<Joint>,
     /// Passes that do the same one after the other, for the sizes at which it would be slower.
     pub parts: Vec<Pass>,
-    pub(super) layout: OnceLock<Layout>,
+    pub(crate) layout: OnceLock<Layout>,
 }
 
 /// The ways in which passes are joined. Whether one pays depends on the sizes.
@@ -103,6 +106,23 @@ pub struct Operand {
     pub is_scalar_input: bool,
     /// For one that is written, the column whose elements it starts with.
     pub default: Option<ArrayId>,
+}
+
+/// Some of the points of a pass, by their positions in row-major order.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Geometry {
+    /// Of the outermost loop.
+    pub outer: Range<u64>,
+    /// Of the loop inside it; `0..1` if there is none.
+    pub inner: Range<u64>,
+}
+
+impl Geometry {
+    /// How many points those are. A row without any counts as one.
+    pub fn points(&self) -> u64 {
+        (self.outer.end - self.outer.start)
+            .saturating_mul((self.inner.end - self.inner.start).max(1))
+    }
 }
 
 impl Region {
@@ -184,6 +204,7 @@ impl Pass {
             is_repeated: false,
             number: 0,
             slot: 0,
+            variant: 0,
             weight,
             sites,
             joint: None,
@@ -224,6 +245,17 @@ impl Pass {
     /// The columns that it reads, then those that it writes.
     pub fn operands(&self) -> impl Iterator<Item = &Operand> {
         self.reads.iter().chain(&self.writes)
+    }
+
+    /// All its points.
+    pub fn whole(&self, sizes: &Sizes) -> Geometry {
+        let inner = self.inner.as_deref().unwrap_or_default();
+        Geometry { outer: 0..sizes.count(&self.outer), inner: 0..sizes.count(inner) }
+    }
+
+    /// The operation that an error of the whole pass blames.
+    pub fn site(&self) -> Site {
+        self.sites[self.sites.len() - 1]
     }
 
     /// The extents of all its axes, outermost first.

@@ -118,13 +118,13 @@ pub(super) fn launch(
             )?,
             passing: passing.collect(),
             halo,
-            stride: launch.count(&part.outer[1..]),
-            length: launch.count(part.inner.as_deref().unwrap_or_default()),
+            stride: launch.sizes.count(&part.outer[1..]),
+            length: launch.sizes.count(part.inner.as_deref().unwrap_or_default()),
             checks: part.checks.iter().map(position).collect(),
         });
     }
 
-    let (range, extent) = (launch.range.clone(), sizes[joint.outer[0]] as u64);
+    let (range, extent) = (launch.slices(), sizes[joint.outer[0]] as u64);
     let (number, count) = (joint.number + 1, (range.end - range.start).div_ceil(height));
     options.log.say(Topic::Launch, format_args!("pass {number} in {count} bands of {height} rows"));
     let run = |stages: Vec<Stage>| {

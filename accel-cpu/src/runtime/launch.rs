@@ -55,7 +55,7 @@ pub(super) fn arguments(
     let space = pass.outer.iter().chain(pass.inner.iter().flatten());
     let mut args: Arguments = space.map(|&size| sizes[size] as u64).collect();
     args.push(match &pass.purpose {
-        Purpose::Scatter { shape, .. } => shape.iter().map(|&size| sizes[size] as u64).product(),
+        Purpose::Scatter { shape, .. } => sizes.count(shape),
         _ => 0,
     });
     for word in operands {
@@ -102,12 +102,15 @@ pub(super) fn launch(
         (pass.number + 1, kernel.class.schedule, division.first.count());
     options.log.say(Topic::Launch, format_args!("pass {number} as {schedule:?} in {count} tasks"));
 
-    let (origin, scratch_bytes) = (launch.geometry().outer.start, kernel.source.scratch_bytes);
+    let (origin, scratch_bytes) = (launch.geometry.outer.start, kernel.source.scratch_bytes);
     let order = if division.is_chained { Order::Ascending } else { Order::Any };
     let run = |module: &Arc<Module>| {
         let mut lines = Lines::zeroed(division.shared_bytes)?;
+        // A scan works on a copy of its state, since it may have to run again.
+        let state = launch.resume.as_ref().map(|resume| resume.state);
+        state.into_iter().for_each(|state| lines.load(state));
         let shared = lines.address();
-        Ok([division.first].into_iter().chain(division.finish).try_for_each(|tasks| {
+        let outcome = [division.first].into_iter().chain(division.finish).try_for_each(|tasks| {
             let (module, args) = (module.clone(), args.clone());
             processor.crew.share(tasks.count(), order, move |turn| {
                 with_scratch(scratch_bytes, |scratch| {
@@ -119,7 +122,9 @@ pub(super) fn launch(
                     unsafe { module.call(&args, stretch, memory, turn) }
                 })
             })
-        }))
+        });
+        state.filter(|_| outcome.is_ok()).into_iter().for_each(|state| lines.store(state));
+        Ok(outcome)
     };
     let again = kernel.source.has_twin.then_some(|| run(&processor.reporting(kernel)?));
     explain(pass, run(&kernel.module)?, again)

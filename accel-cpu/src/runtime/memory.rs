@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use accel_core::array::{Column, Spares, zeroed};
+use accel_core::array::{Column, Spares, Stretch, zeroed};
 use accel_core::error::{Result, internal};
 use accel_core::ir::Type;
 
@@ -37,6 +37,20 @@ impl Block {
         let address = column.host_mut()?.as_mut_ptr().expose_provenance() as u64;
         Some(Block { column: column.clone(), address })
     }
+}
+
+pub(super) fn assemble(
+    ty: Type,
+    len: usize,
+    stretches: &[Stretch],
+    spares: &Arc<Spares>,
+) -> Result<Block> {
+    let mut column = Column::filled(ty, len, Some(spares), |bytes| {
+        stretches.iter().try_for_each(|Stretch { at, column, range }| {
+            column.read(range.start, &mut bytes[at * ty.bytes()..][..range.len() * ty.bytes()])
+        })
+    })?;
+    Block::writing(&mut column).ok_or_else(|| internal("a new column is shared"))
 }
 
 pub(super) fn copy(processor: &Processor, source: &Block) -> Result<Block> {
@@ -76,6 +90,25 @@ impl Lines {
 
     pub fn bytes(&self) -> u64 {
         8 * self.0.len().saturating_sub(Lines::WORDS) as u64
+    }
+
+    /// Starts as the state of a scan.
+    pub fn load(&mut self, state: &Block) {
+        self.copy(state, |own, theirs| [theirs, own]);
+    }
+
+    /// Becomes that state.
+    pub fn store(&mut self, state: &Block) {
+        self.copy(state, |own, theirs| [own, theirs]);
+    }
+
+    fn copy(&mut self, state: &Block, ends: fn(u64, u64) -> [u64; 2]) {
+        let bytes = state.column.bytes().min(self.bytes() as usize);
+        let [from, to] = ends(self.address(), state.address)
+            .map(|at| std::ptr::with_exposed_provenance_mut(at as usize));
+        // SAFETY: both have that many bytes. A state is made for writing, and only the launches of
+        // one scan use it, one after another.
+        unsafe { std::ptr::copy_nonoverlapping::<u8>(from, to, bytes) };
     }
 
     pub fn address(&mut self) -> u64 {

@@ -11,13 +11,14 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use accel_core::array::{Column, Spares};
+use accel_core::array::{Column, Spares, Stretch};
 use accel_core::cache::{Cache, Key, Lru};
 use accel_core::error::Result;
-use accel_core::exec::{Device, Launch, Sorting};
+use accel_core::exec::{Device, Launch, Sorting, Tally};
 use accel_core::ir::{Sizes, Type};
 use accel_core::plan::{Arithmetic, Joint, Pass};
 use accel_core::settings::{Log, Topic};
+use accel_core::split::Units;
 use parking_lot::Mutex;
 
 use self::crew::Crew;
@@ -54,6 +55,7 @@ pub struct Processor {
     modules: Mutex<Lru<Key, Arc<Module>>>,
     sorters: Mutex<Lru<Vec<Type>, Arc<Module>>>,
     spares: Arc<Spares>,
+    tally: Tally,
 }
 
 /// A pass that is compiled and loaded.
@@ -86,6 +88,7 @@ impl Processor {
             modules: Mutex::new(Lru::new(LOADED_MODULES)),
             sorters: Mutex::new(Lru::new(LOADED_SORTERS)),
             spares: Arc::default(),
+            tally: Tally::default(),
         };
         let probe =
             [skeleton::PRELUDE, "EXPORT void accel_kernel(const u64* args, Task* task) {}\n"]
@@ -205,6 +208,14 @@ impl Device for Processor {
         Block::reading(column).map(Arc::new)
     }
 
+    fn holds(&self, column: &Column) -> bool {
+        column.on_host().is_some()
+    }
+
+    fn assemble(&self, ty: Type, len: usize, stretches: &[Stretch]) -> Result<Block> {
+        memory::assemble(ty, len, stretches, &self.spares)
+    }
+
     fn take(&self, column: &mut Column) -> Option<Arc<Block>> {
         Block::writing(column).map(Arc::new)
     }
@@ -231,6 +242,17 @@ impl Device for Processor {
                 pass.parts.iter().map(|part| tuning.classify_part(pass, part, sizes)).collect(),
             ),
         }
+    }
+
+    fn units(&self, class: &Form<Class>, launch: &Launch<'_, Block>) -> Units {
+        match class {
+            Form::Whole(class) => self.options.tuning.units(class, launch),
+            Form::Bands(_) => Units::of_rows(launch.slice()),
+        }
+    }
+
+    fn tally(&self) -> &Tally {
+        &self.tally
     }
 
     fn compile(&self, pass: &Pass, class: &Form<Class>) -> Result<Form<Kernel>> {

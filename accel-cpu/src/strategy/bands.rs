@@ -4,7 +4,7 @@
 use accel_core::ir::Sizes;
 use accel_core::plan::{Operand, Pass};
 
-use super::{Class, Schedule, Tuning, count};
+use super::{Class, Schedule, Tuning};
 
 /// A band is at least this many times as high as the rows that its neighbours compute too.
 const OVERLAP_SHARE: u64 = 4;
@@ -27,14 +27,14 @@ impl Bands {
 
     /// The bytes of one row of a column.
     pub fn row_bytes(sizes: &Sizes, operand: &Operand) -> u64 {
-        count(sizes, &operand.shape[1..]).saturating_mul(operand.ty.bytes() as u64)
+        sizes.count(&operand.shape[1..]).saturating_mul(operand.ty.bytes() as u64)
     }
 }
 
 impl Tuning {
     /// The bands of a joint pass, if it can have any. They change no result.
     pub(crate) fn bands(&self, joint: &Pass, sizes: &Sizes) -> Option<Bands> {
-        let points = count(sizes, &joint.space());
+        let points = sizes.count(&joint.space());
         let halos = joint.layout().halos.as_ref().filter(|_| points >= self.large)?;
         let writes = joint.parts.iter().flat_map(|part| &part.writes);
         let held = writes.filter(|write| Bands::is_passing(joint, write));

@@ -72,10 +72,6 @@ pub struct Class {
     pub is_slight: bool,
 }
 
-fn count(sizes: &Sizes, shape: &[SizeId]) -> u64 {
-    shape.iter().fold(1, |product, &size| product.saturating_mul(sizes[size] as u64))
-}
-
 /// The greatest power of two that is at most `limit`, or 1.
 pub fn power_within(limit: u64) -> u64 {
     1 << limit.max(1).ilog2()
@@ -124,7 +120,7 @@ impl Tuning {
 
     /// Whether each point of a joint pass should run its inner folds by itself.
     pub(crate) fn suits_short_folds(&self, pass: &Pass, sizes: &Sizes, length: SizeId) -> bool {
-        let (length, points) = (sizes[length] as u64, count(sizes, &pass.space()));
+        let (length, points) = (sizes[length] as u64, sizes.count(&pass.space()));
         let folds = &pass.parts[..pass.parts.len() - 1];
         let is_side_by_side = || folds.iter().all(|part| grain(part) != Grain::Inner);
         points > 0
@@ -133,7 +129,7 @@ impl Tuning {
 
     pub(crate) fn classify(&self, pass: &Pass, sizes: &Sizes) -> Class {
         let inner = pass.inner.as_deref().unwrap_or_default();
-        let (rows, length) = (count(sizes, &pass.outer), count(sizes, inner));
+        let (rows, length) = (sizes.count(&pass.outer), sizes.count(inner));
         let job = Job { tuning: self, pass, layout: pass.layout(), sizes, rows, length };
         let (mut short, points) = (job.short_folds(), rows.saturating_mul(length.max(1)));
         let schedule = match &pass.purpose {
@@ -146,7 +142,7 @@ impl Tuning {
             Purpose::Scan(_) if is_filter(job.layout) => Schedule::Filter,
             Purpose::Scan(_) => Schedule::Scan,
             Purpose::Segments => Schedule::Segments,
-            Purpose::Scatter { shape, .. } => job.scatter(count(sizes, shape)),
+            Purpose::Scatter { shape, .. } => job.scatter(sizes.count(shape)),
         };
         let is_narrow = |shape: &[SizeId]| {
             let spread =
@@ -246,7 +242,7 @@ impl Job<'_> {
         let Job { pass, layout, sizes, tuning, .. } = *self;
         let fresh = pass.writes.iter().filter(|write| write.default.is_none());
         let bytes =
-            fresh.map(|write| count(sizes, &write.shape).saturating_mul(write.ty.bytes() as u64));
+            fresh.map(|write| sizes.count(&write.shape).saturating_mul(write.ty.bytes() as u64));
         let line = match (schedule, &pass.inner) {
             (Schedule::Points | Schedule::Columns(_), _) | (_, None) => &pass.outer,
             (_, Some(inner)) => inner,

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use accel_core::exec::{Geometry, Launch};
+use accel_core::exec::Launch;
 use accel_core::ir::struct_bytes;
-use accel_core::plan::Purpose;
+use accel_core::plan::{Geometry, Pass, Purpose};
+use accel_core::split::Units;
 
 use super::{Class, POINTS_PER_BIN, Schedule, Tuning, bin_bytes, power_within};
 
@@ -78,6 +79,8 @@ pub struct Tasks {
     steps: Cut,
     /// How many slots the kernel is told of.
     slots: u64,
+    /// Those that earlier launches have run, if a scan resumes.
+    first_slot: u64,
     /// Whether the pieces of the rows are the slots, and not those of the steps.
     has_slots_of_rows: bool,
 }
@@ -89,7 +92,7 @@ impl Tasks {
 
     pub fn stretch(&self, number: u64) -> Stretch {
         let (row, step) = (number / self.steps.count(), number % self.steps.count());
-        let slot = if self.has_slots_of_rows { row } else { step };
+        let slot = if self.has_slots_of_rows { row } else { self.first_slot + step };
         let (rows, steps) = (self.rows.piece(row), self.steps.piece(step));
         Stretch { phase: self.phase, rows, steps, slot, slots: self.slots }
     }
@@ -114,6 +117,7 @@ impl Division {
             rows,
             steps,
             slots: steps.count(),
+            first_slot: 0,
             has_slots_of_rows: false,
         };
         Division { first, finish: None, shared_bytes: 0, is_chained: false }
@@ -129,7 +133,26 @@ impl Division {
     }
 }
 
+/// At least the size of the `Link` of `chain.h`.
+fn link_bytes(pass: &Pass) -> u64 {
+    (16 + 65 * struct_bytes(&pass.element) as u64).next_multiple_of(64)
+}
+
 impl Tuning {
+    /// Where a launch may be cut.
+    pub(crate) fn units<B>(&self, class: &Class, launch: &Launch<'_, B>) -> Units {
+        let leaves = |leaf, carry_bytes| Units { outer: 1, inner: Some(leaf), carry_bytes };
+        match class.schedule {
+            Schedule::Turn { .. } => Units::of_rows(launch.slice()),
+            Schedule::Fold => leaves(self.piece_of(launch.pass), 0),
+            Schedule::Columns(_) => leaves(self.span, 0),
+            Schedule::Scan | Schedule::Filter => {
+                leaves(self.block_of(launch.pass), link_bytes(launch.pass))
+            }
+            _ => Units::of_rows(1),
+        }
+    }
+
     /// Into how many groups with bins of their own a scatter's points fall.
     pub(super) fn groups(&self, points: u64, bins: u64) -> u64 {
         power_within(points / self.group.max(bins.saturating_mul(POINTS_PER_BIN))).min(MAX_GROUPS)
@@ -155,7 +178,7 @@ impl Tuning {
         cost: u64,
         threads: impl Fn() -> u64,
     ) -> Division {
-        let (pass, Geometry { outer, inner }) = (launch.pass, launch.geometry());
+        let (pass, Geometry { outer, inner }) = (launch.pass, launch.geometry.clone());
         let (rows, length) = (outer.end - outer.start, inner.end - inner.start);
         let points = match class.schedule {
             Schedule::Segments => rows.saturating_add(length),
@@ -180,13 +203,20 @@ impl Tuning {
             Schedule::Points => by_rows(power_within(rows / tasks).min(ROUND)),
             Schedule::Turn { axis, side } => {
                 let extent = |k: usize| match k {
-                    0 => launch.range.end - launch.range.start,
+                    0 => launch.slices().end - launch.slices().start,
                     _ => launch.sizes[pass.outer[k]] as u64,
                 };
                 let is_boxed = |k: usize| k == axis || k + 1 == pass.outer.len();
                 let boxes = (0..pass.outer.len())
                     .map(|k| extent(k).div_ceil(if is_boxed(k) { side } else { 1 }));
-                Division::whole(Cut::into(&(0..boxes.product()), tasks, 1), all(&launch.range))
+                Division::whole(Cut::into(&(0..boxes.product()), tasks, 1), all(&launch.slices()))
+            }
+            Schedule::Scan | Schedule::Filter if let Some(resume) = &launch.resume => {
+                let blocks = Cut::every(&inner, self.block_of(pass));
+                let mut division = Division::parts(all(&outer), blocks, link_bytes(pass));
+                division.first.first_slot = (inner.start - resume.whole.start) / blocks.length;
+                division.first.slots = Cut::every(&resume.whole, blocks.length).count();
+                Division { is_chained: true, ..division }
             }
             _ if tasks == 1
                 && !matches!(class.schedule, Schedule::Segments | Schedule::Bins(_)) =>
@@ -204,7 +234,7 @@ impl Tuning {
             Schedule::Scan | Schedule::Filter => match Cut::every(&inner, self.block_of(pass)) {
                 blocks if blocks.count() == 1 || rows >= 4 * threads() => by_rows(1),
                 blocks => {
-                    let links = rows * (16 + 65 * part_bytes()).next_multiple_of(64);
+                    let links = rows * link_bytes(pass);
                     Division {
                         is_chained: true,
                         ..Division::parts(Cut::every(&outer, 1), blocks, links)
@@ -218,7 +248,7 @@ impl Tuning {
             Schedule::Scatter => Division::whole(all(&outer), all(&inner)),
             Schedule::Bins(copies) => {
                 let bins = match &pass.purpose {
-                    Purpose::Scatter { shape, .. } => launch.count(shape),
+                    Purpose::Scatter { shape, .. } => launch.sizes.count(shape),
                     _ => 0,
                 };
                 let groups = Cut::into(&outer, self.groups(rows, bins), self.strip_of(pass));

@@ -39,8 +39,22 @@ HELPER auto fold_strip(I begin, I end, I span, Tile tile, Point point, Combine c
   return fold_down<ACROSS, DOWN>(total, live < DOWN ? (u32)live : DOWN, combine);
 }
 
+// Folds the `count` members from `first` on as a binary tree. There are from one to MOST.
+template <u32 MOST, class Member, class Combine>
+HELPER auto fold_members(u32 first, u32 count, Member member, Combine combine) {
+  if constexpr (MOST == 1) {
+    return member(first);
+  } else {
+    constexpr u32 HALF = MOST > 4 ? 4 : MOST > 2 ? 2 : 1;
+    static_assert(MOST <= 2 * HALF, "a group takes at most eight members");
+    const auto earlier = fold_members<HALF>(first, count, member, combine);
+    if (count <= HALF) return earlier;
+    return combine(earlier, fold_members<MOST - HALF>(first + HALF, count - HALF, member, combine));
+  }
+}
+
 // As `fold_blocks`, for the values in the first group of each of the `count` blocks of a strip. The
-// last block of a family to arrive folds it, EACH members in each group.
+// last block of a family to arrive folds it, up to EACH members in each group.
 template <u32 ACROSS, u32 DOWN, u32 EACH, class V, class Combine>
 HELPER bool fold_strips(V& mine, u32 index, u32 count, u32* partials, u32* arrivals, Combine combine) {
   constexpr u32 WORDS = Words<V>::COUNT, FAN_IN = DOWN * EACH;
@@ -68,13 +82,17 @@ HELPER bool fold_strips(V& mine, u32 index, u32 count, u32* partials, u32* arriv
     __syncthreads();
     if (!is_last) return false;
 
-    const u32 each = (members + DOWN - 1) / DOWN, first = threadIdx.x / ACROSS * each;
-    // Under `unroll 5`, NVRTC 13.0 runs such a loop a multiple of five times.
-#pragma unroll 4
-    for (u32 m = 0; m < count_before(first, members, each); ++m) {
+    // With a power of two in each group, the whole is a binary tree, whose nodes can run apart.
+    u32 each = 1;
+    while (each * DOWN < members) each = 2 * each < EACH ? 2 * each : EACH;
+    const u32 first = threadIdx.x / ACROSS * each;
+    const auto member = [&](u32 m) {
 #pragma unroll
-      for (u32 k = 0; k < WORDS; ++k) parcel.words[k] = word(family * FAN_IN + first + m, k);
-      mine = m == 0 ? parcel.value : combine(mine, parcel.value);
+      for (u32 k = 0; k < WORDS; ++k) parcel.words[k] = word(family * FAN_IN + m, k);
+      return parcel.value;
+    };
+    if (first < members) {
+      mine = fold_members<EACH>(first, count_before(first, members, each), member, combine);
     }
     mine = fold_down<ACROSS, DOWN>(mine, (members + each - 1) / each, combine);
     partials += (u64)count * WORDS * ACROSS;

@@ -1,8 +1,10 @@
 //! What a context has done so far.
 
 use accel_core::array::Place;
+use accel_core::exec::{Count, Tally};
 
-/// What one `Cuda` has done since it was opened, as `Cuda::counters` gives it.
+/// What a back end has done since it was opened, as its `counters` gives it. The CPU counts only
+/// parts, and the bytes of files and ranks.
 ///
 /// The same program may count differently in another release, as its plan changes.
 ///
@@ -45,10 +47,36 @@ pub struct Counters {
     pub bytes_copied: u64,
     /// Bytes copied straight from other contexts. `Cuda::bytes_from` tells them apart.
     pub bytes_from_peers: u64,
+    /// Launches that each did a part of a pass: a device's share, or a chunk.
+    pub parts: u64,
+    /// Bytes that calls have read from the files of `open_npy`.
+    pub bytes_from_files: u64,
+    /// Bytes that calls have written to the files of `to_npy`, without their headers.
+    pub bytes_to_files: u64,
+    /// Bytes of arrays sent to other ranks.
+    pub bytes_to_ranks: u64,
+    /// Bytes of arrays received from other ranks.
+    pub bytes_from_ranks: u64,
     pub(super) by_peer: Vec<(Place, u64)>,
 }
 
+/// The counters of a device that has only a tally.
+pub fn tallied(tally: &Tally) -> Counters {
+    Counters::default().with(tally)
+}
+
 impl Counters {
+    pub(super) fn with(self, tally: &Tally) -> Counters {
+        Counters {
+            parts: tally.get(Count::Parts),
+            bytes_from_files: tally.get(Count::Read),
+            bytes_to_files: tally.get(Count::Written),
+            bytes_to_ranks: tally.get(Count::Sent),
+            bytes_from_ranks: tally.get(Count::Received),
+            ..self
+        }
+    }
+
     pub(super) fn add_from_peer(&mut self, peer: Place, bytes: u64) {
         self.bytes_from_peers += bytes;
         match self.by_peer.iter_mut().find(|(place, _)| *place == peer) {

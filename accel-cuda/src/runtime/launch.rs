@@ -1,7 +1,7 @@
 //! Works out a launch's grid and arguments, and queues it.
 
 use accel_core::error::{ErrorKind, Result, error};
-use accel_core::exec::{Binding, Launch};
+use accel_core::exec::{Binding, Launch, Resume};
 use accel_core::ir::inverse;
 use accel_core::plan::Purpose;
 
@@ -20,12 +20,15 @@ pub(super) fn launch(
     launch: &Launch<'_, Allocation>,
 ) -> Result<()> {
     let (context, pass) = (&gpu.context, launch.pass);
-    let geometry = launch.geometry();
-    let (outer, inner) = (&geometry.outer, &geometry.inner);
+    let (outer, resume) = (&launch.geometry.outer, launch.resume.as_ref());
+    let inner = resume.map_or(&launch.geometry.inner, |resume| &resume.whole);
     let (tuning, grid) = (&gpu.tuning, gpu.tuning.grid(&kernel.class, launch));
     let (blocks, threads) = (grid.blocks, kernel.class.threads);
-    let bins =
-        if let Purpose::Scatter { shape, .. } = &pass.purpose { launch.count(shape) } else { 0 };
+    let bins = if let Purpose::Scatter { shape, .. } = &pass.purpose {
+        launch.sizes.count(shape)
+    } else {
+        0
+    };
     if blocks > MAX_BLOCKS {
         let what = format!("a pass needs {blocks} blocks of threads, and a GPU runs {MAX_BLOCKS}");
         return Err(error(ErrorKind::Limit, what));
@@ -68,6 +71,7 @@ pub(super) fn launch(
             Argument::InnerEnd => inner.end,
             Argument::Span => grid.span,
             Argument::Blocks => grid.row_blocks,
+            Argument::FirstBlock => grid.first_block,
             Argument::Slots => grid.slots,
             Argument::Trees => grid.trees,
             Argument::Axis(axis, k) => grid.axes[axis][k],
@@ -81,8 +85,14 @@ pub(super) fn launch(
             Argument::Locks => {
                 return reserve(queue, &gpu.zeros, 4 * bins.min(tuning.locks) as usize);
             }
-            // Each word of a part has an epoch beside it.
-            Argument::Links => return reserve(queue, &gpu.links, 8 + 2 * slots * part),
+            Argument::Links => match resume {
+                None => return reserve(queue, &gpu.links, grid.link_bytes() as usize),
+                Some(Resume { state, .. }) => {
+                    // Tickets start anew, in the epoch of the nodes that are there.
+                    context.driver.zero(context.stream, state.address, 8)?;
+                    return Ok(queue.address(state));
+                }
+            },
         }))
     };
     let mut words: Vec<Word> =
@@ -94,9 +104,10 @@ pub(super) fn launch(
     }
 
     let stored = pass.operands().zip(&launch.bindings).filter_map(|pair| match pair {
-        (operand, Binding::Buffer { .. }) => {
-            Some(launch.count(&operand.shape) * operand.ty.bytes() as u64)
-        }
+        (operand, Binding::Buffer { buffer, .. }) => Some(
+            (launch.sizes.count(&operand.shape) * operand.ty.bytes() as u64)
+                .min(buffer.bytes as u64),
+        ),
         _ => None,
     });
     let bytes = if gpu.profiler.is_active() { stored.sum() } else { 0 };

@@ -170,11 +170,11 @@ impl Buffer for Allocation {
         !self.is_on_host && self.owner.is_none()
     }
 
-    fn download(&self, into: &mut [u8], is_pinned: bool) -> Result<()> {
-        if into.len() > self.bytes {
+    fn download(&self, offset: usize, into: &mut [u8], is_pinned: bool) -> Result<()> {
+        if offset + into.len() > self.bytes {
             return Err(internal("a download is longer than its buffer"));
         }
-        self.context.within(|_| transfer::download(self, into, is_pinned))
+        self.context.within(|_| transfer::download(self, offset, into, is_pinned))
     }
 
     fn spares(&self) -> &Weak<Spares> {

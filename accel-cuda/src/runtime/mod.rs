@@ -19,20 +19,21 @@ mod transfer;
 use std::fmt;
 use std::sync::Arc;
 
-use accel_core::array::{Buffer, Column, Place, RawArray, Spares};
+use accel_core::array::{Buffer, Column, Place, RawArray, Spares, Stretch};
 use accel_core::cache::{Cache, Key, Lru};
 use accel_core::error::{Result, Site};
 use accel_core::exec::{
-    Binding, Device, FAILURE_WORDS, Fence, Launch, Loops, Progress, Records, Repetition, Sorting,
+    Advance, Binding, Device, FAILURE_WORDS, Fence, Launch, Loops, Records, Repetition, Sorting,
+    Tally,
 };
 use accel_core::ir::{Library, Sizes, Type};
 use accel_core::plan::{Arithmetic, Pass};
 use accel_core::settings::{Log, Synchrony, Topic};
-use accel_core::tile::VECTOR_BYTES;
+use accel_core::split::{ROUND, Units};
 use parking_lot::{Mutex, RwLock};
 
 use self::context::{Context, Entered, Event};
-pub use self::counters::Counters;
+pub use self::counters::{Counters, tallied};
 pub use self::memory::Allocation;
 use self::memory::Scratch;
 use self::module::Module;
@@ -89,6 +90,7 @@ pub struct Gpu {
     spares: Arc<Spares>,
     libraries: library::Libraries,
     profiler: Profiler,
+    tally: Tally,
     /// See [`Device::turns`].
     pub turns: RwLock<()>,
 }
@@ -136,6 +138,7 @@ impl Gpu {
             record: Mutex::default(),
             libraries: library::Libraries::new(libraries),
             profiler: Profiler::default(),
+            tally: Tally::default(),
             turns: RwLock::default(),
         })
     }
@@ -167,7 +170,7 @@ impl Gpu {
 
     /// What it has done.
     pub fn counters(&self) -> Counters {
-        self.context.counters.lock().clone()
+        self.context.counters.lock().clone().with(&self.tally)
     }
 
     /// The bytes that came straight from `peer`.
@@ -272,6 +275,14 @@ impl Device for Gpu {
         column.buffer(self.place(), fetch, |bytes, is_pinned| self.upload(bytes, is_pinned))
     }
 
+    fn holds(&self, column: &Column) -> bool {
+        column.is_in(self.place())
+    }
+
+    fn assemble(&self, ty: Type, len: usize, stretches: &[Stretch]) -> Result<Allocation> {
+        transfer::assemble(&self.context, ty.bytes(), len, stretches)
+    }
+
     fn take(&self, column: &mut Column) -> Option<Arc<Allocation>> {
         column.take_buffer(self.place())
     }
@@ -288,9 +299,8 @@ impl Device for Gpu {
     }
 
     fn classify(&self, launch: &Launch<'_, Allocation>) -> Class {
-        // No tile has more points than this.
-        let is_round = |position: u64| position.is_multiple_of(2 * VECTOR_BYTES as u64);
-        let geometry = launch.geometry();
+        let (is_round, geometry) =
+            (|position: u64| position.is_multiple_of(ROUND), &launch.geometry);
         let is_aligned = |binding: &Binding<Allocation>| match binding {
             Binding::Buffer { origin, .. } => is_round(*origin),
             Binding::Value(_) | Binding::Empty => true,
@@ -299,6 +309,10 @@ impl Device for Gpu {
             && is_round(geometry.inner.start)
             && launch.bindings.iter().all(is_aligned);
         self.tuning.classify(launch.pass, launch.sizes, aligned)
+    }
+
+    fn units(&self, class: &Class, launch: &Launch<'_, Allocation>) -> Units {
+        self.tuning.units(class, launch)
     }
 
     fn compile(&self, pass: &Pass, &class: &Class) -> Result<Kernel> {
@@ -321,6 +335,14 @@ impl Device for Gpu {
 
     fn sort(&self, queue: &mut Queue, sorting: &Sorting<Allocation>) -> Result<Vec<Allocation>> {
         self.context.watch(sort::sort(self, queue, sorting))
+    }
+
+    fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
+    fn room(&self) -> Option<u64> {
+        Some(self.context.limit)
     }
 
     fn turns(&self) -> Option<&RwLock<()>> {
@@ -394,7 +416,7 @@ impl Records<Allocation> for Gpu {
         let mut words = [[0; 8]; FAILURE_WORDS];
         self.context.synchronize()?;
         if self.context.mailbox.is_alarmed() {
-            record.download(words.as_flattened_mut(), false)?;
+            record.download(0, words.as_flattened_mut(), false)?;
         }
         Ok(words.map(i64::from_ne_bytes))
     }
@@ -421,7 +443,7 @@ impl Loops<Gpu> for Gpu {
         buffer.clone()
     }
 
-    fn repeat(&self, round: Queue, plan: &Repetition<'_, Allocation>) -> Result<Progress> {
+    fn repeat(&self, round: Queue, plan: &Repetition<'_, Allocation>) -> Result<Advance> {
         self.context.watch(repeat::repeat(self, &round, plan))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use accel_core::error::Result;
-use accel_core::exec::{Progress, Repetition};
+use accel_core::exec::{Advance, Repetition};
 
 use super::context::Event;
 use super::queue::{Label, OwnedGraph, Queue};
@@ -92,8 +92,8 @@ pub(super) fn repeat(
     gpu: &Gpu,
     round: &Queue,
     plan: &Repetition<'_, Allocation>,
-) -> Result<Progress> {
-    let (context, mut progress) = (&gpu.context, Progress::default());
+) -> Result<Advance> {
+    let (context, mut progress) = (&gpu.context, Advance::default());
     if round.is_opaque {
         return Ok(progress);
     }
@@ -125,7 +125,7 @@ pub(super) fn repeat(
             plan.counter.address,
         )?;
         let [next, _, is_over, _] = control.map(i64::from_ne_bytes);
-        progress = Progress { rounds: next - plan.rounds.start, is_over: is_over != 0 };
+        progress = Advance { rounds: next - plan.rounds.start, is_over: is_over != 0 };
         context.counters.lock().device_rounds += (next - first) as u64;
         gpu.links.wear(((next - first) * launches) as u32);
         let is_cancelled = plan.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed));
@@ -149,7 +149,9 @@ fn next_stretch(rounds: i64, took: Duration) -> i64 {
 
 fn has_failed(plan: &Repetition<'_, Allocation>) -> Result<bool> {
     let mut number = [0; 8];
-    plan.failure.map(|record| super::transfer::download(record, &mut number, false)).transpose()?;
+    plan.failure
+        .map(|record| super::transfer::download(record, 0, &mut number, false))
+        .transpose()?;
     Ok(number != [0; 8])
 }
 

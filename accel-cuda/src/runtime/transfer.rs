@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use accel_core::array::Pin;
+use accel_core::array::{Pin, Stretch};
 use accel_core::error::Result;
 use accel_core::parallel;
 use accel_core::settings::Synchrony;
@@ -14,7 +14,7 @@ use parking_lot::{FairMutex, Mutex};
 
 use super::Allocation;
 use super::context::{Context, Event};
-use crate::driver::{Handle, Pinned};
+use crate::driver::{Address, Handle, Pinned};
 
 /// So many threads can fill the bus from pageable memory.
 const COPIERS: usize = 8;
@@ -118,41 +118,52 @@ fn allocate(context: &Arc<Context>, lane: &Lane, bytes: usize) -> Result<Allocat
 }
 
 pub(super) fn upload(context: &Arc<Context>, bytes: &[u8], is_pinned: bool) -> Result<Allocation> {
-    let (driver, chunk) = (&context.driver, context.options.tuning.staging_bytes);
     let to = on_lane(context, Direction::Up, |lane| allocate(context, lane, bytes.len()))?;
+    upload_into(&to, 0, bytes, is_pinned).map(|()| to)
+}
+
+fn upload_into(to: &Allocation, offset: usize, bytes: &[u8], is_pinned: bool) -> Result<()> {
+    let (context, address) = (&to.context, to.address + offset as Address);
+    let (driver, chunk) = (&context.driver, context.options.tuning.staging_bytes);
+
     match copiers(context, bytes.len()).filter(|_| !is_pinned) {
         None => {
             let _turn = is_pinned.then(|| context.lanes.turns[Direction::Up as usize].lock());
-            on_lane(context, Direction::Up, |lane| driver.upload(lane.stream, to.address, bytes))
+            on_lane(context, Direction::Up, |lane| driver.upload(lane.stream, address, bytes))
         }
         Some(threads) => parallel::each(bytes.chunks(chunk).enumerate(), threads, |(k, part)| {
             let _entered = context.enter()?;
             on_lane(context, Direction::Up, |lane| {
                 let (stream, staged) = (lane.stream, lane.staging(context, part.len())?);
                 staged.copy_from_slice(part);
-                driver.upload(stream, to.address + (k * chunk) as u64, staged)
+                driver.upload(stream, address + (k * chunk) as u64, staged)
             })
         }),
     }?;
     context.counters.lock().bytes_uploaded += bytes.len() as u64;
     to.log("uploaded", bytes.len());
-    Ok(to)
+    Ok(())
 }
 
-pub(super) fn download(from: &Allocation, into: &mut [u8], is_pinned: bool) -> Result<()> {
-    let (context, len) = (&from.context, into.len());
+pub(super) fn download(
+    from: &Allocation,
+    offset: usize,
+    into: &mut [u8],
+    is_pinned: bool,
+) -> Result<()> {
+    let (context, len, address) = (&from.context, into.len(), from.address + offset as Address);
     let (driver, chunk) = (&context.driver, context.options.tuning.staging_bytes);
     if from.is_on_host {
         context.mailbox.read(context, from.address, into)?;
     } else if len <= SHORT_BYTES {
-        driver.download(context.stream, into, from.address)?;
+        driver.download(context.stream, into, address)?;
     } else if let Some(threads) = copiers(context, len).filter(|_| !is_pinned) {
         Event::now(context, false)?.wait()?;
         parallel::each(into.chunks_mut(chunk).enumerate(), threads, |(k, part)| {
             let _entered = context.enter()?;
             on_lane(context, Direction::Down, |lane| {
                 let (stream, staged) = (lane.stream, lane.staging(context, part.len())?);
-                driver.download(stream, staged, from.address + (k * chunk) as u64)?;
+                driver.download(stream, staged, address + (k * chunk) as u64)?;
                 part.copy_from_slice(staged);
                 Ok(())
             })
@@ -162,7 +173,7 @@ pub(super) fn download(from: &Allocation, into: &mut [u8], is_pinned: bool) -> R
         let _turn = is_pinned.then(|| context.lanes.turns[Direction::Down as usize].lock());
         on_lane(context, Direction::Down, |lane| {
             driver.follow_event(lane.stream, written.handle)?;
-            driver.download(lane.stream, into, from.address)
+            driver.download(lane.stream, into, address)
         })?;
     }
     context.counters.lock().bytes_downloaded += len as u64;
@@ -170,28 +181,86 @@ pub(super) fn download(from: &Allocation, into: &mut [u8], is_pinned: bool) -> R
     Ok(())
 }
 
-/// Copies from another context without the host, if one driver serves both.
+/// Whether a copy from a buffer needs no help from the host, since one driver serves both ends.
+fn is_near(context: &Context, from: &Allocation) -> bool {
+    !from.is_on_host && context.driver.machine() == from.context.driver.machine()
+}
+
+/// Copies from another context, if that is near.
 pub(super) fn fetch(
     context: &Arc<Context>,
     from: &Allocation,
     bytes: usize,
 ) -> Result<Option<Allocation>> {
-    let (driver, there) = (&context.driver, &from.context);
-    if from.is_on_host || driver.machine() != there.driver.machine() {
+    if !is_near(context, from) {
         return Ok(None);
     }
+    let to = on_lane(context, Direction::Across, |lane| allocate(context, lane, bytes))?;
+    fetch_into((&to, 0), (from, 0), bytes).map(|()| Some(to))
+}
+
+/// Copies between two buffers that are near, each with an offset. They may share their context.
+fn fetch_into(to: (&Allocation, usize), from: (&Allocation, usize), bytes: usize) -> Result<()> {
+    let (context, there) = (&to.0.context, &from.0.context);
+    let (driver, is_own) = (&context.driver, context.place == there.place);
+    let [target, source] = [to, from].map(|(buffer, offset)| buffer.address + offset as Address);
     there.share_with(context.options.ordinal)?;
     let written = there.within(|_| Event::now(there, false))?;
-    let to = on_lane(context, Direction::Across, |lane| {
-        let to = allocate(context, lane, bytes)?;
+    on_lane(context, Direction::Across, |lane| {
         driver.follow_event(lane.stream, written.handle)?;
-        let ends = ((context.handle, to.address), (there.handle, from.address));
-        driver.copy_across(lane.stream, ends.0, ends.1, bytes)?;
-        context.watch(driver.synchronize(lane.stream)).map(|()| to)
+        match is_own {
+            true => driver.copy(lane.stream, target, source, bytes),
+            false => driver.copy_across(
+                lane.stream,
+                (context.handle, target),
+                (there.handle, source),
+                bytes,
+            ),
+        }?;
+        context.watch(driver.synchronize(lane.stream))
     })?;
-    context.counters.lock().add_from_peer(there.place, bytes as u64);
-    to.log("fetched", bytes);
-    Ok(Some(to))
+    match is_own {
+        true => context.counters.lock().bytes_copied += bytes as u64,
+        false => context.counters.lock().add_from_peer(there.place, bytes as u64),
+    }
+    to.0.log(if is_own { "copied" } else { "fetched" }, bytes);
+    Ok(())
+}
+
+/// Memory for `len` elements of `size` bytes, with each stretch copied in by the shortest way.
+pub(super) fn assemble(
+    context: &Arc<Context>,
+    size: usize,
+    len: usize,
+    stretches: &[Stretch],
+) -> Result<Allocation> {
+    // This comes first, since it may evict a source.
+    let to = context
+        .watch(on_lane(context, Direction::Up, |lane| allocate(context, lane, len * size)))?;
+    for Stretch { at, column, range } in stretches {
+        let (offset, bytes) = (range.start * size, range.len() * size);
+        let mut near = column.buffers::<Allocation>();
+        near.retain(|from| {
+            is_near(context, from)
+                && (from.context.place == context.place || column.on_host().is_none())
+        });
+        near.sort_by_key(|from| from.context.place != context.place);
+        match (near.first(), column.on_host()) {
+            // An error in fetching may be the peer's, so it does not mark this context.
+            (Some(from), _) => fetch_into((&to, at * size), (from, offset), bytes),
+            (None, Some(host)) => context.watch(upload_into(
+                &to,
+                at * size,
+                &host.bytes()[offset..][..bytes],
+                column.is_pinned(),
+            )),
+            (None, None) => {
+                let copy = column.excerpt(range.clone(), None)?;
+                context.watch(upload_into(&to, at * size, copy.host()?.bytes(), false))
+            }
+        }?;
+    }
+    Ok(to)
 }
 
 /// Queues a copy of the first `bytes` on the compute stream.

@@ -67,6 +67,8 @@ pub enum Argument {
     Span,
     /// [`Grid::row_blocks`](crate::strategy::Grid::row_blocks).
     Blocks,
+    /// [`Grid::first_block`](crate::strategy::Grid::first_block).
+    FirstBlock,
     /// [`Grid::slots`](crate::strategy::Grid::slots).
     Slots,
     /// [`Grid::trees`](crate::strategy::Grid::trees).

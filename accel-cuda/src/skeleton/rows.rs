@@ -55,7 +55,16 @@ pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec
     if let Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes) = schedule {
         row_of_team(printer, kernel, lanes);
     } else {
-        let block = if schedule == Schedule::Blocks { "blockIdx.x" } else { "ticket.number" };
+        // Only a form that is run in parts can resume.
+        let resumes = schedule != Schedule::Blocks && kernel.pass.variant > 0;
+        let block = match schedule {
+            Schedule::Blocks => "blockIdx.x",
+            _ if resumes => "(first_block + ticket.number)",
+            _ => "ticket.number",
+        };
+        parameters.extend(
+            resumes.then(|| Parameter::new(Argument::FirstBlock, Type::U32, "first_block")),
+        );
         if schedule != Schedule::Blocks {
             printer.text.line("const Ticket ticket = take_ticket(links);");
             parameters.push(Parameter::new(Argument::Links, "u64*", "links"));

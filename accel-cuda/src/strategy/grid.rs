@@ -1,7 +1,8 @@
 //! How one launch of a class is cut into blocks.
 
 use accel_core::exec::Launch;
-use accel_core::plan::Purpose;
+use accel_core::plan::{Geometry, Purpose};
+use accel_core::split::{ROUND, Units};
 use accel_core::tile::Cover;
 
 use super::scatter::POINTS_PER_BIN;
@@ -23,6 +24,8 @@ pub struct Grid {
     pub span: u64,
     /// The blocks that share a row.
     pub row_blocks: u64,
+    /// Those of them that earlier launches have run, if a scan resumes.
+    pub first_block: u64,
     /// The partial results that those post, on all levels of their tree.
     pub slots: u64,
     /// How many such trees there are, or strands.
@@ -33,6 +36,13 @@ pub struct Grid {
     pub axes: Vec<[u64; 4]>,
     /// The blocks that take the points around the boxes.
     pub frame_blocks: u64,
+}
+
+impl Grid {
+    /// The memory of a scan: the state of its tickets, and its nodes, each word with an epoch.
+    pub fn link_bytes(&self) -> u64 {
+        8 + 2 * self.trees * self.slots * self.slot_bytes as u64
+    }
 }
 
 /// The nodes of a tree over `leaves`, apart from its root.
@@ -47,15 +57,49 @@ impl Tuning {
         self.fan_in.min(WARP)
     }
 
-    /// How many blocks' results each thread of a column folds at a time.
+    /// The most blocks' results that each thread of a column folds at a time.
     pub fn column_fan_in(&self) -> u32 {
         self.fan_in.min(8)
     }
 
+    /// Where a launch of all of a pass may be cut. A leaf is what one block takes.
+    pub fn units<B>(&self, class: &Class, launch: &Launch<'_, B>) -> Units {
+        let one_row = Geometry { outer: 0..1, ..launch.geometry.clone() };
+        let grid = || self.grid_of(class, launch, &one_row);
+        let warps = u64::from(class.threads / WARP);
+        let leaves =
+            |outer, leaf: u64, carry_bytes| Units { outer, inner: Some(leaf.max(1)), carry_bytes };
+        match (class.schedule, class.tiling.cover) {
+            (Schedule::Boxes | Schedule::Turn { .. }, _) if launch.pass.outer.len() > 1 => {
+                Units::of_rows(launch.slice())
+            }
+            (Schedule::Skewed(_) | Schedule::Rows, _) => Units::of_rows(1),
+            (Schedule::Teams { .. }, _) => leaves(1, one_row.inner.end, 0),
+            (Schedule::Columns(_), Cover::Columns { rows, .. }) => {
+                leaves(rows as u64, grid().span, 0)
+            }
+            (Schedule::Blocks, _) => leaves(1, grid().span * warps, 0),
+            (Schedule::Chain { .. } | Schedule::Pack(_) | Schedule::Count, _) => {
+                leaves(1, grid().span * warps, grid().link_bytes())
+            }
+            _ => Units::of_rows(ROUND),
+        }
+    }
+
     /// Cuts up a launch.
     pub fn grid<B>(&self, class: &Class, launch: &Launch<'_, B>) -> Grid {
-        let (job, geometry) = (self.job(launch.pass, launch.sizes, true), launch.geometry());
-        let [rows, points] = [geometry.outer, geometry.inner].map(|range| range.end - range.start);
+        let own = self.grid_of(class, launch, &launch.geometry);
+        let Some(resume) = &launch.resume else { return own };
+        let whole = Geometry { inner: resume.whole.clone(), ..launch.geometry.clone() };
+        let leaf = own.span * u64::from(class.threads / WARP);
+        let first_block = (launch.geometry.inner.start - whole.inner.start) / leaf;
+        Grid { blocks: own.blocks, first_block, ..self.grid_of(class, launch, &whole) }
+    }
+
+    fn grid_of<B>(&self, class: &Class, launch: &Launch<'_, B>, geometry: &Geometry) -> Grid {
+        let job = self.job(launch.pass, launch.sizes, true);
+        let [rows, points] =
+            [&geometry.outer, &geometry.inner].map(|range| range.end - range.start);
         let (threads, width) = (u64::from(class.threads), class.run().width as u64);
         let (warps, slot_bytes) = (threads / u64::from(WARP), struct_bytes(&launch.pass.element));
         let plain = |blocks: u64| Grid { blocks, ..Grid::default() };
@@ -72,7 +116,7 @@ impl Tuning {
             trees(rows, span, blocks, inner_nodes(blocks, self.scan_fan_in()) + 1)
         };
         let bins = match &launch.pass.purpose {
-            Purpose::Scatter { shape, .. } => launch.count(shape),
+            Purpose::Scatter { shape, .. } => launch.sizes.count(shape),
             _ => 0,
         };
         // What a block keeps of its own must be committed, and all blocks may want the same places.
@@ -117,7 +161,7 @@ impl Tuning {
             }
             (Schedule::Count, _) => chain(u64::from(WARP) * width),
             (Schedule::Strands, _) => {
-                let strands = launch.range.end - launch.range.start;
+                let strands = rows.div_ceil(launch.slice());
                 trees(strands, 0, rows.div_ceil(round * strands), 0)
             }
             (Schedule::Segments(tile), _) => {
@@ -163,7 +207,7 @@ impl Job<'_> {
     /// Where a launch begins and ends along each outer axis.
     fn ranges<B>(&self, launch: &Launch<'_, B>) -> impl Iterator<Item = [u64; 2]> {
         let rest = self.pass.outer[1..].iter().map(|&size| [0, self.extent(size)]);
-        [[launch.range.start, launch.range.end]].into_iter().chain(rest)
+        [[launch.slices().start, launch.slices().end]].into_iter().chain(rest)
     }
 
     fn box_grid<B>(&self, launch: &Launch<'_, B>, unroll: &[u8], threads: u64) -> Grid {

@@ -111,10 +111,6 @@ const MAX_TILE_WEIGHT: usize = 1024;
 /// Or where its elements would take more registers than there are to spare.
 const MAX_TILE_BYTES: usize = 256;
 
-fn count(sizes: &Sizes, shape: &[SizeId]) -> u64 {
-    shape.iter().fold(1, |product, &size| product.saturating_mul(sizes[size] as u64))
-}
-
 /// The greatest power of two that is at most `limit`, or 1.
 fn power_within(limit: usize) -> usize {
     1 << limit.max(1).ilog2()
@@ -142,7 +138,7 @@ struct Job<'a> {
 
 impl Tuning {
     fn job<'a>(&'a self, pass: &'a Pass, sizes: &'a Sizes, aligned: bool) -> Job<'a> {
-        let (rows, inner) = (count(sizes, &pass.outer), pass.inner.as_deref().unwrap_or_default());
+        let (rows, inner) = (sizes.count(&pass.outer), pass.inner.as_deref().unwrap_or_default());
         Job {
             tuning: self,
             pass,
@@ -150,7 +146,7 @@ impl Tuning {
             sizes,
             aligned,
             rows,
-            length: count(sizes, inner),
+            length: sizes.count(inner),
         }
     }
 
@@ -175,7 +171,7 @@ impl Tuning {
             Purpose::Segments => job.segments(),
             Purpose::Scan(carried) => job.scan(carried),
             Purpose::Scatter { shape, fieldwise } => {
-                job.scatter(fieldwise.as_deref(), count(sizes, shape))
+                job.scatter(fieldwise.as_deref(), sizes.count(shape))
             }
         };
         class.tiling.short = class.tiling.short.or_else(|| job.short_folds());

@@ -14,7 +14,7 @@ use std::fmt::Write;
 use accel::*;
 
 use self::pool::{Dice, Pool, RESULTS, Results};
-use crate::harness::{Suite, Target};
+use crate::harness::{Cutting, Suite, Target};
 
 const BATCHES: u64 = 4;
 
@@ -23,6 +23,13 @@ pub fn register(suite: &mut Suite) {
     for (number, batch) in batches.into_iter().enumerate() {
         suite.compiled(&format!("random::batch_{number}"), batch);
     }
+    suite.cut("random::in_chunks", Cutting::Chunks, split::<{ 1 << 40 }>);
+    suite.cut("random::on_three_devices", Cutting::Devices, split::<{ 2 << 40 }>);
+}
+
+/// Each pass that is split has several kernels to compile, so these are fewer.
+pub fn split<const FIRST: u64>(on: &Target) {
+    programs(on, FIRST, 3);
 }
 
 /// A program. Each step draws its choices from a seed of its own, and takes whatever arrays suit it,
@@ -39,9 +46,13 @@ struct Recipe {
 }
 
 fn batch<const NUMBER: u64>(on: &Target) {
+    programs(on, NUMBER, 10);
+}
+
+fn programs(on: &Target, offset: u64, count: u64) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (count, first) = (setting("ACCEL_TEST_PROGRAMS", 10), setting("ACCEL_TEST_SEED", 0));
-    for seed in (0..count).map(|k| first + k * BATCHES + NUMBER) {
+    let (count, first) = (setting("ACCEL_TEST_PROGRAMS", count), setting("ACCEL_TEST_SEED", 0));
+    for seed in (0..count).map(|k| first + k * BATCHES + offset) {
         let mut random = fastrand::Rng::with_seed(seed);
         let steps = (0..random.usize(3..14)).map(|_| random.u64(..)).collect();
         let risk = (random.usize(..12) == 0).then(|| random.u64(..));

@@ -97,10 +97,11 @@ fn fill(reader: &mut dyn Read, bytes: &mut [u8]) -> io::Result<usize> {
 }
 
 /// Reverses the bytes of each number. A complex element is two numbers.
-fn swap_bytes(ty: Type, bytes: &mut [u8]) {
+pub(super) fn swap_bytes(ty: Type, bytes: &mut [u8]) {
     fn each<N: bytemuck::Pod>(bytes: &mut [u8], swap: impl Fn(N) -> N) {
-        // These are the bytes of a column, so they are aligned.
-        bytemuck::cast_slice_mut(bytes).iter_mut().for_each(|n| *n = swap(*n));
+        for number in bytes.chunks_exact_mut(size_of::<N>()) {
+            number.copy_from_slice(bytemuck::bytes_of(&swap(bytemuck::pod_read_unaligned(number))));
+        }
     }
     match ty.part().unwrap_or(ty).bytes() {
         2 => each(bytes, u16::swap_bytes),
@@ -111,11 +112,11 @@ fn swap_bytes(ty: Type, bytes: &mut [u8]) {
 }
 
 /// The bytes of data that a header of one of accel's types claims.
-fn needed(header: &NpyHeader) -> u128 {
+pub(super) fn needed(header: &NpyHeader) -> u128 {
     header.count() as u128 * header.element().ty.map_or(0, Type::bytes) as u128
 }
 
-fn wrong_length(origin: Origin<'_>, header: &NpyHeader, found: impl Display) -> Error {
+pub(super) fn wrong_length(origin: Origin<'_>, header: &NpyHeader, found: impl Display) -> Error {
     let (shape, dtype, needed) = (header.shape(), header.element(), needed(header));
     let what = format!("has {found} bytes of data, but shape {shape:?} of {dtype} takes {needed}");
     origin.blame(ErrorKind::Format, what)

@@ -6,14 +6,18 @@
 mod dtype;
 mod elements;
 mod header;
+mod opened;
 mod origin;
+mod positions;
 mod replace;
+mod saved;
 mod text;
 
 use std::io::{self, Read, Write};
 use std::path::Path;
 
 pub use header::NpyHeader;
+pub use saved::ToNpy;
 
 use self::origin::Origin;
 use crate::array::Array;

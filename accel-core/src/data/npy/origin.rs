@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Error, ErrorKind, Result, Site};
 
@@ -11,6 +11,19 @@ use crate::error::{Error, ErrorKind, Result, Site};
 pub(super) struct Origin<'a> {
     pub site: Site,
     path: Option<&'a Path>,
+}
+
+/// A file's [`Origin`], for errors that come after the call that named it.
+#[derive(Debug, Clone)]
+pub(super) struct Named {
+    pub site: Site,
+    pub path: PathBuf,
+}
+
+impl Named {
+    pub fn origin(&self) -> Origin<'_> {
+        Origin { site: self.site, path: Some(&self.path) }
+    }
 }
 
 impl<'a> Origin<'a> {

@@ -4,45 +4,82 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use tempfile::NamedTempFile;
+
 /// As many symbolic links as Linux follows.
 const MAX_LINKS: usize = 40;
+
+/// What a path stands for, to one who would write there.
+pub(super) enum Target {
+    /// A pipe or a device. It has no contents to protect, and must stay what it is.
+    Stream(File),
+    /// A file that some process has open, which would never see a new one.
+    Descriptor,
+    File(Box<Replacement>),
+}
+
+/// New contents for a file. They are removed when this is dropped, unless they have replaced it.
+#[derive(Debug)]
+pub(super) struct Replacement {
+    temporary: NamedTempFile,
+    target: PathBuf,
+    old: Option<Metadata>,
+}
 
 /// Makes the file at `path` hold what `write` gives. After an error it is as it was.
 pub(super) fn replace(
     path: &Path,
     write: &dyn Fn(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    // A rename would replace even a file that the user may not write, so ask first.
-    let old = match File::options().write(true).open(path) {
-        Ok(mut file) => match file.metadata()? {
-            metadata if metadata.is_file() => Some(metadata),
-            // A pipe or a device has no contents to protect, and must stay what it is.
-            _ => return write(&mut file),
-        },
-        Err(why) if why.kind() == io::ErrorKind::NotFound => None,
-        Err(why) => return Err(why),
-    };
-    let target = follow_links(path)?;
-    if is_descriptor(&target) {
-        // Whoever holds it open would never see a new file, and the old one may have no name.
-        return write(&mut File::create(path)?);
+    match Target::of(path)? {
+        Target::Stream(mut file) => write(&mut file),
+        Target::Descriptor => write(&mut File::create(path)?),
+        Target::File(new) => {
+            write(&mut new.file()).and_then(|()| new.seal()).and_then(|()| new.commit())
+        }
     }
-    let folder = folder_of(&target);
+}
 
-    // It is removed when it is dropped, on any way out but the rename.
-    let mut temporary = tempfile::Builder::new()
-        .prefix(".accel-")
-        .suffix(".tmp")
-        .make_in(folder, |path| create(path, old.as_ref()))?;
-    write(temporary.as_file_mut())?;
-    if let Some(old) = &old {
-        inherit(temporary.as_file(), old)?;
+impl Target {
+    pub fn of(path: &Path) -> io::Result<Target> {
+        // A rename would replace even a file that the user may not write, so ask first.
+        let old = match File::options().write(true).open(path) {
+            Ok(file) => match file.metadata()? {
+                metadata if metadata.is_file() => Some(metadata),
+                _ => return Ok(Target::Stream(file)),
+            },
+            Err(why) if why.kind() == io::ErrorKind::NotFound => None,
+            Err(why) => return Err(why),
+        };
+        let target = std::path::absolute(follow_links(path)?)?;
+        if is_descriptor(&target) {
+            return Ok(Target::Descriptor);
+        }
+        let temporary = tempfile::Builder::new()
+            .prefix(".accel-")
+            .suffix(".tmp")
+            .make_in(folder_of(&target), |path| create(path, old.as_ref()))?;
+        Ok(Target::File(Box::new(Replacement { temporary, target, old })))
     }
-    temporary.as_file().sync_all()?;
-    temporary.persist(&target)?;
-    // The file has been replaced, so this is no time to fail; and not every system syncs folders.
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
-    Ok(())
+}
+
+impl Replacement {
+    pub fn file(&self) -> &File {
+        self.temporary.as_file()
+    }
+
+    /// Makes the contents last.
+    pub fn seal(&self) -> io::Result<()> {
+        self.old.iter().try_for_each(|old| inherit(self.file(), old))?;
+        self.file().sync_all()
+    }
+
+    pub fn commit(self) -> io::Result<()> {
+        self.temporary.persist(&self.target)?;
+        // The file has been replaced, so this is no time to fail; and not every system syncs folders.
+        let _ = File::open(folder_of(&self.target)).and_then(|folder| folder.sync_all());
+        Ok(())
+    }
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -77,7 +114,7 @@ fn create(path: &Path, _old: Option<&Metadata>) -> io::Result<File> {
     if _old.is_some() {
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     }
-    options.write(true).create_new(true).open(path)
+    options.read(true).write(true).create_new(true).open(path)
 }
 
 /// Gives `file` the old one's permissions, and its group and owner as far as the system allows.

@@ -9,13 +9,12 @@ mod grouping;
 mod table;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
 use self::constants::{Constant, Pattern};
 use self::table::{Found, Structure, Table, Variant};
-use super::Routine;
+use super::{Request, Routine};
 use crate::array::RawArray;
 use crate::error::Result;
 use crate::ir::Program;
@@ -81,8 +80,8 @@ struct Bound {
 }
 
 impl Routine for Bound {
-    fn call(&self, inputs: &[Arc<RawArray>], cancel: Option<&AtomicBool>) -> Result<Vec<RawArray>> {
-        self.routine.call(&[inputs, &self.arguments].concat(), cancel)
+    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
+        self.routine.call(&[inputs, &self.arguments].concat(), request)
     }
 
     fn warm_up(&self, inputs: &[Arc<RawArray>]) -> Result<()> {

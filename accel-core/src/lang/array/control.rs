@@ -38,7 +38,7 @@ fn results<A: Arrays>(
     }
     let steps = steps.into_iter().map(|(params, yields)| [params, yields.items.into()]);
     let blocks: Vec<_> = test.into_iter().chain(steps).collect();
-    typed::<A>(Views { items: control(site, head, init, &blocks).into(), lengths: like.clone() })
+    typed::<A>(Views::new(control(site, head, init, &blocks).into(), like.clone()))
 }
 
 /// `a()` if `test` is true, else `b()`. The shapes of the two may differ.
@@ -89,7 +89,7 @@ pub fn awhile<S: Arrays>(
     step: impl FnOnce(S::Owned) -> S::Owned,
     init: S,
 ) -> S::Owned {
-    let (site, Views { items, lengths }) = (Site::here("awhile"), views(init));
+    let (site, Views { items, lengths, .. }) = (Site::here("awhile"), views(init));
     let (state, params) = parameters::<S>(site, &lengths);
     let test = [params, views(test(state)).items.into()];
     let (state, params) = parameters::<S>(site, &lengths);
@@ -114,7 +114,7 @@ pub fn afor<S: Arrays>(
     step: impl FnOnce(Acc<i64, Dim0>, S::Owned) -> S::Owned,
     init: S,
 ) -> S::Owned {
-    let (site, Views { items, lengths }) = (Site::here("afor"), views(init));
+    let (site, Views { items, lengths, .. }) = (Site::here("afor"), views(init));
     let head = Head::For(at_least(site, n, 0, "the number of rounds, {0}, is negative"));
     let ((round, state), params) = parameters::<(Acc<i64, Dim0>, S)>(site, &lengths);
     let steps = vec![(params, views(step(round, state)))];

@@ -1,0 +1,92 @@
+//! Runs a pass in parts, as [`split`](crate::split) decides.
+//!
+//! `team` gives each member its share and joins what they make. A `member` runs one share on one
+//! device, chunk by chunk through the `pipeline` if it does not fit. `ranks` moves pieces between
+//! processes, and `by_hand` does for a user what a pass does by itself.
+
+mod binding;
+mod by_hand;
+mod member;
+mod pipeline;
+mod ranks;
+mod results;
+mod team;
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use self::by_hand::Group;
+pub(super) use self::ranks::Session;
+pub use self::ranks::{Link, World};
+pub(super) use self::team::Job;
+use super::Tally;
+use crate::array::Column;
+use crate::error::Result;
+use crate::ir::ArrayId;
+
+/// The columns that the forms of a pass may read.
+pub(super) type Columns = FxHashMap<ArrayId, Column>;
+
+/// When passes are split. Tests shrink these, so that small inputs reach every path.
+#[derive(Debug, Clone, Copy)]
+pub struct Splitting {
+    /// A pass of fewer points is not shared, and ranks gather a result of fewer elements.
+    pub least_points: u64,
+    /// The memory of a chunk, if there is room. A larger file is never read or written at once.
+    pub chunk_bytes: u64,
+    /// Whether to cut every pass into chunks, even if it fits.
+    pub is_forced: bool,
+}
+
+impl Default for Splitting {
+    fn default() -> Splitting {
+        Splitting { least_points: 1 << 16, chunk_bytes: 64 << 20, is_forced: false }
+    }
+}
+
+/// Who shares the passes of an executor with its own device.
+#[derive(Debug)]
+pub struct Team<D> {
+    pub(super) splitting: Splitting,
+    /// The other devices of this process.
+    pub(super) others: Vec<Arc<D>>,
+    /// Or else the other processes.
+    pub(super) world: Option<Arc<World>>,
+}
+
+impl<D> Team<D> {
+    /// Some more devices of this process, or none.
+    pub fn of_devices(others: Vec<Arc<D>>, splitting: Splitting) -> Team<D> {
+        Team { splitting, others, world: None }
+    }
+
+    /// The processes of a world, each with one device.
+    pub fn of_ranks(world: Arc<World>, splitting: Splitting) -> Team<D> {
+        Team { splitting, others: Vec::new(), world: Some(world) }
+    }
+
+    /// How many devices it has in all.
+    pub(super) fn size(&self) -> usize {
+        self.world.as_ref().map_or(1 + self.others.len(), |world| world.size())
+    }
+
+    /// Runs `body`, with a session if the team is one of ranks. See [`World::hold`].
+    pub(super) fn with_session<T>(
+        &self,
+        tally: &Tally,
+        call: impl Hash,
+        body: impl FnOnce(Option<&Session<'_>>) -> Result<T>,
+    ) -> Result<T> {
+        match self.world.as_ref().filter(|world| world.size() > 1) {
+            Some(world) => world.hold(tally, call, |session| body(Some(session))),
+            None => body(None),
+        }
+    }
+
+    /// Whether passes that fit one device run whole.
+    pub(super) fn is_plain(&self) -> bool {
+        self.size() == 1 && !self.splitting.is_forced
+    }
+}

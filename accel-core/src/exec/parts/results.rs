@@ -1,0 +1,89 @@
+//! Collects what the chunks of one share write.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::array::{Column, Draft, Piece};
+use crate::error::Result;
+use crate::exec::{Count, Sink, Tally, saving};
+use crate::plan::Geometry;
+
+/// Where the chunks of a column go once they have left the device.
+pub(super) enum Drain {
+    /// To memory for the positions from this one on.
+    Host(Draft, usize),
+    File(Arc<dyn Sink>, Vec<u8>),
+}
+
+/// What one chunk has written of one column.
+pub(super) struct Parcel {
+    /// The position of the write.
+    pub write: usize,
+    pub piece: Piece,
+}
+
+impl Drain {
+    pub fn take(
+        &mut self,
+        Piece { range, origin, column, .. }: Piece,
+        tally: &Tally,
+    ) -> Result<()> {
+        let Some(column) = column else { return Ok(()) };
+        let (size, own) = (column.ty().bytes(), range.start - origin..range.end - origin);
+        match self {
+            Drain::Host(draft, first) => column.read(
+                own.start,
+                &mut draft.bytes()[(range.start - *first) * size..][..own.len() * size],
+            ),
+            Drain::File(sink, spare) => {
+                tally.add(Count::Written, own.len() * size);
+                saving::write(&**sink, range.start, &column, own, spare)
+            }
+        }
+    }
+
+    /// The piece with these positions, unless it is in a file.
+    pub fn finish(self, range: Range<usize>) -> Option<Piece> {
+        let Drain::Host(draft, first) = self else { return None };
+        Some(Piece::new(range.clone(), first, draft.finish(range.end - first).into()))
+    }
+}
+
+/// The fields of a fold, each for all rows, of which only some are there.
+pub(super) type Fold = Vec<Column>;
+
+/// Joins the folds of the chunks of a share as the kernel of the whole would join their leaves.
+#[derive(Default)]
+pub(super) struct Pile {
+    /// The nodes of the tree at hand that have no parent yet, each with its number of chunks.
+    nodes: Vec<(u64, Fold)>,
+    /// The folds of the trees before it, each with its rows.
+    pub done: Vec<(Range<u64>, Fold)>,
+}
+
+impl Pile {
+    /// Adds the fold of the next chunk of `tree`. `combine` takes some rows, and two folds in order.
+    pub fn push(
+        &mut self,
+        mut fold: Fold,
+        tree: &Geometry,
+        is_last: bool,
+        mut combine: impl FnMut(&Range<u64>, [Fold; 2]) -> Result<Fold>,
+    ) -> Result<()> {
+        let mut chunks = 1;
+        while let Some((count, earlier)) =
+            self.nodes.pop_if(|(count, _)| is_last || *count == chunks)
+        {
+            (chunks, fold) = (chunks + count, combine(&tree.outer, [earlier, fold])?);
+        }
+        if !is_last {
+            self.nodes.push((chunks, fold));
+            return Ok(());
+        }
+        if let Some((_, earlier)) = self.done.pop_if(|(rows, _)| *rows == tree.outer) {
+            fold = combine(&tree.outer, [earlier, fold])?;
+        }
+        self.done.push((tree.outer.clone(), fold));
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! What a caller asks of one call, beside its results.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::array::Store;
+use crate::error::{Error, ErrorKind, Result, error};
+
+/// How far a call has come, as [`Pending::progress`](super::Pending::progress) gives it.
+///
+/// It counts the passes that run in parts, which are the long ones. How many a call has may depend on
+/// its data, so there is no figure for the whole call.
+///
+/// ```
+/// # use accel::*;
+/// let total = run_async(iota(1000).sum());
+/// while total.status() == Status::Pending {
+///     let Progress { pass, done, total, .. } = total.progress();
+///     eprint!("\rpass {pass}: {done} of {total}");
+///     std::thread::sleep(std::time::Duration::from_millis(10));
+/// }
+/// ```
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// How many such passes have begun.
+    pub pass: u64,
+    /// The elements of the latest that are done.
+    pub done: u64,
+    /// All the elements of that pass.
+    pub total: u64,
+}
+
+/// What another thread knows of a call, and may tell it.
+#[derive(Debug, Default)]
+pub struct Watch {
+    pub(super) is_cancelled: AtomicBool,
+    pub(super) progress: Mutex<Progress>,
+}
+
+/// A file that some result should go to.
+pub trait Destination: Debug + Send + Sync {
+    /// The new contents for one call. This touches no file yet.
+    fn sink(&self) -> Arc<dyn Sink>;
+}
+
+/// The new contents of a file. Dropped before they are committed, they leave no trace.
+pub trait Sink: Store {
+    /// Makes a place for them. This comes first, and before any work that would be in vain.
+    fn open(&self) -> Result<()>;
+
+    /// Says what shape they have, before any is written. That of a vector may change later.
+    fn begin(&self, shape: &[usize]) -> Result<()>;
+
+    /// Writes elements from position `first` on. Several threads may do so at once.
+    fn write(&self, first: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Does all of a commit that is likely to fail.
+    fn seal(&self, shape: &[usize]) -> Result<()>;
+
+    /// Replaces the file.
+    fn commit(&self) -> Result<()>;
+}
+
+/// The terms of one call.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Request<'a> {
+    /// If another thread follows it.
+    pub watch: Option<&'a Watch>,
+    /// The results that go to files, by their positions.
+    pub sinks: &'a [(usize, Arc<dyn Sink>)],
+}
+
+pub(super) fn cancelled() -> Error {
+    error(ErrorKind::Cancelled, "the call was cancelled")
+}
+
+impl<'a> Request<'a> {
+    /// The flag that asks the call to stop.
+    pub fn cancel(self) -> Option<&'a AtomicBool> {
+        self.watch.map(|watch| &watch.is_cancelled)
+    }
+
+    /// Opens its sinks.
+    pub fn open(self) -> Result<()> {
+        self.sinks.iter().try_for_each(|(_, sink)| sink.open())
+    }
+
+    pub(super) fn unless_cancelled(self) -> Result<()> {
+        if self.cancel().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            Err(cancelled())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn begin_pass(self, total: u64) {
+        if let Some(mut progress) = self.watch.map(|watch| watch.progress.lock()) {
+            *progress = Progress { pass: progress.pass + 1, done: 0, total };
+        }
+    }
+
+    /// Notes that `points` more are done. Those that are done again count for nothing at the end.
+    pub(super) fn advance(self, points: u64) {
+        if let Some(mut progress) = self.watch.map(|watch| watch.progress.lock()) {
+            progress.done = progress.done.saturating_add(points).min(progress.total);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Decides which passes of a call run in parts, and hands those to [`parts`](super::parts).
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::call::Call;
+use super::parts::{Columns, Job};
+use super::{Count, Device, Environment, Sink};
+use crate::array::Column;
+use crate::error::{Error, ErrorKind, Result, internal};
+use crate::ir::{ArrayId, Binary, Instr, Op, Work};
+use crate::plan::{Joint, Operand, Pass};
+use crate::split::Split;
+
+impl<D: Device> Call<'_, D> {
+    /// The passes to run for one that may be joint.
+    pub(super) fn chosen<'p>(
+        &self,
+        pass: &'p Pass,
+        state: &Environment,
+        defaults: &[Column],
+    ) -> Result<&'p [Pass]> {
+        if pass.parts.is_empty() {
+            return Ok(std::slice::from_ref(pass));
+        }
+        // A chain that wraps around would need both ends of its input in one window.
+        let wraps = || {
+            let mut wraps = false;
+            pass.code.each_op(|op| wraps |= op == Op::Binary(Binary::Wrap));
+            wraps && !self.is_plain(pass, state, defaults)
+        };
+        let mut suits = self.planned.device.suits(pass, &state.sizes)
+            && !((pass.joint == Some(Joint::Stencils) || self.planned.device.room().is_none())
+                && wraps());
+        if let Some(session) = self.session {
+            suits = !session.agree(("suits", pass.slot), None, suits.into())?.contains(&0);
+        }
+        Ok(pass.chosen(|_| suits))
+    }
+
+    /// Whether a pass should be one launch on this device, with its operands whole.
+    pub(super) fn is_plain(&self, pass: &Pass, state: &Environment, defaults: &[Column]) -> bool {
+        let (team, sizes) = (&self.planned.team, &state.sizes);
+        let bytes = |operand: &Operand| {
+            sizes.count(&operand.shape).saturating_mul(operand.ty.bytes() as u64)
+        };
+        let fits = |room| pass.operands().map(bytes).fold(0, u64::saturating_add) <= room;
+        let reads = pass.reads.iter().filter_map(|read| state.columns[read.array].as_ref());
+        let is_small = || pass.whole(sizes).points() < team.splitting.least_points;
+        let is_saved = |write: &Operand| {
+            bytes(write) > team.splitting.chunk_bytes && self.sink(write.array).is_some()
+        };
+        pass.outer.iter().any(|&extent| sizes[extent] == 0)
+            || (team.is_plain()
+                || !team.splitting.is_forced
+                    && is_small()
+                    && (self.session.is_none() || defaults.is_empty()))
+                && self.planned.device.room().is_none_or(fits)
+                && reads.chain(defaults).all(|column| column.backing().is_none())
+                && (self.request.sinks.is_empty() || !pass.writes.iter().any(is_saved))
+    }
+
+    /// Whether a pass that has failed as one launch may yet succeed in parts.
+    pub(super) fn may_split(&self, error: &Error) -> bool {
+        // The other ranks would not know.
+        let is_free = self.session.is_none() && self.recording.is_none() && !self.has_lost_work;
+        error.kind() == ErrorKind::OutOfMemory && self.planned.device.room().is_some() && is_free
+    }
+
+    /// The file that a column will end in, whole or trimmed, if its pass may write it there.
+    fn sink(&self, array: ArrayId) -> Option<&Arc<dyn Sink>> {
+        let plan = &self.planned.plan;
+        let is_source = |result: ArrayId| {
+            let trims = plan
+                .body
+                .iter()
+                .filter_map(|step| if let Instr::Trim(trim) = step { Some(trim) } else { None });
+            let mut pairs = trims.flat_map(|trim| trim.sources.iter().zip(&trim.result.columns));
+            result == array || pairs.any(|pair| pair == (&array, &result))
+        };
+        let mut sinks = self.request.sinks.iter().filter(|_| self.session.is_none());
+        sinks
+            .find(|(position, _)| is_source(plan.signature.outputs[*position].columns[0]))
+            .map(|(_, sink)| sink)
+    }
+
+    pub(super) fn in_parts(
+        &mut self,
+        pass: &Pass,
+        defaults: &[Column],
+        state: &mut Environment,
+    ) -> Result<()> {
+        if self.recording.is_some() {
+            return Err(internal("only the host can run a pass in parts"));
+        }
+        pass.writes.iter().for_each(|write| state.columns[write.array] = None);
+        // A part trusts its inputs.
+        self.raise()?;
+        let (planned, sizes) = (self.planned, &state.sizes);
+        let mut columns =
+            Columns::from_iter(pass.defaults().into_iter().zip(defaults.iter().cloned()));
+        for read in &pass.reads {
+            columns.insert(read.array, state.column(read.array)?.clone());
+        }
+        let mut sinks = FxHashMap::default();
+        for write in &pass.writes {
+            if sizes.count(&write.shape).saturating_mul(write.ty.bytes() as u64)
+                > planned.team.splitting.chunk_bytes
+            {
+                sinks.extend(self.sink(write.array).map(|sink| (write.array, sink.clone())));
+            }
+        }
+        let split = planned.stages[pass.slot].split.get_or_init(|| Box::new(Split::of(pass)));
+        let job = Job {
+            planned,
+            session: self.session,
+            request: self.request,
+            pass,
+            split,
+            sizes,
+            sinks,
+        };
+        let mut results = job.run(columns)?;
+        pass.writes
+            .iter()
+            .for_each(|write| state.columns[write.array] = results.remove(&write.array));
+        Ok(())
+    }
+
+    /// Makes some columns whole in this process, for work that is never split.
+    pub(super) fn gather(&self, columns: &[&Column]) -> Result<()> {
+        self.session.map_or(Ok(()), |session| session.gather(columns.iter().copied()))?;
+        for column in columns.iter().filter(|column| column.is_on_disk()) {
+            self.planned.device.tally().add(Count::Read, column.host()?.bytes().len());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Says how a pass would be split, or why it cannot be.
+
+use std::ops::Range;
+
+use super::{Axis, Form, Output, Shortfall, Sized, Split, Units, share};
+use crate::analysis::hull;
+use crate::error::{Error, ErrorKind, Site};
+use crate::ir::{ArrayId, Op, Region, Sizes, Stmt};
+use crate::plan::{Geometry, Pass, Purpose};
+use crate::text::{self, commas};
+
+/// Why a sort is never split.
+pub const SORT: &str = "a sort needs all its elements at once";
+const SEGMENTS: &str = "its segments may lie anywhere";
+
+/// One line on a pass that has axes, as `explain` shows it.
+pub fn describe(pass: &Pass, sizes: &Sizes) -> String {
+    let split = Split::of(pass);
+    let rows = Sized { form: &split.rows, sizes, scalar: &|_| None };
+    let units = Units { outer: 1, inner: Some(1), carry_bytes: 0 };
+    let (form, axis) = match (share(&split, rows, units, 2).map(|shares| shares.axis), &split.steps)
+    {
+        (Some(Axis::Inner), Some(steps)) => (&steps.part, Axis::Inner),
+        (Some(_), _) => (&split.rows, Axis::Outer),
+        (None, _) => {
+            let why = if pass.purpose == Purpose::Segments { SEGMENTS } else { "it has one row" };
+            return format!("cannot be split: {why}, in {}", pass.site());
+        }
+    };
+    let is_inner = axis == Axis::Inner;
+    let shape = pass.inner.as_ref().filter(|_| is_inner).unwrap_or(&pass.outer);
+    let middle = sizes[shape[0]] as u64 / 2 * sizes.count(&shape[1..]);
+    let halves = [0..middle, middle..sizes.count(shape)].map(|range| {
+        let whole = pass.whole(sizes);
+        let half = if is_inner {
+            Geometry { inner: range, ..whole }
+        } else {
+            Geometry { outer: range, ..whole }
+        };
+        Sized { form, ..rows }.windows(&half)
+    });
+    let inputs = pass.reads.iter().filter(|read| !read.shape.is_empty()).map(|read| {
+        let names = (0..form.sources.len()).filter(|&k| form.sources[k] == read.array);
+        let need = names.map(|k| (Need::of([&halves[0][k], &halves[1][k]]), k)).max();
+        match need {
+            Some((Need::Whole, k)) => {
+                format!("{} is needed whole by {}", read.array, reader(form, k))
+            }
+            Some((Need::Halo(shared), _)) => {
+                format!("{} is cut with a halo of {shared}", read.array)
+            }
+            _ => format!("{} is cut", read.array),
+        }
+    });
+    let outputs = form.writes().filter_map(|(write, output)| {
+        let join = match output {
+            Output::Own | Output::Mirrored | Output::Packed(_) => "is concatenated",
+            Output::Scattered if split.merge.is_some() => {
+                "is held whole, and copies are combined in order"
+            }
+            Output::Scattered => "is held whole, and updated in order",
+            Output::Total(_) => return None,
+        };
+        Some(format!("{} {join}", write.array))
+    });
+    let join = split.steps.as_ref().filter(|_| is_inner).map(|steps| match steps.carrying {
+        Some(_) => "the scan is carried".to_string(),
+        None => "folds are combined in order".to_string(),
+    });
+    format!("splits along {}: {}", shape[0], commas(inputs.chain(outputs).chain(join)))
+}
+
+/// What two halves of a pass need of a column.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Cut,
+    /// Each reaches about this many elements into the other's.
+    Halo(u64),
+    Whole,
+}
+
+impl Need {
+    fn of([a, b]: [&Range<u64>; 2]) -> Need {
+        let (all, shared) = (hull(a, b), a.end.min(b.end).saturating_sub(a.start.max(b.start)));
+        match shared {
+            0 => Need::Cut,
+            _ if shared > (all.end - all.start) / 2 => Need::Whole,
+            _ => Need::Halo(shared.div_ceil(2)),
+        }
+    }
+}
+
+/// The operation that makes a read: the one that checks its index, or else the pass's last.
+pub(super) fn reader(form: &Form, position: usize) -> Site {
+    let (code, array): (_, ArrayId) = (&form.pass.code, form.pass.reads[position].array);
+    let ops = |region: &Region| {
+        let defined = region.stmts.iter().flat_map(Stmt::results);
+        Vec::from_iter(defined.map(|&value| code.values[value].op))
+    };
+    let mut found = None;
+    code.body.each_stmt(&mut |stmt, _| {
+        if let Stmt::If(choice) = stmt
+            && ops(&choice.branches[0]).contains(&Op::Read(array))
+            && let Some(Op::Fail(check)) = ops(&choice.branches[1]).last()
+        {
+            found.get_or_insert(check.site);
+        }
+    });
+    found.unwrap_or(form.pass.site())
+}
+
+/// The error for a pass that does not fit `room`, however it is cut.
+pub fn refusal(form: &Form, Shortfall { bytes, reader }: Shortfall, room: u64) -> Error {
+    let is_scattered = form.outputs.contains(&Output::Scattered);
+    let (site, why) = match reader {
+        _ if form.pass.purpose == Purpose::Segments => (form.pass.site(), SEGMENTS),
+        Some(site) => (site, "each part may read anywhere in an array"),
+        None if is_scattered => (form.pass.site(), "each part may write anywhere in the result"),
+        None => (form.pass.site(), "no smaller part can run by itself"),
+    };
+    let [needed, room] = [bytes, room].map(|count| text::bytes(count.into()));
+    let what = format!("cannot split work that needs {needed} to fit the device's {room},");
+    site.advise(ErrorKind::OutOfMemory, what, why)
+}

@@ -1,0 +1,170 @@
+//! A pass as it is run in parts, with what each part reads and writes.
+
+use std::ops::Range;
+
+use crate::analysis::{Windows, hull};
+use crate::ir::{ArrayId, Sizes};
+use crate::plan::{Geometry, Joint, Operand, Pass};
+
+/// How the parts of a pass write a column, and so how they are joined.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    /// Each point writes its own place, and the parts are laid end to end.
+    Own,
+    /// The same, with each row written from its end.
+    Mirrored,
+    /// Each part writes from 0 on, as many elements as this field of its total counts.
+    Packed(usize),
+    /// This field of the fold of each row, without any seed.
+    Total(usize),
+    /// Any point may write anywhere, so the parts take turns at all of it.
+    Scattered,
+}
+
+/// One form of a pass.
+#[derive(Debug)]
+pub struct Form {
+    /// What is compiled.
+    pub pass: Pass,
+    /// For each of its reads, the column that it stands for. Several may stand for one.
+    pub sources: Vec<ArrayId>,
+    /// For each of its writes.
+    pub outputs: Vec<Output>,
+    /// Whether it must run in the class of the pass that it came from, to group as that does.
+    pub keeps_class: bool,
+    windows: Windows,
+    /// Those of its parts, if a device may run them in bands.
+    bands: Vec<Windows>,
+}
+
+/// Whether a device may run the parts of a joint pass, band by band, in its place.
+pub(super) fn has_bands(pass: &Pass) -> bool {
+    matches!(pass.joint, Some(Joint::Rows | Joint::Stencils)) && pass.layout().halos.is_some()
+}
+
+impl Form {
+    pub(super) fn new(
+        pass: Pass,
+        sources: Vec<ArrayId>,
+        outputs: Vec<Output>,
+        keeps_class: bool,
+    ) -> Form {
+        let bands = pass.parts.iter().filter(|_| has_bands(&pass)).map(Windows::of).collect();
+        Form { windows: Windows::of(&pass), bands, pass, sources, outputs, keeps_class }
+    }
+
+    /// Its writes, each with how it is joined.
+    pub fn writes(&self) -> impl Iterator<Item = (&Operand, Output)> {
+        self.pass.writes.iter().zip(self.outputs.iter().copied())
+    }
+}
+
+/// A form at the sizes of a call.
+#[derive(Clone, Copy)]
+pub struct Sized<'a> {
+    /// The form.
+    pub form: &'a Form,
+    /// The sizes.
+    pub sizes: &'a Sizes,
+    /// The bits of a column of rank 0, if they can be had.
+    pub scalar: &'a (dyn Fn(ArrayId) -> Option<u64> + Sync),
+}
+
+impl std::fmt::Debug for Sized<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.form.fmt(f)
+    }
+}
+
+impl Sized<'_> {
+    /// What a part may touch of each read. Windows on one column that meet are made the same.
+    pub fn windows(&self, part: &Geometry) -> Vec<Range<u64>> {
+        let Form { pass, sources, windows, bands, .. } = self.form;
+        let mut found = windows.find(pass, self.sizes, part, self.scalar);
+        let halos = bands.iter().zip(&pass.parts).zip(pass.layout().halos.iter().flatten());
+        for ((windows, stage), [before, after]) in halos {
+            let [stride, own] = [pass, stage].map(|one| self.sizes.count(&one.outer[1..]).max(1));
+            let first = (part.outer.start / stride).saturating_sub(*before);
+            let end =
+                (part.outer.end.div_ceil(stride) + after).min(self.sizes[pass.outer[0]] as u64);
+            let band = Geometry { outer: first * own..end * own, ..stage.whole(self.sizes) };
+            let more = windows.find(stage, self.sizes, &band, self.scalar);
+            for (read, window) in stage.reads.iter().zip(more) {
+                if let Some(k) = sources.iter().position(|&source| source == read.array) {
+                    found[k] = hull(&found[k], &window);
+                }
+            }
+        }
+        let mut order = Vec::from_iter((0..found.len()).filter(|&k| !found[k].is_empty()));
+        order.sort_by_key(|&k| (sources[k], found[k].start));
+        let mut rest = &order[..];
+        while let Some(&first) = rest.first() {
+            let mut all = found[first].clone();
+            let meets = |&&k: &&usize| {
+                let meets = sources[k] == sources[first] && found[k].start <= all.end;
+                all.end = if meets { all.end.max(found[k].end) } else { all.end };
+                meets
+            };
+            let (met, later) = rest.split_at(rest.iter().take_while(meets).count());
+            met.iter().for_each(|&k| found[k] = all.clone());
+            rest = later;
+        }
+        found
+    }
+
+    /// What a part writes of the write at `position`.
+    pub fn written(&self, position: usize, part: &Geometry) -> Range<u64> {
+        let (pass, Geometry { outer, inner }) = (&self.form.pass, part);
+        let shape = &pass.writes[position].shape;
+        match self.form.outputs[position] {
+            Output::Scattered => 0..self.sizes.count(shape),
+            Output::Packed(_) => 0..inner.end - inner.start,
+            Output::Total(_) => outer.clone(),
+            output => {
+                let row = self.sizes.count(&shape[pass.outer.len()..]);
+                let start = outer.start * row;
+                match output {
+                    _ if *inner == pass.whole(self.sizes).inner => start..outer.end * row,
+                    Output::Mirrored => start + row - inner.end..start + row - inner.start,
+                    _ => start + inner.start..start + inner.end,
+                }
+            }
+        }
+    }
+
+    /// The memory of some windows, one for each read.
+    pub(super) fn read_bytes(&self, windows: impl IntoIterator<Item = Range<u64>>) -> u64 {
+        let Form { pass, sources, .. } = self.form;
+        let each = sources.iter().zip(&pass.reads).zip(windows);
+        let mut all = Vec::from_iter(
+            each.map(|((source, read), window)| (source, window.start, bytes(read, &window))),
+        );
+        all.sort_unstable();
+        all.dedup();
+        all.iter().fold(0, |sum, &(.., bytes)| bytes.saturating_add(sum))
+    }
+
+    /// The memory for what a part writes: where others write too, and where only it does.
+    pub(super) fn written_bytes(&self, part: &Geometry) -> [u64; 2] {
+        let mut sums = [0u64; 2];
+        for (k, (write, output)) in self.form.writes().enumerate() {
+            let sum = &mut sums[usize::from(output != Output::Scattered)];
+            *sum = sum.saturating_add(bytes(write, &self.written(k, part)));
+        }
+        sums
+    }
+
+    /// All the memory of a part.
+    pub fn bytes(&self, part: &Geometry) -> u64 {
+        self.written_bytes(part)
+            .into_iter()
+            .fold(self.read_bytes(self.windows(part)), u64::saturating_add)
+    }
+}
+
+/// The size of the buffer for a window.
+fn bytes(operand: &Operand, window: &Range<u64>) -> u64 {
+    let len =
+        if window.is_empty() { 0 } else { window.end - window.start + window.start % super::ROUND };
+    len.saturating_mul(operand.ty.bytes() as u64)
+}

@@ -1,0 +1,121 @@
+//! Gives each member of a team its points. This follows from shapes alone, so every rank finds the
+//! same shares, and passes over one shape leave each element with the member that made it.
+
+use std::ops::Range;
+
+use super::{Output, ROUND, Sized, Split, Units};
+use crate::ir::SizeId;
+use crate::plan::{Geometry, Purpose};
+
+/// The loop that is cut.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Axis {
+    /// The outermost.
+    Outer,
+    /// The one that folds or scans.
+    Inner,
+}
+
+/// How a pass is shared.
+#[derive(Debug)]
+pub struct Shares {
+    /// Along the first axis of this loop.
+    pub axis: Axis,
+    /// For each member, in order, the adjacent segments of its share. The points that read a halo
+    /// are segments of their own, so that the rest can read the member's piece where it lies.
+    pub members: Vec<Vec<Geometry>>,
+}
+
+impl Shares {
+    /// All the points of some adjacent segments.
+    pub fn span(segments: &[Geometry]) -> Option<Geometry> {
+        let (first, last) = segments.first().zip(segments.last())?;
+        let (outer, inner) = (first.outer.start..last.outer.end, first.inner.start..last.inner.end);
+        Some(Geometry { outer, inner })
+    }
+
+    /// The fewest slices of `stride` points that make a multiple of `unit`, which divides [`ROUND`] or
+    /// the stride.
+    pub fn grain(stride: u64, unit: u64) -> u64 {
+        (1..ROUND).find(|slices| (slices * (stride % unit)).is_multiple_of(unit)).unwrap_or(ROUND)
+    }
+
+    /// The slices along a first axis of this `extent` that go to one of `members`. They start at
+    /// multiples of `grain`, and of [`ROUND`] if there are enough.
+    pub fn slices(extent: u64, member: usize, members: usize, grain: u64) -> Range<u64> {
+        let grain = if extent >= 4 * ROUND * members as u64 { ROUND } else { grain };
+        let edge = |k: usize| {
+            let grains = u128::from(extent.div_ceil(grain)) * k as u128;
+            (grains.div_ceil(members as u128) as u64 * grain).min(extent)
+        };
+        edge(member)..edge(member + 1)
+    }
+}
+
+/// The shares of `members`, unless the pass cannot be shared. `rows` is [`Split::rows`].
+pub fn share(split: &Split, rows: Sized<'_>, units: Units, members: usize) -> Option<Shares> {
+    let pass = &rows.form.pass;
+    let by_rows = !pass.outer.is_empty() && pass.purpose != Purpose::Segments;
+    let outer = by_rows.then(|| along(rows, Axis::Outer, units.outer, true, members));
+    let steps = split.steps.as_ref().filter(|steps| pass.outer.is_empty() || !steps.is_by_rows());
+    let inner = steps.filter(|_| units.inner.is_some()).map(|steps| {
+        let is_packed = steps.part.outputs.iter().any(|output| matches!(output, Output::Packed(_)));
+        let has_edges = steps.carrying.is_none() && !is_packed;
+        along(Sized { form: &steps.part, ..rows }, Axis::Inner, ROUND, has_edges, members)
+    });
+    match (outer, inner) {
+        // Folds have to be joined, so it must save something to cut them.
+        (Some((outer, bytes)), Some((_, less))) if less >= bytes - bytes / 4 => Some(outer),
+        (outer, inner) => inner.or(outer).map(|(shares, _)| shares),
+    }
+}
+
+/// Shares that start at multiples of `unit`, and the memory of the first.
+fn along(
+    sized: Sized<'_>,
+    axis: Axis,
+    unit: u64,
+    has_edges: bool,
+    members: usize,
+) -> (Shares, u64) {
+    let (pass, sizes) = (&sized.form.pass, sized.sizes);
+    let shape: &[SizeId] = match axis {
+        Axis::Outer => &pass.outer,
+        Axis::Inner => pass.inner.as_deref().unwrap_or_default(),
+    };
+    let extent = shape.first().map_or(1, |&size| sizes[size] as u64);
+    let stride = sizes.count(shape.get(1..).unwrap_or_default());
+    let grain = Shares::grain(stride, unit);
+    let points = |slices: Range<u64>| {
+        let range = slices.start * stride..slices.end * stride;
+        match axis {
+            Axis::Outer => Geometry { outer: range, ..pass.whole(sizes) },
+            Axis::Inner => Geometry { inner: range, ..pass.whole(sizes) },
+        }
+    };
+    let segments = |member: usize| {
+        let Range { start, end } = Shares::slices(extent, member, members, grain);
+        let (mut from, mut to) = (start, end);
+        let windows =
+            if has_edges && start < end { sized.windows(&points(start..end)) } else { Vec::new() };
+        for (read, window) in
+            pass.reads.iter().zip(windows).filter(|(_, window)| !window.is_empty())
+        {
+            let Some((&first, rest)) = read.shape.split_first() else { continue };
+            let slice = sizes.count(rest);
+            let before = start.saturating_sub(window.start / slice);
+            let after = window.end.div_ceil(slice).saturating_sub(end);
+            if sizes[first] as u64 == extent && before + after <= (end - start) / 4 {
+                from = from.max((start + before).next_multiple_of(grain));
+                to = if after > 0 { to.min((end - after) / grain * grain) } else { to };
+            }
+        }
+        let edges = if from < to { [start, from, to, end] } else { [start, start, end, end] };
+        let slices =
+            edges.windows(2).map(|pair| pair[0]..pair[1]).filter(|range| !range.is_empty());
+        Vec::from_iter(slices.map(points))
+    };
+    let members = Vec::from_iter((0..members).map(segments));
+    let bytes = Shares::span(&members[0]).map_or(0, |first| sized.bytes(&first));
+    (Shares { axis, members }, bytes)
+}

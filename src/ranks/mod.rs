@@ -1,0 +1,222 @@
+//! The back end over the processes of an MPI job.
+
+#[allow(unsafe_code)]
+mod link;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use accel_core::array::{RawArray, from_raw, raw};
+use accel_core::error::{Site, error};
+use accel_core::exec::{Executor, Group, Splitting, Team, World};
+use accel_core::settings::BackendName;
+
+use crate::{Array, Backend, Counters, Cpu, Cuda, ErrorKind, HasAxis, Result};
+
+/// The processes that `mpirun` has started, each with a GPU or its CPU, as one back end. Needs the
+/// feature `mpi`.
+///
+/// Every rank runs the same program, makes the same calls in the same order, and gives them the same
+/// arrays. Each takes an equal share of every large pass. A large result stays in pieces on the ranks
+/// that made it, and can be read only after [`gather`](Self::gather); one of fewer than 65,536
+/// elements is on every rank.
+///
+/// A call that fails on one rank fails on all. So does one that the ranks do not agree on, or that
+/// some rank has left without making. Asynchronous calls return only once they have run.
+///
+/// Dropping the last `Ranks`, and all that was prepared on one, waits for the other ranks to do the
+/// same. If accel started MPI, that also finalises it.
+///
+/// ```no_run
+/// # use accel::*;
+/// let ranks = Ranks::new()?;
+/// let total = ranks.run(iota(1 << 30).map(|i| i % 7).sum())?;
+/// if ranks.rank() == 0 {
+///     println!("{} on {} ranks", total.item()?, ranks.size());
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Ranks {
+    pub(crate) group: Arc<dyn Group>,
+    world: Arc<World>,
+    own: Backend,
+}
+
+impl Ranks {
+    /// Joins the job. Unless `ACCEL_BACKEND` names a back end, the ranks on a machine take its GPUs in
+    /// turn, or else its CPU. Without `mpirun`, the job is this process alone.
+    ///
+    /// accel starts MPI, unless you have: then that must allow `Threading::Serialized`, you must make
+    /// no MPI call on another thread during one of accel's, and you finalise it after the last `Ranks`
+    /// is gone.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unavailable`] if MPI was finalised or allows only one thread, or if some rank
+    /// cannot open its device or has another kind than the rest.
+    pub fn new() -> Result<Ranks> {
+        Ranks::on(|local| {
+            match (BackendName::from_env()?, Cuda::devices().map_or(0, |gpus| gpus.len())) {
+                (None | Some(BackendName::Cuda(None)), gpus @ 2..) => {
+                    Cuda::new(local % gpus).map(Backend::from)
+                }
+                _ => Backend::from_env(),
+            }
+        })
+    }
+
+    /// As [`new`](Self::new), on the [`Cuda`] or the [`Cpu`] that `open` gives. That is told this
+    /// process's rank among those on its machine.
+    ///
+    /// # Errors
+    /// Those of `new`, and of `open` on any rank.
+    ///
+    /// ```no_run
+    /// # use accel::*;
+    /// let ranks = Ranks::on(|local| Cuda::builder().device(local).memory_limit(8 << 30).build())?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn on<B: Into<Backend>>(open: impl FnOnce(usize) -> Result<B>) -> Result<Ranks> {
+        ranks_with(|local| open(local).map(B::into), Splitting::default(), link::MESSAGE_BYTES)
+    }
+
+    /// The number of this process, from 0. See [`Ranks`] for an example.
+    pub fn rank(&self) -> usize {
+        self.world.rank()
+    }
+
+    /// How many processes there are.
+    pub fn size(&self) -> usize {
+        self.world.size()
+    }
+
+    /// What this rank has done, and moved to and from the others.
+    ///
+    /// ```no_run
+    /// # use accel::*;
+    /// # let ranks = Ranks::new()?;
+    /// ranks.run(iota(1 << 30).sum())?;
+    /// assert_eq!(ranks.counters().bytes_to_ranks, 8 * (ranks.size() as u64 - 1));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn counters(&self) -> Counters {
+        let (gpu, cpu) = (self.own.as_cuda(), self.own.as_cpu());
+        gpu.map(Cuda::counters).or(cpu.map(Cpu::counters)).unwrap_or_default()
+    }
+
+    /// The same elements, of which each rank keeps only its piece, as a result would lie. All ranks
+    /// must call this.
+    ///
+    /// # Errors
+    /// [`ErrorKind::OutOfMemory`] if some rank has no room for its piece.
+    ///
+    /// ```no_run
+    /// # use accel::*;
+    /// # let ranks = Ranks::new()?;
+    /// let xs = ranks.partition(&Vector::from(vec![1; 1 << 20]))?;
+    /// assert_eq!(ranks.run(use_(&xs).sum())?.item()?, 1 << 20);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn partition<T, D: HasAxis>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
+        self.join(&self.part(array)?.1)
+    }
+
+    /// This rank's share of the first axis, and a copy of that part of an array. All ranks must call
+    /// this.
+    ///
+    /// # Errors
+    /// As for [`partition`](Self::partition).
+    ///
+    /// ```no_run
+    /// # use accel::*;
+    /// # let ranks = Ranks::new()?;
+    /// let (rows, own) = ranks.part(&ranks.run(iota(1 << 20))?)?;
+    /// assert_eq!(own.get([0])?, rows.start as i64);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn part<T, D: HasAxis>(&self, array: &Array<T, D>) -> Result<(Range<usize>, Array<T, D>)> {
+        let (rows, part) = self.group.parts(raw(array))?.remove(0);
+        Ok((rows, from_raw(part)))
+    }
+
+    /// The arrays of all ranks, end to end along the first axis. Nothing is copied, so no rank ever
+    /// holds more than its own. All ranks must call this.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Shape`] if their other extents differ.
+    ///
+    /// ```no_run
+    /// # use accel::*;
+    /// # let ranks = Ranks::new()?;
+    /// let all = ranks.join(&Vector::from(vec![ranks.rank() as i64; 1000]))?;
+    /// assert_eq!(ranks.run(use_(&all).maximum())?.item()?, ranks.size() as i64 - 1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn join<T, D: HasAxis>(&self, own: &Array<T, D>) -> Result<Array<T, D>> {
+        self.group.join(&[RawArray::clone(raw(own))], Site::here("join")).map(from_raw)
+    }
+
+    /// Gives every rank's host all of an array, so that it can be read. All ranks must call this.
+    ///
+    /// # Errors
+    /// [`ErrorKind::OutOfMemory`] if some rank has no room for it.
+    ///
+    /// ```no_run
+    /// # use accel::*;
+    /// # let ranks = Ranks::new()?;
+    /// let xs = ranks.gather(&ranks.run(iota(1 << 20))?)?;
+    /// assert_eq!(xs.get([12345])?, 12345);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn gather<T, D>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
+        self.group.gather(raw(array)).map(from_raw)
+    }
+}
+
+impl fmt::Debug for Ranks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.group.fmt(f)
+    }
+}
+
+/// Ranks with sizes that the public API cannot set.
+pub fn ranks_with(
+    open: impl FnOnce(usize) -> Result<Backend>,
+    splitting: Splitting,
+    message_bytes: usize,
+) -> Result<Ranks> {
+    let (world, local) = link::world(message_bytes)?;
+    let own = world.agree("open", open(local))?;
+    let group: Result<Arc<dyn Group>> = match (own.as_cuda(), own.as_cpu()) {
+        (Some(gpu), _) => Ok(Arc::new(Executor::with_team(
+            gpu.0.device.clone(),
+            Team::of_ranks(world.clone(), splitting),
+        ))),
+        (_, Some(cpu)) => Ok(Arc::new(Executor::with_team(
+            cpu.0.device.clone(),
+            Team::of_ranks(world.clone(), splitting),
+        ))),
+        _ => Err(error(
+            ErrorKind::Unavailable,
+            format!("a rank needs one GPU or the CPU, not {own:?}"),
+        )),
+    };
+    let group = world.agree("kind", group)?;
+    // A GPU and a CPU fuse a program differently.
+    let mixed = |_| {
+        error(
+            ErrorKind::Unavailable,
+            "some ranks have a GPU and some do not; set ACCEL_BACKEND=cpu on all",
+        )
+    };
+    world.agree(own.as_cpu().is_some(), Ok(())).map_err(mixed)?;
+    Ok(Ranks { group, world, own })
+}
+
+/// The engine of some ranks.
+pub fn group_of(ranks: &Ranks) -> Arc<dyn Group> {
+    ranks.group.clone()
+}

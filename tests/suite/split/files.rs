@@ -1,0 +1,175 @@
+//! Files that are read and written chunk by chunk.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use accel::*;
+use accel_core::settings::Synchrony;
+use tempfile::TempDir;
+
+use super::noise;
+use crate::harness::{
+    Cutting, IN_CHUNKS, Rig, SHRUNKEN_CPU, Suite, Target, assert_same, cpu_with, tests,
+};
+
+pub fn register(suite: &mut Suite) {
+    let (name, test) = ("split::files::results_reach_their_files", results_reach_their_files);
+    suite.everywhere(name, test);
+    suite.cut(&format!("{name}_in_chunks"), Cutting::Chunks, test);
+    suite.cut(&format!("{name}_on_three_devices"), Cutting::Devices, test);
+    tests!(suite.rigged: each_byte_is_counted);
+    tests!(suite.with_cpu: a_failed_run_leaves_the_old_file, a_long_run_reports_and_is_cancelled);
+    tests!(suite.plain: unsuitable_files_are_refused, a_file_that_changes_is_an_error, any_byte_order_opens);
+}
+
+const LEN: usize = 5003;
+
+fn folder_with(xs: &Vector<i64>) -> (TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("xs.npy");
+    xs.save_npy(&path).unwrap();
+    (folder, path)
+}
+
+fn bytes_of<T: Prim, D: Dim>(xs: Acc<T, D>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Interpreter.run(xs).unwrap().write_npy(&mut bytes).unwrap();
+    bytes
+}
+
+fn files_in(folder: &Path) -> usize {
+    fs::read_dir(folder).unwrap().count()
+}
+
+fn results_reach_their_files(on: &Target) {
+    let (folder, path) = folder_with(&noise(LEN));
+    let [kept, flags] = ["kept.npy", "flags.npy"].map(|name| folder.path().join(name));
+    let program = |xs: Acc<i64, Dim1>| {
+        (xs.scanl1(|a, b| a + b), xs.filter(|x| x.lt(70)), xs.reverse(0).lt(9))
+    };
+    let (a, b, c) = program(use_(Vector::open_npy(&path).unwrap()));
+    // The first replaces the input, and is read again for the last.
+    let (_, small, _, last) = on
+        .run((a.to_npy(&path), b.to_npy(&kept), c.to_npy(&flags), (&a - a.maximum()).minimum()))
+        .unwrap();
+    let (a, b, c) = program(use_(noise(LEN)));
+    assert_eq!(
+        last.item().unwrap(),
+        Interpreter.run(a.minimum() - a.maximum()).unwrap().item().unwrap()
+    );
+    assert_same(&small.to_vec().unwrap(), &Interpreter.run(&b).unwrap().to_vec().unwrap());
+    for (path, want) in [(path, bytes_of(a)), (kept, bytes_of(b)), (flags, bytes_of(c))] {
+        assert_same(&fs::read(path).unwrap(), &want);
+    }
+    assert_eq!(files_in(folder.path()), 3);
+}
+
+fn each_byte_is_counted(rig: &Rig) {
+    let gpu = rig.open_with(None, Synchrony::Off).unwrap();
+    let (backend, (_folder, path)) =
+        (__rt::with_splitting(gpu.clone().into(), IN_CHUNKS), folder_with(&noise(LEN)));
+    let narrow = backend
+        .run1(move |xs: Acc<i64, Dim1>| xs.cast::<i16>().to_npy(path.with_extension("out")))
+        .unwrap();
+    let result = narrow.call(Vector::open_npy(_folder.path().join("xs.npy")).unwrap()).unwrap();
+    let Counters {
+        bytes_from_files,
+        bytes_uploaded,
+        bytes_downloaded,
+        bytes_to_files,
+        peak_bytes_in_use,
+        ..
+    } = gpu.counters();
+    assert_eq!(
+        [bytes_from_files, bytes_uploaded, bytes_downloaded, bytes_to_files],
+        [8, 8, 2, 2].map(|size| size * LEN as u64)
+    );
+    assert!(peak_bytes_in_use <= 3 * IN_CHUNKS.chunk_bytes);
+    assert_eq!(i64::from(result.get([LEN - 1]).unwrap()), noise(LEN).get([LEN - 1]).unwrap());
+}
+
+fn in_chunks() -> Backend {
+    __rt::with_splitting(cpu_with(2, SHRUNKEN_CPU).into(), IN_CHUNKS)
+}
+
+fn a_failed_run_leaves_the_old_file() {
+    let ((folder, path), cpu) = (folder_with(&noise(9)), in_chunks());
+    let (old, faulty) = (fs::read(&path).unwrap(), iota(LEN).map(|i| 6 / (4000 - i)));
+    assert_eq!(cpu.run(faulty.to_npy(&path)).unwrap_err().kind(), ErrorKind::DivideByZero);
+    let nowhere = folder.path().join("absent/ys.npy");
+    assert_eq!(
+        cpu.run((iota(LEN).to_npy(&path), iota(1).to_npy(nowhere))).unwrap_err().kind(),
+        ErrorKind::Io
+    );
+    let chosen = acond(unit(true), || iota(2).to_npy(&path), || iota(3).to_npy(&path));
+    assert_eq!(cpu.run(chosen).unwrap_err().kind(), ErrorKind::Scope);
+    assert_eq!((fs::read(&path).unwrap(), files_in(folder.path())), (old, 1));
+}
+
+fn a_long_run_reports_and_is_cancelled() {
+    let (folder, path) = folder_with(&noise(9));
+    let (old, endless) =
+        (fs::read(&path).unwrap(), in_chunks().run_async(iota(1usize << 40).to_npy(&path)));
+    while endless.progress().done == 0 {
+        assert_eq!(endless.status(), Status::Pending);
+        std::thread::yield_now();
+    }
+    assert_eq!((endless.progress().pass, endless.progress().total), (1, 1 << 40));
+    endless.cancel();
+    assert_eq!(endless.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+    assert_eq!((fs::read(&path).unwrap(), files_in(folder.path())), (old, 1));
+    let short = in_chunks().run_async(iota(LEN).to_npy(&path));
+    assert_eq!((short.wait().unwrap().len(), short.progress().done), (LEN, LEN as u64));
+}
+
+fn unsuitable_files_are_refused() {
+    let (folder, path) = folder_with(&noise(6));
+    assert_eq!(Vector::<f64>::open_npy(&path).unwrap_err().kind(), ErrorKind::ElementType);
+    assert_eq!(Matrix::<i64>::open_npy(&path).unwrap_err().kind(), ErrorKind::Shape);
+    assert_eq!(Vector::<i64>::open_npy(folder.path()).unwrap_err().kind(), ErrorKind::Io);
+    let bytes = bytes_of(iota(6).reshape([2, 3]));
+    fs::write(&path, &bytes[..bytes.len() - 1]).unwrap();
+    assert_eq!(Matrix::<i64>::open_npy(&path).unwrap_err().kind(), ErrorKind::Format);
+    fs::write(&path, replaced(&bytes, "False", "True ")).unwrap();
+    assert!(
+        Matrix::<i64>::open_npy(&path).unwrap_err().to_string().contains("is in Fortran order")
+    );
+    #[cfg(unix)]
+    for error in [
+        Vector::<u8>::open_npy("/dev/null").err(),
+        Interpreter.run(iota(1).to_npy("/dev/null")).err(),
+    ] {
+        assert!(error.unwrap().to_string().starts_with("`/dev/null` is no regular file"));
+    }
+}
+
+fn replaced(bytes: &[u8], old: &str, new: &str) -> Vec<u8> {
+    let at = bytes.windows(old.len()).position(|window| window == old.as_bytes()).unwrap();
+    [&bytes[..at], new.as_bytes(), &bytes[at + old.len()..]].concat()
+}
+
+fn a_file_that_changes_is_an_error() {
+    let (_folder, path) = folder_with(&noise(100));
+    let [replaced, cut] = [0, 1].map(|_| {
+        noise(100).save_npy(&path).unwrap();
+        Vector::<i64>::open_npy(&path).unwrap()
+    });
+    fs::File::options().write(true).open(&path).unwrap().set_len(200).unwrap();
+    assert!(cut.to_vec().unwrap_err().to_string().contains("has changed since it was opened"));
+    assert_eq!(replaced.to_vec().unwrap(), noise(100).to_vec().unwrap());
+}
+
+fn any_byte_order_opens() {
+    let (_folder, path) = folder_with(&noise(1));
+    let bytes = bytes_of(iota(300).cast::<u16>());
+    let [own, other] = if cfg!(target_endian = "big") { [">u2", "<u2"] } else { ["<u2", ">u2"] };
+    fs::write(&path, replaced(&bytes, own, other)).unwrap();
+    assert!(
+        Vector::<u16>::open_npy(&path)
+            .unwrap()
+            .to_vec()
+            .unwrap()
+            .into_iter()
+            .eq((0..300).map(u16::swap_bytes))
+    );
+}

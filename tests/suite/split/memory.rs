@@ -1,0 +1,134 @@
+//! Programs that are larger than the memory of their device.
+
+use accel::*;
+use accel_core::settings::Synchrony;
+use accel_cuda::runtime::Options;
+use accel_cuda::strategy::Tuning;
+use accel_emulator::SHRUNKEN;
+
+use super::noise;
+use crate::harness::{IN_CHUNKS, Rig, SHRUNKEN_CPU, Suite, assert_same, cpu_with, shrunken, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.rigged:
+        each_byte_crosses_once_within_the_limit,
+        free_memory_changes_no_bits,
+        what_cannot_be_split_says_so,
+        a_loop_streams_each_round,
+    );
+    tests!(suite.with_cpu: chunks_change_no_bits);
+}
+
+fn each_byte_crosses_once_within_the_limit(rig: &Rig) {
+    let (len, limit) = (rig.scaled(20_000) + 11, rig.scaled(32 << 10) as u64);
+    let (gpu, input) = (rig.open_with(Some(limit), Synchrony::Off).unwrap(), noise(len));
+    let (xs, items) = (use_(&input), input.as_slice().unwrap());
+    let check = |program: Acc<i64, Dim1>, want: Vec<i64>| {
+        let before = gpu.counters();
+        assert_same(gpu.run(program).unwrap().as_slice().unwrap(), &want);
+        let (after, slack) = (gpu.counters(), len as u64 / 2);
+        let [up, down] = [
+            after.bytes_uploaded - before.bytes_uploaded,
+            after.bytes_downloaded - before.bytes_downloaded,
+        ];
+        assert!(
+            up.abs_diff(8 * len as u64) < slack && down.abs_diff(8 * want.len() as u64) < slack,
+            "{up} {down}"
+        );
+        assert!(after.parts - before.parts >= 5 && after.peak_bytes_in_use <= limit);
+    };
+    check(&xs * 3, items.iter().map(|x| x * 3).collect());
+    check(xs.sum().flatten(), vec![items.iter().sum()]);
+    let running = |sum: &mut i64, x: &i64| Some(*sum + x).inspect(|next| *sum = *next);
+    check(xs.scanl1(|a, b| a + b), items.iter().scan(0, running).collect());
+    check(xs.filter(|x| x.lt(30)), items.iter().copied().filter(|&x| x < 30).collect());
+    let mut counts = vec![0; 100];
+    items.iter().for_each(|&x| counts[x as usize] += 1);
+    check(histogram(100, &xs), counts);
+    let ring = (0..len).map(|i| items[(i + len - 1) % len] - items[(i + 1) % len]);
+    check(xs.stencil(|w| w.at([-1]) - w.at([1]), Boundary::Wrap), ring.collect());
+}
+
+/// Float sums whose last bits show any change of grouping.
+fn bits_of(backend: &Backend, len: usize) -> Vec<Vec<u32>> {
+    let mut random = fastrand::Rng::with_seed(7);
+    let input =
+        Vector::from_iter((0..len).map(|_| (random.f32() - 0.5) * 2f32.powi(random.i32(0..12))));
+    let (xs, shaped) =
+        (use_(&input), |rows: usize| use_(input.reshape([rows, len / rows]).unwrap()));
+    let add = |a: Exp<f32>, b: Exp<f32>| a + b;
+    let programs = [
+        xs.sum().flatten(),
+        xs.scanl1(add),
+        shaped(3).sum(),
+        shaped(3).scanr1(add).flatten(),
+        shaped(len / 20).sum(),
+        shaped(len / 12).transpose().sum(),
+    ];
+    let bits = |xs: Acc<f32, Dim1>| {
+        backend.run(xs).unwrap().to_vec().unwrap().into_iter().map(f32::to_bits).collect()
+    };
+    programs.into_iter().map(bits).collect()
+}
+
+fn free_memory_changes_no_bits(rig: &Rig) {
+    let open = |limit: usize| match &rig.0 {
+        // The real fan-in is a power of two.
+        Some(machine) => {
+            let tuning = Tuning { fan_in: 4, ..SHRUNKEN };
+            machine.open(Options { tuning, memory_limit: Some(limit as u64), ..shrunken() })
+        }
+        None => rig.open_with(Some(limit as u64), Synchrony::Off),
+    };
+    let [ample, tight, tighter] =
+        [1 << 20, 60_000, 24_000].map(|limit| open(rig.scaled(limit)).unwrap());
+    let len = rig.scaled(389) * 60;
+    let want = bits_of(&ample.clone().into(), len);
+    for gpu in [tight, tighter] {
+        bits_of(&gpu.clone().into(), len)
+            .iter()
+            .zip(&want)
+            .for_each(|(got, want)| assert_same(got, want));
+        assert!(gpu.counters().parts > 20 && ample.counters().parts == 0);
+    }
+}
+
+fn chunks_change_no_bits() {
+    let cpu = cpu_with(3, SHRUNKEN_CPU);
+    let [want, got] = [cpu.clone().into(), __rt::with_splitting(cpu.clone().into(), IN_CHUNKS)]
+        .map(|on| bits_of(&on, 389 * 60));
+    got.iter().zip(&want).for_each(|(got, want)| assert_same(got, want));
+    assert!(cpu.counters().parts > 100);
+}
+
+fn what_cannot_be_split_says_so(rig: &Rig) {
+    let gpu = rig.open_with(Some(rig.scaled(32 << 10) as u64), Synchrony::Off).unwrap();
+    let (len, xs) = (rig.scaled(20_000), use_(noise(rig.scaled(20_000))));
+    let refused = |(program, line): (Acc<i64, Dim1>, u32), operation: &str, why: &str| {
+        let error = gpu.run(program).unwrap_err();
+        let wanted = format!(" in {operation} at {}:{line}; {why}", file!());
+        assert!(
+            error.kind() == ErrorKind::OutOfMemory && error.to_string().ends_with(&wanted),
+            "{error}"
+        );
+    };
+    let picked = (xs.gather(&xs), line!());
+    refused((picked.0 + 1, picked.1), "gather", "each part may read anywhere in an array");
+    refused(
+        (histogram(len, &xs), line!()),
+        "histogram",
+        "each part may write anywhere in the result",
+    );
+    let why = "it cannot be split, since a sort needs all its elements at once";
+    refused((xs.sort(), line!()), "sort", why);
+    assert_eq!(gpu.run(unit(xs.at([9]))).unwrap().item().unwrap(), noise(len).get([9]).unwrap());
+}
+
+fn a_loop_streams_each_round(rig: &Rig) {
+    let (gpu, len) = (
+        rig.open_with(Some(rig.scaled(8 << 10) as u64), Synchrony::Off).unwrap(),
+        rig.scaled(1500),
+    );
+    let grown = awhile(|xs| xs.minimum().lt(12), |xs| xs.reverse(0) + 1, iota(len));
+    assert!(gpu.run(grown).unwrap().to_vec().unwrap().into_iter().eq(12..len as i64 + 12));
+}
