@@ -66,12 +66,11 @@ fn results_reach_their_files(on: &Target) {
 
 fn each_byte_is_counted(rig: &Rig) {
     let gpu = rig.open_with(None, Synchrony::Off).unwrap();
-    let (backend, (_folder, path)) =
-        (__rt::with_splitting(gpu.clone().into(), IN_CHUNKS), folder_with(&noise(LEN)));
-    let narrow = backend
-        .run1(move |xs: Acc<i64, Dim1>| xs.cast::<i16>().to_npy(path.with_extension("out")))
-        .unwrap();
-    let result = narrow.call(Vector::open_npy(_folder.path().join("xs.npy")).unwrap()).unwrap();
+    let backend = __rt::with_splitting(gpu.clone().into(), IN_CHUNKS);
+    let (folder, path) = folder_with(&noise(LEN));
+    let out = folder.path().join("out.npy");
+    let narrow = backend.run1(|xs: Acc<i64, Dim1>| xs.cast::<i16>().to_npy(out)).unwrap();
+    let result = narrow.call(Vector::open_npy(path).unwrap()).unwrap();
     let Counters {
         bytes_from_files,
         bytes_uploaded,
@@ -109,12 +108,12 @@ fn a_failed_run_leaves_the_old_file() {
 fn a_long_run_reports_and_is_cancelled() {
     let (folder, path) = folder_with(&noise(9));
     let (old, endless) =
-        (fs::read(&path).unwrap(), in_chunks().run_async(iota(1usize << 40).to_npy(&path)));
+        (fs::read(&path).unwrap(), in_chunks().run_async(iota(1usize << 32).to_npy(&path)));
     while endless.progress().done == 0 {
         assert_eq!(endless.status(), Status::Pending);
         std::thread::yield_now();
     }
-    assert_eq!((endless.progress().pass, endless.progress().total), (1, 1 << 40));
+    assert_eq!((endless.progress().pass, endless.progress().total), (1, 1 << 32));
     endless.cancel();
     assert_eq!(endless.wait().unwrap_err().kind(), ErrorKind::Cancelled);
     assert_eq!((fs::read(&path).unwrap(), files_in(folder.path())), (old, 1));

@@ -89,11 +89,8 @@ fn scatters(on: &Target) {
 fn failed_checks(on: &Target) {
     let (xs, _) = inputs(on);
     let last = xs.len() - 1;
-    on.fails(
-        xs.imap(|[i], _| 6 / (last.get() - i)).sum(),
-        ErrorKind::DivideByZero,
-        "cannot divide 6 by zero in `/`",
-    );
+    let divides = "cannot divide 6 by zero in `/`";
+    on.fails(xs.imap(|[i], _| 6 / (last.get() - i)).sum(), ErrorKind::DivideByZero, divides);
     agrees(on, xs.take(3));
 }
 

@@ -30,7 +30,7 @@ pub fn run(task: &str) -> ExitCode {
             let both =
                 [SHARED, Splitting { chunk_bytes: 2048, is_forced: true, ..SHARED }].map(open);
             for on in both.iter().map(gathering) {
-                // Only one rank's error has the line's number at its start.
+                // Errors read differently on each rank, which `failures` checks.
                 joins::ALL
                     .iter()
                     .filter(|(name, _)| *name != "failed_checks")
