@@ -176,10 +176,10 @@ impl CpuBuilder {
 }
 
 pub(crate) fn open(settings: &Settings, threads: Option<usize>) -> Result<Cpu> {
-    let compiler = Arc::new(Compiler::find(settings.cc.as_deref())?);
-    let other_folder = settings.cache_dir.clone();
+    let (other_folder, cache) = (settings.cache_dir.clone(), Arc::new(Cache::new(settings)));
     let options = Options { threads, other_folder, log: settings.log, ..Options::default() };
-    Ok(from_processor(Arc::new(Processor::new(compiler, Arc::new(Cache::new(settings)), options)?)))
+    let trial = |compiler| Processor::new(Arc::new(compiler), cache.clone(), options.clone());
+    Compiler::find_for(settings.cc.as_deref(), trial).map(Arc::new).map(from_processor)
 }
 
 /// A CPU with options that the public API cannot set.

@@ -20,5 +20,8 @@ pub const MAX_COMBINED_BYTES: usize = 2560;
 /// The length of a `Local`.
 pub const MAX_LOCAL: usize = 1024;
 
+/// The bytes of all the `Local`s of a compiled pass, which lie on a thread's stack. CUDA allows no more.
+pub const MAX_LOCAL_BYTES: usize = 512 << 10;
+
 /// The highest rank of an array.
 pub const MAX_RANK: usize = 6;

@@ -61,20 +61,27 @@ impl Compiler {
     /// The compiler at `chosen`. Without that, the first that works of `CC`, `cc`, `gcc` and
     /// `clang`.
     pub fn find(chosen: Option<&Path>) -> Result<Compiler> {
+        Compiler::find_for(chosen, Ok)
+    }
+
+    /// Likewise, but one works only if `trial` succeeds with it. Gives the first such outcome, or
+    /// else the first error.
+    pub fn find_for<T>(chosen: Option<&Path>, trial: impl Fn(Compiler) -> Result<T>) -> Result<T> {
         let candidates: Vec<OsString> = match chosen {
             Some(path) => vec![path.into()],
             None => {
                 variable("CC").into_iter().chain(["cc", "gcc", "clang"].map(Into::into)).collect()
             }
         };
-        let mut reasons = Vec::new();
+        let (mut reasons, mut failure) = (Vec::new(), None);
         for program in candidates {
-            match Compiler::examine(&program) {
-                Ok(compiler) => return Ok(compiler),
+            match Compiler::examine(&program).map(&trial) {
+                Ok(Ok(outcome)) => return Ok(outcome),
+                Ok(Err(why)) => _ = failure.get_or_insert(why),
                 Err(why) => reasons.push(format!("{} {why}", program.display())),
             }
         }
-        Err(unusable(reasons.join("; ")))
+        Err(failure.unwrap_or_else(|| unusable(reasons.join("; "))))
     }
 
     fn examine(program: &OsStr) -> Result<Compiler, String> {
@@ -129,13 +136,13 @@ impl Compiler {
         format!("{} {version}{vectors}", self.program.display())
     }
 
-    /// A shared library. One that `is_slight` is compiled in haste, to the same results.
-    pub fn compile(&self, source: &str, is_slight: bool) -> Result<Vec<u8>> {
+    /// A shared library, made in the empty `folder`. One that `is_slight` is compiled in haste, to the
+    /// same results.
+    pub fn compile(&self, source: &str, is_slight: bool, folder: &Path) -> Result<Vec<u8>> {
         let failed = |why: io::Error| {
             error(ErrorKind::Io, format!("cannot compile with {}: {why}", self.program.display()))
         };
-        let folder = tempfile::Builder::new().prefix("accel-").tempdir().map_err(failed)?;
-        let [unit, library] = ["kernel.c", "kernel.so"].map(|name| folder.path().join(name));
+        let [unit, library] = ["kernel.c", "kernel.so"].map(|name| folder.join(name));
         std::fs::write(&unit, source).map_err(failed)?;
         let mut command = Command::new(&self.program);
         command.args(OPTIONS).args(self.target).arg(if is_slight { "-O1" } else { "-O3" });
@@ -148,6 +155,7 @@ impl Compiler {
             // It has no `fence`, and with this makes none of the mistakes that need one.
             command.arg("-ftrapping-math");
         }
+        command.env("TMPDIR", folder);
         command.args(["-pipe", "-shared"]).arg(&unit).arg("-o").arg(&library).arg("-lm");
         let output = run(&mut command).map_err(failed)?;
         let log = String::from_utf8_lossy(&output.stderr);

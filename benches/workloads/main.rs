@@ -6,6 +6,7 @@
 mod cases;
 mod chart;
 mod check;
+mod chunks;
 mod cpu;
 mod libraries;
 mod link;
@@ -28,7 +29,8 @@ const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
   [--no-peers] [--no-check] [--profile] [WORKLOAD...]   the workloads, beside the peers
   --sweep [--no-check] [--profile] [FILTER...]          many shapes and types, beside a copy
   --cpu [WORKLOAD...]                                   the workloads on the CPU, beside rayon
-  --smoke                                               all three of those, tiny, with no GPU
+  --chunks [GIB...]                                     data beyond the GPU's memory limit
+  --smoke                                               all four of those, tiny, with no GPU
   --overheads                                           the runtime
   --libraries                                           matmul and fft, beside bare calls
   --planning                                            the compiler
@@ -56,6 +58,7 @@ fn bench() -> Outcome<()> {
             "--cpu" => is_cpu = true,
             "--smoke" => is_smoke = true,
             "--chart" => return chart::write(&arguments.next().ok_or(USAGE)?),
+            "--chunks" => return chunks::report(&Vec::from_iter(arguments)),
             "--libraries" => return libraries::report(),
             "--planning" => return planning::report(),
             "--overheads" => return overheads::report(),
@@ -74,6 +77,9 @@ fn bench() -> Outcome<()> {
         }
         if is_sweep || names.is_empty() {
             problems.extend(sweep::smoke(&names)?);
+        }
+        if !is_sweep && names.is_empty() {
+            problems.extend(chunks::smoke());
         }
         return verdict(problems);
     }

@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
         bands_reach_across_every_boundary,
         sorts_of_skewed_keys,
     );
+    tests!(suite.compiled: too_many_locals_are_refused);
     tests!(suite.compiled: loops_in_step, tests_of_the_position, products_are_rounded_before_sums);
 }
 
@@ -301,4 +302,14 @@ fn products_are_rounded_before_sums(on: &Target) {
     let zs = (1..200).map(|k| num_complex::Complex64::new(0.1, 0.3) * f64::from(k).sqrt());
     let zs = use_(Vector::from(Vec::from_iter(zs)));
     agrees(on, zip_with(|a, b| a * b, &zs, zs.reverse(0)));
+}
+
+fn too_many_locals_are_refused(on: &Target) {
+    let total = iota(2).map(|i| {
+        let table = Local::<f64, 1024>::new([0.0; 1024]);
+        let copies = (0..65).map(|k| table.with(i + k, 1.0).at(i));
+        copies.fold(table.at(i), |sum, x| sum + x) + table.at(i + 1)
+    });
+    let error = on.run(total).unwrap_err();
+    assert!(error.kind() == ErrorKind::Limit && error.to_string().starts_with("`Local`s take 5"));
 }

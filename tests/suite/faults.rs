@@ -111,9 +111,9 @@ fn in_evictions(machine: &Machine) {
 }
 
 fn in_chunks(machine: &Machine) {
-    sweep(machine, Some(12 * LEN as u64 + 2400), |gpu, _, xs| {
-        let long = generate([3 * LEN as usize], |[i]| use_(xs).at([i / 3]));
-        gpu.run(long.scanl1(|a, b| a + b))?.get([3 * LEN as usize - 1])
+    sweep(machine, Some(64 * LEN as u64), |gpu, _, xs| {
+        let long = generate([8 * LEN as usize], |[i]| use_(xs).at([i / 8]));
+        gpu.run(long.scanl1(|a, b| a + b))?.get([8 * LEN as usize - 1])
     });
 }
 

@@ -33,6 +33,8 @@ macro_rules! on_both {
 pub fn register(suite: &mut Suite) {
     tests!(suite.plain: without_a_c_compiler_run_warns_once_and_answers, unreadable_variables_are_errors);
     tests!(suite.with_cpu: without_a_gpu_run_still_answers, the_cpu_compiles_once_for_each_compiler);
+    #[cfg(unix)]
+    tests!(suite.with_cpu: a_compiler_that_cannot_link_is_passed_over, the_cache_stands_in_for_tmpdir);
     tests!(suite.emulated: a_second_process_compiles_nothing_for_the_emulator);
     tests!(suite.on_gpu: a_second_process_compiles_nothing, without_nvrtc_run_warns_once_and_answers);
     tests!(suite.emulated: another_compiler_misses);
@@ -195,17 +197,44 @@ fn the_cpu_compiles_once_for_each_compiler() {
         log.matches("accel: compile ").count()
     };
     assert_eq!([compilations(&[]), compilations(&[])], [2, 0]);
-    // The same compiler, on a processor with one more feature. A shell writes it, since a file that this
-    // process had open for writing might still be so in a child.
+    // The same compiler, on a processor with one more feature.
     #[cfg(unix)]
     {
         let other = folder.path().join("other-cc");
-        let script =
-            r#"printf '#!/bin/sh\nexec cc -D__ONE_MORE_FEATURE__ "$@"\n' >"$0" && chmod +x "$0""#;
-        assert!(Command::new("sh").args(["-c", script]).arg(&other).status().unwrap().success());
+        write_script(&other, r#"exec cc -D__ONE_MORE_FEATURE__ "$@""#);
         let chosen = [("ACCEL_CC", other.to_str().unwrap())];
         assert_eq!([compilations(&chosen), compilations(&chosen)], [2, 0]);
     }
+}
+
+#[cfg(unix)]
+fn a_compiler_that_cannot_link_is_passed_over() {
+    let folder = tempfile::tempdir().unwrap();
+    let broken = folder.path().join("broken-cc");
+    write_script(&broken, r#"case "$*" in *-shared*) exit 1;; esac; exec cc "$@""#);
+    let cpu = [("ACCEL_BACKEND", "cpu"), ("ACCEL_CACHE_LIMIT", "0"), ("ACCEL_CC", "")];
+    let with = |name| child("run", &[&cpu[..], &[(name, broken.to_str().unwrap())]].concat()).0;
+    assert_eq!(with("CC"), "Cpu 14\n");
+    assert_mentions(&with("ACCEL_CC"), &["no usable C compiler", "broken-cc"]);
+}
+
+#[cfg(unix)]
+fn the_cache_stands_in_for_tmpdir() {
+    let folder = tempfile::tempdir().unwrap();
+    let [absent, cache] = ["absent", "cache"].map(|name| folder.path().join(name));
+    let usual = [("ACCEL_BACKEND", "cpu"), ("TMPDIR", absent.to_str().unwrap())];
+    let with = |cache| child("run", &[&usual[..], &[("ACCEL_CACHE_DIR", cache)]].concat()).0;
+    assert_eq!(with(cache.to_str().unwrap()), "Cpu 14\n");
+    assert_mentions(&with("/dev/null/cache"), &["Io: cannot make a folder in", "set TMPDIR"]);
+}
+
+/// A shell writes it, since a file that this process had open for writing might still be so in a child.
+#[cfg(unix)]
+fn write_script(path: &Path, body: &str) {
+    let writer = r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0""#;
+    assert!(
+        Command::new("sh").args(["-c", writer]).arg(path).arg(body).status().unwrap().success()
+    );
 }
 
 fn without_nvrtc_run_warns_once_and_answers(_: &Target) {

@@ -5,7 +5,11 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::error::{ErrorKind, Result};
 use crate::ir::{Code, Op, Region, Stmt, Value, Values};
+use crate::limits::MAX_LOCAL_BYTES;
+use crate::plan::Pass;
+use crate::text;
 
 type Live = FxHashSet<Value>;
 
@@ -17,6 +21,22 @@ pub(super) fn homes(code: &Code) -> FxHashMap<Value, Value> {
         finder.settle(&code.body);
     }
     finder.homes
+}
+
+/// Refuses a pass whose `Local`s could overflow a thread's stack.
+pub fn check_stack(pass: &Pass) -> Result<()> {
+    let (values, homes, mut bytes) = (&pass.code.values, homes(&pass.code), 0);
+    pass.code.body.each_stmt(&mut |stmt, _| {
+        let own = stmt.results().iter().filter(|value| !homes.contains_key(value));
+        let locals = own.map(|&value| values[value].ty).filter(|ty| ty.lanes().is_some());
+        bytes += locals.map(|ty| ty.bytes()).sum::<usize>();
+    });
+    if bytes <= MAX_LOCAL_BYTES {
+        return Ok(());
+    }
+    let [bytes, limit] = [bytes, MAX_LOCAL_BYTES].map(|count| text::bytes(count as u128));
+    let what = format!("`Local`s take {bytes} for each element, but the limit is {limit},");
+    Err(pass.site().advise(ErrorKind::Limit, what, "use fewer, or part the work with `compute`"))
 }
 
 struct Finder<'a> {

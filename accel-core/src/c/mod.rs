@@ -35,6 +35,7 @@ mod locals;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(crate) use self::locals::check_stack;
 use crate::ir::print::Numbering;
 use crate::ir::{ArrayId, Check, Code, If, Op, Stmt, Type, Value, Vector, While};
 use crate::plan::Pass;

@@ -172,6 +172,7 @@ impl<D: Device> Planned<D> {
         if let Some((_, kernel)) = kernels.iter().find(|(known, _)| *known == key) {
             return Ok(kernel.clone());
         }
+        crate::c::check_stack(pass)?;
         let blame = |error| match pass.code.snippet_site() {
             Some(site) => blame_snippet(site, error),
             None => error,

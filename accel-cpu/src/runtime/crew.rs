@@ -17,6 +17,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 /// The caller sleeps only after this long, since waking it would take about as long.
 const PATIENCE: Duration = Duration::from_micros(200);
 const MAX_THREADS: usize = 4096;
+/// For each thread of a pool, how many helpers a caller may have waiting there.
+const BACKLOG: usize = 4;
 
 /// Why a task did not end well.
 #[derive(Debug)]
@@ -175,7 +177,7 @@ impl Crew {
             };
             match self {
                 Crew::Own(pool) => pool.spawn(help),
-                _ => rayon::spawn(help),
+                _ => ask_rayon(self.threads(), help),
             }
         }
         batch.help(0);
@@ -187,5 +189,45 @@ impl Crew {
         let mut stop = batch.stop.lock();
         batch.finished.wait_while(&mut stop, |_| is_busy());
         stop.take().map_or(Ok(()), Err)
+    }
+}
+
+/// Queues a helper, unless many that this thread has asked for are still waiting. A pool whose
+/// `threads` all make calls would otherwise collect them for ever.
+fn ask_rayon(threads: usize, help: impl FnOnce() + Send + 'static) {
+    thread_local!(static WAITING: Arc<()> = Arc::default());
+    let Ok(ticket) = WAITING.try_with(Arc::clone) else { return };
+    if Arc::strong_count(&ticket) <= BACKLOG * threads {
+        rayon::spawn(move || {
+            drop(ticket);
+            help();
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn helpers_do_not_pile_up_in_a_busy_pool() {
+        let pool = ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        let (barrier, held) = (std::sync::Barrier::new(2), Arc::new(()));
+        let counts = pool.broadcast(|_| {
+            barrier.wait();
+            for _ in 0..100 {
+                let held = held.clone();
+                Crew::Shared
+                    .share(2, Order::Any, move |_| {
+                        let _kept = &held;
+                        Ok(())
+                    })
+                    .unwrap();
+            }
+            let count = Arc::strong_count(&held);
+            barrier.wait();
+            count
+        });
+        assert!(counts.iter().all(|&count| count <= 2 * BACKLOG * 2 + 2), "{counts:?}");
     }
 }

@@ -8,18 +8,19 @@ mod module;
 mod sort;
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use accel_core::array::{Column, Spares, Stretch};
 use accel_core::cache::{Cache, Key, Lru};
-use accel_core::error::Result;
+use accel_core::error::{ErrorKind, Result, error, without_blame};
 use accel_core::exec::{Device, Launch, Sorting, Tally};
 use accel_core::ir::{Sizes, Type};
 use accel_core::plan::{Arithmetic, Joint, Pass};
 use accel_core::settings::{Log, Topic};
 use accel_core::split::Units;
 use parking_lot::Mutex;
+use tempfile::TempDir;
 
 use self::crew::Crew;
 use self::memory::Block;
@@ -38,7 +39,7 @@ const LOADED_SORTERS: usize = 32;
 pub struct Options {
     /// The most threads that work on a launch, in a pool of its own. Without this it uses rayon's.
     pub threads: Option<usize>,
-    /// Where to load modules from, if the system's temporary folder does not allow that.
+    /// Where to compile and load modules, if the system's temporary folder does not allow that.
     pub other_folder: Option<PathBuf>,
     /// The sizes that its kernels are built around.
     pub tuning: Tuning,
@@ -95,7 +96,11 @@ impl Processor {
                 .concat();
         match processor.module(&probe, true, Log::default()) {
             Ok(_) => Ok(processor),
-            Err(why) => Err(unusable(accel_core::error::without_blame(&why))),
+            Err(why) => {
+                // The compiler is to blame only if it had somewhere to work.
+                processor.workshop()?;
+                Err(unusable(without_blame(&why)))
+            }
         }
     }
 
@@ -119,6 +124,20 @@ impl Processor {
         self.spares.clear();
     }
 
+    /// An empty folder for the compiler.
+    fn workshop(&self) -> Result<TempDir> {
+        let usual = std::env::temp_dir();
+        let inside = |parent: &Path| tempfile::Builder::new().prefix("accel-").tempdir_in(parent);
+        let other = || {
+            let other = self.options.other_folder.as_deref()?;
+            std::fs::create_dir_all(other).and_then(|()| inside(other)).ok()
+        };
+        inside(&usual).or_else(|why| other().ok_or(why)).map_err(|why| {
+            let what = format!("cannot make a folder in {}: {why}", usual.display());
+            error(ErrorKind::Io, format!("{what}; set TMPDIR to one that you may write"))
+        })
+    }
+
     /// The module of some text: from the table, else from the cache, else compiled.
     fn module(&self, text: &str, is_slight: bool, log: Log) -> Result<Arc<Module>> {
         let key =
@@ -129,7 +148,7 @@ impl Processor {
         log.say(Topic::Source, format_args!("{key:.16}\n{text}"));
         let image = self.cache.get_or_compile(key, || {
             let start = std::time::Instant::now();
-            let image = self.compiler.compile(text, is_slight)?;
+            let image = self.compiler.compile(text, is_slight, self.workshop()?.path())?;
             let (time, with) = (start.elapsed(), self.compiler.describe());
             log.say(Topic::Compile, format_args!("{key:.16} in {time:.0?} with {with}"));
             Ok(image)

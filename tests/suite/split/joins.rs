@@ -65,7 +65,7 @@ fn folds(on: &Target) {
 }
 
 fn scans(on: &Target) {
-    let (xs, m) = inputs(on);
+    let (xs, _) = inputs(on);
     let (before, total) = xs.map(|x| (x | 1, x)).scanl_total(affine, (3, 4));
     agrees(on, before.map(|(a, b)| a ^ b ^ total.the().1));
     agrees(on, xs.map(|x| (x | 1, x)).scanr1(affine));

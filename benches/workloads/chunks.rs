@@ -1,0 +1,145 @@
+//! Times programs whose data is larger than the GPU's memory limit, beside the staged transfers of
+//! their inputs and results. It needs no peer.
+
+use std::time::Instant;
+
+use accel::*;
+
+use crate::measure::{Outcome, guarded, verdict};
+use crate::programs::V;
+
+const LIMIT: u64 = 256 << 20;
+/// The least share of the transfers' speed.
+const FLOOR: f64 = 0.7;
+/// The length of a row, for the stencil.
+const WIDTH: usize = 1 << 10;
+
+struct Case {
+    name: &'static str,
+    program: fn(V<i32>) -> V<i32>,
+    is_right: fn(&[i32], &[i32]) -> bool,
+}
+
+fn equals(got: &[i32], want: impl IntoIterator<Item = i32>) -> bool {
+    got.iter().copied().eq(want)
+}
+
+const CASES: [Case; 6] = [
+    Case {
+        name: "map",
+        program: |xs| xs * 3 + 1,
+        is_right: |xs, got| equals(got, xs.iter().map(|x| x * 3 + 1)),
+    },
+    Case {
+        name: "fold",
+        program: |xs| xs.sum().flatten(),
+        is_right: |xs, got| got == [xs.iter().fold(0, |sum, &x| x.wrapping_add(sum))],
+    },
+    Case {
+        name: "scan",
+        program: |xs| xs.scanl1(|a, b| a + b),
+        is_right: |xs, got| {
+            let add = |sum: &mut i32, &x| Some(sum.wrapping_add(x)).inspect(|&next| *sum = next);
+            equals(got, xs.iter().scan(0, add))
+        },
+    },
+    Case {
+        name: "filter",
+        program: |xs| xs.filter(|x| x.lt(128)),
+        is_right: |xs, got| equals(got, xs.iter().copied().filter(|&x| x < 128)),
+    },
+    Case {
+        name: "histogram",
+        program: |xs| histogram(256, xs.cast::<i64>()).cast(),
+        is_right: |xs, got| {
+            let mut counts = [0; 256];
+            xs.iter().for_each(|&x| counts[x as usize] += 1);
+            got == counts
+        },
+    },
+    Case {
+        name: "stencil",
+        program: |xs| {
+            let m: Acc<i32, Dim2> = xs.reshape((xs.len() / WIDTH, WIDTH));
+            m.stencil(|w| w.at([-1, 0]) + w.at([1, 0]) - w.at([0, 1]), Boundary::Clamp).flatten()
+        },
+        is_right: |xs, got| {
+            let at = |k: usize| {
+                let below = if k + WIDTH < xs.len() { k + WIDTH } else { k };
+                let right = k + usize::from(k % WIDTH + 1 < WIDTH);
+                xs[k.checked_sub(WIDTH).unwrap_or(k)] + xs[below] - xs[right]
+            };
+            equals(got, (0..xs.len()).map(at))
+        },
+    },
+];
+
+/// Numbers below 256, in pageable memory.
+fn input(bytes: usize) -> Vector<i32> {
+    let mixed = |k: u64| (k ^ k >> 15).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
+    Vector::from(Vec::from_iter((0..bytes as u64 / 4).map(|k| mixed(k) as i32)))
+}
+
+fn check(case: &Case, xs: &Vector<i32>, got: &Vector<i32>) -> Outcome<()> {
+    match (case.is_right)(xs.as_slice()?, got.as_slice()?) {
+        true => Ok(()),
+        false => Err("its result is wrong".into()),
+    }
+}
+
+/// The seconds of the transfers on a GPU with room, and of the whole program on one without: medians
+/// of three turns, after one that is checked.
+fn time(case: &Case, xs: &Vector<i32>, [ample, tight]: [&Cuda; 2]) -> Outcome<[f64; 2]> {
+    let (whole, streamed) = (ample.run1(case.program)?, tight.run1(case.program)?);
+    check(case, xs, &streamed.call(xs)?)?;
+    let mut times = [[0.0; 3]; 2];
+    for turn in 0..3 {
+        let start = Instant::now();
+        ample.upload(xs)?;
+        let (up, result) = (start.elapsed(), whole.call(xs)?);
+        ample.synchronize()?;
+        let start = Instant::now();
+        result.download()?;
+        times[0][turn] = (up + start.elapsed()).as_secs_f64();
+        // Otherwise the chunks would come from there.
+        ample.release(xs)?;
+        drop(result);
+        let (start, result) = (Instant::now(), streamed.call(xs)?);
+        result.download()?;
+        times[1][turn] = start.elapsed().as_secs_f64();
+    }
+    Ok(times.map(|mut times| *times.select_nth_unstable_by(1, f64::total_cmp).1))
+}
+
+/// For inputs of each of these numbers of GiB, or else of 1 and of 10.
+pub fn report(sizes: &[String]) -> Outcome<()> {
+    let sizes = sizes.iter().map(|size| size.parse()).collect::<Result<Vec<usize>, _>>()?;
+    let ample = Cuda::builder().memory_limit(u64::MAX).build()?;
+    let (tight, mut problems) = (Cuda::builder().memory_limit(LIMIT).build()?, Vec::new());
+    println!("| Program | GiB | Transfers (ms) | In chunks (ms) | Ratio |\n|---|---|---|---|---|");
+    for &size in if sizes.is_empty() { &[1, 10] } else { &sizes[..] } {
+        let xs = input(size << 30);
+        for case @ Case { name, .. } in &CASES {
+            match guarded(|| time(case, &xs, [&ample, &tight])) {
+                Ok([moved, run]) => {
+                    let (ratio, moved, run) = (moved / run, 1e3 * moved, 1e3 * run);
+                    println!("| {name} | {size} | {moved:.0} | {run:.0} | {ratio:.2} |");
+                    problems.extend((ratio < FLOOR).then(|| format!("{name} is under {FLOOR}")));
+                }
+                Err(why) => problems.push(format!("{name} over {size} GiB: {why}")),
+            }
+        }
+    }
+    let peak = tight.counters().peak_bytes_in_use;
+    println!("\nAt most {} of {} MiB were in use.", peak >> 20, LIMIT >> 20);
+    problems.extend((peak > LIMIT).then(|| "the limit was exceeded".into()));
+    verdict(problems)
+}
+
+/// Checks each program on a few rows, with no GPU.
+pub fn smoke() -> Vec<String> {
+    let xs = input(4 * 3 * WIDTH);
+    let outcome = |case: &Case| check(case, &xs, &Interpreter.run((case.program)(use_(&xs)))?);
+    let problem = |case: &Case| outcome(case).err().map(|why| format!("{}: {why}", case.name));
+    CASES.iter().filter_map(problem).collect()
+}
