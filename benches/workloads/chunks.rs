@@ -92,23 +92,23 @@ fn check(case: &Case, xs: &Vector<i32>, got: &Vector<i32>) -> Outcome<()> {
 fn time(case: &Case, xs: &Vector<i32>, [ample, tight]: [&Cuda; 2]) -> Outcome<[f64; 2]> {
     let (whole, streamed) = (ample.run1(case.program)?, tight.run1(case.program)?);
     check(case, xs, &streamed.call(xs)?)?;
-    let mut times = [[0.0; 3]; 2];
-    for turn in 0..3 {
+    let (mut moving, mut running) = ([0.0; 3], [0.0; 3]);
+    for (moved, run) in moving.iter_mut().zip(&mut running) {
         let start = Instant::now();
         ample.upload(xs)?;
         let (up, result) = (start.elapsed(), whole.call(xs)?);
         ample.synchronize()?;
         let start = Instant::now();
         result.download()?;
-        times[0][turn] = (up + start.elapsed()).as_secs_f64();
+        *moved = (up + start.elapsed()).as_secs_f64();
         // Otherwise the chunks would come from there.
         ample.release(xs)?;
         drop(result);
         let (start, result) = (Instant::now(), streamed.call(xs)?);
         result.download()?;
-        times[1][turn] = start.elapsed().as_secs_f64();
+        *run = start.elapsed().as_secs_f64();
     }
-    Ok(times.map(|mut times| *times.select_nth_unstable_by(1, f64::total_cmp).1))
+    Ok([moving, running].map(|mut times| *times.select_nth_unstable_by(1, f64::total_cmp).1))
 }
 
 /// For inputs of each of these numbers of GiB, or else of 1 and of 10.

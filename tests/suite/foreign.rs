@@ -38,7 +38,7 @@ fn hundred(calls: &Arc<AtomicUsize>) -> Native<Ints, Ints> {
 }
 
 fn is_cuda(on: &Target) -> bool {
-    on.as_cuda().is_some()
+    on.as_cuda().is_some() || on.as_gpus().is_some()
 }
 
 fn plans_show_both_forms_and_kernels_no_name() {

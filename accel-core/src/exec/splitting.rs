@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::call::Call;
 use super::parts::{Columns, Job};
 use super::{Count, Device, Environment, Sink};
 use crate::array::Column;
 use crate::error::{Error, ErrorKind, Result, internal};
-use crate::ir::{ArrayId, Binary, Instr, Op, Work};
-use crate::plan::{Joint, Operand, Pass};
+use crate::ir::{ArrayId, Binary, Op, Sizes, Work};
+use crate::plan::{Joint, Operand, Pass, Step};
 use crate::split::Split;
+
+fn bytes(operand: &Operand, sizes: &Sizes) -> u64 {
+    sizes.count(&operand.shape).saturating_mul(operand.ty.bytes() as u64)
+}
 
 impl<D: Device> Call<'_, D> {
     /// The passes to run for one that may be joint.
@@ -42,23 +44,19 @@ impl<D: Device> Call<'_, D> {
     /// Whether a pass should be one launch on this device, with its operands whole.
     pub(super) fn is_plain(&self, pass: &Pass, state: &Environment, defaults: &[Column]) -> bool {
         let (team, sizes) = (&self.planned.team, &state.sizes);
-        let bytes = |operand: &Operand| {
-            sizes.count(&operand.shape).saturating_mul(operand.ty.bytes() as u64)
-        };
-        let fits = |room| pass.operands().map(bytes).fold(0, u64::saturating_add) <= room;
-        let reads = pass.reads.iter().filter_map(|read| state.columns[read.array].as_ref());
+        if pass.outer.iter().any(|&extent| sizes[extent] == 0) {
+            return true;
+        }
+        // Each rank could settle the collisions of a scatter in another way.
+        let may_be_alone =
+            !team.splitting.is_forced && (self.session.is_none() || defaults.is_empty());
         let is_small = || pass.whole(sizes).points() < team.splitting.least_points;
-        let is_saved = |write: &Operand| {
-            bytes(write) > team.splitting.chunk_bytes && self.sink(write.array).is_some()
-        };
-        pass.outer.iter().any(|&extent| sizes[extent] == 0)
-            || (team.is_plain()
-                || !team.splitting.is_forced
-                    && is_small()
-                    && (self.session.is_none() || defaults.is_empty()))
-                && self.planned.device.room().is_none_or(fits)
-                && reads.chain(defaults).all(|column| column.backing().is_none())
-                && (self.request.sinks.is_empty() || !pass.writes.iter().any(is_saved))
+        let needed = || pass.operands().map(|one| bytes(one, sizes)).fold(0, u64::saturating_add);
+        let reads = pass.reads.iter().filter_map(|read| state.columns[read.array].as_ref());
+        (team.is_plain() || may_be_alone && is_small())
+            && self.planned.device.room().is_none_or(|room| needed() <= room)
+            && reads.chain(defaults).all(|column| column.backing().is_none())
+            && pass.writes.iter().all(|write| self.sink(write, sizes).is_none())
     }
 
     /// Whether a pass that has failed as one launch may yet succeed in parts.
@@ -68,21 +66,25 @@ impl<D: Device> Call<'_, D> {
         error.kind() == ErrorKind::OutOfMemory && self.planned.device.room().is_some() && is_free
     }
 
-    /// The file that a column will end in, whole or trimmed, if its pass may write it there.
-    fn sink(&self, array: ArrayId) -> Option<&Arc<dyn Sink>> {
-        let plan = &self.planned.plan;
-        let is_source = |result: ArrayId| {
-            let trims = plan
-                .body
+    /// The file that a large column will end in, whole or trimmed, if its pass may write it there.
+    fn sink(&self, write: &Operand, sizes: &Sizes) -> Option<&Arc<dyn Sink>> {
+        let (plan, sinks) = (&self.planned.plan, self.request.sinks);
+        let is_large = || bytes(write, sizes) > self.planned.team.splitting.chunk_bytes;
+        if sinks.is_empty() || self.session.is_some() || !is_large() {
+            return None;
+        }
+        let trims_to = |step: &Step, result: ArrayId| {
+            let Step::Trim(trim) = step else { return false };
+            trim.sources
                 .iter()
-                .filter_map(|step| if let Instr::Trim(trim) = step { Some(trim) } else { None });
-            let mut pairs = trims.flat_map(|trim| trim.sources.iter().zip(&trim.result.columns));
-            result == array || pairs.any(|pair| pair == (&array, &result))
+                .zip(&trim.result.columns)
+                .any(|pair| pair == (&write.array, &result))
         };
-        let mut sinks = self.request.sinks.iter().filter(|_| self.session.is_none());
-        sinks
-            .find(|(position, _)| is_source(plan.signature.outputs[*position].columns[0]))
-            .map(|(_, sink)| sink)
+        let found = sinks.iter().find(|(position, _)| {
+            let result = plan.signature.outputs[*position].columns[0];
+            result == write.array || plan.body.iter().any(|step| trims_to(step, result))
+        });
+        found.map(|(_, sink)| sink)
     }
 
     pub(super) fn in_parts(
@@ -103,14 +105,8 @@ impl<D: Device> Call<'_, D> {
         for read in &pass.reads {
             columns.insert(read.array, state.column(read.array)?.clone());
         }
-        let mut sinks = FxHashMap::default();
-        for write in &pass.writes {
-            if sizes.count(&write.shape).saturating_mul(write.ty.bytes() as u64)
-                > planned.team.splitting.chunk_bytes
-            {
-                sinks.extend(self.sink(write.array).map(|sink| (write.array, sink.clone())));
-            }
-        }
+        let sink = |write: &Operand| Some((write.array, self.sink(write, sizes)?.clone()));
+        let sinks = pass.writes.iter().filter_map(sink).collect();
         let split = planned.stages[pass.slot].split.get_or_init(|| Box::new(Split::of(pass)));
         let job = Job {
             planned,

@@ -19,6 +19,17 @@ pub struct Budget {
     pub prefers_chunks: bool,
 }
 
+/// A form that might run a share.
+#[derive(Debug, Clone, Copy)]
+pub struct Candidate<'a> {
+    /// The form, at the sizes of the call.
+    pub sized: Sized<'a>,
+    /// Where its kernel may be cut.
+    pub units: Units,
+    /// If its inner loop may be cut, whether it then takes one row at a time.
+    pub is_by_rows: Option<bool>,
+}
+
 /// How a share is run.
 #[derive(Debug)]
 pub struct Chunks {
@@ -187,21 +198,20 @@ impl<'a> Way<'a> {
     }
 }
 
-/// Chooses among some forms, of which the first is preferred and can run the share whole. Each comes
-/// with its units, and with whether a cut of its inner loop takes one row at a time, if it may have
-/// one. Gives the position of the form, and its chunks.
-pub fn cut(
-    forms: &[(Sized<'_>, Units, Option<bool>)],
+/// Chooses among some forms, of which the first is preferred and can run the share whole. Gives the
+/// form, and its chunks.
+pub fn cut<'a, 'b>(
+    candidates: &'a [Candidate<'b>],
     segments: &[Geometry],
     budget: Budget,
-) -> Result<(usize, Chunks), Shortfall> {
-    let resident = Chunks::resident(forms[0].0, segments);
+) -> Result<(&'a Candidate<'b>, Chunks), Shortfall> {
+    let (first, resident) = (&candidates[0], Chunks::resident(candidates[0].sized, segments));
     let fits = resident.bytes <= budget.room;
     if fits && !budget.prefers_chunks {
-        return Ok((0, resident));
+        return Ok((first, resident));
     }
     let mut ways = Vec::new();
-    for (position, &(sized, units, is_by_rows)) in forms.iter().enumerate() {
+    for candidate @ &Candidate { sized, units, is_by_rows } in candidates {
         let pass = &sized.form.pass;
         let is_one_row = sized.sizes.count(&pass.outer) == 1;
         let lengths = match (is_by_rows, units.inner) {
@@ -214,7 +224,7 @@ pub fn cut(
             ],
         };
         let way = |lengths| Way::new(sized, segments, lengths, units.carry_bytes);
-        ways.extend(lengths.into_iter().flatten().filter_map(way).map(|way| (position, way)));
+        ways.extend(lengths.into_iter().flatten().filter_map(way).map(|way| (candidate, way)));
     }
     let least = ways.iter().map(|(_, way)| way).min_by_key(|way| way.chunks.bytes);
     let shortfall =
@@ -223,8 +233,8 @@ pub fn cut(
         shortfall.map_or(Shortfall { bytes: resident.bytes, reader: None }, Way::shortfall);
     let enough = budget.room.min(budget.chunk.max(shortfall.bytes.saturating_mul(2)));
     match ways.into_iter().find(|(_, way)| way.chunks.bytes <= enough) {
-        Some((position, way)) => Ok((position, way.grow(budget))),
-        None if fits => Ok((0, resident)),
+        Some((candidate, way)) => Ok((candidate, way.grow(budget))),
+        None if fits => Ok((first, resident)),
         None => Err(Shortfall { bytes: shortfall.bytes.min(resident.bytes), ..shortfall }),
     }
 }

@@ -43,6 +43,16 @@ pub(super) fn has_bands(pass: &Pass) -> bool {
 }
 
 impl Form {
+    /// Whether it gives the fold of its own steps, to be joined with others.
+    pub fn has_totals(&self) -> bool {
+        self.outputs.iter().any(|output| matches!(output, Output::Total(_)))
+    }
+
+    /// Whether it packs the elements that a filter keeps.
+    pub fn packs(&self) -> bool {
+        self.outputs.iter().any(|output| matches!(output, Output::Packed(_)))
+    }
+
     pub(super) fn new(
         pass: Pass,
         sources: Vec<ArrayId>,

@@ -14,7 +14,7 @@ mod names;
 mod outputs;
 mod shares;
 
-pub use chunks::{Budget, Chunk, Chunks, Shortfall, cut};
+pub use chunks::{Budget, Candidate, Chunk, Chunks, Shortfall, cut};
 pub use derive::{Carrying, Combiner, Split, Steps};
 pub use describe::{SORT, describe, refusal};
 pub use form::{Form, Output, Sized};

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{Output, ROUND, Sized, Split, Units};
+use super::{ROUND, Sized, Split, Units};
 use crate::ir::SizeId;
 use crate::plan::{Geometry, Purpose};
 
@@ -59,8 +59,7 @@ pub fn share(split: &Split, rows: Sized<'_>, units: Units, members: usize) -> Op
     let outer = by_rows.then(|| along(rows, Axis::Outer, units.outer, true, members));
     let steps = split.steps.as_ref().filter(|steps| pass.outer.is_empty() || !steps.is_by_rows());
     let inner = steps.filter(|_| units.inner.is_some()).map(|steps| {
-        let is_packed = steps.part.outputs.iter().any(|output| matches!(output, Output::Packed(_)));
-        let has_edges = steps.carrying.is_none() && !is_packed;
+        let has_edges = steps.carrying.is_none() && !steps.part.packs();
         along(Sized { form: &steps.part, ..rows }, Axis::Inner, ROUND, has_edges, members)
     });
     match (outer, inner) {

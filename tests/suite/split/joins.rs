@@ -5,7 +5,9 @@ use accel::*;
 use super::noise;
 use crate::harness::{Cutting, Suite, Target, assert_same, tests};
 
-pub const ALL: [(&str, fn(&Target)); 6] = [
+type Test = fn(&Target);
+
+pub const ALL: [(&str, Test); 6] = [
     ("maps_and_stencils", maps_and_stencils),
     ("folds", folds),
     ("scans", scans),

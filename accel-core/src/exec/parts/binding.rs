@@ -42,12 +42,19 @@ fn origin(window: &Range<usize>) -> usize {
 
 impl<D: Device> Binder<'_, D> {
     /// The pieces of a column that a kernel can read where they lie.
-    pub fn held(&self, column: &Column) -> impl Iterator<Item = (Range<usize>, usize, Column)> {
+    fn held(&self, column: &Column) -> impl Iterator<Item = (Range<usize>, usize, Column)> {
         let usable = |Piece { range, origin, column, .. }| {
             let is_usable = |one: &Column| origin % ROUND as usize == 0 && self.device.holds(one);
             Some((range, origin, column.filter(is_usable)?))
         };
         column.pieces().into_iter().filter_map(usable)
+    }
+
+    /// Whether one piece of a column holds more than half of a window here.
+    pub fn holds_most(&self, column: &Column, window: &Range<usize>) -> bool {
+        let shared = |range: Range<usize>| range.start.max(window.start)..range.end.min(window.end);
+        column.backing().is_some()
+            && self.held(column).any(|(range, ..)| 2 * shared(range).len() > window.len())
     }
 
     pub fn bind(

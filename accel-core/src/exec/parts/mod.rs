@@ -1,11 +1,14 @@
 //! Runs a pass in parts, as [`split`](crate::split) decides.
 //!
-//! `team` gives each member its share and joins what they make. A `member` runs one share on one
-//! device, chunk by chunk through the `pipeline` if it does not fit. `ranks` moves pieces between
-//! processes, and `by_hand` does for a user what a pass does by itself.
+//! `team` gives each member its share of a `job`, and `joining` puts together what they make. A `member`
+//! cuts its share to fit its device, and `flow` takes those chunks through the `pipeline`. `ranks` moves
+//! pieces between processes, and `by_hand` does for a user what a pass does by itself.
 
 mod binding;
 mod by_hand;
+mod flow;
+mod job;
+mod joining;
 mod member;
 mod pipeline;
 mod ranks;
@@ -18,9 +21,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use self::by_hand::Group;
+pub(super) use self::job::Job;
 pub(super) use self::ranks::Session;
 pub use self::ranks::{Link, World};
-pub(super) use self::team::Job;
 use super::Tally;
 use crate::array::Column;
 use crate::error::Result;

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::binding::narrow;
 use crate::array::{Column, Draft, Piece};
-use crate::error::Result;
+use crate::error::{Result, internal};
 use crate::exec::{Count, Sink, Tally, saving};
 use crate::plan::Geometry;
 
@@ -52,16 +53,28 @@ impl Drain {
 /// The fields of a fold, each for all rows, of which only some are there.
 pub(super) type Fold = Vec<Column>;
 
+/// How many elements a filter has kept, by the `field` of its fold that counts them.
+pub(super) fn count_of(fold: &Fold, field: usize) -> Result<usize> {
+    let count = fold[field].host()?.get(0).ok_or_else(|| internal("a count is missing"))?;
+    Ok(count as usize)
+}
+
 /// Joins the folds of the chunks of a share as the kernel of the whole would join their leaves.
 #[derive(Default)]
 pub(super) struct Pile {
     /// The nodes of the tree at hand that have no parent yet, each with its number of chunks.
     nodes: Vec<(u64, Fold)>,
     /// The folds of the trees before it, each with its rows.
-    pub done: Vec<(Range<u64>, Fold)>,
+    done: Vec<(Range<u64>, Fold)>,
 }
 
 impl Pile {
+    /// One field of the folds that are done.
+    pub fn pieces(&self, field: usize) -> Vec<Piece> {
+        let fields = self.done.iter().map(|(rows, fold)| (rows.clone(), fold[field].clone()));
+        fields.map(|(rows, column)| Piece::new(narrow(rows), 0, column)).collect()
+    }
+
     /// Adds the fold of the next chunk of `tree`. `combine` takes some rows, and two folds in order.
     pub fn push(
         &mut self,
