@@ -125,10 +125,10 @@ enum Kind {
 impl Backend {
     /// The back end that [`run`] uses. It is chosen once for the process.
     ///
-    /// `ACCEL_BACKEND` may name it: `cuda`, `cuda:N`, `cpu` or `interp`, or for several GPUs `cuda:0,1` or
-    /// `cuda:all`. Otherwise it is the most capable
-    /// GPU; without one the CPU; and without a C compiler the interpreter. To pass over a GPU that is
-    /// present, or the CPU, takes one warning, which says how to mend that.
+    /// `ACCEL_BACKEND` may name it: `cuda`, `cuda:N`, `cpu` or `interp`, or for several GPUs
+    /// `cuda:0,1` or `cuda:all`. Otherwise it is the most capable GPU; without one the CPU; and
+    /// without a C compiler the interpreter. To pass over a GPU that is present, or the CPU, takes
+    /// one warning, which says how to mend that.
     ///
     /// # Errors
     /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if an `ACCEL_` variable cannot be
