@@ -23,8 +23,8 @@ use std::fmt::Display;
 
 use accel_core::c::{Printer, names};
 use accel_core::error::{Result, internal};
-use accel_core::ir::{ArrayId, Binary, Code, Loop, Op, Stmt, Type, Unary};
-use accel_core::plan::{Pass, Purpose};
+use accel_core::ir::{ArrayId, Binary, Code, Loop, Op, Sink, Stmt, Type, Unary};
+use accel_core::plan::Pass;
 use accel_core::text::Text;
 use accel_core::tile::{Cover, Lines, Tiling, tile};
 
@@ -179,8 +179,8 @@ fn is_repeatable(pass: &Pass, code: &Code) -> bool {
         Stmt::While(repeat) => is_repeatable &= repeat.is_bounded,
         Stmt::Loop(nest) => {
             let offsets =
-                stmt.regions().into_iter().skip(2).filter(|_| pass.purpose == Purpose::Segments);
-            for function in offsets.chain([&nest.operator]) {
+                if let Sink::Segment(offsets) = &nest.sink { Some(offsets) } else { None };
+            for function in offsets.into_iter().chain([&nest.operator]) {
                 function.each_stmt(&mut |stmt, _| is_repeatable &= !is_failure(stmt));
             }
         }
