@@ -35,8 +35,8 @@ struct Interpreted(Program);
 impl Routine for Interpreted {
     fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
         request.open()?;
-        let results = walk(&self.0, inputs, request, &mut Call(&self.0.signature))?;
-        save_all(request, &results).map(|()| results)
+        let mut results = walk(&self.0, inputs, request, &mut Call(&self.0.signature))?;
+        save_all(request, &mut results).map(|()| results)
     }
 }
 

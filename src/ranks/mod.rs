@@ -145,7 +145,7 @@ impl Ranks {
     /// holds more than its own. All ranks must call this.
     ///
     /// # Errors
-    /// [`ErrorKind::Shape`] if their other extents differ.
+    /// [`ErrorKind::Ranks`] if their other extents differ.
     ///
     /// ```no_run
     /// # use accel::*;

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::reads::survey;
 use super::{Atom, Forms, Poly};
@@ -60,6 +61,27 @@ impl Windows {
         part: &Geometry,
         scalar: &dyn Fn(ArrayId) -> Option<u64>,
     ) -> Vec<Range<u64>> {
+        self.walk(pass, sizes, part, scalar).found
+    }
+
+    /// The same along each axis. A column that is not touched has none.
+    pub fn find_boxes(
+        &self,
+        pass: &Pass,
+        sizes: &Sizes,
+        part: &Geometry,
+        scalar: &dyn Fn(ArrayId) -> Option<u64>,
+    ) -> Vec<Vec<Range<u64>>> {
+        self.walk(pass, sizes, part, scalar).along_axes
+    }
+
+    fn walk<'a>(
+        &'a self,
+        pass: &'a Pass,
+        sizes: &'a Sizes,
+        part: &Geometry,
+        scalar: &'a dyn Fn(ArrayId) -> Option<u64>,
+    ) -> Walk<'a> {
         let extents = |shape: &[SizeId]| Vec::from_iter(shape.iter().map(|&n| sizes[n] as u64));
         let mut inner = boxes(&extents(pass.inner.as_deref().unwrap_or_default()), &part.inner);
         if inner.is_empty() {
@@ -74,11 +96,12 @@ impl Windows {
             known: IdVec::filled(pass.code.values.len(), ANY),
             positions: pass.reads.iter().map(|read| read.array).zip(0..).collect(),
             found: vec![0..0; pass.reads.len()],
+            along_axes: vec![Vec::new(); pass.reads.len()],
         };
         for outer in boxes(&extents(&pass.outer), &part.outer) {
             inner.iter().for_each(|inner| walk.region(&pass.code.body, &[&outer, inner]));
         }
-        walk.found
+        walk
     }
 }
 
@@ -123,6 +146,7 @@ struct Walk<'a> {
     /// Where each column stands among the reads of the pass.
     positions: FxHashMap<ArrayId, usize>,
     found: Vec<Range<u64>>,
+    along_axes: Vec<Vec<Range<u64>>>,
 }
 
 impl Walk<'_> {
@@ -218,7 +242,7 @@ impl Walk<'_> {
     fn read(&mut self, value: Value, array: ArrayId, index: &[Value]) {
         // A pass reads what it writes only where it writes it.
         let Some(&position) = self.positions.get(&array) else { return };
-        let [mut low, mut high] = [0, 0];
+        let ([mut low, mut high], mut ranges) = ([0, 0], SmallVec::<[_; 4]>::new());
         for (&at, &extent) in index.iter().zip(&self.pass.reads[position].shape) {
             let ([from, to], extent) = (self.get(at), i128::from(self.sizes[extent]));
             let [from, to] = [from.max(0), to.min(extent - 1)];
@@ -226,12 +250,16 @@ impl Walk<'_> {
                 return;
             }
             [low, high] = [low * extent + from, high * extent + to];
+            ranges.push(from as u64..to as u64 + 1);
         }
         if let Some([from, to]) = self.windows.addresses.get(&value).and_then(|a| self.form(a)) {
             [low, high] = [low.max(from), high.min(to)];
         }
         if low <= high {
             self.found[position] = hull(&self.found[position], &(low as u64..high as u64 + 1));
+            let known = &mut self.along_axes[position];
+            known.resize(ranges.len(), 0..0);
+            known.iter_mut().zip(&ranges).for_each(|(all, range)| *all = hull(all, range));
         }
     }
 
@@ -295,7 +323,9 @@ fn binary(op: Binary, ty: Type, a: Interval, b: Interval) -> Option<Interval> {
         }
         Mirror => {
             let last = extent? - 1;
-            (-last <= a[0] && a[1] <= 2 * last).then_some(())?;
+            if a[0] < -last || a[1] > 2 * last {
+                return Some([0, last]);
+            }
             let [from, to] = a.map(|end| last - (last - end.abs()).abs());
             let passes = |edge: i128| a[0] <= edge && edge <= a[1];
             let low = if passes(0) { 0 } else { from.min(to) };

@@ -79,7 +79,7 @@ pub struct Stretch {
 
 fn ungathered() -> Error {
     let what = "the array is spread over several ranks; call `gather` on all of them to read it";
-    error(ErrorKind::Unavailable, what)
+    error(ErrorKind::Ranks, what)
 }
 
 /// Has a few threads fill `into` block by block. `fill` is told each block's offset.

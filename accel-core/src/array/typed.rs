@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::host::room_for;
@@ -301,16 +302,21 @@ impl<T: Elt + fmt::Debug, D: Dim> fmt::Debug for Array<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;
         write!(f, "Array{:?} ", self.0.shape)?;
-        let hosts = match self.hosts() {
-            Ok(hosts) => hosts,
-            Err(error) => return write!(f, "<{error}>"),
+        let len = self.len();
+        let ends = if len <= 2 * SHOWN { [0..len, 0..0] } else { [0..SHOWN, len - SHOWN..len] };
+        // The array may be in a file that is larger than memory.
+        let elements = |range: Range<usize>| {
+            let copies = self.0.columns.iter().map(|column| column.excerpt(range.clone(), None));
+            let copies: Vec<Column> = copies.collect::<Result<_>>()?;
+            let hosts: Vec<&Host> = copies.iter().map(Column::host).collect::<Result<_>>()?;
+            layout::join::<T>(&hosts, range.len())
         };
-        let (len, element) = (self.len(), |position| layout::element::<T>(&hosts, position));
-        let mut list = f.debug_list();
-        if len <= 2 * SHOWN {
-            return list.entries((0..len).map(element)).finish();
+        match ends.map(elements) {
+            [Err(error), _] | [_, Err(error)] => write!(f, "<{error}>"),
+            [Ok(all), _] if len <= 2 * SHOWN => f.debug_list().entries(all).finish(),
+            [Ok(head), Ok(tail)] => {
+                f.debug_list().entries(head).entry(&format_args!("..")).entries(tail).finish()
+            }
         }
-        list.entries((0..SHOWN).map(element)).entry(&format_args!(".."));
-        list.entries((len - SHOWN..len).map(element)).finish()
     }
 }

@@ -36,6 +36,10 @@ pub(super) struct Call<'a, D: Device> {
 impl<D: Device> Worker<Pass> for Call<'_, D> {
     fn work(&mut self, pass: &Pass, state: &mut Environment) -> Result<()> {
         let mut defaults = state.take(pass.defaults())?;
+        if let Some(session) = self.session.filter(|_| state.sizes.count(&pass.outer) == 0) {
+            // With no points to share, each rank passes on all of them.
+            session.gather(&defaults)?;
+        }
         let parts = self.chosen(pass, state, &defaults)?;
         for (position, part) in parts.iter().enumerate() {
             let outcome = match self.is_plain(part, state, &defaults) {

@@ -1,14 +1,15 @@
 //! Turns programs into plans for a [`Device`], and keeps their kernels from call to call.
 
 use std::fmt;
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::call::Call;
-use super::parts::Session;
+use super::parts::{Compared, Session};
 use super::reuse::Reuse;
 use super::{
     Device, Engine, Fence, Launch, Request, Routine, Sighting, Splitting, Team, saving, survey,
@@ -107,7 +108,18 @@ impl<D: Device> Executor<D> {
 impl<D: Device> Engine for Executor<D> {
     fn prepare(&self, mut program: Program) -> Result<Arc<dyn Routine>> {
         program.choose_snippets(D::DIALECT);
-        self.reuse.prepare(program, D::ARITHMETIC, |program| self.plan(program))
+        let hash = self.team.world.as_ref().map(|_| FxBuildHasher.hash_one(&program));
+        let routine = self.reuse.prepare(program, D::ARITHMETIC, |program| self.plan(program))?;
+        Ok(match hash {
+            Some(program) => {
+                Arc::new(Compared { routine, program, splitting: self.team.splitting })
+            }
+            None => routine,
+        })
+    }
+
+    fn agree(&self, outcome: Result<()>) -> Result<()> {
+        self.team.with_session(self.device.tally(), "prepare", |_| outcome)
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -239,10 +251,14 @@ impl<D: Device> Planned<D> {
         let is_batch = was_called && self.is_straight && self.stages.len() > 1;
         let queue = if is_batch { self.device.batch() } else { D::Queue::default() };
         let mut call = Call { request, session, ..Call::new(self, queue) };
-        let results = walk(&self.plan, inputs, request, &mut call)?;
+        let mut results = walk(&self.plan, inputs, request, &mut call)?;
         call.end();
+        if let Some(session) = session {
+            let small = results.iter().filter(|array| self.team.splitting.is_small(array.count()));
+            session.gather(small.flat_map(|array| &array.columns))?;
+        }
         if !request.sinks.is_empty() {
-            self.save(request, &results, session)?;
+            self.save(request, &mut results, session)?;
         }
         Ok(results)
     }
@@ -251,7 +267,7 @@ impl<D: Device> Planned<D> {
     fn save(
         &self,
         request: Request<'_>,
-        results: &[RawArray],
+        results: &mut [RawArray],
         session: Option<&Session<'_>>,
     ) -> Result<()> {
         let is_writer = session.is_none_or(|session| session.rank() == 0);
@@ -270,9 +286,10 @@ impl<D: Device> Routine for Planned<D> {
         if self.team.world.is_none() {
             return self.run(inputs, request, None);
         }
+        // A rank that has run other programs before may have planned this one differently.
         let sites =
             Vec::from_iter(self.plan.work().into_iter().map(|pass| pass.site().location.line()));
-        let call = (sites, Vec::from_iter(inputs.iter().map(|input| &input.shape)));
+        let call = (sites, request.fingerprint);
         self.team
             .with_session(self.device.tally(), call, |session| self.run(inputs, request, session))
     }

@@ -55,6 +55,11 @@ pub trait Engine: Debug + Send + Sync {
         false
     }
 
+    /// Gives `outcome`, once any other processes that make the same call know of it, or else their error.
+    fn agree(&self, outcome: Result<()>) -> Result<()> {
+        outcome
+    }
+
     /// Marks the work that is queued so far.
     fn fence(&self) -> Result<Fence> {
         self.synchronize()?;

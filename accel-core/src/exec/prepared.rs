@@ -44,7 +44,7 @@ struct Function {
 }
 
 enum Body {
-    Ready(Ready),
+    Ready(Arc<Ready>),
     /// It is planned for each structure of its arguments.
     Deferred {
         trace: Box<dyn Fn(Lengths) -> Traced + Send + Sync>,
@@ -67,6 +67,11 @@ fn lower([params, mut results]: Traced) -> Result<(Lowered, Lengths, Files)> {
     Ok((trace::lower(&inputs, &outputs)?, results.lengths, files))
 }
 
+/// Tells the other ranks, if there are any, of a failure that comes before a call. They would wait in it.
+fn told<T>(engine: &dyn Engine, outcome: Result<T>) -> Result<T> {
+    outcome.or_else(|why| engine.agree(Err(why.clone())).and(Err(why)))
+}
+
 impl Ready {
     fn new(
         engine: &dyn Engine,
@@ -80,7 +85,7 @@ impl Ready {
         inputs.extend_from_slice(&self.captured);
         let sinks =
             &Vec::from_iter(self.files.iter().map(|(position, file)| (*position, file.sink())));
-        let items = self.routine.call(&inputs, Request { watch, sinks })?.into();
+        let items = self.routine.call(&inputs, Request { watch, sinks, fingerprint: 0 })?.into();
         Ok(Results::new(items, self.lengths.clone()))
     }
 
@@ -91,33 +96,24 @@ impl Ready {
 }
 
 impl Function {
-    /// Gives `action` the arrays of `inputs`, and the plan for their structure.
-    fn with<T>(
-        &self,
-        mut inputs: Inputs,
-        action: impl FnOnce(&Ready, Vec<Arc<RawArray>>) -> Result<T>,
-    ) -> Result<T> {
-        resolve(&mut inputs)?;
+    /// Waits for any `inputs` that are pending, and gives the plan for their structure.
+    fn ready(&self, inputs: &mut Inputs) -> Result<Arc<Ready>> {
+        resolve(inputs)?;
         let (trace, known) = match &self.body {
-            Body::Ready(ready) => return action(ready, inputs.items),
+            Body::Ready(ready) => return Ok(ready.clone()),
             Body::Deferred { trace, known } => (trace, known),
         };
+        if let Some(ready) = known.lock().get(&inputs.lengths) {
+            return Ok(ready);
+        }
         // The user's function runs with no lock held.
-        let found = known.lock().get(&inputs.lengths);
-        let ready = match found {
-            Some(ready) => ready,
-            None => {
-                let lowered = lower(trace(inputs.lengths.clone()))?;
-                let ready = Arc::new(Ready::new(&*self.engine, lowered)?);
-                let _evicted = known.lock().insert(inputs.lengths, ready.clone());
-                ready
-            }
-        };
-        action(&ready, inputs.items)
+        let ready = Arc::new(Ready::new(&*self.engine, lower(trace(inputs.lengths.clone()))?)?);
+        let _evicted = known.lock().insert(inputs.lengths.clone(), ready.clone());
+        Ok(ready)
     }
 
-    fn call(&self, inputs: Inputs, watch: Option<&Watch>) -> Result<Results> {
-        self.with(inputs, |ready, arrays| ready.call(arrays, watch))
+    fn call(&self, mut inputs: Inputs, watch: Option<&Watch>) -> Result<Results> {
+        told(&*self.engine, self.ready(&mut inputs))?.call(inputs.items, watch)
     }
 }
 
@@ -129,8 +125,8 @@ fn flatten<I>(args: impl Input<I>) -> Inputs {
 
 /// Traces and runs a computation.
 pub fn run<A: Arrays>(engine: &dyn Engine, arrays: A) -> Result<A::Host> {
-    let ready = Ready::new(engine, lower([Views::default(), views(arrays)])?)?;
-    Ok(A::__host(&mut ready.call(Vec::new(), None)?))
+    let ready = lower([Views::default(), views(arrays)]).and_then(|all| Ready::new(engine, all));
+    Ok(A::__host(&mut told(engine, ready)?.call(Vec::new(), None)?))
 }
 
 /// Traces a computation, and leaves the rest to a worker: even finding the engine may open a device.
@@ -138,11 +134,18 @@ pub fn run_async<A: Arrays>(
     engine: impl FnOnce() -> Result<Arc<dyn Engine>> + Send + 'static,
     arrays: A,
 ) -> Pending<A::Host> {
-    let promise = match lower([Views::default(), views(arrays)]) {
+    start::<A>(engine, lower([Views::default(), views(arrays)]))
+}
+
+fn start<A: Arrays>(
+    engine: impl FnOnce() -> Result<Arc<dyn Engine>> + Send + 'static,
+    lowered: Result<(Lowered, Lengths, Files)>,
+) -> Pending<A::Host> {
+    let promise = match lowered {
         Ok(lowered) => Promise::start(Inputs::default(), move |_, watch| {
             let engine = engine()?;
-            let results = Ready::new(&*engine, lowered)?.call(Vec::new(), Some(watch))?;
-            Queued::on(&engine, results)
+            let ready = told(&*engine, Ready::new(&*engine, lowered))?;
+            Queued::on(&engine, ready.call(Vec::new(), Some(watch))?)
         }),
         Err(why) => Promise::failed(why),
     };
@@ -151,8 +154,8 @@ pub fn run_async<A: Arrays>(
 
 /// The same for an engine that is known.
 pub fn run_async_on<A: Arrays>(engine: Arc<dyn Engine>, arrays: A) -> Pending<A::Host> {
-    let own = engine.clone();
-    run_async(move || Ok(own), arrays).in_order(&*engine)
+    let (own, lowered) = (engine.clone(), lower([Views::default(), views(arrays)]));
+    start::<A>(move || Ok(own), told(&*engine, lowered)).in_order(&*engine)
 }
 
 /// Traces and plans a function.
@@ -162,7 +165,11 @@ pub fn run1<M, F: ArrayFn<M>>(
     function: F,
 ) -> Result<Prepared<F::In, F::Out>> {
     let body = match function.__trace(site) {
-        Tracing::Done(traced) => Body::Ready(Ready::new(&*engine, lower(traced)?)?),
+        Tracing::Done(traced) => {
+            let ready = told(&*engine, lower(traced).and_then(|all| Ready::new(&*engine, all)))?;
+            engine.agree(Ok(()))?;
+            Body::Ready(Arc::new(ready))
+        }
         Tracing::Deferred(trace) => {
             Body::Deferred { trace, known: Mutex::new(Lru::new(KEPT_STRUCTURES)) }
         }
@@ -276,7 +283,8 @@ impl<I, O> Prepared<I, O> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn warm_up(&self, args: impl Input<I>) -> Result<()> {
-        self.function.with(flatten(args), Ready::warm_up)
+        let mut inputs = flatten(args);
+        self.function.ready(&mut inputs)?.warm_up(inputs.items)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a caller asks of one call, beside its results.
 
 use std::fmt::Debug;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -50,7 +51,8 @@ pub trait Destination: Debug + Send + Sync {
 /// The new contents of a file. Dropped before they are committed, they leave no trace.
 pub trait Sink: Store {
     /// Makes a place for them. This comes first, and before any work that would be in vain.
-    fn open(&self) -> Result<()>;
+    /// `taken` has the files of the call's other sinks, and gains this one's.
+    fn open(&self, taken: &mut Vec<PathBuf>) -> Result<()>;
 
     /// Says what shape they have, before any is written. That of a vector may change later.
     fn begin(&self, shape: &[usize]) -> Result<()>;
@@ -72,6 +74,8 @@ pub struct Request<'a> {
     pub watch: Option<&'a Watch>,
     /// The results that go to files, by their positions.
     pub sinks: &'a [(usize, Arc<dyn Sink>)],
+    /// On several ranks, a hash of the program and its inputs.
+    pub fingerprint: u64,
 }
 
 pub(super) fn cancelled() -> Error {
@@ -86,7 +90,8 @@ impl<'a> Request<'a> {
 
     /// Opens its sinks.
     pub fn open(self) -> Result<()> {
-        self.sinks.iter().try_for_each(|(_, sink)| sink.open())
+        let mut taken = Vec::new();
+        self.sinks.iter().try_for_each(|(_, sink)| sink.open(&mut taken))
     }
 
     pub(super) fn unless_cancelled(self) -> Result<()> {

@@ -36,7 +36,7 @@ fn lies_in(column: &Column, sink: &Arc<dyn Sink>) -> bool {
 /// some of another here. No old file is replaced until all new ones are whole.
 pub(super) fn save(
     request: Request<'_>,
-    results: &[RawArray],
+    results: &mut [RawArray],
     tally: &Tally,
     is_writer: bool,
     fetch: &dyn Fn(&Column, Range<usize>) -> Result<Column>,
@@ -67,6 +67,26 @@ pub(super) fn save(
             sink.seal(&array.shape)?;
         }
     }
+    detach(request, results)
+}
+
+/// Lets no result lie in the file of another, which the user may change.
+fn detach(request: Request<'_>, results: &mut [RawArray]) -> Result<()> {
+    for (position, array) in results.iter_mut().enumerate() {
+        let own = request.sinks.iter().find(|(other, _)| *other == position);
+        let len = array.count();
+        for column in &mut array.columns {
+            if request.sinks.iter().any(|(other, sink)| *other != position && lies_in(column, sink))
+            {
+                *column = match own {
+                    Some((_, sink)) => {
+                        Column::backed(column.ty(), len, Backing::File(sink.clone()))
+                    }
+                    None => column.excerpt(0..len, None)?,
+                };
+            }
+        }
+    }
     Ok(())
 }
 
@@ -77,7 +97,7 @@ pub(super) fn commit(request: Request<'_>) -> Result<()> {
 }
 
 /// Ends the files of a call that ran in this process alone, and counts nothing.
-pub fn save_all(request: Request<'_>, results: &[RawArray]) -> Result<()> {
+pub fn save_all(request: Request<'_>, results: &mut [RawArray]) -> Result<()> {
     save(request, results, &Tally::default(), true, &|column, _| Ok(column.clone()))?;
     commit(request)
 }

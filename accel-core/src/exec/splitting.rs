@@ -107,7 +107,8 @@ impl<D: Device> Call<'_, D> {
         }
         let sink = |write: &Operand| Some((write.array, self.sink(write, sizes)?.clone()));
         let sinks = pass.writes.iter().filter_map(sink).collect();
-        let split = planned.stages[pass.slot].split.get_or_init(|| Box::new(Split::of(pass)));
+        let split =
+            planned.stages[pass.slot].split.get_or_init(|| Box::new(Split::of(pass, sizes.len())));
         let job = Job {
             planned,
             session: self.session,

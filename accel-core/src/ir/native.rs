@@ -50,15 +50,16 @@ pub struct Custom {
 
 impl PartialEq for Custom {
     fn eq(&self, other: &Custom) -> bool {
-        self.identity == other.identity
+        (&self.name, &self.identity) == (&other.name, &other.identity)
     }
 }
 
 impl Eq for Custom {}
 
+/// Leaves out the identity, whose addresses differ between the processes of a job.
 impl Hash for Custom {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity.hash(state);
+        self.name.hash(state);
     }
 }
 

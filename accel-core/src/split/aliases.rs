@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::names::Names;
 use crate::analysis::{Atom, Forms, Term};
-use crate::ir::{ArrayId, Binary, Code, Def, Op, Value};
+use crate::ir::{ArrayId, Binary, Code, Def, Id, IdVec, Op, Value, Values};
 use crate::simplify::{Builder, Rules, rewrite};
 
 /// Further ways of reading one column share a name, which bounds the arguments of a kernel.
@@ -24,12 +24,14 @@ struct Aliaser<'a> {
     names: &'a mut Names,
     forms: Forms<'static>,
     aliases: FxHashMap<ArrayId, Vec<(Motion, ArrayId)>>,
-    wrapped: FxHashMap<Def, Value>,
+    /// The reads that have become choices.
+    branched: FxHashMap<Def, Value>,
+    plain: IdVec<Value, bool>,
 }
 
 pub(super) fn separate(code: &Code, names: &mut Names) -> Code {
-    let (aliases, wrapped) = Default::default();
-    rewrite(&mut Aliaser { names, forms: Forms::inside(), aliases, wrapped }, code)
+    let (aliases, branched, plain) = Default::default();
+    rewrite(&mut Aliaser { names, forms: Forms::inside(), aliases, branched, plain }, code)
 }
 
 impl Rules for Aliaser<'_> {
@@ -41,17 +43,53 @@ impl Rules for Aliaser<'_> {
             return out.push(def);
         }
         let index = out.values()[first].clone();
-        if index.op != Op::Binary(Binary::Wrap) {
+        let is_choice = index.op == Op::Select
+            && index.args[1..].iter().all(|&arm| self.is_plain(out.values(), arm));
+        if !is_choice && index.op != Op::Binary(Binary::Wrap) {
             return self.read(out, array, &def, [first; 2], 0);
         }
-        if let Some(&value) = self.wrapped.get(&def).filter(|&&value| out.is_visible(value)) {
+        if let Some(&value) = self.branched.get(&def).filter(|&&value| out.is_visible(value)) {
             return value;
         }
+        let value = match is_choice {
+            true => out.choose(index.args[0], |out, which| {
+                vec![self.read(out, array, &def, [index.args[1 + which]; 2], 0)]
+            })[0],
+            false => self.wrapping(out, array, &def, &index),
+        };
+        self.branched.insert(def, value);
+        value
+    }
+}
+
+impl Aliaser<'_> {
+    /// Whether a value follows from axes and sizes alone, perhaps through the divisions of a reshape.
+    fn is_plain(&mut self, values: &Values, value: Value) -> bool {
+        while self.plain.len() <= value.index() {
+            let next = Value::new(self.plain.len());
+            let is_known = |value: Value| value < next && self.plain[value];
+            let is_plain = match &values[next] {
+                Def { op: Op::Bound, .. } => true,
+                Def { op: Op::Cast | Op::Binary(Binary::Div | Binary::Rem), args, .. } => {
+                    args.iter().all(|&arg| is_known(arg))
+                }
+                _ => self.forms.of(values, next).atoms().all(|atom| match atom {
+                    Atom::Size(_) => true,
+                    Atom::Value(value) => is_known(value),
+                }),
+            };
+            self.plain.push(is_plain);
+        }
+        self.plain[value]
+    }
+
+    /// `def`, whose first `index` wraps around, with a name for each edge.
+    fn wrapping(&mut self, out: &mut Builder, array: ArrayId, def: &Def, index: &Def) -> Value {
         let (at, extent) = (index.args[0], index.args[1]);
         let is_inside = out.binary(Binary::InBounds, at, extent);
-        let value = out.choose(is_inside, |out, which| {
+        out.choose(is_inside, |out, which| {
             if which == 0 {
-                return vec![self.read(out, array, &def, [at; 2], 0)];
+                return vec![self.read(out, array, def, [at; 2], 0)];
             }
             let last = out.constant(index.ty, u64::MAX);
             let is_before = out.binary(Binary::Le, at, last);
@@ -60,15 +98,11 @@ impl Rules for Aliaser<'_> {
                 let (op, limit, edge) = [(Binary::Min, last, -1), (Binary::Max, extent, 1)][which];
                 let beyond = out.binary(op, at, limit);
                 let within = out.binary(Binary::Wrap, beyond, extent);
-                vec![self.read(out, array, &def, [at, within], edge)]
+                vec![self.read(out, array, def, [at, within], edge)]
             })
-        })[0];
-        self.wrapped.insert(def, value);
-        value
+        })[0]
     }
-}
 
-impl Aliaser<'_> {
     /// `def` with `first` as its first index, under the name for those that move as `like` does.
     fn read(
         &mut self,
@@ -79,10 +113,7 @@ impl Aliaser<'_> {
         edge: i8,
     ) -> Value {
         let form = self.forms.of(out.values(), like);
-        let is_plain = form.atoms().all(|atom| match atom {
-            Atom::Size(_) => true,
-            Atom::Value(value) => out.values()[value].op == Op::Bound,
-        });
+        let is_plain = self.is_plain(out.values(), like);
         let moving = form.terms().iter().filter(|term| !term.factors.is_empty()).cloned();
         let motion = Motion { terms: is_plain.then(|| moving.collect()), edge };
         let known = self.aliases.entry(array).or_default();

@@ -22,6 +22,8 @@ pub struct Split {
     pub rows: Form,
     /// The same for a map, in a class that can be cut anywhere.
     pub flat: Option<Form>,
+    /// The same for parts that take only a box of each array of several axes.
+    pub framed: Option<Form>,
     /// For parts of its inner loop.
     pub steps: Option<Steps>,
     /// If it scatters with an operator that has an identity: the bits of each field of that, and what
@@ -75,8 +77,8 @@ pub struct Combiner {
 }
 
 impl Split {
-    /// Derives the forms.
-    pub fn of(pass: &Pass) -> Split {
+    /// Derives the forms, for a plan with this many sizes.
+    pub fn of(pass: &Pass, size_count: usize) -> Split {
         let (_, outer, _) = pass.code.body.split_at_loop().expect("a pass has its outermost loop");
         let mut deriver = Deriver { pass, outer, names: Names::of(pass), variants: 0 };
         let nest = outer.body.first_loop().filter(|_| pass.joint != Some(Joint::Rows));
@@ -86,6 +88,7 @@ impl Split {
         Split {
             rows: deriver.rows(&code),
             flat: is_map.then(|| plain(deriver.rows(&code))),
+            framed: pass.joint.is_none().then(|| deriver.rows(&code).framed(size_count)).flatten(),
             steps: nest.map(|nest| deriver.steps(nest)),
             merge: deriver.merge(),
         }

@@ -15,7 +15,7 @@ const SEGMENTS: &str = "its segments may lie anywhere";
 
 /// One line on a pass that has axes, as `explain` shows it.
 pub fn describe(pass: &Pass, sizes: &Sizes) -> String {
-    let split = Split::of(pass);
+    let split = Split::of(pass, sizes.len());
     let rows = Sized { form: &split.rows, sizes, scalar: &|_| None };
     let units = Units { outer: 1, inner: Some(1), carry_bytes: 0 };
     let (form, axis) = match (share(&split, rows, units, 2).map(|shares| shares.axis), &split.steps)
@@ -39,15 +39,27 @@ pub fn describe(pass: &Pass, sizes: &Sizes) -> String {
         };
         Sized { form, ..rows }.windows(&half)
     });
+    // Chunks may yet take less than devices would.
+    let has_strips = |k: usize| {
+        split.framed.as_ref().filter(|_| !is_inner).is_some_and(|form| {
+            let (sized, whole) =
+                (Sized { form, sizes: &form.sizes(sizes), ..rows }, pass.whole(sizes));
+            let slice = Geometry { outer: 0..sizes.count(&shape[1..]), ..whole.clone() };
+            sized.lengths(&slice)[k] < sized.lengths(&whole)[k] / 2
+        })
+    };
     let inputs = pass.reads.iter().filter(|read| !read.shape.is_empty()).map(|read| {
         let names = (0..form.sources.len()).filter(|&k| form.sources[k] == read.array);
         let need = names.map(|k| (Need::of([&halves[0][k], &halves[1][k]]), k)).max();
         match need {
+            Some((Need::Whole, k)) if has_strips(k) => {
+                format!("{} is needed whole, or in strips, by {}", read.array, reader(form, k))
+            }
             Some((Need::Whole, k)) => {
                 format!("{} is needed whole by {}", read.array, reader(form, k))
             }
             Some((Need::Halo(shared), _)) => {
-                format!("{} is cut with a halo of {shared}", read.array)
+                format!("{} is cut with a halo of {shared} elements", read.array)
             }
             _ => format!("{} is cut", read.array),
         }
@@ -65,6 +77,7 @@ pub fn describe(pass: &Pass, sizes: &Sizes) -> String {
     });
     let join = split.steps.as_ref().filter(|_| is_inner).map(|steps| match steps.carrying {
         Some(_) => "the scan is carried".to_string(),
+        None if steps.part.packs() => "lengths are added up".to_string(),
         None => "folds are combined in order".to_string(),
     });
     format!("splits along {}: {}", shape[0], commas(inputs.chain(outputs).chain(join)))
@@ -74,7 +87,7 @@ pub fn describe(pass: &Pass, sizes: &Sizes) -> String {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
     Cut,
-    /// Each reaches about this many elements into the other's.
+    /// Both read this many elements.
     Halo(u64),
     Whole,
 }
@@ -84,8 +97,8 @@ impl Need {
         let (all, shared) = (hull(a, b), a.end.min(b.end).saturating_sub(a.start.max(b.start)));
         match shared {
             0 => Need::Cut,
-            _ if shared > (all.end - all.start) / 2 => Need::Whole,
-            _ => Need::Halo(shared.div_ceil(2)),
+            _ if shared > (all.end - all.start) / 3 => Need::Whole,
+            _ => Need::Halo(shared),
         }
     }
 }
@@ -114,7 +127,7 @@ pub fn refusal(form: &Form, Shortfall { bytes, reader }: Shortfall, room: u64) -
     let is_scattered = form.outputs.contains(&Output::Scattered);
     let (site, why) = match reader {
         _ if form.pass.purpose == Purpose::Segments => (form.pass.site(), SEGMENTS),
-        Some(site) => (site, "each part may read anywhere in an array"),
+        Some(site) => (site, "each part may read from all over an array"),
         None if is_scattered => (form.pass.site(), "each part may write anywhere in the result"),
         None => (form.pass.site(), "no smaller part can run by itself"),
     };

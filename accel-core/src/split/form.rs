@@ -1,9 +1,12 @@
 //! A pass as it is run in parts, with what each part reads and writes.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
+use super::Frame;
+use super::chunks::length;
 use crate::analysis::{Windows, hull};
-use crate::ir::{ArrayId, Sizes};
+use crate::ir::{ArrayId, Id, SizeId, Sizes};
 use crate::plan::{Geometry, Joint, Operand, Pass};
 
 /// How the parts of a pass write a column, and so how they are joined.
@@ -32,6 +35,9 @@ pub struct Form {
     pub outputs: Vec<Output>,
     /// Whether it must run in the class of the pass that it came from, to group as that does.
     pub keeps_class: bool,
+    /// If it reads through frames, the extent that each of their pitches stands for. These are
+    /// numbered after the sizes of the plan.
+    pitches: Vec<SizeId>,
     windows: Windows,
     /// Those of its parts, if a device may run them in bands.
     bands: Vec<Windows>,
@@ -60,7 +66,40 @@ impl Form {
         keeps_class: bool,
     ) -> Form {
         let bands = pass.parts.iter().filter(|_| has_bands(&pass)).map(Windows::of).collect();
-        Form { windows: Windows::of(&pass), bands, pass, sources, outputs, keeps_class }
+        Form {
+            windows: Windows::of(&pass),
+            bands,
+            pass,
+            sources,
+            outputs,
+            keeps_class,
+            pitches: Vec::new(),
+        }
+    }
+
+    /// The same with a [`Frame`] for each read of several axes, if there is one.
+    pub(super) fn framed(self, size_count: usize) -> Option<Form> {
+        let (Form { mut pass, sources, outputs, keeps_class, .. }, mut pitches) =
+            (self, Vec::new());
+        for extent in pass.reads.iter_mut().flat_map(|read| read.shape.iter_mut().skip(1)) {
+            pitches.push(std::mem::replace(extent, SizeId::new(size_count + pitches.len())));
+        }
+        (!pitches.is_empty())
+            .then(|| Form { pitches, ..Form::new(pass, sources, outputs, keeps_class) })
+    }
+
+    /// Whether a chunk takes the read at `position` through a frame.
+    pub fn is_framed(&self, position: usize) -> bool {
+        !self.pitches.is_empty() && self.pass.reads[position].shape.len() > 1
+    }
+
+    /// The sizes of a call, with any pitches as they are in the whole arrays.
+    pub fn sizes<'s>(&self, of_call: &'s Sizes) -> Cow<'s, Sizes> {
+        let mut sizes = Cow::Borrowed(of_call);
+        for &extent in &self.pitches {
+            sizes.to_mut().push(of_call[extent]);
+        }
+        sizes
     }
 
     /// Its writes, each with how it is joined.
@@ -120,6 +159,40 @@ impl Sized<'_> {
             rest = later;
         }
         found
+    }
+
+    /// The frame of each read that has one, unless a part does not touch it.
+    pub fn frames(&self, part: &Geometry) -> Vec<Option<Frame>> {
+        let Form { pass, windows, pitches, .. } = self.form;
+        let boxes = match pitches.is_empty() {
+            true => vec![Vec::new(); pass.reads.len()],
+            false => windows.find_boxes(pass, self.sizes, part, self.scalar),
+        };
+        let frame = |(ranges, read): (Vec<_>, &Operand)| {
+            let extents = read.shape.iter().map(|&extent| self.sizes[extent] as u64);
+            (ranges.len() > 1).then(|| Frame::new(ranges, extents.collect()))
+        };
+        boxes.into_iter().zip(&pass.reads).map(frame).collect()
+    }
+
+    /// How many elements a chunk holds of each read.
+    pub(super) fn lengths(&self, part: &Geometry) -> Vec<u64> {
+        let each = self.windows(part).into_iter().zip(self.frames(part));
+        each.map(|(window, frame)| length(&frame.map_or(window, |frame| frame.window()))).collect()
+    }
+
+    /// The memory of a chunk for its reads, apart from those that are `steady`.
+    pub(super) fn moving_bytes(&self, part: &Geometry, steady: &[bool]) -> u64 {
+        let (mut windows, mut framed) = (self.windows(part), 0u64);
+        for (k, frame) in self.frames(part).into_iter().enumerate() {
+            if let Some(frame) = frame.filter(|_| !steady[k]) {
+                framed = framed.saturating_add(bytes(&self.form.pass.reads[k], &frame.window()));
+            }
+            if steady[k] || self.form.is_framed(k) {
+                windows[k] = 0..0;
+            }
+        }
+        self.read_bytes(windows).saturating_add(framed)
     }
 
     /// What a part writes of the write at `position`.

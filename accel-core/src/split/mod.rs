@@ -2,23 +2,28 @@
 //! cannot hold all of it. Nothing here touches a device; `exec::parts` does as it says.
 //!
 //! `derive` makes the forms of a pass that parts and their joining need. `shares` gives each member
-//! of a team its points, from the shapes alone. `chunks` cuts a share to fit some memory. A share is
-//! grouped as one launch would be however it is cut, so that memory never changes a float's bits.
+//! of a team its points, from the shapes alone. `ways` chooses the `chunks` of a share that fit some
+//! memory. A share is grouped as one launch would be however it is cut, so that memory never changes a
+//! float's bits.
 
 mod aliases;
 mod chunks;
 mod derive;
 mod describe;
 mod form;
+mod frames;
 mod names;
 mod outputs;
 mod shares;
+mod ways;
 
-pub use chunks::{Budget, Candidate, Chunk, Chunks, Shortfall, cut};
+pub use chunks::{Chunk, Chunks};
 pub use derive::{Carrying, Combiner, Split, Steps};
 pub use describe::{SORT, describe, refusal};
 pub use form::{Form, Output, Sized};
+pub use frames::Frame;
 pub use shares::{Axis, Shares, share};
+pub use ways::{Budget, Candidate, Shortfall, cut};
 
 /// A buffer that holds a window starts at a multiple of this many elements, and a share at a multiple
 /// of this many points. So both are aligned for any tile.

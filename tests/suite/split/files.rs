@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use accel::*;
+use accel_core::exec::Splitting;
 use accel_core::settings::Synchrony;
 use tempfile::TempDir;
 
@@ -18,7 +19,7 @@ pub fn register(suite: &mut Suite) {
     suite.cut(&format!("{name}_in_chunks"), Cutting::Chunks, test);
     suite.cut(&format!("{name}_on_three_devices"), Cutting::Devices, test);
     tests!(suite.rigged: each_byte_is_counted);
-    tests!(suite.with_cpu: a_failed_run_leaves_the_old_file, a_long_run_reports_and_is_cancelled);
+    tests!(suite.with_cpu: a_failed_run_leaves_the_old_file, a_long_run_reports_and_is_cancelled, no_result_lies_in_the_file_of_another, a_transpose_reads_its_file_once);
     tests!(suite.plain: unsuitable_files_are_refused, a_file_that_changes_is_an_error, any_byte_order_opens);
 }
 
@@ -95,14 +96,38 @@ fn a_failed_run_leaves_the_old_file() {
     let ((folder, path), cpu) = (folder_with(&noise(9)), in_chunks());
     let (old, faulty) = (fs::read(&path).unwrap(), iota(LEN).map(|i| 6 / (4000 - i)));
     assert_eq!(cpu.run(faulty.to_npy(&path)).unwrap_err().kind(), ErrorKind::DivideByZero);
-    let nowhere = folder.path().join("absent/ys.npy");
-    assert_eq!(
-        cpu.run((iota(LEN).to_npy(&path), iota(1).to_npy(nowhere))).unwrap_err().kind(),
-        ErrorKind::Io
-    );
+    for other in ["absent/ys.npy", "ys.npy/", "ys.npy/.", "./xs.npy"] {
+        let both = (iota(LEN).to_npy(&path), iota(1).to_npy(folder.path().join(other)));
+        assert_eq!(cpu.run(both).unwrap_err().kind(), ErrorKind::Io, "{other}");
+    }
     let chosen = acond(unit(true), || iota(2).to_npy(&path), || iota(3).to_npy(&path));
     assert_eq!(cpu.run(chosen).unwrap_err().kind(), ErrorKind::Scope);
     assert_eq!((fs::read(&path).unwrap(), files_in(folder.path())), (old, 1));
+}
+
+fn no_result_lies_in_the_file_of_another() {
+    let ((folder, path), xs) = (folder_with(&noise(9)), iota(LEN) * 3);
+    let all = (&xs, xs.to_npy(&path), xs.to_npy(folder.path().join("ys.npy")));
+    let (plain, _, other) = in_chunks().run(all).unwrap();
+    fs::write(&path, "gone").unwrap();
+    assert_eq!([plain, other].map(|xs| xs.get([5]).unwrap()), [15; 2]);
+}
+
+fn a_transpose_reads_its_file_once() {
+    let (folder, cpu) = (tempfile::tempdir().unwrap(), cpu_with(2, SHRUNKEN_CPU));
+    let [from, to] = ["from.npy", "to.npy"].map(|name| folder.path().join(name));
+    let m = noise(90 * 700).reshape([90, 700]).unwrap();
+    m.save_npy(&from).unwrap();
+    let opened = Matrix::<i64>::open_npy(&from).unwrap();
+    assert_eq!(format!("{opened:?}"), format!("{m:?}"));
+    let splitting = Splitting { chunk_bytes: 100_000, ..IN_CHUNKS };
+    let backend = __rt::with_splitting(cpu.clone().into(), splitting);
+    backend.run(use_(&opened).transpose().to_npy(&to)).unwrap();
+    assert_same(&fs::read(to).unwrap(), &bytes_of(use_(&m).transpose()));
+    assert_eq!(cpu.counters().bytes_from_files, 8 * 90 * 700);
+    // Nothing has kept a copy.
+    fs::write(from, "gone").unwrap();
+    assert_eq!(opened.get([0, 0]).unwrap_err().kind(), ErrorKind::Io);
 }
 
 fn a_long_run_reports_and_is_cancelled() {

@@ -84,6 +84,7 @@ fn filters(on: &Target) {
 fn scatters(on: &Target) {
     let (xs, _) = inputs(on);
     agrees(on, reduce_by_index(|a, b| a.min(b), 50, 7, &xs % 7, xs.reverse(0) + &xs));
+    agrees(on, scatter(xs.take(0), &xs + 1, xs.take(0)));
     // No identity is known for this operator.
     agrees(on, reduce_by_index(|a, b| a + b + a * b, 1, 9, &xs % 9, &xs));
 }
@@ -109,9 +110,12 @@ fn explain_shows_the_decision() {
         (explain(xs.scanl1(|a, b| a + b)), "is concatenated, the scan is carried"),
         (
             explain(m.stencil(|w| w.at([-2, 0]) + w.at([2, 0]), Boundary::Clamp)),
-            "is cut with a halo of 20, ",
+            "is cut with a halo of 40 elements, ",
         ),
         (explain(m.transpose().sum()), "is cut, folds are combined in order"),
+        (explain(xs.rotate_left(0, 5)), "is cut, "),
+        (explain(xs.filter(|x| x.lt(9))), "is concatenated, lengths are added up"),
+        (explain(m.reshape([10, 100]).compute().transpose()), "whole, or in strips, by transpose"),
         (explain(ys.gather(&xs)), "is needed whole by gather"),
         (explain(histogram(100, &xs)), "is held whole, and copies are combined in order"),
         (explain(xs.sort()), "cannot be split: a sort needs all its elements at once, in sort"),

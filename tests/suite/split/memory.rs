@@ -12,11 +12,12 @@ use crate::harness::{IN_CHUNKS, Rig, SHRUNKEN_CPU, Suite, assert_same, cpu_with,
 pub fn register(suite: &mut Suite) {
     tests!(suite.rigged:
         each_byte_crosses_once_within_the_limit,
+        seams_and_strips_cross_about_once,
         free_memory_changes_no_bits,
         what_cannot_be_split_says_so,
         a_loop_streams_each_round,
     );
-    tests!(suite.with_cpu: chunks_change_no_bits);
+    tests!(suite.with_cpu: chunks_change_no_bits, only_chunks_at_seams_are_short);
 }
 
 fn each_byte_crosses_once_within_the_limit(rig: &Rig) {
@@ -49,6 +50,44 @@ fn each_byte_crosses_once_within_the_limit(rig: &Rig) {
     check(xs.stencil(|w| w.at([-1]) - w.at([1]), Boundary::Wrap), ring.collect());
 }
 
+fn seams_and_strips_cross_about_once(rig: &Rig) {
+    let scale = rig.scaled(1).min(64);
+    let (rows, columns, limit) = (131, 523 * scale, (160 << 10) * scale as u64);
+    let gpu = rig.open_with(Some(limit), Synchrony::Off).unwrap();
+    let input = noise(rows * columns);
+    let (xs, m) = (use_(&input), use_(input.reshape([rows, columns]).unwrap()));
+    let slabs = use_(noise(rows * columns).reshape([rows, 1, columns]).unwrap());
+    for (name, program, times) in [
+        ("rotate", xs.rotate_left(0, 12345), 1),
+        ("concat", m.concat(0, &m * 2).flatten(), 2),
+        ("mirror", (m.reverse(0) * 3 + &m).flatten(), 2),
+        ("transpose", m.transpose().flatten(), 1),
+        ("swap", slabs.swap_axes(0, 2).flatten(), 1),
+        ("columns", m.fold_axis(|a, b| a + b, 0, 0), 1),
+    ] {
+        let before = gpu.counters();
+        let got = gpu.run(&program).unwrap_or_else(|why| panic!("{name}: {why}"));
+        assert_same(got.as_slice().unwrap(), Interpreter.run(program).unwrap().as_slice().unwrap());
+        let after = gpu.counters();
+        let (up, parts) =
+            (after.bytes_uploaded - before.bytes_uploaded, after.parts - before.parts);
+        // The rows of a strip are padded.
+        assert!(up <= 2 * times * 8 * input.len() as u64 && parts < 200, "{name}: {up} in {parts}");
+        assert!(after.peak_bytes_in_use <= limit);
+    }
+}
+
+fn only_chunks_at_seams_are_short() {
+    let cpu = cpu_with(2, SHRUNKEN_CPU);
+    let backend = __rt::with_splitting(cpu.clone().into(), IN_CHUNKS);
+    let row = use_(noise(5003).reshape([1, 5003]).unwrap());
+    let ring = row.stencil(|w| w.at([0, -1]) * 3 + w.at([0, 1]), Boundary::Wrap);
+    let [got, want] =
+        [backend.run(&ring), Interpreter.run(&ring)].map(|m| m.unwrap().to_vec().unwrap());
+    assert_same(&got, &want);
+    assert!((40..200).contains(&cpu.counters().parts), "{}", cpu.counters().parts);
+}
+
 /// Float sums whose last bits show any change of grouping.
 fn bits_of(backend: &Backend, len: usize) -> Vec<Vec<u32>> {
     let mut random = fastrand::Rng::with_seed(7);
@@ -64,6 +103,7 @@ fn bits_of(backend: &Backend, len: usize) -> Vec<Vec<u32>> {
         shaped(3).scanr1(add).flatten(),
         shaped(len / 20).sum(),
         shaped(len / 12).transpose().sum(),
+        shaped(20).transpose().sum(),
     ];
     let bits = |xs: Acc<f32, Dim1>| {
         backend.run(xs).unwrap().to_vec().unwrap().into_iter().map(f32::to_bits).collect()
@@ -113,7 +153,7 @@ fn what_cannot_be_split_says_so(rig: &Rig) {
         );
     };
     let picked = (xs.gather(&xs), line!());
-    refused((picked.0 + 1, picked.1), "gather", "each part may read anywhere in an array");
+    refused((picked.0 + 1, picked.1), "gather", "each part may read from all over an array");
     refused(
         (histogram(len, &xs), line!()),
         "histogram",

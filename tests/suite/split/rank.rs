@@ -90,7 +90,7 @@ fn by_hand(ranks: &Ranks) {
     let all = ranks.join(&Vector::from(vec![rank as i64; 100 + 400 * rank])).unwrap();
     assert_eq!((all.len(), ranks.run(use_(&all).sum()).unwrap().item().unwrap()), (600, 500));
     assert!(all.to_vec().unwrap_err().to_string().contains("call `gather` on all"));
-    assert_eq!(Interpreter.run(use_(&all).sum()).unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(Interpreter.run(use_(&all).sum()).unwrap_err().kind(), ErrorKind::Ranks);
     let (rows, own) = ranks.part(&ranks.run(iota(600) * 2).unwrap()).unwrap();
     assert_eq!(
         (rows.clone(), own.get([0]).unwrap()),
@@ -111,7 +111,8 @@ fn by_hand(ranks: &Ranks) {
         2 * noise(600).get([599]).unwrap()
     );
     let ragged = Matrix::from_fn([1, 1 + rank], |_| 0).unwrap();
-    assert_eq!(ranks.join(&ragged).unwrap_err().kind(), ErrorKind::Shape);
+    assert_eq!(ranks.join(&ragged).unwrap_err().kind(), ErrorKind::Ranks);
+    assert_eq!(ranks.run(iota(600).filter(|i| i.eq(599))).unwrap().to_vec().unwrap(), [599]);
 }
 
 fn failures(ranks: Ranks) {
@@ -133,9 +134,27 @@ fn failures(ranks: Ranks) {
     let error = ranks.run(use_(noise(3000 + rank / 2)).sum()).unwrap_err();
     assert!(error.to_string().starts_with("ranks 0 and 2 are not running the same"), "{error}");
     is_fine();
-    let rounds = use_(Scalar::new(2 + rank as i64 / 2));
+    let own = rank as i64 / 2;
+    for differing in [
+        iota(3000 + rank / 2).sum(),
+        (iota(3000) * (own + 2)).sum(),
+        (iota(3000) * use_(Scalar::new(own))).sum(),
+        iota(3000).fold1(|a, b| if own == 0 { a + b } else { a.max(b) }),
+    ] {
+        assert_eq!(ranks.run(differing).unwrap_err().kind(), ErrorKind::Ranks);
+        is_fine();
+    }
+    // Rank 2 fails before its call begins.
+    let mistaken = |xs: Acc<i64, Dim1>| xs.reverse(rank / 2);
+    let (direct, pending) = (ranks.run(mistaken(iota(9))), ranks.run_async(mistaken(iota(9))));
+    for error in [direct.err(), pending.wait().err(), ranks.run1(mistaken).err()] {
+        assert_eq!(error.unwrap().kind(), ErrorKind::Shape);
+    }
+    is_fine();
+    // With these settings, an input of two elements is too large to be compared.
+    let rounds = unit(use_(Vector::from(vec![2 + own; 2])).at([0]));
     let uneven = afor(rounds, |_, xs: Acc<i64, Dim1>| xs.reverse(0), iota(3000));
-    assert_eq!(ranks.run(uneven).unwrap_err().kind(), ErrorKind::Shape);
+    assert_eq!(ranks.run(uneven).unwrap_err().kind(), ErrorKind::Ranks);
     is_fine();
     let error = Ranks::on(|_| {
         Cpu::builder().compiler(if rank == 2 { "/nowhere/cc" } else { "cc" }).build()

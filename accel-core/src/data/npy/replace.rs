@@ -1,5 +1,6 @@
 //! Replaces a file all at once, or not at all.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -51,7 +52,14 @@ impl Target {
             Err(why) if why.kind() == io::ErrorKind::NotFound => None,
             Err(why) => return Err(why),
         };
-        let target = std::path::absolute(follow_links(path)?)?;
+        let target = follow_links(path)?;
+        // Otherwise only the rename would notice a separator after the name.
+        let ends =
+            |name: &OsStr| target.as_os_str().as_encoded_bytes().ends_with(name.as_encoded_bytes());
+        if !target.file_name().is_some_and(ends) {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "the path names no file"));
+        }
+        let target = std::path::absolute(target)?;
         if is_descriptor(&target) {
             return Ok(Target::Descriptor);
         }
@@ -66,6 +74,12 @@ impl Target {
 impl Replacement {
     pub fn file(&self) -> &File {
         self.temporary.as_file()
+    }
+
+    /// The file that it replaces, by a path that has no links.
+    pub fn place(&self) -> io::Result<PathBuf> {
+        let folder = fs::canonicalize(folder_of(&self.target))?;
+        Ok(folder.join(self.target.file_name().unwrap_or_default()))
     }
 
     /// Makes the contents last.

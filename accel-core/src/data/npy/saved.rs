@@ -1,7 +1,7 @@
 //! A result that goes to a file while it is computed.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
@@ -31,12 +31,13 @@ impl<T: Prim, D: Dim> Acc<T, D> {
     /// `npy`.
     ///
     /// A large result is written chunk by chunk while it is computed, so it need not fit in any memory.
-    /// The run then gives it as [`Array::open_npy`] would. The old file is replaced only once the whole
-    /// run has succeeded, so it may also be an input. A prepared function writes it on each call.
+    /// Except on several ranks, the run then gives it as [`Array::open_npy`] would. The old file is
+    /// replaced only once the whole run has succeeded, so it may also be an input. A prepared function
+    /// writes it on each call.
     ///
     /// # Errors
-    /// Those of [`Array::save_npy`]; also [`ErrorKind::Io`] for a pipe or a device, and
-    /// [`ErrorKind::Scope`] if it is given to a loop or a choice instead of a run.
+    /// Those of [`Array::save_npy`]; also [`ErrorKind::Io`] for a pipe, a device or a file that two
+    /// results go to, and [`ErrorKind::Scope`] if it is given to a loop or a choice instead of a run.
     ///
     /// ```
     /// # use accel::*;
@@ -129,7 +130,7 @@ impl Store for NpySink {
 }
 
 impl Sink for NpySink {
-    fn open(&self) -> Result<()> {
+    fn open(&self, taken: &mut Vec<PathBuf>) -> Result<()> {
         let (NpyFile { name, ty }, mut new) = (self.file.clone(), self.new.lock());
         header::encode(name.origin(), ty, &[])?;
         // Opening a pipe would wait for its other end.
@@ -143,6 +144,11 @@ impl Sink for NpySink {
                 "`save_npy` can write there",
             ));
         };
+        let place = self.written(replacement.place())?;
+        if taken.contains(&place) {
+            return Err(name.origin().blame(ErrorKind::Io, "is given two results of one run"));
+        }
+        taken.push(place);
         let file = self.written(replacement.file().try_clone())?;
         *self.elements.write() =
             Some(Opened { name, file, ty, offset: 0, is_swapped: false, stamp: None });

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::exec::{Binding, Count, Device};
 use crate::ir::Type;
 use crate::plan::Operand;
-use crate::split::{Form, ROUND};
+use crate::split::{Form, Frame, ROUND};
 
 /// What becomes of a window, and may stand in for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -114,6 +114,24 @@ impl<D: Device> Binder<'_, D> {
                 covers(&window, &old.range) && old.column.as_ref().is_some_and(is_here)
             });
         }
+        Ok(Binding::Buffer { buffer, origin: origin as u64 })
+    }
+
+    /// Packs a frame of a column on the host, and brings that.
+    pub fn bind_frame(&self, column: &Column, frame: &Frame) -> Result<Binding<D::Buffer>> {
+        let (ty, window) = (column.ty(), narrow(frame.window()));
+        let (origin, size) = (origin(&window), ty.bytes());
+        let len = window.end - origin;
+        let packed = Column::filled(ty, len, Some(&self.spares), |bytes| {
+            frame.runs().map(|(from, to)| (narrow(from), to as usize)).try_for_each(|(from, to)| {
+                self.count(column, from.len());
+                column.read(from.start, &mut bytes[(to - origin) * size..][..from.len() * size])
+            })
+        })?;
+        let buffer = match self.device.room() {
+            Some(_) => self.copy(ty, Some(&packed), &(0..len))?,
+            None => self.device.bring(&packed)?,
+        };
         Ok(Binding::Buffer { buffer, origin: origin as u64 })
     }
 

@@ -1,5 +1,6 @@
 //! Takes the chunks of one form through one device: their inputs in, a launch each, their results out.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use super::results::{Drain, Fold, Parcel, Pile, count_of};
 use crate::array::{Backing, Column, Draft, Host, Piece, Stretch};
 use crate::error::Result;
 use crate::exec::{Binding, Count, Device, Launch, Resume};
-use crate::ir::Type;
+use crate::ir::{Sizes, Type};
 use crate::plan::{Geometry, Purpose};
 use crate::settings::Topic;
 use crate::split::{Candidate, Chunk, Chunks, Output, Sized};
@@ -19,10 +20,18 @@ use crate::split::{Candidate, Chunk, Chunks, Output, Sized};
 /// For each operand of a form, reads first, its binding if it has one yet.
 type Bindings<D> = Vec<Option<Binding<<D as Device>::Buffer>>>;
 
+/// A chunk whose inputs are on the device.
+struct Loaded<'a, D: Device> {
+    chunk: Chunk,
+    bindings: Bindings<D>,
+    /// With the pitches of its frames.
+    sizes: Cow<'a, Sizes>,
+}
+
 /// What is the same for all chunks.
 struct Setting<'a, D: Device> {
     sized: Sized<'a>,
-    chunks: &'a Chunks,
+    chunks: &'a Chunks<'a>,
     columns: &'a Columns,
     binder: Binder<'a, D>,
     /// The operands that are bound once for all of them.
@@ -45,13 +54,13 @@ struct Flow<'a, D: Device> {
 pub(super) fn run<D: Device>(
     member: &mut Member<'_, D>,
     &Candidate { sized, units, .. }: &Candidate<'_>,
-    chunks: &Chunks,
+    chunks: &Chunks<'_>,
     columns: &Columns,
 ) -> Result<Made> {
     let (job, device, form) = (member.job, member.binder.device, sized.form);
     let (pass, share) = (&form.pass, chunks.share());
     let kernel = member.call.planned.kernel(pass, job.class_of(device, form).0)?;
-    let how = if chunks.is_resident { "at once" } else { "in chunks" };
+    let how = if chunks.is_resident() { "at once" } else { "in chunks" };
     device.log().say(Topic::Launch, format_args!("pass {} on {share:?} {how}", pass.number + 1));
 
     let binder = Binder { device, spares: member.binder.spares.clone() };
@@ -60,7 +69,7 @@ pub(super) fn run<D: Device>(
     let mut drains = Vec::new();
     for (k, (write, output)) in form.writes().enumerate() {
         let window = setting.written(k, &share);
-        let stays = output == Output::Scattered || chunks.is_resident || window.is_empty();
+        let stays = output == Output::Scattered || chunks.is_resident() || window.is_empty();
         let (binding, drain) = match (output, job.sinks.get(&write.array)) {
             (Output::Total(_), _) => (None, None),
             _ if stays => (Some(setting.binder.target(write, columns, &window)?), None),
@@ -79,14 +88,14 @@ pub(super) fn run<D: Device>(
         state_bytes: units.carry_bytes,
         counts: vec![0; pass.element.len()],
     };
-    let load = |chunk: Chunk| setting.load(&chunk.part).map(|bindings| (chunk, bindings));
-    let mut work = |(chunk, bindings)| flow.step(member, chunk, bindings);
+    let load = |chunk| setting.load(chunk);
+    let mut work = |loaded| flow.step(member, loaded);
     let mut store = |parcels: Vec<Parcel>| {
         parcels.into_iter().try_for_each(|Parcel { write, piece }| {
             drains[write].as_mut().map_or(Ok(()), |drain| drain.take(piece, device.tally()))
         })
     };
-    if chunks.is_resident || chunks.iter().nth(1).is_none() {
+    if chunks.is_resident() || chunks.iter().nth(1).is_none() {
         chunks.iter().try_for_each(|chunk| store(work(load(chunk)?)?))?;
     } else {
         overlap(chunks.iter(), load, work, store)?;
@@ -116,7 +125,7 @@ pub(super) fn run<D: Device>(
     Ok(made)
 }
 
-impl<D: Device> Setting<'_, D> {
+impl<'a, D: Device> Setting<'a, D> {
     fn written(&self, write: usize, part: &Geometry) -> Range<usize> {
         narrow(self.sized.written(write, part))
     }
@@ -128,7 +137,7 @@ impl<D: Device> Setting<'_, D> {
         let stay = |k: usize| {
             let (column, window) = (&columns[&sized.form.sources[k]], narrow(windows[k].clone()));
             let is_all = window.len() * column.ty().bytes() == column.bytes();
-            match chunks.is_resident {
+            match chunks.is_resident() {
                 // If most of it is here, only the segments at the edges need copies.
                 true => (!binder.holds_most(column, &window)).then_some(Stay::Kept),
                 false => chunks.steady[k].then_some(if is_all { Stay::Kept } else { Stay::Alone }),
@@ -139,13 +148,21 @@ impl<D: Device> Setting<'_, D> {
     }
 
     /// Brings the inputs of a chunk to the device. Its writes are bound only if they start as something.
-    fn load(&self, part: &Geometry) -> Result<Bindings<D>> {
+    fn load(&self, chunk: Chunk) -> Result<Loaded<'a, D>> {
         let Setting { sized, chunks, columns, ref binder, .. } = *self;
         let (_entered, pass) = (binder.device.enter()?, &sized.form.pass);
-        let mut bindings = self.lasting.clone();
+        let (mut bindings, mut sizes, part) =
+            (self.lasting.clone(), Cow::Borrowed(sized.sizes), &chunk.part);
         let (reads, writes) = bindings.split_at_mut(pass.reads.len());
+        for (k, frame) in sized.frames(part).into_iter().enumerate() {
+            let Some(frame) = frame.filter(|_| reads[k].is_none()) else { continue };
+            reads[k] = Some(binder.bind_frame(&columns[&sized.form.sources[k]], &frame)?);
+            for (&size, &pitch) in pass.reads[k].shape.iter().zip(&frame.pitches).skip(1) {
+                sizes.to_mut()[size] = pitch as i64;
+            }
+        }
         if reads.iter().any(Option::is_none) {
-            let stay = if chunks.is_resident { Stay::Brief } else { Stay::Alone };
+            let stay = if chunks.is_resident() { Stay::Brief } else { Stay::Alone };
             binder.bind_all(sized.form, columns, &sized.windows(part), |_| Some(stay), reads)?;
         }
         for (k, (write, binding)) in pass.writes.iter().zip(writes).enumerate() {
@@ -153,7 +170,7 @@ impl<D: Device> Setting<'_, D> {
                 *binding = Some(binder.target(write, columns, &self.written(k, part))?);
             }
         }
-        Ok(bindings)
+        Ok(Loaded { chunk, bindings, sizes })
     }
 
     /// Binds the other writes of a chunk. Gives the piece of each that does not last.
@@ -162,7 +179,8 @@ impl<D: Device> Setting<'_, D> {
         let bindings = &mut all[form.pass.reads.len()..];
         for (k, ((write, output), slot)) in form.writes().zip(bindings).enumerate() {
             let window = self.written(k, part);
-            let lasts = slot.is_some() && (self.chunks.is_resident || output == Output::Scattered);
+            let lasts =
+                slot.is_some() && (self.chunks.is_resident() || output == Output::Scattered);
             let binding = match slot {
                 Some(binding) => binding,
                 None => slot.insert(self.binder.target(write, self.columns, &window)?),
@@ -178,8 +196,7 @@ impl<D: Device> Flow<'_, D> {
     fn step(
         &mut self,
         member: &mut Member<'_, D>,
-        chunk: Chunk,
-        mut bindings: Bindings<D>,
+        Loaded { chunk, mut bindings, sizes }: Loaded<'_, D>,
     ) -> Result<Vec<Parcel>> {
         let (job, form, Chunk { part, tree }) = (member.job, self.setting.sized.form, &chunk);
         job.request.unless_cancelled()?;
@@ -188,7 +205,7 @@ impl<D: Device> Flow<'_, D> {
         let resumes = matches!(form.pass.purpose, Purpose::Scan(_))
             && part != tree
             && steps.is_some_and(|steps| steps.carrying.is_some());
-        self.launch(member, &chunk, bindings, resumes)?;
+        self.launch(member, &chunk, bindings, &sizes, resumes)?;
         if form.pass.inner.is_some() == job.pass.inner.is_some() {
             job.request.advance(part.points());
         }
@@ -203,7 +220,7 @@ impl<D: Device> Flow<'_, D> {
         // A scan that resumes gives the fold of all its chunks with the last.
         let is_last = part.inner.end == tree.inner.end;
         if let Some(steps) = steps.filter(|_| !fold.is_empty() && (is_last || !resumes)) {
-            self.pile.push(fold, tree, is_last, |rows, folds| {
+            self.pile.push(fold, &chunk, |rows, folds| {
                 member.combine(&steps.combine, rows.clone(), folds, self.setting.columns)
             })?;
         }
@@ -215,6 +232,7 @@ impl<D: Device> Flow<'_, D> {
         member: &mut Member<'_, D>,
         Chunk { part, tree }: &Chunk,
         bindings: Bindings<D>,
+        sizes: &Sizes,
         resumes: bool,
     ) -> Result<()> {
         let (Setting { sized, chunks, .. }, device) = (self.setting, self.setting.binder.device);
@@ -229,11 +247,11 @@ impl<D: Device> Flow<'_, D> {
             geometry: part.clone(),
             bindings: bindings.into_iter().flatten().collect(),
             resume: state.map(|state| Resume { whole: tree.inner.clone(), state }),
-            ..Launch::whole(&sized.form.pass, sized.sizes)
+            ..Launch::whole(&sized.form.pass, sizes)
         };
         member.call.launch(launch, |_| Ok(self.kernel.clone()))?;
         device.tally().add(Count::Parts, 1);
-        if !chunks.is_resident {
+        if !chunks.is_resident() {
             // Only then is the memory of its inputs really free for the next.
             device.synchronize()?;
         }

@@ -31,8 +31,8 @@ pub(in crate::exec) struct Job<'a, D: Device> {
 impl<'a, D: Device> Job<'a, D> {
     /// The class of a form on a device, and where that may be cut.
     pub(super) fn class_of(&self, device: &D, form: &Form) -> (D::Class, Units) {
-        let launch =
-            Launch::whole(if form.keeps_class { self.pass } else { &form.pass }, self.sizes);
+        let sizes = form.sizes(self.sizes);
+        let launch = Launch::whole(if form.keeps_class { self.pass } else { &form.pass }, &sizes);
         let class = device.classify(&launch);
         let units = device.units(&class, &launch);
         (class, units)

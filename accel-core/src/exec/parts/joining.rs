@@ -87,8 +87,9 @@ impl<D: Device> Job<'_, D> {
             results.insert(write.array, Column::backed(write.ty, self.count(write), backing));
         }
         if let Some(session) = self.session {
-            let least = self.planned.team.splitting.least_points.max(2);
-            let small = form.pass.writes.iter().filter(|write| (self.count(write) as u64) < least);
+            let splitting = self.planned.team.splitting;
+            let small =
+                form.pass.writes.iter().filter(|write| splitting.is_small(self.count(write)));
             session.gather(small.filter_map(|write| results.get(&write.array)))?;
         }
         Ok(results)

@@ -102,9 +102,11 @@ impl<'a, D: Device> Member<'a, D> {
         let mut forms = vec![job.form(task)];
         if let Task::Rows = task {
             forms.extend(split.flat.iter().chain(split.steps.as_ref().map(|steps| &steps.part)));
+            forms.extend(&split.framed);
         }
-        let candidates = Vec::from_iter(forms.iter().map(|form| Candidate {
-            sized: Sized { form, sizes: job.sizes, scalar: &scalar },
+        let sizes = Vec::from_iter(forms.iter().map(|form| form.sizes(job.sizes)));
+        let candidates = Vec::from_iter(forms.iter().zip(&sizes).map(|(form, sizes)| Candidate {
+            sized: Sized { form, sizes, scalar: &scalar },
             units: job.class_of(self.binder.device, form).1,
             is_by_rows: split.steps.as_ref().filter(|_| form.has_totals()).map(Steps::is_by_rows),
         }));

@@ -2,10 +2,11 @@
 //!
 //! `team` gives each member its share of a `job`, and `joining` puts together what they make. A `member`
 //! cuts its share to fit its device, and `flow` takes those chunks through the `pipeline`. `ranks` moves
-//! pieces between processes, and `by_hand` does for a user what a pass does by itself.
+//! pieces between processes, whose calls are `compared`. `by_hand` does for a user what a pass does.
 
 mod binding;
 mod by_hand;
+mod compared;
 mod flow;
 mod job;
 mod joining;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use self::by_hand::Group;
+pub(super) use self::compared::Compared;
 pub(super) use self::job::Job;
 pub(super) use self::ranks::Session;
 pub use self::ranks::{Link, World};
@@ -41,6 +43,13 @@ pub struct Splitting {
     pub chunk_bytes: u64,
     /// Whether to cut every pass into chunks, even if it fits.
     pub is_forced: bool,
+}
+
+impl Splitting {
+    /// Whether every rank has all of an array of this length.
+    pub(super) fn is_small(self, len: usize) -> bool {
+        (len as u64) < self.least_points.max(2)
+    }
 }
 
 impl Default for Splitting {

@@ -36,7 +36,7 @@ pub trait Link: Debug + Send + Sync {
 /// The first word of an agreement. One that is larger is an error of a kind.
 const FINE: u64 = 0;
 const LEAVING: u64 = 1;
-const KINDS: [ErrorKind; 15] = {
+const KINDS: [ErrorKind; 16] = {
     use ErrorKind::*;
     [
         Shape,
@@ -53,6 +53,7 @@ const KINDS: [ErrorKind; 15] = {
         Foreign,
         Format,
         ElementType,
+        Ranks,
         Internal,
     ]
 };
@@ -152,7 +153,7 @@ impl Session<'_> {
         });
         let find = |test: &dyn Fn(&[u64; 3]) -> bool| all.iter().position(test);
         let why = if let Some(rank) = find(&|words| words[0] == LEAVING) {
-            error(ErrorKind::Unavailable, format!("rank {rank} has left the job"))
+            error(ErrorKind::Ranks, format!("rank {rank} has left the job"))
         } else if let Some(rank) = find(&|words| words[0] != FINE) {
             let mut text = vec![0; all[rank][2] as usize];
             match &message {
@@ -172,7 +173,7 @@ impl Session<'_> {
             let what = format!(
                 "ranks 0 and {rank} are not running the same program on the same shapes and values"
             );
-            error(ErrorKind::Shape, what)
+            error(ErrorKind::Ranks, what)
         } else {
             return Ok(all.iter().map(|words| words[2]).collect());
         };

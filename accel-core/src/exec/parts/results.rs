@@ -7,7 +7,7 @@ use super::binding::narrow;
 use crate::array::{Column, Draft, Piece};
 use crate::error::{Result, internal};
 use crate::exec::{Count, Sink, Tally, saving};
-use crate::plan::Geometry;
+use crate::split::Chunk;
 
 /// Where the chunks of a column go once they have left the device.
 pub(super) enum Drain {
@@ -62,7 +62,7 @@ pub(super) fn count_of(fold: &Fold, field: usize) -> Result<usize> {
 /// Joins the folds of the chunks of a share as the kernel of the whole would join their leaves.
 #[derive(Default)]
 pub(super) struct Pile {
-    /// The nodes of the tree at hand that have no parent yet, each with its number of chunks.
+    /// The nodes of the tree at hand that have no parent yet, each with its number of steps.
     nodes: Vec<(u64, Fold)>,
     /// The folds of the trees before it, each with its rows.
     done: Vec<(Range<u64>, Fold)>,
@@ -75,22 +75,22 @@ impl Pile {
         fields.map(|(rows, column)| Piece::new(narrow(rows), 0, column)).collect()
     }
 
-    /// Adds the fold of the next chunk of `tree`. `combine` takes some rows, and two folds in order.
+    /// Adds the fold of the next chunk. `combine` takes some rows, and two folds in order.
     pub fn push(
         &mut self,
         mut fold: Fold,
-        tree: &Geometry,
-        is_last: bool,
+        Chunk { part, tree }: &Chunk,
         mut combine: impl FnMut(&Range<u64>, [Fold; 2]) -> Result<Fold>,
     ) -> Result<()> {
-        let mut chunks = 1;
+        let (mut steps, is_last) =
+            (part.inner.end - part.inner.start, part.inner.end == tree.inner.end);
         while let Some((count, earlier)) =
-            self.nodes.pop_if(|(count, _)| is_last || *count == chunks)
+            self.nodes.pop_if(|(count, _)| is_last || *count == steps)
         {
-            (chunks, fold) = (chunks + count, combine(&tree.outer, [earlier, fold])?);
+            (steps, fold) = (steps + count, combine(&tree.outer, [earlier, fold])?);
         }
         if !is_last {
-            self.nodes.push((chunks, fold));
+            self.nodes.push((steps, fold));
             return Ok(());
         }
         if let Some((_, earlier)) = self.done.pop_if(|(rows, _)| *rows == tree.outer) {
