@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         swapped_fields_are_not_duplicated,
         maps_and_siblings_around_a_scan,
         many_rows,
+        ragged_rows_read_an_array_of_columns,
         floats_repeat_their_bits,
     );
     tests!(suite.on_gpu: a_scan_past_32_bits);
@@ -225,6 +226,21 @@ fn floats_repeat_their_bits(on: &Target) {
     let first = scan.call(&xs).unwrap().to_vec().unwrap();
     assert!((f64::from(first[n - 1]) / (f64::from(0.1f32) * n as f64) - 1.0).abs() < 1e-6);
     (0..runs).for_each(|_| assert_same(scan.call(&xs).unwrap().as_slice().unwrap(), &first));
+}
+
+/// A tile that is aligned in the matrix is not aligned in the vector.
+fn ragged_rows_read_an_array_of_columns(on: &Target) {
+    let rows = if on.is_gpu { 90_001 } else { 13 };
+    for length in [31, 63, 127] {
+        let steps = vector(&Vec::from_iter((0..length).map(|j| j as u8))).replicate(0, rows);
+        let ones = use_(Matrix::from_fn([rows, length], |_| 1i32).unwrap());
+        let want = Vec::from_iter((1..=length).map(|j| (j * (j + 1) / 2) as i32));
+        on.check(
+            (ones + steps.cast::<i32>()).scanl1(|a, b| a + b),
+            &[rows, length],
+            &want.repeat(rows),
+        );
+    }
 }
 
 fn a_scan_past_32_bits(on: &Target) {

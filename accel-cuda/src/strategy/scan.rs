@@ -33,7 +33,12 @@ impl Job<'_> {
         let width = self.width(VECTOR_BYTES, held);
         let rounds = power_within(self.held_points(held) / width);
         match self.teams(width) {
-            Some(_) if is_shaped => self.runs(self.row_team(width, rounds), width),
+            Some(_) if is_shaped => {
+                let mut class = self.runs(self.row_team(width, rounds), width);
+                // Skewed tiles start anywhere in their row, so each access must test its alignment.
+                class.tiling.aligned &= !matches!(class.schedule, Schedule::Skewed(_));
+                class
+            }
             Some(teams) => self.runs(teams, width),
             None => {
                 // Narrow elements fill few of the bytes that a thread can hold, and it can hold only
