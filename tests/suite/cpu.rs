@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         the_builder_refuses_nonsense,
         bands_reach_across_every_boundary,
         sorts_of_skewed_keys,
+        a_narrowed_float_stays_narrow,
     );
     tests!(suite.compiled: too_many_locals_are_refused);
     tests!(suite.compiled: loops_in_step, tests_of_the_position, products_are_rounded_before_sums);
@@ -302,6 +303,17 @@ fn products_are_rounded_before_sums(on: &Target) {
     let zs = (1..200).map(|k| num_complex::Complex64::new(0.1, 0.3) * f64::from(k).sqrt());
     let zs = use_(Vector::from(Vec::from_iter(zs)));
     agrees(on, zip_with(|a, b| a * b, &zs, zs.reverse(0)));
+}
+
+/// GCC 12 drops both casts where it makes a vector of a few unrolled steps.
+fn a_narrowed_float_stays_narrow() {
+    let cpu = cpu_with(1, SHRUNKEN_CPU).into();
+    let xs = Vector::from_iter((0..4800).map(|k| f64::from(k).sqrt()));
+    for length in [2, 4, 8] {
+        let m = use_(xs.reshape([4800 / length, length]).unwrap());
+        let bits = (m.cast::<f32>().cast::<f64>() * &m + &m).map(|x| x.to_bits());
+        agrees(&cpu, &bits - bits.maximum().replicate(1, length));
+    }
 }
 
 fn too_many_locals_are_refused(on: &Target) {

@@ -76,12 +76,12 @@ pub mod names {
 pub struct Printer<'a> {
     /// The text so far, which the skeleton adds to.
     pub text: Text,
-    /// Whether the text is for a vectorising compiler, which needs two more definitions.
+    /// Whether the text is for a vectorising compiler, which needs three more definitions.
     ///
     /// `failing(test)` stands around the test of each report, so that it can be noted without a
     /// branch. `fence(x)` hides where an operand came from: GCC fuses a product into a vector of
     /// alternating differences and sums whatever its options say, and loses the sign of zero on the
-    /// way from a float to an integer and back.
+    /// way from a float to an integer and back. `f64_to_f32(x)` is a cast that no later one undoes.
     pub is_for_vectors: bool,
     code: &'a Code,
     /// The name of each column, and of its by-value twin if it has one.
@@ -229,6 +229,12 @@ impl<'a> Printer<'a> {
                 self.assign(&[value], &def.args[..1]);
                 let [local, index, lane] = [value, def.args[1], def.args[2]].map(|v| self.name(v));
                 return self.text.line(format_args!("{local}[{index}] = {lane};"));
+            }
+            Op::Cast
+                if self.is_for_vectors
+                    && (self.ty(def.args[0]), def.ty) == (Type::F64, Type::F32) =>
+            {
+                format!("f64_to_f32({})", self.name(def.args[0]))
             }
             _ => {
                 let mut args: Vec<String> = def.args.iter().map(|&arg| self.name(arg)).collect();

@@ -158,6 +158,13 @@ HELPER f64 round_(f64 x) { return trunc(x + copysign(0x1.fffffffffffffp-2, x)); 
 FLOAT(f32, u32)
 FLOAT(f64, u64)
 
+// GCC 12 drops a cast of a vector to `f32` and back, even across a fence. This choice changes no
+// value, but stands between the two.
+HELPER f32 f64_to_f32(f64 x) {
+  const f32 narrow = (f32)x;
+  return narrow == narrow ? narrow : narrow + narrow;
+}
+
 HELPER i32 f32_to_i32(f32 x) {
 #if defined(__x86_64__) && !defined(__clang__)
   // The instruction gives the least integer for all that does not fit, and GCC assumes nothing
