@@ -61,7 +61,7 @@ impl Windows {
         part: &Geometry,
         scalar: &dyn Fn(ArrayId) -> Option<u64>,
     ) -> Vec<Range<u64>> {
-        self.walk(pass, sizes, part, scalar).found
+        self.walk(pass, sizes, part, scalar, Vec::new()).found
     }
 
     /// The same along each axis. A column that is not touched has none.
@@ -72,7 +72,7 @@ impl Windows {
         part: &Geometry,
         scalar: &dyn Fn(ArrayId) -> Option<u64>,
     ) -> Vec<Vec<Range<u64>>> {
-        self.walk(pass, sizes, part, scalar).along_axes
+        self.walk(pass, sizes, part, scalar, vec![Vec::new(); pass.reads.len()]).along_axes
     }
 
     fn walk<'a>(
@@ -81,6 +81,7 @@ impl Windows {
         sizes: &'a Sizes,
         part: &Geometry,
         scalar: &'a dyn Fn(ArrayId) -> Option<u64>,
+        along_axes: Vec<Vec<Range<u64>>>,
     ) -> Walk<'a> {
         let extents = |shape: &[SizeId]| Vec::from_iter(shape.iter().map(|&n| sizes[n] as u64));
         let mut inner = boxes(&extents(pass.inner.as_deref().unwrap_or_default()), &part.inner);
@@ -96,7 +97,7 @@ impl Windows {
             known: IdVec::filled(pass.code.values.len(), ANY),
             positions: pass.reads.iter().map(|read| read.array).zip(0..).collect(),
             found: vec![0..0; pass.reads.len()],
-            along_axes: vec![Vec::new(); pass.reads.len()],
+            along_axes,
         };
         for outer in boxes(&extents(&pass.outer), &part.outer) {
             inner.iter().for_each(|inner| walk.region(&pass.code.body, &[&outer, inner]));
@@ -146,6 +147,7 @@ struct Walk<'a> {
     /// Where each column stands among the reads of the pass.
     positions: FxHashMap<ArrayId, usize>,
     found: Vec<Range<u64>>,
+    /// Empty unless boxes are wanted.
     along_axes: Vec<Vec<Range<u64>>>,
 }
 
@@ -257,7 +259,7 @@ impl Walk<'_> {
         }
         if low <= high {
             self.found[position] = hull(&self.found[position], &(low as u64..high as u64 + 1));
-            let known = &mut self.along_axes[position];
+            let Some(known) = self.along_axes.get_mut(position) else { return };
             known.resize(ranges.len(), 0..0);
             known.iter_mut().zip(&ranges).for_each(|(all, range)| *all = hull(all, range));
         }

@@ -1,5 +1,6 @@
 //! The typed ends of a run: from `Acc`s to a program, and from its results to `Array`s.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -73,6 +74,10 @@ fn told<T>(engine: &dyn Engine, outcome: Result<T>) -> Result<T> {
 }
 
 impl Ready {
+    fn of_trace(engine: &dyn Engine, traced: Traced) -> Result<Ready> {
+        Ready::new(engine, lower(traced)?)
+    }
+
     fn new(
         engine: &dyn Engine,
         (lowered, lengths, files): (Lowered, Lengths, Files),
@@ -97,19 +102,19 @@ impl Ready {
 
 impl Function {
     /// Waits for any `inputs` that are pending, and gives the plan for their structure.
-    fn ready(&self, inputs: &mut Inputs) -> Result<Arc<Ready>> {
+    fn ready(&self, inputs: &mut Inputs) -> Result<Cow<'_, Arc<Ready>>> {
         resolve(inputs)?;
         let (trace, known) = match &self.body {
-            Body::Ready(ready) => return Ok(ready.clone()),
+            Body::Ready(ready) => return Ok(Cow::Borrowed(ready)),
             Body::Deferred { trace, known } => (trace, known),
         };
         if let Some(ready) = known.lock().get(&inputs.lengths) {
-            return Ok(ready);
+            return Ok(Cow::Owned(ready));
         }
         // The user's function runs with no lock held.
-        let ready = Arc::new(Ready::new(&*self.engine, lower(trace(inputs.lengths.clone()))?)?);
+        let ready = Arc::new(Ready::of_trace(&*self.engine, trace(inputs.lengths.clone()))?);
         let _evicted = known.lock().insert(inputs.lengths.clone(), ready.clone());
-        Ok(ready)
+        Ok(Cow::Owned(ready))
     }
 
     fn call(&self, mut inputs: Inputs, watch: Option<&Watch>) -> Result<Results> {
@@ -125,7 +130,7 @@ fn flatten<I>(args: impl Input<I>) -> Inputs {
 
 /// Traces and runs a computation.
 pub fn run<A: Arrays>(engine: &dyn Engine, arrays: A) -> Result<A::Host> {
-    let ready = lower([Views::default(), views(arrays)]).and_then(|all| Ready::new(engine, all));
+    let ready = Ready::of_trace(engine, [Views::default(), views(arrays)]);
     Ok(A::__host(&mut told(engine, ready)?.call(Vec::new(), None)?))
 }
 
@@ -166,7 +171,7 @@ pub fn run1<M, F: ArrayFn<M>>(
 ) -> Result<Prepared<F::In, F::Out>> {
     let body = match function.__trace(site) {
         Tracing::Done(traced) => {
-            let ready = told(&*engine, lower(traced).and_then(|all| Ready::new(&*engine, all)))?;
+            let ready = told(&*engine, Ready::of_trace(&*engine, traced))?;
             engine.agree(Ok(()))?;
             Body::Ready(Arc::new(ready))
         }

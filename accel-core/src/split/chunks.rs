@@ -31,6 +31,13 @@ pub struct Chunk {
     pub tree: Geometry,
 }
 
+impl Chunk {
+    /// Whether it ends its tree.
+    pub fn is_last(&self) -> bool {
+        self.part.inner.end == self.tree.inner.end
+    }
+}
+
 pub(super) fn length(range: &Range<u64>) -> u64 {
     range.end - range.start
 }

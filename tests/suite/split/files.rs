@@ -19,7 +19,12 @@ pub fn register(suite: &mut Suite) {
     suite.cut(&format!("{name}_in_chunks"), Cutting::Chunks, test);
     suite.cut(&format!("{name}_on_three_devices"), Cutting::Devices, test);
     tests!(suite.rigged: each_byte_is_counted);
-    tests!(suite.with_cpu: a_failed_run_leaves_the_old_file, a_long_run_reports_and_is_cancelled, no_result_lies_in_the_file_of_another, a_transpose_reads_its_file_once);
+    tests!(suite.with_cpu:
+        a_failed_run_leaves_the_old_file,
+        a_long_run_reports_and_is_cancelled,
+        no_result_lies_in_the_file_of_another,
+        a_transpose_reads_its_file_once,
+    );
     tests!(suite.plain: unsuitable_files_are_refused, a_file_that_changes_is_an_error, any_byte_order_opens);
 }
 

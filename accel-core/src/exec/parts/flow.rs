@@ -218,8 +218,7 @@ impl<D: Device> Flow<'_, D> {
         }
         let parcels = self.parcels(pieces, &fold)?;
         // A scan that resumes gives the fold of all its chunks with the last.
-        let is_last = part.inner.end == tree.inner.end;
-        if let Some(steps) = steps.filter(|_| !fold.is_empty() && (is_last || !resumes)) {
+        if let Some(steps) = steps.filter(|_| !fold.is_empty() && (chunk.is_last() || !resumes)) {
             self.pile.push(fold, &chunk, |rows, folds| {
                 member.combine(&steps.combine, rows.clone(), folds, self.setting.columns)
             })?;

@@ -79,11 +79,10 @@ impl Pile {
     pub fn push(
         &mut self,
         mut fold: Fold,
-        Chunk { part, tree }: &Chunk,
+        chunk @ Chunk { part, tree }: &Chunk,
         mut combine: impl FnMut(&Range<u64>, [Fold; 2]) -> Result<Fold>,
     ) -> Result<()> {
-        let (mut steps, is_last) =
-            (part.inner.end - part.inner.start, part.inner.end == tree.inner.end);
+        let (mut steps, is_last) = (part.inner.end - part.inner.start, chunk.is_last());
         while let Some((count, earlier)) =
             self.nodes.pop_if(|(count, _)| is_last || *count == steps)
         {
