@@ -10,8 +10,9 @@ use accel_core::lang::foreign::{self, Code};
 use accel_cpu::Processor;
 use accel_cuda::runtime::Gpu;
 
+use crate::cpu::from_processor;
 use crate::cuda::from_gpu;
-use crate::{Arrays, Cuda, Elt, Exp, ExpOf, IntoExp, Prim};
+use crate::{Arrays, Cpu, Cuda, Elt, Exp, ExpOf, IntoExp, Prim};
 
 /// Your own implementation of an array function for one back end, to pass to [`foreign()`]. It takes and
 /// gives an [`Array`](crate::Array), or a group of them such as a tuple.
@@ -57,21 +58,24 @@ impl<In, Out> Native<In, Out> {
     ///
     /// ```
     /// # use accel::*;
-    /// let total = Native::cpu("total", |xs: Vector<i64>| Ok(Some(Scalar::new(xs.as_slice()?.iter().sum()))));
+    /// let total = Native::cpu("total", |_cpu, xs: Vector<i64>| {
+    ///     Ok(Some(Scalar::new(xs.as_slice()?.iter().sum())))
+    /// });
     /// assert_eq!(run(foreign(&total, |xs| xs.sum(), iota(4)))?.item()?, 6);
     /// # Ok::<(), Error>(())
     /// ```
     pub fn cpu(
         name: &str,
-        code: impl Fn(In) -> Result<Option<Out>, Box<dyn std::error::Error + Send + Sync>>
+        code: impl Fn(&Cpu, In) -> Result<Option<Out>, Box<dyn std::error::Error + Send + Sync>>
         + Send
         + Sync
         + 'static,
     ) -> Self {
         let code: Arc<Code<In, Out>> =
-            Arc::new(
-                move |device, args| if device.is::<Processor>() { code(args) } else { Ok(None) },
-            );
+            Arc::new(move |device, args| match device.downcast::<Processor>() {
+                Ok(processor) => code(&from_processor(processor), args),
+                Err(_) => Ok(None),
+            });
         Native { name: name.into(), code }
     }
 }

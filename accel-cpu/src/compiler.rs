@@ -151,6 +151,9 @@ impl Compiler {
         if is_gcc {
             command.args(GCC_OPTIONS);
         }
+        if self.value_of("__AVX512F__").is_some() {
+            command.arg("-mprefer-vector-width=512");
+        }
         if is_gcc && major < Some(12) {
             // It has no `fence`, and with this makes none of the mistakes that need one.
             command.arg("-ftrapping-math");

@@ -103,7 +103,7 @@ fn long_sums_stay_accurate() {
 fn host_arrays_are_used_where_they_lie() {
     let (cpu, items) = (cpu_with(2, Tuning::default()), vec![1i64; 100_000]);
     let address = items.as_ptr().addr();
-    let native = Native::cpu("address", |xs: Vector<i64>| {
+    let native = Native::cpu("address", |_cpu, xs: Vector<i64>| {
         Ok(Some(Scalar::new(xs.as_slice()?.as_ptr().addr() as u64)))
     });
     let xs = use_(Vector::from(items));

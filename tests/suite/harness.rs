@@ -42,6 +42,7 @@ static CACHE: LazyLock<Arc<Cache>> = LazyLock::new(|| {
 /// With these numbers, the sizes that reach every path of the emulator do so on the CPU too.
 pub const SHRUNKEN_CPU: accel_cpu::Tuning = accel_cpu::Tuning {
     strip: 64,
+    lanes: 16,
     block_bytes: 1024,
     span: 16,
     slight: 64,

@@ -146,6 +146,11 @@ impl<'a> Printer<'a> {
         self.aliases.insert(value, expression.into());
     }
 
+    /// Undoes that, so that what defines `value` can be printed once more.
+    pub fn unbind(&mut self, value: Value) {
+        self.aliases.remove(&value);
+    }
+
     /// A primary expression for a constant.
     pub fn literal(ty: Type, bits: u64) -> String {
         literal::literal(ty, bits)

@@ -21,7 +21,10 @@ PACK(c64)
 #define pack_8(items, flags, count) pack_rest_u64((u64*)(items), flags, 0, 0, count)
 #define pack_16(items, flags, count) pack_rest_c64((c64*)(items), flags, 0, 0, count)
 
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+typedef i32 Sixteen __attribute__((vector_size(64), aligned(4)));
+typedef char Flags __attribute__((vector_size(16), aligned(1)));
+#elif defined(__AVX2__)
 typedef i32 Eight __attribute__((vector_size(32), aligned(4)));
 
 // For each mask of eight flags, the positions of those that are set, in four bits each.
@@ -36,7 +39,14 @@ static const u32 places[256] = {PLACES_64(0), PLACES_64(64), PLACES_64(128), PLA
 HELPER u64 pack_4(void* start, const u8* flags, u64 count) {
   u32* const items = start;
   u64 kept = 0, k = 0;
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+  for (; k + 16 <= count; k += 16) {
+    const u16 mask = __builtin_ia32_pmovmskb128(-*(const Flags*)(flags + k));
+    const Sixteen all = *(Sixteen*)(items + k);
+    *(Sixteen*)(items + kept) = __builtin_ia32_compresssi512_mask(all, all, mask);
+    kept += __builtin_popcount(mask);
+  }
+#elif defined(__AVX2__)
   for (; k + 8 <= count; k += 8) {
     u64 bytes;
     __builtin_memcpy(&bytes, flags + k, 8);

@@ -33,6 +33,17 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low byte must com
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+#ifdef __AVX512F__
+#define VECTOR_BYTES 64
+#else
+#define VECTOR_BYTES 32
+#endif
+
+// Picks lanes of two vectors, where that is one instruction for eight of four bytes.
+#if defined(__AVX2__) && (defined(__clang__) || __GNUC__ >= 12)
+#define shuffle __builtin_shufflevector
+#endif
+
 // Hides from the optimiser where a value came from, at no cost.
 #if __GNUC__ >= 12 && !defined(__clang__)
 #define fence __builtin_assoc_barrier
@@ -97,6 +108,11 @@ HELPER bool must_stop(Task* task, u32* spins) {
 #define load_scalar(from, value) (*(from))
 #define store(to, value) (*(to) = (value))
 #define copy_lanes(to, from) __builtin_memcpy(to, from, sizeof(to))
+
+// Asks for what follows a piece at some distance. A core's own prefetching stops while it does other work.
+HELPER void look_ahead(const void* from, u64 bytes) {
+  for (u64 at = 0; at < bytes; at += 64) __builtin_prefetch((const char*)from + 4096 + at, 0, 2);
+}
 
 // Floats.
 

@@ -15,8 +15,45 @@ HELPER void scan_in_turn(const Env* env, Stage* stage, u64 from, u64 to) {
   }
 }
 
-// Scans the parts from `from` to `to`, and joins them to those before. Each step waits for the last,
-// so four runs go abreast unless steps are quick. `strips` piles the totals of the strips so far.
+// Scans the parts from `from` to `to`, and joins them to those before. `strips` piles the totals of the
+// strips so far.
+#if IS_PLAIN && defined(shuffle)
+#define EACH_WAY _Pragma("GCC unroll 1") for (u64 l = 0; l < 8; ++l)
+#define EIGHT(T, array) *(T __attribute__((vector_size(8 * sizeof(T)), aligned(sizeof(T))))*)(array)
+#define PICK(T, field, to, a, b, ...) EIGHT(T, to.field) = shuffle(EIGHT(T, a.field), EIGHT(T, b.field), __VA_ARGS__);
+#define EARLIER(l, by) (l < by ? l : l - by)
+#define JOINED(l, by) (l < by ? l : 8 + l)
+#define ORDER(f, by) f(0, by), f(1, by), f(2, by), f(3, by), f(4, by), f(5, by), f(6, by), f(7, by)
+// Each lane takes in the one that lies `by` before it.
+#define STEP(by)                                                                                \
+  EACH_FIELD(PICK, other, own, own, ORDER(EARLIER, by))                                         \
+  EACH_WAY put_way(&other, l, combine(env, get_way(&other, l), get_way(&own, l)));              \
+  EACH_FIELD(PICK, own, own, other, ORDER(JOINED, by))
+
+// Eight parts are scanned in a vector, so only their totals wait for each other.
+HELPER void scan_strip(const Env* env, Stage* stage, Part* strips, Part* prefix, u64 from, u64 to) {
+  const u64 whole = from + (to - from) / 8 * 8;
+  Part before = *prefix, run = before;
+  for (u64 k = from; k < whole; k += 8) {
+    Ways own, other;
+    EACH_WAY put_way(&own, l, get(stage, FIRST + k + l));
+    STEP(1) STEP(2) STEP(4)
+    if (k > 0) {
+      EACH_WAY put(stage, FIRST + k + l, combine(env, before, get_way(&own, l)));
+    } else {
+      EACH_WAY put(stage, FIRST + l, get_way(&own, l));
+    }
+    run = k > from ? combine(env, run, get_way(&own, 7)) : get_way(&own, 7);
+    before = from > 0 ? combine(env, *prefix, run) : run;
+  }
+  if (whole == to) {
+    *prefix = close_pile(env, strips, 1, from / STRIP, run);
+    pile(env, strips, 1, from / STRIP, run);
+  }
+  scan_in_turn(env, stage, whole > 0 ? whole : 1, to);
+}
+#else
+// Each step waits for the last, so four runs go abreast unless steps are quick.
 HELPER void scan_strip(const Env* env, Stage* stage, Part* strips, Part* prefix, u64 from, u64 to) {
   const u64 run = !IS_QUICK && to - from >= ABREAST_FROM ? (to - from) / 4 : 0;
   if (run > 0) {
@@ -42,3 +79,4 @@ HELPER void scan_strip(const Env* env, Stage* stage, Part* strips, Part* prefix,
   }
   scan_in_turn(env, stage, from + 4 * run > 0 ? from + 4 * run : 1, to);
 }
+#endif

@@ -1,6 +1,7 @@
 // Writes past the caches, which saves reading each line before it is overwritten. Only whole lines
 // may go that way, so a stream gathers adjacent pieces until it has some.
 
+typedef i64 Line __attribute__((vector_size(64)));
 typedef i64 Half __attribute__((vector_size(32)));
 typedef i64 Quarter __attribute__((vector_size(16)));
 
@@ -15,7 +16,9 @@ typedef struct {
 
 HELPER void write_line(char* to, const char* from) {
 #if defined(__clang__)
-  for (int k = 0; k < 2; ++k) __builtin_nontemporal_store(((const Half*)from)[k], (Half*)to + k);
+  __builtin_nontemporal_store(*(const Line*)from, (Line*)to);
+#elif defined(__AVX512F__)
+  __builtin_ia32_movntdq512((Line*)to, *(const Line*)from);
 #elif defined(__AVX__)
   for (int k = 0; k < 2; ++k) __builtin_ia32_movntdq256((Half*)to + k, ((const Half*)from)[k]);
 #else
@@ -47,6 +50,20 @@ HELPER void end_piece(Stream* stream, u64 bytes) {
   __builtin_memcpy(stream->bytes, stream->bytes + whole, 64);
   stream->line += whole;
   stream->skipped = 0;
+}
+
+// Of `count` elements at `to`, those before the next line, or all if it starts one.
+#define to_line(to, count) ((u64)(to) % 64 == 0 ? count : least(count, (-(u64)(to) % 64 - 1) / sizeof *(to) + 1))
+
+// Whole lines need not be gathered.
+HELPER void put_group(Stream* stream, void* to, const void* from, u64 bytes) {
+  if (__builtin_expect((u64)to % 64 == 0 && bytes % 64 == 0, 1)) {
+#pragma GCC unroll 8
+    for (u64 at = 0; at < bytes; at += 64) write_line((char*)to + at, (const char*)from + at);
+  } else {
+    __builtin_memcpy(begin_piece(stream, to), from, bytes);
+    end_piece(stream, bytes);
+  }
 }
 
 // Other threads see all of it once they have heard from this one.

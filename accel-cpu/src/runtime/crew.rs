@@ -81,6 +81,8 @@ struct Batch<F> {
     work: F,
     cursors: Vec<Cursor>,
     unfinished: AtomicU64,
+    /// How many helpers have come.
+    arrivals: AtomicU64,
     first_failed: AtomicU64,
     stop: Mutex<Option<Stop>>,
     /// Parking would swallow a wake-up that was meant for the caller's own code.
@@ -88,12 +90,17 @@ struct Batch<F> {
 }
 
 impl<F: Fn(Turn<'_>) -> Result<(), Stop>> Batch<F> {
-    fn help(&self, home: usize) {
+    /// Calls `between` after each task.
+    fn help(&self, home: usize, mut between: impl FnMut()) {
         let mut finished = 0;
         let (before, after) = self.cursors.split_at(home % self.cursors.len());
         for Cursor { next, end } in after.iter().chain(before) {
             let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|number| number < end);
-            finished += std::iter::from_fn(take).map(|number| self.run(number)).count() as u64;
+            for number in std::iter::from_fn(take) {
+                self.run(number);
+                finished += 1;
+                between();
+            }
         }
         if finished > 0 && self.unfinished.fetch_sub(finished, Ordering::AcqRel) == finished {
             let _turn = self.stop.lock();
@@ -166,21 +173,34 @@ impl Crew {
             work,
             cursors: (0..stretches).map(cursor).collect(),
             unfinished: count.into(),
+            arrivals: 0.into(),
             first_failed: u64::MAX.into(),
             stop: Mutex::default(),
             finished: Condvar::new(),
         });
-        for _ in 1..threads {
+        let ask = || {
             let batch = batch.clone();
             let help = move || {
-                batch.help(1 + rayon::current_thread_index().unwrap_or(0) % (threads as usize - 1))
+                if batch.arrivals.fetch_add(1, Ordering::Relaxed) + 1 < threads {
+                    let index = rayon::current_thread_index().unwrap_or(0);
+                    batch.help(1 + index % (threads as usize - 1), || {});
+                }
             };
             match self {
                 Crew::Own(pool) => pool.spawn(help),
                 _ => ask_rayon(self.threads(), help),
             }
-        }
-        batch.help(0);
+        };
+        (1..threads).for_each(|_| ask());
+        // The system may wake a helper on the caller's own core, and leave it waiting for milliseconds.
+        let mut asked = Some(Instant::now());
+        batch.help(0, || {
+            if asked.take_if(|time| time.elapsed() > PATIENCE).is_some()
+                && batch.arrivals.load(Ordering::Relaxed) + 1 < threads
+            {
+                ask();
+            }
+        });
         let start = Instant::now();
         let is_busy = || batch.unfinished.load(Ordering::Acquire) > 0;
         while is_busy() && start.elapsed() < PATIENCE {

@@ -7,12 +7,13 @@ use accel_core::text::commas;
 use super::Writer;
 use super::fold::PILE;
 use super::lanes::Sequel;
+use super::walk::Groups;
 
 impl<'a> Writer<'a> {
     pub(super) fn columns(&mut self, outer: &'a Loop) -> Option<()> {
         let (before, nest, after) = outer.body.split_at_loop()?;
         let rest = &outer.body.stmts[before.len()..];
-        self.pieces(&outer.body, None, ["first_row", "end_row"], &|this, _| {
+        self.pieces(&outer.body, None, ["first_row", "end_row"], Groups::None, &|this, _| {
             let later = this.inputs(rest, &[]);
             this.lanes(before, Sequel { later: &later, ..Sequel::default() });
             this.side_by_side(nest, after);

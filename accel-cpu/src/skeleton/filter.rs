@@ -6,6 +6,7 @@ use accel_core::ir::{Loop, Sink, Stmt, Type};
 use super::Writer;
 use super::lanes::Sequel;
 use super::spread::Kind;
+use super::walk::Groups;
 
 const PACK: &str = include_str!("../h/pack.h");
 
@@ -30,7 +31,7 @@ impl<'a> Writer<'a> {
         self.open_strips();
         self.line("ALIGNED u8 flags[STRIP];");
         self.line("const u64 start = kept;");
-        self.walk(nest, ["from", "to"], &|this, yields| {
+        self.walk(nest, ["from", "to"], Groups::None, &|this, yields| {
             let flag = this.printer.name(yields[0]);
             this.line(format_args!("flags[at - from + l] = {flag};"));
             for (held, &value) in carried.iter().zip(&yields[1..]) {

@@ -2,8 +2,10 @@
 //! are laid onto each other if the operator commutes.
 
 use accel_core::ir::{Loop, Stmt};
+use accel_core::text::commas;
 
 use super::Writer;
+use super::walk::{Groups, Pace};
 
 pub(super) const PILE: &str = include_str!("../h/pile.h");
 const FOLD: &str = include_str!("../h/fold.h");
@@ -27,8 +29,8 @@ impl<'a> Writer<'a> {
     }
 
     /// Defines `fold_stage` and the pile, and declares `stage` and `runs`.
-    pub(super) fn folding(&mut self) {
-        let (strip, commutes) = (self.tuning.strip_of(self.pass), self.pass.layout().commutes);
+    pub(super) fn folding(&mut self, strip: u64) {
+        let commutes = self.pass.layout().commutes;
         // Two vectors of the narrowest field.
         let narrowest = self.pass.element.iter().map(|ty| ty.bytes()).min().unwrap_or(4);
         let ways = if commutes { 64 / narrowest as u64 } else { 16 }.min(strip / 2).max(2);
@@ -45,23 +47,29 @@ impl<'a> Writer<'a> {
     /// Stages the points from `from` to `to`. If `onto` holds, they are combined with what is
     /// there.
     pub(super) fn fill(&mut self, nest: &'a Loop, onto: Option<&str>) {
-        self.walk(nest, ["from", "to"], &|this, yields| {
-            let part = this.part_of(yields);
+        // Margins leave a few points over in each line, which a last group takes along.
+        let groups = if nest.tile.is_some() { Groups::Any } else { Groups::None };
+        self.walk(nest, ["from", "to"], groups, &|this, yields| {
+            let mut part = this.part_of(yields);
             this.line("const u64 k = at - from + l;");
-            this.line(match onto {
-                Some(test) => {
-                    format!("put(stage, k, {test} ? combine(env, get(stage, k), {part}) : {part});")
+            if let Some(test) = onto {
+                part = format!("{test} ? combine(env, get(stage, k), {part}) : {part}");
+                if this.pace == Pace::Group {
+                    this.line(format_args!("const Part old = get(stage, k), next = {part};"));
+                    let field = |k| format!("(u32)l < skip ? old.field{k} : next.field{k}");
+                    part = format!("(Part){{{}}}", commas((0..yields.len()).map(field)));
                 }
-                None => format!("put(stage, k, {part});"),
-            });
+            }
+            this.line(format_args!("put(stage, k, {part});"));
         });
     }
 
     pub(super) fn fold(&mut self, outer: &'a Loop) -> Option<()> {
         let (nest, after) = self.open_rows(outer)?;
         self.operator(&nest.operator, None);
-        self.folding();
-        self.define("PIECE", self.tuning.piece_of(self.pass));
+        let strip = self.tuning.totals_of(self.pass, self.class);
+        self.folding(strip);
+        self.define("PIECE", self.tuning.piece_of(self.pass, self.class));
         self.line("Part* const partials = (Part*)task->shared + (row - task->origin) * slots;");
         self.line("Part total = {0};");
         self.line(
@@ -74,10 +82,22 @@ impl<'a> Writer<'a> {
         self.line("continue;");
         self.close();
         self.line("const u64 start = begin + piece * PIECE, stop = least(start + PIECE, end);");
-        self.open("for (u64 from = start; from < stop; from += STRIP) {");
-        self.line("const u64 to = least(from + STRIP, stop);");
-        self.fill(nest, self.pass.layout().commutes.then_some("from > start"));
-        self.close();
+        let commutes = self.pass.layout().commutes;
+        let has_lane_totals = commutes && strip == self.tuning.lanes && self.lines.is_flat;
+        if has_lane_totals && self.groups(&nest.body, Groups::Even) == Groups::Even {
+            self.walk(nest, ["start", "stop"], Groups::Even, &|this, yields| {
+                let part = this.part_of(yields);
+                let test = if this.pace == Pace::Group { "true" } else { "at > start" };
+                this.line(format_args!(
+                    "put(stage, l, {test} ? combine(env, get(stage, l), {part}) : {part});"
+                ));
+            });
+        } else {
+            self.open("for (u64 from = start; from < stop; from += STRIP) {");
+            self.line("const u64 to = least(from + STRIP, stop);");
+            self.fill(nest, commutes.then_some("from > start"));
+            self.close();
+        }
         self.line("total = fold_stage(env, stage, 0, least(stop - start, STRIP));");
         self.close();
         self.line("if (pieces > 1) total = close_pile(env, runs, 1, pieces - 1, total);");

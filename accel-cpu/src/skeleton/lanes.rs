@@ -3,13 +3,14 @@
 //! There is one loop unless some statement must stand between two. The values that cross such a cut
 //! wait in arrays.
 
-use accel_core::c::names;
-use accel_core::ir::{Stmt, Store, Type, Value};
+use accel_core::ir::{ArrayId, Def, Op, Stmt, Store, Type, Value};
 use rustc_hash::FxHashSet;
 
 use super::chains::links;
 use super::spread::{Kind, Place};
+use super::walk::Pace;
 use super::{Writer, stored};
+use crate::strategy::Schedule;
 
 /// No more columns than this are streamed, since a core combines only so many lines at a time.
 const MAX_STREAMS: usize = 6;
@@ -140,6 +141,7 @@ impl<'a> Writer<'a> {
             }
         }
 
+        self.look_ahead(&plain);
         self.open("INDEPENDENT for (u64 l = 0; l < count; ++l) {");
         self.recompute(&needed);
         self.printer.stmts(&plain);
@@ -153,11 +155,13 @@ impl<'a> Writer<'a> {
         }
         ending.into_iter().for_each(|print| print(self));
         self.close();
-        for Piece { output, .. } in pieces {
-            self.line(format_args!(
-                "end_piece(&stream{output}, count * sizeof *{});",
-                names::output(output)
-            ));
+        for Piece { name, output, .. } in pieces {
+            self.line(match self.pace {
+                Pace::Group => {
+                    format!("put_group(&stream{output}, {name}_to, {name}, sizeof {name});")
+                }
+                _ => format!("end_piece(&stream{output}, count * sizeof *{name});"),
+            });
         }
         kept.iter().for_each(|(value, array)| self.settle(*value, &format!("{array}[l]")));
     }
@@ -174,6 +178,42 @@ impl<'a> Writer<'a> {
             }
         }
         self.printer.stmts(&Vec::from_iter(found.into_iter().map(Stmt::Let)));
+    }
+
+    /// Prints a statement about the address of the first lane's element.
+    fn at_first_lane(&mut self, array: ArrayId, offset: Value, statement: impl Fn(&str) -> String) {
+        self.open("{");
+        self.line("const u64 l = 0;");
+        self.recompute(&[offset]);
+        let address = self.printer.address(array, Some(offset));
+        self.line(statement(&address));
+        self.close();
+    }
+
+    /// Asks for what later pieces will read of each column that some statements read in order.
+    fn look_ahead(&mut self, stmts: &[Stmt]) {
+        let is_turn = matches!(self.class.schedule, Schedule::Turn { .. });
+        let is_wanted = match self.class.schedule {
+            // These read without pause, which a core's own prefetching follows better.
+            Schedule::Points | Schedule::Fold | Schedule::Columns(_) => false,
+            _ => self.class.is_long,
+        };
+        let mut seen = Vec::new();
+        for stmt in stmts.iter().filter(|_| is_wanted) {
+            if let Stmt::Let(value) = stmt
+                && let Def { op: Op::Read(array), args, ty } = &self.code.values[*value]
+                && let [offset] = args[..]
+                && self.spread.kind(offset) == Kind::Step
+                && !seen.contains(array)
+                && let Some(k) = self.pass.reads.iter().position(|read| read.array == *array)
+            {
+                seen.push(*array);
+                self.at_first_lane(*array, offset, |address| match is_turn {
+                    true => format!("look_across({address}, count * {}, last + {k});", ty.bytes()),
+                    false => format!("look_ahead({address}, count * {});", ty.bytes()),
+                });
+            }
+        }
     }
 
     /// Opens a piece of a stream for a store, if the lanes write adjacent elements of a fresh
@@ -193,13 +233,19 @@ impl<'a> Writer<'a> {
             self.kept_bytes += write.ty.bytes() as u64;
         }
         let name = self.fresh("piece");
-        self.line(format_args!("{}* {name};", stored(write.ty)));
-        self.open("{");
-        self.line("const u64 l = 0;");
-        self.recompute(&[offset]);
-        let address = self.printer.address(store.array, Some(offset));
-        self.line(format_args!("{name} = begin_piece(&stream{output}, {address});"));
-        self.close();
+        let (ty, pace) = (stored(write.ty), self.pace);
+        self.line(match pace {
+            Pace::Group => format!("ALIGNED {ty} {name}[GROUP], *{name}_to;"),
+            _ => format!("{ty}* {name};"),
+        });
+        let leads = pace == Pace::Lead && self.streams[0] == store.array;
+        self.at_first_lane(store.array, offset, |address| match pace {
+            Pace::Group => format!("{name}_to = {address};"),
+            _ if leads => format!(
+                "{name} = begin_piece(&stream{output}, {address}), count = to_line({address}, count);"
+            ),
+            _ => format!("{name} = begin_piece(&stream{output}, {address});"),
+        });
         Some(Piece { name, output, value: store.value })
     }
 }

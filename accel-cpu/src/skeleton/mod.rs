@@ -29,6 +29,7 @@ use accel_core::text::Text;
 use accel_core::tile::{Cover, Lines, Tiling, tile};
 
 use self::spread::Spread;
+use self::walk::{Groups, Pace};
 use crate::strategy::{Class, Schedule, Tuning, power_within};
 
 pub const PRELUDE: &str = include_str!("../h/prelude.h");
@@ -46,8 +47,6 @@ pub const REPORTS: &str = "#define REPORTS\n";
 /// The arrays that hold values from one loop over the lanes to the next take this much of the first
 /// cache.
 const KEPT_BYTES: u64 = 8 << 10;
-/// Lanes that all wait for the last of them to leave a loop.
-const MASKED_LANES: u64 = 32;
 const STREAMED_LANES: u64 = 128;
 
 /// A printed kernel. Its arguments are the extents of its pass, the elements that it scatters into,
@@ -78,6 +77,8 @@ struct Writer<'a> {
     /// What the arrays of the lanes take, for each lane.
     kept_bytes: u64,
     has_masks: bool,
+    has_groups: bool,
+    pace: Pace,
     /// The columns that are written past the caches.
     streams: Vec<ArrayId>,
     scratch_bytes: u64,
@@ -111,9 +112,13 @@ impl Writer<'_> {
 
     /// The most points that one loop over the lanes takes.
     fn lanes_at_once(&self) -> u64 {
+        self.lanes_that_fit().max(if self.has_groups { self.tuning.lanes } else { 1 })
+    }
+
+    fn lanes_that_fit(&self) -> u64 {
         match self.class.schedule {
             Schedule::Turn { side, .. } => side,
-            _ if self.has_masks => MASKED_LANES.min(self.tuning.strip),
+            _ if self.has_masks => self.tuning.lanes,
             // Rows are read in long runs.
             Schedule::Columns(_) => {
                 power_within(4 * KEPT_BYTES / self.kept_bytes.max(1)).min(32 * self.tuning.strip)
@@ -131,6 +136,11 @@ impl Writer<'_> {
 /// The type in which memory holds a value. A compiler vectorises bytes better than `bool`s.
 fn stored(ty: Type) -> Type {
     if ty == Type::Bool { Type::U8 } else { ty }
+}
+
+/// The type that stands for a value which is only moved.
+fn word(ty: Type) -> Type {
+    [Type::U8, Type::U16, Type::U32, Type::U64, Type::C64][ty.bytes().ilog2() as usize]
 }
 
 /// The code of a pass for a class. Its points lie in one line, unless that would take a division.
@@ -212,6 +222,8 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
         names: 0,
         kept_bytes: 0,
         has_masks: false,
+        has_groups: false,
+        pace: Pace::Loose,
         streams: Vec::new(),
         scratch_bytes: 0,
     };
@@ -226,7 +238,7 @@ impl<'a> Writer<'a> {
     fn skeleton(&mut self, nest: &'a Loop) -> Option<()> {
         match self.class.schedule {
             Schedule::Points => {
-                self.walk(nest, ["first_row", "end_row"], &|_, _| {});
+                self.walk(nest, ["first_row", "end_row"], Groups::Any, &|_, _| {});
                 Some(())
             }
             Schedule::Turn { axis, side } => self.turn(nest, axis, side),
@@ -241,7 +253,13 @@ impl<'a> Writer<'a> {
     }
 
     fn finish(self) -> Source {
-        let lanes = self.lanes_at_once();
+        let (lanes, group) = (self.lanes_at_once(), self.tuning.lanes);
+        // Lanes that wait for the last of them to leave a loop fill only four vectors.
+        let is_masked = self.has_masks && matches!(self.class.schedule, Schedule::Points);
+        let group = match is_masked {
+            true => format!("({group} < VECTOR_BYTES ? {group} : VECTOR_BYTES)"),
+            false => group.to_string(),
+        };
         let Writer { printer, code, pass, definitions, streams, scratch_bytes, .. } = self;
         let (body, sizes) = printer.finish();
         let has_twin = !pass.checks.is_empty() && is_repeatable(pass, code);
@@ -256,7 +274,7 @@ impl<'a> Writer<'a> {
         text.line(PRELUDE);
         MATH.iter().filter(|_| needs_math).for_each(|header| text.line(header));
         text.line(if streams.is_empty() { "" } else { STREAM });
-        text.line(format_args!("#define LANES {lanes}"));
+        text.line(format_args!("#define LANES {lanes}\n#define GROUP {group}"));
         text.line(definitions.finish());
         text.open("EXPORT void accel_kernel(const u64* args, Task* task) {");
         arguments(&mut text, pass, &sizes);

@@ -2,16 +2,19 @@
 //! the fold of those before it, so threads can share a row and still read it once.
 
 use accel_core::analysis::fieldwise;
-use accel_core::ir::{Binary, Loop, Sink, Stmt};
+use accel_core::ir::{Binary, Loop, Region, Sink, Stmt};
 
 use super::Writer;
 use super::fold::PILE;
 use super::lanes::Sequel;
+use super::walk::Groups;
 
 const SCAN: &str = include_str!("../h/scan.h");
 const CHAIN: &str = include_str!("../h/chain.h");
 /// The place of a block's first part, which is aligned, and has room for its prefix before it.
 const FIRST: u64 = 32;
+/// More would not stay in registers.
+const MAX_PLAIN_FIELDS: usize = 4;
 
 impl<'a> Writer<'a> {
     /// Opens the loop over the blocks of a row.
@@ -46,6 +49,25 @@ impl<'a> Writer<'a> {
         self.close_rows(nest, after);
     }
 
+    /// Defines `IS_PLAIN`: whether the operator is a little arithmetic on fields of four bytes, which may
+    /// also be done on lanes that mean nothing. If so, defines `Ways` and `EACH_FIELD` too.
+    fn in_vectors(&mut self, operator: &Region) {
+        let element = &self.pass.element;
+        let is_plain = self.class.is_long
+            && (1..=MAX_PLAIN_FIELDS).contains(&element.len())
+            && element.iter().all(|ty| ty.bytes() == 4)
+            && self.spread.is_arithmetic(operator);
+        self.define("IS_PLAIN", is_plain);
+        if is_plain {
+            self.stage("Ways", "_way", 8, &[]);
+            let each = element
+                .iter()
+                .enumerate()
+                .map(|(k, ty)| format!(" f({ty}, field{k}, __VA_ARGS__)"));
+            self.define("EACH_FIELD(f, ...)", String::from_iter(each));
+        }
+    }
+
     pub(super) fn scan(&mut self, outer: &'a Loop) -> Option<()> {
         let (nest, after) = self.open_rows(outer)?;
         let Sink::Scan { sweep, .. } = &nest.sink else { return None };
@@ -61,6 +83,7 @@ impl<'a> Writer<'a> {
         let is_quick = fieldwise(&nest.operator, &self.code.values)
             .is_some_and(|ops| ops.iter().all(is_quick));
         self.define("IS_QUICK", is_quick && !self.pass.element.iter().any(|ty| ty.is_float()));
+        self.in_vectors(&nest.operator);
         self.definitions.line(PILE);
         self.line("Part own_runs[64], strips[32];");
 
@@ -68,7 +91,7 @@ impl<'a> Writer<'a> {
         self.definitions.line(SCAN);
         self.line("Part so_far = {0};");
         self.open_strips();
-        self.walk(nest, ["from", "to"], &|this, yields| {
+        self.walk(nest, ["from", "to"], Groups::None, &|this, yields| {
             let part = this.part_of(&yields[..fields]);
             this.line(format_args!("put(stage, FIRST + at - block + l, {part});"));
             for ((array, _), &value) in carried.iter().zip(&yields[fields..]) {
@@ -87,7 +110,8 @@ impl<'a> Writer<'a> {
             Some("pile(env, runs, 1, number, own);"),
         );
         self.line("put(stage, FIRST - 1, prefix);");
-        self.open_strips();
+        self.open("for (u64 from = block; from < stop; from += 8 * STRIP) {");
+        self.line("const u64 to = least(from + 8 * STRIP, stop);");
         self.line("if (number > 0) prepend(env, stage, prefix, from - block, to - block);");
         let own = |shift: &'static str| {
             (0..fields).map(move |k| format!("field{k}[FIRST + at - block + l{shift}]"))
@@ -98,7 +122,9 @@ impl<'a> Writer<'a> {
         {
             self.settle(param, &format!("stage->{place}"));
         }
-        self.pieces(sweep, None, ["from", "to"], &|this, region| {
+        let groups =
+            self.groups(sweep, if self.class.streams { Groups::Any } else { Groups::None });
+        self.pieces(sweep, None, ["from", "to"], groups, &|this, region| {
             this.lanes(&region.stmts, Sequel::default())
         });
         self.close();

@@ -6,6 +6,7 @@ use accel_core::ir::{Loop, Op, Region, Sink, Stmt, Type, Value, Values};
 use accel_core::text::commas;
 
 use super::Writer;
+use super::walk::Groups;
 use crate::strategy::{bin_bytes, identities};
 
 impl<'a> Writer<'a> {
@@ -37,7 +38,7 @@ impl<'a> Writer<'a> {
             self.close();
         }
 
-        let entry = self.entries(nest);
+        let entry = self.entries(nest, copies.unwrap_or(1));
         let (place, part) = entry.split_at(entry.len() - targets.len());
         // Nothing is applied once a check has failed, so a point that only failed need not be left
         // out.
@@ -47,29 +48,23 @@ impl<'a> Writer<'a> {
         let apply = |this: &mut Self| {
             this.line(format_args!("if (!{}) continue;", place[0]));
             // A target of rank 0 has no offset.
+            let only = if copies.is_some() { "k % COPIES" } else { "0" };
             this.line(format_args!(
                 "const u64 key = {};",
-                place.get(1).map_or("0", String::as_str)
+                place.get(1).map_or(only, String::as_str)
             ));
             this.line(format_args!("const Part part = {{{}}};", commas(part)));
             if copies.is_none() {
                 return commit(this, "part");
             }
-            this.line("Bin* const bin = own + key * COPIES + way % COPIES;");
+            this.line("Bin* const bin = own + key;");
             this.line(match has_identity {
                 true => "bin->part = combine(env, part, bin->part);",
                 false => "*bin = (Bin){bin->is_used ? combine(env, part, bin->part) : part, true};",
             });
         };
-        self.line("const u64 whole = (to - from) / 4 * 4;");
-        self.open("for (u64 first = 0; first < whole; first += 4) {");
-        self.line("#pragma GCC unroll 4");
-        self.open("for (u64 way = 0, k = first; way < 4; ++way, ++k) {");
-        apply(self);
-        self.close();
-        self.close();
-        self.line("#pragma GCC unroll 1");
-        self.open("for (u64 way = 0, k = whole; k < to - from; ++k) {");
+        self.line("#pragma GCC unroll 8");
+        self.open("for (u64 k = 0; k < to - from; ++k) {");
         apply(self);
         self.close();
         self.close();
@@ -104,28 +99,32 @@ impl<'a> Writer<'a> {
     }
 
     /// Opens the loop over the strips, and stages one. Gives the expression for each yield of point
-    /// `k`.
-    fn entries(&mut self, nest: &'a Loop) -> Vec<String> {
+    /// `k`. Its key is that of one of the `copies` of its bin, which the points take in turn.
+    fn entries(&mut self, nest: &'a Loop, copies: u64) -> Vec<String> {
         let (yields, values) = (&nest.body.yields, &self.code.values);
         let inside = nest.tile.as_ref().map_or(yields, |tile| &tile.body.yields);
         let mut bodies = [&nest.body].into_iter().chain(nest.tile.as_ref().map(|tile| &tile.body));
         let is_wanted = bodies.all(|body| is_true_or_fails(values, body, body.yields[0]));
-        let is_staged =
-            |k: &usize| !matches!(values[yields[*k]].op, Op::Const(_)) || inside[*k] != yields[*k];
         let is_key = |k: usize| k == 1 && yields.len() == 2 + self.pass.element.len();
+        let is_staged = |&k: &usize| {
+            is_key(k) || !matches!(values[yields[k]].op, Op::Const(_)) || inside[k] != yields[k]
+        };
         let ty = |k: usize| {
             if is_key(k) && self.class.is_narrow { Type::U32 } else { values[yields[k]].ty }
         };
         let staged = Vec::from_iter((0..yields.len()).skip(is_wanted.into()).filter(is_staged));
         let arrays = Vec::from_iter(staged.iter().map(|&k| (format!("entry{k}"), ty(k))));
-        let strip = self.tuning.strip_of(self.pass);
+        let (key, strip) = (is_key(1).then_some(1), self.tuning.strip_of(self.pass));
         self.arrays("Stage", &arrays, strip);
         self.line("Stage stage;");
         self.open(format_args!("for (u64 from = first_row; from < end_row; from += {strip}) {{"));
         self.line(format_args!("const u64 to = least(from + {strip}, end_row);"));
-        self.walk(nest, ["from", "to"], &|this, yields| {
+        self.walk(nest, ["from", "to"], Groups::None, &|this, yields| {
             for &k in &staged {
-                let value = this.printer.name(yields[k]);
+                let mut value = this.printer.name(yields[k]);
+                if key == Some(k) && copies > 1 {
+                    value = format!("(u32){value} * COPIES + (u32)(at - from + l) % COPIES");
+                }
                 this.line(format_args!("stage.entry{k}[at - from + l] = {value};"));
             }
         });

@@ -1,21 +1,55 @@
 //! Folds segments. Points are staged in strips that run across them, so that short ones vectorise
 //! too.
 
-use accel_core::ir::{Loop, Sink};
+use accel_core::ir::{Def, Loop, Op, Region, Sink, Stmt};
 
 use super::Writer;
 use super::parts::Function;
+use super::spread::Kind;
 
 const SEGMENTS: &str = include_str!("../h/segments.h");
 
+/// A heavier point gains more from vectors than it loses by being staged.
+const MAX_DIRECT_WEIGHT: usize = 24;
+
 impl<'a> Writer<'a> {
+    /// Whether a point reads at an offset that depends on data.
+    fn gathers(&self, body: &Region) -> bool {
+        let (mut spread, mut found) = (self.spread.clone(), false);
+        spread.set(body.params[0], Kind::Step);
+        spread.survey(&body.stmts);
+        body.each_stmt(&mut |stmt, _| {
+            if let Stmt::Let(value) = stmt
+                && let Def { op: Op::Read(_), args, .. } = &self.code.values[*value]
+            {
+                found |= args.iter().any(|&offset| spread.kind(offset) == Kind::Data);
+            }
+        });
+        found && !spread.is_plain
+    }
+
+    /// Folds a short segment without a stage. Gathers do not vectorise, and this way they overlap with the
+    /// operator.
+    fn directly(&mut self, nest: &'a Loop) {
+        let Region { params, stmts, yields } = &nest.body;
+        self.open("if (until - done - 1 < 2 * WAYS) {");
+        self.open("for (u64 at = done; at < until; ++at) {");
+        self.printer.bind(params[0], "at");
+        self.printer.stmts(stmts);
+        let part = self.part_of(yields);
+        self.line(format_args!("total = at > done ? combine(env, total, {part}) : {part};"));
+        self.close();
+        self.line("to = done = until;");
+        self.close();
+    }
+
     pub(super) fn segments(&mut self, outer: &'a Loop) -> Option<()> {
         let (before, nest, after) = outer.body.split_at_loop()?;
         let Sink::Segment(offsets) = &nest.sink else { return None };
         let head = "u64 offset(const Env* env, u64 row)";
         let offset = Function { head, region: offsets, params: vec!["row".into()], result: "u64" };
         self.operator(&nest.operator, Some(offset));
-        self.folding();
+        self.folding(self.tuning.strip_of(self.pass));
         self.definitions.line(SEGMENTS);
 
         self.line("const u64 first = share(env, task, slot), last = share(env, task, slot + 1);");
@@ -29,6 +63,10 @@ impl<'a> Writer<'a> {
         self.line("total = fold_in_turn(env, stage, done - from, until - done);");
         self.line("done = until;");
         self.close();
+        if self.class.is_long && self.gathers(&nest.body) && nest.body.weight() <= MAX_DIRECT_WEIGHT
+        {
+            self.directly(nest);
+        }
         self.open("for (; done < until; ++pieces) {");
         self.open("if (done == to) {");
         self.line("from = to, to = least(from + STRIP, stop);");

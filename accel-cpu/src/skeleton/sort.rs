@@ -3,7 +3,7 @@
 use accel_core::ir::Type;
 use accel_core::text::{Text, commas};
 
-use super::PRELUDE;
+use super::{PRELUDE, word};
 
 const SORT: &str = include_str!("../h/sort.h");
 
@@ -19,11 +19,7 @@ pub fn scratch_bytes(types: &[Type], len: u64) -> u64 {
 
 /// The first of `types` is that of the key.
 pub fn print(types: &[Type]) -> String {
-    // Elements are only moved, so their sizes are all that matters.
-    let plain = |ty: &Type| {
-        [Type::U8, Type::U16, Type::U32, Type::U64, Type::C64][ty.bytes().ilog2() as usize]
-    };
-    let (key, columns) = (types[0], Vec::from_iter(types.iter().map(plain).enumerate()));
+    let (key, columns) = (types[0], Vec::from_iter(types.iter().copied().map(word).enumerate()));
     let mut text = Text::default();
     text.line(PRELUDE);
     text.line(format_args!(

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A longer pass has one plain loop: cutting it up would take long, and gain little.
 const MAX_WEIGHT: usize = 2048;
+const MAX_ARITHMETIC: usize = 32;
 
 /// How a value differs from a lane to the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +38,7 @@ pub(super) enum Place {
     Between,
 }
 
+#[derive(Clone)]
 pub(super) struct Spread<'a> {
     values: &'a Values,
     /// Those that are not uniform.
@@ -238,6 +240,18 @@ impl<'a> Spread<'a> {
             }
             _ => false,
         })
+    }
+
+    /// Whether a region is a few operations that have vector forms, and that touch nothing.
+    pub fn is_arithmetic(&self, region: &Region) -> bool {
+        region.stmts.len() <= MAX_ARITHMETIC
+            && region.stmts.iter().all(|stmt| {
+                let Stmt::Let(value) = stmt else { return false };
+                let def = &self.values[*value];
+                !matches!(def.op, Op::Read(_) | Op::Fail(_))
+                    && !has_lane_form(def)
+                    && self.has_vector_form(def)
+            })
     }
 
     fn has_vector_form(&self, def: &Def) -> bool {

@@ -3,9 +3,11 @@
 
 use accel_core::ir::{Loop, Region, Sink};
 
-use super::Writer;
 use super::lanes::Sequel;
 use super::spread::Kind;
+use super::{Writer, word};
+
+const TURN: &str = include_str!("../h/turn.h");
 
 impl<'a> Writer<'a> {
     /// The rows of a task are numbers of boxes, and its steps are the range of the first axis.
@@ -16,10 +18,18 @@ impl<'a> Writer<'a> {
         let arrays = Vec::from_iter(staged.map(|(k, ty)| (format!("read{k}"), ty)));
         // The elements of a column must not all compete for a few sets of the cache.
         let pitch = side + side / 16;
-        let bytes = self.arrays("Stage", &arrays, side * pitch);
+        // The eight lines after a box's own receive its columns.
+        let bytes = self.arrays("Stage", &arrays, (side + 8) * pitch);
         self.stage_in_scratch(bytes);
-        self.line("// A compiler gathers by a stride that it does not know, and gives up on a long one that it does.");
-        self.line(format_args!("const u64 pitch = {pitch} * slots;"));
+        self.definitions.line(TURN);
+        self.line(format_args!("const u64 pitch = {pitch}, turned = {side} * pitch;"));
+        self.line(format_args!("u64 last[{}] = {{0}};", self.pass.reads.len()));
+        let skew = match self.class.streams {
+            true => format!("(u64)out0 % 64 / sizeof *out0 % {side}"),
+            false => "0".into(),
+        };
+        self.line("// Boxes start this much early along the last axis, so that they write whole lines of the cache.");
+        self.line(format_args!("const u64 skew = {skew};"));
 
         self.open("for (u64 box = first_row; box < end_row; ++box) {");
         self.line("u64 rest = box;");
@@ -30,14 +40,23 @@ impl<'a> Writer<'a> {
             } else {
                 ["0".into(), format!("extent{k}")]
             };
+            let (more, early) =
+                if k == last { (u64::from(self.class.streams), "skew") } else { (0, "0") };
             self.line(format_args!(
-                "const u64 boxes{k} = ({high} - {low} + {}) / {step};",
+                "const u64 boxes{k} = ({high} - {low} + {}) / {step} + {more};",
                 step - 1
             ));
-            self.line(format_args!("const u64 corner{k} = {low} + rest % boxes{k} * {step};"));
-            self.line(format_args!("const u64 size{k} = least({high} - corner{k}, {step});"));
+            self.line(format_args!("const u64 start{k} = {low} + rest % boxes{k} * {step};"));
+            self.line(format_args!(
+                "const u64 corner{k} = least(start{k} - least(start{k}, {early}), {high});"
+            ));
+            self.line(format_args!(
+                "const u64 size{k} = least(start{k} + {step} - {early}, {high}) - corner{k};"
+            ));
             self.line(format_args!("rest /= boxes{k};"));
         }
+
+        self.line(format_args!("if (size{last} == 0) continue;"));
 
         self.open_box(&nest.body, last, axis);
         let ending = |this: &mut Self| {
@@ -53,8 +72,13 @@ impl<'a> Writer<'a> {
         self.close();
 
         self.open_box(sweep, axis, last);
-        for (k, &param) in sweep.params[last + 1..].iter().enumerate() {
-            self.settle(param, &format!("stage->read{k}[l * pitch + line]"));
+        for ((array, ty), &param) in arrays.iter().zip(&sweep.params[last + 1..]) {
+            let start = format!("({}*)stage->{array}", word(*ty));
+            self.line(format_args!(
+                "if (line % 8 == 0) turn_{}({start} + turned, {start} + line, pitch, count);",
+                word(*ty)
+            ));
+            self.settle(param, &format!("stage->{array}[turned + line % 8 * pitch + l]"));
         }
         self.lanes(&sweep.stmts, Sequel::default());
         self.close();

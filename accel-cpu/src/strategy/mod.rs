@@ -66,6 +66,8 @@ pub struct Class {
     pub short: Option<u32>,
     /// Whether every position fits an `i32`, with room for shifts.
     pub is_narrow: bool,
+    /// Whether it is large, and its lines hold several groups of lanes.
+    pub is_long: bool,
     /// Whether its results are written past the caches.
     pub streams: bool,
     /// Whether it runs for much less time than it takes to compile.
@@ -107,9 +109,16 @@ impl Tuning {
         self.strip.min(power_within(STRIP_BYTES / staged_bytes(pass)))
     }
 
+    /// The totals that a fold keeps side by side. Those of a long one fit in registers.
+    pub(crate) fn totals_of(&self, pass: &Pass, class: Class) -> u64 {
+        let (layout, strip) = (pass.layout(), self.strip_of(pass));
+        let is_even = layout.margins.iter().all(|&margins| margins == [0; 2]);
+        if class.is_long && layout.commutes && is_even { strip.min(self.lanes) } else { strip }
+    }
+
     /// The points of a leaf in the tree of a fold.
-    pub(crate) fn piece_of(&self, pass: &Pass) -> u64 {
-        self.strip_of(pass)
+    pub(crate) fn piece_of(&self, pass: &Pass, class: Class) -> u64 {
+        self.totals_of(pass, class)
             * if pass.layout().commutes { power_within(self.span.isqrt()) } else { 1 }
     }
 
@@ -154,6 +163,7 @@ impl Tuning {
             schedule,
             short,
             is_narrow: shapes.chain(&pass.inner).all(|shape| is_narrow(shape)),
+            is_long: job.is_large() && job.line(schedule) >= 2 * self.lanes,
             streams: job.streams(schedule),
             is_slight: points <= self.slight && !job.layout.has_loops,
         }
@@ -231,26 +241,33 @@ impl Job<'_> {
             return Schedule::Scatter;
         }
         // With copies, points that follow each other into one bin need not wait for each other.
-        Schedule::Bins(if 4 * bins * bin_bytes(self.pass) <= BINS_BYTES { 4 } else { 1 })
+        let room = power_within(BINS_BYTES / bins.saturating_mul(bin_bytes(self.pass)));
+        Schedule::Bins(if room < 4 { 1 } else { room.min(8) })
     }
 
     fn groups(&self, bins: u64) -> u64 {
         self.tuning.groups(self.rows, bins)
     }
 
+    /// How many points at least follow each other in memory.
+    fn line(&self, schedule: Schedule) -> u64 {
+        match (schedule, &self.pass.inner) {
+            (_, None) if self.layout.is_dense => self.rows,
+            (Schedule::Points | Schedule::Columns(_), _) | (_, None) => {
+                self.last_of(&self.pass.outer)
+            }
+            (_, Some(_)) if self.layout.is_dense => self.length,
+            (_, Some(inner)) => self.last_of(inner),
+        }
+    }
+
     fn streams(&self, schedule: Schedule) -> bool {
-        let Job { pass, layout, sizes, tuning, .. } = *self;
+        let Job { pass, sizes, tuning, .. } = *self;
         let fresh = pass.writes.iter().filter(|write| write.default.is_none());
         let bytes =
             fresh.map(|write| sizes.count(&write.shape).saturating_mul(write.ty.bytes() as u64));
-        let line = match (schedule, &pass.inner) {
-            (Schedule::Points | Schedule::Columns(_), _) | (_, None) => &pass.outer,
-            (_, Some(inner)) => inner,
-        };
-        let is_long =
-            layout.is_dense && pass.inner.is_none() || self.last_of(line) >= LONG_RUN * LONG_RUN;
         cfg!(target_arch = "x86_64")
-            && is_long
+            && self.line(schedule) >= LONG_RUN * LONG_RUN
             && bytes.fold(0, u64::saturating_add) >= tuning.streamed_bytes
     }
 }

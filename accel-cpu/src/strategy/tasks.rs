@@ -10,7 +10,7 @@ use accel_core::split::Units;
 use super::{Class, POINTS_PER_BIN, Schedule, Tuning, bin_bytes, power_within};
 
 /// With this many tasks for each thread, one that is late costs little.
-const TASKS_PER_THREAD: u64 = 16;
+const TASKS_PER_THREAD: u64 = 32;
 /// The most groups of a scatter, or stretches of segments. Their number decides how floats are
 /// grouped, so it cannot follow that of the threads.
 const MAX_GROUPS: u64 = 64;
@@ -18,6 +18,8 @@ const MAX_STRETCHES: u64 = 1024;
 /// Tasks start at multiples of this many points where they can, so that they share few lines of
 /// memory.
 const ROUND: u64 = 64;
+/// Points of fewer instructions than this wait for memory.
+const LIGHT_COST: u64 = 12;
 
 /// What a kernel is to do with its task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -144,7 +146,7 @@ impl Tuning {
         let leaves = |leaf, carry_bytes| Units { outer: 1, inner: Some(leaf), carry_bytes };
         match class.schedule {
             Schedule::Turn { .. } => Units::of_rows(launch.slice()),
-            Schedule::Fold => leaves(self.piece_of(launch.pass), 0),
+            Schedule::Fold => leaves(self.piece_of(launch.pass, *class), 0),
             Schedule::Columns(_) => leaves(self.span, 0),
             Schedule::Scan | Schedule::Filter => {
                 leaves(self.block_of(launch.pass), link_bytes(launch.pass))
@@ -207,8 +209,10 @@ impl Tuning {
                     _ => launch.sizes[pass.outer[k]] as u64,
                 };
                 let is_boxed = |k: usize| k == axis || k + 1 == pass.outer.len();
+                // Streamed boxes start early, which takes one more in each row.
+                let more = |k: usize| u64::from(class.streams && k + 1 == pass.outer.len());
                 let boxes = (0..pass.outer.len())
-                    .map(|k| extent(k).div_ceil(if is_boxed(k) { side } else { 1 }));
+                    .map(|k| extent(k).div_ceil(if is_boxed(k) { side } else { 1 }) + more(k));
                 Division::whole(Cut::into(&(0..boxes.product()), tasks, 1), all(&launch.slices()))
             }
             Schedule::Scan | Schedule::Filter if let Some(resume) = &launch.resume => {
@@ -223,12 +227,13 @@ impl Tuning {
             {
                 by_rows(1)
             }
-            Schedule::Fold => folded(Cut::into(&outer, tasks, 1), self.piece_of(pass)),
+            Schedule::Fold => folded(Cut::into(&outer, tasks, 1), self.piece_of(pass, *class)),
             Schedule::Columns(_) => {
                 // Memory is read in long runs if the steps are cut before the rows are.
-                let pieces = tasks
+                let enough = if cost < LIGHT_COST { tasks.min(4 * threads()) } else { tasks };
+                let pieces = enough
                     .div_ceil(length.div_ceil(self.span).max(1))
-                    .max(tasks.min(rows / (16 * self.strip)));
+                    .max(tasks.min(rows / (32 * self.strip)));
                 folded(Cut::into(&outer, pieces, power_within(rows / pieces).min(ROUND)), self.span)
             }
             Schedule::Scan | Schedule::Filter => match Cut::every(&inner, self.block_of(pass)) {

@@ -5,6 +5,8 @@
 pub struct Tuning {
     /// The most points that are staged at a time, within the first cache: a power of two.
     pub strip: u64,
+    /// The points of a long line that are held in registers at a time: a power of two.
+    pub lanes: u64,
     /// The bytes that a scan stages while it waits for the blocks before it, within the second
     /// cache.
     pub block_bytes: u64,
@@ -30,6 +32,7 @@ impl Default for Tuning {
     fn default() -> Tuning {
         Tuning {
             strip: 256,
+            lanes: 64,
             block_bytes: 64 << 10,
             span: 1024,
             slight: 64,

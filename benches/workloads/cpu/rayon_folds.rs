@@ -73,13 +73,20 @@ pub fn sum_rows(race: &Race) -> Outcome<f64> {
     let (xs, width) = race.matrix()?;
     let halve = |row: &[f32; 16]| {
         let eight: [f32; 8] = std::array::from_fn(|l| row[l] + row[l + 8]);
-        let four: [f32; 4] = std::array::from_fn(|l| eight[l] + eight[l + 4]);
-        (four[0] + four[2]) + (four[1] + four[3])
+        std::array::from_fn(|l| eight[l] + eight[l + 4])
+    };
+    // In one step, the compiler would gather each column.
+    let short = |(out, xs): (&mut [f32], &[f32])| {
+        for (out, xs) in out.chunks_mut(64).zip(xs.as_chunks().0.chunks(64)) {
+            let mut fours = [[0.0; 4]; 64];
+            for (four, row) in fours.iter_mut().zip(xs) {
+                *std::hint::black_box(four) = halve(row);
+            }
+            out.iter_mut().zip(&fours).for_each(|(out, [a, b, c, d])| *out = (a + c) + (b + d));
+        }
     };
     race.filling::<f32, Dim1>(|out| match width {
-        16 => out.par_chunks_mut(CHUNK / 16).zip(xs.par_chunks(CHUNK)).for_each(|(out, xs)| {
-            out.iter_mut().zip(xs.as_chunks().0).for_each(|(out, row)| *out = halve(row));
-        }),
+        16 => out.par_chunks_mut(CHUNK / 16).zip(xs.par_chunks(CHUNK)).for_each(short),
         _ => out.par_iter_mut().zip(xs.par_chunks(width)).for_each(|(out, row)| {
             *out = row.par_chunks(CHUNK).map(sum).sum();
         }),
