@@ -21,6 +21,8 @@ pub fn register(suite: &mut Suite) {
         the_builder_refuses_nonsense,
         bands_reach_across_every_boundary,
         sorts_of_skewed_keys,
+        groups_of_lanes_leave_no_point_out,
+        streamed_boxes_of_every_element_size,
         a_narrowed_float_stays_narrow,
     );
     tests!(suite.compiled: too_many_locals_are_refused);
@@ -242,6 +244,42 @@ fn bands_reach_across_every_boundary() {
                 second,
             ),
         );
+    }
+}
+
+/// With the usual numbers, but for streaming all results.
+fn streaming() -> Backend {
+    cpu_with(3, Tuning { streamed_bytes: 0, ..Default::default() }).into()
+}
+
+fn groups_of_lanes_leave_no_point_out() {
+    for on in [cpu_with(3, Default::default()).into(), streaming()] {
+        for width in [128, 131, 190, 1025] {
+            let m = Random::new(3).uniforms::<f32, _>([130, width]);
+            let m = use_(on.run((m * 200.0).cast::<i32>()).unwrap());
+            let (xs, next) =
+                (m.flatten(), m.stencil(|w| w.at([0, -2]) ^ w.at([1, 1]), Boundary::Clamp));
+            agrees(&on, next.clone());
+            agrees(&on, next.sum());
+            agrees(&on, m.sum().zip(m.maximum()));
+            // These columns start their lines of the cache at different elements.
+            agrees(&on, xs.map(|x| (x + 1, x.cast::<u8>(), x.cast::<i64>())));
+            agrees(&on, xs.zip(&xs).scanl(|(a, b), (c, d)| (a * c, b * c + d), (1, 0)));
+            agrees(&on, m.map(|n| while_(|n| n.gt(5), |n| n / 2, n)));
+            agrees(&on, xs.filter(|x| x.gt(60)));
+            let lengths = Segments::offsets(iota(180).map(|k| k * (k + 1) / 2));
+            agrees(&on, xs.gather(&xs).fold_seg(|a, b| a + b, 0, lengths));
+        }
+    }
+}
+
+fn streamed_boxes_of_every_element_size() {
+    for shape in [[128, 256], [131, 200], [520, 67]] {
+        let m = generate(shape, |[i, j]| {
+            let x = i * 1000 + j;
+            (x.cast::<i32>(), x.cast::<u8>(), x.cast::<i16>(), x, (x % 3).eq(0))
+        });
+        agrees(&streaming(), use_(Interpreter.run(m).unwrap()).transpose());
     }
 }
 

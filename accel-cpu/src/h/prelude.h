@@ -98,7 +98,9 @@ HELPER bool must_stop(Task* task, u32* spins) {
   return task->failure[0] != 0;
 }
 #else
-#define failing(test) (failed |= (test), false)
+// Code that is not meant to vectorise says so in its own scope, and is faster with a branch.
+enum { IS_SCALAR = false };
+#define failing(test) (IS_SCALAR ? __builtin_expect(test, false) : (failed |= (test), false))
 #define fail(...) (failed |= 1)
 #endif
 

@@ -32,12 +32,19 @@ impl<'a> Writer<'a> {
     /// operator.
     fn directly(&mut self, nest: &'a Loop) {
         let Region { params, stmts, yields } = &nest.body;
-        self.open("if (until - done - 1 < 2 * WAYS) {");
-        self.open("for (u64 at = done; at < until; ++at) {");
-        self.printer.bind(params[0], "at");
-        self.printer.stmts(stmts);
-        let part = self.part_of(yields);
-        self.line(format_args!("total = at > done ? combine(env, total, {part}) : {part};"));
+        let point = |this: &mut Self| {
+            this.printer.bind(params[0], "at");
+            this.printer.stmts(stmts);
+            this.part_of(yields)
+        };
+        self.open("if (until - done - 1 < 8 * WAYS) {");
+        self.line("enum { IS_SCALAR = true };");
+        self.line("const u64 at = done;");
+        let first = point(self);
+        self.line(format_args!("total = {first};"));
+        self.open("for (u64 at = done + 1; at < until; ++at) {");
+        let next = point(self);
+        self.line(format_args!("total = combine(env, total, {next});"));
         self.close();
         self.line("to = done = until;");
         self.close();

@@ -118,8 +118,11 @@ impl Tuning {
 
     /// The points of a leaf in the tree of a fold.
     pub(crate) fn piece_of(&self, pass: &Pass, class: Class) -> u64 {
-        self.totals_of(pass, class)
-            * if pass.layout().commutes { power_within(self.span.isqrt()) } else { 1 }
+        let (totals, steps) = (self.totals_of(pass, class), power_within(self.span.isqrt()));
+        match pass.layout().commutes {
+            true => (totals * 2).min(self.strip_of(pass)) * steps,
+            false => totals,
+        }
     }
 
     /// The points that a scan stages before it needs what precedes them.

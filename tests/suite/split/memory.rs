@@ -104,6 +104,9 @@ fn bits_of(backend: &Backend, len: usize) -> Vec<Vec<u32>> {
         shaped(len / 20).sum(),
         shaped(len / 12).transpose().sum(),
         shaped(20).transpose().sum(),
+        shaped(20).sum_all().flatten(),
+        shaped(60).stencil(|w| w.at([-1, 1]) + w.at([0, -1]), Boundary::Clamp).sum_all().flatten(),
+        xs.stencil(|w| w.at([-1]) + w.at([1]), Boundary::Wrap).sum().flatten(),
     ];
     let bits = |xs: Acc<f32, Dim1>| {
         backend.run(xs).unwrap().to_vec().unwrap().into_iter().map(f32::to_bits).collect()
