@@ -15,7 +15,7 @@ use crate::{Array, Cuda, ErrorKind, HasAxis, Result};
 ///
 /// Each takes an equal share of every large pass, along its first axis. A result stays in pieces on
 /// the GPUs that made it, so the next call moves only the halos that a stencil needs. Reading it
-/// gathers it on the host. Small passes, and work that cannot be split, run on the first GPU.
+/// collects it on the host. Small passes, and work that cannot be split, run on the first GPU.
 ///
 /// ```
 /// # use accel::*;
@@ -102,31 +102,32 @@ impl Gpus {
     /// ```
     /// # use accel::*;
     /// # let Ok(gpus) = Gpus::all() else { return Ok(()) };
-    /// let xs = gpus.partition(&Vector::from(vec![1; 1 << 20]))?;
+    /// let xs = gpus.distribute(&Vector::from(vec![1; 1 << 20]))?;
     /// assert_eq!(gpus.run(use_(&xs).sum())?.item()?, 1 << 20);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn partition<T, D: HasAxis>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
-        self.join(self.parts(array)?.iter().map(|(_, part)| part))
+    #[doc(alias = "partition")]
+    pub fn distribute<T, D: HasAxis>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
+        self.join(self.pieces(array)?.iter().map(|(_, part)| part))
     }
 
     /// For each GPU, its share of the first axis, and a copy of that part of an array on it.
     ///
     /// # Errors
-    /// As for [`partition`](Self::partition).
+    /// As for [`distribute`](Self::distribute).
     ///
     /// ```
     /// # use accel::*;
     /// # let Ok(gpus) = Gpus::all() else { return Ok(()) };
     /// let xs = gpus.run(iota(1 << 20))?;
-    /// for (gpu, (rows, part)) in gpus.members().iter().zip(gpus.parts(&xs)?) {
+    /// for (gpu, (rows, part)) in gpus.members().iter().zip(gpus.pieces(&xs)?) {
     ///     assert_eq!(gpu.run(use_(&part).minimum())?.item()?, rows.start as i64);
     /// }
     /// # Ok::<(), Error>(())
     /// ```
     #[allow(clippy::type_complexity)]
-    pub fn parts<T, D: HasAxis>(
+    pub fn pieces<T, D: HasAxis>(
         &self,
         array: &Array<T, D>,
     ) -> Result<Vec<(Range<usize>, Array<T, D>)>> {
@@ -167,11 +168,12 @@ impl Gpus {
     /// ```
     /// # use accel::*;
     /// # let Ok(gpus) = Gpus::all() else { return Ok(()) };
-    /// let whole = gpus.gather(&gpus.run(iota(1 << 20))?)?;
+    /// let whole = gpus.collect(&gpus.run(iota(1 << 20))?)?;
     /// assert!(gpus.members()[0].holds(&whole));
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn gather<T, D>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
+    #[doc(alias = "gather")]
+    pub fn collect<T, D>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
         self.executor.gather(raw(array)).map(from_raw)
     }
 }

@@ -19,7 +19,7 @@ use crate::{Array, Backend, Counters, Cpu, Cuda, ErrorKind, HasAxis, Result};
 ///
 /// Every rank runs the same program, makes the same calls in the same order, and gives them the same
 /// arrays. Each takes an equal share of every large pass. A large result stays in pieces on the ranks
-/// that made it, and can be read only after [`gather`](Self::gather); one of fewer than 65,536
+/// that made it, and can be read only after [`collect`](Self::collect); one of fewer than 65,536
 /// elements is on every rank.
 ///
 /// A call that fails on one rank fails on all. So does one that the ranks do not agree on, or that
@@ -114,29 +114,30 @@ impl Ranks {
     /// ```no_run
     /// # use accel::*;
     /// # let ranks = Ranks::new()?;
-    /// let xs = ranks.partition(&Vector::from(vec![1; 1 << 20]))?;
+    /// let xs = ranks.distribute(&Vector::from(vec![1; 1 << 20]))?;
     /// assert_eq!(ranks.run(use_(&xs).sum())?.item()?, 1 << 20);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn partition<T, D: HasAxis>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
-        self.join(&self.part(array)?.1)
+    #[doc(alias = "partition")]
+    pub fn distribute<T, D: HasAxis>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
+        self.join(&self.piece(array)?.1)
     }
 
     /// This rank's share of the first axis, and a copy of that part of an array. All ranks must call
     /// this.
     ///
     /// # Errors
-    /// As for [`partition`](Self::partition).
+    /// As for [`distribute`](Self::distribute).
     ///
     /// ```no_run
     /// # use accel::*;
     /// # let ranks = Ranks::new()?;
-    /// let (rows, own) = ranks.part(&ranks.run(iota(1 << 20))?)?;
+    /// let (rows, own) = ranks.piece(&ranks.run(iota(1 << 20))?)?;
     /// assert_eq!(own.get([0])?, rows.start as i64);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn part<T, D: HasAxis>(&self, array: &Array<T, D>) -> Result<(Range<usize>, Array<T, D>)> {
+    pub fn piece<T, D: HasAxis>(&self, array: &Array<T, D>) -> Result<(Range<usize>, Array<T, D>)> {
         let (rows, part) = self.group.parts(raw(array))?.remove(0);
         Ok((rows, from_raw(part)))
     }
@@ -159,7 +160,8 @@ impl Ranks {
         self.group.join(&[RawArray::clone(raw(own))], Site::here("join")).map(from_raw)
     }
 
-    /// Gives every rank's host all of an array, so that it can be read. All ranks must call this.
+    /// Gives every rank's host all of an array, so that it can be read. All ranks must call this. The
+    /// copy stays with `array` too.
     ///
     /// # Errors
     /// [`ErrorKind::OutOfMemory`] if some rank has no room for it.
@@ -167,11 +169,12 @@ impl Ranks {
     /// ```no_run
     /// # use accel::*;
     /// # let ranks = Ranks::new()?;
-    /// let xs = ranks.gather(&ranks.run(iota(1 << 20))?)?;
+    /// let xs = ranks.collect(&ranks.run(iota(1 << 20))?)?;
     /// assert_eq!(xs.get([12345])?, 12345);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn gather<T, D>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
+    #[doc(alias = "gather")]
+    pub fn collect<T, D>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
         self.group.gather(raw(array)).map(from_raw)
     }
 }

@@ -78,7 +78,7 @@ pub struct Stretch {
 }
 
 fn ungathered() -> Error {
-    let what = "the array is spread over several ranks; call `gather` on all of them to read it";
+    let what = "the array is spread over several ranks; call `collect` on all of them to read it";
     error(ErrorKind::Ranks, what)
 }
 

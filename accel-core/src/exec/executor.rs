@@ -1,15 +1,14 @@
 //! Turns programs into plans for a [`Device`], and keeps their kernels from call to call.
 
 use std::fmt;
-use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::call::Call;
-use super::parts::{Compared, Session};
+use super::parts::{Compared, Session, fingerprint};
 use super::reuse::Reuse;
 use super::{
     Device, Engine, Fence, Launch, Request, Routine, Sighting, Splitting, Team, saving, survey,
@@ -108,7 +107,7 @@ impl<D: Device> Executor<D> {
 impl<D: Device> Engine for Executor<D> {
     fn prepare(&self, mut program: Program) -> Result<Arc<dyn Routine>> {
         program.choose_snippets(D::DIALECT);
-        let hash = self.team.world.as_ref().map(|_| FxBuildHasher.hash_one(&program));
+        let hash = self.team.world.as_ref().map(|_| fingerprint(&program));
         let routine = self.reuse.prepare(program, D::ARITHMETIC, |program| self.plan(program))?;
         Ok(match hash {
             Some(program) => {

@@ -1,7 +1,7 @@
 //! What a caller asks of one call, beside its results.
 
 use std::fmt::Debug;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -50,6 +50,9 @@ pub trait Destination: Debug + Send + Sync {
 
 /// The new contents of a file. Dropped before they are committed, they leave no trace.
 pub trait Sink: Store {
+    /// The file, as the user named it.
+    fn path(&self) -> &Path;
+
     /// Makes a place for them. This comes first, and before any work that would be in vain.
     /// `taken` has the files of the call's other sinks, and gains this one's.
     fn open(&self, taken: &mut Vec<PathBuf>) -> Result<()>;

@@ -29,7 +29,9 @@ fn iterations_move_only_halos_and_scalars(rig: &Rig) {
     let members = Members {
         backend: &gpus.clone().into(),
         moved: &|| total(&gpus, |counters| counters.bytes_from_peers),
-        gather: &|xs| gpus.gather(xs).map(drop).map_or_else(|why| panic!("{why}"), |()| xs.clone()),
+        gather: &|xs| {
+            gpus.collect(xs).map(drop).map_or_else(|why| panic!("{why}"), |()| xs.clone())
+        },
         halos: 4,
         scalars: 2,
     };
@@ -54,20 +56,20 @@ fn an_input_is_uploaded_once(rig: &Rig) {
 
 fn arrays_are_partitioned_and_gathered_by_hand(rig: &Rig) {
     let (gpus, m) = (three(rig), Array::from_fn([400, 3], |[i, j]| (i as i64, j == 1)).unwrap());
-    let spread = gpus.partition(&m).unwrap();
+    let spread = gpus.distribute(&m).unwrap();
     let firsts = gpus.run(use_(&spread).map(|(i, _)| i)).unwrap();
     assert_eq!(
         total(&gpus, |counters| counters.bytes_uploaded + counters.bytes_from_peers),
         9 * 1200
     );
-    let parts = gpus.parts(&firsts).unwrap();
+    let parts = gpus.pieces(&firsts).unwrap();
     assert_eq!(
         Vec::from_iter(parts.iter().map(|(rows, _)| rows.clone())),
         [0..160, 160..288, 288..400]
     );
     assert!(gpus.members().iter().zip(&parts).all(|(gpu, (_, part))| gpu.holds(part)));
     let backwards =
-        gpus.gather(&gpus.join(parts.iter().rev().map(|(_, part)| part)).unwrap()).unwrap();
+        gpus.collect(&gpus.join(parts.iter().rev().map(|(_, part)| part)).unwrap()).unwrap();
     assert!(
         gpus.members()[0].holds(&backwards)
             && total(&gpus, |counters| counters.bytes_downloaded) == 0
@@ -86,7 +88,7 @@ fn mistakes_are_errors(rig: &Rig) {
     assert_eq!(gpus.join([&a, &b]).unwrap_err().kind(), ErrorKind::Shape);
     assert_eq!(gpus.join(&[a][..0]).unwrap_err().kind(), ErrorKind::Empty);
     assert_eq!(
-        gpus.partition(&Matrix::<u8>::from_vec([0, 5], Vec::new()).unwrap()).unwrap().shape(),
+        gpus.distribute(&Matrix::<u8>::from_vec([0, 5], Vec::new()).unwrap()).unwrap().shape(),
         [0, 5]
     );
 }

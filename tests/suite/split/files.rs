@@ -24,6 +24,7 @@ pub fn register(suite: &mut Suite) {
         a_long_run_reports_and_is_cancelled,
         no_result_lies_in_the_file_of_another,
         a_transpose_reads_its_file_once,
+        narrow_strips_count_what_lies_between_their_runs,
     );
     tests!(suite.plain: unsuitable_files_are_refused, a_file_that_changes_is_an_error, any_byte_order_opens);
 }
@@ -133,6 +134,21 @@ fn a_transpose_reads_its_file_once() {
     // Nothing has kept a copy.
     fs::write(from, "gone").unwrap();
     assert_eq!(opened.get([0, 0]).unwrap_err().kind(), ErrorKind::Io);
+}
+
+fn narrow_strips_count_what_lies_between_their_runs() {
+    let m = noise(2000 * 33).reshape([2000, 33]).unwrap();
+    let (folder, cpu) = (tempfile::tempdir().unwrap(), cpu_with(2, SHRUNKEN_CPU));
+    let path = folder.path().join("tall.npy");
+    m.save_npy(&path).unwrap();
+    let splitting = Splitting { chunk_bytes: 100_000, ..IN_CHUNKS };
+    let backend = __rt::with_splitting(cpu.clone().into(), splitting);
+    let turned = |m: &Matrix<i64>| backend.run(use_(m).transpose()).unwrap().to_vec().unwrap();
+    let want = Interpreter.run(use_(&m).transpose()).unwrap().to_vec().unwrap();
+    assert_same(&turned(&m), &want);
+    assert_same(&turned(&Matrix::open_npy(&path).unwrap()), &want);
+    // Each column is a strip, which is read in one piece from its first element to its last.
+    assert_eq!(cpu.counters().bytes_from_files, 33 * 8 * (1999 * 33 + 1));
 }
 
 fn a_long_run_reports_and_is_cancelled() {

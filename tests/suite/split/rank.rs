@@ -77,7 +77,7 @@ fn iterations(ranks: &Ranks) {
     let members = Members {
         backend: &ranks.clone().into(),
         moved: &|| ranks.counters().bytes_from_ranks,
-        gather: &|xs| ranks.gather(xs).unwrap(),
+        gather: &|xs| ranks.collect(xs).unwrap(),
         halos: u64::from(rank > 0) + u64::from(rank + 1 < ranks.size()),
         scalars: others,
     };
@@ -89,25 +89,25 @@ fn by_hand(ranks: &Ranks) {
     let rank = ranks.rank();
     let all = ranks.join(&Vector::from(vec![rank as i64; 100 + 400 * rank])).unwrap();
     assert_eq!((all.len(), ranks.run(use_(&all).sum()).unwrap().item().unwrap()), (600, 500));
-    assert!(all.to_vec().unwrap_err().to_string().contains("call `gather` on all"));
+    assert!(all.to_vec().unwrap_err().to_string().contains("call `collect` on all"));
     assert_eq!(Interpreter.run(use_(&all).sum()).unwrap_err().kind(), ErrorKind::Ranks);
-    let (rows, own) = ranks.part(&ranks.run(iota(600) * 2).unwrap()).unwrap();
+    let (rows, own) = ranks.piece(&ranks.run(iota(600) * 2).unwrap()).unwrap();
     assert_eq!(
         (rows.clone(), own.get([0]).unwrap()),
         ([0..320, 320..600][rank].clone(), 2 * rows.start as i64)
     );
     let before = ranks.counters().bytes_to_ranks;
-    let doubled = ranks.run_async(use_(ranks.partition(&noise(600)).unwrap()) * 2).wait().unwrap();
+    let doubled = ranks.run_async(use_(ranks.distribute(&noise(600)).unwrap()) * 2).wait().unwrap();
     assert_eq!(ranks.counters().bytes_to_ranks, before);
     #[cfg(feature = "npy")]
     {
         ranks.run(use_(&doubled).to_npy("doubled.npy")).unwrap();
         let halved = ranks.run(use_(Vector::<i64>::open_npy("doubled.npy").unwrap()) / 2).unwrap();
         assert_eq!(ranks.counters().bytes_from_files, 8 * rows.len() as u64);
-        assert_eq!(ranks.gather(&halved).unwrap().to_vec().unwrap(), noise(600).to_vec().unwrap());
+        assert_eq!(ranks.collect(&halved).unwrap().to_vec().unwrap(), noise(600).to_vec().unwrap());
     }
     assert_eq!(
-        ranks.gather(&doubled).unwrap().get([599]).unwrap(),
+        ranks.collect(&doubled).unwrap().get([599]).unwrap(),
         2 * noise(600).get([599]).unwrap()
     );
     let ragged = Matrix::from_fn([1, 1 + rank], |_| 0).unwrap();
@@ -135,14 +135,21 @@ fn failures(ranks: Ranks) {
     assert!(error.to_string().starts_with("ranks 0 and 2 are not running the same"), "{error}");
     is_fine();
     let own = rank as i64 / 2;
+    let sign = if own == 0 { 1.0 } else { -1.0 };
     for differing in [
         iota(3000 + rank / 2).sum(),
         (iota(3000) * (own + 2)).sum(),
         (iota(3000) * use_(Scalar::new(own))).sum(),
+        iota(3000).cast::<f64>().map(|x| x * sign + 2.0 * sign).sum().cast(),
         iota(3000).fold1(|a, b| if own == 0 { a + b } else { a.max(b) }),
     ] {
         assert_eq!(ranks.run(differing).unwrap_err().kind(), ErrorKind::Ranks);
         is_fine();
+    }
+    #[cfg(feature = "npy")]
+    {
+        let outcome = ranks.run(iota(3000).to_npy(format!("{rank}.npy")));
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Ranks);
     }
     // Rank 2 fails before its call begins.
     let mistaken = |xs: Acc<i64, Dim1>| xs.reverse(rank / 2);

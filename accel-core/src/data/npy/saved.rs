@@ -130,6 +130,10 @@ impl Store for NpySink {
 }
 
 impl Sink for NpySink {
+    fn path(&self) -> &Path {
+        &self.file.name.path
+    }
+
     fn open(&self, taken: &mut Vec<PathBuf>) -> Result<()> {
         let (NpyFile { name, ty }, mut new) = (self.file.clone(), self.new.lock());
         header::encode(name.origin(), ty, &[])?;

@@ -13,6 +13,10 @@ use crate::ir::Type;
 use crate::plan::Operand;
 use crate::split::{Form, Frame, ROUND};
 
+/// Reading this much more costs less than another call of the system.
+const MAX_GAP_BYTES: usize = 2 << 10;
+const MAX_STRETCH_BYTES: usize = 1 << 20;
+
 /// What becomes of a window, and may stand in for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stay {
@@ -123,9 +127,8 @@ impl<D: Device> Binder<'_, D> {
         let (origin, size) = (origin(&window), ty.bytes());
         let len = window.end - origin;
         let packed = Column::filled(ty, len, Some(&self.spares), |bytes| {
-            frame.runs().map(|(from, to)| (narrow(from), to as usize)).try_for_each(|(from, to)| {
-                self.count(column, from.len());
-                column.read(from.start, &mut bytes[(to - origin) * size..][..from.len() * size])
+            self.each_run(column, frame, |to, run| {
+                bytes[(to - origin) * size..][..run.len()].copy_from_slice(run);
             })
         })?;
         let buffer = match self.device.room() {
@@ -133,6 +136,40 @@ impl<D: Device> Binder<'_, D> {
             None => self.device.bring(&packed)?,
         };
         Ok(Binding::Buffer { buffer, origin: origin as u64 })
+    }
+
+    /// Gives each run of a frame to `visit`, with its position. Those that lie close are read as one.
+    fn each_run(
+        &self,
+        column: &Column,
+        frame: &Frame,
+        mut visit: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        let (size, mut stretch) = (column.ty().bytes(), Vec::new());
+        let mut runs = frame.runs().map(|(run, to)| (narrow(run), to as usize)).peekable();
+        while let Some(first) = runs.next() {
+            let (start, mut end, mut near) = (first.0.start, first.0.end, vec![first]);
+            let is_near = |run: &Range<usize>, end: usize| {
+                (run.start - end) * size <= MAX_GAP_BYTES
+                    && (run.end - start) * size <= MAX_STRETCH_BYTES
+            };
+            while let Some(next) = runs.next_if(|(run, _)| is_near(run, end)) {
+                end = next.0.end;
+                near.push(next);
+            }
+            let all = match column.on_host() {
+                Some(host) => &host.bytes()[start * size..],
+                None => {
+                    stretch.resize((end - start) * size, 0);
+                    self.count(column, end - start);
+                    column.read(start, &mut stretch).map(|()| &stretch[..])?
+                }
+            };
+            for (run, to) in near {
+                visit(to, &all[(run.start - start) * size..][..run.len() * size]);
+            }
+        }
+        Ok(())
     }
 
     /// Binds the reads of a form that have no binding yet, but a `stay`. Equal windows share one.

@@ -1,14 +1,19 @@
 //! Gives each call a fingerprint, by which ranks see that they do not run the same thing.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::FxHasher;
-
 use super::Splitting;
-use crate::array::RawArray;
+use crate::array::{Column, Host, RawArray};
 use crate::error::Result;
 use crate::exec::{Request, Routine};
+
+/// The same in each process of one build. A faster hash would let the signs of two constants cancel.
+pub(in crate::exec) fn fingerprint(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
 
 /// A routine of several ranks.
 pub(in crate::exec) struct Compared {
@@ -20,16 +25,20 @@ pub(in crate::exec) struct Compared {
 
 impl Routine for Compared {
     fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
-        let mut hasher = FxHasher::default();
+        let mut hasher = DefaultHasher::new();
         self.program.hash(&mut hasher);
         for input in inputs {
             input.shape.hash(&mut hasher);
-            let small = input.columns.iter().filter(|_| self.splitting.is_small(input.count()));
-            // No rank can read what is spread. Other failures are for the call to report.
-            for copy in small.filter_map(|column| column.excerpt(0..input.count(), None).ok()) {
-                copy.on_host().map(|host| host.bytes()).hash(&mut hasher);
+            for column in input.columns.iter().filter(|_| self.splitting.is_small(input.count())) {
+                // No rank can read what is spread. Other failures are for the call to report.
+                let copy = match column.on_host() {
+                    Some(_) => Some(column.clone()),
+                    None => column.excerpt(0..input.count(), None).ok(),
+                };
+                copy.as_ref().and_then(Column::on_host).map(Host::bytes).hash(&mut hasher);
             }
         }
+        request.sinks.iter().for_each(|(_, sink)| sink.path().hash(&mut hasher));
         self.routine.call(inputs, Request { fingerprint: hasher.finish(), ..request })
     }
 

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use self::by_hand::Group;
-pub(super) use self::compared::Compared;
+pub(super) use self::compared::{Compared, fingerprint};
 pub(super) use self::job::Job;
 pub(super) use self::ranks::Session;
 pub use self::ranks::{Link, World};

@@ -5,12 +5,11 @@
 //! tells them. Ranks also compare what they are about to do, so a mistake is an error and not a hang.
 
 use std::fmt::Debug;
-use std::hash::{BuildHasher, Hash};
+use std::hash::Hash;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::ReentrantMutex;
-use rustc_hash::FxBuildHasher;
 
 use crate::array::{Backing, Column, Draft, Host, Piece};
 use crate::error::{Error, ErrorKind, Result, error};
@@ -93,7 +92,7 @@ impl World {
         call: impl Hash,
         body: impl FnOnce(&Session<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (_turn, fingerprint) = (self.turn.lock(), FxBuildHasher.hash_one(call));
+        let (_turn, fingerprint) = (self.turn.lock(), super::fingerprint(call));
         let session = Session { link: &*self.link, tally, fingerprint, is_over: false.into() };
         let outcome = body(&session);
         if session.is_over.swap(true, Ordering::Relaxed) {
@@ -142,7 +141,7 @@ impl Session<'_> {
     /// Gives each rank's `word`, if none has failed and all are at the same `step`.
     pub fn agree(&self, step: impl Hash, failure: Option<&Error>, word: u64) -> Result<Vec<u64>> {
         let (token, message) =
-            (FxBuildHasher.hash_one((self.fingerprint, step)), failure.map(Error::to_string));
+            (super::fingerprint((self.fingerprint, step)), failure.map(Error::to_string));
         let all = self.link.all_gather(match failure.zip(message.as_ref()) {
             Some((why, message)) => {
                 let kind =
