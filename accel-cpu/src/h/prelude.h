@@ -112,8 +112,8 @@ enum { IS_SCALAR = false };
 #define copy_lanes(to, from) __builtin_memcpy(to, from, sizeof(to))
 
 // Asks for what follows a piece at some distance. A core's own prefetching stops while it does other work.
-HELPER void look_ahead(const void* from, u64 bytes) {
-  for (u64 at = 0; at < bytes; at += 64) __builtin_prefetch((const char*)from + 4096 + at, 0, 2);
+HELPER void look_ahead(const void* from, u64 bytes, u64 distance) {
+  for (u64 at = 0; at < bytes; at += 64) __builtin_prefetch((const char*)from + distance + at, 0, 2);
 }
 
 // Floats.

@@ -3,14 +3,13 @@
 //! There is one loop unless some statement must stand between two. The values that cross such a cut
 //! wait in arrays.
 
-use accel_core::ir::{ArrayId, Def, Op, Stmt, Store, Type, Value};
+use accel_core::ir::{ArrayId, Stmt, Store, Type, Value};
 use rustc_hash::FxHashSet;
 
 use super::chains::links;
 use super::spread::{Kind, Place};
 use super::walk::Pace;
 use super::{Writer, stored};
-use crate::strategy::Schedule;
 
 /// No more columns than this are streamed, since a core combines only so many lines at a time.
 const MAX_STREAMS: usize = 6;
@@ -181,39 +180,18 @@ impl<'a> Writer<'a> {
     }
 
     /// Prints a statement about the address of the first lane's element.
-    fn at_first_lane(&mut self, array: ArrayId, offset: Value, statement: impl Fn(&str) -> String) {
+    pub(super) fn at_first_lane(
+        &mut self,
+        array: ArrayId,
+        offset: Value,
+        statement: impl Fn(&str) -> String,
+    ) {
         self.open("{");
         self.line("const u64 l = 0;");
         self.recompute(&[offset]);
         let address = self.printer.address(array, Some(offset));
         self.line(statement(&address));
         self.close();
-    }
-
-    /// Asks for what later pieces will read of each column that some statements read in order.
-    fn look_ahead(&mut self, stmts: &[Stmt]) {
-        let is_turn = matches!(self.class.schedule, Schedule::Turn { .. });
-        let is_wanted = match self.class.schedule {
-            // These read without pause, which a core's own prefetching follows better.
-            Schedule::Points | Schedule::Fold | Schedule::Columns(_) => false,
-            _ => self.class.is_long,
-        };
-        let mut seen = Vec::new();
-        for stmt in stmts.iter().filter(|_| is_wanted) {
-            if let Stmt::Let(value) = stmt
-                && let Def { op: Op::Read(array), args, ty } = &self.code.values[*value]
-                && let [offset] = args[..]
-                && self.spread.kind(offset) == Kind::Step
-                && !seen.contains(array)
-                && let Some(k) = self.pass.reads.iter().position(|read| read.array == *array)
-            {
-                seen.push(*array);
-                self.at_first_lane(*array, offset, |address| match is_turn {
-                    true => format!("look_across({address}, count * {}, last + {k});", ty.bytes()),
-                    false => format!("look_ahead({address}, count * {});", ty.bytes()),
-                });
-            }
-        }
     }
 
     /// Opens a piece of a stream for a store, if the lanes write adjacent elements of a fresh

@@ -11,6 +11,7 @@ mod fold;
 mod lanes;
 mod lockstep;
 mod parts;
+mod prefetch;
 mod scan;
 mod scatter;
 mod segments;

@@ -57,6 +57,11 @@ impl Tuning {
     pub(crate) fn classify_part(&self, joint: &Pass, part: &Pass, sizes: &Sizes) -> Class {
         let class = self.classify(part, sizes);
         let is_last = joint.parts.last().is_some_and(|last| last.slot == part.slot);
-        Class { streams: class.streams && is_last, ..class }
+        // The memory would idle while the part with the most arithmetic works within the cache.
+        let heaviest = joint.parts.iter().max_by_key(|part| part.instructions());
+        let is_heaviest = heaviest.is_some_and(|heaviest| heaviest.slot == part.slot);
+        let is_wanted = |read: &Operand| is_heaviest && !Bands::is_passing(joint, read);
+        let bits = (0..u32::BITS).zip(&part.reads).map(|(k, read)| u32::from(is_wanted(read)) << k);
+        Class { streams: class.streams && is_last, next_band: bits.sum(), ..class }
     }
 }

@@ -68,6 +68,8 @@ pub struct Class {
     pub is_narrow: bool,
     /// Whether it is large, and its lines hold several groups of lanes.
     pub is_long: bool,
+    /// A bit for each of its first reads, if it should ask for that column's next band.
+    pub next_band: u32,
     /// Whether its results are written past the caches.
     pub streams: bool,
     /// Whether it runs for much less time than it takes to compile.
@@ -167,6 +169,7 @@ impl Tuning {
             short,
             is_narrow: shapes.chain(&pass.inner).all(|shape| is_narrow(shape)),
             is_long: job.is_large() && job.line(schedule) >= 2 * self.lanes,
+            next_band: 0,
             streams: job.streams(schedule),
             is_slight: points <= self.slight && !job.layout.has_loops,
         }
