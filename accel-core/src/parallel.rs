@@ -10,6 +10,8 @@ use crate::error::Result;
 
 /// Enough for a compiler.
 const STACK_BYTES: usize = 8 << 20;
+/// The C library keeps stacks of this size for the next threads, and would map larger ones anew each time.
+const COPIER_STACK_BYTES: usize = 2 << 20;
 
 /// How many threads can run at once. Finding that out reads files, so it is done only once.
 pub fn cores() -> usize {
@@ -24,8 +26,22 @@ pub fn each<I: ExactSizeIterator + Send>(
     threads: usize,
     job: impl Fn(I::Item) -> Result<()> + Sync,
 ) -> Result<()> {
-    let threads = if threads > 1 { threads.min(cores()).min(items.len()) } else { 1 };
-    spread(items, threads, job)
+    let threads = useful(threads, items.len());
+    spread(items, threads, STACK_BYTES, job)
+}
+
+/// The same for jobs that only move bytes.
+pub fn copying<I: ExactSizeIterator + Send>(
+    items: I,
+    threads: usize,
+    job: impl Fn(I::Item) -> Result<()> + Sync,
+) -> Result<()> {
+    let threads = useful(threads, items.len());
+    spread(items, threads, COPIER_STACK_BYTES, job)
+}
+
+fn useful(threads: usize, jobs: usize) -> usize {
+    if threads > 1 { threads.min(cores()).min(jobs) } else { 1 }
 }
 
 /// The same for jobs that mostly wait for a device, so that each should have a thread.
@@ -34,12 +50,13 @@ pub fn waiting<I: ExactSizeIterator + Send>(
     job: impl Fn(I::Item) -> Result<()> + Sync,
 ) -> Result<()> {
     let threads = items.len();
-    spread(items, threads, job)
+    spread(items, threads, STACK_BYTES, job)
 }
 
 fn spread<I: Iterator + Send>(
     items: I,
     threads: usize,
+    stack_bytes: usize,
     job: impl Fn(I::Item) -> Result<()> + Sync,
 ) -> Result<()> {
     let left = Mutex::new(Ok(items));
@@ -49,7 +66,7 @@ fn spread<I: Iterator + Send>(
             *left.lock() = Err(error);
         }
     };
-    on_threads(threads, STACK_BYTES, &work);
+    on_threads(threads, stack_bytes, &work);
     left.into_inner().map(drop)
 }
 

@@ -31,6 +31,7 @@ pub const SHRUNKEN: Tuning = Tuning {
     large: 200,
     edge_percent: 30,
     held_bytes: 32,
+    lead_bytes: 1,
     shared_bytes: 512,
     private_bytes: 16 << 10,
     locks: 7,

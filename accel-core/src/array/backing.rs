@@ -85,7 +85,7 @@ fn ungathered() -> Error {
 /// Has a few threads fill `into` block by block. `fill` is told each block's offset.
 fn in_blocks(into: &mut [u8], fill: impl Fn(usize, &mut [u8]) -> Result<()> + Sync) -> Result<()> {
     let threads = (into.len() / (2 * BLOCK_BYTES)).min(COPIERS);
-    parallel::each(into.chunks_mut(BLOCK_BYTES).enumerate(), threads, |(k, block)| {
+    parallel::copying(into.chunks_mut(BLOCK_BYTES).enumerate(), threads, |(k, block)| {
         fill(k * BLOCK_BYTES, block)
     })
 }

@@ -98,7 +98,9 @@ impl<'a> Way<'a> {
         let worst = inside.into_iter().chain(seams).fold(0, u64::max);
         // A chunk should hold as much of its own as of its halos. One arrives while another is worked
         // on and leaves, and a third leaves room for scratch.
-        let wanted = budget.chunk.max(median(inside).saturating_mul(2));
+        // A halo or a total must not halve a chunk that would otherwise just fit.
+        let roomy = budget.chunk.saturating_add(budget.chunk / 16);
+        let wanted = roomy.max(median(inside).saturating_mul(2));
         chunks.most = wanted.min(budget.room.saturating_sub(fixed) / 3);
 
         let samples =

@@ -172,6 +172,9 @@ HELPER void move_elements(u64 len, u32 digit, bool is_wide, Ledger* ledger, Move
   const u32 tile = ticket, mine = warp * 32 * ITEMS + lane;
   const u64 begin = (u64)tile * TILE;
   const u32 live = count_before(begin, len, TILE);
+  // The block that starts 4 MiB later then finds its keys in the cache.
+  const u64 later = begin + (4 << 20) / (TILE * sizeof(Bits)) * TILE;
+  prefetch_run<THREADS>(keys.from + later, count_before(later, len, TILE));
 
   // What lies past the end has the highest digit and comes last, so it stays past the end.
   Bits held[ITEMS];

@@ -24,6 +24,18 @@ template <u32 LANES, class V> HELPER V from_lane(V mine, u32 source) {
   return parcel.value;
 }
 
+// A block has the second cache fetch some elements, a line for each thread.
+template <u32 THREADS, class T> HELPER void prefetch_run(const T* from, u32 count) {
+  constexpr u32 STEP = 128 / sizeof(T);
+#pragma unroll 1
+  for (u32 k = threadIdx.x * STEP; k < count; k += THREADS * STEP) {
+    TOUCH(from + k);
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(from + k));
+#endif
+  }
+}
+
 // The lanes of this warp before this one, as a mask.
 HELPER u32 earlier_lanes() { return (1u << threadIdx.x % 32) - 1; }
 

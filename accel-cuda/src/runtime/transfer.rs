@@ -131,14 +131,16 @@ fn upload_into(to: &Allocation, offset: usize, bytes: &[u8], is_pinned: bool) ->
             let _turn = is_pinned.then(|| context.lanes.turns[Direction::Up as usize].lock());
             on_lane(context, Direction::Up, |lane| driver.upload(lane.stream, address, bytes))
         }
-        Some(threads) => parallel::each(bytes.chunks(chunk).enumerate(), threads, |(k, part)| {
-            let _entered = context.enter()?;
-            on_lane(context, Direction::Up, |lane| {
-                let (stream, staged) = (lane.stream, lane.staging(context, part.len())?);
-                staged.copy_from_slice(part);
-                driver.upload(stream, address + (k * chunk) as u64, staged)
+        Some(threads) => {
+            parallel::copying(bytes.chunks(chunk).enumerate(), threads, |(k, part)| {
+                let _entered = context.enter()?;
+                on_lane(context, Direction::Up, |lane| {
+                    let (stream, staged) = (lane.stream, lane.staging(context, part.len())?);
+                    staged.copy_from_slice(part);
+                    driver.upload(stream, address + (k * chunk) as u64, staged)
+                })
             })
-        }),
+        }
     }?;
     context.counters.lock().bytes_uploaded += bytes.len() as u64;
     to.log("uploaded", bytes.len());
@@ -159,7 +161,7 @@ pub(super) fn download(
         driver.download(context.stream, into, address)?;
     } else if let Some(threads) = copiers(context, len).filter(|_| !is_pinned) {
         Event::now(context, false)?.wait()?;
-        parallel::each(into.chunks_mut(chunk).enumerate(), threads, |(k, part)| {
+        parallel::copying(into.chunks_mut(chunk).enumerate(), threads, |(k, part)| {
             let _entered = context.enter()?;
             on_lane(context, Direction::Down, |lane| {
                 let (stream, staged) = (lane.stream, lane.staging(context, part.len())?);

@@ -7,6 +7,7 @@ mod fold;
 mod lambda;
 pub mod loops;
 mod map;
+mod prefetch;
 mod rows;
 mod scan;
 mod scatter;
@@ -16,7 +17,7 @@ mod team;
 
 use accel_core::c::{Printer, names};
 use accel_core::error::{Result, internal};
-use accel_core::ir::{Loop, Op, SizeId, Type};
+use accel_core::ir::{Loop, Op, SizeId, Type, Values};
 use accel_core::plan::{Pass, Purpose};
 use accel_core::text::Text;
 use accel_core::tile::tile;
@@ -113,6 +114,7 @@ struct Kernel<'a> {
     pass: &'a Pass,
     /// The outermost loop of its tiled code.
     nest: &'a Loop,
+    values: &'a Values,
     class: Class,
     tuning: &'a Tuning,
 }
@@ -170,7 +172,8 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
         Purpose::Scan(_) => "accel_scan",
         Purpose::Scatter { .. } => "accel_scatter",
     };
-    let (name, kernel) = (entry_name(name, pass), Kernel { pass, nest, class, tuning });
+    let name = entry_name(name, pass);
+    let kernel = Kernel { pass, nest, values: &code.values, class, tuning };
     let (needs, launch): (&[_], _) = match class.schedule {
         Schedule::Map | Schedule::Strands => (&[], Some(map::print(&mut printer, kernel))),
         Schedule::Boxes => (&[BOXES], boxes::stencil(&mut printer, kernel)),

@@ -4,7 +4,7 @@ use accel_core::c::Printer;
 use accel_core::ir::{Sink, Type};
 
 use super::lambda::bind_fields;
-use super::{Argument, Kernel, Parameter, count, fold, scan};
+use super::{Argument, Kernel, Parameter, count, fold, prefetch, scan};
 use crate::strategy::{Schedule, WARP};
 
 /// The ranges of both loops.
@@ -80,6 +80,14 @@ pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec
         parameters.extend(tree());
     }
     printer.stmts(before);
+    let tiles = match schedule {
+        Schedule::Chain { rounds: tiles, .. } | Schedule::Pack(tiles) => Some(tiles),
+        _ => (schedule == Schedule::Count).then_some(1),
+    };
+    if let Some(tiles) = tiles {
+        let span = (tiles * kernel.class.threads) as usize * kernel.class.run().width;
+        prefetch::for_later_block(printer, kernel, &nest.body, span);
+    }
 
     match (&nest.sink, schedule) {
         (Sink::Scan { sweep, .. }, Schedule::Count | Schedule::Pack(_)) => {

@@ -46,7 +46,7 @@ impl Field {
 }
 
 pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec<Parameter>> {
-    let Kernel { pass, nest, class, tuning } = kernel;
+    let Kernel { pass, nest, class, tuning, .. } = kernel;
     let Sink::Scatter(targets) = &nest.sink else { return None };
     let (index, threads) = (class.tiling.index, class.threads);
     let ops = if let Purpose::Scatter { fieldwise, .. } = &pass.purpose {

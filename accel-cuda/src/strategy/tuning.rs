@@ -24,6 +24,8 @@ pub struct Tuning {
     pub edge_percent: u32,
     /// The bytes that a thread holds of a row, or of a long scan while it waits for those before it.
     pub held_bytes: usize,
+    /// A block of a long scan asks for the memory that lies this far beyond its own.
+    pub lead_bytes: usize,
     /// The shared memory of a block for bins, or for a tile that passes through it.
     pub shared_bytes: usize,
     /// The same for the bins of single threads. A block has 48 KiB on every GPU.
@@ -50,6 +52,7 @@ impl Tuning {
             large: 1 << 16,
             edge_percent: 1,
             held_bytes: 128,
+            lead_bytes: 4 << 20,
             shared_bytes: 16 << 10,
             private_bytes: 48 << 10,
             locks: 1 << 18,

@@ -1,0 +1,79 @@
+//! Asks early for the memory that a block is going to read. Blocks that wait for each other
+//! have no loads on their way meanwhile, and would leave the memory idle.
+
+use std::collections::BTreeSet;
+
+use accel_core::c::Printer;
+use accel_core::ir::{Binary, Op, Region, Stmt, Value, Values};
+
+use super::Kernel;
+
+/// Prints the lambda `prefetch`, which a whole block calls with a run of positions of `body`. Gives the
+/// bytes that it fetches for each.
+fn lambda(printer: &mut Printer<'_>, kernel: Kernel<'_>, body: &Region) -> usize {
+    let (values, class) = (kernel.values, kernel.class);
+    let (mut steps, mut streams) = (BTreeSet::new(), Vec::new());
+    for stmt in &body.stmts {
+        if let Stmt::Let(value) = stmt
+            && let (Op::Read(array), &[offset]) = (values[*value].op, &values[*value].args[..])
+            && streams.iter().all(|&(known, _)| known != array)
+            && let Some(sums) = shifts(values, body, offset)
+        {
+            steps.extend(sums);
+            streams.push((array, offset));
+        }
+    }
+    printer.bind(body.params[0], "at");
+    let (index, threads) = (class.tiling.index, class.threads);
+    printer.text.open(format_args!("const auto prefetch = [&]({index} at, u32 count) {{"));
+    printer.stmts(&Vec::from_iter(steps.into_iter().map(Stmt::Let)));
+    for &(array, offset) in &streams {
+        let address = printer.address(array, Some(offset));
+        printer.text.line(format_args!("prefetch_run<{threads}>({address}, count);"));
+    }
+    printer.text.close("};");
+    let is_streamed = |array| streams.iter().any(|&(known, _)| known == array);
+    let columns = kernel.pass.operands().filter(|operand| is_streamed(operand.array));
+    columns.map(|operand| operand.ty.bytes()).sum()
+}
+
+/// If `offset` is the position of a point plus what all points share, the sums that lead to it.
+fn shifts(values: &Values, body: &Region, mut offset: Value) -> Option<Vec<Value>> {
+    let is_own = |value: &Value| {
+        body.params.contains(value) || body.stmts.iter().any(|stmt| stmt.results().contains(value))
+    };
+    let is_shared =
+        |value: Value| matches!(values[value].op, Op::Const(_) | Op::Size(_)) || !is_own(&value);
+    let mut sums = Vec::new();
+    while offset != body.params[0] {
+        sums.push(offset);
+        offset = match (values[offset].op, &values[offset].args[..]) {
+            (Op::Binary(Binary::Add | Binary::Sub), &[a, b]) if is_shared(b) => a,
+            (Op::Binary(Binary::Add), &[a, b]) if is_shared(a) => b,
+            _ => return None,
+        };
+    }
+    Some(sums)
+}
+
+/// Has each block of a chain, which takes `span` points, ask for those of one that starts a little later.
+pub(super) fn for_later_block(
+    printer: &mut Printer<'_>,
+    kernel: Kernel<'_>,
+    body: &Region,
+    span: usize,
+) {
+    // A form that runs in parts has only some of its row in memory.
+    if kernel.pass.variant > 0 {
+        return;
+    }
+    let bytes = lambda(printer, kernel, body) * span;
+    let (lead, index) =
+        (kernel.tuning.lead_bytes.div_ceil(bytes.max(1)), kernel.class.tiling.index);
+    printer.text.open(format_args!("if (block + {lead} < blocks) {{"));
+    printer
+        .text
+        .line(format_args!("const {index} later = begin + ({index})(block + {lead}) * {span};"));
+    printer.text.line(format_args!("prefetch(later, count_before(later, end, {span}));"));
+    printer.text.close("}");
+}
