@@ -81,6 +81,8 @@ pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec
     }
     printer.stmts(before);
     let tiles = match schedule {
+        // With several fields, a scan has no register to spare.
+        Schedule::Chain { .. } if kernel.pass.element.len() > 1 => None,
         Schedule::Chain { rounds: tiles, .. } | Schedule::Pack(tiles) => Some(tiles),
         _ => (schedule == Schedule::Count).then_some(1),
     };
