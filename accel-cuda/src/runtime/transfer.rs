@@ -18,8 +18,8 @@ use crate::driver::{Address, Handle, Pinned};
 
 /// So many threads can fill the bus from pageable memory.
 const COPIERS: usize = 8;
-/// A thread is worth starting for this many chunks.
-const CHUNKS_PER_COPIER: usize = 2;
+/// Staging is worth starting threads for this many chunks.
+const WORTH_STAGING: usize = 4;
 /// Idle lanes of one kind beyond this many are closed.
 const KEPT_LANES: usize = 2 * COPIERS;
 /// A download of this many bytes takes less time than ordering another stream.
@@ -105,10 +105,11 @@ fn on_lane<T>(
 }
 
 /// How many threads should stage a transfer of pageable memory, if any.
-fn copiers(context: &Context, bytes: usize) -> Option<usize> {
-    let threads = bytes / (CHUNKS_PER_COPIER * context.options.tuning.staging_bytes);
-    // One thread would do only what the driver does, after allocating a buffer.
-    (threads > 1 && !is_plain(context)).then_some(threads.min(COPIERS))
+fn copiers(context: &Context, direction: Direction, bytes: usize) -> Option<usize> {
+    let chunks = bytes / context.options.tuning.staging_bytes;
+    // A download tends to fault its memory in, so one chunk of it pays for a thread.
+    let threads = if matches!(direction, Direction::Down) { chunks + 1 } else { chunks / 2 };
+    (chunks >= WORTH_STAGING && !is_plain(context)).then_some(threads.min(COPIERS))
 }
 
 /// Memory that any stream may use.
@@ -126,7 +127,7 @@ fn upload_into(to: &Allocation, offset: usize, bytes: &[u8], is_pinned: bool) ->
     let (context, address) = (&to.context, to.address + offset as Address);
     let (driver, chunk) = (&context.driver, context.options.tuning.staging_bytes);
 
-    match copiers(context, bytes.len()).filter(|_| !is_pinned) {
+    match copiers(context, Direction::Up, bytes.len()).filter(|_| !is_pinned) {
         None => {
             let _turn = is_pinned.then(|| context.lanes.turns[Direction::Up as usize].lock());
             on_lane(context, Direction::Up, |lane| driver.upload(lane.stream, address, bytes))
@@ -159,7 +160,7 @@ pub(super) fn download(
         context.mailbox.read(context, from.address, into)?;
     } else if len <= SHORT_BYTES {
         driver.download(context.stream, into, address)?;
-    } else if let Some(threads) = copiers(context, len).filter(|_| !is_pinned) {
+    } else if let Some(threads) = copiers(context, Direction::Down, len).filter(|_| !is_pinned) {
         Event::now(context, false)?.wait()?;
         parallel::copying(into.chunks_mut(chunk).enumerate(), threads, |(k, part)| {
             let _entered = context.enter()?;
