@@ -54,16 +54,33 @@ impl Printer<'_> {
         }
         for (check, test) in checks.iter().zip(&tests) {
             self.text.open(format_args!("if (!{test}) {{"));
-            for stmt in &check.branches[1].stmts {
-                match stmt {
-                    Stmt::Let(value) if !self.is_quiet(stmt) => self.failure(*value),
-                    _ => self.stmts(std::slice::from_ref(stmt)),
-                }
-            }
+            self.failures(check);
             self.text.close("}");
         }
         if is_gathered {
             self.text.close("}");
+        }
+    }
+
+    /// Prints a check by itself, which ends with `exit` if it fails.
+    pub(super) fn or_exit(&mut self, check: &If, exit: &str) {
+        let If { test, branches: [fine, _], results } = check;
+        let test = self.name(*test);
+        self.text.open(format_args!("if (__builtin_expect(!{test}, false)) {{"));
+        self.failures(check);
+        self.text.line(exit);
+        self.text.close("}");
+        self.declare(results);
+        self.stmts(&fine.stmts);
+        self.assign(results, &fine.yields);
+    }
+
+    fn failures(&mut self, check: &If) {
+        for stmt in &check.branches[1].stmts {
+            match stmt {
+                Stmt::Let(value) if !self.is_quiet(stmt) => self.failure(*value),
+                _ => self.stmts(std::slice::from_ref(stmt)),
+            }
         }
     }
 

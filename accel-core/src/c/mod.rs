@@ -83,6 +83,9 @@ pub struct Printer<'a> {
     /// alternating differences and sums whatever its options say, and loses the sign of zero on the
     /// way from a float to an integer and back. `f64_to_f32(x)` is a cast that no later one undoes.
     pub is_for_vectors: bool,
+    /// A statement that leaves the kernel. With one, a check that fails ends there, so what it guards
+    /// takes no second branch.
+    pub exit: Option<&'static str>,
     code: &'a Code,
     /// The name of each column, and of its by-value twin if it has one.
     arrays: FxHashMap<ArrayId, (String, Option<String>)>,
@@ -118,6 +121,7 @@ impl<'a> Printer<'a> {
         Printer {
             text,
             is_for_vectors: false,
+            exit: None,
             code,
             arrays: reads.chain(writes).collect(),
             checks: pass.checks.iter().copied().zip(0..).collect(),
@@ -186,6 +190,12 @@ impl<'a> Printer<'a> {
             match stmt {
                 Stmt::Let(value) if self.offsets.contains(value) => {}
                 Stmt::Let(value) => self.definition(*value),
+                Stmt::If(check)
+                    if let Some(exit) = self.exit
+                        && self.is_check(check) =>
+                {
+                    self.or_exit(check, exit);
+                }
                 Stmt::If(check) if self.is_check(check) => {
                     self.passed(check);
                     unreported.push(&**check);

@@ -1,19 +1,31 @@
-// Hands the fold of a row so far from each of its blocks to the next, when threads share the row.
-// Tasks start in order, so the one that is awaited is running.
+// Gives each block of a row the fold of those before it, when threads share the row.
+//
+// A block posts the run that it adds to the pile. That takes only the shorter runs before it, so the
+// blocks do not queue for one total. Tasks start in order, so one that is awaited is running.
 
 int sched_yield(void);
 
 typedef struct {
-  // How many blocks the total covers.
-  u64 blocks;
-  Part total;
-  // The pile of their totals.
-  Part runs[64];
-} ALIGNED Link;
+  u64 is_posted;
+  Part run;
+} ALIGNED Post;
 
-// Gives false if the turn will never come.
-HELPER bool await_turn(const Task* task, const Link* link) {
-  for (u32 spins = 0; __atomic_load_n(&link->blocks, __ATOMIC_ACQUIRE) != task->slot; ++spins) {
+typedef struct {
+  // The pile that earlier launches have left of the row.
+  Part runs[64];
+  // One for each task.
+  Post posts[];
+} Chain;
+
+// How many blocks before block `count` its pile's run at `level` ends.
+HELPER u64 distance(u64 count, u64 level) { return count % (1ull << level) + 1; }
+
+// Fetches a run of this task's pile, if this launch makes it. Gives false if it will never come.
+HELPER bool await_run(const Task* task, Part* runs, u64 level) {
+  const u64 back = distance(task->slot, level);
+  if (back > task->number) return true;
+  const Post* const post = ((Chain*)task->shared)->posts + (task->number - back);
+  for (u32 spins = 0; !__atomic_load_n(&post->is_posted, __ATOMIC_ACQUIRE); ++spins) {
     if (is_overtaken(task)) return false;
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -22,10 +34,30 @@ HELPER bool await_turn(const Task* task, const Link* link) {
     if (spins >= 256) sched_yield();
 #endif
   }
+  runs[level] = post->run;
   return true;
 }
 
-HELPER void pass_turn(const Task* task, Link* link, Part total) {
-  link->total = total;
-  __atomic_store_n(&link->blocks, task->slot + 1, __ATOMIC_RELEASE);
+#define EACH_LEVEL(count) for (u64 bits = count, level; bits && (level = __builtin_ctzll(bits), true); bits &= bits - 1)
+
+// Posts this task's run, which ends with `own`. Fills `runs` with the pile of the blocks before, and
+// `prefix` with their fold. Gives false if one of them has failed.
+HELPER bool join_chain(const Env* env, const Task* task, Part own, Part* runs, Part* prefix) {
+  Chain* const chain = task->shared;
+  const u64 count = task->slot, shorter = count & ~(count + 1);
+  // The last task replaces these once all others have posted.
+  EACH_LEVEL(count) if (distance(count, level) > task->number) runs[level] = chain->runs[level];
+  EACH_LEVEL(shorter) {
+    if (!await_run(task, runs, level)) return false;
+    own = combine(env, runs[level], own);
+  }
+  chain->posts[task->number].run = own;
+  __atomic_store_n(&chain->posts[task->number].is_posted, 1, __ATOMIC_RELEASE);
+  EACH_LEVEL(count - shorter) if (!await_run(task, runs, level)) return false;
+  EACH_LEVEL(count) *prefix = bits == count ? runs[level] : combine(env, runs[level], *prefix);
+  if (task->number + 1 == task->count) {
+    EACH_LEVEL(count - shorter) chain->runs[level] = runs[level];
+    chain->runs[__builtin_ctzll(count + 1)] = own;
+  }
+  return true;
 }

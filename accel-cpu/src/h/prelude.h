@@ -71,7 +71,7 @@ typedef struct {
   u64 slot, slots;
   void* shared;
   void* scratch;
-  u64 number;
+  u64 number, count;
   const u64* first_failed;
   u64 failure[13];
 } Task;
@@ -98,9 +98,7 @@ HELPER bool must_stop(Task* task, u32* spins) {
   return task->failure[0] != 0;
 }
 #else
-// Code that is not meant to vectorise says so in its own scope, and is faster with a branch.
-enum { IS_SCALAR = false };
-#define failing(test) (IS_SCALAR ? __builtin_expect(test, false) : (failed |= (test), false))
+#define failing(test) (failed |= (test), false)
 #define fail(...) (failed |= 1)
 #endif
 

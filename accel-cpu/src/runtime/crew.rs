@@ -14,11 +14,11 @@ use accel_core::ir::Check;
 use parking_lot::{Condvar, Mutex};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::seats::{Job, seats};
+
 /// The caller sleeps only after this long, since waking it would take about as long.
 const PATIENCE: Duration = Duration::from_micros(200);
 const MAX_THREADS: usize = 4096;
-/// For each thread of a pool, how many helpers a caller may have waiting there.
-const BACKLOG: usize = 4;
 
 /// Why a task did not end well.
 #[derive(Debug)]
@@ -48,6 +48,8 @@ impl Stop {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Turn<'a> {
     pub number: u64,
+    /// How many there are.
+    pub count: u64,
     /// The least number of a task that has failed so far.
     pub first_failed: &'a AtomicU64,
 }
@@ -66,8 +68,8 @@ pub(super) enum Crew {
     Alone,
     /// The pool that the caller is in, or else the global one.
     Shared,
-    /// The threads beside the caller.
-    Own(ThreadPool),
+    /// The threads beside the caller, and a number above 0 that no other pool has.
+    Own(ThreadPool, u64),
 }
 
 /// The next task of a stretch, alone in its line of the cache.
@@ -80,9 +82,8 @@ struct Cursor {
 struct Batch<F> {
     work: F,
     cursors: Vec<Cursor>,
+    count: u64,
     unfinished: AtomicU64,
-    /// How many helpers have come.
-    arrivals: AtomicU64,
     first_failed: AtomicU64,
     stop: Mutex<Option<Stop>>,
     /// Parking would swallow a wake-up that was meant for the caller's own code.
@@ -91,11 +92,15 @@ struct Batch<F> {
 
 impl<F: Fn(Turn<'_>) -> Result<(), Stop>> Batch<F> {
     /// Calls `between` after each task.
-    fn help(&self, home: usize, mut between: impl FnMut()) {
+    fn drain(&self, home: usize, mut between: impl FnMut()) {
         let mut finished = 0;
         let (before, after) = self.cursors.split_at(home % self.cursors.len());
         for Cursor { next, end } in after.iter().chain(before) {
-            let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|number| number < end);
+            // Looking first leaves a spent cursor in every core's cache.
+            let take = || {
+                let is_left = next.load(Ordering::Relaxed) < *end;
+                is_left.then(|| next.fetch_add(1, Ordering::Relaxed)).filter(|number| number < end)
+            };
             for number in std::iter::from_fn(take) {
                 self.run(number);
                 finished += 1;
@@ -112,7 +117,7 @@ impl<F: Fn(Turn<'_>) -> Result<(), Stop>> Batch<F> {
     fn run(&self, number: u64) {
         let first_failed = &self.first_failed;
         if number < first_failed.load(Ordering::Relaxed)
-            && let Err(why) = (self.work)(Turn { number, first_failed })
+            && let Err(why) = (self.work)(Turn { number, count: self.count, first_failed })
         {
             let mut stop = self.stop.lock();
             if number < first_failed.fetch_min(number, Ordering::Relaxed) {
@@ -122,8 +127,15 @@ impl<F: Fn(Turn<'_>) -> Result<(), Stop>> Batch<F> {
     }
 }
 
+impl<F: Fn(Turn<'_>) -> Result<(), Stop> + Send + Sync> Job for Batch<F> {
+    fn help(&self, seat: usize) {
+        self.drain(1 + seat, || {});
+    }
+}
+
 impl Crew {
     pub fn new(threads: Option<usize>) -> Result<Crew> {
+        static POOLS: AtomicU64 = AtomicU64::new(1);
         let refused = |why: &dyn std::fmt::Display| {
             error(ErrorKind::Unavailable, format!("cannot start the threads: {why}"))
         };
@@ -134,7 +146,8 @@ impl Crew {
                 let pool = ThreadPoolBuilder::new()
                     .num_threads(threads - 1)
                     .thread_name(|k| format!("accel-cpu-{k}"));
-                pool.build().map(Crew::Own).map_err(|why| refused(&why))
+                let pool = pool.build().map_err(|why| refused(&why))?;
+                Ok(Crew::Own(pool, POOLS.fetch_add(1, Ordering::Relaxed)))
             }
             Some(threads) => Err(refused(&format!("{threads} is not from 1 to {MAX_THREADS}"))),
         }
@@ -144,7 +157,7 @@ impl Crew {
         static GLOBAL: OnceLock<usize> = OnceLock::new();
         match self {
             Crew::Alone => 1,
-            Crew::Own(pool) => 1 + pool.current_num_threads(),
+            Crew::Own(pool, _) => 1 + pool.current_num_threads(),
             Crew::Shared if rayon::current_thread_index().is_some() => rayon::current_num_threads(),
             // Rayon panics if the system refuses its threads.
             Crew::Shared => {
@@ -162,7 +175,7 @@ impl Crew {
         let threads = if count > 1 { count.min(self.threads() as u64) } else { 1 };
         if threads == 1 {
             let first_failed = &AtomicU64::new(u64::MAX);
-            return (0..count).try_for_each(|number| work(Turn { number, first_failed }));
+            return (0..count).try_for_each(|number| work(Turn { number, count, first_failed }));
         }
         let stretches = if order == Order::Any { threads } else { 1 };
         let cursor = |k: u64| Cursor {
@@ -172,35 +185,32 @@ impl Crew {
         let batch = Arc::new(Batch {
             work,
             cursors: (0..stretches).map(cursor).collect(),
+            count,
             unfinished: count.into(),
-            arrivals: 0.into(),
             first_failed: u64::MAX.into(),
             stop: Mutex::default(),
             finished: Condvar::new(),
         });
-        let ask = || {
-            let batch = batch.clone();
-            let help = move || {
-                if batch.arrivals.fetch_add(1, Ordering::Relaxed) + 1 < threads {
-                    let index = rayon::current_thread_index().unwrap_or(0);
-                    batch.help(1 + index % (threads as usize - 1), || {});
-                }
-            };
+        let pool = if let Crew::Own(_, number) = self { *number } else { 0 };
+        let all = seats(pool, self.threads() - 1);
+        let taken = || all.iter().enumerate().take(threads as usize - 1);
+        let ask = |number: usize| {
+            let all = all.clone();
+            let attend = move || all[number].attend(number);
             match self {
-                Crew::Own(pool) => pool.spawn(help),
-                _ => ask_rayon(self.threads(), help),
+                Crew::Own(pool, _) => pool.spawn(attend),
+                _ => rayon::spawn(attend),
             }
         };
-        (1..threads).for_each(|_| ask());
+        taken().filter(|(_, seat)| seat.offer(batch.clone())).for_each(|(number, _)| ask(number));
         // The system may wake a helper on the caller's own core, and leave it waiting for milliseconds.
         let mut asked = Some(Instant::now());
-        batch.help(0, || {
-            if asked.take_if(|time| time.elapsed() > PATIENCE).is_some()
-                && batch.arrivals.load(Ordering::Relaxed) + 1 < threads
-            {
-                ask();
+        batch.drain(0, || {
+            if asked.take_if(|time| time.elapsed() > PATIENCE).is_some() {
+                taken().filter(|(_, seat)| seat.insist()).for_each(|(number, _)| ask(number));
             }
         });
+        taken().for_each(|(_, seat)| seat.withdraw());
         let start = Instant::now();
         let is_busy = || batch.unfinished.load(Ordering::Acquire) > 0;
         while is_busy() && start.elapsed() < PATIENCE {
@@ -212,25 +222,12 @@ impl Crew {
     }
 }
 
-/// Queues a helper, unless many that this thread has asked for are still waiting. A pool whose
-/// `threads` all make calls would otherwise collect them for ever.
-fn ask_rayon(threads: usize, help: impl FnOnce() + Send + 'static) {
-    thread_local!(static WAITING: Arc<()> = Arc::default());
-    let Ok(ticket) = WAITING.try_with(Arc::clone) else { return };
-    if Arc::strong_count(&ticket) <= BACKLOG * threads {
-        rayon::spawn(move || {
-            drop(ticket);
-            help();
-        });
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn helpers_do_not_pile_up_in_a_busy_pool() {
+    fn jobs_do_not_pile_up_in_a_busy_pool() {
         let pool = ThreadPoolBuilder::new().num_threads(2).build().unwrap();
         let (barrier, held) = (std::sync::Barrier::new(2), Arc::new(()));
         let counts = pool.broadcast(|_| {
@@ -248,6 +245,6 @@ mod tests {
             barrier.wait();
             count
         });
-        assert!(counts.iter().all(|&count| count <= 2 * BACKLOG * 2 + 2), "{counts:?}");
+        assert!(counts.iter().all(|&count| count == 1), "{counts:?}");
     }
 }

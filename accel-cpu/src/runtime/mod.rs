@@ -5,6 +5,7 @@ mod crew;
 mod launch;
 mod memory;
 mod module;
+mod seats;
 mod sort;
 
 use std::fmt;

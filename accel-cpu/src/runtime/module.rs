@@ -26,6 +26,7 @@ struct Task<'a> {
     shared: u64,
     scratch: u64,
     number: u64,
+    count: u64,
     first_failed: &'a AtomicU64,
     failure: [i64; FAILURE_WORDS],
 }
@@ -106,6 +107,7 @@ impl Module {
             shared: memory.shared,
             scratch: memory.scratch,
             number: turn.number,
+            count: turn.count,
             first_failed: turn.first_failed,
             failure: [0; FAILURE_WORDS],
         };

@@ -21,7 +21,7 @@ impl<'a> Writer<'a> {
             Vec::from_iter(carried.map(|(k, ty)| ty.map(|ty| (format!("carried{k}"), ty))));
         let mut arrays = Vec::from_iter(carried.iter().flatten().cloned());
         arrays.extend(counting.uses_index.then(|| ("place".to_string(), Type::U32)));
-        self.part();
+        self.operator(&nest.operator, None);
         self.definitions.line(PACK);
         let bytes = self.arrays("Stage", &arrays, self.tuning.block_of(self.pass));
         self.stage_in_scratch(bytes);
@@ -54,7 +54,7 @@ impl<'a> Writer<'a> {
             self.line("for (u64 k = 0; k < to - from; ++k) kept += flags[k];");
         }
         self.close();
-        self.relay("(Part){prefix.field0 + kept}", None);
+        self.relay("{kept}");
 
         self.open("for (u64 at = 0; at < kept; at += LANES) {");
         self.line("const u64 count = least(kept - at, LANES);");

@@ -21,9 +21,9 @@ impl<'a> Writer<'a> {
     pub(super) fn open_blocks(&mut self) {
         self.define("STRIP", self.tuning.strip_of(self.pass));
         self.define("BLOCK", self.tuning.block_of(self.pass));
+        self.definitions.line(PILE);
         self.definitions.line(CHAIN);
-        self.line("Link* const link = (Link*)task->shared + (row - task->origin);");
-        self.line("Part total = {0};");
+        self.line("Part total = {0}, runs[64];");
         self.open("for (u64 block = begin; block < end; block += BLOCK) {");
         self.line("const u64 stop = least(block + BLOCK, end);");
     }
@@ -33,14 +33,14 @@ impl<'a> Writer<'a> {
         self.line("const u64 to = least(from + STRIP, stop);");
     }
 
-    /// Gets `prefix`, the fold of the blocks before, and passes on `next` as the new `total`.
-    /// The statement `also` runs within the turn.
-    pub(super) fn relay(&mut self, next: &str, also: Option<&str>) {
-        self.line("if (phase == PART && !await_turn(task, link)) goto done;");
-        self.line("const Part prefix = phase == PART ? link->total : total;");
-        self.line(format_args!("total = {next};"));
-        also.into_iter().for_each(|statement| self.line(statement));
-        self.line("if (phase == PART) pass_turn(task, link, total);");
+    /// Gets the block's `number` and `prefix`, the fold of those before it. Adds `own` to the `total`.
+    pub(super) fn relay(&mut self, own: &str) {
+        self.line("const u64 number = slot + (block - begin) / BLOCK;");
+        self.line(format_args!("const Part own = {own};"));
+        self.line("if (phase == PART && !join_chain(env, task, own, runs, &total)) goto done;");
+        self.line("const Part prefix = total;");
+        self.line("total = close_pile(env, runs, 1, number, own);");
+        self.line("pile(env, runs, 1, number, own);");
     }
 
     pub(super) fn close_blocks(&mut self, nest: &Loop, after: &[Stmt]) {
@@ -59,7 +59,7 @@ impl<'a> Writer<'a> {
             && self.spread.is_arithmetic(operator);
         self.define("IS_PLAIN", is_plain);
         if is_plain {
-            self.stage("Ways", "_way", 8, &[]);
+            self.stage("Ways", "_way", 16, &[]);
             let each = element
                 .iter()
                 .enumerate()
@@ -84,8 +84,7 @@ impl<'a> Writer<'a> {
             .is_some_and(|ops| ops.iter().all(is_quick));
         self.define("IS_QUICK", is_quick && !self.pass.element.iter().any(|ty| ty.is_float()));
         self.in_vectors(&nest.operator);
-        self.definitions.line(PILE);
-        self.line("Part own_runs[64], strips[32];");
+        self.line("Part strips[32];");
 
         self.open_blocks();
         self.definitions.line(SCAN);
@@ -102,13 +101,7 @@ impl<'a> Writer<'a> {
         self.line("scan_strip(env, stage, strips, &so_far, from - block, to - block);");
         self.close();
 
-        self.line("const u64 number = slot + (block - begin) / BLOCK;");
-        self.line("const Part own = get(stage, FIRST + stop - block - 1);");
-        self.line("Part* const runs = phase == PART ? link->runs : own_runs;");
-        self.relay(
-            "close_pile(env, runs, 1, number, own)",
-            Some("pile(env, runs, 1, number, own);"),
-        );
+        self.relay("get(stage, FIRST + stop - block - 1)");
         self.line("put(stage, FIRST - 1, prefix);");
         self.open("for (u64 from = block; from < stop; from += 8 * STRIP) {");
         self.line("const u64 to = least(from + 8 * STRIP, stop);");

@@ -37,17 +37,20 @@ impl<'a> Writer<'a> {
             this.printer.stmts(stmts);
             this.part_of(yields)
         };
-        self.open("if (until - done - 1 < 8 * WAYS) {");
-        self.line("enum { IS_SCALAR = true };");
+        self.printer.exit = Some("goto done;");
+        self.open("if (until - done - 1 < 32 * WAYS) {");
         self.line("const u64 at = done;");
         let first = point(self);
         self.line(format_args!("total = {first};"));
+        // With fewer branches for each segment, a core foresees more of their ends.
+        self.line("#pragma GCC unroll 4");
         self.open("for (u64 at = done + 1; at < until; ++at) {");
         let next = point(self);
         self.line(format_args!("total = combine(env, total, {next});"));
         self.close();
         self.line("to = done = until;");
         self.close();
+        self.printer.exit = None;
     }
 
     pub(super) fn segments(&mut self, outer: &'a Loop) -> Option<()> {
@@ -66,17 +69,21 @@ impl<'a> Writer<'a> {
         self.line("const u64 until = offset(env, row + 1);");
         self.line("Part total = {0};");
         self.line("u64 pieces = 0;");
-        self.open("if (until <= to && until - done - 1 < 2 * WAYS) {");
-        self.line("total = fold_in_turn(env, stage, done - from, until - done);");
-        self.line("done = until;");
-        self.close();
-        if self.class.is_long && self.gathers(&nest.body) && nest.body.weight() <= MAX_DIRECT_WEIGHT
-        {
+        let is_direct = self.class.is_long
+            && self.gathers(&nest.body)
+            && nest.body.weight() <= MAX_DIRECT_WEIGHT;
+        if is_direct {
             self.directly(nest);
+        } else {
+            self.open("if (until <= to && until - done - 1 < 2 * WAYS) {");
+            self.line("total = fold_in_turn(env, stage, done - from, until - done);");
+            self.line("done = until;");
+            self.close();
         }
         self.open("for (; done < until; ++pieces) {");
         self.open("if (done == to) {");
-        self.line("from = to, to = least(from + STRIP, stop);");
+        let limit = if is_direct { "until" } else { "stop" };
+        self.line(format_args!("from = to, to = least(from + STRIP, {limit});"));
         self.fill(nest, None);
         self.close();
         self.line("if (pieces > 0) pile(env, runs, 1, pieces - 1, total);");

@@ -108,7 +108,7 @@ pub struct Division {
     pub finish: Option<Tasks>,
     /// The zeroed memory that they share.
     pub shared_bytes: u64,
-    /// Whether each task waits for the one before it.
+    /// Whether each task waits for those before it.
     pub is_chained: bool,
 }
 
@@ -135,9 +135,10 @@ impl Division {
     }
 }
 
-/// At least the size of the `Link` of `chain.h`.
-fn link_bytes(pass: &Pass) -> u64 {
-    (16 + 65 * struct_bytes(&pass.element) as u64).next_multiple_of(64)
+/// At least the size of the `Chain` of `chain.h`, with the posts of so many tasks.
+fn chain_bytes(pass: &Pass, tasks: u64) -> u64 {
+    let part = struct_bytes(&pass.element) as u64;
+    tasks.saturating_mul((16 + part).next_multiple_of(64)).saturating_add(64 * part)
 }
 
 impl Tuning {
@@ -149,7 +150,7 @@ impl Tuning {
             Schedule::Fold => leaves(self.piece_of(launch.pass, *class), 0),
             Schedule::Columns(_) => leaves(self.span, 0),
             Schedule::Scan | Schedule::Filter => {
-                leaves(self.block_of(launch.pass), link_bytes(launch.pass))
+                leaves(self.block_of(launch.pass), chain_bytes(launch.pass, 0))
             }
             _ => Units::of_rows(1),
         }
@@ -217,7 +218,8 @@ impl Tuning {
             }
             Schedule::Scan | Schedule::Filter if let Some(resume) = &launch.resume => {
                 let blocks = Cut::every(&inner, self.block_of(pass));
-                let mut division = Division::parts(all(&outer), blocks, link_bytes(pass));
+                let bytes = chain_bytes(pass, blocks.count());
+                let mut division = Division::parts(all(&outer), blocks, bytes);
                 division.first.first_slot = (inner.start - resume.whole.start) / blocks.length;
                 division.first.slots = Cut::every(&resume.whole, blocks.length).count();
                 Division { is_chained: true, ..division }
@@ -239,10 +241,10 @@ impl Tuning {
             Schedule::Scan | Schedule::Filter => match Cut::every(&inner, self.block_of(pass)) {
                 blocks if blocks.count() == 1 || rows >= 4 * threads() => by_rows(1),
                 blocks => {
-                    let links = rows * link_bytes(pass);
+                    let bytes = chain_bytes(pass, rows * blocks.count());
                     Division {
                         is_chained: true,
-                        ..Division::parts(Cut::every(&outer, 1), blocks, links)
+                        ..Division::parts(Cut::every(&outer, 1), blocks, bytes)
                     }
                 }
             },
