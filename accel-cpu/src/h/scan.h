@@ -18,32 +18,41 @@ HELPER void scan_in_turn(const Env* env, Stage* stage, u64 from, u64 to) {
 // Scans the parts from `from` to `to`, and joins them to those before. `strips` piles the totals of the
 // strips so far.
 #if IS_PLAIN && defined(shuffle)
-#define EACH_WAY _Pragma("GCC unroll 1") for (u64 l = 0; l < 8; ++l)
-#define EIGHT(T, array) *(T __attribute__((vector_size(8 * sizeof(T)), aligned(sizeof(T))))*)(array)
-#define PICK(T, field, to, a, b, ...) EIGHT(T, to.field) = shuffle(EIGHT(T, a.field), EIGHT(T, b.field), __VA_ARGS__);
+#define EIGHT(f, from, by) f(from, by), f(from + 1, by), f(from + 2, by), f(from + 3, by), f(from + 4, by), f(from + 5, by), f(from + 6, by), f(from + 7, by)
+#if defined(__AVX512F__) && STRIP >= 16
+#define WIDTH 16
+#define ORDER(f, by) EIGHT(f, 0, by), EIGHT(f, 8, by)
+#define STEPS STEP(1) STEP(2) STEP(4) STEP(8)
+#else
+#define WIDTH 8
+#define ORDER(f, by) EIGHT(f, 0, by)
+#define STEPS STEP(1) STEP(2) STEP(4)
+#endif
+#define EACH_WAY _Pragma("GCC unroll 1") for (u64 l = 0; l < WIDTH; ++l)
+#define VECTOR(T, array) *(T __attribute__((vector_size(WIDTH * sizeof(T)), aligned(sizeof(T))))*)(array)
+#define PICK(T, field, to, a, b, ...) VECTOR(T, to.field) = shuffle(VECTOR(T, a.field), VECTOR(T, b.field), __VA_ARGS__);
 #define EARLIER(l, by) (l < by ? l : l - by)
-#define JOINED(l, by) (l < by ? l : 8 + l)
-#define ORDER(f, by) f(0, by), f(1, by), f(2, by), f(3, by), f(4, by), f(5, by), f(6, by), f(7, by)
+#define JOINED(l, by) (l < by ? l : WIDTH + l)
 // Each lane takes in the one that lies `by` before it.
 #define STEP(by)                                                                                \
   EACH_FIELD(PICK, other, own, own, ORDER(EARLIER, by))                                         \
   EACH_WAY put_way(&other, l, combine(env, get_way(&other, l), get_way(&own, l)));              \
   EACH_FIELD(PICK, own, own, other, ORDER(JOINED, by))
 
-// Eight parts are scanned in a vector, so only their totals wait for each other.
+// The parts of a vector are scanned in it, so only their totals wait for each other.
 HELPER void scan_strip(const Env* env, Stage* stage, Part* strips, Part* prefix, u64 from, u64 to) {
-  const u64 whole = from + (to - from) / 8 * 8;
+  const u64 whole = from + (to - from) / WIDTH * WIDTH;
   Part before = *prefix, run = before;
-  for (u64 k = from; k < whole; k += 8) {
+  for (u64 k = from; k < whole; k += WIDTH) {
     Ways own, other;
     EACH_WAY put_way(&own, l, get(stage, FIRST + k + l));
-    STEP(1) STEP(2) STEP(4)
+    STEPS
     if (k > 0) {
       EACH_WAY put(stage, FIRST + k + l, combine(env, before, get_way(&own, l)));
     } else {
       EACH_WAY put(stage, FIRST + l, get_way(&own, l));
     }
-    run = k > from ? combine(env, run, get_way(&own, 7)) : get_way(&own, 7);
+    run = k > from ? combine(env, run, get_way(&own, WIDTH - 1)) : get_way(&own, WIDTH - 1);
     before = from > 0 ? combine(env, *prefix, run) : run;
   }
   if (whole == to) {

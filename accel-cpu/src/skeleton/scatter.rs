@@ -48,23 +48,31 @@ impl<'a> Writer<'a> {
         let apply = |this: &mut Self| {
             this.line(format_args!("if (!{}) continue;", place[0]));
             // A target of rank 0 has no offset.
-            let only = if copies.is_some() { "k % COPIES" } else { "0" };
             this.line(format_args!(
                 "const u64 key = {};",
-                place.get(1).map_or(only, String::as_str)
+                place.get(1).map_or("0", String::as_str)
             ));
             this.line(format_args!("const Part part = {{{}}};", commas(part)));
             if copies.is_none() {
                 return commit(this, "part");
             }
-            this.line("Bin* const bin = own + key;");
+            this.line("Bin* const bin = own + key + copy;");
             this.line(match has_identity {
                 true => "bin->part = combine(env, part, bin->part);",
                 false => "*bin = (Bin){bin->is_used ? combine(env, part, bin->part) : part, true};",
             });
         };
+        // The points take the copies in turn. In an unrolled round, that costs no instruction.
+        let copies = copies.unwrap_or(1);
+        self.line("const u64 whole = (to - from) / 8 * 8;");
+        self.open("for (u64 round = 0; round < whole; round += 8) {");
         self.line("#pragma GCC unroll 8");
-        self.open("for (u64 k = 0; k < to - from; ++k) {");
+        self.open("for (u64 turn = 0; turn < 8; ++turn) {");
+        self.line(format_args!("const u64 k = round + turn, copy = turn % {copies};"));
+        apply(self);
+        self.close();
+        self.close();
+        self.open("for (u64 k = whole, copy = 0; k < to - from; ++k) {");
         apply(self);
         self.close();
         self.close();
@@ -99,7 +107,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Opens the loop over the strips, and stages one. Gives the expression for each yield of point
-    /// `k`. Its key is that of one of the `copies` of its bin, which the points take in turn.
+    /// `k`. Its key is that of the first of the `copies` of its bin.
     fn entries(&mut self, nest: &'a Loop, copies: u64) -> Vec<String> {
         let (yields, values) = (&nest.body.yields, &self.code.values);
         let inside = nest.tile.as_ref().map_or(yields, |tile| &tile.body.yields);
@@ -123,7 +131,7 @@ impl<'a> Writer<'a> {
             for &k in &staged {
                 let mut value = this.printer.name(yields[k]);
                 if key == Some(k) && copies > 1 {
-                    value = format!("(u32){value} * COPIES + (u32)(at - from + l) % COPIES");
+                    value = format!("(u32){value} * COPIES");
                 }
                 this.line(format_args!("stage.entry{k}[at - from + l] = {value};"));
             }
