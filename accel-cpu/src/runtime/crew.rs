@@ -241,6 +241,7 @@ mod tests {
                     })
                     .unwrap();
             }
+            barrier.wait();
             let count = Arc::strong_count(&held);
             barrier.wait();
             count
