@@ -33,6 +33,7 @@ macro_rules! on_both {
 pub fn register(suite: &mut Suite) {
     tests!(suite.plain: without_a_c_compiler_run_warns_once_and_answers, unreadable_variables_are_errors);
     tests!(suite.with_cpu: without_a_gpu_run_still_answers, the_cpu_compiles_once_for_each_compiler);
+    tests!(suite.with_cpu: the_cpu_runs_joint_passes_in_bands);
     #[cfg(unix)]
     tests!(suite.with_cpu: a_compiler_that_cannot_link_is_passed_over, the_cache_stands_in_for_tmpdir);
     tests!(suite.emulated: a_second_process_compiles_nothing_for_the_emulator);
@@ -57,6 +58,7 @@ pub fn run_as_child() -> Option<ExitCode> {
         task if let Some(task) = task.strip_prefix("rank ") => {
             return Some(crate::split::rank::run(task));
         }
+        "joints" => joints(),
         "emulator" => emulated().and_then(|gpu| answer(gpu.into())),
         "emulator creep" => emulated().and_then(|gpu| creep(&gpu, 2000)),
         "run creep" => Cuda::new(0).and_then(|gpu| creep(&gpu, 1_000_000)),
@@ -111,6 +113,19 @@ fn answer(backend: Backend) -> Result<()> {
     let total = backend.run(sum(KEPT.get_or_init(|| squares)))?;
     println!("{backend:?} {}", total.item()?);
     ALSO_KEPT.set(Some(total));
+    Ok(())
+}
+
+/// Runs a chain of stencils, and then a fold of rows that is broadcast back.
+fn joints() -> Result<()> {
+    let m = use_(Vector::from(vec![1.0f32; 1 << 18]).reshape([1024, 256])?);
+    let blur = |m: &Acc<f32, Dim2>| {
+        let taps = [[-1, 0], [1, 0], [0, -1], [0, 1], [0, 0]];
+        m.stencil(|w| taps.iter().map(|&tap| w.at(tap)).sum::<Exp<f32>>(), Boundary::Clamp)
+    };
+    let cpu = Cpu::builder().threads(2).build()?;
+    let (blurred, shares) = (cpu.run(blur(&blur(&m)))?, cpu.run(&m / m.sum().replicate(1, 256))?);
+    println!("{} {}", blurred.as_slice()?[0], shares.as_slice()?[0]);
     Ok(())
 }
 
@@ -182,6 +197,12 @@ fn without_a_c_compiler_run_warns_once_and_answers() {
     let cure = ["no usable C compiler: cc was not found; gcc", "install GCC or Clang"];
     assert_mentions(&warning, &cure);
     assert_mentions(&child("run", &[&bare[..], &[("ACCEL_BACKEND", "cpu")]].concat()).0, &cure);
+}
+
+fn the_cpu_runs_joint_passes_in_bands() {
+    let (out, log) = child("joints", &[("ACCEL_LOG", "launch")]);
+    assert_eq!(out, "25 0.00390625\n");
+    assert_eq!(log, "accel: launch pass 1 in 32 bands of 32 rows\n".repeat(2));
 }
 
 fn the_cpu_compiles_once_for_each_compiler() {

@@ -53,7 +53,27 @@ pub(super) fn halos(joint: &Pass) -> Option<Vec<[u64; 2]>> {
         is_known.then(|| halos.push(halo))?;
     }
     halos.reverse();
-    Some(halos)
+    (joint.joint == Some(Joint::Rows) || reads_in_one_place(joint, extent)).then_some(halos)
+}
+
+/// Whether the parts read each input only near their own row, or else just once. If the pass is split,
+/// they get a single window on it.
+fn reads_in_one_place(joint: &Pass, extent: SizeId) -> bool {
+    let mut seen = FxHashMap::<ArrayId, (usize, bool)>::default();
+    for part in &joint.parts {
+        let (values, axis) = (&part.code.values, part.code.body.first_loop());
+        part.code.body.each_stmt(&mut |stmt, _| {
+            if let Stmt::Let(value) = stmt
+                && let Op::Read(array) = values[*value].op
+                && let Some((&index, outer)) = values[*value].args.first().zip(axis)
+            {
+                let (count, has_far) = seen.entry(array).or_default();
+                *count += 1;
+                *has_far |= reach(values, index, outer.body.params[0], extent).is_none();
+            }
+        });
+    }
+    seen.into_values().all(|(count, has_far)| count == 1 || !has_far)
 }
 
 fn hull(a: [u64; 2], b: [u64; 2]) -> [u64; 2] {

@@ -128,6 +128,8 @@ struct Order {
 
 impl Order {
     fn mark(&mut self, pass: &mut Pass, is_repeated: bool) {
+        // One that was surveyed while planning describes the pass as it was then.
+        pass.layout.take();
         (pass.number, pass.slot) = (self.passes, self.slots);
         (pass.follows_checks, pass.is_repeated) = (self.has_checks, is_repeated);
         self.slots += 1;
