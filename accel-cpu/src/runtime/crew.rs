@@ -14,7 +14,7 @@ use accel_core::ir::Check;
 use parking_lot::{Condvar, Mutex};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::seats::{Job, seats};
+use super::seats::{Job, seats, spin_while};
 
 /// The caller sleeps only after this long, since waking it would take about as long.
 const PATIENCE: Duration = Duration::from_micros(200);
@@ -211,11 +211,8 @@ impl Crew {
             }
         });
         taken().for_each(|(_, seat)| seat.withdraw());
-        let start = Instant::now();
         let is_busy = || batch.unfinished.load(Ordering::Acquire) > 0;
-        while is_busy() && start.elapsed() < PATIENCE {
-            std::hint::spin_loop();
-        }
+        spin_while(PATIENCE, is_busy);
         let mut stop = batch.stop.lock();
         batch.finished.wait_while(&mut stop, |_| is_busy());
         stop.take().map_or(Ok(()), Err)

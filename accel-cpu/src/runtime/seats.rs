@@ -83,10 +83,9 @@ impl Seat {
             if !stays {
                 return;
             }
-            let idle = Instant::now();
-            stays = idle - arrival < TENURE;
-            while stays && !self.has_job.load(Ordering::Relaxed) && idle.elapsed() < LINGER {
-                std::hint::spin_loop();
+            stays = arrival.elapsed() < TENURE;
+            if stays {
+                spin_while(LINGER, || !self.has_job.load(Ordering::Relaxed));
             }
             // Under the lock, so that a job is either found here or gets a new helper.
             next = self.take(|state| {
@@ -95,6 +94,14 @@ impl Seat {
             });
         }
     }
+}
+
+/// Waits without sleeping, for at most about `limit`.
+pub(super) fn spin_while(limit: Duration, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    // Reading the clock would slow a thread that shares this core.
+    let pauses = || (0..32).inspect(|_| std::hint::spin_loop()).all(|_| holds());
+    while holds() && pauses() && start.elapsed() < limit {}
 }
 
 /// This thread's seats for the helpers of a pool, of which there are at least `count`.
