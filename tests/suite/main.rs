@@ -5,6 +5,7 @@
 
 mod applications;
 mod arrays;
+mod bands;
 mod control;
 mod corners;
 mod cpu;
@@ -59,6 +60,7 @@ fn main() -> std::process::ExitCode {
     let mut suite = Suite::new();
     applications::register(&mut suite);
     arrays::register(&mut suite);
+    bands::register(&mut suite);
     data::register(&mut suite);
     elements::register(&mut suite);
     draws::register(&mut suite);
