@@ -12,10 +12,12 @@ typedef struct {
 
 typedef struct {
   // The pile that earlier launches have left of the row.
-  Part runs[64];
+  union { Part runs[64]; u8 carried[CARRIED_BYTES]; };
   // One for each task.
   Post posts[];
 } Chain;
+
+_Static_assert(sizeof(Chain) == CARRIED_BYTES, "all of the pile is carried, and no post");
 
 // How many blocks before block `count` its pile's run at `level` ends.
 HELPER u64 distance(u64 count, u64 level) { return count % (1ull << level) + 1; }

@@ -8,6 +8,7 @@ use super::Writer;
 use super::fold::PILE;
 use super::lanes::Sequel;
 use super::walk::Groups;
+use crate::strategy::carried_bytes;
 
 const SCAN: &str = include_str!("../h/scan.h");
 const CHAIN: &str = include_str!("../h/chain.h");
@@ -21,6 +22,7 @@ impl<'a> Writer<'a> {
     pub(super) fn open_blocks(&mut self) {
         self.define("STRIP", self.tuning.strip_of(self.pass));
         self.define("BLOCK", self.tuning.block_of(self.pass));
+        self.define("CARRIED_BYTES", carried_bytes(self.pass));
         self.definitions.line(PILE);
         self.definitions.line(CHAIN);
         self.line("Part total = {0}, runs[64];");

@@ -9,6 +9,7 @@ mod tasks;
 mod tuning;
 
 pub use bands::Bands;
+pub(crate) use tasks::carried_bytes;
 pub use tasks::{Phase, Stretch};
 pub use tuning::Tuning;
 

@@ -135,10 +135,15 @@ impl Division {
     }
 }
 
+/// What one launch of a scan leaves for the next. The posts of a `Chain` start after it.
+pub(crate) fn carried_bytes(pass: &Pass) -> u64 {
+    64 * struct_bytes(&pass.element) as u64
+}
+
 /// At least the size of the `Chain` of `chain.h`, with the posts of so many tasks.
 fn chain_bytes(pass: &Pass, tasks: u64) -> u64 {
-    let part = struct_bytes(&pass.element) as u64;
-    tasks.saturating_mul((16 + part).next_multiple_of(64)).saturating_add(64 * part)
+    let post = (16 + struct_bytes(&pass.element) as u64).next_multiple_of(64);
+    tasks.saturating_mul(post).saturating_add(carried_bytes(pass))
 }
 
 impl Tuning {
@@ -150,7 +155,7 @@ impl Tuning {
             Schedule::Fold => leaves(self.piece_of(launch.pass, *class), 0),
             Schedule::Columns(_) => leaves(self.span, 0),
             Schedule::Scan | Schedule::Filter => {
-                leaves(self.block_of(launch.pass), chain_bytes(launch.pass, 0))
+                leaves(self.block_of(launch.pass), carried_bytes(launch.pass))
             }
             _ => Units::of_rows(1),
         }
