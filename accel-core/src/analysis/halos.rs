@@ -56,8 +56,8 @@ pub(super) fn halos(joint: &Pass) -> Option<Vec<[u64; 2]>> {
     (joint.joint == Some(Joint::Rows) || reads_in_one_place(joint, extent)).then_some(halos)
 }
 
-/// Whether the parts read each input only near their own row, or else just once. If the pass is split,
-/// they get a single window on it.
+/// Whether the parts read each input only near their own row, or else just once and without a seam. If
+/// the pass is split, they get a single window on it.
 fn reads_in_one_place(joint: &Pass, extent: SizeId) -> bool {
     let mut seen = FxHashMap::<ArrayId, (usize, bool)>::default();
     for part in &joint.parts {
@@ -67,13 +67,14 @@ fn reads_in_one_place(joint: &Pass, extent: SizeId) -> bool {
                 && let Op::Read(array) = values[*value].op
                 && let Some((&index, outer)) = values[*value].args.first().zip(axis)
             {
-                let (count, has_far) = seen.entry(array).or_default();
-                *count += 1;
+                let (places, has_far) = seen.entry(array).or_default();
+                let has_seam = matches!(values[index].op, Op::Select | Op::Binary(Binary::Wrap));
+                *places += 1 + usize::from(has_seam);
                 *has_far |= reach(values, index, outer.body.params[0], extent).is_none();
             }
         });
     }
-    seen.into_values().all(|(count, has_far)| count == 1 || !has_far)
+    seen.into_values().all(|(places, has_far)| places == 1 || !has_far)
 }
 
 fn hull(a: [u64; 2], b: [u64; 2]) -> [u64; 2] {

@@ -12,7 +12,7 @@ use super::{Advance, Binding, Device, Environment, Launch, Request, Sorting, Wor
 use crate::array::{Column, RawArray};
 use crate::error::{Error, ErrorKind, Result, Site, error, internal, reworded};
 use crate::ir::{ArrayId, Native, Sort, Work};
-use crate::plan::{Operand, Pass};
+use crate::plan::{Joint, Operand, Pass};
 use crate::split::SORT;
 use crate::text;
 
@@ -41,25 +41,14 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
             session.gather(&defaults)?;
         }
         let parts = self.chosen(pass, state, &defaults)?;
-        for (position, part) in parts.iter().enumerate() {
-            let outcome = match self.is_plain(part, state, &defaults) {
-                true => match self.patiently(|call| call.pass(part, &mut defaults, state)) {
-                    Err(full) if self.may_split(&full) => self.in_parts(part, &defaults, state),
-                    outcome => outcome,
-                },
-                false => self.in_parts(part, &defaults, state),
-            };
-            outcome.map_err(|error| part.site().claim(error))?;
-            // What passes between the parts lives until the last of them that reads it.
-            let (done, left) = parts.split_at(position + 1);
-            let needed = || left.iter().flat_map(|later| &later.reads).chain(&pass.writes);
-            for write in done.iter().flat_map(|part| &part.writes).filter(|_| parts.len() > 1) {
-                if needed().all(|operand| operand.array != write.array) {
-                    state.columns[write.array] = None;
-                }
+        let is_chain = pass.joint == Some(Joint::Stencils) && parts.len() == 1;
+        match self.in_turn(pass, parts, &mut defaults, state) {
+            // Its stages have narrower halos and more ways to be cut, and give the same bits.
+            Err(full) if is_chain && self.may_split(&full) => {
+                self.in_turn(pass, &pass.parts, &mut defaults, state)
             }
+            outcome => outcome,
         }
-        Ok(())
     }
 
     fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()> {
@@ -152,6 +141,35 @@ impl<D: Device> Worker<Pass> for Call<'_, D> {
 }
 
 impl<'a, D: Device> Call<'a, D> {
+    /// Runs the `parts` that stand for a pass, each whole or split.
+    fn in_turn(
+        &mut self,
+        pass: &Pass,
+        parts: &[Pass],
+        defaults: &mut [Column],
+        state: &mut Environment,
+    ) -> Result<()> {
+        for (position, part) in parts.iter().enumerate() {
+            let outcome = match self.is_plain(part, state, defaults) {
+                true => match self.patiently(|call| call.pass(part, defaults, state)) {
+                    Err(full) if self.may_split(&full) => self.in_parts(part, defaults, state),
+                    outcome => outcome,
+                },
+                false => self.in_parts(part, defaults, state),
+            };
+            outcome.map_err(|error| part.site().claim(error))?;
+            // What passes between the parts lives until the last of them that reads it.
+            let (done, left) = parts.split_at(position + 1);
+            let needed = || left.iter().flat_map(|later| &later.reads).chain(&pass.writes);
+            for write in done.iter().flat_map(|part| &part.writes).filter(|_| parts.len() > 1) {
+                if needed().all(|operand| operand.array != write.array) {
+                    state.columns[write.array] = None;
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn new(planned: &'a Planned<D>, queue: D::Queue) -> Self {
         let (failure, recording, request, session) = Default::default();
         Call {

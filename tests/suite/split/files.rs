@@ -24,6 +24,7 @@ pub fn register(suite: &mut Suite) {
         a_long_run_reports_and_is_cancelled,
         no_result_lies_in_the_file_of_another,
         a_transpose_reads_its_file_once,
+        a_chain_reads_a_rotated_file_about_once,
         narrow_strips_count_what_lies_between_their_runs,
     );
     tests!(suite.plain: unsuitable_files_are_refused, a_file_that_changes_is_an_error, any_byte_order_opens);
@@ -134,6 +135,23 @@ fn a_transpose_reads_its_file_once() {
     // Nothing has kept a copy.
     fs::write(from, "gone").unwrap();
     assert_eq!(opened.get([0, 0]).unwrap_err().kind(), ErrorKind::Io);
+}
+
+fn a_chain_reads_a_rotated_file_about_once() {
+    let (folder, cpu) = (tempfile::tempdir().unwrap(), cpu_with(2, SHRUNKEN_CPU));
+    let (m, path) = (noise(2000 * 16).reshape([2000, 16]).unwrap(), folder.path().join("m.npy"));
+    m.save_npy(&path).unwrap();
+    let chain = |other: &Matrix<i64>| {
+        let sum = |w: Window<i64, Dim2>| w.at([-1, 0]) + w.at([1, 0]) * 3 + w.at([0, 1]);
+        let (rotated, edge) = (use_(other).rotate_left(0, 5), || Boundary::Clamp);
+        stencil2(|w, v| sum(w) + v.at([0, 0]), edge(), &m, edge(), rotated).stencil(sum, edge())
+    };
+    let splitting = Splitting { chunk_bytes: 40_000, ..IN_CHUNKS };
+    let backend = __rt::with_splitting(cpu.clone().into(), splitting);
+    let got = backend.run(chain(&Matrix::open_npy(&path).unwrap())).unwrap();
+    assert_same(&got.to_vec().unwrap(), &Interpreter.run(chain(&m)).unwrap().to_vec().unwrap());
+    let read = cpu.counters().bytes_from_files;
+    assert!((8 * 32_000..9 * 32_000).contains(&read), "{read}");
 }
 
 fn narrow_strips_count_what_lies_between_their_runs() {

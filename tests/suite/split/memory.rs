@@ -1,6 +1,7 @@
 //! Programs that are larger than the memory of their device.
 
 use accel::*;
+use accel_core::exec::Splitting;
 use accel_core::settings::Synchrony;
 use accel_cuda::runtime::Options;
 use accel_cuda::strategy::Tuning;
@@ -16,8 +17,10 @@ pub fn register(suite: &mut Suite) {
         free_memory_changes_no_bits,
         what_cannot_be_split_says_so,
         a_loop_streams_each_round,
+        a_chain_that_cannot_be_split_runs_in_stages,
     );
     tests!(suite.with_cpu: chunks_change_no_bits, only_chunks_at_seams_are_short);
+    tests!(suite.with_cpu: narrow_scans_carry_only_their_pile);
 }
 
 fn each_byte_crosses_once_within_the_limit(rig: &Rig) {
@@ -174,4 +177,40 @@ fn a_loop_streams_each_round(rig: &Rig) {
     );
     let grown = awhile(|xs| xs.minimum().lt(12), |xs| xs.reverse(0) + 1, iota(len));
     assert!(gpu.run(grown).unwrap().to_vec().unwrap().into_iter().eq(12..len as i64 + 12));
+}
+
+fn a_chain_that_cannot_be_split_runs_in_stages(rig: &Rig) {
+    let scale = rig.scaled(1).min(64);
+    let gpu = rig.open_with(Some((128 << 10) * scale as u64), Synchrony::Off).unwrap();
+    let matrix = |rows, columns| {
+        let items = noise(rows * columns).to_vec().unwrap().into_iter().map(|x| x as i32);
+        use_(Vector::from_iter(items).reshape([rows, columns]).unwrap())
+    };
+    let blur = |m: &Acc<i32, Dim2>| {
+        let sum =
+            |w: Window<i32, Dim2>| w.at([-1, 0]) + w.at([1, 0]) * 3 + w.at([0, 1]) + w.at([0, -1]);
+        m.stencil(sum, Boundary::Clamp)
+    };
+    let rows = 1024 * scale;
+    for chain in [
+        blur(&blur(&matrix(rows, 64))) + matrix(64, rows).transpose(),
+        blur(&blur(&matrix(16, 4 * rows))),
+    ] {
+        let want = Interpreter.run(&chain).unwrap().to_vec().unwrap();
+        assert_same(&gpu.run(chain).unwrap().to_vec().unwrap(), &want);
+    }
+}
+
+/// Anything more would let a block take the last chunk's run for that of a block that is late.
+fn narrow_scans_carry_only_their_pile() {
+    let splitting = Splitting { chunk_bytes: 9000, ..IN_CHUNKS };
+    let backend = __rt::with_splitting(cpu_with(3, SHRUNKEN_CPU).into(), splitting);
+    let xs = use_(noise(60_033));
+    for scan in [
+        xs.cast::<u8>().scanl1(|a, b| a + b).cast::<i32>(),
+        xs.cast::<i16>().scanl1(|a, b| a + b).cast::<i32>(),
+    ] {
+        let want = Interpreter.run(&scan).unwrap().to_vec().unwrap();
+        (0..20).for_each(|_| assert_same(&backend.run(&scan).unwrap().to_vec().unwrap(), &want));
+    }
 }
