@@ -104,12 +104,14 @@ pub(super) fn spin_while(limit: Duration, holds: impl Fn() -> bool) {
     while holds() && pauses() && start.elapsed() < limit {}
 }
 
-/// This thread's seats for the helpers of a pool, of which there are at least `count`.
+/// This thread's seats for the helpers of a pool, of which there are at least `count`. Those for the
+/// shared pool, number 0, outlast the use of any other, since they bound the helpers that wait there.
 pub(super) fn seats(pool: u64, count: usize) -> Arc<[Seat]> {
-    thread_local!(static LAST: RefCell<Option<(u64, Arc<[Seat]>)>> = RefCell::default());
+    type Kept = Option<(u64, Arc<[Seat]>)>;
+    thread_local!(static KEPT: RefCell<[Kept; 2]> = RefCell::default());
     let fresh = || (0..count).map(|_| Seat::default()).collect();
-    let kept = LAST.try_with(|last| {
-        let mut last = last.borrow_mut();
+    let kept = KEPT.try_with(|kept| {
+        let last = &mut kept.borrow_mut()[usize::from(pool != 0)];
         last.take_if(|(owner, seats)| *owner != pool || seats.len() < count);
         last.get_or_insert_with(|| (pool, fresh())).1.clone()
     });
@@ -136,5 +138,11 @@ mod tests {
         assert_eq!(jobs.each_ref().map(|job| job.lock().clone()), [vec![], vec![], vec![7]]);
         assert!(!seat.insist());
         assert!(seat.offer(jobs[0].clone()));
+    }
+
+    #[test]
+    fn using_another_pool_asks_the_shared_one_for_no_more_helpers() {
+        let asks = |pool| seats(pool, 1)[0].offer(Arc::new(Mutex::new(Vec::new())));
+        assert_eq!([0, 1, 0, 2, 0].map(asks), [true, true, false, true, false]);
     }
 }
