@@ -18,14 +18,14 @@ HELPER void scan_in_turn(const Env* env, Stage* stage, u64 from, u64 to) {
 // Scans the parts from `from` to `to`, and joins them to those before. `strips` piles the totals of the
 // strips so far.
 #if IS_PLAIN && defined(shuffle)
-#define EIGHT(f, from, by) f(from, by), f(from + 1, by), f(from + 2, by), f(from + 3, by), f(from + 4, by), f(from + 5, by), f(from + 6, by), f(from + 7, by)
+#define FOUR(f, from, by) f(from, by), f(from + 1, by), f(from + 2, by), f(from + 3, by)
 #if defined(__AVX512F__) && STRIP >= 16
 #define WIDTH 16
-#define ORDER(f, by) EIGHT(f, 0, by), EIGHT(f, 8, by)
+#define ORDER(f, by) FOUR(f, 0, by), FOUR(f, 4, by), FOUR(f, 8, by), FOUR(f, 12, by)
 #define STEPS STEP(1) STEP(2) STEP(4) STEP(8)
 #else
 #define WIDTH 8
-#define ORDER(f, by) EIGHT(f, 0, by)
+#define ORDER(f, by) FOUR(f, 0, by), FOUR(f, 4, by)
 #define STEPS STEP(1) STEP(2) STEP(4)
 #endif
 #define EACH_WAY _Pragma("GCC unroll 1") for (u64 l = 0; l < WIDTH; ++l)

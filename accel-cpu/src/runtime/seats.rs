@@ -42,11 +42,10 @@ impl Seat {
     /// Leaves a job. If this gives true, the caller must send a helper to [`attend`](Seat::attend).
     pub fn offer(&self, job: Arc<dyn Job>) -> bool {
         let mut state = self.state.lock();
-        let stale = state.job.replace(job);
+        state.job = Some(job);
         self.has_job.store(true, Ordering::Relaxed);
         let is_wanted = state.coming + state.present == 0;
         state.coming += usize::from(is_wanted);
-        drop((state, stale));
         is_wanted
     }
 

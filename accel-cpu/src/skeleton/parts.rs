@@ -31,7 +31,7 @@ fn fields(part: &str, count: usize) -> impl Iterator<Item = String> {
 
 impl<'a> Writer<'a> {
     /// Defines `Part`.
-    pub(super) fn part(&mut self) {
+    fn part(&mut self) {
         let text = &mut self.definitions;
         text.open("typedef struct {");
         self.pass
