@@ -153,6 +153,10 @@ impl Compiler {
         }
         if self.value_of("__AVX512F__").is_some() {
             command.arg("-mprefer-vector-width=512");
+        } else if self.value_of("__AVX2__").is_some() {
+            // GCC takes half of that for some processors, and loses by it.
+            command.arg("-mprefer-vector-width=256");
+            command.args(is_gcc.then_some("-mno-avx256-split-unaligned-store"));
         }
         if is_gcc && major < Some(12) {
             // It has no `fence`, and with this makes none of the mistakes that need one.
