@@ -21,6 +21,9 @@ pub fn register(suite: &mut Suite) {
         the_builder_refuses_nonsense,
         bands_reach_across_every_boundary,
         sorts_of_skewed_keys,
+        sorts_gather_lines_of_every_element_size,
+        extremes_of_long_rows_keep_nans_and_zeros,
+        copies_of_bins_are_all_combined,
         groups_of_lanes_leave_no_point_out,
         streamed_boxes_of_every_element_size,
         a_narrowed_float_stays_narrow,
@@ -262,6 +265,7 @@ fn groups_of_lanes_leave_no_point_out() {
             agrees(&on, next.clone());
             agrees(&on, next.sum());
             agrees(&on, m.sum().zip(m.maximum()));
+            agrees(&on, xs.reshape([13 * width, 10]).sum());
             // These columns start their lines of the cache at different elements.
             agrees(&on, xs.map(|x| (x + 1, x.cast::<u8>(), x.cast::<i64>())));
             agrees(&on, xs.zip(&xs).scanl(|(a, b), (c, d)| (a * c, b * c + d), (1, 0)));
@@ -289,6 +293,52 @@ fn sorts_of_skewed_keys() {
     let mut want = Vec::from_iter(0..keys.len() as i64);
     want.sort_by_key(|&at| keys[at as usize]);
     assert_same(&eval(&cpu, &use_(Vector::from(keys)).argsort()), &want);
+}
+
+fn sorts_gather_lines_of_every_element_size() {
+    let on = streaming();
+    // Few keys fill many lines each, and many fill none.
+    for keys in [3, 200, 1 << 20] {
+        let xs = use_(on.run(iota(70_001).map(|i| i * 2_654_435_761 % 1_000_003)).unwrap());
+        let keys = &xs % keys;
+        let items = xs.map(|x| (x.cast::<u8>(), x.cast::<i16>(), x));
+        agrees(&on, items.sort_by_key(|(_, _, x)| (x % 200).cast::<u8>()));
+        agrees(&on, keys.cast::<f32>().argsort());
+        agrees(&on, keys.sort());
+    }
+}
+
+fn extremes_of_long_rows_keep_nans_and_zeros() {
+    let odd = [f32::NAN, -f32::NAN, f32::from_bits(0x7f80_0001), 0.0, -0.0, f32::INFINITY];
+    let row = |(k, usual): (usize, f32)| {
+        let mut row = [usual; 300];
+        (row[k * 7 % 300], row[299 - k]) = (odd[k % 6], odd[k / 6 % 6]);
+        row
+    };
+    let rows = (0..240).zip([0.0, -0.0, -1.5, 1.5, f32::NEG_INFINITY].into_iter().cycle());
+    let m = use_(Vector::from(Vec::from_iter(rows.flat_map(row)))).reshape([240, 300]);
+    let cpu = cpu_with(3, Default::default());
+    for extreme in [m.minimum(), m.maximum()] {
+        let bits = |xs: Vector<f32>| {
+            Vec::from_iter(xs.to_vec().unwrap().iter().map(|x| (!x.is_nan()).then(|| x.to_bits())))
+        };
+        let [got, want] =
+            [cpu.run(&extreme), Interpreter.run(&extreme)].map(|xs| bits(xs.unwrap()));
+        assert_same(&got, &want);
+        assert!(want.contains(&None) && want.contains(&Some(0)) && want.contains(&Some(1 << 31)));
+    }
+    agrees(&cpu.into(), m.argmin().zip(m.argmax()));
+}
+
+fn copies_of_bins_are_all_combined() {
+    let on = cpu_with(3, SHRUNKEN_CPU).into();
+    for bins in [1, 7, 256, 500] {
+        // Each group of points leaves most of its bins unused.
+        let xs = use_(Interpreter.run(iota(20_001)).unwrap());
+        let keys = xs.map(|i| (i / 37 + i % 2) % bins as i64);
+        agrees(&on, keys.histogram(bins));
+        agrees(&on, xs.reduce_by_index(|a, b| a + b + 1, 5, bins, keys));
+    }
 }
 
 /// Loops that the lanes of a vector leave at different times or all at once, and both within each

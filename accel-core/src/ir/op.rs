@@ -104,7 +104,8 @@ named! {
         Min "min"
         /// As for `Min`.
         Max "max"
-        /// Of floats. As `Min`, but any NaN gives the one whose bits are all set but for the sign.
+        /// Of floats. As `Min`, but any NaN gives a NaN. To a `Bitcast` in the same pass, that is the one
+        /// whose bits are all set but for the sign.
         Minimum "minimum"
         /// As for `Minimum`.
         Maximum "maximum"

@@ -42,7 +42,19 @@ HELPER T OF(within)(T x, T low, T high) {
 
 HELPER T OF(two_to)(Bits exponent) { return from_bits((exponent + BIAS) << FRACTION); }
 
-HELPER T OF(rsqrt)(T x) { return 1 / C(sqrt)(x); }
+HELPER T OF(rsqrt)(T x) {
+  const T root = C(sqrt)(x);
+#if FRACTION == 23 && defined(__AVX512F__) && !defined(__SSE4A__)
+  // Intel's one divider is busy with the root, so the other units refine a guess at its inverse.
+  const T guess = from_bits(0x7ef311c7 - to_bits(root)), miss = OF(mad)(-root, guess, 1);
+  const T near = OF(mad)(guess, OF(mad)(miss, miss, miss), guess);
+  const T inverse = OF(mad)(near, OF(mad)(-root, near, 1), near);
+  // The other choice turns zero and infinity into each other.
+  return root + root != root ? inverse : from_bits(to_bits(INFINITE) - to_bits(root));
+#else
+  return 1 / root;
+#endif
+}
 
 // Exponentials.
 

@@ -2,6 +2,11 @@
 //
 // Choices are written as `?:` between values that are already computed, which vectorises.
 
+// Where each lane reads a short row, AVX2 spends more on crossing its halves than they gain.
+#if defined(IS_STRIDED) && defined(__AVX2__) && !defined(__AVX512F__) && !defined(__clang__)
+#pragma GCC target("prefer-vector-width=128")
+#endif
+
 typedef _Bool bool;
 typedef __INT8_TYPE__ i8;
 typedef __UINT8_TYPE__ u8;
@@ -52,6 +57,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low byte must com
 #endif
 
 HELPER u64 least(u64 a, u64 b) { return a < b ? a : b; }
+HELPER u64 most(u64 a, u64 b) { return a > b ? a : b; }
 
 // How many of `count` integers from `first` on compare with `bound` as the first does, signed or
 // not.
@@ -109,11 +115,6 @@ HELPER bool must_stop(Task* task, u32* spins) {
 #define store(to, value) (*(to) = (value))
 #define copy_lanes(to, from) __builtin_memcpy(to, from, sizeof(to))
 
-// Asks for what follows a piece at some distance. A core's own prefetching stops while it does other work.
-HELPER void look_ahead(const void* from, u64 bytes, u64 distance) {
-  for (u64 at = 0; at < bytes; at += 64) __builtin_prefetch((const char*)from + distance + at, 0, 2);
-}
-
 // Floats.
 
 #define fabsf __builtin_fabsf
@@ -142,7 +143,11 @@ HELPER f64 round_(f64 x) { return trunc(x + copysign(0x1.fffffffffffffp-2, x)); 
 #define round round_
 
 // Where two floats are equal, their bits differ at most in the sign of zero. Behind a fence, a
-// choice stays one instruction.
+// choice stays one instruction. If either float is a NaN, the two choices give both, and their
+// bits together make some NaN. Which one matters only to a kernel that defines SEES_BITS.
+#ifndef SEES_BITS
+#define SEES_BITS false
+#endif
 #define FLOAT(T, Bits)                                                                  \
   HELPER T T##_from_bits(Bits bits) { return (union { Bits bits; T x; }){bits}.x; }     \
   HELPER Bits T##_to_bits(T x) { return (union { T x; Bits bits; }){x}.bits; }          \
@@ -150,17 +155,18 @@ HELPER f64 round_(f64 x) { return trunc(x + copysign(0x1.fffffffffffffp-2, x)); 
     const T one = fence(a < b ? a : b), other = fence(b < a ? b : a);                   \
     return T##_from_bits(T##_to_bits(one) | T##_to_bits(other));                        \
   }                                                                                     \
-  HELPER T higher_##T(T a, T b) {                                                       \
-    const T one = fence(a > b ? a : b), other = fence(b > a ? b : a);                   \
-    return T##_from_bits(T##_to_bits(one) & T##_to_bits(other));                        \
+  HELPER T higher_##T(T a, T b, bool keeps_nan) {                                       \
+    const Bits one = T##_to_bits(fence(a > b ? a : b));                                 \
+    const Bits other = T##_to_bits(fence(b > a ? b : a));                               \
+    return T##_from_bits((one & other) | (keeps_nan ? (one | other) & (Bits)-1 / 2 : 0)); \
   }                                                                                     \
-  HELPER T unless_nan_##T(T a, T b, T x) {                                              \
-    return __builtin_isunordered(a, b) ? T##_from_bits((Bits)-1 / 2) : x;               \
+  HELPER T one_nan_##T(T a, T b, T x) {                                                 \
+    return SEES_BITS && __builtin_isunordered(a, b) ? T##_from_bits((Bits)-1 / 2) : x;  \
   }                                                                                     \
   HELPER T min_##T(T a, T b) { return lower_##T(a == a ? a : b, b == b ? b : a); }      \
-  HELPER T max_##T(T a, T b) { return higher_##T(a == a ? a : b, b == b ? b : a); }     \
-  HELPER T minimum_##T(T a, T b) { return unless_nan_##T(a, b, lower_##T(a, b)); }      \
-  HELPER T maximum_##T(T a, T b) { return unless_nan_##T(a, b, higher_##T(a, b)); }     \
+  HELPER T max_##T(T a, T b) { return higher_##T(a == a ? a : b, b == b ? b : a, false); } \
+  HELPER T minimum_##T(T a, T b) { return one_nan_##T(a, b, lower_##T(a, b)); }         \
+  HELPER T maximum_##T(T a, T b) { return one_nan_##T(a, b, higher_##T(a, b, !SEES_BITS)); } \
   HELPER T powi_##T(T x, i32 n) {                                                       \
     u32 bits = n < 0 ? -(u32)n : (u32)n;                                                \
     T power = bits % 2 ? x : 1;                                                         \

@@ -1,27 +1,11 @@
-// The steps of a stable radix sort. Before this stand `Key`, `rank` and the widths of digits; and
-// `Columns`, `move`, `expect`, `copy`, `columns_at` and `columns_in`, for a key and what goes with
-// it.
+// The steps of a stable radix sort. Before this stand `Columns`, `move`, `expect`, `copy`, `columns_at`
+// and `columns_in`, for a key and what goes with it.
 //
 // The arguments are the side to read, the side to write, the least rank and the shift of the digit,
 // and then the columns of each side.
 
-#define DIGITS (1 << DIGIT_BITS)
 // So few are sorted by insertion.
 #define FEW 24
-
-typedef struct { Key low, high; } Bounds;
-
-HELPER Bounds survey(const Key* keys, u64 begin, u64 end) {
-  Bounds bounds = {-1, 0};
-  for (u64 k = begin; k < end; ++k) {
-    const Key own = rank(keys[k]);
-    bounds.low = own < bounds.low ? own : bounds.low;
-    bounds.high = own > bounds.high ? own : bounds.high;
-  }
-  return bounds;
-}
-
-HELPER u64 digit(Key key, Key low, u64 shift) { return (Key)(rank(key) - low) >> shift; }
 
 // Sorts what a cache holds, from the lowest digit up, through two sides in the scratch.
 HELPER void sort_leaf(Task* task, Columns from, Columns to) {
@@ -44,11 +28,12 @@ HELPER void sort_leaf(Task* task, Columns from, Columns to) {
   }
   const u32 widest = least(LEAF_DIGIT_BITS, 64 - leading_zeros_u64(count));
   const u32 rounds = (bits + widest - 1) / widest, width = rounds ? (bits + rounds - 1) / rounds : 0;
-  const u64 mask = (1 << width) - 1;
+  const u32 mask = (1 << width) - 1;
   // Each round counts the digits of the next.
   u32 tables[2][1 << LEAF_DIGIT_BITS];
   __builtin_memset(tables[0], 0, sizeof(u32) << width);
-  for (u64 k = 0; rounds > 0 && k < count; ++k) ++tables[0][digit(from.column0[start + k], bounds.low, 0) & mask];
+  const Digit lowest = {bounds.low, 0, mask};
+  if (rounds > 0) EACH_DIGIT(from.column0, start, start + count, lowest, false, ++tables[0][d])
   for (u32 round = 0; round < rounds; ++round) {
     u32 *const restrict places = tables[round % 2], *const restrict counts = tables[1 - round % 2];
     for (u32 d = 0, sum = 0; d <= mask; ++d) {
@@ -56,21 +41,15 @@ HELPER void sort_leaf(Task* task, Columns from, Columns to) {
       places[d] = sum - places[d];
       counts[d] = 0;
     }
+    const Digit one = {bounds.low, round * width, mask}, two = {one.low, one.shift, mask << width | mask};
     // The first round may read where the results belong.
     if (round > 0 && round + 1 == rounds) {
-#pragma GCC unroll 4
-      for (u64 k = 0; k < count; ++k) {
-        move(to, begin + places[digit(from.column0[k], bounds.low, round * width)]++, from, k);
-      }
+      EACH_DIGIT(from.column0, 0, count, one, false, move(to, begin + places[d]++, from, k))
       return;
     }
     const Columns next = spare[round % 2];
-#pragma GCC unroll 4
-    for (u64 k = start; k < start + count; ++k) {
-      const u64 digits = digit(from.column0[k], bounds.low, round * width);
-      move(next, places[digits & mask]++, from, k);
-      ++counts[digits >> width & mask];
-    }
+    EACH_DIGIT(from.column0, start, start + count, two, false,
+               move(next, places[d & mask]++, from, k); ++counts[d >> width])
     from = next, start = 0;
   }
   copy(to, begin, from, start, count);
@@ -78,7 +57,8 @@ HELPER void sort_leaf(Task* task, Columns from, Columns to) {
 
 EXPORT void accel_kernel(const u64* args, Task* task) {
   const Columns from = columns_at(args + 4, args[0]), to = columns_at(args + 4, args[1]);
-  const u64 low = args[2], shift = args[3], begin = task->begin, end = task->end;
+  const u64 begin = task->begin, end = task->end;
+  const Digit digit = {args[2], args[3], DIGITS - 1};
   // Each task of a range has a table: its bounds, then its count of each digit, then where those
   // go.
   u64* const restrict table = (u64*)task->shared + task->slot * DIGITS;
@@ -89,14 +69,14 @@ EXPORT void accel_kernel(const u64* args, Task* task) {
     table[0] = bounds.low, table[1] = bounds.high;
   } else if (task->phase == PART) {
     __builtin_memset(table, 0, DIGITS * sizeof(u64));
-    for (u64 k = begin; k < end; ++k) ++table[digit(from.column0[k], low, shift)];
-  } else if (shift < 64) {
-    for (u64 k = begin; k < end; ++k) {
-      const u64 place = table[digit(from.column0[k], low, shift)]++;
-      move(to, place, from, k);
-      // No core follows so many streams by itself.
-      expect(to, place);
-    }
+    EACH_DIGIT(from.column0, begin, end, digit, true, ++table[d])
+#ifdef EACH_COLUMN
+  } else if (digit.shift < 64 && task->scratch) {
+    spread_in_lines(task, from, to, table, digit);
+#endif
+  } else if (digit.shift < 64) {
+    // No core follows so many streams by itself.
+    EACH_DIGIT(from.column0, begin, end, digit, true, move(to, table[d], from, k); expect(to, table[d]++))
   } else {
     copy(to, begin, from, begin, end - begin);
   }

@@ -47,7 +47,7 @@ TURN_ONE_BY_ONE(u64)
 TURN_ONE_BY_ONE(c64)
 
 // Asks for the run that is read four after this one, if they all lie as far apart as the last two.
-HELPER void look_across(const void* from, u64 bytes, u64* last) {
+HELPER void look_across(u64* last, const void* from, u64 bytes) {
   const u64 later = (u64)from + 4 * ((u64)from - *last);
   for (u64 at = 0; at <= bytes; at += 64) __builtin_prefetch((const char*)later + at);
   *last = (u64)from;

@@ -16,7 +16,7 @@ use super::Processor;
 use super::crew::Order;
 use super::memory::Block;
 use super::module::{Memory, Module, with_scratch};
-use crate::skeleton::sort::{DIGIT_BITS, scratch_bytes};
+use crate::skeleton::sort::{DIGIT_BITS, lines_bytes, scratch_bytes};
 use crate::strategy::{Phase, Stretch};
 
 const DIGITS: usize = 1 << DIGIT_BITS;
@@ -55,8 +55,7 @@ pub(super) fn sort(processor: &Processor, sorting: &Sorting<Block>) -> Result<Ve
     processor.options.log.say(Topic::Launch, format_args!("sort of {len} elements"));
 
     // A leaf holds about the same bytes whatever its element, and is small beside the whole.
-    let bytes = sorter.types.iter().map(|ty| ty.bytes() as u64).sum::<u64>();
-    let leaf = (processor.options.tuning.leaf * 4 / bytes.max(4)).max(1);
+    let leaf = (processor.options.tuning.leaf * 4 / sorter.element_bytes().max(4)).max(1);
     let largest = (len / 64).clamp(leaf, LEEWAY * leaf);
     let (mut open, mut leaves) = (vec![Bucket { range: 0..len, side: SOURCES }], Vec::new());
     while let Some(bucket) = open.pop() {
@@ -72,6 +71,10 @@ pub(super) fn sort(processor: &Processor, sorting: &Sorting<Block>) -> Result<Ve
 }
 
 impl Sorter<'_> {
+    fn element_bytes(&self) -> u64 {
+        self.types.iter().map(|ty| ty.bytes() as u64).sum()
+    }
+
     fn add_side(&mut self) -> Result<()> {
         for &ty in &self.types {
             let block = Block::new(ty, self.len as usize, &self.processor.spares)?;
@@ -130,13 +133,17 @@ impl Sorter<'_> {
         let (slots, shared) =
             ((tables.len() / DIGITS) as u64, tables.as_mut_ptr().expose_provenance() as u64);
         let (start, len) = (range.start, range.end - range.start);
+        let is_far = len * self.element_bytes() >= self.processor.options.tuning.streamed_bytes;
+        let scratch_bytes = lines_bytes(&self.types).filter(|_| is_far && phase == Phase::Finish);
         let outcome = self.processor.crew.share(slots, Order::Any, move |turn| {
             let slot = turn.number;
             let steps = start + slot * len / slots..start + (slot + 1) * len / slots;
             let stretch = Stretch { phase, rows: 0..0, steps, slot, slots };
-            // SAFETY: the columns and the tables outlive the tasks. Each has its own table, and the
-            // places in that are its own too.
-            unsafe { module.call(&args, stretch, Memory { shared, ..Memory::default() }, turn) }
+            with_scratch(scratch_bytes.unwrap_or(0), |scratch| {
+                // SAFETY: the columns and the tables outlive the tasks. Each has its own table, and
+                // the places in that are its own too.
+                unsafe { module.call(&args, stretch, Memory { origin: 0, shared, scratch }, turn) }
+            })
         });
         outcome.map_err(|stop| stop.into_error(&[]))
     }

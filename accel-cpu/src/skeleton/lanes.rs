@@ -186,8 +186,19 @@ impl<'a> Writer<'a> {
         offset: Value,
         statement: impl Fn(&str) -> String,
     ) {
+        self.at_lane(0, array, offset, statement);
+    }
+
+    /// The same for any lane, which need not exist.
+    pub(super) fn at_lane(
+        &mut self,
+        lane: u64,
+        array: ArrayId,
+        offset: Value,
+        statement: impl Fn(&str) -> String,
+    ) {
         self.open("{");
-        self.line("const u64 l = 0;");
+        self.line(format_args!("const u64 l = {lane};"));
         self.recompute(&[offset]);
         let address = self.printer.address(array, Some(offset));
         self.line(statement(&address));

@@ -34,6 +34,7 @@ use self::walk::{Groups, Pace};
 use crate::strategy::{Class, Schedule, Tuning, power_within};
 
 pub const PRELUDE: &str = include_str!("../h/prelude.h");
+const PREFETCH: &str = include_str!("../h/prefetch.h");
 const STREAM: &str = include_str!("../h/stream.h");
 const MATH: [&str; 5] = [
     include_str!("../h/math_f64.h"),
@@ -253,26 +254,41 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// The lanes that fill a line of the cache with the narrowest operand.
+    fn strided_group(&self) -> u64 {
+        let narrowest = self.pass.operands().map(|operand| operand.ty.bytes() as u64).min();
+        self.tuning.lanes.min(64 / narrowest.unwrap_or(1))
+    }
+
     fn finish(self) -> Source {
         let (lanes, group) = (self.lanes_at_once(), self.tuning.lanes);
         // Lanes that wait for the last of them to leave a loop fill only four vectors.
         let is_masked = self.has_masks && matches!(self.class.schedule, Schedule::Points);
-        let group = match is_masked {
-            true => format!("({group} < VECTOR_BYTES ? {group} : VECTOR_BYTES)"),
-            false => group.to_string(),
+        let is_strided = self.class.short.is_some() && self.pass.joint.is_none();
+        let group = match self.class.short {
+            _ if is_masked => format!("({group} < VECTOR_BYTES ? {group} : VECTOR_BYTES)"),
+            // Asking for the rows of many lanes at once would hold up the core.
+            Some(8..) if is_strided && self.class.far_reads != 0 => {
+                self.strided_group().to_string()
+            }
+            _ => group.to_string(),
         };
         let Writer { printer, code, pass, definitions, streams, scratch_bytes, .. } = self;
         let (body, sizes) = printer.finish();
         let has_twin = !pass.checks.is_empty() && is_repeatable(pass, code);
-        let mut needs_math = false;
+        let (mut needs_math, mut sees_bits) = (false, false);
         code.each_op(|op| {
+            sees_bits |= op == Op::Bitcast;
             needs_math |= matches!(op, Op::Unary(op) if Unary::is_approximate(op))
                 || matches!(op, Op::Binary(op) if Binary::is_approximate(op));
         });
 
         let mut text = Text::default();
         text.line(if pass.checks.is_empty() || has_twin { "" } else { REPORTS });
+        text.line(if sees_bits { "#define SEES_BITS true" } else { "" });
+        text.line(if is_strided { "#define IS_STRIDED" } else { "" });
         text.line(PRELUDE);
+        text.line(PREFETCH);
         MATH.iter().filter(|_| needs_math).for_each(|header| text.line(header));
         text.line(if streams.is_empty() { "" } else { STREAM });
         text.line(format_args!("#define LANES {lanes}\n#define GROUP {group}"));

@@ -1,47 +1,102 @@
 //! Asks early for memory that later pieces will read.
 
-use accel_core::ir::{Def, Op, Stmt};
+use accel_core::ir::{ArrayId, Binary, Def, Op, Stmt, Value};
 
 use super::Writer;
 use super::spread::Kind;
-use super::walk::Pace;
 use crate::strategy::Schedule;
 
-/// How far ahead a pass looks if it stages strips.
-const AHEAD_BYTES: u64 = 4 << 10;
+/// The reads of one column whose offsets follow from the lane's number.
+struct Reads {
+    array: ArrayId,
+    /// Of the column, among those that the pass reads.
+    position: usize,
+    bytes: usize,
+    /// No two differ by a constant.
+    offsets: Vec<Value>,
+}
 
 impl Writer<'_> {
     /// Asks for what later pieces will read of each column that some statements read in order.
     pub(super) fn look_ahead(&mut self, stmts: &[Stmt]) {
-        let (mut seen, is_long) = (Vec::new(), self.class.is_long);
-        for stmt in stmts.iter().filter(|_| is_long) {
-            if let Stmt::Let(value) = stmt
-                && let Def { op: Op::Read(array), args, ty } = &self.code.values[*value]
-                && let [offset] = args[..]
-                && self.spread.kind(offset) == Kind::Step
-                && !seen.contains(array)
-                && let Some(k) = self.pass.reads.iter().position(|read| read.array == *array)
-                && let Some((function, last)) = self.prefetcher(k)
-            {
-                seen.push(*array);
-                self.at_first_lane(*array, offset, |address| {
-                    format!("{function}({address}, count * {}, {last});", ty.bytes())
-                });
+        for reads in self.reads_in(stmts) {
+            let Reads { array, position, bytes, .. } = reads;
+            let is_far = self.class.far_reads.unbounded_shr(position as u32) % 2 == 1;
+            let call = match self.class.schedule {
+                Schedule::Points | Schedule::Fold | Schedule::Scatter | Schedule::Bins(_)
+                    if is_far =>
+                {
+                    self.look_far(&reads, 4);
+                    continue;
+                }
+                // The next block may be another thread's, so these keep closer.
+                Schedule::Scan | Schedule::Filter if is_far && self.pass.reads.len() == 1 => {
+                    self.look_far(&reads, 2);
+                    continue;
+                }
+                // These read without pause, and a core follows them by itself.
+                Schedule::Points | Schedule::Fold | Schedule::Columns(_) => continue,
+                Schedule::Turn { .. } => format!("look_across(last + {position}, "),
+                _ => "look_ahead(".into(),
+            };
+            let step = reads.offsets.iter().find(|&&at| self.spread.kind(at) == Kind::Step);
+            if let Some(&offset) = step.filter(|_| self.class.is_long) {
+                self.at_first_lane(array, offset, |at| format!("{call}{at}, count * {bytes});"));
             }
         }
     }
 
-    /// The function that asks for more of read `k`, if any should, and its last argument.
-    fn prefetcher(&self, k: usize) -> Option<(&'static str, String)> {
-        match self.class.schedule {
-            Schedule::Turn { .. } => Some(("look_across", format!("last + {k}"))),
-            // These read without pause, which a core's own prefetching follows better.
-            Schedule::Points | Schedule::Fold | Schedule::Columns(_) => {
-                let is_wanted = self.class.next_band.unbounded_shr(k as u32) % 2 == 1;
-                (is_wanted && self.pace == Pace::Group)
-                    .then(|| ("look_ahead", self.tuning.band_bytes.to_string()))
+    fn reads_in(&self, stmts: &[Stmt]) -> Vec<Reads> {
+        let mut all = Vec::<Reads>::new();
+        for stmt in stmts {
+            if let Stmt::Let(value) = stmt
+                && let Def { op: Op::Read(array), ref args, ty } = self.code.values[*value]
+                && let [offset] = args[..]
+                && matches!(self.spread.kind(offset), Kind::Step | Kind::Derived)
+                && let Some(position) = self.pass.reads.iter().position(|read| read.array == array)
+            {
+                match all.iter_mut().find(|known| known.array == array) {
+                    Some(Reads { offsets, .. }) => {
+                        let is_new = offsets.iter().all(|&at| self.base(at) != self.base(offset));
+                        offsets.extend(is_new.then_some(offset));
+                    }
+                    None => all.push(Reads {
+                        array,
+                        position,
+                        bytes: ty.bytes(),
+                        offsets: vec![offset],
+                    }),
+                }
             }
-            _ => Some(("look_ahead", AHEAD_BYTES.to_string())),
         }
+        all
+    }
+
+    /// An offset without the constant that is added to it.
+    fn base(&self, offset: Value) -> Value {
+        let Def { op, args, .. } = &self.code.values[offset];
+        match (op, &args[..]) {
+            (Op::Binary(Binary::Add | Binary::Sub), &[base, shift])
+                if matches!(self.code.values[shift].op, Op::Const(_)) =>
+            {
+                self.base(base)
+            }
+            _ => offset,
+        }
+    }
+
+    /// Only the foremost read of a stencil meets new memory.
+    fn look_far(&mut self, Reads { array, bytes, offsets, .. }: &Reads, pages: u64) {
+        self.open("{");
+        self.line(format_args!("u64 front = 0, stride = {bytes};"));
+        if self.spread.kind(offsets[0]) == Kind::Derived {
+            self.at_lane(1, *array, offsets[0], |at| format!("stride = (u64)({at});"));
+            self.at_first_lane(*array, offsets[0], |at| format!("stride -= (u64)({at});"));
+        }
+        for &offset in offsets {
+            self.at_first_lane(*array, offset, |at| format!("front = most(front, (u64)({at}));"));
+        }
+        self.line(format_args!("look_far(front, stride, count, {pages});"));
+        self.close();
     }
 }

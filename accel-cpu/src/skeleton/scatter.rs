@@ -7,7 +7,7 @@ use accel_core::text::commas;
 
 use super::Writer;
 use super::walk::Groups;
-use crate::strategy::{bin_bytes, identities};
+use crate::strategy::{BINS_BYTES, bin_bytes, identities};
 
 impl<'a> Writer<'a> {
     /// With `copies`, each slot has that many bins of its own for each element of the target.
@@ -25,11 +25,15 @@ impl<'a> Writer<'a> {
             }
         };
         let has_identity = identities(self.pass).is_some();
+        let add_to_bin = match has_identity {
+            true => "bin->part = combine(env, part, bin->part);",
+            false => "*bin = (Bin){bin->is_used ? combine(env, part, bin->part) : part, true};",
+        };
         if let Some(copies) = copies {
             self.own_bins(copies);
             self.open("for (u64 key = begin; phase == FINISH && key < end; ++key) {");
-            self.open("for (u64 k = 0; k < slots * COPIES; ++k) {");
-            self.line("const Bin bin = all[k / COPIES * room + key * COPIES + k % COPIES];");
+            self.open("for (u64 k = 0; k < slots; ++k) {");
+            self.line("const Bin bin = all[k * room + key];");
             if !has_identity {
                 self.line("if (!bin.is_used) continue;");
             }
@@ -57,10 +61,7 @@ impl<'a> Writer<'a> {
                 return commit(this, "part");
             }
             this.line("Bin* const bin = own + key + copy;");
-            this.line(match has_identity {
-                true => "bin->part = combine(env, part, bin->part);",
-                false => "*bin = (Bin){bin->is_used ? combine(env, part, bin->part) : part, true};",
-            });
+            this.line(add_to_bin);
         };
         // The points take the copies in turn. In an unrolled round, that costs no instruction.
         let copies = copies.unwrap_or(1);
@@ -76,10 +77,24 @@ impl<'a> Writer<'a> {
         apply(self);
         self.close();
         self.close();
+        if copies > 1 {
+            self.open("for (u64 key = 0; phase == PART && key < bins; ++key) {");
+            self.line("Bin* const bin = all + slot * room + key;");
+            self.line("*bin = own[key * COPIES];");
+            self.open("for (u64 k = key * COPIES + 1; k < (key + 1) * COPIES; ++k) {");
+            if !has_identity {
+                self.line("if (!own[k].is_used) continue;");
+            }
+            self.line("const Part part = own[k].part;");
+            self.line(add_to_bin);
+            self.close();
+            self.close();
+        }
         Some(())
     }
 
-    /// Declares `all` bins, which start as zeros, and readies the slot's `own`.
+    /// Declares `all` bins, which start as zeros, and readies the slot's `own`. Copies lie apart from
+    /// those, and the slot combines them when it is done.
     fn own_bins(&mut self, copies: u64) {
         let identities = identities(self.pass);
         self.define("COPIES", copies);
@@ -89,21 +104,23 @@ impl<'a> Writer<'a> {
         self.definitions
             .line(format_args!("_Static_assert(sizeof(Bin) <= {bytes}, \"a bin must fit\");"));
         self.line("// No two slots share a line of the cache.");
-        self.line("const u64 room = bins * COPIES + 64;");
+        self.line("const u64 room = bins + 64;");
         self.line("Bin* const all = task->shared;");
-        self.line("Bin* const own = all + slot * room;");
-        if let Some(identities) = identities {
-            let fields = self
-                .pass
-                .element
-                .iter()
-                .zip(identities)
-                .map(|(&ty, bits)| Printer::literal(ty, bits));
-            let part = format!("(Part){{{}}}", commas(fields));
-            self.line(format_args!(
-                "for (u64 k = 0; phase == PART && k < room; ++k) own[k].part = {part};"
-            ));
-        }
+        self.line(match copies {
+            1 => "Bin* const own = all + slot * room;".into(),
+            _ => format!("ALIGNED Bin own[{}];", BINS_BYTES / bytes),
+        });
+        let empty = match identities {
+            Some(identities) => {
+                let fields = self.pass.element.iter().zip(identities);
+                format!("{{{}}}", commas(fields.map(|(&ty, bits)| Printer::literal(ty, bits))))
+            }
+            None if copies > 1 => "0".into(),
+            None => return,
+        };
+        self.line(format_args!(
+            "for (u64 k = 0; phase == PART && k < bins * COPIES; ++k) own[k] = (Bin){{{empty}}};"
+        ));
     }
 
     /// Opens the loop over the strips, and stages one. Gives the expression for each yield of point

@@ -3,8 +3,10 @@
 use accel_core::ir::Type;
 use accel_core::text::{Text, commas};
 
-use super::{PRELUDE, word};
+use super::{PREFETCH, PRELUDE, STREAM, word};
 
+const KEYS: &str = include_str!("../h/sort_keys.h");
+const LINES: &str = include_str!("../h/sort_lines.h");
 const SORT: &str = include_str!("../h/sort.h");
 
 /// The widest digit by which threads spread keys together.
@@ -17,11 +19,18 @@ pub fn scratch_bytes(types: &[Type], len: u64) -> u64 {
     types.iter().map(|ty| 2 * (len * ty.bytes() as u64).next_multiple_of(64)).sum()
 }
 
+/// The scratch in which a task gathers whole lines of each column, if it can. A cache must hold them.
+pub fn lines_bytes(types: &[Type]) -> Option<u64> {
+    let suits = types.len() <= 4 && types.iter().all(|ty| ty.bytes() <= 8 && !ty.is_complex());
+    (cfg!(target_arch = "x86_64") && suits).then(|| (64 * types.len() as u64 + 8) << DIGIT_BITS)
+}
+
 /// The first of `types` is that of the key.
 pub fn print(types: &[Type]) -> String {
     let (key, columns) = (types[0], Vec::from_iter(types.iter().copied().map(word).enumerate()));
     let mut text = Text::default();
     text.line(PRELUDE);
+    text.line(PREFETCH);
     text.line(format_args!(
         "#define DIGIT_BITS {DIGIT_BITS}\n#define LEAF_DIGIT_BITS {LEAF_DIGIT_BITS}"
     ));
@@ -73,6 +82,11 @@ pub fn print(types: &[Type]) -> String {
         ));
     }
     text.close("}");
+    text.line(KEYS);
+    if lines_bytes(types).is_some() {
+        let each = String::from_iter(columns.iter().map(|(k, ty)| format!(" f({ty}, column{k})")));
+        text.line(format_args!("#define EACH_COLUMN(f){each}\n{STREAM}\n{LINES}"));
+    }
     text.line(SORT);
     text.finish()
 }

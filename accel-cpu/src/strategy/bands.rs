@@ -4,7 +4,7 @@
 use accel_core::ir::Sizes;
 use accel_core::plan::{Operand, Pass};
 
-use super::{Class, Schedule, Tuning};
+use super::{Class, Schedule, Tuning, read_mask};
 
 /// A band is at least this many times as high as the rows that its neighbours compute too.
 const OVERLAP_SHARE: u64 = 4;
@@ -58,10 +58,13 @@ impl Tuning {
         let class = self.classify(part, sizes);
         let is_last = joint.parts.last().is_some_and(|last| last.slot == part.slot);
         // The memory would idle while the part with the most arithmetic works within the cache.
-        let heaviest = joint.parts.iter().max_by_key(|part| part.instructions());
-        let is_heaviest = heaviest.is_some_and(|heaviest| heaviest.slot == part.slot);
-        let is_wanted = |read: &Operand| is_heaviest && !Bands::is_passing(joint, read);
-        let bits = (0..u32::BITS).zip(&part.reads).map(|(k, read)| u32::from(is_wanted(read)) << k);
-        Class { streams: class.streams && is_last, next_band: bits.sum(), ..class }
+        let asker = |read: &Operand| {
+            let reads = |part: &&Pass| part.reads.iter().any(|own| own.array == read.array);
+            joint.parts.iter().filter(reads).max_by_key(|part| part.instructions())
+        };
+        let asked = read_mask(part, |read| {
+            !Bands::is_passing(joint, read) && asker(read).is_some_and(|own| own.slot == part.slot)
+        });
+        Class { streams: class.streams && is_last, far_reads: class.far_reads & asked, ..class }
     }
 }

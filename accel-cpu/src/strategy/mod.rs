@@ -15,7 +15,7 @@ pub use tuning::Tuning;
 
 use accel_core::analysis::{Grain, Layout, grain};
 use accel_core::ir::{Binary, SizeId, Sizes, Type, struct_bytes};
-use accel_core::plan::{Joint, Pass, Purpose};
+use accel_core::plan::{Joint, Operand, Pass, Purpose};
 use accel_core::tile::MAX_SHIFT;
 
 /// A loop of up to this many steps may be unrolled.
@@ -25,7 +25,7 @@ const MAX_WEIGHT: u64 = 1024;
 /// A strip takes no more of the first cache than this, unless it is one point.
 const STRIP_BYTES: u64 = 8 << 10;
 /// Likewise for the bins of a scatter that come in several copies.
-const BINS_BYTES: u64 = 16 << 10;
+pub const BINS_BYTES: u64 = 16 << 10;
 /// Shorter runs of memory than this are not worth boxes or streams.
 const LONG_RUN: u64 = 8;
 /// A group of points has bins of its own only if it brings this many points for each.
@@ -69,8 +69,8 @@ pub struct Class {
     pub is_narrow: bool,
     /// Whether it is large, and its lines hold several groups of lanes.
     pub is_long: bool,
-    /// A bit for each of its first reads, if it should ask for that column's next band.
-    pub next_band: u32,
+    /// A bit for each of its first reads, if no cache holds that column, so that it is asked for early.
+    pub far_reads: u32,
     /// Whether its results are written past the caches.
     pub streams: bool,
     /// Whether it runs for much less time than it takes to compile.
@@ -100,6 +100,11 @@ fn staged_bytes(pass: &Pass) -> u64 {
     let is_filter = is_filter(pass.layout());
     let fields = pass.element.iter().filter(|_| !is_filter).chain(carried);
     fields.map(|ty| ty.bytes() as u64).sum::<u64>().max(4)
+}
+
+/// A bit for each of the first reads of a pass, if it `holds`.
+fn read_mask(pass: &Pass, holds: impl Fn(&Operand) -> bool) -> u32 {
+    (0..u32::BITS).zip(&pass.reads).map(|(k, read)| u32::from(holds(read)) << k).sum()
 }
 
 fn is_filter(layout: &Layout) -> bool {
@@ -170,7 +175,7 @@ impl Tuning {
             short,
             is_narrow: shapes.chain(&pass.inner).all(|shape| is_narrow(shape)),
             is_long: job.is_large() && job.line(schedule) >= 2 * self.lanes,
-            next_band: 0,
+            far_reads: read_mask(pass, |read| job.bytes(read) >= self.streamed_bytes),
             streams: job.streams(schedule),
             is_slight: points <= self.slight && !job.layout.has_loops,
         }
@@ -268,13 +273,15 @@ impl Job<'_> {
         }
     }
 
+    fn bytes(&self, operand: &Operand) -> u64 {
+        self.sizes.count(&operand.shape).saturating_mul(operand.ty.bytes() as u64)
+    }
+
     fn streams(&self, schedule: Schedule) -> bool {
-        let Job { pass, sizes, tuning, .. } = *self;
-        let fresh = pass.writes.iter().filter(|write| write.default.is_none());
-        let bytes =
-            fresh.map(|write| sizes.count(&write.shape).saturating_mul(write.ty.bytes() as u64));
+        let fresh = self.pass.writes.iter().filter(|write| write.default.is_none());
+        let bytes = fresh.map(|write| self.bytes(write));
         cfg!(target_arch = "x86_64")
             && self.line(schedule) >= LONG_RUN * LONG_RUN
-            && bytes.fold(0, u64::saturating_add) >= tuning.streamed_bytes
+            && bytes.fold(0, u64::saturating_add) >= self.tuning.streamed_bytes
     }
 }

@@ -15,6 +15,8 @@ const TASKS_PER_THREAD: u64 = 32;
 /// grouped, so it cannot follow that of the threads.
 const MAX_GROUPS: u64 = 64;
 const MAX_STRETCHES: u64 = 1024;
+/// So few bins are quick to combine, and may have more groups.
+const FEW_BINS: u64 = 256;
 /// Tasks start at multiples of this many points where they can, so that they share few lines of
 /// memory.
 const ROUND: u64 = 64;
@@ -163,7 +165,8 @@ impl Tuning {
 
     /// Into how many groups with bins of their own a scatter's points fall.
     pub(super) fn groups(&self, points: u64, bins: u64) -> u64 {
-        power_within(points / self.group.max(bins.saturating_mul(POINTS_PER_BIN))).min(MAX_GROUPS)
+        let most = if bins <= FEW_BINS { 4 * MAX_GROUPS } else { MAX_GROUPS };
+        power_within(points / self.group.max(bins.saturating_mul(POINTS_PER_BIN))).min(most)
     }
 
     /// The number of tasks that is worth having for some work.
@@ -258,13 +261,13 @@ impl Tuning {
                 Division::whole(all(&outer), Cut::every(&(0..stretches), 1))
             }
             Schedule::Scatter => Division::whole(all(&outer), all(&inner)),
-            Schedule::Bins(copies) => {
+            Schedule::Bins(_) => {
                 let bins = match &pass.purpose {
                     Purpose::Scatter { shape, .. } => launch.sizes.count(shape),
                     _ => 0,
                 };
                 let groups = Cut::into(&outer, self.groups(rows, bins), self.strip_of(pass));
-                let bytes = groups.count() * (copies * bins + ROUND) * bin_bytes(pass);
+                let bytes = groups.count() * (bins + ROUND) * bin_bytes(pass);
                 let mut division = Division::parts(groups, all(&inner), bytes);
                 (division.first.slots, division.first.has_slots_of_rows) = (groups.count(), true);
                 let mergers = self.tasks_for(bytes, &threads);

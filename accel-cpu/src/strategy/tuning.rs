@@ -20,7 +20,7 @@ pub struct Tuning {
     pub task_work: u64,
     /// A scatter gives this many points bins of their own, or more.
     pub group: u64,
-    /// Results of this many bytes would leave the caches anyway, and are written past them.
+    /// Arrays of this many bytes leave the caches anyway. They are asked for early, and written past them.
     pub streamed_bytes: u64,
     /// What the stages of a joint pass hand each other at a time; also half the box of a transpose.
     pub band_bytes: u64,
