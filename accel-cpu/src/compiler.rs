@@ -95,14 +95,10 @@ impl Compiler {
             })?;
             let macros = String::from_utf8_lossy(&output.stdout).into_owned();
             if output.status.success() && macros.contains("__GNUC__") {
-                let facts = Key::new(&[
-                    &macros,
-                    &OPTIONS.join(" "),
-                    &GCC_OPTIONS.join(" "),
-                    &target.join(" "),
-                ])
-                .to_string();
-                return Ok(Compiler { program: program.into(), target, macros, identity: facts });
+                let program = program.into();
+                let found = Compiler { program, target, macros, identity: String::new() };
+                let identity = Key::new(&[&found.macros, &found.options().join(" ")]).to_string();
+                return Ok(Compiler { identity, ..found });
             }
             complaint = String::from_utf8_lossy(&output.stderr).lines().take(1).collect();
         }
@@ -136,6 +132,27 @@ impl Compiler {
         format!("{} {version}{vectors}", self.program.display())
     }
 
+    fn options(&self) -> Vec<&'static str> {
+        let mut options = [&OPTIONS, self.target].concat();
+        let major = self.value_of("__GNUC__").and_then(|major| major.parse::<u32>().ok());
+        let is_gcc = self.value_of("__clang__").is_none();
+        if is_gcc {
+            options.extend(GCC_OPTIONS);
+        }
+        if self.value_of("__AVX512F__").is_some() {
+            options.push("-mprefer-vector-width=512");
+        } else if self.value_of("__AVX2__").is_some() {
+            // GCC takes half of that for some processors, and loses by it.
+            options.push("-mprefer-vector-width=256");
+            options.extend(is_gcc.then_some("-mno-avx256-split-unaligned-store"));
+        }
+        if is_gcc && major < Some(12) {
+            // It has no `fence`, and with this makes none of the mistakes that need one.
+            options.push("-ftrapping-math");
+        }
+        options
+    }
+
     /// A shared library, made in the empty `folder`. One that `is_slight` is compiled in haste, to the
     /// same results.
     pub fn compile(&self, source: &str, is_slight: bool, folder: &Path) -> Result<Vec<u8>> {
@@ -145,23 +162,7 @@ impl Compiler {
         let [unit, library] = ["kernel.c", "kernel.so"].map(|name| folder.join(name));
         std::fs::write(&unit, source).map_err(failed)?;
         let mut command = Command::new(&self.program);
-        command.args(OPTIONS).args(self.target).arg(if is_slight { "-O1" } else { "-O3" });
-        let major = self.value_of("__GNUC__").and_then(|major| major.parse::<u32>().ok());
-        let is_gcc = self.value_of("__clang__").is_none();
-        if is_gcc {
-            command.args(GCC_OPTIONS);
-        }
-        if self.value_of("__AVX512F__").is_some() {
-            command.arg("-mprefer-vector-width=512");
-        } else if self.value_of("__AVX2__").is_some() {
-            // GCC takes half of that for some processors, and loses by it.
-            command.arg("-mprefer-vector-width=256");
-            command.args(is_gcc.then_some("-mno-avx256-split-unaligned-store"));
-        }
-        if is_gcc && major < Some(12) {
-            // It has no `fence`, and with this makes none of the mistakes that need one.
-            command.arg("-ftrapping-math");
-        }
+        command.arg(if is_slight { "-O1" } else { "-O3" }).args(self.options());
         command.env("TMPDIR", folder);
         command.args(["-pipe", "-shared"]).arg(&unit).arg("-o").arg(&library).arg("-lm");
         let output = run(&mut command).map_err(failed)?;
