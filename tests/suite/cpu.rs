@@ -28,7 +28,7 @@ pub fn register(suite: &mut Suite) {
         streamed_boxes_of_every_element_size,
         a_narrowed_float_stays_narrow,
     );
-    tests!(suite.compiled: too_many_locals_are_refused);
+    tests!(suite.compiled: too_many_locals_are_refused, the_extreme_of_two_nans_is_a_nan);
     tests!(suite.compiled: loops_in_step, tests_of_the_position, products_are_rounded_before_sums);
 }
 
@@ -328,6 +328,20 @@ fn extremes_of_long_rows_keep_nans_and_zeros() {
         assert!(want.contains(&None) && want.contains(&Some(0)) && want.contains(&Some(1 << 31)));
     }
     agrees(&cpu.into(), m.argmin().zip(m.argmax()));
+}
+
+/// Their fractions share no bit.
+fn the_extreme_of_two_nans_is_a_nan(on: &Target) {
+    let narrow = use_(Vector::from([f32::from_bits(0x7f80_0001), f32::NAN].repeat(100)));
+    let wide = use_(Vector::from([f64::from_bits(0xfff0_0000_0000_0001), f64::NAN].repeat(100)));
+    let both = narrow.zip(wide);
+    let nans = both.zip_with(
+        |(a, x), (b, y)| {
+            [a.max(b).is_nan(), a.min(b).is_nan(), x.max(y).is_nan(), x.min(y).is_nan()]
+        },
+        both.reverse(0),
+    );
+    assert_same(&on.run(nans).unwrap().to_vec().unwrap(), &vec![[true; 4]; 200]);
 }
 
 fn copies_of_bins_are_all_combined() {

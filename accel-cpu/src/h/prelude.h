@@ -164,7 +164,10 @@ HELPER f64 round_(f64 x) { return trunc(x + copysign(0x1.fffffffffffffp-2, x)); 
     return SEES_BITS && __builtin_isunordered(a, b) ? T##_from_bits((Bits)-1 / 2) : x;  \
   }                                                                                     \
   HELPER T min_##T(T a, T b) { return lower_##T(a == a ? a : b, b == b ? b : a); }      \
-  HELPER T max_##T(T a, T b) { return higher_##T(a == a ? a : b, b == b ? b : a, false); } \
+  HELPER T max_##T(T a, T b) {                                                          \
+    const T first = a == a ? a : b;                                                     \
+    return higher_##T(first, b == b ? b : first, false);                                \
+  }                                                                                     \
   HELPER T minimum_##T(T a, T b) { return one_nan_##T(a, b, lower_##T(a, b)); }         \
   HELPER T maximum_##T(T a, T b) { return one_nan_##T(a, b, higher_##T(a, b, !SEES_BITS)); } \
   HELPER T powi_##T(T x, i32 n) {                                                       \
