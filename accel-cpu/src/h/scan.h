@@ -16,7 +16,7 @@ HELPER void scan_in_turn(const Env* env, Stage* stage, u64 from, u64 to) {
 }
 
 // Scans the parts from `from` to `to`, and joins them to those before. `strips` piles the totals of the
-// strips so far.
+// stretches so far, which make `prefix`.
 #if IS_PLAIN && defined(shuffle)
 #define FOUR(f, from, by) f(from, by), f(from + 1, by), f(from + 2, by), f(from + 3, by)
 #if defined(__AVX512F__) && STRIP >= 16
@@ -39,10 +39,12 @@ HELPER void scan_in_turn(const Env* env, Stage* stage, u64 from, u64 to) {
   EACH_WAY put_way(&other, l, combine(env, get_way(&other, l), get_way(&own, l)));              \
   EACH_FIELD(PICK, own, own, other, ORDER(JOINED, by))
 
-// The parts of a vector are scanned in it, so only their totals wait for each other.
-HELPER void scan_strip(const Env* env, Stage* stage, Part* strips, Part* prefix, u64 from, u64 to) {
-  const u64 whole = from + (to - from) / WIDTH * WIDTH;
-  Part before = *prefix, run = before;
+// The parts of a vector are scanned in it, so only their totals wait for each other. Those add up
+// to `*partial` over a stretch of several strips: each time that a product starts anew, it may pass
+// through the subnormal floats, which are slow.
+HELPER void scan_strip(const Env* env, Stage* stage, Part* strips, Part* prefix, Part* partial, u64 from, u64 to) {
+  const u64 whole = from + (to - from) / WIDTH * WIDTH, start = from / STRETCH * STRETCH;
+  Part run = *partial, before = from == start ? *prefix : start > 0 ? combine(env, *prefix, run) : run;
   for (u64 k = from; k < whole; k += WIDTH) {
     Ways own, other;
     EACH_WAY put_way(&own, l, get(stage, FIRST + k + l));
@@ -52,18 +54,19 @@ HELPER void scan_strip(const Env* env, Stage* stage, Part* strips, Part* prefix,
     } else {
       EACH_WAY put(stage, FIRST + l, get_way(&own, l));
     }
-    run = k > from ? combine(env, run, get_way(&own, WIDTH - 1)) : get_way(&own, WIDTH - 1);
-    before = from > 0 ? combine(env, *prefix, run) : run;
+    run = k > start ? combine(env, run, get_way(&own, WIDTH - 1)) : get_way(&own, WIDTH - 1);
+    before = start > 0 ? combine(env, *prefix, run) : run;
   }
-  if (whole == to) {
-    *prefix = close_pile(env, strips, 1, from / STRIP, run);
-    pile(env, strips, 1, from / STRIP, run);
+  *partial = run;
+  if (whole == start + STRETCH) {
+    *prefix = close_pile(env, strips, 1, from / STRETCH, run);
+    pile(env, strips, 1, from / STRETCH, run);
   }
   scan_in_turn(env, stage, whole > 0 ? whole : 1, to);
 }
 #else
-// Each step waits for the last, so four runs go abreast unless steps are quick.
-HELPER void scan_strip(const Env* env, Stage* stage, Part* strips, Part* prefix, u64 from, u64 to) {
+// Each step waits for the last, so four runs go abreast unless steps are quick. A stretch is one strip.
+HELPER void scan_strip(const Env* env, Stage* stage, Part* strips, Part* prefix, Part* partial, u64 from, u64 to) {
   const u64 run = !IS_QUICK && to - from >= ABREAST_FROM ? (to - from) / 4 : 0;
   if (run > 0) {
     Part totals[4];

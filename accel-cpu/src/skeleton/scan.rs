@@ -62,6 +62,7 @@ impl<'a> Writer<'a> {
         self.define("IS_PLAIN", is_plain);
         if is_plain {
             self.stage("Ways", "_way", 16, &[]);
+            self.define("STRETCH", self.tuning.span.max(self.tuning.strip_of(self.pass)));
             let each = element
                 .iter()
                 .enumerate()
@@ -90,7 +91,7 @@ impl<'a> Writer<'a> {
 
         self.open_blocks();
         self.definitions.line(SCAN);
-        self.line("Part so_far = {0};");
+        self.line("Part so_far = {0}, partial = {0};");
         self.open_strips();
         self.walk(nest, ["from", "to"], Groups::None, &|this, yields| {
             let part = this.part_of(&yields[..fields]);
@@ -100,7 +101,7 @@ impl<'a> Writer<'a> {
                 this.line(format_args!("stage->{array}[at - block + l] = {value};"));
             }
         });
-        self.line("scan_strip(env, stage, strips, &so_far, from - block, to - block);");
+        self.line("scan_strip(env, stage, strips, &so_far, &partial, from - block, to - block);");
         self.close();
 
         self.relay("get(stage, FIRST + stop - block - 1)");
