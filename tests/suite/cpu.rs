@@ -57,6 +57,7 @@ fn floats_do_not_depend_on_the_threads() {
         m.transpose().sum(),
         xs.reshape([20_000, 3]).transpose().sum(),
         xs.scanl1(add),
+        m.stencil(|w| w.at([0, -1]) - w.at([1, 2]), Boundary::Clamp).sum_all().reshape([1]),
         xs.reshape([6, 10_000]).scanr1(add).flatten(),
         xs.fold_seg(add, 0.0, offsets),
         xs.reduce_by_index(add, 0.0, 5, xs.map(|x| (x * 5.0).cast::<i32>())),
@@ -264,6 +265,8 @@ fn groups_of_lanes_leave_no_point_out() {
                 (m.flatten(), m.stencil(|w| w.at([0, -2]) ^ w.at([1, 1]), Boundary::Clamp));
             agrees(&on, next.clone());
             agrees(&on, next.sum());
+            agrees(&on, next.map(|x| (x, x)).fold_all(|(a, b), (c, d)| (a + c, b.max(d)), (1, 0)));
+            agrees(&on, next.zip(next.minimum().replicate(1, width)));
             agrees(&on, m.sum().zip(m.maximum()));
             agrees(&on, xs.reshape([13 * width, 10]).sum());
             // These columns start their lines of the cache at different elements.

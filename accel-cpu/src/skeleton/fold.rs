@@ -1,7 +1,9 @@
 //! Folds each row piece by piece, and the pieces as a tree. A piece is one strip, or several that
 //! are laid onto each other if the operator commutes.
 
-use accel_core::ir::{Loop, Stmt};
+use accel_core::analysis::fieldwise;
+use accel_core::c::Printer;
+use accel_core::ir::{Binary, Loop, Stmt};
 use accel_core::text::commas;
 
 use super::Writer;
@@ -50,18 +52,39 @@ impl<'a> Writer<'a> {
         // Margins leave a few points over in each line, which a last group takes along.
         let groups = if nest.tile.is_some() { Groups::Any } else { Groups::None };
         self.walk(nest, ["from", "to"], groups, &|this, yields| {
-            let mut part = this.part_of(yields);
+            let part = this.part_of(yields);
             this.line("const u64 k = at - from + l;");
-            if let Some(test) = onto {
-                part = format!("{test} ? combine(env, get(stage, k), {part}) : {part}");
-                if this.pace == Pace::Group {
-                    this.line(format_args!("const Part old = get(stage, k), next = {part};"));
-                    let field = |k| format!("(u32)l < skip ? old.field{k} : next.field{k}");
-                    part = format!("(Part){{{}}}", commas((0..yields.len()).map(field)));
-                }
+            match onto {
+                Some(test) => this
+                    .update("k", &format!("{test} ? combine(env, get(stage, k), {part}) : {part}")),
+                None => this.line(format_args!("put(stage, k, {part});")),
             }
-            this.line(format_args!("put(stage, k, {part});"));
         });
+    }
+
+    /// Gives a place of the stage its `next` part, unless the lane's point is being done again.
+    fn update(&mut self, place: &str, next: &str) {
+        if self.pace != Pace::Group {
+            return self.line(format_args!("put(stage, {place}, {next});"));
+        }
+        self.line(format_args!("const Part old = get(stage, {place}), next = {next};"));
+        let field = |k| format!("(u32)l < skip ? old.field{k} : next.field{k}");
+        let fields = commas((0..self.pass.element.len()).map(field));
+        self.line(format_args!("put(stage, {place}, (Part){{{fields}}});"));
+    }
+
+    /// What the totals of the lanes start as, if a stencil's fold can have those. Its lines leave some
+    /// lanes idle, so each field needs an identity. Where results are streamed, their address
+    /// decides which lane takes a point, and would change how floats are grouped.
+    fn idle_total(&self, nest: &Loop, strip: u64) -> Option<String> {
+        let inside = &nest.tile.as_ref()?.body;
+        let suits = !self.class.streams
+            && strip >= self.tuning.lanes
+            && self.groups(inside, Groups::Any) == Groups::Any;
+        let ops = fieldwise(&nest.operator, &self.code.values).filter(|_| suits)?;
+        let identity = |(op, &ty): (Binary, _)| Some(Printer::literal(ty, op.identity(ty)?));
+        let fields = ops.into_iter().zip(&self.pass.element).map(identity);
+        Some(format!("(Part){{{}}}", commas(fields.collect::<Option<Vec<_>>>()?)))
     }
 
     pub(super) fn fold(&mut self, outer: &'a Loop) -> Option<()> {
@@ -84,6 +107,7 @@ impl<'a> Writer<'a> {
         self.line("const u64 start = begin + piece * PIECE, stop = least(start + PIECE, end);");
         let commutes = self.pass.layout().commutes;
         let has_lane_totals = commutes && strip == self.tuning.lanes && self.lines.is_flat;
+        let mut filled = "least(stop - start, STRIP)";
         if has_lane_totals && self.groups(&nest.body, Groups::Even) == Groups::Even {
             self.walk(nest, ["start", "stop"], Groups::Even, &|this, yields| {
                 let part = this.part_of(yields);
@@ -92,13 +116,20 @@ impl<'a> Writer<'a> {
                     "put(stage, l, {test} ? combine(env, get(stage, l), {part}) : {part});"
                 ));
             });
+        } else if let Some(idle) = self.idle_total(nest, strip) {
+            filled = "GROUP";
+            self.line(format_args!("for (u64 l = 0; l < GROUP; ++l) put(stage, l, {idle});"));
+            self.walk(nest, ["start", "stop"], Groups::Any, &|this, yields| {
+                let part = this.part_of(yields);
+                this.update("l", &format!("combine(env, get(stage, l), {part})"));
+            });
         } else {
             self.open("for (u64 from = start; from < stop; from += STRIP) {");
             self.line("const u64 to = least(from + STRIP, stop);");
             self.fill(nest, commutes.then_some("from > start"));
             self.close();
         }
-        self.line("total = fold_stage(env, stage, 0, least(stop - start, STRIP));");
+        self.line(format_args!("total = fold_stage(env, stage, 0, {filled});"));
         self.close();
         self.line("if (pieces > 1) total = close_pile(env, runs, 1, pieces - 1, total);");
         self.open("if (phase == PART) {");
