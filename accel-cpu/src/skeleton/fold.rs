@@ -2,12 +2,12 @@
 //! are laid onto each other if the operator commutes.
 
 use accel_core::analysis::fieldwise;
-use accel_core::c::Printer;
-use accel_core::ir::{Binary, Loop, Stmt};
+use accel_core::ir::{Loop, Stmt};
 use accel_core::text::commas;
 
 use super::Writer;
 use super::walk::{Groups, Pace};
+use crate::strategy::identities_of;
 
 pub(super) const PILE: &str = include_str!("../h/pile.h");
 const FOLD: &str = include_str!("../h/fold.h");
@@ -82,9 +82,7 @@ impl<'a> Writer<'a> {
             && strip >= self.tuning.lanes
             && self.groups(inside, Groups::Any) == Groups::Any;
         let ops = fieldwise(&nest.operator, &self.code.values).filter(|_| suits)?;
-        let identity = |(op, &ty): (Binary, _)| Some(Printer::literal(ty, op.identity(ty)?));
-        let fields = ops.into_iter().zip(&self.pass.element).map(identity);
-        Some(format!("(Part){{{}}}", commas(fields.collect::<Option<Vec<_>>>()?)))
+        Some(format!("(Part){}", self.constant_part(&identities_of(&ops, &self.pass.element)?)))
     }
 
     pub(super) fn fold(&mut self, outer: &'a Loop) -> Option<()> {

@@ -1,7 +1,7 @@
 //! Prints what the fixed code needs to know of an element: `Part`, which holds one; `Stage`, which
 //! holds many; and `combine`, with the `Env` that brings it the kernel's values.
 
-use accel_core::c::names;
+use accel_core::c::{Printer, names};
 use accel_core::ir::{Op, Region, Stmt, Type, Value};
 use accel_core::text::commas;
 
@@ -48,6 +48,12 @@ impl<'a> Writer<'a> {
     /// A part of some values.
     pub(super) fn part_of(&mut self, values: &[Value]) -> String {
         format!("(Part){{{}}}", self.printer.names(values))
+    }
+
+    /// The initialiser of a part whose fields have these bits.
+    pub(super) fn constant_part(&self, bits: &[u64]) -> String {
+        let fields = self.pass.element.iter().zip(bits);
+        format!("{{{}}}", commas(fields.map(|(&ty, &bits)| Printer::literal(ty, bits))))
     }
 
     /// Names some values as the fields of a part.

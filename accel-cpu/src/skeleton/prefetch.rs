@@ -20,29 +20,34 @@ impl Writer<'_> {
     /// Asks for what later pieces will read of each column that some statements read in order.
     pub(super) fn look_ahead(&mut self, stmts: &[Stmt]) {
         for reads in self.reads_in(stmts) {
-            let Reads { array, position, bytes, .. } = reads;
+            let position = reads.position;
             let is_far = self.class.far_reads.unbounded_shr(position as u32) % 2 == 1;
-            let call = match self.class.schedule {
+            match self.class.schedule {
                 Schedule::Points | Schedule::Fold | Schedule::Scatter | Schedule::Bins(_)
                     if is_far =>
                 {
-                    self.look_far(&reads, 4);
-                    continue;
+                    self.look_far(&reads, 4)
                 }
                 // The next block may be another thread's, so these keep closer.
                 Schedule::Scan | Schedule::Filter if is_far && self.pass.reads.len() == 1 => {
-                    self.look_far(&reads, 2);
-                    continue;
+                    self.look_far(&reads, 2)
                 }
                 // These read without pause, and a core follows them by itself.
-                Schedule::Points | Schedule::Fold | Schedule::Columns(_) => continue,
-                Schedule::Turn { .. } => format!("look_across(last + {position}, "),
-                _ => "look_ahead(".into(),
-            };
-            let step = reads.offsets.iter().find(|&&at| self.spread.kind(at) == Kind::Step);
-            if let Some(&offset) = step.filter(|_| self.class.is_long) {
-                self.at_first_lane(array, offset, |at| format!("{call}{at}, count * {bytes});"));
+                Schedule::Points | Schedule::Fold | Schedule::Columns(_) => {}
+                Schedule::Turn { .. } => self
+                    .look_near(&reads, |piece| format!("look_across(last + {position}, {piece});")),
+                _ => self.look_near(&reads, |piece| format!("look_ahead({piece});")),
             }
+        }
+    }
+
+    /// Prints a `call` on the address and the bytes of a piece, if the lanes of a long line read
+    /// adjacent elements.
+    fn look_near(&mut self, reads: &Reads, call: impl Fn(&str) -> String) {
+        let Reads { array, bytes, offsets, .. } = reads;
+        let step = offsets.iter().find(|&&at| self.spread.kind(at) == Kind::Step);
+        if let Some(&offset) = step.filter(|_| self.class.is_long) {
+            self.at_first_lane(*array, offset, |at| call(&format!("{at}, count * {bytes}")));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Combines values into places. The lanes stage a strip of keys and values, and a plain loop
 //! applies them.
 
-use accel_core::c::{Printer, names};
+use accel_core::c::names;
 use accel_core::ir::{Loop, Op, Region, Sink, Stmt, Type, Value, Values};
 use accel_core::text::commas;
 
@@ -111,10 +111,7 @@ impl<'a> Writer<'a> {
             _ => format!("ALIGNED Bin own[{}];", BINS_BYTES / bytes),
         });
         let empty = match identities {
-            Some(identities) => {
-                let fields = self.pass.element.iter().zip(identities);
-                format!("{{{}}}", commas(fields.map(|(&ty, bits)| Printer::literal(ty, bits))))
-            }
+            Some(identities) => self.constant_part(&identities),
             None if copies > 1 => "0".into(),
             None => return,
         };

@@ -82,10 +82,15 @@ pub fn power_within(limit: u64) -> u64 {
     1 << limit.max(1).ilog2()
 }
 
-/// The value of each field of a scatter's element that changes no bin, if they all have one.
+/// The value of each field that its operation leaves without effect, if they all have one.
+pub fn identities_of(ops: &[Binary], element: &[Type]) -> Option<Vec<u64>> {
+    ops.iter().zip(element).map(|(&op, &ty)| op.identity(ty)).collect()
+}
+
+/// Those of a scatter's element, which change no bin.
 pub fn identities(pass: &Pass) -> Option<Vec<u64>> {
     let Purpose::Scatter { fieldwise: Some(ops), .. } = &pass.purpose else { return None };
-    ops.iter().zip(&pass.element).map(|(&op, &ty)| Binary::identity(op, ty)).collect()
+    identities_of(ops, &pass.element)
 }
 
 /// At least the size of a bin, which may have a flag.
