@@ -5,6 +5,7 @@ use accel::*;
 use crate::arrays::{counting, vector};
 use crate::harness::{Suite, Target, assert_same, tests};
 use crate::sorts::manual_matrix;
+use crate::structure::kernels;
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere:
@@ -21,10 +22,11 @@ pub fn register(suite: &mut Suite) {
         many_rows,
         means_and_tests_of_all,
         extremes_and_their_places,
+        places_among_computed_zeros_and_nans,
         floats_repeat_their_bits,
     );
     tests!(suite.on_gpu: a_sum_past_32_bits, sums_are_trees);
-    tests!(suite.plain: the_interpreter_sums_as_a_tree);
+    tests!(suite.plain: the_interpreter_sums_as_a_tree, distances_are_compared_as_numbers);
 }
 
 /// An affine function `x -> a * x + b`. Composition is associative and does not commute.
@@ -186,6 +188,47 @@ fn extremes_and_their_places(on: &Target) {
         &[],
         &[(1, 2, 1, 1)],
     );
+}
+
+/// The first six forms give no -0, and the others resemble them but do.
+fn places_among_computed_zeros_and_nans(on: &Target) {
+    let forms: [fn(Exp<f32>) -> Exp<f32>; 13] = [
+        |x| x.abs(),
+        |x| x * x - 1.0,
+        |x| (x.powi(2) + x).sqrt(),
+        |x| x + 0.0,
+        |x| select(x.lt(0.0), x.abs(), 0.0),
+        |x| x.cast::<i32>().cast(),
+        |x| x * x.abs(),
+        |x| x.powi(3),
+        |x| x + x,
+        |x| x - x.abs(),
+        |x| x.sqrt(),
+        |x| select(x.lt(0.0), x.abs() * 0.0, -0.0),
+        |x| (x.cast::<f64>() * 1e-30 + 0.0).cast(),
+    ];
+    let odd = [f32::NAN, -f32::INFINITY, -1.0, -1e-30, -0.0, 0.0, 1e-30, 1.0, f32::INFINITY];
+    let triples = (0..729).flat_map(|k| [k / 81, k / 9 % 9, k % 9]).map(|k| odd[k]);
+    let m = vector(&Vec::from_iter(triples)).reshape([729, 3]);
+    let first = |row: &[f32], order: fn(&f32, &f32) -> std::cmp::Ordering| {
+        let best = (0..3).min_by(|&a, &b| order(&row[a], &row[b]));
+        row.iter().position(|x| x.is_nan()).or(best).unwrap() as i64
+    };
+    let arrays = forms.map(|form| m.map(form));
+    let (xs, places) = (arrays.clone(), arrays.map(|xs| zip(xs.argmin(), xs.argmax())));
+    let (xs, places) = on.run((xs, places)).unwrap();
+    for (xs, places) in xs.iter().zip(places) {
+        let rows = xs.as_slice().unwrap().chunks(3);
+        let want = rows.map(|row| (first(row, f32::total_cmp), first(row, |a, b| b.total_cmp(a))));
+        assert_same(&places.to_vec().unwrap(), &Vec::from_iter(want));
+    }
+}
+
+fn distances_are_compared_as_numbers() {
+    let xs = vector(&[1.0f32, 2.0]);
+    let uses_bits = |xs: Acc<f32, Dim1>| kernels(xs.argmin()).contains("to_bits");
+    assert!(uses_bits(&xs - 1.5));
+    assert!(!uses_bits((&xs - 1.5).abs() + 2.0 * &xs));
 }
 
 fn many_rows(on: &Target) {

@@ -17,6 +17,7 @@ mod lower;
 mod recipe;
 pub mod scalar;
 mod scopes;
+mod zeros;
 
 pub use arena::{Handle, Handles};
 pub use control::{Head, control};

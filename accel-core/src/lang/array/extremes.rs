@@ -4,7 +4,7 @@ use accel_macros::also_method;
 
 use super::fold::fold_axes;
 use crate::error::Site;
-use crate::ir::{Binary, Fold, Kind, Rule, Type};
+use crate::ir::{Binary, Fold, Kind, Rule, Type, Unary};
 use crate::lang::{Acc, Dim, Dim0, Elt, Exp, HasAxis, IntoAcc, Ordered};
 use crate::trace::{Handle, Handles, Recipe, Ref, View};
 
@@ -22,22 +22,30 @@ fn extreme<T: Ordered, E>(site: Site, op: Binary, xs: &View, kept: usize) -> Acc
     fold_axes::<T, _, _>(site, |a: Exp<T>, b: Exp<T>| a.binary::<T>(op, b), None::<T>, xs, kept)
 }
 
-/// The first index of each row's extreme.
+/// The first index of each row's extreme. Floats are compared by their bits only if -0 may occur.
 fn place<E>(site: Site, op: Binary, xs: &View) -> Acc<i64, E> {
     let ty = if xs.columns[0].1.is_half() { Type::F32 } else { xs.columns[0].1 };
     let (op, kept, mut recipe) = (strict(op, ty), xs.shape.len() - 1, Recipe::new(site));
+    let is_plain = ty.is_float() && xs.columns[0].0.lacks_minus_zero();
     let bits = |x: Handle| if ty.is_float() { x.bitcast(ty.unsigned()) } else { x };
     let operator = recipe.function(&[ty, Type::I64].repeat(2), |both| {
-        let best = both[0].binary(op, both[2]);
-        let is_first = bits(best).binary(Binary::Eq, bits(both[0]));
+        let [a, b] = [both[0], both[2]];
+        if is_plain {
+            let [low, high] = if op == Binary::Minimum { [a, b] } else { [b, a] };
+            let is_beaten = low.binary(Binary::Le, high).unary(Unary::Not);
+            let is_second = a.binary(Binary::Eq, a).binary(Binary::And, is_beaten);
+            return [0, 1].map(|k| is_second.select(both[2 + k], both[k])).into_iter().collect();
+        }
+        let best = a.binary(op, b);
+        let is_first = bits(best).binary(Binary::Eq, bits(a));
         Handles::from_slice(&[best, is_first.select(both[1], both[3])])
     });
     let space = Ref::require(site, Rule::NonEmpty { kept }, xs.shape.clone());
     let kind = Kind::Fold(Box::new(Fold { kept, operator, seed: None, offsets: None }));
     let [best] = recipe.finish(kind, &space, [&space[..kept]], |index| {
-        // This makes all NaNs one, so that their bits can be compared.
         let x = xs.read(index)[0].cast(ty);
-        Handles::from_slice(&[x.binary(op, x), index[kept]])
+        // The operation makes all NaNs one, so that their bits can be compared.
+        Handles::from_slice(&[if is_plain { x } else { x.binary(op, x) }, index[kept]])
     });
     Acc::of(best.with(&best.columns[1..]))
 }
