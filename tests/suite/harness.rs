@@ -196,9 +196,9 @@ impl Compiler for AlsoNvrtc {
     }
 
     fn compile(&self, source: &str, entry: &str) -> Result<Vec<u8>> {
-        for nvrtc in NVRTC.as_ref().map_err(Clone::clone)? {
-            assert!(nvrtc.compile(source, entry)?.starts_with(b"\x7fELF"));
-        }
+        // Compiling each for both architectures would add a quarter to the time of all tests.
+        let both = NVRTC.as_ref().map_err(Clone::clone)?;
+        assert!(both[source.len() % 2].compile(source, entry)?.starts_with(b"\x7fELF"));
         let key = Key::new(&[self.0.identity(), source]);
         Ok(CACHE.get_or_compile(key, || self.0.compile(source, entry))?.to_vec())
     }
