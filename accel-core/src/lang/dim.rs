@@ -87,11 +87,18 @@ pub trait CanGrow: Dim {
 /// assert_eq!(run(unit(10) * iota(3))?.to_vec()?, [0, 10, 20]);
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// ```compile_fail,E0277
+/// struct Mine;
+/// impl accel::Broadcast<Mine> for accel::Dim1 {
+///     type Out = accel::Dim1;
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "cannot combine a `{Self}` array with a `{E}` array",
     note = "only rank 0 broadcasts; add an axis with `replicate`"
 )]
-pub trait Broadcast<E>: sealed::Rank {
+pub trait Broadcast<E>: sealed::Rank + sealed::Beside<E> {
     /// The rank of the result.
     type Out: Dim;
 }
@@ -121,6 +128,9 @@ pub trait Extents:
 
 mod sealed {
     pub trait Rank {}
+    /// Keeps other crates from naming a type of their own as `E`.
+    pub trait Beside<E> {}
+    impl<D: Rank, E: Rank> Beside<E> for D {}
     pub trait Extents {}
 }
 
