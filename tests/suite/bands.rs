@@ -37,7 +37,9 @@ fn lopsided_chains_agree(on: &Target) {
     let (m, other) = (noise(1), noise(2));
     let narrow =
         m.stencil(|w| (w.at([-1, 0]) * 3 + w.at([1, 1]) + w.at([0, 0])).cast::<u8>(), Clamp);
+    let reshaped = use_(Interpreter.run(other.flatten()).unwrap()).reshape(SHAPE);
     for chain in [
+        stage(&stage(&reshaped, [-2, 1], Constant(3)), [-1, 1], Mirror),
         stage(&stage(&m, [-1, 1], Clamp), [-2, -1], Mirror),
         stage(&stage(&m, [1, 2], Constant(7)), [-1, 2], Clamp) + other.reverse(0),
         narrow.stencil(|w| (w.at([-1, 0]) ^ w.at([2, 0])).cast::<i32>(), Mirror) - &m,

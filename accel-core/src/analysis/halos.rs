@@ -7,6 +7,8 @@ use crate::plan::{Joint, Operand, Pass, Purpose};
 
 /// No read reaches further than this.
 const MAX_REACH: i64 = 64;
+/// More than the parts of a position in an array of the highest rank.
+const MAX_TERMS: usize = 64;
 
 /// For each part, how many rows before and after a range of the first axis it must compute too, so
 /// that the joint pass's results are right within that range. Nothing else of the columns that pass
@@ -53,12 +55,12 @@ pub(super) fn halos(joint: &Pass) -> Option<Vec<[u64; 2]>> {
         is_known.then(|| halos.push(halo))?;
     }
     halos.reverse();
-    (joint.joint == Some(Joint::Rows) || reads_in_one_place(joint, extent)).then_some(halos)
+    (joint.joint == Some(Joint::Rows) || reads_in_one_place(joint)).then_some(halos)
 }
 
 /// Whether the parts read each input only near their own row, or else just once and without a seam. If
 /// the pass is split, they get a single window on it.
-fn reads_in_one_place(joint: &Pass, extent: SizeId) -> bool {
+fn reads_in_one_place(joint: &Pass) -> bool {
     let mut seen = FxHashMap::<ArrayId, (usize, bool)>::default();
     for part in &joint.parts {
         let (values, axis) = (&part.code.values, part.code.body.first_loop());
@@ -70,11 +72,33 @@ fn reads_in_one_place(joint: &Pass, extent: SizeId) -> bool {
                 let (places, has_far) = seen.entry(array).or_default();
                 let has_seam = matches!(values[index].op, Op::Select | Op::Binary(Binary::Wrap));
                 *places += 1 + usize::from(has_seam);
-                *has_far |= reach(values, index, outer.body.params[0], extent).is_none();
+                let axes =
+                    Vec::from_iter(outer.body.params.iter().copied().zip(part.outer.clone()));
+                *has_far |= !is_near(values, index, &axes);
             }
         });
     }
     seen.into_values().all(|(places, has_far)| places == 1 || !has_far)
+}
+
+/// Whether an index stays near the first of these axes, or is a position in row-major order whose
+/// parts each stay near theirs, as a `reshape` gives.
+fn is_near(values: &Values, index: Value, axes: &[(Value, SizeId)]) -> bool {
+    let is_on =
+        |index, &(axis, extent): &(Value, SizeId)| reach(values, index, axis, extent).is_some();
+    let (mut terms, mut has_first) = (vec![(index, false)], false);
+    for _ in 0..MAX_TERMS {
+        let Some((term, is_factor)) = terms.pop() else { return has_first };
+        match (axes.iter().position(|axis| is_on(term, axis)), values[term].op) {
+            (Some(axis), _) => has_first |= axis == 0,
+            (_, Op::Binary(op @ (Binary::Add | Binary::Mul))) => {
+                terms.extend(values[term].args.iter().map(|&arg| (arg, op == Binary::Mul)));
+            }
+            (_, Op::Size(_)) if is_factor => {}
+            _ => return false,
+        }
+    }
+    false
 }
 
 fn hull(a: [u64; 2], b: [u64; 2]) -> [u64; 2] {
