@@ -25,6 +25,7 @@ pub fn register(suite: &mut Suite) {
         no_result_lies_in_the_file_of_another,
         a_transpose_reads_its_file_once,
         a_chain_reads_a_rotated_file_about_once,
+        a_chain_over_a_reshaped_file_is_one_pass,
         narrow_strips_count_what_lies_between_their_runs,
     );
     tests!(suite.plain: unsuitable_files_are_refused, a_file_that_changes_is_an_error, any_byte_order_opens);
@@ -154,6 +155,24 @@ fn a_chain_reads_a_rotated_file_about_once() {
     assert!((8 * 32_000..9 * 32_000).contains(&read), "{read}");
 }
 
+fn a_chain_over_a_reshaped_file_is_one_pass() {
+    let (xs, cpu) = (noise(2000 * 16), cpu_with(2, SHRUNKEN_CPU));
+    let (_folder, path) = folder_with(&xs);
+    let chains = |xs: &Vector<i64>| {
+        let flat = |w: Window<i64, Dim2>| w.at([-1, 0]) + w.at([1, 0]) * 3 + w.at([0, 1]);
+        let deep = |w: Window<i64, Dim3>| w.at([-1, 0, 0]) + w.at([0, 1, 0]) * 3 + w.at([0, 0, 1]);
+        let (m, cube) = (use_(xs).reshape([2000, 16]), use_(xs).reshape([1000, 4, 8]));
+        let m = m.stencil(flat, Boundary::Clamp).stencil(flat, Boundary::Mirror);
+        (m, cube.stencil(deep, Boundary::Constant(5)).stencil(deep, Boundary::Clamp))
+    };
+    let backend = __rt::with_splitting(cpu.into(), Splitting { chunk_bytes: 40_000, ..IN_CHUNKS });
+    let both = backend.run_async(chains(&Vector::open_npy(&path).unwrap()));
+    let (got, want) = (both.wait().unwrap(), Interpreter.run(chains(&xs)).unwrap());
+    assert_same(&got.0.to_vec().unwrap(), &want.0.to_vec().unwrap());
+    assert_same(&got.1.to_vec().unwrap(), &want.1.to_vec().unwrap());
+    assert_eq!(both.progress().pass, 2);
+}
+
 fn narrow_strips_count_what_lies_between_their_runs() {
     let m = noise(2000 * 33).reshape([2000, 33]).unwrap();
     let (folder, cpu) = (tempfile::tempdir().unwrap(), cpu_with(2, SHRUNKEN_CPU));
@@ -178,6 +197,8 @@ fn a_long_run_reports_and_is_cancelled() {
         std::thread::yield_now();
     }
     assert_eq!((endless.progress().pass, endless.progress().total), (1, 1 << 32));
+    // The new file has no name yet, so the process could end here and leave nothing.
+    assert_eq!(files_in(folder.path()), if cfg!(target_os = "linux") { 1 } else { 2 });
     endless.cancel();
     assert_eq!(endless.wait().unwrap_err().kind(), ErrorKind::Cancelled);
     assert_eq!((fs::read(&path).unwrap(), files_in(folder.path())), (old, 1));

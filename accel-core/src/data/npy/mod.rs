@@ -11,6 +11,7 @@ mod origin;
 mod positions;
 mod replace;
 mod saved;
+mod temporary;
 mod text;
 
 use std::io::{self, Read, Write};

@@ -5,7 +5,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use super::temporary::Temporary;
 
 /// As many symbolic links as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -22,7 +22,7 @@ pub(super) enum Target {
 /// New contents for a file. They are removed when this is dropped, unless they have replaced it.
 #[derive(Debug)]
 pub(super) struct Replacement {
-    temporary: NamedTempFile,
+    temporary: Temporary,
     target: PathBuf,
     old: Option<Metadata>,
 }
@@ -35,7 +35,7 @@ pub(super) fn replace(
     match Target::of(path)? {
         Target::Stream(mut file) => write(&mut file),
         Target::Descriptor => write(&mut File::create(path)?),
-        Target::File(new) => {
+        Target::File(mut new) => {
             write(&mut new.file()).and_then(|()| new.seal()).and_then(|()| new.commit())
         }
     }
@@ -63,17 +63,14 @@ impl Target {
         if is_descriptor(&target) {
             return Ok(Target::Descriptor);
         }
-        let temporary = tempfile::Builder::new()
-            .prefix(".accel-")
-            .suffix(".tmp")
-            .make_in(folder_of(&target), |path| create(path, old.as_ref()))?;
+        let temporary = Temporary::new(folder_of(&target), old.is_some())?;
         Ok(Target::File(Box::new(Replacement { temporary, target, old })))
     }
 }
 
 impl Replacement {
     pub fn file(&self) -> &File {
-        self.temporary.as_file()
+        &self.temporary.file
     }
 
     /// The file that it replaces, by a path that has no links.
@@ -83,9 +80,10 @@ impl Replacement {
     }
 
     /// Makes the contents last.
-    pub fn seal(&self) -> io::Result<()> {
+    pub fn seal(&mut self) -> io::Result<()> {
         self.old.iter().try_for_each(|old| inherit(self.file(), old))?;
-        self.file().sync_all()
+        self.file().sync_all()?;
+        self.temporary.link()
     }
 
     pub fn commit(self) -> io::Result<()> {
@@ -119,16 +117,6 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
         path.push(next);
     }
     Err(io::Error::other("too many levels of symbolic links"))
-}
-
-/// A new file with the usual permissions, or a private one if it is to inherit them.
-fn create(path: &Path, _old: Option<&Metadata>) -> io::Result<File> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    if _old.is_some() {
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    }
-    options.read(true).write(true).create_new(true).open(path)
 }
 
 /// Gives `file` the old one's permissions, and its group and owner as far as the system allows.

@@ -1,0 +1,93 @@
+//! A new file that leaves nothing behind unless it is put in the place of another.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tempfile::{NamedTempFile, TempPath};
+
+/// Where the system allows, it has no name until it is complete, so that it even vanishes with a
+/// process that is killed.
+#[derive(Debug)]
+pub(super) struct Temporary {
+    pub file: File,
+    name: Option<TempPath>,
+    folder: PathBuf,
+}
+
+impl Temporary {
+    /// One with the usual permissions, or else with those that let only its owner in.
+    pub fn new(folder: &Path, _is_private: bool) -> io::Result<Temporary> {
+        let (mut options, folder) = (File::options(), folder.to_owned());
+        options.read(true).write(true);
+        #[cfg(unix)]
+        if _is_private {
+            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        }
+        if let Some(file) = nameless::open(&folder, options.clone()) {
+            return Ok(Temporary { file, name: None, folder });
+        }
+        let (file, name) = named(&folder, |path| options.create_new(true).open(path))?.into_parts();
+        Ok(Temporary { file, name: Some(name), folder })
+    }
+
+    /// Gives it a name in its folder if it has none, which takes room there.
+    pub fn link(&mut self) -> io::Result<()> {
+        self.name = Some(self.take_name()?);
+        Ok(())
+    }
+
+    /// Puts it in the place of `target`, which is in the same folder.
+    pub fn persist(mut self, target: &Path) -> io::Result<()> {
+        Ok(self.take_name()?.persist(target)?)
+    }
+
+    fn take_name(&mut self) -> io::Result<TempPath> {
+        let link = || named(&self.folder, |path| nameless::link(&self.file, path));
+        self.name.take().map_or_else(|| link().map(NamedTempFile::into_temp_path), Ok)
+    }
+}
+
+fn named<F>(
+    folder: &Path,
+    make: impl FnMut(&Path) -> io::Result<F>,
+) -> io::Result<NamedTempFile<F>> {
+    tempfile::Builder::new().prefix(".accel-").suffix(".tmp").make_in(folder, make)
+}
+
+#[cfg(target_os = "linux")]
+mod nameless {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::OpenOptionsExt;
+
+    use rustix::fs::{AtFlags, CWD, linkat};
+
+    use super::{File, OpenOptions, Path, PathBuf, io};
+
+    /// Not every file system has such files, and only `/proc` lets any user name one.
+    pub fn open(folder: &Path, mut options: OpenOptions) -> Option<File> {
+        let file = options.custom_flags(libc::O_TMPFILE).open(folder).ok()?;
+        descriptor(&file).exists().then_some(file)
+    }
+
+    pub fn link(file: &File, path: &Path) -> io::Result<()> {
+        Ok(linkat(CWD, descriptor(file), CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+    }
+
+    fn descriptor(file: &File) -> PathBuf {
+        format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod nameless {
+    use super::{File, OpenOptions, Path, io};
+
+    pub fn open(_: &Path, _: OpenOptions) -> Option<File> {
+        None
+    }
+
+    pub fn link(_: &File, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
