@@ -160,7 +160,8 @@ impl CpuBuilder {
     /// Opens the processor.
     ///
     /// # Errors
-    /// As for [`Cpu::new`]; also if the threads cannot be started.
+    /// As for [`Cpu::new`]; also if the threads cannot be started. A number of them that is out of
+    /// range gives [`Limit`](crate::ErrorKind::Limit).
     pub fn build(self) -> Result<Cpu> {
         let given = Settings::from_env()?;
         open(

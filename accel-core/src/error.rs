@@ -41,7 +41,7 @@ pub enum ErrorKind {
     Empty,
     /// A value was used outside the closure that it belongs to.
     Scope,
-    /// The program, or a size in it, exceeds a stated limit.
+    /// The program, a size in it or a number of threads is outside a stated limit.
     Limit,
     /// The back end cannot be used on this machine, or a setting cannot be read.
     Unavailable,

@@ -19,6 +19,8 @@ pub fn register(suite: &mut Suite) {
         halves_and_casts_are_exact_in_vectors,
         a_busy_pool_delays_nothing,
         the_builder_refuses_nonsense,
+        a_long_pass_reports_and_is_cancelled,
+        following_a_pass_changes_no_bit,
         bands_reach_across_every_boundary,
         sorts_of_skewed_keys,
         sorts_gather_lines_of_every_element_size,
@@ -216,12 +218,43 @@ fn a_busy_pool_delays_nothing() {
 }
 
 fn the_builder_refuses_nonsense() {
-    for options in [
-        Cpu::builder().threads(0),
-        Cpu::builder().threads(usize::MAX),
-        Cpu::builder().compiler("true"),
+    for (options, kind) in [
+        (Cpu::builder().threads(0), ErrorKind::Limit),
+        (Cpu::builder().threads(usize::MAX), ErrorKind::Limit),
+        (Cpu::builder().compiler("true"), ErrorKind::Unavailable),
     ] {
-        assert_eq!(options.build().unwrap_err().kind(), ErrorKind::Unavailable);
+        assert_eq!(options.build().unwrap_err().kind(), kind);
+    }
+}
+
+fn a_long_pass_reports_and_is_cancelled() {
+    const LEN: usize = 1 << 36;
+    let mixed = |len: usize| iota(len).map(|i| i * i % 1009);
+    for threads in [1, 3] {
+        let cpu = cpu_with(threads, Tuning::default());
+        let last = mixed(LEN).reshape([1 << 16, 1 << 20]).sum().maximum();
+        for long in [mixed(LEN).sum(), last] {
+            let long = cpu.run_async(long);
+            while long.progress().done == 0 {
+                assert_eq!(long.status(), Status::Pending);
+                std::thread::yield_now();
+            }
+            long.cancel();
+            assert_eq!(long.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+            let Progress { pass, done, total, .. } = long.progress();
+            assert!((pass, total) == (1, LEN as u64) && done < total, "{:?}", long.progress());
+        }
+    }
+}
+
+fn following_a_pass_changes_no_bit() {
+    let cpu = cpu_with(1, Tuning { task_work: 1, ..SHRUNKEN_CPU });
+    let xs = use_(cpu.run(uniforms([20_000])).unwrap());
+    for ys in [xs.scanl1(|a, b| a + b), xs.reshape([2, 10_000]).sum(), xs.filter(|x| x.lt(0.5))] {
+        let followed = cpu.run_async(&ys);
+        assert_same(&followed.wait().unwrap().to_vec().unwrap(), &eval(&cpu, &ys));
+        let Progress { pass, done, total, .. } = followed.progress();
+        assert_eq!((pass, done, total), (1, 20_000, 20_000));
     }
 }
 

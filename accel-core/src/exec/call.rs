@@ -247,7 +247,8 @@ impl<'a, D: Device> Call<'a, D> {
             pass.reads.iter().map(|read| self.bind(read, state)).collect::<Result<_>>()?;
         bindings.extend(written);
         let planned = self.planned;
-        let launch = Launch { bindings, ..Launch::whole(pass, &state.sizes) };
+        let launch =
+            Launch { bindings, watch: self.request.watch, ..Launch::whole(pass, &state.sizes) };
         self.launch(launch, |launch| planned.kernel(pass, planned.device.classify(launch)))
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::RwLock;
 
-use super::{Fence, Tally};
+use super::{Fence, Tally, Watch};
 use crate::array::{Column, RawArray, Stretch};
 use crate::error::{Result, Site};
 use crate::ir::{Library, MAX_CHECK_OPERANDS, Sizes, Type};
@@ -267,6 +267,8 @@ pub struct Launch<'a, B> {
     pub failure: Option<(&'a B, u64)>,
     /// The launches before and after it, if it shares a row with them.
     pub resume: Option<Resume<'a, B>>,
+    /// If it is all of its pass and another thread follows the call, where to report.
+    pub watch: Option<&'a Arc<Watch>>,
 }
 
 /// One run of a [`Sort`](crate::ir::Sort).
@@ -295,7 +297,15 @@ impl<'a, B> Launch<'a, B> {
     /// A launch of all of a pass, with nothing bound yet.
     pub fn whole(pass: &'a Pass, sizes: &'a Sizes) -> Self {
         let geometry = pass.whole(sizes);
-        Launch { pass, sizes, geometry, bindings: Vec::new(), failure: None, resume: None }
+        Launch {
+            pass,
+            sizes,
+            geometry,
+            bindings: Vec::new(),
+            failure: None,
+            resume: None,
+            watch: None,
+        }
     }
 
     /// The points of the outer loop that share their first index.

@@ -86,7 +86,7 @@ impl Ready {
         Ok(Ready { routine: engine.prepare(program)?, captured, lengths, files })
     }
 
-    fn call(&self, mut inputs: Vec<Arc<RawArray>>, watch: Option<&Watch>) -> Result<Results> {
+    fn call(&self, mut inputs: Vec<Arc<RawArray>>, watch: Option<&Arc<Watch>>) -> Result<Results> {
         inputs.extend_from_slice(&self.captured);
         let sinks =
             &Vec::from_iter(self.files.iter().map(|(position, file)| (*position, file.sink())));
@@ -117,7 +117,7 @@ impl Function {
         Ok(Cow::Owned(ready))
     }
 
-    fn call(&self, mut inputs: Inputs, watch: Option<&Watch>) -> Result<Results> {
+    fn call(&self, mut inputs: Inputs, watch: Option<&Arc<Watch>>) -> Result<Results> {
         told(&*self.engine, self.ready(&mut inputs))?.call(inputs.items, watch)
     }
 }

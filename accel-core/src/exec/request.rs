@@ -12,8 +12,8 @@ use crate::error::{Error, ErrorKind, Result, error};
 
 /// How far a call has come, as [`Pending::progress`](super::Pending::progress) gives it.
 ///
-/// It counts the passes that run in parts, which are the long ones. How many a call has may depend on
-/// its data, so there is no figure for the whole call.
+/// It counts the passes that run in chunks or on several devices, and on the CPU those that are worth
+/// several tasks. How many a call has may depend on its data, so there is no figure for the whole call.
 ///
 /// ```
 /// # use accel::*;
@@ -40,6 +40,25 @@ pub struct Progress {
 pub struct Watch {
     pub(super) is_cancelled: AtomicBool,
     pub(super) progress: Mutex<Progress>,
+}
+
+impl Watch {
+    /// Fails once the call has been asked to stop.
+    pub fn unless_cancelled(&self) -> Result<()> {
+        if self.is_cancelled.load(Ordering::Relaxed) { Err(cancelled()) } else { Ok(()) }
+    }
+
+    /// Starts counting a pass of `total` points.
+    pub fn begin_pass(&self, total: u64) {
+        let mut progress = self.progress.lock();
+        *progress = Progress { pass: progress.pass + 1, done: 0, total };
+    }
+
+    /// Notes that `points` more are done. Those that are done again count for nothing at the end.
+    pub fn advance(&self, points: u64) {
+        let mut progress = self.progress.lock();
+        progress.done = progress.done.saturating_add(points).min(progress.total);
+    }
 }
 
 /// A file that some result should go to.
@@ -74,7 +93,7 @@ pub trait Sink: Store {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Request<'a> {
     /// If another thread follows it.
-    pub watch: Option<&'a Watch>,
+    pub watch: Option<&'a Arc<Watch>>,
     /// The results that go to files, by their positions.
     pub sinks: &'a [(usize, Arc<dyn Sink>)],
     /// On several ranks, a hash of the program and its inputs.
@@ -98,23 +117,6 @@ impl<'a> Request<'a> {
     }
 
     pub(super) fn unless_cancelled(self) -> Result<()> {
-        if self.cancel().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-            Err(cancelled())
-        } else {
-            Ok(())
-        }
-    }
-
-    pub(super) fn begin_pass(self, total: u64) {
-        if let Some(mut progress) = self.watch.map(|watch| watch.progress.lock()) {
-            *progress = Progress { pass: progress.pass + 1, done: 0, total };
-        }
-    }
-
-    /// Notes that `points` more are done. Those that are done again count for nothing at the end.
-    pub(super) fn advance(self, points: u64) {
-        if let Some(mut progress) = self.watch.map(|watch| watch.progress.lock()) {
-            progress.done = progress.done.saturating_add(points).min(progress.total);
-        }
+        self.watch.map_or(Ok(()), |watch| watch.unless_cancelled())
     }
 }

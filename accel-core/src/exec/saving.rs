@@ -50,13 +50,13 @@ pub(super) fn save(
             sink.begin(&array.shape)?;
         }
         if len * size > BLOCK_BYTES {
-            request.begin_pass(len as u64);
+            request.watch.inspect(|watch| watch.begin_pass(len as u64));
         }
         for first in (0..len).step_by(BLOCK_BYTES / size) {
             request.unless_cancelled()?;
             let range = first..len.min(first + BLOCK_BYTES / size);
             let (here, bytes) = (fetch(column, range.clone())?, range.len() * size);
-            request.advance(range.len() as u64);
+            request.watch.inspect(|watch| watch.advance(range.len() as u64));
             if is_writer {
                 write(&**sink, first, &here, range, &mut spare)?;
                 tally.add(Count::Read, if column.is_on_disk() { bytes } else { 0 });

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::iter::Fuse;
 
 use super::task::Queued;
-use super::{Pending, Request, Watch};
+use super::{Pending, Watch};
 use crate::error::Result;
 use crate::lang::Results;
 
@@ -51,7 +51,7 @@ impl<C, O> Drop for Stream<C, O> {
 /// Brings results to the host, which also waits for the work that writes them.
 pub(super) fn download(results: Results, watch: &Watch) -> Result<Queued> {
     for column in results.items.iter().flat_map(|array| &array.columns) {
-        Request { watch: Some(watch), ..Request::default() }.unless_cancelled()?;
+        watch.unless_cancelled()?;
         // What lies in a file or with other ranks stays there.
         if !column.is_on_disk() && column.require_here().is_ok() {
             column.host()?;

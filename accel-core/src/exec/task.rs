@@ -46,7 +46,7 @@ impl Queued {
 }
 
 struct Task {
-    watch: Watch,
+    watch: Arc<Watch>,
     state: Mutex<State>,
     advanced: Condvar,
 }
@@ -70,7 +70,7 @@ enum Stage {
     Ended(Result<()>),
 }
 
-type Body = Box<dyn FnOnce(Inputs, &Watch) -> Result<Queued> + Send>;
+type Body = Box<dyn FnOnce(Inputs, &Arc<Watch>) -> Result<Queued> + Send>;
 
 struct Call {
     inputs: Inputs,
@@ -81,7 +81,7 @@ struct Call {
 impl Promise {
     fn new(stage: Stage, results: Arc<OnceLock<Results>>) -> Promise {
         let state = Mutex::new(State { stage, dependents: Vec::new(), waker: None });
-        let task = Task { watch: Watch::default(), state, advanced: Condvar::new() };
+        let task = Task { watch: Arc::default(), state, advanced: Condvar::new() };
         Promise { task: Arc::new(task), results }
     }
 
@@ -92,7 +92,7 @@ impl Promise {
     /// Runs `body` on a worker, as soon as every call among `inputs` is queued.
     pub(super) fn start(
         inputs: Inputs,
-        body: impl FnOnce(Inputs, &Watch) -> Result<Queued> + Send + 'static,
+        body: impl FnOnce(Inputs, &Arc<Watch>) -> Result<Queued> + Send + 'static,
     ) -> Promise {
         let sources: Vec<_> = inputs.gaps.iter().map(|gap| gap.promise.task.clone()).collect();
         let results = Arc::<OnceLock<_>>::default();

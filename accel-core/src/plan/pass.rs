@@ -117,6 +117,15 @@ pub struct Geometry {
     pub inner: Range<u64>,
 }
 
+impl std::fmt::Display for Geometry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Geometry { outer, inner } if *inner == (0..1) => write!(f, "points {outer:?}"),
+            Geometry { outer, inner } => write!(f, "steps {inner:?} of rows {outer:?}"),
+        }
+    }
+}
+
 impl Geometry {
     /// How many points those are. A row without any counts as one.
     pub fn points(&self) -> u64 {

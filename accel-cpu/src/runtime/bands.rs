@@ -11,6 +11,7 @@ use accel_core::settings::Topic;
 use super::crew::{Order, Stop, Turn};
 use super::launch::{Arguments, arguments, explain, first_operand, words};
 use super::memory::Block;
+use super::meter::Meter;
 use super::module::{Memory, Module, with_scratch};
 use super::{Kernel, Processor};
 use crate::strategy::{Bands, Phase, Stretch};
@@ -127,18 +128,20 @@ pub(super) fn launch(
     let (range, extent) = (launch.slices(), sizes[joint.outer[0]] as u64);
     let (number, count) = (joint.number + 1, (range.end - range.start).div_ceil(height));
     options.log.say(Topic::Launch, format_args!("pass {number} in {count} bands of {height} rows"));
+    let meter = Meter::begin(launch, count);
     let run = |stages: Vec<Stage>| {
-        let range = range.clone();
+        let (range, meter) = (range.clone(), meter.clone());
         processor.crew.share(count, Order::Any, move |turn| {
             let first = range.start + turn.number * height;
             let band = [first, range.end.min(first + height)];
-            with_scratch(scratch_bytes, |scratch| {
+            let task = |scratch| {
                 // SAFETY: the launch holds its columns until the tasks are done, and each band
                 // writes only its own rows of them.
                 stages
                     .iter()
                     .try_for_each(|stage| unsafe { stage.run(band, extent, scratch, turn) })
-            })
+            };
+            meter.run(|| with_scratch(scratch_bytes, task))
         })
     };
     let again = kernels.iter().any(|kernel| kernel.source.has_twin).then_some(|| {

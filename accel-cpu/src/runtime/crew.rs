@@ -136,9 +136,6 @@ impl<F: Fn(Turn<'_>) -> Result<(), Stop> + Send + Sync> Job for Batch<F> {
 impl Crew {
     pub fn new(threads: Option<usize>) -> Result<Crew> {
         static POOLS: AtomicU64 = AtomicU64::new(1);
-        let refused = |why: &dyn std::fmt::Display| {
-            error(ErrorKind::Unavailable, format!("cannot start the threads: {why}"))
-        };
         match threads {
             None => Ok(Crew::Shared),
             Some(1) => Ok(Crew::Alone),
@@ -146,10 +143,16 @@ impl Crew {
                 let pool = ThreadPoolBuilder::new()
                     .num_threads(threads - 1)
                     .thread_name(|k| format!("accel-cpu-{k}"));
-                let pool = pool.build().map_err(|why| refused(&why))?;
+                let pool = pool.build().map_err(|why| {
+                    error(ErrorKind::Unavailable, format!("cannot start the threads: {why}"))
+                })?;
                 Ok(Crew::Own(pool, POOLS.fetch_add(1, Ordering::Relaxed)))
             }
-            Some(threads) => Err(refused(&format!("{threads} is not from 1 to {MAX_THREADS}"))),
+            Some(threads) => {
+                let what =
+                    format!("the number of threads is {threads}, not from 1 to {MAX_THREADS}");
+                Err(error(ErrorKind::Limit, what))
+            }
         }
     }
 

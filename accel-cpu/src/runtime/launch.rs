@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::crew::{Order, Stop};
 use super::memory::{Block, Lines};
+use super::meter::Meter;
 use super::module::{Memory, Module, with_scratch};
 use super::{Kernel, Processor};
 
@@ -104,6 +105,7 @@ pub(super) fn launch(
 
     let (origin, scratch_bytes) = (launch.geometry.outer.start, kernel.source.scratch_bytes);
     let order = if division.is_chained { Order::Ascending } else { Order::Any };
+    let meter = Meter::begin(launch, count);
     let run = |module: &Arc<Module>| {
         let mut lines = Lines::zeroed(division.shared_bytes)?;
         // A scan works on a copy of its state, since it may have to run again.
@@ -111,16 +113,17 @@ pub(super) fn launch(
         state.into_iter().for_each(|state| lines.load(state));
         let shared = lines.address();
         let outcome = [division.first].into_iter().chain(division.finish).try_for_each(|tasks| {
-            let (module, args) = (module.clone(), args.clone());
+            let (module, args, meter) = (module.clone(), args.clone(), meter.clone());
             processor.crew.share(tasks.count(), order, move |turn| {
-                with_scratch(scratch_bytes, |scratch| {
+                let task = |scratch| {
                     let (stretch, memory) =
                         (tasks.stretch(turn.number), Memory { origin, shared, scratch });
                     // SAFETY: the launch holds its columns, and `lines` lives, until the tasks are
                     // done. Those write apart, but for a scatter's overwrites of whole elements, of
                     // which any may win.
                     unsafe { module.call(&args, stretch, memory, turn) }
-                })
+                };
+                meter.run(|| with_scratch(scratch_bytes, task))
             })
         });
         state.filter(|_| outcome.is_ok()).into_iter().for_each(|state| lines.store(state));

@@ -4,6 +4,7 @@ mod bands;
 mod crew;
 mod launch;
 mod memory;
+mod meter;
 mod module;
 mod seats;
 mod sort;

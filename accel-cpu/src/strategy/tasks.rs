@@ -11,6 +11,10 @@ use super::{Class, POINTS_PER_BIN, Schedule, Tuning, bin_bytes, power_within};
 
 /// With this many tasks for each thread, one that is late costs little.
 const TASKS_PER_THREAD: u64 = 32;
+/// A task that another thread may want to stop has at most this many times the least work, unless
+/// that makes more than so many tasks.
+const WATCHED_WORK: u64 = 1024;
+const MAX_WATCHED_TASKS: u64 = 1 << 16;
 /// The most groups of a scatter, or stretches of segments. Their number decides how floats are
 /// grouped, so it cannot follow that of the threads.
 const MAX_GROUPS: u64 = 64;
@@ -195,7 +199,9 @@ impl Tuning {
             Schedule::Segments => rows.saturating_add(length),
             _ => rows.saturating_mul(length.max(1)),
         };
-        let tasks = self.tasks_for(points.saturating_mul(cost), &threads);
+        let work = points.saturating_mul(cost);
+        let brief = launch.watch.map_or(1, |_| work / self.task_work / WATCHED_WORK);
+        let tasks = self.tasks_for(work, &threads).max(brief.min(MAX_WATCHED_TASKS));
         let all = |range: &Range<u64>| Cut::into(range, 1, 1);
         let by_rows = |unit: u64| Division::whole(Cut::into(&outer, tasks, unit), all(&inner));
         let part_bytes = || struct_bytes(&pass.element) as u64;

@@ -61,7 +61,7 @@ pub(super) fn run<D: Device>(
     let (pass, share) = (&form.pass, chunks.share());
     let kernel = member.call.planned.kernel(pass, job.class_of(device, form).0)?;
     let how = if chunks.is_resident() { "at once" } else { "in chunks" };
-    device.log().say(Topic::Launch, format_args!("pass {} on {share:?} {how}", pass.number + 1));
+    device.log().say(Topic::Launch, format_args!("pass {} on {share} {how}", pass.number + 1));
 
     let binder = Binder { device, spares: member.binder.spares.clone() };
     let mut setting = Setting { sized, chunks, columns, binder, lasting: Vec::new() };
@@ -207,7 +207,7 @@ impl<D: Device> Flow<'_, D> {
             && steps.is_some_and(|steps| steps.carrying.is_some());
         self.launch(member, &chunk, bindings, &sizes, resumes)?;
         if form.pass.inner.is_some() == job.pass.inner.is_some() {
-            job.request.advance(part.points());
+            job.request.watch.inspect(|watch| watch.advance(part.points()));
         }
 
         let mut fold = Fold::new();

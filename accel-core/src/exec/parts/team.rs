@@ -47,7 +47,7 @@ impl<'a, D: Device> Job<'a, D> {
             let shape = Vec::from_iter(write.shape.iter().map(|&size| self.sizes[size] as usize));
             self.sinks.get(&write.array).map_or(Ok(()), |sink| sink.begin(&shape))?;
         }
-        self.request.begin_pass(whole.points());
+        self.request.watch.inspect(|watch| watch.begin_pass(whole.points()));
         match (shares, steps) {
             (Some(shares), Some(steps)) => self.by_steps(steps, &shares.members, &columns),
             (Some(shares), None) => self.by_rows(Task::Rows, &shares.members, &columns),
