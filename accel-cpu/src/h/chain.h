@@ -63,3 +63,11 @@ HELPER bool join_chain(const Env* env, const Task* task, Part own, Part* runs, P
   }
   return true;
 }
+
+// How far the block that this thread will probably take next lies beyond one of `length`, or 0. The
+// memory would idle while a block is written out, so the thread asks for that one meanwhile. Among many
+// threads the guess often fails, and the others keep the memory busy.
+HELPER u64 leap_of(const Task* task, u64 length) {
+  const u64 blocks = task->phase == PART ? task->threads : 1;
+  return length == BLOCK && blocks <= 4 ? blocks * BLOCK : 0;
+}

@@ -1,9 +1,11 @@
 // Asks for memory before a piece reads it. No address here is ever followed, so any will do.
 
-// For what lies a page after a piece. A core's own prefetching stops while it does other work.
-HELPER void look_ahead(const void* from, u64 bytes) {
-  for (u64 at = 0; at < bytes; at += 64) __builtin_prefetch((const char*)from + 4096 + at, 0, 2);
+HELPER void look_at(u64 from, u64 bytes) {
+  for (u64 at = 0; at < bytes; at += 64) __builtin_prefetch((const char*)from + at, 0, 2);
 }
+
+// For what lies a page after a piece. A core's own prefetching stops while it does other work.
+HELPER void look_ahead(const void* from, u64 bytes) { look_at((u64)from + 4096, bytes); }
 
 // For the 256 bytes that stand in for those at `address`. A core fetches only so many lines of one
 // page at a time, so adjacent addresses go round the next run of `pages`, which is a power of two.

@@ -77,7 +77,7 @@ typedef struct {
   u64 slot, slots;
   void* shared;
   void* scratch;
-  u64 number, count;
+  u64 number, count, threads;
   const u64* first_failed;
   u64 failure[13];
 } Task;

@@ -50,6 +50,8 @@ pub(super) struct Turn<'a> {
     pub number: u64,
     /// How many there are.
     pub count: u64,
+    /// How many threads they are offered to.
+    pub threads: u64,
     /// The least number of a task that has failed so far.
     pub first_failed: &'a AtomicU64,
 }
@@ -83,6 +85,7 @@ struct Batch<F> {
     work: F,
     cursors: Vec<Cursor>,
     count: u64,
+    threads: u64,
     unfinished: AtomicU64,
     first_failed: AtomicU64,
     stop: Mutex<Option<Stop>>,
@@ -117,7 +120,8 @@ impl<F: Fn(Turn<'_>) -> Result<(), Stop>> Batch<F> {
     fn run(&self, number: u64) {
         let first_failed = &self.first_failed;
         if number < first_failed.load(Ordering::Relaxed)
-            && let Err(why) = (self.work)(Turn { number, count: self.count, first_failed })
+            && let Err(why) =
+                (self.work)(Turn { number, count: self.count, threads: self.threads, first_failed })
         {
             let mut stop = self.stop.lock();
             if number < first_failed.fetch_min(number, Ordering::Relaxed) {
@@ -178,7 +182,8 @@ impl Crew {
         let threads = if count > 1 { count.min(self.threads() as u64) } else { 1 };
         if threads == 1 {
             let first_failed = &AtomicU64::new(u64::MAX);
-            return (0..count).try_for_each(|number| work(Turn { number, count, first_failed }));
+            return (0..count)
+                .try_for_each(|number| work(Turn { number, count, threads, first_failed }));
         }
         let stretches = if order == Order::Any { threads } else { 1 };
         let cursor = |k: u64| Cursor {
@@ -189,6 +194,7 @@ impl Crew {
             work,
             cursors: (0..stretches).map(cursor).collect(),
             count,
+            threads,
             unfinished: count.into(),
             first_failed: u64::MAX.into(),
             stop: Mutex::default(),

@@ -27,6 +27,7 @@ struct Task<'a> {
     scratch: u64,
     number: u64,
     count: u64,
+    threads: u64,
     first_failed: &'a AtomicU64,
     failure: [i64; FAILURE_WORDS],
 }
@@ -108,6 +109,7 @@ impl Module {
             scratch: memory.scratch,
             number: turn.number,
             count: turn.count,
+            threads: turn.threads,
             first_failed: turn.first_failed,
             failure: [0; FAILURE_WORDS],
         };

@@ -54,10 +54,12 @@ impl<'a> Writer<'a> {
             self.line("for (u64 k = 0; k < to - from; ++k) kept += flags[k];");
         }
         self.close();
-        self.relay("{kept}");
+        let followed = self.relay("{kept}");
 
         self.open("for (u64 at = 0; at < kept; at += LANES) {");
         self.line("const u64 count = least(kept - at, LANES);");
+        // Reading a line takes about half as long as writing one.
+        self.look_to_next_block(&followed, "2 * at", "least(2 * count, BLOCK - 2 * at)");
         let &[column, line, through, before, ref rest @ ..] = &sweep.params[..] else {
             return None;
         };

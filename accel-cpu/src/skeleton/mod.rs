@@ -83,6 +83,8 @@ struct Writer<'a> {
     pace: Pace,
     /// The columns that are written past the caches.
     streams: Vec<ArrayId>,
+    /// While a block is staged: the positions of the large columns that it reads in order.
+    followed: Option<Vec<usize>>,
     scratch_bytes: u64,
 }
 
@@ -227,6 +229,7 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
         has_groups: false,
         pace: Pace::Loose,
         streams: Vec::new(),
+        followed: None,
         scratch_bytes: 0,
     };
     writer.printer.is_for_vectors = true;

@@ -22,6 +22,9 @@ impl Writer<'_> {
         for reads in self.reads_in(stmts) {
             let position = reads.position;
             let is_far = self.class.far_reads.unbounded_shr(position as u32) % 2 == 1;
+            if is_far {
+                self.follow(&reads);
+            }
             match self.class.schedule {
                 Schedule::Points | Schedule::Fold | Schedule::Scatter | Schedule::Bins(_)
                     if is_far =>
@@ -38,6 +41,27 @@ impl Writer<'_> {
                     .look_near(&reads, |piece| format!("look_across(last + {position}, {piece});")),
                 _ => self.look_near(&reads, |piece| format!("look_ahead({piece});")),
             }
+        }
+    }
+
+    /// Notes where a block starts in a column, if one is being staged and reads adjacent elements.
+    fn follow(&mut self, &Reads { array, position, bytes, ref offsets }: &Reads) {
+        let step = offsets.iter().find(|&&at| self.spread.kind(at) == Kind::Step);
+        let Some((followed, &offset)) = self.followed.as_mut().zip(step) else { return };
+        followed.extend((!followed.contains(&position)).then_some(position));
+        self.at_first_lane(array, offset, |address| {
+            format!("starts[{position}] = (u64)({address}) - (at - block) * {bytes};")
+        });
+    }
+
+    /// Asks for `count` points of the thread's next block, beginning with its point `first`.
+    pub(super) fn look_to_next_block(&mut self, followed: &[usize], first: &str, count: &str) {
+        for &position in followed {
+            let bytes = self.pass.reads[position].ty.bytes();
+            let from = format!("starts[{position}] + (leap + {first}) * {bytes}");
+            self.line(format_args!(
+                "if (leap > 0 && {first} < BLOCK) look_at({from}, {count} * {bytes});"
+            ));
         }
     }
 

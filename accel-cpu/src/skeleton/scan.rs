@@ -28,6 +28,8 @@ impl<'a> Writer<'a> {
         self.line("Part total = {0}, runs[64];");
         self.open("for (u64 block = begin; block < end; block += BLOCK) {");
         self.line("const u64 stop = least(block + BLOCK, end);");
+        self.line(format_args!("u64 starts[{}] = {{0}};", self.pass.reads.len().max(1)));
+        self.followed = self.class.is_long.then(Vec::new);
     }
 
     pub(super) fn open_strips(&mut self) {
@@ -36,13 +38,16 @@ impl<'a> Writer<'a> {
     }
 
     /// Gets the block's `number` and `prefix`, the fold of those before it. Adds `own` to the `total`.
-    pub(super) fn relay(&mut self, own: &str) {
+    /// Gives the columns to ask for while the block is written out.
+    pub(super) fn relay(&mut self, own: &str) -> Vec<usize> {
         self.line("const u64 number = slot + (block - begin) / BLOCK;");
         self.line(format_args!("const Part own = {own};"));
         self.line("if (phase == PART && !join_chain(env, task, own, runs, &total)) goto done;");
         self.line("const Part prefix = total;");
         self.line("total = close_pile(env, runs, 1, number, own);");
         self.line("pile(env, runs, 1, number, own);");
+        self.line("const u64 leap = leap_of(task, stop - block);");
+        self.followed.take().unwrap_or_default()
     }
 
     pub(super) fn close_blocks(&mut self, nest: &Loop, after: &[Stmt]) {
@@ -104,7 +109,7 @@ impl<'a> Writer<'a> {
         self.line("scan_strip(env, stage, strips, &so_far, &partial, from - block, to - block);");
         self.close();
 
-        self.relay("get(stage, FIRST + stop - block - 1)");
+        let followed = self.relay("get(stage, FIRST + stop - block - 1)");
         self.line("put(stage, FIRST - 1, prefix);");
         self.open("for (u64 from = block; from < stop; from += 8 * STRIP) {");
         self.line("const u64 to = least(from + 8 * STRIP, stop);");
@@ -121,7 +126,8 @@ impl<'a> Writer<'a> {
         let groups =
             self.groups(sweep, if self.class.streams { Groups::Any } else { Groups::None });
         self.pieces(sweep, None, ["from", "to"], groups, &|this, region| {
-            this.lanes(&region.stmts, Sequel::default())
+            this.lanes(&region.stmts, Sequel::default());
+            this.look_to_next_block(&followed, "at - block", "count");
         });
         self.close();
         self.close_blocks(nest, after);
