@@ -229,11 +229,11 @@ fn the_builder_refuses_nonsense() {
 
 fn a_long_pass_reports_and_is_cancelled() {
     const LEN: usize = 1 << 36;
-    let mixed = |len: usize| iota(len).map(|i| i * i % 1009);
+    let mixed = iota(LEN).map(|i| i * i % 1009);
     for threads in [1, 3] {
         let cpu = cpu_with(threads, Tuning::default());
-        let last = mixed(LEN).reshape([1 << 16, 1 << 20]).sum().maximum();
-        for long in [mixed(LEN).sum(), last] {
+        let by_rows = mixed.reshape([1 << 16, 1 << 20]).sum().maximum();
+        for long in [mixed.sum(), by_rows] {
             let long = cpu.run_async(long);
             while long.progress().done == 0 {
                 assert_eq!(long.status(), Status::Pending);

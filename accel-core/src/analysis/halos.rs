@@ -63,17 +63,17 @@ pub(super) fn halos(joint: &Pass) -> Option<Vec<[u64; 2]>> {
 fn reads_in_one_place(joint: &Pass) -> bool {
     let mut seen = FxHashMap::<ArrayId, (usize, bool)>::default();
     for part in &joint.parts {
-        let (values, axis) = (&part.code.values, part.code.body.first_loop());
+        let Some(outer) = part.code.body.first_loop() else { continue };
+        let axes = Vec::from_iter(outer.body.params.iter().copied().zip(part.outer.clone()));
+        let values = &part.code.values;
         part.code.body.each_stmt(&mut |stmt, _| {
             if let Stmt::Let(value) = stmt
                 && let Op::Read(array) = values[*value].op
-                && let Some((&index, outer)) = values[*value].args.first().zip(axis)
+                && let Some(&index) = values[*value].args.first()
             {
                 let (places, has_far) = seen.entry(array).or_default();
                 let has_seam = matches!(values[index].op, Op::Select | Op::Binary(Binary::Wrap));
                 *places += 1 + usize::from(has_seam);
-                let axes =
-                    Vec::from_iter(outer.body.params.iter().copied().zip(part.outer.clone()));
                 *has_far |= !is_near(values, index, &axes);
             }
         });

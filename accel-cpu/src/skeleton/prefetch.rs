@@ -44,10 +44,16 @@ impl Writer<'_> {
         }
     }
 
+    /// An offset at which the lanes read adjacent elements.
+    fn adjacent(&self, reads: &Reads) -> Option<Value> {
+        reads.offsets.iter().copied().find(|&at| self.spread.kind(at) == Kind::Step)
+    }
+
     /// Notes where a block starts in a column, if one is being staged and reads adjacent elements.
-    fn follow(&mut self, &Reads { array, position, bytes, ref offsets }: &Reads) {
-        let step = offsets.iter().find(|&&at| self.spread.kind(at) == Kind::Step);
-        let Some((followed, &offset)) = self.followed.as_mut().zip(step) else { return };
+    fn follow(&mut self, reads @ &Reads { array, position, bytes, .. }: &Reads) {
+        let Some((offset, followed)) = self.adjacent(reads).zip(self.followed.as_mut()) else {
+            return;
+        };
         followed.extend((!followed.contains(&position)).then_some(position));
         self.at_first_lane(array, offset, |address| {
             format!("starts[{position}] = (u64)({address}) - (at - block) * {bytes};")
@@ -68,9 +74,8 @@ impl Writer<'_> {
     /// Prints a `call` on the address and the bytes of a piece, if the lanes of a long line read
     /// adjacent elements.
     fn look_near(&mut self, reads: &Reads, call: impl Fn(&str) -> String) {
-        let Reads { array, bytes, offsets, .. } = reads;
-        let step = offsets.iter().find(|&&at| self.spread.kind(at) == Kind::Step);
-        if let Some(&offset) = step.filter(|_| self.class.is_long) {
+        let Reads { array, bytes, .. } = reads;
+        if let Some(offset) = self.adjacent(reads).filter(|_| self.class.is_long) {
             self.at_first_lane(*array, offset, |at| call(&format!("{at}, count * {bytes}")));
         }
     }
