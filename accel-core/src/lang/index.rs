@@ -78,6 +78,15 @@ pub trait IntoTarget<D> {
 /// assert_eq!(run(iota(3).stencil(|w| w.at([1]) - w.at((-1,)), Boundary::Clamp))?.to_vec()?, [1, 2, 1]);
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// ```compile_fail,E0053
+/// struct Left;
+/// impl accel::Offset<accel::Dim1> for Left {
+///     fn __offset(self) -> Vec<i32> {
+///         vec![-1]
+///     }
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an offset in a `{D}` stencil",
     note = "write one constant `i32` per axis, as in `[-1, 0]`; for a computed place, use `at` on the \
@@ -85,8 +94,12 @@ pub trait IntoTarget<D> {
 )]
 pub trait Offset<D> {
     #[doc(hidden)]
-    fn __offset(self) -> Vec<i32>;
+    fn __offset(self) -> Shifts;
 }
+
+/// The distance along each axis. No other crate can name this.
+#[derive(Debug)]
+pub struct Shifts(pub(super) Vec<i32>);
 
 /// An index or a shift count: an integer of any width, as a constant, an [`Exp`], a [`Size`] or an
 /// array of rank 0. It is converted to `i64` as by `as`. This trait is sealed.
@@ -213,15 +226,15 @@ macro_rules! shapes {
 
         #[diagnostic::do_not_recommend]
         impl Offset<$D> for [i32; $rank] {
-            fn __offset(self) -> Vec<i32> {
-                self.to_vec()
+            fn __offset(self) -> Shifts {
+                Shifts(self.to_vec())
             }
         }
 
         #[diagnostic::do_not_recommend]
         impl<$($A: Into<i32>),*> Offset<$D> for ($($A,)*) {
-            fn __offset(self) -> Vec<i32> {
-                vec![$(self.$k.into()),*]
+            fn __offset(self) -> Shifts {
+                Shifts(vec![$(self.$k.into()),*])
             }
         }
     )*};

@@ -97,7 +97,7 @@ impl<T: Elt, D: Dim> Window<T, D> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn at(self, offset: impl Offset<D>) -> ExpOf<T> {
-        let offset = offset.__offset();
+        let offset = offset.__offset().0;
         assemble::<T>(&match self.boundary.operation() {
             Ok(op) => self.read(&offset, |at, extent| at.binary(op, extent)),
             Err(border) => self.read_or(&offset, flatten(border)).1,
@@ -114,7 +114,7 @@ impl<T: Elt, D: Dim> Window<T, D> {
     /// ```
     pub fn get(self, offset: impl Offset<D>) -> Exp<Option<T>> {
         let zeros = types::<T>().into_iter().map(scalar::zero).collect();
-        let (is_inside, element) = self.read_or(&offset.__offset(), zeros);
+        let (is_inside, element) = self.read_or(&offset.__offset().0, zeros);
         Exp::<bool>::of(is_inside).then_some(assemble::<T>(&element))
     }
 
