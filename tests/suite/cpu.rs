@@ -250,7 +250,13 @@ fn a_long_pass_reports_and_is_cancelled() {
 fn following_a_pass_changes_no_bit() {
     let cpu = cpu_with(1, Tuning { task_work: 1, ..SHRUNKEN_CPU });
     let xs = use_(cpu.run(uniforms([20_000])).unwrap());
-    for ys in [xs.scanl1(|a, b| a + b), xs.reshape([2, 10_000]).sum(), xs.filter(|x| x.lt(0.5))] {
+    let segments = Segments::offsets(use_(Vector::from_iter((0..=200i64).map(|k| 100 * k))));
+    for ys in [
+        xs.scanl1(|a, b| a + b),
+        xs.reshape([2, 10_000]).sum(),
+        xs.filter(|x| x.lt(0.5)),
+        xs.fold_seg(|a, b| a + b, 0.0, segments),
+    ] {
         let followed = cpu.run_async(&ys);
         assert_same(&followed.wait().unwrap().to_vec().unwrap(), &eval(&cpu, &ys));
         let Progress { pass, done, total, .. } = followed.progress();
