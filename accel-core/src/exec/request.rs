@@ -82,8 +82,12 @@ pub trait Sink: Store {
     /// Writes elements from position `first` on. Several threads may do so at once.
     fn write(&self, first: usize, bytes: &[u8]) -> Result<()>;
 
-    /// Does all of a commit that is likely to fail.
+    /// Completes the new file, and makes it last.
     fn seal(&self, shape: &[usize]) -> Result<()>;
+
+    /// Gives it a temporary name, which is the rest of a commit that is likely to fail. From then on
+    /// it would outlive a process that is killed.
+    fn link(&self) -> Result<()>;
 
     /// Replaces the file.
     fn commit(&self) -> Result<()>;

@@ -67,7 +67,8 @@ pub(super) fn save(
             sink.seal(&array.shape)?;
         }
     }
-    detach(request, results)
+    detach(request, results)?;
+    request.sinks.iter().filter(|_| is_writer).try_for_each(|(_, sink)| sink.link())
 }
 
 /// Lets no result lie in the file of another, which the user may change.

@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.with_cpu:
         a_failed_run_leaves_the_old_file,
         a_long_run_reports_and_is_cancelled,
+        no_file_has_a_name_until_all_are_written,
         no_result_lies_in_the_file_of_another,
         a_transpose_reads_its_file_once,
         a_chain_reads_a_rotated_file_about_once,
@@ -204,6 +205,23 @@ fn a_long_run_reports_and_is_cancelled() {
     assert_eq!((fs::read(&path).unwrap(), files_in(folder.path())), (old, 1));
     let short = in_chunks().run_async(iota(LEN).to_npy(&path));
     assert_eq!((short.wait().unwrap().len(), short.progress().done), (LEN, LEN as u64));
+}
+
+fn no_file_has_a_name_until_all_are_written() {
+    // No pass makes this result, so it is written in blocks after the other is complete.
+    const LATE: usize = 100 << 20;
+    let (folder, late) = (tempfile::tempdir().unwrap(), use_(Vector::from(vec![7u8; LATE])));
+    let [first, second] = ["first.npy", "second.npy"].map(|name| folder.path().join(name));
+    let both = cpu_with(2, SHRUNKEN_CPU).run_async((iota(3).to_npy(first), late.to_npy(second)));
+    while both.status() == Status::Pending {
+        let (named, Progress { done, total, .. }) = (files_in(folder.path()), both.progress());
+        if total == LATE as u64 && done < total {
+            assert_eq!(named, if cfg!(target_os = "linux") { 0 } else { 2 });
+        }
+        std::thread::yield_now();
+    }
+    let (first, second) = both.wait().unwrap();
+    assert_eq!((first.len(), second.len(), files_in(folder.path())), (3, LATE, 2));
 }
 
 fn unsuitable_files_are_refused() {

@@ -82,7 +82,11 @@ impl Replacement {
     /// Makes the contents last.
     pub fn seal(&mut self) -> io::Result<()> {
         self.old.iter().try_for_each(|old| inherit(self.file(), old))?;
-        self.file().sync_all()?;
+        self.file().sync_all()
+    }
+
+    /// Takes the room for a name now, and not during the commit.
+    pub fn link(&mut self) -> io::Result<()> {
         self.temporary.link()
     }
 

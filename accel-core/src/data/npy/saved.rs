@@ -186,6 +186,10 @@ impl Sink for NpySink {
         self.new.lock().iter_mut().try_for_each(|new| self.written(new.seal()))
     }
 
+    fn link(&self) -> Result<()> {
+        self.new.lock().iter_mut().try_for_each(|new| self.written(new.link()))
+    }
+
     fn commit(&self) -> Result<()> {
         self.new.lock().take().map_or(Ok(()), |new| self.written(new.commit()))
     }
