@@ -35,7 +35,7 @@ pub(super) fn replace(
     match Target::of(path)? {
         Target::Stream(mut file) => write(&mut file),
         Target::Descriptor => write(&mut File::create(path)?),
-        Target::File(mut new) => {
+        Target::File(new) => {
             write(&mut new.file()).and_then(|()| new.seal()).and_then(|()| new.commit())
         }
     }
@@ -80,7 +80,7 @@ impl Replacement {
     }
 
     /// Makes the contents last.
-    pub fn seal(&mut self) -> io::Result<()> {
+    pub fn seal(&self) -> io::Result<()> {
         self.old.iter().try_for_each(|old| inherit(self.file(), old))?;
         self.file().sync_all()
     }

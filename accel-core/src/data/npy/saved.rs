@@ -183,7 +183,7 @@ impl Sink for NpySink {
             )?;
             elements.stamp = Some(self.written(stamp(file))?);
         }
-        self.new.lock().iter_mut().try_for_each(|new| self.written(new.seal()))
+        self.new.lock().iter().try_for_each(|new| self.written(new.seal()))
     }
 
     fn link(&self) -> Result<()> {
