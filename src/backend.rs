@@ -126,7 +126,7 @@ impl Backend {
     /// The back end that [`run`] uses. It is chosen once for the process.
     ///
     /// `ACCEL_BACKEND` may name it: `cuda`, `cuda:N`, `cpu` or `interp`, or for several GPUs
-    /// `cuda:0,1` or `cuda:all`. Otherwise it is the most capable GPU; without one the CPU; and
+    /// `cuda:0,1` or `cuda:all`. Otherwise it is the GPU that computes most; without one the CPU; and
     /// without a C compiler the interpreter. To pass over a GPU that is present, or the CPU, takes
     /// one warning, which says how to mend that.
     ///
@@ -215,7 +215,7 @@ fn choose() -> Result<(Backend, &'static str)> {
 
 fn best() -> (Backend, &'static str) {
     let no_gpu = match accel_cuda::has_gpu().then(|| Cuda::builder().build()) {
-        Some(Ok(gpu)) => return (gpu.into(), "it is the most capable GPU"),
+        Some(Ok(gpu)) => return (gpu.into(), "it is the GPU that computes most"),
         Some(Err(why)) => Some(why),
         None => None,
     };
@@ -297,6 +297,8 @@ macro_rules! backends {
     ($($(#[$only:meta])? $Backend:ident |$this:pat_param| $engine:expr;)*) => {$(
         $(#[$only])?
         impl $Backend {
+            // Inlined, this would make the user's crate instantiate the whole executor for its vtable.
+            #[inline(never)]
             fn engine(&self) -> Arc<dyn Engine> {
                 let $this = self;
                 $engine

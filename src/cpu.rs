@@ -145,7 +145,7 @@ impl CpuBuilder {
     }
 
     /// The folder for compiled kernels, in place of `ACCEL_CACHE_DIR`. They are run as code of this
-    /// process, so nobody else should be able to write there.
+    /// process, so a folder that another user can write is not used.
     pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.cache_dir = Some(folder.into());
         self

@@ -75,16 +75,17 @@ pub fn doctor() -> Diagnosis {
         let (major, minor) = (device.architecture / 10, device.architecture % 10);
         let (name, memory) = (&device.name, text::bytes(device.memory.into()));
         let text = format!("{name}, compute capability {major}.{minor}, {memory}");
-        findings.push(finding(format!("GPU {ordinal}"), Ok::<_, Error>(text)));
+        findings.push(finding(format!("GPU {ordinal}"), device.require_supported().map(|()| text)));
     }
 
     let wanted = match BackendName::from_env() {
         Ok(Some(BackendName::Cuda(ordinal))) => ordinal,
         _ => None,
     };
-    let architecture =
-        accel_cuda::choose(&devices, wanted).map_or(u32::MAX, |k| devices[k].architecture);
-    let newest_major = driver.map_or(u32::MAX, |driver| driver.major_version());
+    let card = accel_cuda::choose(&devices, wanted).ok().map(|ordinal| &devices[ordinal]);
+    let architecture = card.map_or(u32::MAX, |card| card.architecture);
+    let of_driver = driver.map_or(u32::MAX, |driver| driver.major_version());
+    let newest_major = card.map_or(of_driver, |card| card.newest_major(of_driver));
     let nvrtc = Nvrtc::find(settings.nvrtc.as_deref(), architecture, newest_major);
     findings.push(finding("NVRTC", nvrtc.map(|nvrtc| nvrtc.describe())));
     let search = Search { places: settings.libraries.clone(), newest_major };
@@ -127,14 +128,14 @@ fn variables(faults: &[Error]) -> Result<String, String> {
 }
 
 fn cache(settings: &Settings) -> Result<String, String> {
-    let cure = format!("{CURE}set ACCEL_CACHE_DIR to a folder that you can write.");
+    let cure = format!("{CURE}set ACCEL_CACHE_DIR to a folder that only you can write.");
     let cache = Cache::new(settings);
     let folder = match &settings.cache_dir {
         _ if settings.cache_limit == 0 => return Ok("turned off".into()),
         None => return Err(format!("it has no folder, so each process compiles anew{cure}")),
         Some(folder) => folder.display(),
     };
-    cache.probe().map_err(|why| format!("{folder} cannot be written: {why}{cure}"))?;
+    cache.probe().map_err(|why| format!("{folder} cannot be used: {why}{cure}"))?;
     let statistics = cache.statistics();
     let [used, limit] =
         [statistics.disk_bytes, settings.cache_limit].map(|bytes| text::bytes(bytes.into()));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use accel_core::exec::{Sighting, survey};
 use accel_core::lang::views;
-use accel_core::plan::{Plan, Step};
+use accel_core::plan::{Pass, Plan, Step};
 use accel_core::split::{SORT, describe};
 use accel_core::trace::{Lowered, lower};
 use accel_cuda::skeleton::{self, Source};
@@ -33,12 +33,13 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let mut splits = Vec::new();
     survey(&plan, &captured, &mut |Sighting { step, state, .. }| {
         if let Step::Work(pass) = step {
-            let parts = pass.chosen(|pass| tuning.suits(pass, &state.sizes));
+            let suits = |pass: &Pass| tuning.suits(pass, &state.sizes);
+            let parts = pass.kernels(&state.sizes, suits, |p| tuning.longest_sum(p, &state.sizes));
             for (part, letter) in parts.iter().zip('a'..) {
                 let class = tuning.classify(part, &state.sizes, true);
                 let letter = String::from_iter((parts.len() > 1).then_some(letter));
                 let name = format!("pass{}{letter}", part.number + 1);
-                kernels.push((skeleton::print(part, class, &tuning)?, name));
+                kernels.push((skeleton::print(part, class, false, &tuning)?, name));
                 if !part.space().is_empty() {
                     passes += 1;
                     splits.push(format!(
@@ -119,7 +120,7 @@ impl Explanation {
     /// The entry points, each with the number of its pass in its name.
     fn functions(&self) -> impl Iterator<Item = String> {
         self.kernels.iter().map(|(Source { name, function, .. }, suffix)| {
-            function.replacen(name.as_str(), &format!("{name}_{suffix}"), 1)
+            function.replace(name.as_str(), &format!("{name}_{suffix}"))
         })
     }
 }

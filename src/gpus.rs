@@ -66,13 +66,15 @@ impl Gpus {
         }
     }
 
-    /// All the GPUs of this machine. See [`Gpus`] for an example.
+    /// All the GPUs of this machine that are recent enough. See [`Gpus`] for an example.
     ///
     /// # Errors
     /// Those of [`Cuda::new`], for any of them or if there is none.
     pub fn all() -> Result<Gpus> {
-        let count = Cuda::devices()?.len().max(1);
-        Gpus::new((0..count).map(Cuda::new).collect::<Result<Vec<_>>>()?)
+        let ordinals = accel_cuda::supported(&accel_cuda::devices()?);
+        // With none, opening the first says why.
+        let ordinals = if ordinals.is_empty() { vec![0] } else { ordinals };
+        Gpus::new(ordinals.into_iter().map(Cuda::new).collect::<Result<Vec<_>>>()?)
     }
 
     pub(crate) fn of(members: Arc<[Cuda]>, splitting: Splitting) -> Gpus {

@@ -8,7 +8,7 @@ pub const MAX_NESTING: usize = 128;
 pub const MAX_ARRAY_NESTING: usize = 32;
 
 /// The array operations, sizes and scalar operations of one program, in all.
-pub const MAX_OPERATIONS: usize = 1 << 22;
+pub const MAX_OPERATIONS: usize = 1 << 20;
 
 /// The primitive fields of an element.
 pub const MAX_FIELDS: usize = 4096;

@@ -146,6 +146,10 @@ impl Compiler {
             options.push("-mprefer-vector-width=256");
             options.extend(is_gcc.then_some("-mno-avx256-split-unaligned-store"));
         }
+        if is_gcc && self.value_of("_WIN64").is_some() && self.value_of("__AVX__").is_some() {
+            // MinGW spills wide vectors with aligned moves, to a stack that it does not align.
+            options.push("-Wa,-muse-unaligned-vector-move");
+        }
         if is_gcc && major < Some(12) {
             // It has no `fence`, and with this makes none of the mistakes that need one.
             options.push("-ftrapping-math");

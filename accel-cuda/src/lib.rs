@@ -5,6 +5,7 @@
 //! linked against CUDA: the driver and NVRTC are found when a GPU is opened, and the
 //! [`libraries`] when they are first needed.
 
+mod card;
 pub mod driver;
 pub mod libraries;
 #[allow(unsafe_code)]
@@ -16,7 +17,8 @@ mod search;
 pub mod skeleton;
 pub mod strategy;
 
-pub use open::{Request, choose, devices, has_gpu, open};
+pub use card::{choose, supported};
+pub use open::{Request, devices, has_gpu, open};
 
 /// That of the [snippets](accel_core::ir::Snippet) that are CUDA C++.
 pub const DIALECT: &str = "cuda";

@@ -15,6 +15,18 @@ pub(crate) fn load(path: &Path) -> Result<&'static libloading::Library, String> 
     Ok(Box::leak(Box::new(library.map_err(|error| describe(&error))?)))
 }
 
+/// Loads a library after those in its folder whose names begin with `companion`. It opens them by
+/// name alone, which fails outside the loader's own folders unless they are open already.
+pub(crate) fn load_after(
+    companion: Option<&str>,
+    path: &Path,
+) -> Result<&'static libloading::Library, String> {
+    for (folder, prefix) in path.parent().into_iter().zip(companion) {
+        crate::search::children(folder, prefix).iter().for_each(|other| _ = load(other));
+    }
+    load(path)
+}
+
 /// A function of the library that was loaded from `path`.
 ///
 /// # Safety

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use accel_core::cache::Cache;
-use accel_core::error::{ErrorKind, Result, error};
+use accel_core::error::{Result, error};
 use accel_core::settings::Settings;
-use accel_core::text::commas;
 use parking_lot::Mutex;
 
+use crate::card::choose;
 use crate::driver::{Driver, Properties, Real, Unusable};
 use crate::libraries::Search;
 use crate::nvrtc::Nvrtc;
@@ -18,7 +18,7 @@ use crate::strategy::Tuning;
 /// What a user asks of a GPU.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Request {
-    /// Which one, or else the most capable.
+    /// Which one, or else the one that computes most.
     pub ordinal: Option<usize>,
     /// Whether to make a context instead of using the primary one.
     pub has_own_context: bool,
@@ -72,10 +72,10 @@ pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
         }
     })?;
     let devices = driver.devices()?;
-    let ordinal = match &request.adopted {
-        Some(adopted) => driver.ordinal_of(adopted.handle)?,
-        None => choose(&devices, request.ordinal)?,
-    };
+    let adopted = request.adopted.as_ref().map(|adopted| driver.ordinal_of(adopted.handle));
+    let ordinal = choose(&devices, adopted.transpose()?.or(request.ordinal))?;
+    let (device, newest_major) =
+        (&devices[ordinal], devices[ordinal].newest_major(driver.major_version()));
     (request.ordinal, driver.sleeps) = (Some(ordinal), request.sleeps);
 
     let mut shared = SHARED.lock();
@@ -85,7 +85,7 @@ pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
     {
         return Ok(gpu);
     }
-    let nvrtc = Nvrtc::find(chosen, devices[ordinal].architecture, driver.major_version())?;
+    let nvrtc = Nvrtc::find(chosen, device.architecture, newest_major)?;
     let nvrtc = if request.is_fast_math { nvrtc.with_fast_math() } else { nvrtc };
     let settings @ Settings { cache_dir, cache_limit, .. } = &request.settings;
     shared.cache.take_if(|(folder, limit, _)| folder != cache_dir || limit != cache_limit);
@@ -96,11 +96,10 @@ pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
         has_own_context: request.has_own_context,
         memory_limit: settings.memory_limit,
         synchrony: settings.synchrony,
-        tuning: Tuning::new(devices[ordinal].multiprocessors),
+        tuning: Tuning::for_card(device),
         log: settings.log,
     };
-    let libraries =
-        Search { places: settings.libraries.clone(), newest_major: driver.major_version() };
+    let libraries = Search { places: settings.libraries.clone(), newest_major };
     let adopted = request.adopted.clone();
     let gpu = Arc::new(Gpu::beside(
         Arc::new(driver),
@@ -115,38 +114,4 @@ pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
         shared.gpus.push((request, Arc::downgrade(&gpu)));
     }
     Ok(gpu)
-}
-
-/// The ordinal of the GPU that is `wanted`, or else of the most capable.
-pub fn choose(devices: &[Properties], wanted: Option<usize>) -> Result<usize> {
-    let power = |&n: &usize| (devices[n].architecture, devices[n].multiprocessors);
-    // Of equals, `max_by_key` takes the last.
-    let best = (0..devices.len()).rev().max_by_key(power);
-    wanted.or(best).filter(|&ordinal| ordinal < devices.len()).ok_or_else(|| {
-        let known = devices.iter().enumerate().map(|(n, device)| format!("{n}: {}", device.name));
-        let (ordinal, known) = (wanted.unwrap_or(0), commas(known));
-        error(
-            ErrorKind::Unavailable,
-            format!("there is no GPU {ordinal}; the driver lists [{known}]"),
-        )
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_first_of_the_most_capable_is_the_default() {
-        let devices =
-            [(80, 108), (90, 114), (90, 132), (90, 132)].map(|(architecture, count)| Properties {
-                name: format!("sm_{architecture}"),
-                architecture,
-                multiprocessors: count,
-                memory: 0,
-            });
-        assert_eq!([None, Some(0)].map(|wanted| choose(&devices, wanted).unwrap()), [2, 0]);
-        let message = choose(&devices[..2], Some(2)).unwrap_err().to_string();
-        assert_eq!(message, "there is no GPU 2; the driver lists [0: sm_80, 1: sm_90]");
-    }
 }

@@ -13,12 +13,15 @@ use crate::state::{CURRENT, Object, Outcome, State, current, kind, new_handle};
 /// `CUDA_ERROR_UNKNOWN`, after which a context goes on working.
 const UNKNOWN: u32 = 999;
 const OUT_OF_MEMORY: u32 = 2;
+const NOT_SUPPORTED: u32 = 801;
 
 /// A machine with two emulated GPUs, which share one memory.
 #[derive(Debug)]
 pub struct Emulator {
     context: Handle,
-    capacity: usize,
+    card: Properties,
+    /// The free memory that loading a module needs.
+    module_bytes: usize,
     state: Mutex<State>,
 }
 
@@ -50,7 +53,46 @@ pub struct Counts {
 impl Emulator {
     /// A GPU with `capacity` bytes of memory.
     pub fn new(capacity: usize) -> Emulator {
-        Emulator { context: new_handle(), capacity, state: Mutex::default() }
+        Emulator::of(Emulator::card(capacity), 0)
+    }
+
+    /// The attributes of the usual GPU, with `capacity` bytes of memory.
+    pub fn card(capacity: usize) -> Properties {
+        Properties {
+            name: "emulator".into(),
+            architecture: 90,
+            multiprocessors: 1,
+            memory: capacity as u64,
+            clock_khz: 1_000_000,
+            l2_bytes: 1 << 20,
+            resident_threads: 2048,
+            has_pools: true,
+            is_integrated: false,
+        }
+    }
+
+    /// A GPU with these attributes, which loads a module only if `module_bytes` are free. If it is
+    /// integrated, the host holds half of its memory.
+    pub fn of(card: Properties, module_bytes: usize) -> Emulator {
+        Emulator { context: new_handle(), card, module_bytes, state: Mutex::default() }
+    }
+
+    /// The bytes that are not allocated, although a pool may be keeping them.
+    fn room(&self, state: &State) -> usize {
+        (self.card.memory as usize >> usize::from(self.card.is_integrated)) - state.used()
+    }
+
+    fn take(&self, name: &'static str, pool: Option<[Handle; 2]>, bytes: usize) -> Result<Address> {
+        let address = self.fallible(name, |state| {
+            if let Some([stream, pool]) = pool {
+                state.expect(stream, kind!(Stream)).and(state.expect(pool, kind!(Pool)))?;
+            }
+            let address = (bytes <= self.room(state)).then(|| state.memory.allocate(bytes));
+            state.pooled_bytes = state.pooled_bytes.saturating_sub(address.map_or(0, |_| bytes));
+            state.counts.peak_bytes = state.counts.peak_bytes.max(state.used());
+            Ok(address)
+        })?;
+        address.ok_or_else(full)
     }
 
     /// Its counters.
@@ -152,6 +194,10 @@ impl Emulator {
     }
 }
 
+fn full() -> accel_core::error::Error {
+    error(ErrorKind::OutOfMemory, "the emulated GPU is full")
+}
+
 impl Driver for Emulator {
     fn machine(&self) -> usize {
         self.context.0
@@ -163,8 +209,7 @@ impl Driver for Emulator {
 
     fn devices(&self) -> Result<Vec<Properties>> {
         self.count("devices")?;
-        let (name, memory) = ("emulator".into(), self.capacity as u64);
-        Ok(vec![Properties { name, architecture: 90, multiprocessors: 1, memory }; 2])
+        Ok(vec![self.card.clone(); 2])
     }
 
     fn retain_context(&self, _ordinal: usize) -> Result<Handle> {
@@ -285,7 +330,29 @@ impl Driver for Emulator {
         })
     }
 
+    fn free_memory(&self) -> Result<u64> {
+        self.fallible("free_memory", |state| Ok((self.room(state) - state.pooled_bytes) as u64))
+    }
+
+    fn allocate_plain(&self, bytes: usize) -> Result<Address> {
+        self.take("allocate_plain", None, bytes)
+    }
+
+    fn free_plain(&self, address: Address) -> Result<()> {
+        self.giving("free_plain", |state| {
+            let is_idle = state.running.is_empty();
+            let is_freed = state.memory.free(address);
+            (is_idle && is_freed)
+                .then_some(())
+                .ok_or(format!("{address:#x} is in use or not allocated"))
+        })
+    }
+
     fn create_pool(&self, _ordinal: usize, _kept: u64) -> Result<Handle> {
+        if !self.card.has_pools {
+            let what = "the emulated GPU has no pools".to_string();
+            return Err(driver_error(ErrorKind::Device, "create_pool", NOT_SUPPORTED, what));
+        }
         self.fallible("create_pool", |state| Ok(state.add(Object::Pool)))
     }
 
@@ -298,24 +365,23 @@ impl Driver for Emulator {
     }
 
     fn trim_pool(&self, pool: Handle) -> Result<()> {
-        self.fallible("trim_pool", |state| state.expect(pool, kind!(Pool)).map(drop))
+        self.fallible("trim_pool", |state| {
+            state.pooled_bytes = 0;
+            state.expect(pool, kind!(Pool)).map(drop)
+        })
     }
 
     fn allocate(&self, stream: Handle, pool: Handle, bytes: usize) -> Result<Address> {
-        let address = self.fallible("allocate", |state| {
-            state.expect(stream, kind!(Stream)).and(state.expect(pool, kind!(Pool)))?;
-            let address =
-                (bytes <= self.capacity - state.used()).then(|| state.memory.allocate(bytes));
-            state.counts.peak_bytes = state.counts.peak_bytes.max(state.used());
-            Ok(address)
-        })?;
-        address.ok_or_else(|| error(ErrorKind::OutOfMemory, "the emulated GPU is full"))
+        self.take("allocate", Some([stream, pool]), bytes)
     }
 
     fn free(&self, stream: Handle, address: Address) -> Result<()> {
         self.giving("free", |state| {
             state.expect(stream, kind!(Stream))?;
-            state.memory.free(address).then_some(()).ok_or(format!("{address:#x} is not allocated"))
+            let before = state.used();
+            let is_freed = state.memory.free(address);
+            state.pooled_bytes += before - state.used();
+            is_freed.then_some(()).ok_or(format!("{address:#x} is not allocated"))
         })
     }
 
@@ -370,10 +436,14 @@ impl Driver for Emulator {
     }
 
     fn load_module(&self, image: &[u8]) -> Result<Handle> {
-        self.fallible("load_module", |state| {
+        let module = self.fallible("load_module", |state| {
+            if self.room(state) - state.pooled_bytes < self.module_bytes {
+                return Ok(None);
+            }
             state.counts.links += 1;
-            Ok(state.add(Object::Module(Module::load(image)?)))
-        })
+            Ok(Some(state.add(Object::Module(Module::load(image)?))))
+        })?;
+        module.ok_or_else(full)
     }
 
     fn unload_module(&self, module: Handle) -> Result<()> {

@@ -4,7 +4,7 @@
 //! [`Emulator`] runs its threads as fibers, so barriers, shuffles and atomics work. It is stricter
 //! than the real driver: new memory holds junk, and it objects to an access outside an allocation, a
 //! misaligned one, a barrier that not all threads reach, a call with no current context, a stale
-//! handle and a leak. It can also make any call fail.
+//! handle and a leak. It can also make any call fail, and take on the attributes of any card.
 //!
 //! Blocks run one at a time, in a scrambled order. So it cannot show races between blocks or
 //! streams, and its maths library is the host's.
@@ -28,6 +28,7 @@ pub const SHRUNKEN: Tuning = Tuning {
     fold_tile_bytes: 16,
     rounds: 2,
     busy_blocks: 4,
+    resident_threads: 2048,
     large: 200,
     edge_percent: 30,
     held_bytes: 32,

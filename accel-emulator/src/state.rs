@@ -31,6 +31,8 @@ pub struct State {
     pub memory: Memory,
     /// The part of `memory` that is the host's.
     pub pinned_bytes: usize,
+    /// The memory that the pools keep, which nothing else can have until they are trimmed.
+    pub pooled_bytes: usize,
     /// The user's memory that is page-locked.
     pub pins: BTreeSet<usize>,
     pub counts: Counts,

@@ -1,9 +1,11 @@
 //! The array primitives.
 
-use accel_core::array::{Column, Host};
+use std::collections::HashMap;
+
+use accel_core::array::{Bits, Column, Host};
 use accel_core::error::{Result, internal};
 use accel_core::exec::Environment;
-use accel_core::ir::{ArrayOp, Code, Fold, Kind, Scan, Scatter, Signature, Work};
+use accel_core::ir::{ArrayOp, Code, Fold, Kind, Scan, Scatter, Signature, Type, Widened, Work};
 
 use crate::scalar::{Element, Function};
 
@@ -22,6 +24,10 @@ impl Elements<'_> {
         }
         self.function.call(&[&index])
     }
+}
+
+fn read(columns: &[Host], position: u64) -> Element {
+    columns.iter().filter_map(|column| column.get(position as usize)).collect()
 }
 
 fn write(columns: &mut [Host], position: u64, element: &Element) {
@@ -136,8 +142,38 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
+    /// Narrow floats that the operator computes accumulate in `f64`, and are rounded at the end.
     fn scatter(&mut self, scatter: &'a Scatter) -> Result<()> {
-        let mut operator = scatter.operator.as_ref().map(|code| self.function(code)).transpose()?;
+        let Some(wide) = scatter.operator.as_ref().and_then(|f| Widened::new(f, Type::F64)) else {
+            let mut operator = scatter.operator.as_ref().map(|f| self.function(f)).transpose()?;
+            return self.each_entry(scatter, |columns, target, new| {
+                let old = read(columns, target);
+                let next = operator.as_mut().map_or(Ok(new.into()), |f| f.call(&[new, &old]))?;
+                write(columns, target, &next);
+                Ok(())
+            });
+        };
+        let function = |code| Function::new(code, self.state, self.signature);
+        let (mut widen, mut operator) = (function(&wide.widen)?, function(&wide.operator)?);
+        let (mut round, mut sums) = (function(&wide.round)?, HashMap::new());
+        self.each_entry(scatter, |columns, target, new| {
+            let old =
+                sums.remove(&target).map_or_else(|| widen.call(&[&read(columns, target)]), Ok)?;
+            sums.insert(target, operator.call(&[&widen.call(&[new])?, &old])?);
+            Ok(())
+        })?;
+        for (target, sum) in sums {
+            write(self.columns, target, &round.call(&[&sum])?);
+        }
+        Ok(())
+    }
+
+    /// Visits the position and the value of each entry that is wanted.
+    fn each_entry(
+        &mut self,
+        scatter: &Scatter,
+        mut visit: impl FnMut(&mut [Host], u64, &[Bits]) -> Result<()>,
+    ) -> Result<()> {
         for position in 0..self.rows {
             let entry = self.elements.at(position)?;
             if entry[0] == 0 {
@@ -150,9 +186,7 @@ impl<'a> Task<'a> {
             });
             let target =
                 target.ok_or_else(|| internal("a scatter was reached without its check"))?;
-            let old: Element = self.columns.iter().filter_map(|c| c.get(target as usize)).collect();
-            let next = operator.as_mut().map_or(Ok(new.into()), |f| f.call(&[new, &old]))?;
-            write(self.columns, target, &next);
+            visit(self.columns, target, new)?;
         }
         Ok(())
     }

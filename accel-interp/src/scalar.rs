@@ -86,6 +86,7 @@ impl<'a> Function<'a> {
         let [test, step] = &repeat.regions;
         self.assign(&test.params, &repeat.init);
         loop {
+            self.state.watch.iter().try_for_each(|watch| watch.unless_cancelled())?;
             self.region(test)?;
             if self.registers[test.yields[0]] == 0 {
                 self.assign(&repeat.results, &test.params);

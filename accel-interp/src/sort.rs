@@ -21,11 +21,7 @@ pub(crate) fn run(sort: &Sort, state: &Environment, signature: &Signature) -> Re
             return (key.ty.int(x), a).cmp(&(key.ty.int(y), b));
         }
         let [x, y] = [x, y].map(|bits| key.ty.float(bits));
-        let by_value = match x.is_nan() || y.is_nan() {
-            true => x.is_nan().cmp(&y.is_nan()),
-            false => x.total_cmp(&y),
-        };
-        by_value.then(a.cmp(b))
+        x.partial_cmp(&y).unwrap_or(x.is_nan().cmp(&y.is_nan())).then(a.cmp(b))
     });
 
     let reorder = |source: &&Host| {

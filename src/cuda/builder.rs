@@ -37,7 +37,7 @@ pub struct CudaBuilder {
 }
 
 impl CudaBuilder {
-    /// Which GPU. The default has the highest compute capability, and then the most multiprocessors.
+    /// Which GPU. The default is the one that computes most, by its `f32` units and its clock.
     ///
     /// ```
     /// # use accel::*;

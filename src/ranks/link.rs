@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use accel_core::error::error;
 use accel_core::exec::{Link, World};
 use mpi::Threading;
-use mpi::environment::{self, Universe};
+use mpi::environment;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
 
+use super::lifetime::Started;
 use crate::{ErrorKind, Result};
 
 /// MPI counts the elements of a message in an `i32`, and the crate panics beyond that.
@@ -22,7 +23,7 @@ struct Mpi {
     size: usize,
     message_bytes: usize,
     /// Finalises MPI, if we started it. So it stands last.
-    _universe: Option<Universe>,
+    _started: Option<Started>,
 }
 
 // SAFETY: MPI was found to take calls from any thread, one at a time. `World` holds a lock around
@@ -44,8 +45,7 @@ pub fn world(message_bytes: usize) -> Result<(Arc<World>, usize)> {
             "MPI has been finalised and cannot start again; keep a `Ranks` while you need one",
         );
     }
-    let universe =
-        mpi::initialize_with_threading(Threading::Serialized).map(|(universe, _)| universe);
+    let started = Started::new()?;
     if environment::threading_support() < Threading::Serialized {
         return unavailable(
             "MPI takes calls from one thread only; start it with `Threading::Serialized` or more",
@@ -59,7 +59,7 @@ pub fn world(message_bytes: usize) -> Result<(Arc<World>, usize)> {
         rank,
         size,
         message_bytes,
-        _universe: universe,
+        _started: started,
     })));
     *open = (Arc::downgrade(&world), local);
     Ok((world, local))

@@ -1,6 +1,8 @@
 //! The back end over the processes of an MPI job.
 
 #[allow(unsafe_code)]
+mod lifetime;
+#[allow(unsafe_code)]
 mod link;
 
 use std::fmt;
@@ -26,7 +28,8 @@ use crate::{Array, Backend, Counters, Cpu, Cuda, ErrorKind, HasAxis, Result};
 /// some rank has left without making. Asynchronous calls return only once they have run.
 ///
 /// Dropping the last `Ranks`, and all that was prepared on one, waits for the other ranks to do the
-/// same. If accel started MPI, that also finalises it.
+/// same. If accel started MPI, that also finalises it. An attempt to open one that fails leaves MPI
+/// running, so that the ranks can try another back end.
 ///
 /// ```no_run
 /// # use accel::*;
@@ -57,9 +60,10 @@ impl Ranks {
     /// cannot open its device or has another kind than the rest.
     pub fn new() -> Result<Ranks> {
         Ranks::on(|local| {
-            match (BackendName::from_env()?, Cuda::devices().map_or(0, |gpus| gpus.len())) {
-                (None | Some(BackendName::Cuda(None)), gpus @ 2..) => {
-                    Cuda::new(local % gpus).map(Backend::from)
+            let gpus = accel_cuda::supported(&accel_cuda::devices().unwrap_or_default());
+            match (BackendName::from_env()?, gpus.len()) {
+                (None | Some(BackendName::Cuda(None)), count @ 2..) => {
+                    Cuda::new(gpus[local % count]).map(Backend::from)
                 }
                 _ => Backend::from_env(),
             }
@@ -164,7 +168,8 @@ impl Ranks {
     /// copy stays with `array` too.
     ///
     /// # Errors
-    /// [`ErrorKind::OutOfMemory`] if some rank has no room for it.
+    /// [`ErrorKind::Ranks`] if the ranks give different arrays, and [`ErrorKind::OutOfMemory`] if some
+    /// rank has no room for it.
     ///
     /// ```no_run
     /// # use accel::*;
@@ -192,7 +197,13 @@ pub fn ranks_with(
     message_bytes: usize,
 ) -> Result<Ranks> {
     let (world, local) = link::world(message_bytes)?;
-    let own = world.agree("open", open(local))?;
+    let ranks = ranks_of(&world, open(local), splitting);
+    lifetime::note_attempt(&world, ranks.is_err());
+    ranks
+}
+
+fn ranks_of(world: &Arc<World>, own: Result<Backend>, splitting: Splitting) -> Result<Ranks> {
+    let own = world.agree("open", own)?;
     let group: Result<Arc<dyn Group>> = match (own.as_cuda(), own.as_cpu()) {
         (Some(gpu), _) => Ok(Arc::new(Executor::with_team(
             gpu.0.device.clone(),
@@ -216,7 +227,7 @@ pub fn ranks_with(
         )
     };
     world.agree(own.as_cpu().is_some(), Ok(())).map_err(mixed)?;
-    Ok(Ranks { group, world, own })
+    Ok(Ranks { group, world: world.clone(), own })
 }
 
 /// The engine of some ranks.

@@ -109,7 +109,7 @@ fn run_part(
         true => launch.geometry.inner = rows[0]..rows[1],
         false => launch.geometry.outer = rows[0] * launch.slice()..rows[1] * launch.slice(),
     }
-    let kernel = gpu.compile(pass, &gpu.classify(&launch)).unwrap();
+    let kernel = gpu.compile(pass, &gpu.classify(&launch), false).unwrap();
     gpu.launch(&mut Default::default(), &kernel, &launch).unwrap();
     output.download(0, &mut bytes, false).unwrap();
     bytes.chunks(8).map(|word| i64::from_ne_bytes(word.try_into().unwrap())).collect()

@@ -1,12 +1,12 @@
 //! How the rows of a fold lie in memory.
 
-use super::Stride;
-use crate::plan::Pass;
+use super::{Access, Stride};
 
 /// Along which axis adjacent lanes of a fold over rows should lie.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Grain {
     /// Each row lies together in memory.
+    #[default]
     Inner,
     /// The rows lie side by side in memory.
     Outer,
@@ -14,10 +14,10 @@ pub enum Grain {
     Shared,
 }
 
-/// The grain of a pass with an inner loop.
-pub fn grain(pass: &Pass) -> Grain {
-    let (outer, mut balance, mut is_shared) = (pass.outer.len(), 0, true);
-    for access in &pass.layout().accesses {
+/// The grain of the accesses of a pass that has `outer` axes around an inner loop.
+pub(super) fn grain(outer: usize, accesses: &[Access]) -> Grain {
+    let (mut balance, mut is_shared) = (0, true);
+    for access in accesses {
         let Some(&[.., across, along]) = access.strides.get(..=outer) else { return Grain::Inner };
         let is_still = access.strides[..outer].iter().all(|stride| *stride == Stride::Invariant);
         is_shared &= is_still || along == Stride::Invariant;

@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
+use super::grain::grain;
 use super::halos::halos;
 use super::reads::survey;
-use super::{Atom, Counting, Forms, Poly, Reach, Read, Stride, commutes};
-use crate::ir::{Binary, Code, Def, Loop, Op, Sink, SizeId, Stmt, Type, Value};
+use super::{Atom, Counting, Forms, Grain, Poly, Reach, Read, Stride, commutes};
+use crate::ir::{Binary, Code, Def, Loop, Op, Sink, SizeId, Stmt, Type, Value, rounded_fields};
 use crate::limits::MAX_RANK;
 use crate::plan::{Operand, Pass};
 
@@ -23,10 +24,18 @@ pub struct Layout {
     pub sizes: Vec<SizeId>,
     /// For each axis, how many points at its start and at its end meet a boundary or a test of it.
     pub margins: [[u64; 2]; MAX_RANK],
+    /// Whether any of those is not zero.
+    pub has_margins: bool,
+    /// How its rows lie in memory, if it has an inner loop.
+    pub grain: Grain,
+    /// Whether its operator rounds floats, so that the grouping shows in the results.
+    pub rounds: bool,
     /// Whether the operands of its operator may change places.
     pub commutes: bool,
     /// Whether its points have sequential loops.
     pub has_loops: bool,
+    /// Whether any of those may go on for long.
+    pub has_unbounded_loops: bool,
     /// Whether they have `Local`s, beside tables of constants.
     pub has_locals: bool,
     /// Whether two points may overwrite one element that has several parts.
@@ -112,7 +121,10 @@ impl Layout {
         let axes: Vec<Value> = loops(pass).flat_map(|nest| nest.body.params.clone()).collect();
         let (space, mut forms) = (pass.space(), Forms::inside());
         code.body.each_stmt(&mut |stmt, _| match stmt {
-            Stmt::While(_) => layout.has_loops = true,
+            Stmt::While(repeat) => {
+                layout.has_loops = true;
+                layout.has_unbounded_loops |= !repeat.is_bounded;
+            }
             Stmt::Let(value) => {
                 for (k, (&axis, &extent)) in axes.iter().zip(&space).enumerate() {
                     let wanted =
@@ -130,7 +142,9 @@ impl Layout {
             let mut defs = stmt.results().iter().map(|&value| &code.values[value]);
             layout.has_locals |= defs.any(|def| def.ty.lanes().is_some() && !is_table(def));
         });
-        layout.is_dense &= layout.margins == <[[u64; 2]; MAX_RANK]>::default();
+        layout.has_margins = layout.margins != <[[u64; 2]; MAX_RANK]>::default();
+        layout.is_dense &= !layout.has_margins;
+        layout.grain = grain(pass.outer.len(), &layout.accesses);
 
         if let Some(nest) = loops(pass).last() {
             layout.operator(code, nest);
@@ -143,6 +157,7 @@ impl Layout {
         let (yields, fields) = (&nest.body.yields, nest.operator.yields.len());
         let first = if let Sink::Scatter(_) = nest.sink { yields.len() - fields } else { 0 };
         let element = || yields[first..][..fields].iter().map(|&value| &code.values[value]);
+        self.rounds = rounded_fields(&nest.operator, &code.values).contains(&true);
         self.commutes = commutes(&nest.operator, &code.values);
         self.constants = element()
             .map(|def| if let Op::Const(bits) = def.op { Some(bits) } else { None })

@@ -18,7 +18,7 @@ mod windows;
 pub use counters::counter;
 pub use counting::Counting;
 pub use extents::{Extents, settle_extents};
-pub use grain::{Grain, grain};
+pub use grain::Grain;
 pub use layout::{Access, Layout, accesses};
 pub use liveness::schedule;
 pub use operators::{commutes, fieldwise};

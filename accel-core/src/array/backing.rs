@@ -50,8 +50,9 @@ pub enum Backing {
     /// In the memories of this process. What no piece has is never read.
     Pieces(Vec<Piece>),
     /// In those of several processes, each of which has the same list. Only together can they give
-    /// the column a copy on the host, so all agree on whether it has one.
-    Ranks(Vec<Piece>),
+    /// the column a copy on the host, so all agree on whether it has one. The number names the column
+    /// on all of them, so that they can tell it from another of its shape.
+    Ranks(Vec<Piece>, u64),
     /// In a file.
     File(Arc<dyn Store>),
 }
@@ -60,7 +61,7 @@ impl Backing {
     /// Its pieces. A file has none.
     pub fn pieces(&self) -> &[Piece] {
         match self {
-            Backing::Pieces(pieces) | Backing::Ranks(pieces) => pieces,
+            Backing::Pieces(pieces) | Backing::Ranks(pieces, _) => pieces,
             Backing::File(_) => &[],
         }
     }
@@ -96,9 +97,14 @@ impl Column {
         matches!(self.backing(), Some(Backing::File(_)))
     }
 
+    /// The number by which all ranks know it, if it is spread over them.
+    pub fn name_among_ranks(&self) -> Option<u64> {
+        if let Some(Backing::Ranks(_, name)) = self.backing() { Some(*name) } else { None }
+    }
+
     /// Fails if some of it lies with other ranks.
     pub fn require_here(&self) -> Result<()> {
-        if let Some(Backing::Ranks(_)) = self.backing() { Err(ungathered()) } else { Ok(()) }
+        if let Some(Backing::Ranks(..)) = self.backing() { Err(ungathered()) } else { Ok(()) }
     }
 
     /// Copies the elements from position `first` on, from wherever they lie, and keeps no copy.
@@ -146,7 +152,7 @@ impl Column {
                 }]);
             }
             Some(Backing::Pieces(pieces)) => pieces,
-            Some(Backing::Ranks(_)) => return Err(ungathered()),
+            Some(Backing::Ranks(..)) => return Err(ungathered()),
         };
         let mut all = Vec::new();
         for piece in pieces {

@@ -407,7 +407,7 @@ impl Column {
         }
         if let Some(backing) = self.backing() {
             let mut backing = backing.clone();
-            if let Backing::Pieces(pieces) | Backing::Ranks(pieces) = &mut backing {
+            if let Backing::Pieces(pieces) | Backing::Ranks(pieces, _) = &mut backing {
                 pieces.iter_mut().for_each(|piece| piece.range = piece.within(&(0..len)));
             }
             return Ok(Column::backed(self.0.ty, len, backing));

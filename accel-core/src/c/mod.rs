@@ -21,8 +21,9 @@
 //! | `clamp_index`, `mirror_index`, `wrap_index` | The boundaries of stencils |
 //! | `clamp_narrow_index` | The first of those for `i32`, if positions have 32 bits |
 //! | `copy_lanes(to, from)` | Copies an array |
-//! | `must_stop(failure, &spins)` | Counts a round, and now and then looks for a failed check |
+//! | `must_stop(failure, &spins)` | Counts a round, and now and then looks for a failed check or a cancelled call |
 //! | `fail(failure, check, operands...)` | Reports a failed check |
+//! | `OUTLINED` | Stands before a function that must not be inlined |
 //!
 //! Nothing that a user wrote reaches the text but numbers and [snippets](crate::ir::Snippet), so
 //! equal passes print equally wherever they stand in a program.
@@ -32,6 +33,7 @@ mod checks;
 mod expression;
 mod literal;
 mod locals;
+pub mod outline;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -58,8 +60,7 @@ pub mod names {
         format!("out{position}")
     }
 
-    /// A size or its inverse, by its position in [`Printer::finish`](super::Printer::finish)'s
-    /// list.
+    /// A size or its inverse, by its position in [`Printed::sizes`](super::Printed::sizes).
     pub fn size(position: usize) -> String {
         format!("n{position}")
     }
@@ -69,6 +70,22 @@ pub mod names {
 
     /// Names the launch, and the pass's first check within the plan.
     pub const FIRST_CHECK: &str = "first_check";
+}
+
+/// A compiler takes about a second for statements of this [cost](outline::cost).
+const INLINE_LIMIT: usize = 4096;
+
+/// What a [`Printer`] has printed.
+#[derive(Debug)]
+pub struct Printed {
+    /// The outlined functions, which must stand before the kernel.
+    pub functions: String,
+    /// The statements of the kernel.
+    pub body: String,
+    /// The sizes and inverses that they name.
+    pub sizes: Vec<(Op, Type)>,
+    /// Whether some were too many to inline.
+    pub is_long: bool,
 }
 
 /// Prints the statements of one pass.
@@ -86,6 +103,15 @@ pub struct Printer<'a> {
     /// A statement that leaves the kernel. With one, a check that fails ends there, so what it guards
     /// takes no second branch.
     pub exit: Option<&'static str>,
+    /// Statements that [cost](outline::cost) more than this together are outlined.
+    pub inline_limit: usize,
+    /// What the names of outlined functions start with.
+    pub function_stem: String,
+    /// Whether any statements have been past that limit.
+    is_long: bool,
+    /// Whether the statements being printed are, if any are being printed.
+    outlines: Option<bool>,
+    functions: outline::Functions,
     code: &'a Code,
     /// The name of each column, and of its by-value twin if it has one.
     arrays: FxHashMap<ArrayId, (String, Option<String>)>,
@@ -104,12 +130,12 @@ pub struct Printer<'a> {
 
 impl<'a> Printer<'a> {
     /// A printer for `code`, the tiled form of `pass`.
-    pub fn new(pass: &Pass, code: &'a Code, mut text: Text) -> Self {
+    pub fn new(pass: &Pass, code: &'a Code, is_cancellable: bool, mut text: Text) -> Self {
         let mut polls = false;
         code.body.each_stmt(&mut |stmt, _| {
             polls |= matches!(stmt, Stmt::While(repeat) if !repeat.is_bounded);
         });
-        polls &= !pass.checks.is_empty();
+        polls &= !pass.checks.is_empty() || is_cancellable;
         if polls {
             text.line("u32 spins = 0;");
         }
@@ -122,6 +148,11 @@ impl<'a> Printer<'a> {
             text,
             is_for_vectors: false,
             exit: None,
+            inline_limit: INLINE_LIMIT,
+            function_stem: "outlined".into(),
+            is_long: false,
+            outlines: None,
+            functions: outline::Functions::default(),
             code,
             arrays: reads.chain(writes).collect(),
             checks: pass.checks.iter().copied().zip(0..).collect(),
@@ -135,9 +166,10 @@ impl<'a> Printer<'a> {
         }
     }
 
-    /// The text, and the sizes and inverses that it names.
-    pub fn finish(self) -> (String, Vec<(Op, Type)>) {
-        (self.text.finish(), self.sizes)
+    /// All that was printed.
+    pub fn finish(self) -> Printed {
+        let Printer { text, functions, sizes, is_long, .. } = self;
+        Printed { functions: functions.text, body: text.finish(), sizes, is_long }
     }
 
     /// The type of a value.
@@ -185,9 +217,19 @@ impl<'a> Printer<'a> {
 
     /// Prints statements that hold no loop.
     pub fn stmts(&mut self, stmts: &[Stmt]) {
-        let mut unreported = Vec::new();
+        let outer = self.outlines;
+        let outlines =
+            outer.unwrap_or_else(|| outline::cost(stmts, &self.code.values) > self.inline_limit);
+        (self.outlines, self.is_long) = (Some(outlines), self.is_long || outlines);
+        let calls = if outlines { self.calls(stmts) } else { FxHashMap::default() };
+        let (mut unreported, mut printed) = (Vec::new(), 0);
         for (at, stmt) in stmts.iter().enumerate() {
             match stmt {
+                _ if at < printed => {}
+                _ if let Some(call) = calls.get(&at) => {
+                    self.call(call);
+                    printed = at + call.stmts.len();
+                }
                 Stmt::Let(value) if self.offsets.contains(value) => {}
                 Stmt::Let(value) => self.definition(*value),
                 Stmt::If(check)
@@ -215,6 +257,7 @@ impl<'a> Printer<'a> {
                 Stmt::Loop(_) => unreachable!("skeletons print loops"),
             }
         }
+        self.outlines = outer;
     }
 
     fn definition(&mut self, value: Value) {
@@ -320,12 +363,17 @@ impl<'a> Printer<'a> {
         self.stmts(&test.stmts);
         let holds = self.name(test.yields[0]);
         self.text.line(format_args!("if (!{holds}) break;"));
-        if self.polls && !repeat.is_bounded {
-            self.text.line(format_args!("if (must_stop({}, &spins)) break;", names::FAILURE));
-        }
+        self.poll(repeat);
         self.stmts(&step.stmts);
         self.assign(&repeat.results, &step.yields);
         self.text.close("}");
+    }
+
+    /// Prints what leaves a loop that could go on for ever, once its results are no longer wanted.
+    pub fn poll(&mut self, repeat: &While) {
+        if self.polls && !repeat.is_bounded {
+            self.text.line(format_args!("if (must_stop({}, &spins)) break;", names::FAILURE));
+        }
     }
 
     fn vector(&mut self, vector: &Vector) {

@@ -2,17 +2,18 @@
 //!
 //! An entry is the file `KEY.kernel`: a checksum of the key and the image, then the image. It is
 //! written under a temporary name and published by renaming, and whatever fails its checksum is a
-//! miss. But for the ledger, files with other names are never touched,
-//! since the folder is the user's choice.
+//! miss. So is an entry that another user could have written, since it would run as our code. But for
+//! the ledger, files with other names are never touched, since the folder is the user's choice.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::{Duration, SystemTime};
 
 use super::Key;
 use super::ledger::Ledger;
+use super::trust::{private_folder, require_trusted};
 use crate::error::{ErrorKind, Result, error};
 use crate::settings::warn;
 
@@ -76,13 +77,18 @@ impl Disk {
     pub fn read(&self, key: Key) -> Option<Vec<u8>> {
         let path = self.path(key);
         fs::metadata(&path).ok().filter(|about| about.is_file() && about.len() <= self.limit)?;
-        let mut contents = fs::read(&path).ok()?;
+        let (mut file, mut contents) = (File::open(&path).ok()?, Vec::new());
+        // The open file is judged, since its name may stand for another by now.
+        let trust = require_trusted(&self.folder, &fs::metadata(&self.folder).ok()?)
+            .and_then(|()| require_trusted(&path, &file.metadata()?));
+        trust.inspect_err(|why| self.warn_once(why)).ok()?;
+        file.read_to_end(&mut contents).ok()?;
         let (stated, image) = contents.split_first_chunk::<{ blake3::OUT_LEN }>()?;
         if checksum(key, image) != *stated {
             return None;
         }
         // The time of last use decides the order of eviction. A read-only cache has neither.
-        let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+        let _ = file.set_modified(SystemTime::now());
         Some(contents.split_off(blake3::OUT_LEN))
     }
 
@@ -99,19 +105,23 @@ impl Disk {
         match self.publish(key, image).and_then(account) {
             // Someone is clearing the cache, which is their right.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => self.warning.call_once(|| {
-                warn(format_args!(
-                    "cannot keep compiled kernels in {}: {error}; \
-                     set ACCEL_CACHE_DIR to a writable folder, or ACCEL_CACHE_LIMIT to 0",
-                    self.folder.display()
-                ));
-            }),
+            Err(error) => self.warn_once(&error),
             Ok(()) => {}
         }
     }
 
+    fn warn_once(&self, why: &io::Error) {
+        self.warning.call_once(|| {
+            warn(format_args!(
+                "cannot keep compiled kernels in {}: {why}; set ACCEL_CACHE_DIR to a folder that \
+                 only you can write, or ACCEL_CACHE_LIMIT to 0",
+                self.folder.display()
+            ));
+        });
+    }
+
     pub fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
-        fs::create_dir_all(&self.folder)?;
+        private_folder(&self.folder)?;
         tempfile::Builder::new().prefix(DRAFT_PREFIX).suffix(SUFFIX).tempfile_in(&self.folder)
     }
 

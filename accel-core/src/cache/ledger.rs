@@ -47,7 +47,10 @@ impl Ledger {
         if fs::symlink_metadata(&self.0).is_ok_and(|about| !about.is_file()) {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        File::options().append(true).create(true).open(&self.0)?.write_all(line.as_bytes())
+        let mut options = File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        options.append(true).create(true).open(&self.0)?.write_all(line.as_bytes())
     }
 }
 

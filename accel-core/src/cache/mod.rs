@@ -4,6 +4,7 @@ mod disk;
 mod ledger;
 mod lru;
 mod statistics;
+mod trust;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -12,6 +13,7 @@ pub use lru::Lru;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 pub use statistics::CacheStatistics;
+pub use trust::private_folder;
 
 use crate::error::Result;
 use crate::settings::{Log, Settings, Topic};

@@ -8,7 +8,9 @@ use super::executor::Planned;
 use super::parts::Session;
 use super::recording::Recording;
 use super::walk::Round;
-use super::{Advance, Binding, Device, Environment, Launch, Request, Sorting, Worker};
+use super::{
+    Advance, Binding, Device, Environment, Launch, Request, Signal, Sorting, Worker, cancelled,
+};
 use crate::array::{Column, RawArray};
 use crate::error::{Error, ErrorKind, Result, Site, error, internal, reworded};
 use crate::ir::{ArrayId, Native, Sort, Work};
@@ -21,6 +23,8 @@ pub(super) struct Call<'a, D: Device> {
     pub queue: D::Queue,
     /// The failure record, once a kernel has needed it.
     pub failure: Option<D::Buffer>,
+    /// Likewise what stops its loops when it is cancelled.
+    pub signal: Option<Arc<dyn Signal>>,
     /// The loop whose round `queue` is noting.
     pub recording: Option<Recording<D::Buffer>>,
     pub request: Request<'a>,
@@ -31,6 +35,12 @@ pub(super) struct Call<'a, D: Device> {
     /// Whether launches that were held back never started, so that no step can be tried again.
     pub has_lost_work: bool,
     pub launches: u64,
+}
+
+/// Whether a pass gets the kernel whose loops poll for cancellation. Polling slows tight loops, so
+/// only calls that can be cancelled pay for it.
+pub(super) fn is_cancellable(pass: &Pass, request: Request<'_>) -> bool {
+    request.watch.is_some() && pass.layout().has_unbounded_loops
 }
 
 impl<D: Device> Worker<Pass> for Call<'_, D> {
@@ -150,14 +160,9 @@ impl<'a, D: Device> Call<'a, D> {
         state: &mut Environment,
     ) -> Result<()> {
         for (position, part) in parts.iter().enumerate() {
-            let outcome = match self.is_plain(part, state, defaults) {
-                true => match self.patiently(|call| call.pass(part, defaults, state)) {
-                    Err(full) if self.may_split(&full) => self.in_parts(part, defaults, state),
-                    outcome => outcome,
-                },
-                false => self.in_parts(part, defaults, state),
-            };
-            outcome.map_err(|error| part.site().claim(error))?;
+            // Only the last part has any.
+            let defaults = if position + 1 == parts.len() { &mut *defaults } else { &mut [] };
+            self.whole_or_split(part, defaults, state)?;
             // What passes between the parts lives until the last of them that reads it.
             let (done, left) = parts.split_at(position + 1);
             let needed = || left.iter().flat_map(|later| &later.reads).chain(&pass.writes);
@@ -170,12 +175,36 @@ impl<'a, D: Device> Call<'a, D> {
         Ok(())
     }
 
+    /// Runs a pass as one launch if it can, and else in parts.
+    pub(super) fn whole_or_split(
+        &mut self,
+        pass: &Pass,
+        defaults: &mut [Column],
+        state: &mut Environment,
+    ) -> Result<()> {
+        let mut is_split = !self.is_plain(pass, state, defaults);
+        if !is_split && self.wide_sum(pass, &state.sizes, || false).is_none() {
+            match self.patiently(|call| call.pass(pass, defaults, state)) {
+                Err(full) if self.may_split(&full) && state.sizes.count(&pass.outer) > 0 => {
+                    is_split = true;
+                }
+                outcome => return outcome.map_err(|error| pass.site().claim(error)),
+            }
+        }
+        match self.wide_sum(pass, &state.sizes, || is_split) {
+            Some(_) if !pass.parts.is_empty() => self.in_turn(pass, &pass.parts, defaults, state),
+            Some(wide) => self.in_wide_sum(pass, wide, defaults, state),
+            None => self.in_parts(pass, defaults, state).map_err(|error| pass.site().claim(error)),
+        }
+    }
+
     pub fn new(planned: &'a Planned<D>, queue: D::Queue) -> Self {
-        let (failure, recording, request, session) = Default::default();
+        let (failure, signal, recording, request, session) = Default::default();
         Call {
             planned,
             queue,
             failure,
+            signal,
             recording,
             request,
             session,
@@ -187,6 +216,7 @@ impl<'a, D: Device> Call<'a, D> {
 
     /// Ends a call that has not failed.
     pub fn end(self) {
+        self.signal.inspect(|signal| signal.retire());
         if let Some((records, record)) = self.planned.device.records().zip(self.failure) {
             records.recycle_record(record);
         }
@@ -205,6 +235,9 @@ impl<'a, D: Device> Call<'a, D> {
         let due = self.planned.device.records().zip(self.failure.as_ref()).filter(|_| is_due);
         let Some((records, record)) = due else { return Ok(()) };
         let [number, operands @ ..] = records.read_record(record)?;
+        if number == !0 {
+            return Err(cancelled());
+        }
         let Some(position) = (number as u32).checked_sub(1) else { return Ok(()) };
         let check = self.planned.checks.get(position as usize);
         Err(check.map_or_else(|| internal("an unknown check failed"), |c| c.error(&operands)))
@@ -234,8 +267,15 @@ impl<'a, D: Device> Call<'a, D> {
         // An earlier attempt may have defined them.
         pass.writes.iter().for_each(|write| state.columns[write.array] = None);
         let (mut defaults, mut written) = (defaults.iter_mut(), Vec::new());
+        let changes_nothing = state.sizes.count(&pass.outer) == 0 && self.recording.is_none();
         for write in &pass.writes {
-            written.push(self.create(write, write.default.and_then(|_| defaults.next()), state)?);
+            match write.default.and_then(|_| defaults.next()) {
+                // It needs no copy, and so no memory.
+                Some(default) if changes_nothing => {
+                    state.columns[write.array] = Some(default.clone())
+                }
+                default => written.push(self.create(write, default, state)?),
+            }
         }
         // Rows without points still have results, and a scatter with no room still has its checks.
         let is_empty = |shape: &[_]| state.sizes.count(shape) == 0;
@@ -246,28 +286,34 @@ impl<'a, D: Device> Call<'a, D> {
         let mut bindings: Vec<_> =
             pass.reads.iter().map(|read| self.bind(read, state)).collect::<Result<_>>()?;
         bindings.extend(written);
-        let planned = self.planned;
         let launch =
             Launch { bindings, watch: self.request.watch, ..Launch::whole(pass, &state.sizes) };
-        self.launch(launch, |launch| planned.kernel(pass, planned.device.classify(launch)))
+        let kernel = self.kernel(pass, self.planned.device.classify(&launch))?;
+        self.launch(launch, &kernel)
     }
 
-    /// Gives a launch the failure record, and queues it.
-    pub fn launch(
-        &mut self,
-        launch: Launch<'_, D::Buffer>,
-        kernel: impl FnOnce(&Launch<'_, D::Buffer>) -> Result<Arc<D::Kernel>>,
-    ) -> Result<()> {
+    /// The kernel of a pass for a class, as this call needs it.
+    pub fn kernel(&self, pass: &Pass, class: D::Class) -> Result<Arc<D::Kernel>> {
+        self.planned.kernel(pass, class, self.request)
+    }
+
+    /// Gives a launch the failure record and the signal, and queues it.
+    pub fn launch(&mut self, launch: Launch<'_, D::Buffer>, kernel: &D::Kernel) -> Result<()> {
         let (device, pass) = (&*self.planned.device, launch.pass);
-        if pass.sees_failures() && self.failure.is_none() {
+        let watch = self.request.watch.filter(|_| is_cancellable(pass, self.request));
+        if let (Some(watch), None) = (watch, &self.signal) {
+            watch.attach(self.signal.insert(device.new_signal()?));
+        }
+        let signal = watch.and(self.signal.as_ref()).map(|signal| signal.address());
+        let needs_record = pass.sees_failures() || signal.is_some();
+        if needs_record && self.failure.is_none() {
             self.failure = device.records().map(|records| records.new_record()).transpose()?;
         }
-        self.may_have_failed |= !pass.checks.is_empty();
+        self.may_have_failed |= !pass.checks.is_empty() || signal.is_some();
         self.launches += 1;
         let number = self.launches << 32 | self.planned.stages[pass.slot].first_check;
-        let failure = self.failure.as_ref().filter(|_| pass.sees_failures()).map(|r| (r, number));
-        let launch = Launch { failure, ..launch };
-        device.launch(&mut self.queue, &*kernel(&launch)?, &launch)
+        let failure = self.failure.as_ref().filter(|_| needs_record).map(|r| (r, number));
+        device.launch(&mut self.queue, kernel, &Launch { failure, signal, ..launch })
     }
 
     /// Defines a column for a pass to write, which starts as `default` if there is one.

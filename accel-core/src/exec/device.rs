@@ -3,11 +3,11 @@
 use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::RwLock;
 
-use super::{Fence, Tally, Watch};
+use super::{Fence, Signal, Tally, Watch};
 use crate::array::{Column, RawArray, Stretch};
 use crate::error::{Result, Site};
 use crate::ir::{Library, MAX_CHECK_OPERANDS, Sizes, Type};
@@ -16,7 +16,8 @@ use crate::settings::Log;
 use crate::split::Units;
 
 /// The length of a call's failure record, in 64-bit words. The first is zero until a check fails,
-/// and then one more than its [number](Launch::failure). The rest are its operands.
+/// and then one more than its [number](Launch::failure). The rest are its operands. A loop that sees
+/// its call's [`Signal`] sets all the bits of the first word instead.
 pub const FAILURE_WORDS: usize = 1 + MAX_CHECK_OPERANDS;
 
 /// A processor. Its work runs in the order in which it was queued.
@@ -80,14 +81,27 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     /// Whether a joint pass is better than its parts at these sizes.
     fn suits(&self, pass: &Pass, sizes: &Sizes) -> bool;
 
+    /// The most additions in a row that one launch of a whole scatter makes towards one element.
+    fn longest_sum(&self, pass: &Pass, sizes: &Sizes) -> u64;
+
     /// Chooses how to run a launch.
     fn classify(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Class;
 
     /// Where a launch in a class may be cut.
     fn units(&self, class: &Self::Class, launch: &Launch<'_, Self::Buffer>) -> Units;
 
-    /// Makes the kernel for a class.
-    fn compile(&self, pass: &Pass, class: &Self::Class) -> Result<Self::Kernel>;
+    /// Makes the kernel for a class. The loops of one that `is_cancellable` poll a [`Signal`].
+    fn compile(
+        &self,
+        pass: &Pass,
+        class: &Self::Class,
+        is_cancellable: bool,
+    ) -> Result<Self::Kernel>;
+
+    /// A signal that is not raised, where its kernels can see it.
+    fn new_signal(&self) -> Result<Arc<dyn Signal>> {
+        Ok(Arc::new(AtomicU64::new(0)))
+    }
 
     /// Makes the kernels that sort columns of these types.
     fn compile_sort(&self, types: &[Type]) -> Result<()>;
@@ -262,9 +276,11 @@ pub struct Launch<'a, B> {
     pub geometry: Geometry,
     /// One for each of the pass's [operands](Pass::operands).
     pub bindings: Vec<Binding<B>>,
-    /// If the pass [sees failures](Pass::sees_failures), their record and the number of its first
-    /// check. The low half of that counts the checks of the plan, and the high half the launches.
+    /// If the pass [sees failures](Pass::sees_failures) or has a signal, their record and the number
+    /// of its first check. The low half of that counts the checks of the plan, and the high half the launches.
     pub failure: Option<(&'a B, u64)>,
+    /// If its kernel is cancellable, the [address](Signal::address) of the call's signal.
+    pub signal: Option<u64>,
     /// The launches before and after it, if it shares a row with them.
     pub resume: Option<Resume<'a, B>>,
     /// If it is all of its pass and another thread follows the call, where to report.
@@ -303,6 +319,7 @@ impl<'a, B> Launch<'a, B> {
             geometry,
             bindings: Vec::new(),
             failure: None,
+            signal: None,
             resume: None,
             watch: None,
         }

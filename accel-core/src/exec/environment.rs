@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Watch;
 use crate::array::{Column, RawArray};
 use crate::error::{Result, internal};
 use crate::ir::{ArrayId, HostStmt, IdVec, Port, Signature, Sizes, columns_of};
@@ -15,6 +16,8 @@ pub struct Environment {
     pub columns: IdVec<ArrayId, Option<Column>>,
     /// The columns that the next [`take`](Self::take) lets go of.
     pub(super) given: Vec<ArrayId>,
+    /// If another thread may cancel the call, how to tell.
+    pub watch: Option<Arc<Watch>>,
 }
 
 impl Environment {
@@ -24,6 +27,7 @@ impl Environment {
             sizes: Sizes::filled(signature.size_count, 0),
             columns: IdVec::filled(signature.arrays.len(), None),
             given: Vec::new(),
+            watch: None,
         };
         state.bind(&signature.inputs, inputs.iter().map(|array| RawArray::clone(array)));
         state

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
-use super::call::Call;
+use super::call::{Call, is_cancellable};
 use super::parts::{Compared, Session, fingerprint};
 use super::reuse::Reuse;
 use super::{
@@ -61,17 +61,17 @@ impl<D: Device> Executor<D> {
         [&self.device].into_iter().chain(&self.team.others)
     }
 
-    fn plan(&self, program: Program) -> Result<Arc<dyn Routine>> {
-        let plan = Arc::new(Plan::with(program, D::ARITHMETIC)?);
+    fn routine(&self, plan: Plan) -> Arc<dyn Routine> {
+        let plan = Arc::new(plan);
         self.device.log().say(Topic::Plan, format_args!("\n{plan}"));
         let others = self.team.others.iter().map(|device| self.planned(device, &plan)).collect();
-        Ok(Arc::new(Planned { others, ..self.planned(&self.device, &plan) }))
+        Arc::new(Planned { others, ..self.planned(&self.device, &plan) })
     }
 
     fn planned(&self, device: &Arc<D>, plan: &Arc<Plan>) -> Planned<D> {
         let mut checks = Vec::new();
         let mut stages = Vec::new();
-        for pass in plan.work().into_iter().flat_map(|pass| [pass].into_iter().chain(&pass.parts)) {
+        for pass in plan.work().into_iter().flat_map(Pass::forms) {
             let (kernels, split) = Default::default();
             stages.push(Stage { first_check: checks.len() as u64, kernels, split });
             checks.extend(&pass.checks);
@@ -108,7 +108,7 @@ impl<D: Device> Engine for Executor<D> {
     fn prepare(&self, mut program: Program) -> Result<Arc<dyn Routine>> {
         program.choose_snippets(D::DIALECT);
         let hash = self.team.world.as_ref().map(|_| fingerprint(&program));
-        let routine = self.reuse.prepare(program, D::ARITHMETIC, |program| self.plan(program))?;
+        let routine = self.reuse.prepare(program, D::ARITHMETIC, |plan| self.routine(plan))?;
         Ok(match hash {
             Some(program) => {
                 Arc::new(Compared { routine, program, splitting: self.team.splitting })
@@ -166,8 +166,8 @@ pub(super) struct Stage<D: Device> {
     pub split: OnceLock<Box<Split>>,
 }
 
-/// A kernel, after its variant and its class.
-type Compiled<D> = ((usize, <D as Device>::Class), Arc<<D as Device>::Kernel>);
+/// A kernel, after its variant, its class and whether it is cancellable.
+type Compiled<D> = ((usize, <D as Device>::Class, bool), Arc<<D as Device>::Kernel>);
 
 /// Something to compile.
 enum Job<'p, D: Device> {
@@ -177,9 +177,15 @@ enum Job<'p, D: Device> {
 }
 
 impl<D: Device> Planned<D> {
-    /// The kernel of a pass for a class.
-    pub fn kernel(&self, pass: &Pass, class: D::Class) -> Result<Arc<D::Kernel>> {
-        let (mut kernels, key) = (self.stages[pass.slot].kernels.lock(), (pass.variant, class));
+    /// The kernel of a pass for a class, in a call that makes this request.
+    pub fn kernel(
+        &self,
+        pass: &Pass,
+        class: D::Class,
+        request: Request<'_>,
+    ) -> Result<Arc<D::Kernel>> {
+        let key = (pass.variant, class, is_cancellable(pass, request));
+        let mut kernels = self.stages[pass.slot].kernels.lock();
         if let Some((_, kernel)) = kernels.iter().find(|(known, _)| *known == key) {
             return Ok(kernel.clone());
         }
@@ -188,24 +194,36 @@ impl<D: Device> Planned<D> {
             Some(site) => blame_snippet(site, error),
             None => error,
         };
-        let kernel = Arc::new(self.device.compile(pass, &key.1).map_err(blame)?);
+        let kernel = Arc::new(self.device.compile(pass, &key.1, key.2).map_err(blame)?);
         kernels.push((key, kernel.clone()));
         Ok(kernel)
     }
 
     /// Compiles what a call would need, in parallel. What it might never need is left out, unless
     /// `is_thorough`.
-    fn compile_ahead(&self, inputs: &[Arc<RawArray>], is_thorough: bool) -> Result<()> {
+    fn compile_ahead(
+        &self,
+        inputs: &[Arc<RawArray>],
+        request: Request<'_>,
+        is_thorough: bool,
+    ) -> Result<()> {
         let mut jobs = Vec::<Job<'_, D>>::new();
         survey(&self.plan, inputs, &mut |Sighting { step, state, is_guess }| {
             let is_empty = |shape: &[_]| shape.iter().any(|&size| state.sizes[size] == 0);
             let job = match step {
                 _ if is_guess && !is_thorough => None,
                 Step::Work(pass) => {
-                    let passes = pass.chosen(|pass| self.device.suits(pass, &state.sizes));
-                    jobs.extend(passes.iter().filter(|pass| !is_empty(&pass.outer)).map(|pass| {
-                        Job::Pass(pass, self.device.classify(&Launch::whole(pass, &state.sizes)))
-                    }));
+                    let (device, sizes) = (&self.device, &state.sizes);
+                    let suits = |pass: &Pass| device.suits(pass, sizes);
+                    let passes = pass.kernels(sizes, suits, |pass| device.longest_sum(pass, sizes));
+                    jobs.extend(passes.into_iter().filter(|pass| !is_empty(&pass.outer)).map(
+                        |pass| {
+                            Job::Pass(
+                                pass,
+                                self.device.classify(&Launch::whole(pass, &state.sizes)),
+                            )
+                        },
+                    ));
                     return Ok(());
                 }
                 Step::Sort(sort) => {
@@ -223,7 +241,7 @@ impl<D: Device> Planned<D> {
         parallel::each(jobs.into_iter(), COMPILERS, |job| {
             let _entered = self.device.enter()?;
             match job {
-                Job::Pass(pass, class) => self.kernel(pass, class).map(drop),
+                Job::Pass(pass, class) => self.kernel(pass, class, request).map(drop),
                 Job::Sort(types) => self.device.compile_sort(&types),
                 Job::Loops => self.device.loops().map_or(Ok(()), |loops| loops.compile_loops()),
             }
@@ -245,7 +263,7 @@ impl<D: Device> Planned<D> {
         let was_called = self.was_called.swap(true, Ordering::Relaxed);
         if !was_called && self.stages.len() > 1 && self.team.is_plain() {
             // The call itself meets any error that matters, and in its turn.
-            let _ = self.compile_ahead(inputs, false);
+            let _ = self.compile_ahead(inputs, request, false);
         }
         let is_batch = was_called && self.is_straight && self.stages.len() > 1;
         let queue = if is_batch { self.device.batch() } else { D::Queue::default() };
@@ -294,6 +312,6 @@ impl<D: Device> Routine for Planned<D> {
     }
 
     fn warm_up(&self, inputs: &[Arc<RawArray>]) -> Result<()> {
-        self.compile_ahead(inputs, true)
+        self.compile_ahead(inputs, Request::default(), true)
     }
 }

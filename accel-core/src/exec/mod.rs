@@ -19,6 +19,7 @@ mod tally;
 mod task;
 mod threads;
 mod walk;
+mod wide_sum;
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -31,7 +32,7 @@ pub use executor::Executor;
 pub use parts::{Group, Link, Splitting, Team, World};
 pub use pending::{Pending, Status};
 pub use prepared::{Prepared, run, run_async, run_async_on, run1};
-pub use request::{Destination, Progress, Request, Sink, Watch};
+pub use request::{Destination, Progress, Request, Signal, Sink, Watch, cancelled};
 pub use saving::save_all;
 pub use survey::{Sighting, survey};
 pub use tally::{Count, Tally};
@@ -74,7 +75,8 @@ pub type Fence = Box<dyn FnOnce() -> Result<()> + Send>;
 pub trait Routine: Send + Sync {
     /// Runs it on arrays that match its inputs in rank and type.
     ///
-    /// Once it is cancelled, it stops between two steps with `ErrorKind::Cancelled`.
+    /// Once it is cancelled, it stops between two steps, or within a sequential loop, with
+    /// `ErrorKind::Cancelled`.
     fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>>;
 
     /// Compiles what a call with inputs of these shapes would need, and runs nothing.

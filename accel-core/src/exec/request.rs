@@ -2,8 +2,8 @@
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -40,9 +40,48 @@ pub struct Progress {
 pub struct Watch {
     pub(super) is_cancelled: AtomicBool,
     pub(super) progress: Mutex<Progress>,
+    signals: Mutex<Vec<Weak<dyn Signal>>>,
+}
+
+/// A 64-bit word that the sequential loops of a call's kernels poll. They give up once it is not zero.
+pub trait Signal: Debug + Send + Sync {
+    /// Where kernels find it.
+    fn address(&self) -> u64;
+
+    /// Sets it, from any thread.
+    fn raise(&self);
+
+    /// Hears that every kernel which polls it has ended.
+    fn retire(&self) {}
+}
+
+impl Signal for AtomicU64 {
+    fn address(&self) -> u64 {
+        self.as_ptr().expose_provenance() as u64
+    }
+
+    fn raise(&self) {
+        self.store(1, Ordering::Relaxed);
+    }
 }
 
 impl Watch {
+    pub(super) fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::Relaxed);
+        let signals = std::mem::take(&mut *self.signals.lock());
+        signals.iter().filter_map(Weak::upgrade).for_each(|signal| signal.raise());
+    }
+
+    /// Has a signal raised when the call is cancelled, which it may be already.
+    pub(super) fn attach(&self, signal: &Arc<dyn Signal>) {
+        let mut signals = self.signals.lock();
+        signals.retain(|earlier| earlier.strong_count() > 0);
+        signals.push(Arc::downgrade(signal));
+        if self.is_cancelled.load(Ordering::Relaxed) {
+            signal.raise();
+        }
+    }
+
     /// Fails once the call has been asked to stop.
     pub fn unless_cancelled(&self) -> Result<()> {
         if self.is_cancelled.load(Ordering::Relaxed) { Err(cancelled()) } else { Ok(()) }
@@ -104,7 +143,8 @@ pub struct Request<'a> {
     pub fingerprint: u64,
 }
 
-pub(super) fn cancelled() -> Error {
+/// The error of a call that was cancelled.
+pub fn cancelled() -> Error {
     error(ErrorKind::Cancelled, "the call was cancelled")
 }
 

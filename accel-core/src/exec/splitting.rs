@@ -34,7 +34,10 @@ impl<D: Device> Call<'_, D> {
         };
         let mut suits = self.planned.device.suits(pass, &state.sizes)
             && !((pass.joint == Some(Joint::Stencils) || self.planned.device.room().is_none())
-                && wraps());
+                && wraps())
+            && self
+                .wide_sum(pass, &state.sizes, || !self.is_plain(pass, state, defaults))
+                .is_none();
         if let Some(session) = self.session {
             suits = !session.agree(("suits", pass.slot), None, suits.into())?.contains(&0);
         }

@@ -7,7 +7,6 @@
 use std::fmt;
 use std::mem::{replace, take};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
@@ -156,7 +155,7 @@ impl Promise {
     }
 
     pub(super) fn cancel(&self) {
-        self.task.watch.is_cancelled.store(true, Ordering::Relaxed);
+        self.task.watch.cancel();
         abandon(vec![self.task.clone()], &cancelled());
     }
 }

@@ -87,6 +87,7 @@ pub fn walk<W: Work>(
     worker: &mut impl Worker<W>,
 ) -> Result<Vec<RawArray>> {
     let mut walk = Walk { state: Environment::new(&program.signature, inputs), request, worker };
+    walk.state.watch = request.watch.cloned();
     program.body.iter().try_for_each(|instr| walk.instr(instr))?;
     walk.worker.raise_failure()?;
     walk.state.take_ports(&program.signature.outputs)

@@ -23,9 +23,13 @@ pub enum Fault {
     Index {
         /// The rank of the array.
         rank: u8,
+        /// A bit for each coordinate that is a `u64`.
+        unsigned: u8,
     },
-    /// Reports a position in row-major order, and the number of elements.
-    Position,
+    /// Reports a position in row-major order, which has this type, and the number of elements.
+    Position(Type),
+    /// Reports an index along one axis, which has this type, and the extent.
+    Coordinate(Type),
     /// Reports the dividend, which has this type.
     DivideByZero(Type),
     /// Reports up to three numbers, which replace `{0}`, `{1}` and `{2}` in the text.
@@ -37,14 +41,22 @@ impl Check {
     pub fn error(self, operands: &[i64; MAX_CHECK_OPERANDS]) -> Error {
         let [first, second, ..] = *operands;
         let (kind, what) = match self.fault {
-            Fault::Index { rank } => {
+            Fault::Index { rank, unsigned } => {
                 let (index, shape) = operands[..2 * usize::from(rank)].split_at(rank.into());
+                let ty =
+                    |axis: usize| if unsigned >> axis & 1 == 1 { Type::U64 } else { Type::I64 };
+                let index = Vec::from_iter((0..index.len()).map(|k| ty(k).int(index[k] as u64)));
                 (ErrorKind::OutOfBounds, format!("index {index:?} is outside shape {shape:?}"))
             }
-            Fault::Position => (
-                ErrorKind::OutOfBounds,
-                format!("position {first} is outside an array of {second} elements"),
-            ),
+            Fault::Position(ty) => {
+                let first = ty.int(first as u64);
+                let what = format!("position {first} is outside an array of {second} elements");
+                (ErrorKind::OutOfBounds, what)
+            }
+            Fault::Coordinate(ty) => {
+                let first = ty.int(first as u64);
+                (ErrorKind::OutOfBounds, format!("index {first} is outside extent {second}"))
+            }
             Fault::DivideByZero(ty) => (
                 ErrorKind::DivideByZero,
                 format!("cannot divide {} by zero", ty.show(first as u64)),

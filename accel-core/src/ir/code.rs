@@ -305,6 +305,31 @@ impl Code {
         });
     }
 
+    /// Visits the statements that do more than combine constants and the scalars that are
+    /// `is_argument`. Costs count only these, so that they stay the same when a constant becomes an
+    /// argument and is no longer folded.
+    pub fn each_varying(
+        &self,
+        is_argument: impl Fn(ArrayId) -> bool,
+        mut visit: impl FnMut(&Stmt),
+    ) {
+        let mut is_fixed = IdVec::filled(self.values.len(), false);
+        self.body.each_stmt(&mut |stmt, _| {
+            let Stmt::Let(value) = *stmt else { return visit(stmt) };
+            let Def { op, args, .. } = &self.values[value];
+            let is_given =
+                |&arg: &Value| is_fixed[arg] || matches!(self.values[arg].op, Op::Const(_));
+            is_fixed[value] = match *op {
+                Op::Read(array) => args.is_empty() && is_argument(array),
+                Op::Pack | Op::Fail(_) | Op::Native(..) => false,
+                _ => args.iter().all(is_given),
+            };
+            if !is_fixed[value] {
+                visit(stmt);
+            }
+        });
+    }
+
     /// The types of some values.
     pub fn types(&self, values: &[Value]) -> Vec<Type> {
         values.iter().map(|&value| self.values[value].ty).collect()

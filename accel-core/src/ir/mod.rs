@@ -14,12 +14,13 @@ mod program;
 mod size;
 mod types;
 pub mod verify;
+mod widen;
 
 pub use array_op::{ArrayOp, Fold, Kind, Scan, Scatter};
 pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
 pub use code::{Args, Code, Def, If, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While};
 pub use id::{ArrayId, Id, IdVec, SizeId, Value};
-pub use native::{Custom, CustomCode, Library, Native, Snippet};
+pub use native::{Custom, CustomCode, FFT_HEADROOM, Library, Native, Snippet};
 pub use op::{Binary, Op, Unary, inverse};
 pub use program::{
     ArrayType, Block, Control, Flow, Instr, Port, Program, Shape, Signature, Sort, Trim, Work,
@@ -27,3 +28,4 @@ pub use program::{
 };
 pub use size::{HostStmt, Requirement, Rule, SizeDef, SizeOp, Sizes, element_count};
 pub use types::{Type, struct_bytes};
+pub use widen::{Widened, rounded_fields};

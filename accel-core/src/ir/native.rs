@@ -79,6 +79,10 @@ impl fmt::Display for Native {
     }
 }
 
+/// No sum in a Fourier transform overflows if its input could be doubled this many times. The sums
+/// grow by at most the product of the length and the padded length.
+pub const FFT_HEADROOM: i32 = 68;
+
 /// The user's implementation of a scalar function.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Snippet {

@@ -87,7 +87,7 @@ pub enum Instr<W = ArrayOp> {
 pub struct Sort {
     /// The user's operation.
     pub site: Site,
-    /// The key, then the columns that move with it. -0 is below 0, and all NaNs are equal and last.
+    /// The key, then the columns that move with it. The zeros are equal, and all NaNs are equal and last.
     pub sources: Vec<ArrayId>,
     /// If it is known, a size that no key reaches. They are then not negative either.
     pub bound: Option<SizeId>,
@@ -256,7 +256,26 @@ impl<W: Work> Instr<W> {
     }
 }
 
+impl<W> Instr<W> {
+    fn each_work_mut(&mut self, visit: &mut impl FnMut(&mut W)) {
+        match self {
+            Instr::Work(work) => visit(work),
+            Instr::Once(inner) => inner.each_work_mut(visit),
+            Instr::Control(control) => {
+                let inside = control.blocks.iter_mut().flat_map(|block| &mut block.body);
+                inside.for_each(|inner| inner.each_work_mut(visit));
+            }
+            _ => {}
+        }
+    }
+}
+
 impl<W: Work> Program<W> {
+    /// Visits all its [work](Self::work), for changing it.
+    pub fn each_work_mut(&mut self, visit: &mut impl FnMut(&mut W)) {
+        self.body.iter_mut().for_each(|instr| instr.each_work_mut(visit));
+    }
+
     /// All its work, in order. That of a loop comes once.
     pub fn work(&self) -> Vec<&W> {
         let mut all = Vec::new();

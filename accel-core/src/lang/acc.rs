@@ -9,7 +9,7 @@ use super::size::combine;
 use super::{AnyInt, Dim, Dim0, Elt, ExpOf, IntoExp, IntoIndex, Size};
 use crate::array::{Array, raw};
 use crate::error::{Error, ErrorKind, Site};
-use crate::ir::{Check, Fault, SizeOp};
+use crate::ir::{Check, Fault, SizeOp, Type};
 use crate::trace::{Handles, Ref, View, scalar};
 
 /// A computation of an array of `T` with rank `D`.
@@ -207,8 +207,9 @@ impl<T: Elt, D: Dim> Acc<T, D> {
     /// ```
     #[track_caller]
     pub fn at_linear(&self, position: impl AnyInt) -> ExpOf<T> {
-        let check = Check { fault: Fault::Position, site: Site::here("at_linear") };
-        let (position, count) = (position.__int(), self.len().get().handle);
+        let position = position.__int();
+        let check = Check { fault: Fault::Position(position.ty()), site: Site::here("at_linear") };
+        let (position, count) = (position.cast(Type::I64), self.len().get().handle);
         let is_fine = scalar::in_bounds(&[position], &[count]);
         let read = || self.view.read(&scalar::index_at(position, &self.view.extents()));
         assemble::<T>(&scalar::checked(check, is_fine, &[position, count], read))

@@ -20,8 +20,10 @@ use crate::trace::{Handle, Handles, scalar};
 ///
 /// An `Exp` belongs to the closure that made it; using it elsewhere is [`ErrorKind::Scope`]. One
 /// that is made outside any closure, such as `xs.at([0])`, is meant to be used soon: it lasts for
-/// at least 65,536 further operations there, and, if it alone keeps more than 256 MiB of arrays
-/// alive, for four runs after its last use. Primitive constants last for ever.
+/// at least 65,536 further operations there. It keeps the arrays that it reads until its first use,
+/// or for four runs if it has none. After that it is good for as long as something else holds those
+/// arrays, so it never keeps a file open or a large array in memory. Primitive constants last for
+/// ever.
 ///
 /// ```
 /// use accel::*;

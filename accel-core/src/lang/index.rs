@@ -102,7 +102,7 @@ pub trait Offset<D> {
 pub struct Shifts(pub(super) Vec<i32>);
 
 /// An index or a shift count: an integer of any width, as a constant, an [`Exp`], a [`Size`] or an
-/// array of rank 0. It is converted to `i64` as by `as`. This trait is sealed.
+/// array of rank 0. This trait is sealed.
 ///
 /// ```
 /// # use accel::*;
@@ -115,6 +115,7 @@ pub struct Shifts(pub(super) Vec<i32>);
     note = "an index or a shift count is an integer of any width; convert with `.cast::<i64>()`"
 )]
 pub trait AnyInt {
+    /// Its value, as a coordinate.
     #[doc(hidden)]
     fn __int(self) -> Handle;
 }
@@ -122,21 +123,21 @@ pub trait AnyInt {
 #[diagnostic::do_not_recommend]
 impl<T: Int> AnyInt for T {
     fn __int(self) -> Handle {
-        Handle::Const(T::__TYPE, self.__to_bits() as u64).cast(Type::I64)
+        Handle::Const(T::__TYPE, self.__to_bits() as u64).coordinate()
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl AnyInt for usize {
     fn __int(self) -> Handle {
-        scalar::int(self as i64)
+        Handle::Const(Type::U64, self as u64)
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Int> AnyInt for Exp<T> {
     fn __int(self) -> Handle {
-        self.handle.cast(Type::I64)
+        self.handle.coordinate()
     }
 }
 

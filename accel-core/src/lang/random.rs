@@ -202,7 +202,8 @@ impl Random {
         let middle = first * span;
         let offset = first.mul_hi(span) + (middle + second.mul_hi(span)).lt(middle).cast::<u64>();
         let fault = Fault::Other(ErrorKind::Empty, "the range {0}..{1} is empty");
-        let (ends, value) = ([low.__int(), high.__int()], low + offset.cast::<T>());
+        let (ends, value) =
+            ([low, high].map(|end| end.handle.cast(Type::I64)), low + offset.cast::<T>());
         Exp::of(scalar::ensure(Check { fault, site }, low.lt(high).handle, &ends, value.handle))
     }
 

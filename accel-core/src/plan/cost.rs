@@ -111,10 +111,13 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
             continue;
         };
         let reads = all_reads(op, unit.signature);
-        let mut cost =
-            Cost { work: work_of(&op.element.body, &op.element.values), ..Cost::default() };
+        let is_argument = |array| unit.is_argument(array);
+        let (mut cost, mut weight) = (Cost::default(), 0);
+        op.element
+            .each_varying(is_argument, |stmt| cost.work += own_work(stmt, &op.element.values));
+        op.codes().for_each(|code| code.each_varying(is_argument, |_| weight += 1));
         let mut counted = FxHashSet::default();
-        for read in &reads {
+        for read in reads.iter().filter(|read| !is_argument(read.array)) {
             let once = read.reach != Reach::Repeated;
             let producer = unit.producers.get(&read.array).copied();
             let inlined = producer
@@ -137,7 +140,7 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
         let is_moved = |&value| matches!(element.values[value].op, Op::Read(_) | Op::Const(_));
         profiles.push(Some(Profile {
             reads,
-            weight: op.codes().map(|code| code.body.weight()).sum(),
+            weight,
             is_optional: matches!(op.kind, Kind::Generate { barrier: false })
                 && !op.results.iter().any(|array| in_memory.contains(array)),
             cost,
@@ -169,12 +172,15 @@ fn all_reads(op: &ArrayOp, signature: &Signature) -> Vec<Read> {
 /// The instructions of some code, apart from its loads.
 pub(super) fn work_of(region: &Region, values: &Values) -> u64 {
     let mut total = 0;
-    region.each_stmt(&mut |stmt, _| {
-        let defs = stmt.results().iter().map(|&value| &values[value]);
-        total += defs.map(|def| work(def.op, def.ty)).sum::<u64>();
-        total += if matches!(stmt, Stmt::While(_)) { LOOP_WORK } else { 0 };
-    });
+    region.each_stmt(&mut |stmt, _| total += own_work(stmt, values));
     total
+}
+
+/// Those of one statement, without its regions.
+fn own_work(stmt: &Stmt, values: &Values) -> u64 {
+    let defs = stmt.results().iter().map(|&value| &values[value]);
+    let repetition = if matches!(stmt, Stmt::While(_)) { LOOP_WORK } else { 0 };
+    defs.map(|def| work(def.op, def.ty)).sum::<u64>() + repetition
 }
 
 fn work(op: Op, ty: Type) -> u64 {

@@ -6,10 +6,11 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::placement::{Nest, Placement, Role};
+use super::wide_sum::{Accumulators, Conversion};
 use super::{Pass, Step, Unit};
 use crate::ir::{
-    Args, ArrayId, Binary, Def, Fold, Instr, Kind, Loop, Op, Region, Scatter, Sink, SizeId, Stmt,
-    Store, Type, Value, columns_of,
+    Args, ArrayId, ArrayOp, Binary, Def, Fold, Instr, Kind, Loop, Op, Region, Scatter, Sink,
+    SizeId, Stmt, Store, Type, Value, columns_of,
 };
 use crate::simplify::{Builder, Rules, Runs, inline};
 
@@ -27,8 +28,9 @@ pub(super) fn steps(unit: &Unit<'_>, placement: &Placement) -> Vec<Step> {
         let step = if let Some(&(at, _)) = fixed.next_if(|(_, before)| *before < level) {
             Some(unit.fixed(at))
         } else if let Some(root) = roots.pop() {
-            let fuser = Fuser { unit, placement, needed: &needed, pass: Draft::default() };
-            fuser.pass(root).map(|pass| Instr::Work(Box::new(pass)))
+            let form = Form::Plain;
+            let fuser = Fuser { unit, placement, needed: &needed, form, pass: Draft::default() };
+            fuser.with_wide_sum(root).map(|pass| Instr::Work(Box::new(pass)))
         } else {
             steps.reverse();
             return steps;
@@ -42,7 +44,19 @@ struct Fuser<'a> {
     unit: &'a Unit<'a>,
     placement: &'a Placement,
     needed: &'a FxHashSet<ArrayId>,
+    form: Form<'a>,
     pass: Draft,
+}
+
+/// What a pass does with the entries of its scatter.
+#[derive(Clone, Copy)]
+enum Form<'a> {
+    /// What the program says.
+    Plain,
+    /// It adds them to accumulators.
+    Wide(&'a Accumulators),
+    /// It converts the elements that they go to, and does nothing else.
+    Converts(&'a Accumulators, Conversion),
 }
 
 /// What is known of the pass being written.
@@ -100,6 +114,26 @@ impl Rules for Fuser<'_> {
 }
 
 impl Fuser<'_> {
+    /// The pass of a loop, with its wide form if it has a scatter that may need one.
+    fn with_wide_sum(self, root: &Nest) -> Option<Pass> {
+        let Fuser { unit, placement, needed, .. } = self;
+        let mut pass = self.pass(root)?;
+        for op in root.members.iter().map(|member| unit.op(member.at)) {
+            if let Some(sums) = unit.accumulators.get(&op.results[0])
+                && let Kind::Scatter(target) = &op.kind
+            {
+                let write = |form, needed: &FxHashSet<ArrayId>| {
+                    Fuser { unit, placement, needed, form, pass: Draft::default() }.pass(root)
+                };
+                let convert = |way| write(Form::Converts(sums, way), &FxHashSet::default());
+                let sparse = [convert(Conversion::Fill)?, convert(Conversion::Round)?];
+                let scatter = write(Form::Wide(sums), needed)?;
+                pass.wide = Some(Box::new(sums.wide_sum(unit, (op, target), scatter, sparse)));
+            }
+        }
+        Some(pass)
+    }
+
     /// Gives `None` if the pass turned out to have nothing to do.
     fn pass(mut self, root: &Nest) -> Option<Pass> {
         let (mut out, _) = Builder::new(&[]);
@@ -107,15 +141,32 @@ impl Fuser<'_> {
         if let Some(inner) = root.inner {
             self.inner_loop(&mut out, &self.placement.nests[inner], &index);
         }
-        let (yields, scatters) = self.members(&mut out, root, &index, |_| true);
+        let (mut yields, scatters) = self.members(&mut out, root, &index, |_| true);
+        match (self.form, &scatters[..]) {
+            (Form::Wide(sums), &[(at, _)]) => {
+                let element = yields.split_off(yields.len() - self.unit.op(at).results.len());
+                yields.extend(inline(&mut out, &mut self, &sums.functions.widen, &element));
+            }
+            (Form::Converts(..), _) => yields.clear(),
+            _ => {}
+        }
         let body = out.close(yields);
         let extents = root.space.iter().map(|&extent| out.size(extent)).collect();
         let (operator, sink, results) = Default::default();
         let mut nest = Loop { extents, body, operator, sink, results, tile: None };
-        if let [(at, _)] = scatters[..] {
-            let op = self.unit.op(at);
-            nest.operator = self.operator(&mut out, &vec![(at, 0..op.results.len())], &op.fields());
-            nest.sink = Sink::Scatter(op.results.clone());
+        match (self.form, &scatters[..]) {
+            (Form::Plain, &[(at, _)]) => {
+                let (op, fields) = (self.unit.op(at), 0..self.unit.op(at).results.len());
+                nest.operator = self.operator(&mut out, &vec![(at, fields)], &op.fields());
+                nest.sink = Sink::Scatter(op.results.clone());
+            }
+            (Form::Wide(sums), _) => {
+                let params = out.open(Runs::Repeatedly, &sums.functions.fields().repeat(2));
+                let combined = inline(&mut out, &mut self, &sums.functions.operator, &params);
+                (nest.operator, nest.sink) =
+                    (out.close(combined), Sink::Scatter(sums.after.clone()));
+            }
+            _ => {}
         }
         out.stmt(Stmt::Loop(Box::new(nest)));
 
@@ -225,7 +276,7 @@ impl Fuser<'_> {
             let (op, values) = (self.unit.op(member.at), self.element(out, member.at, index));
             match &op.kind {
                 Kind::Generate { .. } => self.define(out, &op.results, index, &values),
-                Kind::Scatter(scatter) => self.scatter(out, scatter, &op.results, &values),
+                Kind::Scatter(scatter) => self.scatter(out, (op, scatter), &values),
                 Kind::Fold(_) | Kind::Scan(_) => {}
             }
             if Role::of(op) != Role::Nothing {
@@ -237,19 +288,34 @@ impl Fuser<'_> {
     }
 
     /// Defines the results of a scatter. One with no operator is also done here, by stores.
-    fn scatter(
-        &mut self,
-        out: &mut Builder,
-        scatter: &Scatter,
-        results: &[ArrayId],
-        entry: &[Value],
-    ) {
+    fn scatter(&mut self, out: &mut Builder, both: (&ArrayOp, &Scatter), entry: &[Value]) {
+        let ((ArrayOp { results, .. }, scatter), writes) = (both, &mut self.pass.writes);
+        let (index, values) = entry[1..].split_at(scatter.shape.len());
         let default = |k: usize| (results[k], scatter.defaults.get(k).copied());
-        self.pass.writes.extend((0..results.len()).map(default));
+        match (self.form, &scatter.operator) {
+            (Form::Plain, _) | (Form::Wide(_), None) => {
+                writes.extend((0..results.len()).map(default))
+            }
+            (Form::Wide(sums), Some(_)) => {
+                writes.extend(sums.after.iter().zip(&sums.before).map(|(&a, &b)| (a, Some(b))));
+            }
+            (Form::Converts(..), None) => return,
+            (Form::Converts(sums, conversion), Some(_)) => {
+                match conversion {
+                    Conversion::Fill => writes.extend(sums.before.iter().map(|&a| (a, None))),
+                    Conversion::Round => writes.extend((0..results.len()).map(default)),
+                }
+                out.choose(entry[0], |out, which| {
+                    if which == 0 {
+                        sums.convert(conversion, out, both, index);
+                    }
+                    Vec::new()
+                });
+            }
+        }
         if scatter.operator.is_some() {
             return;
         }
-        let (index, values) = entry[1..].split_at(scatter.shape.len());
         out.choose(entry[0], |out, which| {
             for (&array, &value) in results.iter().zip(values).filter(|_| which == 0) {
                 out.stmt(Stmt::Store(Store { array, index: index.into(), value }));

@@ -16,12 +16,15 @@ mod placement;
 mod print;
 mod sieve;
 mod splice;
+mod wide_sum;
 
 pub use cost::Arithmetic;
 pub use pass::{Geometry, Joint, Operand, Pass, Purpose};
+pub use wide_sum::WideSum;
 
 use rustc_hash::FxHashMap;
 
+use self::wide_sum::Accumulators;
 use crate::analysis::{self, Variance};
 use crate::error::Result;
 use crate::ir::{ArrayId, ArrayOp, Block, Control, Instr, Port, Program, Signature, verify};
@@ -41,11 +44,13 @@ impl Plan {
 
     /// The same for any device.
     pub fn with(program: Program, arithmetic: Arithmetic) -> Result<Plan> {
-        let program = sieve::fuse_filters(simplify(program));
+        let mut program = sieve::fuse_filters(simplify(program));
         verify::after("simplifying", || verify::program(&program))?;
+        let accumulators = &wide_sum::accumulators(&mut program);
         let (signature, variance) = (&program.signature, &Variance::of(&program));
-        let body =
-            Unit::new(signature, variance, arithmetic, &program.body, &signature.outputs).fuse();
+        let (body, yields, producers) = Default::default();
+        let empty = Unit { signature, variance, arithmetic, accumulators, body, yields, producers };
+        let body = empty.with_body(&program.body, &signature.outputs).fuse();
         let mut plan = Plan { signature: program.signature, body };
         Order::default().number(&mut plan.body, false);
         analysis::schedule(&mut plan);
@@ -59,6 +64,8 @@ struct Unit<'a> {
     signature: &'a Signature,
     variance: &'a Variance,
     arithmetic: Arithmetic,
+    /// By the first result of each scatter that has any.
+    accumulators: &'a FxHashMap<ArrayId, Accumulators>,
     body: &'a [Instr],
     yields: &'a [Port],
     /// For each column that one of its array operations defines, the position of that.
@@ -66,20 +73,20 @@ struct Unit<'a> {
 }
 
 impl<'a> Unit<'a> {
-    fn new(
-        signature: &'a Signature,
-        variance: &'a Variance,
-        arithmetic: Arithmetic,
-        body: &'a [Instr],
-        yields: &'a [Port],
-    ) -> Self {
+    /// The unit of another body in the same program.
+    fn with_body(&self, body: &'a [Instr], yields: &'a [Port]) -> Self {
         let mut producers = FxHashMap::default();
         for (at, instr) in body.iter().enumerate() {
             if let Instr::Work(op) = instr {
                 producers.extend(op.results.iter().map(|&array| (array, at)));
             }
         }
-        Unit { signature, variance, arithmetic, body, yields, producers }
+        Unit { body, yields, producers, ..*self }
+    }
+
+    /// Whether a column is a scalar from outside, as a promoted constant is.
+    fn is_argument(&self, array: ArrayId) -> bool {
+        self.signature.arrays[array].shape.is_empty() && !self.producers.contains_key(&array)
     }
 
     fn fuse(&self) -> Vec<Step> {
@@ -99,7 +106,7 @@ impl<'a> Unit<'a> {
     fn fixed(&self, at: usize) -> Step {
         let fuse = |Block { params, body, yields }: &Block| Block {
             params: params.clone(),
-            body: Unit::new(self.signature, self.variance, self.arithmetic, body, yields).fuse(),
+            body: self.with_body(body, yields).fuse(),
             yields: yields.clone(),
         };
         match &self.body[at] {
@@ -152,6 +159,10 @@ impl Order {
                     self.mark(pass, is_repeated);
                     let after = std::mem::replace(&mut self.has_checks, before);
                     pass.parts.iter_mut().for_each(|part| self.mark(part, is_repeated));
+                    let of_parts = pass.parts.iter_mut().filter_map(|part| part.wide.as_mut());
+                    for kernel in of_parts.chain(&mut pass.wide).flat_map(|wide| wide.all_mut()) {
+                        self.mark(kernel, is_repeated);
+                    }
                     (self.passes, self.has_checks) = (self.passes + 1, self.has_checks | after);
                 }
                 Instr::Control(control) => {

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxHashSet;
 
+use super::WideSum;
 use crate::analysis::{Layout, fieldwise};
 use crate::error::Site;
 use crate::ir::verify::{self, Verdict, Verify};
@@ -51,14 +52,18 @@ pub struct Pass {
     pub slot: usize,
     /// Tells apart the [forms](crate::split) that are derived from the pass in a slot, which has 0.
     pub variant: usize,
-    /// The number of statements in its code, and of lanes in its `Local`s.
+    /// The number of [varying](Code::each_varying) statements in its code, and of lanes in its
+    /// `Local`s.
     pub weight: usize,
+    pub(crate) heft: usize,
     /// The user's operations that it does, in program order.
     pub sites: Vec<Site>,
     /// How it joins its parts, if it has any.
     pub joint: Option<Joint>,
     /// Passes that do the same one after the other, for the sizes at which it would be slower.
     pub parts: Vec<Pass>,
+    /// If it is a scatter that adds narrow floats, the form that accumulates in `f64`.
+    pub wide: Option<Box<WideSum>>,
     pub(crate) layout: OnceLock<Layout>,
 }
 
@@ -188,8 +193,8 @@ impl Pass {
         };
         let (mut reads, mut checks, mut weight) = (Vec::new(), Vec::new(), 0);
         let mut seen = FxHashSet::default();
+        code.each_varying(&is_input, |_| weight += 1);
         code.body.each_stmt(&mut |stmt, _| {
-            weight += 1;
             let Stmt::Let(value) = stmt else { return };
             match code.values[*value].op {
                 op @ Op::Read(array) if seen.insert(op) => reads.push(operand(array, None)),
@@ -215,9 +220,11 @@ impl Pass {
             slot: 0,
             variant: 0,
             weight,
+            heft: weight.max(LIGHT).next_power_of_two(),
             sites,
             joint: None,
             parts: Vec::new(),
+            wide: None,
             layout: OnceLock::new(),
         }
     }
@@ -227,10 +234,43 @@ impl Pass {
         self.layout.get_or_init(|| Layout::of(self))
     }
 
-    /// Its weight, so coarsely that a few statements more seldom change it. A schedule goes by this,
-    /// so that a constant can become an argument without changing how floats are grouped.
+    /// Its weight, rounded up to a power of two. A schedule goes by this.
     pub fn heft(&self) -> usize {
-        self.weight.max(LIGHT).next_power_of_two()
+        self.heft
+    }
+
+    /// The wide form of its own scatter, or of that in its last part.
+    pub fn wide_sum(&self) -> Option<&WideSum> {
+        self.parts.last().unwrap_or(self).wide.as_deref()
+    }
+
+    /// Itself and all the passes that may run in its place, in the order of their slots.
+    pub fn forms(&self) -> impl Iterator<Item = &Pass> {
+        [self]
+            .into_iter()
+            .chain(&self.parts)
+            .chain(self.wide_sum().into_iter().flat_map(WideSum::all))
+    }
+
+    /// The kernels that run in its place on one device, given whether a joint pass `suits` and how
+    /// many additions in a row the schedule of a scatter makes.
+    pub fn kernels(
+        &self,
+        sizes: &Sizes,
+        suits: impl FnOnce(&Pass) -> bool,
+        longest_sum: impl Fn(&Pass) -> u64,
+    ) -> Vec<&Pass> {
+        let is_accurate = |pass: &Pass| {
+            pass.wide_sum().is_none_or(|wide| !wide.is_needed(sizes, || longest_sum(pass)))
+        };
+        let mut kernels = Vec::new();
+        for part in self.chosen(|pass| suits(pass) && is_accurate(pass)) {
+            match part.wide.as_deref().filter(|_| !is_accurate(part)) {
+                Some(wide) => kernels.extend(wide.kernels(sizes)),
+                None => kernels.push(part),
+            }
+        }
+        kernels
     }
 
     /// The simple instructions that a point takes, roughly. A sequential loop counts as very many.
@@ -296,6 +336,7 @@ impl Work for Pass {
 
 impl Verify for Pass {
     fn verify(&self, signature: &Signature) -> Verdict {
-        verify::code(&self.code, signature)
+        let wide = self.wide_sum().into_iter().flat_map(WideSum::all);
+        [self].into_iter().chain(wide).try_for_each(|pass| verify::code(&pass.code, signature))
     }
 }

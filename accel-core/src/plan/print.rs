@@ -21,6 +21,9 @@ impl Show for Pass {
 /// Says what a pass is made of, and how it reads memory.
 fn describe(text: &mut Text, pass: &Pass, signature: &Signature) {
     pass.sites.iter().for_each(|site| text.line(format_args!("// {site}")));
+    if pass.wide_sum().is_some() {
+        text.line("// accumulates in f64 if one place could take many additions in a row");
+    }
     if let Some(joint) = pass.joint {
         let (parts, what) = (
             pass.parts.len(),

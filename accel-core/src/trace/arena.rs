@@ -4,25 +4,31 @@
 //! is built with no closure open, of which the older goes when the newer is full. A [`Handle`] names
 //! its segment by a number that is never reused, so a stale one is always recognised.
 //!
+//! An entry of a closure keeps alive the sizes and columns that it reads. A *root* entry, which is
+//! made with no closure open, does so only until it is first used, and then has a soft reference.
+//!
 //! Recording checks nothing. Scope is judged by `extract`, from the values that are used and never
 //! from which closure happens to be open, since a thread pool may start one trace inside another.
 //! The arena is never borrowed while user code runs.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
 
-use super::graph::{Ref, WeakRef};
+use super::graph::Ref;
+use super::soft::{Keeper, SoftRef};
 use crate::ir::{Op, Type};
+use crate::limits::MAX_OPERATIONS;
 
 /// The entries of each root segment.
 const ROOT_ENTRIES: usize = 1 << 16;
-/// Arrays read with no closure open are kept alive, since an `Exp` cannot say when it is done with
-/// them. Beyond this many bytes, those that were not used in the last few runs are let go.
-const ROOT_BYTES: usize = 256 << 20;
-const ROOT_RUNS: u64 = 4;
+/// A root entry that nothing has used is given up after this many runs on its thread.
+const UNUSED_RUNS: u64 = 4;
+/// When a root entry is used, this many unused ones before it are kept, and the rest are given up.
+const UNUSED_ENTRIES: usize = 64;
 
 /// One primitive scalar of the code being traced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -74,8 +80,8 @@ pub(super) struct Entry {
 pub(super) enum EntryKind {
     Param,
     Op(Op, Handles),
-    Size(WeakRef),
-    Read(WeakRef, Handles),
+    Size(Target),
+    Read(Target, Handles),
     If(Handle, Box<[Traced; 2]>),
     While {
         init: Handles,
@@ -88,6 +94,20 @@ pub(super) enum EntryKind {
     Group(Handles),
 }
 
+/// The size or the column that an entry reads.
+pub(super) enum Target {
+    InClosure(Ref),
+    Root(SoftRef),
+}
+
+/// Keeps alive what some adjacent root entries read, until any of them is used.
+struct Hold {
+    first: Address,
+    _targets: Vec<Ref>,
+    /// The number of runs when they were made.
+    run: u64,
+}
+
 /// A region that has been closed.
 pub(super) struct Traced {
     pub region: Stamp,
@@ -98,13 +118,11 @@ pub(super) struct Traced {
 struct Segment {
     stamp: Stamp,
     entries: Vec<Entry>,
-    /// Keeps alive what the entries of a closure refer to.
-    held: Vec<Ref>,
 }
 
 impl Segment {
     fn new() -> Segment {
-        Segment { stamp: Stamp::fresh(), entries: Vec::new(), held: Vec::new() }
+        Segment { stamp: Stamp::fresh(), entries: Vec::new() }
     }
 }
 
@@ -112,9 +130,9 @@ pub(super) struct Arena {
     /// The two root segments, then one for each open closure.
     segments: Vec<Segment>,
     regions: Vec<Stamp>,
-    /// Keeps alive what root entries refer to, with the run in which each was last used.
-    recent: VecDeque<(Ref, u64)>,
-    recent_bytes: usize,
+    /// By the address of the last entry of each.
+    unused: BTreeMap<Address, Hold>,
+    keeper: Arc<Keeper>,
     runs: u64,
 }
 
@@ -122,8 +140,8 @@ thread_local! {
     static ARENA: RefCell<Arena> = RefCell::new(Arena {
         segments: vec![Segment::new(), Segment::new()],
         regions: Vec::new(),
-        recent: VecDeque::new(),
-        recent_bytes: 0,
+        unused: BTreeMap::new(),
+        keeper: Arc::default(),
         runs: 0,
     });
 }
@@ -133,9 +151,18 @@ pub(super) fn with<R>(action: impl FnOnce(&mut Arena) -> R) -> Option<R> {
     ARENA.try_with(|arena| action(&mut arena.borrow_mut())).ok()
 }
 
-/// Records an entry that refers to `held`, if to anything.
-pub(super) fn record(ty: Type, kind: EntryKind, held: Option<&Ref>) -> Handle {
-    with(|arena| arena.push(kind, held)).map_or(stale(ty), |address| Handle::Entry(ty, address))
+/// Records an entry that reads nothing.
+pub(super) fn record(ty: Type, kind: EntryKind) -> Handle {
+    with(|arena| arena.push(kind)).flatten().map_or(stale(ty), |address| Handle::Entry(ty, address))
+}
+
+/// Records an entry for each of `targets`, which together make one value.
+pub(super) fn record_reads(targets: &[(Ref, Type)], kind: impl Fn(Target) -> EntryKind) -> Handles {
+    let addresses = with(|arena| arena.push_reads(targets, kind)).unwrap_or_default();
+    let handle = |(k, &(_, ty)): (usize, &(Ref, Type))| {
+        addresses.get(k).map_or(stale(ty), |&address| Handle::Entry(ty, address))
+    };
+    targets.iter().enumerate().map(handle).collect()
 }
 
 /// A handle whose entry is gone. Using it is an error.
@@ -173,7 +200,7 @@ impl Open {
 
     /// Runs `body` on new parameters.
     pub fn trace(&self, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> Traced {
-        let params: Handles = params.iter().map(|&ty| record(ty, EntryKind::Param, None)).collect();
+        let params: Handles = params.iter().map(|&ty| record(ty, EntryKind::Param)).collect();
         Traced { region: self.region, yields: body(&params), params }
     }
 }
@@ -188,21 +215,49 @@ impl Drop for Open {
 }
 
 impl Arena {
-    fn push(&mut self, kind: EntryKind, held: Option<&Ref>) -> Address {
+    fn push(&mut self, kind: EntryKind) -> Option<Address> {
         if self.regions.is_empty() && self.segments[1].entries.len() >= ROOT_ENTRIES {
             self.segments.remove(0);
             self.segments.push(Segment::new());
+            self.give_up_before(Address { segment: self.segments[0].stamp, index: 0 });
         }
-        let top = self.segments.len() - 1;
-        match held {
-            Some(held) if top > 1 => self.segments[top].held.push(held.clone()),
-            Some(held) => self.hold(held.clone()),
-            None => {}
+        if self.is_full() {
+            return None;
         }
         let region = self.regions.last().copied().unwrap_or(Stamp::ROOT);
-        let segment = &mut self.segments[top];
+        let segment = self.segments.last_mut()?;
         segment.entries.push(Entry { region, kind });
-        Address { segment: segment.stamp, index: segment.entries.len() as u32 - 1 }
+        Some(Address { segment: segment.stamp, index: segment.entries.len() as u32 - 1 })
+    }
+
+    fn push_reads(
+        &mut self,
+        targets: &[(Ref, Type)],
+        kind: impl Fn(Target) -> EntryKind,
+    ) -> SmallVec<[Address; 4]> {
+        let (is_root, targets) = (self.segments.len() == 2, targets.iter().map(|(one, _)| one));
+        let push = |target: &Ref| {
+            self.push(kind(match is_root {
+                true => Target::Root(SoftRef::new(target, &self.keeper)),
+                false => Target::InClosure(target.clone()),
+            }))
+        };
+        let addresses: SmallVec<[Address; 4]> = targets.clone().map_while(push).collect();
+        // A soft reference is enough for an extent, which outlives its array.
+        if let Some((&first, &last)) = addresses.first().zip(addresses.last())
+            && is_root
+            && !targets.clone().all(Ref::is_shape_only)
+        {
+            let hold = Hold { first, _targets: targets.cloned().collect(), run: self.runs };
+            self.unused.insert(last, hold);
+        }
+        addresses
+    }
+
+    /// Whether the innermost closure has more operations than a program may, so that recording has
+    /// stopped.
+    pub fn is_full(&self) -> bool {
+        self.segments.last().is_some_and(|top| top.entries.len() > MAX_OPERATIONS)
     }
 
     /// The entry at `address`, unless it is gone.
@@ -211,36 +266,36 @@ impl Arena {
         self.segments[at.ok()?].entries.get(address.index as usize)
     }
 
-    /// Whether an entry was made with no closure open.
-    pub fn is_root(&self, address: Address) -> bool {
-        address.segment <= self.segments[1].stamp
-    }
-
     pub fn is_open(&self, region: Stamp) -> bool {
         region == Stamp::ROOT || self.regions.binary_search(&region).is_ok()
     }
 
-    /// Keeps alive for a while what a root entry refers to.
-    pub fn hold(&mut self, held: Ref) {
-        if self.recent.len() >= 2 * ROOT_ENTRIES {
-            self.release_oldest();
+    /// Lets go of what some root entries read, now that a computation holds that.
+    pub fn mark_used(&mut self, addresses: &[Address]) {
+        for &address in addresses {
+            if let Some((&last, hold)) = self.unused.range(address..).next()
+                && hold.first <= address
+            {
+                self.unused.remove(&last);
+            }
         }
-        self.recent_bytes = self.recent_bytes.saturating_add(held.node.pins);
-        self.recent.push_back((held, self.runs));
+        let earlier = |&latest| self.unused.range(..latest).nth_back(UNUSED_ENTRIES - 1);
+        if let Some((&oldest_kept, _)) = addresses.iter().max().and_then(earlier) {
+            self.give_up_before(oldest_kept);
+        }
     }
 
-    /// Counts a run, and lets go of what has been idle.
+    /// Counts a run, and lets go of what root entries have held unused for too long.
     pub fn age(&mut self) {
         self.runs += 1;
-        while self.recent_bytes > ROOT_BYTES
-            && self.recent.front().is_some_and(|(_, used)| used + ROOT_RUNS < self.runs)
+        while let Some(oldest) = self.unused.first_entry()
+            && oldest.get().run + UNUSED_RUNS < self.runs
         {
-            self.release_oldest();
+            oldest.remove();
         }
     }
 
-    fn release_oldest(&mut self) {
-        let pins = self.recent.pop_front().map_or(0, |(held, _)| held.node.pins);
-        self.recent_bytes = self.recent_bytes.saturating_sub(pins);
+    fn give_up_before(&mut self, address: Address) {
+        self.unused = self.unused.split_off(&address);
     }
 }

@@ -1,12 +1,15 @@
 //! Spells out operations on complex numbers, which the IR can only split and join.
 //!
 //! The operators follow the formulas of the `num-complex` crate step by step, and so give its bits.
+//! Where those would overflow or underflow on the way to a result that is in range, a branch that is
+//! seldom taken computes the same formula again on scaled or widened operands.
 //! What has no meaning for a complex number is recorded as it is, for the verifier to refuse.
 
+use std::f64::consts::LN_2;
 use std::ops;
 
-use super::Handle;
-use super::scalar::{op, zero};
+use super::scalar::{choose, op, zero};
+use super::{Handle, Handles};
 use crate::ir::{Binary, Op, Type, Unary};
 
 /// A part of a complex number, with operators so that the formulas can be read.
@@ -48,6 +51,42 @@ impl Real {
     fn unless(self, test: Handle, other: Real) -> Real {
         Real(test.select(other.0, self.0))
     }
+
+    fn abs(self) -> Real {
+        self.map(Unary::Abs)
+    }
+
+    fn is_finite(self) -> Handle {
+        self.abs().is(Binary::Lt, f64::INFINITY)
+    }
+
+    fn at_least(self, x: f64) -> Handle {
+        self.like(x).with(Binary::Le, self).0
+    }
+
+    /// One of two constants, for `f32` and for `f64`.
+    fn by_type(self, single: f64, double: f64) -> f64 {
+        if self.0.ty() == Type::F32 { single } else { double }
+    }
+
+    fn least_normal(self) -> f64 {
+        self.by_type(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE)
+    }
+}
+
+fn all(tests: impl IntoIterator<Item = Handle>) -> Handle {
+    tests.into_iter().reduce(|a, b| a.binary(Binary::And, b)).expect("there is a test")
+}
+
+/// `usual` if `is_fine`, and else what `careful` computes.
+fn unless_fine<const N: usize>(
+    is_fine: Handle,
+    usual: [Real; N],
+    careful: impl Fn() -> [Real; N],
+) -> [Real; N] {
+    let branch = |which| if which == 0 { usual } else { careful() }.map(|Real(x)| x);
+    let chosen = choose(is_fine, |which| Handles::from_slice(&branch(which)));
+    std::array::from_fn(|k| Real(chosen[k]))
 }
 
 fn split(z: Handle) -> [Real; 2] {
@@ -67,7 +106,7 @@ pub(super) fn unary(unary: Unary, z: Handle) -> Handle {
         Unary::Im => im.0,
         Unary::Neg => join([re.map(unary), im.map(unary)]),
         Unary::Exp => join(exp(re, im)),
-        Unary::Ln => join([re.with(Binary::Hypot, im).map(unary), im.with(Binary::Atan2, re)]),
+        Unary::Ln => join([ln_norm(re, im), im.with(Binary::Atan2, re)]),
         Unary::Sqrt => join(sqrt(re, im)),
         _ => op(z.ty(), Op::Unary(unary), &[z]),
     }
@@ -100,18 +139,112 @@ pub(super) fn cast(x: Handle, to: Type) -> Handle {
     join(parts.map(|Real(x)| Real(x.cast(part))))
 }
 
-fn multiply([a, b]: [Real; 2], [c, d]: [Real; 2]) -> [Real; 2] {
+/// `1 / z`.
+pub fn inverse(z: Handle) -> Handle {
+    let w = split(z);
+    let terms = |_: [Real; 2], [c, d]: [Real; 2]| {
+        let negative_zero = c.like(-0.0);
+        [[c, negative_zero], [d.map(Unary::Neg), negative_zero]]
+    };
+    join(quotient([1.0, 0.0].map(|part| w[0].like(part)), w, terms))
+}
+
+/// `z * w`, for operands that are known to be far from overflow.
+pub fn multiply_in_range(z: Handle, w: Handle) -> Handle {
+    join(product(split(z), split(w)))
+}
+
+fn product([a, b]: [Real; 2], [c, d]: [Real; 2]) -> [Real; 2] {
     [a * c - b * d, a * d + b * c]
 }
 
-fn divide([a, b]: [Real; 2], [c, d]: [Real; 2]) -> [Real; 2] {
-    let norm_sqr = c * c + d * d;
-    [(a * c + b * d) / norm_sqr, (b * c - a * d) / norm_sqr]
+/// A term of a product exceeds its larger part by at most √2, so halving the operands is enough.
+fn multiply(z: [Real; 2], w: [Real; 2]) -> [Real; 2] {
+    let usual = product(z, w);
+    unless_fine((usual[0] + usual[1]).is_finite(), usual, || {
+        let [z, w] = [z, w].map(|parts| parts.map(|part| part * part.like(0.5)));
+        let again = product(z, w).map(|part| part * part.like(4.0));
+        [0, 1].map(|k| {
+            let is_better = all([usual[k].is_finite().unary(Unary::Not), again[k].is_finite()]);
+            usual[k].unless(is_better, again[k])
+        })
+    })
+}
+
+fn divide(z: [Real; 2], w: [Real; 2]) -> [Real; 2] {
+    quotient(z, w, |[a, b], [c, d]| [[a * c, b * d], [b * c, (a * d).map(Unary::Neg)]])
+}
+
+/// `z / w`, each part of which is the sum of two `terms` over the square of the norm of `w`.
+fn quotient(
+    z: [Real; 2],
+    w: [Real; 2],
+    terms: impl Fn([Real; 2], [Real; 2]) -> [[Real; 2]; 2],
+) -> [Real; 2] {
+    let norm_sqr = |[c, d]: [Real; 2]| c * c + d * d;
+    let formula = |z, w| terms(z, w).map(|[first, second]| (first + second) / norm_sqr(w));
+    let (usual, square, least) = (formula(z, w), norm_sqr(w), w[0].least_normal());
+    let sums = terms(z, w).map(|[first, second]| (first + second).abs());
+    // What underflows in a sum matters only if the division then magnifies it.
+    let is_normal = square.with(Binary::Min, sums[0]).with(Binary::Min, sums[1]).at_least(least);
+    let is_precise = square.at_least(1.0).binary(Binary::Or, is_normal);
+    unless_fine(all([(square + sums[0] + sums[1]).is_finite(), is_precise]), usual, || {
+        let again = without_overflow(z, w, formula);
+        let has_value = all(z.into_iter().chain(w).map(Real::is_finite));
+        let epsilon = square.like(4.0 * square.by_type(f32::EPSILON.into(), f64::EPSILON));
+        [0, 1].map(|k| {
+            let [first, second] = terms(z, w)[k].map(Real::abs);
+            let smallest = first.with(Binary::Max, second).with(Binary::Min, square);
+            let is_sound = all([square.is_finite(), sums[k].is_finite(), smallest.at_least(least)]);
+            let is_close = (usual[k] - again[k]).abs().with(Binary::Lt, again[k].abs() * epsilon).0;
+            let is_right = is_sound.binary(Binary::Or, is_close);
+            usual[k].unless(all([has_value, is_right.unary(Unary::Not)]), again[k])
+        })
+    })
+}
+
+/// Evaluates a formula for `z / w` where no square or product leaves the range: in `f64` for `f32`,
+/// and else with both operands scaled towards 1 by powers of two.
+fn without_overflow(
+    z: [Real; 2],
+    w: [Real; 2],
+    formula: impl Fn([Real; 2], [Real; 2]) -> [Real; 2],
+) -> [Real; 2] {
+    let cast = |parts: [Real; 2], ty| parts.map(|Real(x)| Real(x.cast(ty)));
+    if z[0].0.ty() == Type::F32 {
+        return cast(formula(cast(z, Type::F64), cast(w, Type::F64)), Type::F32);
+    }
+    // The larger part of each then lies between 2^-374 and 2^401.
+    let scale = |[re, im]: [Real; 2]| {
+        let (larger, power) = (re.abs().with(Binary::Max, im.abs()), |n| 2f64.powi(n));
+        let up = re.like(power(700)).unless(larger.at_least(power(-300)), re.like(1.0));
+        up.unless(larger.at_least(power(300)), re.like(power(-700)))
+    };
+    let (of_z, of_w) = (scale(z), scale(w));
+    let scaled = formula(z.map(|part| part * of_z), w.map(|part| part * of_w));
+    let cancel = of_z.with(Binary::Eq, of_w).0;
+    scaled.map(|part| (part * of_w / of_z).unless(cancel, part))
+}
+
+/// The logarithm of the norm, which may itself overflow or be subnormal.
+fn ln_norm(re: Real, im: Real) -> Real {
+    let norm = re.with(Binary::Hypot, im);
+    let is_normal = all([norm.is_finite(), norm.at_least(re.least_normal())]);
+    let [norm, shift] = unless_fine(is_normal, [norm, re.like(0.0)], || {
+        let pick = |small: f64, large| re.like(small).unless(norm.at_least(1.0), re.like(large));
+        let scale = pick(2f64.powi(56), 0.5);
+        [(re * scale).with(Binary::Hypot, im * scale), pick(56.0 * LN_2, -LN_2)]
+    });
+    norm.map(Unary::Ln) - shift
 }
 
 fn exp(re: Real, im: Real) -> [Real; 2] {
-    let radius = re.map(Unary::Exp);
-    let [x, y] = [Unary::Cos, Unary::Sin].map(|wave| radius * im.map(wave));
+    // The radius may overflow although neither part does, and is then applied as two roots.
+    let greatest = re.like(re.by_type(88.722_83, 709.782_712_893_384));
+    let overflows = greatest.with(Binary::Lt, re).0;
+    let radius = re.unless(overflows, re * re.like(0.5)).map(Unary::Exp);
+    let again = re.like(1.0).unless(overflows, radius);
+    let [x, y] = [Unary::Cos, Unary::Sin].map(|wave| radius * im.map(wave) * again);
     // A radius of 0 or infinity stands even if the angle means nothing, and a real stays real.
     let has_no_angle = im.map(Unary::Abs).is(Binary::Lt, f64::INFINITY).unary(Unary::Not);
     let is_pole = |at| has_no_angle.binary(Binary::And, re.is(Binary::Eq, at));

@@ -5,8 +5,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::arena::{Address, Arena, EntryKind, Stamp, Traced};
-use super::graph::{Ref, WeakRef};
+use super::arena::{Address, Arena, EntryKind, Stamp, Target, Traced};
+use super::limit::too_many_operations;
 use super::{Handle, Recipe};
 use crate::error::{Error, ErrorKind, Result, Site, internal};
 use crate::ir::{Args, Code, Def, Id, If, Op, Region, Stmt, Type, Value, Values, While};
@@ -21,6 +21,15 @@ fn escaped(site: Site) -> Error {
     )
 }
 
+fn outlived(site: Site) -> Error {
+    site.advise(
+        ErrorKind::Scope,
+        "an `Exp` that was made outside any closure reads an array that has been dropped",
+        "an `Exp` keeps its arrays only until its first use. To keep a scalar for longer, make it \
+         an array with `unit`",
+    )
+}
+
 fn nested(site: Site) -> Error {
     site.advise(
         ErrorKind::Scope,
@@ -32,6 +41,9 @@ fn nested(site: Site) -> Error {
 
 /// The code of `function`, which is the innermost open closure.
 pub(super) fn extract(arena: &mut Arena, recipe: &mut Recipe, function: &Traced) -> Result<Code> {
+    if arena.is_full() {
+        return Err(too_many_operations(Some(recipe.site)));
+    }
     let contents = survey(arena, recipe.site, function)?;
     let mut extractor = Extractor {
         arena,
@@ -43,7 +55,7 @@ pub(super) fn extract(arena: &mut Arena, recipe: &mut Recipe, function: &Traced)
     };
     let body = extractor.region(function, 0)?;
     let Extractor { values, from_root, .. } = extractor;
-    from_root.into_iter().for_each(|held| arena.hold(held));
+    arena.mark_used(&from_root);
     Ok(Code { values, body })
 }
 
@@ -100,7 +112,8 @@ struct Extractor<'a> {
     values: Values,
     /// What each entry of the regions being written has become.
     visible: FxHashMap<Address, Args>,
-    from_root: Vec<Ref>,
+    /// The root entries among those that read a size or a column.
+    from_root: Vec<Address>,
 }
 
 impl Extractor<'_> {
@@ -145,10 +158,8 @@ impl Extractor<'_> {
         let entry = self.arena.entry(address).ok_or_else(|| escaped(self.recipe.site))?;
         let (op, args) = match &entry.kind {
             EntryKind::Op(op, args) => (*op, &args[..]),
-            EntryKind::Size(size) => (Op::Size(self.capture(address, size)?), &[][..]),
-            EntryKind::Read(column, index) => {
-                (Op::Read(self.capture(address, column)?), &index[..])
-            }
+            EntryKind::Size(size) => (Op::Size(self.capture(address, size)), &[][..]),
+            EntryKind::Read(column, index) => (Op::Read(self.capture(address, column)), &index[..]),
             EntryKind::Result(source, k) => return Ok([self.lookup(*source, *k)?][..].into()),
             EntryKind::If(test, branches) => {
                 let test = self.lookup(*test, 0)?;
@@ -174,12 +185,15 @@ impl Extractor<'_> {
         Ok(Args::from_slice(&[value]))
     }
 
-    fn capture<I: Id>(&mut self, address: Address, target: &WeakRef) -> Result<I> {
-        let target = target.upgrade().ok_or_else(|| escaped(self.recipe.site))?;
-        if self.arena.is_root(address) {
-            self.from_root.push(target.clone());
+    fn capture<I: Id>(&mut self, address: Address, target: &Target) -> I {
+        match target {
+            Target::InClosure(target) => self.recipe.depend_on(target),
+            Target::Root(target) => {
+                self.from_root.push(address);
+                let site = self.recipe.site;
+                self.recipe.depend_on(&target.upgrade(|| outlived(site)))
+            }
         }
-        Ok(self.recipe.depend_on(&target))
     }
 
     fn bound(&mut self, ty: Type) -> Value {

@@ -6,7 +6,7 @@
 use super::scalar::{self, choose, repeat};
 use super::{Handle, Handles, Recipe, Ref};
 use crate::error::Site;
-use crate::ir::{Code, Id, IdVec, Op, Region, Stmt, Type, Value};
+use crate::ir::{Code, Id, IdVec, Op, Region, Stmt, Type, Value, Widened};
 
 /// A traced scalar function.
 #[derive(Debug)]
@@ -21,6 +21,19 @@ impl Function {
     pub fn new(site: Site, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> Function {
         let mut recipe = Recipe::new(site);
         Function { code: recipe.function(params, body), recipe }
+    }
+
+    /// The functions of a [`Widened`] operator, in the order in which they apply. If there is
+    /// nothing to widen, this one comes back.
+    #[allow(clippy::result_large_err)]
+    pub fn widened(self, wide: Type) -> Result<[Function; 3], Function> {
+        let Some(Widened { widen, operator, round, .. }) = Widened::new(&self.code, wide) else {
+            return Err(self);
+        };
+        let site = self.recipe.site;
+        let [widen, round] =
+            [widen, round].map(|code| Function { code, recipe: Recipe::new(site) });
+        Ok([widen, Function { code: operator, ..self }, round])
     }
 
     /// Records its operations again, on the concatenation of `args`.

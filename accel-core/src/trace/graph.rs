@@ -1,8 +1,10 @@
 //! The graph of array computations and sizes.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock};
 
+use super::limit;
+use super::soft::Slot;
 use crate::array::RawArray;
 use crate::error::{Error, Site};
 use crate::ir::{ArrayOp, Control, Rule, SizeOp, Type};
@@ -11,10 +13,15 @@ use crate::ir::{ArrayOp, Control, Rule, SizeOp, Type};
 pub(super) struct Node {
     pub kind: NodeKind,
     pub deps: Vec<Ref>,
-    /// The size of the largest input that this node keeps alive.
-    pub pins: usize,
+    /// An upper bound on the operations that it needs, its own included.
+    pub operations: usize,
+    /// Whether its outputs are sizes that need no element of any array.
+    is_shape_only: bool,
+    /// Made when the node first gets a soft reference.
+    pub slot: OnceLock<Arc<Slot>>,
 }
 
+#[derive(Clone)]
 pub(super) enum NodeKind {
     /// An array that exists. Its outputs are its extents, then its columns.
     Use(Arc<RawArray>),
@@ -41,12 +48,43 @@ pub(super) enum NodeKind {
     Control(Box<Control>, Vec<Option<usize>>),
 }
 
+impl NodeKind {
+    /// What it counts towards the limit on the size of a program.
+    pub fn operations(&self) -> usize {
+        match self {
+            NodeKind::Array(op) => 1 + op.codes().map(|code| code.values.len()).sum::<usize>(),
+            _ => 1,
+        }
+    }
+
+    /// The user's operation, if it is one on arrays.
+    pub fn site(&self) -> Option<Site> {
+        if let NodeKind::Array(op) = self { Some(op.site) } else { None }
+    }
+}
+
+impl Node {
+    /// A node, which is poisoned if it makes its program too large.
+    pub fn new(kind: NodeKind, deps: Vec<Ref>) -> Arc<Node> {
+        let (kind, deps, operations) = match limit::bound(&kind, &deps) {
+            Ok(operations) => (kind, deps, operations),
+            Err(error) => (NodeKind::Poison(error), Vec::new(), 1),
+        };
+        let is_shape_only =
+            matches!(kind, NodeKind::Const(_) | NodeKind::Arithmetic(..) | NodeKind::Require(..))
+                && deps.iter().all(Ref::is_shape_only);
+        Arc::new(Node { kind, deps, operations, is_shape_only, slot: OnceLock::new() })
+    }
+}
+
 impl Drop for Node {
     // A long chain would overflow the stack if each node dropped the next.
     fn drop(&mut self) {
+        self.leave_remains();
         let mut pending = std::mem::take(&mut self.deps);
         while let Some(dep) = pending.pop() {
             if let Some(mut node) = Arc::into_inner(dep.node) {
+                node.leave_remains();
                 pending.append(&mut node.deps);
             }
         }
@@ -58,15 +96,6 @@ impl Drop for Node {
 pub struct Ref {
     pub(super) node: Arc<Node>,
     pub(super) output: usize,
-}
-
-/// A [`Ref`] that does not keep its node alive.
-pub(super) struct WeakRef(Weak<Node>, usize);
-
-impl WeakRef {
-    pub fn upgrade(&self) -> Option<Ref> {
-        Some(Ref { node: self.0.upgrade()?, output: self.1 })
-    }
 }
 
 impl fmt::Debug for Ref {
@@ -84,16 +113,12 @@ impl PartialEq for Ref {
 impl Ref {
     /// The outputs of a new node.
     pub(super) fn outputs(kind: NodeKind, deps: Vec<Ref>, count: usize) -> Vec<Ref> {
-        let node = Ref::first(kind, deps).node;
+        let node = Node::new(kind, deps);
         (0..count).map(|output| Ref { node: node.clone(), output }).collect()
     }
 
     fn first(kind: NodeKind, deps: Vec<Ref>) -> Ref {
-        let pins = match &kind {
-            NodeKind::Use(array) => array.columns.iter().map(|column| column.bytes()).sum(),
-            _ => deps.iter().map(|dep| dep.node.pins).max().unwrap_or(0),
-        };
-        Ref { node: Arc::new(Node { kind, deps, pins }), output: 0 }
+        Ref { node: Node::new(kind, deps), output: 0 }
     }
 
     /// A key for looking it up, never for ordering.
@@ -101,8 +126,12 @@ impl Ref {
         (Arc::as_ptr(&self.node).addr(), self.output)
     }
 
-    pub(super) fn downgrade(&self) -> WeakRef {
-        WeakRef(Arc::downgrade(&self.node), self.output)
+    /// Whether it is a size that needs no element of any array.
+    pub(super) fn is_shape_only(&self) -> bool {
+        match &self.node.kind {
+            NodeKind::Use(array) => self.output < array.shape.len(),
+            _ => self.node.is_shape_only,
+        }
     }
 
     /// Stands for any size or column, and fails the run that needs it.

@@ -6,17 +6,19 @@
 //! while a program is being built: a mistake becomes a poisoned node, which `lower` reports.
 
 mod arena;
-mod complex;
+pub mod complex;
 mod control;
 mod extract;
 mod function;
 mod graph;
 mod half;
+mod limit;
 pub mod local;
 mod lower;
 mod recipe;
 pub mod scalar;
 mod scopes;
+mod soft;
 mod zeros;
 
 pub use arena::{Handle, Handles};

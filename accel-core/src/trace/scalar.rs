@@ -1,6 +1,6 @@
 //! Records scalar operations, without their Rust types.
 
-use super::arena::{EntryKind, Open, peek, record, stale};
+use super::arena::{EntryKind, Open, Target, peek, record, record_reads, stale};
 use super::local::Layout;
 use super::{Handle, Handles, Ref, View, complex, half};
 use crate::array::Bits;
@@ -34,12 +34,12 @@ pub fn constant(ty: Type, bits: Bits) -> Handle {
 
 /// Any pure operation of the IR. The methods of [`Handle`] work on the storage types too.
 pub fn op(ty: Type, op: Op, args: &[Handle]) -> Handle {
-    record(ty, EntryKind::Op(op, args.into()), None)
+    record(ty, EntryKind::Op(op, args.into()))
 }
 
 /// A size, as an `i64`.
 pub fn size(size: &Ref) -> Handle {
-    record(Type::I64, EntryKind::Size(size.downgrade()), Some(size))
+    record_reads(&[(size.clone(), Type::I64)], EntryKind::Size)[0]
 }
 
 impl Handle {
@@ -82,6 +82,11 @@ impl Handle {
         }
     }
 
+    /// An integer as a coordinate: an `i64`, unless it is a `u64`, which that could not hold.
+    pub fn coordinate(self) -> Handle {
+        if self.ty() == Type::U64 { self } else { self.cast(Type::I64) }
+    }
+
     /// The same bits as another type of the same size.
     pub fn bitcast(self, ty: Type) -> Handle {
         if self.ty() == ty || self.ty().is_int() && ty.is_int() {
@@ -110,8 +115,8 @@ impl Handle {
 
 /// The results of a statement, one for each of `like`.
 fn results(statement: EntryKind, like: &[Handle]) -> Handles {
-    let source = record(Type::Bool, statement, None);
-    (0..like.len()).map(|k| record(like[k].ty(), EntryKind::Result(source, k), None)).collect()
+    let source = record(Type::Bool, statement);
+    (0..like.len()).map(|k| record(like[k].ty(), EntryKind::Result(source, k))).collect()
 }
 
 /// Runs `branch(0)` if `test` is true, else `branch(1)`. Both yield the same types.
@@ -145,7 +150,7 @@ pub fn repeat(
 
 /// One handle that stands for many, and is good for nothing but [`ungroup`].
 pub fn group(parts: &[Handle]) -> Handle {
-    record(Type::Bool, EntryKind::Group(parts.into()), None)
+    record(Type::Bool, EntryKind::Group(parts.into()))
 }
 
 /// The parts of a group. If it is gone, they are stale handles of the `types` that they had.
@@ -160,7 +165,7 @@ pub fn ungroup(group: Handle, types: impl FnOnce() -> Vec<Type>) -> Handles {
 /// Reads the column that `read` came from at another index, which is known to be in bounds.
 pub fn read_beside(read: Handle, index: &[Handle]) -> Handle {
     let column = peek(read, |entry| match entry {
-        EntryKind::Read(column, _) => column.upgrade(),
+        EntryKind::Read(Target::InClosure(column), _) => Some(column.clone()),
         _ => None,
     });
     column.map_or(stale(read.ty()), |column| self::read(&column, read.ty(), index))
@@ -168,7 +173,7 @@ pub fn read_beside(read: Handle, index: &[Handle]) -> Handle {
 
 /// Reads a column at an index that is known to be in bounds.
 pub fn read(column: &Ref, ty: Type, index: &[Handle]) -> Handle {
-    record(ty, EntryKind::Read(column.downgrade(), index.into()), Some(column))
+    record_reads(&[(column.clone(), ty)], |column| EntryKind::Read(column, index.into()))[0]
 }
 
 /// Gives `value` if `is_fine`, and else reports `operands`.
@@ -192,6 +197,15 @@ pub fn checked(
         // Each result depends on a report, so whichever is used keeps one alive.
         results.iter().map(|result| op(result.ty(), Op::Fail(check), operands)).collect()
     })
+}
+
+/// The check that reports an index of [coordinates](Handle::coordinate), and that index as `i64`s.
+/// A `u64` from 2^63 on becomes negative, and so is still out of bounds.
+pub fn index_check(site: Site, index: &[Handle]) -> (Check, Handles) {
+    let bit = |(axis, at): (usize, &Handle)| u8::from(at.ty() == Type::U64) << axis;
+    let unsigned = index.iter().enumerate().map(bit).sum();
+    let fault = Fault::Index { rank: index.len() as u8, unsigned };
+    (Check { fault, site }, index.iter().map(|at| at.cast(Type::I64)).collect())
 }
 
 /// Whether `index` lies within `shape`.
@@ -230,16 +244,17 @@ impl View {
 
     /// The element at an index that is known to be in bounds.
     pub fn read(&self, index: &[Handle]) -> Handles {
-        self.columns.iter().map(|(column, ty)| read(column, *ty, index)).collect()
+        record_reads(&self.columns, |column| EntryKind::Read(column, index.into()))
     }
 
-    /// The element at any index. One that is out of bounds is reported.
+    /// The element at any index of [coordinates](Handle::coordinate). One that is out of bounds is
+    /// reported.
     pub fn read_checked(&self, site: Site, index: &[Handle]) -> Handles {
         if index.is_empty() {
             return self.read(index);
         }
-        let shape = self.extents();
-        let check = Check { fault: Fault::Index { rank: index.len() as u8 }, site };
-        checked(check, in_bounds(index, &shape), &[index, &shape].concat(), || self.read(index))
+        let ((check, index), shape) = (index_check(site, index), self.extents());
+        let operands = [&index[..], &shape].concat();
+        checked(check, in_bounds(&index, &shape), &operands, || self.read(&index))
     }
 }

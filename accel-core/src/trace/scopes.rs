@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::Ref;
 use super::graph::{Node, NodeKind};
-use crate::error::{ErrorKind, Result, error};
+use super::limit::too_many_operations;
+use crate::error::{ErrorKind, Result};
 use crate::limits::{MAX_ARRAY_NESTING, MAX_OPERATIONS};
 
 /// The program's own body, or a block.
@@ -44,16 +45,9 @@ fn in_order<'a>(roots: impl Iterator<Item = &'a Ref>) -> Result<Vec<&'a Node>> {
                 continue;
             }
             order.push(node);
-            operations += 1;
-            if let NodeKind::Array(op) = &node.kind {
-                operations += op.codes().map(|code| code.values.len()).sum::<usize>();
-            }
+            operations += node.kind.operations();
             if operations > MAX_OPERATIONS {
-                let what = format!(
-                    "the program has more than {MAX_OPERATIONS} operations; write long repetitions \
-                     with `afor` or `for_`"
-                );
-                return Err(error(ErrorKind::Limit, what));
+                return Err(too_many_operations(node.kind.site()));
             }
         }
     }

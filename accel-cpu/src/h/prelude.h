@@ -28,7 +28,17 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low byte must com
 
 #define HELPER static inline __attribute__((always_inline))
 #define RARE static __attribute__((noinline, cold))
+// GCC would otherwise compile a copy for each set of constant arguments.
+#ifdef __clang__
+#define OUTLINED static __attribute__((noinline))
+#else
+#define OUTLINED static __attribute__((noinline, noclone))
+#endif
+#ifdef _WIN32
+#define EXPORT __attribute__((dllexport))
+#else
 #define EXPORT __attribute__((visibility("default")))
+#endif
 #define ALIGNED __attribute__((aligned(64)))
 
 // Stands before a loop whose rounds are independent.
@@ -79,12 +89,25 @@ typedef struct {
   void* scratch;
   u64 number, count, threads;
   const u64* first_failed;
+  const u64* signal;
   u64 failure[13];
 } Task;
 
 // Whether a task before this one has failed, so that nothing needs its results.
 HELPER bool is_overtaken(const Task* task) {
   return __atomic_load_n(task->first_failed, __ATOMIC_RELAXED) < task->number;
+}
+
+HELPER bool is_cancelled(const Task* task) {
+  return task->signal && __atomic_load_n(task->signal, __ATOMIC_RELAXED) != 0;
+}
+
+// A loop that gives up leaves nonsense, which must not be blamed for anything.
+HELPER bool must_stop(Task* task, u32* spins) {
+  if (task->failure[0] == 0 && ++*spins % 1024 == 0 && (is_overtaken(task) || is_cancelled(task))) {
+    task->failure[0] = ~0ull;
+  }
+  return task->failure[0] != 0;
 }
 
 // Failures. A call would keep its loop from being vectorised, so a kernel that can be run again
@@ -97,12 +120,6 @@ RARE void report(Task* task, const i64* words, u64 bytes) {
 
 #define failing(test) (test)
 #define fail(task, ...) report(task, (i64[]){1 + __VA_ARGS__}, sizeof((i64[]){__VA_ARGS__}))
-
-// A loop that gives up leaves nonsense, which must not be blamed for anything.
-HELPER bool must_stop(Task* task, u32* spins) {
-  if (task->failure[0] == 0 && ++*spins % 1024 == 0 && is_overtaken(task)) task->failure[0] = ~0ull;
-  return task->failure[0] != 0;
-}
 #else
 #define failing(test) (failed |= (test), false)
 #define fail(...) (failed |= 1)

@@ -8,7 +8,7 @@ use accel_core::exec::Launch;
 use accel_core::ir::ArrayId;
 use accel_core::settings::Topic;
 
-use super::crew::{Order, Stop, Turn};
+use super::crew::{GAVE_UP, Order, Stop, Turn};
 use super::launch::{Arguments, arguments, explain, first_operand, words};
 use super::memory::Block;
 use super::meter::Meter;
@@ -41,6 +41,8 @@ struct Stage {
     length: u64,
     /// The position of each of its checks among those of the joint pass.
     checks: Vec<i64>,
+    /// The address of the word that tells loops of a cancellation, or 0.
+    signal: u64,
 }
 
 impl Stage {
@@ -63,10 +65,13 @@ impl Stage {
             ..extent.min(end + self.halo[1]) * self.stride;
         let stretch =
             Stretch { phase: Phase::Whole, rows, steps: 0..self.length, slot: 0, slots: 1 };
+        let memory = Memory { signal: self.signal, ..Memory::default() };
         // SAFETY: by the halos, these rows touch a passing column only where the scratch holds it.
-        let outcome = unsafe { self.module.call(&args, stretch, Memory::default(), turn) };
+        let outcome = unsafe { self.module.call(&args, stretch, memory, turn) };
         outcome.map_err(|mut stop| {
-            if let Stop::Check(words) = &mut stop {
+            if let Stop::Check(words) = &mut stop
+                && words[0] != GAVE_UP
+            {
                 words[0] = self
                     .checks
                     .get((words[0] as usize).wrapping_sub(1))
@@ -122,6 +127,7 @@ pub(super) fn launch(
             stride: launch.sizes.count(&part.outer[1..]),
             length: launch.sizes.count(part.inner.as_deref().unwrap_or_default()),
             checks: part.checks.iter().map(position).collect(),
+            signal: launch.signal.unwrap_or(0),
         });
     }
 

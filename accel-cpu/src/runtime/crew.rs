@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use accel_core::error::{Error, ErrorKind, Result, error, internal};
-use accel_core::exec::FAILURE_WORDS;
+use accel_core::exec::{FAILURE_WORDS, cancelled};
 use accel_core::ir::Check;
 use parking_lot::{Condvar, Mutex};
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -28,10 +28,15 @@ pub(super) enum Stop {
     Error(Error),
 }
 
+/// The first word of a failure record when a loop stopped early and no check failed.
+pub(super) const GAVE_UP: i64 = !0;
+
 impl Stop {
     pub fn into_error(self, checks: &[Check]) -> Error {
         match self {
             Stop::Error(why) => why,
+            // A loop also gives up once an earlier task has failed, but then that task is reported.
+            Stop::Check(words) if words[0] == GAVE_UP => cancelled(),
             Stop::Check(words) => {
                 let [number, operands @ ..] = *words;
                 let check = checks.get((number as usize).wrapping_sub(1));

@@ -105,7 +105,7 @@ pub(super) fn launch(
 
     let (origin, scratch_bytes) = (launch.geometry.outer.start, kernel.source.scratch_bytes);
     let order = if division.is_chained { Order::Ascending } else { Order::Any };
-    let meter = Meter::begin(launch, count);
+    let (meter, signal) = (Meter::begin(launch, count), launch.signal.unwrap_or(0));
     let run = |module: &Arc<Module>| {
         let mut lines = Lines::zeroed(division.shared_bytes)?;
         // A scan works on a copy of its state, since it may have to run again.
@@ -117,7 +117,7 @@ pub(super) fn launch(
             processor.crew.share(tasks.count(), order, move |turn| {
                 let task = |scratch| {
                     let (stretch, memory) =
-                        (tasks.stretch(turn.number), Memory { origin, shared, scratch });
+                        (tasks.stretch(turn.number), Memory { origin, shared, scratch, signal });
                     // SAFETY: the launch holds its columns, and `lines` lives, until the tasks are
                     // done. Those write apart, but for a scatter's overwrites of whole elements, of
                     // which any may win.

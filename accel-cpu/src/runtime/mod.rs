@@ -3,6 +3,7 @@
 mod bands;
 mod crew;
 mod launch;
+mod library;
 mod memory;
 mod meter;
 mod module;
@@ -13,11 +14,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use accel_core::array::{Column, Spares, Stretch};
-use accel_core::cache::{Cache, Key, Lru};
-use accel_core::error::{ErrorKind, Result, error, without_blame};
+use accel_core::array::{Column, RawArray, Spares, Stretch};
+use accel_core::cache::{Cache, Key, Lru, private_folder};
+use accel_core::error::{ErrorKind, Result, Site, error, without_blame};
 use accel_core::exec::{Device, Launch, Sorting, Tally};
-use accel_core::ir::{Sizes, Type};
+use accel_core::ir::{Library, Sizes, Type};
 use accel_core::plan::{Arithmetic, Joint, Pass};
 use accel_core::settings::{Log, Topic};
 use accel_core::split::Units;
@@ -57,6 +58,8 @@ pub struct Processor {
     crew: Crew,
     modules: Mutex<Lru<Key, Arc<Module>>>,
     sorters: Mutex<Lru<Vec<Type>, Arc<Module>>>,
+    #[cfg(feature = "complex")]
+    plans: library::Plans,
     spares: Arc<Spares>,
     tally: Tally,
 }
@@ -90,6 +93,8 @@ impl Processor {
             options,
             modules: Mutex::new(Lru::new(LOADED_MODULES)),
             sorters: Mutex::new(Lru::new(LOADED_SORTERS)),
+            #[cfg(feature = "complex")]
+            plans: library::Plans::default(),
             spares: Arc::default(),
             tally: Tally::default(),
         };
@@ -121,18 +126,25 @@ impl Processor {
         &self.cache
     }
 
-    /// Frees the memory of dropped results that is kept for reuse.
+    /// Frees the memory of dropped results that is kept for reuse, and the plans of transforms.
     pub fn trim(&self) {
+        #[cfg(feature = "complex")]
+        self.plans.clear();
         self.spares.clear();
     }
 
-    /// An empty folder for the compiler.
+    /// An empty folder for the compiler, which only this user can enter.
     fn workshop(&self) -> Result<TempDir> {
         let usual = std::env::temp_dir();
-        let inside = |parent: &Path| tempfile::Builder::new().prefix("accel-").tempdir_in(parent);
+        let inside = |parent: &Path| {
+            let mut builder = tempfile::Builder::new();
+            #[cfg(unix)]
+            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+            builder.prefix("accel-").tempdir_in(parent)
+        };
         let other = || {
             let other = self.options.other_folder.as_deref()?;
-            std::fs::create_dir_all(other).and_then(|()| inside(other)).ok()
+            private_folder(other).and_then(|()| inside(other)).ok()
         };
         inside(&usual).or_else(|why| other().ok_or(why)).map_err(|why| {
             let what = format!("cannot make a folder in {}: {why}", usual.display());
@@ -160,8 +172,8 @@ impl Processor {
         Ok(module)
     }
 
-    fn kernel(&self, pass: &Pass, class: Class) -> Result<Kernel> {
-        let mut source = skeleton::print(pass, class, &self.options.tuning)?;
+    fn kernel(&self, pass: &Pass, class: Class, is_cancellable: bool) -> Result<Kernel> {
+        let mut source = skeleton::print(pass, class, is_cancellable, &self.options.tuning)?;
         let module = self.module(&source.text, class.is_slight, self.log())?;
         if !source.has_twin {
             source.text = String::new();
@@ -255,6 +267,10 @@ impl Device for Processor {
         }
     }
 
+    fn longest_sum(&self, pass: &Pass, sizes: &Sizes) -> u64 {
+        self.options.tuning.longest_sum(pass, sizes)
+    }
+
     fn classify(&self, &Launch { pass, sizes, .. }: &Launch<'_, Block>) -> Form<Class> {
         let tuning = &self.options.tuning;
         match pass.joint {
@@ -276,12 +292,20 @@ impl Device for Processor {
         &self.tally
     }
 
-    fn compile(&self, pass: &Pass, class: &Form<Class>) -> Result<Form<Kernel>> {
+    fn compile(
+        &self,
+        pass: &Pass,
+        class: &Form<Class>,
+        is_cancellable: bool,
+    ) -> Result<Form<Kernel>> {
         match class {
-            Form::Whole(class) => self.kernel(pass, *class).map(Form::Whole),
+            Form::Whole(class) => self.kernel(pass, *class, is_cancellable).map(Form::Whole),
             Form::Bands(classes) => {
-                let kernels =
-                    pass.parts.iter().zip(classes).map(|(part, &class)| self.kernel(part, class));
+                let kernels = pass
+                    .parts
+                    .iter()
+                    .zip(classes)
+                    .map(|(part, &class)| self.kernel(part, class, is_cancellable));
                 kernels.collect::<Result<_>>().map(Form::Bands)
             }
         }
@@ -300,5 +324,9 @@ impl Device for Processor {
 
     fn sort(&self, _: &mut (), sorting: &Sorting<Block>) -> Result<Vec<Block>> {
         sort::sort(self, sorting)
+    }
+
+    fn library(&self, function: Library, _: Site, args: &[RawArray]) -> Result<Option<RawArray>> {
+        library::call(self, function, args)
     }
 }

@@ -5,9 +5,11 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
+use accel_core::cache::private_folder;
 use accel_core::error::{ErrorKind, Result, error};
 use accel_core::exec::FAILURE_WORDS;
 use libloading::Library;
+use tempfile::TempPath;
 
 use super::crew::{Stop, Turn};
 use super::memory::Lines;
@@ -29,6 +31,7 @@ struct Task<'a> {
     count: u64,
     threads: u64,
     first_failed: &'a AtomicU64,
+    signal: u64,
     failure: [i64; FAILURE_WORDS],
 }
 
@@ -41,6 +44,8 @@ type Entry = unsafe extern "C" fn(*const u64, *mut Task<'_>);
 pub struct Module {
     entry: Entry,
     _library: Library,
+    /// Windows cannot delete a library that is loaded, so there it goes after the library.
+    _file: Option<TempPath>,
 }
 
 /// The memory of a task, by address, beside its operands.
@@ -50,6 +55,8 @@ pub(super) struct Memory {
     pub origin: u64,
     pub shared: u64,
     pub scratch: u64,
+    /// The word that says whether the call is cancelled, or zero.
+    pub signal: u64,
 }
 
 impl Module {
@@ -57,8 +64,10 @@ impl Module {
     pub(super) fn load(image: &[u8], other: Option<&Path>) -> Result<Module> {
         let folder = std::env::temp_dir();
         let first = Module::load_from(image, &folder);
-        let outcome = first
-            .or_else(|why| other.and_then(|other| Module::load_from(image, other).ok()).ok_or(why));
+        let outcome = first.or_else(|why| {
+            let other = other.filter(|other| private_folder(other).is_ok());
+            other.and_then(|other| Module::load_from(image, other).ok()).ok_or(why)
+        });
         outcome.map_err(|why| {
             let cause = why.source().map(|cause| format!(": {cause}")).unwrap_or_default();
             error(
@@ -72,7 +81,7 @@ impl Module {
         // The loader would take a library with a name that it knows for the one that it has.
         let mut file = tempfile::Builder::new()
             .prefix("accel-")
-            .suffix(".so")
+            .suffix(std::env::consts::DLL_SUFFIX)
             .rand_bytes(16)
             .tempfile_in(folder)?;
         file.write_all(image)?;
@@ -82,7 +91,7 @@ impl Module {
         let library = unsafe { Library::new(&*path) }?;
         // SAFETY: every skeleton defines this function with this type.
         let entry = *unsafe { library.get::<Entry>("accel_kernel") }?;
-        Ok(Module { entry, _library: library })
+        Ok(Module { entry, _library: library, _file: cfg!(windows).then_some(path) })
     }
 
     /// Runs one task.
@@ -111,6 +120,7 @@ impl Module {
             count: turn.count,
             threads: turn.threads,
             first_failed: turn.first_failed,
+            signal: memory.signal,
             failure: [0; FAILURE_WORDS],
         };
         // SAFETY: the library is loaded, and the caller vouches for the rest.

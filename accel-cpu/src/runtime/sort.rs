@@ -142,7 +142,14 @@ impl Sorter<'_> {
             with_scratch(scratch_bytes.unwrap_or(0), |scratch| {
                 // SAFETY: the columns and the tables outlive the tasks. Each has its own table, and
                 // the places in that are its own too.
-                unsafe { module.call(&args, stretch, Memory { origin: 0, shared, scratch }, turn) }
+                unsafe {
+                    module.call(
+                        &args,
+                        stretch,
+                        Memory { shared, scratch, ..Memory::default() },
+                        turn,
+                    )
+                }
             })
         });
         outcome.map_err(|stop| stop.into_error(&[]))

@@ -67,6 +67,10 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn surveyed(&mut self, mut stmts: &[Stmt], sequel: Sequel<'_, 'a>) {
+        if self.spread.is_outlined {
+            self.outlined(stmts, &[sequel.later, sequel.used].concat());
+            return self.one_loop(Vec::new(), sequel);
+        }
         while let Some(cut) =
             stmts.iter().position(|stmt| self.spread.place(stmt) == Place::Between)
         {

@@ -1,7 +1,7 @@
 //! The statements that the lanes go through together: sequential loops, the branches around those,
 //! and functions that work on many lanes at once.
 
-use accel_core::ir::{If, Op, Region, Stmt, Type, Value, While};
+use accel_core::ir::{Def, If, Op, Region, Stmt, Type, Value, While};
 
 use super::Writer;
 use super::lanes::Sequel;
@@ -32,14 +32,19 @@ impl<'a> Writer<'a> {
 
     fn call(&mut self, value: Value) {
         let def = &self.code.values[value];
-        let Op::Unary(function) = def.op else {
-            unreachable!("each such function has one argument")
-        };
         let [from, to] = ["argument", "result"].map(|stem| self.array(stem, def.ty));
         let argument = Variable { ty: def.ty, place: format!("{from}[l]"), varies: true };
         self.assign(&[], &[argument], &def.args);
-        self.line(format_args!("{}_lanes_{}({to}, {from}, count);", function.name(), def.ty));
+        self.call_lane_form(def, &to, &from);
         self.settle(value, &format!("{to}[l]"));
+    }
+
+    /// Applies a function to all lanes of one array, and fills another.
+    pub(super) fn call_lane_form(&mut self, def: &Def, to: &str, from: &str) {
+        let Op::Unary(function) = def.op else {
+            unreachable!("each such function has one argument")
+        };
+        self.line(format_args!("{}_lanes_{}({to}, {from}, count);", function.name(), def.ty));
     }
 
     fn variables(&mut self, values: &[Value]) -> Vec<Variable> {
@@ -99,7 +104,8 @@ impl<'a> Writer<'a> {
     }
 
     /// A loop that all lanes leave at once.
-    fn common_loop(&mut self, While { init, regions: [test, step], results, .. }: &While) {
+    fn common_loop(&mut self, repeat: &While) {
+        let While { init, regions: [test, step], results, .. } = repeat;
         let state = self.variables(results);
         self.assign(&[], &state, init);
         [&test.params, &step.params, results]
@@ -109,13 +115,15 @@ impl<'a> Writer<'a> {
         self.surveyed(&test.stmts, Sequel::default());
         let holds = self.printer.name(test.yields[0]);
         self.line(format_args!("if (!{holds}) break;"));
+        self.printer.poll(repeat);
         self.assign(&step.stmts, &state, &step.yields);
         self.close();
     }
 
     /// A loop that goes on until its last lane leaves. The others keep their state, and fail the
     /// test again.
-    fn masked_loop(&mut self, While { init, regions: [test, step], results, .. }: &While) {
+    fn masked_loop(&mut self, repeat: &While) {
+        let While { init, regions: [test, step], results, .. } = repeat;
         self.has_masks = true;
         let state = self.variables(results);
         self.assign(&[], &state, init);
@@ -126,6 +134,7 @@ impl<'a> Writer<'a> {
         let needed = [inputs(test), inputs(step)].concat();
 
         self.open("for (u32 inside = 1; inside > 0;) {");
+        self.printer.poll(repeat);
         self.line("inside = 0;");
         self.open("INDEPENDENT for (u64 l = 0; l < count; ++l) {");
         self.recompute(&needed);

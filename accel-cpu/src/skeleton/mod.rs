@@ -10,6 +10,7 @@ mod filter;
 mod fold;
 mod lanes;
 mod lockstep;
+mod outline;
 mod parts;
 mod prefetch;
 mod scan;
@@ -22,7 +23,7 @@ mod walk;
 
 use std::fmt::Display;
 
-use accel_core::c::{Printer, names};
+use accel_core::c::{Printed, Printer, names};
 use accel_core::error::{Result, internal};
 use accel_core::ir::{ArrayId, Binary, Code, Loop, Op, Sink, Stmt, Type, Unary};
 use accel_core::plan::Pass;
@@ -50,6 +51,8 @@ pub const REPORTS: &str = "#define REPORTS\n";
 /// cache.
 const KEPT_BYTES: u64 = 8 << 10;
 const STREAMED_LANES: u64 = 128;
+/// Those arrays lie on a thread's stack, and may take this much of it.
+const STACK_BYTES: u64 = 512 << 10;
 
 /// A printed kernel. Its arguments are the extents of its pass, the elements that it scatters into,
 /// each operand's address or, for a scalar input, its bits, and then `sizes`.
@@ -128,6 +131,10 @@ impl Writer<'_> {
                 power_within(4 * KEPT_BYTES / self.kept_bytes.max(1)).min(32 * self.tuning.strip)
             }
             _ if self.kept_bytes == 0 => 1 << 30,
+            // Each call of an outlined loop should have much to do.
+            _ if self.spread.is_outlined => {
+                power_within(4 * KEPT_BYTES / self.kept_bytes).min(self.tuning.strip)
+            }
             // Reads and writes then take turns too quickly for the memory to notice.
             _ if !self.streams.is_empty() => {
                 power_within(KEPT_BYTES / self.kept_bytes).min(STREAMED_LANES)
@@ -210,32 +217,39 @@ fn reads_own_results(pass: &Pass, code: &Code) -> bool {
 }
 
 /// Prints `pass` for a size class.
-pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
+pub fn print(pass: &Pass, class: Class, is_cancellable: bool, tuning: &Tuning) -> Result<Source> {
     let (code, lines) = tiled(pass, class)?;
     let no_loop = || internal("a pass lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
-    let mut writer = Writer {
-        printer: Printer::new(pass, &code, Text::indented()),
-        code: &code,
-        pass,
-        class,
-        tuning,
-        lines,
-        definitions: Text::default(),
-        spread: Spread::new(pass, &code.values),
-        names: 0,
-        kept_bytes: 0,
-        has_masks: false,
-        has_groups: false,
-        pace: Pace::Loose,
-        streams: Vec::new(),
-        followed: None,
-        scratch_bytes: 0,
+    let write = |spread| {
+        let mut writer = Writer {
+            printer: Printer::new(pass, &code, is_cancellable, Text::indented()),
+            code: &code,
+            pass,
+            class,
+            tuning,
+            lines,
+            definitions: Text::default(),
+            spread,
+            names: 0,
+            kept_bytes: 0,
+            has_masks: false,
+            has_groups: false,
+            pace: Pace::Loose,
+            streams: Vec::new(),
+            followed: None,
+            scratch_bytes: 0,
+        };
+        writer.printer.is_for_vectors = true;
+        writer.printer.inline_limit = outline::INLINE_LIMIT;
+        writer.printer.stmts(hoisted);
+        writer.skeleton(nest).map(|()| writer).ok_or_else(no_loop)
     };
-    writer.printer.is_for_vectors = true;
-    writer.printer.stmts(hoisted);
-    writer.skeleton(nest).ok_or_else(no_loop)?;
-    Ok(writer.finish())
+    let spread = Spread::new(pass, &code);
+    match write(spread.clone())? {
+        writer if writer.kept_bytes * writer.lanes_at_once() <= STACK_BYTES => Ok(writer.finish()),
+        _ => write(spread.plain()).map(Writer::finish),
+    }
 }
 
 impl<'a> Writer<'a> {
@@ -277,7 +291,7 @@ impl<'a> Writer<'a> {
             _ => group.to_string(),
         };
         let Writer { printer, code, pass, definitions, streams, scratch_bytes, .. } = self;
-        let (body, sizes) = printer.finish();
+        let Printed { functions, body, sizes, .. } = printer.finish();
         let has_twin = !pass.checks.is_empty() && is_repeatable(pass, code);
         let (mut needs_math, mut sees_bits) = (false, false);
         code.each_op(|op| {
@@ -295,7 +309,7 @@ impl<'a> Writer<'a> {
         MATH.iter().filter(|_| needs_math).for_each(|header| text.line(header));
         text.line(if streams.is_empty() { "" } else { STREAM });
         text.line(format_args!("#define LANES {lanes}\n#define GROUP {group}"));
-        text.line(definitions.finish());
+        text.line(functions + &definitions.finish());
         text.open("EXPORT void accel_kernel(const u64* args, Task* task) {");
         arguments(&mut text, pass, &sizes);
         let mut ending = Text::indented();

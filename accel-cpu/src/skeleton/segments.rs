@@ -25,7 +25,7 @@ impl<'a> Writer<'a> {
                 found |= args.iter().any(|&offset| spread.kind(offset) == Kind::Data);
             }
         });
-        found && !spread.is_plain
+        found && spread.may_repeat_code()
     }
 
     /// Folds a short segment without a stage. Gathers do not vectorise, and this way they overlap with the

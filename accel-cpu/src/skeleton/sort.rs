@@ -42,7 +42,8 @@ pub fn print(types: &[Type]) -> String {
             "const Key is_nan = -(Key)((key & ~sign) > {:#x}ull);",
             key.round(f64::INFINITY)
         ));
-        text.line("return (key ^ (-(key / sign) | sign)) | is_nan;");
+        // Adding one after inverting a negative float gives -0 the rank of 0.
+        text.line("return ((key ^ (-(key / sign) | sign)) + key / sign) | is_nan;");
     } else {
         text.line(if key.is_signed() { "return key ^ sign;" } else { "return key;" });
     }

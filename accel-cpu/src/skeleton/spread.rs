@@ -1,11 +1,14 @@
 //! How each value differs between the lanes, and which statements they must go through together.
 
-use accel_core::ir::{Binary, Def, If, Op, Region, Stmt, Type, Unary, Value, Values, While};
+use std::slice;
+
+use accel_core::c::outline::cost;
+use accel_core::ir::{Binary, Code, Def, If, Op, Region, Stmt, Type, Unary, Value, Values, While};
 use accel_core::plan::Pass;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// A longer pass has one plain loop: cutting it up would take long, and gain little.
-const MAX_WEIGHT: usize = 2048;
+use super::outline::{INLINE_LIMIT, MAX_LOOP_COST};
+
 const MAX_ARITHMETIC: usize = 32;
 
 /// How a value differs from a lane to the next.
@@ -51,6 +54,8 @@ pub(super) struct Spread<'a> {
     pub may_cut: bool,
     /// Whether statements must stay as they stand. `Local`s share their variables by that order.
     pub is_plain: bool,
+    /// Whether the kernel is so long that its loops over the lanes are functions of their own.
+    pub is_outlined: bool,
     has_checks: bool,
 }
 
@@ -60,8 +65,8 @@ pub(super) fn has_lane_form(def: &Def) -> bool {
 }
 
 impl<'a> Spread<'a> {
-    pub fn new(pass: &Pass, values: &'a Values) -> Self {
-        let is_plain = pass.layout().has_locals || pass.weight > MAX_WEIGHT;
+    pub fn new(pass: &Pass, Code { values, body }: &'a Code) -> Self {
+        let is_plain = pass.layout().has_locals;
         let (kinds, wide, pivots) = Default::default();
         Spread {
             values,
@@ -70,8 +75,19 @@ impl<'a> Spread<'a> {
             pivots,
             may_cut: false,
             is_plain,
+            is_outlined: !is_plain && cost(&body.stmts, values) > INLINE_LIMIT,
             has_checks: !pass.checks.is_empty(),
         }
+    }
+
+    /// The same for a kernel of one loop, which keeps no arrays.
+    pub fn plain(self) -> Self {
+        Spread { is_plain: true, is_outlined: false, ..self }
+    }
+
+    /// Whether a region may be printed a second time, in a form for a common case.
+    pub fn may_repeat_code(&self) -> bool {
+        !self.is_plain && !self.is_outlined
     }
 
     pub fn kind(&self, value: Value) -> Kind {
@@ -123,6 +139,10 @@ impl<'a> Spread<'a> {
                     self.wide.extend(has_lane_form(&self.values[*value]).then_some(*value));
                     continue;
                 }
+                // Each branch between loops would add loops that are not outlined.
+                Stmt::If(choice) if self.is_outlined => {
+                    self.choice(choice) && cost(slice::from_ref(stmt), self.values) > MAX_LOOP_COST
+                }
                 Stmt::If(choice) => self.choice(choice),
                 Stmt::While(repeat) => self.uncut(|this| this.repeat(repeat)),
                 _ => false,
@@ -154,6 +174,7 @@ impl<'a> Spread<'a> {
         };
         let kinds = [self.kind(a), self.kind(b)];
         self.may_cut
+            && !self.is_outlined
             && kinds.contains(&Kind::Step)
             && kinds.contains(&Kind::Uniform)
             && (kinds[0] == Kind::Step || def.op != Op::Binary(InBounds))

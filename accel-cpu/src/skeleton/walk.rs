@@ -49,7 +49,8 @@ impl<'a> Writer<'a> {
         spread.may_cut = !reads_own_results(self.pass, self.code);
         let suits = self.class.is_long && region.weight() <= MAX_GROUPED_WEIGHT && {
             spread.survey(&region.stmts);
-            !spread.is_plain && region.stmts.iter().all(|stmt| spread.place(stmt) != Place::Pivot)
+            spread.may_repeat_code()
+                && region.stmts.iter().all(|stmt| spread.place(stmt) != Place::Pivot)
         };
         if suits { wanted } else { Groups::None }
     }

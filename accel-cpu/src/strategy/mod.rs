@@ -13,7 +13,7 @@ pub(crate) use tasks::carried_bytes;
 pub use tasks::{Phase, Stretch};
 pub use tuning::Tuning;
 
-use accel_core::analysis::{Grain, Layout, grain};
+use accel_core::analysis::{Grain, Layout};
 use accel_core::ir::{Binary, SizeId, Sizes, Type, struct_bytes};
 use accel_core::plan::{Joint, Operand, Pass, Purpose};
 use accel_core::tile::MAX_SHIFT;
@@ -125,8 +125,11 @@ impl Tuning {
     /// The totals that a fold keeps side by side. Those of a long one fit in registers.
     pub(crate) fn totals_of(&self, pass: &Pass, class: Class) -> u64 {
         let (layout, strip) = (pass.layout(), self.strip_of(pass));
-        let is_even = layout.margins.iter().all(|&margins| margins == [0; 2]);
-        if class.is_long && layout.commutes && is_even { strip.min(self.lanes) } else { strip }
+        if class.is_long && layout.commutes && !layout.has_margins {
+            strip.min(self.lanes)
+        } else {
+            strip
+        }
     }
 
     /// The points of a leaf in the tree of a fold.
@@ -147,9 +150,22 @@ impl Tuning {
     pub(crate) fn suits_short_folds(&self, pass: &Pass, sizes: &Sizes, length: SizeId) -> bool {
         let (length, points) = (sizes[length] as u64, sizes.count(&pass.space()));
         let folds = &pass.parts[..pass.parts.len() - 1];
-        let is_side_by_side = || folds.iter().all(|part| grain(part) != Grain::Inner);
+        let is_side_by_side = || folds.iter().all(|part| part.layout().grain != Grain::Inner);
         points > 0
             && (length <= SHORT || length <= self.span && points >= self.large && is_side_by_side())
+    }
+
+    /// The most additions in a row that a scatter makes towards one element: those of a group into
+    /// one copy of a bin, and then one for each group.
+    pub(crate) fn longest_sum(&self, pass: &Pass, sizes: &Sizes) -> u64 {
+        let points = sizes.count(&pass.outer);
+        match (self.classify(pass, sizes).schedule, &pass.purpose) {
+            (Schedule::Bins(copies), Purpose::Scatter { shape, .. }) => {
+                let groups = self.groups(points, sizes.count(shape));
+                points / (groups * copies) + groups
+            }
+            _ => points,
+        }
     }
 
     pub(crate) fn classify(&self, pass: &Pass, sizes: &Sizes) -> Class {
@@ -230,7 +246,7 @@ impl Job<'_> {
         if !self.is_large() || pass.outer.is_empty() || pass.joint.is_some() || layout.has_locals {
             return None;
         }
-        let is_wanted = match grain(pass) {
+        let is_wanted = match pass.layout().grain {
             Grain::Inner => false,
             Grain::Outer => self.last_of(&pass.outer) > 1,
             Grain::Shared => self.last_of(&pass.outer) >= 2 * LONG_RUN,

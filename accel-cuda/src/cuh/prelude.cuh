@@ -12,6 +12,14 @@ typedef float f32;
 typedef double f64;
 
 #define HELPER __device__ __forceinline__
+#define OUTLINED static __device__ __noinline__
+
+// The blocks that must fit on a multiprocessor. A kernel that would then spill is compiled again.
+#ifdef ANY_OCCUPANCY
+#define RESIDENT(blocks) 1
+#else
+#define RESIDENT(blocks) blocks
+#endif
 
 // Every access to global memory passes here, so that an emulator can check its address.
 #ifndef TOUCH
@@ -158,7 +166,7 @@ HELPER i32 clamp_narrow_index(i32 index, i32 extent) {
   return opaque(below < 0 ? 0 : below);
 }
 
-static __device__ __noinline__ u64 modulo(i64 index, u64 period) {
+OUTLINED u64 modulo(i64 index, u64 period) {
   return index < 0 ? period - 1 - ~(u64)index % period : (u64)index % period;
 }
 
@@ -297,10 +305,18 @@ struct Failure {
   u64* record;
   // In the host's memory. While it is zero, the host need not fetch the record.
   u64* alarm;
+  // In the host's memory too, and set once the call is cancelled. Null unless it can be.
+  const u64* signal;
 };
 
+#ifdef OUTLINES_FAILURES
+#define REPORTER OUTLINED
+#else
+#define REPORTER HELPER
+#endif
+
 // Records the first failed check of a call, and returns: a trap would destroy the context.
-template <class... Operands> HELPER void fail(Failure failure, u64 check, Operands... operands) {
+template <class... Operands> REPORTER void fail(Failure failure, u64 check, Operands... operands) {
   u64* slot = failure.record;
   TOUCH(slot);
   if (*(volatile u64*)slot != 0) return;
@@ -317,7 +333,11 @@ HELPER bool failed_before(Failure failure, u64 first_check) {
 
 // Whether a sequential loop should give up. Once this is true, it stays so for the thread.
 HELPER bool must_stop(Failure failure, u32* spins) {
-  if (++*spins % 1024 != 0 || *(const volatile u64*)failure.record == 0) return false;
+  if (++*spins % 1024 != 0) return false;
+  // The signal comes over the bus, so blocks take turns at looking, and tell the rest by the record.
+  const bool is_own_turn = failure.signal != nullptr && (*spins / 1024 + blockIdx.x) % 64 == 1;
+  if (is_own_turn && *(const volatile u64*)failure.signal != 0) fail(failure, ~0ull - 1);
+  if (*(const volatile u64*)failure.record == 0) return false;
   --*spins;
   return true;
 }

@@ -11,7 +11,8 @@ template <class Word, u64 SIGN, u64 INFINITE> struct Key {
 
   static HELPER u32 digit(Bits key, u32 shift) {
     if (INFINITE != 0 && (key & ~SIGN) > INFINITE) return DIGITS - 1;
-    const Bits ordinal = INFINITE != 0 && (key & SIGN) ? (Bits)~key : (Bits)(key ^ SIGN);
+    // Negating a negative float, and not inverting it, gives -0 the ordinal of 0.
+    const Bits ordinal = INFINITE != 0 && (key & SIGN) ? (Bits)(0 - key) : (Bits)(key ^ SIGN);
     return ordinal >> shift & (DIGITS - 1);
   }
 };

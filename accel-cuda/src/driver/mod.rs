@@ -40,6 +40,16 @@ pub struct Properties {
     pub multiprocessors: u32,
     /// Its memory in bytes.
     pub memory: u64,
+    /// Its highest clock rate.
+    pub clock_khz: u32,
+    /// The size of its L2 cache.
+    pub l2_bytes: u32,
+    /// The threads that one multiprocessor holds at a time.
+    pub resident_threads: u32,
+    /// Whether it has stream-ordered memory pools.
+    pub has_pools: bool,
+    /// Whether its memory is the host's.
+    pub is_integrated: bool,
 }
 
 /// The driver calls that accel makes.
@@ -92,6 +102,12 @@ pub trait Driver: Debug + Send + Sync {
     /// Undoes that for the memory that starts at `address`.
     fn unpin(&self, address: usize) -> Result<()>;
 
+    /// The memory of the current context's device that nothing uses.
+    fn free_memory(&self) -> Result<u64>;
+    /// Memory from no pool, aligned to at least 16 bytes.
+    fn allocate_plain(&self, bytes: usize) -> Result<Address>;
+    /// Frees such memory. No work may be using it.
+    fn free_plain(&self, address: Address) -> Result<()>;
     /// A memory pool that keeps up to `kept` bytes.
     fn create_pool(&self, ordinal: usize, kept: u64) -> Result<Handle>;
     /// Destroys a pool.

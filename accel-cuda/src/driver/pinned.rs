@@ -45,7 +45,7 @@ impl Pinned {
         unsafe { self.word_at(offset).read_volatile() }
     }
 
-    /// Writes an aligned word that no kernel is using.
+    /// Writes an aligned word that no kernel writes meanwhile.
     pub fn set_word(&mut self, offset: usize, word: u64) {
         // SAFETY: the word lies within the memory, and that is borrowed exclusively.
         unsafe { self.word_at(offset).write_volatile(word) }

@@ -109,6 +109,13 @@ impl Real {
             architecture: 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                 + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            clock_khz: attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+            l2_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+            resident_threads: attribute(
+                Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+            )?,
+            has_pools: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
+            is_integrated: attribute(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         })
     }
 }
@@ -253,6 +260,23 @@ impl Driver for Real {
     fn unpin(&self, address: usize) -> Result<()> {
         // SAFETY: the memory is pinned, and no copy is using it.
         unsafe { call!(cuMemHostUnregister(pointer(Handle(address)))) }
+    }
+
+    fn free_memory(&self) -> Result<u64> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| free as u64)
+    }
+
+    fn allocate_plain(&self, bytes: usize) -> Result<Address> {
+        let mut address = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }.map(|()| address)
+    }
+
+    fn free_plain(&self, address: Address) -> Result<()> {
+        // SAFETY: the memory is live and idle, and is not used again.
+        unsafe { call!(cuMemFree_v2(address)) }
     }
 
     fn create_pool(&self, ordinal: usize, mut kept: u64) -> Result<Handle> {

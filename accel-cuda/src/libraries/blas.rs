@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use accel_core::error::Result;
 use accel_core::ir::Type;
 
-use super::{Search, Statuses};
+use super::Meaning::{Declined, Fault, Full};
+use super::{Answer, Search, Statuses};
 use crate::driver::{Address, Handle};
-use crate::loader::{load, symbol};
+use crate::loader::{load_after, symbol};
 
 const NAMES: [&str; 2] = if cfg!(windows) {
     ["cublas64_13.dll", "cublas64_12.dll"]
@@ -16,7 +17,16 @@ const NAMES: [&str; 2] = if cfg!(windows) {
     ["libcublas.so.13", "libcublas.so.12"]
 };
 
-const STATUSES: Statuses = Statuses { out_of_memory: 3, declined: [8, 15] };
+const STATUSES: Statuses = Statuses(&[
+    (1, "CUBLAS_STATUS_NOT_INITIALIZED", Full),
+    (3, "CUBLAS_STATUS_ALLOC_FAILED", Full),
+    (7, "CUBLAS_STATUS_INVALID_VALUE", Fault),
+    (8, "CUBLAS_STATUS_ARCH_MISMATCH", Declined),
+    (11, "CUBLAS_STATUS_MAPPING_ERROR", Fault),
+    (13, "CUBLAS_STATUS_EXECUTION_FAILED", Fault),
+    (14, "CUBLAS_STATUS_INTERNAL_ERROR", Fault),
+    (15, "CUBLAS_STATUS_NOT_SUPPORTED", Declined),
+]);
 const NOT_TRANSPOSED: c_int = 0;
 const DEFAULT_ALGORITHM: c_int = -1;
 const COMPUTE_32F: c_int = 68;
@@ -74,7 +84,8 @@ impl Blas {
     }
 
     fn open(path: &Path) -> Result<Blas, String> {
-        let library = load(path)?;
+        // Elsewhere, cuBLAS itself says where its companion lies.
+        let library = load_after(cfg!(windows).then_some("cublasLt64_"), path)?;
         // SAFETY: each field has the type of its function in `cublas_api.h`.
         unsafe {
             Ok(Blas {
@@ -89,26 +100,29 @@ impl Blas {
         }
     }
 
-    /// Gives `None` if it has no code for this GPU.
-    pub(crate) fn handle(&self, stream: Handle) -> Result<Option<BlasHandle>> {
+    pub(crate) fn handle(&self, stream: Handle) -> Result<Answer<BlasHandle>> {
         let mut raw = 0;
         // SAFETY: the pointer is to a local.
-        if !STATUSES.check("cublasCreate", unsafe { (self.create)(&mut raw) })? {
-            return Ok(None);
+        let created =
+            STATUSES.check(&mut [("cublasCreate", &mut || unsafe { (self.create)(&mut raw) })])?;
+        if let Err(why) = created {
+            return Ok(Err(why));
         }
         let handle = BlasHandle(self.clone(), raw);
         // SAFETY: the handle is new, and the stream outlives it.
-        let is_ready = unsafe {
-            STATUSES.check("cublasSetStream", (self.set_stream)(raw, stream.0))?
-                && STATUSES.check("cublasSetMathMode", (self.set_math_mode)(raw, FULL_PRECISION))?
+        let readied = unsafe {
+            STATUSES.check(&mut [
+                ("cublasSetStream", &mut || (self.set_stream)(raw, stream.0)),
+                ("cublasSetMathMode", &mut || (self.set_math_mode)(raw, FULL_PRECISION)),
+            ])
         };
-        Ok(is_ready.then_some(handle))
+        Ok(readied?.map(|()| handle))
     }
 }
 
 impl BlasHandle {
-    /// Queues `c = a * b`, and says whether the library took it.
-    pub fn multiply(&mut self, product: Product, [a, b, c]: [Address; 3]) -> Result<bool> {
+    /// Queues `c = a * b`.
+    pub fn multiply(&mut self, product: Product, [a, b, c]: [Address; 3]) -> Result<Answer<()>> {
         let (BlasHandle(blas, handle), Product { ty, batch, m, k, n }) = (&*self, product);
         let (data, compute) = match ty {
             Type::F32 => (0, COMPUTE_32F),
@@ -117,7 +131,7 @@ impl BlasHandle {
             Type::C32 => (4, COMPUTE_32F),
             Type::C64 => (5, COMPUTE_64F),
             Type::BF16 => (14, COMPUTE_32F),
-            _ => return Ok(false),
+            _ => return Ok(Err(format!("cuBLAS has no {ty}"))),
         };
         // A real factor is the first part of a complex one. The library wants those aligned as a whole.
         #[repr(C, align(16))]
@@ -152,7 +166,7 @@ impl BlasHandle {
                 ),
             }
         };
-        STATUSES.check("cublasGemmEx", status)
+        STATUSES.check(&mut [("cublasGemmEx", &mut || status)])
     }
 }
 

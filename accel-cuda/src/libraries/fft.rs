@@ -7,7 +7,8 @@ use std::ptr::null_mut;
 use accel_core::error::Result;
 use accel_core::ir::Type;
 
-use super::{Search, Statuses};
+use super::Meaning::{Declined, Fault, Full};
+use super::{Answer, Search, Statuses};
 use crate::driver::{Address, Handle};
 use crate::loader::{load, symbol};
 
@@ -18,7 +19,22 @@ const NAMES: [&str; 2] = if cfg!(windows) {
     ["libcufft.so.12", "libcufft.so.11"]
 };
 
-const STATUSES: Statuses = Statuses { out_of_memory: 2, declined: [8, 16] };
+const STATUSES: Statuses = Statuses(&[
+    (1, "CUFFT_INVALID_PLAN", Fault),
+    (2, "CUFFT_ALLOC_FAILED", Full),
+    (4, "CUFFT_INVALID_VALUE", Fault),
+    (5, "CUFFT_INTERNAL_ERROR", Full),
+    (6, "CUFFT_EXEC_FAILED", Fault),
+    (7, "CUFFT_SETUP_FAILED", Fault),
+    (8, "CUFFT_INVALID_SIZE", Declined),
+    (11, "CUFFT_INVALID_DEVICE", Fault),
+    (13, "CUFFT_NO_WORKSPACE", Fault),
+    (14, "CUFFT_NOT_IMPLEMENTED", Declined),
+    (16, "CUFFT_NOT_SUPPORTED", Declined),
+    (17, "CUFFT_MISSING_DEPENDENCY", Declined),
+    (18, "CUFFT_NVRTC_FAILURE", Declined),
+    (19, "CUFFT_NVJITLINK_FAILURE", Declined),
+]);
 const SINGLE: c_int = 0x29;
 const DOUBLE: c_int = 0x69;
 
@@ -89,58 +105,62 @@ impl Fft {
         }
     }
 
-    /// Gives `None` if it has no code for this transform.
-    pub(crate) fn plan(&self, transform: &Transform, stream: Handle) -> Result<Option<FftPlan>> {
+    pub(crate) fn plan(&self, transform: &Transform, stream: Handle) -> Result<Answer<FftPlan>> {
         let (kind, execute) = match transform.ty {
             Type::C32 => (SINGLE, self.single),
             Type::C64 => (DOUBLE, self.double),
-            _ => return Ok(None),
+            ty => return Ok(Err(format!("cuFFT has no {ty}"))),
         };
         let mut handle = 0;
         // SAFETY: the pointer is to a local.
-        if !STATUSES.check("cufftCreate", unsafe { (self.create)(&mut handle) })? {
-            return Ok(None);
+        let created = STATUSES
+            .check(&mut [("cufftCreate", &mut || unsafe { (self.create)(&mut handle) })])?;
+        if let Err(why) = created {
+            return Ok(Err(why));
         }
         let mut plan = FftPlan { library: self.clone(), handle, execute, work_bytes: 0 };
         let (mut extents, points) = (transform.extents.clone(), transform.extents.iter().product());
         // SAFETY: the handle is new, the rank is the length of `extents`, null asks for the dense
         // layout, and the stream outlives the plan.
         #[rustfmt::skip]
-        let is_ready = unsafe {
-            // The work area comes from our pool, so that it counts against the limit.
-            STATUSES.check("cufftSetAutoAllocation", (self.set_auto_allocation)(handle, 0))?
-                && STATUSES.check("cufftMakePlanMany64", (self.make_plan)(
+        let readied = unsafe {
+            STATUSES.check(&mut [
+                // The work area comes from our pool, so that it counts against the limit.
+                ("cufftSetAutoAllocation", &mut || (self.set_auto_allocation)(handle, 0)),
+                ("cufftMakePlanMany64", &mut || (self.make_plan)(
                     handle, extents.len() as c_int, extents.as_mut_ptr(),
                     null_mut(), 1, points,
                     null_mut(), 1, points,
                     kind, transform.batch, &mut plan.work_bytes,
-                ))?
-                && STATUSES.check("cufftSetStream", (self.set_stream)(handle, stream.0))?
+                )),
+                ("cufftSetStream", &mut || (self.set_stream)(handle, stream.0)),
+            ])
         };
-        Ok(is_ready.then_some(plan))
+        Ok(readied?.map(|()| plan))
     }
 }
 
 impl FftPlan {
-    /// Queues the transform, and says whether the library took it. The input is not changed.
+    /// Queues the transform. The input is not changed.
     pub fn run(
         &mut self,
         from: Address,
         to: Address,
         work: Option<Address>,
         is_inverse: bool,
-    ) -> Result<bool> {
-        if let Some(work) = work {
-            // SAFETY: the plan is live, and the caller's memory is `work_bytes` long.
-            let status = unsafe { (self.library.set_work_area)(self.handle, work) };
-            if !STATUSES.check("cufftSetWorkArea", status)? {
-                return Ok(false);
-            }
+    ) -> Result<Answer<()>> {
+        let (FftPlan { library, handle, execute, .. }, sign) =
+            (&*self, if is_inverse { 1 } else { -1 });
+        // SAFETY: the plan is live and borrowed by this call alone, and the caller's memory holds its
+        // arrays and `work_bytes` of work.
+        unsafe {
+            STATUSES.check(&mut [
+                ("cufftSetWorkArea", &mut || {
+                    work.map_or(0, |at| (library.set_work_area)(*handle, at))
+                }),
+                ("cufftExec", &mut || execute(*handle, from, to, sign)),
+            ])
         }
-        // SAFETY: the plan is borrowed by this call alone, and the caller's memory holds its arrays.
-        let status =
-            unsafe { (self.execute)(self.handle, from, to, if is_inverse { 1 } else { -1 }) };
-        STATUSES.check("cufftExec", status)
     }
 }
 

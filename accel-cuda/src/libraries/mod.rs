@@ -25,7 +25,7 @@ use crate::search::{self, Wanted};
 pub struct Search {
     /// What the user chose.
     pub places: Libraries,
-    /// The newest major version of CUDA that the driver can run.
+    /// The newest major version of CUDA that the driver and the card can run.
     pub newest_major: u32,
 }
 
@@ -63,21 +63,37 @@ impl Search {
     }
 }
 
-/// What the statuses of one library mean.
-struct Statuses {
-    out_of_memory: c_int,
-    /// It has no code for these arguments.
-    declined: [c_int; 2],
+/// What a library has made, or why it cannot do this work here, so that the fallback must.
+pub(crate) type Answer<T> = std::result::Result<T, String>;
+
+/// What a status other than success means.
+#[derive(Debug, Clone, Copy)]
+enum Meaning {
+    /// Memory is short. The libraries also report that as a failure to start, or as an internal one.
+    Full,
+    /// It has no code for these arguments or this card, or lacks what it needs to make some.
+    Declined,
+    Fault,
 }
 
+/// The statuses of one library, each with its name.
+struct Statuses(&'static [(c_int, &'static str, Meaning)]);
+
 impl Statuses {
-    /// Whether the call did its work.
-    fn check(&self, function: &str, status: c_int) -> Result<bool> {
-        if status == 0 || self.declined.contains(&status) {
-            return Ok(status == 0);
+    /// Makes each of some named calls in turn, until one does not succeed.
+    fn check(&self, calls: &mut [(&str, &mut dyn FnMut() -> c_int)]) -> Result<Answer<()>> {
+        let mut statuses = calls.iter_mut().map(|(function, call)| (*function, call()));
+        let Some((function, status)) = statuses.find(|(_, status)| *status != 0) else {
+            return Ok(Ok(()));
+        };
+        let known = self.0.iter().find(|(number, ..)| *number == status);
+        let (_, name, meaning) =
+            known.copied().unwrap_or((status, "an unknown status", Meaning::Fault));
+        let what = format!("{function} failed with {name} ({status})");
+        match meaning {
+            Meaning::Full => Err(error(ErrorKind::OutOfMemory, what)),
+            Meaning::Declined => Ok(Err(what)),
+            Meaning::Fault => Err(error(ErrorKind::Device, what)),
         }
-        let kind =
-            if status == self.out_of_memory { ErrorKind::OutOfMemory } else { ErrorKind::Device };
-        Err(error(kind, format!("{function} failed with status {status}")))
     }
 }

@@ -6,8 +6,7 @@ use std::ptr::{null, null_mut};
 
 use accel_core::error::{Error, ErrorKind, Result, error, internal};
 
-use crate::loader::{load, symbol};
-use crate::search::children;
+use crate::loader::{load_after, symbol};
 
 type Status = c_int;
 type Program = *mut c_void;
@@ -44,13 +43,8 @@ pub(super) struct Library {
 impl Library {
     /// Opens the library at `path`, or says why not.
     pub fn open(path: &Path) -> Result<Library, String> {
-        // NVRTC opens its companion by name alone, which fails outside the loader's folders unless
-        // it is open already.
-        let prefix = if cfg!(windows) { "nvrtc-builtins64" } else { "libnvrtc-builtins.so." };
-        for companion in path.parent().map(|folder| children(folder, prefix)).unwrap_or_default() {
-            let _ = load(&companion);
-        }
-        let library = load(path)?;
+        let companion = if cfg!(windows) { "nvrtc-builtins64" } else { "libnvrtc-builtins.so." };
+        let library = load_after(Some(companion), path)?;
         macro_rules! symbol {
             ($name:literal) => {
                 // SAFETY: the type that each use infers is that function's in `nvrtc.h`.

@@ -34,6 +34,9 @@ pub struct Nvrtc {
     identity: String,
 }
 
+/// Stands in the launch bounds of a kernel that asks for several blocks on each multiprocessor.
+const BOUNDS_REGISTERS: &str = ", RESIDENT(";
+
 /// The oldest version that has all that the kernels use.
 const OLDEST_VERSION: (u32, u32) = (12, 0);
 /// From this version on, NVRTC can skip the built-in headers of textures and the device runtime.
@@ -55,9 +58,12 @@ impl Nvrtc {
             Err(tried) => tried,
         };
         let limited = if chosen.is_some() { " where ACCEL_NVRTC points" } else { "" };
-        let wheel = if newest_major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
+        let (toolkit, wheel) = match newest_major {
+            12 => ("CUDA 12 toolkit", "nvidia-cuda-nvrtc-cu12"),
+            _ => ("CUDA toolkit", "nvidia-cuda-nvrtc"),
+        };
         let message = format!(
-            "no usable NVRTC{limited}. Tried:{tried}\nTo mend this, install the CUDA toolkit, or run \
+            "no usable NVRTC{limited}. Tried:{tried}\nTo mend this, install the {toolkit}, or run \
              `pip install {wheel}` in an active virtual environment, or set ACCEL_NVRTC to the \
              library or its folder."
         );
@@ -71,7 +77,7 @@ impl Nvrtc {
         }
         if major > newest_major {
             return Err(format!(
-                "version {major}.{minor} is newer than the driver's CUDA {newest_major}"
+                "version {major}.{minor} is newer than CUDA {newest_major}, the last that the driver and the card can run"
             ));
         }
         let target = library.architectures.iter().filter(|&&known| known <= architecture).max();
@@ -127,7 +133,17 @@ impl Compiler for Nvrtc {
     }
 
     fn compile(&self, source: &str, _entry: &str) -> Result<Vec<u8>> {
-        self.library.compile(source, &self.options, self.gives_ptx)
+        let compile = |more: &[&str]| {
+            let more = more.iter().map(|option| option.to_string());
+            let options = Vec::from_iter(self.options.iter().cloned().chain(more));
+            self.library.compile(source, &options, self.gives_ptx)
+        };
+        if !source.contains(BOUNDS_REGISTERS) {
+            return compile(&[]);
+        }
+        // Asking for several blocks on a multiprocessor takes registers away, which is not worth a spill.
+        compile(&["--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"])
+            .or_else(|_| compile(&["--define-macro=ANY_OCCUPANCY"]))
     }
 
     fn has_conditions(&self) -> bool {

@@ -4,11 +4,12 @@ use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock, Weak};
 
 use accel_core::array::{Place, Residents, Spares};
-use accel_core::error::{Error, Result, reworded};
+use accel_core::error::{Error, Result, internal, reworded};
 use accel_core::settings::Topic;
 use parking_lot::Mutex;
 
 use super::mailbox::Mailbox;
+use super::signal::SpareWords;
 use super::transfer::Lanes;
 use super::{Adopted, Counters, Options};
 use crate::driver::{Driver, Handle};
@@ -28,9 +29,10 @@ pub(super) struct Context {
     pub handle: Handle,
     pub place: Place,
     /// Every kernel runs here, and all memory is freed here. Null only while the context is being
-    /// made, as is the pool.
+    /// made.
     pub stream: Handle,
-    pub pool: Handle,
+    /// Without one, each allocation goes to the driver, and each release waits for the stream.
+    pub pool: Option<Handle>,
     /// The most bytes that it may hold.
     pub limit: u64,
     pub counters: Mutex<Counters>,
@@ -39,6 +41,7 @@ pub(super) struct Context {
     pub spares: Weak<Spares>,
     pub lanes: Lanes,
     pub mailbox: Mailbox,
+    pub spare_words: SpareWords,
     /// Events without timing that are not in use.
     events: Mutex<Vec<Handle>>,
     /// The devices that were offered direct access to the pool.
@@ -71,7 +74,9 @@ impl Context {
         spares: Weak<Spares>,
     ) -> Result<Context> {
         let ordinal = options.ordinal;
-        let memory = driver.devices()?.get(ordinal).map_or(0, |device| device.memory);
+        let device = driver.devices()?.into_iter().nth(ordinal);
+        let device =
+            device.ok_or_else(|| internal("a GPU was chosen that the driver does not list"))?;
         let (handle, which) = match &adopted {
             Some(adopted) => (adopted.handle, "an adopted"),
             None if options.has_own_context => (driver.create_context(ordinal)?, "a new"),
@@ -83,20 +88,29 @@ impl Context {
             handle,
             place: Place::unique(),
             stream: Handle::default(),
-            pool: Handle::default(),
-            limit: options.memory_limit.unwrap_or(memory).min(memory),
+            pool: None,
+            limit: options.memory_limit.unwrap_or(device.memory).min(device.memory),
             counters: Mutex::default(),
             residents: Residents::default(),
             spares,
             lanes: Lanes::default(),
             mailbox: Mailbox::default(),
+            spare_words: SpareWords::default(),
             events: Mutex::default(),
             peers: Mutex::new(vec![ordinal]),
             fault: OnceLock::new(),
             adopted,
         };
         context.stream = context.within(|driver| driver.create_stream())?;
-        context.pool = context.within(|driver| driver.create_pool(ordinal, context.limit))?;
+        if device.is_integrated {
+            // The host's copies of arrays lie in the same memory, so they get the other half.
+            let free = context.within(|driver| driver.free_memory())?;
+            context.limit = options.memory_limit.unwrap_or(free / 2).min(free);
+        }
+        if device.has_pools {
+            context.pool =
+                Some(context.within(|driver| driver.create_pool(ordinal, context.limit))?);
+        }
         context.say(Topic::Driver, format_args!("opened {which} context of GPU {ordinal}"));
         Ok(context)
     }
@@ -141,12 +155,18 @@ impl Context {
         self.watch(self.driver.synchronize(self.stream))
     }
 
+    /// Waits for the stream, and gives the memory that the pool keeps back to the device.
+    pub fn trim(&self) -> Result<()> {
+        self.synchronize()?;
+        self.pool.map_or(Ok(()), |pool| self.watch(self.driver.trim_pool(pool)))
+    }
+
     /// Lets another device reach this context's memory, where the hardware allows. Otherwise the
     /// driver copies between them through the host.
     pub fn share_with(&self, ordinal: usize) -> Result<()> {
         let mut peers = self.peers.lock();
-        if !peers.contains(&ordinal) {
-            self.within(|driver| driver.share_pool(self.pool, self.options.ordinal, ordinal))?;
+        if let Some(pool) = self.pool.filter(|_| !peers.contains(&ordinal)) {
+            self.within(|driver| driver.share_pool(pool, self.options.ordinal, ordinal))?;
             peers.push(ordinal);
         }
         Ok(())
@@ -173,9 +193,10 @@ impl Drop for Context {
         }
         self.lanes.close(self);
         self.mailbox.close(self);
+        self.spare_words.close(self);
         // A pool belongs to the device, and would outlive the context.
-        if self.pool != Handle::default() {
-            self.finalize(|driver| driver.destroy_pool(self.pool));
+        if let Some(pool) = self.pool {
+            self.finalize(|driver| driver.destroy_pool(pool));
         }
         let _ = match self.options.has_own_context {
             _ if self.adopted.is_some() => Ok(()),
@@ -203,8 +224,10 @@ impl Event {
     /// The same in any stream of the context.
     pub fn on(context: &Arc<Context>, stream: Handle, is_timed: bool) -> Result<Event> {
         let spare = if is_timed { None } else { context.events.lock().pop() };
-        let handle =
-            context.watch(spare.map_or_else(|| context.driver.create_event(is_timed), Ok))?;
+        let handle = context.watch(spare.map_or_else(
+            || context.after_trimming(|| context.driver.create_event(is_timed)),
+            Ok,
+        ))?;
         let event = Event { context: context.clone(), handle, is_timed };
         context.watch(context.driver.record_event(stream, handle)).map(|()| event)
     }

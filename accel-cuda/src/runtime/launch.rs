@@ -63,6 +63,7 @@ pub(super) fn launch(
             Argument::Size(size) => launch.sizes[size] as u64,
             Argument::Inverse(size, ty) => inverse(launch.sizes[size], ty),
             Argument::Alarm => context.mailbox.alarm(context)?,
+            Argument::Signal => launch.signal.unwrap_or(0),
             Argument::Failure => launch.failure.map_or(0, |(record, _)| record.address),
             Argument::FirstCheck => launch.failure.map_or(0, |(_, first)| first),
             Argument::OuterBegin => outer.start,

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::context::Context;
 use super::queue::Label;
 use super::{Allocation, Gpu};
-use crate::libraries::{Blas, BlasHandle, Fft, FftPlan, Product, Search, Transform};
+use crate::libraries::{Answer, Blas, BlasHandle, Fft, FftPlan, Product, Search, Transform};
 
 /// So many plans of transforms are kept. Each holds tables on the device.
 const KEPT_PLANS: usize = 16;
@@ -71,6 +71,12 @@ fn or_warn<T>(found: Result<Option<T>>, function: &str, warning: &Once) -> Optio
     })
 }
 
+/// What a library has made, or `None` after one warning for the process.
+fn or_warn_of<T>(answer: Answer<T>, function: &str, warning: &Once) -> Option<T> {
+    let say = |why: &String| warn(format_args!("{function} will be slow, since {why}"));
+    answer.inspect_err(|why| warning.call_once(|| say(why))).ok()
+}
+
 /// Gives `None` if the fallback must run.
 pub(super) fn call(
     gpu: &Gpu,
@@ -100,13 +106,15 @@ fn multiply(gpu: &Gpu, site: Site, a: &RawArray, b: &RawArray) -> Result<Option<
     let shape = [batch, &[*m, n]].concat();
     let mut held = libraries.handle.lock();
     if held.is_none() {
-        *held = Some(Owned(context.clone(), blas.handle(context.stream)?.into()));
+        let handle = context.making_room(|| blas.handle(context.stream))?;
+        *held = Some(Owned(context.clone(), or_warn_of(handle, "matmul", &WARNING).into()));
     }
     let Some(handle) = held.as_mut().and_then(|owned| owned.1.get_mut().as_mut()) else {
         return Ok(None);
     };
     queue(gpu, "cublasGemmEx", site, [a, b], &shape, |to| {
-        handle.multiply(product, [operands[0].address, operands[1].address, to.address])
+        let addresses = [operands[0].address, operands[1].address, to.address];
+        Ok(or_warn_of(handle.multiply(product, addresses)?, "matmul", &WARNING).is_some())
     })
 }
 
@@ -137,8 +145,8 @@ fn transform(
     let plan = match known {
         Some(plan) => plan,
         None => {
-            let plan =
-                Arc::new(Owned(context.clone(), fft.plan(&transform, context.stream)?.into()));
+            let plan = context.making_room(|| fft.plan(&transform, context.stream))?;
+            let plan = Arc::new(Owned(context.clone(), or_warn_of(plan, "fft", &WARNING).into()));
             let _evicted = libraries.plans.lock().insert(transform, plan.clone());
             plan
         }
@@ -147,7 +155,9 @@ fn transform(
     let Some(plan) = &mut *plan.1.lock() else { return Ok(None) };
     let work = (plan.work_bytes > 0).then(|| gpu.allocate(plan.work_bytes)).transpose()?;
     queue(gpu, "cufftExec", site, [xs], &xs.shape, |to| {
-        plan.run(from.address, to.address, work.as_ref().map(|work| work.address), is_inverse)
+        let work = work.as_ref().map(|work| work.address);
+        Ok(or_warn_of(plan.run(from.address, to.address, work, is_inverse)?, "fft", &WARNING)
+            .is_some())
     })
 }
 
@@ -158,7 +168,7 @@ fn queue<const N: usize>(
     site: Site,
     args: [&RawArray; N],
     shape: &[usize],
-    call: impl FnOnce(&Allocation) -> Result<bool>,
+    mut call: impl FnMut(&Allocation) -> Result<bool>,
 ) -> Result<Option<RawArray>> {
     let (context, ty, len) =
         (&gpu.context, args[0].columns[0].ty(), shape.iter().product::<usize>());
@@ -166,7 +176,9 @@ fn queue<const N: usize>(
     let bytes = args.iter().map(|array| array.columns[0].bytes()).sum::<usize>() + to.bytes;
     let label = Label { sites: &[site], bytes: bytes as u64 };
     context.say(Topic::Launch, format_args!("{name} for {shape:?}"));
-    let taken = gpu.profiler.around(context, name, || Ok(call(&to)?.then_some((label, ()))))?;
+    let taken = gpu
+        .profiler
+        .around(context, name, || Ok(context.making_room(|| call(&to))?.then_some((label, ()))))?;
     if context.options.synchrony == Synchrony::Launches {
         context.synchronize()?;
     }

@@ -46,7 +46,10 @@ fn take(context: &Context, stream: Handle, bytes: usize) -> Result<Address> {
     }
     counters.bytes_in_use += bytes as u64;
     drop(counters);
-    let outcome = context.driver.allocate(stream, context.pool, bytes);
+    let outcome = match context.pool {
+        Some(pool) => context.driver.allocate(stream, pool, bytes),
+        None => context.driver.allocate_plain(bytes),
+    };
     let mut counters = context.counters.lock();
     if outcome.is_ok() {
         counters.allocations += 1;
@@ -71,8 +74,7 @@ fn obtain(context: &Context, stream: Handle, bytes: usize) -> Result<Address> {
             return Err(exhausted(context, bytes, &full));
         } else if excess == 0 && !is_trimmed {
             // The pool may be holding blocks that are free but of no use here.
-            context.synchronize()?;
-            context.driver.trim_pool(context.pool)?;
+            context.trim()?;
             is_trimmed = true;
             continue;
         }
@@ -87,6 +89,33 @@ fn obtain(context: &Context, stream: Handle, bytes: usize) -> Result<Address> {
             count => context.counters.lock().evictions += count,
         }
         is_trimmed = false;
+    }
+}
+
+// The driver and the libraries take memory of their own, from outside the pool.
+impl Context {
+    /// Makes a call. If memory is short, empties the pool and tries again. This suits a call within a
+    /// transfer, which must not evict since it may be part of an eviction.
+    pub(super) fn after_trimming<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        match call() {
+            Err(full) if full.kind() == ErrorKind::OutOfMemory => self.trim().and_then(|()| call()),
+            outcome => outcome,
+        }
+    }
+
+    /// Makes a call that may need an unknown amount of memory, and evicts until it has that.
+    pub(super) fn making_room<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        let (mut outcome, mut bytes) = (self.after_trimming(&mut call), 1);
+        while outcome.as_ref().is_err_and(|why| why.kind() == ErrorKind::OutOfMemory) {
+            let before = self.counters.lock().bytes_in_use;
+            match self.residents.evict(self.place, bytes)? {
+                0 => break,
+                count => self.counters.lock().evictions += count,
+            }
+            let freed = before.saturating_sub(self.counters.lock().bytes_in_use);
+            (outcome, bytes) = (self.trim().and_then(|()| call()), 2 * bytes.max(freed as usize));
+        }
+        outcome
     }
 }
 
@@ -196,7 +225,12 @@ impl Drop for Block {
             // Its owner may free it without regard to our stream.
             return context.finalize(|driver| driver.synchronize(context.stream));
         }
-        context.finalize(|driver| driver.free(context.stream, self.address));
+        if context.pool.is_some() {
+            context.finalize(|driver| driver.free(context.stream, self.address));
+        } else {
+            context.finalize(|driver| driver.synchronize(context.stream));
+            context.finalize(|driver| driver.free_plain(self.address));
+        }
         context.counters.lock().bytes_in_use -= self.bytes as u64;
         self.log("freed", self.bytes);
     }

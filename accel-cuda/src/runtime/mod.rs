@@ -13,6 +13,7 @@ mod profile;
 mod queue;
 mod repeat;
 mod sharing;
+mod signal;
 mod sort;
 mod transfer;
 
@@ -23,8 +24,8 @@ use accel_core::array::{Buffer, Column, Place, RawArray, Spares, Stretch};
 use accel_core::cache::{Cache, Key, Lru};
 use accel_core::error::{Result, Site};
 use accel_core::exec::{
-    Advance, Binding, Device, FAILURE_WORDS, Fence, Launch, Loops, Records, Repetition, Sorting,
-    Tally,
+    Advance, Binding, Device, FAILURE_WORDS, Fence, Launch, Loops, Records, Repetition, Signal,
+    Sorting, Tally,
 };
 use accel_core::ir::{Library, Sizes, Type};
 use accel_core::plan::{Arithmetic, Pass};
@@ -195,8 +196,7 @@ impl Gpu {
         self.libraries.clear();
         [&self.partials, &self.zeros, &self.links].into_iter().for_each(Scratch::clear);
         drop(self.record.lock().take());
-        let context = &self.context;
-        context.within(|driver| context.synchronize().and_then(|()| driver.trim_pool(context.pool)))
+        self.context.within(|_| self.context.trim())
     }
 
     /// Whether launches must be made one by one, to be waited for or timed.
@@ -298,6 +298,10 @@ impl Device for Gpu {
         self.tuning.suits(pass, sizes)
     }
 
+    fn longest_sum(&self, pass: &Pass, sizes: &Sizes) -> u64 {
+        self.tuning.longest_sum(pass, sizes)
+    }
+
     fn classify(&self, launch: &Launch<'_, Allocation>) -> Class {
         let (is_round, geometry) =
             (|position: u64| position.is_multiple_of(ROUND), &launch.geometry);
@@ -315,9 +319,13 @@ impl Device for Gpu {
         self.tuning.units(class, launch)
     }
 
-    fn compile(&self, pass: &Pass, &class: &Class) -> Result<Kernel> {
-        let source = skeleton::print(pass, class, &self.tuning)?;
+    fn compile(&self, pass: &Pass, &class: &Class, is_cancellable: bool) -> Result<Kernel> {
+        let source = skeleton::print(pass, class, is_cancellable, &self.tuning)?;
         Ok(Kernel { module: self.module(&source)?, class, signature: source.signature })
+    }
+
+    fn new_signal(&self) -> Result<Arc<dyn Signal>> {
+        Ok(Arc::new(self.context.watch(signal::PinnedSignal::new(&self.context))?))
     }
 
     fn compile_sort(&self, types: &[Type]) -> Result<()> {

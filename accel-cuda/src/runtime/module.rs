@@ -20,11 +20,12 @@ pub(super) struct Module {
 impl Module {
     /// The context must be current.
     pub fn load(context: &Arc<Context>, image: &[u8], name: &str) -> Result<Module> {
-        let handle = context.driver.load_module(image)?;
+        let handle = context.making_room(|| context.driver.load_module(image))?;
         context.counters.lock().modules_loaded += 1;
         let function = Handle::default();
         let mut module = Module { context: context.clone(), handle, function, name: name.into() };
-        module.function = context.driver.function(handle, name)?;
+        // The driver loads a kernel's code only when it is first asked for.
+        module.function = context.making_room(|| context.driver.function(handle, name))?;
         context.say(Topic::Driver, format_args!("loaded {name} as module {:#x}", handle.0));
         Ok(module)
     }

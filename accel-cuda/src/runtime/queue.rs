@@ -140,7 +140,8 @@ impl Queue {
 }
 
 fn launch(context: &Context, work: &Work) -> Result<()> {
-    context.driver.launch(context.stream, work)?;
+    // A kernel with `Local`s needs memory for the stacks of its threads.
+    context.making_room(|| context.driver.launch(context.stream, work))?;
     context.counters.lock().launches += 1;
     if context.options.synchrony == Synchrony::Launches { context.synchronize() } else { Ok(()) }
 }
@@ -165,14 +166,15 @@ pub(super) struct OwnedGraph {
 
 impl OwnedGraph {
     pub fn new(context: &Arc<Context>, conditions: usize, nodes: &[Node]) -> Result<OwnedGraph> {
-        let graph = context.driver.create_graph(context.handle, conditions, nodes)?;
+        let graph = context
+            .making_room(|| context.driver.create_graph(context.handle, conditions, nodes))?;
         Ok(OwnedGraph { context: context.clone(), graph })
     }
 
     pub fn launch(&self) -> Result<()> {
         let context = &self.context;
         context.say(Topic::Launch, format_args!("graph {:#x}", self.graph.executable.0));
-        context.driver.launch_graph(context.stream, &self.graph)?;
+        context.making_room(|| context.driver.launch_graph(context.stream, &self.graph))?;
         context.counters.lock().graph_launches += 1;
         Ok(())
     }

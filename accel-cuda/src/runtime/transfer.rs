@@ -91,7 +91,10 @@ fn on_lane<T>(
     let found = idle.lock().pop();
     let mut lane = match found {
         Some(lane) => lane,
-        None => Lane { stream: context.driver.create_stream()?, staging: None },
+        None => Lane {
+            stream: context.after_trimming(|| context.driver.create_stream())?,
+            staging: None,
+        },
     };
     let outcome = job(&mut lane);
     let mut idle = idle.lock();

@@ -3,6 +3,9 @@
 use accel_core::c::Printer;
 use accel_core::ir::{Loop, Region, Type, Value};
 
+/// About how often a template inlines an operator.
+const OPERATOR_COPIES: usize = 8;
+
 /// Prints a struct with `first`, and then a numbered field for each of `values`.
 pub(super) fn structure(printer: &mut Printer<'_>, name: &str, first: &[&str], values: &[Value]) {
     printer.text.open(format_args!("struct {name} {{"));
@@ -56,7 +59,10 @@ pub(super) fn operator(printer: &mut Printer<'_>, operator: &Region, suffix: &st
     bind_fields(printer, first, "a");
     bind_fields(printer, second, "b");
     let params = format!("const {part}& a, const {part}& b");
+    let limit = printer.inline_limit;
+    printer.inline_limit = limit / OPERATOR_COPIES;
     giving(printer, &format!("combine{suffix}"), &params, operator, &part);
+    printer.inline_limit = limit;
 }
 
 /// Prints `point` and `tile`, which each give a `Part`. Gives the width of a tile, and its lambda.

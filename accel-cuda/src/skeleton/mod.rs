@@ -15,7 +15,7 @@ mod segments;
 pub mod sort;
 mod team;
 
-use accel_core::c::{Printer, names};
+use accel_core::c::{Printed, Printer, names};
 use accel_core::error::{Result, internal};
 use accel_core::ir::{Loop, Op, SizeId, Type, Values};
 use accel_core::plan::{Pass, Purpose};
@@ -54,6 +54,8 @@ pub enum Argument {
     Failure,
     /// The word of the host's memory that says that some check has failed.
     Alarm,
+    /// The word of the host's memory that says that the call is cancelled.
+    Signal,
     /// The number of the launch and of the pass's first check.
     FirstCheck,
     /// The first position of the outermost loop.
@@ -126,7 +128,7 @@ pub struct Source {
     pub name: String,
     /// The fixed code that it needs, in order.
     pub headers: Vec<&'static str>,
-    /// The entry point.
+    /// The entry point, after the functions that were outlined from it.
     pub function: String,
     /// How to call it.
     pub signature: Signature,
@@ -148,24 +150,27 @@ impl Source {
     }
 }
 
-/// Prints `pass` for a size class.
-pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
+/// Prints `pass` for a size class. If it `is_cancellable`, its sequential loops poll the call's signal.
+pub fn print(pass: &Pass, class: Class, is_cancellable: bool, tuning: &Tuning) -> Result<Source> {
     let code = tile(pass, class.tiling)?;
     let no_loop = || internal("a pass lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
-    let mut printer = Printer::new(pass, &code, Text::indented());
+    let mut printer = Printer::new(pass, &code, is_cancellable, Text::indented());
     if pass.is_repeated {
         printer.text.line("if (is_halted(control)) return;");
     }
-    if pass.sees_failures() {
-        printer.text.line(format_args!("const Failure {} = {{record, alarm}};", names::FAILURE));
+    let has_record = pass.sees_failures() || is_cancellable;
+    if has_record {
+        let signal = if is_cancellable { ", signal" } else { "" };
+        printer
+            .text
+            .line(format_args!("const Failure {} = {{record, alarm{signal}}};", names::FAILURE));
     }
     if pass.follows_checks {
         let (record, first) = (names::FAILURE, names::FIRST_CHECK);
         let leave = if pass.is_repeated { "return halt(control)" } else { "return" };
         printer.text.line(format_args!("if (failed_before({record}, {first})) {leave};"));
     }
-    printer.stmts(hoisted);
     let name = match pass.purpose {
         Purpose::Map => "accel_map",
         Purpose::Fold | Purpose::Segments => "accel_fold",
@@ -173,6 +178,8 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
         Purpose::Scatter { .. } => "accel_scatter",
     };
     let name = entry_name(name, pass);
+    printer.function_stem = format!("{name}_outlined");
+    printer.stmts(hoisted);
     let kernel = Kernel { pass, nest, values: &code.values, class, tuning };
     let (needs, launch): (&[_], _) = match class.schedule {
         Schedule::Map | Schedule::Strands => (&[], Some(map::print(&mut printer, kernel))),
@@ -207,15 +214,25 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
         headers.push(ROUND);
         launch.extend(loops::end_round(&mut printer.text, pass));
     }
-    let (body, sizes) = printer.finish();
+    let Printed { functions, body, sizes, is_long } = printer.finish();
+    if is_long && !pass.checks.is_empty() {
+        headers.insert(0, "#define OUTLINES_FAILURES");
+    }
     let mut parameters = operands(pass, &sizes);
+    if has_record {
+        parameters.push(Parameter::new(Argument::Failure, "u64*", "record"));
+        parameters.push(Parameter::new(Argument::Alarm, "u64*", "alarm"));
+        parameters.push(Parameter::new(Argument::FirstCheck, Type::U64, names::FIRST_CHECK));
+    }
+    parameters
+        .extend(is_cancellable.then(|| Parameter::new(Argument::Signal, "const u64*", "signal")));
     parameters.extend(launch);
 
     let is_indirect = parameters.len() > tuning.max_arguments;
     let mut text = Text::default();
     let bounds = match class.resident {
         1 => format!("__launch_bounds__({})", class.threads),
-        blocks => format!("__launch_bounds__({}, {blocks})", class.threads),
+        blocks => format!("__launch_bounds__({}, RESIDENT({blocks}))", class.threads),
     };
     text.open(format_args!("extern \"C\" __global__ void {bounds} {name}("));
     if is_indirect {
@@ -236,7 +253,7 @@ pub fn print(pass: &Pass, class: Class, tuning: &Tuning) -> Result<Source> {
     }
     let arguments = parameters.iter().map(|parameter| parameter.argument).collect();
     let signature = Signature { arguments, is_indirect };
-    Ok(Source { name, headers, function: text.finish() + &body + "}\n", signature })
+    Ok(Source { name, headers, function: functions + &text.finish() + &body + "}\n", signature })
 }
 
 /// A name that a profiler's user can place: the skeleton, then the last operations in the pass.
@@ -275,11 +292,6 @@ fn operands(pass: &Pass, sizes: &[(Op, Type)]) -> Vec<Parameter> {
             _ => unreachable!("the printer names nothing else as a size"),
         };
         parameters.push(Parameter::new(argument, ty, names::size(k)));
-    }
-    if pass.sees_failures() {
-        parameters.push(Parameter::new(Argument::Failure, "u64*", "record"));
-        parameters.push(Parameter::new(Argument::Alarm, "u64*", "alarm"));
-        parameters.push(Parameter::new(Argument::FirstCheck, Type::U64, names::FIRST_CHECK));
     }
     parameters
 }

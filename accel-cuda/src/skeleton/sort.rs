@@ -52,7 +52,7 @@ pub fn print(columns: &[Type], tuning: &Tuning) -> [Source; 3] {
         ),
         kernel(
             "accel_sort_move",
-            format!("{movers}, {}", if columns.len() == 1 { 2 } else { 1 }),
+            format!("{movers}, RESIDENT({})", if columns.len() == 1 { 2 } else { 1 }),
             format!("u64 len, u32 digit, bool is_wide, Ledger* ledger, {}", commas(pointers)),
             format!(
                 "move_elements<{movers}, {items}, {widest}, {order}>(len, digit, is_wide, ledger, {moves});"

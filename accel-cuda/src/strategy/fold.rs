@@ -1,6 +1,6 @@
 //! The schedules of a fold.
 
-use accel_core::analysis::{Grain, grain};
+use accel_core::analysis::Grain;
 use accel_core::plan::{Joint, Pass};
 use accel_core::tile::{Cover, Run, Team, VECTOR_BYTES};
 
@@ -14,6 +14,8 @@ const MAX_SEQUENCE: u64 = 1024;
 const HELD_ROUNDS: [u32; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
 /// The bytes that each thread must have on their way to keep memory busy.
 const IN_FLIGHT_BYTES: usize = 64;
+/// The registers of a multiprocessor, on every card.
+const REGISTERS: usize = 1 << 16;
 /// A warp takes a row of up to this many times its usual rounds when there are rows enough.
 const MANY_ROWS_FACTOR: u64 = 32;
 
@@ -58,7 +60,7 @@ impl Job<'_> {
         let (length, narrowest) = (self.length as usize, self.narrowest());
         let widest = self.columns().max().unwrap_or(4);
         let is_close = length * widest <= most_bytes
-            || grain(self.pass) != Grain::Inner && self.length <= SHORT;
+            || self.pass.layout().grain != Grain::Inner && self.length <= SHORT;
         let room = 2 * MAX_TILE_WEIGHT / (self.pass.heft() * length.max(1));
         if !is_close || room == 0 || self.length > 2 * SHORT || self.pass.inner.as_ref()?.len() > 1
         {
@@ -68,7 +70,7 @@ impl Job<'_> {
             room.min(2 * self.tuning.held_bytes / (length * self.columns().sum::<usize>()).max(1));
         let natural = VECTOR_BYTES / narrowest;
         // Just enough rows to fill whole vectors.
-        let wanted = match grain(self.pass) {
+        let wanted = match self.pass.layout().grain {
             Grain::Inner => natural / dividing(natural, self.length),
             _ => natural,
         };
@@ -84,7 +86,7 @@ impl Job<'_> {
     /// Adjacent rows for adjacent threads, if that is how memory lies or if they share their reads.
     fn side_by_side(&self) -> Option<Class> {
         let (grain, tuning, bytes) =
-            (grain(self.pass), self.tuning, struct_bytes(&self.pass.element));
+            (self.pass.layout().grain, self.tuning, struct_bytes(&self.pass.element));
         let room = 2 * tuning.shared_bytes / tuning.threads as usize / bytes;
         let is_wanted = match grain {
             Grain::Inner => false,
@@ -123,7 +125,9 @@ impl Job<'_> {
         let (pass, tuning) = (self.pass, self.tuning);
         let parts = pass.chosen(|_| false);
         let folds = || parts.iter().filter(|part| part.inner.is_some());
-        if self.length == 0 || self.is_large() && folds().any(|part| grain(part) == Grain::Outer) {
+        if self.length == 0
+            || self.is_large() && folds().any(|part| part.layout().grain == Grain::Outer)
+        {
             return None;
         }
         let rank = pass.outer.len() + 1;
@@ -170,7 +174,7 @@ impl Job<'_> {
     /// Whether each point should run the inner folds of a joint pass by itself.
     pub(super) fn suits_short_folds(&self, length: u64) -> bool {
         let points = self.rows.saturating_mul(self.length);
-        let is_coalesced = |part: &Pass| grain(part) != Grain::Inner;
+        let is_coalesced = |part: &Pass| part.layout().grain != Grain::Inner;
         let folds = &self.pass.parts[..self.pass.parts.len() - 1];
         length <= SHORT
             || length <= MAX_SEQUENCE
@@ -195,6 +199,8 @@ impl Job<'_> {
         let run = Run { width, stride: threads, in_row: false };
         let class =
             self.class(Schedule::Segments(room.min(width * threads) as u32), Cover::Run(1, run), 1);
-        Class { threads: threads as u32, resident: 8, ..class }
+        // A thread holds about four elements, in registers of four bytes, beside 48 for itself.
+        let resident = power_within(REGISTERS / threads / (48 + bytes)).min(8) as u32;
+        Class { threads: threads as u32, resident, ..class }
     }
 }

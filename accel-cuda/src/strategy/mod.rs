@@ -175,6 +175,7 @@ impl Tuning {
             }
         };
         class.tiling.short = class.tiling.short.or_else(|| job.short_folds());
+        class.resident = class.resident.min(self.resident_threads / class.threads).max(1);
         class
     }
 }

@@ -1,9 +1,11 @@
 //! The schedules of a scatter.
 
-use accel_core::ir::{Binary, Type};
+use accel_core::exec::Launch;
+use accel_core::ir::{Binary, Sizes, Type};
+use accel_core::plan::Pass;
 use accel_core::tile::VECTOR_BYTES;
 
-use super::{Class, Job, Schedule, WARP, power_within, struct_bytes};
+use super::{Class, Job, Schedule, Tuning, WARP, power_within, struct_bytes};
 
 /// A block has bins of its own only if it brings this many points for each.
 pub(super) const POINTS_PER_BIN: u64 = 8;
@@ -19,6 +21,20 @@ pub fn is_atomic(op: Binary, ty: Type) -> bool {
         }
         Type::F32 | Type::F64 => op == Add,
         _ => false,
+    }
+}
+
+impl Tuning {
+    /// The most additions in a row that a scatter makes towards one element: those of a thread or a
+    /// block into a bin of its own, and then one for each block.
+    pub fn longest_sum(&self, pass: &Pass, sizes: &Sizes) -> u64 {
+        let (class, points) = (self.classify(pass, sizes, true), sizes.count(&pass.outer));
+        let blocks = self.grid::<()>(&class, &Launch::whole(pass, sizes)).blocks.max(1);
+        match class.schedule {
+            Schedule::Private(_) => points / (blocks * u64::from(class.threads)) + blocks,
+            Schedule::Bins(_) => points / blocks + blocks,
+            _ => points,
+        }
     }
 }
 

@@ -2,8 +2,12 @@
 
 use accel_core::tile::MAX_SHIFT;
 
-/// The blocks of the usual size that one multiprocessor holds.
-const RESIDENT_BLOCKS: u64 = 8;
+use crate::driver::Properties;
+
+/// The threads of a block of the usual size.
+const THREADS: u32 = 256;
+/// Memory is asked for no further ahead than this share of L2, since stores pass through that too.
+const L2_SHARE: u32 = 12;
 
 /// The numbers behind the schedules. Tests shrink them, so that small inputs reach every path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,6 +22,8 @@ pub struct Tuning {
     pub rounds: u64,
     /// The number of blocks that keeps the GPU busy.
     pub busy_blocks: u64,
+    /// The threads that one multiprocessor holds at a time.
+    pub resident_threads: u32,
     /// A launch of this many points gets a kernel that is made for its shape.
     pub large: u64,
     /// Of every 100 points, how many may lie around a stencil's boxes. Each costs as much as a box.
@@ -41,18 +47,23 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// For a GPU with so many multiprocessors.
-    pub fn new(multiprocessors: u32) -> Tuning {
+    /// For a card with these attributes.
+    pub fn for_card(card: &Properties) -> Tuning {
+        Tuning::new(card.multiprocessors, card.resident_threads, card.l2_bytes)
+    }
+
+    fn new(multiprocessors: u32, resident_threads: u32, l2_bytes: u32) -> Tuning {
         Tuning {
-            threads: 256,
+            threads: THREADS,
             fan_in: 256,
             fold_tile_bytes: 32,
             rounds: 8,
-            busy_blocks: RESIDENT_BLOCKS * u64::from(multiprocessors.max(1)),
+            busy_blocks: u64::from(resident_threads / THREADS * multiprocessors).max(4),
+            resident_threads,
             large: 1 << 16,
             edge_percent: 1,
             held_bytes: 128,
-            lead_bytes: 4 << 20,
+            lead_bytes: 1 << (l2_bytes / L2_SHARE).max(1).ilog2(),
             shared_bytes: 16 << 10,
             private_bytes: 48 << 10,
             locks: 1 << 18,
@@ -63,13 +74,13 @@ impl Tuning {
     }
 
     pub(super) fn multiprocessors(&self) -> u64 {
-        self.busy_blocks.div_ceil(RESIDENT_BLOCKS)
+        self.busy_blocks.div_ceil((self.resident_threads / THREADS).into())
     }
 }
 
 /// For an H100.
 impl Default for Tuning {
     fn default() -> Tuning {
-        Tuning::new(132)
+        Tuning::new(132, 2048, 50 << 20)
     }
 }

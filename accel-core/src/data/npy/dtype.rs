@@ -1,5 +1,6 @@
 //! NumPy's names for the types of elements.
 
+use std::ffi::c_long;
 use std::fmt::{self, Display};
 
 use crate::ir::Type;
@@ -22,9 +23,28 @@ const TYPES: [(Type, &str, &str, &str); 14] = [
     (Type::C64, "c16", "complex128", "Complex<f64>"),
 ];
 
-/// NumPy's other code for each of [`TYPES`], in order. The sizes of `l` and `L` depend on the writer.
-const LETTERS: [&str; TYPES.len()] =
-    ["?", "b", "h", "i", "q", "B", "H", "I", "Q", "e", "f", "d", "F", "D"];
+/// NumPy's other codes and names, each with the code that it stands for. As in NumPy, those of C's
+/// `long` and of pointers have the sizes of the machine that reads them.
+const ALIASES: [(&[&str], &str); 18] = [
+    (&["?", "bool_"], "b1"),
+    (&["b", "byte"], "i1"),
+    (&["h", "short"], "i2"),
+    (&["i", "intc"], "i4"),
+    (&["q", "longlong"], "i8"),
+    (&["B", "ubyte"], "u1"),
+    (&["H", "ushort"], "u2"),
+    (&["I", "uintc"], "u4"),
+    (&["Q", "ulonglong"], "u8"),
+    (&["l", "long"], if size_of::<c_long>() == 8 { "i8" } else { "i4" }),
+    (&["L", "ulong"], if size_of::<c_long>() == 8 { "u8" } else { "u4" }),
+    (&["p", "n", "int", "int_", "intp"], if size_of::<usize>() == 8 { "i8" } else { "i4" }),
+    (&["P", "N", "uint", "uintp"], if size_of::<usize>() == 8 { "u8" } else { "u4" }),
+    (&["e", "half"], "f2"),
+    (&["f", "single"], "f4"),
+    (&["d", "double", "float"], "f8"),
+    (&["F", "csingle"], "c8"),
+    (&["D", "cdouble", "complex"], "c16"),
+];
 
 const NATIVE: char = if cfg!(target_endian = "big") { '>' } else { '<' };
 const FOREIGN: char = if cfg!(target_endian = "big") { '<' } else { '>' };
@@ -43,7 +63,8 @@ impl Dtype {
     /// What a header's `descr` means, unless it is Python's objects.
     pub fn parse(descr: &str) -> Option<Dtype> {
         let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
-        let code = LETTERS.iter().position(|&letter| letter == code).map_or(code, |k| TYPES[k].1);
+        let code =
+            ALIASES.iter().find(|(names, _)| names.contains(&code)).map_or(code, |row| row.1);
         let row = TYPES.iter().find(|row| row.1 == code || row.2 == descr);
         (!code.starts_with('O')).then(|| Dtype {
             name: row.map_or(descr, |row| row.2).to_owned(),

@@ -3,6 +3,7 @@
 //! `header` knows nothing of the elements, and `elements` nothing of the header's text, so a part of
 //! a file can be moved without the rest.
 
+mod descriptor;
 mod dtype;
 mod elements;
 mod header;
@@ -87,8 +88,8 @@ impl<T: Prim, D: Dim> Array<T, D> {
     ///
     /// The data goes to a temporary file in the same folder, which is synced and then renamed, so
     /// after a failure an old file is whole. The new one keeps its permissions. A symbolic link is
-    /// followed. A pipe, a device or a descriptor such as `/dev/stdout` is written in place. No
-    /// extension is added to `path`.
+    /// followed. A pipe or a device is written in place, and a descriptor such as `/dev/stdout` gets
+    /// the array after what was written to it before. No extension is added to `path`.
     ///
     /// # Errors
     /// [`ErrorKind::Io`](crate::error::ErrorKind::Io) if the file or its folder cannot be written,

@@ -5,6 +5,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use super::descriptor::{self, is_descriptor};
 use super::temporary::Temporary;
 
 /// As many symbolic links as Linux follows.
@@ -15,7 +16,7 @@ pub(super) enum Target {
     /// A pipe or a device. It has no contents to protect, and must stay what it is.
     Stream(File),
     /// A file that some process has open, which would never see a new one.
-    Descriptor,
+    Descriptor(PathBuf),
     File(Box<Replacement>),
 }
 
@@ -34,7 +35,7 @@ pub(super) fn replace(
 ) -> io::Result<()> {
     match Target::of(path)? {
         Target::Stream(mut file) => write(&mut file),
-        Target::Descriptor => write(&mut File::create(path)?),
+        Target::Descriptor(path) => write(&mut descriptor::open(&path)?),
         Target::File(new) => {
             write(&mut new.file()).and_then(|()| new.seal()).and_then(|()| new.commit())
         }
@@ -60,8 +61,8 @@ impl Target {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the path names no file"));
         }
         let target = std::path::absolute(target)?;
-        if is_descriptor(&target) {
-            return Ok(Target::Descriptor);
+        if old.is_some() && is_descriptor(folder_of(&target)) {
+            return Ok(Target::Descriptor(target));
         }
         let temporary = Temporary::new(folder_of(&target), old.is_some())?;
         Ok(Target::File(Box::new(Replacement { temporary, target, old })))
@@ -102,18 +103,11 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Whether `path` stands for a file that a process has open, as `/dev/fd/1` does.
-fn is_descriptor(path: &Path) -> bool {
-    fs::canonicalize(folder_of(path)).is_ok_and(|folder| {
-        folder.ends_with("fd") && (folder.starts_with("/proc") || folder == Path::new("/dev/fd"))
-    })
-}
-
 /// Where `path` leads, up to any descriptor. Unlike `fs::canonicalize`, this needs no file to be there.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = path.to_owned();
     for _ in 0..=MAX_LINKS {
-        if !path.is_symlink() || is_descriptor(&path) {
+        if !path.is_symlink() || is_descriptor(folder_of(&path)) {
             return Ok(path);
         }
         let next = fs::read_link(&path)?;

@@ -97,11 +97,18 @@ fn is_structured(text: &[u8]) -> bool {
     bare.windows(8).any(|window| window == b"descr:[(")
 }
 
-/// `text` with a line break only at its end, and without the `L` that Python 2 put after an extent.
+/// `text` with a line break only at its end, and without the `L` that Python 2 put after an extent
+/// or the `u` that it put before a string.
 fn one_line(text: &[u8]) -> Vec<u8> {
-    let previous = std::iter::once(&b' ').chain(text);
-    let bytes = text.iter().zip(previous).map(|(&byte, previous)| {
-        let is_noise = byte.is_ascii_whitespace() || byte == b'L' && previous.is_ascii_digit();
+    let mut quotes = 0;
+    let bytes = text.iter().enumerate().map(|(at, &byte)| {
+        let is_quote = |byte: &u8| b"'\"".contains(byte);
+        quotes += usize::from(is_quote(&byte));
+        let is_noise = match byte {
+            b'L' => text[..at].last().is_some_and(u8::is_ascii_digit),
+            b'u' | b'U' => quotes % 2 == 0 && text.get(at + 1).is_some_and(is_quote),
+            _ => byte.is_ascii_whitespace(),
+        };
         if is_noise { b' ' } else { byte }
     });
     bytes.chain([b'\n']).collect()

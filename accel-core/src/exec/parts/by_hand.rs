@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Session;
 use super::binding::narrow;
+use super::compared::array_fingerprint;
 use crate::array::{Backing, Column, Piece, RawArray};
 use crate::error::{ErrorKind, Result, Site};
 use crate::exec::{Count, Device, Engine, Executor};
@@ -39,9 +40,14 @@ fn copy<D: Device>(device: &D, column: &Column, window: Range<usize>) -> Result<
 }
 
 impl<D: Device> Executor<D> {
+    /// What ranks compare of an array. Devices in one process have nothing to compare.
+    fn fingerprint(&self, array: &RawArray) -> Option<u64> {
+        self.team.world.as_ref().map(|_| array_fingerprint(array, self.team.splitting))
+    }
+
     fn with_session<T>(
         &self,
-        call: (&str, &[usize]),
+        call: impl std::hash::Hash,
         body: impl FnOnce(Option<&Session<'_>>) -> Result<T>,
     ) -> Result<T> {
         self.team.with_session(self.device.tally(), call, body)
@@ -54,7 +60,7 @@ impl<D: Device> Group for Executor<D> {
         let grain = Shares::grain(slice as u64, ROUND);
         let slices = |member| narrow(Shares::slices(array.shape[0] as u64, member, members, grain));
         let window = |member| slices(member).start * slice..slices(member).end * slice;
-        self.with_session(("parts", &array.shape), |session| {
+        self.with_session(("parts", self.fingerprint(array)), |session| {
             let windows = Vec::from_iter((0..members).map(|member| vec![window(member)]));
             let needs =
                 Vec::from_iter(array.columns.iter().map(|column| (column, windows.clone())));
@@ -112,10 +118,9 @@ impl<D: Device> Group for Executor<D> {
                     }
                 };
                 let pieces = all.iter().enumerate().map(piece).collect();
-                let backing = if session.is_some() {
-                    Backing::Ranks(pieces)
-                } else {
-                    Backing::Pieces(pieces)
+                let backing = match session {
+                    Some(session) => session.spread(pieces),
+                    None => Backing::Pieces(pieces),
                 };
                 Column::backed(like.ty(), len as usize, backing)
             };
@@ -128,7 +133,8 @@ impl<D: Device> Group for Executor<D> {
             let gather = |session: Option<&Session<'_>>| {
                 session.map_or(Ok(()), |session| session.gather(&array.columns))
             };
-            return self.with_session(("gather", &array.shape), gather).map(|()| array.clone());
+            let call = ("gather", self.fingerprint(array));
+            return self.with_session(call, gather).map(|()| array.clone());
         }
         let whole = |column: &Column| match self.device.holds(column) {
             true => Ok(column.clone()),

@@ -59,7 +59,7 @@ pub(super) fn run<D: Device>(
 ) -> Result<Made> {
     let (job, device, form) = (member.job, member.binder.device, sized.form);
     let (pass, share) = (&form.pass, chunks.share());
-    let kernel = member.call.planned.kernel(pass, job.class_of(device, form).0)?;
+    let kernel = member.call.kernel(pass, job.class_of(device, form).0)?;
     let how = if chunks.is_resident() { "at once" } else { "in chunks" };
     device.log().say(Topic::Launch, format_args!("pass {} on {share} {how}", pass.number + 1));
 
@@ -248,7 +248,7 @@ impl<D: Device> Flow<'_, D> {
             resume: state.map(|state| Resume { whole: tree.inner.clone(), state }),
             ..Launch::whole(&sized.form.pass, sizes)
         };
-        member.call.launch(launch, |_| Ok(self.kernel.clone()))?;
+        member.call.launch(launch, &self.kernel)?;
         device.tally().add(Count::Parts, 1);
         if !chunks.is_resident() {
             // Only then is the memory of its inputs really free for the next.

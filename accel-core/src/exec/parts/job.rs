@@ -70,7 +70,7 @@ impl<'a, D: Device> Job<'a, D> {
         columns: &Columns,
     ) -> Result<Columns> {
         let is_spread =
-            |array: &ArrayId| matches!(columns[array].backing(), Some(Backing::Ranks(_)));
+            |array: &ArrayId| matches!(columns[array].backing(), Some(Backing::Ranks(..)));
         let mut arrays = Vec::from_iter(columns.keys().copied().filter(is_spread));
         let Some(session) = self.session.filter(|_| !arrays.is_empty()) else {
             return Ok(columns.clone());

@@ -81,7 +81,7 @@ impl<D: Device> Job<'_, D> {
                     pieces.into_iter().try_for_each(|piece| drain.take(piece, tally))?;
                     Backing::File(sink.clone())
                 }
-                (None, Some(_)) => Backing::Ranks(pieces),
+                (None, Some(session)) => session.spread(pieces),
                 (None, None) => Backing::Pieces(pieces),
             };
             results.insert(write.array, Column::backed(write.ty, self.count(write), backing));

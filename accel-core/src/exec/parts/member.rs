@@ -50,7 +50,8 @@ impl<'a, D: Device> Member<'a, D> {
     ) -> Result<T> {
         let _entered = planned.device.enter()?;
         let binder = Binder { device: &*planned.device, spares: Arc::default() };
-        let mut member = Member { job, call: Call::new(planned, D::Queue::default()), binder };
+        let call = Call { request: job.request, ..Call::new(planned, D::Queue::default()) };
+        let mut member = Member { job, call, binder };
         let outcome = action(&mut member)?;
         member.call.end();
         Ok(outcome)
@@ -164,10 +165,8 @@ impl<'a, D: Device> Member<'a, D> {
             bindings: bindings.into_iter().flatten().collect(),
             ..Launch::whole(&form.pass, job.sizes)
         };
-        let planned = self.call.planned;
-        self.call.launch(launch, |launch| {
-            planned.kernel(launch.pass, planned.device.classify(launch))
-        })?;
+        let kernel = self.call.kernel(&form.pass, self.binder.device.classify(&launch))?;
+        self.call.launch(launch, &kernel)?;
         self.call.raise().map(|()| fold)
     }
 }

@@ -7,7 +7,7 @@
 use std::fmt::Debug;
 use std::hash::Hash;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::ReentrantMutex;
 
@@ -35,39 +35,36 @@ pub trait Link: Debug + Send + Sync {
 /// The first word of an agreement. One that is larger is an error of a kind.
 const FINE: u64 = 0;
 const LEAVING: u64 = 1;
-const KINDS: [ErrorKind; 16] = {
-    use ErrorKind::*;
-    [
-        Shape,
-        OutOfBounds,
-        DivideByZero,
-        Empty,
-        Scope,
-        Limit,
-        Unavailable,
-        OutOfMemory,
-        Device,
-        Cancelled,
-        Io,
-        Foreign,
-        Format,
-        ElementType,
-        Ranks,
-        Internal,
-    ]
-};
+
+/// Numbers the kinds of errors. The match is exhaustive, so a new kind cannot be left out.
+macro_rules! kinds {
+    ($($Kind:ident)*) => {
+        const KINDS: &[ErrorKind] = &[$(ErrorKind::$Kind),*];
+
+        fn number_of(kind: ErrorKind) -> u64 {
+            enum Number { $($Kind),* }
+            match kind { $(ErrorKind::$Kind => Number::$Kind as u64),* }
+        }
+    };
+}
+kinds! {
+    Shape OutOfBounds DivideByZero Empty Scope Limit Unavailable OutOfMemory Device Cancelled Io
+    Foreign Format ElementType Ranks Internal
+}
 
 /// A link, over which one call at a time may talk.
 #[derive(Debug)]
 pub struct World {
     link: Box<dyn Link>,
     turn: ReentrantMutex<()>,
+    /// The calls so far, which are equally many on all ranks.
+    calls: AtomicU64,
 }
 
 impl World {
     /// Takes a link that nothing else uses.
     pub fn new(link: Box<dyn Link>) -> World {
-        World { link, turn: ReentrantMutex::new(()) }
+        World { link, turn: ReentrantMutex::new(()), calls: 0.into() }
     }
 
     /// The number of this process.
@@ -93,7 +90,9 @@ impl World {
         body: impl FnOnce(&Session<'_>) -> Result<T>,
     ) -> Result<T> {
         let (_turn, fingerprint) = (self.turn.lock(), super::fingerprint(call));
-        let session = Session { link: &*self.link, tally, fingerprint, is_over: false.into() };
+        let next_name = (self.calls.fetch_add(1, Ordering::Relaxed) << 32).into();
+        let is_over = false.into();
+        let session = Session { link: &*self.link, tally, fingerprint, next_name, is_over };
         let outcome = body(&session);
         if session.is_over.swap(true, Ordering::Relaxed) {
             return outcome;
@@ -125,6 +124,8 @@ pub(in crate::exec) struct Session<'a> {
     tally: &'a Tally,
     /// The same for ranks that make the same call.
     fingerprint: u64,
+    /// For the next column that it spreads: the number of the call, then that of the column.
+    next_name: AtomicU64,
     /// Whether all ranks know how it has ended.
     is_over: AtomicBool,
 }
@@ -138,16 +139,17 @@ impl Session<'_> {
         self.link.size()
     }
 
+    /// The backing of a new column that lies on the ranks. All of them make the same, in one order.
+    pub(super) fn spread(&self, pieces: Vec<Piece>) -> Backing {
+        Backing::Ranks(pieces, self.next_name.fetch_add(1, Ordering::Relaxed))
+    }
+
     /// Gives each rank's `word`, if none has failed and all are at the same `step`.
     pub fn agree(&self, step: impl Hash, failure: Option<&Error>, word: u64) -> Result<Vec<u64>> {
         let (token, message) =
             (super::fingerprint((self.fingerprint, step)), failure.map(Error::to_string));
         let all = self.link.all_gather(match failure.zip(message.as_ref()) {
-            Some((why, message)) => {
-                let kind =
-                    KINDS.iter().position(|&kind| kind == why.kind()).unwrap_or(KINDS.len() - 1);
-                [LEAVING + 1 + kind as u64, token, message.len() as u64]
-            }
+            Some((why, text)) => [LEAVING + 1 + number_of(why.kind()), token, text.len() as u64],
             None => [FINE, token, word],
         });
         let find = |test: &dyn Fn(&[u64; 3]) -> bool| all.iter().position(test);
@@ -258,7 +260,7 @@ impl Session<'_> {
     pub fn fetch(&self, needs: &[(&Column, Vec<Vec<Range<usize>>>)]) -> Result<Vec<Column>> {
         let (mut transfers, mut places) = (Vec::new(), Vec::new());
         for (position, (column, windows)) in needs.iter().enumerate() {
-            let Some(Backing::Ranks(pieces)) = column.backing() else { continue };
+            let Some(Backing::Ranks(pieces, _)) = column.backing() else { continue };
             for piece in pieces {
                 let each = windows.iter().enumerate().filter(|(to, _)| *to != piece.rank);
                 for (to, window) in each.flat_map(|(to, own)| own.iter().map(move |one| (to, one)))
@@ -285,7 +287,7 @@ impl Session<'_> {
         let mut views = Vec::new();
         for ((column, windows), arrived) in needs.iter().zip(arrived) {
             let (ty, len) = (column.ty(), column.bytes() / column.ty().bytes());
-            let Some(Backing::Ranks(pieces)) = column.backing() else {
+            let Some(Backing::Ranks(pieces, _)) = column.backing() else {
                 views.push((*column).clone());
                 continue;
             };

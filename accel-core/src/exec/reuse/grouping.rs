@@ -1,63 +1,116 @@
-//! Whether promotion leaves the grouping of float folds and scans alone.
+//! Keeps the grouping of float folds and scans independent of which constants are promoted.
 //!
-//! A promoted constant is one more statement, and is not folded into others. That can change what
-//! is fused and how far a pass is unrolled, and so the order in which floats are added.
+//! A promoted constant is not folded into others and hides its value from the analysis of indices.
+//! That could change how far a pass is unrolled, and so the order in which floats are added. So a
+//! program is always grouped as its literal plan says, and a promoted plan is made to follow that.
 
-use crate::analysis::Layout;
-use crate::error::Result;
-use crate::ir::{ArrayOp, Kind, Program, Type};
-use crate::plan::{Arithmetic, Joint, Pass, Plan, Purpose};
+use crate::analysis::Grain;
+use crate::ir::Type;
+use crate::plan::{Joint, Pass, Plan, Purpose};
 
-/// All of a pass that its grouping depends on, apart from the values of sizes.
-#[derive(PartialEq)]
-struct Grouping {
+/// For each pass that rounds floats in a fold or a scan, all that its grouping depends on apart from
+/// the values of sizes.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Groupings(Vec<(Outline, Choices)>);
+
+/// What a plan cannot be made to follow, since it comes from fusion.
+#[derive(Debug, Clone, PartialEq)]
+struct Outline {
     purpose: Purpose,
     element: Vec<Type>,
     ranks: [usize; 2],
     /// The element size and the rank of each column that is not a scalar.
     columns: Vec<(usize, usize)>,
+    joint: Option<std::mem::Discriminant<Joint>>,
+    has_loops: bool,
+    /// Only rows that could be folded side by side are affected by `Local`s.
+    has_locals: bool,
+}
+
+/// What a schedule is chosen by. Each holds of the promoted pass too, for the same constants.
+#[derive(Debug, Clone, PartialEq)]
+struct Choices {
     heft: usize,
-    joint: Option<Joint>,
-    layout: Layout,
+    grain: Grain,
+    is_dense: bool,
+    has_margins: bool,
+    commutes: bool,
 }
 
-/// Whether two forms of one program combine floats in the same order. It compiles nothing.
-pub(super) fn agrees(
-    literal: &Program,
-    promoted: &Program,
-    arithmetic: Arithmetic,
-) -> Result<bool> {
-    let combines_floats =
-        |op: &ArrayOp| matches!(op.kind, Kind::Fold(_) | Kind::Scan(_)) && has_floats(&op.fields());
-    Ok(!literal.work().into_iter().any(combines_floats)
-        || groupings(literal, arithmetic)? == groupings(promoted, arithmetic)?)
+/// Whether floats are rounded in the fold or the scan of a pass, or of one of its parts.
+fn is_grouped(pass: &Pass) -> bool {
+    !matches!(pass.purpose, Purpose::Scatter { .. }) && pass.layout().rounds
+        || pass.parts.iter().any(is_grouped)
 }
 
-fn has_floats(types: &[Type]) -> bool {
-    types.iter().any(|&ty| !ty.is_int() && ty != Type::Bool)
+impl Groupings {
+    pub fn of(plan: &Plan) -> Groupings {
+        let passes = plan.work().into_iter().filter(|pass| is_grouped(pass));
+        let forms = passes.flat_map(|pass| [pass].into_iter().chain(&pass.parts));
+        Groupings(forms.map(|pass| (Outline::of(pass), Choices::of(pass))).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The promoted plan, grouped in this way, unless it was fused differently.
+    pub fn imposed_on(&self, mut plan: Plan) -> Option<Plan> {
+        let mut wanted = self.0.iter();
+        let mut impose = |pass: &mut Pass| {
+            if let Some((_, choices)) = wanted.next() {
+                choices.impose(pass);
+            }
+        };
+        plan.each_work_mut(&mut |pass| {
+            if is_grouped(pass) {
+                impose(pass);
+                pass.parts.iter_mut().for_each(&mut impose);
+            }
+        });
+        (Groupings::of(&plan) == *self).then_some(plan)
+    }
 }
 
-fn groupings(program: &Program, arithmetic: Arithmetic) -> Result<Vec<Grouping>> {
-    let plan = Plan::with(program.clone(), arithmetic)?;
-    let forms = plan.work().into_iter().flat_map(|pass| [pass].into_iter().chain(&pass.parts));
-    let folds_floats =
-        |pass: &Pass| !matches!(pass.purpose, Purpose::Scatter { .. }) && has_floats(&pass.element);
-    let matters = |pass: &&Pass| folds_floats(pass) || pass.parts.iter().any(folds_floats);
-    Ok(forms.filter(matters).map(grouping).collect())
+impl Outline {
+    fn of(pass: &Pass) -> Outline {
+        let arrays = pass.operands().filter(|operand| !operand.shape.is_empty());
+        let mut columns = Vec::from_iter(arrays.map(|array| (array.ty.bytes(), array.shape.len())));
+        columns.sort_unstable();
+        let layout = pass.layout();
+        Outline {
+            purpose: match &pass.purpose {
+                // Its sizes are numbered differently in the two plans.
+                Purpose::Scatter { .. } => Purpose::Map,
+                purpose => purpose.clone(),
+            },
+            element: pass.element.clone(),
+            ranks: [pass.outer.len(), pass.inner.as_ref().map_or(0, Vec::len)],
+            columns,
+            joint: pass.joint.as_ref().map(std::mem::discriminant),
+            has_loops: layout.has_loops,
+            has_locals: layout.has_locals && layout.grain != Grain::Inner,
+        }
+    }
 }
 
-fn grouping(pass: &Pass) -> Grouping {
-    let arrays = pass.operands().filter(|operand| !operand.shape.is_empty());
-    let mut columns: Vec<_> = arrays.map(|array| (array.ty.bytes(), array.shape.len())).collect();
-    columns.sort_unstable();
-    Grouping {
-        purpose: pass.purpose.clone(),
-        element: pass.element.clone(),
-        ranks: [pass.outer.len(), pass.inner.as_ref().map_or(0, Vec::len)],
-        columns,
-        heft: pass.heft(),
-        joint: pass.joint,
-        // These two decide only how a pass meets memory.
-        layout: Layout { sizes: Vec::new(), constants: Vec::new(), ..pass.layout().clone() },
+impl Choices {
+    fn of(pass: &Pass) -> Choices {
+        let layout = pass.layout();
+        Choices {
+            heft: pass.heft(),
+            grain: layout.grain,
+            is_dense: layout.is_dense,
+            has_margins: layout.has_margins,
+            commutes: layout.commutes,
+        }
+    }
+
+    fn impose(&self, pass: &mut Pass) {
+        let Choices { heft, grain, is_dense, has_margins, commutes } = *self;
+        let mut layout = pass.layout().clone();
+        (layout.grain, layout.is_dense) = (grain, is_dense);
+        (layout.has_margins, layout.commutes) = (has_margins, commutes);
+        (pass.heft, pass.layout) = (heft, layout.into());
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 use super::constants::{Constant, Pattern};
+use super::grouping::Groupings;
 use crate::exec::Routine;
 use crate::ir::Program;
 
@@ -52,6 +53,9 @@ pub(super) struct Entry {
     /// Shared by all its variants.
     structure: Arc<Structure>,
     variant: Variant,
+    groupings: Groupings,
+    /// The latest constants that were found to have those groupings.
+    checked: Pattern,
     used: u64,
 }
 
@@ -63,16 +67,40 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// Of the variants that admit `constants`, the one that has most of them compiled in.
-    pub fn find(&mut self, structure: &Structure, constants: &[Constant]) -> Found {
-        let siblings = self.siblings(structure);
-        let variant = |at: usize| &self.entries[at].variant;
-        let fitting = siblings.iter().filter(|&&at| variant(at).pattern.admits(constants));
-        if let Some(&at) = fitting.min_by_key(|&&at| variant(at).pattern.promoted()) {
+    /// The variant for `constants`, if that can be told without planning.
+    pub fn recall(&mut self, structure: &Structure, constants: &[Constant]) -> Option<Variant> {
+        let is_known =
+            |entry: &Entry| entry.groupings.is_empty() || entry.checked.admits(constants);
+        let at = self.best(&self.siblings(structure), constants, is_known)?;
+        Some(self.touch(at))
+    }
+
+    /// Of the `suitable` variants that admit `constants`, the one that has most of them compiled in.
+    fn best(
+        &self,
+        siblings: &[usize],
+        constants: &[Constant],
+        suitable: impl Fn(&Entry) -> bool,
+    ) -> Option<usize> {
+        let entries = siblings.iter().map(|&at| (at, &self.entries[at]));
+        let fitting =
+            entries.filter(|(_, one)| one.variant.pattern.admits(constants) && suitable(one));
+        fitting.min_by_key(|(_, entry)| entry.variant.pattern.promoted()).map(|(at, _)| at)
+    }
+
+    /// The variant for `constants`, whose literal plan has `groupings`.
+    pub fn find(
+        &mut self,
+        structure: &Structure,
+        constants: &[Constant],
+        groupings: &Groupings,
+    ) -> Found {
+        let (siblings, exact) = (self.siblings(structure), Pattern::exact(constants));
+        if let Some(at) = self.best(&siblings, constants, |entry| entry.groupings == *groupings) {
+            self.entries[at].checked = exact;
             return Found::Variant(self.touch(at));
         }
-        let variants = || siblings.iter().map(|&at| variant(at));
-        let exact = Pattern::exact(constants);
+        let variants = || siblings.iter().map(|&at| &self.entries[at].variant);
         // `run` lets go of its routine and `run1` does not. So one that is still held marks a family
         // of prepared functions, which are called often enough to repay a compilation each. Runs
         // on several threads look the same, but only until `MAX_EXACT` is reached.
@@ -86,15 +114,24 @@ impl Table {
     }
 
     /// Gives the variant to use, and what had to go, for the caller to drop outside the lock.
-    pub fn insert(&mut self, structure: Structure, variant: Variant) -> (Variant, Option<Entry>) {
+    pub fn insert(
+        &mut self,
+        structure: Structure,
+        variant: Variant,
+        groupings: Groupings,
+        checked: Pattern,
+    ) -> (Variant, Option<Entry>) {
         let siblings = self.siblings(&structure);
         let structure = match siblings.first() {
             Some(&at) => self.entries[at].structure.clone(),
             None => Arc::new(structure),
         };
-        let entry = Entry { structure, variant, used: 0 };
+        let entry = Entry { structure, variant, groupings, checked, used: 0 };
         // Another thread may have planned the same meanwhile. Sharing its routine shares its kernels.
-        let is_twin = |&&at: &&usize| self.entries[at].variant.pattern == entry.variant.pattern;
+        let is_twin = |&&at: &&usize| {
+            let other = &self.entries[at];
+            other.variant.pattern == entry.variant.pattern && other.groupings == entry.groupings
+        };
         if let Some(&twin) = siblings.iter().find(is_twin) {
             return (self.touch(twin), Some(entry));
         }

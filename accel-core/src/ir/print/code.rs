@@ -72,7 +72,9 @@ impl Printer<'_> {
             Op::Lane => "lane",
             Op::WithLane => "with_lane",
             Op::Fail(check) => match check.fault {
-                Fault::Index { .. } | Fault::Position => "fail_out_of_bounds",
+                Fault::Index { .. } | Fault::Position(_) | Fault::Coordinate(_) => {
+                    "fail_out_of_bounds"
+                }
                 Fault::DivideByZero(_) => "fail_divide_by_zero",
                 Fault::Other(..) => "fail",
             },

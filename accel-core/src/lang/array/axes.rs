@@ -4,7 +4,7 @@ use accel_macros::also_method;
 
 use super::primitive::{either, generate, or_poison, plus};
 use super::reindex::moved;
-use crate::error::{ErrorKind, Result, Site};
+use crate::error::{Result, Site};
 use crate::ir::{Binary, Check, Fault, Rule, SizeOp, Type};
 use crate::lang::acc::require_axis;
 use crate::lang::size::at_least;
@@ -238,9 +238,9 @@ pub fn gather_axis<T: Elt, D: HasAxis, I: Int>(
         shape[axis] = indices.shape[0].clone();
         Ok(generate(site, &Ref::require(site, Rule::Shape, shape), |index| {
             let (mut index, extent) = (Handles::from_slice(index), size(&xs.shape[axis]));
-            let at = indices.read(&[index[axis]])[0].cast(Type::I64);
+            let at = indices.read(&[index[axis]])[0].coordinate();
+            let (fault, at) = (Fault::Coordinate(at.ty()), at.cast(Type::I64));
             index[axis] = at;
-            let fault = Fault::Other(ErrorKind::OutOfBounds, "index {0} is outside extent {1}");
             scalar::checked(
                 Check { fault, site },
                 scalar::in_bounds(&[at], &[extent]),

@@ -2,12 +2,13 @@
 
 use accel_macros::also_method;
 
+use super::accumulator::Accumulator;
 use super::axes::moved_last;
-use super::primitive::{generate, one, or_poison};
+use super::primitive::{generate, one, operator, or_poison};
 use crate::error::Site;
 use crate::ir::{Binary, Fold, Kind, Rule, Type};
 use crate::lang::acc::count;
-use crate::lang::elt::{assemble, handles, types};
+use crate::lang::elt::{assemble, handles};
 use crate::lang::{Acc, Dim, Dim0, Elt, ExpOf, Float, HasAxis, IntoAcc, IntoExp, Num};
 use crate::trace::{Recipe, Ref, View};
 
@@ -19,12 +20,10 @@ pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(
     xs: &View,
     kept: usize,
 ) -> Acc<T, E> {
-    let mut recipe = Recipe::new(site);
-    let operator = recipe.function(&types::<T>().repeat(2), |both| {
-        let (a, b) = assemble::<(T, T)>(both);
-        handles(f(a, b))
-    });
-    let seed = seed.map(|seed| recipe.function(&[], |_| handles(seed)));
+    let (mut recipe, f) = (Recipe::new(site), Accumulator::new(site, operator::<T, R>(site, f)));
+    let xs = &f.widened(xs);
+    let operator = recipe.function(&xs.types().repeat(2), |both| f.combine(&[both]));
+    let seed = seed.map(|seed| recipe.function(&[], |_| f.of(handles(seed))));
     let space = match seed {
         // A fold needs an axis, so the one element of rank 0 becomes a row.
         _ if xs.shape.is_empty() => vec![Ref::constant(1)],
@@ -34,7 +33,7 @@ pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(
     let kind = Kind::Fold(Box::new(Fold { kept, operator, seed, offsets: None }));
     let [folded] =
         recipe.finish(kind, &space, [&space[..kept]], |at| xs.read(&at[..xs.shape.len()]));
-    Acc::of(folded)
+    Acc::of(f.rounded(&folded))
 }
 
 /// Combines the elements of each row, along the last axis: `f(f(f(seed, a), b), c)`.
@@ -42,7 +41,8 @@ pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(
 /// `f` must be associative, because the calls are grouped as a tree. It need not commute, and it
 /// only ever sees real elements. The seed need not be neutral: it enters each row once, on the
 /// left, and is the result for an empty row. For one program, device and shape the grouping is
-/// always the same, so floats give the same bits every run.
+/// always the same, so floats give the same bits every run. Halves accumulate in `f32`, and are
+/// rounded once.
 ///
 /// ```
 /// # use accel::*;

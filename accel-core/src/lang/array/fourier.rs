@@ -8,12 +8,14 @@ use std::f64::consts::PI;
 
 use num_complex::Complex;
 
+use super::fold::fold_axes;
 use super::primitive::{either, generate, library, one, parameter_like, shaped, store};
 use crate::error::Site;
-use crate::ir::{Binary, Library, Rule, SizeOp, Type, Unary};
+use crate::ir::{Binary, FFT_HEADROOM, Library, Rule, SizeOp, Type, Unary};
 use crate::lang::acc::count;
 use crate::lang::scalar::{complex, lift};
-use crate::lang::{Acc, Exp, Float, HasAxis, IntoAcc, Num};
+use crate::lang::{Acc, Dim0, Exp, Float, HasAxis, IntoAcc, Num};
+use crate::trace::complex::multiply_in_range as times;
 use crate::trace::scalar::{size, zero};
 use crate::trace::{Handle, Handles, Head, Ref, View, control};
 
@@ -25,7 +27,7 @@ macro_rules! transforms {
         where
             Complex<T>: Num,
         {
-            Acc::of(transform(Site::here(stringify!($name)), &xs.__view(), $axes, $is_inverse))
+            Acc::of(transform::<T>(Site::here(stringify!($name)), &xs.__view(), $axes, $is_inverse))
         }
 
         impl<T: Float, D: $($bound)*> Acc<Complex<T>, D>
@@ -45,9 +47,10 @@ transforms! {
     /// The discrete Fourier transform of each row: element `k` is the sum of `x[j] * exp(-2πi jk / n)`,
     /// as in NumPy. Rows may have any length. For real numbers, first `cast` them.
     ///
-    /// On a GPU it goes to cuFFT if that is installed, so the operand is stored. Otherwise it is a
-    /// program of `log n` passes, or of several times as many unless `n` is a power of two. Either
-    /// way the error is a few epsilon times `log n`, relative to the norm of the row.
+    /// It goes to `rustfft` on the CPU, and to cuFFT on a GPU if that is installed, so the operand is
+    /// stored. Otherwise it is a program of `log n` passes, or of several times as many unless `n` is
+    /// a power of two. Either way the error is a few epsilon times `log n`, relative to the norm of
+    /// the row.
     ///
     /// ```
     /// # use accel::*;
@@ -89,21 +92,56 @@ transforms! {
     ifft2 [HasAxis<Smaller: HasAxis>] 2 true;
 }
 
-fn transform(site: Site, xs: &View, axes: usize, is_inverse: bool) -> View {
+fn transform<T: Float>(site: Site, xs: &View, axes: usize, is_inverse: bool) -> View {
     let first = xs.shape.len() - axes;
-    let fallback = |args: &[View]| {
+    let by_axes = |xs: &View| {
         let along = |xs: View, axis| Axis { site, axis, is_inverse }.transform(&xs);
-        (first..first + axes).rev().fold(args[0].clone(), along)
+        (first..first + axes).rev().fold(xs.clone(), along)
     };
     let function = Library::Fft { axes, is_inverse };
-    let sums = library(site, function, std::slice::from_ref(xs), &xs.shape, fallback);
     if !is_inverse {
-        return sums;
+        let fallback = |args: &[View]| with_headroom::<T>(site, &args[0], first, by_axes);
+        return library(site, function, std::slice::from_ref(xs), &xs.shape, fallback);
     }
-    generate(site, &sums.shape, |index| {
-        let count = xs.shape[first..].iter().map(extent).product();
-        one(divided(sums.read(index)[0], count))
+    // A library divides by nothing, so its sums may overflow where their quotients do not.
+    with_headroom::<T>(site, xs, first, |xs| {
+        let sums = library(site, function, std::slice::from_ref(xs), &xs.shape, |a| by_axes(&a[0]));
+        generate(site, &sums.shape, |index| {
+            let count = xs.shape[first..].iter().map(extent).product();
+            one(divided(sums.read(index)[0], count))
+        })
     })
+}
+
+/// Applies a linear `map` to the blocks that the axes from `first` on make up. A block with large
+/// elements is scaled down before it and up after it, so that no sum on the way can overflow.
+fn with_headroom<T: Float>(
+    site: Site,
+    xs: &View,
+    first: usize,
+    map: impl FnOnce(&View) -> View,
+) -> View {
+    let larger_parts = generate(site, &xs.shape, |index| {
+        let [re, im] =
+            [Unary::Re, Unary::Im].map(|part| Exp::<T>::of(xs.read(index)[0].unary(part)));
+        one(re.abs().max(im.abs()).handle)
+    });
+    let peaks: Acc<T, Dim0> =
+        fold_axes::<T, _, _>(site, |a: Exp<T>, b| a.max(b), Some(T::ZERO), &larger_parts, first);
+    let scaled = |xs: &View, power: i32| {
+        generate(site, &xs.shape, |index| {
+            let number = |x: f64| Handle::Const(T::__TYPE, T::__TYPE.round(x));
+            let peak = peaks.view.read(&index[..first])[0];
+            let is_large = peak.binary(Binary::Mul, number(2f64.powi(FFT_HEADROOM)));
+            let is_large = is_large.binary(Binary::Eq, number(f64::INFINITY));
+            let factor = is_large.select(number(2f64.powi(power)), number(1.0));
+            let z = xs.read(index)[0];
+            let [re, im] =
+                [Unary::Re, Unary::Im].map(|part| z.unary(part).binary(Binary::Mul, factor));
+            one(re.binary(Binary::Complex, im))
+        })
+    };
+    scaled(&map(&scaled(xs, -FFT_HEADROOM)), FFT_HEADROOM)
 }
 
 fn extent(of: &Ref) -> Exp<i64> {
@@ -178,7 +216,7 @@ impl Axis {
             let within = at & ((lift(1i64) << round) - 1);
             let even = (at >> (round + 1) << round) + within;
             let root = roots.read(&[(within * (extent(&half) >> round)).handle])[0];
-            let odd = self.read(&state, index, even + extent(&half)).binary(Binary::Mul, root);
+            let odd = times(self.read(&state, index, even + extent(&half)), root);
             let odd = ((at >> round) & 1).eq(0).handle.select(odd, odd.unary(Unary::Neg));
             one(self.read(&state, index, even).binary(Binary::Add, odd))
         });
@@ -203,7 +241,7 @@ impl Axis {
         };
         let signal = generate(site, &padded, |index| {
             let at = index[self.axis];
-            within(Exp::of(at), &|| xs.read(index)[0].binary(Binary::Mul, chirp.read(&[at])[0]))
+            within(Exp::of(at), &|| times(xs.read(index)[0], chirp.read(&[at])[0]))
         });
         let kernel = generate(site, std::slice::from_ref(m), |index| {
             let distance = Exp::<i64>::of(index[0]).min(extent(m) - Exp::of(index[0]));
@@ -214,12 +252,12 @@ impl Axis {
         });
         let (signal, kernel) = (self.stockham(&signal), Axis { axis: 0, ..self }.stockham(&kernel));
         let products = generate(site, &signal.shape, |index| {
-            one(signal.read(index)[0].binary(Binary::Mul, kernel.read(&[index[self.axis]])[0]))
+            one(times(signal.read(index)[0], kernel.read(&[index[self.axis]])[0]))
         });
         let sums = Axis { is_inverse: !self.is_inverse, ..self }.stockham(&products);
         generate(site, &xs.shape, |index| {
             let sum = divided(sums.read(index)[0], extent(m));
-            one(sum.binary(Binary::Mul, chirp.read(&[index[self.axis]])[0]))
+            one(times(sum, chirp.read(&[index[self.axis]])[0]))
         })
     }
 }

@@ -10,10 +10,11 @@ use crate::trace::{Recipe, Ref, View};
 /// The product of a matrix `[m, k]` and a matrix `[k, n]`. Arrays of rank 3 to 5 are batches of
 /// matrices, and their other extents must be equal.
 ///
-/// On a GPU, floats and complex numbers go to cuBLAS if that is installed, so the operands are stored
-/// and nothing fuses into the product. It does not round them to a narrower type, but fuses products
-/// into sums, so the last bits differ from those of a [`sum`](super::sum). Otherwise, and for
-/// integers, which wrap, this is such a sum. Halves are summed as `f32` in either case.
+/// Floats and complex numbers go to a library: `matrixmultiply` on the CPU, and cuBLAS on a GPU if that is
+/// installed. So the operands are stored, and nothing fuses into the product. A library does not round
+/// them to a narrower type, but fuses products into sums, so the last bits differ from those of a
+/// [`sum`](super::sum). Otherwise, and for integers, which wrap, this is such a sum. Halves are summed
+/// as `f32` in either case.
 ///
 /// For a matrix and a vector, `(m * v.replicate(0, m.extent(0))).sum()` fuses and is as fast.
 ///

@@ -1,5 +1,6 @@
 //! The array operations, as library code over the few primitives of the IR.
 
+mod accumulator;
 mod axes;
 mod control;
 mod create;

@@ -9,8 +9,8 @@ use crate::trace::scalar::{self, truth};
 /// An element with a total order: an [`Ordered`] primitive, or a tuple or an array of keys, which
 /// compare field by field. This trait is sealed.
 ///
-/// `false` is below `true` and -0 below 0. All NaNs are equal to each other and above everything
-/// else.
+/// `false` is below `true`. -0 equals 0, so a sort leaves zeros in their order and with their signs.
+/// All NaNs are equal to each other and above everything else.
 ///
 /// ```
 /// # use accel::*;
@@ -45,7 +45,7 @@ macro_rules! tuples {
 prefixes!(tuples [] A M 0 B N 1 C O 2 D P 3 E Q 4 F R 5 G S 6 H T 7 I U 8 J V 9 K W 10 L X 11);
 
 /// An unsigned integer of the same size that is in the same order as the key.
-pub(super) fn ordinal(key: Handle) -> Handle {
+fn ordinal(key: Handle) -> Handle {
     let (ty, unsigned) = (key.ty(), key.ty().unsigned());
     let sign = Handle::Const(unsigned, 1 << (ty.width() - 1));
     if !ty.is_float() {
@@ -53,7 +53,8 @@ pub(super) fn ordinal(key: Handle) -> Handle {
         return if ty.is_signed() { bits.binary(Binary::Xor, sign) } else { bits };
     }
     let bits = scalar::op(unsigned, Op::Bitcast, &[key]);
-    let is_positive = bits.binary(Binary::Lt, sign);
+    // Both zeros become `sign`.
+    let is_positive = bits.binary(Binary::Le, sign);
     let number = is_positive.select(bits.binary(Binary::Or, sign), bits.unary(Unary::Not));
     key.binary(Binary::Ne, key).select(Handle::Const(unsigned, unsigned.wrap(u64::MAX)), number)
 }

@@ -5,7 +5,7 @@ use accel_macros::also_method;
 use super::primitive::{self, Entry, either, generate, one, operator, or_poison};
 use super::zip::common_shape;
 use crate::error::Site;
-use crate::ir::{Binary, Check, Fault, Rule, SizeOp, Type};
+use crate::ir::{Binary, Rule, SizeOp};
 use crate::lang::acc::require_axis;
 use crate::lang::elt::{assemble, handles};
 use crate::lang::index::checked_shape;
@@ -36,7 +36,7 @@ pub trait Key: Elt {
 #[diagnostic::do_not_recommend]
 impl<T: Int> Key for T {
     fn __bin(fields: &[Handle]) -> (Handle, Handles) {
-        (truth(true), one(fields[0].cast(Type::I64)))
+        (truth(true), one(fields[0].coordinate()))
     }
 }
 
@@ -58,7 +58,7 @@ fn send(
     primitive::scatter(site, &xs.shape, defaults, Some(operator), |at| {
         let value = xs.read(at);
         let ((has_place, index), shape) = (to(at, &value), defaults.extents());
-        let check = Check { fault: Fault::Index { rank: index.len() as u8 }, site };
+        let (check, index) = scalar::index_check(site, &index);
         let operands = [&index[..], &shape].concat();
         let fits = || {
             one(scalar::ensure(check, scalar::in_bounds(&index, &shape), &operands, truth(true)))
@@ -87,8 +87,9 @@ fn bins_of<T>(site: Site, seed: impl IntoExp<T>, bins: impl IntoSize) -> View {
 ///
 /// `f` must be associative and commutative, or else `|new, _| new`, and then of the elements that
 /// collide any one wins. An element is updated whole, never field by field. Where floats collide,
-/// their order and so the last bits may differ from run to run. If nothing needs `defaults`
-/// afterwards, it is updated in place.
+/// their order and so the last bits may differ from run to run. Sums do not stall or drift, however
+/// the places fall: halves accumulate in `f64`, and so does `f32` where one place could take over
+/// 16,384 additions in a row. If nothing needs `defaults` afterwards, it is updated in place.
 ///
 /// # Errors
 /// `OutOfBounds` if a place is outside `defaults`.

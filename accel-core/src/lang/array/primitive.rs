@@ -64,11 +64,6 @@ pub(super) fn operator<T: Elt, R: IntoExp<T>>(
     })
 }
 
-/// The user's seed, traced.
-pub(super) fn seed<T>(site: Site, seed: impl IntoExp<T>) -> Function {
-    Function::new(site, &[], |_| handles(seed))
-}
-
 /// The end of a row that a scan starts from.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Side {

@@ -4,7 +4,7 @@ use accel_macros::also_method;
 
 use super::primitive::or_poison;
 use crate::error::Site;
-use crate::ir::{Binary, Rule, SizeId, SizeOp, Type};
+use crate::ir::{Binary, Rule, SizeId, SizeOp};
 use crate::lang::acc::{count, require_axis};
 use crate::lang::index::checked_shape;
 use crate::lang::{
@@ -64,7 +64,7 @@ pub fn gather<I: Int, T: Elt, D: Dim>(
     xs: impl IntoAcc<T, Dim1>,
 ) -> Acc<T, D> {
     let (site, indices, xs) = (Site::here("gather"), indices.__view(), xs.__view());
-    let element = |index: &[_]| xs.read_checked(site, &[indices.read(index)[0].cast(Type::I64)]);
+    let element = |index: &[_]| xs.read_checked(site, &[indices.read(index)[0].coordinate()]);
     Acc::of(Recipe::new(site).generate(&indices.shape, element))
 }
 

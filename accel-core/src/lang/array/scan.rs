@@ -2,11 +2,11 @@
 
 use accel_macros::also_method;
 
-use super::primitive::{
-    Scanned, Side, either, generate, in_row, operator, plus, scan, seed, with_last,
-};
+use super::accumulator::Accumulator;
+use super::primitive::{Scanned, Side, either, generate, in_row, operator, plus, scan, with_last};
 use crate::error::Site;
 use crate::ir::{Binary, Rule, SizeOp};
+use crate::lang::elt::handles;
 use crate::lang::{Acc, Dim, Elt, ExpOf, HasAxis, IntoAcc, IntoExp};
 use crate::trace::scalar::{self, int};
 use crate::trace::{Function, Handle, Handles, Ref, View};
@@ -15,7 +15,7 @@ use crate::trace::{Function, Handle, Handles, Ref, View};
 pub(super) struct Scan {
     pub site: Site,
     pub side: Side,
-    pub operator: Function,
+    pub accumulator: Accumulator,
 }
 
 impl Scan {
@@ -26,14 +26,20 @@ impl Scan {
         f: impl FnOnce(ExpOf<T>, ExpOf<T>) -> R,
     ) -> Scan {
         let site = Site::here(name);
-        Scan { site, side, operator: operator::<T, R>(site, f) }
+        Scan { site, side, accumulator: Accumulator::new(site, operator::<T, R>(site, f)) }
+    }
+
+    /// The user's seed, as an accumulator.
+    pub fn seed<T>(&self, seed: impl IntoExp<T>) -> Function {
+        Function::new(self.site, &[], |_| self.accumulator.of(handles(seed)))
     }
 
     /// Combines what the scan has met with what it meets next.
     pub fn step(&self, met: &[Handle], next: &[Handle]) -> Handles {
-        self.operator.call(&self.side.ordered(met, next))
+        self.accumulator.combine(&self.side.ordered(met, next))
     }
 
+    /// Scans an array of accumulators.
     fn unseeded(&self, xs: &View) -> Scanned {
         scan(self.site, xs, xs.shape.len() - 1, self.side, |met, next| self.step(met, next))
     }
@@ -49,7 +55,7 @@ impl Scan {
     /// The scan of rows whose first element has taken in the seed.
     fn seeded(&self, seed: &Function, xs: &View) -> Scanned {
         self.unseeded(&generate(self.site, &xs.shape, |index| {
-            let x = xs.read(index);
+            let x = self.accumulator.of(xs.read(index));
             either(
                 self.starts_at(index, &xs.shape),
                 || self.step(&seed.call(&[]), &x),
@@ -58,33 +64,38 @@ impl Scan {
         }))
     }
 
+    fn seedless(&self, xs: &View) -> View {
+        self.accumulator.rounded(&self.unseeded(&self.accumulator.widened(xs)).through)
+    }
+
     fn inclusive<T>(&self, z: impl IntoExp<T>, xs: &View) -> View {
-        self.seeded(&seed(self.site, z), xs).through
+        self.accumulator.rounded(&self.seeded(&self.seed(z), xs).through)
     }
 
     /// The exclusive scan, and the fold of each row.
     fn exclusive<T>(&self, z: impl IntoExp<T>, xs: &View) -> (View, View) {
-        let (site, seed) = (self.site, seed(self.site, z));
+        let (site, seed) = (self.site, self.seed(z));
         let Scanned { totals, before, .. } = self.seeded(&seed, xs);
         let or_seed =
             |is_seed: Handle, value: Handles| either(is_seed, || seed.call(&[]), || value.clone());
         let is_empty = || scalar::size(&xs.shape[totals.shape.len()]).binary(Binary::Eq, int(0));
-        (
-            generate(site, &xs.shape, |at| or_seed(self.starts_at(at, &xs.shape), before.read(at))),
-            generate(site, &totals.shape, |at| or_seed(is_empty(), totals.read(at))),
-        )
+        let before =
+            generate(site, &xs.shape, |at| or_seed(self.starts_at(at, &xs.shape), before.read(at)));
+        let totals = generate(site, &totals.shape, |at| or_seed(is_empty(), totals.read(at)));
+        (self.accumulator.rounded(&before), self.accumulator.rounded(&totals))
     }
 
     /// The scan of rows that have the seed as one more element.
     pub fn whole<T>(&self, z: impl IntoExp<T>, xs: &View) -> View {
-        let (site, seed, last) = (self.site, seed(self.site, z), xs.shape.len() - 1);
+        let (site, seed, last) = (self.site, self.seed(z), xs.shape.len() - 1);
         let longer = Ref::arithmetic(site, SizeOp::Add, xs.shape[last].clone(), Ref::constant(1));
         let shape = Ref::require(site, Rule::Shape, with_last(&xs.shape, longer));
         let padded = generate(site, &shape, |index| {
             let from = in_row(index, plus(index[last], -i64::from(self.side == Side::Left)));
-            either(self.starts_at(index, &shape), || seed.call(&[]), || xs.read(&from))
+            let element = || self.accumulator.of(xs.read(&from));
+            either(self.starts_at(index, &shape), || seed.call(&[]), element)
         });
-        self.unseeded(&padded).through
+        self.accumulator.rounded(&self.unseeded(&padded).through)
     }
 }
 
@@ -93,7 +104,9 @@ impl Scan {
 ///
 /// `f` must be associative, because the calls are grouped as a tree. It need not commute, and it
 /// only ever sees real elements. The seed need not be neutral: it enters each row once. For one
-/// program, device and shape, floats give the same bits every run.
+/// program, device and shape, floats give the same bits every run. Each result is grouped in its
+/// own way, so a float scan of positive numbers may fall by an ulp. Halves accumulate in `f32`, and
+/// each result is rounded once.
 ///
 /// ```
 /// # use accel::*;
@@ -123,7 +136,7 @@ pub fn scanl1<T: Elt, D: HasAxis, R: IntoExp<T>>(
     f: impl FnOnce(ExpOf<T>, ExpOf<T>) -> R,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    Acc::of(Scan::new::<T, R>("scanl1", Side::Left, f).unseeded(&xs.__view()).through)
+    Acc::of(Scan::new::<T, R>("scanl1", Side::Left, f).seedless(&xs.__view()))
 }
 
 /// An exclusive [`scanl`], which keeps the shape: `[a, b, c]` gives `[z, za, zab]`.
@@ -211,7 +224,7 @@ pub fn scanr1<T: Elt, D: HasAxis, R: IntoExp<T>>(
     f: impl FnOnce(ExpOf<T>, ExpOf<T>) -> R,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    Acc::of(Scan::new::<T, R>("scanr1", Side::Right, f).unseeded(&xs.__view()).through)
+    Acc::of(Scan::new::<T, R>("scanr1", Side::Right, f).seedless(&xs.__view()))
 }
 
 /// An exclusive [`scanr`], which keeps the shape: `[a, b, c]` gives `[bcz, cz, z]`.

@@ -2,7 +2,7 @@
 
 use accel_macros::also_method;
 
-use super::primitive::{Side, either, generate, in_row, one, plus, scan, seed, store, with_last};
+use super::primitive::{Side, either, generate, in_row, one, plus, scan, store, with_last};
 use super::scan::Scan;
 use super::segments::{Offsets, Segments};
 use crate::ir::{Binary, Fold, Kind, Rule, Type};
@@ -30,7 +30,7 @@ impl Scan {
     fn flagged(&self, pairs: &View) -> View {
         let kept = pairs.shape.len() - 1;
         let through = scan(self.site, pairs, kept, self.side, |a, b| self.restart(a, b)).through;
-        through.with(&through.columns[1..])
+        self.accumulator.rounded(&through.with(&through.columns[1..]))
     }
 
     fn fold_segments<I: Int>(
@@ -40,6 +40,7 @@ impl Scan {
         xs: &View,
     ) -> View {
         let (site, last) = (self.site, xs.shape.len() - 1);
+        let xs = &self.accumulator.widened(xs);
         let offsets = segments.checked(site, &xs.shape[last], seed.is_some());
         let count = offsets.count(site);
         let fold =
@@ -48,14 +49,14 @@ impl Scan {
                 let fold = Fold {
                     kept: 1,
                     operator: recipe
-                        .function(&xs.types().repeat(2), |both| self.operator.call(&[both])),
+                        .function(&xs.types().repeat(2), |both| self.accumulator.combine(&[both])),
                     seed: seed.as_ref().map(|seed| recipe.function(&[], |_| seed.call(&[]))),
                     offsets: Some(recipe.function(&[Type::I64], |k| one(offset(k[0])))),
                 };
                 let space = [segments.clone(), len.clone()];
                 let [folded] =
                     recipe.finish(Kind::Fold(Box::new(fold)), &space, [&space[..1]], |p| at(p[1]));
-                folded
+                self.accumulator.rounded(&folded)
             };
         if last == 0 {
             return fold(&count, &xs.shape[0], &|k| offsets.at(k), &|at| xs.read(&[at]));
@@ -113,7 +114,7 @@ impl Scan {
         });
         self.flagged(&generate(site, &shape, |index| {
             let mark = marks.read(&index[last..]);
-            let x = |shift| xs.read(&in_row(index, plus(mark[1], shift)));
+            let x = |shift| self.accumulator.of(xs.read(&in_row(index, plus(mark[1], shift))));
             let value = match (&seeding, self.side) {
                 (Seeding::None, _) => x(0),
                 (Seeding::Inclusive(z), _) => {
@@ -152,7 +153,7 @@ pub fn fold_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let scan = Scan::new::<T, R>("fold_seg", Side::Left, f);
-    Acc::of(scan.fold_segments(Some(self::seed(scan.site, seed)), &segments, &xs.__view()))
+    Acc::of(scan.fold_segments(Some(scan.seed(seed)), &segments, &xs.__view()))
 }
 
 /// As [`fold_seg`], with no seed.
@@ -197,11 +198,7 @@ pub fn scanl_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let scan = Scan::new::<T, R>("scanl_seg", Side::Left, f);
-    Acc::of(scan.scan_segments(
-        Seeding::Whole(self::seed(scan.site, seed)),
-        &segments,
-        &xs.__view(),
-    ))
+    Acc::of(scan.scan_segments(Seeding::Whole(scan.seed(seed)), &segments, &xs.__view()))
 }
 
 /// [`scanl1`](super::scanl1) of each segment of each row, one after another.
@@ -246,11 +243,7 @@ pub fn prescanl_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let scan = Scan::new::<T, R>("prescanl_seg", Side::Left, f);
-    Acc::of(scan.scan_segments(
-        Seeding::Exclusive(self::seed(scan.site, seed)),
-        &segments,
-        &xs.__view(),
-    ))
+    Acc::of(scan.scan_segments(Seeding::Exclusive(scan.seed(seed)), &segments, &xs.__view()))
 }
 
 /// [`postscanl`](super::postscanl) of each segment of each row, one after another.
@@ -273,11 +266,7 @@ pub fn postscanl_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let scan = Scan::new::<T, R>("postscanl_seg", Side::Left, f);
-    Acc::of(scan.scan_segments(
-        Seeding::Inclusive(self::seed(scan.site, seed)),
-        &segments,
-        &xs.__view(),
-    ))
+    Acc::of(scan.scan_segments(Seeding::Inclusive(scan.seed(seed)), &segments, &xs.__view()))
 }
 
 /// [`scanr`](super::scanr) of each segment of each row, one after another.
@@ -300,11 +289,7 @@ pub fn scanr_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let scan = Scan::new::<T, R>("scanr_seg", Side::Right, f);
-    Acc::of(scan.scan_segments(
-        Seeding::Whole(self::seed(scan.site, seed)),
-        &segments,
-        &xs.__view(),
-    ))
+    Acc::of(scan.scan_segments(Seeding::Whole(scan.seed(seed)), &segments, &xs.__view()))
 }
 
 /// [`scanr1`](super::scanr1) of each segment of each row, one after another.
@@ -349,11 +334,7 @@ pub fn prescanr_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let scan = Scan::new::<T, R>("prescanr_seg", Side::Right, f);
-    Acc::of(scan.scan_segments(
-        Seeding::Exclusive(self::seed(scan.site, seed)),
-        &segments,
-        &xs.__view(),
-    ))
+    Acc::of(scan.scan_segments(Seeding::Exclusive(scan.seed(seed)), &segments, &xs.__view()))
 }
 
 /// [`postscanr`](super::postscanr) of each segment of each row, one after another.
@@ -376,9 +357,5 @@ pub fn postscanr_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let scan = Scan::new::<T, R>("postscanr_seg", Side::Right, f);
-    Acc::of(scan.scan_segments(
-        Seeding::Inclusive(self::seed(scan.site, seed)),
-        &segments,
-        &xs.__view(),
-    ))
+    Acc::of(scan.scan_segments(Seeding::Inclusive(scan.seed(seed)), &segments, &xs.__view()))
 }

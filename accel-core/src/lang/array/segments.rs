@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use super::accumulator::Accumulator;
 use super::fold::fold_axes;
 use super::primitive::{Side, generate, one, partition_point, plus, store};
 use super::scan::Scan;
@@ -142,11 +143,8 @@ impl Offsets {
         });
         // The sum saturates, so that it can never wrap round to one that fits.
         let add = |a: Exp<i64>, b: Exp<i64>| a + b.min(i64::MAX - a);
-        let scan = Scan {
-            site,
-            side: Side::Left,
-            operator: super::primitive::operator::<i64, _>(site, add),
-        };
+        let accumulator = Accumulator::new(site, super::primitive::operator::<i64, _>(site, add));
+        let scan = Scan { site, side: Side::Left, accumulator };
         Offsets(scan.whole::<i64>(0, &lengths))
     }
 

@@ -7,9 +7,7 @@ use accel_macros::also_method;
 
 use super::filter::differs;
 use super::order::{SortKey, compare};
-use super::primitive::{
-    Entry, Side, blank, generate, one, operator, partition_point, plus, scan, scatter,
-};
+use super::primitive::{Entry, Side, blank, generate, one, partition_point, plus, scan, scatter};
 use super::reindex::flattened;
 use super::scan::Scan;
 use super::zip::side_by_side;
@@ -205,8 +203,8 @@ pub fn reduce_by_key<T: Elt, D: Dim, K: SortKey, R: IntoExp<T>>(
     keys: impl IntoAcc<K, D>,
     xs: impl IntoAcc<T, D>,
 ) -> (Acc<K, Dim1>, Acc<T, Dim1>) {
-    let site = Site::here("reduce_by_key");
-    let fold = Scan { site, side: Side::Left, operator: operator::<T, R>(site, f) };
+    let fold = Scan::new::<T, R>("reduce_by_key", Side::Left, f);
+    let site = fold.site;
     let pairs = flattened(site, &side_by_side(site, &[&keys.__view(), &xs.__view()]));
     let sorted = sort_rows(site, &pairs, K::__FIELDS);
     let keys = sorted.with(&sorted.columns[..K::__FIELDS]);
@@ -215,7 +213,7 @@ pub fn reduce_by_key<T: Elt, D: Dim, K: SortKey, R: IntoExp<T>>(
         let starts = differs(&keys, index[0], -1, int(0));
         [starts.cast(Type::I64), starts]
             .into_iter()
-            .chain(sorted.read(index).drain(K::__FIELDS..))
+            .chain(fold.accumulator.of(sorted.read(index)[K::__FIELDS..].into()))
             .collect()
     });
     let runs = scan(site, &flagged, 0, Side::Left, |met, next| {
@@ -224,12 +222,13 @@ pub fn reduce_by_key<T: Elt, D: Dim, K: SortKey, R: IntoExp<T>>(
             .chain(fold.restart(&met[1..], &next[1..]))
             .collect()
     });
+    let values = fold.accumulator.rounded(&runs.through.with(&runs.through.columns[2..]));
     let packed = scatter(site, &sorted.shape, &blank(&sorted.shape), None, |index| {
         let through = runs.through.read(index);
         Entry {
             is_wanted: differs(&keys, index[0], 1, plus(keys.extents()[0], -1)),
             index: one(plus(through[0], -1)),
-            value: [&keys.read(index), &through[2..]].concat().into(),
+            value: keys.read(index).into_iter().chain(values.read(index)).collect(),
         }
     });
     let both = packed.trimmed(&runs.totals.columns[0].0);

@@ -8,8 +8,9 @@ use accel_macros::also_method;
 use super::primitive::{either, generate, plus};
 use super::zip::common_shape;
 use crate::error::Site;
-use crate::ir::{Binary, Check, Fault, Type};
+use crate::ir::{Binary, Type};
 use crate::lang::elt::{assemble, flatten, types};
+use crate::lang::scalar::lift;
 use crate::lang::{Acc, Dim, Elt, Exp, ExpOf, HasAxis, IntoAcc, IntoIndex, Lift, Offset};
 use crate::trace::{Handle, Handles, View, scalar};
 
@@ -145,24 +146,41 @@ impl<T: Elt, D: Dim> Acc<T, D> {
     /// ```
     #[track_caller]
     pub fn at_with(&self, index: impl IntoIndex<D>, boundary: Boundary<T>) -> ExpOf<T> {
-        let (xs, index) = (&self.view, index.__index());
-        let shape = xs.extents();
+        let (xs, given) = (&self.view, index.__index());
+        let ((check, index), shape) =
+            (scalar::index_check(Site::here("at_with"), &given), xs.extents());
         assemble::<T>(&match boundary.operation() {
             Err(border) => {
                 either(scalar::in_bounds(&index, &shape), || xs.read(&index), || flatten(border))
             }
             Ok(op) => {
-                let check = Check {
-                    fault: Fault::Index { rank: D::RANK as u8 },
-                    site: Site::here("at_with"),
-                };
                 let has_any = scalar::in_bounds(&vec![scalar::int(0); D::RANK], &shape);
-                let within = index.iter().zip(&shape).map(|(at, &extent)| at.binary(op, extent));
+                let within = given.iter().zip(&shape).map(|(&at, &extent)| within(op, at, extent));
                 let read = || xs.read(&Handles::from_iter(within.clone()));
                 scalar::checked(check, has_any, &[&index[..], &shape].concat(), read)
             }
         })
     }
+}
+
+/// Brings a coordinate within an extent that is not zero.
+fn within(boundary: Binary, at: Handle, extent: Handle) -> Handle {
+    if at.ty() == Type::I64 {
+        return at.binary(boundary, extent);
+    }
+    // A `u64` may be too large for an `i64`, so it is reduced in its own type.
+    let (extent, one) = (Exp::<u64>::of(extent.cast(Type::U64)), lift(1u64));
+    let (at, last) = (Exp::<u64>::of(at), extent - one);
+    let inside = match boundary {
+        Binary::Clamp => at.min(last),
+        Binary::Wrap => at.binary(Binary::Rem, extent),
+        _ => {
+            let period = (last + last).max(one);
+            let phase: Exp<u64> = at.binary(Binary::Rem, period);
+            phase.min(period - phase)
+        }
+    };
+    inside.handle.cast(Type::I64)
 }
 
 impl<T> Boundary<T> {

@@ -7,12 +7,13 @@ use crate::ir::{Binary, Unary};
 use crate::lang::array::transform;
 use crate::lang::elt::flatten;
 use crate::lang::{Acc, Exp, Float, IntoExp, Lift, Num};
+use crate::trace::complex::inverse;
 
 /// The complex number with these parts, which are both `f32` or both `f64`.
 ///
 /// A `Complex` is a [`Num`], and has [`exp`](Exp::exp), [`ln`](Exp::ln) and [`sqrt`](Exp::sqrt),
-/// but no order. Its operators give the same bits as those of the `num-complex` crate, so a
-/// quotient is lost if the square of the divisor overflows or underflows. An array of them is one
+/// but no order. Its operators give the same bits as those of the `num-complex` crate, except where
+/// those overflow or underflow on the way to a result that is in range. An array of them is one
 /// column with the parts interleaved. No real converts by itself: use [`scale`](Exp::scale) or
 /// [`cast`](Exp::cast). Generic code asks for `T: Float` and `Complex<T>: Num`.
 ///
@@ -90,8 +91,8 @@ functions! {
     im -> T, |z| z.unary(Unary::Im), "" 4.0;
     /// The conjugate.
     conj -> Complex<T>, |z| complex(z.re(), -z.im()), "" Complex::new(3.0, -4.0);
-    /// `1 / self`: the conjugate over [`norm_sqr`](Exp::norm_sqr).
-    inv -> Complex<T>, |z| z.conj().unscale(z.norm_sqr()), "" Complex::new(0.12, -0.16);
+    /// `1 / self`.
+    inv -> Complex<T>, |z| Exp::of(inverse(z.handle)), "" Complex::new(0.12, -0.16);
     /// The magnitude, without overflow on the way.
     norm -> T, |z| z.re().hypot(z.im()), ".round()" 5.0;
     /// `re * re + im * im`, which is faster than [`norm`](Exp::norm).

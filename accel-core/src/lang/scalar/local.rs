@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use crate::error::Site;
-use crate::ir::{Check, Fault, Op};
+use crate::ir::Op;
 use crate::lang::elt::{assemble, handles, types};
 use crate::lang::{AnyInt, Elt, ExpOf, IntoExp, Lift, Parts};
 use crate::limits::MAX_LOCAL;
@@ -45,8 +45,8 @@ impl<T: Elt, const N: usize> Local<T, N> {
 
     /// The index if it is in bounds. A failure gives 0, which is.
     fn checked(site: Site, index: impl AnyInt) -> Handle {
-        let (index, len) = (index.__int(), scalar::int(N as i64));
-        let check = Check { fault: Fault::Index { rank: 1 }, site };
+        let (check, index) = scalar::index_check(site, &[index.__int()]);
+        let (index, len) = (index[0], scalar::int(N as i64));
         scalar::ensure(check, scalar::in_bounds(&[index], &[len]), &[index, len], index)
     }
 

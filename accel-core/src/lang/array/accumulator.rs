@@ -1,0 +1,52 @@
+//! The operator of a fold or a scan, with the accumulators that it works on.
+//!
+//! An accumulator is an element, except that halves which the operator computes are held as `f32`
+//! and rounded once, in the result.
+
+use super::primitive::generate;
+use crate::error::Site;
+use crate::ir::Type;
+use crate::trace::{Function, Handle, Handles, View};
+
+pub(super) struct Accumulator {
+    site: Site,
+    operator: Function,
+    /// From an element to an accumulator and back, if the two differ.
+    conversions: Option<[Function; 2]>,
+}
+
+impl Accumulator {
+    pub fn new(site: Site, operator: Function) -> Accumulator {
+        match operator.widened(Type::F32) {
+            Ok([widen, operator, round]) => {
+                Accumulator { site, operator, conversions: Some([widen, round]) }
+            }
+            Err(operator) => Accumulator { site, operator, conversions: None },
+        }
+    }
+
+    /// Applies the operator to the concatenation of `args`, which is two accumulators.
+    pub fn combine(&self, args: &[&[Handle]]) -> Handles {
+        self.operator.call(args)
+    }
+
+    /// The accumulator that holds one element.
+    pub fn of(&self, element: Handles) -> Handles {
+        self.conversions.as_ref().map_or(element.clone(), |[widen, _]| widen.call(&[&element]))
+    }
+
+    /// An array of elements, as accumulators.
+    pub fn widened(&self, xs: &View) -> View {
+        self.converted(0, xs)
+    }
+
+    /// An array of accumulators, as elements.
+    pub fn rounded(&self, xs: &View) -> View {
+        self.converted(1, xs)
+    }
+
+    fn converted(&self, direction: usize, xs: &View) -> View {
+        let Some(conversions) = &self.conversions else { return xs.clone() };
+        generate(self.site, &xs.shape, |at| conversions[direction].call(&[&xs.read(at)]))
+    }
+}

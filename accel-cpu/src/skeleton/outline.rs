@@ -1,0 +1,251 @@
+//! Prints long code as short loops over the lanes, each in a function of its own.
+//!
+//! The compiler then takes time in proportion to the code, or less where functions repeat, and it
+//! still vectorises. Values pass between the loops in arrays, which are reused once they are dead.
+
+use std::collections::BTreeMap;
+use std::slice;
+
+use accel_core::c::names;
+use accel_core::c::outline::runs;
+use accel_core::ir::{Op, Stmt, Type, Value};
+use accel_core::text::commas;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::spread::{Kind, Place, has_lane_form};
+use super::{Writer, stored};
+
+/// A C compiler takes about a second to vectorise statements of this cost.
+pub(super) const INLINE_LIMIT: usize = 1536;
+/// The most that one outlined loop costs.
+pub(super) const MAX_LOOP_COST: usize = 64;
+
+/// The arrays that hold values between the loops of one region.
+#[derive(Default)]
+struct Arrays {
+    holders: FxHashMap<Value, String>,
+    free: FxHashMap<Type, Vec<String>>,
+}
+
+/// The parameters of a function, and the arguments of its call.
+#[derive(Default)]
+struct Signature {
+    params: Vec<String>,
+    args: Vec<String>,
+    /// How the function spells each value that it receives.
+    inputs: Vec<(Value, String)>,
+}
+
+impl Signature {
+    fn pass(&mut self, ty: impl std::fmt::Display, arg: String) -> String {
+        let name = format!("arg{}", self.params.len());
+        self.params.push(format!("{ty} {name}"));
+        self.args.push(arg);
+        name
+    }
+}
+
+/// The type of the array that holds a value.
+fn held(ty: Type) -> Type {
+    if ty == Type::Bool { Type::I32 } else { ty }
+}
+
+impl Writer<'_> {
+    /// Prints statements that were surveyed. Those of `kept` that they define stay bound.
+    pub(super) fn outlined(&mut self, stmts: &[Stmt], kept: &[Value]) {
+        let ordered = self.reads_just_in_time(stmts);
+        let mut steps = Vec::new();
+        let stands_alone = |stmt: &Stmt| self.spread.place(stmt) == Place::Between;
+        for stretch in ordered.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)) {
+            let placed = |place| {
+                Vec::from_iter(stretch.iter().filter(|s| self.spread.place(s) == place).cloned())
+            };
+            let inside = placed(Place::Inside);
+            let loops = runs(&inside, &self.code.values, MAX_LOOP_COST).into_iter().map(Vec::from);
+            steps.extend([placed(Place::Before), placed(Place::Between)].into_iter().chain(loops));
+        }
+        steps.retain(|step| !step.is_empty());
+
+        let inputs = Vec::from_iter(steps.iter().map(|step| self.inputs(step, &[])));
+        let mut last_uses = FxHashMap::default();
+        for (at, used) in inputs.iter().chain([&self.inputs(&[], kept)]).enumerate() {
+            last_uses.extend(used.iter().map(|&value| (value, at)));
+        }
+        let mut arrays = Arrays::default();
+        for (at, (step, inputs)) in steps.iter().zip(&inputs).enumerate() {
+            match (self.spread.place(&step[0]), &step[0]) {
+                (Place::Before, _) => self.printer.stmts(step),
+                (Place::Between, stmt @ (Stmt::If(_) | Stmt::While(_))) => self.together(stmt),
+                _ => {
+                    let results = step.iter().flat_map(Stmt::results).copied();
+                    let outputs = Vec::from_iter(results.filter(|one| last_uses.contains_key(one)));
+                    self.call_loop(step, inputs, &outputs, &mut arrays);
+                }
+            }
+            for &dead in inputs.iter().filter(|input| last_uses[input] == at) {
+                let free = arrays.free.entry(held(self.printer.ty(dead))).or_default();
+                free.extend(arrays.holders.remove(&dead));
+            }
+        }
+    }
+
+    /// Moves each read, with what its offset needs, down to its first use or to the next store. Few
+    /// values are then alive at once.
+    fn reads_just_in_time(&self, stmts: &[Stmt]) -> Vec<Stmt> {
+        let (values, mut movable) = (&self.code.values, FxHashSet::default());
+        for stmt in stmts.iter().rev() {
+            if let Stmt::Let(value) = *stmt
+                && (matches!(values[value].op, Op::Read(_)) || movable.contains(&value))
+            {
+                movable.insert(value);
+                movable.extend(values[value].args.iter().filter(|&&arg| values[arg].ty.is_int()));
+            }
+        }
+        let (mut order, mut waiting) = (Vec::new(), FxHashMap::default());
+        for (at, stmt) in stmts.iter().enumerate() {
+            if let Stmt::Let(value) = *stmt
+                && movable.contains(&value)
+                && !matches!(values[value].op, Op::Fail(_))
+            {
+                waiting.insert(value, at);
+                continue;
+            }
+            let (mut needed, first) = (Vec::new(), order.len());
+            stmt.each_use(values, &mut |value| needed.push(value));
+            while let Some(value) = needed.pop() {
+                if let Some(position) = waiting.remove(&value) {
+                    order.push(position);
+                    needed.extend(&values[value].args);
+                }
+            }
+            if stmt.writes() {
+                order.extend(std::mem::take(&mut waiting).into_values());
+            }
+            order[first..].sort_unstable();
+            order.push(at);
+        }
+        let first = order.len();
+        order.extend(waiting.into_values());
+        order[first..].sort_unstable();
+        order.into_iter().map(|at| stmts[at].clone()).collect()
+    }
+
+    fn holder(&mut self, value: Value, arrays: &mut Arrays) -> String {
+        let ty = held(self.printer.ty(value));
+        let reused = arrays.free.get_mut(&ty).and_then(Vec::pop);
+        let name = reused.unwrap_or_else(|| self.array("held", ty));
+        arrays.holders.insert(value, name.clone());
+        name
+    }
+
+    /// Passes all that a loop needs to compute from `inputs`.
+    fn pass_inputs(&mut self, inputs: &[Value], arrays: &mut Arrays, signature: &mut Signature) {
+        let (mut open, mut seen) =
+            (Vec::from_iter(inputs.iter().rev().copied()), FxHashSet::default());
+        while let Some(value) = open.pop() {
+            let def = &self.code.values[value];
+            // With its floats as arguments, one function serves loops that differ only in those.
+            if !seen.insert(value) || matches!(def.op, Op::Const(_)) && !def.ty.is_float() {
+                continue;
+            }
+            let spelling = match self.spread.kind(value) {
+                Kind::Step | Kind::Derived if !def.args.is_empty() => {
+                    open.extend(&def.args);
+                    continue;
+                }
+                Kind::Uniform => signature.pass(def.ty, self.printer.name(value)),
+                Kind::Step => format!("({} + l)", signature.pass(def.ty, self.printer.name(value))),
+                Kind::Derived | Kind::Data => {
+                    let array = arrays.holders.get(&value).cloned().unwrap_or_else(|| {
+                        let (from, to) = (self.printer.name(value), self.holder(value, arrays));
+                        self.line(format_args!(
+                            "for (u64 l = 0; l < count; ++l) {to}[l] = {from};"
+                        ));
+                        to
+                    });
+                    let name =
+                        signature.pass(format_args!("const {}* restrict", held(def.ty)), array);
+                    format!("{}{name}[l]", if def.ty == Type::Bool { "(bool)" } else { "" })
+                }
+            };
+            signature.inputs.push((value, spelling));
+        }
+    }
+
+    /// Passes the columns that some statements read or write, under their own names.
+    fn pass_columns(&mut self, stmts: &[Stmt], signature: &mut Signature) {
+        let mut touched = BTreeMap::new();
+        let mut note = |stmt: &Stmt| match *stmt {
+            Stmt::Let(value) if let Op::Read(array) = self.code.values[value].op => {
+                touched.insert(array, self.printer.ty(value));
+            }
+            Stmt::Store(ref store) => _ = touched.insert(store.array, self.printer.ty(store.value)),
+            _ => {}
+        };
+        for stmt in stmts {
+            note(stmt);
+            stmt.regions().iter().for_each(|region| region.each_stmt(&mut |inner, _| note(inner)));
+        }
+        for (array, ty) in touched {
+            let is_written = self.pass.writes.iter().any(|write| write.array == array);
+            let (name, access) =
+                (self.printer.address(array, None), if is_written { "" } else { "const " });
+            signature.params.push(format!("{access}{}* restrict {name}", stored(ty)));
+            signature.args.push(name);
+        }
+    }
+
+    /// Prints one loop as a function, and calls it.
+    fn call_loop(
+        &mut self,
+        stmts: &[Stmt],
+        inputs: &[Value],
+        outputs: &[Value],
+        arrays: &mut Arrays,
+    ) {
+        let mut signature = Signature {
+            params: vec!["u64 count".into(), format!("Task* {}", names::FAILURE)],
+            args: vec!["count".into(), names::FAILURE.into()],
+            inputs: Vec::new(),
+        };
+        self.pass_inputs(inputs, arrays, &mut signature);
+        let targets = Vec::from_iter(outputs.iter().map(|&value| {
+            let pointer = format!("{}* restrict", held(self.printer.ty(value)));
+            signature.pass(pointer, self.holder(value, arrays))
+        }));
+        self.pass_columns(stmts, &mut signature);
+
+        let caller = self.printer.begin_function();
+        self.line(format_args!("const u64 {} = 0;", names::FIRST_CHECK));
+        self.line("u32 failed = 0, spins = 0;");
+        signature.inputs.iter().for_each(|(value, spelling)| self.printer.bind(*value, spelling));
+        match (stmts, &targets[..]) {
+            ([Stmt::Let(value)], [to]) if has_lane_form(&self.code.values[*value]) => {
+                let def = &self.code.values[*value];
+                self.call_lane_form(def, to, signature.inputs[0].1.trim_end_matches("[l]"));
+            }
+            _ => {
+                self.open("INDEPENDENT for (u64 l = 0; l < count; ++l) {");
+                self.recompute(inputs);
+                self.printer.stmts(stmts);
+                for (&value, target) in outputs.iter().zip(&targets) {
+                    let value = self.printer.name(value);
+                    self.line(format_args!("{target}[l] = {value};"));
+                }
+                self.close();
+            }
+        }
+        let result = (Type::U32, "failed".to_string());
+        let function =
+            self.printer.end_function(caller, &signature.params, slice::from_ref(&result));
+
+        // A value that steps with the lanes is passed as that of the first.
+        self.line(format_args!(
+            "{{ const u64 l = 0; failed |= {function}({}); }}",
+            commas(&signature.args)
+        ));
+        for &value in outputs {
+            self.settle(value, &format!("{}[l]", arrays.holders[&value]));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The words of page-locked memory by which a cancelled call stops the loops of its kernels.
+//!
+//! Raising one is a plain store, so it needs no call of the driver, which the very kernel that must
+//! stop could hold up.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use accel_core::error::Result;
+use accel_core::exec::Signal;
+use parking_lot::Mutex;
+
+use super::context::Context;
+use crate::driver::Pinned;
+
+/// The words of a context that are not in use. Freeing one would wait for the whole device.
+#[derive(Debug, Default)]
+pub(super) struct SpareWords(Mutex<Vec<Pinned>>);
+
+impl SpareWords {
+    pub fn close(&self, context: &Context) {
+        for word in std::mem::take(&mut *self.0.lock()) {
+            context.finalize(|driver| driver.free_pinned(word));
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct PinnedSignal {
+    context: Arc<Context>,
+    address: u64,
+    /// `None` only while it is being dropped.
+    word: Mutex<Option<Pinned>>,
+    has_readers: AtomicBool,
+}
+
+impl PinnedSignal {
+    /// The context must be current.
+    pub fn new(context: &Arc<Context>) -> Result<PinnedSignal> {
+        let spare = context.spare_words.0.lock().pop();
+        let mut word = spare.map_or_else(|| context.driver.allocate_pinned(8), Ok)?;
+        word.set_word(0, 0);
+        let (context, address) = (context.clone(), word.address());
+        Ok(PinnedSignal { context, address, word: Some(word).into(), has_readers: true.into() })
+    }
+}
+
+impl Signal for PinnedSignal {
+    fn address(&self) -> u64 {
+        self.address
+    }
+
+    fn raise(&self) {
+        self.word.lock().iter_mut().for_each(|word| word.set_word(0, 1));
+    }
+
+    fn retire(&self) {
+        self.has_readers.store(false, Ordering::Relaxed);
+    }
+}
+
+impl Drop for PinnedSignal {
+    fn drop(&mut self) {
+        // The call has ended early, and nothing could stop its kernels once the word is reused.
+        if *self.has_readers.get_mut() {
+            self.raise();
+            self.context.finalize(|driver| driver.synchronize(self.context.stream));
+        }
+        self.context.spare_words.0.lock().extend(self.word.get_mut().take());
+    }
+}
