@@ -7,6 +7,7 @@ mod cases;
 mod chart;
 mod check;
 mod chunks;
+mod compilation;
 mod cpu;
 mod libraries;
 mod link;
@@ -33,7 +34,9 @@ const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
   --smoke                                               all four of those, tiny, with no GPU
   --overheads                                           the runtime
   --libraries                                           matmul and fft, beside bare calls
+  --cpu-libraries                                       the same on the CPU
   --planning                                            the compiler
+  --compilation                                         the first result of long scalar code
   --chart FILE < TABLE                                  an SVG chart of a saved table of ratios";
 
 fn main() -> ExitCode {
@@ -60,6 +63,9 @@ fn bench() -> Outcome<()> {
             "--chart" => return chart::write(&arguments.next().ok_or(USAGE)?),
             "--chunks" => return chunks::report(&Vec::from_iter(arguments)),
             "--libraries" => return libraries::report(),
+            "--cpu-libraries" => return cpu::libraries::report(),
+            "--compilation" => return compilation::report(),
+            compilation::ONCE => return compilation::once(),
             "--planning" => return planning::report(),
             "--overheads" => return overheads::report(),
             overheads::FIRST_RESULT => return overheads::first_result(),

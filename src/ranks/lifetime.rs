@@ -47,15 +47,17 @@ impl Drop for Started {
 static AWAITING_RETRY: Mutex<Option<Arc<World>>> = Mutex::new(None);
 
 /// Keeps MPI going after an attempt that has `failed`, until another succeeds or the process exits.
+/// If some `Ranks` is open, that does so instead.
 pub fn note_attempt(world: &Arc<World>, failed: bool) {
     static AT_EXIT: Once = Once::new();
     extern "C" fn leave() {
         let _world = AWAITING_RETRY.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
-    let kept = failed.then(|| world.clone());
-    if failed {
+    let mut kept = AWAITING_RETRY.lock().unwrap_or_else(PoisonError::into_inner);
+    *kept = None;
+    if failed && Arc::strong_count(world) == 1 {
+        *kept = Some(world.clone());
         // SAFETY: the function is ours, and lives as long as the process.
         AT_EXIT.call_once(|| _ = unsafe { libc::atexit(leave) });
     }
-    *AWAITING_RETRY.lock().unwrap_or_else(PoisonError::into_inner) = kept;
 }

@@ -151,5 +151,5 @@ fn limits_are_refused_at_once() {
     refused(fill([1], [0u8; 4097]), "4097 fields, over the limit of 4096");
     refused(fill([1], [0u8; 321]).scanl1(|a, _| a), "321 fields, over the limit of 320");
     let long = (0..64).fold(iota(1), |xs, _| xs.map(|x| (0..1 << 16).fold(x, |x, _| x * x)));
-    refused(long, "more than 4194304 operations");
+    refused(long, "more than 1048576 operations");
 }

@@ -89,7 +89,7 @@ fn a_whole_machine_is_fine(_: &Target) {
     let (text, _) = child("doctor", &[]);
     assert_mentions(
         &text,
-        &["ok GPU 0 ", "ok cuBLAS     from ", "since it is the most capable GPU\n[]"],
+        &["ok GPU 0 ", "ok cuBLAS     from ", "since it is the GPU that computes most\n[]"],
     );
     let (text, _) = child("doctor", &[("ACCEL_NVRTC", "/nowhere")]);
     assert_mentions(&text, &["Cpu, since the GPU cannot be used\n[(\"NVRTC\", true)]"]);

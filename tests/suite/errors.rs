@@ -10,6 +10,7 @@ use crate::harness::{Suite, Target, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere:
         indices_are_checked,
+        unsigned_indices_are_never_negative,
         division_is_checked,
         guarded_operations_stay_guarded,
         shapes_are_checked,
@@ -41,6 +42,17 @@ fn indices_are_checked(on: &Target) {
     on.fails(xs.map(|i| xs.at([i << 40])), kind, "index [1099511627776] is outside shape [2] in `at`");
     on.fails(iota(70_000).map(|i| xs.at([i / 69_999 * 2])).sum(), kind, "index [2] is outside shape [2] in `at`");
     on.check(xs.map(|i| xs.at([1 - i])), &[2], &[1, 0]);
+}
+
+#[rustfmt::skip]
+fn unsigned_indices_are_never_negative(on: &Target) {
+    let (xs, far, kind) = (iota(3), vector(&[u64::MAX, 1 << 63]), ErrorKind::OutOfBounds);
+    on.check(unit(xs.at_with([u64::MAX], Boundary::Clamp)), &[], &[2]);
+    let all = [Boundary::Clamp, Boundary::Wrap, Boundary::Mirror, Boundary::Constant(9)];
+    on.check(far.map(|i| all.map(|edge| xs.at_with([i], edge))), &[2], &[[2, 0, 1, 9], [2, 2, 0, 9]]);
+    on.fails(far.take(1).map(|i| xs.at([i])), kind, "index [18446744073709551615] is outside shape [3] in `at`");
+    on.fails(gather(far.take(1), &xs), kind, "index [18446744073709551615] is outside shape [3] in gather");
+    on.fails(unit(xs.at_linear(u64::MAX)), kind, "position 18446744073709551615 is outside an array of 3 elements in at_linear");
 }
 
 #[rustfmt::skip]

@@ -52,6 +52,7 @@ pub const SHRUNKEN_CPU: accel_cpu::Tuning = accel_cpu::Tuning {
     streamed_bytes: 8 << 10,
     band_bytes: 1024,
     leaf: 64,
+    library_products: 64,
 };
 
 /// With these, every pass is cut into the shortest chunks that its kernel allows, or nearly.

@@ -72,6 +72,6 @@ fn a_newer_card_gets_ptx() {
 }
 
 fn unsuitable_libraries_are_refused() {
-    assert!(find(90, 11).unwrap_err().to_string().contains("is newer than the driver's CUDA 11"));
+    assert!(find(90, 11).unwrap_err().to_string().contains("is newer than CUDA 11"));
     assert!(find(30, u32::MAX).unwrap_err().to_string().contains("cannot compile for sm_30"));
 }

@@ -6,6 +6,7 @@
 mod applications;
 mod arrays;
 mod bands;
+mod cards;
 mod control;
 mod corners;
 mod cpu;
@@ -24,12 +25,14 @@ mod groups;
 mod harness;
 mod joints;
 mod kernels;
+mod lifetimes;
 mod loops;
 mod macros;
 mod manual;
 mod memory;
 mod neighbours;
 mod observing;
+mod outlining;
 mod pending;
 mod process;
 mod products;
@@ -48,6 +51,7 @@ mod sorts;
 mod spectra;
 mod split;
 mod structure;
+mod sums;
 mod ui;
 mod workloads;
 
@@ -61,6 +65,7 @@ fn main() -> std::process::ExitCode {
     applications::register(&mut suite);
     arrays::register(&mut suite);
     bands::register(&mut suite);
+    cards::register(&mut suite);
     data::register(&mut suite);
     elements::register(&mut suite);
     draws::register(&mut suite);
@@ -82,8 +87,10 @@ fn main() -> std::process::ExitCode {
     groups::register(&mut suite);
     joints::register(&mut suite);
     kernels::register(&mut suite);
+    lifetimes::register(&mut suite);
     macros::register(&mut suite);
     manual::register(&mut suite);
+    outlining::register(&mut suite);
     pending::register(&mut suite);
     process::register(&mut suite);
     programs::register(&mut suite);
@@ -102,6 +109,7 @@ fn main() -> std::process::ExitCode {
     sorts::register(&mut suite);
     split::register(&mut suite);
     structure::register(&mut suite);
+    sums::register(&mut suite);
     ui::register(&mut suite);
     workloads::register(&mut suite);
     suite.run()

@@ -10,6 +10,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.rigged:
         freed_blocks_do_not_count_against_the_limit,
         the_least_recently_used_array_is_evicted,
+        empty_work_needs_no_room,
         threads_share_a_tight_limit,
         a_stream_shares_a_tight_limit,
         a_batch_gives_way_to_a_large_pass,
@@ -50,6 +51,15 @@ fn the_least_recently_used_array_is_evicted(rig: &Rig) {
     assert_eq!((gpu.counters().evictions, gpu.counters().bytes_downloaded), (1, 8000));
     let sum = gpu.run(use_(&b) + use_(&c)).unwrap();
     assert_eq!([a, b, c, d, sum].map(|xs| xs.get([999]).unwrap()), [1000, 1001, 1002, 1003, 2003]);
+}
+
+fn empty_work_needs_no_room(rig: &Rig) {
+    let gpu = rig.open_with(Some(rig.scaled(160 << 10) as u64), Synchrony::Off).unwrap();
+    let target = Vector::from_iter(0..rig.scaled(11 << 10) as i64);
+    let (none, xs) = (iota(0), use_(&target));
+    for same in [scatter(&none, &xs, &none), permute(|a, b| a + b, &xs, |[i], _| [i], &none)] {
+        assert_same(gpu.run(same).unwrap().as_slice().unwrap(), target.as_slice().unwrap());
+    }
 }
 
 fn threads_share_a_tight_limit(rig: &Rig) {

@@ -23,6 +23,7 @@ pub fn register(suite: &mut Suite) {
         pendings_are_inputs,
         pendings_keep_their_structure,
         an_endless_loop_is_cancelled,
+        an_endless_scalar_loop_is_cancelled,
         cancelling_passes_down_and_not_up,
         a_pending_is_a_future,
         a_panic_is_an_error,
@@ -121,6 +122,30 @@ fn an_endless_loop_is_cancelled(on: &Target) {
     assert_eq!(endless.status(), Status::Pending);
     endless.cancel();
     assert_fails(&endless, ErrorKind::Cancelled);
+    assert_eq!(on.eval(iota(4).sum()), [6]);
+}
+
+fn an_endless_scalar_loop_is_cancelled(on: &Target) {
+    fn endless(x: Exp<i64>) -> Exp<i64> {
+        while_(|x| x.ge(0), |x| (x + 1) % 7, x)
+    }
+    let programs: [fn(Acc<i64, Dim1>) -> Acc<i64, Dim0>; 4] = [
+        |xs| xs.map(endless).compute().sum(),
+        |xs| xs.map(|x| for_(0, i64::MAX - x, |i, y| y * y + i, x)).sum(),
+        |xs| xs.fold1(|a, b| endless(a + b)),
+        |xs| afor(9, |_, xs: Acc<i64, Dim1>| xs.reverse(0).map(endless), xs).sum(),
+    ];
+    let xs = Vector::from_iter(0..if on.is_gpu { 1 << 20 } else { 300 });
+    for program in programs {
+        let function = on.run1(program).unwrap();
+        // The first call compiles, so the second is well inside a kernel when it is cancelled.
+        for pause in [300, 200] {
+            let pending = function.call_async(&xs);
+            thread::sleep(std::time::Duration::from_millis(pause));
+            pending.cancel();
+            assert_fails(&pending, ErrorKind::Cancelled);
+        }
+    }
     assert_eq!(on.eval(iota(4).sum()), [6]);
 }
 

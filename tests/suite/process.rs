@@ -36,6 +36,12 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.with_cpu: the_cpu_runs_joint_passes_in_bands);
     #[cfg(unix)]
     tests!(suite.with_cpu: a_compiler_that_cannot_link_is_passed_over, the_cache_stands_in_for_tmpdir);
+    #[cfg(unix)]
+    tests!(suite.with_cpu: the_cache_is_private, what_others_can_write_is_a_miss);
+    #[cfg(target_os = "linux")]
+    tests!(suite.plain: a_vast_program_is_refused_in_little_memory);
+    #[cfg(all(unix, feature = "npy"))]
+    tests!(suite.plain: arrays_are_appended_to_standard_output);
     tests!(suite.emulated: a_second_process_compiles_nothing_for_the_emulator);
     tests!(suite.on_gpu: a_second_process_compiles_nothing, without_nvrtc_run_warns_once_and_answers);
     tests!(suite.emulated: another_compiler_misses);
@@ -59,6 +65,9 @@ pub fn run_as_child() -> Option<ExitCode> {
             return Some(crate::split::rank::run(task));
         }
         "joints" => joints(),
+        "vast" => vast(),
+        #[cfg(feature = "npy")]
+        "save" => [1, 2].into_iter().try_for_each(|k| Scalar::new(k).save_npy("/dev/stdout")),
         "emulator" => emulated().and_then(|gpu| answer(gpu.into())),
         "emulator creep" => emulated().and_then(|gpu| creep(&gpu, 2000)),
         "run creep" => Cuda::new(0).and_then(|gpu| creep(&gpu, 1_000_000)),
@@ -127,6 +136,75 @@ fn joints() -> Result<()> {
     let (blurred, shares) = (cpu.run(blur(&blur(&m)))?, cpu.run(&m / m.sum().replicate(1, 256))?);
     println!("{} {}", blurred.as_slice()?[0], shares.as_slice()?[0]);
     Ok(())
+}
+
+/// Prints what becomes of too many array operations, and of too many scalar ones.
+fn vast() -> Result<()> {
+    let arrays = (0..2_100_000).fold(iota(2), |xs, _| xs + 1);
+    let scalars = iota(2).map(|x| (0..30_000_000).fold(x, |x, _| x * x));
+    println!("{:?}", [arrays, scalars].map(|xs| Interpreter.run(xs).unwrap_err().kind()));
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn a_vast_program_is_refused_in_little_memory() {
+    let limited = ["sh", "-c", r#"ulimit -v 3000000; exec "$0""#];
+    assert_eq!(child_through(&limited, "vast", &[]).0, "[Limit, Limit]\n");
+}
+
+#[cfg(all(unix, feature = "npy"))]
+fn arrays_are_appended_to_standard_output() {
+    let folder = tempfile::tempdir().unwrap();
+    let (log, mut want) = (folder.path().join("log"), b"before\n".to_vec());
+    [1, 2].into_iter().for_each(|k| Scalar::new(k).write_npy(&mut want).unwrap());
+    want.extend(b"after\n");
+    let appending = r#"echo before >"$LOG"; "$0" >>"$LOG"; echo after >>"$LOG""#;
+    for script in [appending, r#"{ echo before; "$0"; echo after; } >"$LOG""#] {
+        child_through(&["sh", "-c", script], "save", &[("LOG", log.to_str().unwrap())]);
+        assert_eq!(fs::read(&log).unwrap(), want);
+    }
+}
+
+/// Runs a child on the CPU with no umask, and counts its compilations and its warnings.
+#[cfg(unix)]
+fn unmasked(folder: &Path) -> [usize; 2] {
+    let cache = ("ACCEL_CACHE_DIR", folder.to_str().unwrap());
+    let variables = [cache, ("ACCEL_LOG", "compile"), ("ACCEL_BACKEND", "cpu")];
+    let (out, log) = child_through(&["sh", "-c", r#"umask 000; exec "$0""#], "run", &variables);
+    assert_eq!(out, "Cpu 14\n", "{log}");
+    ["accel: compile ", "accel: warning"].map(|start| log.matches(start).count())
+}
+
+#[cfg(unix)]
+fn the_cache_is_private() {
+    use std::os::unix::fs::MetadataExt;
+
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join("cache/accel");
+    assert_eq!([unmasked(&folder), unmasked(&folder)], [[2, 0], [0, 0]]);
+    let mode = |path: &Path| fs::metadata(path).unwrap().mode() & 0o777;
+    assert_eq!([mode(&folder), mode(&root.path().join("cache"))], [0o700; 2]);
+    assert!(entries(&folder).iter().all(|entry| mode(entry) & 0o022 == 0));
+}
+
+#[cfg(unix)]
+fn what_others_can_write_is_a_miss() {
+    use std::os::unix::fs::{PermissionsExt, chown};
+
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join("cache");
+    let set_mode = |path: &Path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode));
+    assert_eq!(unmasked(&folder), [2, 0]);
+    entries(&folder).iter().for_each(|entry| set_mode(entry, 0o666).unwrap());
+    assert_eq!([unmasked(&folder), unmasked(&folder)], [[2, 1], [0, 0]]);
+    for (mode, counts) in [(0o770, [2, 1]), (0o1777, [2, 1]), (0o755, [0, 0])] {
+        set_mode(&folder, mode).unwrap();
+        assert_eq!(unmasked(&folder), counts, "with mode {mode:o}");
+    }
+    // Only root can give a file away.
+    if entries(&folder).iter().all(|entry| chown(entry, Some(12345), None).is_ok()) {
+        assert_eq!(unmasked(&folder), [2, 1]);
+    }
 }
 
 /// Prints how much the device's memory, in bytes, and the host's, in pages, grow over many calls.

@@ -1,4 +1,4 @@
-//! `matmul`, by cuBLAS and by its fallback.
+//! `matmul`, by the libraries and by its fallback.
 
 use std::fmt::Debug;
 
@@ -6,7 +6,7 @@ use accel::*;
 use half::{bf16, f16};
 use num_complex::{Complex, Complex32, Complex64};
 
-use crate::harness::{Suite, Target, assert_same, tests};
+use crate::harness::{SHRUNKEN_CPU, Suite, Target, assert_same, cpu_with, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere:
@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
         shapes_must_fit,
         products_chain_in_loops,
     );
+    tests!(suite.with_cpu: tiles_cover_the_result, threads_do_not_change_a_product);
     tests!(suite.on_gpu: cublas_runs_unless_it_is_off);
 }
 
@@ -88,6 +89,20 @@ fn products_match_plain_rust(on: &Target) {
     on.check(use_(&a).transpose().matmul(&a), &[2, 2], &[64, 88, 88, 9]);
     let highest = fill([2, 1, 2, 1, 3], 2.0f32).matmul(fill([2, 1, 2, 3, 1], 0.5f32));
     on.check(highest, &[2, 1, 2, 1, 1], &[3.0; 4]);
+}
+
+fn tiles_cover_the_result() {
+    let cpu = cpu_with(3, SHRUNKEN_CPU).into();
+    all_types(&cpu, [3, 13, 11, 17]);
+    real::<f32>(&cpu, [2, 259, 5, 261]);
+}
+
+fn threads_do_not_change_a_product() {
+    let m = Random::new(1).normals::<f32, _>([300, 300]);
+    let [one, three] = [1, 3].map(|threads| {
+        cpu_with(threads, SHRUNKEN_CPU).run(m.matmul(&m)).unwrap().to_vec().unwrap()
+    });
+    assert_same(&one, &three);
 }
 
 fn halves_are_summed_wide(on: &Target) {

@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         constants_vary_in_all_scalar_code,
         constants_vary_in_array_control_flow,
         a_stream_for_each_run_compiles_a_handful,
+        a_seed_for_each_run_compiles_three,
         only_what_varies_is_promoted,
         prepared_functions_keep_their_constants,
         threads_share_their_plans,
@@ -94,6 +95,15 @@ fn constants_vary_in_all_scalar_code(machine: &Machine) {
 
 fn a_stream_for_each_run_compiles_a_handful(machine: &Machine) {
     converges(machine, |k| Random::new(5).stream(k).uniforms::<f32, _>([3]));
+}
+
+fn a_seed_for_each_run_compiles_three(machine: &Machine) {
+    let mean = |k| Random::new(k).normals::<f32, _>([1000]).mean();
+    let backend = machine.backend().unwrap();
+    let means = Vec::from_iter((0..12).map(|k| backend.run(mean(k)).unwrap().item().unwrap()));
+    assert!(machine.0.counts().links <= 3, "{:?}", machine.0.counts());
+    // A new back end compiles this seed in.
+    assert_eq!(machine.backend().unwrap().run(mean(11)).unwrap().item().unwrap(), means[11]);
 }
 
 fn constants_vary_in_array_control_flow(machine: &Machine) {

@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         sorts_at_every_edge,
         keys_of_every_type,
         floats_have_a_total_order,
+        the_zeros_are_one_key,
         rows_are_sorted_apart,
         wide_keys_and_elements,
         keys_that_are_fields_move_once,
@@ -136,17 +137,31 @@ fn keys_of_every_type(on: &Target) {
 fn floats_have_a_total_order(on: &Target) {
     let (nan, other, infinity) = (f32::NAN, f32::from_bits(0xffc0_0001), f32::INFINITY);
     let xs = [nan, 1.5, 0.0, other, -0.0, -infinity, infinity, -1e-45, nan, -2.0];
-    let want = [-infinity, -2.0, -1e-45, -0.0, 0.0, 1.5, infinity, nan, other, nan];
+    let want = [-infinity, -2.0, -1e-45, 0.0, -0.0, 1.5, infinity, nan, other, nan];
     assert_eq!(on.eval(vector(&xs).sort().map(Exp::to_bits)), want.map(f32::to_bits));
-    on.check(vector(&xs).cast::<f64>().argsort(), &[10], &[5, 9, 7, 4, 2, 1, 6, 0, 3, 8]);
-    on.check(unit(vector(&xs).sort().dedup().len()), &[], &[8]);
-    on.check(vector(&xs).lower_bound(vector(&want)), &[10], &[7, 5, 4, 7, 3, 0, 6, 2, 7, 1]);
+    on.check(vector(&xs).cast::<f64>().argsort(), &[10], &[5, 9, 7, 2, 4, 1, 6, 0, 3, 8]);
+    on.check(unit(vector(&xs).sort().dedup().len()), &[], &[7]);
+    on.check(vector(&xs).lower_bound(vector(&want)), &[10], &[7, 5, 3, 7, 3, 0, 6, 2, 7, 1]);
     #[cfg(feature = "half")]
     {
-        let order = [5, 9, 4, 7, 2, 1, 6, 0, 3, 8];
+        let order = [5, 9, 2, 4, 7, 1, 6, 0, 3, 8];
         on.check(vector(&xs).cast::<half::f16>().argsort(), &[10], &order);
         on.check(vector(&xs).cast::<half::bf16>().argsort(), &[10], &order);
     }
+}
+
+fn the_zeros_are_one_key(on: &Target) {
+    let rounded = vector(&[-0.3f32, 0.2, -0.1, 1.1]).map(Exp::round);
+    on.check(fill([4], 1).reduce_by_key(|a, b| a + b, &rounded).1, &[2], &[3, 1]);
+    let (zeros, sorted) = (vector(&[0.0, -0.0]), vector(&[-1.0, -0.0, 1.0]));
+    on.check(zip(zeros.lower_bound(&sorted), zeros.upper_bound(&sorted)), &[2], &[(1, 2); 2]);
+    on.check(vector(&[(0.0, 1), (-0.0, 2), (0.0, 0)]).argsort(), &[3], &[2, 0, 1]);
+    // Long enough for several tiles. The sort is stable, and keeps each sign.
+    let many = iota(3000).map(|i| select((i % 3).eq(0), -0.0f32, 0.0f32));
+    let want = Vec::from_iter((0..3000).map(|i| u32::from(i % 3 == 0) << 31));
+    on.check(many.sort().map(Exp::to_bits), &[3000], &want);
+    let extremes = zip(zeros.minimum(), zeros.maximum());
+    on.check(extremes.map(|(a, b)| [a, b].map(Exp::is_sign_negative)), &[], &[[true, false]]);
 }
 
 fn rows_are_sorted_apart(on: &Target) {

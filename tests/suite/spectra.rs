@@ -1,14 +1,16 @@
-//! Fourier transforms, by cuFFT and by their fallback.
+//! Fourier transforms, by the libraries and by their fallback.
 
 use std::f64::consts::TAU;
 
 use accel::*;
 use num_complex::{Complex, Complex64};
 
-use crate::harness::{Suite, Target, tests};
+use crate::harness::{Suite, Target, cpu_with, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere: rows_match_the_definition, planes_match_the_definition);
+    tests!(suite.everywhere: large_elements_do_not_overflow);
+    tests!(suite.with_cpu: threads_do_not_change_a_transform);
     tests!(suite.on_gpu: cufft_runs_unless_it_is_off);
 }
 
@@ -80,6 +82,28 @@ fn planes_match_the_definition(on: &Target) {
             );
         }
     }
+}
+
+fn large_elements_do_not_overflow(on: &Target) {
+    let first = on.run1(|xs: Acc<Complex<f32>, Dim1>| zip(xs.fft(), xs.ifft()).take(1)).unwrap();
+    for (n, x) in [(1000, 1e33), (1009, 1e35), (64, 1e37)] {
+        let xs = Vector::from(vec![Complex::new(x, 0.0); n]);
+        let (sum, mean) = first.call(xs).unwrap().get([0]).unwrap();
+        let is_near = |got: Complex<f32>, want: f32| (got.unscale(want) - 1.0).norm() < 1e-5;
+        let want = x * n as f32;
+        assert!(
+            (want.is_infinite() || is_near(sum, want)) && is_near(mean, x),
+            "{n}: {sum}, {mean}"
+        );
+    }
+}
+
+fn threads_do_not_change_a_transform() {
+    let xs = signal([3, 70, 300]);
+    let [one, three] =
+        [1, 3].map(|threads| cpu_with(threads, Default::default()).run(fft2(&xs)).unwrap());
+    assert_close(&one, &three, 0.0);
+    assert_close(&one, &transformed(&transformed(&xs, 2, false), 1, false), 2.0 * f64::EPSILON);
 }
 
 fn cufft_runs_unless_it_is_off(_: &Target) {

@@ -16,7 +16,9 @@ impl Printer<'_> {
     /// The address of an element.
     pub fn address(&mut self, array: ArrayId, offset: Option<Value>) -> String {
         let Some(offset) = offset else { return self.arrays[&array].0.clone() };
-        let (base, delta) = split(self.code, offset).unwrap_or((offset, 0));
+        // Functions pass each other the sums that have a variable, and not their terms.
+        let may_split = !self.functions.exist || self.offsets.contains(&offset);
+        let (base, delta) = split(self.code, offset).filter(|_| may_split).unwrap_or((offset, 0));
         self.shifted(array, base, delta)
     }
 

@@ -23,12 +23,14 @@
 //! | `copy_lanes(to, from)` | Copies an array |
 //! | `must_stop(failure, &spins)` | Counts a round, and now and then looks for a failed check or a cancelled call |
 //! | `fail(failure, check, operands...)` | Reports a failed check |
+//! | `Failure` | The type of `failure`, unless the text is for a vectorising compiler |
 //! | `OUTLINED` | Stands before a function that must not be inlined |
 //!
 //! Nothing that a user wrote reaches the text but numbers and [snippets](crate::ir::Snippet), so
 //! equal passes print equally wherever they stand in a program.
 
 mod address;
+mod calls;
 mod checks;
 mod expression;
 mod literal;
@@ -112,6 +114,8 @@ pub struct Printer<'a> {
     /// Whether the statements being printed are, if any are being printed.
     outlines: Option<bool>,
     functions: outline::Functions,
+    /// How often the text names each value. It is counted when it is first needed.
+    uses: FxHashMap<Value, usize>,
     code: &'a Code,
     /// The name of each column, and of its by-value twin if it has one.
     arrays: FxHashMap<ArrayId, (String, Option<String>)>,
@@ -153,6 +157,7 @@ impl<'a> Printer<'a> {
             is_long: false,
             outlines: None,
             functions: outline::Functions::default(),
+            uses: FxHashMap::default(),
             code,
             arrays: reads.chain(writes).collect(),
             checks: pass.checks.iter().copied().zip(0..).collect(),
@@ -221,6 +226,9 @@ impl<'a> Printer<'a> {
         let outlines =
             outer.unwrap_or_else(|| outline::cost(stmts, &self.code.values) > self.inline_limit);
         (self.outlines, self.is_long) = (Some(outlines), self.is_long || outlines);
+        // `Local`s share their variables by the order of the statements.
+        let reordered = (outlines && self.homes.is_empty()).then(|| self.reads_just_in_time(stmts));
+        let stmts = reordered.as_deref().unwrap_or(stmts);
         let calls = if outlines { self.calls(stmts) } else { FxHashMap::default() };
         let (mut unreported, mut printed) = (Vec::new(), 0);
         for (at, stmt) in stmts.iter().enumerate() {
@@ -242,7 +250,10 @@ impl<'a> Printer<'a> {
                     self.passed(check);
                     unreported.push(&**check);
                     let mut rest = stmts[at + 1..].iter().filter(|stmt| !self.is_quiet(stmt));
-                    if !matches!(rest.next(), Some(Stmt::If(next)) if self.is_check(next)) {
+                    // The next check may be in a call, which reports by itself.
+                    if outlines
+                        || !matches!(rest.next(), Some(Stmt::If(next)) if self.is_check(next))
+                    {
                         self.report(&std::mem::take(&mut unreported));
                     }
                 }

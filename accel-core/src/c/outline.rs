@@ -3,21 +3,18 @@
 //! A C compiler's time grows faster than the length of a function. Long code also tends to repeat
 //! itself, since a Rust loop traced it, and functions with equal text are printed only once.
 
+use std::collections::BTreeMap;
 use std::mem::{replace, take};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Printer;
 use crate::ir::print::Numbering;
-use crate::ir::{Binary, Def, Op, Stmt, Type, Unary, Value, Values};
+use crate::ir::{ArrayId, Binary, Def, Op, Stmt, Type, Unary, Value, Values};
 use crate::text::{Text, commas};
 
 /// A statement of this [`cost`] gets a function of its own, which every like statement can share.
 pub const HEAVY: usize = 24;
-/// The most that one outlined function of scalars costs.
-const MAX_FUNCTION_COST: usize = 256;
-/// More arguments and results than this would not pass in registers.
-const MAX_PASSED: usize = 24;
 
 /// What some statements cost a C compiler, counted in additions.
 pub fn cost(stmts: &[Stmt], values: &Values) -> usize {
@@ -44,16 +41,17 @@ fn operation_cost(Def { op, ty, args }: &Def, values: &Values) -> usize {
         Op::Binary(Binary::Div | Binary::Rem | Binary::Powi) => 8 * words,
         Op::Binary(Binary::Mirror | Binary::Wrap) | Op::Fail(_) => 16,
         Op::Binary(Binary::Mul | Binary::MulHi) if ty.is_int() => 3 * words,
-        Op::Read(_) => 3,
+        Op::Read(_) => 4,
         _ => 1,
     }
 }
 
-/// Cuts statements into runs that cost at most `limit`. A heavy statement stands alone.
+/// Cuts statements into runs that cost at most `limit`. A heavy operation stands alone.
 pub fn runs<'s>(stmts: &'s [Stmt], values: &Values, limit: usize) -> Vec<&'s [Stmt]> {
     let (mut runs, mut start, mut spent) = (Vec::new(), 0, 0);
     for at in 0..stmts.len() {
-        let own = Some(cost(&stmts[at..=at], values)).filter(|&own| own < HEAVY).unwrap_or(limit);
+        let own = cost(&stmts[at..=at], values);
+        let own = if own >= HEAVY && matches!(stmts[at], Stmt::Let(_)) { limit } else { own };
         if at > start && spent + own > limit {
             runs.push(&stmts[start..at]);
             (start, spent) = (at, 0);
@@ -64,14 +62,22 @@ pub fn runs<'s>(stmts: &'s [Stmt], values: &Values, limit: usize) -> Vec<&'s [St
     runs
 }
 
+/// Visits some statements and all that are within them.
+pub(super) fn each_within<'s>(stmts: &'s [Stmt], visit: &mut impl FnMut(&'s Stmt)) {
+    for stmt in stmts {
+        visit(stmt);
+        stmt.regions().iter().for_each(|region| each_within(&region.stmts, visit));
+    }
+}
+
 /// The outlined functions of a kernel.
 #[derive(Debug, Default)]
 pub(super) struct Functions {
     /// The number of each, by all of its text but its name.
     numbers: FxHashMap<(Vec<Type>, String, String), usize>,
     pub text: String,
-    /// How often the kernel uses each value. It is counted when it is first needed.
-    uses: FxHashMap<Value, usize>,
+    /// Whether any has been begun.
+    pub exist: bool,
 }
 
 /// What a printer knew of the function that it left, to print another.
@@ -85,16 +91,10 @@ pub struct Caller {
     outlines: Option<bool>,
 }
 
-/// Pure statements that become one call.
-pub(super) struct Call<'s> {
-    pub stmts: &'s [Stmt],
-    inputs: Vec<Value>,
-    outputs: Vec<Value>,
-}
-
 impl Printer<'_> {
     /// Starts the body of a function, in which no value is bound yet.
     pub fn begin_function(&mut self) -> Caller {
+        self.functions.exist = true;
         Caller {
             text: replace(&mut self.text, Text::indented()),
             numbering: take(&mut self.numbering),
@@ -145,73 +145,57 @@ impl Printer<'_> {
         name
     }
 
-    /// The calls that take the place of some of `stmts`, by the position of the first.
-    pub(super) fn calls<'s>(&mut self, stmts: &'s [Stmt]) -> FxHashMap<usize, Call<'s>> {
-        let (values, uses) = (&self.code.values, &mut self.functions.uses);
-        if uses.is_empty() {
-            self.code.body.each_use(values, &mut |value| *uses.entry(value).or_default() += 1);
-        }
-        let (mut calls, mut at) = (FxHashMap::default(), 0);
-        for alike in stmts.chunk_by(|a, b| self.is_pure(a) && self.is_pure(b)) {
-            for run in runs(alike, values, MAX_FUNCTION_COST) {
-                if self.is_pure(&run[0]) && cost(run, values) >= HEAVY {
-                    calls.extend(self.as_call(run).map(|call| (at, call)));
-                }
-                at += run.len();
+    /// Moves each read, with what its offset needs, down to its first use or to the next store. Few
+    /// values are then alive at once.
+    pub fn reads_just_in_time(&self, stmts: &[Stmt]) -> Vec<Stmt> {
+        let (values, mut movable) = (&self.code.values, FxHashSet::default());
+        for stmt in stmts.iter().rev() {
+            if let Stmt::Let(value) = *stmt
+                && (matches!(values[value].op, Op::Read(_)) || movable.contains(&value))
+            {
+                movable.insert(value);
+                movable.extend(values[value].args.iter().filter(|&&arg| values[arg].ty.is_int()));
             }
         }
-        calls
+        let (mut order, mut waiting) = (Vec::new(), FxHashMap::default());
+        for (at, stmt) in stmts.iter().enumerate() {
+            if let Stmt::Let(value) = *stmt
+                && movable.contains(&value)
+                && !matches!(values[value].op, Op::Fail(_))
+            {
+                waiting.insert(value, at);
+                continue;
+            }
+            let (mut needed, first) = (Vec::new(), order.len());
+            stmt.each_use(values, &mut |value| needed.push(value));
+            while let Some(value) = needed.pop() {
+                if let Some(position) = waiting.remove(&value) {
+                    order.push(position);
+                    needed.extend(&values[value].args);
+                }
+            }
+            if stmt.writes() {
+                order.extend(std::mem::take(&mut waiting).into_values());
+            }
+            order[first..].sort_unstable();
+            order.push(at);
+        }
+        let first = order.len();
+        order.extend(waiting.into_values());
+        order[first..].sort_unstable();
+        order.into_iter().map(|at| stmts[at].clone()).collect()
     }
 
-    /// Whether a statement only computes a scalar from others.
-    fn is_pure(&self, stmt: &Stmt) -> bool {
-        let Stmt::Let(value) = stmt else { return false };
-        let op = self.code.values[*value].op;
-        matches!(
-            op,
-            Op::Unary(_) | Op::Binary(_) | Op::MulAdd | Op::Select | Op::Cast | Op::Bitcast
-        ) && self.ty(*value).lanes().is_none()
-            && !self.offsets.contains(value)
-    }
-
-    fn as_call<'s>(&self, stmts: &'s [Stmt]) -> Option<Call<'s>> {
-        let defined = || stmts.iter().flat_map(Stmt::results).copied();
-        let (mut seen, mut inputs) = (FxHashSet::from_iter(defined()), Vec::new());
-        let mut uses = FxHashMap::<Value, usize>::default();
-        for &arg in defined().flat_map(|value| &self.code.values[value].args) {
-            *uses.entry(arg).or_default() += 1;
-            let is_literal = matches!(self.code.values[arg].op, Op::Const(_));
-            inputs.extend((!is_literal && seen.insert(arg)).then_some(arg));
-        }
-        let outputs = Vec::from_iter(
-            defined().filter(|value| uses.get(value) != self.functions.uses.get(value)),
-        );
-        let passed = inputs.len() + outputs.len();
-        (!outputs.is_empty() && passed <= MAX_PASSED).then_some(Call { stmts, inputs, outputs })
-    }
-
-    pub(super) fn call(&mut self, Call { stmts, inputs, outputs }: &Call<'_>) {
-        let args = self.names(inputs);
-        let caller = self.begin_function();
-        let mut params = Vec::new();
-        for (k, &input) in inputs.iter().enumerate() {
-            params.push(format!("{} arg{k}", self.ty(input)));
-            self.bind(input, format!("arg{k}"));
-        }
-        self.stmts(stmts);
-        let results =
-            Vec::from_iter(outputs.iter().map(|&value| (self.ty(value), self.name(value))));
-        let function = self.end_function(caller, &params, &results);
-
-        let mut sources = vec![format!("{function}({args})")];
-        if outputs.len() > 1 {
-            let all = self.temporary("results");
-            self.text.line(format_args!("const {function}_results {all} = {};", sources[0]));
-            sources = (0..outputs.len()).map(|k| format!("{all}.field{k}")).collect();
-        }
-        for (&value, source) in outputs.iter().zip(sources) {
-            let (ty, name) = (self.ty(value), self.name(value));
-            self.text.line(format_args!("const {ty} {name} = {source};"));
-        }
+    /// The columns that some statements read or write, with the types of their elements.
+    pub fn columns(&self, stmts: &[Stmt]) -> BTreeMap<ArrayId, Type> {
+        let mut touched = BTreeMap::new();
+        each_within(stmts, &mut |stmt| match *stmt {
+            Stmt::Let(value) if let Op::Read(array) = self.code.values[value].op => {
+                touched.insert(array, self.ty(value));
+            }
+            Stmt::Store(ref store) => _ = touched.insert(store.array, self.ty(store.value)),
+            _ => {}
+        });
+        touched
     }
 }

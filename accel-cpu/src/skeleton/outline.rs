@@ -3,7 +3,6 @@
 //! The compiler then takes time in proportion to the code, or less where functions repeat, and it
 //! still vectorises. Values pass between the loops in arrays, which are reused once they are dead.
 
-use std::collections::BTreeMap;
 use std::slice;
 
 use accel_core::c::names;
@@ -53,7 +52,7 @@ fn held(ty: Type) -> Type {
 impl Writer<'_> {
     /// Prints statements that were surveyed. Those of `kept` that they define stay bound.
     pub(super) fn outlined(&mut self, stmts: &[Stmt], kept: &[Value]) {
-        let ordered = self.reads_just_in_time(stmts);
+        let ordered = self.printer.reads_just_in_time(stmts);
         let mut steps = Vec::new();
         let stands_alone = |stmt: &Stmt| self.spread.place(stmt) == Place::Between;
         for stretch in ordered.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)) {
@@ -87,47 +86,6 @@ impl Writer<'_> {
                 free.extend(arrays.holders.remove(&dead));
             }
         }
-    }
-
-    /// Moves each read, with what its offset needs, down to its first use or to the next store. Few
-    /// values are then alive at once.
-    fn reads_just_in_time(&self, stmts: &[Stmt]) -> Vec<Stmt> {
-        let (values, mut movable) = (&self.code.values, FxHashSet::default());
-        for stmt in stmts.iter().rev() {
-            if let Stmt::Let(value) = *stmt
-                && (matches!(values[value].op, Op::Read(_)) || movable.contains(&value))
-            {
-                movable.insert(value);
-                movable.extend(values[value].args.iter().filter(|&&arg| values[arg].ty.is_int()));
-            }
-        }
-        let (mut order, mut waiting) = (Vec::new(), FxHashMap::default());
-        for (at, stmt) in stmts.iter().enumerate() {
-            if let Stmt::Let(value) = *stmt
-                && movable.contains(&value)
-                && !matches!(values[value].op, Op::Fail(_))
-            {
-                waiting.insert(value, at);
-                continue;
-            }
-            let (mut needed, first) = (Vec::new(), order.len());
-            stmt.each_use(values, &mut |value| needed.push(value));
-            while let Some(value) = needed.pop() {
-                if let Some(position) = waiting.remove(&value) {
-                    order.push(position);
-                    needed.extend(&values[value].args);
-                }
-            }
-            if stmt.writes() {
-                order.extend(std::mem::take(&mut waiting).into_values());
-            }
-            order[first..].sort_unstable();
-            order.push(at);
-        }
-        let first = order.len();
-        order.extend(waiting.into_values());
-        order[first..].sort_unstable();
-        order.into_iter().map(|at| stmts[at].clone()).collect()
     }
 
     fn holder(&mut self, value: Value, arrays: &mut Arrays) -> String {
@@ -174,19 +132,7 @@ impl Writer<'_> {
 
     /// Passes the columns that some statements read or write, under their own names.
     fn pass_columns(&mut self, stmts: &[Stmt], signature: &mut Signature) {
-        let mut touched = BTreeMap::new();
-        let mut note = |stmt: &Stmt| match *stmt {
-            Stmt::Let(value) if let Op::Read(array) = self.code.values[value].op => {
-                touched.insert(array, self.printer.ty(value));
-            }
-            Stmt::Store(ref store) => _ = touched.insert(store.array, self.printer.ty(store.value)),
-            _ => {}
-        };
-        for stmt in stmts {
-            note(stmt);
-            stmt.regions().iter().for_each(|region| region.each_stmt(&mut |inner, _| note(inner)));
-        }
-        for (array, ty) in touched {
+        for (array, ty) in self.printer.columns(stmts) {
             let is_written = self.pass.writes.iter().any(|write| write.array == array);
             let (name, access) =
                 (self.printer.address(array, None), if is_written { "" } else { "const " });

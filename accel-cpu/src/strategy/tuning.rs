@@ -26,6 +26,8 @@ pub struct Tuning {
     pub band_bytes: u64,
     /// One thread sorts this many keys by itself.
     pub leaf: u64,
+    /// A `matmul` with fewer products than this is not worth its library's packing.
+    pub library_products: usize,
 }
 
 impl Default for Tuning {
@@ -42,6 +44,8 @@ impl Default for Tuning {
             streamed_bytes: 16 << 20,
             band_bytes: 32 << 10,
             leaf: 1 << 15,
+            // A debug build does not optimise the library, which is then far slower than a kernel.
+            library_products: if cfg!(debug_assertions) { usize::MAX } else { 1 << 10 },
         }
     }
 }

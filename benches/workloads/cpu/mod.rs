@@ -2,6 +2,7 @@
 
 mod idiomatic;
 mod lanes;
+pub mod libraries;
 mod race;
 mod rayon_folds;
 mod rayon_grids;

@@ -69,7 +69,7 @@ fn a_failed_download_touches_nothing(machine: &Machine) {
 
 #[cfg(unix)]
 mod unix {
-    use std::io::{Seek, Write};
+    use std::io::{Read, Seek, Write};
     use std::os::fd::AsRawFd;
     use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
     use std::process::Command;
@@ -81,7 +81,7 @@ mod unix {
             permissions_are_kept,
             links_are_followed,
             a_pipe_stays_a_pipe,
-            a_descriptor_is_written_in_place,
+            a_descriptor_is_written_where_it_stands,
             a_full_disk_leaves_the_old_file,
         );
     }
@@ -125,18 +125,23 @@ mod unix {
         assert_eq!(reader.join().unwrap(), 7);
     }
 
-    fn a_descriptor_is_written_in_place() {
+    fn a_descriptor_is_written_where_it_stands() {
         let (folder, path) = old_file();
         let named = fs::File::options().read(true).write(true).open(&path).unwrap();
         for mut file in [named, tempfile::tempfile_in(&folder).unwrap()] {
-            file.write_all(&[1; 500]).and_then(|()| file.rewind()).unwrap();
+            file.write_all(&[1; 500]).unwrap();
             let link = folder.path().join("link");
             symlink(format!("/dev/fd/{}", file.as_raw_fd()), &link).unwrap();
             Scalar::new(7).save_npy(&link).unwrap();
             fs::remove_file(link).and_then(|()| file.rewind()).unwrap();
-            assert_eq!(Scalar::<i32>::read_npy(file).unwrap().item().unwrap(), 7);
+            let mut earlier = [0; 500];
+            file.read_exact(&mut earlier).unwrap();
+            assert_eq!(
+                (earlier, Scalar::<i32>::read_npy(file).unwrap().item().unwrap()),
+                ([1; 500], 7)
+            );
         }
-        assert_eq!((item(&path), fs::read_dir(&folder).unwrap().count()), (7, 1));
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     }
 
     /// Runs itself again in the old file's folder, in a process that may write only small files.

@@ -126,6 +126,7 @@ fn headers_of_other_writers_are_read() {
     for text in [
         "{'descr': '|u2', 'fortran_order': False, 'shape': (2L,), }\n",
         "{\"shape\": (2,),\n \"fortran_order\": True, \"descr\": \"uint16\"}",
+        "{u'descr': u'=u2', u'fortran_order': False, u'shape': (2L,)}",
         &padded,
     ] {
         let bytes = with_text(text, &[1u16, 2].map(u16::to_ne_bytes).concat());
@@ -137,6 +138,8 @@ fn headers_of_other_writers_are_read() {
         let bytes = with_header(&format!("<{letter}"), "()", &[]);
         assert_eq!(NpyHeader::read(&bytes[..]).unwrap().dtype(), name);
     }
+    let long = with_header("=l", "()", &std::ffi::c_long::to_ne_bytes(-5));
+    assert_eq!(Scalar::<std::ffi::c_long>::read_npy(&long[..]).unwrap().item().unwrap(), -5);
     let swapped = with_header(">d", "()", &1.5f64.to_be_bytes());
     assert_eq!(Scalar::<f64>::read_npy(&swapped[..]).unwrap().item().unwrap(), 1.5);
     let empty = with_header(">f8", "(0,)", &[]);

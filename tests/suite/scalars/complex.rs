@@ -9,6 +9,7 @@ use crate::harness::{Suite, Target, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere: operators, functions, roots_at_the_edges, folds, as_elements);
+    tests!(suite.everywhere: nothing_overflows_on_the_way, results_in_range_are_right);
     tests!(suite.plain: host_arrays_are_interleaved);
 }
 
@@ -58,12 +59,66 @@ fn operators(on: &Target) {
         for (&(z, w), got) in cases.iter().zip(on.eval(results)) {
             let operators = [z + w, z - w, z * w, z / w, z % w, -z, k / z, z * k];
             let methods = [z.conj(), z.inv(), z.scale(w.re), z.unscale(w.im), z.im.into()];
-            let mut all = got.0.into_iter().chain(got.1).zip(operators.into_iter().chain(methods));
-            assert!(all.all(|(got, want)| same(got, want)), "{z}, {w}: {got:?}");
+            let all = got.0.into_iter().chain(got.1).zip(operators.into_iter().chain(methods));
+            // With these, `num-complex` overflows or underflows on the way.
+            let is_extreme = |x: T| x == T::MAX || x.is_subnormal();
+            let may_differ = [z.re, z.im, w.re, w.im].into_iter().any(is_extreme);
+            let divides_or_multiplies = |k| [2, 3, 4, 6, 7, 9].contains(&k);
+            let is_right =
+                |(k, (got, want))| may_differ && divides_or_multiplies(k) || same(got, want);
+            assert!(all.enumerate().all(is_right), "{z}, {w}: {got:?}");
             assert!(same(got.2, Complex::new(z.norm_sqr(), z.l1_norm())), "{z}");
             assert_eq!(got.3, [z == w, z != w], "{z}, {w}");
         }
     });
+}
+
+fn nothing_overflows_on_the_way(on: &Target) {
+    each_part!(T, {
+        let real = |x: T| Complex::<T>::new(x, 0.0);
+        let (large, small) = (T::MAX.sqrt() * 1.5, T::MIN_POSITIVE * 100.0);
+        let (beyond, turn) =
+            (T::MAX.ln() + 0.2, Complex::<T>::cis(std::f64::consts::FRAC_PI_4 as T));
+        let corner = Complex::<T>::new(T::MAX, T::MAX);
+        let eighth = Complex::<T>::cis(std::f64::consts::FRAC_PI_8 as T) * (T::MAX.sqrt() * 1.15);
+        let inputs =
+            vector(&[[real(large), real(small), corner, eighth, Complex::new(beyond, turn.arg())]]);
+        let results = inputs.map(|[large, small, corner, eighth, beyond]| {
+            let quotients =
+                [large / large, (small - small) / small, large.inv(), small.inv(), corner / corner];
+            (quotients, [corner.ln(), (eighth * eighth).scale(0.5), beyond.exp().scale(0.5)])
+        });
+        let (quotients, others) = on.eval(results)[0];
+        let want = [1.0, 0.0, 1.0 / large, 1.0 / small, 1.0].map(real).into_iter().chain([
+            Complex::new(T::MAX.ln() + (2.0 as T).ln() / 2.0, turn.arg()),
+            turn * (T::MAX * (1.15 * 1.15 / 2.0)),
+            turn * ((beyond - 1.0).exp() * ((1.0 as T).exp() / 2.0)),
+        ]);
+        for (k, (got, want)) in quotients.into_iter().chain(others).zip(want).enumerate() {
+            assert!(close(got, want, T::EPSILON, 0.0), "{k}: {got:e}, not {want:e}");
+        }
+    });
+}
+
+/// `f64` has room for every square and product of `f32`, so it gives the right values.
+fn results_in_range_are_right(on: &Target) {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut number = || {
+        let scale = 2f64.powi(random.i32(-140..129));
+        let mut part = || ((random.f64() * 2.0 - 1.0) * scale / 2f64.powi(random.i32(0..3))) as f32;
+        Complex32::new(part(), part())
+    };
+    let cases = Vec::from_iter((0..4000).map(|_| (number(), number())));
+    let results = vector(&cases).map(|(z, w)| [z * w, z / w, z.inv(), z.sqrt(), z.ln()]);
+    for (&(z, w), got) in cases.iter().zip(on.eval(results)) {
+        let [x, y] = [z, w].map(|z| Complex64::new(z.re.into(), z.im.into()));
+        for (k, want) in [x * y, x / y, x.inv(), x.sqrt(), x.ln()].into_iter().enumerate() {
+            let want = Complex32::new(want.re as f32, want.im as f32);
+            let floor = if k == 4 { 1.0 } else { f32::MIN_POSITIVE.into() };
+            let is_right = !want.is_finite() || close(got[k], want, f32::EPSILON, floor);
+            assert!(is_right, "{k} of {z:e} and {w:e}: {:e}, not {want:e}", got[k]);
+        }
+    }
 }
 
 fn functions(on: &Target) {

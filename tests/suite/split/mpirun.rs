@@ -8,7 +8,7 @@ use crate::process::CHILD;
 pub fn register(suite: &mut Suite) {
     let cpu =
         [(1, "iterations"), (2, "iterations"), (3, "iterations"), (3, "joins"), (3, "random")];
-    let mistakes = [(2, "by_hand"), (3, "failures"), (2, "own_mpi")];
+    let mistakes = [(2, "by_hand"), (3, "failures"), (2, "own_mpi"), (2, "retry"), (2, "give_up")];
     let jobs = cpu.into_iter().chain(mistakes).map(|job| (Tool::Cpu, job));
     let others = [Tool::Emulator, Tool::Cuda].map(|device| (device, (2, "iterations")));
     for (device, (ranks, task)) in jobs.chain(others) {

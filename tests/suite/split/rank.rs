@@ -40,6 +40,8 @@ pub fn run(task: &str) -> ExitCode {
         "random" => crate::random::split::<{ 3 << 40 }>(&gathering(&open(SHARED))),
         "by_hand" => by_hand(&open(SHARED)),
         "failures" => failures(open(SHARED)),
+        "retry" => retry(),
+        "give_up" => assert_eq!(Ranks::on(no_compiler).unwrap_err().kind(), ErrorKind::Unavailable),
         _ => own_mpi(),
     }
     println!("passed");
@@ -110,6 +112,12 @@ fn by_hand(ranks: &Ranks) {
         ranks.collect(&doubled).unwrap().get([599]).unwrap(),
         2 * noise(600).get([599]).unwrap()
     );
+    let (tripled, own) = (ranks.run(iota(600) * 3).unwrap(), Vector::from(vec![rank as i64; 600]));
+    for mixture in [ranks.collect([&doubled, &tripled][rank]), ranks.distribute(&own)] {
+        assert_eq!(mixture.unwrap_err().kind(), ErrorKind::Ranks);
+    }
+    let outcome = ranks.run(use_([&doubled, &tripled][rank]).sum());
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Ranks);
     let ragged = Matrix::from_fn([1, 1 + rank], |_| 0).unwrap();
     assert_eq!(ranks.join(&ragged).unwrap_err().kind(), ErrorKind::Ranks);
     assert_eq!(ranks.run(iota(600).filter(|i| i.eq(599))).unwrap().to_vec().unwrap(), [599]);
@@ -158,8 +166,9 @@ fn failures(ranks: Ranks) {
         assert_eq!(error.unwrap().kind(), ErrorKind::Shape);
     }
     is_fine();
-    // With these settings, an input of two elements is too large to be compared.
-    let rounds = unit(use_(Vector::from(vec![2 + own; 2])).at([0]));
+    // Only samples of a long input are compared, and they miss this element.
+    let counts = Vector::from_iter((0..3000).map(|k| if k == 100 { 2 + own } else { 0 }));
+    let rounds = unit(use_(counts).at([100]));
     let uneven = afor(rounds, |_, xs: Acc<i64, Dim1>| xs.reverse(0), iota(3000));
     assert_eq!(ranks.run(uneven).unwrap_err().kind(), ErrorKind::Ranks);
     is_fine();
@@ -175,6 +184,17 @@ fn failures(ranks: Ranks) {
     }
     drop(ranks);
     assert!(Ranks::new().unwrap_err().to_string().starts_with("MPI has been finalised"));
+}
+
+fn no_compiler(_: usize) -> Result<Cpu> {
+    Cpu::builder().compiler("/nowhere/cc").build()
+}
+
+/// The first `Ranks` is made on a thread that has ended by the time that the last is dropped.
+fn retry() {
+    let open = || Ranks::on(no_compiler).or_else(|_| Ranks::on(|_| Cpu::new()));
+    let ranks = std::thread::spawn(open).join().unwrap().unwrap();
+    assert_eq!(ranks.run(iota(1 << 17).maximum()).unwrap().item().unwrap(), (1 << 17) - 1);
 }
 
 fn own_mpi() {

@@ -143,9 +143,10 @@ impl Axis {
                 move |k| (0..width).map(move |j| (j * self.len + k, start + k * self.stride + j));
             (0..self.len).flat_map(row)
         };
-        // SAFETY: the caller vouches for each place.
-        places()
-            .for_each(|(held, at)| buffer[held] = unsafe { element::<Z>(self.from, at).read() });
+        for (held, at) in places() {
+            // SAFETY: the caller vouches for each place.
+            buffer[held] = unsafe { element::<Z>(self.from, at).read() };
+        }
         buffer.chunks_mut(self.len).for_each(transform);
         // SAFETY: as above.
         places().for_each(|(held, at)| unsafe { element::<Z>(self.to, at).write(buffer[held]) });

@@ -15,8 +15,6 @@ const TILE: usize = 256;
 const TASK_PRODUCTS: usize = 1 << 20;
 /// A result with fewer rows or columns than this would leave most of the library's registers idle.
 const NARROWEST: usize = 4;
-/// For fewer products than this, packing costs more than multiplying.
-const FEWEST_PRODUCTS: usize = 1 << 10;
 /// The library adds blocks of 256 terms one after another, so longer sums would drift.
 const LONGEST_SUM: usize = 1 << 22;
 /// A larger file is left to the fallback, which reads it in chunks.
@@ -42,7 +40,8 @@ pub(super) fn multiply(
     let columns = [&a.columns[0], &b.columns[0]];
     let product = Product { ty: columns[0].ty(), batch: batch.iter().product(), m: *m, k: *k, n };
     let is_streamed = columns.iter().any(|one| one.is_on_disk() && one.bytes() > LARGEST_FILE);
-    let is_small = n.min(*m) < NARROWEST || (m * k).saturating_mul(n) < FEWEST_PRODUCTS;
+    let fewest = processor.options.tuning.library_products;
+    let is_small = n.min(*m) < NARROWEST || (m * k).saturating_mul(n) < fewest;
     if is_streamed || is_small || *k > LONGEST_SUM {
         return Ok(None);
     }

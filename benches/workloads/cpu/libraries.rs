@@ -1,0 +1,49 @@
+//! Times `fft` and `matmul` on the CPU, beside the crates that they go to, on one thread.
+
+use accel::*;
+use num_complex::Complex64;
+use rustfft::FftPlanner;
+
+use crate::measure::{Outcome, milliseconds_in_turns, verdict};
+
+const MOST_RATIO: f64 = 1.5;
+
+/// The two times of a transform, and the largest difference between the results.
+fn transform(cpu: &Cpu, rows: usize, len: usize) -> Outcome<([f64; 2], f64)> {
+    let noise = |seed: u64| Random::new(seed).normals::<f64, _>([rows, len]);
+    let xs = cpu.run(zip_with(complex, noise(1), noise(2)))?;
+    let ours = cpu.run1(|xs: Acc<Complex64, Dim2>| xs.fft())?;
+    let plan = FftPlanner::new().plan_fft_forward(len);
+    let bare = || xs.to_vec().map(|mut items| (plan.process(&mut items), items).1);
+    let pairs = ours.call(&xs)?.to_vec()?.into_iter().zip(bare()?);
+    let gap = pairs.map(|(a, b)| (a - b).norm()).fold(0.0, f64::max);
+    Ok((milliseconds_in_turns([&|| ours.call(&xs).map(drop), &|| bare().map(drop)])?, gap))
+}
+
+/// The same for a product. That of `ndarray` is one call of `matrixmultiply`.
+fn product(cpu: &Cpu, side: usize) -> Outcome<([f64; 2], f64)> {
+    let m = cpu.run(Random::new(1).normals::<f32, _>([side, side]))?;
+    let ours = cpu.run1(|m: Acc<f32, Dim2>| m.matmul(&m))?;
+    let view = ndarray::ArrayView2::from_shape([side, side], m.as_slice()?)?;
+    let pairs = ours.call(&m)?.to_vec()?.into_iter().zip(view.dot(&view));
+    let gap = pairs.map(|(a, b)| (a - b).abs().into()).fold(0.0, f64::max);
+    let bare = || Ok(view.dot(&view)).map(drop);
+    Ok((milliseconds_in_turns([&|| ours.call(&m).map(drop), &bare])?, gap))
+}
+
+pub fn report() -> Outcome<()> {
+    let cpu = Cpu::new()?;
+    let rows = [
+        ("`fft` of 250,000, `f64`", transform(&cpu, 1, 250_000)?),
+        ("`fft`, 1024 rows of 1024, `f64`", transform(&cpu, 1024, 1024)?),
+        ("`matmul`, 1024², `f32`", product(&cpu, 1024)?),
+    ];
+    println!("| Program | accel (ms) | The crate on one thread (ms) |\n|---|---|---|");
+    let mut problems = Vec::new();
+    for (name, ([ours, bare], gap)) in rows {
+        println!("| {name} | {ours:.2} | {bare:.2} |");
+        problems.extend((gap > 1e-3).then(|| format!("{name} is off by {gap}")));
+        problems.extend((ours > MOST_RATIO * bare).then(|| format!("{name} is too slow")));
+    }
+    verdict(problems)
+}
