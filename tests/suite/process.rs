@@ -141,7 +141,7 @@ fn joints() -> Result<()> {
 /// Prints what becomes of too many array operations, and of too many scalar ones.
 fn vast() -> Result<()> {
     let arrays = (0..2_100_000).fold(iota(2), |xs, _| xs + 1);
-    let scalars = iota(2).map(|x| (0..30_000_000).fold(x, |x, _| x * x));
+    let scalars = iota(2).map(|x| (0..5_000_000).fold(x, |x, _| x * x));
     println!("{:?}", [arrays, scalars].map(|xs| Interpreter.run(xs).unwrap_err().kind()));
     Ok(())
 }

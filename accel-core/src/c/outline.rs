@@ -63,7 +63,7 @@ pub fn runs<'s>(stmts: &'s [Stmt], values: &Values, limit: usize) -> Vec<&'s [St
 }
 
 /// Visits some statements and all that are within them.
-pub(super) fn each_within<'s>(stmts: &'s [Stmt], visit: &mut impl FnMut(&'s Stmt)) {
+pub fn each_within<'s>(stmts: &'s [Stmt], visit: &mut impl FnMut(&'s Stmt)) {
     for stmt in stmts {
         visit(stmt);
         stmt.regions().iter().for_each(|region| each_within(&region.stmts, visit));

@@ -115,9 +115,10 @@ impl<O> Pending<O> {
     /// Asks the call to stop, and returns at once.
     ///
     /// A call that has not started never does. One that is running stops between two steps, such as
-    /// two rounds of a loop, two chunks of a large array or two tasks on the CPU. Either fails with
+    /// two rounds of an array loop or a scalar one, two chunks of a large array or two tasks on the CPU. Either fails with
     /// [`Cancelled`](crate::error::ErrorKind::Cancelled), as do the calls that take its result; the
-    /// calls that it takes results from go on. A call whose work is all queued already is not affected.
+    /// calls that it takes results from go on. A call whose work is all queued already, and has no
+    /// scalar loop, is not affected.
     ///
     /// ```
     /// # use accel::*;

@@ -148,8 +148,8 @@ pub trait Inexact: Num {}
 ///
 /// Each operation on a half is computed in `f32` and rounded back, so the operators give the bits
 /// that those of the `half` crate do. `sqrt`, `mul_add`, casts and constants are rounded once and
-/// correctly, which `half`'s own `from_f64` is not. A fold rounds at every step too: cast a long
-/// array to `f32` before you sum it.
+/// correctly, which `half`'s own `from_f64` is not. Folds, scans and sums by index accumulate in
+/// a wider type, and round each result once.
 ///
 /// ```
 /// # #[cfg(feature = "half")] {

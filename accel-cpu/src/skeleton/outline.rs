@@ -6,8 +6,8 @@
 use std::slice;
 
 use accel_core::c::names;
-use accel_core::c::outline::runs;
-use accel_core::ir::{Op, Stmt, Type, Value};
+use accel_core::c::outline::{each_within, runs};
+use accel_core::ir::{Binary, Def, Op, Stmt, Type, Value};
 use accel_core::text::commas;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,6 +24,8 @@ pub(super) const MAX_LOOP_COST: usize = 64;
 struct Arrays {
     holders: FxHashMap<Value, String>,
     free: FxHashMap<Type, Vec<String>>,
+    /// The constants that no function receives.
+    literals: FxHashSet<Value>,
 }
 
 /// The parameters of a function, and the arguments of its call.
@@ -70,7 +72,7 @@ impl Writer<'_> {
         for (at, used) in inputs.iter().chain([&self.inputs(&[], kept)]).enumerate() {
             last_uses.extend(used.iter().map(|&value| (value, at)));
         }
-        let mut arrays = Arrays::default();
+        let mut arrays = Arrays { literals: self.literals(stmts), ..Arrays::default() };
         for (at, (step, inputs)) in steps.iter().zip(&inputs).enumerate() {
             match (self.spread.place(&step[0]), &step[0]) {
                 (Place::Before, _) => self.printer.stmts(step),
@@ -88,6 +90,21 @@ impl Writer<'_> {
         }
     }
 
+    /// The constants that make an operation cheaper if the compiler knows them.
+    fn literals(&self, stmts: &[Stmt]) -> FxHashSet<Value> {
+        use Binary::{Div, Mul, Powi, Rem, Shl, Shr};
+        let (values, mut literals) = (&self.code.values, FxHashSet::default());
+        each_within(stmts, &mut |stmt| {
+            if let Stmt::Let(value) = *stmt
+                && let Op::Binary(Div | Mul | Powi | Rem | Shl | Shr) = values[value].op
+            {
+                let is_literal = |def: &Def| def.ty.is_int() && matches!(def.op, Op::Const(_));
+                literals.extend(values[value].args.iter().filter(|&&arg| is_literal(&values[arg])));
+            }
+        });
+        literals
+    }
+
     fn holder(&mut self, value: Value, arrays: &mut Arrays) -> String {
         let ty = held(self.printer.ty(value));
         let reused = arrays.free.get_mut(&ty).and_then(Vec::pop);
@@ -102,8 +119,8 @@ impl Writer<'_> {
             (Vec::from_iter(inputs.iter().rev().copied()), FxHashSet::default());
         while let Some(value) = open.pop() {
             let def = &self.code.values[value];
-            // With its floats as arguments, one function serves loops that differ only in those.
-            if !seen.insert(value) || matches!(def.op, Op::Const(_)) && !def.ty.is_float() {
+            // With its constants as arguments, one function serves loops that differ only in those.
+            if !seen.insert(value) || arrays.literals.contains(&value) {
                 continue;
             }
             let spelling = match self.spread.kind(value) {

@@ -118,7 +118,7 @@ pub fn partition<T: Elt, D: Dim, R: IntoExp<bool>>(
 }
 
 /// The first of each run of equal neighbours, in row-major order. Equality is that of [`SortKey`]:
-/// NaNs are equal, and -0 is not 0. After `sort` this leaves the distinct elements.
+/// NaNs are equal, and so are -0 and 0. After `sort` this leaves the distinct elements.
 ///
 /// ```
 /// # use accel::*;

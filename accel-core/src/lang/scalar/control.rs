@@ -66,8 +66,8 @@ pub fn cond<A: Lift, B: IntoExp<A::Elt>>(
 /// Applies `step` to a state for as long as `test` holds, and gives the first state that fails it.
 /// The test comes first. All fields of the state change at once.
 ///
-/// Both closures are called once, while tracing. A loop that never ends hangs the program, as it
-/// would in Rust; one in which a check fails does end.
+/// Both closures are called once, while tracing. A loop that never ends goes on, as it would in
+/// Rust, until a check fails or its asynchronous call is cancelled.
 ///
 /// ```
 /// # use accel::*;
