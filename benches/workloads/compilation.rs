@@ -38,7 +38,7 @@ fn repeat<T: Num + Ordered>(xs: V, times: i32, step: impl Fn(Exp<T>, i32) -> Exp
     xs.map(|x| (0..times).fold(x.cast(), &step).cast())
 }
 
-const PROGRAMS: [(&str, Bound, Builder); 9] = [
+const PROGRAMS: [(&str, Bound, Builder); 10] = [
     ("A mirrored box stencil of side n", Bound::At(21), |xs, n| blur(xs, n, Boundary::Mirror)),
     ("The same with a constant border", Bound::At(21), |xs, n| {
         blur(xs, n, Boundary::Constant(0.0))
@@ -54,6 +54,9 @@ const PROGRAMS: [(&str, Bound, Builder); 9] = [
     }),
     ("n choices", Bound::At(200), |xs, n| {
         repeat::<f32>(xs, n, |x, _| cond(x.gt(0.5), || x.exp() - 2.0, || x * 1.5 + 0.1))
+    }),
+    ("n loops", Bound::At(100), |xs, n| {
+        repeat::<i64>(xs, n, |x, _| for_(0, x & 3, |i, y| y * y + i, x))
     }),
     ("n gathers in a chain", Bound::At(300), |xs, n| {
         let next = xs.cast::<i32>().compute();

@@ -171,11 +171,8 @@ fn wide_elements_do_not_spill() {
     fn frame<const N: usize>() -> u32 {
         let xs = use_(Vector::from(vec![[1.0f64; N]; 1 << 17]));
         let segments = Segments::offsets(iota(1025) * 128);
-        let sums = xs.fold_seg(
-            |a, b| std::array::from_fn::<_, N, _>(|k| a[k] + b[k]),
-            [0.0; N],
-            segments,
-        );
+        let sums =
+            xs.fold_seg(|a, b| std::array::from_fn::<_, N, _>(|k| a[k] + b[k]), [0.0; N], segments);
         let source = explain(sums).unwrap().cuda_source();
         frame_bytes(&NVRTC.as_ref().unwrap()[1].compile(&source, "").unwrap())
     }

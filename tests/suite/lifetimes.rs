@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere: a_file_closes_with_its_last_array);
     tests!(suite.everywhere: an_expression_outlives_its_computation);
     tests!(suite.plain: a_thread_that_only_builds_keeps_little, a_lost_array_is_an_error);
+    tests!(suite.plain: an_expression_lasts_as_long_as_its_arrays, unused_expressions_are_given_up);
 }
 
 #[cfg(all(target_os = "linux", feature = "npy"))]
@@ -63,6 +64,32 @@ fn a_thread_that_only_builds_keeps_little() {
     runner.join().unwrap();
     let alive = inputs.iter().filter(|input| input.strong_count() > 0).count();
     assert!(alive <= 8, "{alive} MiB are still held");
+}
+
+fn an_expression_lasts_as_long_as_its_arrays() {
+    let item = |x: Exp<f64>| Interpreter.run(unit(x)).unwrap().item().unwrap();
+    let [a, b] = [4, 4].map(|count| megabytes(count).0);
+    let both = (use_(&a) + use_(&b)).at([7]);
+    let (len, total) = (use_(&a).len().get(), iota(5).cast::<f64>().sum().the());
+    assert_eq!([item(both), item(total)], [2.0, 10.0]);
+    // Temporary arrays last until their first use, in any order.
+    let firsts = Vec::from_iter((0..100).map(|_| use_(megabytes(1).0).at([0])));
+    assert_eq!(item(firsts.into_iter().rev().sum()), 100.0);
+    assert_eq!([both, total, len.cast()].map(item), [2.0, 10.0, a.len() as f64]);
+}
+
+fn unused_expressions_are_given_up() {
+    let unused = |count| {
+        let (array, weak) = megabytes(count);
+        let _ = use_(array).at([0]);
+        weak
+    };
+    let (large, next) = (unused(5), Interpreter.run1(|x: Acc<i32, Dim0>| x + 1).unwrap());
+    (0..5).for_each(|k| _ = next.call(k));
+    assert_eq!(large.strong_count(), 0);
+    let large = unused(5);
+    (0..256).for_each(|_| _ = unused(0));
+    assert_eq!(large.strong_count(), 0);
 }
 
 fn a_lost_array_is_an_error() {

@@ -69,6 +69,7 @@ fn long_code_in_loops_and_operators(on: &Target) {
     let xs = counting([3, 50]);
     agrees(on, xs.map(|x| for_(0, x % 3, |_, y| mix(y, 500), x)).sum());
     agrees(on, xs.map(|x| cond(x.lt(70), || mix(x, 500), || -x)).scanl1(|a, b| a + b));
+    agrees(on, xs.map(|x| (0..30).fold(x, |x, _| for_(0, x & 3, |i, y| y * y + i, x))));
     let greater = |a: Exp<i64>, b: Exp<i64>| select(mix(a, 90).lt(mix(b, 90)), b, a);
     agrees(on, xs.fold1(greater));
     agrees(on, xs.reduce_by_index(|a, b| a + b, 0, 8, xs.map(|x| mix(x, 500) & 7)));

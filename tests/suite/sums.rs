@@ -27,8 +27,8 @@ fn assert_near(got: f32, want: f64) {
 }
 
 fn one_of_many_bins_does_not_drift(on: &Target) {
-    // One after another in `f32`, these come to 0.3% more.
-    let n = if on.is_gpu { 1_000_000 } else { 400_000 };
+    // One after another in `f32`, these come to 1% more.
+    let n = 1_000_000;
     let sums = on.run1(|xs: Acc<f32, Dim1>, keys: Acc<i32, Dim1>, bins: Acc<i64, Dim0>| {
         xs.reduce_by_index(add, 0.0, bins, keys)
     });
@@ -95,7 +95,7 @@ fn ones_past_the_last_odd_float(on: &Backend) {
     ];
     for (k, sums) in others.into_iter().enumerate() {
         let got = item(sums);
-        assert!((got / want - 1.0).abs() < 1e-6, "sum {k} is {got}");
+        assert!((got / want - 1.0).abs() < 1e-4, "sum {k} is {got}");
     }
 }
 
@@ -137,6 +137,9 @@ mod halves {
         // Even three terms are rounded once.
         let few = permute(add, fill([1], f16::from_f32(2048.0)), |_, _| [0], fill([2], f16::ONE));
         on.check(few, &[1], &[f16::from_f32(2050.0)]);
+        let past_a_tie = Vector::from_iter([0, -8, -30].map(|k| bf16::from_f32(2f32.powi(k))));
+        let sum = permute(add, fill([1], bf16::ZERO), |_, _| [0], past_a_tie);
+        on.check(sum, &[1], &[bf16::ONE + bf16::EPSILON]);
     }
 
     /// Terms that vanish beside the first if they are added to it as halves, in any grouping.

@@ -49,11 +49,11 @@ impl Printer<'_> {
         calls
     }
 
-    /// Whether a statement only computes scalars. A branch must also be short, and have no heavy
+    /// Whether a statement only computes scalars. A branch or a loop must also be short, and have no heavy
     /// statement, since those are outlined within it.
     fn can_outline(&self, stmt: &Stmt) -> bool {
         let (values, whole) = (&self.code.values, slice::from_ref(stmt));
-        if !matches!(stmt, Stmt::Let(_) | Stmt::If(_)) || cost(whole, values) > MAX_FUNCTION_COST {
+        if cost(whole, values) > MAX_FUNCTION_COST {
             return false;
         }
         let mut is_fit = true;
@@ -72,6 +72,7 @@ impl Printer<'_> {
                     _ => false,
                 },
                 Stmt::If(_) => true,
+                Stmt::While(_) => !self.is_for_vectors,
                 _ => false,
             };
         });
@@ -98,7 +99,10 @@ impl Printer<'_> {
 
     fn as_call<'s>(&self, stmts: &'s [Stmt]) -> Call<'s> {
         let mut defined = FxHashSet::<Value>::default();
-        each_within(stmts, &mut |stmt| defined.extend(stmt.results()));
+        each_within(stmts, &mut |stmt| {
+            defined.extend(stmt.results());
+            defined.extend(stmt.regions().into_iter().flat_map(|region| &region.params));
+        });
         let uses = self.count_uses(stmts);
         let is_input = |value: &Value| {
             !defined.contains(value) && !matches!(self.code.values[*value].op, Op::Const(_))
@@ -122,11 +126,15 @@ impl Printer<'_> {
         let mut shared = Vec::from_iter(
             columns.map(|(array, ty)| (format!("const {ty}*"), self.address(array, None))),
         );
-        let mut can_fail = false;
+        let (mut can_fail, mut polls) = (false, false);
         each_within(stmts, &mut |stmt| {
             can_fail |= matches!(stmt, Stmt::Let(_)) && !self.is_quiet(stmt);
+            polls |= self.polls && matches!(stmt, Stmt::While(_));
         });
-        if can_fail {
+        if polls {
+            self.text.line("u32 spins = 0;");
+        }
+        if can_fail || polls {
             let failure = [("Failure", names::FAILURE), ("u64", names::FIRST_CHECK)];
             shared.extend(failure.map(|(ty, name)| (ty.to_string(), name.to_string())));
         }

@@ -75,7 +75,7 @@ pub mod names {
 }
 
 /// A compiler takes about a second for statements of this [cost](outline::cost).
-const INLINE_LIMIT: usize = 4096;
+const INLINE_LIMIT: usize = 2048;
 
 /// What a [`Printer`] has printed.
 #[derive(Debug)]

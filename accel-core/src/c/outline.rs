@@ -3,8 +3,9 @@
 //! A C compiler's time grows faster than the length of a function. Long code also tends to repeat
 //! itself, since a Rust loop traced it, and functions with equal text are printed only once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
+use std::slice;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -15,12 +16,17 @@ use crate::text::{Text, commas};
 
 /// A statement of this [`cost`] gets a function of its own, which every like statement can share.
 pub const HEAVY: usize = 24;
+/// The cost of a sequential loop, apart from its body.
+const LOOP_COST: usize = 96;
 
 /// What some statements cost a C compiler, counted in additions.
 pub fn cost(stmts: &[Stmt], values: &Values) -> usize {
     let one = |stmt: &Stmt| match stmt {
         Stmt::Let(value) => operation_cost(&values[*value], values),
-        _ => 4 + stmt.regions().iter().map(|inner| cost(&inner.stmts, values)).sum::<usize>(),
+        _ => {
+            let own = if matches!(stmt, Stmt::While(_)) { LOOP_COST } else { 4 };
+            own + stmt.regions().iter().map(|inner| cost(&inner.stmts, values)).sum::<usize>()
+        }
     };
     stmts.iter().map(one).sum()
 }
@@ -145,45 +151,50 @@ impl Printer<'_> {
         name
     }
 
-    /// Moves each read, with what its offset needs, down to its first use or to the next store. Few
-    /// values are then alive at once.
+    /// Moves each read, with what its offset and its guard need, down to its first use or to the next
+    /// store. Few values are then alive at once.
     pub fn reads_just_in_time(&self, stmts: &[Stmt]) -> Vec<Stmt> {
-        let (values, mut movable) = (&self.code.values, FxHashSet::default());
-        for stmt in stmts.iter().rev() {
-            if let Stmt::Let(value) = *stmt
-                && (matches!(values[value].op, Op::Read(_)) || movable.contains(&value))
-            {
-                movable.insert(value);
-                movable.extend(values[value].args.iter().filter(|&&arg| values[arg].ty.is_int()));
-            }
+        let (values, mut feeds_reads) = (&self.code.values, FxHashSet::default());
+        let mut is_movable = vec![false; stmts.len()];
+        for (at, stmt) in stmts.iter().enumerate().rev() {
+            let (mut has_read, mut is_quiet) = (false, true);
+            each_within(slice::from_ref(stmt), &mut |inner| match *inner {
+                Stmt::Let(value) => {
+                    has_read |= matches!(values[value].op, Op::Read(_));
+                    is_quiet &= self.is_quiet(inner);
+                }
+                _ => is_quiet &= matches!(inner, Stmt::If(_)),
+            });
+            let feeds_read = stmt.results().iter().any(|value| feeds_reads.contains(value));
+            is_movable[at] = is_quiet && (has_read || feeds_read);
+            stmt.each_use(values, &mut |value| {
+                let is_index = values[value].ty.is_int() || values[value].ty == Type::Bool;
+                feeds_reads.extend((is_movable[at] && is_index).then_some(value));
+            });
         }
-        let (mut order, mut waiting) = (Vec::new(), FxHashMap::default());
+
+        let (mut order, mut waiting, mut places) =
+            (Vec::new(), BTreeSet::new(), FxHashMap::default());
         for (at, stmt) in stmts.iter().enumerate() {
-            if let Stmt::Let(value) = *stmt
-                && movable.contains(&value)
-                && !matches!(values[value].op, Op::Fail(_))
-            {
-                waiting.insert(value, at);
+            if is_movable[at] {
+                waiting.insert(at);
+                places.extend(stmt.results().iter().map(|&value| (value, at)));
                 continue;
             }
-            let (mut needed, first) = (Vec::new(), order.len());
-            stmt.each_use(values, &mut |value| needed.push(value));
-            while let Some(value) = needed.pop() {
-                if let Some(position) = waiting.remove(&value) {
-                    order.push(position);
-                    needed.extend(&values[value].args);
-                }
+            let (mut needed, mut open) = (BTreeSet::from([at]), vec![at]);
+            while let Some(user) = open.pop() {
+                stmts[user].each_use(values, &mut |value| {
+                    let place = places.get(&value).copied().filter(|place| waiting.remove(place));
+                    needed.extend(place);
+                    open.extend(place);
+                });
             }
             if stmt.writes() {
-                order.extend(std::mem::take(&mut waiting).into_values());
+                needed.append(&mut waiting);
             }
-            order[first..].sort_unstable();
-            order.push(at);
+            order.extend(needed);
         }
-        let first = order.len();
-        order.extend(waiting.into_values());
-        order[first..].sort_unstable();
-        order.into_iter().map(|at| stmts[at].clone()).collect()
+        order.into_iter().chain(waiting).map(|at| stmts[at].clone()).collect()
     }
 
     /// The columns that some statements read or write, with the types of their elements.

@@ -123,6 +123,7 @@ impl Function {
 }
 
 fn flatten<I>(args: impl Input<I>) -> Inputs {
+    trace::count_run();
     let mut inputs = Inputs::default();
     args.__arrays(&mut inputs);
     inputs

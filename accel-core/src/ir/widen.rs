@@ -139,11 +139,29 @@ impl Writer {
             }
             // The IR converts a half only to and from `f32`.
             None if (from.is_half() || to.is_half()) && from != Type::F32 && to != Type::F32 => {
-                let single = self.convert(x, Type::F32);
+                let single = if from == Type::F64 {
+                    self.rounded_to_odd(x)
+                } else {
+                    self.convert(x, Type::F32)
+                };
                 self.convert(single, to)
             }
             None => self.push(to, Op::Cast, &[x]),
         }
+    }
+
+    /// An `f64` as an `f32` that is rounded to odd, so that rounding that to a half is exact.
+    fn rounded_to_odd(&mut self, x: Value) -> Value {
+        let nearest = self.push(Type::F32, Op::Cast, &[x]);
+        let back = self.push(Type::F64, Op::Cast, &[nearest]);
+        let sizes = [x, back].map(|x| self.push(Type::F64, Op::Unary(Unary::Abs), &[x]));
+        let mut bits = self.push(Type::U32, Op::Bitcast, &[nearest]);
+        for (test, correction) in [(Binary::Lt, Binary::Sub), (Binary::Ne, Binary::Or)] {
+            let holds = self.push(Type::Bool, Op::Binary(test), &sizes);
+            let one = self.push(Type::U32, Op::Cast, &[holds]);
+            bits = self.push(Type::U32, Op::Binary(correction), &[bits, one]);
+        }
+        self.push(Type::F32, Op::Bitcast, &[bits])
     }
 
     /// Values of some types, from new parameters. A complex one takes a parameter for each part.

@@ -20,10 +20,10 @@ use crate::trace::{Handle, Handles, scalar};
 ///
 /// An `Exp` belongs to the closure that made it; using it elsewhere is [`ErrorKind::Scope`]. One
 /// that is made outside any closure, such as `xs.at([0])`, is meant to be used soon: it lasts for
-/// at least 65,536 further operations there. It keeps the arrays that it reads until its first use,
-/// or for four runs if it has none. After that it is good for as long as something else holds those
-/// arrays, so it never keeps a file open or a large array in memory. Primitive constants last for
-/// ever.
+/// 65,536 further scalar operations there, or about 10,000 on arrays. It keeps the arrays that it reads until the first use
+/// of any of its fields, or at most for four runs or 256 newer unused reads. After that it is good
+/// for as long as something else holds those arrays, so it keeps no file open and no large array in
+/// memory. Primitive constants last for ever.
 ///
 /// ```
 /// use accel::*;

@@ -27,8 +27,8 @@ use crate::limits::MAX_OPERATIONS;
 const ROOT_ENTRIES: usize = 1 << 16;
 /// A root entry that nothing has used is given up after this many runs on its thread.
 const UNUSED_RUNS: u64 = 4;
-/// When a root entry is used, this many unused ones before it are kept, and the rest are given up.
-const UNUSED_ENTRIES: usize = 64;
+/// So is one that this many newer ones have followed. Each may hold a file open.
+const UNUSED_ENTRIES: usize = 256;
 
 /// One primitive scalar of the code being traced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -151,6 +151,11 @@ pub(super) fn with<R>(action: impl FnOnce(&mut Arena) -> R) -> Option<R> {
     ARENA.try_with(|arena| action(&mut arena.borrow_mut())).ok()
 }
 
+/// Counts a run or a call, and lets go of what root entries have held unused for too long.
+pub fn count_run() {
+    with(Arena::age);
+}
+
 /// Records an entry that reads nothing.
 pub(super) fn record(ty: Type, kind: EntryKind) -> Handle {
     with(|arena| arena.push(kind)).flatten().map_or(stale(ty), |address| Handle::Entry(ty, address))
@@ -219,7 +224,8 @@ impl Arena {
         if self.regions.is_empty() && self.segments[1].entries.len() >= ROOT_ENTRIES {
             self.segments.remove(0);
             self.segments.push(Segment::new());
-            self.give_up_before(Address { segment: self.segments[0].stamp, index: 0 });
+            let oldest = Address { segment: self.segments[0].stamp, index: 0 };
+            self.unused = self.unused.split_off(&oldest);
         }
         if self.is_full() {
             return None;
@@ -250,6 +256,9 @@ impl Arena {
         {
             let hold = Hold { first, _targets: targets.cloned().collect(), run: self.runs };
             self.unused.insert(last, hold);
+            if self.unused.len() > UNUSED_ENTRIES {
+                self.unused.pop_first();
+            }
         }
         addresses
     }
@@ -279,23 +288,14 @@ impl Arena {
                 self.unused.remove(&last);
             }
         }
-        let earlier = |&latest| self.unused.range(..latest).nth_back(UNUSED_ENTRIES - 1);
-        if let Some((&oldest_kept, _)) = addresses.iter().max().and_then(earlier) {
-            self.give_up_before(oldest_kept);
-        }
     }
 
-    /// Counts a run, and lets go of what root entries have held unused for too long.
-    pub fn age(&mut self) {
+    fn age(&mut self) {
         self.runs += 1;
         while let Some(oldest) = self.unused.first_entry()
             && oldest.get().run + UNUSED_RUNS < self.runs
         {
             oldest.remove();
         }
-    }
-
-    fn give_up_before(&mut self, address: Address) {
-        self.unused = self.unused.split_off(&address);
     }
 }

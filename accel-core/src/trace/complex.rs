@@ -239,12 +239,14 @@ fn ln_norm(re: Real, im: Real) -> Real {
 }
 
 fn exp(re: Real, im: Real) -> [Real; 2] {
-    // The radius may overflow although neither part does, and is then applied as two roots.
-    let greatest = re.like(re.by_type(88.722_83, 709.782_712_893_384));
-    let overflows = greatest.with(Binary::Lt, re).0;
-    let radius = re.unless(overflows, re * re.like(0.5)).map(Unary::Exp);
-    let again = re.like(1.0).unless(overflows, radius);
-    let [x, y] = [Unary::Cos, Unary::Sin].map(|wave| radius * im.map(wave) * again);
+    let (radius, waves) = (re.map(Unary::Exp), [Unary::Cos, Unary::Sin].map(|wave| im.map(wave)));
+    let overflows = radius.is(Binary::Eq, f64::INFINITY);
+    let [x, y] = unless_fine(overflows.unary(Unary::Not), waves.map(|wave| radius * wave), || {
+        // A part may be in range all the same, so the radius is applied as three factors.
+        let half = (re * re.like(0.5)).with(Binary::Min, re.like(re.by_type(88.0, 709.0)));
+        let [root, rest] = [half, re - half - half].map(|power| power.map(Unary::Exp));
+        waves.map(|wave| wave * root * root * rest)
+    });
     // A radius of 0 or infinity stands even if the angle means nothing, and a real stays real.
     let has_no_angle = im.map(Unary::Abs).is(Binary::Lt, f64::INFINITY).unary(Unary::Not);
     let is_pole = |at| has_no_angle.binary(Binary::And, re.is(Binary::Eq, at));

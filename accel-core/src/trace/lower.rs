@@ -26,7 +26,7 @@ pub struct Lowered {
 
 /// The program that takes `params`, which [`View::parameter`] made, and gives `results`.
 pub fn lower(params: &[View], results: &[View]) -> Result<Lowered> {
-    arena::with(arena::Arena::age);
+    arena::count_run();
     let mut lowering = Lowering::default();
     for param in params {
         let port = lowering.port(param.shape.len(), &param.types());

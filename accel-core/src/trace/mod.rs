@@ -21,7 +21,7 @@ mod scopes;
 mod soft;
 mod zeros;
 
-pub use arena::{Handle, Handles};
+pub use arena::{Handle, Handles, count_run};
 pub use control::{Head, control};
 pub use function::Function;
 pub use graph::{Ref, View};

@@ -4,7 +4,7 @@
 //! keep them alive. A soft reference therefore does not keep its node. When that node is dropped it
 //! leaves its *remains*: its operation and soft references to its dependencies, with input arrays
 //! held weakly. The node is rebuilt from those if the `Exp` is used again, which works for as long
-//! as the inputs live. Each thread keeps a few megabytes of the latest remains, and of the small
+//! as the inputs live. Each thread keeps the latest remains, and a few megabytes of the small
 //! inputs in them, so that an `Exp` of a small temporary array can be used many times.
 
 use std::collections::VecDeque;
@@ -16,8 +16,9 @@ use super::graph::{Node, NodeKind, Ref};
 use crate::array::RawArray;
 use crate::error::Error;
 
-/// The most that one thread keeps of dropped nodes and of their input arrays.
-const KEPT_BYTES: usize = 8 << 20;
+/// The most that one thread keeps of dropped nodes, and of their input arrays.
+const REMAINS_BYTES: usize = 32 << 20;
+const INPUT_BYTES: usize = 8 << 20;
 /// The memory of a node, and of each scalar operation in it, roughly.
 const NODE_BYTES: usize = 512;
 const OPERATION_BYTES: usize = 80;
@@ -41,46 +42,51 @@ struct State {
 
 enum Remains {
     Operation(NodeKind, Vec<SoftRef>),
-    Input { array: Weak<RawArray>, shape: Arc<RawArray>, _kept: Option<Arc<RawArray>> },
+    Input { array: Weak<RawArray>, shape: Arc<RawArray> },
 }
 
-/// Owns the remains that one thread's soft references may need.
+/// Owns what one thread's soft references may need.
 #[derive(Default)]
-pub(super) struct Keeper(Mutex<Kept>);
-
-#[derive(Default)]
-struct Kept {
-    /// Oldest first, each with its size.
-    remains: VecDeque<(Arc<Remains>, usize)>,
-    bytes: usize,
+pub(super) struct Keeper {
+    remains: Latest<Remains, REMAINS_BYTES>,
+    inputs: Latest<RawArray, INPUT_BYTES>,
 }
 
-impl Keeper {
-    fn keep(&self, remains: Arc<Remains>, bytes: usize) {
-        // Evicted remains may hold a user's closure, so they are dropped after the lock.
+/// The latest items that fit in `LIMIT` bytes: oldest first, each with its size, and then the total.
+struct Latest<T, const LIMIT: usize>(Mutex<(VecDeque<(Arc<T>, usize)>, usize)>);
+
+impl<T, const LIMIT: usize> Default for Latest<T, LIMIT> {
+    fn default() -> Self {
+        Latest(Mutex::default())
+    }
+}
+
+impl<T, const LIMIT: usize> Latest<T, LIMIT> {
+    fn keep(&self, item: Arc<T>, bytes: usize) {
+        // What is evicted may hold a user's closure, so it is dropped after the lock.
         let mut evicted = Vec::new();
-        let mut kept = self.0.lock();
-        kept.remains.push_back((remains, bytes));
-        kept.bytes += bytes;
-        while kept.bytes > KEPT_BYTES
-            && let Some((oldest, bytes)) = kept.remains.pop_front()
+        let (items, total) = &mut *self.0.lock();
+        items.push_back((item, bytes));
+        *total += bytes;
+        while *total > LIMIT
+            && let Some((oldest, bytes)) = items.pop_front()
         {
-            kept.bytes -= bytes;
+            *total -= bytes;
             evicted.push(oldest);
         }
     }
 }
 
-impl Remains {
-    /// The remains of an input, and their size. A file is never kept open.
-    fn of_input(array: Arc<RawArray>) -> (Remains, usize) {
+impl Keeper {
+    /// The remains of an input, which is itself kept for a while if it is small and not a file.
+    fn remains_of(&self, array: Arc<RawArray>) -> Remains {
         let bytes: usize = array.columns.iter().map(|column| column.bytes()).sum();
-        let is_kept =
-            bytes <= KEPT_BYTES / 2 && array.columns.iter().all(|one| one.backing().is_none());
         let shape = Arc::new(RawArray { shape: array.shape.clone(), columns: Default::default() });
-        let weak = Arc::downgrade(&array);
-        let remains = Remains::Input { array: weak, shape, _kept: is_kept.then_some(array) };
-        (remains, NODE_BYTES + if is_kept { bytes } else { 0 })
+        let remains = Remains::Input { array: Arc::downgrade(&array), shape };
+        if bytes <= INPUT_BYTES / 2 && array.columns.iter().all(|one| one.backing().is_none()) {
+            self.inputs.keep(array, NODE_BYTES + bytes);
+        }
+        remains
     }
 }
 
@@ -95,7 +101,7 @@ impl Node {
             return;
         };
         let (remains, bytes) = match std::mem::replace(&mut self.kind, NodeKind::Const(0)) {
-            NodeKind::Use(array) => Remains::of_input(array),
+            NodeKind::Use(array) => (keeper.remains_of(array), NODE_BYTES),
             kind => {
                 let bytes = NODE_BYTES + OPERATION_BYTES * (kind.operations() + self.deps.len());
                 let deps = self.deps.iter().map(|dep| SoftRef::new(dep, &keeper)).collect();
@@ -104,7 +110,7 @@ impl Node {
         };
         let remains = Arc::new(remains);
         slot.0.lock().remains = Some(Arc::downgrade(&remains));
-        keeper.keep(remains, bytes);
+        keeper.remains.keep(remains, bytes);
     }
 }
 
@@ -165,7 +171,7 @@ impl SoftRef {
     fn rebuild(&self, remains: &Remains, deps: Vec<Ref>) -> Option<Ref> {
         let (kind, output) = match remains {
             Remains::Operation(kind, _) => (kind.clone(), self.output),
-            Remains::Input { array, shape, .. } => match array.upgrade() {
+            Remains::Input { array, shape } => match array.upgrade() {
                 Some(array) => (NodeKind::Use(array), self.output),
                 // The extents of an array outlive its elements.
                 None if self.output < shape.shape.len() => {

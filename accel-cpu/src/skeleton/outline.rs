@@ -90,13 +90,14 @@ impl Writer<'_> {
         }
     }
 
-    /// The constants that make an operation cheaper if the compiler knows them.
+    /// The constants that make an operation of each lane cheaper if the compiler knows them.
     fn literals(&self, stmts: &[Stmt]) -> FxHashSet<Value> {
         use Binary::{Div, Mul, Powi, Rem, Shl, Shr};
         let (values, mut literals) = (&self.code.values, FxHashSet::default());
         each_within(stmts, &mut |stmt| {
             if let Stmt::Let(value) = *stmt
                 && let Op::Binary(Div | Mul | Powi | Rem | Shl | Shr) = values[value].op
+                && self.spread.varies(value)
             {
                 let is_literal = |def: &Def| def.ty.is_int() && matches!(def.op, Op::Const(_));
                 literals.extend(values[value].args.iter().filter(|&&arg| is_literal(&values[arg])));

@@ -10,6 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::outline::{INLINE_LIMIT, MAX_LOOP_COST};
 
 const MAX_ARITHMETIC: usize = 32;
+/// An outlined kernel with more sequential loops than this runs them for one lane at a time.
+const MAX_LOOPS_IN_STEP: usize = 8;
 
 /// How a value differs from a lane to the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +58,7 @@ pub(super) struct Spread<'a> {
     pub is_plain: bool,
     /// Whether the kernel is so long that its loops over the lanes are functions of their own.
     pub is_outlined: bool,
+    has_many_loops: bool,
     has_checks: bool,
 }
 
@@ -67,7 +70,8 @@ pub(super) fn has_lane_form(def: &Def) -> bool {
 impl<'a> Spread<'a> {
     pub fn new(pass: &Pass, Code { values, body }: &'a Code) -> Self {
         let is_plain = pass.layout().has_locals;
-        let (kinds, wide, pivots) = Default::default();
+        let ((kinds, wide, pivots), mut loops) = (Default::default(), 0);
+        body.each_stmt(&mut |stmt, _| loops += usize::from(matches!(stmt, Stmt::While(_))));
         Spread {
             values,
             kinds,
@@ -76,6 +80,7 @@ impl<'a> Spread<'a> {
             may_cut: false,
             is_plain,
             is_outlined: !is_plain && cost(&body.stmts, values) > INLINE_LIMIT,
+            has_many_loops: loops > MAX_LOOPS_IN_STEP,
             has_checks: !pass.checks.is_empty(),
         }
     }
@@ -144,6 +149,7 @@ impl<'a> Spread<'a> {
                     self.choice(choice) && cost(slice::from_ref(stmt), self.values) > MAX_LOOP_COST
                 }
                 Stmt::If(choice) => self.choice(choice),
+                Stmt::While(_) if self.is_outlined && self.has_many_loops => false,
                 Stmt::While(repeat) => self.uncut(|this| this.repeat(repeat)),
                 _ => false,
             };

@@ -44,8 +44,7 @@ impl Job<'_> {
         let class = self.runs(schedule, width);
         // In a tile that may cross rows, each neighbour is loaded alone. Many such loads need
         // adjacent lanes to take adjacent points.
-        let has_margins = layout.margins.iter().any(|margins| *margins != [0; 2]);
-        if has_margins
+        if layout.has_margins
             && !class.run().in_row
             && layout.accesses.len() > MANY_ACCESSES
             && pass.joint.is_none()

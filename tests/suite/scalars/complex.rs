@@ -10,6 +10,7 @@ use crate::harness::{Suite, Target, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere: operators, functions, roots_at_the_edges, folds, as_elements);
     tests!(suite.everywhere: nothing_overflows_on_the_way, results_in_range_are_right);
+    tests!(suite.everywhere: one_part_of_exp_may_be_in_range);
     tests!(suite.plain: host_arrays_are_interleaved);
 }
 
@@ -98,6 +99,12 @@ fn nothing_overflows_on_the_way(on: &Target) {
             assert!(close(got, want, T::EPSILON, 0.0), "{k}: {got:e}, not {want:e}");
         }
     });
+}
+
+fn one_part_of_exp_may_be_in_range(on: &Target) {
+    let got = on.eval(vector(&[Complex32::new(178.0, 1e-40)]).exp())[0];
+    let want = 178f64.exp() * f64::from(1e-40f32);
+    assert!(got.re == f32::INFINITY && (f64::from(got.im) / want - 1.0).abs() < 1e-4, "{got}");
 }
 
 /// `f64` has room for every square and product of `f32`, so it gives the right values.
