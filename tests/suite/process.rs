@@ -67,7 +67,10 @@ pub fn run_as_child() -> Option<ExitCode> {
         "joints" => joints(),
         "vast" => vast(),
         #[cfg(feature = "npy")]
-        "save" => [1, 2].into_iter().try_for_each(|k| Scalar::new(k).save_npy("/dev/stdout")),
+        "save" => {
+            print!("no newline");
+            [1, 2].into_iter().try_for_each(|k| Scalar::new(k).save_npy("/dev/stdout"))
+        }
         "emulator" => emulated().and_then(|gpu| answer(gpu.into())),
         "emulator creep" => emulated().and_then(|gpu| creep(&gpu, 2000)),
         "run creep" => Cuda::new(0).and_then(|gpu| creep(&gpu, 1_000_000)),
@@ -155,11 +158,15 @@ fn a_vast_program_is_refused_in_little_memory() {
 #[cfg(all(unix, feature = "npy"))]
 fn arrays_are_appended_to_standard_output() {
     let folder = tempfile::tempdir().unwrap();
-    let (log, mut want) = (folder.path().join("log"), b"before\n".to_vec());
+    let (log, mut want) = (folder.path().join("log"), b"before\nno newline".to_vec());
     [1, 2].into_iter().for_each(|k| Scalar::new(k).write_npy(&mut want).unwrap());
     want.extend(b"after\n");
     let appending = r#"echo before >"$LOG"; "$0" >>"$LOG"; echo after >>"$LOG""#;
-    for script in [appending, r#"{ echo before; "$0"; echo after; } >"$LOG""#] {
+    for script in [
+        appending,
+        r#"{ echo before; "$0"; echo after; } >"$LOG""#,
+        r#"{ echo before; "$0"; echo after; } | cat >"$LOG""#,
+    ] {
         child_through(&["sh", "-c", script], "save", &[("LOG", log.to_str().unwrap())]);
         assert_eq!(fs::read(&log).unwrap(), want);
     }

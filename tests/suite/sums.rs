@@ -116,6 +116,7 @@ mod halves {
     pub fn register(suite: &mut Suite) {
         tests!(suite.everywhere:
             halves_by_index,
+            any_spelling_of_a_sum_is_wide,
             folds_of_halves,
             scans_of_halves,
             segments_of_halves,
@@ -140,6 +141,17 @@ mod halves {
         let past_a_tie = Vector::from_iter([0, -8, -30].map(|k| bf16::from_f32(2f32.powi(k))));
         let sum = permute(add, fill([1], bf16::ZERO), |_, _| [0], past_a_tie);
         on.check(sum, &[1], &[bf16::ONE + bf16::EPSILON]);
+    }
+
+    fn any_spelling_of_a_sum_is_wide(on: &Target) {
+        let operators: [fn(Exp<bf16>, Exp<bf16>) -> Exp<bf16>; 2] =
+            [|a, b| (a.cast::<f64>() + b.cast::<f64>()).cast(), |a, b| a.mul_add(bf16::ONE, b)];
+        // In `f32`, each term would vanish beside the start.
+        let (start, terms) = (bf16::from_f32(2f32.powi(25)), fill([1 << 18], bf16::ONE));
+        for operator in operators {
+            let sum = permute(operator, fill([1 << 18], start), |_, _| [0], &terms);
+            on.check(sum.take(1), &[1], &[start + bf16::from_f32(2f32.powi(18))]);
+        }
     }
 
     /// Terms that vanish beside the first if they are added to it as halves, in any grouping.

@@ -54,7 +54,9 @@ fn each_has_few_passes_and_spills_no_register() {
     let nvrtc = find(90, u32::MAX).unwrap().refusing_spills();
     let fault = |(name, passes, explanation): (&str, usize, Result<Explanation>)| {
         let explanation = explanation.unwrap();
-        match nvrtc.compile(&explanation.cuda_source(), "") {
+        let source = explanation.cuda_source();
+        match nvrtc.compile(&source, "") {
+            Ok(_) if source.contains("_outlined_") => Some(format!("{name}: outlined")),
             Err(error) => Some(format!("{name}: {error}")),
             Ok(_) => (explanation.passes() != passes)
                 .then(|| format!("{name}: {} passes", explanation.passes())),

@@ -5,7 +5,7 @@ use std::slice;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::outline::{HEAVY, cost, each_within, runs};
+use super::outline::{HEAVY, cost, each_within, literals, runs};
 use super::{Printer, names};
 use crate::ir::{Op, Stmt, Value};
 use crate::text::commas;
@@ -104,10 +104,13 @@ impl Printer<'_> {
             defined.extend(stmt.regions().into_iter().flat_map(|region| &region.params));
         });
         let uses = self.count_uses(stmts);
-        let is_input = |value: &Value| {
-            !defined.contains(value) && !matches!(self.code.values[*value].op, Op::Const(_))
+        let literals = literals(stmts, &self.code.values, |_| true);
+        let is_input = |&&(value, count): &&(Value, usize)| match self.code.values[value].op {
+            // A constant that comes once probably differs in the next call.
+            Op::Const(_) => count == 1 && !literals.contains(&value),
+            _ => !defined.contains(&value),
         };
-        let inputs = uses.iter().map(|&(value, _)| value).filter(is_input).collect();
+        let inputs = uses.iter().filter(is_input).map(|&(value, _)| value).collect();
         let uses = FxHashMap::from_iter(uses);
         let results = stmts.iter().flat_map(Stmt::results).copied();
         let outputs = results.filter(|value| uses.get(value) != self.uses.get(value)).collect();

@@ -47,6 +47,12 @@ fn operation_cost(Def { op, ty, args }: &Def, values: &Values) -> usize {
         Op::Binary(Binary::Div | Binary::Rem | Binary::Powi) => 8 * words,
         Op::Binary(Binary::Mirror | Binary::Wrap) | Op::Fail(_) => 16,
         Op::Binary(Binary::Mul | Binary::MulHi) if ty.is_int() => 3 * words,
+        Op::Cast if ty.is_half() => 12,
+        Op::Binary(Binary::Min | Binary::Max | Binary::Minimum | Binary::Maximum)
+            if ty.is_float() =>
+        {
+            4
+        }
         Op::Read(_) => 4,
         _ => 1,
     }
@@ -69,11 +75,32 @@ pub fn runs<'s>(stmts: &'s [Stmt], values: &Values, limit: usize) -> Vec<&'s [St
 }
 
 /// Visits some statements and all that are within them.
-pub fn each_within<'s>(stmts: &'s [Stmt], visit: &mut impl FnMut(&'s Stmt)) {
+pub(super) fn each_within<'s>(stmts: &'s [Stmt], visit: &mut impl FnMut(&'s Stmt)) {
     for stmt in stmts {
         visit(stmt);
         stmt.regions().iter().for_each(|region| each_within(&region.stmts, visit));
     }
+}
+
+/// The constants that make some operation cheaper if the compiler knows them, among the operations
+/// that `matter`. A function takes other constants as arguments, so that more calls can share it.
+pub fn literals(
+    stmts: &[Stmt],
+    values: &Values,
+    matter: impl Fn(Value) -> bool,
+) -> FxHashSet<Value> {
+    use Binary::{Div, Mul, Powi, Rem, Shl, Shr};
+    let is_literal = |def: &Def| def.ty.is_int() && matches!(def.op, Op::Const(_));
+    let mut literals = FxHashSet::default();
+    each_within(stmts, &mut |stmt| {
+        if let Stmt::Let(value) = *stmt
+            && let Op::Binary(Div | Mul | Powi | Rem | Shl | Shr) = values[value].op
+            && matter(value)
+        {
+            literals.extend(values[value].args.iter().filter(|&&arg| is_literal(&values[arg])));
+        }
+    });
+    literals
 }
 
 /// The outlined functions of a kernel.

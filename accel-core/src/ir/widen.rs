@@ -269,7 +269,8 @@ impl Widener<'_> {
     }
 
     fn definition(&mut self, value: Value, depends: bool) -> Value {
-        let Def { ty, op, args } = self.half_sign(value).unwrap_or(self.source[value].clone());
+        let meant = self.half_sign(value).or_else(|| self.without_odd_rounding(value));
+        let Def { ty, op, args } = meant.unwrap_or(self.source[value].clone());
         let is_arithmetic = matches!(op, Op::Unary(_) | Op::Binary(_) | Op::MulAdd | Op::Select);
         if depends && op == Op::Cast && ty.is_float() {
             let (copy, ty) = (self.copy_of(args[0]), self.type_of(value, true));
@@ -282,6 +283,23 @@ impl Widener<'_> {
         let Def { op, ref args, .. } = self.source[value];
         let args = self.operands(args, false);
         self.out.push(ty, op, &args)
+    }
+
+    /// The float that `value` rounds to odd, as tracing does on the way to a half.
+    fn without_odd_rounding(&self, value: Value) -> Option<Def> {
+        let first_of = |value: Value, op: Op| {
+            self.source[value].args.first().copied().filter(|_| self.source[value].op == op)
+        };
+        let spelling = [Op::Bitcast, Op::Binary(Binary::Or), Op::Binary(Binary::Sub), Op::Bitcast];
+        let (nearest, ty) =
+            (spelling.into_iter().try_fold(value, first_of)?, self.source[value].ty);
+        let is_flag = |bits: Value| {
+            let flag = first_of(self.source[bits].args[1], Op::Cast);
+            flag.is_some_and(|flag| self.source[flag].ty == Type::Bool)
+        };
+        let odd = self.source[value].args[0];
+        let is_rounding = is_flag(odd) && is_flag(self.source[odd].args[0]);
+        (is_rounding && self.source[nearest].ty == ty).then(|| Def::new(ty, Op::Cast, &[nearest]))
     }
 
     /// The `abs` or the negation of a half that `value` is, which tracing spells as work on bits.

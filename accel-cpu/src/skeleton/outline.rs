@@ -6,8 +6,8 @@
 use std::slice;
 
 use accel_core::c::names;
-use accel_core::c::outline::{each_within, runs};
-use accel_core::ir::{Binary, Def, Op, Stmt, Type, Value};
+use accel_core::c::outline::{literals, runs};
+use accel_core::ir::{Stmt, Type, Value};
 use accel_core::text::commas;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -72,7 +72,8 @@ impl Writer<'_> {
         for (at, used) in inputs.iter().chain([&self.inputs(&[], kept)]).enumerate() {
             last_uses.extend(used.iter().map(|&value| (value, at)));
         }
-        let mut arrays = Arrays { literals: self.literals(stmts), ..Arrays::default() };
+        let literals = literals(stmts, &self.code.values, |value| self.spread.varies(value));
+        let mut arrays = Arrays { literals, ..Arrays::default() };
         for (at, (step, inputs)) in steps.iter().zip(&inputs).enumerate() {
             match (self.spread.place(&step[0]), &step[0]) {
                 (Place::Before, _) => self.printer.stmts(step),
@@ -90,22 +91,6 @@ impl Writer<'_> {
         }
     }
 
-    /// The constants that make an operation of each lane cheaper if the compiler knows them.
-    fn literals(&self, stmts: &[Stmt]) -> FxHashSet<Value> {
-        use Binary::{Div, Mul, Powi, Rem, Shl, Shr};
-        let (values, mut literals) = (&self.code.values, FxHashSet::default());
-        each_within(stmts, &mut |stmt| {
-            if let Stmt::Let(value) = *stmt
-                && let Op::Binary(Div | Mul | Powi | Rem | Shl | Shr) = values[value].op
-                && self.spread.varies(value)
-            {
-                let is_literal = |def: &Def| def.ty.is_int() && matches!(def.op, Op::Const(_));
-                literals.extend(values[value].args.iter().filter(|&&arg| is_literal(&values[arg])));
-            }
-        });
-        literals
-    }
-
     fn holder(&mut self, value: Value, arrays: &mut Arrays) -> String {
         let ty = held(self.printer.ty(value));
         let reused = arrays.free.get_mut(&ty).and_then(Vec::pop);
@@ -120,7 +105,6 @@ impl Writer<'_> {
             (Vec::from_iter(inputs.iter().rev().copied()), FxHashSet::default());
         while let Some(value) = open.pop() {
             let def = &self.code.values[value];
-            // With its constants as arguments, one function serves loops that differ only in those.
             if !seen.insert(value) || arrays.literals.contains(&value) {
                 continue;
             }

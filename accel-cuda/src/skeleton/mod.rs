@@ -15,6 +15,7 @@ mod segments;
 pub mod sort;
 mod team;
 
+use accel_core::c::outline::cost;
 use accel_core::c::{Printed, Printer, names};
 use accel_core::error::{Result, internal};
 use accel_core::ir::{Loop, Op, SizeId, Type, Values};
@@ -156,6 +157,11 @@ pub fn print(pass: &Pass, class: Class, is_cancellable: bool, tuning: &Tuning) -
     let no_loop = || internal("a pass lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
     let mut printer = Printer::new(pass, &code, is_cancellable, Text::indented());
+    // Code that is long only because a box unrolls it was unrolled for speed.
+    let point_cost = cost(&pass.code.body.stmts, &pass.code.values);
+    if class.schedule == Schedule::Boxes && point_cost <= printer.inline_limit {
+        printer.inline_limit *= 3;
+    }
     if pass.is_repeated {
         printer.text.line("if (is_halted(control)) return;");
     }

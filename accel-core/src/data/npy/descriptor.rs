@@ -4,7 +4,7 @@
 //! process's own descriptor is used itself, and the array goes where its next byte would have gone.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 /// Whether the names in `folder` stand for the files that a process has open, as in `/dev/fd`.
@@ -16,14 +16,7 @@ pub(super) fn is_descriptor(folder: &Path) -> bool {
 
 /// The file of a descriptor, which is open. That of another process is appended to.
 pub(super) fn open(path: &Path) -> io::Result<File> {
-    match own_number(path) {
-        Some(number) => {
-            // What Rust has buffered was printed before the array.
-            io::stdout().flush()?;
-            duplicate(number)
-        }
-        None => File::options().append(true).open(path),
-    }
+    own_number(path).map_or_else(|| File::options().append(true).open(path), duplicate)
 }
 
 fn own_number(path: &Path) -> Option<i32> {

@@ -33,7 +33,13 @@ pub(super) fn replace(
     path: &Path,
     write: &dyn Fn(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    match Target::of(path)? {
+    let target = Target::of(path)?;
+    if !matches!(target, Target::File(_)) {
+        // It may be the standard output, where earlier text must come first. Otherwise a failure there
+        // is no matter for this file.
+        let _ = io::stdout().flush();
+    }
+    match target {
         Target::Stream(mut file) => write(&mut file),
         Target::Descriptor(path) => write(&mut descriptor::open(&path)?),
         Target::File(new) => {
