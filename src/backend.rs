@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use accel_core::error::Site;
-use accel_core::exec::{self, Engine, Executor, Splitting, Team};
-use accel_core::settings::{BackendName, Settings, warn};
+use accel_ir::error::Site;
+use accel_runtime::exec::{DeviceGroup, Engine, Executor, Splitting};
+use accel_runtime::settings::{BackendName, Settings, warn};
 
 #[cfg(feature = "mpi")]
 use crate::Ranks;
@@ -45,7 +45,7 @@ pub fn run<A: Arrays>(arrays: A) -> Result<A::Host> {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn run_async<A: Arrays>(arrays: A) -> Pending<A::Host> {
-    exec::run_async(|| default().map(Backend::engine), arrays)
+    accel_core::call::run_async(|| default().map(Backend::engine), arrays)
 }
 
 /// Traces and plans a function of arrays once, for the [default back end](Backend::from_env).
@@ -281,12 +281,12 @@ pub fn from_engine(engine: Arc<dyn Engine>) -> Backend {
 pub fn with_splitting(backend: Backend, splitting: Splitting) -> Backend {
     match backend.0 {
         Kind::Cuda(gpu) => {
-            let team = Team::of_devices(Vec::new(), splitting);
-            Cuda(Arc::new(Executor::with_team(gpu.0.device.clone(), team))).into()
+            let team = DeviceGroup::of_devices(Vec::new(), splitting);
+            Cuda(Arc::new(Executor::with_group(gpu.0.device.clone(), team))).into()
         }
         Kind::Cpu(cpu) => {
-            let team = Team::of_devices(Vec::new(), splitting);
-            Cpu(Arc::new(Executor::with_team(cpu.0.device.clone(), team))).into()
+            let team = DeviceGroup::of_devices(Vec::new(), splitting);
+            Cpu(Arc::new(Executor::with_group(cpu.0.device.clone(), team))).into()
         }
         Kind::Gpus(gpus) => Gpus::of(gpus.members().into(), splitting).into(),
         Kind::Other(_) => backend,
@@ -306,18 +306,18 @@ macro_rules! backends {
 
             /// As [`run`], on this back end.
             pub fn run<A: Arrays>(&self, arrays: A) -> Result<A::Host> {
-                exec::run(&*self.engine(), arrays)
+                accel_core::call::run(&*self.engine(), arrays)
             }
 
             /// As [`run_async`], on this back end.
             pub fn run_async<A: Arrays>(&self, arrays: A) -> Pending<A::Host> {
-                exec::run_async_on(self.engine(), arrays)
+                accel_core::call::run_async_on(self.engine(), arrays)
             }
 
             /// As [`run1`], for this back end.
             #[track_caller]
             pub fn run1<M, F: ArrayFn<M>>(&self, function: F) -> Result<Prepared<F::In, F::Out>> {
-                exec::run1(self.engine(), Site::here("run1"), function)
+                accel_core::call::run1(self.engine(), Site::here("run1"), function)
             }
 
             /// As [`synchronize`], on this back end.

@@ -4,10 +4,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use accel_core::cache::Cache;
-use accel_core::exec::{Device, Executor};
-use accel_core::settings::Settings;
 use accel_cpu::{Compiler, Options, Processor};
+use accel_runtime::cache::Cache;
+use accel_runtime::exec::{Device, Executor};
+use accel_runtime::settings::Settings;
 
 use crate::{CacheStatistics, Counters, Result};
 

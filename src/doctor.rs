@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use accel_core::cache::Cache;
-use accel_core::settings::{BackendName, Settings};
-use accel_core::text;
 use accel_cuda::driver::{Driver, Real};
 use accel_cuda::libraries::{Blas, Fft, Search};
 use accel_cuda::nvrtc::Nvrtc;
+use accel_ir::text;
+use accel_runtime::cache::Cache;
+use accel_runtime::settings::{BackendName, Settings};
 
 use crate::backend::default_and_why;
 use crate::{Cpu, Error, Result};

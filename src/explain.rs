@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use accel_core::exec::{Sighting, survey};
 use accel_core::lang::views;
-use accel_core::plan::{Pass, Plan, Step};
-use accel_core::split::{SORT, describe};
-use accel_core::trace::{Lowered, lower};
 use accel_cuda::skeleton::{self, Source};
 use accel_cuda::strategy::Tuning;
+use accel_opt::kernel::{Kernel, Plan, Step};
+use accel_opt::partition::{SORT, describe};
+use accel_runtime::exec::{Sighting, survey};
+use accel_trace::{Lowered, lower};
 
 use crate::{Arrays, Result};
 
@@ -28,18 +28,19 @@ use crate::{Arrays, Result};
 pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let Lowered { mut program, captured } = lower(&[], &views(arrays).take_outputs().0)?;
     program.choose_snippets(accel_cuda::DIALECT);
-    let plan = Plan::new(program)?;
-    let (tuning, mut kernels, mut passes) = (Tuning::default(), Vec::new(), 0);
+    let plan = accel_opt::plan(program, accel_cuda::strategy::COST_MODEL)?;
+    let (tuning, mut sources, mut passes) = (Tuning::default(), Vec::new(), 0);
     let mut splits = Vec::new();
     survey(&plan, &captured, &mut |Sighting { step, state, .. }| {
-        if let Step::Work(pass) = step {
-            let suits = |pass: &Pass| tuning.suits(pass, &state.sizes);
-            let parts = pass.kernels(&state.sizes, suits, |p| tuning.longest_sum(p, &state.sizes));
+        if let Step::Work(kernel) = step {
+            let suits = |kernel: &Kernel| tuning.suits(kernel, &state.sizes);
+            let parts =
+                kernel.kernels(&state.sizes, suits, |p| tuning.longest_sum(p, &state.sizes));
             for (part, letter) in parts.iter().zip('a'..) {
-                let class = tuning.classify(part, &state.sizes, true);
+                let variant = tuning.choose_variant(part, &state.sizes, true);
                 let letter = String::from_iter((parts.len() > 1).then_some(letter));
                 let name = format!("pass{}{letter}", part.number + 1);
-                kernels.push((skeleton::print(part, class, false, &tuning)?, name));
+                sources.push((skeleton::print(part, variant, false, &tuning)?, name));
                 if !part.space().is_empty() {
                     passes += 1;
                     splits.push(format!(
@@ -51,14 +52,14 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
             }
         } else if let Step::Sort(sort) = step {
             let types: Vec<_> = sort.sources.iter().map(|&a| plan.signature.arrays[a].ty).collect();
-            let sources = skeleton::sort::print(&types, &tuning);
-            kernels.extend(sources.map(|source| (source, sort.results[0].to_string())));
+            let steps = skeleton::sort::print(&types, &tuning);
+            sources.extend(steps.map(|source| (source, sort.results[0].to_string())));
             splits.push(format!("{} cannot be split: {SORT}, in {}", sort.results[0], sort.site));
             passes += 1;
         }
         Ok(())
     })?;
-    Ok(Explanation { plan, kernels, passes, splits })
+    Ok(Explanation { plan, sources, passes, splits })
 }
 
 /// What [`explain`] found.
@@ -76,7 +77,7 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
 #[derive(Clone)]
 pub struct Explanation {
     pub(crate) plan: Plan,
-    kernels: Vec<(Source, String)>,
+    sources: Vec<(Source, String)>,
     passes: usize,
     /// A line on each pass and each sort.
     splits: Vec<String>,
@@ -108,7 +109,7 @@ impl Explanation {
     /// ```
     pub fn cuda_source(&self) -> String {
         let mut parts: Vec<String> = Vec::new();
-        for header in self.kernels.iter().flat_map(|(kernel, _)| &kernel.headers) {
+        for header in self.sources.iter().flat_map(|(kernel, _)| &kernel.headers) {
             if !parts.iter().any(|part| part == header) {
                 parts.push(header.to_string());
             }
@@ -119,7 +120,7 @@ impl Explanation {
 
     /// The entry points, each with the number of its pass in its name.
     fn functions(&self) -> impl Iterator<Item = String> {
-        self.kernels.iter().map(|(Source { name, function, .. }, suffix)| {
+        self.sources.iter().map(|(Source { name, function, .. }, suffix)| {
             function.replace(name.as_str(), &format!("{name}_{suffix}"))
         })
     }

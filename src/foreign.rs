@@ -4,11 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use accel_core::error::Site;
-use accel_core::ir::Snippet;
 use accel_core::lang::foreign::{self, Code};
 use accel_cpu::Processor;
 use accel_cuda::runtime::Gpu;
+use accel_ir::Snippet;
+use accel_ir::error::Site;
 
 use crate::cpu::from_processor;
 use crate::cuda::from_gpu;

@@ -4,10 +4,11 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use accel_core::array::{RawArray, from_raw, raw};
-use accel_core::error::{Site, error};
-use accel_core::exec::{Executor, Group, Splitting, Team};
+use accel_core::lang::{from_raw, raw};
 use accel_cuda::runtime::Gpu;
+use accel_ir::error::{Site, error};
+use accel_runtime::array::RawArray;
+use accel_runtime::exec::{Collective, DeviceGroup, Executor, Splitting};
 
 use crate::{Array, Cuda, ErrorKind, HasAxis, Result};
 
@@ -79,8 +80,11 @@ impl Gpus {
 
     pub(crate) fn of(members: Arc<[Cuda]>, splitting: Splitting) -> Gpus {
         let others = members[1..].iter().map(|gpu| gpu.0.device.clone()).collect();
-        let team = Team::of_devices(others, splitting);
-        Gpus { executor: Arc::new(Executor::with_team(members[0].0.device.clone(), team)), members }
+        let team = DeviceGroup::of_devices(others, splitting);
+        Gpus {
+            executor: Arc::new(Executor::with_group(members[0].0.device.clone(), team)),
+            members,
+        }
     }
 
     /// Its GPUs, each of which has its own counters.

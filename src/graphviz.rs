@@ -19,6 +19,6 @@ impl Explanation {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn graphviz(&self) -> String {
-        self.plan.graphviz()
+        accel_opt::graphviz(&self.plan)
     }
 }

@@ -45,21 +45,21 @@ mod macros;
 mod ranks;
 mod rt;
 
-pub use accel_core::array::{Array, Matrix, Scalar, Vector};
-pub use accel_core::cache::CacheStatistics;
+pub use accel_core::call::{Pending, Prepared, Status};
 #[cfg(feature = "npy")]
 pub use accel_core::data::{NpyHeader, ToNpy};
-pub use accel_core::error::{Error, ErrorKind, Result};
-pub use accel_core::exec::{Pending, Prepared, Progress, Status};
 pub use accel_core::lang::array::*;
 pub use accel_core::lang::scalar::*;
 pub use accel_core::lang::{
-    Acc, AnyInt, ArrayFn, Arrays, Bits, Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3, Dim4,
-    Dim5, Dim6, Elt, Enum, Exp, ExpOf, Extents, Float, HasAxis, HostOf, Input, Int, IntoAcc,
-    IntoExp, IntoIndex, IntoShape, IntoSize, IntoTarget, Lift, Num, Offset, Ordered, Param, Prim,
-    Random, Size, SizeRange,
+    Acc, AnyInt, Array, ArrayFn, Arrays, Bits, Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3,
+    Dim4, Dim5, Dim6, Elt, Enum, Exp, ExpOf, Extents, Float, HasAxis, HostOf, Input, Int, IntoAcc,
+    IntoExp, IntoIndex, IntoShape, IntoSize, IntoTarget, Lift, Matrix, Num, Offset, Ordered, Param,
+    Prim, Random, Scalar, Size, SizeRange, Vector,
 };
 pub use accel_cuda::runtime::{Counters, KernelProfile, Profile};
+pub use accel_ir::error::{Error, ErrorKind, Result};
+pub use accel_runtime::cache::CacheStatistics;
+pub use accel_runtime::exec::Progress;
 pub use backend::{Backend, Interpreter, run, run_async, run1, synchronize};
 pub use cpu::{Cpu, CpuBuilder};
 pub use cuda::{Cuda, CudaBuilder, DeviceInfo, DeviceSlice};
@@ -75,9 +75,9 @@ pub use ranks::Ranks;
 #[doc(hidden)]
 pub mod __rt {
     pub use accel_core::lang::{
-        Inputs, Now, Parts, Results, RowReader, RowWriter, Source, Timing, Views, copy,
-        push_absent, skip_absent,
+        Now, Parts, RowReader, RowWriter, Source, Timing, Views, copy, push_absent, skip_absent,
     };
+    pub use accel_runtime::exec::{Inputs, Results};
 
     pub use crate::backend::{from_engine, with_splitting};
     pub use crate::cpu::from_processor;

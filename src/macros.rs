@@ -1,7 +1,47 @@
 //! The macros.
 
-pub use accel_macros::{Arrays, Elt};
-
+/// Lets a closure use Rust's own control flow on [`Exp`](crate::Exp)s. See
+/// [`#[function]`](macro@function) for what is translated and what is refused.
+///
+/// ```
+/// use accel::*;
+///
+/// let m = iota(6).reshape([2, 3]);
+/// let width = &m.extent(1);
+/// let odd_sums = generate(
+///     [2],
+///     exp!(|[row]| {
+///         let mut sum = 0;
+///         for column in 0..width {
+///             if m[[row, column]] % 2 == 1 {
+///                 sum += m[[row, column]];
+///             }
+///         }
+///         sum
+///     }),
+/// );
+/// assert_eq!(run(odd_sums)?.to_vec()?, [1, 8]);
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// It also takes any other expression, so long as nothing jumps out of it.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(3).map(|i| exp!(if i > 0 { 6 / i } else { -1 })))?.to_vec()?, [-1, 6, 3]);
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// Conditional code cannot assign a variable from outside the macro.
+///
+/// ```compile_fail
+/// # use accel::*;
+/// iota(3).map(|mut i| {
+///     exp!(if i > 0 { i = 6 / i });
+///     i
+/// });
+/// ```
+pub use accel_macros::exp;
 /// Lets a function use Rust's own control flow on [`Exp`](crate::Exp)s. [`exp!`] does the same for a
 /// closure.
 ///
@@ -145,46 +185,4 @@ pub use accel_macros::{Arrays, Elt};
 /// }
 /// ```
 pub use accel_macros::function;
-
-/// Lets a closure use Rust's own control flow on [`Exp`](crate::Exp)s. See
-/// [`#[function]`](macro@function) for what is translated and what is refused.
-///
-/// ```
-/// use accel::*;
-///
-/// let m = iota(6).reshape([2, 3]);
-/// let width = &m.extent(1);
-/// let odd_sums = generate(
-///     [2],
-///     exp!(|[row]| {
-///         let mut sum = 0;
-///         for column in 0..width {
-///             if m[[row, column]] % 2 == 1 {
-///                 sum += m[[row, column]];
-///             }
-///         }
-///         sum
-///     }),
-/// );
-/// assert_eq!(run(odd_sums)?.to_vec()?, [1, 8]);
-/// # Ok::<(), Error>(())
-/// ```
-///
-/// It also takes any other expression, so long as nothing jumps out of it.
-///
-/// ```
-/// # use accel::*;
-/// assert_eq!(run(iota(3).map(|i| exp!(if i > 0 { 6 / i } else { -1 })))?.to_vec()?, [-1, 6, 3]);
-/// # Ok::<(), Error>(())
-/// ```
-///
-/// Conditional code cannot assign a variable from outside the macro.
-///
-/// ```compile_fail
-/// # use accel::*;
-/// iota(3).map(|mut i| {
-///     exp!(if i > 0 { i = 6 / i });
-///     i
-/// });
-/// ```
-pub use accel_macros::exp;
+pub use accel_macros::{Arrays, Elt};

@@ -8,8 +8,8 @@ mod value;
 
 pub use std::convert::identity;
 
-pub use accel_core::ir::Type;
-pub use accel_core::trace::Handles;
+pub use accel_ir::Type;
+pub use accel_trace::Handles;
 pub use dispatch::{Operands, Probe, cloned, fit};
 pub use flow::{Flow, Jumps};
 pub use pattern::{all, any};

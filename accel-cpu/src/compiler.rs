@@ -1,13 +1,14 @@
 //! Finds the system's C compiler, and has it make shared libraries for this processor.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, ErrorKind::NotFound};
+use std::io;
+use std::io::ErrorKind::NotFound;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
-use accel_core::cache::Key;
-use accel_core::error::{Error, ErrorKind, Result, error, internal};
-use accel_core::settings::variable;
+use accel_ir::error::{Error, ErrorKind, Result, error, internal};
+use accel_runtime::cache::Key;
+use accel_runtime::settings::variable;
 
 /// Floats keep their meaning. Only what no program can see is given up: `errno` and the flags of
 /// exceptions.

@@ -1,8 +1,8 @@
 //! What follows from the attributes of a card: whether it can be used, with which CUDA, and which of
 //! several is the default.
 
-use accel_core::error::{ErrorKind, Result, error};
-use accel_core::text::commas;
+use accel_ir::error::{ErrorKind, Result, error};
+use accel_ir::text::commas;
 
 use crate::driver::Properties;
 

@@ -20,5 +20,5 @@ pub mod strategy;
 pub use card::{choose, supported};
 pub use open::{Request, devices, has_gpu, open};
 
-/// That of the [snippets](accel_core::ir::Snippet) that are CUDA C++.
+/// That of the [snippets](accel_ir::Snippet) that are CUDA C++.
 pub const DIALECT: &str = "cuda";

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use accel_core::cache::Cache;
-use accel_core::error::{Result, error};
-use accel_core::settings::Settings;
+use accel_ir::error::{Result, error};
+use accel_runtime::cache::Cache;
+use accel_runtime::settings::Settings;
 use parking_lot::Mutex;
 
 use crate::card::choose;

@@ -80,7 +80,7 @@ pub(crate) fn find<T>(
     mut open: impl FnMut(&Path) -> Result<T, String>,
 ) -> Result<T, String> {
     let mut tried = String::new();
-    for candidate in candidates(wanted, chosen, accel_core::settings::variable) {
+    for candidate in candidates(wanted, chosen, accel_runtime::settings::variable) {
         match candidate.and_then(|path| open(&path)) {
             Ok(found) => return Ok(found),
             Err(why) => tried += &format!("\n  {why}"),

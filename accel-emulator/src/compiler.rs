@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use accel_core::error::{ErrorKind, Result, error, internal};
 use accel_cuda::nvrtc::Compiler;
+use accel_ir::error::{ErrorKind, Result, error, internal};
 
 const TWINS: &str = include_str!("host.hpp");
 const OPTIONS: [&str; 10] = [

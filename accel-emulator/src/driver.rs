@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use accel_core::error::{ErrorKind, Result, driver_error, error, internal};
 use accel_cuda::driver::{Address, Driver, Graph, Handle, Node, Pinned, Properties, Work};
+use accel_ir::error::{ErrorKind, Result, driver_error, error, internal};
 use parking_lot::Mutex;
 
 use crate::fibers::Module;
@@ -194,7 +194,7 @@ impl Emulator {
     }
 }
 
-fn full() -> accel_core::error::Error {
+fn full() -> accel_ir::error::Error {
     error(ErrorKind::OutOfMemory, "the emulated GPU is full")
 }
 

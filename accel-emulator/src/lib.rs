@@ -26,7 +26,7 @@ pub const SHRUNKEN: Tuning = Tuning {
     threads: 64,
     fan_in: 3,
     fold_tile_bytes: 16,
-    rounds: 2,
+    iterations: 2,
     busy_blocks: 4,
     resident_threads: 2048,
     large: 200,

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use accel_core::array::{Bits, Column, Host};
-use accel_core::error::{Result, internal};
-use accel_core::exec::Environment;
-use accel_core::ir::{ArrayOp, Code, Fold, Kind, Scan, Scatter, Signature, Type, Widened, Work};
+use accel_ir::error::{Result, internal};
+use accel_ir::eval::Bits;
+use accel_ir::{ArrayOp, Code, Fold, Kind, Scan, Scatter, Signature, Type, Widened, Work};
+use accel_runtime::array::{Column, Host};
+use accel_runtime::exec::Environment;
 
 use crate::scalar::{Element, Function};
 

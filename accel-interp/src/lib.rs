@@ -9,11 +9,10 @@ mod sort;
 
 use std::sync::Arc;
 
-use accel_core::analysis;
-use accel_core::array::{Host, RawArray};
-use accel_core::error::Result;
-use accel_core::exec::{Engine, Environment, Request, Routine, Worker, save_all, walk};
-use accel_core::ir::{ArrayId, ArrayOp, Program, Signature, Sort};
+use accel_ir::error::Result;
+use accel_ir::{ArrayId, ArrayOp, Program, Signature, Sort};
+use accel_runtime::array::{Host, RawArray};
+use accel_runtime::exec::{Engine, Environment, Request, Routine, Worker, save_all, walk};
 
 /// The interpreter, as a back end.
 #[derive(Debug, Clone, Copy)]
@@ -21,7 +20,7 @@ pub struct Interpreter;
 
 impl Engine for Interpreter {
     fn prepare(&self, mut program: Program) -> Result<Arc<dyn Routine>> {
-        analysis::schedule(&mut program);
+        accel_opt::lifetimes::insert_frees(&mut program);
         Ok(Arc::new(Interpreted(program)))
     }
 

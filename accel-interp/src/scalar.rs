@@ -1,11 +1,12 @@
 //! Runs scalar code.
 
-use accel_core::array::{Bits, Host};
-use accel_core::error::{Result, internal};
-use accel_core::exec::Environment;
-use accel_core::ir::{
+use accel_ir::error::{Result, internal};
+use accel_ir::eval::Bits;
+use accel_ir::{
     Code, Def, IdVec, MAX_CHECK_OPERANDS, Op, Region, Signature, SizeId, Stmt, Value, While, eval,
 };
+use accel_runtime::array::Host;
+use accel_runtime::exec::Environment;
 
 /// The bits of each primitive field of a value.
 pub(crate) type Element = smallvec::SmallVec<[Bits; 4]>;
@@ -104,8 +105,8 @@ impl<'a> Function<'a> {
         match op {
             Op::Pack => self.locals[value] = self.bits(args).into_vec(),
             Op::Foreign(..) => self.registers[value] = self.registers[args[0]],
-            Op::Lane => self.registers[value] = self.locals[args[0]][index()],
-            Op::WithLane => {
+            Op::Extract => self.registers[value] = self.locals[args[0]][index()],
+            Op::Insert => {
                 let mut lanes = self.locals[args[0]].clone();
                 lanes[index()] = self.registers[args[2]];
                 self.locals[value] = lanes;

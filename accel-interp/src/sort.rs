@@ -1,9 +1,9 @@
 //! The sort.
 
-use accel_core::array::{Host, room_for};
-use accel_core::error::Result;
-use accel_core::exec::Environment;
-use accel_core::ir::{Signature, Sort};
+use accel_ir::error::Result;
+use accel_ir::{Signature, Sort};
+use accel_runtime::array::{Host, room_for};
+use accel_runtime::exec::Environment;
 
 /// Computes the results of `sort`.
 pub(crate) fn run(sort: &Sort, state: &Environment, signature: &Signature) -> Result<Vec<Host>> {

@@ -4,8 +4,7 @@ use std::time::Instant;
 
 use accel::*;
 use accel_core::lang::views;
-use accel_core::plan::Plan;
-use accel_core::trace::lower;
+use accel_trace::lower;
 
 use crate::measure::{Outcome, in_new_process, median};
 
@@ -52,7 +51,7 @@ pub const ONCE: &str = "--plan-once";
 fn time(build: Builder, length: usize) -> Outcome<f64> {
     let start = Instant::now();
     let results = Vec::from(views(build(use_(Vector::from(vec![1.0; 8])), length)).items);
-    Plan::new(lower(&[], &results)?.program)?;
+    accel_opt::plan(lower(&[], &results)?.program, accel_cuda::strategy::COST_MODEL)?;
     Ok(1e3 * start.elapsed().as_secs_f64())
 }
 

@@ -5,11 +5,11 @@ use std::ffi::c_void;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use accel_core::error::error;
-use accel_core::settings::{Libraries, Settings, Synchrony};
 use accel_cuda::Request;
 use accel_cuda::driver::Handle;
 use accel_cuda::runtime::Adopted;
+use accel_ir::error::error;
+use accel_runtime::settings::{Libraries, Settings, Synchrony};
 
 use super::{Cuda, from_gpu};
 use crate::{ErrorKind, Result};

@@ -1,8 +1,9 @@
 //! Says where arrays lie. None of this is needed for a right result.
 
-use accel_core::array::{Column, raw};
-use accel_core::exec::Device;
+use accel_core::lang::raw;
 use accel_cuda::runtime::Gpu;
+use accel_runtime::array::Column;
+use accel_runtime::exec::Device;
 
 use crate::{Array, Cuda, ErrorKind, Result};
 

@@ -8,9 +8,9 @@ mod sharing;
 use std::fmt;
 use std::sync::Arc;
 
-use accel_core::cache::CacheStatistics;
-use accel_core::exec::{Device, Executor};
 use accel_cuda::runtime::{Counters, Gpu, Profile};
+use accel_runtime::cache::CacheStatistics;
+use accel_runtime::exec::{Device, Executor};
 pub use builder::CudaBuilder;
 pub use sharing::DeviceSlice;
 

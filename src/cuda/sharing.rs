@@ -8,11 +8,12 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use accel_core::array::{Column, RawArray, from_raw, raw};
-use accel_core::error::Site;
-use accel_core::ir::{Type, element_count};
+use accel_core::lang::{from_raw, raw};
 use accel_cuda::driver::Handle;
 use accel_cuda::runtime::Allocation;
+use accel_ir::error::Site;
+use accel_ir::{Type, element_count};
+use accel_runtime::array::{Column, RawArray};
 
 use crate::{Array, Cuda, ErrorKind, Extents, Prim, Result};
 

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, Once, PoisonError, mpsc};
 use std::thread::JoinHandle;
 
-use accel_core::error::error;
-use accel_core::exec::World;
+use accel_ir::error::error;
+use accel_runtime::exec::World;
 use mpi::Threading;
 
 use crate::{ErrorKind, Result};

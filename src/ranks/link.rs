@@ -3,12 +3,11 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use accel_core::error::error;
-use accel_core::exec::{Link, World};
-use mpi::Threading;
-use mpi::environment;
+use accel_ir::error::error;
+use accel_runtime::exec::{Link, World};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
+use mpi::{Threading, environment};
 
 use super::lifetime::Started;
 use crate::{ErrorKind, Result};

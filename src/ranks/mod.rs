@@ -9,10 +9,11 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use accel_core::array::{RawArray, from_raw, raw};
-use accel_core::error::{Site, error};
-use accel_core::exec::{Executor, Group, Splitting, Team, World};
-use accel_core::settings::BackendName;
+use accel_core::lang::{from_raw, raw};
+use accel_ir::error::{Site, error};
+use accel_runtime::array::RawArray;
+use accel_runtime::exec::{Collective, DeviceGroup, Executor, Splitting, World};
+use accel_runtime::settings::BackendName;
 
 use crate::{Array, Backend, Counters, Cpu, Cuda, ErrorKind, HasAxis, Result};
 
@@ -42,7 +43,7 @@ use crate::{Array, Backend, Counters, Cpu, Cuda, ErrorKind, HasAxis, Result};
 /// ```
 #[derive(Clone)]
 pub struct Ranks {
-    pub(crate) group: Arc<dyn Group>,
+    pub(crate) group: Arc<dyn Collective>,
     world: Arc<World>,
     own: Backend,
 }
@@ -204,14 +205,14 @@ pub fn ranks_with(
 
 fn ranks_of(world: &Arc<World>, own: Result<Backend>, splitting: Splitting) -> Result<Ranks> {
     let own = world.agree("open", own)?;
-    let group: Result<Arc<dyn Group>> = match (own.as_cuda(), own.as_cpu()) {
-        (Some(gpu), _) => Ok(Arc::new(Executor::with_team(
+    let group: Result<Arc<dyn Collective>> = match (own.as_cuda(), own.as_cpu()) {
+        (Some(gpu), _) => Ok(Arc::new(Executor::with_group(
             gpu.0.device.clone(),
-            Team::of_ranks(world.clone(), splitting),
+            DeviceGroup::of_ranks(world.clone(), splitting),
         ))),
-        (_, Some(cpu)) => Ok(Arc::new(Executor::with_team(
+        (_, Some(cpu)) => Ok(Arc::new(Executor::with_group(
             cpu.0.device.clone(),
-            Team::of_ranks(world.clone(), splitting),
+            DeviceGroup::of_ranks(world.clone(), splitting),
         ))),
         _ => Err(error(
             ErrorKind::Unavailable,
@@ -231,6 +232,6 @@ fn ranks_of(world: &Arc<World>, own: Result<Backend>, splitting: Splitting) -> R
 }
 
 /// The engine of some ranks.
-pub fn group_of(ranks: &Ranks) -> Arc<dyn Group> {
+pub fn group_of(ranks: &Ranks) -> Arc<dyn Collective> {
     ranks.group.clone()
 }

@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 
 use accel_core::lang::scalar::lift;
 use accel_core::lang::{Acc, Dim0, Exp, Int, IntoExp, Lift, Num, Ordered, Prim, Size};
-use accel_core::trace::Handles;
+use accel_trace::Handles;
 
 use super::value::{Value, assemble};
 

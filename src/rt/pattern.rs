@@ -3,10 +3,10 @@
 
 use std::mem::discriminant;
 
-use accel_core::ir::Binary;
 use accel_core::lang::scalar::lift;
 use accel_core::lang::{Enum, Exp, Lift, Prim};
-use accel_core::trace::Handle;
+use accel_ir::Binary;
+use accel_trace::Handle;
 
 use super::Probe;
 use super::value::{Value, assemble, blank, flatten};

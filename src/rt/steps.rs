@@ -4,9 +4,9 @@
 //! Steps are therefore counted from the first value to the last, in `u64`, and a loop ends by
 //! meeting the last. All arithmetic on the values themselves may wrap.
 
-use accel_core::ir::Type;
 use accel_core::lang::scalar::lift;
 use accel_core::lang::{AnyInt, Exp, Int};
+use accel_ir::Type;
 
 use super::value::assemble;
 

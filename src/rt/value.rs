@@ -1,7 +1,7 @@
 //! What passes through branches and loops: values, and the variables that hold them.
 
 use accel_core::lang::{Elt, Exp, IntoExp, Lift};
-use accel_core::trace::{Handle, Handles, scalar};
+use accel_trace::{Handle, Handles, scalar};
 
 /// A scalar in which every constant is already an expression.
 #[diagnostic::on_unimplemented(

@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use accel::*;
-use accel_core::trace::lower;
 use accel_cuda::choose;
 use accel_cuda::driver::Properties;
 use accel_cuda::nvrtc::{Compiler, Nvrtc};
 use accel_cuda::runtime::Options;
 use accel_cuda::strategy::Tuning;
 use accel_emulator::Emulator;
+use accel_trace::lower;
 
 use crate::harness::{Machine, NVRTC, Suite, assert_same, tests};
 use crate::process::assert_mentions;
@@ -142,11 +142,15 @@ fn each_card_runs_with_its_own_tuning(_: &Machine) {
         let lowered =
             lower(&[], &Vec::from(accel_core::lang::views(programs(1 << 26).to_vec()).items));
         let lowered = lowered.unwrap();
-        let plan = accel_core::plan::Plan::new(lowered.program).unwrap();
-        accel_core::exec::survey(&plan, &lowered.captured, &mut |sighting| {
-            if let accel_core::plan::Step::Work(pass) = sighting.step {
-                let class = tuning.classify(pass, &sighting.state.sizes, true);
-                assert!(class.threads * class.resident <= most, "{class:?} on a {}", card.name);
+        let plan = accel_opt::plan(lowered.program, accel_cuda::strategy::COST_MODEL).unwrap();
+        accel_runtime::exec::survey(&plan, &lowered.captured, &mut |sighting| {
+            if let accel_opt::kernel::Step::Work(kernel) = sighting.step {
+                let variant = tuning.choose_variant(kernel, &sighting.state.sizes, true);
+                assert!(
+                    variant.threads * variant.resident <= most,
+                    "{variant:?} on a {}",
+                    card.name
+                );
             }
             Ok(())
         })

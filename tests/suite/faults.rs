@@ -1,7 +1,7 @@
 //! Makes each call of the driver fail in turn. The machine's audit finds leaks and misuse.
 
 use accel::*;
-use accel_core::settings::Synchrony;
+use accel_runtime::settings::Synchrony;
 
 use crate::harness::{Machine, Rig, SHARED, Suite, tests};
 

@@ -50,7 +50,7 @@ pub fn affines(n: usize) -> Vec<Affine> {
 pub fn tree_edges(on: &Target) -> Vec<usize> {
     let tuning = on.tuning;
     let (tile, fan_in) = (tuning.fold_tile_bytes / 4, tuning.fan_in as usize);
-    let (block, rounds) = (tile * tuning.threads as usize, tuning.rounds as usize);
+    let (block, rounds) = (tile * tuning.threads as usize, tuning.iterations as usize);
     let mut edges =
         vec![tile, 4 * tile, 8 * tile, 32 * tile, 32 * tile * rounds, block, block * fan_in];
     edges.push(block * rounds * tuning.busy_blocks as usize);

@@ -1,7 +1,7 @@
 //! Loops that the device runs by itself, and prepared functions that start as one graph.
 
 use accel::*;
-use accel_core::settings::Synchrony;
+use accel_runtime::settings::Synchrony;
 
 use crate::harness::{Machine, Rig, Suite, tests};
 

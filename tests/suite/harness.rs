@@ -6,14 +6,14 @@ use std::process::ExitCode;
 use std::sync::{Arc, LazyLock};
 
 use accel::{Acc, Backend, Cpu, Cuda, Dim, Elt, ErrorKind, Gpus, Interpreter, Result};
-use accel_core::cache::{Cache, Key};
-use accel_core::exec::Splitting;
-use accel_core::settings::{Settings, Synchrony};
 use accel_cpu::Processor;
 use accel_cuda::nvrtc::{Compiler, Nvrtc};
 use accel_cuda::runtime::{Gpu, Options};
 use accel_cuda::strategy::Tuning;
 use accel_emulator::{Emulator, HostCompiler, SHRUNKEN};
+use accel_runtime::cache::{Cache, Key};
+use accel_runtime::exec::Splitting;
+use accel_runtime::settings::{Settings, Synchrony};
 use libtest_mimic::{Arguments, Failed, Trial};
 
 /// The stack of every test, which is that of an ordinary spawned thread.
@@ -50,7 +50,7 @@ pub const SHRUNKEN_CPU: accel_cpu::Tuning = accel_cpu::Tuning {
     task_work: 512,
     group: 256,
     streamed_bytes: 8 << 10,
-    band_bytes: 1024,
+    overlapped_tile_bytes: 1024,
     leaf: 64,
     library_products: 64,
 };

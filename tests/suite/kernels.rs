@@ -3,8 +3,8 @@
 //! Every kernel of the tests that run everywhere goes through NVRTC too, with shrunken tiles.
 
 use accel::*;
-use accel_core::settings::Settings;
 use accel_cuda::nvrtc::{Compiler, Nvrtc};
+use accel_runtime::settings::Settings;
 
 use crate::harness::{NVRTC, Suite, tests};
 use crate::structure::floats;

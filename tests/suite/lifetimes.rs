@@ -3,7 +3,8 @@
 use std::sync::{Arc, Weak, mpsc};
 
 use accel::*;
-use accel_core::array::{RawArray, raw};
+use accel_core::lang::raw;
+use accel_runtime::array::RawArray;
 
 use crate::harness::{Suite, Target, tests};
 
@@ -20,7 +21,8 @@ fn a_file_closes_with_its_last_array(on: &Target) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().canonicalize().unwrap().join("xs.npy");
     Vector::from(vec![2.0f64; 4]).save_npy(&path).unwrap();
-    let programs: [fn(Acc<f64, Dim1>) -> Acc<f64, Dim1>; 3] = [
+    type Program = fn(Acc<f64, Dim1>) -> Acc<f64, Dim1>;
+    let programs: [Program; 3] = [
         |xs| &xs / xs.len().get().cast::<f64>(),
         |xs| &xs / xs.at([0]) / 2.0,
         |xs| &xs / (xs.sum().the() / 2.0),

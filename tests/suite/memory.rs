@@ -1,8 +1,8 @@
 //! Where arrays lie: limits, eviction and every kind of transfer.
 
 use accel::*;
-use accel_core::settings::Synchrony;
 use accel_cuda::runtime::Options;
+use accel_runtime::settings::Synchrony;
 
 use crate::harness::{Machine, Rig, Suite, assert_same, shrunken, tests};
 

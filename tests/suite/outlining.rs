@@ -59,7 +59,7 @@ fn many_branches_and_gathers(on: &Target) {
 #[rustfmt::skip]
 fn the_first_failure_is_reported(on: &Target) {
     let next = (counting([150]) + 1).compute();
-    let walk = counting([3]).map(|x| (0..200).fold(x % 1, |at, _| next.at([at]))); let line = line!();
+    let walk = counting([3]).map(|x| (0..200).fold(x / 9, |at, _| next.at([at]))); let line = line!();
     let error = on.run(walk).unwrap_err();
     let start = format!("index [150] is outside shape [150] in `at` at {}:{line}", file!());
     assert!(error.to_string().starts_with(&start), "{error}");

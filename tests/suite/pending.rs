@@ -10,10 +10,11 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread, ThreadId};
 
 use accel::*;
-use accel_core::array::{RawArray, raw};
-use accel_core::error::error;
-use accel_core::exec::{Engine, Fence, Routine};
-use accel_core::ir::Program;
+use accel_core::lang::raw;
+use accel_ir::Program;
+use accel_ir::error::error;
+use accel_runtime::array::RawArray;
+use accel_runtime::exec::{Engine, Fence, Routine};
 
 use crate::harness::{Machine, Suite, Target, tests};
 
@@ -129,7 +130,8 @@ fn an_endless_scalar_loop_is_cancelled(on: &Target) {
     fn endless(x: Exp<i64>) -> Exp<i64> {
         while_(|x| x.ge(0), |x| (x + 1) % 7, x)
     }
-    let programs: [fn(Acc<i64, Dim1>) -> Acc<i64, Dim0>; 4] = [
+    type Program = fn(Acc<i64, Dim1>) -> Acc<i64, Dim0>;
+    let programs: [Program; 4] = [
         |xs| xs.map(endless).compute().sum(),
         |xs| xs.map(|x| for_(0, i64::MAX - x, |i, y| y * y + i, x)).sum(),
         |xs| xs.fold1(|a, b| endless(a + b)),
@@ -313,7 +315,7 @@ impl Routine for HeldRoutine {
     fn call(
         &self,
         inputs: &[Arc<RawArray>],
-        request: accel_core::exec::Request<'_>,
+        request: accel_runtime::exec::Request<'_>,
     ) -> Result<Vec<RawArray>> {
         self.0.threads.lock().unwrap().insert(thread::current().id());
         self.0.start.pass();

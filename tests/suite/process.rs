@@ -7,11 +7,11 @@ use std::process::{Command, ExitCode};
 use std::sync::{Arc, OnceLock};
 
 use accel::*;
-use accel_core::cache::{Cache, Key};
-use accel_core::settings::Settings;
 use accel_cuda::nvrtc::Compiler;
 use accel_cuda::runtime::{Gpu, Options};
 use accel_emulator::{Emulator, HostCompiler};
+use accel_runtime::cache::{Cache, Key};
+use accel_runtime::settings::Settings;
 
 use crate::harness::{Machine, NVRTC, Suite, Target, tests};
 

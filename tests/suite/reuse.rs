@@ -4,8 +4,8 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use accel::*;
-use accel_core::exec::{Engine, Executor, Routine};
-use accel_core::trace::lower;
+use accel_runtime::exec::{Engine, Executor, Routine};
+use accel_trace::lower;
 
 use crate::arrays::{counting, vector};
 use crate::harness::{Machine, Suite, Target, assert_same, tests};

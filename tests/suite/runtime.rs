@@ -4,10 +4,9 @@
 use std::sync::Arc;
 
 use accel::*;
-use accel_core::array::Buffer;
-use accel_core::exec::{Binding, Device, Environment, Launch};
-use accel_core::plan::Plan;
-use accel_core::trace::lower;
+use accel_runtime::array::Buffer;
+use accel_runtime::exec::{Binding, Device, Environment, Launch};
+use accel_trace::lower;
 
 use crate::arrays::counting;
 use crate::harness::{Machine, Suite, Target, tests};
@@ -90,7 +89,7 @@ fn run_part(
     outputs: [u64; 2],
 ) -> Vec<i64> {
     let lowered = lower(&[], &Vec::from(accel_core::lang::views(program).items)).unwrap();
-    let plan = Plan::new(lowered.program).unwrap();
+    let plan = accel_opt::plan(lowered.program, accel_cuda::strategy::COST_MODEL).unwrap();
     let (gpu, state) =
         (machine.gpu().unwrap(), Environment::new(&plan.signature, &lowered.captured));
     let _entered = gpu.enter().unwrap();
@@ -103,13 +102,13 @@ fn run_part(
         Binding::Buffer { buffer: input, origin: first },
         Binding::Buffer { buffer: output.clone(), origin: outputs[0] },
     ];
-    let pass = plan.work()[0];
-    let mut launch = Launch { bindings, ..Launch::whole(pass, &state.sizes) };
-    match pass.outer.is_empty() {
+    let kernel = plan.work()[0];
+    let mut launch = Launch { bindings, ..Launch::whole(kernel, &state.sizes) };
+    match kernel.outer.is_empty() {
         true => launch.geometry.inner = rows[0]..rows[1],
         false => launch.geometry.outer = rows[0] * launch.slice()..rows[1] * launch.slice(),
     }
-    let kernel = gpu.compile(pass, &gpu.classify(&launch), false).unwrap();
+    let kernel = gpu.compile(kernel, &gpu.choose_variant(&launch), false).unwrap();
     gpu.launch(&mut Default::default(), &kernel, &launch).unwrap();
     output.download(0, &mut bytes, false).unwrap();
     bytes.chunks(8).map(|word| i64::from_ne_bytes(word.try_into().unwrap())).collect()

@@ -30,7 +30,7 @@ pub fn scan_edges(on: &Target) -> Vec<usize> {
     let (tuning, fan_in) = (on.tuning, on.tuning.scan_fan_in() as usize);
     let block = tuning.held_bytes / 8 * tuning.threads as usize;
     let mut edges =
-        vec![2, 4, 16, 32, 128, 128 * tuning.rounds as usize, block / 2, block, 2 * block];
+        vec![2, 4, 16, 32, 128, 128 * tuning.iterations as usize, block / 2, block, 2 * block];
     let levels = if on.is_gpu { 2 } else { 3 };
     edges.extend((1..=levels).map(|level| block * fan_in.pow(level)));
     edges.push(if on.is_gpu { block * fan_in * 2 } else { tuning.narrow_limit as usize });

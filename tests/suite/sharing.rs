@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use accel::*;
-use accel_core::settings::Synchrony;
+use accel_runtime::settings::Synchrony;
 use cudarc::driver::{CudaContext, DevicePtr, result};
 
 use crate::harness::{Rig, Suite, Target, tests};

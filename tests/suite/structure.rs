@@ -181,5 +181,5 @@ fn snapshots() {
     );
 
     let views = Vec::from(accel_core::lang::views((&x * &y).sum()).items);
-    snapshot!("traced.txt", accel_core::trace::lower(&[], &views).unwrap().program.to_string());
+    snapshot!("traced.txt", accel_trace::lower(&[], &views).unwrap().program.to_string());
 }

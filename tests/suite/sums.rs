@@ -144,7 +144,8 @@ mod halves {
     }
 
     fn any_spelling_of_a_sum_is_wide(on: &Target) {
-        let operators: [fn(Exp<bf16>, Exp<bf16>) -> Exp<bf16>; 2] =
+        type Operator = fn(Exp<bf16>, Exp<bf16>) -> Exp<bf16>;
+        let operators: [Operator; 2] =
             [|a, b| (a.cast::<f64>() + b.cast::<f64>()).cast(), |a, b| a.mul_add(bf16::ONE, b)];
         // In `f32`, each term would vanish beside the start.
         let (start, terms) = (bf16::from_f32(2f32.powi(25)), fill([1 << 18], bf16::ONE));

@@ -1,7 +1,7 @@
 //! Turns Fortran order, in which the first index varies fastest, into row-major order.
 
-use crate::array::room_for;
-use crate::error::Result;
+use accel_ir::error::Result;
+use accel_runtime::array::room_for;
 
 /// The side of the squares that are moved at a time, so that both ends use whole cache lines.
 const TILE: usize = 32;

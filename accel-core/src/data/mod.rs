@@ -1,7 +1,7 @@
 //! Data in and out: the arrays of `ndarray`, and NumPy's `.npy` files.
 //!
 //! It is here, not in the facade, so that the conversions can be methods of
-//! [`Array`](crate::array::Array).
+//! [`Array`](crate::lang::Array).
 
 mod fortran;
 #[cfg(feature = "ndarray")]

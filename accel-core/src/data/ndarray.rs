@@ -3,12 +3,12 @@
 //! `ndarray::Ix2` is `ndarray::Dim<[usize; 2]>`, and `[usize; 2]` is the `Extents` of `Dim2`, so the
 //! ranks of the two crates are tied together with no trait of their own.
 
+use accel_ir::error::{ErrorKind, Result, Site};
+use accel_runtime::array::room_for;
 use ndarray::{ArrayBase, ArrayView, Data, Dimension, IxDyn};
 
 use super::fortran;
-use crate::array::{Array, room_for};
-use crate::error::{ErrorKind, Result, Site};
-use crate::lang::{Dim, Elt, Extents, Prim};
+use crate::lang::{Array, Dim, Elt, Extents, Prim};
 
 impl<T: Elt, D: Dim> Array<T, D> {
     /// The elements of an array or a view of `ndarray`, in any layout. Needs the feature `ndarray`.
@@ -163,6 +163,6 @@ where
 }
 
 /// `ndarray` counts in `isize`, which may be narrower than accel's `i64`.
-fn too_large(site: Site, shape: impl Extents) -> crate::error::Error {
+fn too_large(site: Site, shape: impl Extents) -> accel_ir::error::Error {
     site.blame(ErrorKind::Limit, format!("shape {shape:?} is too large for ndarray"))
 }

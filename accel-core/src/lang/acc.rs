@@ -4,13 +4,13 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use accel_ir::error::{Error, ErrorKind, Site};
+use accel_ir::{Check, Fault, SizeOp, Type};
+use accel_trace::{Handles, Ref, View, scalar};
+
 use super::elt::assemble;
 use super::size::combine;
-use super::{AnyInt, Dim, Dim0, Elt, ExpOf, IntoExp, IntoIndex, Size};
-use crate::array::{Array, raw};
-use crate::error::{Error, ErrorKind, Site};
-use crate::ir::{Check, Fault, SizeOp, Type};
-use crate::trace::{Handles, Ref, View, scalar};
+use super::{AnyInt, Array, Dim, Dim0, Elt, ExpOf, IntoExp, IntoIndex, Size, raw};
 
 /// A computation of an array of `T` with rank `D`.
 ///

@@ -3,21 +3,18 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use accel_ir::Type;
+use accel_runtime::exec::{Destination, Inputs, Lengths, Results};
+use accel_trace::View;
+
 use super::elt::{prefixes, types};
-use super::{Acc, Dim, Elt, Later, Now, Timing};
-use crate::array::{Array, RawArray, from_raw, raw};
-use crate::exec::{Destination, Promise};
-use crate::ir::Type;
-use crate::trace::View;
+use super::{Acc, Array, Dim, Elt, Later, Now, Timing, from_raw, raw};
 
-/// The length of each `Vec` of a group, in order.
-pub type Lengths = VecDeque<usize>;
-
-/// A group without its Rust types.
-#[derive(Debug, Clone)]
-pub struct Flat<X> {
+/// A group of computations without its Rust types.
+#[derive(Debug, Clone, Default)]
+pub struct Views {
     /// Its arrays, in order.
-    pub items: VecDeque<X>,
+    pub items: VecDeque<View>,
     /// What its type does not say of its structure.
     pub lengths: Lengths,
     /// The computations that go to files, by position. Only a run may take them, so a mistake stands
@@ -28,14 +25,12 @@ pub struct Flat<X> {
 /// The results of a run that go to files, by position.
 pub type Files = Vec<(usize, Arc<dyn Destination>)>;
 
-impl<X> Flat<X> {
-    /// A group of which nothing goes to a file.
-    pub fn new(items: VecDeque<X>, lengths: Lengths) -> Self {
-        Flat { items, lengths, saved: Vec::new() }
-    }
-}
-
 impl Views {
+    /// A group of which nothing goes to a file.
+    pub fn new(items: VecDeque<View>, lengths: Lengths) -> Self {
+        Views { items, lengths, saved: Vec::new() }
+    }
+
     /// Takes its computations as the results of a run.
     pub fn take_outputs(&mut self) -> (Vec<View>, Files) {
         let (mut outputs, mut files) = (Vec::from(std::mem::take(&mut self.items)), Files::new());
@@ -44,39 +39,6 @@ impl Views {
             files.push((position, file));
         }
         (outputs, files)
-    }
-}
-
-impl<X> Default for Flat<X> {
-    fn default() -> Self {
-        Flat::new(VecDeque::new(), Lengths::new())
-    }
-}
-
-/// A group of computations.
-pub type Views = Flat<View>;
-/// The arrays that a run gave.
-pub type Results = Flat<RawArray>;
-
-/// The arguments of a call.
-#[derive(Debug, Default)]
-pub struct Inputs {
-    pub(crate) items: Vec<Arc<RawArray>>,
-    pub(crate) lengths: Lengths,
-    pub(crate) gaps: Vec<Gap>,
-}
-
-/// Where the results of an earlier call belong. How many they are is not known until it has run.
-#[derive(Debug)]
-pub(crate) struct Gap {
-    pub(crate) item: usize,
-    pub(crate) length: usize,
-    pub(crate) promise: Promise,
-}
-
-impl Inputs {
-    pub(crate) fn leave_gap(&mut self, promise: Promise) {
-        self.gaps.push(Gap { item: self.items.len(), length: self.lengths.len(), promise });
     }
 }
 

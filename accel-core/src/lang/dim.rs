@@ -2,8 +2,9 @@
 
 use std::fmt::Debug;
 
+use accel_trace::{Handle, Ref};
+
 use super::{Exp, IntoIndex, IntoShape, IntoTarget, Lift, Size};
-use crate::trace::{Handle, Ref};
 
 /// The rank of an array: one of [`Dim0`] to [`Dim6`]. This trait is sealed.
 ///
@@ -22,7 +23,7 @@ pub trait Dim:
 {
     /// The number of axes.
     const RANK: usize;
-    /// The shape of an [`Array`](crate::array::Array): `[usize; RANK]`.
+    /// The shape of an [`Array`](crate::lang::Array): `[usize; RANK]`.
     type Extents: Extents<Dim = Self>;
     /// The shape of an [`Acc`](super::Acc): `[Size; RANK]`.
     type Shape: Clone + Debug + AsRef<[Size]> + AsMut<[Size]> + IntoShape<Dim = Self>;

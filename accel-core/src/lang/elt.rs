@@ -1,10 +1,11 @@
 //! Element types, and how their values are flattened to primitives: as columns on the host, and as
 //! handles in scalar code.
 
-use crate::array::Host;
-pub use crate::array::{RowReader, RowWriter};
-use crate::ir::Type;
-use crate::trace::{Handle, Handles};
+use accel_ir::Type;
+use accel_runtime::array::Host;
+use accel_trace::{Handle, Handles};
+
+use super::{RowReader, RowWriter};
 
 /// The handles that a value is assembled from.
 pub type Parts<'a> = std::slice::Iter<'a, Handle>;

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use accel_ir::{Binary, Type, Unary};
+use accel_trace::{Handle, Handles, scalar};
+
 use super::elt::{handles, types};
 use super::{Elt, IntoExp, Lift, Parts};
-use crate::ir::{Binary, Type, Unary};
-use crate::trace::{Handle, Handles, scalar};
 
 /// A scalar that is computed on the device: what the closures of array operations work on.
 ///
@@ -35,7 +36,7 @@ use crate::trace::{Handle, Handles, scalar};
 ///
 /// [`select`]: super::scalar::select
 /// [`cond`]: super::scalar::cond
-/// [`ErrorKind::Scope`]: crate::error::ErrorKind::Scope
+/// [`ErrorKind::Scope`]: accel_ir::error::ErrorKind::Scope
 // rustc quotes the line that declares it when `==` or `<` is applied to one.
 #[rustfmt::skip]
 pub struct Exp<T> { // Use `.eq(y)`, `.lt(y)` and `select`, or put the closure in `exp!(..)`.

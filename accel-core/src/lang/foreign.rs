@@ -3,14 +3,16 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use accel_ir::error::{ErrorKind, Site};
+use accel_ir::{Custom, Native, Op, Snippet};
+use accel_runtime::array::RawArray;
+use accel_runtime::exec::{CustomCode, Inputs, Lengths, Results};
+use accel_trace::{Head, control, scalar};
+
 use super::array::parameters;
 use super::arrays::typed;
 use super::elt::{assemble, handles};
-use super::{Arrays, Elt, Exp, ExpOf, Inputs, IntoExp, Lengths, Prim, Results, Views, views};
-use crate::array::RawArray;
-use crate::error::{ErrorKind, Site};
-use crate::ir::{Custom, CustomCode, Native, Op, Snippet};
-use crate::trace::{Head, control, scalar};
+use super::{Arrays, Elt, Exp, ExpOf, IntoExp, Prim, Views, views};
 
 /// Why the user's code failed.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -46,7 +48,7 @@ fn untyped<A: Arrays + 'static, B: Arrays + 'static>(
     code: Arc<Code<A::Host, B::Host>>,
     [given, wanted]: [Lengths; 2],
 ) -> Arc<CustomCode> {
-    Arc::new(move |device, args: &[RawArray]| {
+    Arc::new(Box::new(move |device, args: &[RawArray]| {
         let mut args = Results::new(args.iter().cloned().collect(), given.clone());
         let outcome = code(device, A::__host(&mut args));
         let Some(host) = outcome.map_err(|why| site.adopt(format_args!("{name:?}"), why))? else {
@@ -62,7 +64,7 @@ fn untyped<A: Arrays + 'static, B: Arrays + 'static>(
             return Err(site.blame(ErrorKind::Shape, what));
         }
         Ok(Some(results.items.iter().map(|array| RawArray::clone(array)).collect()))
-    })
+    }))
 }
 
 /// A call of `snippet` where it can be compiled, and else `fallback`.

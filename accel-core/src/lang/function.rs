@@ -1,12 +1,13 @@
 //! Functions of arrays: their parameters, their arguments, and when they are traced.
 
-use super::arrays::{Lengths, build};
+use accel_ir::error::Site;
+use accel_runtime::exec::{Inputs, Lengths, Results};
+use accel_trace::View;
+
+use super::arrays::build;
 use super::elt::prefixes;
 use super::prim::Leaf;
-use super::{Acc, Arrays, Dim, Elt, Inputs, Results, Views, views};
-use crate::array::{Array, Scalar, raw};
-use crate::error::Site;
-use crate::trace::View;
+use super::{Acc, Array, Arrays, Dim, Elt, Scalar, Views, raw, views};
 
 /// A parameter of an [`ArrayFn`]: any owned group of [`Arrays`], or a reference to one. Only
 /// `#[derive(Arrays)]` may implement this trait.
@@ -30,7 +31,7 @@ pub trait Param: Arrays {
 }
 
 /// An argument of a prepared function that takes `H`: an [`Array`] or a reference to one, a
-/// primitive for a [`Scalar`], a [`Pending<H>`](crate::exec::Pending) or a reference to one, or a
+/// primitive for a [`Scalar`], a [`Pending<H>`](crate::call::Pending) or a reference to one, or a
 /// tuple, array, `Vec` or derived `NameHost` of them. Only `#[derive(Arrays)]` may implement this
 /// trait.
 ///

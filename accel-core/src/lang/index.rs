@@ -1,10 +1,11 @@
 //! What may be written as a shape, an index or a count.
 
+use accel_ir::error::Site;
+use accel_ir::{Rule, Type};
+use accel_trace::{Handle, Handles, Ref, scalar};
+
 use super::elt::flatten;
 use super::{Acc, Dim, Dim0, Dim1, Dim2, Dim3, Dim4, Dim5, Dim6, Exp, Int, IntoSize, Size};
-use crate::error::Site;
-use crate::ir::{Rule, Type};
-use crate::trace::{Handle, Handles, Ref, scalar};
 
 /// The shape of an array computation: an array or a tuple of [sizes](IntoSize), outermost first.
 /// This trait is sealed.

@@ -3,9 +3,9 @@
 
 use std::ops::Index;
 
-use super::{Acc, Dim, Elt, ExpOf, HasAxis, Lift};
-use crate::array::Array;
-use crate::error::Result;
+use accel_ir::error::Result;
+
+use super::{Acc, Array, Dim, Elt, ExpOf, HasAxis, Lift};
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is a computation, and has no elements until it is run",

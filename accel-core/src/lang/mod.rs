@@ -11,6 +11,7 @@ mod elt;
 mod exp;
 pub mod foreign;
 mod function;
+mod host_array;
 mod index;
 mod mistakes;
 mod prim;
@@ -20,13 +21,14 @@ mod size;
 mod variants;
 
 pub use acc::{Acc, IntoAcc};
-pub use arrays::{Arrays, Files, HostOf, Inputs, Lengths, Results, Source, Views, copy, views};
+pub use arrays::{Arrays, Files, HostOf, Source, Views, copy, views};
 pub use dim::{
     Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3, Dim4, Dim5, Dim6, Extents, HasAxis,
 };
-pub use elt::{Elt, ExpOf, IntoExp, Lift, Parts, RowReader, RowWriter};
+pub use elt::{Elt, ExpOf, IntoExp, Lift, Parts};
 pub use exp::Exp;
 pub use function::{ArrayFn, Input, Later, Now, Param, Timing, Traced, Tracing};
+pub use host_array::{Array, Matrix, RowReader, RowWriter, Scalar, Vector, from_raw, raw};
 pub use index::{AnyInt, IntoIndex, IntoShape, IntoTarget, Offset};
 pub use prim::{Bits, Float, Int, Num, Ordered, Prim};
 pub use random::Random;

@@ -2,15 +2,15 @@
 
 use std::fmt::Debug;
 
+use accel_ir::Type;
+use accel_runtime::array::{Host, Primitive};
+use accel_trace::{Handle, Handles, scalar};
 #[cfg(feature = "half")]
 use half::{bf16, f16};
 #[cfg(feature = "complex")]
 use num_complex::{Complex32, Complex64};
 
 use super::{Elt, Exp, IntoExp, Lift, Parts, RowReader, RowWriter};
-use crate::array::{Host, Primitive};
-use crate::ir::Type;
-use crate::trace::{Handle, Handles, scalar};
 
 mod sealed {
     /// The primitives. It has no bound that leads back to `Elt`, so that the blanket impls below

@@ -5,13 +5,14 @@
 
 use std::f64::consts::TAU;
 
+use accel_ir::error::{ErrorKind, Site};
+use accel_ir::{Check, Fault, Type};
+use accel_trace::{Handle, Handles, Recipe, scalar};
+
 use super::elt::flatten;
 use super::index::checked_shape;
 use super::scalar::lift;
 use super::{Acc, AnyInt, Exp, Float, Int, IntoExp, IntoShape, Lift};
-use crate::error::{ErrorKind, Site};
-use crate::ir::{Check, Fault, Type};
-use crate::trace::{Handle, Handles, Recipe, scalar};
 
 const MULTIPLIERS: [u32; 2] = [0xD251_1F53, 0xCD9E_8D57];
 const KEY_STEPS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];

@@ -1,13 +1,13 @@
 //! Extents, and the arithmetic on them.
 
-use std::fmt;
-use std::ops;
+use std::{fmt, ops};
+
+use accel_ir::error::{ErrorKind, Site};
+use accel_ir::{Rule, SizeOp};
+use accel_trace::{Handles, Ref, scalar};
 
 use super::array::unit;
 use super::{Acc, Dim0, Exp, IntoExp, Lift, Parts};
-use crate::error::{ErrorKind, Site};
-use crate::ir::{Rule, SizeOp};
-use crate::trace::{Handles, Ref, scalar};
 
 /// An extent of an array computation, or a number computed from some.
 ///

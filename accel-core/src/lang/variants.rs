@@ -3,10 +3,11 @@
 //! An enum has a column for its tag, and then those of every variant. Nothing looks at the
 //! fields of the variants that a value is not.
 
+use accel_ir::{Binary, Type};
+use accel_trace::{Handle, Handles, scalar};
+
 use super::elt::{assemble, flatten, types};
 use super::{Elt, Exp, ExpOf, IntoExp, Lift, Parts, RowReader, RowWriter};
-use crate::ir::{Binary, Type};
-use crate::trace::{Handle, Handles, scalar};
 
 /// An element with variants: an `Option` or a derived enum. In scalar code it is an `Exp<Self>`,
 /// which [`Exp::match_`] takes apart. Only `#[derive(Elt)]` may implement this trait.

@@ -3,17 +3,17 @@
 
 use std::sync::Arc;
 
-use accel_core::error::{Result, internal};
-use accel_core::exec::Launch;
-use accel_core::ir::ArrayId;
-use accel_core::settings::Topic;
+use accel_ir::ArrayId;
+use accel_ir::error::{Result, internal};
+use accel_runtime::exec::Launch;
+use accel_runtime::settings::Topic;
 
 use super::crew::{GAVE_UP, Order, Stop, Turn};
 use super::launch::{Arguments, arguments, explain, first_operand, words};
 use super::memory::Block;
 use super::meter::Meter;
 use super::module::{Memory, Module, with_scratch};
-use super::{Kernel, Processor};
+use super::{Executable, Processor};
 use crate::strategy::{Bands, Phase, Stretch};
 
 /// A column that is only held band by band.
@@ -84,20 +84,20 @@ impl Stage {
 
 pub(super) fn launch(
     processor: &Processor,
-    kernels: &[Kernel],
+    executables: &[Executable],
     launch: &Launch<'_, Block>,
 ) -> Result<()> {
-    let (joint, sizes, options) = (launch.pass, launch.sizes, &processor.options);
-    let found = options.tuning.bands(joint, sizes).zip(joint.layout().halos.as_ref());
+    let (fusion, sizes, options) = (launch.kernel, launch.sizes, &processor.options);
+    let found = options.tuning.bands(fusion, sizes).zip(fusion.layout().halos.as_ref());
     let (Bands { height, .. }, halos) =
         found.ok_or_else(|| internal("a pass has lost its bands"))?;
     let bound =
-        joint.operands().zip(words(launch)).map(|(operand, word)| Ok((operand.array, word?)));
+        fusion.operands().zip(words(launch)).map(|(operand, word)| Ok((operand.array, word?)));
     let bound = bound.collect::<Result<Vec<_>>>()?;
 
     let (mut stages, mut held, mut scratch_bytes) = (Vec::new(), Vec::new(), 0);
-    for ((part, kernel), &halo) in joint.parts.iter().zip(kernels).zip(halos) {
-        for write in part.writes.iter().filter(|write| Bands::is_passing(joint, write)) {
+    for ((part, executable), &halo) in fusion.unfused.iter().zip(executables).zip(halos) {
+        for write in part.writes.iter().filter(|write| Bands::is_passing(fusion, write)) {
             let row_bytes = Bands::row_bytes(sizes, write);
             held.push(Passing {
                 array: write.array,
@@ -113,11 +113,11 @@ pub(super) fn launch(
                 Some((position, *held.iter().find(|one| one.array == operand.array)?))
             });
         let position =
-            |check| joint.checks.iter().position(|own| own == check).map_or(-1, |k| k as i64);
+            |check| fusion.checks.iter().position(|own| own == check).map_or(-1, |k| k as i64);
         stages.push(Stage {
-            module: kernel.module.clone(),
+            module: executable.module.clone(),
             args: arguments(
-                kernel,
+                executable,
                 part,
                 sizes,
                 part.operands().map(|operand| Ok(word(operand.array))),
@@ -131,8 +131,8 @@ pub(super) fn launch(
         });
     }
 
-    let (range, extent) = (launch.slices(), sizes[joint.outer[0]] as u64);
-    let (number, count) = (joint.number + 1, (range.end - range.start).div_ceil(height));
+    let (range, extent) = (launch.slices(), sizes[fusion.outer[0]] as u64);
+    let (number, count) = (fusion.number + 1, (range.end - range.start).div_ceil(height));
     options.log.say(Topic::Launch, format_args!("pass {number} in {count} bands of {height} rows"));
     let meter = Meter::begin(launch, count);
     let run = |stages: Vec<Stage>| {
@@ -150,11 +150,11 @@ pub(super) fn launch(
             meter.run(|| with_scratch(scratch_bytes, task))
         })
     };
-    let again = kernels.iter().any(|kernel| kernel.source.has_twin).then_some(|| {
-        let twin = |(stage, kernel): (&Stage, _)| {
-            Ok(Stage { module: processor.reporting(kernel)?, ..stage.clone() })
+    let again = executables.iter().any(|executable| executable.source.has_twin).then_some(|| {
+        let twin = |(stage, executable): (&Stage, _)| {
+            Ok(Stage { module: processor.reporting(executable)?, ..stage.clone() })
         };
-        Ok(run(stages.iter().zip(kernels).map(twin).collect::<Result<_>>()?))
+        Ok(run(stages.iter().zip(executables).map(twin).collect::<Result<_>>()?))
     });
-    explain(joint, run(stages.clone()), again)
+    explain(fusion, run(stages.clone()), again)
 }

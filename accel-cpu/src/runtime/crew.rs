@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use accel_core::error::{Error, ErrorKind, Result, error, internal};
-use accel_core::exec::{FAILURE_WORDS, cancelled};
-use accel_core::ir::Check;
+use accel_ir::Check;
+use accel_ir::error::{Error, ErrorKind, Result, error, internal};
+use accel_runtime::exec::{FAILURE_WORDS, cancelled};
 use parking_lot::{Condvar, Mutex};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 

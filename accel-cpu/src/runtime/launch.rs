@@ -2,34 +2,34 @@
 
 use std::sync::Arc;
 
-use accel_core::error::{Result, internal};
-use accel_core::exec::{Binding, Launch};
-use accel_core::ir::{Op, Sizes, inverse};
-use accel_core::plan::{Pass, Purpose};
-use accel_core::settings::Topic;
+use accel_ir::error::{Result, internal};
+use accel_ir::{Op, Sizes, inverse};
+use accel_opt::kernel::{Kernel, Purpose};
+use accel_runtime::exec::{Binding, Launch};
+use accel_runtime::settings::Topic;
 use smallvec::SmallVec;
 
 use super::crew::{Order, Stop};
 use super::memory::{Block, Lines};
 use super::meter::Meter;
 use super::module::{Memory, Module, with_scratch};
-use super::{Kernel, Processor};
+use super::{Executable, Processor};
 
 pub(super) type Arguments = SmallVec<[u64; 16]>;
 
 /// The instructions that a point takes, roughly. A byte of memory counts as half of one.
-pub(super) fn cost(pass: &Pass) -> u64 {
-    let bytes: usize = pass.layout().accesses.iter().map(|access| access.bytes).sum();
-    pass.instructions() + bytes as u64 / 2 + 1
+pub(super) fn cost(kernel: &Kernel) -> u64 {
+    let bytes: usize = kernel.layout().accesses.iter().map(|access| access.bytes).sum();
+    kernel.instructions() + bytes as u64 / 2 + 1
 }
 
 /// The word for each operand of a launch.
 pub(super) fn words(launch: &Launch<'_, Block>) -> impl Iterator<Item = Result<u64>> {
-    let operands = launch.pass.operands().zip(&launch.bindings).enumerate();
+    let operands = launch.kernel.operands().zip(&launch.bindings).enumerate();
     operands.map(|(k, (operand, binding))| match binding {
         Binding::Value(bits) => Ok(*bits),
         Binding::Buffer { buffer, .. }
-            if operand.is_scalar_input && k < launch.pass.reads.len() =>
+            if operand.is_scalar_input && k < launch.kernel.reads.len() =>
         {
             Ok(buffer.column.host()?.get(0).unwrap_or(0) as u64)
         }
@@ -42,27 +42,27 @@ pub(super) fn words(launch: &Launch<'_, Block>) -> impl Iterator<Item = Result<u
 }
 
 /// Where the words of the operands start among a kernel's arguments.
-pub(super) fn first_operand(pass: &Pass) -> usize {
-    pass.outer.len() + pass.inner.as_ref().map_or(0, Vec::len) + 1
+pub(super) fn first_operand(kernel: &Kernel) -> usize {
+    kernel.outer.len() + kernel.inner.as_ref().map_or(0, Vec::len) + 1
 }
 
 /// All the arguments of a kernel, around the words of its operands.
 pub(super) fn arguments(
+    executable: &Executable,
     kernel: &Kernel,
-    pass: &Pass,
     sizes: &Sizes,
     operands: impl Iterator<Item = Result<u64>>,
 ) -> Result<Arguments> {
-    let space = pass.outer.iter().chain(pass.inner.iter().flatten());
+    let space = kernel.outer.iter().chain(kernel.inner.iter().flatten());
     let mut args: Arguments = space.map(|&size| sizes[size] as u64).collect();
-    args.push(match &pass.purpose {
+    args.push(match &kernel.purpose {
         Purpose::Scatter { shape, .. } => sizes.count(shape),
         _ => 0,
     });
     for word in operands {
         args.push(word?);
     }
-    args.extend(kernel.source.sizes.iter().map(|&(op, ty)| match op {
+    args.extend(executable.source.sizes.iter().map(|&(op, ty)| match op {
         Op::Inverse(size) => inverse(sizes[size], ty),
         Op::Size(size) => sizes[size] as u64,
         _ => unreachable!("the printer names nothing else as a size"),
@@ -73,7 +73,7 @@ pub(super) fn arguments(
 /// Turns the outcome of some kernels into a result. If they only noted a failure, `again` runs
 /// their twins.
 pub(super) fn explain(
-    pass: &Pass,
+    kernel: &Kernel,
     outcome: Result<(), Stop>,
     again: Option<impl FnOnce() -> Result<Result<(), Stop>>>,
 ) -> Result<()> {
@@ -84,26 +84,26 @@ pub(super) fn explain(
         }
         (Err(stop), _) => stop,
     };
-    Err(stop.into_error(&pass.checks))
+    Err(stop.into_error(&kernel.checks))
 }
 
 pub(super) fn launch(
     processor: &Processor,
-    kernel: &Kernel,
+    executable: &Executable,
     launch: &Launch<'_, Block>,
 ) -> Result<()> {
-    let (pass, options) = (launch.pass, &processor.options);
-    let args = arguments(kernel, pass, launch.sizes, words(launch))?;
-    let cost = kernel
-        .cost
-        .saturating_mul(kernel.class.short.filter(|_| pass.joint.is_some()).map_or(1, u64::from));
+    let (kernel, options) = (launch.kernel, &processor.options);
+    let args = arguments(executable, kernel, launch.sizes, words(launch))?;
+    let cost = executable.cost.saturating_mul(
+        executable.variant.short.filter(|_| kernel.fusion.is_some()).map_or(1, u64::from),
+    );
     let division =
-        options.tuning.divide(&kernel.class, launch, cost, || processor.threads() as u64);
+        options.tuning.divide(&executable.variant, launch, cost, || processor.threads() as u64);
     let (number, schedule, count) =
-        (pass.number + 1, kernel.class.schedule, division.first.count());
+        (kernel.number + 1, executable.variant.schedule, division.first.count());
     options.log.say(Topic::Launch, format_args!("pass {number} as {schedule:?} in {count} tasks"));
 
-    let (origin, scratch_bytes) = (launch.geometry.outer.start, kernel.source.scratch_bytes);
+    let (origin, scratch_bytes) = (launch.geometry.outer.start, executable.source.scratch_bytes);
     let order = if division.is_chained { Order::Ascending } else { Order::Any };
     let (meter, signal) = (Meter::begin(launch, count), launch.signal.unwrap_or(0));
     let run = |module: &Arc<Module>| {
@@ -129,6 +129,6 @@ pub(super) fn launch(
         state.filter(|_| outcome.is_ok()).into_iter().for_each(|state| lines.store(state));
         Ok(outcome)
     };
-    let again = kernel.source.has_twin.then_some(|| run(&processor.reporting(kernel)?));
-    explain(pass, run(&kernel.module)?, again)
+    let again = executable.source.has_twin.then_some(|| run(&processor.reporting(executable)?));
+    explain(kernel, run(&executable.module)?, again)
 }

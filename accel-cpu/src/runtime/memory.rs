@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use accel_core::array::{Column, Spares, Stretch, zeroed};
-use accel_core::error::{Result, internal};
-use accel_core::ir::Type;
+use accel_ir::Type;
+use accel_ir::error::{Result, internal};
+use accel_runtime::array::{Column, Spares, Stretch, zeroed};
 
 use super::Processor;
 use super::crew::Order;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use accel_core::exec::{Launch, Watch};
-use accel_core::plan::Purpose;
+use accel_opt::kernel::Purpose;
+use accel_runtime::exec::{Launch, Watch};
 
 use super::crew::Stop;
 
@@ -15,12 +15,12 @@ impl Meter {
     /// Starts counting a launch of so many tasks. One alone has no progress to tell.
     pub fn begin<B>(launch: &Launch<'_, B>, tasks: u64) -> Meter {
         Meter(launch.watch.filter(|_| tasks > 1).map(|watch| {
-            let points = match launch.pass.purpose {
+            let points = match launch.kernel.purpose {
                 // All rows share the inner axis.
                 Purpose::Segments => launch.geometry.inner.end - launch.geometry.inner.start,
                 _ => launch.geometry.points(),
             };
-            watch.begin_pass(points);
+            watch.begin_kernel(points);
             (watch.clone(), points.div_ceil(tasks))
         }))
     }

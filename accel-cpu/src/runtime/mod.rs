@@ -14,14 +14,15 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use accel_core::array::{Column, RawArray, Spares, Stretch};
-use accel_core::cache::{Cache, Key, Lru, private_folder};
-use accel_core::error::{ErrorKind, Result, Site, error, without_blame};
-use accel_core::exec::{Device, Launch, Sorting, Tally};
-use accel_core::ir::{Library, Sizes, Type};
-use accel_core::plan::{Arithmetic, Joint, Pass};
-use accel_core::settings::{Log, Topic};
-use accel_core::split::Units;
+use accel_ir::error::{ErrorKind, Result, Site, error, without_blame};
+use accel_ir::{Library, Sizes, Type};
+use accel_opt::CostModel;
+use accel_opt::kernel::{Fusion, Kernel};
+use accel_opt::partition::Units;
+use accel_runtime::array::{Column, RawArray, Spares, Stretch};
+use accel_runtime::cache::{Cache, Key, Lru, private_folder};
+use accel_runtime::exec::{Device, Launch, Sorting, Tally};
+use accel_runtime::settings::{Log, Topic};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
@@ -30,7 +31,7 @@ use self::memory::Block;
 use self::module::Module;
 use crate::compiler::{Compiler, unusable};
 use crate::skeleton::{self, Source};
-use crate::strategy::{Class, Tuning};
+use crate::strategy::{Tuning, Variant};
 
 /// How many modules stay loaded for programs that may come again. A prepared function holds its
 /// own.
@@ -66,9 +67,9 @@ pub struct Processor {
 
 /// A pass that is compiled and loaded.
 #[derive(Debug)]
-pub struct Kernel {
+pub struct Executable {
     module: Arc<Module>,
-    class: Class,
+    variant: Variant,
     source: Source,
     /// The instructions that a point takes, roughly.
     cost: u64,
@@ -172,26 +173,37 @@ impl Processor {
         Ok(module)
     }
 
-    fn kernel(&self, pass: &Pass, class: Class, is_cancellable: bool) -> Result<Kernel> {
-        let mut source = skeleton::print(pass, class, is_cancellable, &self.options.tuning)?;
-        let module = self.module(&source.text, class.is_slight, self.log())?;
+    fn executable(
+        &self,
+        kernel: &Kernel,
+        variant: Variant,
+        is_cancellable: bool,
+    ) -> Result<Executable> {
+        let mut source = skeleton::print(kernel, variant, is_cancellable, &self.options.tuning)?;
+        let module = self.module(&source.text, variant.is_slight, self.log())?;
         if !source.has_twin {
             source.text = String::new();
         }
-        Ok(Kernel { module, class, source, cost: launch::cost(pass), twin: OnceLock::new() })
+        Ok(Executable {
+            module,
+            variant,
+            source,
+            cost: launch::cost(kernel),
+            twin: OnceLock::new(),
+        })
     }
 
     /// The form of a kernel that says which check failed.
-    fn reporting(&self, kernel: &Kernel) -> Result<Arc<Module>> {
-        if !kernel.source.has_twin {
-            return Ok(kernel.module.clone());
+    fn reporting(&self, executable: &Executable) -> Result<Arc<Module>> {
+        if !executable.source.has_twin {
+            return Ok(executable.module.clone());
         }
-        if let Some(twin) = kernel.twin.get() {
+        if let Some(twin) = executable.twin.get() {
             return Ok(twin.clone());
         }
         let twin =
-            self.module(&[skeleton::REPORTS, &kernel.source.text].concat(), true, self.log())?;
-        Ok(kernel.twin.get_or_init(|| twin).clone())
+            self.module(&[skeleton::REPORTS, &executable.source.text].concat(), true, self.log())?;
+        Ok(executable.twin.get_or_init(|| twin).clone())
     }
 
     fn sorter(&self, types: Vec<Type>) -> Result<Arc<Module>> {
@@ -212,14 +224,15 @@ impl fmt::Debug for Processor {
 
 impl Device for Processor {
     type Buffer = Block;
-    type Class = Form<Class>;
-    type Kernel = Form<Kernel>;
+    type Variant = Form<Variant>;
+    type Executable = Form<Executable>;
     type Queue = ();
     type Replay = ();
     type Entered<'a> = ();
 
     const DIALECT: &'static str = "c";
-    const ARITHMETIC: Arithmetic = Arithmetic::Dear;
+    const COST_MODEL: CostModel =
+        CostModel { has_costly_arithmetic: true, stencil_tile: [4, 8, 2] };
 
     fn log(&self) -> Log {
         self.options.log
@@ -257,33 +270,37 @@ impl Device for Processor {
         memory::copy(self, source)
     }
 
-    fn suits(&self, pass: &Pass, sizes: &Sizes) -> bool {
+    fn suits(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
         let tuning = &self.options.tuning;
-        match pass.joint {
-            Some(Joint::ShortFolds(length)) => tuning.suits_short_folds(pass, sizes, length),
+        match kernel.fusion {
+            Some(Fusion::ShortFolds(length)) => tuning.suits_short_folds(kernel, sizes, length),
             _ => tuning
-                .bands(pass, sizes)
+                .bands(kernel, sizes)
                 .is_some_and(|bands| bands.count >= 2 * self.threads() as u64),
         }
     }
 
-    fn longest_sum(&self, pass: &Pass, sizes: &Sizes) -> u64 {
-        self.options.tuning.longest_sum(pass, sizes)
+    fn longest_sum(&self, kernel: &Kernel, sizes: &Sizes) -> u64 {
+        self.options.tuning.longest_sum(kernel, sizes)
     }
 
-    fn classify(&self, &Launch { pass, sizes, .. }: &Launch<'_, Block>) -> Form<Class> {
+    fn choose_variant(&self, &Launch { kernel, sizes, .. }: &Launch<'_, Block>) -> Form<Variant> {
         let tuning = &self.options.tuning;
-        match pass.joint {
-            None | Some(Joint::ShortFolds(_)) => Form::Whole(tuning.classify(pass, sizes)),
+        match kernel.fusion {
+            None | Some(Fusion::ShortFolds(_)) => Form::Whole(tuning.choose_variant(kernel, sizes)),
             _ => Form::Bands(
-                pass.parts.iter().map(|part| tuning.classify_part(pass, part, sizes)).collect(),
+                kernel
+                    .unfused
+                    .iter()
+                    .map(|part| tuning.choose_unfused_variant(kernel, part, sizes))
+                    .collect(),
             ),
         }
     }
 
-    fn units(&self, class: &Form<Class>, launch: &Launch<'_, Block>) -> Units {
-        match class {
-            Form::Whole(class) => self.options.tuning.units(class, launch),
+    fn units(&self, variant: &Form<Variant>, launch: &Launch<'_, Block>) -> Units {
+        match variant {
+            Form::Whole(variant) => self.options.tuning.units(variant, launch),
             Form::Bands(_) => Units::of_rows(launch.slice()),
         }
     }
@@ -294,19 +311,21 @@ impl Device for Processor {
 
     fn compile(
         &self,
-        pass: &Pass,
-        class: &Form<Class>,
+        kernel: &Kernel,
+        variant: &Form<Variant>,
         is_cancellable: bool,
-    ) -> Result<Form<Kernel>> {
-        match class {
-            Form::Whole(class) => self.kernel(pass, *class, is_cancellable).map(Form::Whole),
-            Form::Bands(classes) => {
-                let kernels = pass
-                    .parts
+    ) -> Result<Form<Executable>> {
+        match variant {
+            Form::Whole(variant) => {
+                self.executable(kernel, *variant, is_cancellable).map(Form::Whole)
+            }
+            Form::Bands(variants) => {
+                let executables = kernel
+                    .unfused
                     .iter()
-                    .zip(classes)
-                    .map(|(part, &class)| self.kernel(part, class, is_cancellable));
-                kernels.collect::<Result<_>>().map(Form::Bands)
+                    .zip(variants)
+                    .map(|(part, &variant)| self.executable(part, variant, is_cancellable));
+                executables.collect::<Result<_>>().map(Form::Bands)
             }
         }
     }
@@ -315,10 +334,15 @@ impl Device for Processor {
         self.sorter(types.to_vec()).map(drop)
     }
 
-    fn launch(&self, _: &mut (), kernel: &Form<Kernel>, launch: &Launch<'_, Block>) -> Result<()> {
-        match kernel {
-            Form::Whole(kernel) => launch::launch(self, kernel, launch),
-            Form::Bands(kernels) => bands::launch(self, kernels, launch),
+    fn launch(
+        &self,
+        _: &mut (),
+        executable: &Form<Executable>,
+        launch: &Launch<'_, Block>,
+    ) -> Result<()> {
+        match executable {
+            Form::Whole(executable) => launch::launch(self, executable, launch),
+            Form::Bands(executables) => bands::launch(self, executables, launch),
         }
     }
 

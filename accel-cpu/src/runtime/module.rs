@@ -5,9 +5,9 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
-use accel_core::cache::private_folder;
-use accel_core::error::{ErrorKind, Result, error};
-use accel_core::exec::FAILURE_WORDS;
+use accel_ir::error::{ErrorKind, Result, error};
+use accel_runtime::cache::private_folder;
+use accel_runtime::exec::FAILURE_WORDS;
 use libloading::Library;
 use tempfile::TempPath;
 

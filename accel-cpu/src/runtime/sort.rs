@@ -6,11 +6,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use accel_core::array::zeroed;
-use accel_core::error::Result;
-use accel_core::exec::Sorting;
-use accel_core::ir::Type;
-use accel_core::settings::Topic;
+use accel_ir::Type;
+use accel_ir::error::Result;
+use accel_runtime::array::zeroed;
+use accel_runtime::exec::Sorting;
+use accel_runtime::settings::Topic;
 
 use super::Processor;
 use super::crew::Order;

@@ -3,7 +3,7 @@
 //! A core looks only so far ahead. If one round of a loop fills that window with instructions that
 //! wait for each other, the next round cannot start, and most units idle.
 
-use accel_core::ir::{Binary, Def, Op, Stmt, Unary, Value, Values};
+use accel_ir::{Binary, Def, Op, Stmt, Unary, Value, Values};
 use rustc_hash::FxHashMap;
 
 /// The cycles of a chain that a core overlaps well with the next rounds.

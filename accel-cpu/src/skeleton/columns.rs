@@ -1,8 +1,8 @@
 //! Folds adjacent rows side by side, one in each lane. A lane folds a span of steps in turn, and
 //! the spans as a tree.
 
-use accel_core::ir::{Loop, Region, Stmt, struct_bytes};
-use accel_core::text::commas;
+use accel_ir::text::commas;
+use accel_ir::{Loop, Region, Stmt, struct_bytes};
 
 use super::Writer;
 use super::fold::PILE;
@@ -19,9 +19,9 @@ impl<'a> Writer<'a> {
             this.side_by_side(nest, after);
         });
         // A pile for each lane.
-        let levels = if self.class.is_narrow { 32 } else { 64 } - self.tuning.span.ilog2();
+        let levels = if self.variant.is_narrow { 32 } else { 64 } - self.tuning.span.ilog2();
         self.scratch_bytes =
-            self.lanes_at_once() * u64::from(levels) * struct_bytes(&self.pass.element) as u64;
+            self.lanes_at_once() * u64::from(levels) * struct_bytes(&self.kernel.element) as u64;
         Some(())
     }
 
@@ -30,7 +30,7 @@ impl<'a> Writer<'a> {
         self.define("SPAN", self.tuning.span);
         self.definitions.line(PILE);
         let totals =
-            Vec::from_iter(self.pass.element.iter().map(|&ty| self.array("total", ty) + "[l]"));
+            Vec::from_iter(self.kernel.element.iter().map(|&ty| self.array("total", ty) + "[l]"));
         let total = format!("(Part){{{}}}", commas(&totals));
         let put = |this: &mut Self, part: &str| {
             this.line(format_args!("const Part next = {part};"));

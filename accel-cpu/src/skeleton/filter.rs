@@ -1,7 +1,7 @@
 //! A scan that only counts what it keeps. Each block packs that together without a branch, and its
 //! sweep then runs on adjacent places.
 
-use accel_core::ir::{Loop, Sink, Stmt, Type};
+use accel_ir::{Loop, Sink, Stmt, Type};
 
 use super::Writer;
 use super::lanes::Sequel;
@@ -14,7 +14,7 @@ impl<'a> Writer<'a> {
     pub(super) fn filter(&mut self, outer: &'a Loop) -> Option<()> {
         let (nest, after) = self.open_rows(outer)?;
         let Sink::Scan { sweep, .. } = &nest.sink else { return None };
-        let counting = self.pass.layout().counting.as_ref()?;
+        let counting = self.kernel.layout().counting.as_ref()?;
         // The flag is the element, so it need not be carried.
         let carried = counting.carried.iter().enumerate();
         let carried =
@@ -23,7 +23,7 @@ impl<'a> Writer<'a> {
         arrays.extend(counting.uses_index.then(|| ("place".to_string(), Type::U32)));
         self.operator(&nest.operator, None);
         self.definitions.line(PACK);
-        let bytes = self.arrays("Stage", &arrays, self.tuning.block_of(self.pass));
+        let bytes = self.arrays("Stage", &arrays, self.tuning.block_of(self.kernel));
         self.stage_in_scratch(bytes);
 
         self.open_blocks();

@@ -1,9 +1,9 @@
 //! Folds each row piece by piece, and the pieces as a tree. A piece is one strip, or several that
 //! are laid onto each other if the operator commutes.
 
-use accel_core::analysis::fieldwise;
-use accel_core::ir::{Loop, Stmt};
-use accel_core::text::commas;
+use accel_ir::text::commas;
+use accel_ir::{Loop, Stmt};
+use accel_opt::analysis::fieldwise;
 
 use super::Writer;
 use super::walk::{Groups, Pace};
@@ -32,9 +32,9 @@ impl<'a> Writer<'a> {
 
     /// Defines `fold_stage` and the pile, and declares `stage` and `runs`.
     pub(super) fn folding(&mut self, strip: u64) {
-        let commutes = self.pass.layout().commutes;
+        let commutes = self.kernel.layout().commutes;
         // Two vectors of the narrowest field.
-        let narrowest = self.pass.element.iter().map(|ty| ty.bytes()).min().unwrap_or(4);
+        let narrowest = self.kernel.element.iter().map(|ty| ty.bytes()).min().unwrap_or(4);
         let ways = if commutes { 64 / narrowest as u64 } else { 16 }.min(strip / 2).max(2);
         self.define("STRIP", strip);
         self.define("WAYS", ways);
@@ -43,7 +43,7 @@ impl<'a> Writer<'a> {
         self.stage("Ways", "_way", ways, &[]);
         [PILE, FOLD].iter().for_each(|header| self.definitions.line(header));
         self.line("Stage stage[1];");
-        self.line(format_args!("Part runs[{}];", if self.class.is_narrow { 32 } else { 64 }));
+        self.line(format_args!("Part runs[{}];", if self.variant.is_narrow { 32 } else { 64 }));
     }
 
     /// Stages the points from `from` to `to`. If `onto` holds, they are combined with what is
@@ -69,7 +69,7 @@ impl<'a> Writer<'a> {
         }
         self.line(format_args!("const Part old = get(stage, {place}), next = {next};"));
         let field = |k| format!("(u32)l < skip ? old.field{k} : next.field{k}");
-        let fields = commas((0..self.pass.element.len()).map(field));
+        let fields = commas((0..self.kernel.element.len()).map(field));
         self.line(format_args!("put(stage, {place}, (Part){{{fields}}});"));
     }
 
@@ -78,19 +78,19 @@ impl<'a> Writer<'a> {
     /// decides which lane takes a point, and would change how floats are grouped.
     fn idle_total(&self, nest: &Loop, strip: u64) -> Option<String> {
         let inside = &nest.tile.as_ref()?.body;
-        let suits = !self.class.streams
+        let suits = !self.variant.streams
             && strip >= self.tuning.lanes
             && self.groups(inside, Groups::Any) == Groups::Any;
         let ops = fieldwise(&nest.operator, &self.code.values).filter(|_| suits)?;
-        Some(format!("(Part){}", self.constant_part(&identities_of(&ops, &self.pass.element)?)))
+        Some(format!("(Part){}", self.constant_part(&identities_of(&ops, &self.kernel.element)?)))
     }
 
     pub(super) fn fold(&mut self, outer: &'a Loop) -> Option<()> {
         let (nest, after) = self.open_rows(outer)?;
         self.operator(&nest.operator, None);
-        let strip = self.tuning.totals_of(self.pass, self.class);
+        let strip = self.tuning.totals_of(self.kernel, self.variant);
         self.folding(strip);
-        self.define("PIECE", self.tuning.piece_of(self.pass, self.class));
+        self.define("PIECE", self.tuning.piece_of(self.kernel, self.variant));
         self.line("Part* const partials = (Part*)task->shared + (row - task->origin) * slots;");
         self.line("Part total = {0};");
         self.line(
@@ -103,7 +103,7 @@ impl<'a> Writer<'a> {
         self.line("continue;");
         self.close();
         self.line("const u64 start = begin + piece * PIECE, stop = least(start + PIECE, end);");
-        let commutes = self.pass.layout().commutes;
+        let commutes = self.kernel.layout().commutes;
         let has_lane_totals = commutes && strip == self.tuning.lanes && self.lines.is_flat;
         let mut filled = "least(stop - start, STRIP)";
         if has_lane_totals && self.groups(&nest.body, Groups::Even) == Groups::Even {

@@ -3,7 +3,7 @@
 //! There is one loop unless some statement must stand between two. The values that cross such a cut
 //! wait in arrays.
 
-use accel_core::ir::{ArrayId, Stmt, Store, Type, Value};
+use accel_ir::{ArrayId, Stmt, Store, Type, Value};
 use rustc_hash::FxHashSet;
 
 use super::chains::links;
@@ -214,11 +214,11 @@ impl<'a> Writer<'a> {
     fn begin_piece(&mut self, store: &Store, open: &[Piece]) -> Option<Piece> {
         let offset =
             *store.index.first().filter(|&&offset| self.spread.kind(offset) == Kind::Step)?;
-        let output = self.pass.writes.iter().position(|write| write.array == store.array)?;
-        let write = &self.pass.writes[output];
+        let output = self.kernel.writes.iter().position(|write| write.array == store.array)?;
+        let write = &self.kernel.writes[output];
         let is_known = self.streams.contains(&store.array);
         let is_free = write.default.is_none() && open.iter().all(|piece| piece.output != output);
-        if !(self.class.streams && is_free && (is_known || self.streams.len() < MAX_STREAMS)) {
+        if !(self.variant.streams && is_free && (is_known || self.streams.len() < MAX_STREAMS)) {
             return None;
         }
         if !is_known {

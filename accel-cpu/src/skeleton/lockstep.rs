@@ -1,7 +1,7 @@
 //! The statements that the lanes go through together: sequential loops, the branches around those,
 //! and functions that work on many lanes at once.
 
-use accel_core::ir::{Def, If, Op, Region, Stmt, Type, Value, While};
+use accel_ir::{Def, If, Op, Region, Stmt, Type, Value, While};
 
 use super::Writer;
 use super::lanes::Sequel;
@@ -146,8 +146,13 @@ impl<'a> Writer<'a> {
         let is_harmless = step.stmts.iter().all(|stmt| {
             matches!(stmt, Stmt::Let(value) if !matches!(self.code.values[*value].op, Op::Read(_) | Op::Fail(_)))
         });
-        let rounds = if is_harmless && test.weight() + step.weight() <= LIGHT { 2 } else { 1 };
-        for left in (0..rounds).rev() {
+        let iterations = if is_harmless && test.statement_count() + step.statement_count() <= LIGHT
+        {
+            2
+        } else {
+            1
+        };
+        for left in (0..iterations).rev() {
             self.open("{");
             self.printer.stmts(&test.stmts);
             let holds = self.printer.name(test.yields[0]);

@@ -6,9 +6,11 @@
 
 mod chains;
 mod columns;
+mod dialect;
 mod filter;
 mod fold;
 mod lanes;
+mod lines;
 mod lockstep;
 mod outline;
 mod parts;
@@ -23,16 +25,17 @@ mod walk;
 
 use std::fmt::Display;
 
-use accel_core::c::{Printed, Printer, names};
-use accel_core::error::{Result, internal};
-use accel_core::ir::{ArrayId, Binary, Code, Loop, Op, Sink, Stmt, Type, Unary};
-use accel_core::plan::Pass;
-use accel_core::text::Text;
-use accel_core::tile::{Cover, Lines, Tiling, tile};
+use accel_codegen::c::{Printed, Printer, names};
+use accel_codegen::tile::{CustomMapping, ThreadMapping, Tiling, tile};
+use accel_ir::error::{Result, internal};
+use accel_ir::text::Text;
+use accel_ir::{ArrayId, Binary, Code, Loop, Op, Sink, Stmt, Type, Unary};
+use accel_opt::kernel::Kernel;
 
+use self::lines::Lines;
 use self::spread::Spread;
 use self::walk::{Groups, Pace};
-use crate::strategy::{Class, Schedule, Tuning, power_within};
+use crate::strategy::{Schedule, Tuning, Variant, power_within};
 
 pub const PRELUDE: &str = include_str!("../h/prelude.h");
 const PREFETCH: &str = include_str!("../h/prefetch.h");
@@ -70,8 +73,8 @@ pub struct Source {
 struct Writer<'a> {
     printer: Printer<'a>,
     code: &'a Code,
-    pass: &'a Pass,
-    class: Class,
+    kernel: &'a Kernel,
+    variant: Variant,
     tuning: &'a Tuning,
     lines: Lines,
     /// What stands before the kernel.
@@ -123,8 +126,8 @@ impl Writer<'_> {
     }
 
     fn lanes_that_fit(&self) -> u64 {
-        match self.class.schedule {
-            Schedule::Turn { side, .. } => side,
+        match self.variant.schedule {
+            Schedule::Transpose { side, .. } => side,
             _ if self.has_masks => self.tuning.lanes,
             // Rows are read in long runs.
             Schedule::Columns(_) => {
@@ -155,35 +158,34 @@ fn word(ty: Type) -> Type {
 }
 
 /// The code of a pass for a class. Its points lie in one line, unless that would take a division.
-fn tiled(pass: &Pass, class: Class) -> Result<(Code, Lines)> {
-    let (depth, steps) = match class.schedule {
+fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, Lines)> {
+    let (depth, steps) = match variant.schedule {
         Schedule::Fold | Schedule::Scan | Schedule::Filter | Schedule::Segments => (1, 0),
         Schedule::Columns(steps) => (0, steps),
         _ => (0, 0),
     };
     let with = |is_flat| {
-        let lines = Lines { depth, is_flat, steps, is_narrow: class.is_narrow };
-        let cover = if let Schedule::Turn { .. } = class.schedule {
-            Cover::Turn
-        } else {
-            Cover::Lines(lines)
+        let lines = Lines { depth, is_flat, steps, is_narrow: variant.is_narrow };
+        let (mapping, custom) = match variant.schedule {
+            Schedule::Transpose { .. } => (ThreadMapping::Transpose, None),
+            _ => (ThreadMapping::Custom, Some(&lines as &dyn CustomMapping)),
         };
         let tiling = Tiling {
             index: Type::U64,
             aligned: false,
-            cover,
+            mapping,
             multiples: (1, 0),
-            short: class.short,
+            short: variant.short,
         };
-        Ok((tile(pass, tiling)?, lines))
+        Ok((tile(kernel, tiling, custom)?, lines))
     };
-    let shape = pass.inner.as_ref().filter(|_| depth == 1).unwrap_or(&pass.outer);
+    let shape = kernel.inner.as_ref().filter(|_| depth == 1).unwrap_or(&kernel.outer);
     let divides = |code: &Code| {
         let mut found = false;
         code.each_op(|op| found |= matches!(op, Op::Inverse(size) if shape.contains(&size)));
         found
     };
-    match Lines::margins(pass, depth) {
+    match Lines::margins(kernel, depth) {
         [0, 0] => with(true).and_then(|flat| {
             if shape.len() > 1 && divides(&flat.0) { with(false) } else { Ok(flat) }
         }),
@@ -192,7 +194,7 @@ fn tiled(pass: &Pass, class: Class) -> Result<(Code, Lines)> {
 }
 
 /// Whether running a kernel again would make the same checks on the same values, and end.
-fn is_repeatable(pass: &Pass, code: &Code) -> bool {
+fn is_repeatable(kernel: &Kernel, code: &Code) -> bool {
     let mut is_repeatable = true;
     let is_failure =
         |stmt: &Stmt| matches!(stmt, Stmt::Let(v) if matches!(code.values[*v].op, Op::Fail(_)));
@@ -207,26 +209,31 @@ fn is_repeatable(pass: &Pass, code: &Code) -> bool {
         }
         _ => {}
     });
-    is_repeatable && !reads_own_results(pass, code)
+    is_repeatable && !reads_own_results(kernel, code)
 }
 
-fn reads_own_results(pass: &Pass, code: &Code) -> bool {
+fn reads_own_results(kernel: &Kernel, code: &Code) -> bool {
     let mut found = false;
-    code.each_op(|op| found |= pass.writes.iter().any(|write| op == Op::Read(write.array)));
+    code.each_op(|op| found |= kernel.writes.iter().any(|write| op == Op::Read(write.array)));
     found
 }
 
-/// Prints `pass` for a size class.
-pub fn print(pass: &Pass, class: Class, is_cancellable: bool, tuning: &Tuning) -> Result<Source> {
-    let (code, lines) = tiled(pass, class)?;
+/// Prints `kernel` for a size class.
+pub fn print(
+    kernel: &Kernel,
+    variant: Variant,
+    is_cancellable: bool,
+    tuning: &Tuning,
+) -> Result<Source> {
+    let (code, lines) = tiled(kernel, variant)?;
     let no_loop = || internal("a pass lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
     let write = |spread| {
         let mut writer = Writer {
-            printer: Printer::new(pass, &code, is_cancellable, Text::indented()),
+            printer: Printer::new(kernel, &code, dialect::DIALECT, is_cancellable),
             code: &code,
-            pass,
-            class,
+            kernel,
+            variant,
             tuning,
             lines,
             definitions: Text::default(),
@@ -240,12 +247,10 @@ pub fn print(pass: &Pass, class: Class, is_cancellable: bool, tuning: &Tuning) -
             followed: None,
             scratch_bytes: 0,
         };
-        writer.printer.is_for_vectors = true;
-        writer.printer.inline_limit = outline::INLINE_LIMIT;
         writer.printer.stmts(hoisted);
         writer.skeleton(nest).map(|()| writer).ok_or_else(no_loop)
     };
-    let spread = Spread::new(pass, &code);
+    let spread = Spread::new(kernel, &code);
     match write(spread.clone())? {
         writer if writer.kept_bytes * writer.lanes_at_once() <= STACK_BYTES => Ok(writer.finish()),
         _ => write(spread.plain()).map(Writer::finish),
@@ -255,12 +260,12 @@ pub fn print(pass: &Pass, class: Class, is_cancellable: bool, tuning: &Tuning) -
 impl<'a> Writer<'a> {
     /// Gives `None` if the code lacks a loop that its schedule needs.
     fn skeleton(&mut self, nest: &'a Loop) -> Option<()> {
-        match self.class.schedule {
+        match self.variant.schedule {
             Schedule::Points => {
                 self.walk(nest, ["first_row", "end_row"], Groups::Any, &|_, _| {});
                 Some(())
             }
-            Schedule::Turn { axis, side } => self.turn(nest, axis, side),
+            Schedule::Transpose { axis, side } => self.turn(nest, axis, side),
             Schedule::Columns(_) => self.columns(nest),
             Schedule::Fold => self.fold(nest),
             Schedule::Scan => self.scan(nest),
@@ -273,26 +278,26 @@ impl<'a> Writer<'a> {
 
     /// The lanes that fill a line of the cache with the narrowest operand.
     fn strided_group(&self) -> u64 {
-        let narrowest = self.pass.operands().map(|operand| operand.ty.bytes() as u64).min();
+        let narrowest = self.kernel.operands().map(|operand| operand.ty.bytes() as u64).min();
         self.tuning.lanes.min(64 / narrowest.unwrap_or(1))
     }
 
     fn finish(self) -> Source {
         let (lanes, group) = (self.lanes_at_once(), self.tuning.lanes);
         // Lanes that wait for the last of them to leave a loop fill only four vectors.
-        let is_masked = self.has_masks && matches!(self.class.schedule, Schedule::Points);
-        let is_strided = self.class.short.is_some() && self.pass.joint.is_none();
-        let group = match self.class.short {
+        let is_masked = self.has_masks && matches!(self.variant.schedule, Schedule::Points);
+        let is_strided = self.variant.short.is_some() && self.kernel.fusion.is_none();
+        let group = match self.variant.short {
             _ if is_masked => format!("({group} < VECTOR_BYTES ? {group} : VECTOR_BYTES)"),
             // Asking for the rows of many lanes at once would hold up the core.
-            Some(8..) if is_strided && self.class.far_reads != 0 => {
+            Some(8..) if is_strided && self.variant.far_reads != 0 => {
                 self.strided_group().to_string()
             }
             _ => group.to_string(),
         };
-        let Writer { printer, code, pass, definitions, streams, scratch_bytes, .. } = self;
+        let Writer { printer, code, kernel, definitions, streams, scratch_bytes, .. } = self;
         let Printed { functions, body, sizes, .. } = printer.finish();
-        let has_twin = !pass.checks.is_empty() && is_repeatable(pass, code);
+        let has_twin = !kernel.checks.is_empty() && is_repeatable(kernel, code);
         let (mut needs_math, mut sees_bits) = (false, false);
         code.each_op(|op| {
             sees_bits |= op == Op::Bitcast;
@@ -301,7 +306,7 @@ impl<'a> Writer<'a> {
         });
 
         let mut text = Text::default();
-        text.line(if pass.checks.is_empty() || has_twin { "" } else { REPORTS });
+        text.line(if kernel.checks.is_empty() || has_twin { "" } else { REPORTS });
         text.line(if sees_bits { "#define SEES_BITS true" } else { "" });
         text.line(if is_strided { "#define IS_STRIDED" } else { "" });
         text.line(PRELUDE);
@@ -311,9 +316,10 @@ impl<'a> Writer<'a> {
         text.line(format_args!("#define LANES {lanes}\n#define GROUP {group}"));
         text.line(functions + &definitions.finish());
         text.open("EXPORT void accel_kernel(const u64* args, Task* task) {");
-        arguments(&mut text, pass, &sizes);
+        arguments(&mut text, kernel, &sizes);
         let mut ending = Text::indented();
-        for (k, write) in pass.writes.iter().enumerate().filter(|(_, w)| streams.contains(&w.array))
+        for (k, write) in
+            kernel.writes.iter().enumerate().filter(|(_, w)| streams.contains(&w.array))
         {
             text.line(format_args!("ALIGNED char pieces{k}[LANES * {} + 128];", write.ty.bytes()));
             text.line(format_args!("Stream stream{k} = {{pieces{k}}};"));
@@ -326,19 +332,19 @@ impl<'a> Writer<'a> {
 }
 
 /// Names the arguments, and the parts of the task.
-fn arguments(text: &mut Text, pass: &Pass, sizes: &[(Op, Type)]) {
+fn arguments(text: &mut Text, kernel: &Kernel, sizes: &[(Op, Type)]) {
     let mut position = 0..;
     let mut next = || position.next().unwrap_or(0);
-    for axis in 0..pass.space().len() {
+    for axis in 0..kernel.space().len() {
         text.line(format_args!("const u64 extent{axis} = args[{}];", next()));
     }
     text.line(format_args!("const u64 bins = args[{}];", next()));
-    for (k, read) in pass.reads.iter().enumerate() {
+    for (k, read) in kernel.reads.iter().enumerate() {
         let (ty, name) = (stored(read.ty), names::input(k));
         let word = format!("{}args[{}]", if read.is_scalar_input { "&" } else { "" }, next());
         text.line(format_args!("const {ty}* const restrict {name} = (const {ty}*){word};"));
     }
-    for (k, write) in pass.writes.iter().enumerate() {
+    for (k, write) in kernel.writes.iter().enumerate() {
         let (ty, name) = (stored(write.ty), names::output(k));
         text.line(format_args!("{ty}* const restrict {name} = ({ty}*)args[{}];", next()));
     }

@@ -5,10 +5,10 @@
 
 use std::slice;
 
-use accel_core::c::names;
-use accel_core::c::outline::{literals, runs};
-use accel_core::ir::{Stmt, Type, Value};
-use accel_core::text::commas;
+use accel_codegen::c::names;
+use accel_codegen::c::outline::{literals, runs};
+use accel_ir::text::commas;
+use accel_ir::{Stmt, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::spread::{Kind, Place, has_lane_form};
@@ -38,7 +38,7 @@ struct Signature {
 }
 
 impl Signature {
-    fn pass(&mut self, ty: impl std::fmt::Display, arg: String) -> String {
+    fn kernel(&mut self, ty: impl std::fmt::Display, arg: String) -> String {
         let name = format!("arg{}", self.params.len());
         self.params.push(format!("{ty} {name}"));
         self.args.push(arg);
@@ -113,8 +113,10 @@ impl Writer<'_> {
                     open.extend(&def.args);
                     continue;
                 }
-                Kind::Uniform => signature.pass(def.ty, self.printer.name(value)),
-                Kind::Step => format!("({} + l)", signature.pass(def.ty, self.printer.name(value))),
+                Kind::Uniform => signature.kernel(def.ty, self.printer.name(value)),
+                Kind::Step => {
+                    format!("({} + l)", signature.kernel(def.ty, self.printer.name(value)))
+                }
                 Kind::Derived | Kind::Data => {
                     let array = arrays.holders.get(&value).cloned().unwrap_or_else(|| {
                         let (from, to) = (self.printer.name(value), self.holder(value, arrays));
@@ -124,7 +126,7 @@ impl Writer<'_> {
                         to
                     });
                     let name =
-                        signature.pass(format_args!("const {}* restrict", held(def.ty)), array);
+                        signature.kernel(format_args!("const {}* restrict", held(def.ty)), array);
                     format!("{}{name}[l]", if def.ty == Type::Bool { "(bool)" } else { "" })
                 }
             };
@@ -135,7 +137,7 @@ impl Writer<'_> {
     /// Passes the columns that some statements read or write, under their own names.
     fn pass_columns(&mut self, stmts: &[Stmt], signature: &mut Signature) {
         for (array, ty) in self.printer.columns(stmts) {
-            let is_written = self.pass.writes.iter().any(|write| write.array == array);
+            let is_written = self.kernel.writes.iter().any(|write| write.array == array);
             let (name, access) =
                 (self.printer.address(array, None), if is_written { "" } else { "const " });
             signature.params.push(format!("{access}{}* restrict {name}", stored(ty)));
@@ -159,7 +161,7 @@ impl Writer<'_> {
         self.pass_inputs(inputs, arrays, &mut signature);
         let targets = Vec::from_iter(outputs.iter().map(|&value| {
             let pointer = format!("{}* restrict", held(self.printer.ty(value)));
-            signature.pass(pointer, self.holder(value, arrays))
+            signature.kernel(pointer, self.holder(value, arrays))
         }));
         self.pass_columns(stmts, &mut signature);
 

@@ -1,14 +1,14 @@
 //! Prints what the fixed code needs to know of an element: `Part`, which holds one; `Stage`, which
 //! holds many; and `combine`, with the `Env` that brings it the kernel's values.
 
-use accel_core::c::{Printer, names};
-use accel_core::ir::{Op, Region, Stmt, Type, Value};
-use accel_core::text::commas;
+use accel_codegen::c::{Printer, names};
+use accel_ir::text::commas;
+use accel_ir::{Op, Region, Stmt, Type, Value};
 
 use super::{Writer, stored};
 
 /// Larger operators are called, not copied into each place that combines.
-const MAX_INLINE_WEIGHT: usize = 128;
+const MAX_INLINE_STATEMENTS: usize = 128;
 /// Stands between the arrays of a stage, so that they do not all compete for the same sets of the
 /// cache.
 const PADDING: u64 = 80;
@@ -34,12 +34,12 @@ impl<'a> Writer<'a> {
     fn part(&mut self) {
         let text = &mut self.definitions;
         text.open("typedef struct {");
-        self.pass
+        self.kernel
             .element
             .iter()
             .enumerate()
             .for_each(|(k, ty)| text.line(format_args!("{ty} field{k};")));
-        if self.pass.element.is_empty() {
+        if self.kernel.element.is_empty() {
             text.line("u8 none;");
         }
         text.close("} Part;");
@@ -52,7 +52,7 @@ impl<'a> Writer<'a> {
 
     /// The initialiser of a part whose fields have these bits.
     pub(super) fn constant_part(&self, bits: &[u64]) -> String {
-        let fields = self.pass.element.iter().zip(bits);
+        let fields = self.kernel.element.iter().zip(bits);
         format!("{{{}}}", commas(fields.map(|(&ty, &bits)| Printer::literal(ty, bits))))
     }
 
@@ -87,7 +87,7 @@ impl<'a> Writer<'a> {
         more: &[(String, Type)],
     ) -> u64 {
         let own = Vec::from_iter(
-            self.pass.element.iter().enumerate().map(|(k, &ty)| (format!("field{k}"), ty)),
+            self.kernel.element.iter().enumerate().map(|(k, &ty)| (format!("field{k}"), ty)),
         );
         let bytes = self.arrays(name, &[&own, more].concat(), len);
         let text = &mut self.definitions;
@@ -139,7 +139,8 @@ impl<'a> Writer<'a> {
 
         for Function { head, region, params, result } in functions {
             let kernel = std::mem::take(&mut self.printer.text);
-            let inline = if region.weight() <= MAX_INLINE_WEIGHT { "HELPER" } else { "static" };
+            let inline =
+                if region.statement_count() <= MAX_INLINE_STATEMENTS { "HELPER" } else { "static" };
             self.open(format_args!("{inline} {head} {{"));
             members
                 .iter()
@@ -167,7 +168,7 @@ impl<'a> Writer<'a> {
             if !region.params.contains(&value) && !matches!(def.op, Op::Const(_)) {
                 let ty = def
                     .ty
-                    .lanes()
+                    .as_local()
                     .map_or_else(|| def.ty.to_string(), |(lane, _)| format!("const {lane}*"));
                 members.push((ty, self.printer.name(value)));
             }
@@ -175,9 +176,9 @@ impl<'a> Writer<'a> {
         region.each_stmt(&mut |stmt, _| {
             let is_read =
                 |array| matches!(stmt, Stmt::Let(v) if self.code.values[*v].op == Op::Read(array));
-            if let Some(k) = self.pass.reads.iter().position(|read| is_read(read.array)) {
+            if let Some(k) = self.kernel.reads.iter().position(|read| is_read(read.array)) {
                 members
-                    .push((format!("const {}*", stored(self.pass.reads[k].ty)), names::input(k)));
+                    .push((format!("const {}*", stored(self.kernel.reads[k].ty)), names::input(k)));
             }
         });
         members

@@ -1,6 +1,6 @@
 //! Asks early for memory that later pieces will read.
 
-use accel_core::ir::{ArrayId, Binary, Def, Op, Stmt, Value};
+use accel_ir::{ArrayId, Binary, Def, Op, Stmt, Value};
 
 use super::Writer;
 use super::spread::Kind;
@@ -21,23 +21,23 @@ impl Writer<'_> {
     pub(super) fn look_ahead(&mut self, stmts: &[Stmt]) {
         for reads in self.reads_in(stmts) {
             let position = reads.position;
-            let is_far = self.class.far_reads.unbounded_shr(position as u32) % 2 == 1;
+            let is_far = self.variant.far_reads.unbounded_shr(position as u32) % 2 == 1;
             if is_far {
                 self.follow(&reads);
             }
-            match self.class.schedule {
+            match self.variant.schedule {
                 Schedule::Points | Schedule::Fold | Schedule::Scatter | Schedule::Bins(_)
                     if is_far =>
                 {
                     self.look_far(&reads, 4)
                 }
                 // The next block may be another thread's, so these keep closer.
-                Schedule::Scan | Schedule::Filter if is_far && self.pass.reads.len() == 1 => {
+                Schedule::Scan | Schedule::Filter if is_far && self.kernel.reads.len() == 1 => {
                     self.look_far(&reads, 2)
                 }
                 // These read without pause, and a core follows them by itself.
                 Schedule::Points | Schedule::Fold | Schedule::Columns(_) => {}
-                Schedule::Turn { .. } => self
+                Schedule::Transpose { .. } => self
                     .look_near(&reads, |piece| format!("look_across(last + {position}, {piece});")),
                 _ => self.look_near(&reads, |piece| format!("look_ahead({piece});")),
             }
@@ -63,7 +63,7 @@ impl Writer<'_> {
     /// Asks for `count` points of the thread's next block, beginning with its point `first`.
     pub(super) fn look_to_next_block(&mut self, followed: &[usize], first: &str, count: &str) {
         for &position in followed {
-            let bytes = self.pass.reads[position].ty.bytes();
+            let bytes = self.kernel.reads[position].ty.bytes();
             let from = format!("starts[{position}] + (leap + {first}) * {bytes}");
             self.line(format_args!(
                 "if (leap > 0 && {first} < BLOCK) look_at({from}, {count} * {bytes});"
@@ -75,7 +75,7 @@ impl Writer<'_> {
     /// adjacent elements.
     fn look_near(&mut self, reads: &Reads, call: impl Fn(&str) -> String) {
         let Reads { array, bytes, .. } = reads;
-        if let Some(offset) = self.adjacent(reads).filter(|_| self.class.is_long) {
+        if let Some(offset) = self.adjacent(reads).filter(|_| self.variant.is_long) {
             self.at_first_lane(*array, offset, |at| call(&format!("{at}, count * {bytes}")));
         }
     }
@@ -87,7 +87,8 @@ impl Writer<'_> {
                 && let Def { op: Op::Read(array), ref args, ty } = self.code.values[*value]
                 && let [offset] = args[..]
                 && matches!(self.spread.kind(offset), Kind::Step | Kind::Derived)
-                && let Some(position) = self.pass.reads.iter().position(|read| read.array == array)
+                && let Some(position) =
+                    self.kernel.reads.iter().position(|read| read.array == array)
             {
                 match all.iter_mut().find(|known| known.array == array) {
                     Some(Reads { offsets, .. }) => {

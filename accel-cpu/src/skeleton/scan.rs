@@ -1,8 +1,8 @@
 //! Scans each row block by block. A block is staged and scanned by itself; only then does it need
 //! the fold of those before it, so threads can share a row and still read it once.
 
-use accel_core::analysis::fieldwise;
-use accel_core::ir::{Binary, Loop, Region, Sink, Stmt};
+use accel_ir::{Binary, Loop, Region, Sink, Stmt};
+use accel_opt::analysis::fieldwise;
 
 use super::Writer;
 use super::fold::PILE;
@@ -20,16 +20,16 @@ const MAX_PLAIN_FIELDS: usize = 4;
 impl<'a> Writer<'a> {
     /// Opens the loop over the blocks of a row.
     pub(super) fn open_blocks(&mut self) {
-        self.define("STRIP", self.tuning.strip_of(self.pass));
-        self.define("BLOCK", self.tuning.block_of(self.pass));
-        self.define("CARRIED_BYTES", carried_bytes(self.pass));
+        self.define("STRIP", self.tuning.strip_of(self.kernel));
+        self.define("BLOCK", self.tuning.block_of(self.kernel));
+        self.define("CARRIED_BYTES", carried_bytes(self.kernel));
         self.definitions.line(PILE);
         self.definitions.line(CHAIN);
         self.line("Part total = {0}, runs[64];");
         self.open("for (u64 block = begin; block < end; block += BLOCK) {");
         self.line("const u64 stop = least(block + BLOCK, end);");
-        self.line(format_args!("u64 starts[{}] = {{0}};", self.pass.reads.len().max(1)));
-        self.followed = self.class.is_long.then(Vec::new);
+        self.line(format_args!("u64 starts[{}] = {{0}};", self.kernel.reads.len().max(1)));
+        self.followed = self.variant.is_long.then(Vec::new);
     }
 
     pub(super) fn open_strips(&mut self) {
@@ -59,15 +59,15 @@ impl<'a> Writer<'a> {
     /// Defines `IS_PLAIN`: whether the operator is a little arithmetic on fields of four bytes, which may
     /// also be done on lanes that mean nothing. If so, defines `Ways` and `EACH_FIELD` too.
     fn in_vectors(&mut self, operator: &Region) {
-        let element = &self.pass.element;
-        let is_plain = self.class.is_long
+        let element = &self.kernel.element;
+        let is_plain = self.variant.is_long
             && (1..=MAX_PLAIN_FIELDS).contains(&element.len())
             && element.iter().all(|ty| ty.bytes() == 4)
             && self.spread.is_arithmetic(operator);
         self.define("IS_PLAIN", is_plain);
         if is_plain {
             self.stage("Ways", "_way", 16, &[]);
-            self.define("STRETCH", self.tuning.span.max(self.tuning.strip_of(self.pass)));
+            self.define("STRETCH", self.tuning.span.max(self.tuning.strip_of(self.kernel)));
             let each = element
                 .iter()
                 .enumerate()
@@ -83,14 +83,14 @@ impl<'a> Writer<'a> {
         let carried = self.code.types(&nest.body.yields[fields..]).into_iter().enumerate();
         let carried = Vec::from_iter(carried.map(|(k, ty)| (format!("carried{k}"), ty)));
         self.operator(&nest.operator, None);
-        let bytes = self.stage("Stage", "", self.tuning.block_of(self.pass) + FIRST, &carried);
+        let bytes = self.stage("Stage", "", self.tuning.block_of(self.kernel) + FIRST, &carried);
         self.stage_in_scratch(bytes);
         self.define("ABREAST_FROM", (self.tuning.strip / 8).max(8));
         self.define("FIRST", FIRST);
         let is_quick = |op: &Binary| *op != Binary::Mul;
         let is_quick = fieldwise(&nest.operator, &self.code.values)
             .is_some_and(|ops| ops.iter().all(is_quick));
-        self.define("IS_QUICK", is_quick && !self.pass.element.iter().any(|ty| ty.is_float()));
+        self.define("IS_QUICK", is_quick && !self.kernel.element.iter().any(|ty| ty.is_float()));
         self.in_vectors(&nest.operator);
         self.line("Part strips[32];");
 
@@ -124,7 +124,7 @@ impl<'a> Writer<'a> {
             self.settle(param, &format!("stage->{place}"));
         }
         let groups =
-            self.groups(sweep, if self.class.streams { Groups::Any } else { Groups::None });
+            self.groups(sweep, if self.variant.streams { Groups::Any } else { Groups::None });
         self.pieces(sweep, None, ["from", "to"], groups, &|this, region| {
             this.lanes(&region.stmts, Sequel::default());
             this.look_to_next_block(&followed, "at - block", "count");

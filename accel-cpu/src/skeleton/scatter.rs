@@ -1,9 +1,9 @@
 //! Combines values into places. The lanes stage a strip of keys and values, and a plain loop
 //! applies them.
 
-use accel_core::c::names;
-use accel_core::ir::{Loop, Op, Region, Sink, Stmt, Type, Value, Values};
-use accel_core::text::commas;
+use accel_codegen::c::names;
+use accel_ir::text::commas;
+use accel_ir::{Loop, Op, Region, Sink, Stmt, Type, Value, Values};
 
 use super::Writer;
 use super::walk::Groups;
@@ -13,7 +13,7 @@ impl<'a> Writer<'a> {
     /// With `copies`, each slot has that many bins of its own for each element of the target.
     pub(super) fn scatter(&mut self, nest: &'a Loop, copies: Option<u64>) -> Option<()> {
         let Sink::Scatter(targets) = &nest.sink else { return None };
-        let position = |target| self.pass.writes.iter().position(|write| write.array == target);
+        let position = |target| self.kernel.writes.iter().position(|write| write.array == target);
         let columns = targets.iter().map(|&target| position(target).map(names::output));
         let columns = columns.collect::<Option<Vec<_>>>()?;
         self.operator(&nest.operator, None);
@@ -24,7 +24,7 @@ impl<'a> Writer<'a> {
                 this.line(format_args!("{column}[key] = next.field{k};"));
             }
         };
-        let has_identity = identities(self.pass).is_some();
+        let has_identity = identities(self.kernel).is_some();
         let add_to_bin = match has_identity {
             true => "bin->part = combine(env, part, bin->part);",
             false => "*bin = (Bin){bin->is_used ? combine(env, part, bin->part) : part, true};",
@@ -46,7 +46,7 @@ impl<'a> Writer<'a> {
         let (place, part) = entry.split_at(entry.len() - targets.len());
         // Nothing is applied once a check has failed, so a point that only failed need not be left
         // out.
-        if !self.pass.checks.is_empty() {
+        if !self.kernel.checks.is_empty() {
             self.line("if (failed || task->failure[0]) goto done;");
         }
         let apply = |this: &mut Self| {
@@ -96,11 +96,11 @@ impl<'a> Writer<'a> {
     /// Declares `all` bins, which start as zeros, and readies the slot's `own`. Copies lie apart from
     /// those, and the slot combines them when it is done.
     fn own_bins(&mut self, copies: u64) {
-        let identities = identities(self.pass);
+        let identities = identities(self.kernel);
         self.define("COPIES", copies);
         let flag = if identities.is_some() { "" } else { " bool is_used;" };
         self.definitions.line(format_args!("typedef struct {{ Part part;{flag} }} Bin;"));
-        let bytes = bin_bytes(self.pass);
+        let bytes = bin_bytes(self.kernel);
         self.definitions
             .line(format_args!("_Static_assert(sizeof(Bin) <= {bytes}, \"a bin must fit\");"));
         self.line("// No two slots share a line of the cache.");
@@ -127,16 +127,16 @@ impl<'a> Writer<'a> {
         let inside = nest.tile.as_ref().map_or(yields, |tile| &tile.body.yields);
         let mut bodies = [&nest.body].into_iter().chain(nest.tile.as_ref().map(|tile| &tile.body));
         let is_wanted = bodies.all(|body| is_true_or_fails(values, body, body.yields[0]));
-        let is_key = |k: usize| k == 1 && yields.len() == 2 + self.pass.element.len();
+        let is_key = |k: usize| k == 1 && yields.len() == 2 + self.kernel.element.len();
         let is_staged = |&k: &usize| {
             is_key(k) || !matches!(values[yields[k]].op, Op::Const(_)) || inside[k] != yields[k]
         };
         let ty = |k: usize| {
-            if is_key(k) && self.class.is_narrow { Type::U32 } else { values[yields[k]].ty }
+            if is_key(k) && self.variant.is_narrow { Type::U32 } else { values[yields[k]].ty }
         };
         let staged = Vec::from_iter((0..yields.len()).skip(is_wanted.into()).filter(is_staged));
         let arrays = Vec::from_iter(staged.iter().map(|&k| (format!("entry{k}"), ty(k))));
-        let (key, strip) = (is_key(1).then_some(1), self.tuning.strip_of(self.pass));
+        let (key, strip) = (is_key(1).then_some(1), self.tuning.strip_of(self.kernel));
         self.arrays("Stage", &arrays, strip);
         self.line("Stage stage;");
         self.open(format_args!("for (u64 from = first_row; from < end_row; from += {strip}) {{"));

@@ -1,7 +1,7 @@
 //! Folds segments. Points are staged in strips that run across them, so that short ones vectorise
 //! too.
 
-use accel_core::ir::{Def, Loop, Op, Region, Sink, Stmt};
+use accel_ir::{Def, Loop, Op, Region, Sink, Stmt};
 
 use super::Writer;
 use super::parts::Function;
@@ -10,7 +10,7 @@ use super::spread::Kind;
 const SEGMENTS: &str = include_str!("../h/segments.h");
 
 /// A heavier point gains more from vectors than it loses by being staged.
-const MAX_DIRECT_WEIGHT: usize = 24;
+const MAX_DIRECT_STATEMENTS: usize = 24;
 
 impl<'a> Writer<'a> {
     /// Whether a point reads at an offset that depends on data.
@@ -59,7 +59,7 @@ impl<'a> Writer<'a> {
         let head = "u64 offset(const Env* env, u64 row)";
         let offset = Function { head, region: offsets, params: vec!["row".into()], result: "u64" };
         self.operator(&nest.operator, Some(offset));
-        self.folding(self.tuning.strip_of(self.pass));
+        self.folding(self.tuning.strip_of(self.kernel));
         self.definitions.line(SEGMENTS);
 
         self.line("const u64 first = share(env, task, slot), last = share(env, task, slot + 1);");
@@ -69,9 +69,9 @@ impl<'a> Writer<'a> {
         self.line("const u64 until = offset(env, row + 1);");
         self.line("Part total = {0};");
         self.line("u64 pieces = 0;");
-        let is_direct = self.class.is_long
+        let is_direct = self.variant.is_long
             && self.gathers(&nest.body)
-            && nest.body.weight() <= MAX_DIRECT_WEIGHT;
+            && nest.body.statement_count() <= MAX_DIRECT_STATEMENTS;
         if is_direct {
             self.directly(nest);
         } else {

@@ -1,7 +1,7 @@
 //! Prints the kernel that sorts columns of some types.
 
-use accel_core::ir::Type;
-use accel_core::text::{Text, commas};
+use accel_ir::Type;
+use accel_ir::text::{Text, commas};
 
 use super::{PREFETCH, PRELUDE, STREAM, word};
 

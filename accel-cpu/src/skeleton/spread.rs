@@ -2,9 +2,9 @@
 
 use std::slice;
 
-use accel_core::c::outline::cost;
-use accel_core::ir::{Binary, Code, Def, If, Op, Region, Stmt, Type, Unary, Value, Values, While};
-use accel_core::plan::Pass;
+use accel_codegen::c::outline::cost;
+use accel_ir::{Binary, Code, Def, If, Op, Region, Stmt, Type, Unary, Value, Values, While};
+use accel_opt::kernel::Kernel;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outline::{INLINE_LIMIT, MAX_LOOP_COST};
@@ -68,8 +68,8 @@ pub(super) fn has_lane_form(def: &Def) -> bool {
 }
 
 impl<'a> Spread<'a> {
-    pub fn new(pass: &Pass, Code { values, body }: &'a Code) -> Self {
-        let is_plain = pass.layout().has_locals;
+    pub fn new(kernel: &Kernel, Code { values, body }: &'a Code) -> Self {
+        let is_plain = kernel.layout().has_locals;
         let ((kinds, wide, pivots), mut loops) = (Default::default(), 0);
         body.each_stmt(&mut |stmt, _| loops += usize::from(matches!(stmt, Stmt::While(_))));
         Spread {
@@ -81,7 +81,7 @@ impl<'a> Spread<'a> {
             is_plain,
             is_outlined: !is_plain && cost(&body.stmts, values) > INLINE_LIMIT,
             has_many_loops: loops > MAX_LOOPS_IN_STEP,
-            has_checks: !pass.checks.is_empty(),
+            has_checks: !kernel.checks.is_empty(),
         }
     }
 
@@ -288,9 +288,8 @@ impl<'a> Spread<'a> {
                 matches!(self.values[def.args[1]].op, Op::Const(_)) && def.ty.bytes() < 8
             }
             Op::Binary(Binary::Powf) => def.ty == Type::F32,
-            Op::Binary(Binary::Rem | Binary::Powi | Binary::Wrap | Binary::Mirror) | Op::Lane => {
-                false
-            }
+            Op::Binary(Binary::Rem | Binary::Powi | Binary::Wrap | Binary::Mirror)
+            | Op::Extract => false,
             _ => true,
         }
     }

@@ -1,7 +1,7 @@
 //! Transposes, box by box. The lanes first read along the axis on which the sources are adjacent,
 //! and then write along the last.
 
-use accel_core::ir::{Loop, Region, Sink};
+use accel_ir::{Loop, Region, Sink};
 
 use super::lanes::Sequel;
 use super::spread::Kind;
@@ -13,7 +13,7 @@ impl<'a> Writer<'a> {
     /// The rows of a task are numbers of boxes, and its steps are the range of the first axis.
     pub(super) fn turn(&mut self, nest: &'a Loop, axis: usize, side: u64) -> Option<()> {
         let Sink::Scan { sweep, .. } = &nest.sink else { return None };
-        let last = self.pass.outer.len() - 1;
+        let last = self.kernel.outer.len() - 1;
         let staged = self.code.types(&nest.body.yields).into_iter().enumerate();
         let arrays = Vec::from_iter(staged.map(|(k, ty)| (format!("read{k}"), ty)));
         // The elements of a column must not all compete for a few sets of the cache.
@@ -23,8 +23,8 @@ impl<'a> Writer<'a> {
         self.stage_in_scratch(bytes);
         self.definitions.line(TURN);
         self.line(format_args!("const u64 pitch = {pitch}, turned = {side} * pitch;"));
-        self.line(format_args!("u64 last[{}] = {{0}};", self.pass.reads.len()));
-        let skew = match self.class.streams {
+        self.line(format_args!("u64 last[{}] = {{0}};", self.kernel.reads.len()));
+        let skew = match self.variant.streams {
             true => format!("(u64)out0 % 64 / sizeof *out0 % {side}"),
             false => "0".into(),
         };
@@ -41,7 +41,7 @@ impl<'a> Writer<'a> {
                 ["0".into(), format!("extent{k}")]
             };
             let (more, early) =
-                if k == last { (u64::from(self.class.streams), "skew") } else { (0, "0") };
+                if k == last { (u64::from(self.variant.streams), "skew") } else { (0, "0") };
             self.line(format_args!(
                 "const u64 boxes{k} = ({high} - {low} + {}) / {step} + {more};",
                 step - 1
@@ -90,7 +90,7 @@ impl<'a> Writer<'a> {
     fn open_box(&mut self, region: &Region, lines: usize, lanes: usize) {
         self.open(format_args!("for (u64 line = 0; line < size{lines}; ++line) {{"));
         self.line(format_args!("const u64 count = size{lanes};"));
-        for (k, &param) in region.params[..self.pass.outer.len()].iter().enumerate() {
+        for (k, &param) in region.params[..self.kernel.outer.len()].iter().enumerate() {
             let step = if k == lanes {
                 " + l"
             } else if k == lines {

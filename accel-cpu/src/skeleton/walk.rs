@@ -4,15 +4,15 @@
 //! pieces whose count is the constant `GROUP`, so that their loops unroll and their arrays become
 //! registers. A piece of the other kind precedes each run of them.
 
-use accel_core::ir::{Loop, Region, Stmt, Value};
-use accel_core::tile::Lines;
+use accel_ir::{Loop, Region, Stmt, Value};
 
 use super::lanes::Sequel;
+use super::lines::Lines;
 use super::spread::{Kind, Place};
 use super::{Writer, reads_own_results};
 
 /// A longer body gains nothing from groups, and would take twice as long to compile.
-const MAX_GROUPED_WEIGHT: usize = 192;
+const MAX_GROUPED_STATEMENTS: usize = 192;
 
 /// Whether a walk goes in groups.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl<'a> Writer<'a> {
     /// The length of a line.
     pub(super) fn width(&self) -> String {
         let rank =
-            if self.lines.depth == 0 { self.pass.outer.len() } else { self.pass.space().len() };
+            if self.lines.depth == 0 { self.kernel.outer.len() } else { self.kernel.space().len() };
         format!("extent{}", rank - 1)
     }
 
@@ -46,8 +46,8 @@ impl<'a> Writer<'a> {
     pub(super) fn groups(&self, region: &Region, wanted: Groups) -> Groups {
         let mut spread = self.spread.clone();
         spread.set(region.params[0], Kind::Step);
-        spread.may_cut = !reads_own_results(self.pass, self.code);
-        let suits = self.class.is_long && region.weight() <= MAX_GROUPED_WEIGHT && {
+        spread.may_cut = !reads_own_results(self.kernel, self.code);
+        let suits = self.variant.is_long && region.statement_count() <= MAX_GROUPED_STATEMENTS && {
             spread.survey(&region.stmts);
             spread.may_repeat_code()
                 && region.stmts.iter().all(|stmt| spread.place(stmt) != Place::Pivot)
@@ -69,7 +69,7 @@ impl<'a> Writer<'a> {
             let ending = |this: &mut Self| sink(this, &region.yields);
             let ending = (!region.yields.is_empty()).then_some(&ending as _);
             // An element that is updated in place must be done only once.
-            this.spread.may_cut = !reads_own_results(this.pass, this.code);
+            this.spread.may_cut = !reads_own_results(this.kernel, this.code);
             this.lanes(&region.stmts, Sequel { later: &[], used: &region.yields, ending });
             this.spread.may_cut = false;
         });
@@ -106,7 +106,7 @@ impl<'a> Writer<'a> {
             ));
             self.line(format_args!("if (column == {end}) column = 0, ++line;"));
             if let Some(inside) = inside {
-                let [before, after] = Lines::margins(self.pass, self.lines.depth);
+                let [before, after] = Lines::margins(self.kernel, self.lines.depth);
                 self.open(format_args!("if (column < {before} || column + {after} >= {end}) {{"));
                 self.line("u64 count = 1;");
                 print(self, body);
@@ -121,7 +121,7 @@ impl<'a> Writer<'a> {
         let has_groups = groups != Groups::None;
         let most = if has_groups { "GROUP" } else { "LANES" };
         let (spread, kept_bytes) = (self.spread.clone(), self.kept_bytes);
-        let may_repeat = groups == Groups::Any && !reads_own_results(self.pass, self.code);
+        let may_repeat = groups == Groups::Any && !reads_own_results(self.kernel, self.code);
         self.line(format_args!("u64 count = least({left}, {most});"));
         self.pace = if may_repeat { Pace::Lead } else { Pace::Loose };
         print(self, region);
@@ -130,7 +130,7 @@ impl<'a> Writer<'a> {
             self.forget(region);
             let first_kept_bytes = std::mem::replace(&mut self.kept_bytes, kept_bytes);
             (self.spread, self.pace, self.has_groups) = (spread, Pace::Group, true);
-            let overlaps = may_repeat && !is_flat && !self.class.streams;
+            let overlaps = may_repeat && !is_flat && !self.variant.streams;
             let (least, next) = (if overlaps { "1" } else { "GROUP" }, advance("GROUP"));
             self.open(format_args!(
                 "for (u64 left = {left}; left >= {least}; left -= GROUP, {next}) {{"

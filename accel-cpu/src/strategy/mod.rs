@@ -8,20 +8,17 @@ mod bands;
 mod tasks;
 mod tuning;
 
+pub use accel_codegen::variant::power_within;
+use accel_codegen::variant::{NARROW_LIMIT, SizedKernel};
+use accel_ir::{Binary, SizeId, Sizes, Type, struct_bytes};
+use accel_opt::kernel::{ContiguousAxis, Kernel, Layout, Operand, Purpose};
 pub use bands::Bands;
 pub(crate) use tasks::carried_bytes;
 pub use tasks::{Phase, Stretch};
 pub use tuning::Tuning;
 
-use accel_core::analysis::{Grain, Layout};
-use accel_core::ir::{Binary, SizeId, Sizes, Type, struct_bytes};
-use accel_core::plan::{Joint, Operand, Pass, Purpose};
-use accel_core::tile::MAX_SHIFT;
-
-/// A loop of up to this many steps may be unrolled.
-const SHORT: u64 = 16;
 /// Unrolling stops where a point would have more statements than this.
-const MAX_WEIGHT: u64 = 1024;
+const MAX_STATEMENTS: u64 = 2048;
 /// A strip takes no more of the first cache than this, unless it is one point.
 const STRIP_BYTES: u64 = 8 << 10;
 /// Likewise for the bins of a scatter that come in several copies.
@@ -37,7 +34,7 @@ pub enum Schedule {
     /// The lanes of a vector take adjacent points of the outer loop, and any short loop inside it.
     Points,
     /// A box is read in one order and written in another.
-    Turn {
+    Transpose {
         /// The axis that moves the reads least.
         axis: usize,
         /// The extent of a box along that, and along the last axis.
@@ -61,7 +58,7 @@ pub enum Schedule {
 
 /// A size class: all that a kernel is specialised for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Class {
+pub struct Variant {
     pub schedule: Schedule,
     /// The length of the inner loops, if that is compiled in.
     pub short: Option<u32>,
@@ -77,39 +74,34 @@ pub struct Class {
     pub is_slight: bool,
 }
 
-/// The greatest power of two that is at most `limit`, or 1.
-pub fn power_within(limit: u64) -> u64 {
-    1 << limit.max(1).ilog2()
-}
-
 /// The value of each field that its operation leaves without effect, if they all have one.
 pub fn identities_of(ops: &[Binary], element: &[Type]) -> Option<Vec<u64>> {
     ops.iter().zip(element).map(|(&op, &ty)| op.identity(ty)).collect()
 }
 
 /// Those of a scatter's element, which change no bin.
-pub fn identities(pass: &Pass) -> Option<Vec<u64>> {
-    let Purpose::Scatter { fieldwise: Some(ops), .. } = &pass.purpose else { return None };
-    identities_of(ops, &pass.element)
+pub fn identities(kernel: &Kernel) -> Option<Vec<u64>> {
+    let Purpose::Scatter { fieldwise: Some(ops), .. } = &kernel.purpose else { return None };
+    identities_of(ops, &kernel.element)
 }
 
 /// At least the size of a bin, which may have a flag.
-pub fn bin_bytes(pass: &Pass) -> u64 {
-    let flag = identities(pass).is_none().then_some(Type::U64);
-    struct_bytes(&Vec::from_iter(pass.element.iter().copied().chain(flag))) as u64
+pub fn bin_bytes(kernel: &Kernel) -> u64 {
+    let flag = identities(kernel).is_none().then_some(Type::U64);
+    struct_bytes(&Vec::from_iter(kernel.element.iter().copied().chain(flag))) as u64
 }
 
 /// The bytes that a pass stages for each point.
-fn staged_bytes(pass: &Pass) -> u64 {
-    let carried = if let Purpose::Scan(carried) = &pass.purpose { &carried[..] } else { &[] };
-    let is_filter = is_filter(pass.layout());
-    let fields = pass.element.iter().filter(|_| !is_filter).chain(carried);
+fn staged_bytes(kernel: &Kernel) -> u64 {
+    let carried = if let Purpose::Scan(carried) = &kernel.purpose { &carried[..] } else { &[] };
+    let is_filter = is_filter(kernel.layout());
+    let fields = kernel.element.iter().filter(|_| !is_filter).chain(carried);
     fields.map(|ty| ty.bytes() as u64).sum::<u64>().max(4)
 }
 
 /// A bit for each of the first reads of a pass, if it `holds`.
-fn read_mask(pass: &Pass, holds: impl Fn(&Operand) -> bool) -> u32 {
-    (0..u32::BITS).zip(&pass.reads).map(|(k, read)| u32::from(holds(read)) << k).sum()
+fn read_mask(kernel: &Kernel, holds: impl Fn(&Operand) -> bool) -> u32 {
+    (0..u32::BITS).zip(&kernel.reads).map(|(k, read)| u32::from(holds(read)) << k).sum()
 }
 
 fn is_filter(layout: &Layout) -> bool {
@@ -118,14 +110,14 @@ fn is_filter(layout: &Layout) -> bool {
 
 impl Tuning {
     /// The points that a pass stages at a time.
-    pub(crate) fn strip_of(&self, pass: &Pass) -> u64 {
-        self.strip.min(power_within(STRIP_BYTES / staged_bytes(pass)))
+    pub(crate) fn strip_of(&self, kernel: &Kernel) -> u64 {
+        self.strip.min(power_within(STRIP_BYTES / staged_bytes(kernel)))
     }
 
     /// The totals that a fold keeps side by side. Those of a long one fit in registers.
-    pub(crate) fn totals_of(&self, pass: &Pass, class: Class) -> u64 {
-        let (layout, strip) = (pass.layout(), self.strip_of(pass));
-        if class.is_long && layout.commutes && !layout.has_margins {
+    pub(crate) fn totals_of(&self, kernel: &Kernel, variant: Variant) -> u64 {
+        let (layout, strip) = (kernel.layout(), self.strip_of(kernel));
+        if variant.is_long && layout.commutes && !layout.has_margins {
             strip.min(self.lanes)
         } else {
             strip
@@ -133,33 +125,30 @@ impl Tuning {
     }
 
     /// The points of a leaf in the tree of a fold.
-    pub(crate) fn piece_of(&self, pass: &Pass, class: Class) -> u64 {
-        let (totals, steps) = (self.totals_of(pass, class), power_within(self.span.isqrt()));
-        match pass.layout().commutes {
-            true => (totals * 2).min(self.strip_of(pass)) * steps,
+    pub(crate) fn piece_of(&self, kernel: &Kernel, variant: Variant) -> u64 {
+        let (totals, steps) = (self.totals_of(kernel, variant), power_within(self.span.isqrt()));
+        match kernel.layout().commutes {
+            true => (totals * 2).min(self.strip_of(kernel)) * steps,
             false => totals,
         }
     }
 
     /// The points that a scan stages before it needs what precedes them.
-    pub(crate) fn block_of(&self, pass: &Pass) -> u64 {
-        power_within(self.block_bytes / staged_bytes(pass)).max(self.strip_of(pass))
+    pub(crate) fn block_of(&self, kernel: &Kernel) -> u64 {
+        power_within(self.block_bytes / staged_bytes(kernel)).max(self.strip_of(kernel))
     }
 
     /// Whether each point of a joint pass should run its inner folds by itself.
-    pub(crate) fn suits_short_folds(&self, pass: &Pass, sizes: &Sizes, length: SizeId) -> bool {
-        let (length, points) = (sizes[length] as u64, sizes.count(&pass.space()));
-        let folds = &pass.parts[..pass.parts.len() - 1];
-        let is_side_by_side = || folds.iter().all(|part| part.layout().grain != Grain::Inner);
-        points > 0
-            && (length <= SHORT || length <= self.span && points >= self.large && is_side_by_side())
+    pub(crate) fn suits_short_folds(&self, kernel: &Kernel, sizes: &Sizes, length: SizeId) -> bool {
+        let sized = SizedKernel::new(kernel, sizes, self.large);
+        sizes.count(&kernel.space()) > 0 && sized.suits_short_folds(sized.extent(length), self.span)
     }
 
     /// The most additions in a row that a scatter makes towards one element: those of a group into
     /// one copy of a bin, and then one for each group.
-    pub(crate) fn longest_sum(&self, pass: &Pass, sizes: &Sizes) -> u64 {
-        let points = sizes.count(&pass.outer);
-        match (self.classify(pass, sizes).schedule, &pass.purpose) {
+    pub(crate) fn longest_sum(&self, kernel: &Kernel, sizes: &Sizes) -> u64 {
+        let points = sizes.count(&kernel.outer);
+        match (self.choose_variant(kernel, sizes).schedule, &kernel.purpose) {
             (Schedule::Bins(copies), Purpose::Scatter { shape, .. }) => {
                 let groups = self.groups(points, sizes.count(shape));
                 points / (groups * copies) + groups
@@ -168,105 +157,93 @@ impl Tuning {
         }
     }
 
-    pub(crate) fn classify(&self, pass: &Pass, sizes: &Sizes) -> Class {
-        let inner = pass.inner.as_deref().unwrap_or_default();
-        let (rows, length) = (sizes.count(&pass.outer), sizes.count(inner));
-        let job = Job { tuning: self, pass, layout: pass.layout(), sizes, rows, length };
-        let (mut short, points) = (job.short_folds(), rows.saturating_mul(length.max(1)));
-        let schedule = match &pass.purpose {
-            Purpose::Map => job.turn().unwrap_or(Schedule::Points),
-            Purpose::Fold | Purpose::Scan(_) if job.has_short_rows() => {
+    pub(crate) fn choose_variant(&self, kernel: &Kernel, sizes: &Sizes) -> Variant {
+        let chooser = Chooser { sized: SizedKernel::new(kernel, sizes, self.large), tuning: self };
+        let SizedKernel { rows, length, .. } = chooser.sized;
+        let (mut short, points) =
+            (chooser.unrolled_folds(MAX_STATEMENTS), rows.saturating_mul(length.max(1)));
+        let schedule = match &kernel.purpose {
+            Purpose::Map => chooser.turn().unwrap_or(Schedule::Points),
+            Purpose::Fold | Purpose::Scan(_) if chooser.has_short_rows() => {
                 short = Some(length as u32);
                 Schedule::Points
             }
-            Purpose::Fold => job.columns().unwrap_or(Schedule::Fold),
-            Purpose::Scan(_) if is_filter(job.layout) => Schedule::Filter,
+            Purpose::Fold => chooser.columns().unwrap_or(Schedule::Fold),
+            Purpose::Scan(_) if is_filter(chooser.layout) => Schedule::Filter,
             Purpose::Scan(_) => Schedule::Scan,
             Purpose::Segments => Schedule::Segments,
-            Purpose::Scatter { shape, .. } => job.scatter(sizes.count(shape)),
+            Purpose::Scatter { shape, .. } => chooser.scatter(sizes.count(shape)),
         };
-        let is_narrow = |shape: &[SizeId]| {
-            let spread =
-                shape.iter().fold(1u64, |all, &n| all.saturating_mul(sizes[n].max(1) as u64));
-            spread < i32::MAX as u64 - 2 * MAX_SHIFT
-        };
-        let shapes = pass.operands().map(|operand| &operand.shape).chain([&pass.outer]);
-        Class {
+        Variant {
             schedule,
             short,
-            is_narrow: shapes.chain(&pass.inner).all(|shape| is_narrow(shape)),
-            is_long: job.is_large() && job.line(schedule) >= 2 * self.lanes,
-            far_reads: read_mask(pass, |read| job.bytes(read) >= self.streamed_bytes),
-            streams: job.streams(schedule),
-            is_slight: points <= self.slight && !job.layout.has_loops,
+            is_narrow: chooser.is_narrow(NARROW_LIMIT),
+            is_long: chooser.is_large() && chooser.line(schedule) >= 2 * self.lanes,
+            far_reads: read_mask(kernel, |read| chooser.bytes(read) >= self.streamed_bytes),
+            streams: chooser.streams(schedule),
+            is_slight: points <= self.slight && !chooser.layout.has_loops,
         }
     }
 }
 
-/// A pass at some sizes.
-struct Job<'a> {
+/// Chooses the variant of a kernel for one launch.
+struct Chooser<'a> {
+    sized: SizedKernel<'a>,
     tuning: &'a Tuning,
-    pass: &'a Pass,
-    layout: &'a Layout,
-    sizes: &'a Sizes,
-    /// The points of the outer loop.
-    rows: u64,
-    /// Those of the inner loop; 1 if there is none.
-    length: u64,
 }
 
-impl Job<'_> {
-    fn is_large(&self) -> bool {
-        self.rows.saturating_mul(self.length) >= self.tuning.large
-    }
+impl<'a> std::ops::Deref for Chooser<'a> {
+    type Target = SizedKernel<'a>;
 
+    fn deref(&self) -> &SizedKernel<'a> {
+        &self.sized
+    }
+}
+
+impl Chooser<'_> {
     fn last_of(&self, shape: &[SizeId]) -> u64 {
         shape.last().map_or(1, |&size| self.sizes[size] as u64)
     }
 
-    fn can_unroll(&self, length: u64) -> bool {
-        self.is_large() && length <= SHORT && length * self.pass.heft() as u64 <= 2 * MAX_WEIGHT
-    }
-
-    fn short_folds(&self) -> Option<u32> {
-        let Some(Joint::ShortFolds(length)) = self.pass.joint else { return None };
-        Some(self.sizes[length] as u64).filter(|&length| self.can_unroll(length)).map(|n| n as u32)
-    }
-
     fn has_short_rows(&self) -> bool {
-        let is_plain = self.pass.joint.is_none() && !self.pass.outer.is_empty();
+        let is_plain = self.kernel.fusion.is_none() && !self.kernel.outer.is_empty();
         is_plain
-            && self.pass.inner.as_ref().is_some_and(|inner| inner.len() == 1)
-            && self.can_unroll(self.length)
+            && self.kernel.inner.as_ref().is_some_and(|inner| inner.len() == 1)
+            && self.can_unroll(self.length, MAX_STATEMENTS)
     }
 
     /// Adjacent rows for adjacent lanes, if that is how memory lies or if they share their reads.
     fn columns(&self) -> Option<Schedule> {
-        let Job { pass, layout, .. } = *self;
-        if !self.is_large() || pass.outer.is_empty() || pass.joint.is_some() || layout.has_locals {
+        let SizedKernel { kernel, layout, .. } = self.sized;
+        if !self.is_large()
+            || kernel.outer.is_empty()
+            || kernel.fusion.is_some()
+            || layout.has_locals
+        {
             return None;
         }
-        let is_wanted = match pass.layout().grain {
-            Grain::Inner => false,
-            Grain::Outer => self.last_of(&pass.outer) > 1,
-            Grain::Shared => self.last_of(&pass.outer) >= 2 * LONG_RUN,
+        let is_wanted = match kernel.layout().contiguous_axis {
+            ContiguousAxis::Inner => false,
+            ContiguousAxis::Outer => self.last_of(&kernel.outer) > 1,
+            ContiguousAxis::Shared => self.last_of(&kernel.outer) >= 2 * LONG_RUN,
         };
         // Light steps share the loads and stores of their totals.
-        let steps = if layout.has_loops { 1 } else { power_within(128 / pass.heft() as u64) };
+        let steps =
+            if layout.has_loops { 1 } else { power_within(128 / kernel.size_bucket() as u64) };
         is_wanted.then_some(Schedule::Columns(steps.min(self.tuning.span) as usize))
     }
 
     fn turn(&self) -> Option<Schedule> {
-        let Job { pass, layout, .. } = *self;
-        let turned = || layout.accesses.iter().filter(|access| access.is_turned());
-        let is_plain = self.is_large() && pass.joint.is_none() && !layout.has_loops;
+        let SizedKernel { kernel, layout, .. } = self.sized;
+        let turned = || layout.accesses.iter().filter(|access| access.is_transposed());
+        let is_plain = self.is_large() && kernel.fusion.is_none() && !layout.has_loops;
         let axis = turned().next().filter(|_| is_plain)?.order[0];
         let bytes: u64 = turned().map(|access| access.bytes as u64).sum();
-        let side =
-            power_within((2 * self.tuning.band_bytes / bytes).isqrt()).min(self.tuning.strip);
-        let shortest = self.last_of(&pass.outer).min(self.sizes[pass.outer[axis]] as u64);
-        (axis + 1 < pass.outer.len() && shortest.min(side) >= LONG_RUN)
-            .then_some(Schedule::Turn { axis, side })
+        let side = power_within((2 * self.tuning.overlapped_tile_bytes / bytes).isqrt())
+            .min(self.tuning.strip);
+        let shortest = self.last_of(&kernel.outer).min(self.sizes[kernel.outer[axis]] as u64);
+        (axis + 1 < kernel.outer.len() && shortest.min(side) >= LONG_RUN)
+            .then_some(Schedule::Transpose { axis, side })
     }
 
     fn scatter(&self, bins: u64) -> Schedule {
@@ -274,7 +251,7 @@ impl Job<'_> {
             return Schedule::Scatter;
         }
         // With copies, points that follow each other into one bin need not wait for each other.
-        let room = power_within(BINS_BYTES / bins.saturating_mul(bin_bytes(self.pass)));
+        let room = power_within(BINS_BYTES / bins.saturating_mul(bin_bytes(self.kernel)));
         Schedule::Bins(if room < 4 { 1 } else { room.min(8) })
     }
 
@@ -284,10 +261,10 @@ impl Job<'_> {
 
     /// How many points at least follow each other in memory.
     fn line(&self, schedule: Schedule) -> u64 {
-        match (schedule, &self.pass.inner) {
+        match (schedule, &self.kernel.inner) {
             (_, None) if self.layout.is_dense => self.rows,
             (Schedule::Points | Schedule::Columns(_), _) | (_, None) => {
-                self.last_of(&self.pass.outer)
+                self.last_of(&self.kernel.outer)
             }
             (_, Some(_)) if self.layout.is_dense => self.length,
             (_, Some(inner)) => self.last_of(inner),
@@ -299,7 +276,7 @@ impl Job<'_> {
     }
 
     fn streams(&self, schedule: Schedule) -> bool {
-        let fresh = self.pass.writes.iter().filter(|write| write.default.is_none());
+        let fresh = self.kernel.writes.iter().filter(|write| write.default.is_none());
         let bytes = fresh.map(|write| self.bytes(write));
         cfg!(target_arch = "x86_64")
             && self.line(schedule) >= LONG_RUN * LONG_RUN

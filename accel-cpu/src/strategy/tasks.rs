@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use accel_core::exec::Launch;
-use accel_core::ir::struct_bytes;
-use accel_core::plan::{Geometry, Pass, Purpose};
-use accel_core::split::Units;
+use accel_ir::struct_bytes;
+use accel_opt::kernel::{Geometry, Kernel, Purpose};
+use accel_opt::partition::Units;
+use accel_runtime::exec::Launch;
 
-use super::{Class, POINTS_PER_BIN, Schedule, Tuning, bin_bytes, power_within};
+use super::{POINTS_PER_BIN, Schedule, Tuning, Variant, bin_bytes, power_within};
 
 /// With this many tasks for each thread, one that is late costs little.
 const TASKS_PER_THREAD: u64 = 32;
@@ -23,7 +23,7 @@ const MAX_STRETCHES: u64 = 1024;
 const FEW_BINS: u64 = 256;
 /// Tasks start at multiples of this many points where they can, so that they share few lines of
 /// memory.
-const ROUND: u64 = 64;
+const WINDOW_ALIGNMENT: u64 = 64;
 /// Points of fewer instructions than this wait for memory.
 const LIGHT_COST: u64 = 12;
 
@@ -142,26 +142,26 @@ impl Division {
 }
 
 /// What one launch of a scan leaves for the next. The posts of a `Chain` start after it.
-pub(crate) fn carried_bytes(pass: &Pass) -> u64 {
-    64 * struct_bytes(&pass.element) as u64
+pub(crate) fn carried_bytes(kernel: &Kernel) -> u64 {
+    64 * struct_bytes(&kernel.element) as u64
 }
 
 /// At least the size of the `Chain` of `chain.h`, with the posts of so many tasks.
-fn chain_bytes(pass: &Pass, tasks: u64) -> u64 {
-    let post = (16 + struct_bytes(&pass.element) as u64).next_multiple_of(64);
-    tasks.saturating_mul(post).saturating_add(carried_bytes(pass))
+fn chain_bytes(kernel: &Kernel, tasks: u64) -> u64 {
+    let post = (16 + struct_bytes(&kernel.element) as u64).next_multiple_of(64);
+    tasks.saturating_mul(post).saturating_add(carried_bytes(kernel))
 }
 
 impl Tuning {
     /// Where a launch may be cut.
-    pub(crate) fn units<B>(&self, class: &Class, launch: &Launch<'_, B>) -> Units {
+    pub(crate) fn units<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> Units {
         let leaves = |leaf, carry_bytes| Units { outer: 1, inner: Some(leaf), carry_bytes };
-        match class.schedule {
-            Schedule::Turn { .. } => Units::of_rows(launch.slice()),
-            Schedule::Fold => leaves(self.piece_of(launch.pass, *class), 0),
+        match variant.schedule {
+            Schedule::Transpose { .. } => Units::of_rows(launch.slice()),
+            Schedule::Fold => leaves(self.piece_of(launch.kernel, *variant), 0),
             Schedule::Columns(_) => leaves(self.span, 0),
             Schedule::Scan | Schedule::Filter => {
-                leaves(self.block_of(launch.pass), carried_bytes(launch.pass))
+                leaves(self.block_of(launch.kernel), carried_bytes(launch.kernel))
             }
             _ => Units::of_rows(1),
         }
@@ -188,14 +188,14 @@ impl Tuning {
     /// asked for only if it matters.
     pub(crate) fn divide<B>(
         &self,
-        class: &Class,
+        variant: &Variant,
         launch: &Launch<'_, B>,
         cost: u64,
         threads: impl Fn() -> u64,
     ) -> Division {
-        let (pass, Geometry { outer, inner }) = (launch.pass, launch.geometry.clone());
+        let (kernel, Geometry { outer, inner }) = (launch.kernel, launch.geometry.clone());
         let (rows, length) = (outer.end - outer.start, inner.end - inner.start);
-        let points = match class.schedule {
+        let points = match variant.schedule {
             Schedule::Segments => rows.saturating_add(length),
             _ => rows.saturating_mul(length.max(1)),
         };
@@ -204,7 +204,7 @@ impl Tuning {
         let tasks = self.tasks_for(work, &threads).max(brief.min(MAX_WATCHED_TASKS));
         let all = |range: &Range<u64>| Cut::into(range, 1, 1);
         let by_rows = |unit: u64| Division::whole(Cut::into(&outer, tasks, unit), all(&inner));
-        let part_bytes = || struct_bytes(&pass.element) as u64;
+        let part_bytes = || struct_bytes(&kernel.element) as u64;
         // A slot is a node of the tree of a fold.
         let folded = |pieces: Cut, unit: u64| {
             let wanted = length.div_ceil(tasks.div_ceil(pieces.count())).max(unit);
@@ -215,47 +215,52 @@ impl Tuning {
                     .finishing(pieces, all(&inner)),
             }
         };
-        match class.schedule {
-            Schedule::Points if pass.layout().may_tear => Division::whole(all(&outer), all(&inner)),
-            Schedule::Points => by_rows(power_within(rows / tasks).min(ROUND)),
-            Schedule::Turn { axis, side } => {
+        match variant.schedule {
+            Schedule::Points if kernel.layout().may_tear => {
+                Division::whole(all(&outer), all(&inner))
+            }
+            Schedule::Points => by_rows(power_within(rows / tasks).min(WINDOW_ALIGNMENT)),
+            Schedule::Transpose { axis, side } => {
                 let extent = |k: usize| match k {
                     0 => launch.slices().end - launch.slices().start,
-                    _ => launch.sizes[pass.outer[k]] as u64,
+                    _ => launch.sizes[kernel.outer[k]] as u64,
                 };
-                let is_boxed = |k: usize| k == axis || k + 1 == pass.outer.len();
+                let is_boxed = |k: usize| k == axis || k + 1 == kernel.outer.len();
                 // Streamed boxes start early, which takes one more in each row.
-                let more = |k: usize| u64::from(class.streams && k + 1 == pass.outer.len());
-                let boxes = (0..pass.outer.len())
+                let more = |k: usize| u64::from(variant.streams && k + 1 == kernel.outer.len());
+                let boxes = (0..kernel.outer.len())
                     .map(|k| extent(k).div_ceil(if is_boxed(k) { side } else { 1 }) + more(k));
                 Division::whole(Cut::into(&(0..boxes.product()), tasks, 1), all(&launch.slices()))
             }
             Schedule::Scan | Schedule::Filter if let Some(resume) = &launch.resume => {
-                let blocks = Cut::every(&inner, self.block_of(pass));
-                let bytes = chain_bytes(pass, blocks.count());
+                let blocks = Cut::every(&inner, self.block_of(kernel));
+                let bytes = chain_bytes(kernel, blocks.count());
                 let mut division = Division::parts(all(&outer), blocks, bytes);
                 division.first.first_slot = (inner.start - resume.whole.start) / blocks.length;
                 division.first.slots = Cut::every(&resume.whole, blocks.length).count();
                 Division { is_chained: true, ..division }
             }
             _ if tasks == 1
-                && !matches!(class.schedule, Schedule::Segments | Schedule::Bins(_)) =>
+                && !matches!(variant.schedule, Schedule::Segments | Schedule::Bins(_)) =>
             {
                 by_rows(1)
             }
-            Schedule::Fold => folded(Cut::into(&outer, tasks, 1), self.piece_of(pass, *class)),
+            Schedule::Fold => folded(Cut::into(&outer, tasks, 1), self.piece_of(kernel, *variant)),
             Schedule::Columns(_) => {
                 // Memory is read in long runs if the steps are cut before the rows are.
                 let enough = if cost < LIGHT_COST { tasks.min(4 * threads()) } else { tasks };
                 let pieces = enough
                     .div_ceil(length.div_ceil(self.span).max(1))
                     .max(tasks.min(rows / (32 * self.strip)));
-                folded(Cut::into(&outer, pieces, power_within(rows / pieces).min(ROUND)), self.span)
+                folded(
+                    Cut::into(&outer, pieces, power_within(rows / pieces).min(WINDOW_ALIGNMENT)),
+                    self.span,
+                )
             }
-            Schedule::Scan | Schedule::Filter => match Cut::every(&inner, self.block_of(pass)) {
+            Schedule::Scan | Schedule::Filter => match Cut::every(&inner, self.block_of(kernel)) {
                 blocks if blocks.count() == 1 || rows >= 4 * threads() => by_rows(1),
                 blocks => {
-                    let bytes = chain_bytes(pass, rows * blocks.count());
+                    let bytes = chain_bytes(kernel, rows * blocks.count());
                     Division {
                         is_chained: true,
                         ..Division::parts(Cut::every(&outer, 1), blocks, bytes)
@@ -268,16 +273,16 @@ impl Tuning {
             }
             Schedule::Scatter => Division::whole(all(&outer), all(&inner)),
             Schedule::Bins(_) => {
-                let bins = match &pass.purpose {
+                let bins = match &kernel.purpose {
                     Purpose::Scatter { shape, .. } => launch.sizes.count(shape),
                     _ => 0,
                 };
-                let groups = Cut::into(&outer, self.groups(rows, bins), self.strip_of(pass));
-                let bytes = groups.count() * (bins + ROUND) * bin_bytes(pass);
+                let groups = Cut::into(&outer, self.groups(rows, bins), self.strip_of(kernel));
+                let bytes = groups.count() * (bins + WINDOW_ALIGNMENT) * bin_bytes(kernel);
                 let mut division = Division::parts(groups, all(&inner), bytes);
                 (division.first.slots, division.first.has_slots_of_rows) = (groups.count(), true);
                 let mergers = self.tasks_for(bytes, &threads);
-                division.finishing(all(&(0..0)), Cut::into(&(0..bins), mergers, ROUND))
+                division.finishing(all(&(0..0)), Cut::into(&(0..bins), mergers, WINDOW_ALIGNMENT))
             }
         }
     }

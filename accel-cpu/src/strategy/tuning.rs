@@ -23,7 +23,7 @@ pub struct Tuning {
     /// Arrays of this many bytes leave the caches anyway. They are asked for early, and written past them.
     pub streamed_bytes: u64,
     /// What the stages of a joint pass hand each other at a time; also half the box of a transpose.
-    pub band_bytes: u64,
+    pub overlapped_tile_bytes: u64,
     /// One thread sorts this many keys by itself.
     pub leaf: u64,
     /// A `matmul` with fewer products than this is not worth its library's packing.
@@ -42,7 +42,7 @@ impl Default for Tuning {
             task_work: 1 << 18,
             group: 1 << 16,
             streamed_bytes: 16 << 20,
-            band_bytes: 32 << 10,
+            overlapped_tile_bytes: 32 << 10,
             leaf: 1 << 15,
             // A debug build does not optimise the library, which is then far slower than a kernel.
             library_products: if cfg!(debug_assertions) { usize::MAX } else { 1 << 10 },

@@ -8,8 +8,8 @@ use std::fmt::Debug;
 use std::mem::transmute;
 use std::sync::OnceLock;
 
-use accel_core::error::{Error, ErrorKind, Result, driver_error, error};
-use accel_core::settings::{Log, Topic};
+use accel_ir::error::{Error, ErrorKind, Result, driver_error, error};
+use accel_runtime::settings::{Log, Topic};
 use cudarc::driver::sys::CUresult;
 
 use super::{Handle, Work};

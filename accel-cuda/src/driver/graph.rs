@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 
-use accel_core::error::Result;
+use accel_ir::error::Result;
 use cudarc::driver::sys::{self, CUcontext, CUgraph, CUgraphNode};
 
 use super::call::{call, create, pointer, status, with_arguments};

@@ -17,7 +17,7 @@ mod work;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use accel_core::error::Result;
+use accel_ir::error::Result;
 pub use pinned::Pinned;
 pub use real::{Real, Unusable};
 pub use work::{Graph, Node, Word, Work};

@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString, c_int};
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use accel_core::error::{Error, ErrorKind, Result, error, internal};
+use accel_ir::error::{Error, ErrorKind, Result, error, internal};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
 use super::call::{LIBRARY, call, check, create, library, pointer, status, with_arguments};

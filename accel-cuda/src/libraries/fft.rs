@@ -4,8 +4,8 @@ use std::ffi::{c_int, c_longlong};
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 
-use accel_core::error::Result;
-use accel_core::ir::Type;
+use accel_ir::Type;
+use accel_ir::error::Result;
 
 use super::Meaning::{Declined, Fault, Full};
 use super::{Answer, Search, Statuses};

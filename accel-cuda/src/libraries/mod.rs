@@ -11,8 +11,8 @@ mod fft;
 use std::ffi::c_int;
 use std::path::Path;
 
-use accel_core::error::{ErrorKind, Result, error};
-use accel_core::settings::Libraries;
+use accel_ir::error::{ErrorKind, Result, error};
+use accel_runtime::settings::Libraries;
 pub use blas::Blas;
 pub(crate) use blas::{BlasHandle, Product};
 pub use fft::Fft;

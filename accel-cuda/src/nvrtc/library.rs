@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
-use accel_core::error::{Error, ErrorKind, Result, error, internal};
+use accel_ir::error::{Error, ErrorKind, Result, error, internal};
 
 use crate::loader::{load_after, symbol};
 

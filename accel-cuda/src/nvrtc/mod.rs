@@ -6,7 +6,7 @@ mod library;
 use std::fmt::Debug;
 use std::path::Path;
 
-use accel_core::error::{ErrorKind, Result, error};
+use accel_ir::error::{ErrorKind, Result, error};
 use library::Library;
 
 use crate::search;

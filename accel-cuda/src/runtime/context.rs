@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock, Weak};
 
-use accel_core::array::{Place, Residents, Spares};
-use accel_core::error::{Error, Result, internal, reworded};
-use accel_core::settings::Topic;
+use accel_ir::error::{Error, Result, internal, reworded};
+use accel_runtime::array::{Place, Residents, Spares};
+use accel_runtime::settings::Topic;
 use parking_lot::Mutex;
 
 use super::mailbox::Mailbox;

@@ -1,7 +1,7 @@
 //! What a context has done so far.
 
-use accel_core::array::Place;
-use accel_core::exec::{Count, Tally};
+use accel_runtime::array::Place;
+use accel_runtime::exec::{Count, Tally};
 
 /// What a back end has done since it was opened, as its `counters` gives it. The CPU counts only
 /// parts, and the bytes of files and ranks.

@@ -1,13 +1,13 @@
 //! Works out a launch's grid and arguments, and queues it.
 
-use accel_core::error::{ErrorKind, Result, error};
-use accel_core::exec::{Binding, Launch, Resume};
-use accel_core::ir::inverse;
-use accel_core::plan::Purpose;
+use accel_ir::error::{ErrorKind, Result, error};
+use accel_ir::inverse;
+use accel_opt::kernel::Purpose;
+use accel_runtime::exec::{Binding, Launch, Resume};
 
 use super::memory::Scratch;
 use super::queue::{Label, Queue};
-use super::{Allocation, Gpu, Kernel, transfer};
+use super::{Allocation, Executable, Gpu, transfer};
 use crate::driver::Word;
 use crate::skeleton::Argument;
 
@@ -16,15 +16,15 @@ const MAX_BLOCKS: u64 = i32::MAX as u64;
 pub(super) fn launch(
     gpu: &Gpu,
     queue: &mut Queue,
-    kernel: &Kernel,
+    executable: &Executable,
     launch: &Launch<'_, Allocation>,
 ) -> Result<()> {
-    let (context, pass) = (&gpu.context, launch.pass);
+    let (context, kernel) = (&gpu.context, launch.kernel);
     let (outer, resume) = (&launch.geometry.outer, launch.resume.as_ref());
     let inner = resume.map_or(&launch.geometry.inner, |resume| &resume.whole);
-    let (tuning, grid) = (&gpu.tuning, gpu.tuning.grid(&kernel.class, launch));
-    let (blocks, threads) = (grid.blocks, kernel.class.threads);
-    let bins = if let Purpose::Scatter { shape, .. } = &pass.purpose {
+    let (tuning, grid) = (&gpu.tuning, gpu.tuning.grid(&executable.variant, launch));
+    let (blocks, threads) = (grid.blocks, executable.variant.threads);
+    let bins = if let Purpose::Scatter { shape, .. } = &kernel.purpose {
         launch.sizes.count(shape)
     } else {
         0
@@ -39,12 +39,12 @@ pub(super) fn launch(
         0 => Ok(Word::Plain(0)),
         _ => Ok(queue.scratch(scratch.reserve(context, bytes)?)),
     };
-    let types = || pass.operands().map(|operand| operand.ty);
+    let types = || kernel.operands().map(|operand| operand.ty);
     let word = |argument: &Argument| {
         Ok(Word::Plain(match *argument {
             Argument::Column(k) => match &launch.bindings[k] {
                 // Every thread would fetch it over the bus.
-                Binding::Buffer { buffer, .. } if buffer.is_on_host && k < pass.reads.len() => {
+                Binding::Buffer { buffer, .. } if buffer.is_on_host && k < kernel.reads.len() => {
                     return Ok(queue.address(&transfer::copy(buffer, buffer.bytes)?));
                 }
                 Binding::Buffer { buffer, origin: 0 } => return Ok(queue.address(buffer)),
@@ -97,14 +97,14 @@ pub(super) fn launch(
         }))
     };
     let mut words: Vec<Word> =
-        kernel.signature.arguments.iter().map(word).collect::<Result<_>>()?;
-    if kernel.signature.is_indirect {
+        executable.signature.arguments.iter().map(word).collect::<Result<_>>()?;
+    if executable.signature.is_indirect {
         let bytes: Vec<u8> = words.iter().flat_map(|word| word.bits(&[]).to_le_bytes()).collect();
         words = vec![queue.address(&transfer::upload(context, &bytes, false)?)];
         queue.is_opaque = true;
     }
 
-    let stored = pass.operands().zip(&launch.bindings).filter_map(|pair| match pair {
+    let stored = kernel.operands().zip(&launch.bindings).filter_map(|pair| match pair {
         (operand, Binding::Buffer { buffer, .. }) => Some(
             (launch.sizes.count(&operand.shape) * operand.ty.bytes() as u64)
                 .min(buffer.bytes as u64),
@@ -112,6 +112,6 @@ pub(super) fn launch(
         _ => None,
     });
     let bytes = if gpu.profiler.is_active() { stored.sum() } else { 0 };
-    let label = Label { sites: &pass.sites, bytes };
-    queue.push(gpu, &kernel.module, [blocks as u32, threads], words, label)
+    let label = Label { sites: &kernel.sites, bytes };
+    queue.push(gpu, &executable.module, [blocks as u32, threads], words, label)
 }

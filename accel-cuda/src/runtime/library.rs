@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Once, OnceLock};
 
-use accel_core::array::{Column, RawArray};
-use accel_core::cache::Lru;
-use accel_core::error::{Result, Site, internal};
-use accel_core::exec::Device;
-use accel_core::ir::Library;
-use accel_core::settings::{Synchrony, Topic, warn};
+use accel_ir::Library;
+use accel_ir::error::{Result, Site, internal};
+use accel_runtime::array::{Column, RawArray};
+use accel_runtime::cache::Lru;
+use accel_runtime::exec::Device;
+use accel_runtime::settings::{Synchrony, Topic, warn};
 use parking_lot::Mutex;
 
 use super::context::Context;

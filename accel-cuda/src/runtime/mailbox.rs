@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use accel_core::error::Result;
+use accel_ir::error::Result;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::context::Context;

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Weak};
 
-use accel_core::array::{Buffer, Pin, Place, Residents, Spares};
-use accel_core::error::{Error, ErrorKind, Result, error, internal, reworded};
-use accel_core::settings::Topic;
-use accel_core::text;
+use accel_ir::error::{Error, ErrorKind, Result, error, internal, reworded};
+use accel_ir::text;
+use accel_runtime::array::{Buffer, Pin, Place, Residents, Spares};
+use accel_runtime::settings::Topic;
 use parking_lot::Mutex;
 
 use super::context::Context;

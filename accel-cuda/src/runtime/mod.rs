@@ -20,17 +20,18 @@ mod transfer;
 use std::fmt;
 use std::sync::Arc;
 
-use accel_core::array::{Buffer, Column, Place, RawArray, Spares, Stretch};
-use accel_core::cache::{Cache, Key, Lru};
-use accel_core::error::{Result, Site};
-use accel_core::exec::{
+use accel_ir::error::{Result, Site};
+use accel_ir::{Library, Sizes, Type};
+use accel_opt::CostModel;
+use accel_opt::kernel::Kernel;
+use accel_opt::partition::{Units, WINDOW_ALIGNMENT};
+use accel_runtime::array::{Buffer, Column, Place, RawArray, Spares, Stretch};
+use accel_runtime::cache::{Cache, Key, Lru};
+use accel_runtime::exec::{
     Advance, Binding, Device, FAILURE_WORDS, Fence, Launch, Loops, Records, Repetition, Signal,
     Sorting, Tally,
 };
-use accel_core::ir::{Library, Sizes, Type};
-use accel_core::plan::{Arithmetic, Pass};
-use accel_core::settings::{Log, Synchrony, Topic};
-use accel_core::split::{ROUND, Units};
+use accel_runtime::settings::{Log, Synchrony, Topic};
 use parking_lot::{Mutex, RwLock};
 
 use self::context::{Context, Entered, Event};
@@ -46,7 +47,7 @@ use crate::driver::Driver;
 use crate::libraries::Search;
 use crate::nvrtc::Compiler;
 use crate::skeleton::{self, Signature, Source};
-use crate::strategy::{Class, Tuning};
+use crate::strategy::{Tuning, Variant};
 
 /// How many modules stay loaded for programs that may come again. A prepared function holds its own.
 const LOADED_MODULES: usize = 256;
@@ -98,9 +99,9 @@ pub struct Gpu {
 
 /// A pass that is compiled and linked.
 #[derive(Debug)]
-pub struct Kernel {
+pub struct Executable {
     module: Arc<Module>,
-    class: Class,
+    variant: Variant,
     signature: Signature,
 }
 
@@ -243,14 +244,14 @@ impl fmt::Debug for Gpu {
 
 impl Device for Gpu {
     type Buffer = Allocation;
-    type Class = Class;
-    type Kernel = Kernel;
+    type Variant = Variant;
+    type Executable = Executable;
     type Queue = Queue;
     type Replay = Replay;
     type Entered<'a> = Entered<'a>;
 
     const DIALECT: &'static str = crate::DIALECT;
-    const ARITHMETIC: Arithmetic = Arithmetic::Cheap;
+    const COST_MODEL: CostModel = crate::strategy::COST_MODEL;
 
     fn log(&self) -> Log {
         self.context.options.log
@@ -294,17 +295,17 @@ impl Device for Gpu {
         })
     }
 
-    fn suits(&self, pass: &Pass, sizes: &Sizes) -> bool {
-        self.tuning.suits(pass, sizes)
+    fn suits(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
+        self.tuning.suits(kernel, sizes)
     }
 
-    fn longest_sum(&self, pass: &Pass, sizes: &Sizes) -> u64 {
-        self.tuning.longest_sum(pass, sizes)
+    fn longest_sum(&self, kernel: &Kernel, sizes: &Sizes) -> u64 {
+        self.tuning.longest_sum(kernel, sizes)
     }
 
-    fn classify(&self, launch: &Launch<'_, Allocation>) -> Class {
+    fn choose_variant(&self, launch: &Launch<'_, Allocation>) -> Variant {
         let (is_round, geometry) =
-            (|position: u64| position.is_multiple_of(ROUND), &launch.geometry);
+            (|position: u64| position.is_multiple_of(WINDOW_ALIGNMENT), &launch.geometry);
         let is_aligned = |binding: &Binding<Allocation>| match binding {
             Binding::Buffer { origin, .. } => is_round(*origin),
             Binding::Value(_) | Binding::Empty => true,
@@ -312,16 +313,21 @@ impl Device for Gpu {
         let aligned = is_round(geometry.outer.start)
             && is_round(geometry.inner.start)
             && launch.bindings.iter().all(is_aligned);
-        self.tuning.classify(launch.pass, launch.sizes, aligned)
+        self.tuning.choose_variant(launch.kernel, launch.sizes, aligned)
     }
 
-    fn units(&self, class: &Class, launch: &Launch<'_, Allocation>) -> Units {
-        self.tuning.units(class, launch)
+    fn units(&self, variant: &Variant, launch: &Launch<'_, Allocation>) -> Units {
+        self.tuning.units(variant, launch)
     }
 
-    fn compile(&self, pass: &Pass, &class: &Class, is_cancellable: bool) -> Result<Kernel> {
-        let source = skeleton::print(pass, class, is_cancellable, &self.tuning)?;
-        Ok(Kernel { module: self.module(&source)?, class, signature: source.signature })
+    fn compile(
+        &self,
+        kernel: &Kernel,
+        &variant: &Variant,
+        is_cancellable: bool,
+    ) -> Result<Executable> {
+        let source = skeleton::print(kernel, variant, is_cancellable, &self.tuning)?;
+        Ok(Executable { module: self.module(&source)?, variant, signature: source.signature })
     }
 
     fn new_signal(&self) -> Result<Arc<dyn Signal>> {
@@ -335,10 +341,10 @@ impl Device for Gpu {
     fn launch(
         &self,
         queue: &mut Queue,
-        kernel: &Kernel,
+        executable: &Executable,
         launch: &Launch<'_, Allocation>,
     ) -> Result<()> {
-        self.context.watch(launch::launch(self, queue, kernel, launch))
+        self.context.watch(launch::launch(self, queue, executable, launch))
     }
 
     fn sort(&self, queue: &mut Queue, sorting: &Sorting<Allocation>) -> Result<Vec<Allocation>> {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use accel_core::error::Result;
-use accel_core::settings::Topic;
+use accel_ir::error::Result;
+use accel_runtime::settings::Topic;
 
 use super::context::Context;
 use crate::driver::Handle;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use accel_core::error::{Result, Site};
+use accel_ir::error::{Result, Site};
 use parking_lot::Mutex;
 
 use super::context::{Context, Event};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use accel_core::error::{Error, Result, Site};
-use accel_core::settings::{Synchrony, Topic};
+use accel_ir::error::{Error, Result, Site};
+use accel_runtime::settings::{Synchrony, Topic};
 use parking_lot::Mutex;
 
 use super::context::Context;

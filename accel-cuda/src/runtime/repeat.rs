@@ -7,8 +7,8 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use accel_core::error::Result;
-use accel_core::exec::{Advance, Repetition};
+use accel_ir::error::Result;
+use accel_runtime::exec::{Advance, Repetition};
 
 use super::context::Event;
 use super::queue::{Label, OwnedGraph, Queue};
@@ -48,9 +48,9 @@ fn body(round: &[Work], decider: &Work, plan: &Repetition<'_, Allocation>) -> (N
     let address = |buffer: &Allocation| Word::Address(buffer.address);
     let [test, failure] = [plan.test, plan.failure].map(|b| b.map_or(Word::Plain(0), address));
     let control = address(plan.counter);
-    let decide = |rounds: usize, is_last: bool| {
-        let [rounds, is_last] = [rounds as u64, is_last.into()].map(Word::Plain);
-        let arguments = vec![control, rounds, test, failure, is_last, Word::Condition(0)];
+    let decide = |iterations: usize, is_last: bool| {
+        let [iterations, is_last] = [iterations as u64, is_last.into()].map(Word::Plain);
+        let arguments = vec![control, iterations, test, failure, is_last, Word::Condition(0)];
         Work { arguments, ..*decider }
     };
     let reads_counter = round.iter().any(|work| work.arguments.contains(&control));
@@ -68,8 +68,9 @@ fn body(round: &[Work], decider: &Work, plan: &Repetition<'_, Allocation>) -> (N
     let most = (BODY_LAUNCHES / round.len().max(1)).min(BODY_BLOCKS / blocks);
     // What is not counted round by round cannot be cancelled before the end of the body.
     let most = if plan.cancel.is_some() && !counts_each { 0 } else { most };
-    let rounds = most.max(1).next_multiple_of(2);
-    let mut body: Vec<Work> = round.iter().cycle().take(rounds * round.len()).cloned().collect();
+    let iterations = most.max(1).next_multiple_of(2);
+    let mut body: Vec<Work> =
+        round.iter().cycle().take(iterations * round.len()).cloned().collect();
     for (position, work) in body.iter_mut().enumerate() {
         let is_odd = position / round.len() % 2 == 1;
         for word in &mut work.arguments {
@@ -83,8 +84,8 @@ fn body(round: &[Work], decider: &Work, plan: &Repetition<'_, Allocation>) -> (N
             *word = other.map_or(*word, |(_, b)| address(b));
         }
     }
-    body.push(decide(if counts_each { 0 } else { rounds }, true));
-    let unit = if counts_each { 1 } else { rounds as i64 };
+    body.push(decide(if counts_each { 0 } else { iterations }, true));
+    let unit = if counts_each { 1 } else { iterations as i64 };
     (Node::While(0, body.into_iter().map(Node::Kernel).collect()), unit)
 }
 
@@ -102,16 +103,17 @@ pub(super) fn repeat(
     let decider = Work { function: module.function, blocks: 1, threads: 1, arguments: Vec::new() };
     let (node, unit) = body(&round.work, &decider, plan);
     let launches = round.work.len().max(1) as i64;
-    let total =
-        (plan.rounds.end - plan.rounds.start).min(LAUNCHES_PER_GRAPH / launches) / unit * unit;
+    let total = (plan.iterations.end - plan.iterations.start).min(LAUNCHES_PER_GRAPH / launches)
+        / unit
+        * unit;
     let graph = OwnedGraph::new(context, 1, &[node]);
     let Ok(graph) = context.watch(graph) else { return Ok(progress) };
 
     // Each launch of the graph starts from the old state, so only the last may run an odd number.
     let mut stretch = if plan.cancel.is_some() { 2 } else { total };
-    while progress.rounds < total {
-        let first = plan.rounds.start + progress.rounds;
-        let end = first + stretch.min(total - progress.rounds);
+    while progress.iterations < total {
+        let first = plan.iterations.start + progress.iterations;
+        let end = first + stretch.min(total - progress.iterations);
         let mut control = [first, end, 0, 0].map(i64::to_ne_bytes);
         context.driver.upload(context.stream, plan.counter.address, control.as_flattened())?;
         // The host's clock would also count the wait for other threads' work.
@@ -125,7 +127,7 @@ pub(super) fn repeat(
             plan.counter.address,
         )?;
         let [next, _, is_over, _] = control.map(i64::from_ne_bytes);
-        progress = Advance { rounds: next - plan.rounds.start, is_over: is_over != 0 };
+        progress = Advance { iterations: next - plan.iterations.start, is_over: is_over != 0 };
         context.counters.lock().device_rounds += (next - first) as u64;
         gpu.links.wear(((next - first) * launches) as u32);
         let is_cancelled = plan.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed));
@@ -139,12 +141,12 @@ pub(super) fn repeat(
 }
 
 /// The even number of rounds to run next, after so many `took` this long.
-fn next_stretch(rounds: i64, took: Duration) -> i64 {
+fn next_stretch(iterations: i64, took: Duration) -> i64 {
     if took < ATTENTION {
-        return 2 * rounds;
+        return 2 * iterations;
     }
     let excess = (took.as_nanos() / ATTENTION.as_nanos()) as i64;
-    (rounds / excess / 2).max(1) * 2
+    (iterations / excess / 2).max(1) * 2
 }
 
 fn has_failed(plan: &Repetition<'_, Allocation>) -> Result<bool> {

@@ -3,11 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use accel_core::array::Column;
-use accel_core::error::{ErrorKind, Result, error};
-use accel_core::exec::Device;
-use accel_core::ir::Type;
-use accel_core::tile::VECTOR_BYTES;
+use accel_codegen::tile::VECTOR_BYTES;
+use accel_ir::Type;
+use accel_ir::error::{ErrorKind, Result, error};
+use accel_runtime::array::Column;
+use accel_runtime::exec::Device;
 
 use super::context::Event;
 use super::{Allocation, Gpu, transfer};

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use accel_core::error::Result;
-use accel_core::exec::Signal;
+use accel_ir::error::Result;
+use accel_runtime::exec::Signal;
 use parking_lot::Mutex;
 
 use super::context::Context;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use accel_core::error::Result;
-use accel_core::exec::Sorting;
-use accel_core::ir::Type;
-use accel_core::parallel;
+use accel_ir::Type;
+use accel_ir::error::Result;
+use accel_runtime::exec::Sorting;
+use accel_runtime::parallel;
 
 use super::module::Module;
 use super::queue::{Label, Queue};

@@ -6,10 +6,10 @@
 
 use std::sync::Arc;
 
-use accel_core::array::{Pin, Stretch};
-use accel_core::error::Result;
-use accel_core::parallel;
-use accel_core::settings::Synchrony;
+use accel_ir::error::Result;
+use accel_runtime::array::{Pin, Stretch};
+use accel_runtime::parallel;
+use accel_runtime::settings::Synchrony;
 use parking_lot::{FairMutex, Mutex};
 
 use super::Allocation;

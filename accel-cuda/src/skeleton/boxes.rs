@@ -1,12 +1,12 @@
 //! Maps over boxes of the index space, through the templates of `boxes.cuh`.
 
-use accel_core::c::Printer;
-use accel_core::ir::{Region, Sink, Type};
-use accel_core::text::commas;
-use accel_core::tile::Cover;
+use accel_codegen::c::Printer;
+use accel_codegen::tile::ThreadMapping;
+use accel_ir::text::commas;
+use accel_ir::{Region, Sink, Type};
 
 use super::lambda::{bind_fields, giving, lambda, structure};
-use super::{Argument, Kernel, Parameter};
+use super::{Argument, Parameter, TiledKernel};
 
 /// Prints `axes` and the type `Index`, and gives the parameters that they are made of.
 fn axes(printer: &mut Printer<'_>, index: Type, rank: usize) -> Vec<Parameter> {
@@ -28,11 +28,13 @@ fn bind_index(printer: &mut Printer<'_>, region: &Region, rank: usize) {
     }
 }
 
-pub(super) fn stencil(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec<Parameter>> {
-    let Kernel { nest, class, .. } = kernel;
-    let (Cover::Boxes(unroll), Some(tile)) = (class.tiling.cover, &nest.tile) else { return None };
-    let (rank, threads) = (nest.body.params.len(), class.threads);
-    let mut parameters = axes(printer, class.tiling.index, rank);
+pub(super) fn stencil(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option<Vec<Parameter>> {
+    let TiledKernel { nest, variant, .. } = tiled;
+    let (ThreadMapping::Boxes(unroll), Some(tile)) = (variant.tiling.mapping, &nest.tile) else {
+        return None;
+    };
+    let (rank, threads) = (nest.body.params.len(), variant.threads);
+    let mut parameters = axes(printer, variant.tiling.index, rank);
     for (name, region) in [("point", &nest.body), ("tile", &tile.body)] {
         bind_index(printer, region, rank);
         lambda(printer, name, "const Index& index", region, |_| {});
@@ -48,13 +50,13 @@ pub(super) fn stencil(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<V
 
 pub(super) fn turn(
     printer: &mut Printer<'_>,
-    Kernel { nest, class, .. }: Kernel<'_>,
+    TiledKernel { nest, variant, .. }: TiledKernel<'_>,
     logs: &[u8],
     order: &[u8],
 ) -> Option<Vec<Parameter>> {
     let Sink::Scan { sweep, .. } = &nest.sink else { return None };
-    let (rank, threads) = (nest.body.params.len(), class.threads);
-    let parameters = axes(printer, class.tiling.index, rank);
+    let (rank, threads) = (nest.body.params.len(), variant.threads);
+    let parameters = axes(printer, variant.tiling.index, rank);
     structure(printer, "Item", &[], &nest.body.yields);
     bind_index(printer, &nest.body, rank);
     giving(printer, "fetch", "const Index& index", &nest.body, "Item");

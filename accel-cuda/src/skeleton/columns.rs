@@ -1,21 +1,23 @@
 //! Folds rows that lie side by side, through the templates of `columns.cuh`.
 
-use accel_core::c::Printer;
-use accel_core::ir::Type;
-use accel_core::tile::Cover;
+use accel_codegen::c::Printer;
+use accel_codegen::tile::ThreadMapping;
+use accel_ir::Type;
 
 use super::lambda::{bind_fields, operator, parts};
-use super::{Argument, Kernel, Parameter, rows};
+use super::{Argument, Parameter, TiledKernel, rows};
 
 pub(super) fn print(
     printer: &mut Printer<'_>,
-    kernel: Kernel<'_>,
+    tiled: TiledKernel<'_>,
     across: u32,
 ) -> Option<Vec<Parameter>> {
-    let Kernel { class, tuning, .. } = kernel;
-    let Cover::Columns { rows: abreast, steps } = class.tiling.cover else { return None };
-    let (before, nest, after) = kernel.nest.body.split_at_loop()?;
-    let (index, down) = (class.tiling.index, class.threads / across);
+    let TiledKernel { variant, tuning, .. } = tiled;
+    let ThreadMapping::Columns { rows: abreast, steps } = variant.tiling.mapping else {
+        return None;
+    };
+    let (before, nest, after) = tiled.nest.body.split_at_loop()?;
+    let (index, down) = (variant.tiling.index, variant.threads / across);
     for line in [
         "const u32 strip = blockIdx.x % strips, block = blockIdx.x / strips;",
         &format!(
@@ -26,7 +28,7 @@ pub(super) fn print(
     ] {
         printer.text.line(line);
     }
-    printer.bind(kernel.nest.body.params[0], "row");
+    printer.bind(tiled.nest.body.params[0], "row");
     printer.stmts(before);
     operator(printer, &nest.operator, "");
     let (width, tile) = parts(printer, nest, index);

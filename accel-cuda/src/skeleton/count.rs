@@ -1,21 +1,21 @@
 //! A scan that counts, as a filter does, through the templates of `count.cuh`. One thread goes on,
 //! with the count in `total`.
 
-use accel_core::c::Printer;
-use accel_core::ir::{Loop, Region, Value};
+use accel_codegen::c::Printer;
+use accel_ir::{Loop, Region, Value};
 
-use super::Kernel;
+use super::TiledKernel;
 use super::lambda::{bind_fields, items, lambda, structure};
 use crate::strategy::{Schedule, WARP};
 
 /// Gives `None` if the scan does not count.
 pub(super) fn print(
     printer: &mut Printer<'_>,
-    Kernel { pass, class, tuning, .. }: Kernel<'_>,
+    TiledKernel { kernel, variant, tuning, .. }: TiledKernel<'_>,
     nest: &Loop,
     sweep: &Region,
 ) -> Option<()> {
-    let (index, counting) = (class.tiling.index, pass.layout().counting.as_ref()?);
+    let (index, counting) = (variant.tiling.index, kernel.layout().counting.as_ref()?);
     // The flag is not kept a second time.
     let kept = |carried: &[Value]| -> Vec<Value> {
         carried.iter().zip(&counting.carried).filter_map(|(&value, ty)| ty.map(|_| value)).collect()
@@ -33,8 +33,8 @@ pub(super) fn print(
     let params = format!("{index} at, {index} before, bool is_counted, const Kept& kept");
     lambda(printer, "finish", &params, sweep, |_| {});
 
-    let (warps, fan_in, text) = (class.threads / WARP, tuning.scan_fan_in(), &mut printer.text);
-    let function = match class.schedule {
+    let (warps, fan_in, text) = (variant.threads / WARP, tuning.scan_fan_in(), &mut printer.text);
+    let function = match variant.schedule {
         Schedule::Pack(tiles) => format!("pack_block<{warps}, {fan_in}, {tiles}, {width}>"),
         _ => format!("count_block<{warps}, {fan_in}, {width}, {}>", counting.is_only_counted),
     };

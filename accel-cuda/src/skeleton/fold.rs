@@ -1,22 +1,27 @@
 //! Folds a row, in one launch and in operand order, through the templates of `fold.cuh`. One thread
 //! goes on, with the result in `total`.
 
-use accel_core::c::Printer;
-use accel_core::ir::Loop;
+use accel_codegen::c::Printer;
+use accel_ir::Loop;
 
 use super::lambda::{operator, parts};
-use super::{Argument, Kernel, Parameter};
+use super::{Argument, Parameter, TiledKernel};
 use crate::strategy::{Schedule, WARP};
 
-pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>, nest: &Loop) -> Vec<Parameter> {
-    let Kernel { pass, class, tuning, .. } = kernel;
-    let (index, threads, commutes) = (class.tiling.index, class.threads, pass.layout().commutes);
+pub(super) fn print(
+    printer: &mut Printer<'_>,
+    tiled: TiledKernel<'_>,
+    nest: &Loop,
+) -> Vec<Parameter> {
+    let TiledKernel { kernel, variant, tuning, .. } = tiled;
+    let (index, threads, commutes) =
+        (variant.tiling.index, variant.threads, kernel.layout().commutes);
     operator(printer, &nest.operator, "");
     let (width, tile) = parts(printer, nest, index);
     let work = format!("{tile}, point, combine");
     let text = &mut printer.text;
     text.gap();
-    if let Schedule::Teams { lanes, .. } = class.schedule {
+    if let Schedule::Teams { lanes, .. } = variant.schedule {
         text.line(format_args!("// A team of {lanes} folds the row."));
         text.line(format_args!(
             "Part total = fold_range<{lanes}, {width}, {commutes}>(begin, end, {work});"

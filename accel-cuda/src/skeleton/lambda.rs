@@ -1,7 +1,7 @@
 //! Prints the regions of a loop as lambdas, for the templates of the `.cuh` files to call.
 
-use accel_core::c::Printer;
-use accel_core::ir::{Loop, Region, Type, Value};
+use accel_codegen::c::Printer;
+use accel_ir::{Loop, Region, Type, Value};
 
 /// About how often a template inlines an operator.
 const OPERATOR_COPIES: usize = 8;
@@ -59,10 +59,10 @@ pub(super) fn operator(printer: &mut Printer<'_>, operator: &Region, suffix: &st
     bind_fields(printer, first, "a");
     bind_fields(printer, second, "b");
     let params = format!("const {part}& a, const {part}& b");
-    let limit = printer.inline_limit;
-    printer.inline_limit = limit / OPERATOR_COPIES;
+    let limit = printer.dialect.inline_limit;
+    printer.dialect.inline_limit = limit / OPERATOR_COPIES;
     giving(printer, &format!("combine{suffix}"), &params, operator, &part);
-    printer.inline_limit = limit;
+    printer.dialect.inline_limit = limit;
 }
 
 /// Prints `point` and `tile`, which each give a `Part`. Gives the width of a tile, and its lambda.

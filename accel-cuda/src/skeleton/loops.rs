@@ -1,7 +1,7 @@
 //! What a loop that runs on the device needs: two fixed kernels, and an ending for the others.
 
-use accel_core::plan::{Pass, Purpose};
-use accel_core::text::Text;
+use accel_ir::text::Text;
+use accel_opt::kernel::{Kernel, Purpose};
 
 use super::{Argument, PRELUDE, Parameter, ROUND, Signature, Source};
 
@@ -25,10 +25,10 @@ pub fn copy() -> Source {
 
 /// Ends the kernel of a pass that stands in a loop. One that computes scalars is finished by one
 /// thread, after all others have started, so it can end a round without a launch for that.
-pub(super) fn end_round(text: &mut Text, pass: &Pass) -> Vec<Parameter> {
+pub(super) fn end_round(text: &mut Text, kernel: &Kernel) -> Vec<Parameter> {
     let mut parameters = vec![Parameter::new(Argument::Control, "Control*", "control")];
-    if pass.outer.is_empty() && matches!(pass.purpose, Purpose::Map | Purpose::Fold) {
-        let failure = if pass.sees_failures() { "record" } else { "nullptr" };
+    if kernel.outer.is_empty() && matches!(kernel.purpose, Purpose::Map | Purpose::Fold) {
+        let failure = if kernel.sees_failures() { "record" } else { "nullptr" };
         text.line(format_args!(
             "if (ends_round && threadIdx.x == 0) end_rounds(control, 1, test, {failure});"
         ));

@@ -1,24 +1,24 @@
 //! A pass of independent points. Each thread takes one tile, and the last the tail point by point.
 
-use accel_core::c::Printer;
-use accel_core::ir::Region;
+use accel_codegen::c::Printer;
+use accel_ir::Region;
 
-use super::{Argument, Kernel, Parameter};
+use super::{Argument, Parameter, TiledKernel};
 use crate::strategy::Schedule;
 
 pub(super) fn print(
     printer: &mut Printer<'_>,
-    Kernel { nest, class, .. }: Kernel<'_>,
+    TiledKernel { nest, variant, .. }: TiledKernel<'_>,
 ) -> Vec<Parameter> {
-    let (index, threads) = (class.tiling.index, class.threads);
+    let (index, threads) = (variant.tiling.index, variant.threads);
     let (width, stride) =
-        nest.tile.as_ref().map_or((1, 1), |tile| (tile.width, class.run().stride));
+        nest.tile.as_ref().map_or((1, 1), |tile| (tile.width, variant.run().stride));
     let mut parameters = vec![
         Parameter::new(Argument::OuterBegin, index, "begin"),
         Parameter::new(Argument::OuterEnd, index, "end"),
     ];
     let mut block = "blockIdx.x";
-    if class.schedule == Schedule::Strands {
+    if variant.schedule == Schedule::BlockSwizzle {
         block = "(blockIdx.x % strands * (gridDim.x / strands) + blockIdx.x / strands)";
         parameters.push(Parameter::new(Argument::Trees, "u32", "strands"));
     }

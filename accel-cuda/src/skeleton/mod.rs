@@ -15,15 +15,15 @@ mod segments;
 pub mod sort;
 mod team;
 
-use accel_core::c::outline::cost;
-use accel_core::c::{Printed, Printer, names};
-use accel_core::error::{Result, internal};
-use accel_core::ir::{Loop, Op, SizeId, Type, Values};
-use accel_core::plan::{Pass, Purpose};
-use accel_core::text::Text;
-use accel_core::tile::tile;
+use accel_codegen::c::outline::cost;
+use accel_codegen::c::{Dialect, Printed, Printer, names};
+use accel_codegen::tile::tile;
+use accel_ir::error::{Result, internal};
+use accel_ir::text::Text;
+use accel_ir::{Loop, Op, SizeId, Type, Values};
+use accel_opt::kernel::{Kernel, Purpose};
 
-use crate::strategy::{Class, Schedule, Tuning};
+use crate::strategy::{Schedule, Tuning, Variant};
 
 const PRELUDE: &str = include_str!("../cuh/prelude.cuh");
 const ROUND: &str = include_str!("../cuh/round.cuh");
@@ -36,6 +36,14 @@ const FOLD: &str = include_str!("../cuh/fold.cuh");
 const SCAN: &str = include_str!("../cuh/scan.cuh");
 const SCATTER: &str = include_str!("../cuh/scatter.cuh");
 const SEGMENTS: &str = include_str!("../cuh/segments.cuh");
+
+/// NVRTC takes about a second for code at this limit.
+const DIALECT: Dialect = Dialect {
+    inline_limit: 2048,
+    outlines_effects: true,
+    failure_test: None,
+    respell: |_, _, _| None,
+};
 
 /// A kernel is named for at most this many operations.
 const NAMED_OPERATIONS: usize = 3;
@@ -113,12 +121,12 @@ impl Parameter {
 
 /// What a skeleton prints.
 #[derive(Clone, Copy)]
-struct Kernel<'a> {
-    pass: &'a Pass,
+struct TiledKernel<'a> {
+    kernel: &'a Kernel,
     /// The outermost loop of its tiled code.
     nest: &'a Loop,
     values: &'a Values,
-    class: Class,
+    variant: Variant,
     tuning: &'a Tuning,
 }
 
@@ -151,80 +159,85 @@ impl Source {
     }
 }
 
-/// Prints `pass` for a size class. If it `is_cancellable`, its sequential loops poll the call's signal.
-pub fn print(pass: &Pass, class: Class, is_cancellable: bool, tuning: &Tuning) -> Result<Source> {
-    let code = tile(pass, class.tiling)?;
+/// Prints `kernel` for a size class. If it `is_cancellable`, its sequential loops poll the call's signal.
+pub fn print(
+    kernel: &Kernel,
+    variant: Variant,
+    is_cancellable: bool,
+    tuning: &Tuning,
+) -> Result<Source> {
+    let code = tile(kernel, variant.tiling, None)?;
     let no_loop = || internal("a pass lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
-    let mut printer = Printer::new(pass, &code, is_cancellable, Text::indented());
+    let mut printer = Printer::new(kernel, &code, DIALECT, is_cancellable);
     // Code that is long only because a box unrolls it was unrolled for speed.
-    let point_cost = cost(&pass.code.body.stmts, &pass.code.values);
-    if class.schedule == Schedule::Boxes && point_cost <= printer.inline_limit {
-        printer.inline_limit *= 3;
+    let point_cost = cost(&kernel.code.body.stmts, &kernel.code.values);
+    if variant.schedule == Schedule::Boxes && point_cost <= printer.dialect.inline_limit {
+        printer.dialect.inline_limit *= 3;
     }
-    if pass.is_repeated {
+    if kernel.is_repeated {
         printer.text.line("if (is_halted(control)) return;");
     }
-    let has_record = pass.sees_failures() || is_cancellable;
+    let has_record = kernel.sees_failures() || is_cancellable;
     if has_record {
         let signal = if is_cancellable { ", signal" } else { "" };
         printer
             .text
             .line(format_args!("const Failure {} = {{record, alarm{signal}}};", names::FAILURE));
     }
-    if pass.follows_checks {
+    if kernel.follows_checks {
         let (record, first) = (names::FAILURE, names::FIRST_CHECK);
-        let leave = if pass.is_repeated { "return halt(control)" } else { "return" };
+        let leave = if kernel.is_repeated { "return halt(control)" } else { "return" };
         printer.text.line(format_args!("if (failed_before({record}, {first})) {leave};"));
     }
-    let name = match pass.purpose {
+    let name = match kernel.purpose {
         Purpose::Map => "accel_map",
         Purpose::Fold | Purpose::Segments => "accel_fold",
         Purpose::Scan(_) => "accel_scan",
         Purpose::Scatter { .. } => "accel_scatter",
     };
-    let name = entry_name(name, pass);
+    let name = entry_name(name, kernel);
     printer.function_stem = format!("{name}_outlined");
     printer.stmts(hoisted);
-    let kernel = Kernel { pass, nest, values: &code.values, class, tuning };
-    let (needs, launch): (&[_], _) = match class.schedule {
-        Schedule::Map | Schedule::Strands => (&[], Some(map::print(&mut printer, kernel))),
-        Schedule::Boxes => (&[BOXES], boxes::stencil(&mut printer, kernel)),
-        Schedule::Turn { logs, order } => {
-            (&[BOXES], boxes::turn(&mut printer, kernel, &logs, &order))
+    let tiled = TiledKernel { kernel, nest, values: &code.values, variant, tuning };
+    let (needs, launch): (&[_], _) = match variant.schedule {
+        Schedule::Map | Schedule::BlockSwizzle => (&[], Some(map::print(&mut printer, tiled))),
+        Schedule::Boxes => (&[BOXES], boxes::stencil(&mut printer, tiled)),
+        Schedule::Transpose { logs, order } => {
+            (&[BOXES], boxes::turn(&mut printer, tiled, &logs, &order))
         }
-        Schedule::Rows => (&[WARP, FOLD], team::print(&mut printer, kernel)),
+        Schedule::Rows => (&[WARP, FOLD], team::print(&mut printer, tiled)),
         Schedule::Columns(across) => {
-            (&[WARP, COLUMNS], columns::print(&mut printer, kernel, across))
+            (&[WARP, COLUMNS], columns::print(&mut printer, tiled, across))
         }
         Schedule::Segments(tile) => {
-            (&[WARP, CHAIN, SEGMENTS], segments::print(&mut printer, kernel, tile))
+            (&[WARP, CHAIN, SEGMENTS], segments::print(&mut printer, tiled, tile))
         }
         Schedule::Count | Schedule::Pack(_) => {
-            (&[WARP, CHAIN, COUNT], rows::print(&mut printer, kernel))
+            (&[WARP, CHAIN, COUNT], rows::print(&mut printer, tiled))
         }
         Schedule::Teams { .. }
         | Schedule::Skewed(_)
         | Schedule::Blocks
         | Schedule::Chain { .. } => {
             let needs: &[_] =
-                if pass.purpose == Purpose::Fold { &[WARP, FOLD] } else { &[WARP, CHAIN, SCAN] };
-            (needs, rows::print(&mut printer, kernel))
+                if kernel.purpose == Purpose::Fold { &[WARP, FOLD] } else { &[WARP, CHAIN, SCAN] };
+            (needs, rows::print(&mut printer, tiled))
         }
         Schedule::Atomics | Schedule::Bins(_) | Schedule::Private(_) | Schedule::Caches(_) => {
-            (&[WARP, SCATTER], scatter::print(&mut printer, kernel))
+            (&[WARP, SCATTER], scatter::print(&mut printer, tiled))
         }
     };
     let (mut headers, mut launch) = ([&[PRELUDE], needs].concat(), launch.ok_or_else(no_loop)?);
-    if pass.is_repeated {
+    if kernel.is_repeated {
         headers.push(ROUND);
-        launch.extend(loops::end_round(&mut printer.text, pass));
+        launch.extend(loops::end_round(&mut printer.text, kernel));
     }
     let Printed { functions, body, sizes, is_long } = printer.finish();
-    if is_long && !pass.checks.is_empty() {
+    if is_long && !kernel.checks.is_empty() {
         headers.insert(0, "#define OUTLINES_FAILURES");
     }
-    let mut parameters = operands(pass, &sizes);
+    let mut parameters = operands(kernel, &sizes);
     if has_record {
         parameters.push(Parameter::new(Argument::Failure, "u64*", "record"));
         parameters.push(Parameter::new(Argument::Alarm, "u64*", "alarm"));
@@ -236,9 +249,9 @@ pub fn print(pass: &Pass, class: Class, is_cancellable: bool, tuning: &Tuning) -
 
     let is_indirect = parameters.len() > tuning.max_arguments;
     let mut text = Text::default();
-    let bounds = match class.resident {
-        1 => format!("__launch_bounds__({})", class.threads),
-        blocks => format!("__launch_bounds__({}, RESIDENT({blocks}))", class.threads),
+    let bounds = match variant.resident {
+        1 => format!("__launch_bounds__({})", variant.threads),
+        blocks => format!("__launch_bounds__({}, RESIDENT({blocks}))", variant.threads),
     };
     text.open(format_args!("extern \"C\" __global__ void {bounds} {name}("));
     if is_indirect {
@@ -263,10 +276,10 @@ pub fn print(pass: &Pass, class: Class, is_cancellable: bool, tuning: &Tuning) -
 }
 
 /// A name that a profiler's user can place: the skeleton, then the last operations in the pass.
-fn entry_name(skeleton: &str, pass: &Pass) -> String {
+fn entry_name(skeleton: &str, kernel: &Kernel) -> String {
     let is_word = |name: &&str| name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
     let mut words = Vec::new();
-    for word in pass.sites.iter().rev().map(|site| site.operation).filter(is_word) {
+    for word in kernel.sites.iter().rev().map(|site| site.operation).filter(is_word) {
         if words.len() < NAMED_OPERATIONS && !words.contains(&word) {
             words.push(word);
         }
@@ -275,20 +288,20 @@ fn entry_name(skeleton: &str, pass: &Pass) -> String {
 }
 
 /// The parameters that the scalar code names.
-fn operands(pass: &Pass, sizes: &[(Op, Type)]) -> Vec<Parameter> {
+fn operands(kernel: &Kernel, sizes: &[(Op, Type)]) -> Vec<Parameter> {
     let mut parameters = Vec::new();
-    for (k, read) in pass.reads.iter().enumerate() {
+    for (k, read) in kernel.reads.iter().enumerate() {
         let pointer = format!("const {}* __restrict__", read.ty);
         parameters.push(Parameter::new(Argument::Column(k), pointer, names::input(k)));
         if read.is_scalar_input {
             parameters.push(Parameter::new(Argument::Value(k), read.ty, names::input_value(k)));
         }
     }
-    for (k, write) in pass.writes.iter().enumerate() {
+    for (k, write) in kernel.writes.iter().enumerate() {
         // A scalar may be the test that `end_rounds` reads.
         let promise = if write.shape.is_empty() { "" } else { " __restrict__" };
         let (argument, pointer) =
-            (Argument::Column(pass.reads.len() + k), format!("{}*{promise}", write.ty));
+            (Argument::Column(kernel.reads.len() + k), format!("{}*{promise}", write.ty));
         parameters.push(Parameter::new(argument, pointer, names::output(k)));
     }
     for (k, &(op, ty)) in sizes.iter().enumerate() {

@@ -3,15 +3,15 @@
 
 use std::collections::BTreeSet;
 
-use accel_core::c::Printer;
-use accel_core::ir::{Binary, Op, Region, Stmt, Value, Values};
+use accel_codegen::c::Printer;
+use accel_ir::{Binary, Op, Region, Stmt, Value, Values};
 
-use super::Kernel;
+use super::TiledKernel;
 
 /// Prints the lambda `prefetch`, which a whole block calls with a run of positions of `body`. Gives the
 /// bytes that it fetches for each.
-fn lambda(printer: &mut Printer<'_>, kernel: Kernel<'_>, body: &Region) -> usize {
-    let (values, class) = (kernel.values, kernel.class);
+fn lambda(printer: &mut Printer<'_>, tiled: TiledKernel<'_>, body: &Region) -> usize {
+    let (values, variant) = (tiled.values, tiled.variant);
     let (mut steps, mut streams) = (BTreeSet::new(), Vec::new());
     for stmt in &body.stmts {
         if let Stmt::Let(value) = stmt
@@ -24,7 +24,7 @@ fn lambda(printer: &mut Printer<'_>, kernel: Kernel<'_>, body: &Region) -> usize
         }
     }
     printer.bind(body.params[0], "at");
-    let (index, threads) = (class.tiling.index, class.threads);
+    let (index, threads) = (variant.tiling.index, variant.threads);
     printer.text.open(format_args!("const auto prefetch = [&]({index} at, u32 count) {{"));
     printer.stmts(&Vec::from_iter(steps.into_iter().map(Stmt::Let)));
     for &(array, offset) in &streams {
@@ -33,7 +33,7 @@ fn lambda(printer: &mut Printer<'_>, kernel: Kernel<'_>, body: &Region) -> usize
     }
     printer.text.close("};");
     let is_streamed = |array| streams.iter().any(|&(known, _)| known == array);
-    let columns = kernel.pass.operands().filter(|operand| is_streamed(operand.array));
+    let columns = tiled.kernel.operands().filter(|operand| is_streamed(operand.array));
     columns.map(|operand| operand.ty.bytes()).sum()
 }
 
@@ -59,17 +59,17 @@ fn shifts(values: &Values, body: &Region, mut offset: Value) -> Option<Vec<Value
 /// Has each block of a chain, which takes `span` points, ask for those of one that starts a little later.
 pub(super) fn for_later_block(
     printer: &mut Printer<'_>,
-    kernel: Kernel<'_>,
+    tiled: TiledKernel<'_>,
     body: &Region,
     span: usize,
 ) {
     // A form that runs in parts has only some of its row in memory.
-    if kernel.pass.variant > 0 {
+    if tiled.kernel.derivation > 0 {
         return;
     }
-    let bytes = lambda(printer, kernel, body) * span;
+    let bytes = lambda(printer, tiled, body) * span;
     let (lead, index) =
-        (kernel.tuning.lead_bytes.div_ceil(bytes.max(1)), kernel.class.tiling.index);
+        (tiled.tuning.lead_bytes.div_ceil(bytes.max(1)), tiled.variant.tiling.index);
     printer.text.open(format_args!("if (block + {lead} < blocks) {{"));
     printer
         .text

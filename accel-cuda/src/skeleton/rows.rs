@@ -1,10 +1,10 @@
 //! What the passes with an inner loop share: finding a thread's row, and finishing it.
 
-use accel_core::c::Printer;
-use accel_core::ir::{Sink, Type};
+use accel_codegen::c::Printer;
+use accel_ir::{Sink, Type};
 
 use super::lambda::bind_fields;
-use super::{Argument, Kernel, Parameter, count, fold, prefetch, scan};
+use super::{Argument, Parameter, TiledKernel, count, fold, prefetch, scan};
 use crate::strategy::{Schedule, WARP};
 
 /// The ranges of both loops.
@@ -28,10 +28,10 @@ pub(super) fn tree() -> [Parameter; 2] {
 /// Prints `row`, for a team of `lanes`.
 pub(super) fn row_of_team(
     printer: &mut Printer<'_>,
-    Kernel { nest, class, .. }: Kernel<'_>,
+    TiledKernel { nest, variant, .. }: TiledKernel<'_>,
     lanes: u32,
 ) {
-    let (index, teams) = (class.tiling.index, class.threads / lanes);
+    let (index, teams) = (variant.tiling.index, variant.threads / lanes);
     let text = &mut printer.text;
     text.line(format_args!(
         "const {index} own = first_row + ({index})blockIdx.x * {teams} + threadIdx.x / {lanes};"
@@ -48,15 +48,15 @@ pub(super) fn row_of_team(
 }
 
 /// Gives `None` if the outer loop holds no loop.
-pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec<Parameter>> {
-    let (before, nest, after) = kernel.nest.body.split_at_loop()?;
-    let (index, schedule) = (kernel.class.tiling.index, kernel.class.schedule);
+pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option<Vec<Parameter>> {
+    let (before, nest, after) = tiled.nest.body.split_at_loop()?;
+    let (index, schedule) = (tiled.variant.tiling.index, tiled.variant.schedule);
     let mut parameters = ranges(index);
     if let Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes) = schedule {
-        row_of_team(printer, kernel, lanes);
+        row_of_team(printer, tiled, lanes);
     } else {
         // Only a form that is run in parts can resume.
-        let resumes = schedule != Schedule::Blocks && kernel.pass.variant > 0;
+        let resumes = schedule != Schedule::Blocks && tiled.kernel.derivation > 0;
         let block = match schedule {
             Schedule::Blocks => "blockIdx.x",
             _ if resumes => "(first_block + ticket.number)",
@@ -70,33 +70,33 @@ pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec
             parameters.push(Parameter::new(Argument::Links, "u64*", "links"));
         }
         // With one row, nothing needs to divide.
-        let [row, block] = match kernel.pass.outer.is_empty() {
+        let [row, block] = match tiled.kernel.outer.is_empty() {
             true => ["0".to_string(), block.to_string()],
             false => [format!("{block} / blocks"), format!("{block} % blocks")],
         };
         printer.text.line(format_args!("[[maybe_unused]] const {index} row = first_row + {row};"));
         printer.text.line(format_args!("const u32 block = {block};"));
-        printer.bind(kernel.nest.body.params[0], "row");
+        printer.bind(tiled.nest.body.params[0], "row");
         parameters.extend(tree());
     }
     printer.stmts(before);
     let tiles = match schedule {
         // With several fields, a scan has no register to spare.
-        Schedule::Chain { .. } if kernel.pass.element.len() > 1 => None,
-        Schedule::Chain { rounds: tiles, .. } | Schedule::Pack(tiles) => Some(tiles),
+        Schedule::Chain { .. } if tiled.kernel.element.len() > 1 => None,
+        Schedule::Chain { iterations: tiles, .. } | Schedule::Pack(tiles) => Some(tiles),
         _ => (schedule == Schedule::Count).then_some(1),
     };
     if let Some(tiles) = tiles {
-        let span = (tiles * kernel.class.threads) as usize * kernel.class.run().width;
-        prefetch::for_later_block(printer, kernel, &nest.body, span);
+        let span = (tiles * tiled.variant.threads) as usize * tiled.variant.run().width;
+        prefetch::for_later_block(printer, tiled, &nest.body, span);
     }
 
     match (&nest.sink, schedule) {
         (Sink::Scan { sweep, .. }, Schedule::Count | Schedule::Pack(_)) => {
-            count::print(printer, kernel, nest, sweep)?
+            count::print(printer, tiled, nest, sweep)?
         }
-        (Sink::Scan { sweep, tile }, _) => scan::print(printer, kernel, nest, sweep, tile.as_ref()),
-        _ => parameters.extend(fold::print(printer, kernel, nest)),
+        (Sink::Scan { sweep, tile }, _) => scan::print(printer, tiled, nest, sweep, tile.as_ref()),
+        _ => parameters.extend(fold::print(printer, tiled, nest)),
     }
     printer.text.gap();
     printer.text.line("// One thread finishes the row.");

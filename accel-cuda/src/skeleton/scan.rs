@@ -1,22 +1,22 @@
 //! Scans a row in one pass, through the templates of `scan.cuh`. One thread goes on, with the fold of
 //! the row in `total`.
 
-use accel_core::c::Printer;
-use accel_core::ir::{Loop, Region, Value};
+use accel_codegen::c::Printer;
+use accel_ir::{Loop, Region, Value};
 
-use super::Kernel;
+use super::TiledKernel;
 use super::lambda::{bind_fields, items, lambda, operator, structure};
 use crate::strategy::{Schedule, WARP};
 
 pub(super) fn print(
     printer: &mut Printer<'_>,
-    Kernel { class, tuning, .. }: Kernel<'_>,
+    TiledKernel { variant, tuning, .. }: TiledKernel<'_>,
     nest: &Loop,
     sweep: &Region,
     tile_sweep: Option<&Region>,
 ) {
     operator(printer, &nest.operator, "");
-    let (index, fields) = (class.tiling.index, nest.results.len());
+    let (index, fields) = (variant.tiling.index, nest.results.len());
     structure(printer, "Item", &["Part part"], &nest.body.yields[fields..]);
     let (width, tile) = items(printer, nest, index, |printer, yields| {
         format!("{{{}}}, {}", printer.names(&yields[..fields]), printer.names(&yields[fields..]))
@@ -47,9 +47,9 @@ pub(super) fn print(
     ));
     text.gap();
 
-    if let Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes) = class.schedule {
+    if let Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes) = variant.schedule {
         text.line(format_args!("// A team of {lanes} scans the row."));
-        let call = match class.schedule {
+        let call = match variant.schedule {
             Schedule::Teams { batch, .. } => format!(
                 "scan_range<{lanes}, {width}, {batch}, false>(begin, end, Run<Part>{{}}, true, work)"
             ),
@@ -60,16 +60,16 @@ pub(super) fn print(
         text.line(format_args!("const Part total = {call}.value;"));
         return text.line(format_args!("if (threadIdx.x % {lanes} != 0) return;"));
     }
-    let Schedule::Chain { rounds, held } = class.schedule else {
+    let Schedule::Chain { iterations, held } = variant.schedule else {
         unreachable!("a scan has no other")
     };
-    let (warps, fan_in) = (class.threads / WARP, tuning.scan_fan_in());
+    let (warps, fan_in) = (variant.threads / WARP, tuning.scan_fan_in());
     text.line("// Each block scans its part of the row, and learns from a tree what precedes it.");
     text.line(
         "u64* const nodes = links + 1 + (u64)(row - first_row) * slots * Words<Part>::COUNT;",
     );
     text.open(format_args!(
-        "const Run<Part> whole = scan_block<{warps}, {fan_in}, {rounds}, {held}, {width}, Part>("
+        "const Run<Part> whole = scan_block<{warps}, {fan_in}, {iterations}, {held}, {width}, Part>("
     ));
     text.line("begin, end, block, blocks, nodes, ticket.epoch, work");
     text.close(");");

@@ -1,12 +1,12 @@
 //! A pass that combines values into places, through the templates of `scatter.cuh`.
 
-use accel_core::c::{Printer, names};
-use accel_core::ir::{ArrayId, Binary, Sink, Type};
-use accel_core::plan::Purpose;
-use accel_core::text::{Text, commas};
+use accel_codegen::c::{Printer, names};
+use accel_ir::text::{Text, commas};
+use accel_ir::{ArrayId, Binary, Sink, Type};
+use accel_opt::kernel::Purpose;
 
 use super::lambda::{items, operator, structure};
-use super::{Argument, Kernel, Parameter};
+use super::{Argument, Parameter, TiledKernel};
 use crate::strategy::{Schedule, Tuning, is_atomic};
 
 /// One column of the target.
@@ -45,19 +45,19 @@ impl Field {
     }
 }
 
-pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec<Parameter>> {
-    let Kernel { pass, nest, class, tuning, .. } = kernel;
+pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option<Vec<Parameter>> {
+    let TiledKernel { kernel, nest, variant, tuning, .. } = tiled;
     let Sink::Scatter(targets) = &nest.sink else { return None };
-    let (index, threads) = (class.tiling.index, class.threads);
-    let ops = if let Purpose::Scatter { fieldwise, .. } = &pass.purpose {
+    let (index, threads) = (variant.tiling.index, variant.threads);
+    let ops = if let Purpose::Scatter { fieldwise, .. } = &kernel.purpose {
         fieldwise.as_ref()
     } else {
         None
     };
     let field = |(k, target): (usize, &ArrayId)| {
-        let position = pass.writes.iter().position(|write| write.array == *target).unwrap_or(0);
-        let (ty, op) = (pass.element[k], ops.map(|ops| ops[k]));
-        let step = pass.layout().constants[k].filter(|_| ty.is_int() && op == Some(Binary::Add));
+        let position = kernel.writes.iter().position(|write| write.array == *target).unwrap_or(0);
+        let (ty, op) = (kernel.element[k], ops.map(|ops| ops[k]));
+        let step = kernel.layout().constants[k].filter(|_| ty.is_int() && op == Some(Binary::Add));
         Field { ty, column: names::output(position), op, step }
     };
     let fields: Vec<Field> = targets.iter().enumerate().map(field).collect();
@@ -93,7 +93,7 @@ pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec
         text.close("}");
         text.close("});");
     };
-    match class.schedule {
+    match variant.schedule {
         Schedule::Bins(room) => {
             parameters.push(Parameter::new(Argument::Bins, Type::U32, "bins"));
             let each_bin = format!("for (u32 bin = threadIdx.x; bin < bins; bin += {threads})");

@@ -1,19 +1,19 @@
 //! Folds segments, through the templates of `segments.cuh`.
 
-use accel_core::c::Printer;
-use accel_core::ir::Sink;
+use accel_codegen::c::Printer;
+use accel_ir::Sink;
 
 use super::lambda::{bind_fields, items, lambda, operator, structure};
-use super::{Argument, Kernel, Parameter};
+use super::{Argument, Parameter, TiledKernel};
 
 pub(super) fn print(
     printer: &mut Printer<'_>,
-    kernel: Kernel<'_>,
+    tiled: TiledKernel<'_>,
     staged: u32,
 ) -> Option<Vec<Parameter>> {
-    let (before, nest, after) = kernel.nest.body.split_at_loop()?;
+    let (before, nest, after) = tiled.nest.body.split_at_loop()?;
     let Sink::Segment(offsets) = &nest.sink else { return None };
-    let (index, threads) = (kernel.class.tiling.index, kernel.class.threads);
+    let (index, threads) = (tiled.variant.tiling.index, tiled.variant.threads);
     operator(printer, &nest.operator, "");
 
     printer.bind(offsets.params[0], "k");
@@ -24,7 +24,7 @@ pub(super) fn print(
     structure(printer, "Item", &["Part part"], &[]);
     let (width, tile) =
         items(printer, nest, index, |printer, yields| format!("{{{}}}", printer.names(yields)));
-    printer.bind(kernel.nest.body.params[0], "row");
+    printer.bind(tiled.nest.body.params[0], "row");
     bind_fields(printer, &nest.results, "total");
     printer.text.open(format_args!("const auto finish = [&]({index} row, const Part& total) {{"));
     printer.stmts(before);

@@ -1,8 +1,8 @@
 //! The three kernels of a sort, through the templates of `sort.cuh`. They treat every
 //! column as words, so types of one size share them.
 
-use accel_core::ir::Type;
-use accel_core::text::{Text, commas};
+use accel_ir::Type;
+use accel_ir::text::{Text, commas};
 
 use super::{PRELUDE, ROUND, Signature, Source, WARP};
 use crate::strategy::Tuning;

@@ -1,22 +1,23 @@
 //! Rows that teams hold in registers. Every lane runs all the code, and gets each fold of its row.
 
-use accel_core::c::Printer;
-use accel_core::ir::Stmt;
-use accel_core::tile::{Cover, Team};
+use accel_codegen::c::Printer;
+use accel_codegen::tile::{ThreadGroup, ThreadMapping};
+use accel_ir::Stmt;
 
 use super::lambda::{bind_fields, operator};
-use super::{Kernel, Parameter, rows};
+use super::{Parameter, TiledKernel, rows};
 
-pub(super) fn print(printer: &mut Printer<'_>, kernel: Kernel<'_>) -> Option<Vec<Parameter>> {
-    let Cover::Rows(Team { lanes, rounds, sure, width, is_ordered }) = kernel.class.tiling.cover
+pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option<Vec<Parameter>> {
+    let ThreadMapping::Rows(ThreadGroup { lanes, iterations, sure, width, is_ordered }) =
+        tiled.variant.tiling.mapping
     else {
         return None;
     };
-    let (index, body) = (kernel.class.tiling.index, &kernel.nest.body);
-    rows::row_of_team(printer, kernel, lanes);
+    let (index, body) = (tiled.variant.tiling.index, &tiled.nest.body);
+    rows::row_of_team(printer, tiled, lanes);
     printer.text.line(format_args!("const {index} lane = threadIdx.x % {lanes};"));
     printer.bind(body.params[1], "lane");
-    let each = if is_ordered { rounds * width } else { width };
+    let each = if is_ordered { iterations * width } else { width };
     let live = if sure > 0 { lanes.to_string() } else { format!("(end + {}) / {each}", each - 1) };
     printer.text.line(format_args!("const u32 live = {live};"));
 

@@ -1,12 +1,12 @@
 //! How one launch of a class is cut into blocks.
 
-use accel_core::exec::Launch;
-use accel_core::plan::{Geometry, Purpose};
-use accel_core::split::{ROUND, Units};
-use accel_core::tile::Cover;
+use accel_codegen::tile::ThreadMapping;
+use accel_opt::kernel::{Geometry, Purpose};
+use accel_opt::partition::{Units, WINDOW_ALIGNMENT};
+use accel_runtime::exec::Launch;
 
 use super::scatter::POINTS_PER_BIN;
-use super::{Class, Job, Schedule, Tuning, WARP, struct_bytes};
+use super::{Chooser, Schedule, Tuning, Variant, WARP, struct_bytes};
 
 /// A row is never cut into more blocks than this, which bounds the memory for partial results.
 const MAX_BLOCKS_PER_ROW: u64 = 1 << 20;
@@ -63,45 +63,45 @@ impl Tuning {
     }
 
     /// Where a launch of all of a pass may be cut. A leaf is what one block takes.
-    pub fn units<B>(&self, class: &Class, launch: &Launch<'_, B>) -> Units {
+    pub fn units<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> Units {
         let one_row = Geometry { outer: 0..1, ..launch.geometry.clone() };
-        let grid = || self.grid_of(class, launch, &one_row);
-        let warps = u64::from(class.threads / WARP);
+        let grid = || self.grid_of(variant, launch, &one_row);
+        let warps = u64::from(variant.threads / WARP);
         let leaves =
             |outer, leaf: u64, carry_bytes| Units { outer, inner: Some(leaf.max(1)), carry_bytes };
-        match (class.schedule, class.tiling.cover) {
-            (Schedule::Boxes | Schedule::Turn { .. }, _) if launch.pass.outer.len() > 1 => {
+        match (variant.schedule, variant.tiling.mapping) {
+            (Schedule::Boxes | Schedule::Transpose { .. }, _) if launch.kernel.outer.len() > 1 => {
                 Units::of_rows(launch.slice())
             }
             (Schedule::Skewed(_) | Schedule::Rows, _) => Units::of_rows(1),
             (Schedule::Teams { .. }, _) => leaves(1, one_row.inner.end, 0),
-            (Schedule::Columns(_), Cover::Columns { rows, .. }) => {
+            (Schedule::Columns(_), ThreadMapping::Columns { rows, .. }) => {
                 leaves(rows as u64, grid().span, 0)
             }
             (Schedule::Blocks, _) => leaves(1, grid().span * warps, 0),
             (Schedule::Chain { .. } | Schedule::Pack(_) | Schedule::Count, _) => {
                 leaves(1, grid().span * warps, grid().link_bytes())
             }
-            _ => Units::of_rows(ROUND),
+            _ => Units::of_rows(WINDOW_ALIGNMENT),
         }
     }
 
     /// Cuts up a launch.
-    pub fn grid<B>(&self, class: &Class, launch: &Launch<'_, B>) -> Grid {
-        let own = self.grid_of(class, launch, &launch.geometry);
+    pub fn grid<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> Grid {
+        let own = self.grid_of(variant, launch, &launch.geometry);
         let Some(resume) = &launch.resume else { return own };
         let whole = Geometry { inner: resume.whole.clone(), ..launch.geometry.clone() };
-        let leaf = own.span * u64::from(class.threads / WARP);
+        let leaf = own.span * u64::from(variant.threads / WARP);
         let first_block = (launch.geometry.inner.start - whole.inner.start) / leaf;
-        Grid { blocks: own.blocks, first_block, ..self.grid_of(class, launch, &whole) }
+        Grid { blocks: own.blocks, first_block, ..self.grid_of(variant, launch, &whole) }
     }
 
-    fn grid_of<B>(&self, class: &Class, launch: &Launch<'_, B>, geometry: &Geometry) -> Grid {
-        let job = self.job(launch.pass, launch.sizes, true);
+    fn grid_of<B>(&self, variant: &Variant, launch: &Launch<'_, B>, geometry: &Geometry) -> Grid {
+        let chooser = self.chooser(launch.kernel, launch.sizes, true);
         let [rows, points] =
             [&geometry.outer, &geometry.inner].map(|range| range.end - range.start);
-        let (threads, width) = (u64::from(class.threads), class.run().width as u64);
-        let (warps, slot_bytes) = (threads / u64::from(WARP), struct_bytes(&launch.pass.element));
+        let (threads, width) = (u64::from(variant.threads), variant.run().width as u64);
+        let (warps, slot_bytes) = (threads / u64::from(WARP), struct_bytes(&launch.kernel.element));
         let plain = |blocks: u64| Grid { blocks, ..Grid::default() };
         let trees = |trees: u64, span: u64, row_blocks: u64, slots: u64| Grid {
             span,
@@ -115,7 +115,7 @@ impl Tuning {
             let blocks = points.div_ceil(span * warps);
             trees(rows, span, blocks, inner_nodes(blocks, self.scan_fan_in()) + 1)
         };
-        let bins = match &launch.pass.purpose {
+        let bins = match &launch.kernel.purpose {
             Purpose::Scatter { shape, .. } => launch.sizes.count(shape),
             _ => 0,
         };
@@ -124,11 +124,13 @@ impl Tuning {
             plain(rows.div_ceil(least).min(most.max(1)).max(rows.div_ceil(MAX_POINTS_PER_BLOCK)))
         };
         let round = threads * width;
-        match (class.schedule, class.tiling.cover) {
-            (Schedule::Boxes, Cover::Boxes(unroll)) => job.box_grid(launch, &unroll, threads),
-            (Schedule::Turn { logs, .. }, _) => {
+        match (variant.schedule, variant.tiling.mapping) {
+            (Schedule::Boxes, ThreadMapping::Boxes(unroll)) => {
+                chooser.box_grid(launch, &unroll, threads)
+            }
+            (Schedule::Transpose { logs, .. }, _) => {
                 let axes =
-                    Vec::from_iter(job.ranges(launch).map(|[from, to]| [from, to, from, to]));
+                    Vec::from_iter(chooser.ranges(launch).map(|[from, to]| [from, to, from, to]));
                 let blocks = axes
                     .iter()
                     .zip(logs)
@@ -139,48 +141,48 @@ impl Tuning {
             (Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes), _) => {
                 plain(rows.div_ceil(threads / u64::from(lanes)))
             }
-            (Schedule::Rows, Cover::Rows(team)) => {
+            (Schedule::Rows, ThreadMapping::Rows(team)) => {
                 plain(rows.div_ceil(threads / u64::from(team.lanes)))
             }
-            (Schedule::Columns(across), Cover::Columns { rows: abreast, .. }) => {
-                let (down, room) = (class.threads / across, u64::from(across) * abreast as u64);
-                let span = job.column_span(room, u64::from(down) * width);
+            (Schedule::Columns(across), ThreadMapping::Columns { rows: abreast, .. }) => {
+                let (down, room) = (variant.threads / across, u64::from(across) * abreast as u64);
+                let span = chooser.column_span(room, u64::from(down) * width);
                 let blocks = points.div_ceil(span);
                 let slots = inner_nodes(blocks, down * self.column_fan_in());
                 let slot_bytes =
-                    across as usize * struct_bytes(&launch.pass.element.repeat(abreast));
+                    across as usize * struct_bytes(&launch.kernel.element.repeat(abreast));
                 Grid { slot_bytes, ..trees(rows.div_ceil(room), span, blocks, slots) }
             }
             (Schedule::Blocks, _) => {
-                let rounds = job.block_rounds(round);
-                let blocks = points.div_ceil(round * rounds);
-                trees(rows, round * rounds / warps, blocks, inner_nodes(blocks, self.fan_in))
+                let iterations = chooser.block_rounds(round);
+                let blocks = points.div_ceil(round * iterations);
+                trees(rows, round * iterations / warps, blocks, inner_nodes(blocks, self.fan_in))
             }
-            (Schedule::Chain { rounds, .. } | Schedule::Pack(rounds), _) => {
-                chain(u64::from(rounds * WARP) * width)
+            (Schedule::Chain { iterations, .. } | Schedule::Pack(iterations), _) => {
+                chain(u64::from(iterations * WARP) * width)
             }
             (Schedule::Count, _) => chain(u64::from(WARP) * width),
-            (Schedule::Strands, _) => {
+            (Schedule::BlockSwizzle, _) => {
                 let strands = rows.div_ceil(launch.slice());
                 trees(strands, 0, rows.div_ceil(round * strands), 0)
             }
             (Schedule::Segments(tile), _) => {
                 // Blocks live long, so their number should fill the GPU exactly once.
-                let at_once = self.multiprocessors() * u64::from(class.resident);
+                let at_once = self.multiprocessors() * u64::from(variant.resident);
                 let span = (rows + points).div_ceil(at_once).max(threads.max(tile.into()));
                 let blocks = (rows + points).div_ceil(span);
                 trees(1, span, blocks, blocks)
             }
             (Schedule::Atomics, _) => scatter(round, self.busy_blocks),
             (Schedule::Bins(_), _) => scatter(round.max(POINTS_PER_BIN * bins), self.busy_blocks),
-            (Schedule::Private(_), _) => scatter(round * self.rounds, self.busy_blocks * 3 / 2),
-            (Schedule::Caches(_), _) => scatter(round * self.rounds, self.busy_blocks),
+            (Schedule::Private(_), _) => scatter(round * self.iterations, self.busy_blocks * 3 / 2),
+            (Schedule::Caches(_), _) => scatter(round * self.iterations, self.busy_blocks),
             _ => plain(rows.div_ceil(round)),
         }
     }
 }
 
-impl Job<'_> {
+impl Chooser<'_> {
     /// The rounds of a block that folds `round` points in each.
     fn block_rounds(&self, round: u64) -> u64 {
         // Fewer rounds make more blocks, for a fold that would otherwise leave the GPU idle.
@@ -189,7 +191,7 @@ impl Job<'_> {
             .rows
             .saturating_mul(in_row)
             .div_ceil(self.tuning.busy_blocks / 2)
-            .clamp(1, self.tuning.rounds);
+            .clamp(1, self.tuning.iterations);
         // The blocks of a row share it evenly.
         in_row.div_ceil(in_row.div_ceil(most).clamp(1, MAX_BLOCKS_PER_ROW)).max(1)
     }
@@ -199,14 +201,14 @@ impl Job<'_> {
         let (strips, in_row) = (self.rows.div_ceil(room), self.length.div_ceil(round));
         let wanted = strips.saturating_mul(in_row).div_ceil(4 * self.tuning.busy_blocks);
         // Each block posts a partial result, which should be small beside what it has read.
-        let least = (16 * self.tuning.rounds).div_ceil(round).max(self.tuning.rounds / 2);
+        let least = (16 * self.tuning.iterations).div_ceil(round).max(self.tuning.iterations / 2);
         let most = wanted.max(least).min(MAX_COLUMN_ROUNDS);
         round * in_row.div_ceil(in_row.div_ceil(most).max(1)).max(1)
     }
 
     /// Where a launch begins and ends along each outer axis.
     fn ranges<B>(&self, launch: &Launch<'_, B>) -> impl Iterator<Item = [u64; 2]> {
-        let rest = self.pass.outer[1..].iter().map(|&size| [0, self.extent(size)]);
+        let rest = self.kernel.outer[1..].iter().map(|&size| [0, self.extent(size)]);
         [[launch.slices().start, launch.slices().end]].into_iter().chain(rest)
     }
 

@@ -1,11 +1,11 @@
 //! The schedules of a pass whose points are independent.
 
-use accel_core::analysis::Stride;
-use accel_core::limits::MAX_RANK;
-use accel_core::plan::Joint;
-use accel_core::tile::{Cover, Run, VECTOR_BYTES};
+use accel_codegen::tile::{Run, ThreadMapping, VECTOR_BYTES};
+use accel_ir::limits::MAX_RANK;
+use accel_opt::analysis::Stride;
+use accel_opt::kernel::Fusion;
 
-use super::{Class, Job, MAX_TILE_WEIGHT, Schedule, dividing, power_within};
+use super::{Chooser, MAX_TILE_STATEMENTS, Schedule, Variant, dividing, power_within};
 
 /// Memory is read and written in pieces of this many bytes.
 const SECTOR_BYTES: u64 = 32;
@@ -16,23 +16,27 @@ const MANY_ACCESSES: usize = 6;
 /// Runs of this many bytes use memory well, wherever they lie.
 const LONG_RUN_BYTES: u64 = 128;
 
-impl Job<'_> {
-    pub(super) fn map(&self) -> Class {
-        let is_chain = self.pass.joint == Some(Joint::Stencils);
+impl Chooser<'_> {
+    pub(super) fn map(&self) -> Variant {
+        let is_chain = self.kernel.fusion == Some(Fusion::Stencils);
         let special = || if is_chain { self.boxes() } else { self.turn().or_else(|| self.boxes()) };
-        let is_plain = matches!(self.pass.joint, Some(Joint::ShortFolds(_))) || !self.is_large();
+        let is_plain =
+            matches!(self.kernel.fusion, Some(Fusion::ShortFolds(_))) || !self.is_large();
         if is_plain { self.flat() } else { special().unwrap_or_else(|| self.flat()) }
     }
 
-    fn flat(&self) -> Class {
-        let Job { pass, layout, tuning, .. } = *self;
+    fn flat(&self) -> Variant {
+        let (kernel, layout, tuning) = (self.kernel, self.layout, self.tuning);
         // A warp waits for its slowest point, so a loop should share it with few others.
-        let width =
-            if pass.outer.is_empty() || layout.has_loops { 1 } else { self.width(VECTOR_BYTES, 1) };
-        if !self.is_large() || pass.outer.len() < 2 {
+        let width = if kernel.outer.is_empty() || layout.has_loops {
+            1
+        } else {
+            self.width(VECTOR_BYTES, 1)
+        };
+        if !self.is_large() || kernel.outer.len() < 2 {
             return self.runs(Schedule::Map, width);
         }
-        let slices = self.extent(pass.outer[0]);
+        let slices = self.extent(kernel.outer[0]);
         let is_reread = layout.margins[0] != [0; 2]
             || layout.accesses.iter().any(|access| {
                 access.strides[0] == Stride::Invariant
@@ -40,35 +44,37 @@ impl Job<'_> {
             });
         let is_far =
             self.rows / slices * self.columns().sum::<usize>() as u64 >= FAR * tuning.large;
-        let schedule = if is_reread && is_far { Schedule::Strands } else { Schedule::Map };
-        let class = self.runs(schedule, width);
+        let schedule = if is_reread && is_far { Schedule::BlockSwizzle } else { Schedule::Map };
+        let variant = self.runs(schedule, width);
         // In a tile that may cross rows, each neighbour is loaded alone. Many such loads need
         // adjacent lanes to take adjacent points.
         if layout.has_margins
-            && !class.run().in_row
+            && !variant.run().in_row
             && layout.accesses.len() > MANY_ACCESSES
-            && pass.joint.is_none()
+            && kernel.fusion.is_none()
         {
             let run = Run { width: width.min(8), stride: tuning.threads as usize, in_row: false };
-            return self.class(schedule, Cover::Run(0, run), 1);
+            return self.variant(schedule, ThreadMapping::Run(0, run), 1);
         }
-        class
+        variant
     }
 
-    pub(super) fn boxes(&self) -> Option<Class> {
-        let (space, margins) = (&self.pass.outer, &self.layout.margins);
+    pub(super) fn boxes(&self) -> Option<Variant> {
+        let (space, margins) = (&self.kernel.outer, &self.layout.margins);
         let (last, reach) = (space.len() - 1, |axis: usize| margins[axis][0] + margins[axis][1]);
-        let is_wanted = self.pass.joint.is_some() || (0..last).any(|axis| reach(axis) > 0);
+        let is_wanted = self.kernel.fusion.is_some() || (0..last).any(|axis| reach(axis) > 0);
         if !is_wanted || self.layout.has_loops || !self.aligned {
             return None;
         }
-        let weight: usize = self.pass.chosen(|_| false).iter().map(|part| part.heft()).sum();
+        let statement_count: usize =
+            self.kernel.chosen(|_| false).iter().map(|part| part.size_bucket()).sum();
         let bytes: usize = self.columns().map(|bytes| bytes.max(4)).sum();
-        let mut room =
-            power_within((4 * MAX_TILE_WEIGHT / weight).min(2 * self.tuning.held_bytes / bytes));
+        let mut room = power_within(
+            (4 * MAX_TILE_STATEMENTS / statement_count).min(2 * self.tuning.held_bytes / bytes),
+        );
 
         let (mut unroll, natural) = ([1; MAX_RANK], VECTOR_BYTES / self.narrowest());
-        let natural = natural.min(if self.pass.joint.is_some() { 4 } else { 8 });
+        let natural = natural.min(if self.kernel.fusion.is_some() { 4 } else { 8 });
         let within = if last == 0 { natural } else { dividing(natural, self.extent(space[last])) };
         unroll[last] = within.max(natural.min(4)).min(room);
         room /= unroll[last];
@@ -90,23 +96,23 @@ impl Job<'_> {
             let [from, to] = self.interior(axis, unroll[axis] as u64, [0, extent]);
             (to - from) as f64 / extent as f64
         };
-        let cover = Cover::Boxes(unroll.map(|count| count as u8));
-        let class = Class {
+        let mapping = ThreadMapping::Boxes(unroll.map(|count| count as u8));
+        let variant = Variant {
             threads: self.tuning.threads / 2,
-            ..self.class(Schedule::Boxes, cover, within)
+            ..self.variant(Schedule::Boxes, mapping, within)
         };
-        let is_needed = self.pass.joint.is_some() || self.narrowest() < 4;
+        let is_needed = self.kernel.fusion.is_some() || self.narrowest() < 4;
         // Where runs would be slow too, boxes pay sooner.
         let most = self.tuning.edge_percent * if is_needed { 10 } else { 1 };
         let edges = 1.0 - (0..=last).map(share).product::<f64>();
-        (100.0 * edges <= f64::from(most)).then_some(class)
+        (100.0 * edges <= f64::from(most)).then_some(variant)
     }
 
     /// The part of `begin..end` along an axis that boxes of this extent fill, within the margins.
     pub(super) fn interior(&self, axis: usize, unroll: u64, [begin, end]: [u64; 2]) -> [u64; 2] {
         let ([before, after], extent) =
-            (self.layout.margins[axis], self.extent(self.pass.outer[axis]));
-        let is_last = axis + 1 == self.pass.outer.len();
+            (self.layout.margins[axis], self.extent(self.kernel.outer[axis]));
+        let is_last = axis + 1 == self.kernel.outer.len();
         // In a long row, boxes and edges share no sector.
         let sector = SECTOR_BYTES / self.narrowest() as u64;
         let step = if is_last && extent >= 64 * sector { unroll.max(sector) } else { unroll };
@@ -116,10 +122,10 @@ impl Job<'_> {
         [from, from + end.min(extent.saturating_sub(after)).saturating_sub(from) / step * step]
     }
 
-    fn turn(&self) -> Option<Class> {
-        let turned = || self.layout.accesses.iter().filter(|access| access.is_turned());
-        let (first, rank) = (turned().next()?, self.pass.outer.len());
-        let extent = |axis: usize| self.extent(self.pass.outer[axis]);
+    fn turn(&self) -> Option<Variant> {
+        let turned = || self.layout.accesses.iter().filter(|access| access.is_transposed());
+        let (first, rank) = (turned().next()?, self.kernel.outer.len());
+        let extent = |axis: usize| self.extent(self.kernel.outer[axis]);
         let (reading, writing) = (&first.order, &Vec::from_iter((0..rank).rev()));
         let long = |order: &[usize]| {
             Vec::from_iter(order.iter().copied().filter(|&axis| extent(axis) > 1))
@@ -138,8 +144,10 @@ impl Job<'_> {
         let points = power_within(
             (2 * self.tuning.shared_bytes / bytes).min(32 * self.tuning.threads as usize),
         );
-        let points = points
-            .min(self.tuning.threads as usize * power_within(MAX_TILE_WEIGHT / self.pass.heft()));
+        let points = points.min(
+            self.tuning.threads as usize
+                * power_within(MAX_TILE_STATEMENTS / self.kernel.size_bucket()),
+        );
         if reads == writes
             || shared.product::<u64>() * first.bytes as u64 >= LONG_RUN_BYTES
             || (2..=5).contains(&streams)
@@ -162,6 +170,6 @@ impl Job<'_> {
             logs[axis] += 1;
         }
         let order = std::array::from_fn(|k| reading.get(k).map_or(0, |&axis| axis as u8));
-        Some(self.class(Schedule::Turn { logs, order }, Cover::Turn, 1))
+        Some(self.variant(Schedule::Transpose { logs, order }, ThreadMapping::Transpose, 1))
     }
 }

@@ -13,16 +13,19 @@ mod scatter;
 mod sort;
 mod tuning;
 
+use accel_codegen::tile::{Run, ThreadMapping, Tiling, VECTOR_BYTES};
+use accel_codegen::variant::{SHORT, SizedKernel, power_within};
+use accel_ir::limits::MAX_RANK;
+use accel_ir::{Sizes, Type, struct_bytes};
+use accel_opt::kernel::{Fusion, Kernel, Purpose};
 pub use grid::Grid;
 pub use scatter::is_atomic;
 pub use sort::DIGITS;
 pub use tuning::Tuning;
 
-use accel_core::analysis::Layout;
-use accel_core::ir::{SizeId, Sizes, Type, struct_bytes};
-use accel_core::limits::MAX_RANK;
-use accel_core::plan::{Joint, Pass, Purpose};
-use accel_core::tile::{Cover, Run, Tiling, VECTOR_BYTES};
+/// What fusion assumes of a GPU.
+pub const COST_MODEL: accel_opt::CostModel =
+    accel_opt::CostModel { has_costly_arithmetic: false, stencil_tile: [4, 8, 2] };
 
 /// The threads of a warp.
 pub const WARP: u32 = 32;
@@ -34,11 +37,11 @@ pub enum Schedule {
     Map,
     /// The same, but consecutive blocks take the same part of consecutive slices along the first axis,
     /// so that what those share is still in the cache.
-    Strands,
+    BlockSwizzle,
     /// Each thread takes a box away from the edges. Other blocks take the points around those.
     Boxes,
     /// Each block reads a box in one order and writes it in another, through shared memory.
-    Turn {
+    Transpose {
         /// The logarithm of the box's extent along each axis.
         logs: [u8; MAX_RANK],
         /// The axes, from the one that moves the reads least.
@@ -60,7 +63,7 @@ pub enum Schedule {
     /// Each row is scanned by one block or more.
     Chain {
         /// The tiles of each thread.
-        rounds: u32,
+        iterations: u32,
         /// How many of those fit in its registers. If not all, it fetches each twice.
         held: u32,
     },
@@ -84,7 +87,7 @@ pub enum Schedule {
 
 /// A size class: all that a kernel is specialised for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Class {
+pub struct Variant {
     /// Who does the work.
     pub schedule: Schedule,
     /// The threads of a block.
@@ -95,130 +98,106 @@ pub struct Class {
     pub tiling: Tiling,
 }
 
-impl Class {
+impl Variant {
     /// The run of a tile along the innermost axis that threads share.
     pub fn run(&self) -> Run {
-        match self.tiling.cover {
-            Cover::Run(_, run) | Cover::Columns { steps: run, .. } => run,
-            Cover::Rows(_) | Cover::Boxes(_) | Cover::Turn | Cover::Lines(_) => Run::adjacent(1),
+        match self.tiling.mapping {
+            ThreadMapping::Run(_, run) | ThreadMapping::Columns { steps: run, .. } => run,
+            ThreadMapping::Rows(_)
+            | ThreadMapping::Boxes(_)
+            | ThreadMapping::Transpose
+            | ThreadMapping::Custom => Run::adjacent(1),
         }
     }
 }
 
 /// Unrolling stops where a tile would have more statements than this: such a pass is bound by
 /// arithmetic, and would only compile slowly.
-const MAX_TILE_WEIGHT: usize = 1024;
+const MAX_TILE_STATEMENTS: usize = 1024;
 /// Or where its elements would take more registers than there are to spare.
 const MAX_TILE_BYTES: usize = 256;
-
-/// The greatest power of two that is at most `limit`, or 1.
-fn power_within(limit: usize) -> usize {
-    1 << limit.max(1).ilog2()
-}
 
 /// The greatest power of two up to `width` that divides `extent`.
 fn dividing(width: usize, extent: u64) -> usize {
     1 << width.ilog2().min(extent.trailing_zeros())
 }
 
-/// A pass at some sizes.
+/// Chooses the variant of a kernel for one launch.
 #[derive(Clone, Copy)]
-struct Job<'a> {
+struct Chooser<'a> {
+    sized: SizedKernel<'a>,
     tuning: &'a Tuning,
-    pass: &'a Pass,
-    layout: &'a Layout,
-    sizes: &'a Sizes,
     /// As in [`Tiling`].
     aligned: bool,
-    /// The points of the outer loop.
-    rows: u64,
-    /// Those of the inner loop; 1 if there is none.
-    length: u64,
+}
+
+impl<'a> std::ops::Deref for Chooser<'a> {
+    type Target = SizedKernel<'a>;
+
+    fn deref(&self) -> &SizedKernel<'a> {
+        &self.sized
+    }
 }
 
 impl Tuning {
-    fn job<'a>(&'a self, pass: &'a Pass, sizes: &'a Sizes, aligned: bool) -> Job<'a> {
-        let (rows, inner) = (sizes.count(&pass.outer), pass.inner.as_deref().unwrap_or_default());
-        Job {
-            tuning: self,
-            pass,
-            layout: pass.layout(),
-            sizes,
-            aligned,
-            rows,
-            length: sizes.count(inner),
-        }
+    fn chooser<'a>(&'a self, kernel: &'a Kernel, sizes: &'a Sizes, aligned: bool) -> Chooser<'a> {
+        Chooser { sized: SizedKernel::new(kernel, sizes, self.large), tuning: self, aligned }
     }
 
     /// Whether a joint pass is better than its parts.
-    pub fn suits(&self, pass: &Pass, sizes: &Sizes) -> bool {
-        let job = self.job(pass, sizes, true);
-        match pass.joint {
-            _ if job.rows == 0 || job.length == 0 => false,
-            Some(Joint::Rows) => job.team().is_some(),
-            Some(Joint::Stencils) => job.is_large() && job.boxes().is_some(),
-            Some(Joint::ShortFolds(length)) => job.suits_short_folds(sizes[length] as u64),
+    pub fn suits(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
+        let chooser = self.chooser(kernel, sizes, true);
+        match kernel.fusion {
+            _ if chooser.rows == 0 || chooser.length == 0 => false,
+            Some(Fusion::Rows) => chooser.team().is_some(),
+            Some(Fusion::Stencils) => chooser.is_large() && chooser.boxes().is_some(),
+            Some(Fusion::ShortFolds(length)) => chooser.suits_short_folds(sizes[length] as u64),
             None => true,
         }
     }
 
     /// The class of a pass, which must suit its sizes. `aligned` is as in [`Tiling`].
-    pub fn classify(&self, pass: &Pass, sizes: &Sizes, aligned: bool) -> Class {
-        let job = self.job(pass, sizes, aligned);
-        let mut class = match &pass.purpose {
-            Purpose::Map => job.map(),
-            Purpose::Fold => job.fold(),
-            Purpose::Segments => job.segments(),
-            Purpose::Scan(carried) => job.scan(carried),
+    pub fn choose_variant(&self, kernel: &Kernel, sizes: &Sizes, aligned: bool) -> Variant {
+        let chooser = self.chooser(kernel, sizes, aligned);
+        let mut variant = match &kernel.purpose {
+            Purpose::Map => chooser.map(),
+            Purpose::Fold => chooser.fold(),
+            Purpose::Segments => chooser.segments(),
+            Purpose::Scan(carried) => chooser.scan(carried),
             Purpose::Scatter { shape, fieldwise } => {
-                job.scatter(fieldwise.as_deref(), sizes.count(shape))
+                chooser.scatter(fieldwise.as_deref(), sizes.count(shape))
             }
         };
-        class.tiling.short = class.tiling.short.or_else(|| job.short_folds());
-        class.resident = class.resident.min(self.resident_threads / class.threads).max(1);
-        class
+        variant.tiling.short = variant.tiling.short.or_else(|| chooser.short_folds());
+        variant.resident = variant.resident.min(self.resident_threads / variant.threads).max(1);
+        variant
     }
 }
 
-impl Job<'_> {
-    fn is_large(&self) -> bool {
-        self.rows.saturating_mul(self.length) >= self.tuning.large
-    }
-
-    fn extent(&self, size: SizeId) -> u64 {
-        self.sizes[size] as u64
-    }
-
+impl Chooser<'_> {
     /// The class in which the addresses of a tile are aligned to `unit` elements, where the sizes allow.
-    fn class(&self, schedule: Schedule, cover: Cover, unit: usize) -> Class {
-        let Job { pass, layout, tuning, .. } = *self;
-        // Beside an extent of zero, the others must still fit.
-        let points = |shape: &[SizeId]| {
-            shape.iter().fold(1u64, |all, &n| all.saturating_mul(self.extent(n).max(1)))
-        };
-        let shapes =
-            pass.operands().map(|operand| &operand.shape).chain([&pass.outer]).chain(&pass.inner);
-        let largest = shapes.map(|shape| points(shape)).max().unwrap_or(0);
-        let index = if largest < tuning.narrow_limit { Type::U32 } else { Type::U64 };
+    fn variant(&self, schedule: Schedule, mapping: ThreadMapping, unit: usize) -> Variant {
+        let (SizedKernel { kernel, layout, .. }, tuning) = (self.sized, self.tuning);
+        let index = if self.is_narrow(tuning.narrow_limit) { Type::U32 } else { Type::U64 };
 
         // The addresses of a dense pass with one loop hold no size once they are simplified.
         let is_flat = layout.is_dense
-            && (pass.outer.is_empty() || pass.inner.is_none())
-            && pass.joint.is_none();
+            && (kernel.outer.is_empty() || kernel.inner.is_none())
+            && kernel.fusion.is_none();
         let unit = unit.min(VECTOR_BYTES / self.narrowest());
         let mut marks = 0;
         for (bit, &size) in layout.sizes.iter().enumerate() {
-            let is_asked = unit > 1 && !is_flat && (self.is_large() || pass.joint.is_some());
+            let is_asked = unit > 1 && !is_flat && (self.is_large() || kernel.fusion.is_some());
             marks |= u32::from(is_asked && self.sizes[size] % unit as i64 == 0) << bit;
         }
         let multiples = (if marks == 0 { 1 } else { unit as u32 }, marks);
-        let tiling = Tiling { index, aligned: self.aligned, cover, multiples, short: None };
-        Class { schedule, threads: tuning.threads, resident: 1, tiling }
+        let tiling = Tiling { index, aligned: self.aligned, mapping, multiples, short: None };
+        Variant { schedule, threads: tuning.threads, resident: 1, tiling }
     }
 
     /// A class whose tiles are runs along the innermost loop that threads share.
-    fn runs(&self, schedule: Schedule, width: usize) -> Class {
-        let space = self.pass.inner.as_ref().unwrap_or(&self.pass.outer);
+    fn runs(&self, schedule: Schedule, width: usize) -> Variant {
+        let space = self.kernel.inner.as_ref().unwrap_or(&self.kernel.outer);
         let last = space.last().map_or(1, |&size| self.extent(size));
         // A tile that lies within a row finds its row once, and a shorter one may pay for that.
         let within = dividing(width, last);
@@ -228,17 +207,24 @@ impl Job<'_> {
             && space.len() > 1
             && (within == width || within >= 4);
         let run = Run { in_row, ..Run::adjacent(if in_row { within } else { width }) };
-        self.class(schedule, Cover::Run(self.pass.inner.is_some().into(), run), run.width)
+        self.variant(
+            schedule,
+            ThreadMapping::Run(self.kernel.inner.is_some().into(), run),
+            run.width,
+        )
     }
 
     /// The element sizes of the columns that the points touch. Scalars are loaded before a tile, and
     /// a row's results are stored after it.
     fn columns(&self) -> impl Iterator<Item = usize> + Clone {
-        let rank = self.pass.outer.len() + self.pass.inner.as_ref().map_or(0, Vec::len);
-        let reads = self.pass.reads.iter().filter(|read| !read.shape.is_empty());
-        let is_scattered = matches!(self.pass.purpose, Purpose::Scatter { .. });
-        let writes =
-            self.pass.writes.iter().filter(move |write| write.shape.len() == rank && !is_scattered);
+        let rank = self.kernel.outer.len() + self.kernel.inner.as_ref().map_or(0, Vec::len);
+        let reads = self.kernel.reads.iter().filter(|read| !read.shape.is_empty());
+        let is_scattered = matches!(self.kernel.purpose, Purpose::Scatter { .. });
+        let writes = self
+            .kernel
+            .writes
+            .iter()
+            .filter(move |write| write.shape.len() == rank && !is_scattered);
         reads.chain(writes).map(|operand| operand.ty.bytes())
     }
 
@@ -248,10 +234,10 @@ impl Job<'_> {
 
     /// The most points that a tile can afford, if each keeps `held` bytes while threads cooperate.
     fn affordable(&self, held: usize) -> usize {
-        let by_code = MAX_TILE_WEIGHT / self.pass.heft();
-        let by_short_folds = self
-            .short_folds()
-            .map_or(usize::MAX, |n| 4 * MAX_TILE_WEIGHT / (self.pass.heft() * n.max(1) as usize));
+        let by_code = MAX_TILE_STATEMENTS / self.kernel.size_bucket();
+        let by_short_folds = self.short_folds().map_or(usize::MAX, |n| {
+            4 * MAX_TILE_STATEMENTS / (self.kernel.size_bucket() * n.max(1) as usize)
+        });
         let by_registers =
             (MAX_TILE_BYTES / self.columns().sum::<usize>().max(1)).min(MAX_TILE_BYTES / 2 / held);
         power_within(by_code.min(by_short_folds).min(by_registers))

@@ -1,11 +1,11 @@
 //! The schedules of a scatter.
 
-use accel_core::exec::Launch;
-use accel_core::ir::{Binary, Sizes, Type};
-use accel_core::plan::Pass;
-use accel_core::tile::VECTOR_BYTES;
+use accel_codegen::tile::VECTOR_BYTES;
+use accel_ir::{Binary, Sizes, Type};
+use accel_opt::kernel::Kernel;
+use accel_runtime::exec::Launch;
 
-use super::{Class, Job, Schedule, Tuning, WARP, power_within, struct_bytes};
+use super::{Chooser, Schedule, Tuning, Variant, WARP, power_within, struct_bytes};
 
 /// A block has bins of its own only if it brings this many points for each.
 pub(super) const POINTS_PER_BIN: u64 = 8;
@@ -27,20 +27,21 @@ pub fn is_atomic(op: Binary, ty: Type) -> bool {
 impl Tuning {
     /// The most additions in a row that a scatter makes towards one element: those of a thread or a
     /// block into a bin of its own, and then one for each block.
-    pub fn longest_sum(&self, pass: &Pass, sizes: &Sizes) -> u64 {
-        let (class, points) = (self.classify(pass, sizes, true), sizes.count(&pass.outer));
-        let blocks = self.grid::<()>(&class, &Launch::whole(pass, sizes)).blocks.max(1);
-        match class.schedule {
-            Schedule::Private(_) => points / (blocks * u64::from(class.threads)) + blocks,
+    pub fn longest_sum(&self, kernel: &Kernel, sizes: &Sizes) -> u64 {
+        let (variant, points) =
+            (self.choose_variant(kernel, sizes, true), sizes.count(&kernel.outer));
+        let blocks = self.grid::<()>(&variant, &Launch::whole(kernel, sizes)).blocks.max(1);
+        match variant.schedule {
+            Schedule::Private(_) => points / (blocks * u64::from(variant.threads)) + blocks,
             Schedule::Bins(_) => points / blocks + blocks,
             _ => points,
         }
     }
 }
 
-impl Job<'_> {
-    pub(super) fn scatter(&self, fieldwise: Option<&[Binary]>, bins: u64) -> Class {
-        let (tuning, element) = (self.tuning, &self.pass.element);
+impl Chooser<'_> {
+    pub(super) fn scatter(&self, fieldwise: Option<&[Binary]>, bins: u64) -> Variant {
+        let (tuning, element) = (self.tuning, &self.kernel.element);
         let (bytes, threads) = (struct_bytes(element), tuning.threads as usize);
         let has_atomics = fieldwise
             .is_some_and(|ops| ops.iter().zip(element).all(|(&op, &ty)| is_atomic(op, ty)));
@@ -61,9 +62,10 @@ impl Job<'_> {
         } else {
             Schedule::Atomics
         };
-        let is_light = matches!(schedule, Schedule::Bins(_)) && self.pass.joint.is_none();
+        let is_light = matches!(schedule, Schedule::Bins(_)) && self.kernel.fusion.is_none();
         let tile_bytes = if is_light { tuning.fold_tile_bytes } else { VECTOR_BYTES };
-        let width = if self.pass.outer.is_empty() { 1 } else { self.width(tile_bytes, 4 + bytes) };
+        let width =
+            if self.kernel.outer.is_empty() { 1 } else { self.width(tile_bytes, 4 + bytes) };
         self.runs(schedule, width)
     }
 }

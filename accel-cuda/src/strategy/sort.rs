@@ -1,6 +1,6 @@
 //! How a sort is cut up.
 
-use accel_core::ir::Type;
+use accel_ir::Type;
 
 use super::Tuning;
 

@@ -1,6 +1,6 @@
 //! The numbers behind the schedules.
 
-use accel_core::tile::MAX_SHIFT;
+use accel_codegen::variant::NARROW_LIMIT;
 
 use crate::driver::Properties;
 
@@ -19,7 +19,7 @@ pub struct Tuning {
     /// The bytes of its narrowest column that a thread folds in one round.
     pub fold_tile_bytes: usize,
     /// The rounds of a warp that works on a row alone, or with the others of a busy grid.
-    pub rounds: u64,
+    pub iterations: u64,
     /// The number of blocks that keeps the GPU busy.
     pub busy_blocks: u64,
     /// The threads that one multiprocessor holds at a time.
@@ -57,7 +57,7 @@ impl Tuning {
             threads: THREADS,
             fan_in: 256,
             fold_tile_bytes: 32,
-            rounds: 8,
+            iterations: 8,
             busy_blocks: u64::from(resident_threads / THREADS * multiprocessors).max(4),
             resident_threads,
             large: 1 << 16,
@@ -67,7 +67,7 @@ impl Tuning {
             shared_bytes: 16 << 10,
             private_bytes: 48 << 10,
             locks: 1 << 18,
-            narrow_limit: (1 << 31) - 4 * MAX_SHIFT,
+            narrow_limit: NARROW_LIMIT,
             max_arguments: 500,
             staging_bytes: 2 << 20,
         }

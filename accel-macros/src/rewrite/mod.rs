@@ -28,7 +28,6 @@ mod syntax;
 mod tests;
 
 pub use function::{expand_exp, expand_function};
-
 use proc_macro2::{Ident, Span};
 use quote::format_ident;
 

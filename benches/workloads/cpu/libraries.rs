@@ -27,7 +27,10 @@ fn product(cpu: &Cpu, side: usize) -> Outcome<([f64; 2], f64)> {
     let view = ndarray::ArrayView2::from_shape([side, side], m.as_slice()?)?;
     let pairs = ours.call(&m)?.to_vec()?.into_iter().zip(view.dot(&view));
     let gap = pairs.map(|(a, b)| (a - b).abs().into()).fold(0.0, f64::max);
-    let bare = || Ok(view.dot(&view)).map(drop);
+    let bare = || {
+        std::hint::black_box(view.dot(&view));
+        Ok(())
+    };
     Ok((milliseconds_in_turns([&|| ours.call(&m).map(drop), &bare])?, gap))
 }
 

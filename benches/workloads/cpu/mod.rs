@@ -31,10 +31,11 @@ type Peer = fn(&Race) -> Outcome<f64>;
 
 /// The version of a workload with rayon, and the one with ndarray if that can say it.
 fn peers(name: &str) -> Outcome<(Peer, Option<Peer>)> {
-    use {
-        idiomatic as nd, rayon_folds as folds, rayon_grids as grids, rayon_maps as maps,
-        rayon_scans as scans,
-    };
+    use idiomatic as nd;
+    use rayon_folds as folds;
+    use rayon_grids as grids;
+    use rayon_maps as maps;
+    use rayon_scans as scans;
     Ok(match name {
         "saxpy" => (maps::saxpy, Some(nd::saxpy)),
         "dot" | "tiny" => (folds::dot, Some(nd::dot)),

@@ -2,7 +2,8 @@
 //! that runs points is compiled once.
 
 use accel::*;
-use accel_core::array::{Host, RawArray, from_raw, raw};
+use accel_core::lang::{from_raw, raw};
+use accel_runtime::array::{Host, RawArray};
 
 use super::elements::Sample;
 use crate::cases::random_bits;

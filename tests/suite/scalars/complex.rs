@@ -85,6 +85,7 @@ fn nothing_overflows_on_the_way(on: &Target) {
         let inputs =
             vector(&[[real(large), real(small), corner, eighth, Complex::new(beyond, turn.arg())]]);
         let results = inputs.map(|[large, small, corner, eighth, beyond]| {
+            #[allow(clippy::eq_op)]
             let quotients =
                 [large / large, (small - small) / small, large.inv(), small.inv(), corner / corner];
             (quotients, [corner.ln(), (eighth * eighth).scale(0.5), beyond.exp().scale(0.5)])

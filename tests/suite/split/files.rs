@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use accel::*;
-use accel_core::exec::Splitting;
-use accel_core::settings::Synchrony;
+use accel_runtime::exec::Splitting;
+use accel_runtime::settings::Synchrony;
 use tempfile::TempDir;
 
 use super::noise;

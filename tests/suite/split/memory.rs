@@ -1,11 +1,11 @@
 //! Programs that are larger than the memory of their device.
 
 use accel::*;
-use accel_core::exec::Splitting;
-use accel_core::settings::Synchrony;
 use accel_cuda::runtime::Options;
 use accel_cuda::strategy::Tuning;
 use accel_emulator::SHRUNKEN;
+use accel_runtime::exec::Splitting;
+use accel_runtime::settings::Synchrony;
 
 use super::noise;
 use crate::harness::{IN_CHUNKS, Rig, SHRUNKEN_CPU, Suite, assert_same, cpu_with, shrunken, tests};

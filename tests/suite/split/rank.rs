@@ -4,9 +4,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use accel::*;
-use accel_core::array::RawArray;
-use accel_core::exec::{Engine, Group, Request, Routine, Splitting};
-use accel_core::ir::Program;
+use accel_ir::Program;
+use accel_runtime::array::RawArray;
+use accel_runtime::exec::{Collective, Engine, Request, Routine, Splitting};
 
 use super::{Members, joins, noise};
 use crate::harness::{Machine, SHARED, SHRUNKEN_CPU, Target, cpu_with};
@@ -50,9 +50,9 @@ pub fn run(task: &str) -> ExitCode {
 
 /// Gathers every result, so that tests can read them as on any back end.
 #[derive(Debug)]
-struct Gathering(Arc<dyn Group>);
+struct Gathering(Arc<dyn Collective>);
 
-struct Gathered(Arc<dyn Group>, Arc<dyn Routine>);
+struct Gathered(Arc<dyn Collective>, Arc<dyn Routine>);
 
 fn gathering(ranks: &Ranks) -> Target {
     Target::shrunken(__rt::from_engine(Arc::new(Gathering(__rt::group_of(ranks)))))

@@ -3,7 +3,7 @@
 use std::ffi::c_long;
 use std::fmt::{self, Display};
 
-use crate::ir::Type;
+use accel_ir::Type;
 
 /// Each type that both sides have, with its code in a header, its name in NumPy and that in Rust.
 const TYPES: [(Type, &str, &str, &str); 14] = [

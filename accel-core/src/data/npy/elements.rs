@@ -6,13 +6,14 @@
 use std::fmt::Display;
 use std::io::{self, Read};
 
+use accel_ir::Type;
+use accel_ir::error::{Error, ErrorKind, Result, reworded};
+use accel_runtime::array::Host;
+
 use super::NpyHeader;
 use super::origin::Origin;
-use crate::array::{Array, Host};
 use crate::data::fortran;
-use crate::error::{Error, ErrorKind, Result, reworded};
-use crate::ir::Type;
-use crate::lang::{Dim, Prim};
+use crate::lang::{Array, Dim, Prim};
 
 /// A stream must deliver one part in this many before the whole is allocated.
 const SHARE: u128 = 8;

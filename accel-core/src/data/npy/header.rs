@@ -3,22 +3,21 @@
 use std::io::Read;
 use std::path::Path;
 
+use accel_ir::error::{ErrorKind, Result, internal};
+use accel_ir::{Type, element_count};
 use ndarray_npy::npy::header::{Header, Layout};
 
 use super::dtype::{self, Dtype};
 use super::origin::{self, Origin};
 use super::{elements, text};
-use crate::array::Array;
-use crate::error::{ErrorKind, Result, internal};
-use crate::ir::{Type, element_count};
-use crate::lang::{Dim, Prim};
+use crate::lang::{Array, Dim, Prim};
 
 /// The type and the shape of the array in a `.npy` file, found without reading its elements. Needs
 /// the feature `npy`.
 ///
 /// ```
 /// # use accel::*;
-/// # use accel_core::data::NpyHeader;
+/// # use crate::data::NpyHeader;
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("xs.npy");
 /// # Vector::from(vec![0.5f64]).save_npy(&path)?;
@@ -48,7 +47,7 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use accel_core::data::NpyHeader;
+    /// # use crate::data::NpyHeader;
     /// # let folder = tempfile::tempdir().unwrap();
     /// # let path = folder.path().join("m.npy");
     /// run(fill([2, 3], 0u8))?.save_npy(&path)?;
@@ -70,7 +69,7 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use accel_core::data::NpyHeader;
+    /// # use crate::data::NpyHeader;
     /// let mut bytes = Vec::new();
     /// Vector::from(vec![7u8, 8]).write_npy(&mut bytes)?;
     /// let mut reader = &bytes[..];
@@ -90,7 +89,7 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use accel_core::data::NpyHeader;
+    /// # use crate::data::NpyHeader;
     /// let mut bytes = Vec::new();
     /// run(iota(2))?.write_npy(&mut bytes)?;
     /// Scalar::new(true).write_npy(&mut bytes)?;
@@ -110,7 +109,7 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use accel_core::data::NpyHeader;
+    /// # use crate::data::NpyHeader;
     /// # let mut bytes = Vec::new();
     /// run(fill([2, 0], 0.5))?.write_npy(&mut bytes)?;
     /// assert_eq!(NpyHeader::read(&bytes[..])?.shape(), [2, 0]);
@@ -125,7 +124,7 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use accel_core::data::NpyHeader;
+    /// # use crate::data::NpyHeader;
     /// # let mut bytes = Vec::new();
     /// Scalar::new(1i16).write_npy(&mut bytes)?;
     /// assert_eq!(NpyHeader::read(&bytes[..])?.dtype(), "int16");
@@ -139,7 +138,7 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use accel_core::data::NpyHeader;
+    /// # use crate::data::NpyHeader;
     /// # let mut bytes = Vec::new();
     /// Scalar::new(1i16).write_npy(&mut bytes)?;
     /// let header = NpyHeader::read(&bytes[..])?;
@@ -155,7 +154,7 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use accel_core::data::NpyHeader;
+    /// # use crate::data::NpyHeader;
     /// # let mut bytes = Vec::new();
     /// run(fill([2, 3], 0.5))?.write_npy(&mut bytes)?;
     /// assert!(!NpyHeader::read(&bytes[..])?.is_fortran_order());

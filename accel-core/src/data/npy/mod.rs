@@ -18,13 +18,12 @@ mod text;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use accel_ir::error::Result;
 pub use header::NpyHeader;
 pub use saved::ToNpy;
 
 use self::origin::Origin;
-use crate::array::Array;
-use crate::error::Result;
-use crate::lang::{Dim, Prim};
+use crate::lang::{Array, Dim, Prim};
 
 impl<T: Prim, D: Dim> Array<T, D> {
     /// The array in a `.npy` file, of either byte order, in C or Fortran order. Needs the feature
@@ -34,7 +33,7 @@ impl<T: Prim, D: Dim> Array<T, D> {
     /// but 0 is a true `bool`.
     ///
     /// # Errors
-    /// | [`ErrorKind`](crate::error::ErrorKind) | When |
+    /// | [`ErrorKind`](accel_ir::error::ErrorKind) | When |
     /// |---|---|
     /// | `Io` | The file cannot be read |
     /// | `Format` | It is no `.npy` file, or has more or less data than its header says |
@@ -92,8 +91,8 @@ impl<T: Prim, D: Dim> Array<T, D> {
     /// the array after what was written to it before. No extension is added to `path`.
     ///
     /// # Errors
-    /// [`ErrorKind::Io`](crate::error::ErrorKind::Io) if the file or its folder cannot be written,
-    /// [`ErrorKind::ElementType`](crate::error::ErrorKind::ElementType) for `bf16`, which NumPy
+    /// [`ErrorKind::Io`](accel_ir::error::ErrorKind::Io) if the file or its folder cannot be written,
+    /// [`ErrorKind::ElementType`](accel_ir::error::ErrorKind::ElementType) for `bf16`, which NumPy
     /// lacks, and those of [`download`](Self::download).
     ///
     /// ```

@@ -6,13 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use accel_ir::Type;
+use accel_ir::error::{ErrorKind, Result, Site};
+use accel_runtime::array::{Backing, Column, RawArray, Store};
+
 use super::origin::{self, Named};
 use super::{NpyHeader, elements, positions};
-use crate::array::{Array, Backing, Column, RawArray, Store, from_raw};
 use crate::data::fortran;
-use crate::error::{ErrorKind, Result, Site};
-use crate::ir::Type;
-use crate::lang::{Dim, Prim};
+use crate::lang::{Array, Dim, Prim, from_raw};
 
 /// The elements of an open file.
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, ErrorKind, Result, Site};
+use accel_ir::error::{Error, ErrorKind, Result, Site};
 
 #[derive(Clone, Copy)]
 pub(super) struct Origin<'a> {

@@ -4,18 +4,18 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use accel_ir::Type;
+use accel_ir::error::{ErrorKind, Result, Site, internal};
+use accel_runtime::array::Store;
+use accel_runtime::exec::{Destination, Inputs, Results, Sink};
+use accel_trace::View;
 use parking_lot::{Mutex, RwLock};
 
 use super::opened::{Opened, stamp};
 use super::origin::Named;
 use super::replace::{Replacement, Target};
 use super::{header, positions};
-use crate::array::{Array, Store};
-use crate::error::{ErrorKind, Result, Site, internal};
-use crate::exec::{Destination, Sink};
-use crate::ir::Type;
-use crate::lang::{Acc, Arrays, Dim, Inputs, Now, Prim, Results, Source, Views};
-use crate::trace::View;
+use crate::lang::{Acc, Array, Arrays, Dim, Now, Prim, Source, Views};
 
 /// A computation whose result goes to a `.npy` file, as [`Acc::to_npy`] makes it. It can only be run,
 /// by itself or in a tuple or a `Vec` with others.

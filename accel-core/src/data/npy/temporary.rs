@@ -66,7 +66,8 @@ mod nameless {
 
     /// Not every file system has such files, and only `/proc` lets any user name one.
     pub fn open(folder: &Path, mut options: OpenOptions) -> Option<File> {
-        let file = options.custom_flags(libc::O_TMPFILE).open(folder).ok()?;
+        let file =
+            options.custom_flags(rustix::fs::OFlags::TMPFILE.bits() as i32).open(folder).ok()?;
         descriptor(&file).exists().then_some(file)
     }
 

@@ -5,10 +5,10 @@
 
 use std::io::Read;
 
+use accel_ir::error::{Error, ErrorKind, Result};
 use ndarray_npy::npy::header::Header;
 
 use super::origin::Origin;
-use crate::error::{Error, ErrorKind, Result};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// The most that a header may take with its padding, which is all that version 1.0 can express.

@@ -3,10 +3,11 @@
 //! An accumulator is an element, except that halves which the operator computes are held as `f32`
 //! and rounded once, in the result.
 
+use accel_ir::Type;
+use accel_ir::error::Site;
+use accel_trace::{Function, Handle, Handles, View};
+
 use super::primitive::generate;
-use crate::error::Site;
-use crate::ir::Type;
-use crate::trace::{Function, Handle, Handles, View};
 
 pub(super) struct Accumulator {
     site: Site,

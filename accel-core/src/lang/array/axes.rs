@@ -1,16 +1,16 @@
 //! Changes of index space along one axis. Like those of `reindex`, each fuses into what reads it.
 
+use accel_ir::error::{Result, Site};
+use accel_ir::{Binary, Check, Fault, Rule, SizeOp, Type};
 use accel_macros::also_method;
+use accel_trace::scalar::{self, size};
+use accel_trace::{Handle, Handles, Recipe, Ref, View};
 
 use super::primitive::{either, generate, or_poison, plus};
 use super::reindex::moved;
-use crate::error::{Result, Site};
-use crate::ir::{Binary, Check, Fault, Rule, SizeOp, Type};
 use crate::lang::acc::require_axis;
 use crate::lang::size::at_least;
 use crate::lang::{Acc, Dim, Dim1, Elt, HasAxis, Int, IntoAcc, IntoSize, Size};
-use crate::trace::scalar::{self, size};
-use crate::trace::{Handle, Handles, Recipe, Ref, View};
 
 const NEGATIVE: &str = "the count {0} is negative";
 

@@ -1,11 +1,13 @@
 //! Choices and loops over whole arrays.
 
+use accel_ir::error::{ErrorKind, Site};
+use accel_runtime::exec::Lengths;
+use accel_trace::{Head, View, control};
+
 use super::primitive::store;
-use crate::error::{ErrorKind, Site};
 use crate::lang::arrays::{build, typed};
 use crate::lang::size::at_least;
-use crate::lang::{Acc, Arrays, Dim0, IntoAcc, IntoSize, Lengths, Views, views};
-use crate::trace::{Head, View, control};
+use crate::lang::{Acc, Arrays, Dim0, IntoAcc, IntoSize, Views, views};
 
 /// New parameters for a group, and the same without their types.
 pub(in crate::lang) fn parameters<A: Arrays>(

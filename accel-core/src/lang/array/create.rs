@@ -1,10 +1,11 @@
 //! Arrays from nothing, or from the host.
 
-use crate::error::Site;
+use accel_ir::error::Site;
+use accel_trace::{Handles, Recipe};
+
 use crate::lang::elt::flatten;
 use crate::lang::index::checked_shape;
 use crate::lang::{Acc, Dim, Dim0, Dim1, Elt, IntoAcc, IntoShape, IntoSize, Lift};
-use crate::trace::{Handles, Recipe};
 
 /// An array that exists, as a computation. Nothing is copied or transferred yet.
 ///

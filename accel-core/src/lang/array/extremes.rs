@@ -1,12 +1,12 @@
 //! The least and the greatest elements, and where they are.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Fold, Kind, Rule, Type, Unary};
 use accel_macros::also_method;
+use accel_trace::{Handle, Handles, Recipe, Ref, View};
 
 use super::fold::fold_axes;
-use crate::error::Site;
-use crate::ir::{Binary, Fold, Kind, Rule, Type, Unary};
 use crate::lang::{Acc, Dim, Dim0, Elt, Exp, HasAxis, IntoAcc, Ordered};
-use crate::trace::{Handle, Handles, Recipe, Ref, View};
 
 /// The form of `Min` or `Max` in which a NaN wins.
 fn strict(op: Binary, ty: Type) -> Binary {

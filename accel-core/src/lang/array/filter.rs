@@ -1,19 +1,19 @@
 //! Operations whose length depends on the elements. The host waits for that length.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Type, Unary};
 use accel_macros::also_method;
+use accel_trace::scalar::{int, truth};
+use accel_trace::{Handle, View};
 
 use super::fold::{fold_axes, tested};
 use super::order::{SortKey, compare};
 use super::primitive::{Entry, Side, by, either, generate, one, pack, plus, scan};
 use super::reindex::flattened;
 use super::segments::Offsets;
-use crate::error::Site;
-use crate::ir::{Binary, Type, Unary};
 use crate::lang::acc::count;
 use crate::lang::elt::{assemble, flatten, handles};
 use crate::lang::{Acc, Dim, Dim1, Elt, Exp, ExpOf, HasAxis, IntoAcc, IntoExp, Lift};
-use crate::trace::scalar::{int, truth};
-use crate::trace::{Handle, View};
 
 /// 1 where the first column of `flags` is true, else 0.
 fn counted(site: Site, flags: &View) -> View {

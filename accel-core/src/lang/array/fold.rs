@@ -1,16 +1,16 @@
 //! Folds.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Fold, Kind, Rule, Type};
 use accel_macros::also_method;
+use accel_trace::{Recipe, Ref, View};
 
 use super::accumulator::Accumulator;
 use super::axes::moved_last;
 use super::primitive::{generate, one, operator, or_poison};
-use crate::error::Site;
-use crate::ir::{Binary, Fold, Kind, Rule, Type};
 use crate::lang::acc::count;
 use crate::lang::elt::{assemble, handles};
 use crate::lang::{Acc, Dim, Dim0, Elt, ExpOf, Float, HasAxis, IntoAcc, IntoExp, Num};
-use crate::trace::{Recipe, Ref, View};
 
 /// Folds away all but the first `kept` axes.
 pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(

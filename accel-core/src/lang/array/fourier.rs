@@ -6,18 +6,18 @@
 
 use std::f64::consts::PI;
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, FFT_HEADROOM, Library, Rule, SizeOp, Type, Unary};
+use accel_trace::complex::multiply_in_range as times;
+use accel_trace::scalar::{size, zero};
+use accel_trace::{Handle, Handles, Head, Ref, View, control};
 use num_complex::Complex;
 
 use super::fold::fold_axes;
 use super::primitive::{either, generate, library, one, parameter_like, shaped, store};
-use crate::error::Site;
-use crate::ir::{Binary, FFT_HEADROOM, Library, Rule, SizeOp, Type, Unary};
 use crate::lang::acc::count;
 use crate::lang::scalar::{complex, lift};
 use crate::lang::{Acc, Dim0, Exp, Float, HasAxis, IntoAcc, Num};
-use crate::trace::complex::multiply_in_range as times;
-use crate::trace::scalar::{size, zero};
-use crate::trace::{Handle, Handles, Head, Ref, View, control};
 
 macro_rules! transforms {
     ($($(#[$doc:meta])* $name:ident [$($bound:tt)*] $axes:literal $is_inverse:literal;)*) => {$(

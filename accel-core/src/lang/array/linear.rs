@@ -1,11 +1,12 @@
 //! The product of matrices.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Fold, Kind, Library, Rule, Type};
+use accel_trace::scalar::zero;
+use accel_trace::{Recipe, Ref, View};
+
 use super::primitive::{by, generate, library, one};
-use crate::error::Site;
-use crate::ir::{Binary, Fold, Kind, Library, Rule, Type};
 use crate::lang::{Acc, CanGrow, HasAxis, IntoAcc, Num};
-use crate::trace::scalar::zero;
-use crate::trace::{Recipe, Ref, View};
 
 /// The product of a matrix `[m, k]` and a matrix `[k, n]`. Arrays of rank 3 to 5 are batches of
 /// matrices, and their other extents must be equal.

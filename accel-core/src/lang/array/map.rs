@@ -1,12 +1,12 @@
 //! Functions of each element of one array.
 
+use accel_ir::error::Site;
 use accel_macros::also_method;
+use accel_trace::{Recipe, View};
 
 use super::primitive::store;
-use crate::error::Site;
 use crate::lang::elt::{assemble, flatten};
 use crate::lang::{Acc, Dim, Elt, ExpOf, IntoAcc, Lift};
-use crate::trace::{Recipe, View};
 
 /// Applies `f` to each element, with its index.
 pub(super) fn each<T: Elt, D: Dim, R: Lift>(

@@ -3,18 +3,18 @@
 use std::ops;
 use std::sync::Arc;
 
+use accel_ir::Binary;
+use accel_ir::error::Site;
+use accel_trace::{Handle, Handles, Recipe, Ref, View, scalar};
 #[cfg(feature = "half")]
 use half::{bf16, f16};
 #[cfg(feature = "complex")]
 use num_complex::{Complex32, Complex64};
 
 use super::zip::common_shape;
-use crate::error::Site;
-use crate::ir::Binary;
 use crate::lang::prim::Leaf;
 use crate::lang::scalar::apply;
 use crate::lang::{Acc, Bits, Broadcast, Dim, Exp, Int, IntoExp, Num, Size};
-use crate::trace::{Handle, Handles, Recipe, Ref, View, scalar};
 
 /// The right side of an operator on an `Acc<T, D>`: an array of the same rank, or a scalar that
 /// broadcasts. If `D` is `Dim0`, an array of any rank. This trait is sealed.

@@ -1,10 +1,11 @@
 //! The order of sorting and searching.
 
-use crate::ir::{Binary, Op, Unary};
+use accel_ir::{Binary, Op, Unary};
+use accel_trace::Handle;
+use accel_trace::scalar::{self, truth};
+
 use crate::lang::elt::prefixes;
 use crate::lang::{Elt, Ordered};
-use crate::trace::Handle;
-use crate::trace::scalar::{self, truth};
 
 /// An element with a total order: an [`Ordered`] primitive, or a tuple or an array of keys, which
 /// compare field by field. This trait is sealed.

@@ -1,19 +1,19 @@
 //! Sending elements to computed places.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Rule, SizeOp};
 use accel_macros::also_method;
+use accel_trace::scalar::{self, truth};
+use accel_trace::{Function, Handle, Handles, Ref, View};
 
 use super::primitive::{self, Entry, either, generate, one, operator, or_poison};
 use super::zip::common_shape;
-use crate::error::Site;
-use crate::ir::{Binary, Rule, SizeOp};
 use crate::lang::acc::require_axis;
 use crate::lang::elt::{assemble, handles};
 use crate::lang::index::checked_shape;
 use crate::lang::{
     Acc, Dim, Dim1, Elt, Exp, ExpOf, HasAxis, Int, IntoAcc, IntoExp, IntoSize, IntoTarget,
 };
-use crate::trace::scalar::{self, truth};
-use crate::trace::{Function, Handle, Handles, Ref, View};
 
 /// The number of a bin: an integer, or an `Option` of one, whose `None` drops the element. This
 /// trait is sealed.

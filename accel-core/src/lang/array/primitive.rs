@@ -1,12 +1,13 @@
 //! The primitives without Rust types, and the scalar helpers that the library over them shares.
 
+use accel_ir::error::{Result, Site};
+use accel_ir::{Binary, Kind, Library, Native, Scan, Scatter, Type};
+use accel_trace::scalar::{self, choose, int};
+use accel_trace::{Function, Handle, Handles, Head, Recipe, Ref, View, control};
+
 use super::zip::common_shape;
-use crate::error::{Result, Site};
-use crate::ir::{Binary, Kind, Library, Native, Scan, Scatter, Type};
 use crate::lang::elt::{assemble, handles, types};
 use crate::lang::{Acc, Dim, Elt, ExpOf, IntoExp};
-use crate::trace::scalar::{self, choose, int};
-use crate::trace::{Function, Handle, Handles, Head, Recipe, Ref, View, control};
 
 /// What `build` gives, or a poisoned array if it finds a mistake.
 pub(super) fn or_poison<T, D: Dim>(xs: &View, build: impl FnOnce() -> Result<View>) -> Acc<T, D> {

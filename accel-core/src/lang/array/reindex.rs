@@ -1,16 +1,16 @@
 //! Changes of index space. None moves data by itself: each fuses into whatever reads it.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Rule, SizeId, SizeOp};
 use accel_macros::also_method;
+use accel_trace::{Handles, Recipe, Ref, View, scalar};
 
 use super::primitive::or_poison;
-use crate::error::Site;
-use crate::ir::{Binary, Rule, SizeId, SizeOp};
 use crate::lang::acc::{count, require_axis};
 use crate::lang::index::checked_shape;
 use crate::lang::{
     Acc, CanGrow, Dim, Dim1, Elt, HasAxis, Int, IntoAcc, IntoIndex, IntoShape, IntoSize, SizeRange,
 };
-use crate::trace::{Handles, Recipe, Ref, View, scalar};
 
 /// An array of `shape` that reads `xs` where `edit` moves each index to, which must be in bounds.
 pub(super) fn moved(

@@ -1,15 +1,15 @@
 //! Scans along the last axis.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Rule, SizeOp};
 use accel_macros::also_method;
+use accel_trace::scalar::{self, int};
+use accel_trace::{Function, Handle, Handles, Ref, View};
 
 use super::accumulator::Accumulator;
 use super::primitive::{Scanned, Side, either, generate, in_row, operator, plus, scan, with_last};
-use crate::error::Site;
-use crate::ir::{Binary, Rule, SizeOp};
 use crate::lang::elt::handles;
 use crate::lang::{Acc, Dim, Elt, ExpOf, HasAxis, IntoAcc, IntoExp};
-use crate::trace::scalar::{self, int};
-use crate::trace::{Function, Handle, Handles, Ref, View};
 
 /// One of the user's scans.
 pub(super) struct Scan {

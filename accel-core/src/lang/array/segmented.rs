@@ -1,14 +1,14 @@
 //! Segmented folds and scans. A scan is one ordinary scan of pairs that say where a segment starts.
 
+use accel_ir::{Binary, Fold, Kind, Rule, Type};
 use accel_macros::also_method;
+use accel_trace::scalar::{self, int};
+use accel_trace::{Function, Handle, Handles, Recipe, Ref, View};
 
 use super::primitive::{Side, either, generate, in_row, one, plus, scan, store, with_last};
 use super::scan::Scan;
 use super::segments::{Offsets, Segments};
-use crate::ir::{Binary, Fold, Kind, Rule, Type};
 use crate::lang::{Acc, Dim, Elt, ExpOf, HasAxis, Int, IntoAcc, IntoExp, acc};
-use crate::trace::scalar::{self, int};
-use crate::trace::{Function, Handle, Handles, Recipe, Ref, View};
 
 /// How a segmented scan uses its seed.
 enum Seeding {

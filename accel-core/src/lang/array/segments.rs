@@ -4,16 +4,17 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use accel_ir::error::{ErrorKind, Site};
+use accel_ir::{Binary, Check, Fault, SizeOp, Type};
+use accel_trace::scalar::{self, ensure, int};
+use accel_trace::{Handle, Ref, View};
+
 use super::accumulator::Accumulator;
 use super::fold::fold_axes;
 use super::primitive::{Side, generate, one, partition_point, plus, store};
 use super::scan::Scan;
-use crate::error::{ErrorKind, Site};
-use crate::ir::{Binary, Check, Fault, SizeOp, Type};
 use crate::lang::size::at_least;
 use crate::lang::{Dim0, Dim1, Exp, Int, IntoAcc, Size};
-use crate::trace::scalar::{self, ensure, int};
-use crate::trace::{Handle, Ref, View};
 
 /// Segments are looked up once for this many positions, and searched for between two such places.
 const STRIDE_BITS: u64 = 6;

@@ -3,7 +3,11 @@
 //! The primitive sorts all elements by one column. It is stable, so a key of many fields is sorted
 //! from its last field to its first, and rows are kept apart by sorting on their numbers at the end.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Type};
 use accel_macros::also_method;
+use accel_trace::scalar::{self, int};
+use accel_trace::{Ref, View};
 
 use super::filter::differs;
 use super::order::{SortKey, compare};
@@ -11,13 +15,9 @@ use super::primitive::{Entry, Side, blank, generate, one, partition_point, plus,
 use super::reindex::flattened;
 use super::scan::Scan;
 use super::zip::side_by_side;
-use crate::error::Site;
-use crate::ir::{Binary, Type};
 use crate::lang::acc::count;
 use crate::lang::elt::{assemble, flatten};
 use crate::lang::{Acc, Dim, Dim1, Elt, ExpOf, HasAxis, IntoAcc, IntoExp, Lift};
-use crate::trace::scalar::{self, int};
-use crate::trace::{Ref, View};
 
 /// Up to this many columns move with each digit. Beyond it, positions move and the rest is gathered.
 const MAX_MOVED: usize = 3;

@@ -3,16 +3,16 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Type};
 use accel_macros::also_method;
+use accel_trace::{Handle, Handles, View, scalar};
 
 use super::primitive::{either, generate, plus};
 use super::zip::common_shape;
-use crate::error::Site;
-use crate::ir::{Binary, Type};
 use crate::lang::elt::{assemble, flatten, types};
 use crate::lang::scalar::lift;
 use crate::lang::{Acc, Dim, Elt, Exp, ExpOf, HasAxis, IntoAcc, IntoIndex, Lift, Offset};
-use crate::trace::{Handle, Handles, View, scalar};
 
 /// What a stencil finds beyond the edge of its array. Each is shown for `a b c d` padded by two,
 /// and repeats if the window is wider than the array.

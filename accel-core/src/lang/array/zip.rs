@@ -1,11 +1,12 @@
 //! Arrays of equal shape, side by side.
 
+use accel_ir::error::Site;
+use accel_ir::{Rule, SizeOp};
+use accel_trace::{Recipe, Ref, View};
+
 use super::map::each;
-use crate::error::Site;
-use crate::ir::{Rule, SizeOp};
 use crate::lang::elt::types;
 use crate::lang::{Acc, Dim, Elt, ExpOf, IntoAcc, Lift};
-use crate::trace::{Recipe, Ref, View};
 
 /// The shape that two arrays must share.
 pub(super) fn common_shape(site: Site, a: &[Ref], b: &[Ref]) -> Vec<Ref> {

@@ -1,8 +1,9 @@
 //! Integers as strings of bits.
 
+use accel_ir::Unary;
+
 use super::integer::int;
 use super::{example, select};
-use crate::ir::Unary;
 use crate::lang::{Exp, Int, IntoExp};
 
 impl<T> Exp<T> {

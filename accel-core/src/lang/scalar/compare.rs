@@ -1,11 +1,12 @@
 //! What every ordered primitive can do: comparisons, extremes and casts.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Unary};
+use accel_trace::Handle;
+
 use super::example;
-use crate::error::Site;
-use crate::ir::{Binary, Unary};
 use crate::lang::array::{Operand, combine, transform};
 use crate::lang::{Acc, Dim, Exp, IntoExp, Num, Ordered, Prim};
-use crate::trace::Handle;
 
 // These are inherent methods, since `PartialEq` and `PartialOrd` would have to give a `bool`.
 macro_rules! comparisons {

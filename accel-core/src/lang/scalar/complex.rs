@@ -1,13 +1,13 @@
 //! The methods of complex numbers, named as in the `num-complex` crate.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Unary};
+use accel_trace::complex::inverse;
 use num_complex::Complex;
 
-use crate::error::Site;
-use crate::ir::{Binary, Unary};
 use crate::lang::array::transform;
 use crate::lang::elt::flatten;
 use crate::lang::{Acc, Exp, Float, IntoExp, Lift, Num};
-use crate::trace::complex::inverse;
 
 /// The complex number with these parts, which are both `f32` or both `f64`.
 ///

@@ -1,8 +1,9 @@
 //! Constants, choices and loops.
 
+use accel_trace::{Handles, scalar};
+
 use crate::lang::elt::{assemble, flatten, handles};
 use crate::lang::{Exp, Float, Int, IntoExp, Lift};
-use crate::trace::{Handles, scalar};
 
 /// Makes every constant in `x` an expression.
 ///

@@ -1,18 +1,19 @@
 //! The ways to divide integers. In each, a zero divisor is an error and `MIN / -1` wraps, but the
 //! `checked_` forms give `None` for both.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Check, Fault};
+use accel_trace::scalar;
+
 use super::integer::{greatest, int, least};
 use super::{example, lift, select};
-use crate::error::Site;
-use crate::ir::{Binary, Check, Fault};
 use crate::lang::elt::flatten;
 use crate::lang::{Exp, Int, IntoExp};
-use crate::trace::scalar;
 
 /// The `Errors` section of a method that divides.
 macro_rules! zero_divisor {
     () => {
-        "\n# Errors\n\n[`ErrorKind::DivideByZero`](crate::error::ErrorKind::DivideByZero) if an \
+        "\n# Errors\n\n[`ErrorKind::DivideByZero`](accel_ir::error::ErrorKind::DivideByZero) if an \
          integer divisor is zero."
     };
 }

@@ -1,8 +1,9 @@
 //! Floats by their encoding: bits, signs, classes and neighbours.
 
+use accel_ir::error::Site;
+
 use super::integer::int;
 use super::{example, select};
-use crate::error::Site;
 use crate::lang::array::transform;
 use crate::lang::{Acc, Exp, Float, IntoExp};
 

@@ -1,11 +1,12 @@
 //! The methods of floats.
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Type, Unary};
+use accel_trace::Handle;
+
 use super::{Inexact, example, lit};
-use crate::error::Site;
-use crate::ir::{Binary, Type, Unary};
 use crate::lang::array::{Operand, combine, transform};
 use crate::lang::{Acc, Exp, Float, IntoExp};
-use crate::trace::Handle;
 
 /// Declares functions from a float to a float, for scalars and for whole arrays.
 ///

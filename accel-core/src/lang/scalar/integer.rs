@@ -3,11 +3,12 @@
 //! Rust gives some methods to signed integers alone, and some to unsigned ones. Here every integer
 //! has all of them, so that code that is generic over [`Int`] can use them.
 
+use accel_ir::Binary;
+use accel_trace::{Handle, scalar};
+
 use super::{example, lift, select};
-use crate::ir::Binary;
 use crate::lang::elt::{assemble, flatten};
 use crate::lang::{Exp, Int, IntoExp, Lift};
-use crate::trace::{Handle, scalar};
 
 /// The constant `value as T`.
 pub(super) fn int<T: Int>(value: i128) -> Exp<T> {

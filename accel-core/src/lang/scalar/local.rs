@@ -3,12 +3,13 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use crate::error::Site;
-use crate::ir::Op;
+use accel_ir::Op;
+use accel_ir::error::Site;
+use accel_ir::limits::MAX_LOCAL;
+use accel_trace::{Handle, Handles, local, scalar};
+
 use crate::lang::elt::{assemble, handles, types};
 use crate::lang::{AnyInt, Elt, ExpOf, IntoExp, Lift, Parts};
-use crate::limits::MAX_LOCAL;
-use crate::trace::{Handle, Handles, local, scalar};
 
 /// A small array in scalar code that is indexed at run time. It may be the state of a loop, and as
 /// a result it is a `[T; N]`. `N` is at most 1,024.
@@ -102,7 +103,7 @@ impl<T: Elt, const N: usize> Local<T, N> {
     pub fn with(self, index: impl AnyInt, value: impl IntoExp<T>) -> Self {
         let index = Self::checked(Site::here("Local::with"), index);
         let replace = |(column, lane): (Handle, Handle)| {
-            scalar::op(column.ty(), Op::WithLane, &[column, index, lane])
+            scalar::op(column.ty(), Op::Insert, &[column, index, lane])
         };
         Self::of(&self.columns().into_iter().zip(handles(value)).map(replace).collect::<Handles>())
     }

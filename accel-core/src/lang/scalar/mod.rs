@@ -16,13 +16,14 @@ mod overflow;
 mod powers;
 mod shared;
 
-pub use super::prim::Inexact;
 #[cfg(feature = "complex")]
 pub use complex::complex;
 pub use control::{cond, for_, lift, lit, select, while_};
 pub use local::Local;
 pub(super) use operators::apply;
 pub use option::{none, some};
+
+pub use super::prim::Inexact;
 
 /// The example of a method: `$call` applied to `$input` gives `$output`.
 macro_rules! example {

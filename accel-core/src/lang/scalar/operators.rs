@@ -5,15 +5,15 @@
 
 use std::ops;
 
+use accel_ir::error::Site;
+use accel_ir::{Binary, Type, Unary};
+use accel_trace::Handle;
 #[cfg(feature = "half")]
 use half::{bf16, f16};
 #[cfg(feature = "complex")]
 use num_complex::{Complex32, Complex64};
 
-use crate::error::Site;
-use crate::ir::{Binary, Type, Unary};
 use crate::lang::{AnyInt, Bits, Exp, Int, IntoExp, Num};
-use crate::trace::Handle;
 
 /// Applies an operator to two primitives.
 pub(in crate::lang) fn apply(site: Site, op: Binary, left: Handle, right: Handle) -> Handle {

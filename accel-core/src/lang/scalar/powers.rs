@@ -1,12 +1,13 @@
 //! Powers, logarithms and roots of integers.
 
+use accel_ir::error::{ErrorKind, Site};
+use accel_ir::{Binary, Check, Fault, Type};
+use accel_trace::{Handle, scalar};
+
 use super::integer::{int, short_loop};
 use super::overflow::Flagged;
 use super::{example, lift, select};
-use crate::error::{ErrorKind, Site};
-use crate::ir::{Binary, Check, Fault, Type};
 use crate::lang::{Exp, Int, IntoExp};
-use crate::trace::{Handle, scalar};
 
 const NOT_POSITIVE: &str = "cannot take the logarithm of {0}";
 const SMALL_BASE: &str = "cannot take a logarithm to base {0}";

@@ -1,9 +1,10 @@
 //! The methods that integers and floats share by name, each with a definition for either.
 
+use accel_ir::Type;
+use accel_ir::error::Site;
+
 use super::division::{Division, zero_divisor};
 use super::{example, select};
-use crate::error::Site;
-use crate::ir::Type;
 use crate::lang::{Exp, Float, Int, IntoExp, Num, Ordered};
 
 /// Evaluates one of two expressions, with `$U` the integer or the float that `$T` is. Bounds cannot

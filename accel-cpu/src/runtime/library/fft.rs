@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use accel_core::array::{RawArray, room_for};
-use accel_core::cache::Lru;
-use accel_core::error::Result;
-use accel_core::ir::{FFT_HEADROOM, Type};
-use accel_core::settings::Topic;
+use accel_ir::error::Result;
+use accel_ir::{FFT_HEADROOM, Type};
+use accel_runtime::array::{RawArray, room_for};
+use accel_runtime::cache::Lru;
+use accel_runtime::settings::Topic;
 use parking_lot::Mutex;
 use rustfft::num_complex::Complex;
 use rustfft::num_traits::{Float, Zero};

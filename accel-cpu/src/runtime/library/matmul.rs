@@ -1,9 +1,9 @@
 //! Matrix products, in tiles of the result.
 
-use accel_core::array::RawArray;
-use accel_core::error::Result;
-use accel_core::ir::Type;
-use accel_core::settings::Topic;
+use accel_ir::Type;
+use accel_ir::error::Result;
+use accel_runtime::array::RawArray;
+use accel_runtime::settings::Topic;
 use smallvec::SmallVec;
 
 use super::{Block, Processor, element, share};

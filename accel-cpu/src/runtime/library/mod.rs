@@ -9,9 +9,9 @@ mod matmul;
 
 use std::ptr::with_exposed_provenance_mut;
 
-use accel_core::array::RawArray;
-use accel_core::error::{Result, internal};
-use accel_core::ir::Library;
+use accel_ir::Library;
+use accel_ir::error::{Result, internal};
+use accel_runtime::array::RawArray;
 
 #[cfg(feature = "complex")]
 pub(super) use self::fft::Plans;
@@ -54,7 +54,7 @@ fn element<T>(address: u64, position: usize) -> *mut T {
 }
 
 impl Processor {
-    fn block(&self, ty: accel_core::ir::Type, len: usize) -> Result<Block> {
+    fn block(&self, ty: accel_ir::Type, len: usize) -> Result<Block> {
         Block::new(ty, len, &self.spares)
     }
 }

@@ -1,0 +1,239 @@
+//! Outlining: prints long code as calls of short functions.
+//!
+//! A C compiler's time grows faster than the length of a function. Long code also tends to repeat
+//! itself, since a Rust loop traced it, and functions with equal text are printed only once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{replace, take};
+use std::slice;
+
+use accel_ir::print::Numbering;
+use accel_ir::text::{Text, commas};
+use accel_ir::{ArrayId, Binary, Def, Op, Stmt, Type, Unary, Value, Values};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Printer;
+
+/// A statement of this [`cost`] gets a function of its own, which every like statement can share.
+pub const HEAVY: usize = 24;
+/// The cost of a sequential loop, apart from its body.
+const LOOP_COST: usize = 96;
+
+/// What some statements cost a C compiler, counted in additions.
+pub fn cost(stmts: &[Stmt], values: &Values) -> usize {
+    let one = |stmt: &Stmt| match stmt {
+        Stmt::Let(value) => operation_cost(&values[*value], values),
+        _ => {
+            let own = if matches!(stmt, Stmt::While(_)) { LOOP_COST } else { 4 };
+            own + stmt.regions().iter().map(|inner| cost(&inner.stmts, values)).sum::<usize>()
+        }
+    };
+    stmts.iter().map(one).sum()
+}
+
+fn operation_cost(Def { op, ty, args }: &Def, values: &Values) -> usize {
+    let words = ty.bytes().div_ceil(4);
+    match *op {
+        Op::Unary(Unary::Sin | Unary::Cos | Unary::Tan) | Op::Binary(Binary::Powf) => 128,
+        Op::Binary(Binary::Rem) if ty.is_float() => 128,
+        Op::Unary(Unary::Sqrt | Unary::Rsqrt) => 8 * words,
+        Op::Unary(op) if op.is_approximate() => HEAVY * words,
+        Op::Binary(op) if op.is_approximate() => 2 * HEAVY * words,
+        Op::Binary(Binary::Div | Binary::Rem)
+            if ty.is_int() && !matches!(values[args[1]].op, Op::Const(_)) =>
+        {
+            HEAVY * words
+        }
+        Op::Binary(Binary::Div | Binary::Rem | Binary::Powi) => 8 * words,
+        Op::Binary(Binary::Mirror | Binary::Wrap) | Op::Fail(_) => 16,
+        Op::Binary(Binary::Mul | Binary::MulHi) if ty.is_int() => 3 * words,
+        Op::Cast if ty.is_half() => 12,
+        Op::Binary(Binary::Min | Binary::Max | Binary::Minimum | Binary::Maximum)
+            if ty.is_float() =>
+        {
+            4
+        }
+        Op::Read(_) => 4,
+        _ => 1,
+    }
+}
+
+/// Cuts statements into runs that cost at most `limit`. A heavy operation stands alone.
+pub fn runs<'s>(stmts: &'s [Stmt], values: &Values, limit: usize) -> Vec<&'s [Stmt]> {
+    let (mut runs, mut start, mut spent) = (Vec::new(), 0, 0);
+    for at in 0..stmts.len() {
+        let own = cost(&stmts[at..=at], values);
+        let own = if own >= HEAVY && matches!(stmts[at], Stmt::Let(_)) { limit } else { own };
+        if at > start && spent + own > limit {
+            runs.push(&stmts[start..at]);
+            (start, spent) = (at, 0);
+        }
+        spent += own;
+    }
+    runs.extend((start < stmts.len()).then(|| &stmts[start..]));
+    runs
+}
+
+/// Visits some statements and all that are within them.
+pub(super) fn each_within<'s>(stmts: &'s [Stmt], visit: &mut impl FnMut(&'s Stmt)) {
+    for stmt in stmts {
+        visit(stmt);
+        stmt.regions().iter().for_each(|region| each_within(&region.stmts, visit));
+    }
+}
+
+/// The constants that make some operation cheaper if the compiler knows them, among the operations
+/// that `matter`. A function takes other constants as arguments, so that more calls can share it.
+pub fn literals(
+    stmts: &[Stmt],
+    values: &Values,
+    matter: impl Fn(Value) -> bool,
+) -> FxHashSet<Value> {
+    use Binary::{Div, Mul, Powi, Rem, Shl, Shr};
+    let is_literal = |def: &Def| def.ty.is_int() && matches!(def.op, Op::Const(_));
+    let mut literals = FxHashSet::default();
+    each_within(stmts, &mut |stmt| {
+        if let Stmt::Let(value) = *stmt
+            && let Op::Binary(Div | Mul | Powi | Rem | Shl | Shr) = values[value].op
+            && matter(value)
+        {
+            literals.extend(values[value].args.iter().filter(|&&arg| is_literal(&values[arg])));
+        }
+    });
+    literals
+}
+
+/// The outlined functions of a kernel.
+#[derive(Debug, Default)]
+pub(super) struct Functions {
+    /// The number of each, by all of its text but its name.
+    numbers: FxHashMap<(Vec<Type>, String, String), usize>,
+    pub text: String,
+    /// Whether any has been begun.
+    pub exist: bool,
+}
+
+/// What a printer knew of the function that it left, to print another.
+#[derive(Debug)]
+pub struct Caller {
+    text: Text,
+    numbering: Numbering,
+    aliases: FxHashMap<Value, String>,
+    temporaries: usize,
+    exit: Option<&'static str>,
+    outlines: Option<bool>,
+}
+
+impl Printer<'_> {
+    /// Starts the body of a function, in which no value is bound yet.
+    pub fn begin_function(&mut self) -> Caller {
+        self.functions.exist = true;
+        Caller {
+            text: replace(&mut self.text, Text::indented()),
+            numbering: take(&mut self.numbering),
+            aliases: take(&mut self.aliases),
+            temporaries: take(&mut self.temporaries),
+            exit: self.exit.take(),
+            outlines: self.outlines.take(),
+        }
+    }
+
+    /// Ends that body with the return of `results`, and gives the function's name. Several results
+    /// come in a struct, whose name is the function's with `_results` added.
+    pub fn end_function(
+        &mut self,
+        caller: Caller,
+        params: &[String],
+        results: &[(Type, String)],
+    ) -> String {
+        let body = replace(&mut self.text, caller.text).finish();
+        (self.numbering, self.aliases) = (caller.numbering, caller.aliases);
+        (self.temporaries, self.exit) = (caller.temporaries, caller.exit);
+        self.outlines = caller.outlines;
+
+        let (types, params) = (Vec::from_iter(results.iter().map(|(ty, _)| *ty)), commas(params));
+        let returned = commas(results.iter().map(|(_, result)| result));
+        let Functions { numbers, text, .. } = &mut self.functions;
+        let next = numbers.len();
+        let number =
+            *numbers.entry((types, params.clone(), body.clone() + &returned)).or_insert(next);
+        let name = format!("{}_{number}", self.function_stem);
+        if number == next {
+            *text += &match results {
+                [(ty, _)] => {
+                    format!("OUTLINED {ty} {name}({params}) {{\n{body}  return {returned};\n}}\n\n")
+                }
+                _ => {
+                    let fields =
+                        results.iter().enumerate().map(|(k, (ty, _))| format!(" {ty} field{k};"));
+                    format!(
+                        "typedef struct {{{} }} {name}_results;\n\
+                         OUTLINED {name}_results {name}({params}) {{\n{body}  \
+                         const {name}_results results = {{{returned}}};\n  return results;\n}}\n\n",
+                        String::from_iter(fields)
+                    )
+                }
+            };
+        }
+        name
+    }
+
+    /// Moves each read, with what its offset and its guard need, down to its first use or to the next
+    /// store. Few values are then alive at once.
+    pub fn reads_just_in_time(&self, stmts: &[Stmt]) -> Vec<Stmt> {
+        let (values, mut feeds_reads) = (&self.code.values, FxHashSet::default());
+        let mut is_movable = vec![false; stmts.len()];
+        for (at, stmt) in stmts.iter().enumerate().rev() {
+            let (mut has_read, mut is_quiet) = (false, true);
+            each_within(slice::from_ref(stmt), &mut |inner| match *inner {
+                Stmt::Let(value) => {
+                    has_read |= matches!(values[value].op, Op::Read(_));
+                    is_quiet &= self.is_quiet(inner);
+                }
+                _ => is_quiet &= matches!(inner, Stmt::If(_)),
+            });
+            let feeds_read = stmt.results().iter().any(|value| feeds_reads.contains(value));
+            is_movable[at] = is_quiet && (has_read || feeds_read);
+            stmt.each_use(values, &mut |value| {
+                let is_index = values[value].ty.is_int() || values[value].ty == Type::Bool;
+                feeds_reads.extend((is_movable[at] && is_index).then_some(value));
+            });
+        }
+
+        let (mut order, mut waiting, mut places) =
+            (Vec::new(), BTreeSet::new(), FxHashMap::default());
+        for (at, stmt) in stmts.iter().enumerate() {
+            if is_movable[at] {
+                waiting.insert(at);
+                places.extend(stmt.results().iter().map(|&value| (value, at)));
+                continue;
+            }
+            let (mut needed, mut open) = (BTreeSet::from([at]), vec![at]);
+            while let Some(user) = open.pop() {
+                stmts[user].each_use(values, &mut |value| {
+                    let place = places.get(&value).copied().filter(|place| waiting.remove(place));
+                    needed.extend(place);
+                    open.extend(place);
+                });
+            }
+            if stmt.writes() {
+                needed.append(&mut waiting);
+            }
+            order.extend(needed);
+        }
+        order.into_iter().chain(waiting).map(|at| stmts[at].clone()).collect()
+    }
+
+    /// The columns that some statements read or write, with the types of their elements.
+    pub fn columns(&self, stmts: &[Stmt]) -> BTreeMap<ArrayId, Type> {
+        let mut touched = BTreeMap::new();
+        each_within(stmts, &mut |stmt| match *stmt {
+            Stmt::Let(value) if let Op::Read(array) = self.code.values[value].op => {
+                touched.insert(array, self.ty(value));
+            }
+            Stmt::Store(ref store) => _ = touched.insert(store.array, self.ty(store.value)),
+            _ => {}
+        });
+        touched
+    }
+}

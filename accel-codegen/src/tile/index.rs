@@ -1,0 +1,219 @@
+//! From positions to indices, and what follows from knowing where those lie: boundaries that are not
+//! met, tests that are decided, and arithmetic that fits in 32 bits.
+
+use accel_ir::builder::Builder;
+use accel_ir::poly::{Atom, Poly};
+use accel_ir::{Binary, Def, Op, Type, Unary, Value};
+
+use super::{MAX_SHIFT, Run, Tiler};
+
+/// What is known of the index at which a tile starts along one axis.
+#[derive(Debug, Clone, Copy)]
+pub struct Start {
+    /// A power of two that divides it.
+    pub multiple: u64,
+    /// If it is one axis's own: its extent, its least value, and the least that it lies below the
+    /// extent.
+    pub range: Option<(Value, i64, i64)>,
+}
+
+impl Tiler<'_> {
+    /// A position in the index type, as an `i64` that the forms treat as an atom.
+    pub fn widen(&mut self, out: &mut Builder, narrow: Value, start: Option<Start>) -> Value {
+        let wide = out.cast(narrow, Type::I64);
+        self.small.insert(wide);
+        self.starts.extend(start.map(|start| (wide, start)));
+        wide
+    }
+
+    /// `position / extent`, by a multiplication.
+    fn quotient(&self, out: &mut Builder, position: Value, extent: Value) -> Value {
+        let (ty, divisor) = (self.tiling.index, out.cast(extent, self.tiling.index));
+        let Op::Size(size) = out.values()[extent].op else {
+            // A loop with an extent of zero has no points.
+            let one = out.constant(ty, 1);
+            let divisor = out.binary(Binary::Max, divisor, one);
+            return out.binary(Binary::Div, position, divisor);
+        };
+        let below = out.offset(divisor, -1);
+        let zeros = out.push(Def::new(Type::U32, Op::Unary(Unary::LeadingZeros), &[below]));
+        let width = out.constant(Type::U32, ty.width().into());
+        let shift = out.binary(Binary::Sub, width, zeros);
+        let inverse = out.push(Def::new(ty, Op::Inverse(size), &[]));
+        let twice = out.binary(Binary::Add, position, position);
+        let product = out.binary(Binary::MulHi, twice, inverse);
+        out.binary(Binary::Shr, product, shift)
+    }
+
+    /// The index of the point `step` places after the position `start`.
+    pub fn index_at(
+        &mut self,
+        out: &mut Builder,
+        start: Value,
+        step: i64,
+        extents: &[Value],
+    ) -> Vec<Value> {
+        // Division is done in the index type. All else is done in `i64`, where `Forms` sees it and
+        // can undo it: a remainder is written as a difference for that reason.
+        let mut narrow = out.offset(start, step);
+        let mut wide = self.widen(out, start, None);
+        wide = out.offset(wide, step);
+        let mut index = vec![wide; extents.len()];
+        for (axis, &extent) in extents.iter().enumerate().skip(1).rev() {
+            narrow = self.quotient(out, narrow, extent);
+            let quotient = self.widen(out, narrow, None);
+            let whole = out.binary(Binary::Mul, quotient, extent);
+            index[axis] = out.binary(Binary::Sub, wide, whole);
+            self.small.insert(index[axis]);
+            (wide, index[0]) = (quotient, quotient);
+        }
+        if extents.len() > 1 {
+            self.axes.extend(index.iter().copied().zip(extents.iter().copied()));
+        }
+        index
+    }
+
+    /// The index of each point of a whole run from the position `start`.
+    pub(super) fn indices(
+        &mut self,
+        out: &mut Builder,
+        start: Value,
+        Run { width, stride, in_row }: Run,
+        extents: &[Value],
+    ) -> Vec<Vec<Value>> {
+        let steps = (0..width).map(|step| (step * stride) as i64);
+        let multiple = if stride == 1 { width as u64 } else { 1 };
+        let Some((&last, rest)) =
+            extents.split_last().filter(|(_, rest)| in_row || rest.is_empty())
+        else {
+            self.widen(out, start, Some(Start { multiple, range: None }));
+            return steps.map(|step| self.index_at(out, start, step, extents)).collect();
+        };
+        let (mut row, mut column) = (Vec::new(), start);
+        if !rest.is_empty() {
+            let (number, length) =
+                (self.quotient(out, start, last), out.cast(last, self.tiling.index));
+            let whole = out.binary(Binary::Mul, number, length);
+            column = out.binary(Binary::Sub, start, whole);
+            row = self.index_at(out, number, 0, rest);
+        }
+        let range = Some((last, 0, ((width - 1) * stride + 1) as i64));
+        let first = self.widen(out, column, Some(Start { multiple, range }));
+        steps.map(|step| [&row[..], &[out.offset(first, step)]].concat()).collect()
+    }
+
+    /// A number that `form` never lies below, if it is a constant or measures from a tile's start.
+    fn least(&mut self, out: &Builder, form: &Poly) -> Option<i64> {
+        let is_start = |atom| {
+            if let Atom::Value(at) = atom { Some(at).zip(self.starts.get(&at)) } else { None }
+        };
+        let Some((at, start)) = form.atoms().find_map(is_start) else { return form.as_constant() };
+        let ((extent, least, slack), at) = (start.range?, Poly::from(Atom::Value(at)));
+        let room = self.forms.of(out.values(), extent).minus(&at)?;
+        let beyond = |base: &Poly, least: i64| form.minus(base)?.as_constant()?.checked_add(least);
+        beyond(&at, least).or_else(|| beyond(&room, slack))
+    }
+
+    /// What a boundary or a comparison gives at every point of a tile, if that is known.
+    pub(super) fn decided(&mut self, out: &mut Builder, def: &Def) -> Option<Value> {
+        use Binary::*;
+        let Op::Binary(op @ (Clamp | Mirror | Wrap | InBounds | Eq | Ne | Lt | Le)) = def.op else {
+            return None;
+        };
+        // Forms say nothing of values that may have wrapped.
+        def.args.iter().all(|&arg| self.is_modest(out, arg)).then_some(())?;
+        let [a, b] = [0, 1].map(|k| self.forms.of(out.values(), def.args[k]));
+        let mut exceeds = |high: &Poly, low: &Poly, by: i64| {
+            high.minus(low).and_then(|gap| self.least(out, &gap)).is_some_and(|least| least >= by)
+        };
+        let verdict = match op {
+            Eq | Ne if exceeds(&a, &b, 1) || exceeds(&b, &a, 1) => op == Ne,
+            Lt | Le if exceeds(&b, &a, (op == Lt).into()) => true,
+            Lt | Le if exceeds(&a, &b, (op == Le).into()) => false,
+            Eq | Ne | Lt | Le => return None,
+            _ if !(exceeds(&a, &Poly::default(), 0) && exceeds(&b, &a, 1)) => return None,
+            InBounds => true,
+            _ => return Some(def.args[0]),
+        };
+        Some(out.constant(Type::Bool, verdict.into()))
+    }
+
+    /// Whether `value` is an index, an extent or zero, plus a small constant.
+    fn is_modest(&self, out: &Builder, value: Value) -> bool {
+        let is_slight = |value: Value| {
+            out.as_const(value).is_some_and(|bits| (bits as i64).unsigned_abs() <= MAX_SHIFT)
+        };
+        let is_base = |value: Value| {
+            self.small.contains(&value)
+                || matches!(out.values()[value].op, Op::Size(size) if self.extents.contains(&size))
+        };
+        let def = &out.values()[value];
+        let is_shifted =
+            def.op == Op::Binary(Binary::Add) && is_base(def.args[0]) && is_slight(def.args[1]);
+        def.ty == Type::I64 && (is_slight(value) || is_base(value) || is_shifted)
+    }
+
+    /// A clamped neighbour of an index, as that index plus a step. Only one edge can be met, and in
+    /// an address the index joins the others into the position again.
+    fn clamped(&mut self, out: &mut Builder, def: &Def) -> Option<Value> {
+        let shifted = out.values()[def.args[0]].clone();
+        ((def.op, shifted.op) == (Op::Binary(Binary::Clamp), Op::Binary(Binary::Add)))
+            .then_some(())?;
+        let (index, shift) = (shifted.args[0], out.as_const(shifted.args[1])? as i64);
+        (self.axes.get(&index) == Some(&def.args[1])).then_some(())?;
+        let [at, extent] = [index, def.args[1]].map(|value| out.cast(value, Type::I32));
+        let (edge, op) = match shift {
+            ..0 => (out.constant(Type::I32, 0), Binary::Max),
+            _ => (out.offset(extent, -1), Binary::Min),
+        };
+        let (room, shift) =
+            (out.binary(Binary::Sub, edge, at), out.constant(Type::I32, shift as u64));
+        let step = out.binary(op, room, shift);
+        let step = out.cast(step, Type::I64);
+        let within = out.binary(Binary::Add, index, step);
+        self.small.insert(within);
+        Some(within)
+    }
+
+    /// The same as `def` by 32-bit instructions, if its `i64` arguments fit.
+    pub(super) fn narrowed(&mut self, out: &mut Builder, def: &Def) -> Option<Value> {
+        use Binary::*;
+        let fits = |&value: &Value| {
+            let arg = &out.values()[value];
+            let source = arg.args.first().map(|&source| out.values()[source].ty);
+            let is_widened = |ty: Type| ty == Type::I32 || ty.is_int() && ty.bytes() < 4;
+            self.is_modest(out, value)
+                || (arg.op, arg.ty) == (Op::Cast, Type::I64) && source.is_some_and(is_widened)
+        };
+        let is_wanted = match def.op {
+            Op::Binary(op) => matches!(op, Clamp | Mirror | Wrap | InBounds | Eq | Ne | Lt | Le),
+            op => op == Op::Cast && def.ty.is_float(),
+        };
+        let is_data = |&arg: &Value| !self.is_modest(out, arg);
+        let is_narrow = match self.custom {
+            Some(custom) => custom.narrows(def, def.args.iter().any(is_data)),
+            None => self.tiling.index == Type::U32,
+        };
+        if !is_narrow || !is_wanted || !def.args.iter().all(fits) {
+            return None;
+        }
+        if let Some(within) = self.clamped(out, def) {
+            return Some(within);
+        }
+        let ty = if def.op == Op::Binary(InBounds) { Type::U32 } else { Type::I32 };
+        let args: Vec<Value> = def.args.iter().map(|&arg| out.cast(arg, ty)).collect();
+        Some(match def.op {
+            Op::Binary(InBounds) => out.binary(Lt, args[0], args[1]),
+            Op::Binary(Clamp) => {
+                let within = out.binary(Clamp, args[0], args[1]);
+                self.widen(out, within, None)
+            }
+            Op::Binary(Mirror | Wrap) => {
+                let within = out.push(def.clone());
+                self.small.insert(within);
+                within
+            }
+            op => out.push(Def::new(def.ty, op, &args)),
+        })
+    }
+}

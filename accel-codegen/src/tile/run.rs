@@ -1,0 +1,156 @@
+//! Tiles that are runs of positions, along one loop or across the rows of a fold.
+
+use accel_ir::builder::{Builder, Copier, Runs};
+use accel_ir::{ArrayId, Loop, Region, Sink, Tile, Type, Value};
+
+use super::{Run, ThreadMapping, Tiler, fields};
+
+impl Tiler<'_> {
+    /// Opens a region that takes a position, and then values of the types `extra`.
+    pub fn open(&self, out: &mut Builder, extents: &[Value], extra: &[Type]) -> Vec<Value> {
+        let runs = if extents.is_empty() { Runs::AtMostOnce } else { Runs::Repeatedly };
+        out.open(runs, &[&[self.tiling.index], extra].concat())
+    }
+
+    /// An outer loop whose body does `count` rows from a position on.
+    pub(super) fn rows(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        nest: &Loop,
+        extents: &[Value],
+        count: usize,
+    ) -> Vec<Value> {
+        let first = self.open(out, extents, &[])[0];
+        let rows =
+            self.indices(out, first, Run { in_row: count > 1, ..Run::adjacent(count) }, extents);
+        match self.tiling.mapping {
+            ThreadMapping::Columns { .. } => _ = self.abreast(out, from, &nest.body, rows),
+            _ => _ = from.region(out, self, &nest.body, &rows[0]),
+        }
+        let body = out.close(Vec::new());
+        out.nest(Loop { body, ..Loop::default() })
+    }
+
+    /// The loop that [`ThreadMapping::Run`] names.
+    pub(super) fn run(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        nest: &Loop,
+        extents: &[Value],
+        run: Run,
+    ) -> Vec<Value> {
+        let point = Run::adjacent(1);
+        let tiled = Some(run).filter(|run| run.width > 1 && !extents.is_empty());
+        let body = self.body(out, from, nest, extents, point);
+        let tile = tiled.map(|run| self.body(out, from, nest, extents, run));
+        let operator = from.whole(out, self, &nest.operator, |_, _, _| {});
+        let sink = match &nest.sink {
+            Sink::Scan { sweep, .. } => {
+                let mut unroll = |run| {
+                    self.unroll(out, from, sweep, extents, run);
+                    out.close(Vec::new())
+                };
+                Sink::Scan {
+                    sweep: unroll(point),
+                    tile: tiled.filter(|run| run.stride == 1).map(unroll),
+                }
+            }
+            Sink::Segment(offsets) => self.segments(out, from, offsets, extents),
+            other => other.clone(),
+        };
+        let tile = tile.map(|body| Tile { width: run.width, body });
+        out.nest(Loop { body, operator, sink, tile, ..Loop::default() })
+    }
+
+    /// The sink of a loop over segments, whose offsets are then positions.
+    pub fn segments(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        offsets: &Region,
+        extents: &[Value],
+    ) -> Sink {
+        let k = self.open(out, extents, &[])[0];
+        let k = self.widen(out, k, None);
+        let offset = from.region(out, self, offsets, &[k])[0];
+        let offset = out.cast(offset, self.tiling.index);
+        Sink::Segment(out.close(vec![offset]))
+    }
+
+    /// Replaces the index in an entry of a scatter by its offset.
+    pub fn aim(&mut self, out: &mut Builder, targets: &[ArrayId], entry: &mut Vec<Value>) {
+        let index = 1..entry.len() - targets.len();
+        let offset = self.offset(out, targets[0], &entry[index.clone()]);
+        entry.splice(index, offset);
+    }
+
+    /// A body that takes a position and does the work of a run from there on.
+    fn body(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        nest: &Loop,
+        extents: &[Value],
+        run: Run,
+    ) -> Region {
+        let mut points = self.unroll(out, from, &nest.body, extents, run);
+        match &nest.sink {
+            Sink::Fold => points = vec![self.tree(out, from, nest, points)],
+            Sink::Scan { .. } | Sink::Segment(_) => {}
+            Sink::Scatter(targets) => {
+                points.iter_mut().for_each(|entry| self.aim(out, targets, entry))
+            }
+        }
+        out.close(points.concat())
+    }
+
+    /// Opens a region with a copy of `region` for each point of a run, and gives their yields. It
+    /// takes the first position, and then whatever follows the index, for each point in turn.
+    fn unroll(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        region: &Region,
+        extents: &[Value],
+        run: Run,
+    ) -> Vec<Vec<Value>> {
+        let extra: Vec<Type> =
+            region.params[extents.len()..].iter().map(|&p| from.source()[p].ty).collect();
+        let params = self.open(out, extents, &extra.repeat(run.width));
+        let mut points = self.indices(out, params[0], run, extents);
+        for (step, args) in points.iter_mut().enumerate() {
+            args.extend(&params[1 + step * extra.len()..][..extra.len()]);
+        }
+        self.abreast(out, from, region, points)
+    }
+
+    /// One loop that folds for all `copies` of an outer body. Gives the results of each in turn.
+    pub(super) fn columns(
+        &mut self,
+        out: &mut Builder,
+        copies: &mut [Copier<'_>],
+        nest: &Loop,
+        steps: Run,
+    ) -> Vec<Value> {
+        let extents: Vec<Value> = copies[0].translate(out, self, &nest.extents);
+        let mut body = |run: Run| {
+            let first = self.open(out, &extents, &[])[0];
+            let (indices, mut folds) = (self.indices(out, first, run, &extents), Vec::new());
+            for from in copies.iter_mut() {
+                let points =
+                    indices.iter().map(|at| from.region(out, self, &nest.body, at)).collect();
+                folds.extend(self.tree(out, from, nest, points));
+            }
+            out.close(folds)
+        };
+        let tile = (steps.width > 1).then(|| Tile { width: steps.width, body: body(steps) });
+        let body = body(Run::adjacent(1));
+        let both = out.open(Runs::Repeatedly, &fields(&copies[0], nest).repeat(2 * copies.len()));
+        let (first, second) = both.split_at(both.len() / 2);
+        let combined = self.combine(out, copies, nest, first, second);
+        let operator = out.close(combined);
+        out.nest(Loop { body, operator, tile, ..Loop::default() })
+    }
+}

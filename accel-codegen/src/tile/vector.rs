@@ -1,0 +1,166 @@
+//! Groups the adjacent accesses of a tile into vectors, and issues its loads first.
+//!
+//! Only accesses that the tile makes unconditionally are grouped, and a vector holds nothing but
+//! them, so it touches no element that the points would not have touched.
+
+use std::collections::BTreeMap;
+
+use accel_ir::{ArrayId, Binary, Op, Region, Stmt, Unary, Value, Values, Vector};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Address, VECTOR_BYTES};
+
+/// One scalar access.
+struct Access {
+    /// Its position in the region.
+    at: usize,
+    /// The value that it reads or writes.
+    lane: Value,
+    address: Address,
+}
+
+/// Groups the accesses of every region of the loops in `region`.
+pub(super) fn group(
+    region: &mut Region,
+    values: &Values,
+    addresses: &FxHashMap<Value, Address>,
+    aligned: bool,
+) {
+    for nest in region.stmts.iter_mut().filter(|stmt| matches!(stmt, Stmt::Loop(_))) {
+        for inner in nest.regions_mut() {
+            group(inner, values, addresses, aligned);
+            group_tile(inner, values, addresses, aligned);
+            drop_unused(inner, values);
+            let stretches = inner.stmts.split_inclusive(|stmt| matches!(stmt, Stmt::Loop(_)));
+            let in_stretch =
+                |(k, stmts)| turns(stmts, values).into_iter().map(move |turn| (k, turn));
+            let order: Vec<_> = stretches.enumerate().flat_map(in_stretch).collect();
+            let mut stmts: Vec<_> = order.into_iter().zip(inner.stmts.drain(..)).collect();
+            stmts.sort_by_key(|(turn, _)| *turn);
+            inner.stmts.extend(stmts.into_iter().map(|(_, stmt)| stmt));
+        }
+    }
+}
+
+fn group_tile(
+    tile: &mut Region,
+    values: &Values,
+    addresses: &FxHashMap<Value, Address>,
+    aligned: bool,
+) {
+    let mut rows: BTreeMap<(bool, ArrayId, Value), Vec<Access>> = BTreeMap::new();
+    for (at, stmt) in tile.stmts.iter().enumerate() {
+        let (stores, array, offset, lane) = match stmt {
+            Stmt::Store(store) => (true, store.array, store.index.first(), store.value),
+            Stmt::Let(value) => match values[*value].op {
+                Op::Read(array) => (false, array, values[*value].args.first(), *value),
+                _ => continue,
+            },
+            _ => continue,
+        };
+        if let Some(&address) = offset.and_then(|offset| addresses.get(offset)) {
+            let access = Access { at, lane, address };
+            rows.entry((stores, array, address.base)).or_default().push(access);
+        }
+    }
+
+    let mut stmts: Vec<Option<Stmt>> = tile.stmts.drain(..).map(Some).collect();
+    for ((stores, array, base), mut row) in rows {
+        row.sort_by_key(|access| access.address.delta);
+        let mut rest = &row[..];
+        while let Some(first) = rest.first() {
+            let run;
+            (run, rest) = rest.split_at(run_length(rest, values[first.lane].ty.bytes()));
+            if run.len() == 1 {
+                continue;
+            }
+            // A load takes the place of its first lane, and a store that of its last.
+            let places = run.iter().map(|access| access.at);
+            let at = if stores { places.clone().max() } else { places.clone().min() };
+            places.for_each(|at| stmts[at] = None);
+            stmts[at.unwrap_or(first.at)] = Some(Stmt::Vector(Box::new(Vector {
+                stores,
+                array,
+                base,
+                delta: first.address.delta,
+                lanes: run.iter().map(|access| access.lane).collect(),
+                aligned: aligned && first.address.multiple >= run.len() as u64,
+            })));
+        }
+    }
+    tile.stmts = stmts.into_iter().flatten().collect();
+}
+
+/// How many of the first accesses make a vector that is aligned if its base is.
+fn run_length(row: &[Access], bytes: usize) -> usize {
+    let start = row[0].address.delta;
+    let adjacent =
+        (0..).zip(row).take_while(|(k, next)| start.checked_add(*k) == Some(next.address.delta));
+    let Address { multiple, steady, .. } = row[0].address;
+    let most = adjacent.count().min(VECTOR_BYTES / bytes).min(multiple.max(steady) as usize);
+    1 << most.ilog2().min(start.trailing_zeros())
+}
+
+/// Drops the offsets of the scalar accesses that were replaced.
+fn drop_unused(tile: &mut Region, values: &Values) {
+    let mut live: FxHashSet<Value> = tile.yields.iter().copied().collect();
+    tile.stmts.reverse();
+    tile.stmts.retain(|stmt| {
+        let is_used = !matches!(stmt, Stmt::Let(value) if !live.contains(value));
+        if is_used {
+            stmt.each_use(values, &mut |value| _ = live.insert(value));
+        }
+        is_used
+    });
+    tile.stmts.reverse();
+}
+
+fn loads(stmt: &Stmt, values: &Values) -> bool {
+    match stmt {
+        Stmt::Let(value) => matches!(values[*value].op, Op::Read(_)),
+        Stmt::Vector(vector) => !vector.stores,
+        Stmt::If(choice) => {
+            !stmt.writes()
+                && choice.branches.iter().flat_map(|b| &b.stmts).any(|s| loads(s, values))
+        }
+        _ => false,
+    }
+}
+
+/// Whether the instructions of a statement hold a branch, as those of a division or a root do.
+fn branches(stmt: &Stmt, values: &Values) -> bool {
+    let Stmt::Let(value) = stmt else { return !stmt.regions().is_empty() };
+    let def = &values[*value];
+    def.ty.is_float() && matches!(def.op, Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Div))
+}
+
+/// For each statement, the longest chain of `counted` ones that it waits for.
+fn depths(stmts: &[Stmt], values: &Values, counted: fn(&Stmt, &Values) -> bool) -> Vec<usize> {
+    let mut waits = FxHashMap::<Value, usize>::default();
+    let depth = |stmt: &Stmt| {
+        let mut depth = 0;
+        stmt.each_use(values, &mut |value| depth = depth.max(*waits.get(&value).unwrap_or(&0)));
+        let after = depth + usize::from(counted(stmt, values));
+        waits.extend(stmt.results().iter().map(|&value| (value, after)));
+        depth
+    };
+    stmts.iter().map(depth).collect()
+}
+
+/// When each statement should run. A compiler moves little across a branch: it would wait for each
+/// load in turn, or keep all that was loaded until its first use. So the loads come first, with what
+/// they need, and then all that can be done before the first branch.
+fn turns(stmts: &[Stmt], values: &Values) -> Vec<(u8, usize)> {
+    let depths = depths(stmts, values, loads).into_iter().zip(depths(stmts, values, branches));
+    let (mut urgent, mut turns) = (FxHashSet::default(), Vec::new());
+    for (stmt, (after_loads, after_branches)) in stmts.iter().zip(depths).rev() {
+        if loads(stmt, values) || stmt.results().iter().any(|value| urgent.contains(value)) {
+            stmt.each_use(values, &mut |value| _ = urgent.insert(value));
+            turns.push((0, after_loads));
+        } else {
+            turns.push((1 + u8::from(after_branches > 0 || branches(stmt, values)), 0));
+        }
+    }
+    turns.reverse();
+    turns
+}

@@ -1,0 +1,40 @@
+//! Dead code elimination for scalar code.
+//!
+//! A failed check is a value like any other, so a check that no result depends on is removed.
+
+use crate::{Code, IdVec, Region, Stmt, Value, Values};
+
+/// Keeps the statements that the yields and the stores of `code` need.
+pub fn sweep(code: &mut Code) {
+    let mut live = IdVec::filled(code.values.len(), false);
+    sweep_region(&mut code.body, &code.values, &mut live, true);
+}
+
+fn sweep_region(region: &mut Region, values: &Values, live: &mut IdVec<Value, bool>, is_top: bool) {
+    region.yields.iter().for_each(|&value| live[value] = true);
+    region.stmts.reverse();
+    region.stmts.retain_mut(|stmt| {
+        let used: Vec<bool> = stmt.results().iter().map(|&value| live[value]).collect();
+        // The outermost loop of a pass defines its results even if it writes no element of them.
+        let is_kernel = is_top && matches!(stmt, Stmt::Loop(_));
+        if !used.contains(&true) && !is_kernel && !stmt.writes() {
+            return false;
+        }
+        if let Stmt::If(choice) = stmt {
+            keep(&mut choice.results, &used);
+            choice.branches.iter_mut().for_each(|branch| keep(&mut branch.yields, &used));
+        }
+        for inner in stmt.regions_mut() {
+            sweep_region(inner, values, live, false);
+        }
+        stmt.operands(values).into_iter().for_each(|value| live[value] = true);
+        true
+    });
+    region.stmts.reverse();
+}
+
+/// Keeps the items whose flags are set.
+pub fn keep<T>(items: &mut Vec<T>, wanted: &[bool]) {
+    let mut wanted = wanted.iter();
+    items.retain(|_| wanted.next() == Some(&true));
+}

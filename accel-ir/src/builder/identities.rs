@@ -1,0 +1,109 @@
+//! Constant folding and algebraic identities.
+//!
+//! Each rule holds for every input: integers wrap, and floats include NaN, infinities and -0.
+
+use super::Builder;
+use crate::{Binary, Def, Op, Type, Unary, Value, eval};
+
+/// Gives a simpler value equal to `def`, or else leaves `def` in its canonical form.
+pub(super) fn apply(out: &mut Builder, def: &mut Def) -> Option<Value> {
+    if let Some(bits) = fold(out, def) {
+        return Some(out.constant(def.ty, bits));
+    }
+    match (def.op, &def.args[..]) {
+        (Op::Unary(part @ (Unary::Re | Unary::Im)), &[z]) => {
+            let inner = &out.values()[z];
+            let is_made = inner.op == Op::Binary(Binary::Complex);
+            is_made.then(|| inner.args[usize::from(part == Unary::Im)])
+        }
+        (Op::Binary(Binary::Complex), &[re, im]) => {
+            let (re, im) = (&out.values()[re], &out.values()[im]);
+            let are_parts = (re.op, im.op) == (Op::Unary(Unary::Re), Op::Unary(Unary::Im));
+            (are_parts && re.args == im.args).then(|| re.args[0])
+        }
+        (Op::Binary(op), &[a, b]) => {
+            // Constants go right, and other operands in order, so that `a + b` meets `b + a`.
+            let rank = |value| (out.as_const(value).is_some(), value);
+            if op.commutes() && rank(b) < rank(a) {
+                def.args.swap(0, 1);
+            }
+            binary(out, op, def.args[0], def.args[1])
+        }
+        (Op::Foreign(..), &[fallback, ..]) => Some(fallback),
+        (Op::Unary(Unary::Not), &[a]) => {
+            let inner = &out.values()[a];
+            (inner.op == Op::Unary(Unary::Not)).then(|| inner.args[0])
+        }
+        (Op::Select, &[test, a, b]) => match out.as_const(test) {
+            Some(bits) => Some(if bits != 0 { a } else { b }),
+            None => (a == b).then_some(a),
+        },
+        (Op::Extract, &[local, index]) => {
+            let packed = Some(&out.values()[local]).filter(|inner| inner.op == Op::Pack)?;
+            packed.args.get(out.as_const(index)? as usize).copied()
+        }
+        (Op::Cast, &[a]) => cast(out, a, def.ty),
+        _ => None,
+    }
+}
+
+/// The value of `def`, if its arguments are constants and every back end would give the same.
+fn fold(out: &Builder, def: &Def) -> Option<u64> {
+    match def.op {
+        Op::Unary(op) if op.is_approximate() => return None,
+        Op::Binary(op) if op.is_approximate() => return None,
+        _ => {}
+    }
+    let from = out.values()[*def.args.first()?].ty;
+    let mut args = [0; 3];
+    for (slot, &arg) in args.iter_mut().zip(&def.args) {
+        *slot = out.as_const(arg)?.into();
+    }
+    // A `c64` with an imaginary part is too wide to be a constant.
+    eval::apply(def.op, from, def.ty, args.get(..def.args.len())?)?.try_into().ok()
+}
+
+fn binary(out: &mut Builder, op: Binary, a: Value, b: Value) -> Option<Value> {
+    use Binary::*;
+    let ty = out.values()[a].ty;
+    if ty.is_float() {
+        let by_one = matches!(op, Mul | Div) && out.as_const(b) == Some(ty.round(1.0));
+        return by_one.then_some(a);
+    }
+    let Some(constant) = out.as_const(b) else {
+        return match op {
+            And | Or | Min | Max if a == b => Some(a),
+            Sub | Xor if a == b => Some(out.constant(ty, 0)),
+            Eq | Ne | Lt | Le if a == b => {
+                Some(out.constant(Type::Bool, matches!(op, Eq | Le).into()))
+            }
+            _ => None,
+        };
+    };
+    let all_ones = ty.wrap(u64::MAX);
+    match (op, constant) {
+        (Add | Sub | Or | Xor | Shl | Shr, 0) | (Mul | Div, 1) => Some(a),
+        (Mul | And, 0) => Some(b),
+        (And, _) if constant == all_ones => Some(a),
+        (Or, _) if constant == all_ones => Some(b),
+        (Sub, _) => Some(out.offset(a, (constant as i64).wrapping_neg())),
+        (Add, _) => {
+            let inner = &out.values()[a];
+            let &[base, earlier] = &inner.args[..] else { return None };
+            let earlier = out.as_const(earlier).filter(|_| inner.op == Op::Binary(Add))?;
+            Some(out.offset(base, earlier.wrapping_add(constant) as i64))
+        }
+        _ => None,
+    }
+}
+
+fn cast(out: &mut Builder, value: Value, to: Type) -> Option<Value> {
+    let inner = &out.values()[value];
+    if inner.ty == to {
+        return Some(value);
+    }
+    // Between integers, a step that keeps at least the bits that survive changes nothing.
+    let source = *inner.args.first().filter(|_| inner.op == Op::Cast)?;
+    let all_integers = !out.values()[source].ty.is_float() && inner.ty.is_int() && to.is_int();
+    (all_integers && to.bytes() <= inner.ty.bytes()).then(|| out.cast(source, to))
+}

@@ -1,0 +1,233 @@
+//! The one error type, and the place in the user's program that an error blames.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+/// The result of anything in accel that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, with the operation, the offending values and the line that built it.
+///
+/// ```
+/// use accel::*;
+///
+/// let error = run(iota(2).map(|i| 6 / i)).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::DivideByZero);
+/// assert!(error.to_string().starts_with("cannot divide 6 by zero in `/` at "));
+/// ```
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    /// The driver's function that failed, and its status.
+    driver: Option<(&'static str, u32)>,
+    location: Option<&'static Location<'static>>,
+}
+
+/// The class of an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Shapes that must agree do not, an extent is negative, or an axis does not exist.
+    Shape,
+    /// An index lies outside its array, or an integer outside a function's domain, as for `ilog2`.
+    OutOfBounds,
+    /// An integer was divided by zero.
+    DivideByZero,
+    /// An operation that needs at least one element met none.
+    Empty,
+    /// A value was used outside the closure that it belongs to.
+    Scope,
+    /// The program, a size in it or a number of threads is outside a stated limit.
+    Limit,
+    /// The back end cannot be used on this machine, or a setting cannot be read.
+    Unavailable,
+    /// The host or the device has too little memory.
+    OutOfMemory,
+    /// The device or its driver failed.
+    Device,
+    /// The call was cancelled before it finished.
+    Cancelled,
+    /// A file or a folder could not be read or changed.
+    Io,
+    /// A native function of yours failed, or did not compile.
+    Foreign,
+    /// A file or a stream is not in the format that was asked for, or is damaged.
+    Format,
+    /// A file holds another type of element than was asked for, or cannot hold this one.
+    ElementType,
+    /// The ranks of a job do not make the same calls, or an array was read while it lay with several.
+    Ranks,
+    /// A bug in accel.
+    Internal,
+}
+
+/// Numbers the kinds of errors. The match is exhaustive, so a new kind cannot be left out.
+macro_rules! kinds {
+    ($($Kind:ident)*) => {
+        /// Every kind of error.
+        pub const KINDS: &[ErrorKind] = &[$(ErrorKind::$Kind),*];
+
+        /// The position of a kind in [`KINDS`], by which it is sent to other processes.
+        pub fn number_of(kind: ErrorKind) -> u64 {
+            enum Number { $($Kind),* }
+            match kind { $(ErrorKind::$Kind => Number::$Kind as u64),* }
+        }
+    };
+}
+kinds! {
+    Shape OutOfBounds DivideByZero Empty Scope Limit Unavailable OutOfMemory Device Cancelled Io
+    Foreign Format ElementType Ranks Internal
+}
+
+impl Error {
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The `CUresult`, if the CUDA driver reported this error.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(2).map(|i| 6 / i)).unwrap_err().driver_code(), None);
+    /// ```
+    pub fn driver_code(&self) -> Option<u32> {
+        self.0.driver.map(|(_, code)| code)
+    }
+
+    /// The driver's function that gave the [code](Error::driver_code), such as `cuLaunchKernel`.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// assert_eq!(run(iota(2).map(|i| 6 / i)).unwrap_err().driver_call(), None);
+    /// ```
+    pub fn driver_call(&self) -> Option<&str> {
+        self.0.driver.map(|(call, _)| call)
+    }
+
+    /// The place in your source that the message blames, if there is one.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let (error, line) = (run(iota(2).map(|i| 6 / i)).unwrap_err(), line!());
+    /// assert_eq!(error.location().map(|place| place.line()), Some(line));
+    /// ```
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.location
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+// `unwrap` and `main` print this form, so it must read as well as `Display` does.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Makes an error. This is no method of [`Error`], whose methods are all stable API.
+pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
+    Error(Arc::new(Details { kind, message: message.into(), driver: None, location: None }))
+}
+
+/// An error for the status that a driver's function gave.
+pub fn driver_error(kind: ErrorKind, call: &'static str, code: u32, message: String) -> Error {
+    Error(Arc::new(Details { kind, message, driver: Some((call, code)), location: None }))
+}
+
+/// The same error in other words.
+pub fn reworded(error: &Error, message: String) -> Error {
+    Error(Arc::new(Details { message, ..*error.0 }))
+}
+
+const BUG: &str = "this is a bug in accel, please report it: ";
+
+/// A compiler that refuses a kernel with the user's code in it most likely refuses that code.
+pub fn blame_snippet(site: Site, error: Error) -> Error {
+    match error.0.message.strip_prefix(BUG) {
+        Some(log) => site.advise(ErrorKind::Foreign, "native code did not compile", log),
+        None => error,
+    }
+}
+
+/// The words of an error that turned out to be no bug of ours.
+pub fn without_blame(error: &Error) -> &str {
+    error.0.message.strip_prefix(BUG).unwrap_or(&error.0.message)
+}
+
+/// Reports a broken invariant of our own.
+pub fn internal(what: impl fmt::Display) -> Error {
+    error(ErrorKind::Internal, format!("{BUG}{what}"))
+}
+
+/// An operation, and the place in the user's source that called it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Site {
+    /// The operation as the user knows it.
+    pub operation: &'static str,
+    /// Where it was called.
+    pub location: &'static Location<'static>,
+}
+
+impl Site {
+    /// The site of the nearest caller that is not `#[track_caller]`.
+    #[track_caller]
+    pub fn here(operation: &'static str) -> Site {
+        Site { operation, location: Location::caller() }
+    }
+
+    /// An error that reads "`what` in `operation` at `file:line`".
+    pub fn blame(self, kind: ErrorKind, what: impl fmt::Display) -> Error {
+        self.mark(&error(kind, ""), format!("{what} in {self}"))
+    }
+
+    /// Blames this site for an error of the device or of memory. Other errors know their place.
+    pub fn claim(self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::OutOfMemory | ErrorKind::Device if error.location().is_none() => {
+                self.mark(&error, format!("{error} in {self}"))
+            }
+            _ => error,
+        }
+    }
+
+    /// The error of some code of the user's as ours. One that is ours already stays as it is.
+    pub fn adopt(
+        self,
+        whose: impl fmt::Display,
+        why: Box<dyn std::error::Error + Send + Sync>,
+    ) -> Error {
+        match why.downcast::<Error>() {
+            Ok(ours) => *ours,
+            Err(why) => {
+                self.advise(ErrorKind::Foreign, format!("{whose} failed"), &why.to_string())
+            }
+        }
+    }
+
+    fn mark(self, error: &Error, message: String) -> Error {
+        Error(Arc::new(Details { message, location: Some(self.location), ..*error.0 }))
+    }
+
+    /// As [`Site::blame`], followed by a way out.
+    pub fn advise(self, kind: ErrorKind, what: impl fmt::Display, hint: &str) -> Error {
+        self.mark(&error(kind, ""), format!("{what} in {self}; {hint}"))
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}:{}", self.operation, self.location.file(), self.location.line())
+    }
+}

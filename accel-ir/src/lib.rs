@@ -1,0 +1,37 @@
+//! The intermediate representation, with its printer and its verifier.
+//!
+//! Tuples and structs are flattened to primitive columns on entry, so nothing here knows of them.
+
+mod array_op;
+pub mod builder;
+mod check;
+mod code;
+pub mod error;
+pub mod eval;
+mod id;
+pub mod induction;
+pub mod limits;
+mod native;
+mod op;
+pub mod poly;
+pub mod print;
+mod program;
+mod size;
+pub mod text;
+mod types;
+pub mod verify;
+mod widen;
+
+pub use array_op::{ArrayOp, Fold, Kind, Scan, Scatter};
+pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
+pub use code::{Args, Code, Def, If, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While};
+pub use id::{ArrayId, Id, IdVec, SizeId, Value};
+pub use native::{Custom, FFT_HEADROOM, Library, Native, Snippet};
+pub use op::{Binary, Op, Unary, inverse};
+pub use program::{
+    ArrayType, Block, Control, Flow, Instr, Port, Program, Shape, Signature, Sort, Trim, Work,
+    columns_of, sizes_of,
+};
+pub use size::{HostStmt, Requirement, Rule, SizeDef, SizeOp, Sizes, element_count};
+pub use types::{Type, struct_bytes};
+pub use widen::{Widened, rounded_fields};

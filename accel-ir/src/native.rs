@@ -1,0 +1,129 @@
+//! Implementations from outside the language. Each has a fallback in the program, and a back end that
+//! does not know one runs that instead.
+
+use std::any::Any;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use crate::error::Site;
+use crate::{Instr, Op, Program};
+
+/// What may stand in for the block of a [`Flow::Foreign`](super::Flow::Foreign).
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Native {
+    /// A function that a back end may find in a library.
+    Library(Library),
+    /// The user's own.
+    Custom(Custom),
+}
+
+/// The functions of libraries. Each takes arrays of one column, and gives one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Library {
+    /// From `[.., m, k]` and `[.., k, n]` to `[.., m, n]`.
+    Matmul,
+    /// The discrete Fourier transform of complex numbers, not scaled in either direction.
+    Fft {
+        /// How many of the last axes it transforms.
+        axes: usize,
+        /// Whether the exponent is positive.
+        is_inverse: bool,
+    },
+}
+
+/// The user's implementation of an array function.
+#[derive(Clone)]
+pub struct Custom {
+    /// For plans and profiles. It is never printed into code.
+    pub name: Arc<str>,
+    /// Equal for two of them only if their `code` does the same.
+    pub identity: Vec<usize>,
+    /// The runtime's `CustomCode`, which works on arrays that this crate does not know.
+    pub code: Arc<dyn Any + Send + Sync>,
+}
+
+impl PartialEq for Custom {
+    fn eq(&self, other: &Custom) -> bool {
+        (&self.name, &self.identity) == (&other.name, &other.identity)
+    }
+}
+
+impl Eq for Custom {}
+
+/// Leaves out the identity, whose addresses differ between the processes of a job.
+impl Hash for Custom {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl fmt::Debug for Custom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+impl fmt::Display for Native {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Native::Library(Library::Matmul) => f.write_str("native matmul"),
+            Native::Library(Library::Fft { .. }) => f.write_str("native fft"),
+            Native::Custom(custom) => write!(f, "native {custom:?}"),
+        }
+    }
+}
+
+/// No sum in a Fourier transform overflows if its input could be doubled this many times. The sums
+/// grow by at most the product of the length and the padded length.
+pub const FFT_HEADROOM: i32 = 68;
+
+/// The user's implementation of a scalar function.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Snippet {
+    /// The back ends that can compile it.
+    pub dialect: &'static str,
+    /// An expression that can be called. This is the only text of a user's that becomes code.
+    pub callee: &'static str,
+}
+
+impl Program {
+    /// Turns each [`Op::Foreign`] of this dialect into an [`Op::Native`], whose fallback is then dead.
+    pub fn choose_snippets(&mut self, dialect: &str) {
+        choose(&mut self.body, dialect);
+    }
+}
+
+fn choose(body: &mut [Instr], dialect: &str) {
+    for instr in body {
+        match instr {
+            Instr::Work(op) => {
+                for def in op.codes_mut().flat_map(|code| code.values.items_mut()) {
+                    if let Op::Foreign(snippet, site) = def.op
+                        && snippet.dialect == dialect
+                    {
+                        def.op = Op::Native(snippet, site);
+                        def.args.remove(0);
+                    }
+                }
+            }
+            Instr::Control(control) => {
+                control.blocks.iter_mut().for_each(|block| choose(&mut block.body, dialect));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl super::Code {
+    /// Where it first calls a snippet.
+    pub fn snippet_site(&self) -> Option<Site> {
+        let mut found = None;
+        self.each_op(|op| {
+            if let Op::Native(_, site) = op {
+                found.get_or_insert(site);
+            }
+        });
+        found
+    }
+}

@@ -1,0 +1,66 @@
+//! Which loop over arrays each column varies with.
+
+use accel_ir::{ArrayId, IdVec, Instr, Port, Program, SizeId, Work, columns_of, sizes_of};
+
+/// For each size and column, a bit for each loop around it whose state it depends on.
+#[derive(Debug)]
+pub struct LoopInvariance {
+    sizes: IdVec<SizeId, u64>,
+    arrays: IdVec<ArrayId, u64>,
+}
+
+impl LoopInvariance {
+    /// Surveys a program that has no `Once` yet.
+    pub fn of<W: Work>(program: &Program<W>) -> LoopInvariance {
+        let mut invariance = LoopInvariance {
+            sizes: IdVec::filled(program.signature.size_count, 0),
+            arrays: IdVec::filled(program.signature.arrays.len(), 0),
+        };
+        program.body.iter().for_each(|instr| _ = invariance.instr(instr, 0));
+        invariance
+    }
+
+    /// The depth of the innermost loop that a column varies with; 0 if there is none.
+    pub fn depth(&self, array: ArrayId) -> usize {
+        innermost(self.arrays[array])
+    }
+
+    /// As [`depth`](Self::depth), for a size.
+    pub(super) fn size_depth(&self, size: SizeId) -> usize {
+        innermost(self.sizes[size])
+    }
+
+    fn read(&self, sizes: impl IntoIterator<Item = SizeId>, arrays: Vec<ArrayId>) -> u64 {
+        let masks = sizes.into_iter().map(|size| self.sizes[size]);
+        masks.chain(arrays.into_iter().map(|array| self.arrays[array])).fold(0, |all, m| all | m)
+    }
+
+    fn write(&mut self, sizes: impl IntoIterator<Item = SizeId>, arrays: Vec<ArrayId>, mask: u64) {
+        sizes.into_iter().for_each(|size| self.sizes[size] = mask);
+        arrays.into_iter().for_each(|array| self.arrays[array] = mask);
+    }
+
+    /// Gives the loops that an instruction inside `depth` of them varies with.
+    fn instr<W: Work>(&mut self, instr: &Instr<W>, depth: usize) -> u64 {
+        let columns = |ports: &[Port]| columns_of(ports).collect();
+        let mut mask = self.read(instr.sizes(), [instr.reads(), instr.takes()].concat());
+        if let Instr::Control(control) = instr {
+            let (own, inside) =
+                if control.is_loop() { (1 << depth, depth + 1) } else { (0, depth) };
+            // The parameters of a fallback are its arguments.
+            let params = if control.is_loop() { own } else { mask };
+            for block in &control.blocks {
+                self.write(sizes_of(&block.params), columns(&block.params), params);
+                block.body.iter().for_each(|inner| mask |= self.instr(inner, inside));
+                mask |= self.read(sizes_of(&block.yields), columns(&block.yields));
+            }
+            mask &= !own;
+        }
+        self.write(instr.new_sizes(), instr.results(), mask);
+        mask
+    }
+}
+
+fn innermost(mask: u64) -> usize {
+    (u64::BITS - mask.leading_zeros()) as usize
+}

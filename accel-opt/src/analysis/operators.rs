@@ -1,0 +1,37 @@
+//! Recognises the operators that allow more freedom than associativity does.
+
+use accel_ir::builder::{Builder, Copier, Plain};
+use accel_ir::{Binary, Op, Region, Values};
+
+/// The operation on each field, if each result is one commutative operation on its own two operands.
+pub fn fieldwise(operator: &Region, values: &Values) -> Option<Vec<Binary>> {
+    let (first, second) = operator.params.split_at(operator.yields.len());
+    let field = |k: usize| {
+        let def = &values[operator.yields[k]];
+        let is_own = def.args.contains(&first[k]) && def.args.contains(&second[k]);
+        match def.op {
+            Op::Binary(op) if is_own && op.commutes() => Some(op),
+            _ => None,
+        }
+    };
+    (0..first.len()).map(field).collect()
+}
+
+/// Whether an operator is seen to give the same when its operands change places.
+pub fn commutes(operator: &Region, values: &Values) -> bool {
+    // What it uses from outside becomes a parameter too.
+    let mut bound = operator.params.clone();
+    operator.each_use(values, &mut |value| {
+        bound.extend(
+            (!values[value].op.floats() && !operator.params.contains(&value)).then_some(value),
+        );
+    });
+    let (mut out, all) = Builder::new(&bound.iter().map(|&v| values[v].ty).collect::<Vec<_>>());
+    let mut from = Copier::new(values);
+    from.bind(&bound, &all);
+    let (first, second) = all[..operator.params.len()].split_at(operator.yields.len());
+    // The builder puts the operands of commutative operations in order, and shares equal values.
+    let [one, other] = [[first, second], [second, first]]
+        .map(|args| from.region(&mut out, &mut Plain, operator, &args.concat()));
+    one == other
+}

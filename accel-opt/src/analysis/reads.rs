@@ -1,0 +1,176 @@
+//! The analysis of reads: how the address of each moves with each axis of the space around it.
+
+use std::fmt;
+
+use accel_ir::poly::{Atom, Forms, Poly};
+use accel_ir::{Args, ArrayId, Code, IdVec, Op, Region, Signature, SizeId, Stmt, Value};
+use rustc_hash::FxHashMap;
+
+/// How an address changes with one step along an axis.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stride {
+    /// Not at all.
+    Invariant,
+    /// By one element, in either direction.
+    Contiguous,
+    /// By some other fixed amount.
+    Strided,
+    /// By an amount that depends on data or on the point.
+    Irregular,
+}
+
+/// Which elements of its array a read meets, over the whole space.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Each point reads its own index in an array of the same shape, unconditionally.
+    Same,
+    /// No element is likely to be read twice. This guides costs, never correctness.
+    Once,
+    /// Elements may be read many times.
+    Repeated,
+}
+
+/// One read of one column.
+#[derive(Debug, Clone)]
+pub struct Read {
+    /// The column.
+    pub array: ArrayId,
+    /// Equal for the reads that stand in one region and have one index.
+    pub group: usize,
+    /// How many branches and sequential loops it stands in.
+    pub nesting: usize,
+    /// For each axis of the space.
+    pub strides: Vec<Stride>,
+    /// What it meets.
+    pub reach: Reach,
+    /// The value that it defines, unless it is a store.
+    pub value: Option<Value>,
+    /// Its position in row-major order, if that has a form.
+    pub address: Option<Poly>,
+    /// How much that grows with a step along each axis, where that is always the same.
+    pub slopes: Vec<Option<Poly>>,
+}
+
+/// Classes the reads of `code`, in which the values `axes` range over `space`.
+pub fn reads(code: &Code, axes: &[Value], space: &[SizeId], signature: &Signature) -> Vec<Read> {
+    let mut found = survey(code, axes, space, &|a| &signature.arrays[a].shape, Forms::default());
+    found.retain(|read| read.value.is_some());
+    found
+}
+
+/// The same for stores too, with indices in the given `forms`.
+pub fn survey<'a>(
+    code: &'a Code,
+    axes: &'a [Value],
+    space: &'a [SizeId],
+    shape_of: &'a dyn Fn(ArrayId) -> &'a [SizeId],
+    forms: Forms<'a>,
+) -> Vec<Read> {
+    let mut varies = IdVec::filled(code.values.len(), 0);
+    axes.iter().enumerate().for_each(|(k, &axis)| varies[axis] = 1 << k);
+    let (groups, found) = Default::default();
+    let mut survey =
+        Survey { code, axes, space, shape_of, varies, forms, regions: 0, loops: 0, groups, found };
+    survey.region(&code.body, 0);
+    survey.found
+}
+
+struct Survey<'a> {
+    code: &'a Code,
+    axes: &'a [Value],
+    space: &'a [SizeId],
+    shape_of: &'a dyn Fn(ArrayId) -> &'a [SizeId],
+    /// For each value, a bit for each axis that it depends on.
+    varies: IdVec<Value, u32>,
+    forms: Forms<'a>,
+    regions: usize,
+    /// How many sequential loops stand around the region at hand.
+    loops: usize,
+    groups: FxHashMap<(usize, &'a Args), usize>,
+    found: Vec<Read>,
+}
+
+impl<'a> Survey<'a> {
+    fn region(&mut self, region: &'a Region, nesting: usize) {
+        self.regions += 1;
+        let (number, values) = (self.regions, &self.code.values);
+        for stmt in &region.stmts {
+            let repeats = usize::from(matches!(stmt, Stmt::While(_)));
+            self.loops += repeats;
+            for inner in stmt.regions() {
+                if repeats == 1 {
+                    inner.params.iter().for_each(|&state| self.varies[state] = u32::MAX);
+                }
+                self.region(inner, nesting + usize::from(!matches!(stmt, Stmt::Loop(_))));
+            }
+            self.loops -= repeats;
+            let mut varies = 0;
+            stmt.each_use(values, &mut |value| varies |= self.varies[value]);
+            stmt.results().iter().for_each(|&value| self.varies[value] = varies);
+            if let Stmt::Let(value) = stmt
+                && let Op::Read(array) = values[*value].op
+            {
+                self.read(array, &values[*value].args, Some(*value), [number, nesting]);
+            } else if let Stmt::Store(store) = stmt {
+                self.read(store.array, &store.index, None, [number, nesting]);
+            }
+        }
+    }
+
+    fn read(&mut self, array: ArrayId, index: &'a Args, value: Option<Value>, place: [usize; 2]) {
+        let ([region, nesting], shape) = (place, (self.shape_of)(array));
+        let address = self.address(index, shape);
+        let slopes: Vec<Option<Poly>> =
+            (0..self.axes.len()).map(|k| self.slope(address.as_ref()?, k)).collect();
+        let strides: Vec<Stride> = slopes.iter().map(|slope| stride(slope.as_ref())).collect();
+        let moves = |stride: &Stride| matches!(stride, Stride::Contiguous | Stride::Strided);
+        let overlaps = (0..slopes.len()).any(|k| slopes[..k].contains(&slopes[k]));
+        let reach = if nesting == 0 && index[..] == *self.axes && shape == self.space {
+            Reach::Same
+        } else if strides.iter().all(moves) && !overlaps && self.loops == 0 {
+            Reach::Once
+        } else {
+            Reach::Repeated
+        };
+        let next = self.groups.len();
+        let group = *self.groups.entry((region, index)).or_insert(next);
+        self.found.push(Read { array, group, nesting, strides, reach, value, address, slopes });
+    }
+
+    /// The position of `index` in row-major order.
+    fn address(&mut self, index: &[Value], shape: &[SizeId]) -> Option<Poly> {
+        index.iter().zip(shape).try_fold(Poly::default(), |outer, (&value, &extent)| {
+            outer.times(&Atom::Size(extent).into())?.plus(&self.forms.of(&self.code.values, value))
+        })
+    }
+
+    /// How much `address` grows with each step along axis `k`, if that is always the same.
+    fn slope(&self, address: &Poly, k: usize) -> Option<Poly> {
+        let (slope, rest) = address.split(Atom::Value(self.axes[k]))?;
+        let varies = |atom: Atom| matches!(atom, Atom::Value(v) if self.varies[v] >> k & 1 == 1);
+        let is_steady = !slope.atoms().chain(rest.atoms()).any(varies);
+        is_steady.then_some(slope)
+    }
+}
+
+fn stride(slope: Option<&Poly>) -> Stride {
+    match slope.map(Poly::terms) {
+        None => Stride::Irregular,
+        Some([]) => Stride::Invariant,
+        Some([term]) if term.factors.is_empty() && term.coefficient.unsigned_abs() == 1 => {
+            Stride::Contiguous
+        }
+        Some(_) => Stride::Strided,
+    }
+}
+
+impl fmt::Display for Stride {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Stride::Invariant => "invariant",
+            Stride::Contiguous => "contiguous",
+            Stride::Strided => "strided",
+            Stride::Irregular => "data-dependent",
+        })
+    }
+}

@@ -1,0 +1,166 @@
+//! The cost model: whether computing an element again is cheaper than storing and loading it.
+//!
+//! The unit is one simple instruction of one thread. Extents are unknown here, so costs are per
+//! element.
+
+use accel_ir::{ArrayId, ArrayOp, Instr, Kind, Op, Signature, Work, columns_of};
+use rustc_hash::FxHashSet;
+
+use super::Unit;
+use crate::analysis::{self, Reach, Read, own_work};
+
+/// A GPU runs about this many instructions in the time that it moves one byte.
+pub(super) const WORK_PER_BYTE: u64 = 10;
+/// Issuing a load, apart from the bytes that it moves.
+const LOAD_WORK: u64 = 2;
+/// Work so slight that it is repeated however often the element is read.
+const SLIGHT_WORK: u64 = 16;
+/// A view is inlined at up to this many places. The bound keeps code from doubling at each step.
+const MAX_VIEW_COPIES: u64 = 16;
+
+/// What fusion must know of a target.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CostModel {
+    /// Whether arithmetic is so costly beside memory traffic that only slight work is ever repeated.
+    pub has_costly_arithmetic: bool,
+    /// The points that share their neighbours in a stencil, along the last axes, last first. The
+    /// work that a fused stencil repeats is judged for a tile of this shape.
+    pub stencil_tile: [u64; 3],
+}
+
+/// What one element costs, counting the producers that are likely to be inlined into it.
+#[derive(Debug, Clone, Copy, Default)]
+struct Cost {
+    work: u64,
+    /// Moved from memory.
+    bytes: u64,
+    /// The same, counting what neighbours or other elements read too.
+    loaded: u64,
+}
+
+/// What fusion needs to know of one array operation.
+#[derive(Debug)]
+pub(super) struct Profile {
+    /// The reads of its element, then those of its other functions.
+    pub reads: Vec<Read>,
+    /// The number of statements in its functions.
+    pub statement_count: usize,
+    /// Whether it is a generate that nothing forces into memory.
+    pub is_optional: bool,
+    cost: Cost,
+    /// The size of one element.
+    bytes: u64,
+    /// Whether it only moves elements about.
+    is_view: bool,
+}
+
+/// How an array would be evaluated if it were inlined.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Demand {
+    /// At how many places.
+    pub copies: u64,
+    /// In how many loops.
+    pub loops: u64,
+    /// Whether one of the places reads elements many times.
+    pub repeated: bool,
+    /// Whether one of them varies with a loop over arrays that it does not vary with.
+    pub every_round: bool,
+}
+
+impl Profile {
+    fn is_slight(&self) -> bool {
+        self.cost.work <= SLIGHT_WORK && self.cost.bytes <= 2 * self.bytes
+    }
+
+    /// Whether inlining costs no more than storing.
+    pub fn prefers_inlining(&self, demand: Demand, model: CostModel) -> bool {
+        let Demand { copies, loops, repeated, every_round } = demand;
+        if self.is_view && copies <= MAX_VIEW_COPIES {
+            return true;
+        }
+        if repeated || every_round {
+            // Once it is stored, each round loads only the element.
+            return self.is_slight() && (!every_round || self.cost.loaded <= self.bytes);
+        }
+        if model.has_costly_arithmetic && copies > 1 && self.cost.work > SLIGHT_WORK {
+            return false;
+        }
+        // Copies in one loop share their loads through the cache; separate loops do not.
+        let traffic = self.cost.bytes.saturating_mul(WORK_PER_BYTE * (loops - 1));
+        let again = self.cost.work.saturating_mul(copies - 1).saturating_add(traffic);
+        again <= (1 + loops) * self.bytes * WORK_PER_BYTE + copies * LOAD_WORK
+    }
+}
+
+/// Profiles each array operation.
+pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
+    let stored =
+        |instr: &Instr| if let Instr::Work(op) = instr { op.defaults() } else { instr.uses() };
+    let in_memory: FxHashSet<ArrayId> =
+        columns_of(unit.yields).chain(unit.body.iter().flat_map(stored)).collect();
+
+    let bytes_of = |array: ArrayId| unit.signature.arrays[array].ty.bytes() as u64;
+    let mut profiles: Vec<Option<Profile>> = Vec::with_capacity(unit.body.len());
+    for instr in unit.body {
+        let Instr::Work(op) = instr else {
+            profiles.push(None);
+            continue;
+        };
+        let reads = all_reads(op, unit.signature);
+        let is_argument = |array| unit.is_argument(array);
+        let (mut cost, mut statement_count) = (Cost::default(), 0);
+        op.element
+            .each_varying(is_argument, |stmt| cost.work += own_work(stmt, &op.element.values));
+        op.codes().for_each(|code| code.each_varying(is_argument, |_| statement_count += 1));
+        let mut counted = FxHashSet::default();
+        for read in reads.iter().filter(|read| !is_argument(read.array)) {
+            let once = read.reach != Reach::Repeated;
+            let producer = unit.producers.get(&read.array).copied();
+            let inlined = producer
+                .and_then(|at| profiles[at].as_ref())
+                .filter(|source| source.is_optional && (once || source.is_slight()));
+            let extra = match inlined {
+                Some(source) if counted.insert((producer, read.group)) => source.cost,
+                Some(_) => continue,
+                None => {
+                    let is_scalar = unit.signature.arrays[read.array].shape.is_empty();
+                    let bytes = bytes_of(read.array);
+                    Cost { work: LOAD_WORK, bytes, loaded: if is_scalar { 0 } else { bytes } }
+                }
+            };
+            cost.loaded = cost.loaded.saturating_add(extra.loaded);
+            cost.work = cost.work.saturating_add(extra.work);
+            cost.bytes = cost.bytes.saturating_add(if once { extra.bytes } else { 0 });
+        }
+        let element = &op.element;
+        let is_moved = |&value| matches!(element.values[value].op, Op::Read(_) | Op::Const(_));
+        profiles.push(Some(Profile {
+            reads,
+            statement_count,
+            is_optional: matches!(op.kind, Kind::Generate { barrier: false })
+                && !op.results.iter().any(|array| in_memory.contains(array)),
+            cost,
+            bytes: op.results.iter().map(|&array| bytes_of(array)).sum(),
+            is_view: element.body.yields.iter().all(is_moved),
+        }));
+    }
+    profiles
+}
+
+fn all_reads(op: &ArrayOp, signature: &Signature) -> Vec<Read> {
+    // Segments share their elements out, and no index of theirs is that of another operation.
+    let (skipped, space) =
+        if op.kind.offsets().is_some() { (1, &[][..]) } else { (0, &op.space[..]) };
+    let axes = &op.element.body.params[skipped..];
+    let mut reads = analysis::reads(&op.element, axes, space, signature);
+    for code in op.kind.codes() {
+        // Operators and seeds have no index, and run any number of times.
+        let earlier = reads.len();
+        reads.extend(analysis::reads(code, &[], &[], signature).into_iter().map(|read| Read {
+            group: earlier + read.group,
+            reach: Reach::Repeated,
+            ..read
+        }));
+    }
+    reads
+}

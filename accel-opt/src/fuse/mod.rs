@@ -1,0 +1,101 @@
+//! Fusion: from a simplified program to a plan of passes, each a tree of loops.
+//!
+//! Three rules do all of it. `placement` decides, under the model in `cost`, which producers are
+//! **inlined** where they are read and which loops are **merged**; `emit` then writes each pass
+//! through a builder that **hoists** and shares what does not vary. Before them, `sieve` turns the
+//! filters that are only folded into guards. After them, `join` merges the passes for which that pays
+//! at some sizes only.
+
+mod cost;
+mod emit;
+mod filters;
+mod in_place;
+mod join;
+mod placement;
+mod splice;
+mod wide_sum;
+
+use accel_ir::{ArrayId, ArrayOp, Block, Control, Instr, Port, Program, Signature};
+pub use cost::CostModel;
+pub(crate) use filters::fuse_filters;
+use rustc_hash::FxHashMap;
+
+use self::wide_sum::Accumulators;
+use crate::analysis::LoopInvariance;
+use crate::kernel::{Plan, Step};
+
+/// Groups the array operations of a simplified program into kernels.
+pub(crate) fn fuse(mut program: Program, model: CostModel) -> Plan {
+    let accumulators = &wide_sum::accumulators(&mut program);
+    let (signature, invariance) = (&program.signature, &LoopInvariance::of(&program));
+    let (body, yields, producers) = Default::default();
+    let empty = Unit { signature, invariance, model, accumulators, body, yields, producers };
+    let body = empty.with_body(&program.body, &signature.outputs).fuse();
+    Plan { signature: program.signature, body }
+}
+
+/// The body of a program or of a block. Fusion stays within one.
+struct Unit<'a> {
+    signature: &'a Signature,
+    invariance: &'a LoopInvariance,
+    model: CostModel,
+    /// By the first result of each scatter that has any.
+    accumulators: &'a FxHashMap<ArrayId, Accumulators>,
+    body: &'a [Instr],
+    yields: &'a [Port],
+    /// For each column that one of its array operations defines, the position of that.
+    producers: FxHashMap<ArrayId, usize>,
+}
+
+impl<'a> Unit<'a> {
+    /// The unit of another body in the same program.
+    fn with_body(&self, body: &'a [Instr], yields: &'a [Port]) -> Self {
+        let mut producers = FxHashMap::default();
+        for (at, instr) in body.iter().enumerate() {
+            if let Instr::Work(op) = instr {
+                producers.extend(op.results.iter().map(|&array| (array, at)));
+            }
+        }
+        Unit { body, yields, producers, ..*self }
+    }
+
+    /// Whether a column is a scalar from outside, as a promoted constant is.
+    fn is_argument(&self, array: ArrayId) -> bool {
+        self.signature.arrays[array].shape.is_empty() && !self.producers.contains_key(&array)
+    }
+
+    fn fuse(&self) -> Vec<Step> {
+        let mut steps = join::join(self, emit::steps(self, &placement::place(self)));
+        in_place::overwrite(self, &mut steps);
+        steps
+    }
+
+    fn op(&self, at: usize) -> &'a ArrayOp {
+        match &self.body[at] {
+            Instr::Work(op) => op,
+            _ => unreachable!("only array operations are placed in loops"),
+        }
+    }
+
+    /// The step for an instruction that joins no loop.
+    fn fixed(&self, at: usize) -> Step {
+        let fuse = |Block { params, body, yields }: &Block| Block {
+            params: params.clone(),
+            body: self.with_body(body, yields).fuse(),
+            yields: yields.clone(),
+        };
+        match &self.body[at] {
+            Instr::Host(stmt) => Instr::Host(stmt.clone()),
+            Instr::Sort(sort) => Instr::Sort(sort.clone()),
+            Instr::Trim(trim) => Instr::Trim(trim.clone()),
+            Instr::Control(control) => Instr::Control(Box::new(Control {
+                site: control.site,
+                flow: control.flow.clone(),
+                init: control.init.clone(),
+                blocks: control.blocks.iter().map(fuse).collect(),
+                results: control.results.clone(),
+            })),
+            _ => unreachable!("a simplified program has no other instructions"),
+        }
+    }
+}

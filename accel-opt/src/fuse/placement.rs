@@ -1,0 +1,316 @@
+//! Decides where each array operation runs: inlined where it is read, or as a member of a loop.
+//!
+//! The program is walked backwards, so every use of an array is known when its producer is met.
+//! Each loop has a *level*, and higher levels run first. A producer shares the level of a consumer
+//! that reads it at the loop's own index, and otherwise lies above it. Operations of one level over
+//! one space are merged; since nothing else connects the loops of a level, no cycle can arise.
+//! Any other instruction runs before all levels that were used when it was met.
+
+use accel_ir::{ArrayId, ArrayOp, Instr, Kind, Shape, SizeId, Work};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Unit;
+use super::cost::{self, CostModel, Demand, Profile};
+use crate::analysis::Reach;
+
+/// A loop takes no more operations once it has this many statements: compile time grows faster
+/// than the code, and by then a pass is bound by model, not by memory.
+const MAX_STATEMENTS: usize = 1024;
+/// One function cannot be cut up however large it is, so it never fills a loop alone.
+const MAX_CHARGE: usize = MAX_STATEMENTS / 2;
+/// A loop is also full once it folds or stores this many columns, which all need registers.
+const MAX_COLUMNS: usize = 16;
+/// How deep inlining at other indices than the loop's own may go. Emission recurses on it.
+const MAX_DEPTH: usize = 64;
+
+/// What the threads of a loop cooperate on. They can do only one of these.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    #[default]
+    Nothing,
+    Fold,
+    /// Such a loop has just one member, since it meets only some points of its space.
+    Segments,
+    Scan {
+        reversed: bool,
+    },
+    Scatter,
+}
+
+impl Role {
+    pub fn of(op: &ArrayOp) -> Role {
+        match &op.kind {
+            Kind::Fold(fold) if fold.offsets.is_some() => Role::Segments,
+            Kind::Fold(_) => Role::Fold,
+            Kind::Scan(scan) => Role::Scan { reversed: scan.reversed },
+            Kind::Scatter(scatter) if scatter.operator.is_some() => Role::Scatter,
+            Kind::Generate { .. } | Kind::Scatter(_) => Role::Nothing,
+        }
+    }
+}
+
+/// An operation that is evaluated at its loop's own index.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Member {
+    /// Its position in the program.
+    pub at: usize,
+    /// Whether the threads need it before they cooperate. If not, it may use what a scan gives.
+    pub is_early: bool,
+}
+
+/// The operations of one loop.
+#[derive(Debug, Default)]
+pub(super) struct Nest {
+    pub level: usize,
+    /// All the axes that its members see, those of the outer loop included.
+    pub space: Shape,
+    /// Last first.
+    pub members: Vec<Member>,
+    pub role: Role,
+    pub outer: Option<usize>,
+    pub inner: Option<usize>,
+    /// The depth of the loop over arrays that all its stored members vary with.
+    invariance: usize,
+    statement_count: usize,
+    columns: usize,
+}
+
+/// The outcome of [`place`].
+#[derive(Debug)]
+pub(super) struct Placement {
+    pub nests: Vec<Nest>,
+    /// For each position, whether that operation is inlined.
+    pub inlined: Vec<bool>,
+    /// The other instructions, last first, each with the highest level that runs after it.
+    pub fixed: Vec<(usize, usize)>,
+}
+
+/// A place where an array's element is needed.
+#[derive(Debug, Clone, Copy)]
+struct Use {
+    nest: usize,
+    /// Names the function from the loop's index to the array's. Zero is the identity.
+    path: usize,
+    repeated: bool,
+    is_early: bool,
+    depth: usize,
+}
+
+/// An operation that is being placed.
+struct Candidate<'a> {
+    at: usize,
+    op: &'a ArrayOp,
+    profile: &'a Profile,
+    uses: Vec<Use>,
+    invariance: usize,
+}
+
+#[derive(Default)]
+struct Placer {
+    nests: Vec<Nest>,
+    by_level: FxHashMap<(usize, Shape), usize>,
+    /// Where operations of some space and some number of kept axes last went.
+    latest: FxHashMap<(Shape, usize), usize>,
+    /// The highest level of a loop over each space.
+    highest: FxHashMap<Shape, usize>,
+    /// For each column that could be updated in place, the loop that would do it.
+    updates: FxHashMap<ArrayId, usize>,
+    paths: usize,
+    top: usize,
+}
+
+pub(super) fn place(unit: &Unit<'_>) -> Placement {
+    let profiles = cost::profile(unit);
+    let mut uses: Vec<Vec<Use>> = vec![Vec::new(); unit.body.len()];
+    // The lowest level at which each operation may run.
+    let mut floors = vec![0; unit.body.len()];
+    let mut inlined = vec![false; unit.body.len()];
+    let mut fixed = Vec::new();
+    let mut placer = Placer::default();
+    let producers = |arrays: Vec<ArrayId>| -> Vec<usize> {
+        arrays.iter().filter_map(|array| unit.producers.get(array).copied()).collect()
+    };
+
+    for (at, instr) in unit.body.iter().enumerate().rev() {
+        let (Instr::Work(op), Some(profile)) = (instr, &profiles[at]) else {
+            fixed.push((at, placer.top));
+            let sources = producers(instr.uses());
+            placer.top += usize::from(!sources.is_empty());
+            sources.into_iter().for_each(|source| floors[source] = placer.top);
+            continue;
+        };
+        let invariance = unit.invariance.depth(op.results[0]);
+        let mut candidate =
+            Candidate { at, op, profile, uses: distinct(&mut uses[at]), invariance };
+        let floor = placer.before_updates(&candidate).max(floors[at]);
+        inlined[at] = placer.try_inline(&candidate, floor, unit.model);
+        if !inlined[at] {
+            let place = placer.settle(&candidate, floor);
+            for source in producers(op.defaults()) {
+                floors[source] = floors[source].max(placer.nests[place.nest].level + 1);
+            }
+            placer.updates.extend(op.defaults().into_iter().map(|array| (array, place.nest)));
+            candidate.uses = vec![place];
+        }
+        placer.pass_on(profile, &candidate.uses, |array, found| {
+            unit.producers.get(&array).into_iter().for_each(|&source| uses[source].push(found));
+        });
+    }
+    Placement { nests: placer.nests, inlined, fixed }
+}
+
+fn distinct(uses: &mut Vec<Use>) -> Vec<Use> {
+    uses.sort_by_key(|found| (found.nest, found.path, !found.is_early));
+    uses.dedup_by_key(|found| (found.nest, found.path));
+    std::mem::take(uses)
+}
+
+impl Placer {
+    /// The lowest level that leaves the columns it reads free to be updated in place.
+    fn before_updates(&self, Candidate { profile, uses, .. }: &Candidate<'_>) -> usize {
+        let floor = |read: &crate::analysis::Read| {
+            let &update = self.updates.get(&read.array)?;
+            // Storing the reader must not cost more than the copy that it saves.
+            let is_small = read.reach != Reach::Repeated
+                || !profile.is_optional
+                || uses.iter().all(|found| found.nest == update && !found.repeated);
+            is_small.then_some(self.nests[update].level + 1)
+        };
+        profile.reads.iter().filter_map(floor).max().unwrap_or(0)
+    }
+
+    /// Inlines the operation at all its uses, if that pays and fits.
+    fn try_inline(&mut self, candidate: &Candidate<'_>, floor: usize, model: CostModel) -> bool {
+        let Candidate { at, profile, uses, invariance, .. } = candidate;
+        let is_barred =
+            |found: &Use| found.depth > MAX_DEPTH || self.nests[found.nest].level < floor;
+        if !profile.is_optional || uses.is_empty() || uses.iter().any(is_barred) {
+            return false;
+        }
+        let by_nest = || uses.chunk_by(|a, b| a.nest == b.nest);
+        let demand = Demand {
+            copies: uses.len() as u64,
+            loops: by_nest().count() as u64,
+            repeated: uses.iter().any(|found| found.repeated),
+            every_round: uses.iter().any(|found| self.nests[found.nest].invariance > *invariance),
+        };
+        // The first copy is free: that code has to stand in some kernel.
+        let fits = |group: &[Use]| {
+            self.nests[group[0].nest].statement_count + (group.len() - 1) * profile.statement_count
+                <= MAX_STATEMENTS
+        };
+        if !profile.prefers_inlining(demand, model) || !by_nest().all(fits) {
+            return false;
+        }
+        for found in uses {
+            let nest = &mut self.nests[found.nest];
+            nest.statement_count += profile.statement_count.min(MAX_CHARGE);
+            if found.path == 0 {
+                nest.members.push(Member { at: *at, is_early: found.is_early });
+            }
+        }
+        true
+    }
+
+    /// Makes the operation a member of a loop that runs early enough, and gives its place there.
+    fn settle(&mut self, candidate: &Candidate<'_>, floor: usize) -> Use {
+        let &Candidate { at, op, profile, ref uses, invariance } = candidate;
+        let can_share = |found: &Use| match op.kind {
+            Kind::Generate { barrier: true } | Kind::Scatter(_) => false,
+            Kind::Scan(_) => found.path == 0 && !found.is_early,
+            Kind::Generate { .. } | Kind::Fold(_) => found.path == 0,
+        };
+        let level_for = |found: &Use| self.nests[found.nest].level + usize::from(!can_share(found));
+        let earliest = uses.iter().map(level_for).fold(floor, usize::max);
+        let (space, rows, role) = (&op.space[..], op.rows(), Role::of(op));
+        let key = (op.space.clone(), rows.len());
+        let untouched = [space, rows].map(|s| self.highest.get(s).map_or(0, |level| level + 1));
+        let mut levels = [Some(earliest), self.latest.get(&key).copied()];
+        // A sibling saves a pass over the elements, and a consumer of one scalar saves only a launch.
+        if role == Role::Fold && rows.is_empty() && self.is_folding(levels[1], space) {
+            levels.reverse();
+        }
+        let level = levels
+            .into_iter()
+            .flatten()
+            .find(|&level| level >= earliest && self.admits(level, candidate))
+            .unwrap_or(earliest.max(untouched[0]).max(untouched[1]));
+        self.latest.insert(key, level);
+
+        let id = self.nest_at(level, space, invariance);
+        if rows.len() < space.len() {
+            let outer = self.nest_at(level, rows, invariance);
+            self.nests[outer].inner = Some(id);
+            self.nests[id].outer = Some(outer);
+        }
+        let is_early = role != Role::Nothing || uses.iter().any(|u| u.nest == id && u.is_early);
+        let nest = &mut self.nests[id];
+        nest.members.push(Member { at, is_early });
+        nest.statement_count += profile.statement_count.min(MAX_CHARGE);
+        nest.columns += op.fields().len();
+        if role != Role::Nothing {
+            nest.role = role;
+        }
+        Use { nest: id, path: 0, repeated: false, is_early, depth: 0 }
+    }
+
+    fn is_folding(&self, level: Option<usize>, space: &[SizeId]) -> bool {
+        let nest = level.and_then(|level| self.by_level.get(&(level, space.to_vec())));
+        nest.is_some_and(|&id| self.nests[id].role == Role::Fold)
+    }
+
+    /// Whether `level` has room for the operation.
+    fn admits(&self, level: usize, Candidate { op, invariance, .. }: &Candidate<'_>) -> bool {
+        let find = |space: &[SizeId]| self.by_level.get(&(level, space.to_vec())).copied();
+        let (own, outer, role) = (find(&op.space), find(op.rows()), Role::of(op));
+        let holds = |id: Option<usize>, test: &dyn Fn(&Nest) -> bool| {
+            id.is_none_or(|id| test(&self.nests[id]))
+        };
+        let has_room = |nest: &Nest| {
+            let is_empty = nest.members.is_empty();
+            is_empty
+                || nest.statement_count <= MAX_STATEMENTS
+                    && nest.columns + op.fields().len() <= MAX_COLUMNS
+        };
+        let is_timely = |nest: &Nest| nest.invariance == *invariance;
+        // A pass is at most one loop inside another, and only the innermost has a role.
+        let is_plain = |nest: &Nest| nest.role == Role::Nothing && nest.inner.is_none();
+        let has_siblings =
+            |nest: &Nest| nest.role == role && outer.is_some() && nest.outer == outer;
+        holds(own, &|nest| nest.role != Role::Segments && role != Role::Segments)
+            && holds(own, &has_room)
+            && holds(own, &is_timely)
+            && holds(outer, &is_timely)
+            && (role == Role::Nothing
+                || own.is_some() && holds(own, &has_siblings)
+                || holds(own, &is_plain) && holds(outer, &is_plain))
+    }
+
+    fn nest_at(&mut self, level: usize, space: &[SizeId], invariance: usize) -> usize {
+        self.top = self.top.max(level);
+        let highest = self.highest.entry(space.to_vec()).or_default();
+        *highest = level.max(*highest);
+        *self.by_level.entry((level, space.to_vec())).or_insert_with(|| {
+            self.nests.push(Nest { level, space: space.to_vec(), invariance, ..Nest::default() });
+            self.nests.len() - 1
+        })
+    }
+
+    /// Tells `record` of each use that follows from evaluating an operation at `places`.
+    fn pass_on(&mut self, profile: &Profile, places: &[Use], mut record: impl FnMut(ArrayId, Use)) {
+        let groups = profile.reads.iter().map(|read| read.group + 1).max().unwrap_or(0);
+        for place in places {
+            let mut seen = FxHashSet::default();
+            for read in profile.reads.iter().filter(|read| seen.insert((read.array, read.group))) {
+                let path = match read.reach {
+                    Reach::Same => place.path,
+                    Reach::Once | Reach::Repeated => self.paths + 1 + read.group,
+                };
+                let depth = if path == 0 { 0 } else { place.depth + 1 + read.nesting };
+                let repeated = place.repeated || read.reach == Reach::Repeated;
+                record(read.array, Use { path, repeated, depth, ..*place });
+            }
+            self.paths += groups;
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Builds the [wide form](WideSum) of each scatter that adds narrow floats.
+
+use accel_ir::builder::{Builder, Plain, Runs, inline};
+use accel_ir::poly::{Atom, Forms};
+use accel_ir::{
+    ArrayId, ArrayOp, ArrayType, Def, Kind, Loop, Op, Program, Scatter, Shape, Stmt, Store, Type,
+    Value, Widened,
+};
+use rustc_hash::FxHashMap;
+
+use super::Unit;
+use crate::kernel::{Kernel, WideSum};
+
+/// Each addition is wrong by at most half an ulp of the sum, so this many in `f32` are within 0.1%.
+const ACCURATE_RUN: u64 = 1 << 14;
+/// The accumulators of one scatter.
+#[derive(Debug)]
+pub(super) struct Accumulators {
+    pub functions: Widened,
+    /// Their columns before the scatter, and after it.
+    pub before: Vec<ArrayId>,
+    pub after: Vec<ArrayId>,
+}
+
+/// The two conversions around a wide scatter.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Conversion {
+    Fill,
+    Round,
+}
+
+/// Adds columns of accumulators for the scatters that may need any, and gives those by the first
+/// result of each scatter.
+pub(super) fn accumulators(program: &mut Program) -> FxHashMap<ArrayId, Accumulators> {
+    let widened = |op: &ArrayOp| match &op.kind {
+        Kind::Scatter(scatter) => {
+            Some((op.results[0], Widened::new(scatter.operator.as_ref()?, Type::F64)?))
+        }
+        _ => None,
+    };
+    let found = Vec::from_iter(program.work().into_iter().filter_map(widened));
+    let arrays = &mut program.signature.arrays;
+    let with_columns = |(result, functions): (ArrayId, Widened)| {
+        let shape = arrays[result].shape.clone();
+        let [before, after] = [(); 2].map(|()| {
+            let column = |ty| arrays.push(ArrayType { ty, shape: shape.clone() });
+            functions.fields().into_iter().map(column).collect()
+        });
+        (result, Accumulators { functions, before, after })
+    };
+    found.into_iter().map(with_columns).collect()
+}
+
+impl Accumulators {
+    /// The columns that a conversion writes.
+    pub fn written<'a>(&'a self, conversion: Conversion, op: &'a ArrayOp) -> &'a [ArrayId] {
+        if conversion == Conversion::Fill { &self.before } else { &op.results }
+    }
+
+    /// Writes the code that converts the element of the target at `index`.
+    pub fn convert(
+        &self,
+        conversion: Conversion,
+        out: &mut Builder,
+        (op, scatter): (&ArrayOp, &Scatter),
+        index: &[Value],
+    ) {
+        let (sources, function) = match conversion {
+            Conversion::Fill => (&scatter.defaults, &self.functions.widen),
+            Conversion::Round => (&self.after, &self.functions.round),
+        };
+        let read = |(&array, ty)| out.push(Def::new(ty, Op::Read(array), index));
+        let fields = sources.iter().zip(function.types(&function.body.params)).map(read);
+        let fields = Vec::from_iter(fields);
+        let values = inline(out, &mut Plain, function, &fields);
+        for (&array, value) in self.written(conversion, op).iter().zip(values) {
+            out.stmt(Stmt::Store(Store { array, index: index.into(), value }));
+        }
+    }
+
+    /// Completes the wide form, given the kernels that run over the scatter's own points.
+    pub fn wide_sum(
+        &self,
+        unit: &Unit<'_>,
+        (op, target): (&ArrayOp, &Scatter),
+        scatter: Kernel,
+        sparse: [Kernel; 2],
+    ) -> WideSum {
+        let dense = [Conversion::Fill, Conversion::Round].map(|conversion| {
+            let (mut out, _) = Builder::new(&[]);
+            let runs = if target.shape.is_empty() { Runs::AtMostOnce } else { Runs::Repeatedly };
+            let index = out.open(runs, &vec![Type::I64; target.shape.len()]);
+            self.convert(conversion, &mut out, (op, target), &index);
+            let body = out.close(Vec::new());
+            let extents = target.shape.iter().map(|&extent| out.size(extent)).collect();
+            out.stmt(Stmt::Loop(Box::new(Loop { extents, body, ..Loop::default() })));
+            let writes = Vec::from_iter(self.written(conversion, op).iter().map(|&a| (a, None)));
+            Kernel::new(out.finish(Vec::new()), &writes, vec![op.site], unit.signature, |_| false)
+        });
+        let accurate_run = if self.functions.has_halves { 1 } else { ACCURATE_RUN };
+        WideSum { scatter, dense, sparse, colliding: colliding_axes(op, target), accurate_run }
+    }
+}
+
+/// The extents of the axes of a scatter's space that no coordinate of the place follows alone.
+fn colliding_axes(op: &ArrayOp, target: &Scatter) -> Shape {
+    let (code, mut forms) = (&op.element, Forms::default());
+    let place = code.body.yields[1..=target.shape.len()].iter();
+    let place = Vec::from_iter(place.map(|&at| forms.of(&code.values, at)));
+    let is_followed = |axis: Value| {
+        place.iter().filter_map(|at| at.split(Atom::Value(axis))).any(|(slope, rest)| {
+            slope.as_constant().is_some_and(|slope| slope.unsigned_abs() == 1)
+                && rest.atoms().all(|atom| matches!(atom, Atom::Size(_)))
+        })
+    };
+    let axes = code.body.params.iter().zip(&op.space);
+    axes.filter(|(axis, _)| !is_followed(**axis)).map(|(_, &extent)| extent).collect()
+}

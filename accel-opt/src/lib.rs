@@ -1,0 +1,33 @@
+//! The optimiser of accel. This is no stable API: use `accel`.
+//!
+//! [`plan`] lists its passes in order. They turn a traced program into a plan of [`kernel`]s, which a
+//! back end compiles. When a kernel's arrays do not fit one device, the runtime asks [`partition`] how
+//! to cut it.
+
+pub mod analysis;
+mod fuse;
+mod graphviz;
+pub mod kernel;
+pub mod lifetimes;
+mod number;
+pub mod partition;
+mod simplify;
+
+use accel_ir::error::Result;
+use accel_ir::{Program, verify};
+
+pub use self::fuse::CostModel;
+pub use self::graphviz::graphviz;
+use self::kernel::Plan;
+
+/// Runs the compiler's passes on a traced program.
+pub fn plan(program: Program, model: CostModel) -> Result<Plan> {
+    let program = simplify::simplify(program);
+    let program = fuse::fuse_filters(program);
+    verify::after("simplifying", || verify::program(&program))?;
+    let mut plan = fuse::fuse(program, model);
+    number::number_kernels(&mut plan);
+    lifetimes::insert_frees(&mut plan);
+    verify::after("fusing", || verify::program(&plan))?;
+    Ok(plan)
+}

@@ -1,0 +1,134 @@
+//! Gives reads that move differently through one column a name each, so that each gets a window of
+//! its own. `xs[i] - xs[0]` then needs two short stretches, and not all that lies between them.
+
+use accel_ir::builder::{Builder, Rules, rewrite};
+use accel_ir::poly::{Atom, Forms, Term};
+use accel_ir::{ArrayId, Binary, Code, Def, Id, IdVec, Op, Value, Values};
+use rustc_hash::FxHashMap;
+
+use super::names::Names;
+
+/// Further ways of reading one column share a name, which bounds the arguments of a kernel.
+const MAX_ALIASES: usize = 8;
+
+/// What the reads under one name have in common.
+#[derive(PartialEq)]
+struct Motion {
+    /// Their first index without its constant, or `None` if that depends on more than axes and sizes.
+    terms: Option<Vec<Term>>,
+    /// -1 or 1 for those that have wrapped around the start or the end.
+    edge: i8,
+}
+
+struct Aliaser<'a> {
+    names: &'a mut Names,
+    forms: Forms<'static>,
+    aliases: FxHashMap<ArrayId, Vec<(Motion, ArrayId)>>,
+    /// The reads that have become choices.
+    branched: FxHashMap<Def, Value>,
+    plain: IdVec<Value, bool>,
+}
+
+pub(super) fn separate(code: &Code, names: &mut Names) -> Code {
+    let (aliases, branched, plain) = Default::default();
+    rewrite(&mut Aliaser { names, forms: Forms::inside(), aliases, branched, plain }, code)
+}
+
+impl Rules for Aliaser<'_> {
+    fn value(&mut self, out: &mut Builder, def: Def) -> Value {
+        let (Op::Read(array), Some(&first)) = (def.op, def.args.first()) else {
+            return out.push(def);
+        };
+        if self.names.source(array).is_none() {
+            return out.push(def);
+        }
+        let index = out.values()[first].clone();
+        let is_choice = index.op == Op::Select
+            && index.args[1..].iter().all(|&arm| self.is_plain(out.values(), arm));
+        if !is_choice && index.op != Op::Binary(Binary::Wrap) {
+            return self.read(out, array, &def, [first; 2], 0);
+        }
+        if let Some(&value) = self.branched.get(&def).filter(|&&value| out.is_visible(value)) {
+            return value;
+        }
+        let value = match is_choice {
+            true => out.choose(index.args[0], |out, which| {
+                vec![self.read(out, array, &def, [index.args[1 + which]; 2], 0)]
+            })[0],
+            false => self.wrapping(out, array, &def, &index),
+        };
+        self.branched.insert(def, value);
+        value
+    }
+}
+
+impl Aliaser<'_> {
+    /// Whether a value follows from axes and sizes alone, perhaps through the divisions of a reshape.
+    fn is_plain(&mut self, values: &Values, value: Value) -> bool {
+        while self.plain.len() <= value.index() {
+            let next = Value::new(self.plain.len());
+            let is_known = |value: Value| value < next && self.plain[value];
+            let is_plain = match &values[next] {
+                Def { op: Op::Bound, .. } => true,
+                Def { op: Op::Cast | Op::Binary(Binary::Div | Binary::Rem), args, .. } => {
+                    args.iter().all(|&arg| is_known(arg))
+                }
+                _ => self.forms.of(values, next).atoms().all(|atom| match atom {
+                    Atom::Size(_) => true,
+                    Atom::Value(value) => is_known(value),
+                }),
+            };
+            self.plain.push(is_plain);
+        }
+        self.plain[value]
+    }
+
+    /// `def`, whose first `index` wraps around, with a name for each edge.
+    fn wrapping(&mut self, out: &mut Builder, array: ArrayId, def: &Def, index: &Def) -> Value {
+        let (at, extent) = (index.args[0], index.args[1]);
+        let is_inside = out.binary(Binary::InBounds, at, extent);
+        out.choose(is_inside, |out, which| {
+            if which == 0 {
+                return vec![self.read(out, array, def, [at; 2], 0)];
+            }
+            let last = out.constant(index.ty, u64::MAX);
+            let is_before = out.binary(Binary::Le, at, last);
+            out.choose(is_before, |out, which| {
+                // This changes no index that comes here, but lets intervals see where it lies.
+                let (op, limit, edge) = [(Binary::Min, last, -1), (Binary::Max, extent, 1)][which];
+                let beyond = out.binary(op, at, limit);
+                let within = out.binary(Binary::Wrap, beyond, extent);
+                vec![self.read(out, array, def, [at, within], edge)]
+            })
+        })[0]
+    }
+
+    /// `def` with `first` as its first index, under the name for those that move as `like` does.
+    fn read(
+        &mut self,
+        out: &mut Builder,
+        array: ArrayId,
+        def: &Def,
+        [like, first]: [Value; 2],
+        edge: i8,
+    ) -> Value {
+        let form = self.forms.of(out.values(), like);
+        let is_plain = self.is_plain(out.values(), like);
+        let moving = form.terms().iter().filter(|term| !term.factors.is_empty()).cloned();
+        let motion = Motion { terms: is_plain.then(|| moving.collect()), edge };
+        let known = self.aliases.entry(array).or_default();
+        let name = match known.iter().find(|(other, _)| *other == motion) {
+            Some((_, name)) => *name,
+            None if known.len() == MAX_ALIASES => known[MAX_ALIASES - 1].1,
+            None => {
+                let source = self.names.source(array).filter(|_| !known.is_empty());
+                let name = source.map_or(array, |source| self.names.alias(array, source));
+                known.push((motion, name));
+                name
+            }
+        };
+        let mut args = def.args.clone();
+        args[0] = first;
+        out.push(Def { ty: def.ty, op: Op::Read(name), args })
+    }
+}

@@ -1,0 +1,99 @@
+//! Finds how the points of a pass write each of its columns.
+
+use accel_ir::poly::{Atom, Forms, Poly};
+use accel_ir::{ArrayId, Binary, Loop, Op, Region, Sink, Stmt, Store, Type, Value};
+use rustc_hash::FxHashMap;
+
+use super::Output;
+use crate::analysis::fieldwise;
+use crate::kernel::Kernel;
+
+fn each_store<'a>(region: &'a Region, mut visit: impl FnMut(&'a Store)) {
+    region.each_stmt(&mut |stmt, _| {
+        if let Stmt::Store(store) = stmt {
+            visit(store);
+        }
+    });
+}
+
+/// Enters what one store says of a column. Stores that disagree may write anywhere.
+fn note(found: &mut FxHashMap<ArrayId, Output>, array: ArrayId, output: Output) {
+    let known = found.entry(array).or_insert(output);
+    if *known != output {
+        *known = Output::Scattered;
+    }
+}
+
+/// For parts that hold whole rows. A column that is never stored is missing.
+pub(super) fn of_rows(kernel: &Kernel, outer: &Loop) -> FxHashMap<ArrayId, Output> {
+    let mut found = FxHashMap::default();
+    each_store(&outer.body, |store| {
+        let is_own = store.index.starts_with(&outer.body.params)
+            && kernel
+                .writes
+                .iter()
+                .any(|w| w.array == store.array && w.shape.starts_with(&kernel.outer));
+        note(&mut found, store.array, if is_own { Output::Own } else { Output::Scattered });
+    });
+    found
+}
+
+/// For parts of the inner loop: the columns that it stores, and whether a part needs the fold of
+/// those before it.
+pub(super) fn of_steps(
+    kernel: &Kernel,
+    outer: &Loop,
+    nest: &Loop,
+) -> (FxHashMap<ArrayId, Output>, bool) {
+    let (values, space, rank) = (&kernel.code.values, kernel.space(), nest.extents.len());
+    let sweep = if let Sink::Scan { sweep, .. } = &nest.sink { Some(sweep) } else { None };
+    let scanned = sweep.map_or(&[][..], |sweep| &sweep.params[rank..][..2 * nest.results.len()]);
+    let ops = fieldwise(&nest.operator, values).unwrap_or_default();
+    let counts = |k: usize| {
+        let def = &values[nest.body.yields[k]];
+        (def.op, def.ty, ops.get(k)) == (Op::Cast, Type::I64, Some(&Binary::Add))
+            && values[def.args[0]].ty == Type::Bool
+    };
+    let (mut found, mut forms, mut places) = (FxHashMap::default(), Forms::default(), 0);
+    for region in [&nest.body].into_iter().chain(sweep) {
+        let axes = &region.params[..rank];
+        let mut is_mirrored = |at: Value| {
+            let last = Poly::from(Atom::Size(space[space.len() - 1])).minus(&1.into());
+            last.and_then(|last| last.minus(&Atom::Value(axes[0]).into()))
+                == Some(forms.of(values, at))
+        };
+        each_store(region, |store| {
+            let Some(write) = kernel.writes.iter().find(|write| write.array == store.array) else {
+                return;
+            };
+            let within =
+                store.index.strip_prefix(&outer.body.params[..]).filter(|_| write.shape == space);
+            let before = &scanned[scanned.len() / 2..];
+            // Only a filter scatters to a count without a default.
+            let field = before.iter().position(|&place| store.index[..] == [place]);
+            let field =
+                field.filter(|&k| counts(k) && write.default.is_none() && kernel.outer.is_empty());
+            let output = match (within, field) {
+                (Some(index), _) if index == axes => Output::Own,
+                (Some(&[at]), _) if is_mirrored(at) => Output::Mirrored,
+                (_, Some(field)) => Output::Packed(field),
+                _ => Output::Scattered,
+            };
+            places += usize::from(matches!(output, Output::Packed(_)));
+            note(&mut found, store.array, output);
+        });
+    }
+    let mut uses = 0;
+    if let Some(sweep) = sweep {
+        sweep.each_use(values, &mut |value| uses += usize::from(scanned.contains(&value)));
+    }
+    // A scan does not group its total as a fold would, which only floats can show.
+    let is_exact = kernel.element.iter().all(|ty| ty.is_int() || *ty == Type::Bool);
+    let is_chained = sweep.is_some() && (uses > places || !is_exact);
+    for output in
+        found.values_mut().filter(|output| is_chained && matches!(output, Output::Packed(_)))
+    {
+        *output = Output::Scattered;
+    }
+    (found, is_chained)
+}

@@ -1,0 +1,54 @@
+//! Removes what no result depends on: values in scalar code, and columns in a program.
+//!
+//! A failed check is a value like any other, so one that nothing depends on goes unreported.
+
+use accel_ir::builder::{keep, sweep};
+use accel_ir::{ArrayId, ArrayOp, IdVec, Instr, Kind, Port, Program, columns_of};
+
+/// Keeps the columns that the outputs, the sizes and control flow need.
+pub fn sweep_columns(program: &mut Program) {
+    let mut live = IdVec::filled(program.signature.arrays.len(), false);
+    sweep_block(&mut program.body, &program.signature.outputs, &mut live);
+}
+
+fn sweep_block(body: &mut Vec<Instr>, yields: &[Port], live: &mut IdVec<ArrayId, bool>) {
+    columns_of(yields).for_each(|array| live[array] = true);
+    body.reverse();
+    body.retain_mut(|instr| {
+        let mut used: Vec<bool> = instr.results().iter().map(|&array| live[array]).collect();
+        match instr {
+            Instr::Work(_) | Instr::Sort(_) if !used.contains(&true) => return false,
+            Instr::Work(op) if used.contains(&false) => narrow(op, &used),
+            Instr::Sort(sort) => {
+                used[0] = true;
+                keep(&mut sort.sources, &used);
+                keep(&mut sort.results, &used);
+            }
+            Instr::Trim(trim) => {
+                keep(&mut trim.sources, &used);
+                keep(&mut trim.result.columns, &used);
+            }
+            Instr::Control(control) => {
+                control.blocks.iter_mut().for_each(|b| sweep_block(&mut b.body, &b.yields, live));
+            }
+            _ => {}
+        }
+        instr.reads().into_iter().chain(instr.takes()).for_each(|array| live[array] = true);
+        true
+    });
+    body.reverse();
+}
+
+fn narrow(op: &mut ArrayOp, used: &[bool]) {
+    // An operator may mix the columns, so it keeps them all. Fusion stores only those in use.
+    if !op.kind.codes().is_empty() {
+        return;
+    }
+    let place = op.element.body.yields.len() - used.len();
+    keep(&mut op.element.body.yields, &[&vec![true; place], used].concat());
+    keep(&mut op.results, used);
+    if let Kind::Scatter(scatter) = &mut op.kind {
+        keep(&mut scatter.defaults, used);
+    }
+    sweep(&mut op.element);
+}

@@ -1,0 +1,117 @@
+//! Makes a program smaller without changing its results: constants, sharing, dead code, and checks
+//! that cannot fail.
+
+mod dead;
+
+use accel_ir::builder::{Builder, Rules, rewrite};
+use accel_ir::poly::{Forms, SizeForms};
+use accel_ir::{ArrayOp, Binary, Def, Id, Instr, Kind, Op, Program, SizeId, Type, Value};
+pub(crate) use dead::sweep_columns;
+use rustc_hash::FxHashSet;
+
+use crate::analysis::{self, Extents};
+
+/// Simplifies a traced program. Afterwards, sizes that are known to be equal have one name in all
+/// array operations, and each host statement stands as early as it can.
+pub fn simplify(mut program: Program) -> Program {
+    let extents = analysis::settle_extents(&mut program);
+    let arrays = program.signature.arrays.items_mut().iter_mut();
+    arrays.flat_map(|array| &mut array.shape).for_each(|size| *size = extents.canonical(*size));
+    block(&mut program.body, &extents);
+    dead::sweep_columns(&mut program);
+    program
+}
+
+fn block(body: &mut Vec<Instr>, extents: &Extents) {
+    for instr in body.iter_mut() {
+        match instr {
+            Instr::Work(op) => array_op(op, extents),
+            Instr::Control(control) => {
+                control.blocks.iter_mut().for_each(|inner| block(&mut inner.body, extents));
+            }
+            _ => {}
+        }
+    }
+    delay_updates(body);
+}
+
+fn array_op(op: &mut ArrayOp, extents: &Extents) {
+    op.extents_mut().for_each(|size| *size = extents.canonical(*size));
+    op.element = rewrite(&mut Prove::new(extents, &op.space), &op.element);
+    for code in op.kind.codes_mut() {
+        *code = rewrite(&mut Prove::new(extents, &[]), code);
+    }
+    // One word cannot be torn, so overwriting it is a plain store.
+    let is_one_word = matches!(op.fields()[..], [ty] if ty.bytes() <= 8);
+    if let Kind::Scatter(scatter) = &mut op.kind {
+        scatter.operator.take_if(|code| is_one_word && code.body.yields == code.body.params[..1]);
+    }
+}
+
+/// Moves what could work in place behind the other readers of its defaults, as far as it can go.
+fn delay_updates(body: &mut Vec<Instr>) {
+    let (mut delayed, mut awaited) = (Vec::new(), FxHashSet::default());
+    for instr in std::mem::take(body) {
+        if !awaited.is_empty() && instr.uses().iter().any(|array| awaited.contains(array)) {
+            body.append(&mut delayed);
+            awaited.clear();
+        }
+        if matches!(instr, Instr::Work(_)) && !instr.takes().is_empty() {
+            awaited.extend(instr.results());
+            delayed.push(instr);
+        } else {
+            body.push(instr);
+        }
+    }
+    body.append(&mut delayed);
+}
+
+/// Gives sizes their canonical names, and removes the bounds checks that always pass and the
+/// boundaries that are never met.
+struct Prove<'a> {
+    extents: &'a Extents,
+    /// The axes of the function, which are its first values, and then the counters of its loops. Each
+    /// has its extent.
+    axes: Vec<(Value, SizeId)>,
+    /// The extents of the function's own axes, none of which is zero where it runs.
+    space: &'a [SizeId],
+    forms: Forms<'a>,
+}
+
+impl<'a> Prove<'a> {
+    fn new(extents: &'a Extents, space: &'a [SizeId]) -> Self {
+        let axes = space.iter().enumerate().map(|(k, &extent)| (Value::new(k), extent)).collect();
+        Prove { extents, axes, space, forms: Forms::expanding(extents) }
+    }
+}
+
+impl Rules for Prove<'_> {
+    fn value(&mut self, out: &mut Builder, def: Def) -> Value {
+        match def.op {
+            Op::Size(size) => return out.size(self.extents.canonical(size)),
+            Op::Binary(op @ (Binary::InBounds | Binary::Clamp | Binary::Mirror | Binary::Wrap)) => {
+                let [index, extent] = [0, 1].map(|k| self.forms.of(out.values(), def.args[k]));
+                let is_first = index.as_constant() == Some(0)
+                    && self.space.iter().any(|&own| *self.extents.form(own) == extent);
+                if is_first || analysis::is_in_bounds(&index, &extent, &self.axes, self.extents) {
+                    let is_test = op == Binary::InBounds;
+                    return if is_test { out.constant(Type::Bool, 1) } else { def.args[0] };
+                }
+            }
+            _ => {}
+        }
+        out.push(def)
+    }
+
+    fn counter(&mut self, out: &Builder, counter: Value, first: Value, end: SizeId) {
+        // Adding one to a value below some size cannot wrap.
+        let is_known = |value: Value| self.axes.iter().any(|&(axis, _)| axis == value);
+        let def = &out.values()[first];
+        let is_next = def.op == Op::Binary(Binary::Add)
+            && is_known(def.args[0])
+            && out.as_const(def.args[1]) == Some(1);
+        if is_next || is_known(first) || out.as_const(first).is_some_and(|bits| bits as i64 >= 0) {
+            self.axes.push((counter, end));
+        }
+    }
+}

@@ -1,0 +1,479 @@
+//! A column and its copies. All are immutable, so none ever goes stale.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use accel_ir::Type;
+use accel_ir::error::{Result, internal};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::spares::Spare;
+use super::{Backing, Host, Piece, Residents, Spares};
+
+/// A prefix keeps the host's memory only if that is at most this many times its size.
+const MAX_WASTE: usize = 16;
+/// A column keeps copies of at most this many of its windows.
+const MAX_WINDOWS: usize = 64;
+
+/// One device's memory. No two devices ever share a place.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Place(u64);
+
+impl Place {
+    /// A place that was never used before.
+    pub fn unique() -> Place {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Place(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// Memory on a device. It keeps that device alive, and frees itself when it is dropped.
+pub trait Buffer: Any + Debug + Send + Sync {
+    /// Where it lies.
+    fn place(&self) -> Place;
+
+    /// The columns that have a copy in its place.
+    fn residents(&self) -> &Residents;
+
+    /// Whether work that is not queued yet refers to it, so that it must stay where it is.
+    fn is_promised(&self) -> bool;
+
+    /// Whether a kernel may update it in place.
+    fn is_updatable(&self) -> bool;
+
+    /// Waits for the work that writes it, and fills `into` from byte `offset` on.
+    fn download(&self, offset: usize, into: &mut [u8], is_pinned: bool) -> Result<()>;
+
+    /// Where the host memory of its downloads goes when they are dropped.
+    fn spares(&self) -> &Weak<Spares>;
+
+    /// Page-locks host memory, if that would help transfers.
+    fn pin(&self, memory: &[u8]) -> Result<Option<Pin>>;
+}
+
+/// The values of one primitive field of an array. Cloning shares it.
+#[derive(Debug, Clone)]
+pub struct Column(Arc<Copies>);
+
+#[derive(Debug)]
+struct Copies {
+    ty: Type,
+    len: usize,
+    /// Keeps the host's copy page-locked. It stands before `host`, to be dropped first.
+    pin: Mutex<Option<Pin>>,
+    /// Set once and never evicted, so that it can be lent.
+    host: OnceLock<Host>,
+    /// Takes the host's copy in the end, if a back end made that.
+    heir: OnceLock<Weak<Spares>>,
+    /// The length that the host's copy had before it was cut short.
+    whole_len: usize,
+    /// Nothing is allocated or transferred under this lock.
+    buffers: Mutex<Vec<Arc<dyn Buffer>>>,
+    /// Where it was made, unless that was in one memory.
+    backing: Option<Backing>,
+    /// Copies of parts of it, the oldest first.
+    windows: Mutex<Vec<Piece>>,
+    /// Held while downloading, so that racing readers share one transfer.
+    downloading: Mutex<()>,
+    /// The places whose [`Residents`] know of it.
+    enrolled: Mutex<SmallVec<[Place; 2]>>,
+    /// When a device last asked for it, by the count of such requests.
+    last_use: AtomicU64,
+    /// This stands last, so that it outlives the buffers.
+    remains: Arc<()>,
+}
+
+impl Drop for Copies {
+    #[allow(unsafe_code)]
+    fn drop(&mut self) {
+        if let Some(spares) = self.heir.get().and_then(Weak::upgrade)
+            && let Some(mut host) = self.host.take()
+        {
+            // SAFETY: only `into_prefix` shortens a column. A kernel will write all of it again,
+            // and clearing the rest first would cost as much as that.
+            unsafe { host.set_len(self.whole_len) };
+            spares.keep(Spare { pin: self.pin.get_mut().take(), host });
+        }
+    }
+}
+
+/// Keeps some host memory page-locked while it lives.
+pub type Pin = Box<dyn Debug + Send + Sync>;
+
+/// A column that may be gone.
+#[derive(Debug, Clone)]
+pub(super) struct WeakColumn(Weak<Copies>, Weak<()>);
+
+impl WeakColumn {
+    /// Whether it may still hold memory.
+    pub fn remains(&self) -> bool {
+        self.1.strong_count() > 0
+    }
+
+    /// The column. If another thread is just dropping it, this waits until its memory is free.
+    pub fn upgrade(&self) -> Option<Column> {
+        let column = self.0.upgrade().map(Column);
+        while column.is_none() && self.remains() {
+            std::thread::yield_now();
+        }
+        column
+    }
+}
+
+fn now() -> u64 {
+    static USES: AtomicU64 = AtomicU64::new(0);
+    USES.fetch_add(1, Ordering::Relaxed)
+}
+
+impl From<Host> for Column {
+    fn from(host: Host) -> Column {
+        let (ty, len) = (host.ty(), host.bytes().len() / host.ty().bytes());
+        Column::new(ty, len, host.into(), Vec::new(), None)
+    }
+}
+
+impl Column {
+    fn new(
+        ty: Type,
+        len: usize,
+        host: OnceLock<Host>,
+        buffers: Vec<Arc<dyn Buffer>>,
+        backing: Option<Backing>,
+    ) -> Column {
+        let column = Column(Arc::new(Copies {
+            ty,
+            len,
+            pin: Mutex::new(None),
+            host,
+            heir: OnceLock::new(),
+            whole_len: len,
+            buffers: Mutex::new(buffers),
+            backing,
+            windows: Mutex::default(),
+            downloading: Mutex::new(()),
+            enrolled: Mutex::default(),
+            last_use: AtomicU64::new(now()),
+            remains: Arc::default(),
+        }));
+        column.0.buffers.lock().iter().for_each(|buffer| column.enrol(&**buffer));
+        column
+    }
+
+    fn enrol(&self, buffer: &dyn Buffer) {
+        let mut places = self.0.enrolled.lock();
+        if !places.contains(&buffer.place()) {
+            places.push(buffer.place());
+            let remains = Arc::downgrade(&self.0.remains);
+            buffer.residents().add(WeakColumn(Arc::downgrade(&self.0), remains));
+        }
+    }
+
+    /// A column with no elements.
+    pub fn empty(ty: Type) -> Column {
+        Host::with_capacity(ty, 0).into()
+    }
+
+    /// A column on the host with any contents. Its memory may come from `spares`, and goes back
+    /// there.
+    pub fn blank(ty: Type, len: usize, spares: &Arc<Spares>) -> Result<Column> {
+        let bytes = len.saturating_mul(ty.bytes());
+        let is_kept = Spares::would_keep(bytes);
+        let host = match is_kept.then(|| spares.take(ty, bytes)).flatten() {
+            Some(spare) => spare.into_host(),
+            None => Host::zeroed(ty, len).or_else(|_| {
+                spares.clear();
+                Host::zeroed(ty, len)
+            })?,
+        };
+        let column = Column::from(host);
+        if is_kept {
+            column.0.heir.get_or_init(|| Arc::downgrade(spares));
+        }
+        Ok(column)
+    }
+
+    /// A column whose only copy is on a device.
+    pub fn on_device(ty: Type, len: usize, buffer: Arc<dyn Buffer>) -> Column {
+        Column::new(ty, len, OnceLock::new(), vec![buffer], None)
+    }
+
+    /// A column on the host whose memory `write` fills. That may come from `spares`.
+    pub fn filled(
+        ty: Type,
+        len: usize,
+        spares: Option<&Arc<Spares>>,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Column> {
+        let Some(spares) = spares.filter(|_| ty != Type::Bool) else {
+            return Host::written(ty, len, write).map(Column::from);
+        };
+        let mut column = Column::blank(ty, len, spares)?;
+        write(column.host_mut().ok_or_else(|| internal("a new column is shared"))?.bytes_mut())?;
+        Ok(column)
+    }
+
+    /// A column that lies elsewhere. One piece that is all of it is the column itself.
+    pub fn backed(ty: Type, len: usize, backing: Backing) -> Column {
+        match &backing {
+            _ if len == 0 => Column::empty(ty),
+            Backing::Pieces(pieces)
+                if let [Piece { range, origin: 0, column: Some(only), .. }] = &pieces[..]
+                    && *range == (0..len)
+                    && only.0.len == len =>
+            {
+                only.clone()
+            }
+            _ => Column::new(ty, len, OnceLock::new(), Vec::new(), Some(backing)),
+        }
+    }
+
+    /// Where it lies, unless it has a whole copy in some memory.
+    pub fn backing(&self) -> Option<&Backing> {
+        let is_whole = || self.on_host().is_some() || !self.0.buffers.lock().is_empty();
+        self.0.backing.as_ref().filter(|_| !is_whole())
+    }
+
+    /// Gives a column that is spread over ranks the copy that they have gathered.
+    pub fn set_host(&self, host: Host) {
+        let _turn = self.0.downloading.lock();
+        self.0.host.get_or_init(|| host);
+    }
+
+    /// Its pieces, and the copies of its windows.
+    pub fn pieces(&self) -> Vec<Piece> {
+        [self.0.backing.as_ref().map_or(&[][..], Backing::pieces), &self.0.windows.lock()].concat()
+    }
+
+    /// Keeps the copy of a window, in place of any that `is_outdated`.
+    pub fn keep_window(&self, window: Piece, is_outdated: impl Fn(&Piece) -> bool) {
+        let mut windows = self.0.windows.lock();
+        // What goes outlives the lock.
+        let mut old = Vec::from_iter(windows.extract_if(.., |piece| is_outdated(piece)));
+        old.extend((windows.len() == MAX_WINDOWS).then(|| windows.remove(0)));
+        windows.push(window);
+        drop(windows);
+    }
+
+    /// Its copies on devices of one kind.
+    pub fn buffers<B: Buffer>(&self) -> Vec<Arc<B>> {
+        let buffers = self.0.buffers.lock();
+        buffers.iter().filter_map(|buffer| find(&buffers, buffer.place())).collect()
+    }
+
+    /// Whether the host's copy is page-locked.
+    pub fn is_pinned(&self) -> bool {
+        self.0.pin.lock().is_some()
+    }
+
+    /// Fills `into` from a device, unless the host has a copy.
+    pub(super) fn download_part(&self, offset: usize, into: &mut [u8]) -> Result<bool> {
+        let _turn = self.0.downloading.lock();
+        let buffer = self.0.buffers.lock().first().filter(|_| self.on_host().is_none()).cloned();
+        buffer.map_or(Ok(false), |buffer| buffer.download(offset, into, false).map(|()| true))
+    }
+
+    /// Whether two handles share one column.
+    pub fn is(&self, other: &Column) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The type of the elements.
+    pub fn ty(&self) -> Type {
+        self.0.ty
+    }
+
+    /// The size of the column in memory.
+    pub fn bytes(&self) -> usize {
+        self.0.len * self.0.ty.bytes()
+    }
+
+    /// The host's copy, if it has one.
+    pub fn on_host(&self) -> Option<&Host> {
+        self.0.host.get()
+    }
+
+    /// The host's copy, downloaded if need be.
+    pub fn host(&self) -> Result<&Host> {
+        if let Some(host) = self.on_host() {
+            return Ok(host);
+        }
+        if self.backing().is_some() {
+            self.require_here()?;
+            let host = Host::written(self.0.ty, self.0.len, |bytes| self.read(0, bytes))?;
+            return Ok(self.0.host.get_or_init(|| host));
+        }
+        let _turn = self.0.downloading.lock();
+        let buffers = self.0.buffers.lock().clone();
+        // If one device has failed, another may still have a copy.
+        let mut outcome = None;
+        for buffer in buffers.iter().take_while(|_| self.on_host().is_none()) {
+            outcome = Some(self.download(&**buffer));
+        }
+        self.on_host().map(Ok).or(outcome).unwrap_or_else(|| Err(internal("a column has no copy")))
+    }
+
+    /// Sets the host's copy. The caller holds `downloading`.
+    fn download(&self, buffer: &dyn Buffer) -> Result<&Host> {
+        let (ty, bytes) = (self.0.ty, self.bytes());
+        let heir = Some(buffer.spares()).filter(|_| Spares::would_download_into(ty, bytes));
+        let host = match heir.and_then(|spares| spares.upgrade()?.take(ty, bytes)) {
+            Some(mut spare) => {
+                if spare.pin.is_none() {
+                    // Pageable memory will do as well.
+                    spare.pin = buffer.pin(spare.host.bytes()).unwrap_or(None);
+                }
+                buffer.download(0, spare.host.bytes_mut(), spare.pin.is_some())?;
+                *self.0.pin.lock() = spare.pin;
+                spare.host
+            }
+            None => Host::written(ty, self.0.len, |bytes| buffer.download(0, bytes, false))?,
+        };
+        heir.into_iter().for_each(|spares| drop(self.0.heir.set(spares.clone())));
+        Ok(self.0.host.get_or_init(|| host))
+    }
+
+    /// The host's copy, to be overwritten, if it is the only one and nothing else shares the
+    /// column.
+    pub fn host_mut(&mut self) -> Option<&mut Host> {
+        let copies = Arc::get_mut(&mut self.0)?;
+        let has_others = copies.backing.is_some() || !copies.windows.get_mut().is_empty();
+        copies.host.get_mut().filter(|_| !has_others && copies.buffers.get_mut().is_empty())
+    }
+
+    /// Takes the host's copy, if there is one and nothing else shares the column.
+    pub fn into_host(self) -> std::result::Result<Host, Column> {
+        if self.on_host().is_none() {
+            return Err(self);
+        }
+        let mut copies = Arc::try_unwrap(self.0).map_err(Column)?;
+        Ok(copies.host.take().expect("the host's copy is never taken from a live column"))
+    }
+
+    /// Has `lock` make the host's copy page-locked, unless it already is.
+    pub fn pin(&self, lock: impl FnOnce(&[u8]) -> Result<Option<Pin>>) -> Result<()> {
+        let (host, mut pin) = (self.host()?, self.0.pin.lock());
+        if pin.is_none() {
+            *pin = lock(host.bytes())?;
+        }
+        Ok(())
+    }
+
+    /// Lets go of the copy in `place`, after giving the host one.
+    pub fn release(&self, place: Place) -> Result<()> {
+        let is_there =
+            |piece: &mut Piece| piece.column.as_ref().is_some_and(|one| one.is_in(place));
+        let _windows = Vec::from_iter(self.0.windows.lock().extract_if(.., is_there));
+        let pieces = self.0.backing.iter().flat_map(Backing::pieces);
+        pieces.flat_map(|piece| &piece.column).try_for_each(|piece| piece.release(place))?;
+        let found = self.0.buffers.lock().iter().find(|b| b.place() == place).cloned();
+        if let Some(buffer) = found {
+            self.host()?;
+            // `buffer` outlives the lock, so nothing is freed under it.
+            self.0.buffers.lock().retain(|other| !Arc::ptr_eq(other, &buffer));
+        }
+        Ok(())
+    }
+
+    /// The time of its last use, if releasing its copy in `place` would free memory.
+    pub(super) fn idle_since(&self, place: Place) -> Option<u64> {
+        // A download holds the buffer, but not for long.
+        let _turn = self.0.downloading.lock();
+        let is_idle = |buffer: &Arc<dyn Buffer>| {
+            buffer.place() == place && Arc::strong_count(buffer) == 1 && !buffer.is_promised()
+        };
+        self.0.buffers.lock().iter().any(is_idle).then(|| self.0.last_use.load(Ordering::Relaxed))
+    }
+
+    /// Whether it has a copy in `place`.
+    pub fn is_in(&self, place: Place) -> bool {
+        self.0.buffers.lock().iter().any(|buffer| buffer.place() == place)
+    }
+
+    /// The first `len` elements, which must exist. They share the memory of any device, and keep
+    /// that of the host unless they would leave most of it unused.
+    #[allow(unsafe_code)]
+    pub fn into_prefix(mut self, len: usize) -> Result<Column> {
+        if (self.0.len.div_ceil(MAX_WASTE)..self.0.len).contains(&len)
+            && let Some(copies) = Arc::get_mut(&mut self.0)
+            && copies.buffers.get_mut().is_empty()
+            && let Some(host) = copies.host.get_mut()
+        {
+            // SAFETY: it is longer than that now.
+            unsafe { host.set_len(len) };
+            copies.len = len;
+        }
+        if let Some(backing) = self.backing() {
+            let mut backing = backing.clone();
+            if let Backing::Pieces(pieces) | Backing::Ranks(pieces, _) = &mut backing {
+                pieces.iter_mut().for_each(|piece| piece.range = piece.within(&(0..len)));
+            }
+            return Ok(Column::backed(self.0.ty, len, backing));
+        }
+        let buffers = self.0.buffers.lock().clone();
+        match self.on_host() {
+            _ if len == self.0.len => Ok(self.clone()),
+            _ if len == 0 => Ok(Column::empty(self.0.ty)),
+            Some(host) if buffers.is_empty() => host.prefix(len).map(Column::from),
+            _ => Ok(Column::new(self.0.ty, len, OnceLock::new(), buffers, None)),
+        }
+    }
+
+    /// Takes the copy in `place`, if there is one and nothing else shares it, to be overwritten.
+    /// The caller must then drop the column.
+    pub fn take_buffer<B: Buffer>(&mut self, place: Place) -> Option<Arc<B>> {
+        let mut buffers = self.0.buffers.lock();
+        // One reference is the column's, and one is the result of `find`.
+        let own = find::<B>(&buffers, place).filter(|buffer| {
+            Arc::strong_count(&self.0) == 1
+                && Arc::strong_count(buffer) == 2
+                && buffer.is_updatable()
+        });
+        // An eviction that starts now must not find it.
+        buffers.retain(|buffer| own.is_none() || buffer.place() != place);
+        own
+    }
+
+    /// The copy in `place`. If there is none, one is made and kept.
+    ///
+    /// With no copy on the host, `fetch` is first offered that of another device. `upload` is also
+    /// told whether the host's copy is page-locked.
+    pub fn buffer<B: Buffer>(
+        &self,
+        place: Place,
+        fetch: impl FnOnce(&B) -> Result<Option<B>>,
+        upload: impl FnOnce(&[u8], bool) -> Result<B>,
+    ) -> Result<Arc<B>> {
+        self.0.last_use.store(now(), Ordering::Relaxed);
+        let buffers = self.0.buffers.lock();
+        if let Some(buffer) = find(&buffers, place) {
+            return Ok(buffer);
+        }
+        let peer = buffers.iter().find_map(|buffer| find::<B>(&buffers, buffer.place()));
+        drop(buffers);
+        let fetched = peer.filter(|_| self.on_host().is_none()).map(|peer| fetch(&peer));
+        let is_pinned = self.is_pinned();
+        // If the peer has failed, the host may still get the column from another.
+        let fresh = Arc::new(match fetched.and_then(Result::ok).flatten() {
+            Some(buffer) => buffer,
+            None => upload(self.host()?.bytes(), is_pinned)?,
+        });
+        let mut buffers = self.0.buffers.lock();
+        // Another thread may have brought it meanwhile.
+        if let Some(buffer) = find(&buffers, place) {
+            drop(buffers);
+            return Ok(buffer);
+        }
+        buffers.push(fresh.clone());
+        drop(buffers);
+        self.enrol(&*fresh);
+        Ok(fresh)
+    }
+}
+
+fn find<B: Buffer>(buffers: &[Arc<dyn Buffer>], place: Place) -> Option<Arc<B>> {
+    let found: Arc<dyn Any + Send + Sync> = buffers.iter().find(|b| b.place() == place)?.clone();
+    found.downcast().ok()
+}

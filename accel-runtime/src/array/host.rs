@@ -1,0 +1,320 @@
+//! A column in host memory.
+
+use accel_ir::error::{Error, ErrorKind, Result, error};
+use accel_ir::eval::Bits;
+use accel_ir::{Type, text};
+#[cfg(feature = "half")]
+use half::{bf16, f16};
+#[cfg(feature = "complex")]
+use num_complex::{Complex32, Complex64};
+
+use super::pages::expect_writes;
+
+/// A Rust type that is a column's element. Its items show through the public bounds, so their names
+/// keep out of users' way.
+pub trait Primitive: bytemuck::NoUninit + Send + Sync {
+    /// Its name in the compiler.
+    #[doc(hidden)]
+    const __TYPE: Type;
+    /// Its [bits](Type).
+    #[doc(hidden)]
+    fn __to_bits(self) -> Bits;
+    /// The value with these bits.
+    #[doc(hidden)]
+    fn __from_bits(bits: Bits) -> Self;
+    /// A column that takes the allocation.
+    #[doc(hidden)]
+    fn __wrap(items: Vec<Self>) -> Host;
+    /// The items of a column of this type.
+    #[doc(hidden)]
+    fn __items(host: &Host) -> &[Self];
+    /// The items of a part of a column of this type.
+    #[doc(hidden)]
+    fn __items_mut<'a>(span: &'a mut Span<'_>) -> &'a mut [Self];
+    /// The allocation of a column of this type.
+    #[doc(hidden)]
+    fn __unwrap(host: Host) -> Vec<Self>;
+}
+
+/// The error for `count` items of `size` bytes that the host cannot provide.
+fn exhausted(count: usize, size: usize) -> Error {
+    let bytes = text::bytes(count as u128 * size as u128);
+    error(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} on the host"))
+}
+
+/// An empty vector with room for `len` items, or an error.
+pub fn room_for<T>(len: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(len).map_err(|_| exhausted(len, size_of::<T>()))?;
+    expect_writes(items.spare_capacity_mut());
+    Ok(items)
+}
+
+/// A vector of `len` zeros, or an error.
+pub fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    let mut items = bytemuck::try_zeroed_vec(len).map_err(|()| exhausted(len, size_of::<T>()))?;
+    expect_writes(&mut items);
+    Ok(items)
+}
+
+macro_rules! columns {
+    ($($(#[$only:meta])? $Variant:ident $T:ident, $to_bits:expr, $from_bits:expr;)*) => {
+        /// The elements of one column.
+        #[derive(Debug, Clone)]
+        pub enum Host {
+            $($(#[$only])? #[doc = concat!("Of `", stringify!($T), "`.")] $Variant(Vec<$T>),)*
+        }
+
+        /// A part of a column, which one thread may write while others write the rest.
+        #[derive(Debug)]
+        pub enum Span<'a> {
+            $($(#[$only])? #[doc = concat!("Of `", stringify!($T), "`.")] $Variant(&'a mut [$T]),)*
+        }
+
+        impl<'a> Span<'a> {
+            /// Splits off the first `len` elements, which must exist.
+            pub fn take(&mut self, len: usize) -> Span<'a> {
+                match self {
+                    $($(#[$only])? Span::$Variant(items) => {
+                        Span::$Variant(items.split_off_mut(..len).expect("the span is long enough"))
+                    })*
+                }
+            }
+        }
+
+        $($(#[$only])? impl Primitive for $T {
+            const __TYPE: Type = Type::$Variant;
+
+            #[inline]
+            fn __to_bits(self) -> Bits {
+                $to_bits(self).into()
+            }
+            #[inline]
+            fn __from_bits(bits: Bits) -> Self {
+                $from_bits(bits)
+            }
+            fn __wrap(items: Vec<Self>) -> Host {
+                Host::$Variant(items)
+            }
+            #[inline]
+            fn __items(host: &Host) -> &[Self] {
+                match host {
+                    Host::$Variant(items) => items,
+                    _ => unreachable!("a typed array has columns of its own types"),
+                }
+            }
+            #[inline]
+            fn __items_mut<'a>(span: &'a mut Span<'_>) -> &'a mut [Self] {
+                match span {
+                    Span::$Variant(items) => items,
+                    _ => unreachable!("a typed array has columns of its own types"),
+                }
+            }
+            fn __unwrap(host: Host) -> Vec<Self> {
+                match host {
+                    Host::$Variant(items) => items,
+                    _ => unreachable!("a typed array has columns of its own types"),
+                }
+            }
+        })*
+
+        impl Host {
+            /// A column of `len` zeros.
+            pub fn zeroed(ty: Type, len: usize) -> Result<Host> {
+                Ok(match ty {
+                    $($(#[$only])? Type::$Variant => Host::$Variant(zeroed(len)?),)*
+                    _ => unreachable!("no column has this type"),
+                })
+            }
+
+            /// An empty column with room for `len` elements.
+            pub fn with_capacity(ty: Type, len: usize) -> Host {
+                match ty {
+                    $($(#[$only])? Type::$Variant => Host::$Variant(Vec::with_capacity(len)),)*
+                    _ => unreachable!("no column has this type"),
+                }
+            }
+
+            /// The type of the elements.
+            pub fn ty(&self) -> Type {
+                match self {
+                    $($(#[$only])? Host::$Variant(_) => Type::$Variant,)*
+                }
+            }
+
+            /// The elements as they lie in memory.
+            pub fn bytes(&self) -> &[u8] {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => bytemuck::cast_slice(items),)*
+                }
+            }
+
+            /// The address of the elements, for loaded code to write.
+            pub fn as_mut_ptr(&mut self) -> *mut u8 {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => items.as_mut_ptr().cast(),)*
+                }
+            }
+
+            /// Changes the length, and no memory.
+            ///
+            /// # Safety
+            /// It has had at least this length, and was only shortened by this function since.
+            #[allow(unsafe_code)]
+            pub(super) unsafe fn set_len(&mut self, len: usize) {
+                match self {
+                    // SAFETY: those elements were initialised, and none needs dropping.
+                    $($(#[$only])? Host::$Variant(items) => unsafe { items.set_len(len) },)*
+                }
+            }
+
+            /// Frees all after the first `len` elements.
+            fn shorten(&mut self, len: usize) {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => {
+                        items.truncate(len);
+                        items.shrink_to_fit();
+                    })*
+                }
+            }
+
+            /// All the elements, to be written.
+            pub fn span(&mut self) -> Span<'_> {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => Span::$Variant(items),)*
+                }
+            }
+
+            /// The bits of an element, if there is one at `position`.
+            #[inline]
+            pub fn get(&self, position: usize) -> Option<Bits> {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => {
+                        items.get(position).map(|item| item.__to_bits())
+                    })*
+                }
+            }
+
+            /// Replaces the element at `position`, which must exist.
+            #[inline]
+            pub fn set(&mut self, position: usize, bits: Bits) {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => {
+                        items[position] = $T::__from_bits(bits);
+                    })*
+                }
+            }
+
+            /// A copy of the first `len` elements, which must exist.
+            pub fn prefix(&self, len: usize) -> Result<Host> {
+                Ok(match self {
+                    $($(#[$only])? Host::$Variant(items) => {
+                        let mut copy = room_for(len)?;
+                        copy.extend_from_slice(&items[..len]);
+                        Host::$Variant(copy)
+                    })*
+                })
+            }
+
+            /// Appends an element.
+            #[inline]
+            pub fn push(&mut self, bits: Bits) {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => items.push($T::__from_bits(bits)),)*
+                }
+            }
+        }
+    };
+}
+
+columns! {
+    Bool bool, u64::from, |bits| bits != 0;
+    I8 i8, |x| x as u64, |bits| bits as i8;
+    I16 i16, |x| x as u64, |bits| bits as i16;
+    I32 i32, |x| x as u64, |bits| bits as i32;
+    I64 i64, |x| x as u64, |bits| bits as i64;
+    U8 u8, u64::from, |bits| bits as u8;
+    U16 u16, u64::from, |bits| bits as u16;
+    U32 u32, u64::from, |bits| bits as u32;
+    U64 u64, u64::from, |bits| bits as u64;
+    F32 f32, f32::to_bits, |bits| f32::from_bits(bits as u32);
+    F64 f64, f64::to_bits, |bits| f64::from_bits(bits as u64);
+    #[cfg(feature = "half")]
+    F16 f16, f16::to_bits, |bits| f16::from_bits(bits as u16);
+    #[cfg(feature = "half")]
+    BF16 bf16, bf16::to_bits, |bits| bf16::from_bits(bits as u16);
+    #[cfg(feature = "complex")]
+    C32 Complex32, bytemuck::cast::<_, u64>, |bits| bytemuck::cast(bits as u64);
+    #[cfg(feature = "complex")]
+    C64 Complex64, bytemuck::cast::<_, u128>, bytemuck::cast;
+}
+
+/// A column whose bytes are still being written. They start as zeros.
+#[derive(Debug)]
+pub struct Draft {
+    ty: Type,
+    /// Not every byte is a `bool`, so those arrive as `u8`.
+    host: Host,
+}
+
+impl Draft {
+    /// Room for `len` elements. Memory is touched only where it is written.
+    pub fn new(ty: Type, len: usize) -> Result<Draft> {
+        Ok(Draft { ty, host: Host::zeroed(if ty == Type::Bool { Type::U8 } else { ty }, len)? })
+    }
+
+    /// The elements as they lie in memory.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        self.host.bytes_mut()
+    }
+
+    /// The column of the first `len` elements.
+    pub fn finish(mut self, len: usize) -> Host {
+        self.host.shorten(len);
+        match self.host {
+            Host::U8(items) if self.ty == Type::Bool => {
+                Host::Bool(items.into_iter().map(|byte| byte != 0).collect())
+            }
+            host => host,
+        }
+    }
+}
+
+impl Host {
+    /// A column of `len` elements whose memory `write` fills.
+    pub fn written(
+        ty: Type,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Host> {
+        let mut draft = Draft::new(ty, len)?;
+        write(draft.bytes())?;
+        Ok(draft.finish(len))
+    }
+
+    /// The elements as they lie in memory. They must not be of `bool`.
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        use bytemuck::cast_slice_mut as bytes;
+        match self {
+            Host::I8(items) => bytes(items),
+            Host::I16(items) => bytes(items),
+            Host::I32(items) => bytes(items),
+            Host::I64(items) => bytes(items),
+            Host::U8(items) => items,
+            Host::U16(items) => bytes(items),
+            Host::U32(items) => bytes(items),
+            Host::U64(items) => bytes(items),
+            Host::F32(items) => bytes(items),
+            Host::F64(items) => bytes(items),
+            #[cfg(feature = "half")]
+            Host::F16(items) => bytes(items),
+            #[cfg(feature = "half")]
+            Host::BF16(items) => bytes(items),
+            #[cfg(feature = "complex")]
+            Host::C32(items) => bytes(items),
+            #[cfg(feature = "complex")]
+            Host::C64(items) => bytes(items),
+            Host::Bool(_) => unreachable!("a draft holds `bool`s as `u8`"),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The state of one call, for the executor and the interpreter alike.
+
+use std::sync::Arc;
+
+use accel_ir::error::{Result, internal};
+use accel_ir::{ArrayId, HostStmt, IdVec, Port, Signature, Sizes, columns_of};
+
+use super::Watch;
+use crate::array::{Column, RawArray};
+
+/// The sizes and the columns of one call.
+#[derive(Debug)]
+pub struct Environment {
+    /// Zero until defined.
+    pub sizes: Sizes,
+    /// `None` until defined, and once freed.
+    pub columns: IdVec<ArrayId, Option<Column>>,
+    /// The columns that the next [`take`](Self::take) lets go of.
+    pub(super) given: Vec<ArrayId>,
+    /// If another thread may cancel the call, how to tell.
+    pub watch: Option<Arc<Watch>>,
+}
+
+impl Environment {
+    /// The state on entry.
+    pub fn new(signature: &Signature, inputs: &[Arc<RawArray>]) -> Environment {
+        let mut state = Environment {
+            sizes: Sizes::filled(signature.size_count, 0),
+            columns: IdVec::filled(signature.arrays.len(), None),
+            given: Vec::new(),
+            watch: None,
+        };
+        state.bind(&signature.inputs, inputs.iter().map(|array| RawArray::clone(array)));
+        state
+    }
+
+    /// Defines the extents and the columns of some ports.
+    pub fn bind(&mut self, ports: &[Port], arrays: impl IntoIterator<Item = RawArray>) {
+        for (port, RawArray { shape, columns }) in ports.iter().zip(arrays) {
+            port.shape.iter().zip(shape).for_each(|(&id, extent)| self.sizes[id] = extent as i64);
+            port.columns.iter().zip(columns).for_each(|(&id, one)| self.columns[id] = Some(one));
+        }
+    }
+
+    /// A column that is defined.
+    pub fn column(&self, array: ArrayId) -> Result<&Column> {
+        let missing = || internal(format_args!("{array} is used but not defined"));
+        self.columns[array].as_ref().ok_or_else(missing)
+    }
+
+    /// The element of an integer or `bool` column of rank 0.
+    pub fn scalar(&self, array: ArrayId) -> Result<i64> {
+        scalar(self.column(array)?)
+    }
+
+    /// Runs a host statement.
+    pub fn run(&mut self, stmt: &HostStmt) -> Result<()> {
+        let read = stmt.array().map(|array| self.scalar(array)).transpose()?;
+        stmt.run(&mut self.sizes, read.unwrap_or(0))
+    }
+
+    /// Some columns. Those that were given are then held here no more.
+    pub fn take(&mut self, arrays: impl IntoIterator<Item = ArrayId>) -> Result<Vec<Column>> {
+        let taken = arrays.into_iter().map(|array| self.column(array).cloned()).collect();
+        self.given.drain(..).for_each(|array| self.columns[array] = None);
+        taken
+    }
+
+    /// As [`take`](Self::take), for whole arrays.
+    pub fn take_ports(&mut self, ports: &[Port]) -> Result<Vec<RawArray>> {
+        let mut columns = self.take(columns_of(ports))?.into_iter();
+        let array = |port: &Port| RawArray {
+            shape: port.shape.iter().map(|&size| self.sizes[size] as usize).collect(),
+            columns: columns.by_ref().take(port.columns.len()).collect(),
+        };
+        Ok(ports.iter().map(array).collect())
+    }
+}
+
+pub(super) fn scalar(column: &Column) -> Result<i64> {
+    let bits = column.host()?.get(0).ok_or_else(|| internal("a scalar has no element"))?;
+    Ok(bits as i64)
+}

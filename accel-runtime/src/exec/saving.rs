@@ -1,0 +1,105 @@
+//! Ends the files of a call: writes what its passes have not, and replaces the old ones.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use accel_ir::error::Result;
+
+use super::{Count, Request, Sink, Tally};
+use crate::array::{Backing, Column, RawArray, Store};
+
+/// A column that is not on the host goes to a file this many bytes at a time.
+const BLOCK_BYTES: usize = 32 << 20;
+
+/// Writes some elements of a column to a sink, from position `at` on. `spare` is any memory.
+pub(super) fn write(
+    sink: &dyn Sink,
+    at: usize,
+    column: &Column,
+    range: Range<usize>,
+    spare: &mut Vec<u8>,
+) -> Result<()> {
+    let size = column.ty().bytes();
+    if let Some(host) = column.on_host() {
+        return sink.write(at, &host.bytes()[range.start * size..range.end * size]);
+    }
+    spare.resize(range.len() * size, 0);
+    column.read(range.start, spare)?;
+    sink.write(at, spare)
+}
+
+fn lies_in(column: &Column, sink: &Arc<dyn Sink>) -> bool {
+    let own: &dyn Store = &**sink;
+    matches!(column.backing(), Some(Backing::File(store)) if std::ptr::addr_eq(&**store, own))
+}
+
+/// Gives the files their results, if this process `is_writer`. `fetch` gives a column that holds
+/// some of another here. No old file is replaced until all new ones are whole.
+pub(super) fn save(
+    request: Request<'_>,
+    results: &mut [RawArray],
+    tally: &Tally,
+    is_writer: bool,
+    fetch: &dyn Fn(&Column, Range<usize>) -> Result<Column>,
+) -> Result<()> {
+    let mut spare = Vec::new();
+    for (position, sink) in request.sinks {
+        let (array, column) = (&results[*position], &results[*position].columns[0]);
+        let (len, size) =
+            (if lies_in(column, sink) { 0 } else { array.count() }, column.ty().bytes());
+        if is_writer {
+            sink.begin(&array.shape)?;
+        }
+        if len * size > BLOCK_BYTES {
+            request.watch.inspect(|watch| watch.begin_kernel(len as u64));
+        }
+        for first in (0..len).step_by(BLOCK_BYTES / size) {
+            request.unless_cancelled()?;
+            let range = first..len.min(first + BLOCK_BYTES / size);
+            let (here, bytes) = (fetch(column, range.clone())?, range.len() * size);
+            request.watch.inspect(|watch| watch.advance(range.len() as u64));
+            if is_writer {
+                write(&**sink, first, &here, range, &mut spare)?;
+                tally.add(Count::Read, if column.is_on_disk() { bytes } else { 0 });
+                tally.add(Count::Written, bytes);
+            }
+        }
+        if is_writer {
+            sink.seal(&array.shape)?;
+        }
+    }
+    detach(request, results)?;
+    request.sinks.iter().filter(|_| is_writer).try_for_each(|(_, sink)| sink.link())
+}
+
+/// Lets no result lie in the file of another, which the user may change.
+fn detach(request: Request<'_>, results: &mut [RawArray]) -> Result<()> {
+    for (position, array) in results.iter_mut().enumerate() {
+        let own = request.sinks.iter().find(|(other, _)| *other == position);
+        let len = array.count();
+        for column in &mut array.columns {
+            if request.sinks.iter().any(|(other, sink)| *other != position && lies_in(column, sink))
+            {
+                *column = match own {
+                    Some((_, sink)) => {
+                        Column::backed(column.ty(), len, Backing::File(sink.clone()))
+                    }
+                    None => column.excerpt(0..len, None)?,
+                };
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Replaces the old files, unless the call was cancelled first.
+pub(super) fn commit(request: Request<'_>) -> Result<()> {
+    request.sinks.iter().take(1).try_for_each(|_| request.unless_cancelled())?;
+    request.sinks.iter().try_for_each(|(_, sink)| sink.commit())
+}
+
+/// Ends the files of a call that ran in this process alone, and counts nothing.
+pub fn save_all(request: Request<'_>, results: &mut [RawArray]) -> Result<()> {
+    save(request, results, &Tally::default(), true, &|column, _| Ok(column.clone()))?;
+    commit(request)
+}

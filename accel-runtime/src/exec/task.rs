@@ -1,0 +1,303 @@
+//! The life of an asynchronous call, without its Rust types: it waits for its inputs, runs on a
+//! worker, is queued on the device, and ends.
+//!
+//! Two rules hold throughout. Chains are followed by loops, never by recursion. And a call lets go
+//! of its inputs and its back end before it says that it has ended.
+
+use std::fmt;
+use std::mem::{replace, take};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use accel_ir::error::{Error, ErrorKind, Result, error, internal};
+use parking_lot::{Condvar, Mutex};
+
+use super::fences::Lane;
+use super::request::cancelled;
+use super::{Engine, Fence, Inputs, Progress, Results, Watch, threads};
+
+/// A claim on the results of a call, which live as long as some claim does.
+#[derive(Clone)]
+pub struct Promise {
+    task: Arc<Task>,
+    /// Kept apart from the task, which workers still hold for a moment after it has ended.
+    results: Arc<OnceLock<Results>>,
+}
+
+/// Results that are known to be good.
+pub struct Queued {
+    results: Results,
+    /// What to wait for, unless the device has finished.
+    fence: Option<(Lane, Fence)>,
+}
+
+impl fmt::Debug for Queued {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queued").field("results", &self.results).finish_non_exhaustive()
+    }
+}
+
+impl Queued {
+    /// Results that are complete once `engine` has done what it was given so far.
+    pub fn on(engine: &Arc<dyn Engine>, results: Results) -> Result<Queued> {
+        Ok(Queued { results, fence: Some((Lane::of(engine), engine.fence()?)) })
+    }
+
+    /// Results that the device has finished.
+    pub fn complete(results: Results) -> Queued {
+        Queued { results, fence: None }
+    }
+}
+
+struct Task {
+    watch: Arc<Watch>,
+    state: Mutex<State>,
+    advanced: Condvar,
+}
+
+struct State {
+    stage: Stage,
+    /// The calls that wait for this one to be queued.
+    dependents: Vec<Arc<Task>>,
+    waker: Option<Waker>,
+}
+
+enum Stage {
+    /// It needs `missing` more inputs, and then a thread.
+    Waiting {
+        call: Call,
+        missing: usize,
+    },
+    /// Whoever took its call will move it on.
+    Taken,
+    Queued,
+    Ended(Result<()>),
+}
+
+type Body = Box<dyn FnOnce(Inputs, &Arc<Watch>) -> Result<Queued> + Send>;
+
+struct Call {
+    inputs: Inputs,
+    body: Body,
+    results: Arc<OnceLock<Results>>,
+}
+
+impl Promise {
+    fn new(stage: Stage, results: Arc<OnceLock<Results>>) -> Promise {
+        let state = Mutex::new(State { stage, dependents: Vec::new(), waker: None });
+        let task = Task { watch: Arc::default(), state, advanced: Condvar::new() };
+        Promise { task: Arc::new(task), results }
+    }
+
+    /// A call that has failed before it began.
+    pub fn failed(why: Error) -> Promise {
+        Promise::new(Stage::Ended(Err(why)), Arc::default())
+    }
+
+    /// Runs `body` on a worker, as soon as every call among `inputs` is queued.
+    pub fn start(
+        inputs: Inputs,
+        body: impl FnOnce(Inputs, &Arc<Watch>) -> Result<Queued> + Send + 'static,
+    ) -> Promise {
+        let sources: Vec<_> = inputs.gaps.iter().map(|gap| gap.promise.task.clone()).collect();
+        let results = Arc::<OnceLock<_>>::default();
+        let call = Call { inputs, body: Box::new(body), results: results.clone() };
+        // The extra one keeps it from starting before all its sources know of it.
+        let promise = Promise::new(Stage::Waiting { call, missing: sources.len() + 1 }, results);
+        let (task, mut present) = (&promise.task, 1);
+        for source in sources {
+            let mut state = source.state.lock();
+            match state.queued() {
+                None => state.dependents.push(task.clone()),
+                Some(Ok(())) => present += 1,
+                Some(Err(why)) => {
+                    drop(state);
+                    abandon(vec![task.clone()], &why);
+                    return promise;
+                }
+            }
+        }
+        if task.supply(present) {
+            submit(task.clone());
+        }
+        promise
+    }
+
+    /// How it ended, if it has. If not, `waker` is woken when it does.
+    pub fn outcome(&self, waker: Option<&Waker>) -> Option<Result<()>> {
+        // A waker is foreign code, so it is cloned and dropped with no lock held.
+        let mut waker = waker.cloned();
+        let mut state = self.task.state.lock();
+        let outcome = state.ended();
+        if outcome.is_none() && waker.is_some() {
+            std::mem::swap(&mut state.waker, &mut waker);
+        }
+        outcome
+    }
+
+    /// Waits until the device has finished.
+    pub fn wait(&self) -> Result<Results> {
+        self.wait_until(State::ended)
+    }
+
+    fn wait_until(&self, reached: fn(&State) -> Option<Result<()>>) -> Result<Results> {
+        let mut state = self.task.state.lock();
+        self.task.advanced.wait_while(&mut state, |state| reached(state).is_none());
+        reached(&state).transpose()?;
+        drop(state);
+        self.results.get().cloned().ok_or_else(|| internal("a call ended without results"))
+    }
+
+    /// Waits until it is queued or has failed, if `engine` keeps calls in order.
+    pub fn in_order(self, engine: &dyn Engine) -> Promise {
+        if engine.keeps_order() {
+            let _ = self.wait_until(State::queued);
+        }
+        self
+    }
+
+    /// How far the call has come.
+    pub fn progress(&self) -> Progress {
+        *self.task.watch.progress.lock()
+    }
+
+    /// Stops the call, and the calls that wait for its results.
+    pub fn cancel(&self) {
+        self.task.watch.cancel();
+        abandon(vec![self.task.clone()], &cancelled());
+    }
+}
+
+impl fmt::Debug for Promise {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Promise").finish_non_exhaustive()
+    }
+}
+
+/// Fills the gaps of `inputs`, waiting for each of their calls to be queued.
+pub fn resolve(inputs: &mut Inputs) -> Result<()> {
+    let (mut more_items, mut more_lengths) = (0, 0);
+    for gap in take(&mut inputs.gaps) {
+        let Results { items, lengths, .. } = gap.promise.wait_until(State::queued)?;
+        let (item, length) = (gap.item + more_items, gap.length + more_lengths);
+        more_items += items.len();
+        more_lengths += lengths.len();
+        inputs.items.splice(item..item, items.into_iter().map(Arc::new));
+        (length..).zip(lengths).for_each(|(at, len)| inputs.lengths.insert(at, len));
+    }
+    Ok(())
+}
+
+impl State {
+    fn ended(&self) -> Option<Result<()>> {
+        match &self.stage {
+            Stage::Ended(outcome) => Some(outcome.clone()),
+            _ => None,
+        }
+    }
+
+    fn queued(&self) -> Option<Result<()>> {
+        match self.stage {
+            Stage::Queued => Some(Ok(())),
+            _ => self.ended(),
+        }
+    }
+}
+
+impl Task {
+    /// Counts inputs that have arrived, and says whether they were the last.
+    fn supply(&self, count: usize) -> bool {
+        let Stage::Waiting { missing, .. } = &mut self.state.lock().stage else { return false };
+        *missing -= count;
+        *missing == 0
+    }
+
+    /// Its call, for the first who asks.
+    fn take_call(&self) -> Option<Call> {
+        let mut state = self.state.lock();
+        match replace(&mut state.stage, Stage::Taken) {
+            Stage::Waiting { call, .. } => Some(call),
+            other => {
+                state.stage = other;
+                None
+            }
+        }
+    }
+
+    /// Moves on to being queued or ended, and gives the calls that waited for that.
+    fn advance(&self, stage: Stage) -> Vec<Arc<Task>> {
+        let mut state = self.state.lock();
+        let waker = state.waker.take_if(|_| matches!(stage, Stage::Ended(_)));
+        state.stage = stage;
+        let dependents = take(&mut state.dependents);
+        drop(state);
+        self.advanced.notify_all();
+        if let Some(waker) = waker {
+            // A broken executor must not strand the calls behind this one.
+            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        }
+        dependents
+    }
+
+    /// Runs its call, and gives the calls that can start now.
+    fn run(self: Arc<Task>) -> Vec<Arc<Task>> {
+        let Some(Call { mut inputs, body, results }) = self.take_call() else { return Vec::new() };
+        let watch = &self.watch;
+        let outcome = guarded(move || {
+            resolve(&mut inputs)?;
+            let queued = body(inputs, watch)?;
+            results.get_or_init(|| queued.results);
+            Ok(queued.fence)
+        });
+        let mut dependents = match outcome {
+            Ok(None) => self.advance(Stage::Ended(Ok(()))),
+            Ok(Some((lane, fence))) => {
+                let dependents = self.advance(Stage::Queued);
+                lane.push(Box::new(move || drop(self.advance(Stage::Ended(guarded(fence))))));
+                dependents
+            }
+            Err(why) => {
+                abandon(self.advance(Stage::Ended(Err(why.clone()))), &why);
+                Vec::new()
+            }
+        };
+        dependents.retain(|dependent| dependent.supply(1));
+        dependents
+    }
+}
+
+fn submit(task: Arc<Task>) {
+    threads::submit(Box::new(move |thread| {
+        if let Err(why) = thread {
+            return abandon(vec![task], &why);
+        }
+        // A chain stays on one thread; only its branches take others.
+        let mut next = Some(task);
+        while let Some(task) = next {
+            let mut ready = task.run().into_iter();
+            next = ready.next();
+            ready.for_each(submit);
+        }
+    }));
+}
+
+/// Fails those of `tasks` that have not started, and all that depend on them.
+fn abandon(mut tasks: Vec<Arc<Task>>, why: &Error) {
+    while let Some(task) = tasks.pop() {
+        if let Some(call) = task.take_call() {
+            // It may hold the last reference to a user's function, whose `Drop` may panic.
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(call)));
+            tasks.extend(task.advance(Stage::Ended(Err(why.clone()))));
+        }
+    }
+}
+
+/// Turns a panic into an error, since those who wait are on other threads.
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Err(error(ErrorKind::Internal, format!("an asynchronous call panicked: {text}")))
+    })
+}

@@ -1,0 +1,217 @@
+//! Turns the entries that a closure's results depend on into self-contained code.
+//!
+//! Entries from outside the closure are copied in, so long as they depend on no parameter of
+//! another closure. This is where every misuse of scope is found.
+
+use accel_ir::error::{Error, ErrorKind, Result, Site, internal};
+use accel_ir::limits::MAX_NESTING;
+use accel_ir::{Args, Code, Def, Id, If, Op, Region, Stmt, Type, Value, Values, While};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::arena::{Address, Arena, EntryKind, Stamp, Target, Traced};
+use crate::limit::too_many_operations;
+use crate::{Handle, Recipe};
+
+fn escaped(site: Site) -> Error {
+    site.advise(
+        ErrorKind::Scope,
+        "an `Exp` is used outside the closure or branch that made it",
+        "return it from there instead. To keep a scalar for long outside any closure, make it an \
+         array with `unit`",
+    )
+}
+
+fn outlived(site: Site) -> Error {
+    site.advise(
+        ErrorKind::Scope,
+        "an `Exp` that was made outside any closure reads an array that has been dropped",
+        "an `Exp` keeps its arrays only until its first use. To keep a scalar for longer, make it \
+         an array with `unit`",
+    )
+}
+
+fn nested(site: Site) -> Error {
+    site.advise(
+        ErrorKind::Scope,
+        "an array computation depends on an `Exp` of the closure around it",
+        "parallelism does not nest, so add an axis with `replicate` and remove it with `fold`, or \
+         loop over the elements with `for_`",
+    )
+}
+
+/// The code of `function`, which is the innermost open closure.
+pub(super) fn extract(arena: &mut Arena, recipe: &mut Recipe, function: &Traced) -> Result<Code> {
+    if arena.is_full() {
+        return Err(too_many_operations(Some(recipe.site)));
+    }
+    let contents = survey(arena, recipe.site, function)?;
+    let mut extractor = Extractor {
+        arena,
+        recipe,
+        contents,
+        values: Values::default(),
+        visible: FxHashMap::default(),
+        from_root: Vec::new(),
+    };
+    let body = extractor.region(function, 0)?;
+    let Extractor { values, from_root, .. } = extractor;
+    arena.mark_used(&from_root);
+    Ok(Code { values, body })
+}
+
+type Contents = FxHashMap<Stamp, Vec<(Address, Type)>>;
+
+/// Finds the entries that are needed, and gives those of each region in order.
+fn survey(arena: &Arena, site: Site, function: &Traced) -> Result<Contents> {
+    let mut contents = Contents::from_iter([(function.region, Vec::new())]);
+    let mut seen = FxHashSet::default();
+    let mut needed = Vec::new();
+    let mut pending: Vec<Handle> = function.yields.to_vec();
+    while let Some(handle) = pending.pop() {
+        let Handle::Entry(ty, address) = handle else { continue };
+        if !seen.insert(address) {
+            continue;
+        }
+        let entry = arena.entry(address).ok_or_else(|| escaped(site))?;
+        needed.push((address, ty, entry));
+        match &entry.kind {
+            EntryKind::Param | EntryKind::Size(_) => {}
+            EntryKind::Op(_, args) | EntryKind::Read(_, args) => pending.extend(args),
+            EntryKind::Result(source, _) => pending.push(*source),
+            EntryKind::If(test, _) => pending.push(*test),
+            EntryKind::While { init, .. } => pending.extend(init),
+            EntryKind::Group(_) => return Err(internal("a group of handles was never opened")),
+        }
+        if let EntryKind::If(_, regions) | EntryKind::While { regions, .. } = &entry.kind {
+            for inner in &**regions {
+                contents.insert(inner.region, Vec::new());
+                pending.extend(&inner.yields);
+            }
+        }
+    }
+    needed.sort_unstable_by_key(|(address, ..)| *address);
+    for (address, ty, entry) in needed {
+        let is_param = matches!(entry.kind, EntryKind::Param);
+        let region = match entry.region {
+            own if contents.contains_key(&own) => own,
+            closed if !arena.is_open(closed) => return Err(escaped(site)),
+            _ if is_param => return Err(nested(site)),
+            _ => function.region,
+        };
+        if !is_param {
+            contents.entry(region).or_default().push((address, ty));
+        }
+    }
+    Ok(contents)
+}
+
+struct Extractor<'a> {
+    arena: &'a Arena,
+    recipe: &'a mut Recipe,
+    contents: Contents,
+    values: Values,
+    /// What each entry of the regions being written has become.
+    visible: FxHashMap<Address, Args>,
+    /// The root entries among those that read a size or a column.
+    from_root: Vec<Address>,
+}
+
+impl Extractor<'_> {
+    fn region(&mut self, traced: &Traced, depth: usize) -> Result<Region> {
+        if depth > MAX_NESTING {
+            let what = format!("scalar control flow nests more than {MAX_NESTING} deep");
+            return Err(self.recipe.site.blame(ErrorKind::Limit, what));
+        }
+        let mut region = Region::default();
+        let mut defined = Vec::new();
+        for &param in &traced.params {
+            let value = self.bound(param.ty());
+            region.params.push(value);
+            if let Handle::Entry(_, address) = param {
+                self.visible.insert(address, Args::from_slice(&[value]));
+                defined.push(address);
+            }
+        }
+        for (address, ty) in self.contents.remove(&traced.region).unwrap_or_default() {
+            let values = self.entry(address, ty, &mut region.stmts, depth)?;
+            self.visible.insert(address, values);
+            defined.push(address);
+        }
+        region.yields = self.values_of(&traced.yields)?.into_vec();
+        for address in defined {
+            self.visible.remove(&address);
+        }
+        Ok(region)
+    }
+
+    fn regions(&mut self, [first, second]: &[Traced; 2], depth: usize) -> Result<[Region; 2]> {
+        Ok([self.region(first, depth + 1)?, self.region(second, depth + 1)?])
+    }
+
+    fn entry(
+        &mut self,
+        address: Address,
+        ty: Type,
+        stmts: &mut Vec<Stmt>,
+        depth: usize,
+    ) -> Result<Args> {
+        let entry = self.arena.entry(address).ok_or_else(|| escaped(self.recipe.site))?;
+        let (op, args) = match &entry.kind {
+            EntryKind::Op(op, args) => (*op, &args[..]),
+            EntryKind::Size(size) => (Op::Size(self.capture(address, size)), &[][..]),
+            EntryKind::Read(column, index) => (Op::Read(self.capture(address, column)), &index[..]),
+            EntryKind::Result(source, k) => return Ok([self.lookup(*source, *k)?][..].into()),
+            EntryKind::If(test, branches) => {
+                let test = self.lookup(*test, 0)?;
+                let results: Args = branches[0].yields.iter().map(|y| self.bound(y.ty())).collect();
+                let branches = self.regions(branches, depth)?;
+                stmts.push(Stmt::If(Box::new(If { test, branches, results: results.to_vec() })));
+                return Ok(results);
+            }
+            EntryKind::While { init, regions, is_bounded } => {
+                let results: Vec<Value> = init.iter().map(|state| self.bound(state.ty())).collect();
+                let (init, defined) = (self.values_of(init)?.into_vec(), results[..].into());
+                let (regions, is_bounded) = (self.regions(regions, depth)?, *is_bounded);
+                stmts.push(Stmt::While(Box::new(While { init, regions, results, is_bounded })));
+                return Ok(defined);
+            }
+            EntryKind::Param | EntryKind::Group(_) => unreachable!("no region lists these"),
+        };
+        let args = self.values_of(args)?;
+        let value = self.values.push(Def { ty, op, args });
+        if !op.floats() {
+            stmts.push(Stmt::Let(value));
+        }
+        Ok(Args::from_slice(&[value]))
+    }
+
+    fn capture<I: Id>(&mut self, address: Address, target: &Target) -> I {
+        match target {
+            Target::InClosure(target) => self.recipe.depend_on(target),
+            Target::Root(target) => {
+                self.from_root.push(address);
+                let site = self.recipe.site;
+                self.recipe.depend_on(&target.upgrade(|| outlived(site)))
+            }
+        }
+    }
+
+    fn bound(&mut self, ty: Type) -> Value {
+        self.values.push(Def::new(ty, Op::Bound, &[]))
+    }
+
+    /// Value number `k` of those that an entry has become.
+    fn lookup(&mut self, handle: Handle, k: usize) -> Result<Value> {
+        match handle {
+            Handle::Const(ty, bits) => Ok(self.values.push(Def::new(ty, Op::Const(bits), &[]))),
+            Handle::Entry(_, address) => {
+                let values = self.visible.get(&address);
+                values.map(|values| values[k]).ok_or_else(|| escaped(self.recipe.site))
+            }
+        }
+    }
+
+    fn values_of(&mut self, handles: &[Handle]) -> Result<Args> {
+        handles.iter().map(|&handle| self.lookup(handle, 0)).collect()
+    }
+}

@@ -1,0 +1,99 @@
+//! A closure that was traced once and can be applied many times.
+//!
+//! Users' closures are `FnOnce`, but library code may need one in several places: the operator of a
+//! scan also brings in its seed.
+
+use accel_ir::error::Site;
+use accel_ir::{Code, Id, IdVec, Op, Region, Stmt, Type, Value, Widened};
+
+use crate::scalar::{self, choose, repeat};
+use crate::{Handle, Handles, Recipe, Ref};
+
+/// A traced scalar function.
+#[derive(Debug)]
+pub struct Function {
+    code: Code,
+    /// Holds what the code refers to, or the mistake that was found in it.
+    recipe: Recipe,
+}
+
+impl Function {
+    /// Traces `body` as a part of the operation at `site`.
+    pub fn new(site: Site, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> Function {
+        let mut recipe = Recipe::new(site);
+        Function { code: recipe.function(params, body), recipe }
+    }
+
+    /// The functions of a [`Widened`] operator, in the order in which they apply. If there is
+    /// nothing to widen, this one comes back.
+    #[allow(clippy::result_large_err)]
+    pub fn widened(self, wide: Type) -> Result<[Function; 3], Function> {
+        let Some(Widened { widen, operator, round, .. }) = Widened::new(&self.code, wide) else {
+            return Err(self);
+        };
+        let site = self.recipe.site;
+        let [widen, round] =
+            [widen, round].map(|code| Function { code, recipe: Recipe::new(site) });
+        Ok([widen, Function { code: operator, ..self }, round])
+    }
+
+    /// Records its operations again, on the concatenation of `args`.
+    pub fn call(&self, args: &[&[Handle]]) -> Handles {
+        if let Some(error) = &self.recipe.error {
+            let poison = Ref::poison(error.clone());
+            return self.recipe.yielded.iter().map(|&ty| scalar::read(&poison, ty, &[])).collect();
+        }
+        let copies = IdVec::filled(self.code.values.len(), scalar::int(0)).into();
+        Replay { function: self, copies }.region(&self.code.body, &args.concat())
+    }
+}
+
+struct Replay<'a> {
+    function: &'a Function,
+    copies: std::cell::RefCell<IdVec<Value, Handle>>,
+}
+
+impl Replay<'_> {
+    fn region(&self, region: &Region, args: &[Handle]) -> Handles {
+        self.bind(&region.params, args);
+        region.stmts.iter().for_each(|stmt| self.bind(stmt.results(), &self.stmt(stmt)));
+        self.handles(&region.yields)
+    }
+
+    fn stmt(&self, stmt: &Stmt) -> Handles {
+        let Function { code, recipe } = self.function;
+        let args = self.handles(&stmt.operands(&code.values));
+        match stmt {
+            Stmt::Let(value) => {
+                let def = &code.values[*value];
+                let copy = match def.op {
+                    Op::Read(array) => scalar::read(&recipe.deps[array.index()], def.ty, &args),
+                    op => scalar::op(def.ty, op, &args),
+                };
+                Handles::from_elem(copy, 1)
+            }
+            Stmt::If(choice) => choose(args[0], |which| self.region(&choice.branches[which], &[])),
+            Stmt::While(whole) => {
+                let run =
+                    |which: usize, state: &[Handle]| self.region(&whole.regions[which], state);
+                repeat(&args, whole.is_bounded, |state| run(0, state)[0], |state| run(1, state))
+            }
+            _ => unreachable!("traced code holds no other statements"),
+        }
+    }
+
+    fn bind(&self, values: &[Value], handles: &[Handle]) {
+        let mut copies = self.copies.borrow_mut();
+        values.iter().zip(handles).for_each(|(&value, &handle)| copies[value] = handle);
+    }
+
+    fn handles(&self, values: &[Value]) -> Handles {
+        let Function { code, recipe } = self.function;
+        let handle = |&value: &Value| match code.values[value].op {
+            Op::Const(bits) => Handle::Const(code.values[value].ty, bits),
+            Op::Size(size) => scalar::size(&recipe.deps[size.index()]),
+            _ => self.copies.borrow()[value],
+        };
+        values.iter().map(handle).collect()
+    }
+}

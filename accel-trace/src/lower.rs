@@ -1,0 +1,287 @@
+//! Writes the program of a graph. It recurses only on the nesting of blocks.
+
+use std::ptr::from_ref;
+use std::sync::Arc;
+
+use accel_ir::error::{ErrorKind, Result};
+use accel_ir::{
+    ArrayId, ArrayOp, ArrayType, Control, Flow, HostStmt, Id, Instr, Kind, Op, Port, Program,
+    Requirement, Rule, Signature, SizeDef, SizeId, SizeOp, Sort, Trim, Type, verify,
+};
+use accel_runtime::array::RawArray;
+use rustc_hash::FxHashMap;
+
+use crate::graph::{Node, NodeKind};
+use crate::scopes::Scopes;
+use crate::{Ref, View, arena};
+
+/// A traced program.
+#[derive(Debug)]
+pub struct Lowered {
+    /// Its inputs are the parameters, then the captured arrays.
+    pub program: Program,
+    /// The arrays that it refers to.
+    pub captured: Vec<Arc<RawArray>>,
+}
+
+/// The program that takes `params`, which [`View::parameter`] made, and gives `results`.
+pub fn lower(params: &[View], results: &[View]) -> Result<Lowered> {
+    arena::count_run();
+    let mut lowering = Lowering::default();
+    for param in params {
+        let port = lowering.port(param.shape.len(), &param.types());
+        lowering.bind(ends(param).next(), &port);
+        lowering.signature.inputs.push(port);
+    }
+    lowering.scope(&Scopes::new(results.iter().flat_map(ends))?, 0)?;
+    for result in results {
+        let shape = result.shape.iter().map(|size| lowering.id(size)).collect();
+        let columns = result.columns.iter().map(|(column, _)| lowering.id(column)).collect();
+        lowering.signature.outputs.push(Port { shape, columns });
+    }
+    let program = Program { signature: lowering.signature, body: lowering.body };
+    verify::after("tracing", || verify::program(&program))?;
+    Ok(Lowered { program, captured: lowering.captured })
+}
+
+fn ends(view: &View) -> impl Iterator<Item = &Ref> + Clone {
+    view.shape.iter().chain(view.columns.iter().map(|(column, _)| column))
+}
+
+fn outputs(port: &Port) -> Vec<usize> {
+    port.shape.iter().map(|size| size.index()).chain(indices(&port.columns)).collect()
+}
+
+fn indices(ids: &[impl Id]) -> Vec<usize> {
+    ids.iter().map(|id| id.index()).collect()
+}
+
+/// A host statement without its site, so that equal ones run once.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Fact {
+    Const(i64),
+    Binary(SizeOp, SizeId, SizeId),
+    Read(ArrayId),
+    Holds(Rule, Vec<SizeId>),
+}
+
+#[derive(Default)]
+struct Lowering {
+    signature: Signature,
+    /// The block being written.
+    body: Vec<Instr>,
+    captured: Vec<Arc<RawArray>>,
+    /// The index of the size or the column that each output of each node has become.
+    outputs: FxHashMap<*const Node, Vec<usize>>,
+    /// Likewise for each captured array, however many nodes use it.
+    arrays: FxHashMap<*const RawArray, Vec<usize>>,
+    /// Likewise for the host statements that have run when the next instruction does.
+    facts: FxHashMap<Fact, Vec<usize>>,
+    /// Those, in order, so that a block can take its own away.
+    learnt: Vec<Fact>,
+}
+
+impl Lowering {
+    fn scope(&mut self, scopes: &Scopes<'_>, scope: usize) -> Result<()> {
+        for &node in &scopes.all[scope].nodes {
+            // A parameter is bound already, unless it is used where its binder has not begun.
+            if !self.outputs.contains_key(&from_ref(node)) {
+                let outputs = self.node(node, scopes)?;
+                self.outputs.insert(node, outputs);
+            }
+        }
+        Ok(())
+    }
+
+    fn id<I: Id>(&self, lowered: &Ref) -> I {
+        I::new(self.outputs[&Arc::as_ptr(&lowered.node)][lowered.output])
+    }
+
+    fn ids<I: Id>(&self, lowered: &[Ref]) -> Vec<I> {
+        lowered.iter().map(|dep| self.id(dep)).collect()
+    }
+
+    /// Makes the node of a parameter stand for `port`.
+    fn bind(&mut self, param: Option<&Ref>, port: &Port) {
+        self.outputs.extend(param.map(|param| (Arc::as_ptr(&param.node), outputs(port))));
+    }
+
+    fn node(&mut self, node: &Node, scopes: &Scopes<'_>) -> Result<Vec<usize>> {
+        let deps = &node.deps[..];
+        Ok(match &node.kind {
+            NodeKind::Use(array) => self.capture(array),
+            NodeKind::Param(site) => {
+                let what = "a parameter is used outside the function that was traced";
+                return Err(site.advise(ErrorKind::Scope, what, "return it from there instead"));
+            }
+            NodeKind::Poison(error) => return Err(error.clone()),
+            NodeKind::Const(value) => self.size(Fact::Const(*value), SizeDef::Const(*value)),
+            NodeKind::Arithmetic(op, site) => {
+                let (a, b) = (self.id(&deps[0]), self.id(&deps[1]));
+                self.size(Fact::Binary(*op, a, b), SizeDef::Binary(*op, a, b, *site))
+            }
+            NodeKind::ReadSize => {
+                let array = self.id(&deps[0]);
+                self.size(Fact::Read(array), SizeDef::Read(array))
+            }
+            NodeKind::Require(rule, site) => {
+                let operands: Vec<SizeId> = self.ids(deps);
+                let (first, second) = operands.split_at(operands.len() / 2);
+                if *rule == Rule::EqualShapes && first == second {
+                    return Ok(indices(&operands));
+                }
+                self.once(Fact::Holds(*rule, operands.clone()), |_| {
+                    let outputs = indices(&operands);
+                    (HostStmt::Require(Requirement { rule: *rule, operands, site: *site }), outputs)
+                })
+            }
+            NodeKind::Array(template) => self.array_op(template.clone(), deps),
+            NodeKind::Sort { site, is_bounded } => {
+                let (sources, bound) = deps.split_at(deps.len() - usize::from(*is_bounded));
+                let (sources, bound) = (self.ids(sources), self.ids(bound).pop());
+                let shape = self.signature.arrays[sources[0]].shape.clone();
+                let results = self.columns(&shape, &self.types(&sources));
+                let outputs = indices(&results);
+                self.body.push(Instr::Sort(Box::new(Sort {
+                    site: *site,
+                    sources,
+                    bound,
+                    results,
+                })));
+                outputs
+            }
+            NodeKind::Trim => {
+                let sources = self.ids(&deps[..deps.len() - 1]);
+                let (count, result) =
+                    (self.id(&deps[sources.len()]), self.port(1, &self.types(&sources)));
+                let outputs = outputs(&result);
+                self.body.push(Instr::Trim(Box::new(Trim { sources, count, result })));
+                outputs
+            }
+            NodeKind::Control(template, _) => {
+                self.control(template.clone(), deps, scopes, scopes.first_block[&from_ref(node)])?
+            }
+        })
+    }
+
+    /// New extents and columns.
+    fn port(&mut self, rank: usize, types: &[Type]) -> Port {
+        let shape: Vec<SizeId> = (0..rank).map(|_| self.signature.new_size()).collect();
+        Port { columns: self.columns(&shape, types), shape }
+    }
+
+    fn port_like(&mut self, other: &Port) -> Port {
+        self.port(other.shape.len(), &self.types(&other.columns))
+    }
+
+    fn capture(&mut self, array: &Arc<RawArray>) -> Vec<usize> {
+        if !self.arrays.contains_key(&Arc::as_ptr(array)) {
+            let types: Vec<Type> = array.columns.iter().map(|column| column.ty()).collect();
+            let port = self.port(array.shape.len(), &types);
+            self.arrays.insert(Arc::as_ptr(array), outputs(&port));
+            self.signature.inputs.push(port);
+            self.captured.push(array.clone());
+        }
+        self.arrays[&Arc::as_ptr(array)].clone()
+    }
+
+    fn types(&self, columns: &[ArrayId]) -> Vec<Type> {
+        columns.iter().map(|&array| self.signature.arrays[array].ty).collect()
+    }
+
+    fn columns(&mut self, shape: &[SizeId], types: &[Type]) -> Vec<ArrayId> {
+        let arrays = &mut self.signature.arrays;
+        types.iter().map(|&ty| arrays.push(ArrayType { ty, shape: shape.to_vec() })).collect()
+    }
+
+    /// The outputs of the statement that `make` gives, which is added unless `fact` is known.
+    fn once(
+        &mut self,
+        fact: Fact,
+        make: impl FnOnce(&mut Signature) -> (HostStmt, Vec<usize>),
+    ) -> Vec<usize> {
+        let outputs = self.facts.entry(fact).or_insert_with_key(|fact| {
+            let (stmt, outputs) = make(&mut self.signature);
+            self.body.push(Instr::Host(stmt));
+            self.learnt.push(fact.clone());
+            outputs
+        });
+        outputs.clone()
+    }
+
+    fn size(&mut self, fact: Fact, def: SizeDef) -> Vec<usize> {
+        self.once(fact, |signature| {
+            let size = signature.new_size();
+            (HostStmt::Size(size, def), vec![size.index()])
+        })
+    }
+
+    /// Turns a position in `deps` into what that dependency has become.
+    fn resolve<I: Id>(&self, id: &mut I, deps: &[Ref]) {
+        *id = self.id(&deps[id.index()]);
+    }
+
+    fn resolve_ports(&self, ports: &mut [Port], deps: &[Ref]) {
+        for port in ports {
+            port.shape.iter_mut().for_each(|size| self.resolve(size, deps));
+            port.columns.iter_mut().for_each(|array| self.resolve(array, deps));
+        }
+    }
+
+    fn array_op(&mut self, mut op: Box<ArrayOp>, deps: &[Ref]) -> Vec<usize> {
+        op.extents_mut().for_each(|size| self.resolve(size, deps));
+        if let Kind::Scatter(scatter) = &mut op.kind {
+            scatter.defaults.iter_mut().for_each(|array| self.resolve(array, deps));
+        }
+        for def in op.codes_mut().flat_map(|code| code.values.items_mut()) {
+            match &mut def.op {
+                Op::Size(size) => self.resolve(size, deps),
+                Op::Read(array) => self.resolve(array, deps),
+                _ => {}
+            }
+        }
+        let fields = op.fields();
+        op.results =
+            op.shapes().into_iter().flat_map(|shape| self.columns(shape, &fields)).collect();
+        let outputs = indices(&op.results);
+        self.body.push(Instr::Work(op));
+        outputs
+    }
+
+    fn control(
+        &mut self,
+        mut control: Box<Control>,
+        deps: &[Ref],
+        scopes: &Scopes<'_>,
+        first_block: usize,
+    ) -> Result<Vec<usize>> {
+        self.resolve_ports(&mut control.init, deps);
+        let mut state: Vec<_> =
+            control.init.iter().map(|port| (port.shape.len(), self.types(&port.columns))).collect();
+        match &mut control.flow {
+            Flow::If(test) => self.resolve(test, deps),
+            Flow::While | Flow::Foreign(_) => {}
+            Flow::For(count) => {
+                self.resolve(count, deps);
+                state.insert(0, (0, vec![Type::I64]));
+            }
+        }
+        for (scope, block) in (first_block..).zip(&mut control.blocks) {
+            for (param, (rank, types)) in block.params.iter_mut().zip(&state) {
+                let node = outputs(param).first().map(|&position| &deps[position]);
+                *param = self.port(*rank, types);
+                self.bind(node, param);
+            }
+            let (outer, known) = (std::mem::take(&mut self.body), self.learnt.len());
+            self.scope(scopes, scope)?;
+            block.body = std::mem::replace(&mut self.body, outer);
+            self.learnt.drain(known..).for_each(|fact| _ = self.facts.remove(&fact));
+            self.resolve_ports(&mut block.yields, deps);
+        }
+        let like = control.blocks.last().map_or(&[][..], |block| &block.yields);
+        control.results = like.iter().map(|port| self.port_like(port)).collect();
+        let outputs = control.results.iter().flat_map(outputs).collect();
+        self.body.push(Instr::Control(control));
+        Ok(outputs)
+    }
+}
