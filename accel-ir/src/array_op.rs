@@ -1,82 +1,91 @@
-//! The array primitives. Everything else in the language is library code over these, the sort and
-//! control flow.
+//! This module defines the array primitives: generate, fold, scan and scatter. Every other array
+//! operation of the language is library code over these four, the sort and control flow.
 
 use super::{ArrayId, Code, Op, Shape, SizeId, Type, Work};
 use crate::error::Site;
 
-/// A primitive: it computes an element at each point of a space, and does something with them.
+/// An array primitive. It computes an element at each point of an index space, and its [`Kind`]
+/// says what becomes of those elements.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ArrayOp {
-    /// The user's operation.
+    /// The call in the user's program that this operation came from.
     pub site: Site,
     /// The index space.
     pub space: Shape,
-    /// From an index to an element.
+    /// The function from an index to an element.
     pub element: Code,
     /// What becomes of the elements.
     pub kind: Kind,
-    /// The columns that it defines.
+    /// The columns that the operation defines.
     pub results: Vec<ArrayId>,
 }
 
 /// What an [`ArrayOp`] does with its elements.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// They are the result.
+    /// The elements are the result.
     Generate {
         /// Whether the user asked for the result to be stored.
         barrier: bool,
     },
-    /// They are combined along the last axes.
+    /// The elements are reduced along the last axes.
     Fold(Box<Fold>),
-    /// They are combined along the last axes, and every step is kept.
+    /// The elements are combined along the last axes, and every prefix is kept.
     Scan(Box<Scan>),
-    /// Each is a `bool`, an index and a value, which goes to that index if the `bool` is true.
+    /// Each element is a `bool`, an index and a value. The value goes to the index if the `bool` is
+    /// true.
     Scatter(Box<Scatter>),
 }
 
-/// The parts of a fold.
+/// The parameters of a fold.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Fold {
-    /// How many of the first axes remain.
+    /// How many leading axes are not folded.
     pub kept: usize,
-    /// From the columns of two elements to those of one.
+    /// The associative function from the fields of two elements to the fields of their combination.
     pub operator: Code,
-    /// Gives the value that enters each row once, on the left. Without one, no row is empty.
+    /// Computes the value that enters each row once, on the left. If there is no seed, no row is
+    /// empty.
     pub seed: Option<Code>,
-    /// If the fold is segmented, from `k` to offset `k`. Offsets never fall, and lie within the second
-    /// of two axes. Row `k` has the points from its offset to the next, and no element uses its row.
+    /// For a segmented fold, the function from `k` to offset `k`. The space then has two axes.
+    /// Offsets never decrease, and lie within the second axis. Row `k` holds the points from offset
+    /// `k` to offset `k + 1`, and the element function does not use the row's index.
     pub offsets: Option<Code>,
 }
 
-/// The parts of a scan. It has three groups of results: the fold of each row, then for each point
-/// the fold through its element, and the fold of the elements before it. A fold of none is zero.
+/// The parameters of a scan.
+///
+/// A scan has three groups of results: the total of each row, the inclusive prefix at each point,
+/// and the exclusive prefix at each point. The exclusive prefix of a row's first point is zero.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Scan {
-    /// How many of the first axes are not scanned.
+    /// How many leading axes are not scanned.
     pub kept: usize,
-    /// As for a fold. The element that is met first is its first operand.
+    /// As [`Fold::operator`]. Its first operand is the element that comes first in scan order.
     pub operator: Code,
-    /// Whether it starts at the end of each row. It then scans one axis.
+    /// Whether the scan starts at the end of each row. A reversed scan covers only one axis.
     pub reversed: bool,
 }
 
-/// The parts of a scatter. Each index that it is given is in bounds.
+/// The parameters of a scatter. The element function guarantees that each index is in bounds.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Scatter {
     /// The shape of the results.
     pub shape: Shape,
-    /// What they start as. If this is empty, no element is read that was not written.
+    /// The columns that give the results their initial contents. If this is empty, the program
+    /// never reads an element that the scatter did not write.
     pub defaults: Vec<ArrayId>,
-    /// From a new value and the old one to the next. Without it, values are just written, and no
-    /// two collide unless they have one field.
+    /// Combines a new value with the old one. Without an operator, values are simply stored, and
+    /// two may go to the same index only if they have a single field.
     pub operator: Option<Code>,
-    /// Whether it sends the values that are wanted to 0, 1, 2 and so on, in row-major order.
+    /// Whether this is stream compaction: the selected values go to 0, 1, 2 and so on, in row-major
+    /// order.
     pub packs: bool,
 }
 
 impl Kind {
-    /// The scalar functions that are not the element's.
+    /// The scalar functions other than the element function: the operator first, then any seed and
+    /// offsets.
     pub fn codes(&self) -> Vec<&Code> {
         match self {
             Kind::Generate { .. } => Vec::new(),
@@ -106,7 +115,7 @@ impl Kind {
         if let Kind::Fold(fold) = self { fold.offsets.as_ref() } else { None }
     }
 
-    /// Those of an element's `yields` that are its value, and not where it goes.
+    /// The value within an element's `yields`, without a scatter's flag and index.
     pub fn value<'a, X>(&self, yields: &'a [X]) -> &'a [X] {
         match self {
             Kind::Scatter(scatter) => &yields[1 + scatter.shape.len()..],
@@ -139,7 +148,7 @@ impl ArrayOp {
         }
     }
 
-    /// The sizes that it names outside its scalar code, for changing them.
+    /// The sizes that the operation names outside its scalar code, for changing them.
     pub fn extents_mut(&mut self) -> impl Iterator<Item = &mut SizeId> {
         let target = match &mut self.kind {
             Kind::Scatter(scatter) => &mut scatter.shape[..],
@@ -148,7 +157,7 @@ impl ArrayOp {
         self.space.iter_mut().chain(target)
     }
 
-    /// All its scalar functions.
+    /// All of the operation's scalar functions, the element function first.
     pub fn codes(&self) -> impl Iterator<Item = &Code> {
         [&self.element].into_iter().chain(self.kind.codes())
     }
@@ -160,7 +169,7 @@ impl ArrayOp {
 }
 
 impl Code {
-    /// The columns that it reads, perhaps with repeats.
+    /// The columns that this code reads, perhaps with repeats.
     pub fn reads(&self) -> Vec<ArrayId> {
         let mut arrays = Vec::new();
         self.each_op(|op| {
@@ -171,7 +180,7 @@ impl Code {
         arrays
     }
 
-    /// The sizes that it uses, perhaps with repeats.
+    /// The sizes that this code uses, perhaps with repeats.
     pub fn sizes(&self) -> Vec<SizeId> {
         let mut sizes = Vec::new();
         self.each_op(|op| {

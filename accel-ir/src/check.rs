@@ -1,4 +1,5 @@
-//! The checks that scalar code makes, and their messages.
+//! This module describes the run-time checks in scalar code, such as bounds checks, and turns a
+//! failed check into an error message.
 
 use super::Type;
 use crate::error::{Error, ErrorKind, Site};
@@ -10,9 +11,9 @@ pub const MAX_CHECK_OPERANDS: usize = 2 * MAX_RANK;
 /// A check in scalar code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Check {
-    /// What it guards against.
+    /// The failure that the check detects.
     pub fault: Fault,
-    /// The operation that it belongs to.
+    /// The user's operation that the check belongs to.
     pub site: Site,
 }
 

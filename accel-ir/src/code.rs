@@ -1,8 +1,8 @@
-//! Scalar code: SSA values in an arena, placed by nested regions.
+//! This module defines scalar code: SSA values in an arena, which nested regions put in order.
 //!
-//! One form serves from tracing to printing. A [`Program`](super::Program)'s functions use `Let`,
-//! `If` and `While`; fusion adds `Loop` and `Store`; tiling adds `Vector` and tiles. A value's arguments
-//! always have lower ids than the value.
+//! One representation serves from tracing to code generation. The functions of a traced
+//! [`Program`](super::Program) use `Let`, `If` and `While`; fusion adds `Loop` and `Store`; tiling
+//! adds `Vector` and tiles. A value's arguments always have lower ids than the value.
 
 use smallvec::SmallVec;
 
@@ -11,24 +11,25 @@ use crate::{ArrayId, IdVec, Op, Type, Value};
 /// The arguments of an operation.
 pub type Args = SmallVec<[Value; 4]>;
 
-/// The definitions of all values in one piece of code. Some may be placed in no region any more.
+/// The definitions of all values in one piece of code. Dead values stay here, though no region
+/// computes them.
 pub type Values = IdVec<Value, Def>;
 
 /// A function on scalars.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Code {
-    /// What each value is.
+    /// The definition of each value.
     pub values: Values,
-    /// Where each is computed.
+    /// The statements that compute the values.
     pub body: Region,
 }
 
 /// The definition of a value.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Def {
-    /// Its type.
+    /// The type of the value.
     pub ty: Type,
-    /// The operation that gives it.
+    /// The operation that computes the value.
     pub op: Op,
     /// The arguments of that operation.
     pub args: Args,
@@ -44,11 +45,11 @@ impl Def {
 /// Statements that run in order. They see the values of the regions around them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Region {
-    /// The values that it receives.
+    /// The values that the region receives.
     pub params: Vec<Value>,
-    /// What it does.
+    /// The statements, in order.
     pub stmts: Vec<Stmt>,
-    /// The values that it gives back.
+    /// The values that the region returns.
     pub yields: Vec<Value>,
 }
 
@@ -83,27 +84,29 @@ pub struct If {
 /// A sequential loop.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct While {
-    /// The first state.
+    /// The initial state.
     pub init: Vec<Value>,
     /// The test, from a state to a `bool`; then the step, from a state to the next.
     pub regions: [Region; 2],
     /// The first state that fails the test.
     pub results: Vec<Value>,
-    /// Whether it ends soon whatever its inputs. Any other must give up once a check has failed,
-    /// since the zero that a failure leaves could keep it going for ever.
+    /// Whether the loop ends soon whatever its inputs. An unbounded loop must exit once a check has
+    /// failed, since the zero that a failed check yields could keep it running for ever.
     pub is_bounded: bool,
 }
 
 /// A loop whose points are independent, so that they may run in any order or all at once.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Loop {
-    /// The extent of each axis. A loop with no axes has one point. After tiling there are none:
-    /// the body takes what its [`ThreadMapping`](accel_codegen::tile::ThreadMapping) says, and the launch gives the range.
+    /// The extent of each axis. A loop with no axes has one point. After tiling this is empty: the
+    /// thread mapping (`ThreadMapping` in `accel-codegen`) then defines the body's parameters, and
+    /// the launch gives their range.
     pub extents: Vec<Value>,
     /// Takes the index of a point, and yields what the sink takes.
     pub body: Region,
-    /// Combines two elements. It is associative and has no identity. In a fold or a scan they are
-    /// those of two adjacent runs of points, earlier first; seeds are ordinary code elsewhere.
+    /// Combines two elements. It is associative, and no identity is known for it. In a fold or a
+    /// scan the operands are the totals of two adjacent runs of points, the earlier first. A seed
+    /// is not part of the loop: ordinary code applies it.
     pub operator: Region,
     /// What becomes of the yields.
     pub sink: Sink,
@@ -116,37 +119,40 @@ pub struct Loop {
 /// What a loop does with the yields of its body.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub enum Sink {
-    /// They are an element, which may have no fields, and are only folded.
+    /// The yields are an element, which is folded. In a plain parallel loop it has no fields.
     #[default]
     Fold,
-    /// They are an element, and then values that are *carried* to a second region for each point.
+    /// The yields are an element to scan, followed by values that are *carried* to the point's
+    /// `sweep`.
     Scan {
-        /// Takes the index of a point, the fold of the elements through its own, the fold of those
-        /// before it (zeros at the first point), and what it carries.
+        /// Runs for each point once its prefix is known. It takes the point's index, its inclusive
+        /// prefix, its exclusive prefix (zeros at the first point), and its carried values.
         sweep: Region,
-        /// For a tile: takes the first position, and then the other three for each point in turn.
+        /// The sweep for a tile. It takes the first point's position, and then the two prefixes and
+        /// the carried values of each point in turn.
         tile: Option<Region>,
     },
-    /// As for `Fold`, but row `k` has only the points from offset `k` to offset `k + 1`, which this
-    /// region gives. No region of the loop uses the row.
+    /// A segmented fold: row `k` folds only the points from offset `k` to offset `k + 1`. This
+    /// region computes an offset from `k`. No region of the loop uses the row's index.
     Segment(Region),
-    /// They are a `bool`, an index and an element. If the first is true, these columns are updated
-    /// at the index, as one, with the operator of the new element and the old.
+    /// The yields are a `bool`, an index and an element. If the `bool` is true, these columns are
+    /// atomically updated together at the index, to the operator's result for the new element and
+    /// the old one.
     Scatter(Vec<ArrayId>),
 }
 
 /// A loop's body, unrolled over some points.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Tile {
-    /// How many points.
+    /// The number of points.
     pub width: usize,
-    /// Takes the position of the first point. For a fold it yields the fold of them all, and
-    /// otherwise the yields of each in turn.
+    /// Takes the position of the first point. For a fold it yields the total of all the points, and
+    /// otherwise the yields of each point in turn.
     pub body: Region,
 }
 
-/// A write of one element. A pass reads an array that it writes only at each point's own index,
-/// and then means what that held before.
+/// A write of one element. A kernel may read an array that it writes only at each point's own
+/// index, and such a read sees the element from before the write.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Store {
     /// The column.
@@ -157,16 +163,16 @@ pub struct Store {
     pub value: Value,
 }
 
-/// An access to the elements from `base + delta` on.
+/// A vector load or store of the adjacent elements that start at offset `base + delta`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Vector {
-    /// Whether it writes.
+    /// Whether this is a store.
     pub stores: bool,
     /// The column.
     pub array: ArrayId,
     /// The part of the offset that is not constant.
     pub base: Value,
-    /// The part that is.
+    /// The constant part of the offset.
     pub delta: i64,
     /// The values that a load defines or a store writes. Their number is a power of two.
     pub lanes: Vec<Value>,
@@ -175,7 +181,7 @@ pub struct Vector {
 }
 
 impl Stmt {
-    /// The values that this statement defines for those after it.
+    /// The values that this statement defines for later statements.
     pub fn results(&self) -> &[Value] {
         match self {
             Stmt::Let(value) => std::slice::from_ref(value),
@@ -240,7 +246,7 @@ impl Stmt {
         }
     }
 
-    /// Whether it or anything within it writes memory.
+    /// Whether this statement, or any statement nested in it, writes memory.
     pub fn writes(&self) -> bool {
         match self {
             Stmt::Store(_) => true,
@@ -260,7 +266,7 @@ impl Stmt {
 }
 
 impl Region {
-    /// Visits every statement, outer ones first, with the number of regions between it and this one.
+    /// Visits every statement in pre-order, with its nesting depth below this region.
     pub fn each_stmt<'a>(&'a self, visit: &mut impl FnMut(&'a Stmt, usize)) {
         self.each_stmt_from(0, visit);
     }
@@ -291,7 +297,8 @@ impl Region {
 }
 
 impl Code {
-    /// Visits the operation of every value that is computed or, if it floats, used.
+    /// Visits the operation of every value that a statement computes, and of every floating value
+    /// that is used.
     pub fn each_op(&self, mut visit: impl FnMut(Op)) {
         self.body.each_stmt(&mut |stmt, _| {
             if let Stmt::Let(value) = stmt {
@@ -305,9 +312,9 @@ impl Code {
         });
     }
 
-    /// Visits the statements that do more than combine constants and the scalars that are
-    /// `is_argument`. Costs count only these, so that they stay the same when a constant becomes an
-    /// argument and is no longer folded.
+    /// Visits every statement except those computed only from constants and from the rank-0 columns
+    /// for which `is_argument` holds. Cost estimates count only the visited statements, so that
+    /// they do not change when a constant is promoted to an argument and can no longer be folded.
     pub fn each_varying(
         &self,
         is_argument: impl Fn(ArrayId) -> bool,
@@ -337,7 +344,7 @@ impl Code {
 }
 
 impl Region {
-    /// The first loop among its statements.
+    /// The first parallel loop among the region's own statements.
     pub fn first_loop(&self) -> Option<&Loop> {
         self.split_at_loop().map(|(_, nest, _)| nest)
     }

@@ -1,4 +1,5 @@
-//! The one error type, and the place in the user's program that an error blames.
+//! This module defines accel's only error type, and the [`Site`] in the user's program that an
+//! error blames.
 
 use std::fmt;
 use std::panic::Location;
@@ -71,7 +72,7 @@ macro_rules! kinds {
         /// Every kind of error.
         pub const KINDS: &[ErrorKind] = &[$(ErrorKind::$Kind),*];
 
-        /// The position of a kind in [`KINDS`], by which it is sent to other processes.
+        /// The position of a kind in [`KINDS`], which is how the kind is sent to other processes.
         pub fn number_of(kind: ErrorKind) -> u64 {
             enum Number { $($Kind),* }
             match kind { $(ErrorKind::$Kind => Number::$Kind as u64),* }
@@ -136,24 +137,25 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-/// Makes an error. This is no method of [`Error`], whose methods are all stable API.
+/// Makes an error. This is a free function because every method of [`Error`] is stable API.
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error(Arc::new(Details { kind, message: message.into(), driver: None, location: None }))
 }
 
-/// An error for the status that a driver's function gave.
+/// Makes an error from the status that a driver function returned.
 pub fn driver_error(kind: ErrorKind, call: &'static str, code: u32, message: String) -> Error {
     Error(Arc::new(Details { kind, message, driver: Some((call, code)), location: None }))
 }
 
-/// The same error in other words.
+/// A copy of `error` with another message.
 pub fn reworded(error: &Error, message: String) -> Error {
     Error(Arc::new(Details { message, ..*error.0 }))
 }
 
 const BUG: &str = "this is a bug in accel, please report it: ";
 
-/// A compiler that refuses a kernel with the user's code in it most likely refuses that code.
+/// Turns an internal error from compiling a kernel into an error that blames the user's snippet at
+/// `site`. If a kernel with a snippet does not compile, the snippet is the likeliest cause.
 pub fn blame_snippet(site: Site, error: Error) -> Error {
     match error.0.message.strip_prefix(BUG) {
         Some(log) => site.advise(ErrorKind::Foreign, "native code did not compile", log),
@@ -161,12 +163,12 @@ pub fn blame_snippet(site: Site, error: Error) -> Error {
     }
 }
 
-/// The words of an error that turned out to be no bug of ours.
+/// The message of `error`, without the prefix that calls it a bug in accel.
 pub fn without_blame(error: &Error) -> &str {
     error.0.message.strip_prefix(BUG).unwrap_or(&error.0.message)
 }
 
-/// Reports a broken invariant of our own.
+/// Reports a broken invariant, which is a bug in accel.
 pub fn internal(what: impl fmt::Display) -> Error {
     error(ErrorKind::Internal, format!("{BUG}{what}"))
 }
@@ -174,7 +176,7 @@ pub fn internal(what: impl fmt::Display) -> Error {
 /// An operation, and the place in the user's source that called it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Site {
-    /// The operation as the user knows it.
+    /// The name of the operation, as the user knows it.
     pub operation: &'static str,
     /// Where it was called.
     pub location: &'static Location<'static>,
@@ -192,7 +194,8 @@ impl Site {
         self.mark(&error(kind, ""), format!("{what} in {self}"))
     }
 
-    /// Blames this site for an error of the device or of memory. Other errors know their place.
+    /// Attaches this site to a device error or an out-of-memory error that has no location yet. Any
+    /// other error is returned unchanged.
     pub fn claim(self, error: Error) -> Error {
         match error.kind() {
             ErrorKind::OutOfMemory | ErrorKind::Device if error.location().is_none() => {
@@ -202,7 +205,8 @@ impl Site {
         }
     }
 
-    /// The error of some code of the user's as ours. One that is ours already stays as it is.
+    /// Wraps an error from the user's native code, which `whose` names. An accel [`Error`] is
+    /// returned unchanged.
     pub fn adopt(
         self,
         whose: impl fmt::Display,
@@ -220,7 +224,7 @@ impl Site {
         Error(Arc::new(Details { message, location: Some(self.location), ..*error.0 }))
     }
 
-    /// As [`Site::blame`], followed by a way out.
+    /// As [`Site::blame`], followed by a hint at how to avoid the error.
     pub fn advise(self, kind: ErrorKind, what: impl fmt::Display, hint: &str) -> Error {
         self.mark(&error(kind, ""), format!("{what} in {self}; {hint}"))
     }

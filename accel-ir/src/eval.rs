@@ -1,6 +1,7 @@
-//! What the pure scalar operations mean: Rust's own arithmetic, on [bits](super::Type).
+//! This module defines the semantics of the pure scalar operations: Rust's own arithmetic, applied
+//! to the [bit patterns](super::Type) of values.
 //!
-//! The interpreter and constant folding both use this.
+//! The interpreter and constant folding both use it, so they cannot disagree.
 
 use crate::{Binary, Op, Type, Unary};
 
@@ -12,7 +13,7 @@ pub type Bits = u128;
 /// Gives `None` for an operation that is not pure arithmetic, or for an integer division by zero.
 #[inline]
 pub fn apply(op: Op, from: Type, to: Type, args: &[Bits]) -> Option<Bits> {
-    // Only these can meet a value of more than 64 bits.
+    // Only the first four cases can involve a value of more than 64 bits.
     Some(match (op, args) {
         (Op::Select, &[test, a, b]) => [b, a][usize::from(test != 0)],
         (Op::Unary(Unary::Re), &[z]) => to.wrap(z as u64).into(),
@@ -52,7 +53,7 @@ fn arithmetic(op: Op, from: Type, to: Type, args: &[u64]) -> Option<u64> {
     })
 }
 
-/// Rust's `as`, between types that are not complex. Into a half it rounds once.
+/// Rust's `as`, between types that are not complex. A cast to a 16-bit float rounds only once.
 pub fn cast(from: Type, to: Type, bits: u64) -> u64 {
     match to {
         _ if from == to => bits,
@@ -61,7 +62,8 @@ pub fn cast(from: Type, to: Type, bits: u64) -> u64 {
         Type::F32 => (from.int(bits) as f32).to_bits().into(),
         Type::F64 => (from.int(bits) as f64).to_bits(),
         Type::F16 | Type::BF16 => {
-            // Rounded to odd, the integer is exact as an `f64`, and on the same side of every tie.
+            // Rounding to odd makes the integer exact as an `f64` and keeps it on the same side of
+            // every tie, so the second rounding is correct.
             let x = from.int(bits);
             let odd = if x.abs() < 1 << 53 { x } else { (x | ((x & 0x7ff) + 0x7ff)) & !0x7ff };
             to.round(odd as f64)

@@ -1,4 +1,4 @@
-//! Typed 32-bit ids, and the arenas that they index.
+//! This module defines typed 32-bit ids, and the arenas that they index.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -40,7 +40,7 @@ ids! {
     Value "v"
     /// One primitive column of an array.
     ArrayId "a"
-    /// An integer that the host knows before any pass that uses it starts.
+    /// An integer that the host knows before it launches any kernel that uses it.
     SizeId "n"
 }
 
@@ -63,7 +63,7 @@ impl<I: Id, T> IdVec<I, T> {
         IdVec(vec![value; len], PhantomData)
     }
 
-    /// Adds an item and gives its id.
+    /// Appends an item and returns its id.
     pub fn push(&mut self, item: T) -> I {
         self.0.push(item);
         I::new(self.0.len() - 1)

@@ -1,6 +1,9 @@
-//! The intermediate representation, with its printer and its verifier.
+//! The intermediate representation (IR) of accel, with its builder, printer and verifier. This is
+//! not a stable API: use `accel`.
 //!
-//! Tuples and structs are flattened to primitive columns on entry, so nothing here knows of them.
+//! A [`Program`] is first-order SSA over *columns*, which are arrays of one primitive type. Its
+//! array operations hold scalar functions, each a [`Code`]. Tracing flattens tuples and structs to
+//! one column for each field, so nothing here knows of them.
 
 mod array_op;
 pub mod builder;

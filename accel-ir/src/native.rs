@@ -1,5 +1,6 @@
-//! Implementations from outside the language. Each has a fallback in the program, and a back end that
-//! does not know one runs that instead.
+//! This module describes native implementations: library calls, and code that the user wrote
+//! outside the language. Each comes with a fallback in the program, which a back end runs if it
+//! cannot run the native implementation.
 
 use std::any::Any;
 use std::fmt;
@@ -9,23 +10,24 @@ use std::sync::Arc;
 use crate::error::Site;
 use crate::{Instr, Op, Program};
 
-/// What may stand in for the block of a [`Flow::Foreign`](super::Flow::Foreign).
+/// A native implementation that may replace the fallback block of a
+/// [`Flow::Foreign`](super::Flow::Foreign).
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Native {
     /// A function that a back end may find in a library.
     Library(Library),
-    /// The user's own.
+    /// An implementation that the user supplied.
     Custom(Custom),
 }
 
-/// The functions of libraries. Each takes arrays of one column, and gives one.
+/// The functions that a library may provide. Each argument, and the result, is a single column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Library {
     /// From `[.., m, k]` and `[.., k, n]` to `[.., m, n]`.
     Matmul,
     /// The discrete Fourier transform of complex numbers, not scaled in either direction.
     Fft {
-        /// How many of the last axes it transforms.
+        /// How many trailing axes are transformed.
         axes: usize,
         /// Whether the exponent is positive.
         is_inverse: bool,
@@ -35,9 +37,9 @@ pub enum Library {
 /// The user's implementation of an array function.
 #[derive(Clone)]
 pub struct Custom {
-    /// For plans and profiles. It is never printed into code.
+    /// The name in plans and profiles. It never appears in generated code.
     pub name: Arc<str>,
-    /// Equal for two of them only if their `code` does the same.
+    /// Two implementations have equal identities only if their `code` behaves the same.
     pub identity: Vec<usize>,
     /// The runtime's `CustomCode`, which works on arrays that this crate does not know.
     pub code: Arc<dyn Any + Send + Sync>,
@@ -74,16 +76,16 @@ impl fmt::Display for Native {
     }
 }
 
-/// No sum in a Fourier transform overflows if its input could be doubled this many times. The sums
-/// grow by at most the product of the length and the padded length.
+/// No sum in a Fourier transform overflows if the input could be doubled this many times without
+/// overflowing. The sums grow by at most the product of the length and the padded length.
 pub const FFT_HEADROOM: i32 = 68;
 
 /// The user's implementation of a scalar function.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Snippet {
-    /// The back ends that can compile it.
+    /// Identifies the back ends that can compile the snippet.
     pub dialect: &'static str,
-    /// An expression that can be called. This is the only text of a user's that becomes code.
+    /// A callable expression. This is the only text from the user that enters generated code.
     pub callee: &'static str,
 }
 
@@ -116,7 +118,7 @@ fn choose(body: &mut [Instr], dialect: &str) {
 }
 
 impl super::Code {
-    /// Where it first calls a snippet.
+    /// The site of the first call of a snippet in this code, if there is any.
     pub fn snippet_site(&self) -> Option<Site> {
         let mut found = None;
         self.each_op(|op| {

@@ -1,4 +1,5 @@
-//! The scalar operations, and their types. [`eval`](super::eval) gives their meaning.
+//! This module lists the scalar operations and their typing rules. [`eval`](super::eval) defines
+//! their semantics.
 
 use super::{ArrayId, Check, MAX_CHECK_OPERANDS, SizeId, Snippet, Type};
 use crate::error::Site;
@@ -6,14 +7,15 @@ use crate::error::Site;
 /// How a value is computed from its arguments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Op {
-    /// Set by something else: a region's parameter, or a result of a statement.
+    /// A parameter of a region, or a result of a statement other than `Let`.
     Bound,
-    /// A constant, by its bits. It floats: no statement defines it.
+    /// A constant, given by its bits. It is a *floating* value: no statement defines it.
     Const(u64),
-    /// A size, as an `i64`. It floats too.
+    /// A size, as an `i64`. It is a floating value.
     Size(SizeId),
-    /// For a size `d` of at least 1 and a type of `w` bits, `2^(w - 1 + s) / d` rounded up, where `s`
-    /// is the least number with `d <= 2^s`. Tiling divides by it. It floats too.
+    /// The multiplier with which tiled code divides by a size. For a size `d` of at least 1 and a
+    /// type of `w` bits, it is `2^(w - 1 + s) / d` rounded up, where `s` is the least number with
+    /// `d <= 2^s`. It is a floating value.
     Inverse(SizeId),
     /// A function of one value.
     Unary(Unary),
@@ -30,15 +32,16 @@ pub enum Op {
     /// An element of a column, with one argument for each axis. Nothing is checked here: the read
     /// is safe by construction, or stands under an `If` on [`Binary::InBounds`].
     Read(ArrayId),
-    /// A `Local` whose lanes are the arguments.
+    /// A `Local` whose elements are the arguments.
     Pack,
-    /// The lane of a `Local` at an `i64` index, which is in bounds.
+    /// The element of a `Local` at an `i64` index, which is in bounds.
     Extract,
-    /// A `Local` with the lane at such an index replaced by the third argument.
+    /// A copy of a `Local` in which the element at an in-bounds `i64` index is the third argument.
     Insert,
-    /// Reports a failed check with the arguments, and gives zero.
+    /// Reports a failed check with the arguments as its operands, and yields zero.
     Fail(Check),
-    /// The first argument. A back end that knows the snippet may apply that to the others instead.
+    /// The first argument, which is the fallback. A back end that can compile the snippet may call
+    /// it on the other arguments instead.
     Foreign(&'static Snippet, Site),
     /// A call of a snippet.
     Native(&'static Snippet, Site),
@@ -100,12 +103,12 @@ named! {
         /// As for `Shl`.
         Shr ">>"
         Eq "==" Ne "!=" Lt "<" Le "<="
-        /// Ignores a NaN, and holds -0 to be below 0.
+        /// Ignores a NaN, and orders -0 below 0.
         Min "min"
         /// As for `Min`.
         Max "max"
-        /// Of floats. As `Min`, but any NaN gives a NaN. To a `Bitcast` in the same pass, that is the one
-        /// whose bits are all set but for the sign.
+        /// As `Min`, for floats only, but a NaN operand gives a NaN. A `Bitcast` in the same kernel
+        /// sees that NaN with every bit set except the sign.
         Minimum "minimum"
         /// As for `Minimum`.
         Maximum "maximum"
@@ -119,7 +122,7 @@ named! {
         Complex "complex"
         /// Whether `0 <= index < extent`. The extent is never negative.
         InBounds "in_bounds"
-        /// The index within an extent that is nearest to any index; 0 if there is none.
+        /// The index within the extent that is nearest to the given index, or 0 if the extent is 0.
         Clamp "clamp_index"
         /// As `Clamp`, but reflected at the first and the last element.
         Mirror "mirror_index"
@@ -177,7 +180,7 @@ impl Binary {
         matches!(self, Add | Mul | And | Or | Xor | Eq | Ne | Min | Max | Minimum | Maximum | MulHi)
     }
 
-    /// The bits of the value that leaves any other unchanged, if there is one.
+    /// The bits of the operation's identity element, if it has one.
     pub fn identity(self, ty: Type) -> Option<u64> {
         use Binary::*;
         Some(match self {
@@ -221,8 +224,8 @@ impl Binary {
 }
 
 impl Op {
-    /// Whether this gives a `ty` from `args`. It is false for what touches columns or is no
-    /// computation.
+    /// Whether this operation yields a `ty` from arguments of the types `args`. It is false for
+    /// reads, bound values and floating values.
     pub fn suits(self, ty: Type, args: &[Type]) -> bool {
         match (self, args) {
             (Op::Unary(op), &[a]) => op.result(a) == Some(ty),
@@ -236,12 +239,12 @@ impl Op {
                 let (int, other) = if a.is_int() { (a, ty) } else { (ty, a) };
                 int.is_int() && (other.is_float() || other.is_complex()) && a.bytes() == ty.bytes()
             }
-            (Op::Pack, _) => ty.as_local().is_some_and(|(lane, len)| args == vec![lane; len]),
+            (Op::Pack, _) => ty.as_local().is_some_and(|(element, len)| args == vec![element; len]),
             (Op::Extract, [local, Type::I64]) => {
-                local.as_local().is_some_and(|(lane, _)| lane == ty)
+                local.as_local().is_some_and(|(element, _)| element == ty)
             }
-            (Op::Insert, &[local, index, lane]) => {
-                local == ty && Op::Extract.suits(lane, &[local, index])
+            (Op::Insert, &[local, index, element]) => {
+                local == ty && Op::Extract.suits(element, &[local, index])
             }
             (Op::Foreign(..), _) => args.first() == Some(&ty),
             (Op::Native(..), _) => true,
@@ -252,7 +255,8 @@ impl Op {
         }
     }
 
-    /// Whether values of this operation belong to no region, and so are usable everywhere.
+    /// Whether values of this operation are floating: they belong to no region, and so are in scope
+    /// everywhere.
     pub const fn floats(self) -> bool {
         matches!(self, Op::Const(_) | Op::Size(_) | Op::Inverse(_))
     }

@@ -1,15 +1,17 @@
-//! The normal form of integer arithmetic: polynomials over whatever is not `+`, `-` or `*`.
+//! This module puts integer arithmetic into a normal form: a polynomial whose variables are the
+//! values that are not computed by `+`, `-` or `*`.
 //!
-//! Two indices that are equal by the laws of a ring get the same form. In particular, splitting a
-//! position into `(p / w, p - p / w * w)` and joining it again gives `p`, so that reshaping and
-//! flattening cost no division. Coefficients are exact, so a form's value over the integers is
-//! congruent to what the wrapping code computes, and equal to it whenever it fits.
+//! Two indices that are equal by the laws of a ring get the same polynomial. In particular,
+//! splitting a position into `(p / w, p - p / w * w)` and linearising it again gives `p`, so
+//! reshaping and flattening cost no division. Coefficients are exact, so a polynomial's value over
+//! the integers is congruent to what the wrapping code computes, and equal to it whenever it fits.
 
 use smallvec::SmallVec;
 
 use crate::{Binary, Def, Id, IdVec, Op, SizeId, Type, Unary, Value, Values};
 
-// Larger forms are given up on, which keeps the analysis linear in the size of the code.
+// A value with a larger polynomial is treated as opaque, which keeps the analysis linear in the
+// size of the code.
 const MAX_TERMS: usize = 32;
 const MAX_DEGREE: usize = 8;
 
@@ -27,7 +29,7 @@ pub enum Atom {
 pub struct Term {
     /// The atoms, sorted.
     pub factors: SmallVec<[Atom; 2]>,
-    /// The number, which is not zero.
+    /// The constant factor, which is not zero.
     pub coefficient: i64,
 }
 
@@ -65,12 +67,12 @@ impl Poly {
         (merged.len() <= MAX_TERMS).then_some(Poly(merged))
     }
 
-    /// The terms. A constant one comes first.
+    /// The terms. Any constant term comes first.
     pub fn terms(&self) -> &[Term] {
         &self.0
     }
 
-    /// Its value, if it has no atoms.
+    /// The polynomial's value, if it has no atoms.
     pub fn as_constant(&self) -> Option<i64> {
         match &self.0[..] {
             [] => Some(0),
@@ -79,7 +81,7 @@ impl Poly {
         }
     }
 
-    /// Its atoms, perhaps with repeats.
+    /// The atoms of all terms, perhaps with repeats.
     pub fn atoms(&self) -> impl Iterator<Item = Atom> {
         self.0.iter().flat_map(|term| term.factors.iter().copied())
     }
@@ -109,7 +111,8 @@ impl Poly {
         Poly::collect(terms)
     }
 
-    /// Writes this as `slope * atom + rest`, if neither part then holds `atom`.
+    /// Returns `slope` and `rest` such that this equals `slope * atom + rest`, if it is linear in
+    /// `atom`.
     pub fn split(&self, atom: Atom) -> Option<(Poly, Poly)> {
         let (mut slope, rest): (Vec<Term>, Vec<Term>) =
             self.0.iter().cloned().partition(|term| term.factors.contains(&atom));
@@ -122,13 +125,14 @@ impl Poly {
     }
 }
 
-/// Knows what each size is in terms of others.
+/// Provides the definition of each size as a polynomial.
 pub trait SizeForms: std::fmt::Debug {
-    /// A size in terms of those that have no arithmetic definition.
+    /// The polynomial of `size`, in terms of the sizes that have no arithmetic definition.
     fn form(&self, size: SizeId) -> &Poly;
 }
 
-/// The forms of the `i64` values of some code, which may still be growing.
+/// Computes and caches the polynomials of the `i64` values of some code, which may still be under
+/// construction.
 #[derive(Debug, Default)]
 pub struct Forms<'a> {
     /// `None` for a value that is its own atom.
@@ -138,31 +142,31 @@ pub struct Forms<'a> {
 }
 
 impl<'a> Forms<'a> {
-    /// Forms that look through sizes to their definitions. By default each size is an atom.
+    /// An analysis that expands sizes to their definitions. By default each size is an atom.
     pub fn expanding(extents: &'a dyn SizeForms) -> Self {
         Forms { extents: Some(extents), ..Forms::default() }
     }
 
-    /// Forms that hold away from the edges, where the boundary of a stencil changes no index.
-    pub fn inside() -> Self {
+    /// An analysis of a stencil's interior, where clamping, mirroring and wrapping change no index.
+    pub fn interior() -> Self {
         Forms { ignores_boundaries: true, ..Forms::default() }
     }
 
-    /// The form of `value`.
+    /// The polynomial of `value`.
     pub fn of(&mut self, values: &Values, value: Value) -> Poly {
         while self.forms.len() <= value.index() {
             let form = self.derive(&values[Value::new(self.forms.len())]);
             self.forms.push(form);
         }
-        self.known(value)
+        self.cached(value)
     }
 
-    fn known(&self, value: Value) -> Poly {
+    fn cached(&self, value: Value) -> Poly {
         self.forms[value].clone().unwrap_or_else(|| Atom::Value(value).into())
     }
 
     fn derive(&self, def: &Def) -> Option<Poly> {
-        let arg = |k: usize| self.known(def.args[k]);
+        let arg = |k: usize| self.cached(def.args[k]);
         match def.op {
             _ if def.ty != Type::I64 => None,
             Op::Const(bits) => Some((bits as i64).into()),

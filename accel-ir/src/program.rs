@@ -1,6 +1,7 @@
-//! A whole program: first-order SSA over primitive columns.
+//! This module defines a whole program, which is first-order SSA over primitive columns.
 //!
-//! A traced program and a fused plan differ only in their [`Work`]: array operations or passes.
+//! A traced program and a fused plan differ only in their [`Work`]: the first holds array
+//! operations, and the second holds kernels.
 
 use super::{ArrayId, ArrayOp, HostStmt, IdVec, Native, SizeId, Type};
 use crate::error::Site;
@@ -11,9 +12,10 @@ pub type Shape = Vec<SizeId>;
 /// A function from arrays to arrays.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Program<W = ArrayOp> {
-    /// Its arrays and its ends. Arrays that were fused away appear in no instruction.
+    /// The program's columns, inputs and outputs. A column that was fused away appears in no
+    /// instruction.
     pub signature: Signature,
-    /// What it does, in order.
+    /// The instructions, in order.
     pub body: Vec<Instr<W>>,
 }
 
@@ -33,7 +35,7 @@ pub struct Signature {
 /// The type of a column.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ArrayType {
-    /// Its elements.
+    /// The type of an element.
     pub ty: Type,
     /// Its extents.
     pub shape: Shape,
@@ -48,19 +50,19 @@ pub struct Port {
     pub columns: Vec<ArrayId>,
 }
 
-/// What computes elements.
+/// An instruction that computes elements: an array operation or a kernel.
 pub trait Work {
-    /// The columns that its scalar code reads, perhaps with repeats.
+    /// The columns that the work's scalar code reads, perhaps with repeats.
     fn reads(&self) -> Vec<ArrayId>;
-    /// The columns that results start as, and whose memory they may take over.
+    /// The columns that give results their initial contents. The results may reuse their memory.
     fn defaults(&self) -> Vec<ArrayId>;
-    /// The sizes that it uses, perhaps with repeats.
+    /// The sizes that the work uses, perhaps with repeats.
     fn sizes(&self) -> Vec<SizeId>;
-    /// The columns that it defines.
+    /// The columns that the work defines.
     fn results(&self) -> Vec<ArrayId>;
 }
 
-/// One step of a program. The last three appear only once liveness has been worked out.
+/// One step of a program. `Hoisted`, `Free` and `Move` appear only after liveness analysis.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Instr<W = ArrayOp> {
     /// Work on sizes.
@@ -73,75 +75,80 @@ pub enum Instr<W = ArrayOp> {
     Trim(Box<Trim>),
     /// A choice or a loop.
     Control(Box<Control<W>>),
-    /// A step that does not vary with the loop around it, and is skipped while its results exist.
+    /// A loop-invariant instruction. It runs when it is first reached, and is skipped while its
+    /// results exist.
     Hoisted(Box<Instr<W>>),
-    /// Lets go of a column after its last use, if it exists.
+    /// Releases a column after its last use, if the column exists.
     Free(ArrayId),
-    /// Hands a column to the next default, first state or yield that names it, which is its last
-    /// use. If nothing else holds it, it may then be overwritten.
+    /// Marks the next use of a column, as a default, an initial state or a yield, as its last. That
+    /// use takes ownership, and may overwrite the column if nothing else holds it.
     Move(ArrayId),
 }
 
-/// A stable sort of columns of one shape by the first of them, in row-major order.
+/// A stable sort of columns of one shape, in row-major order, with the first column as the key.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Sort {
     /// The user's operation.
     pub site: Site,
-    /// The key, then the columns that move with it. The zeros are equal, and all NaNs are equal and last.
+    /// The key, then the columns that move with it. The keys 0 and -0 are equal, and all NaNs are
+    /// equal and sort last.
     pub sources: Vec<ArrayId>,
-    /// If it is known, a size that no key reaches. They are then not negative either.
+    /// If present, every key is known to be at least zero and less than this size.
     pub bound: Option<SizeId>,
     /// A column for each source.
     pub results: Vec<ArrayId>,
 }
 
-/// The first elements of some vectors, without a copy.
+/// Shortens some vectors to their first elements, without a copy.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Trim {
     /// The vectors.
     pub sources: Vec<ArrayId>,
-    /// An `i64` of rank 0 that is at most their length.
+    /// The new length: an `i64` of rank 0 that is at most the old length.
     pub count: ArrayId,
-    /// Defines that count as a size, and a column for each source.
+    /// Defines the new length as a size, and a column for each source.
     pub result: Port,
 }
 
-/// Control flow over arrays. Shapes may differ between branches, and from round to round.
+/// Control flow over arrays. Shapes may differ between branches, and between iterations.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Control<W = ArrayOp> {
     /// The user's operation.
     pub site: Site,
     /// Which block runs when.
     pub flow: Flow,
-    /// The first state of a loop, or the arguments of a foreign function.
+    /// The initial state of a loop, or the arguments of a foreign function.
     pub init: Vec<Port>,
     /// See [`Flow`].
     pub blocks: Vec<Block<W>>,
-    /// Define what the chosen branch yields, or the last state.
+    /// The results: what the chosen branch yields, or the final state.
     pub results: Vec<Port>,
 }
 
 /// The kinds of [`Control`].
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Flow {
-    /// The first of two blocks if a `bool` of rank 0 is true, else the second.
+    /// Runs the first of two blocks if a `bool` of rank 0 is true, and otherwise the second.
     If(ArrayId),
-    /// A test from a state to such a `bool`, and a step from a state to the next.
+    /// A loop of two blocks: a test from the state to a `bool` of rank 0, and a step from the state
+    /// to the next state.
     While,
-    /// A step, so many times. It takes the number of the round as an `i64` of rank 0, then the state.
+    /// Runs one block this many times. The block takes the iteration number as an `i64` of rank 0,
+    /// and then the state.
     For(SizeId),
-    /// An implementation from outside if the back end can run that, and else the one block.
+    /// Runs a native implementation if the back end can, and otherwise the only block, which is the
+    /// fallback.
     Foreign(Native),
 }
 
-/// Instructions that see all that is defined before them in the blocks around.
+/// A sequence of instructions. They see everything defined earlier in the enclosing blocks.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Block<W = ArrayOp> {
-    /// Define what it receives.
+    /// The arrays that the block receives.
     pub params: Vec<Port>,
-    /// What it does, in order.
+    /// The instructions, in order.
     pub body: Vec<Instr<W>>,
-    /// What it gives back.
+    /// The arrays that the block returns.
     pub yields: Vec<Port>,
 }
 
@@ -164,14 +171,14 @@ impl Signature {
 }
 
 impl<W> Control<W> {
-    /// Whether its blocks may run many times.
+    /// Whether the blocks may run many times.
     pub fn is_loop(&self) -> bool {
         matches!(self.flow, Flow::While | Flow::For(_))
     }
 }
 
 impl<W: Work> Instr<W> {
-    /// Visits this instruction and all inside it, in order.
+    /// Visits this instruction and all instructions nested in it, in order.
     pub fn each<'a>(&'a self, visit: &mut impl FnMut(&'a Instr<W>)) {
         visit(self);
         match self {
@@ -184,7 +191,7 @@ impl<W: Work> Instr<W> {
         }
     }
 
-    /// The columns that it reads itself, and never takes over.
+    /// The columns that this instruction only reads, not counting its nested blocks.
     pub fn reads(&self) -> Vec<ArrayId> {
         match self {
             Instr::Host(stmt) => stmt.array().into_iter().collect(),
@@ -199,7 +206,7 @@ impl<W: Work> Instr<W> {
         }
     }
 
-    /// The columns that it may take over.
+    /// The columns whose memory this instruction may reuse for its results.
     pub fn takes(&self) -> Vec<ArrayId> {
         match self {
             Instr::Work(work) => work.defaults(),
@@ -208,7 +215,7 @@ impl<W: Work> Instr<W> {
         }
     }
 
-    /// All the columns that it or anything inside it uses, perhaps with repeats.
+    /// All the columns that this instruction or its nested blocks use, perhaps with repeats.
     pub fn uses(&self) -> Vec<ArrayId> {
         let mut all = Vec::new();
         self.each(&mut |instr| {
@@ -220,7 +227,7 @@ impl<W: Work> Instr<W> {
         all
     }
 
-    /// The sizes that it uses itself.
+    /// The sizes that this instruction uses, not counting its nested blocks.
     pub fn sizes(&self) -> Vec<SizeId> {
         match self {
             Instr::Host(stmt) => stmt.operands(),
@@ -234,7 +241,7 @@ impl<W: Work> Instr<W> {
         }
     }
 
-    /// The columns that it defines for those after it.
+    /// The columns that this instruction defines for later ones.
     pub fn results(&self) -> Vec<ArrayId> {
         match self {
             Instr::Work(work) => work.results(),
@@ -245,7 +252,7 @@ impl<W: Work> Instr<W> {
         }
     }
 
-    /// The sizes that it defines for those after it.
+    /// The sizes that this instruction defines for later ones.
     pub fn new_sizes(&self) -> Vec<SizeId> {
         match self {
             Instr::Host(HostStmt::Size(size, _)) => vec![*size],
@@ -271,12 +278,12 @@ impl<W> Instr<W> {
 }
 
 impl<W: Work> Program<W> {
-    /// Visits all its [work](Self::work), for changing it.
+    /// Visits all the program's [work](Self::work), for changing it.
     pub fn each_work_mut(&mut self, visit: &mut impl FnMut(&mut W)) {
         self.body.iter_mut().for_each(|instr| instr.each_work_mut(visit));
     }
 
-    /// All its work, in order. That of a loop comes once.
+    /// All the program's work, in order. The work in a loop's body is listed once.
     pub fn work(&self) -> Vec<&W> {
         let mut all = Vec::new();
         for instr in &self.body {

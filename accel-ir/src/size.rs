@@ -1,4 +1,4 @@
-//! What the host computes between passes: sizes, and the requirements on them.
+//! This module defines what the host computes between kernels: sizes, and the checks on them.
 
 use super::{ArrayId, IdVec, SizeId};
 use crate::error::{ErrorKind, Result, Site, internal};
@@ -11,14 +11,14 @@ pub type Sizes = IdVec<SizeId, i64>;
 pub enum HostStmt {
     /// Defines a size.
     Size(SizeId, SizeDef),
-    /// Stops the program unless the operands keep a rule.
+    /// Stops the program with an error unless some sizes satisfy a rule.
     Require(Requirement),
 }
 
 /// How a size is computed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SizeDef {
-    /// A number. Kernels still take it as an argument.
+    /// A constant. Kernels still take it as an argument.
     Const(i64),
     /// Arithmetic that fails rather than wrap.
     Binary(SizeOp, SizeId, SizeId, Site),
@@ -45,35 +45,37 @@ pub enum SizeOp {
 pub struct Requirement {
     /// What must hold.
     pub rule: Rule,
-    /// Of what.
+    /// The sizes that the rule applies to.
     pub operands: Vec<SizeId>,
-    /// The operation that needs it.
+    /// The user's operation that needs the rule to hold.
     pub site: Site,
 }
 
 /// A condition on a list of sizes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Rule {
-    /// They are a shape: see [`element_count`].
+    /// The sizes are a valid shape: see [`element_count`].
     Shape,
     /// The first half equals the second.
     EqualShapes,
-    /// The two halves are equal, but for the extents of this axis.
+    /// The two halves are equal, except for the extents of this axis.
     EqualBeside(usize),
     /// The two halves are `[.., m, k]` and `[.., k, n]`.
     Product,
-    /// The one size is at least this. If not, it replaces `{0}` in the text.
+    /// The only size is at least this number. The text is the error message, in which the size
+    /// replaces `{0}`.
     AtLeast(i64, &'static str),
-    /// The first `rank` of them and the rest are shapes with equally many elements.
+    /// The first `rank` sizes and the remaining sizes are shapes with equally many elements.
     EqualCounts {
         /// The rank of the first shape.
         rank: usize,
     },
-    /// They are `start`, `end` and `extent`, and `0 <= start <= end <= extent`.
+    /// The sizes are `start`, `end` and `extent`, and `0 <= start <= end <= extent`.
     Range,
-    /// They are `index` and `extent`, and `0 <= index < extent`.
+    /// The sizes are `index` and `extent`, and `0 <= index < extent`.
     Index,
-    /// They are a shape, and if its first `kept` axes have points, so do the rest.
+    /// The sizes are a shape with no empty row to fold: if its first `kept` axes have points, so do
+    /// the rest.
     NonEmpty {
         /// How many axes are not folded.
         kept: usize,
@@ -90,7 +92,7 @@ pub fn element_count(shape: &[i64]) -> Option<i64> {
 }
 
 impl Sizes {
-    /// The number of elements of a shape, or `u64::MAX` if that is less.
+    /// The number of elements of a shape, saturating at `u64::MAX`.
     pub fn count(&self, shape: &[SizeId]) -> u64 {
         shape.iter().fold(1, |product, &size| product.saturating_mul(self[size] as u64))
     }
@@ -135,8 +137,8 @@ impl SizeOp {
 }
 
 impl Rule {
-    /// The kind and the text of the complaint, if `sizes` break the rule.
-    fn breach(self, sizes: &[i64]) -> Option<(ErrorKind, String)> {
+    /// The kind and the message of the error, if `sizes` violate the rule.
+    fn violation(self, sizes: &[i64]) -> Option<(ErrorKind, String)> {
         match (self, sizes) {
             (Rule::Shape, shape) if shape.iter().any(|&extent| extent < 0) => {
                 Some((ErrorKind::Shape, format!("shape {shape:?} has a negative extent")))
@@ -203,12 +205,12 @@ impl HostStmt {
             HostStmt::Require(Requirement { rule, operands, site }) => {
                 let operands: smallvec::SmallVec<[i64; 12]> =
                     operands.iter().map(|&size| sizes[size]).collect();
-                rule.breach(&operands).map_or(Ok(()), |(kind, what)| Err(site.blame(kind, what)))
+                rule.violation(&operands).map_or(Ok(()), |(kind, what)| Err(site.blame(kind, what)))
             }
         }
     }
 
-    /// The sizes that it uses.
+    /// The sizes that the statement uses.
     pub fn operands(&self) -> Vec<SizeId> {
         match self {
             HostStmt::Size(_, SizeDef::Binary(_, a, b, _)) => vec![*a, *b],
@@ -217,7 +219,7 @@ impl HostStmt {
         }
     }
 
-    /// The array that it reads, if any.
+    /// The array that the statement reads, if any.
     pub fn array(&self) -> Option<ArrayId> {
         match self {
             HostStmt::Size(_, SizeDef::Read(array)) => Some(*array),

@@ -1,4 +1,4 @@
-//! Indented text, for every printer.
+//! This module holds the indenting text buffer and the formatting helpers that all printers share.
 
 use std::fmt::{self, Display, Write};
 
@@ -55,7 +55,7 @@ pub fn commas<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// A number of bytes, in the largest unit that leaves at least one.
+/// Formats a number of bytes, in the largest of TiB, GiB, MiB and bytes that gives at least 1.
 pub fn bytes(count: u128) -> impl Display {
     fmt::from_fn(move |f| {
         match [(40, "TiB"), (30, "GiB"), (20, "MiB")]

@@ -1,12 +1,12 @@
-//! Primitive types, and how their values are held.
+//! This module defines the primitive types, and how the compiler represents their values.
 //!
-//! Inside the compiler every scalar is a `u64` of *bits*: a signed integer sign-extended, an
-//! unsigned one or a `bool` zero-extended, and a float as its IEEE encoding, zero-extended.
+//! Inside the compiler every scalar is a `u64` of *bits*: a signed integer is sign-extended, an
+//! unsigned integer or a `bool` is zero-extended, and a float is its IEEE encoding, zero-extended.
 //!
-//! The halves and the complex types are for *storage*: the IR moves and converts them, and tracing
-//! spells out their arithmetic. A complex value is its image in memory, with the real part in the
-//! low half. That of a `c64` needs [`Bits`](crate::eval::Bits), so the only constants of that type
-//! are those whose imaginary part is 0.
+//! The *halves* (`f16` and `bf16`) and the complex types are *storage types*: the IR only moves and
+//! converts them, and tracing expands their arithmetic. A complex value is its image in memory,
+//! with the real part in the low half. A `c64` needs the 128 bits of [`Bits`](crate::eval::Bits),
+//! so the only constants of that type are those whose imaginary part is 0.
 
 use std::fmt;
 
@@ -40,7 +40,7 @@ const SCALARS: &[Type] = {
     &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, F16, BF16, C32, C64]
 };
 
-/// At least the size of a struct of these fields, and a whole number of words.
+/// An upper bound on the size of a C struct with these fields. It is a multiple of 4 bytes.
 pub fn struct_bytes(fields: &[Type]) -> usize {
     let widest = fields.iter().map(|ty| ty.bytes()).fold(4, usize::max);
     let end = fields.iter().fold(0usize, |end, ty| end.next_multiple_of(ty.bytes()) + ty.bytes());
@@ -48,16 +48,16 @@ pub fn struct_bytes(fields: &[Type]) -> usize {
 }
 
 impl Type {
-    /// The type of `len` lanes of this type.
+    /// The type of a `Local` with `len` elements of this type.
     pub fn local(self, len: u16) -> Type {
-        let lane = SCALARS.iter().position(|&scalar| scalar == self);
-        Type::Local(lane.expect("a lane is a scalar") as u8, len)
+        let element = SCALARS.iter().position(|&scalar| scalar == self);
+        Type::Local(element.expect("an element is a scalar") as u8, len)
     }
 
-    /// The type and the number of the lanes of a `Local`.
+    /// The element type and the length of a `Local`.
     pub const fn as_local(self) -> Option<(Type, usize)> {
         match self {
-            Type::Local(lane, len) => Some((SCALARS[lane as usize], len as usize)),
+            Type::Local(element, len) => Some((SCALARS[element as usize], len as usize)),
             _ => None,
         }
     }
@@ -70,7 +70,7 @@ impl Type {
             Type::I32 | Type::U32 | Type::F32 => 4,
             Type::I64 | Type::U64 | Type::F64 | Type::C32 => 8,
             Type::C64 => 16,
-            Type::Local(lane, len) => SCALARS[lane as usize].bytes() * len as usize,
+            Type::Local(element, len) => SCALARS[element as usize].bytes() * len as usize,
         }
     }
 
@@ -147,7 +147,8 @@ impl Type {
         }
     }
 
-    /// The bits of the value whose low bits are those of `raw`.
+    /// Truncates `raw` to this type's width, and extends the result to 64 bits as this type
+    /// requires.
     pub const fn wrap(self, raw: u64) -> u64 {
         let unused = 64u32.saturating_sub(self.width());
         match self {
@@ -233,8 +234,8 @@ impl Half {
         Half { fraction_bits, least_exponent: 2 - (1 << (14 - fraction_bits)), infinity }
     }
 
-    /// The distance between the values with this exponent.
-    fn step(&self, exponent: i32) -> f64 {
+    /// The distance between adjacent values with this exponent, which is their ulp.
+    fn ulp(&self, exponent: i32) -> f64 {
         f64::from_bits(((exponent - self.fraction_bits + 1023) as u64) << 52)
     }
 
@@ -244,8 +245,8 @@ impl Half {
             rest if rest == self.infinity => f64::INFINITY,
             rest => {
                 let doublings = (rest >> self.fraction_bits).saturating_sub(1);
-                let steps = rest - (doublings << self.fraction_bits);
-                steps as f64 * self.step(self.least_exponent + doublings as i32)
+                let ulps = rest - (doublings << self.fraction_bits);
+                ulps as f64 * self.ulp(self.least_exponent + doublings as i32)
             }
         };
         if bits & Half::SIGN != 0 { -magnitude } else { magnitude }
@@ -257,10 +258,10 @@ impl Half {
             return sign | self.infinity | u64::from(x.is_nan()) << (self.fraction_bits - 1);
         }
         let exponent = ((x.abs().to_bits() >> 52) as i32 - 1023).max(self.least_exponent);
-        let steps = (x.abs() / self.step(exponent)).round_ties_even() as u64;
+        let ulps = (x.abs() / self.ulp(exponent)).round_ties_even() as u64;
         // The leading digit of `steps`, and any carry from the rounding, add to the exponent.
         let doublings = (exponent - self.least_exponent) as u64;
-        sign | ((doublings << self.fraction_bits) + steps).min(self.infinity)
+        sign | ((doublings << self.fraction_bits) + ulps).min(self.infinity)
     }
 }
 
@@ -268,7 +269,7 @@ impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Type::Bool => f.write_str("bool"),
-            Type::Local(lane, len) => write!(f, "[{}; {len}]", SCALARS[*lane as usize]),
+            Type::Local(element, len) => write!(f, "[{}; {len}]", SCALARS[*element as usize]),
             Type::BF16 => f.write_str("bf16"),
             Type::C32 | Type::C64 => write!(f, "c{}", self.width() / 2),
             _ if self.is_float() => write!(f, "f{}", self.width()),

@@ -1,8 +1,10 @@
-//! Rewrites an operator so that it accumulates in a wider float type than that of its elements.
+//! This module rewrites an operator so that it accumulates in a wider float type than that of its
+//! elements.
 //!
-//! A running sum stalls once its ulp exceeds twice the next term: after 256 ones in `bf16`, and after
-//! 2^24 in `f32`. So the fields that an operator computes, and does not merely choose, are held wide
-//! and rounded once at the end. What does not depend on those fields is computed as it was written.
+//! A running sum stalls once its ulp exceeds twice the next term: after 256 ones in `bf16`, and
+//! after 2^24 in `f32`. So the fields that an operator computes, rather than merely selects, are
+//! held in wide accumulators and rounded once at the end. Values that do not depend on those fields
+//! are computed as they were written.
 
 use super::{
     Args, Binary, Code, Def, IdVec, If, Op, Region, Stmt, Type, Unary, Value, Values, While,
@@ -12,17 +14,18 @@ use super::{
 /// has an accumulator for each part.
 #[derive(Debug, Clone)]
 pub struct Widened {
-    /// From an element to an accumulator. It is exact.
+    /// Converts an element to an accumulator, exactly.
     pub widen: Code,
-    /// From two accumulators to one.
+    /// Combines two accumulators.
     pub operator: Code,
-    /// From an accumulator to the nearest element.
+    /// Rounds an accumulator to the nearest element.
     pub round: Code,
     /// Whether any field that was widened is a half.
     pub has_halves: bool,
 }
 
-/// For each field, whether the operator rounds floats to compute it, so that grouping matters.
+/// For each field, whether the operator rounds floats to compute it, so that the result depends on
+/// how operands are grouped.
 pub fn rounded_fields(operator: &Region, values: &Values) -> Vec<bool> {
     let mut is_rounded = IdVec::filled(values.len(), false);
     mark_rounded(operator, values, &mut is_rounded);
@@ -38,7 +41,9 @@ fn mark_rounded(region: &Region, values: &Values, is_rounded: &mut IdVec<Value, 
             is_rounded[result] = values[result].ty != Type::Bool
                 && match stmt {
                     Stmt::Let(_) => inherits || rounds(&values[result]),
-                    Stmt::If(choice) => choice.branches.iter().any(|one| is_rounded[one.yields[k]]),
+                    Stmt::If(choice) => {
+                        choice.branches.iter().any(|inner| is_rounded[inner.yields[k]])
+                    }
                     _ => true,
                 };
         }
@@ -59,30 +64,30 @@ impl Widened {
     /// Widens to the float type `wide`, if the operator rounds any field that is narrower.
     pub fn new(operator: &Code, wide: Type) -> Option<Widened> {
         let fields = operator.types(&operator.body.yields);
-        let held = |(&ty, is_rounded)| if is_rounded { widened(ty, wide) } else { ty };
+        let wide_type = |(&ty, is_rounded)| if is_rounded { widened(ty, wide) } else { ty };
         let rounded = rounded_fields(&operator.body, &operator.values);
-        let held: Vec<Type> = fields.iter().zip(rounded).map(held).collect();
-        let changed = fields.iter().zip(&held).filter(|(ty, held)| ty != held);
+        let wide_types: Vec<Type> = fields.iter().zip(rounded).map(wide_type).collect();
+        let changed = fields.iter().zip(&wide_types).filter(|(ty, wide_type)| ty != wide_type);
         let has_halves = changed.map(|(ty, _)| ty.is_half()).max()?;
 
         let mut out = Writer::default();
         let element: Vec<Value> = fields.iter().map(|&ty| out.param(ty)).collect();
-        let widen = out.finish_with_parts(&element, &held);
+        let widen = out.finish_with_parts(&element, &wide_types);
 
         let mut out = Writer::default();
-        let accumulator = out.params_from_parts(&held);
+        let accumulator = out.params_from_parts(&wide_types);
         let yields = accumulator.iter().zip(&fields).map(|(&x, &ty)| out.convert(x, ty)).collect();
         let round = Code { body: out.close(yields), values: out.values };
 
         let source = &operator.values;
         let (copies, out) = (IdVec::filled(source.len(), None), Writer::default());
         let mut copy = Widener { source, wide, copies, out };
-        let both = [(); 2].map(|()| copy.out.params_from_parts(&held)).concat();
+        let both = [(); 2].map(|()| copy.out.params_from_parts(&wide_types)).concat();
         for (&param, value) in operator.body.params.iter().zip(both) {
             copy.copies[param] = Some((value, copy.out.values[value].ty != source[param].ty));
         }
         let yields = copy.stmts(&operator.body);
-        let operator = copy.out.finish_with_parts(&yields, &held);
+        let operator = copy.out.finish_with_parts(&yields, &wide_types);
         Some(Widened { widen, operator, round, has_halves })
     }
 
@@ -101,7 +106,7 @@ fn widened(ty: Type, wide: Type) -> Type {
     }
 }
 
-/// Writes code as it is told. Unlike the simplifying builder, it keeps snippets and constants.
+/// Emits code verbatim. Unlike the simplifying builder, it keeps snippets and folds no constants.
 #[derive(Default)]
 struct Writer {
     values: Values,
@@ -150,7 +155,8 @@ impl Writer {
         }
     }
 
-    /// An `f64` as an `f32` that is rounded to odd, so that rounding that to a half is exact.
+    /// Converts an `f64` to `f32`, rounding to odd, so that a further rounding to a half gives the
+    /// correctly rounded result.
     fn rounded_to_odd(&mut self, x: Value) -> Value {
         let nearest = self.push(Type::F32, Op::Cast, &[x]);
         let back = self.push(Type::F64, Op::Cast, &[nearest]);
@@ -158,13 +164,14 @@ impl Writer {
         let mut bits = self.push(Type::U32, Op::Bitcast, &[nearest]);
         for (test, correction) in [(Binary::Lt, Binary::Sub), (Binary::Ne, Binary::Or)] {
             let holds = self.push(Type::Bool, Op::Binary(test), &sizes);
-            let one = self.push(Type::U32, Op::Cast, &[holds]);
-            bits = self.push(Type::U32, Op::Binary(correction), &[bits, one]);
+            let inner = self.push(Type::U32, Op::Cast, &[holds]);
+            bits = self.push(Type::U32, Op::Binary(correction), &[bits, inner]);
         }
         self.push(Type::F32, Op::Bitcast, &[bits])
     }
 
-    /// Values of some types, from new parameters. A complex one takes a parameter for each part.
+    /// Creates parameters for values of `types`, and returns the values. A complex value takes a
+    /// parameter for each part.
     fn params_from_parts(&mut self, types: &[Type]) -> Vec<Value> {
         let whole = |&ty: &Type| match ty.part() {
             Some(part) => {
@@ -176,7 +183,8 @@ impl Writer {
         types.iter().map(whole).collect()
     }
 
-    /// Yields `results` in some types, each complex one as its two parts.
+    /// Ends the function, yielding `results` converted to `types`. A complex result is yielded as
+    /// its two parts.
     fn finish_with_parts(mut self, results: &[Value], types: &[Type]) -> Code {
         let mut yields = Vec::new();
         for (&result, &ty) in results.iter().zip(types) {
@@ -190,11 +198,12 @@ impl Writer {
     }
 }
 
-/// Copies an operator. A float that depends on an accumulator is wide, and any other is unchanged.
+/// Copies an operator, widening each float that depends on an accumulator and leaving other values
+/// unchanged.
 struct Widener<'a> {
     source: &'a Values,
     wide: Type,
-    /// The copy of each value, and whether that depends on an accumulator.
+    /// The copy of each value, and whether the value depends on an accumulator.
     copies: IdVec<Value, Option<(Value, bool)>>,
     out: Writer,
 }
@@ -205,7 +214,7 @@ impl Widener<'_> {
     }
 
     fn copy_of(&mut self, value: Value) -> Value {
-        // Only floating values have no statement that copied them already.
+        // Only a floating value can be missing here, since no statement defines it.
         let Def { ty, op, .. } = self.source[value];
         self.copies[value].get_or_insert_with(|| (self.out.push(ty, op, &[]), false)).0
     }
@@ -214,7 +223,8 @@ impl Widener<'_> {
         if is_wide { widened(self.source[value].ty, self.wide) } else { self.source[value].ty }
     }
 
-    /// The copies of some values: all wide, or else all in the types that they had.
+    /// The copies of `values`, converted to the wide type if `is_wide`, and otherwise to their
+    /// original types.
     fn operands(&mut self, values: &[Value], is_wide: bool) -> Vec<Value> {
         let operand = |&value: &Value| {
             let (copy, ty) = (self.copy_of(value), self.type_of(value, is_wide));
@@ -232,7 +242,7 @@ impl Widener<'_> {
         values.iter().map(bound).collect()
     }
 
-    /// Copies the statements of a region, and gives the copies of its yields.
+    /// Copies the statements of a region, and returns the copies of its yields.
     fn stmts(&mut self, region: &Region) -> Vec<Value> {
         for stmt in &region.stmts {
             let mut depends = false;
@@ -243,13 +253,15 @@ impl Widener<'_> {
                 }
                 Stmt::If(choice) => {
                     let test = self.copy_of(choice.test);
-                    let branches = choice.branches.each_ref().map(|one| self.region(one, depends));
+                    let branches =
+                        choice.branches.each_ref().map(|inner| self.region(inner, depends));
                     let results = self.bound(&choice.results, depends);
                     self.out.region.stmts.push(Stmt::If(Box::new(If { test, branches, results })));
                 }
                 Stmt::While(repeat) => {
                     let init = self.operands(&repeat.init, depends);
-                    let regions = repeat.regions.each_ref().map(|one| self.region(one, depends));
+                    let regions =
+                        repeat.regions.each_ref().map(|inner| self.region(inner, depends));
                     let results = self.bound(&repeat.results, depends);
                     let copy = While { init, regions, results, is_bounded: repeat.is_bounded };
                     self.out.region.stmts.push(Stmt::While(Box::new(copy)));
@@ -285,7 +297,8 @@ impl Widener<'_> {
         self.out.push(ty, op, &args)
     }
 
-    /// The float that `value` rounds to odd, as tracing does on the way to a half.
+    /// Recognises the round-to-odd sequence that tracing emits before a conversion to a half, and
+    /// returns a plain cast to use in its place.
     fn without_odd_rounding(&self, value: Value) -> Option<Def> {
         let first_of = |value: Value, op: Op| {
             self.source[value].args.first().copied().filter(|_| self.source[value].op == op)
@@ -302,7 +315,8 @@ impl Widener<'_> {
         (is_rounding && self.source[nearest].ty == ty).then(|| Def::new(ty, Op::Cast, &[nearest]))
     }
 
-    /// The `abs` or the negation of a half that `value` is, which tracing spells as work on bits.
+    /// Recognises the bit operations that tracing emits for the `abs` or the negation of a half,
+    /// and returns the arithmetic operation that they stand for.
     fn half_sign(&self, value: Value) -> Option<Def> {
         let def = &self.source[value];
         let masked = &self.source[*def.args.first().filter(|_| def.op == Op::Bitcast)?];

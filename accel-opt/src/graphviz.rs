@@ -1,4 +1,5 @@
-//! Prints a plan in Graphviz's language: steps as clusters, and columns as edges between them.
+//! This module prints a plan in Graphviz's DOT language. Steps are clusters, and columns are the
+//! edges between them.
 
 use std::fmt::{self, Display};
 
@@ -11,8 +12,8 @@ use crate::kernel::{Kernel, Plan, Purpose, Step};
 /// The plan as a `digraph`.
 pub fn graphviz(plan: &Plan) -> String {
     let signature = &plan.signature;
-    let (text, makers, edges) = (Text::default(), FxHashMap::default(), Vec::new());
-    let mut graph = Graph { signature, text, makers, edges, names: 0 };
+    let (text, producers, edges) = (Text::default(), FxHashMap::default(), Vec::new());
+    let mut graph = Graph { signature, text, producers, edges, names: 0 };
     graph.text.open("digraph plan {");
     graph.text.line("graph [fontname=monospace, labeljust=l];");
     graph.text.line("node [fontname=monospace];");
@@ -45,7 +46,7 @@ struct Graph<'a> {
     signature: &'a Signature,
     text: Text,
     /// The node that defines each column.
-    makers: FxHashMap<ArrayId, Node>,
+    producers: FxHashMap<ArrayId, Node>,
     edges: Vec<String>,
     /// How many nodes and clusters have been named.
     names: usize,
@@ -69,7 +70,7 @@ impl Graph<'_> {
     }
 
     fn defines(&mut self, node: Node, columns: impl IntoIterator<Item = ArrayId>) {
-        self.makers.extend(columns.into_iter().map(|column| (column, node)));
+        self.producers.extend(columns.into_iter().map(|column| (column, node)));
     }
 
     fn reads(&mut self, node: Node, columns: impl IntoIterator<Item = ArrayId>) {
@@ -78,13 +79,13 @@ impl Graph<'_> {
 
     fn edges(&mut self, to: Node, columns: impl IntoIterator<Item = ArrayId>, style: &str) {
         for column in columns {
-            let (from, about) = (self.makers[&column], &self.signature.arrays[column]);
+            let (from, about) = (self.producers[&column], &self.signature.arrays[column]);
             let label = quoted([format!("{column}: {}[{}]", about.ty, commas(&about.shape))]);
             self.edges.push(format!("{from} -> {to} [label={label}{style}];"));
         }
     }
 
-    /// `note` ends the step's title.
+    /// Draws a step, with `note` appended to its title.
     fn step(&mut self, step: &Step, note: &str) {
         let node = match step {
             Step::Work(kernel) => {
@@ -95,7 +96,7 @@ impl Graph<'_> {
                 self.cluster(format!("sort{note}"), |graph| graph.node("box", [sort.site]))
             }
             Step::Trim(_) => self.node("box", [format!("trim{note}")]),
-            // Of the host's work on sizes, only that which waits for a column is part of the flow.
+            // A host statement is part of the data flow only if it waits for a column.
             Step::Host(stmt) if stmt.array().is_some() => self.node("note", [stmt]),
             Step::Control(control) => return self.control(control, note),
             Step::Hoisted(inner) => return self.step(inner, " (first round only)"),
@@ -109,17 +110,17 @@ impl Graph<'_> {
         let Control { site, flow, init, blocks, results } = control;
         self.cluster(format!("{site}{note}"), |graph| {
             let end = match flow {
-                Flow::If(test) => graph.choice(*test, blocks),
+                Flow::If(test) => graph.conditional(*test, blocks),
                 Flow::Foreign(native) => graph.foreign(&native.to_string(), init, &blocks[0]),
-                Flow::While => graph.repetition("while", init, blocks),
-                Flow::For(count) => graph.repetition(&format!("{count} times"), init, blocks),
+                Flow::While => graph.array_loop("while", init, blocks),
+                Flow::For(count) => graph.array_loop(&format!("{count} times"), init, blocks),
             };
             graph.defines(end, columns_of(results));
         });
     }
 
-    /// Gives the node at which the branches meet.
-    fn choice(&mut self, test: ArrayId, blocks: &[Block<Kernel>]) -> Node {
+    /// Draws a conditional, and returns the node at which its branches meet.
+    fn conditional(&mut self, test: ArrayId, blocks: &[Block<Kernel>]) -> Node {
         let chosen = self.node("diamond", ["choose"]);
         self.edges(chosen, [test], ", style=dotted");
         for (block, title) in blocks.iter().zip(["then", "else"]) {
@@ -129,7 +130,7 @@ impl Graph<'_> {
         chosen
     }
 
-    /// Gives the node at which a native function and its fallback meet.
+    /// Draws a native function and its fallback, and returns the node at which they meet.
     fn foreign(&mut self, label: &str, args: &[Port], fallback: &Block<Kernel>) -> Node {
         let native = self.node("component", [label]);
         self.reads(native, columns_of(args));
@@ -139,8 +140,9 @@ impl Graph<'_> {
         native
     }
 
-    /// Gives the node that holds the state. The last block is the step, and any other the test.
-    fn repetition(&mut self, label: &str, init: &[Port], blocks: &[Block<Kernel>]) -> Node {
+    /// Draws a loop, and returns the node that holds its state. The last block is the step, and any
+    /// other is the test.
+    fn array_loop(&mut self, label: &str, init: &[Port], blocks: &[Block<Kernel>]) -> Node {
         let state = self.node("hexagon", [label]);
         self.reads(state, columns_of(init));
         for (at, block) in blocks.iter().enumerate() {

@@ -1,8 +1,8 @@
-//! The optimiser of accel. This is no stable API: use `accel`.
+//! The optimiser of accel. This is not a stable API: use `accel`.
 //!
-//! [`plan`] lists its passes in order. They turn a traced program into a plan of [`kernel`]s, which a
-//! back end compiles. When a kernel's arrays do not fit one device, the runtime asks [`partition`] how
-//! to cut it.
+//! [`plan`] lists the optimiser's passes in order. They turn a traced program into a plan of
+//! [`kernel`]s, which a back end compiles. When a kernel runs on several devices, or its arrays do
+//! not fit one, the runtime asks [`partition`] how to split it.
 
 pub mod analysis;
 mod fuse;

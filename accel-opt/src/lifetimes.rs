@@ -1,80 +1,85 @@
-//! Finds each column's last use, so that its memory goes back, or is reused, as early as it can.
+//! This pass finds each column's last use, so that its memory is freed or reused as early as
+//! possible.
 //!
-//! A column that does not vary with the loop in which it is defined is computed when it is first
-//! needed, and then lives as if it had been defined before that loop.
+//! It also hoists loop-invariant columns. Such a column is computed when it is first needed, and
+//! then lives as if it had been defined before the loop.
 
 use accel_ir::{ArrayId, Block, Control, IdVec, Instr, Program, Work, columns_of};
 use rustc_hash::FxHashSet;
 
 use crate::analysis::LoopInvariance;
 
-/// Adds `Once`, `Free` and `Move` to a program that has none.
+/// Adds `Hoisted`, `Free` and `Move` instructions to a program that has none.
 pub fn insert_frees<W: Work>(program: &mut Program<W>) {
     let signature = &program.signature;
     let mut live = IdVec::filled(signature.arrays.len(), false);
     columns_of(&signature.inputs)
         .chain(columns_of(&signature.outputs))
         .for_each(|a| live[a] = true);
-    let mut walk = Walk { invariance: LoopInvariance::of(program), live, born: Vec::new() };
-    program.body = walk.body(std::mem::take(&mut program.body), 0);
+    let mut liveness =
+        Liveness { invariance: LoopInvariance::of(program), live, marked: Vec::new() };
+    program.body = liveness.body(std::mem::take(&mut program.body), 0);
 }
 
-/// A walk from the end of the program to its start.
-struct Walk {
+/// A liveness analysis, which walks from the end of the program to its start.
+struct Liveness {
     invariance: LoopInvariance,
-    /// Whether a column is needed after the point at hand.
+    /// Whether each column is needed after the current point.
     live: IdVec<ArrayId, bool>,
-    /// The columns that were found to be live, in order.
-    born: Vec<ArrayId>,
+    /// A log of the columns that were marked live, with which a branch undoes its marks.
+    marked: Vec<ArrayId>,
 }
 
-impl Walk {
-    /// Marks some columns as live, and gives those that were not: this is their last use.
-    fn need(&mut self, arrays: impl IntoIterator<Item = ArrayId>) -> Vec<ArrayId> {
+impl Liveness {
+    /// Marks columns as live, and returns those that were not live yet, for which this is the last
+    /// use.
+    fn mark_live(&mut self, arrays: impl IntoIterator<Item = ArrayId>) -> Vec<ArrayId> {
         let is_last = |&array: &ArrayId| !std::mem::replace(&mut self.live[array], true);
         let last: Vec<ArrayId> = arrays.into_iter().filter(is_last).collect();
-        self.born.extend(&last);
+        self.marked.extend(&last);
         last
     }
 
-    /// Schedules instructions that stand inside `depth` loops.
+    /// Returns `body`, which is inside `depth` loops, with its frees and moves inserted and its
+    /// loop-invariant instructions marked.
     fn body<W: Work>(&mut self, body: Vec<Instr<W>>, depth: usize) -> Vec<Instr<W>> {
         let mut reversed = Vec::with_capacity(body.len());
         for mut instr in body.into_iter().rev() {
             let results = instr.results();
             let is_invariant = results.first().is_some_and(|&a| self.invariance.depth(a) < depth);
-            let mut freed = self.need(results);
+            let mut freed = self.mark_live(results);
             if let Instr::Control(control) = &mut instr {
                 freed.extend(match control.is_loop() {
-                    true => self.repeated(control, depth),
+                    true => self.array_loop(control, depth),
                     false => self.branches(control, depth),
                 });
             }
-            // A column that is trimmed can stay in its memory.
-            let mut given = if let Instr::Trim(trim) = &instr {
-                self.need(trim.sources.clone())
+            // A trim can keep a column's memory, so its sources are moved rather than freed.
+            let mut moved = if let Instr::Trim(trim) = &instr {
+                self.mark_live(trim.sources.clone())
             } else {
                 Vec::new()
             };
-            freed.extend(self.need(instr.reads()));
-            given.extend(self.need(instr.takes()));
+            freed.extend(self.mark_live(instr.reads()));
+            moved.extend(self.mark_live(instr.takes()));
             reversed.extend(freed.into_iter().map(Instr::Free));
             reversed.push(if is_invariant { Instr::Hoisted(Box::new(instr)) } else { instr });
-            reversed.extend(given.into_iter().map(Instr::Move));
+            reversed.extend(moved.into_iter().map(Instr::Move));
         }
         reversed.reverse();
         reversed
     }
 
     fn block<W: Work>(&mut self, block: &mut Block<W>, depth: usize) {
-        let given = self.need(columns_of(&block.yields));
+        let moved = self.mark_live(columns_of(&block.yields));
         let body = self.body(std::mem::take(&mut block.body), depth);
-        let unused = self.need(columns_of(&block.params)).into_iter().map(Instr::Free);
-        block.body = unused.chain(body).chain(given.into_iter().map(Instr::Move)).collect();
+        let unused = self.mark_live(columns_of(&block.params)).into_iter().map(Instr::Free);
+        block.body = unused.chain(body).chain(moved.into_iter().map(Instr::Move)).collect();
     }
 
-    /// Gives the columns to free after a loop: those that all its rounds need.
-    fn repeated<W: Work>(&mut self, control: &mut Control<W>, depth: usize) -> Vec<ArrayId> {
+    /// Processes a loop, and returns the columns to free after it: those that every iteration
+    /// needs.
+    fn array_loop<W: Work>(&mut self, control: &mut Control<W>, depth: usize) -> Vec<ArrayId> {
         let mut held = Vec::new();
         for block in &control.blocks {
             held.extend(columns_of(&block.yields));
@@ -84,16 +89,17 @@ impl Walk {
             }
         }
         held.retain(|&array| self.invariance.depth(array) <= depth);
-        let last = self.need(held);
+        let last = self.mark_live(held);
         control.blocks.iter_mut().for_each(|block| self.block(block, depth + 1));
         last
     }
 
-    /// Gives the columns to free after a choice, since the branch that frees them may not run.
+    /// Processes a conditional or a fallback, and returns the columns to free after it, since the
+    /// block that frees them may not run.
     fn branches<W: Work>(&mut self, control: &mut Control<W>, depth: usize) -> Vec<ArrayId> {
         let (mut last, mut own) = (Vec::new(), FxHashSet::default());
         for block in &mut control.blocks {
-            let start = self.born.len();
+            let start = self.marked.len();
             self.block(block, depth);
             own.extend(columns_of(&block.params));
             for instr in &block.body {
@@ -106,11 +112,11 @@ impl Walk {
                     }
                 });
             }
-            for array in self.born.split_off(start) {
+            for array in self.marked.split_off(start) {
                 self.live[array] = false;
                 last.push(array);
             }
         }
-        self.need(last.into_iter().filter(|array| !own.contains(array)))
+        self.mark_live(last.into_iter().filter(|array| !own.contains(array)))
     }
 }

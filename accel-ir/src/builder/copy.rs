@@ -1,13 +1,14 @@
-//! Copies scalar code into a [`Builder`], under rules that may change it on the way.
+//! This module copies scalar code into a [`Builder`], under rules that may rewrite it on the way.
 //!
-//! Simplifying, inlining and unrolling are all copies; they differ in their [`Rules`], and in the
-//! values that they give to the parameters.
+//! Simplification, inlining and unrolling are all such copies. They differ in their [`Rules`], and
+//! in the values that they bind to the parameters.
 
 use super::{Builder, Runs};
 use crate::induction::counter;
 use crate::{Code, Def, IdVec, Loop, Region, Sink, SizeId, Stmt, Store, Value, Values};
 
-/// What a copy changes. Arguments have already been translated when a rule sees them.
+/// The hooks by which a copy rewrites code. A hook sees arguments that have already been translated
+/// to values of the destination.
 pub trait Rules: Sized {
     /// Copies the definition of one value.
     fn value(&mut self, out: &mut Builder, def: Def) -> Value;
@@ -17,12 +18,13 @@ pub trait Rules: Sized {
         out.stmt(Stmt::Store(store));
     }
 
-    /// Copies a loop, whose contents are not yet translated, and gives its results.
+    /// Copies a loop, whose contents are not yet translated, and returns its results.
     fn nest(&mut self, out: &mut Builder, from: &mut Copier<'_>, nest: &Loop) -> Vec<Value> {
         from.nest(out, self, nest, |_, _, _| {})
     }
 
-    /// Hears that the counter of a sequential loop is at least `first`, and less than `end`.
+    /// Reports that the induction variable of a sequential loop is at least `first` and less than
+    /// `end`.
     fn counter(&mut self, _out: &Builder, _counter: Value, _first: Value, _end: SizeId) {}
 }
 
@@ -36,14 +38,14 @@ impl Rules for Plain {
     }
 }
 
-/// The state of a copy: what each value of the source has become.
+/// The state of a copy: a map from each value of the source to its value in the destination.
 #[derive(Debug, Clone)]
 pub struct Copier<'a> {
     source: &'a Values,
     copies: IdVec<Value, Option<Value>>,
 }
 
-/// Copies the body of `code` with `args` for its parameters, and gives what it yields.
+/// Copies the body of `code` with `args` for its parameters, and returns what it yields.
 pub fn inline(
     out: &mut Builder,
     rules: &mut impl Rules,
@@ -53,7 +55,7 @@ pub fn inline(
     Copier::new(&code.values).region(out, rules, &code.body, args)
 }
 
-/// A copy of a whole function.
+/// Copies a whole function under `rules`.
 pub fn rewrite(rules: &mut impl Rules, code: &Code) -> Code {
     let (mut out, params) = Builder::new(&code.types(&code.body.params));
     let yields = inline(&mut out, rules, code, &params);
@@ -71,8 +73,8 @@ impl<'a> Copier<'a> {
         self.source
     }
 
-    /// Copies the statements of `region` into the open region of `out`, and gives what it yields.
-    /// A region may be copied many times.
+    /// Copies the statements of `region` into the open region of `out`, and returns what `region`
+    /// yields. A region may be copied many times.
     pub fn region(
         &mut self,
         out: &mut Builder,
@@ -90,7 +92,8 @@ impl<'a> Copier<'a> {
         stmts.iter().for_each(|stmt| self.stmt(out, rules, stmt));
     }
 
-    /// Copies a region of a loop whole. `prelude` sees its parameters, and may put code first.
+    /// Copies a region of a loop into a new region with its own parameters. `prelude` receives
+    /// those parameters, and may emit code before the copied statements.
     pub fn whole<R: Rules>(
         &mut self,
         out: &mut Builder,
@@ -106,7 +109,8 @@ impl<'a> Copier<'a> {
         out.close(yields)
     }
 
-    /// Copies a loop that is not tiled, with `prelude` for its body, and gives its results.
+    /// Copies a loop that is not tiled, and returns its results. `prelude` runs at the start of its
+    /// body, as for [`Copier::whole`].
     pub fn nest<R: Rules>(
         &mut self,
         out: &mut Builder,
@@ -126,22 +130,22 @@ impl<'a> Copier<'a> {
         out.nest(Loop { extents, body, operator, sink, results: Vec::new(), tile: None })
     }
 
-    /// What some values of the source have become.
+    /// Maps values of the source to their copies.
     pub fn translate<C: FromIterator<Value>>(
         &mut self,
         out: &mut Builder,
         rules: &mut impl Rules,
         values: &[Value],
     ) -> C {
-        values.iter().map(|&value| self.one(out, rules, value)).collect()
+        values.iter().map(|&value| self.translate_one(out, rules, value)).collect()
     }
 
-    fn one(&mut self, out: &mut Builder, rules: &mut impl Rules, value: Value) -> Value {
-        // Only floating values have no statement that copied them already.
+    fn translate_one(&mut self, out: &mut Builder, rules: &mut impl Rules, value: Value) -> Value {
+        // Only a floating value can be missing here, since no statement defines it.
         *self.copies[value].get_or_insert_with(|| rules.value(out, self.source[value].clone()))
     }
 
-    /// Says what some values of the source have become.
+    /// Records `copies` as the translations of the source's `values`.
     pub fn bind(&mut self, values: &[Value], copies: &[Value]) {
         for (&value, &copy) in values.iter().zip(copies) {
             self.copies[value] = Some(copy);
@@ -156,7 +160,7 @@ impl<'a> Copier<'a> {
                 self.copies[*value] = Some(rules.value(out, Def { args, ..*def }));
             }
             Stmt::If(choice) => {
-                let test = self.one(out, rules, choice.test);
+                let test = self.translate_one(out, rules, choice.test);
                 let results = out.choose(test, |out, which| {
                     self.region(out, rules, &choice.branches[which], &[])
                 });
@@ -179,7 +183,7 @@ impl<'a> Copier<'a> {
             }
             Stmt::Store(store) => {
                 let index = self.translate(out, rules, &store.index);
-                let value = self.one(out, rules, store.value);
+                let value = self.translate_one(out, rules, store.value);
                 rules.store(out, Store { array: store.array, index, value });
             }
             Stmt::Vector(_) => unreachable!("vectors are made last, and never copied"),

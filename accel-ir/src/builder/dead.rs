@@ -1,10 +1,10 @@
-//! Dead code elimination for scalar code.
+//! This module eliminates dead code from a scalar function.
 //!
 //! A failed check is a value like any other, so a check that no result depends on is removed.
 
 use crate::{Code, IdVec, Region, Stmt, Value, Values};
 
-/// Keeps the statements that the yields and the stores of `code` need.
+/// Removes the statements that neither the yields nor the stores of `code` depend on.
 pub fn sweep(code: &mut Code) {
     let mut live = IdVec::filled(code.values.len(), false);
     sweep_region(&mut code.body, &code.values, &mut live, true);
@@ -15,7 +15,7 @@ fn sweep_region(region: &mut Region, values: &Values, live: &mut IdVec<Value, bo
     region.stmts.reverse();
     region.stmts.retain_mut(|stmt| {
         let used: Vec<bool> = stmt.results().iter().map(|&value| live[value]).collect();
-        // The outermost loop of a pass defines its results even if it writes no element of them.
+        // A kernel's outermost loop defines its results even if it writes no element of them.
         let is_kernel = is_top && matches!(stmt, Stmt::Loop(_));
         if !used.contains(&true) && !is_kernel && !stmt.writes() {
             return false;

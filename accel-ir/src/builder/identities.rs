@@ -1,11 +1,11 @@
-//! Constant folding and algebraic identities.
+//! This module folds constants and applies algebraic identities to each new definition.
 //!
-//! Each rule holds for every input: integers wrap, and floats include NaN, infinities and -0.
+//! Every rule must hold for every input: integers wrap, and floats include NaN, infinities and -0.
 
 use super::Builder;
 use crate::{Binary, Def, Op, Type, Unary, Value, eval};
 
-/// Gives a simpler value equal to `def`, or else leaves `def` in its canonical form.
+/// Returns a simpler value equal to `def`, or else puts `def` into its canonical form.
 pub(super) fn apply(out: &mut Builder, def: &mut Def) -> Option<Value> {
     if let Some(bits) = fold(out, def) {
         return Some(out.constant(def.ty, bits));
@@ -13,8 +13,8 @@ pub(super) fn apply(out: &mut Builder, def: &mut Def) -> Option<Value> {
     match (def.op, &def.args[..]) {
         (Op::Unary(part @ (Unary::Re | Unary::Im)), &[z]) => {
             let inner = &out.values()[z];
-            let is_made = inner.op == Op::Binary(Binary::Complex);
-            is_made.then(|| inner.args[usize::from(part == Unary::Im)])
+            let is_constructed = inner.op == Op::Binary(Binary::Complex);
+            is_constructed.then(|| inner.args[usize::from(part == Unary::Im)])
         }
         (Op::Binary(Binary::Complex), &[re, im]) => {
             let (re, im) = (&out.values()[re], &out.values()[im]);
@@ -22,7 +22,8 @@ pub(super) fn apply(out: &mut Builder, def: &mut Def) -> Option<Value> {
             (are_parts && re.args == im.args).then(|| re.args[0])
         }
         (Op::Binary(op), &[a, b]) => {
-            // Constants go right, and other operands in order, so that `a + b` meets `b + a`.
+            // Put constants on the right and sort other operands, so CSE matches `a + b` with
+            // `b + a`.
             let rank = |value| (out.as_const(value).is_some(), value);
             if op.commutes() && rank(b) < rank(a) {
                 def.args.swap(0, 1);
@@ -47,7 +48,8 @@ pub(super) fn apply(out: &mut Builder, def: &mut Def) -> Option<Value> {
     }
 }
 
-/// The value of `def`, if its arguments are constants and every back end would give the same.
+/// The value of `def`, if its arguments are constants and every back end would compute the same
+/// bits.
 fn fold(out: &Builder, def: &Def) -> Option<u64> {
     match def.op {
         Op::Unary(op) if op.is_approximate() => return None,
@@ -102,7 +104,8 @@ fn cast(out: &mut Builder, value: Value, to: Type) -> Option<Value> {
     if inner.ty == to {
         return Some(value);
     }
-    // Between integers, a step that keeps at least the bits that survive changes nothing.
+    // Between integers, an intermediate cast to a type at least as wide as the final one changes
+    // nothing.
     let source = *inner.args.first().filter(|_| inner.op == Op::Cast)?;
     let all_integers = !out.values()[source].ty.is_float() && inner.ty.is_int() && to.is_int();
     (all_integers && to.bytes() <= inner.ty.bytes()).then(|| out.cast(source, to))

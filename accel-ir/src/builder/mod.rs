@@ -1,7 +1,9 @@
-//! Builds scalar code, and simplifies it on the way in.
+//! This module builds scalar code, and simplifies each definition as it is added.
 //!
-//! Every stage after tracing writes through a [`Builder`], so all of them fold constants, share
-//! equal values and hoist what does not vary with a loop.
+//! Every pass after tracing emits code through a [`Builder`], so all of them get constant folding,
+//! common subexpression elimination (CSE), loop-invariant code motion and dead code elimination.
+//! The builder assumes that its input is well typed, and leaves it to the verifier to report
+//! otherwise.
 
 mod copy;
 mod dead;
@@ -15,25 +17,26 @@ use crate::{
     Binary, Code, Def, IdVec, If, Loop, Op, Region, Sink, SizeId, Stmt, Type, Value, Values, While,
 };
 
-/// How often a region runs, compared with the one around it.
+/// How often a region runs each time that its parent region does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Runs {
-    /// Nothing is hoisted out of it.
+    /// Nothing is hoisted out of the region.
     AtMostOnce,
-    /// What is safe to compute early and does not vary is hoisted out of it.
+    /// Loop-invariant values that are safe to speculate are hoisted out of the region.
     Repeatedly,
 }
 
-/// An open region. Its serial number tells it from earlier regions at the same depth.
+/// An open region. Its serial number distinguishes it from earlier regions at the same depth.
 #[derive(Debug)]
-struct Frame {
+struct OpenRegion {
     region: Region,
     runs: Runs,
     serial: u32,
 }
 
+/// Identifies the region that defines a value.
 #[derive(Debug, Clone, Copy)]
-struct Home {
+struct Scope {
     depth: u32,
     serial: u32,
 }
@@ -42,27 +45,28 @@ struct Home {
 #[derive(Debug)]
 pub struct Builder {
     values: Values,
-    homes: IdVec<Value, Home>,
-    known: FxHashMap<Def, Value>,
-    frames: Vec<Frame>,
+    scopes: IdVec<Value, Scope>,
+    /// The table for CSE. An entry can be reused only while its region is still open.
+    cse_table: FxHashMap<Def, Value>,
+    open_regions: Vec<OpenRegion>,
     serials: u32,
 }
 
 impl Builder {
-    /// Starts a function, and gives its parameters.
+    /// Starts a function, and returns the builder with the function's parameters.
     pub fn new(params: &[Type]) -> (Builder, Vec<Value>) {
         let mut builder = Builder {
             values: Values::default(),
-            homes: IdVec::default(),
-            known: FxHashMap::default(),
-            frames: Vec::new(),
+            scopes: IdVec::default(),
+            cse_table: FxHashMap::default(),
+            open_regions: Vec::new(),
             serials: 0,
         };
         let params = builder.open(Runs::AtMostOnce, params);
         (builder, params)
     }
 
-    /// Ends the function, and drops what nothing needs.
+    /// Ends the function, and eliminates dead code.
     pub fn finish(mut self, yields: Vec<Value>) -> Code {
         let body = self.close(yields);
         let mut code = Code { values: self.values, body };
@@ -75,16 +79,20 @@ impl Builder {
         &self.values
     }
 
-    /// Whether a value can be used at this point.
+    /// Whether a value is in scope at the insertion point.
     pub fn is_visible(&self, value: Value) -> bool {
-        let home = self.homes[value];
-        self.frames.get(home.depth as usize).is_some_and(|frame| frame.serial == home.serial)
+        let scope = self.scopes[value];
+        self.open_regions.get(scope.depth as usize).is_some_and(|open| open.serial == scope.serial)
     }
 
-    /// Starts a nested region, and gives its parameters.
+    /// Starts a nested region, and returns its parameters.
     pub fn open(&mut self, runs: Runs, params: &[Type]) -> Vec<Value> {
         self.serials += 1;
-        self.frames.push(Frame { region: Region::default(), runs, serial: self.serials });
+        self.open_regions.push(OpenRegion {
+            region: Region::default(),
+            runs,
+            serial: self.serials,
+        });
         let params = self.bound(params);
         self.top().params = params.clone();
         params
@@ -92,13 +100,13 @@ impl Builder {
 
     /// Ends the innermost region. The caller puts it into a statement.
     pub fn close(&mut self, yields: Vec<Value>) -> Region {
-        let frame = self.frames.pop().expect("a region is open");
-        Region { yields, ..frame.region }
+        let open = self.open_regions.pop().expect("a region is open");
+        Region { yields, ..open.region }
     }
 
-    /// New values, for the results of the statement that the caller adds next.
+    /// Creates values to serve as the results of the statement that the caller adds next.
     pub fn bound(&mut self, types: &[Type]) -> Vec<Value> {
-        let depth = self.frames.len() - 1;
+        let depth = self.open_regions.len() - 1;
         types.iter().map(|&ty| self.create(Def::new(ty, Op::Bound, &[]), depth)).collect()
     }
 
@@ -107,7 +115,7 @@ impl Builder {
         self.top().stmts.push(stmt);
     }
 
-    /// Adds a loop that has no results yet, and gives those.
+    /// Adds a loop that has no results yet. Creates its results and returns them.
     pub fn nest(&mut self, nest: Loop) -> Vec<Value> {
         let element =
             if let Sink::Scatter(_) = nest.sink { &[] } else { &nest.operator.yields[..] };
@@ -116,26 +124,29 @@ impl Builder {
         results
     }
 
-    /// A value equal to `def`: an old one, a simpler one or a new one.
+    /// Returns a value equal to `def`: a simplification, an existing value found by CSE, or a new
+    /// value.
     pub fn push(&mut self, mut def: Def) -> Value {
         if let Some(simpler) = identities::apply(self, &mut def) {
             return simpler;
         }
-        if let Some(&value) = self.known.get(&def)
+        if let Some(&value) = self.cse_table.get(&def)
             && self.is_visible(value)
         {
             return value;
         }
-        let depth = self.depth_for(&def);
+        let depth = self.hoisting_depth(&def);
         let value = self.create(def.clone(), depth);
         if !def.op.floats() {
-            self.frames[depth].region.stmts.push(Stmt::Let(value));
+            self.open_regions[depth].region.stmts.push(Stmt::Let(value));
         }
-        self.known.insert(def, value);
+        self.cse_table.insert(def, value);
         value
     }
 
-    /// Runs `branch(self, 0)` if `test` is true, else `branch(self, 1)`.
+    /// Builds an `If` whose true branch is `branch(self, 0)` and whose false branch is
+    /// `branch(self, 1)`. A constant test builds only the branch taken, and branches without
+    /// statements become selects.
     pub fn choose(
         &mut self,
         test: Value,
@@ -160,8 +171,8 @@ impl Builder {
         results
     }
 
-    /// A sequential loop. `region(self, 0, state)` gives its test, and `region(self, 1, state)` the
-    /// next state.
+    /// Builds a sequential loop. `region(self, 0, state)` builds its test, and
+    /// `region(self, 1, state)` builds the next state.
     pub fn repeat(
         &mut self,
         init: Vec<Value>,
@@ -180,15 +191,15 @@ impl Builder {
         results
     }
 
-    /// How many regions are open inside the function's own.
+    /// How many regions are open inside the function's body.
     pub fn depth(&self) -> usize {
-        self.frames.len() - 1
+        self.open_regions.len() - 1
     }
 
-    /// One more parameter for the open region at `depth`.
+    /// Appends a parameter to the open region at `depth`.
     pub fn add_param(&mut self, depth: usize, ty: Type) -> Value {
         let param = self.create(Def::new(ty, Op::Bound, &[]), depth);
-        self.frames[depth].region.params.push(param);
+        self.open_regions[depth].region.params.push(param);
         param
     }
 
@@ -215,15 +226,15 @@ impl Builder {
         types.iter().map(|&ty| self.constant(ty, 0)).collect()
     }
 
-    /// A size.
+    /// The value of a size, as an `i64`.
     pub fn size(&mut self, size: SizeId) -> Value {
         self.push(Def::new(Type::I64, Op::Size(size), &[]))
     }
 
-    /// A binary operation on arguments that suit it.
+    /// A binary operation. The caller must pass arguments of types that it accepts.
     pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
         let left = self.values[a].ty;
-        // The verifier reports unsuitable arguments.
+        // The verifier reports arguments of the wrong type.
         let ty = op.result(left, self.values[b].ty).unwrap_or(left);
         self.push(Def::new(ty, Op::Binary(op), &[a, b]))
     }
@@ -239,41 +250,42 @@ impl Builder {
         self.push(Def::new(ty, Op::Cast, &[value]))
     }
 
-    /// One of two values.
+    /// `a` if `test` is true, and otherwise `b`.
     pub fn select(&mut self, test: Value, a: Value, b: Value) -> Value {
         self.push(Def::new(self.values[a].ty, Op::Select, &[test, a, b]))
     }
 
     fn top(&mut self) -> &mut Region {
-        &mut self.frames.last_mut().expect("a region is open").region
+        &mut self.open_regions.last_mut().expect("a region is open").region
     }
 
     fn create(&mut self, def: Def, depth: usize) -> Value {
-        self.homes.push(Home { depth: depth as u32, serial: self.frames[depth].serial });
+        self.scopes.push(Scope { depth: depth as u32, serial: self.open_regions[depth].serial });
         self.values.push(def)
     }
 
-    /// The outermost region that `def` may be computed in.
-    fn depth_for(&self, def: &Def) -> usize {
+    /// The depth of the outermost region to which `def` may be hoisted.
+    fn hoisting_depth(&self, def: &Def) -> usize {
         if def.op.floats() {
             return 0;
         }
-        let mut depth = self.frames.len() - 1;
-        if self.is_safe_anywhere(def) {
-            let floor = def.args.iter().map(|&arg| self.homes[arg].depth).max().unwrap_or(0);
-            while depth > floor as usize && self.frames[depth].runs == Runs::Repeatedly {
+        let mut depth = self.open_regions.len() - 1;
+        if self.is_speculatable(def) {
+            let floor = def.args.iter().map(|&arg| self.scopes[arg].depth).max().unwrap_or(0);
+            while depth > floor as usize && self.open_regions[depth].runs == Runs::Repeatedly {
                 depth -= 1;
             }
         }
         depth
     }
 
-    /// Whether `def` is harmless and cheap even where the program would not have reached it.
-    fn is_safe_anywhere(&self, def: &Def) -> bool {
+    /// Whether `def` is harmless and cheap to compute even where the program would not have reached
+    /// it.
+    fn is_speculatable(&self, def: &Def) -> bool {
         match def.op {
             // A `Local` that was hoisted would have to be copied before each change.
             Op::Fail(_) | Op::Pack => false,
-            // It may be costly, or defined only where the program calls it.
+            // The user's snippet may be costly, or defined only where the program calls it.
             Op::Native(..) => false,
             Op::Read(_) => def.args.is_empty(),
             Op::Binary(Binary::Div | Binary::Rem) if def.ty.is_int() => {

@@ -1,4 +1,4 @@
-//! Prints scalar code.
+//! This module prints scalar code as text.
 
 use std::fmt;
 
@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use crate::text::{Text, commas};
 use crate::{Code, Def, Fault, Loop, Op, Region, Sink, Stmt, Value};
 
-/// Numbers values in the order in which they are first printed, so that the text of some code does
-/// not depend on what else was built and thrown away beside it.
+/// Numbers values in the order in which they are first printed, so that the text does not depend on
+/// the dead values in the arena.
 #[derive(Debug, Default)]
 pub struct Numbering(FxHashMap<Value, usize>);
 

@@ -1,4 +1,4 @@
-//! Prints programs and plans for people. Nothing reads the text back.
+//! This module prints programs and plans for people to read. The text is never parsed.
 
 mod code;
 
@@ -13,7 +13,7 @@ use crate::text::{Text, commas};
 
 /// Work that can be printed.
 pub trait Show {
-    /// Prints it as some lines.
+    /// Appends the lines that describe this work to `text`.
     fn show(&self, text: &mut Text, signature: &Signature);
 }
 

@@ -1,12 +1,12 @@
-//! Checks scalar code.
+//! This module verifies the scoping and the types of scalar code.
 
 use super::{Verdict, ensure};
 use crate::{ArrayId, Code, Def, IdVec, Loop, Op, Region, Sink, Stmt, Type, Value};
 
-/// Gives the type of an array's elements, and the types of an index into it.
+/// Looks up the type of an array's elements, and the types of an index into it.
 pub type Layout<'a> = dyn Fn(ArrayId) -> Option<(Type, Vec<Type>)> + 'a;
 
-/// Checks scalar code on its own.
+/// Verifies scalar code outside any program. `layout` describes the arrays that it accesses.
 pub fn scalar_code(code: &Code, layout: &Layout<'_>) -> Verdict {
     let states = IdVec::filled(code.values.len(), State::Unseen);
     Checker { code, layout, states }.region(&code.body)
@@ -16,7 +16,7 @@ pub fn scalar_code(code: &Code, layout: &Layout<'_>) -> Verdict {
 enum State {
     Unseen,
     Visible,
-    Gone,
+    OutOfScope,
 }
 
 struct Checker<'a> {
@@ -53,7 +53,7 @@ impl Checker<'_> {
         }
         self.uses(&region.yields)?;
         for &value in region.params.iter().chain(region.stmts.iter().flat_map(Stmt::results)) {
-            self.states[value] = State::Gone;
+            self.states[value] = State::OutOfScope;
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! The verifier, which runs after every stage in debug builds. It checks that:
+//! This module is the verifier. In debug builds it runs after tracing, simplification, fusion and
+//! tiling, and checks that:
 //!
 //! - every value, size and array is defined once, and before each use;
 //! - nothing is used outside the region or the block that defines it, or after it was freed;
@@ -15,10 +16,10 @@ use super::{
 };
 use crate::error::{Result, internal};
 
-/// What is wrong, if anything.
+/// The result of verification. An error says which condition failed.
 pub type Verdict = std::result::Result<(), String>;
 
-/// Fails with the condition's own text unless it holds.
+/// Returns an error that quotes the condition, unless the condition holds.
 macro_rules! ensure {
     ($holds:expr, $about:expr) => {
         if !$holds {
@@ -29,7 +30,7 @@ macro_rules! ensure {
 
 use ensure;
 
-/// In debug builds, turns what `verify` finds into an error that names the stage.
+/// In debug builds, runs `verify` and turns a failure into an internal error that names the pass.
 pub fn after(stage: &str, verify: impl FnOnce() -> Verdict) -> Result<()> {
     if cfg!(debug_assertions) {
         verify().map_err(|what| internal(format!("after {stage}, {what}")))?;
@@ -37,9 +38,9 @@ pub fn after(stage: &str, verify: impl FnOnce() -> Verdict) -> Result<()> {
     Ok(())
 }
 
-/// Work that can be checked, given that all that it uses is defined.
+/// Work that can be verified, assuming that everything it uses is defined.
 pub trait Verify: Work {
-    /// Checks its code and its types.
+    /// Verifies the work's scalar code and the types of its results.
     fn verify(&self, signature: &Signature) -> Verdict;
 }
 
@@ -51,7 +52,7 @@ pub fn program<W: Verify>(program: &Program<W>) -> Verdict {
         sizes: IdVec::filled(signature.size_count, false),
         arrays: IdVec::filled(signature.arrays.len(), false),
         changes: Vec::new(),
-        given: Vec::new(),
+        moved: Vec::new(),
     };
     defined.block(&signature.inputs, &program.body, &signature.outputs)
 }
@@ -74,9 +75,10 @@ struct Defined<'a> {
     signature: &'a Signature,
     sizes: IdVec<SizeId, bool>,
     arrays: IdVec<ArrayId, bool>,
-    /// What was flipped, for the end of its block to flip back.
+    /// An undo log, with which the end of a block restores `sizes` and `arrays`.
     changes: Vec<Change>,
-    given: Vec<ArrayId>,
+    /// The columns of the `Move`s that no instruction has consumed yet.
+    moved: Vec<ArrayId>,
 }
 
 impl Defined<'_> {
@@ -113,10 +115,11 @@ impl Defined<'_> {
         }
     }
 
-    /// Checks that some columns can be taken over, and that they include all that were given.
+    /// Checks that `arrays` are defined and include every column just moved, and frees the moved
+    /// columns.
     fn takes(&mut self, arrays: &[ArrayId]) -> Verdict {
         self.uses([], arrays)?;
-        for array in std::mem::take(&mut self.given) {
+        for array in std::mem::take(&mut self.moved) {
             ensure!(arrays.contains(&array), array);
             self.free(array);
         }
@@ -146,8 +149,8 @@ impl Defined<'_> {
         match instr {
             Instr::Hoisted(inner) => return self.instr(inner),
             Instr::Free(array) => self.free(*array),
-            Instr::Move(array) => self.given.push(*array),
-            // It may be given what it reads.
+            Instr::Move(array) => self.moved.push(*array),
+            // A trim reads its sources and may also consume them, so its moves are checked below.
             Instr::Trim(_) => {}
             _ => self.takes(&instr.takes())?,
         }

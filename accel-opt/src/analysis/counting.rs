@@ -1,19 +1,21 @@
-//! Recognises a scan that counts, as that of a filter does.
+//! This module recognises a scan that counts the points at which a flag is true, as the scan of a
+//! filter does. A back end can run such a scan as stream compaction.
 
 use accel_ir::{Binary, Code, Loop, Op, Sink, Stmt, Type, Value};
 
 use super::fieldwise;
 
-/// How the sweep of a scan uses its count of the points at which a flag is true.
+/// Describes how the sweep of a counting scan uses the count.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Counting {
     /// The type of each value that a point carries to the sweep, or `None` for the flag itself.
     pub carried: Vec<Option<Type>>,
-    /// Whether the sweep has no effect where the flag is false, whatever else it is given.
+    /// Whether the sweep has no effect where the flag is false, whatever its other parameters hold.
     pub is_only_counted: bool,
-    /// The same if it is given the true values, so that it may read too.
+    /// As `is_only_counted`, but assuming that the other parameters hold their true values. The
+    /// sweep may then also read arrays.
     pub is_guarded: bool,
-    /// Whether the sweep needs to know its point.
+    /// Whether the sweep uses the index of its point.
     pub uses_index: bool,
 }
 

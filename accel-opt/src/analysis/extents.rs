@@ -1,11 +1,14 @@
-//! Symbolic extents: which sizes are equal, and what each is in terms of the others.
+//! This module analyses sizes symbolically: it finds which are equal, and expresses each as a
+//! polynomial of the others.
 //!
 //! A check that two shapes are equal lets later code use one size for both. That is sound only if
-//! the check has run before any such code does. So a program is cut into *stages* at each size that
-//! comes from a computed array and at each block. Every host statement moves to the start of the
-//! earliest stage of its block that has its operands, and a size takes another's name only on a check in its own stage.
-//! It never takes the name of one that varies with more loops, or all that has it as an extent would
-//! be computed in every round.
+//! the check runs before any such code. So a program is cut into *stages*: one begins at each
+//! block, and at each size that comes from a computed array. Every host statement moves to the
+//! start of the earliest stage of its block in which its operands exist, and a size is replaced by
+//! an equal one only on the strength of a check in its own stage.
+//!
+//! A size is never replaced by an equal one that varies with more loops: arrays of that size could
+//! no longer be hoisted.
 
 use accel_ir::poly::{Atom, Poly, SizeForms};
 use accel_ir::{
@@ -19,7 +22,8 @@ use super::LoopInvariance;
 /// What is known of a program's sizes once its checks have passed.
 #[derive(Debug)]
 pub struct Extents {
-    /// A forest in which each size points to an equal one of its own stage or an earlier.
+    /// A union-find forest, in which each size points to an equal size of the same or an earlier
+    /// stage.
     equals: IdVec<SizeId, SizeId>,
     forms: IdVec<SizeId, Poly>,
     never_negative: IdVec<SizeId, bool>,
@@ -28,8 +32,9 @@ pub struct Extents {
     invariance: LoopInvariance,
 }
 
-/// Moves the host statements of `program` forward, and finds what they establish.
-pub fn settle_extents(program: &mut Program) -> Extents {
+/// Moves the host statements of `program` as early as they can go, and returns what they establish
+/// about its sizes.
+pub fn analyse_extents(program: &mut Program) -> Extents {
     let (count, inputs) = (program.signature.size_count, &program.signature.inputs);
     let mut extents = Extents {
         equals: IdVec::default(),
@@ -60,12 +65,12 @@ impl SizeForms for Extents {
 }
 
 impl Extents {
-    /// The one name of all the sizes that are known to equal `size`.
+    /// The representative of all the sizes that are known to equal `size`.
     pub fn canonical(&self, size: SizeId) -> SizeId {
         self.equals[size]
     }
 
-    /// Whether an atom of a form is known to be zero or more.
+    /// Whether a size, as an atom of a polynomial, is known to be zero or more.
     pub fn is_never_negative(&self, size: SizeId) -> bool {
         self.never_negative[size]
     }
@@ -78,7 +83,7 @@ impl Extents {
         size
     }
 
-    /// Begins a stage in which some extents are defined.
+    /// Begins a stage that defines `extents`, and returns its number.
     fn begin_stage(&mut self, extents: impl IntoIterator<Item = SizeId>) -> usize {
         self.last_stage += 1;
         for size in extents {
@@ -87,7 +92,8 @@ impl Extents {
         self.last_stage
     }
 
-    /// Moves the host statements of a block forward, and learns from its checks.
+    /// Moves the host statements of a block to the starts of their stages, and learns from its
+    /// checks.
     fn hoist(&mut self, params: &[Port], body: &mut Vec<Instr>, inputs: &FxHashSet<ArrayId>) {
         let first = self.begin_stage(sizes_of(params));
         let mut current = first;
@@ -120,7 +126,7 @@ impl Extents {
     }
 
     /// Records that `a` equals `b` from the start of `stage` on.
-    fn unite(&mut self, a: SizeId, b: SizeId, stage: usize) {
+    fn union(&mut self, a: SizeId, b: SizeId, stage: usize) {
         let mut roots = [self.root(a), self.root(b)];
         let depth = |size| self.invariance.size_depth(size);
         roots.sort_by_key(|&size| (self.stages[size], depth(size), size));
@@ -135,13 +141,13 @@ impl Extents {
         match rule {
             Rule::EqualShapes | Rule::EqualBeside(_) => {
                 for axis in (0..first.len()).filter(|&axis| *rule != Rule::EqualBeside(axis)) {
-                    self.unite(first[axis], second[axis], stage);
+                    self.union(first[axis], second[axis], stage);
                 }
             }
             Rule::Product => {
                 let batch = first.len() - 2;
-                (0..batch).for_each(|axis| self.unite(first[axis], second[axis], stage));
-                self.unite(first[batch + 1], second[batch], stage);
+                (0..batch).for_each(|axis| self.union(first[axis], second[axis], stage));
+                self.union(first[batch + 1], second[batch], stage);
             }
             Rule::Shape | Rule::AtLeast(0.., _) => {
                 for &size in operands.iter().filter(|&&size| self.stages[size] == stage) {
@@ -152,7 +158,8 @@ impl Extents {
         }
     }
 
-    /// Equal operations on equal sizes are equal, where the first is in sight of the second.
+    /// Numbers sizes by value: equal operations on equal sizes are equal, if the first is in scope
+    /// at the second. Also records the polynomial of each size.
     fn learn_definitions(&mut self, body: &[Instr], known: &mut Definitions) {
         let mut own = Vec::new();
         for instr in body {
@@ -162,9 +169,9 @@ impl Extents {
                 }
                 Instr::Host(HostStmt::Size(size, SizeDef::Binary(op, a, b, _))) => {
                     let (a, b) = (self.root(a), self.root(b));
-                    let twin = *known.entry((op, a, b)).or_insert(size);
-                    own.extend((twin == size).then_some((op, a, b)));
-                    self.unite(twin, size, self.stages[twin].max(self.stages[size]));
+                    let first = *known.entry((op, a, b)).or_insert(size);
+                    own.extend((first == size).then_some((op, a, b)));
+                    self.union(first, size, self.stages[first].max(self.stages[size]));
                     let (a, b) = (&self.forms[a], &self.forms[b]);
                     let form = match op {
                         SizeOp::Add => a.plus(b),

@@ -1,8 +1,9 @@
-//! Which loop over arrays each column varies with.
+//! This module finds which loops over arrays (`awhile` and `afor`) each column and size varies
+//! with. Anything that does not vary with a loop is loop-invariant, and can be hoisted out of it.
 
 use accel_ir::{ArrayId, IdVec, Instr, Port, Program, SizeId, Work, columns_of, sizes_of};
 
-/// For each size and column, a bit for each loop around it whose state it depends on.
+/// For each size and column, a mask with a bit for each enclosing loop whose state it depends on.
 #[derive(Debug)]
 pub struct LoopInvariance {
     sizes: IdVec<SizeId, u64>,
@@ -10,7 +11,7 @@ pub struct LoopInvariance {
 }
 
 impl LoopInvariance {
-    /// Surveys a program that has no `Once` yet.
+    /// Analyses a program that has no `Hoisted` instructions yet.
     pub fn of<W: Work>(program: &Program<W>) -> LoopInvariance {
         let mut invariance = LoopInvariance {
             sizes: IdVec::filled(program.signature.size_count, 0),
@@ -20,7 +21,7 @@ impl LoopInvariance {
         invariance
     }
 
-    /// The depth of the innermost loop that a column varies with; 0 if there is none.
+    /// The depth of the innermost loop that a column varies with, or 0 if it varies with none.
     pub fn depth(&self, array: ArrayId) -> usize {
         innermost(self.arrays[array])
     }
@@ -40,14 +41,16 @@ impl LoopInvariance {
         arrays.into_iter().for_each(|array| self.arrays[array] = mask);
     }
 
-    /// Gives the loops that an instruction inside `depth` of them varies with.
+    /// Analyses an instruction inside `depth` loops, and returns the mask of the loops that it
+    /// varies with.
     fn instr<W: Work>(&mut self, instr: &Instr<W>, depth: usize) -> u64 {
         let columns = |ports: &[Port]| columns_of(ports).collect();
         let mut mask = self.read(instr.sizes(), [instr.reads(), instr.takes()].concat());
         if let Instr::Control(control) = instr {
             let (own, inside) =
                 if control.is_loop() { (1 << depth, depth + 1) } else { (0, depth) };
-            // The parameters of a fallback are its arguments.
+            // A fallback's parameters are the foreign function's arguments, so they vary as those
+            // do.
             let params = if control.is_loop() { own } else { mask };
             for block in &control.blocks {
                 self.write(sizes_of(&block.params), columns(&block.params), params);

@@ -1,4 +1,5 @@
-//! Facts about programs, kept in side tables: extents, ranges, reads and loop invariance.
+//! These analyses compute facts about programs and scalar code, and keep them in side tables: equal
+//! sizes, index ranges, access patterns, properties of operators, costs and loop invariance.
 
 mod counting;
 mod extents;
@@ -9,10 +10,10 @@ mod reads;
 mod work;
 
 pub use counting::Counting;
-pub use extents::{Extents, settle_extents};
+pub use extents::{Extents, analyse_extents};
 pub use invariance::LoopInvariance;
 pub use operators::{commutes, fieldwise};
 pub use ranges::is_in_bounds;
-pub(crate) use reads::survey;
+pub(crate) use reads::find_accesses;
 pub use reads::{Reach, Read, Stride, reads};
-pub(crate) use work::{own_work, work_of};
+pub(crate) use work::{region_cost, statement_cost};

@@ -1,9 +1,11 @@
-//! Recognises the operators that allow more freedom than associativity does.
+//! This module recognises commutative operators, whose operands a back end may reorder as well as
+//! regroup.
 
 use accel_ir::builder::{Builder, Copier, Plain};
 use accel_ir::{Binary, Op, Region, Values};
 
-/// The operation on each field, if each result is one commutative operation on its own two operands.
+/// The operation on each field, if the operator computes each field by one commutative operation on
+/// that field of its two operands.
 pub fn fieldwise(operator: &Region, values: &Values) -> Option<Vec<Binary>> {
     let (first, second) = operator.params.split_at(operator.yields.len());
     let field = |k: usize| {
@@ -17,9 +19,10 @@ pub fn fieldwise(operator: &Region, values: &Values) -> Option<Vec<Binary>> {
     (0..first.len()).map(field).collect()
 }
 
-/// Whether an operator is seen to give the same when its operands change places.
+/// Whether an operator provably gives the same result when its operands are swapped. The test is
+/// syntactic, so it misses some commutative operators.
 pub fn commutes(operator: &Region, values: &Values) -> bool {
-    // What it uses from outside becomes a parameter too.
+    // Values that the operator uses from enclosing regions become parameters too.
     let mut bound = operator.params.clone();
     operator.each_use(values, &mut |value| {
         bound.extend(
@@ -30,7 +33,7 @@ pub fn commutes(operator: &Region, values: &Values) -> bool {
     let mut from = Copier::new(values);
     from.bind(&bound, &all);
     let (first, second) = all[..operator.params.len()].split_at(operator.yields.len());
-    // The builder puts the operands of commutative operations in order, and shares equal values.
+    // The builder sorts commutative operands and applies CSE, so equal results are the same values.
     let [one, other] = [[first, second], [second, first]]
         .map(|args| from.region(&mut out, &mut Plain, operator, &args.concat()));
     one == other

@@ -1,4 +1,5 @@
-//! Proves that indices are in bounds, from the ranges of the axes.
+//! This module proves that indices are in bounds. It bounds the polynomial of an index over the
+//! ranges of the axes, and gives up unless the polynomial is linear in each.
 
 use accel_ir::poly::{Atom, Poly, SizeForms};
 use accel_ir::{SizeId, Value};
@@ -19,7 +20,7 @@ pub fn is_in_bounds(
     })
 }
 
-/// The least value of `form`, if it only rises or only falls along each axis.
+/// The least value of `form`, if it is monotonic along each axis.
 fn minimum(mut form: Poly, axes: &[(Value, SizeId)], extents: &Extents) -> Option<Poly> {
     for &(axis, extent) in axes {
         let (slope, at_first) = form.split(Atom::Value(axis))?;

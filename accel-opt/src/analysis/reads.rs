@@ -1,4 +1,5 @@
-//! The analysis of reads: how the address of each moves with each axis of the space around it.
+//! This module analyses access patterns: how the address of each read or store changes along each
+//! axis of the enclosing index space.
 
 use std::fmt;
 
@@ -19,7 +20,7 @@ pub enum Stride {
     Irregular,
 }
 
-/// Which elements of its array a read meets, over the whole space.
+/// Which elements of its array a read touches, over the whole index space.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
     /// Each point reads its own index in an array of the same shape, unconditionally.
@@ -30,36 +31,37 @@ pub enum Reach {
     Repeated,
 }
 
-/// One read of one column.
+/// One access to one column. Only [`find_accesses`] returns stores as well as reads.
 #[derive(Debug, Clone)]
 pub struct Read {
     /// The column.
     pub array: ArrayId,
-    /// Equal for the reads that stand in one region and have one index.
+    /// A number shared by the accesses that are in the same region and have the same index.
     pub group: usize,
-    /// How many branches and sequential loops it stands in.
+    /// How many branches and sequential loops enclose the access.
     pub nesting: usize,
-    /// For each axis of the space.
+    /// The stride along each axis of the space.
     pub strides: Vec<Stride>,
-    /// What it meets.
+    /// Which elements the access touches.
     pub reach: Reach,
-    /// The value that it defines, unless it is a store.
+    /// The value that a read defines, or `None` for a store.
     pub value: Option<Value>,
-    /// Its position in row-major order, if that has a form.
+    /// The element's position in row-major order, if that is a polynomial.
     pub address: Option<Poly>,
-    /// How much that grows with a step along each axis, where that is always the same.
+    /// For each axis, how much the address grows with one step, if that is the same at every step.
     pub slopes: Vec<Option<Poly>>,
 }
 
-/// Classes the reads of `code`, in which the values `axes` range over `space`.
+/// Classifies the reads of `code`, in which the values `axes` range over `space`.
 pub fn reads(code: &Code, axes: &[Value], space: &[SizeId], signature: &Signature) -> Vec<Read> {
-    let mut found = survey(code, axes, space, &|a| &signature.arrays[a].shape, Forms::default());
+    let mut found =
+        find_accesses(code, axes, space, &|a| &signature.arrays[a].shape, Forms::default());
     found.retain(|read| read.value.is_some());
     found
 }
 
-/// The same for stores too, with indices in the given `forms`.
-pub fn survey<'a>(
+/// Classifies both the reads and the stores of `code`, using `forms` to analyse their indices.
+pub fn find_accesses<'a>(
     code: &'a Code,
     axes: &'a [Value],
     space: &'a [SizeId],
@@ -69,13 +71,23 @@ pub fn survey<'a>(
     let mut varies = IdVec::filled(code.values.len(), 0);
     axes.iter().enumerate().for_each(|(k, &axis)| varies[axis] = 1 << k);
     let (groups, found) = Default::default();
-    let mut survey =
-        Survey { code, axes, space, shape_of, varies, forms, regions: 0, loops: 0, groups, found };
-    survey.region(&code.body, 0);
-    survey.found
+    let mut finder = AccessFinder {
+        code,
+        axes,
+        space,
+        shape_of,
+        varies,
+        forms,
+        regions: 0,
+        loops: 0,
+        groups,
+        found,
+    };
+    finder.region(&code.body, 0);
+    finder.found
 }
 
-struct Survey<'a> {
+struct AccessFinder<'a> {
     code: &'a Code,
     axes: &'a [Value],
     space: &'a [SizeId],
@@ -84,13 +96,13 @@ struct Survey<'a> {
     varies: IdVec<Value, u32>,
     forms: Forms<'a>,
     regions: usize,
-    /// How many sequential loops stand around the region at hand.
+    /// How many sequential loops enclose the current region.
     loops: usize,
     groups: FxHashMap<(usize, &'a Args), usize>,
     found: Vec<Read>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> AccessFinder<'a> {
     fn region(&mut self, region: &'a Region, nesting: usize) {
         self.regions += 1;
         let (number, values) = (self.regions, &self.code.values);
@@ -148,8 +160,8 @@ impl<'a> Survey<'a> {
     fn slope(&self, address: &Poly, k: usize) -> Option<Poly> {
         let (slope, rest) = address.split(Atom::Value(self.axes[k]))?;
         let varies = |atom: Atom| matches!(atom, Atom::Value(v) if self.varies[v] >> k & 1 == 1);
-        let is_steady = !slope.atoms().chain(rest.atoms()).any(varies);
-        is_steady.then_some(slope)
+        let is_constant = !slope.atoms().chain(rest.atoms()).any(varies);
+        is_constant.then_some(slope)
     }
 }
 

@@ -1,25 +1,26 @@
-//! Estimates how many simple instructions some scalar code takes.
+//! This module estimates how many simple instructions some scalar code executes.
 
 use accel_ir::{Binary, Op, Region, Stmt, Type, Unary, Values};
 
-/// A sequential loop, whose rounds are unknown. It is never worth repeating.
-const LOOP_WORK: u64 = 1 << 12;
+/// The cost of a sequential loop, whose trip count is unknown. It is so high that a loop is never
+/// recomputed.
+const LOOP_COST: u64 = 1 << 12;
 
-/// The instructions of some code, apart from its loads.
-pub fn work_of(region: &Region, values: &Values) -> u64 {
+/// The estimated instructions of a region, not counting its loads.
+pub fn region_cost(region: &Region, values: &Values) -> u64 {
     let mut total = 0;
-    region.each_stmt(&mut |stmt, _| total += own_work(stmt, values));
+    region.each_stmt(&mut |stmt, _| total += statement_cost(stmt, values));
     total
 }
 
-/// Those of one statement, without its regions.
-pub fn own_work(stmt: &Stmt, values: &Values) -> u64 {
+/// The estimated instructions of one statement, not counting its nested regions.
+pub fn statement_cost(stmt: &Stmt, values: &Values) -> u64 {
     let defs = stmt.results().iter().map(|&value| &values[value]);
-    let repetition = if matches!(stmt, Stmt::While(_)) { LOOP_WORK } else { 0 };
-    defs.map(|def| work(def.op, def.ty)).sum::<u64>() + repetition
+    let repetition = if matches!(stmt, Stmt::While(_)) { LOOP_COST } else { 0 };
+    defs.map(|def| op_cost(def.op, def.ty)).sum::<u64>() + repetition
 }
 
-fn work(op: Op, ty: Type) -> u64 {
+fn op_cost(op: Op, ty: Type) -> u64 {
     let base = match op {
         Op::Read(_) | Op::Fail(_) => 0,
         Op::Unary(op) if op.is_approximate() => 16,

@@ -1,30 +1,32 @@
-//! The cost model: whether computing an element again is cheaper than storing and loading it.
+//! This module is the cost model of fusion. It decides whether recomputing an element is cheaper
+//! than storing and loading it.
 //!
-//! The unit is one simple instruction of one thread. Extents are unknown here, so costs are per
-//! element.
+//! The unit of cost is one simple instruction of one thread. Extents are unknown here, so costs are
+//! per element.
 
 use accel_ir::{ArrayId, ArrayOp, Instr, Kind, Op, Signature, Work, columns_of};
 use rustc_hash::FxHashSet;
 
 use super::Unit;
-use crate::analysis::{self, Reach, Read, own_work};
+use crate::analysis::{self, Reach, Read, statement_cost};
 
 /// A GPU runs about this many instructions in the time that it moves one byte.
 pub(super) const WORK_PER_BYTE: u64 = 10;
-/// Issuing a load, apart from the bytes that it moves.
+/// The cost of issuing a load, apart from the bytes that it moves.
 const LOAD_WORK: u64 = 2;
-/// Work so slight that it is repeated however often the element is read.
-const SLIGHT_WORK: u64 = 16;
+/// An element that takes at most this much work is recomputed however often it is read.
+const TRIVIAL_WORK: u64 = 16;
 /// A view is inlined at up to this many places. The bound keeps code from doubling at each step.
 const MAX_VIEW_COPIES: u64 = 16;
 
 /// What fusion must know of a target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CostModel {
-    /// Whether arithmetic is so costly beside memory traffic that only slight work is ever repeated.
+    /// Whether arithmetic is so costly relative to memory traffic that only trivial work is ever
+    /// recomputed.
     pub has_costly_arithmetic: bool,
-    /// The points that share their neighbours in a stencil, along the last axes, last first. The
-    /// work that a fused stencil repeats is judged for a tile of this shape.
+    /// The shape of the tile within which a stencil's points share their neighbours, last axis
+    /// first. The redundant work of a fused stencil is estimated for a tile of this shape.
     pub stencil_tile: [u64; 3],
 }
 
@@ -32,67 +34,68 @@ pub struct CostModel {
 #[derive(Debug, Clone, Copy, Default)]
 struct Cost {
     work: u64,
-    /// Moved from memory.
+    /// The bytes moved from memory, not counting reads that many elements share.
     bytes: u64,
-    /// The same, counting what neighbours or other elements read too.
+    /// The bytes loaded, including reads that neighbours or other elements share.
     loaded: u64,
 }
 
 /// What fusion needs to know of one array operation.
 #[derive(Debug)]
 pub(super) struct Profile {
-    /// The reads of its element, then those of its other functions.
+    /// The reads of the element function, then those of the other functions.
     pub reads: Vec<Read>,
-    /// The number of statements in its functions.
+    /// The number of statements in the operation's functions.
     pub statement_count: usize,
-    /// Whether it is a generate that nothing forces into memory.
+    /// Whether the operation is a generate that nothing forces into memory.
     pub is_optional: bool,
     cost: Cost,
     /// The size of one element.
     bytes: u64,
-    /// Whether it only moves elements about.
+    /// Whether the operation only rearranges elements, without computing any.
     is_view: bool,
 }
 
 /// How an array would be evaluated if it were inlined.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Demand {
-    /// At how many places.
+    /// The number of places that would hold a copy of its code.
     pub copies: u64,
-    /// In how many loops.
+    /// The number of loops that those places are in.
     pub loops: u64,
-    /// Whether one of the places reads elements many times.
+    /// Whether any of the places reads elements many times.
     pub repeated: bool,
-    /// Whether one of them varies with a loop over arrays that it does not vary with.
-    pub every_round: bool,
+    /// Whether the array is invariant in a loop over arrays that one of the places varies with, so
+    /// that inlining would recompute it in every iteration.
+    pub every_iteration: bool,
 }
 
 impl Profile {
-    fn is_slight(&self) -> bool {
-        self.cost.work <= SLIGHT_WORK && self.cost.bytes <= 2 * self.bytes
+    fn is_trivial(&self) -> bool {
+        self.cost.work <= TRIVIAL_WORK && self.cost.bytes <= 2 * self.bytes
     }
 
     /// Whether inlining costs no more than storing.
     pub fn prefers_inlining(&self, demand: Demand, model: CostModel) -> bool {
-        let Demand { copies, loops, repeated, every_round } = demand;
+        let Demand { copies, loops, repeated, every_iteration } = demand;
         if self.is_view && copies <= MAX_VIEW_COPIES {
             return true;
         }
-        if repeated || every_round {
-            // Once it is stored, each round loads only the element.
-            return self.is_slight() && (!every_round || self.cost.loaded <= self.bytes);
+        if repeated || every_iteration {
+            // If the array is stored, each iteration loads only the element itself.
+            return self.is_trivial() && (!every_iteration || self.cost.loaded <= self.bytes);
         }
-        if model.has_costly_arithmetic && copies > 1 && self.cost.work > SLIGHT_WORK {
+        if model.has_costly_arithmetic && copies > 1 && self.cost.work > TRIVIAL_WORK {
             return false;
         }
         // Copies in one loop share their loads through the cache; separate loops do not.
         let traffic = self.cost.bytes.saturating_mul(WORK_PER_BYTE * (loops - 1));
-        let again = self.cost.work.saturating_mul(copies - 1).saturating_add(traffic);
-        again <= (1 + loops) * self.bytes * WORK_PER_BYTE + copies * LOAD_WORK
+        let recomputation = self.cost.work.saturating_mul(copies - 1).saturating_add(traffic);
+        recomputation <= (1 + loops) * self.bytes * WORK_PER_BYTE + copies * LOAD_WORK
     }
 }
 
-/// Profiles each array operation.
+/// Profiles each instruction of a block. Those that are not array operations get `None`.
 pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
     let stored =
         |instr: &Instr| if let Instr::Work(op) = instr { op.defaults() } else { instr.uses() };
@@ -109,8 +112,9 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
         let reads = all_reads(op, unit.signature);
         let is_argument = |array| unit.is_argument(array);
         let (mut cost, mut statement_count) = (Cost::default(), 0);
-        op.element
-            .each_varying(is_argument, |stmt| cost.work += own_work(stmt, &op.element.values));
+        op.element.each_varying(is_argument, |stmt| {
+            cost.work += statement_cost(stmt, &op.element.values)
+        });
         op.codes().for_each(|code| code.each_varying(is_argument, |_| statement_count += 1));
         let mut counted = FxHashSet::default();
         for read in reads.iter().filter(|read| !is_argument(read.array)) {
@@ -118,7 +122,7 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
             let producer = unit.producers.get(&read.array).copied();
             let inlined = producer
                 .and_then(|at| profiles[at].as_ref())
-                .filter(|source| source.is_optional && (once || source.is_slight()));
+                .filter(|source| source.is_optional && (once || source.is_trivial()));
             let extra = match inlined {
                 Some(source) if counted.insert((producer, read.group)) => source.cost,
                 Some(_) => continue,
@@ -148,7 +152,8 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
 }
 
 fn all_reads(op: &ArrayOp, signature: &Signature) -> Vec<Read> {
-    // Segments share their elements out, and no index of theirs is that of another operation.
+    // Segments partition their elements, so only the inner axis counts. The empty space keeps any
+    // read from being classed as `Reach::Same`: no other operation shares this index.
     let (skipped, space) =
         if op.kind.offsets().is_some() { (1, &[][..]) } else { (0, &op.space[..]) };
     let axes = &op.element.body.params[skipped..];

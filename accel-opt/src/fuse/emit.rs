@@ -1,4 +1,8 @@
-//! Writes the code of each pass, following a [`Placement`].
+//! This module emits the code of each kernel, following a [`Placement`].
+//!
+//! It copies the element functions of a loop's members into one builder, and replaces each read of
+//! an inlined array by the code that computes the element. The builder's CSE and hoisting then
+//! apply across operations.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -22,7 +26,7 @@ pub(super) fn steps(unit: &Unit<'_>, placement: &Placement) -> Vec<Step> {
     roots.sort_by_key(|nest| Reverse(nest.level));
     let mut fixed = placement.fixed.iter().peekable();
 
-    // Backwards, so that a column is stored only if a later step really loads it.
+    // Go backwards, so that a column is stored only if a later step really loads it.
     let mut steps = Vec::new();
     loop {
         let level = roots.last().map_or(usize::MAX, |nest| nest.level);
@@ -30,8 +34,9 @@ pub(super) fn steps(unit: &Unit<'_>, placement: &Placement) -> Vec<Step> {
             Some(unit.fixed(at))
         } else if let Some(root) = roots.pop() {
             let form = Form::Plain;
-            let fuser = Fuser { unit, placement, needed: &needed, form, kernel: Draft::default() };
-            fuser.with_wide_sum(root).map(|kernel| Instr::Work(Box::new(kernel)))
+            let emitter =
+                Emitter { unit, placement, needed: &needed, form, kernel: Draft::default() };
+            emitter.with_wide_sum(root).map(|kernel| Instr::Work(Box::new(kernel)))
         } else {
             steps.reverse();
             return steps;
@@ -41,7 +46,8 @@ pub(super) fn steps(unit: &Unit<'_>, placement: &Placement) -> Vec<Step> {
     }
 }
 
-struct Fuser<'a> {
+/// Emits one kernel.
+struct Emitter<'a> {
     unit: &'a Unit<'a>,
     placement: &'a Placement,
     needed: &'a FxHashSet<ArrayId>,
@@ -49,42 +55,44 @@ struct Fuser<'a> {
     kernel: Draft,
 }
 
-/// What a pass does with the entries of its scatter.
+/// What a kernel does with the entries of its scatter.
 #[derive(Clone, Copy)]
 enum Form<'a> {
-    /// What the program says.
+    /// The kernel scatters them as the program says.
     Plain,
-    /// It adds them to accumulators.
+    /// The kernel adds them to wide accumulators.
     Wide(&'a Accumulators),
-    /// It converts the elements that they go to, and does nothing else.
+    /// The kernel only converts the target's elements that they go to.
     Converts(&'a Accumulators, Conversion),
 }
 
-/// What is known of the pass being written.
+/// The state of the kernel that is being emitted.
 #[derive(Default)]
 struct Draft {
-    /// The elements that were computed or loaded.
+    /// The elements that have been computed or loaded, by column and index.
     known: FxHashMap<(ArrayId, Args), Value>,
+    /// The positions of the operations whose code has been emitted.
     evaluated: Vec<usize>,
-    /// The columns that it defines, each with its default.
+    /// The columns that the kernel defines, each with its default.
     writes: Vec<(ArrayId, Option<ArrayId>)>,
     sweep: Option<Sweep>,
 }
 
-/// The second region of a scan, while it is being written.
+/// The sweep of a scan, while it is being emitted.
 struct Sweep {
     depth: usize,
     index: Args,
-    /// The elements that the first region has at its own index.
+    /// The elements that the scan's body already has at the point's own index.
     offered: FxHashMap<ArrayId, Value>,
-    /// Those of them that the second turned out to need.
+    /// The offered elements that the sweep has used, and which must therefore be carried to it.
     carried: Vec<Value>,
 }
 
-/// Operations whose elements are combined together, each with its fields in the joint element.
+/// Operations that are folded or scanned together, each with the range of its fields in the
+/// combined element.
 type Siblings = Vec<(usize, Range<usize>)>;
 
-impl Rules for Fuser<'_> {
+impl Rules for Emitter<'_> {
     fn value(&mut self, out: &mut Builder, def: Def) -> Value {
         let Op::Read(array) = def.op else { return out.push(def) };
         let key = (array, def.args.clone());
@@ -114,19 +122,20 @@ impl Rules for Fuser<'_> {
     }
 }
 
-impl Fuser<'_> {
-    /// The pass of a loop, with its wide form if it has a scatter that may need one.
+impl Emitter<'_> {
+    /// Emits the kernel of a loop nest, with a wide form if it has a scatter that may need one.
     fn with_wide_sum(self, root: &Nest) -> Option<Kernel> {
-        let Fuser { unit, placement, needed, .. } = self;
+        let Emitter { unit, placement, needed, .. } = self;
         let mut kernel = self.kernel(root)?;
         for op in root.members.iter().map(|member| unit.op(member.at)) {
             if let Some(sums) = unit.accumulators.get(&op.results[0])
                 && let Kind::Scatter(target) = &op.kind
             {
                 let write = |form, needed: &FxHashSet<ArrayId>| {
-                    Fuser { unit, placement, needed, form, kernel: Draft::default() }.kernel(root)
+                    Emitter { unit, placement, needed, form, kernel: Draft::default() }.kernel(root)
                 };
-                let convert = |way| write(Form::Converts(sums, way), &FxHashSet::default());
+                let convert =
+                    |conversion| write(Form::Converts(sums, conversion), &FxHashSet::default());
                 let sparse = [convert(Conversion::Fill)?, convert(Conversion::Round)?];
                 let scatter = write(Form::Wide(sums), needed)?;
                 kernel.wide = Some(Box::new(sums.wide_sum(unit, (op, target), scatter, sparse)));
@@ -135,7 +144,7 @@ impl Fuser<'_> {
         Some(kernel)
     }
 
-    /// Gives `None` if the pass turned out to have nothing to do.
+    /// Emits the kernel of a loop nest, or returns `None` if it would write nothing.
     fn kernel(mut self, root: &Nest) -> Option<Kernel> {
         let (mut out, _) = Builder::new(&[]);
         let index = open_loop(&mut out, &root.space, &[]);
@@ -181,15 +190,15 @@ impl Fuser<'_> {
         })
     }
 
-    /// The loop that folds or scans, and after it the seeds.
+    /// Emits the inner loop, which folds or scans, and then the code that applies the seeds.
     fn inner_loop(&mut self, out: &mut Builder, nest: &Nest, row: &[Value]) {
         let is_scan = matches!(nest.role, Role::Scan { .. });
         let (index, _) = open_inner(out, nest, row, &[]);
         let (yields, siblings) = self.members(out, nest, &index, |is_early| is_early || !is_scan);
-        let at_hand = |(key, &value): (&(ArrayId, Args), _)| {
+        let available = |(key, &value): (&(ArrayId, Args), _)| {
             (is_scan && key.1[..] == index && out.is_visible(value)).then_some((key.0, value))
         };
-        let offered = self.kernel.known.iter().filter_map(at_hand).collect();
+        let offered = self.kernel.known.iter().filter_map(available).collect();
         let types = out.types(&yields);
         let mut body = out.close(yields);
         let operator = self.operator(out, &siblings, &types);
@@ -232,7 +241,7 @@ impl Fuser<'_> {
         }
     }
 
-    /// One operator that applies each of theirs to its own fields.
+    /// Emits one operator that applies each sibling's operator to that sibling's fields.
     fn operator(&mut self, out: &mut Builder, siblings: &Siblings, types: &[Type]) -> Region {
         let params = out.open(Runs::Repeatedly, &types.repeat(2));
         let (left, right) = params.split_at(types.len());
@@ -244,6 +253,7 @@ impl Fuser<'_> {
         out.close(combined)
     }
 
+    /// Combines a fold's seed with the `folded` total of a row. An empty row gives the seed alone.
     fn seeded(
         &mut self,
         out: &mut Builder,
@@ -264,8 +274,8 @@ impl Fuser<'_> {
         })
     }
 
-    /// Evaluates the members of a loop that are `wanted`, given whether they are early. Gives the
-    /// elements on which the threads cooperate.
+    /// Emits the members of a loop for which `wanted(member.is_early)` holds. Returns the combined
+    /// element that the threads fold, scan or scatter, and the operations that contribute to it.
     fn members(
         &mut self,
         out: &mut Builder,
@@ -273,7 +283,7 @@ impl Fuser<'_> {
         index: &[Value],
         wanted: impl Fn(bool) -> bool,
     ) -> (Vec<Value>, Siblings) {
-        let (mut fusion, mut siblings) = (Vec::new(), Siblings::new());
+        let (mut combined, mut siblings) = (Vec::new(), Siblings::new());
         for member in nest.members.iter().rev().filter(|member| wanted(member.is_early)) {
             let (op, values) = (self.unit.op(member.at), self.element(out, member.at, index));
             match &op.kind {
@@ -281,15 +291,16 @@ impl Fuser<'_> {
                 Kind::Scatter(scatter) => self.scatter(out, (op, scatter), &values),
                 Kind::Fold(_) | Kind::Scan(_) => {}
             }
-            if Role::of(op) != Role::Nothing {
-                siblings.push((member.at, fusion.len()..fusion.len() + values.len()));
-                fusion.extend(values);
+            if Role::of(op) != Role::Map {
+                siblings.push((member.at, combined.len()..combined.len() + values.len()));
+                combined.extend(values);
             }
         }
-        (fusion, siblings)
+        (combined, siblings)
     }
 
-    /// Defines the results of a scatter. One with no operator is also done here, by stores.
+    /// Defines the results of a scatter. A scatter without an operator is also carried out here, by
+    /// plain stores.
     fn scatter(&mut self, out: &mut Builder, both: (&ArrayOp, &Scatter), entry: &[Value]) {
         let ((ArrayOp { results, .. }, scatter), writes) = (both, &mut self.kernel.writes);
         let (index, values) = entry[1..].split_at(scatter.shape.len());
@@ -355,7 +366,7 @@ fn open_loop(out: &mut Builder, space: &[SizeId], extra: &[Type]) -> Vec<Value> 
     out.open(runs, &[&vec![Type::I64; space.len()], extra].concat())
 }
 
-/// Opens a region of an inner loop. Gives the whole index of its point, and the extra parameters.
+/// Opens a region of an inner loop. Returns the full index of its point, and the extra parameters.
 fn open_inner(
     out: &mut Builder,
     nest: &Nest,

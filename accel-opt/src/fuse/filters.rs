@@ -1,7 +1,9 @@
-//! Fuses a filter into the folds and scatters that are its only users.
+//! This pass fuses a filter into the folds and scatters that are its only consumers.
 //!
-//! Those then run over the filter's source, with its test as a guard, and nothing is packed. Maps
-//! may stand between, as long as no operation uses an element's position in the filtered vector.
+//! Those consumers then run over the filter's source with its predicate as a guard, so no stream
+//! compaction is needed. Maps may lie between the filter and its consumers, as long as no operation
+//! uses an element's position in the filtered vector. The program must be simplified, so that equal
+//! sizes have one name.
 
 use accel_ir::builder::{Builder, Plain, Rules, inline};
 use accel_ir::{
@@ -12,22 +14,22 @@ use accel_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::fieldwise;
-use crate::simplify::sweep_columns;
+use crate::simplify::remove_dead_columns;
 
-/// A filter with more users than this is packed.
+/// A filter with more users than this is compacted rather than fused.
 const MAX_USERS: usize = 64;
 
 pub fn fuse_filters(mut program: Program) -> Program {
     let outputs = program.signature.outputs.clone();
     if block(&mut program.body, &outputs, &mut program.signature) {
-        sweep_columns(&mut program);
+        remove_dead_columns(&mut program);
         drop_lengths(&mut program.body, &outputs);
-        sweep_columns(&mut program);
+        remove_dead_columns(&mut program);
     }
     program
 }
 
-/// Rewrites the users of each filter that allows it, and says whether any did.
+/// Rewrites the consumers of each filter that can be fused, and returns whether there was any.
 fn block(body: &mut Vec<Instr>, yields: &[Port], signature: &mut Signature) -> bool {
     let mut has_changed = false;
     for instr in body.iter_mut() {
@@ -50,12 +52,13 @@ fn block(body: &mut Vec<Instr>, yields: &[Port], signature: &mut Signature) -> b
     let mut replacements = FxHashMap::default();
     for instr in body.iter() {
         let Instr::Trim(trim) = instr else { continue };
-        let packer = trim.sources.first().and_then(|source| work(body, *producers.get(source)?));
+        let compaction =
+            trim.sources.first().and_then(|source| work(body, *producers.get(source)?));
         let is_filter = |op: &&ArrayOp| matches!(&op.kind, Kind::Scatter(scatter) if scatter.packs);
-        let Some(packer) = packer.filter(is_filter) else { continue };
-        if let Some(sieve) = FilterFusion::find(body, trim, packer, &users, &producers) {
-            for &(at, sink) in &sieve.sinks {
-                replacements.insert(at, sieve.guarded(sink, signature));
+        let Some(compaction) = compaction.filter(is_filter) else { continue };
+        if let Some(filter) = FilterFusion::find(body, trim, compaction, &users, &producers) {
+            for &(at, sink) in &filter.sinks {
+                replacements.insert(at, filter.guarded(sink, signature));
             }
         }
     }
@@ -73,13 +76,14 @@ fn work(body: &[Instr], at: usize) -> Option<&ArrayOp> {
     if let Instr::Work(op) = body.get(at)? { Some(op) } else { None }
 }
 
-/// A filter, and all that uses its elements.
+/// A filter, and all the operations that use its elements.
 struct FilterFusion<'a> {
     trim: &'a Trim,
-    packer: &'a ArrayOp,
-    /// In program order.
+    /// The scatter that would compact the selected elements.
+    compaction: &'a ArrayOp,
+    /// The maps between the filter and its sinks, in program order.
     maps: Vec<&'a ArrayOp>,
-    /// With their positions.
+    /// The folds and scatters that consume the elements, with their positions in the block.
     sinks: Vec<(usize, &'a ArrayOp)>,
 }
 
@@ -87,61 +91,64 @@ impl<'a> FilterFusion<'a> {
     fn find(
         body: &'a [Instr],
         trim: &'a Trim,
-        packer: &'a ArrayOp,
+        compaction: &'a ArrayOp,
         users: &FxHashMap<ArrayId, Vec<usize>>,
         producers: &FxHashMap<ArrayId, usize>,
     ) -> Option<FilterFusion<'a>> {
-        let mut sieve = FilterFusion { trim, packer, maps: Vec::new(), sinks: Vec::new() };
-        let mut packed: FxHashSet<ArrayId> = trim.result.columns.iter().copied().collect();
+        let mut filter = FilterFusion { trim, compaction, maps: Vec::new(), sinks: Vec::new() };
+        let mut filtered: FxHashSet<ArrayId> = trim.result.columns.iter().copied().collect();
         let users_of = |arrays: &[ArrayId]| -> Vec<usize> {
             arrays.iter().filter_map(|array| users.get(array)).flatten().copied().collect()
         };
         let mut pending = std::collections::BTreeSet::from_iter(users_of(&trim.result.columns));
         while let Some(at) = pending.pop_first() {
             let op = work(body, at).filter(|op| op.space == trim.result.shape)?;
-            // An array of one value is as good as a map.
+            // An array that is filled with one value can be treated as a map of the filtered
+            // vector.
             for fill in
                 op.element.reads().iter().filter_map(|array| work(body, *producers.get(array)?))
             {
                 let is_fill =
                     fill.kind == Kind::Generate { barrier: false } && fill.space == op.space;
                 if is_fill
-                    && !packed.contains(&fill.results[0])
+                    && !filtered.contains(&fill.results[0])
                     && is_pointwise(&fill.element, &FxHashSet::default())
                 {
-                    packed.extend(&fill.results);
-                    sieve.maps.push(fill);
+                    filtered.extend(&fill.results);
+                    filter.maps.push(fill);
                 }
             }
             let others = op.kind.codes().into_iter().flat_map(Code::reads).chain(op.defaults());
-            let is_plain = is_pointwise(&op.element, &packed)
-                && !others.into_iter().any(|array| packed.contains(&array));
+            let is_plain = is_pointwise(&op.element, &filtered)
+                && !others.into_iter().any(|array| filtered.contains(&array));
             match &op.kind {
-                _ if !is_plain || sieve.maps.len() + sieve.sinks.len() >= MAX_USERS => return None,
-                Kind::Generate { barrier: false } => {
-                    packed.extend(&op.results);
-                    pending.extend(users_of(&op.results));
-                    sieve.maps.push(op);
+                _ if !is_plain || filter.maps.len() + filter.sinks.len() >= MAX_USERS => {
+                    return None;
                 }
-                Kind::Fold(_) => sieve.sinks.push((at, op)),
-                Kind::Scatter(scatter) if !scatter.packs => sieve.sinks.push((at, op)),
+                Kind::Generate { barrier: false } => {
+                    filtered.extend(&op.results);
+                    pending.extend(users_of(&op.results));
+                    filter.maps.push(op);
+                }
+                Kind::Fold(_) => filter.sinks.push((at, op)),
+                Kind::Scatter(scatter) if !scatter.packs => filter.sinks.push((at, op)),
                 _ => return None,
             }
         }
-        Some(sieve)
+        Some(filter)
     }
 
-    /// The element of `sink` at a point of the source: what `kept` makes of it if the filter keeps
-    /// that point, and else what `dropped` gives.
+    /// Builds the element function of `sink` over the filter's source. Where the predicate holds,
+    /// it yields `kept` of the sink's element, and elsewhere it yields `dropped`.
     fn element(
         &self,
         sink: &ArrayOp,
         kept: impl Fn(&mut Builder, Vec<Value>) -> Vec<Value>,
         dropped: impl Fn(&mut Builder) -> Vec<Value>,
     ) -> Code {
-        let (mut out, index) = Builder::new(&vec![Type::I64; self.packer.space.len()]);
-        let entry = inline(&mut out, &mut Plain, &self.packer.element, &index);
-        let values = self.packer.results.iter().zip(self.packer.kind.value(&entry));
+        let (mut out, index) = Builder::new(&vec![Type::I64; self.compaction.space.len()]);
+        let entry = inline(&mut out, &mut Plain, &self.compaction.element, &index);
+        let values = self.compaction.results.iter().zip(self.compaction.kind.value(&entry));
         let values: FxHashMap<_, _> = values.collect();
         let yields = out.choose(entry[0], |out, which| {
             if which == 1 {
@@ -149,7 +156,7 @@ impl<'a> FilterFusion<'a> {
             }
             let columns = self.trim.result.columns.iter().zip(&self.trim.sources);
             let mut known =
-                Known(columns.map(|(&column, source)| (column, *values[source])).collect());
+                Substitution(columns.map(|(&column, source)| (column, *values[source])).collect());
             let unused = [out.constant(Type::I64, 0)];
             for map in &self.maps {
                 let values = inline(out, &mut known, &map.element, &unused);
@@ -164,7 +171,7 @@ impl<'a> FilterFusion<'a> {
     /// The operations that take the place of `sink`.
     fn guarded(&self, sink: &ArrayOp, signature: &mut Signature) -> Vec<ArrayOp> {
         let (space, types) =
-            (self.packer.space.clone(), sink.element.types(&sink.element.body.yields));
+            (self.compaction.space.clone(), sink.element.types(&sink.element.body.yields));
         let padded = |bits: Vec<u64>| {
             let padding = |out: &mut Builder| {
                 types.iter().zip(&bits).map(|(&ty, &bits)| out.constant(ty, bits)).collect()
@@ -172,7 +179,7 @@ impl<'a> FilterFusion<'a> {
             let element = self.element(sink, |_, values| values, padding);
             vec![ArrayOp { space: space.clone(), element, ..sink.clone() }]
         };
-        // An entry of zeros is not wanted.
+        // A scatter entry of zeros has a false flag, so it writes nothing.
         let Kind::Fold(fold) = &sink.kind else { return padded(vec![0; types.len()]) };
         let ops = fieldwise(&fold.operator.body, &fold.operator.values);
         let identities =
@@ -181,7 +188,8 @@ impl<'a> FilterFusion<'a> {
             return padded(bits);
         }
 
-        // Each element gets a first field that says whether it is there.
+        // No identity is known to pad with, so each element gets a leading flag that says whether
+        // it is present.
         let fields = [&[Type::Bool], &types[..]].concat();
         let present =
             |out: &mut Builder, values| [vec![out.constant(Type::Bool, 1)], values].concat();
@@ -216,7 +224,7 @@ impl<'a> FilterFusion<'a> {
     }
 }
 
-/// Combines two elements whose first fields say whether they are there.
+/// Combines two optional elements, whose first fields say whether they are present.
 fn combine_present(out: &mut Builder, operator: &Code, a: &[Value], b: &[Value]) -> Vec<Value> {
     let [both, either] = [Binary::And, Binary::Or].map(|op| out.binary(op, a[0], b[0]));
     let values = out.choose(both, |out, which| match which {
@@ -226,13 +234,14 @@ fn combine_present(out: &mut Builder, operator: &Code, a: &[Value], b: &[Value])
     [vec![either], values].concat()
 }
 
-/// Whether `code` uses its index just to read the `packed` columns, and reads them nowhere else.
-fn is_pointwise(code: &Code, packed: &FxHashSet<ArrayId>) -> bool {
+/// Whether `code` uses its index only to read the `filtered` columns, and reads them at no other
+/// index.
+fn is_pointwise(code: &Code, filtered: &FxHashSet<ArrayId>) -> bool {
     let (index, mut reads, mut uses, mut is_own) = (&code.body.params[..], 0, 0, true);
     code.body.each_stmt(&mut |stmt, _| {
         if let Stmt::Let(value) = stmt
             && let Def { op: Op::Read(array), args, .. } = &code.values[*value]
-            && packed.contains(array)
+            && filtered.contains(array)
         {
             (reads, is_own) = (reads + 1, is_own && args[..] == *index);
         }
@@ -241,18 +250,18 @@ fn is_pointwise(code: &Code, packed: &FxHashSet<ArrayId>) -> bool {
     is_own && reads == uses
 }
 
-/// Replaces the reads of some columns.
-struct Known(FxHashMap<ArrayId, Value>);
+/// Replaces each read of some columns by a given value.
+struct Substitution(FxHashMap<ArrayId, Value>);
 
-impl Rules for Known {
+impl Rules for Substitution {
     fn value(&mut self, out: &mut Builder, def: Def) -> Value {
         let known = if let Op::Read(array) = def.op { self.0.get(&array) } else { None };
         known.copied().unwrap_or_else(|| out.push(def))
     }
 }
 
-/// Removes each trim that has no columns left. If its length is still needed, a fold counts it, and
-/// the host reads that after all the work that can do without it.
+/// Removes each trim that has no columns left. If the filtered length is still needed, a fold
+/// counts it, and the host reads the count after all the work that does not depend on it.
 fn drop_lengths(body: &mut Vec<Instr>, yields: &[Port]) {
     body.retain(
         |instr| !matches!(instr, Instr::Host(HostStmt::Require(check)) if always_holds(check)),
@@ -275,7 +284,8 @@ fn drop_lengths(body: &mut Vec<Instr>, yields: &[Port]) {
         });
     }
 
-    // A scan that only gives such a length becomes a fold, which goes just before the host reads it.
+    // A scan that now only computes such a length becomes a fold, placed just before the host reads
+    // it.
     let is_length = |trim: &Trim| trim.sources.is_empty();
     let lengths = body
         .iter()
@@ -310,7 +320,8 @@ fn drop_lengths(body: &mut Vec<Instr>, yields: &[Port]) {
                 false
             }
         };
-        // A fold with no seed gives padding if the filter keeps nothing, which a late check reports.
+        // A fold without a seed yields padding if the filter keeps nothing. A delayed check reports
+        // that case, so the fold's users must wait for the check.
         if let Instr::Work(op) = &instr
             && matches!(&op.kind, Kind::Fold(fold) if fold.seed.is_none())
             && delayed.iter().any(|instr| matches!(instr, Instr::Host(HostStmt::Require(_))))
@@ -320,7 +331,8 @@ fn drop_lengths(body: &mut Vec<Instr>, yields: &[Port]) {
         if is_late {
             late_sizes.extend(instr.new_sizes());
             late_arrays.extend(instr.results());
-            // Work may count on a check without naming the length, as when two sizes equal it.
+            // Work may rely on a check without naming the length, as when two other sizes both
+            // equal it.
             if let Instr::Host(HostStmt::Require(check)) = &instr {
                 late_sizes.extend(&check.operands);
             }
@@ -330,7 +342,7 @@ fn drop_lengths(body: &mut Vec<Instr>, yields: &[Port]) {
     body.append(&mut delayed);
 }
 
-/// Turns a scan into a fold, if nothing is `read` of it but its total.
+/// Turns a scan into a fold if only its total is in `read`, and returns whether it did.
 fn count_only(op: &mut ArrayOp, read: &FxHashSet<ArrayId>) -> bool {
     let Kind::Scan(scan) = &op.kind else { return false };
     let is_total = !op.results[1..].iter().any(|array| read.contains(array));

@@ -1,4 +1,7 @@
-//! Lets a map overwrite an array that it is the last to read.
+//! This pass lets a map overwrite an array that it is the last to read, which saves an allocation.
+//!
+//! The map must read the array only at each point's own index, and write a result of the same type
+//! and shape there.
 
 use accel_ir::{ArrayId, Instr, Op, Stmt, Work, columns_of};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -7,7 +10,8 @@ use super::Unit;
 use crate::analysis::{self, Reach};
 use crate::kernel::{Kernel, Purpose, Step};
 
-/// Only what a pass of the same block has stored is taken, since no caller can hold that.
+/// Makes the maps among `steps` work in place where they can. Only an array that a kernel of the
+/// same block stored is overwritten, since no caller can hold such an array.
 pub(super) fn overwrite(unit: &Unit<'_>, steps: &mut [Step]) {
     let kernels = steps.iter().filter(|step| matches!(step, Instr::Work(_)));
     let own: FxHashSet<ArrayId> = kernels.flat_map(Instr::results).collect();
@@ -22,36 +26,38 @@ pub(super) fn overwrite(unit: &Unit<'_>, steps: &mut [Step]) {
             && kernel.defaults().is_empty()
             && !dead.is_empty()
         {
-            take_over(unit, kernel, &dead);
+            reuse_buffers(unit, kernel, &dead);
         }
     }
 }
 
-fn take_over(unit: &Unit<'_>, kernel: &mut Kernel, dead: &[ArrayId]) {
+/// Gives the memory of each of the `dead` columns to a matching result of `kernel`, if it has one.
+fn reuse_buffers(unit: &Unit<'_>, kernel: &mut Kernel, dead: &[ArrayId]) {
     let Some(nest) = kernel.code.body.first_loop() else { return };
     let reads = analysis::reads(&kernel.code, &nest.body.params, &kernel.outer, unit.signature);
     let is_stored = |array| {
         let is_own = |stmt: &Stmt| matches!(stmt, Stmt::Store(s) if s.array == array && s.index[..] == nest.body.params);
         nest.body.stmts.iter().any(is_own)
     };
-    let mut heirs = FxHashMap::default();
+    let mut reused_by = FxHashMap::default();
     for &old in dead {
         let is_local = reads.iter().all(|read| read.array != old || read.reach == Reach::Same);
-        let heir = kernel.writes.iter_mut().find(|write| {
+        let result = kernel.writes.iter_mut().find(|write| {
             let is_alike = unit.signature.arrays[old] == unit.signature.arrays[write.array]
                 && unit.invariance.depth(old) == unit.invariance.depth(write.array);
             is_local && is_alike && write.default.is_none() && is_stored(write.array)
         });
-        if let Some(heir) = heir {
-            heir.default = Some(old);
-            heirs.insert(old, heir.array);
+        if let Some(result) = result {
+            result.default = Some(old);
+            reused_by.insert(old, result.array);
         }
     }
-    // Tiling puts every load before every store.
-    kernel.reads.retain(|read| !heirs.contains_key(&read.array));
+    // Reading the result in place of the old column is safe: tiling puts every load before every
+    // store.
+    kernel.reads.retain(|read| !reused_by.contains_key(&read.array));
     for def in kernel.code.values.items_mut() {
         if let Op::Read(array) = &mut def.op {
-            *array = heirs.get(array).copied().unwrap_or(*array);
+            *array = reused_by.get(array).copied().unwrap_or(*array);
         }
     }
 }

@@ -130,7 +130,7 @@ fn fusion(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) ->
         (Purpose::Map, _) if is_map && second.outer == first.outer && kept.is_empty() => {
             let work: u64 = parts(first)
                 .iter()
-                .map(|part| crate::analysis::work_of(&part.code.body, &part.code.values))
+                .map(|part| crate::analysis::region_cost(&part.code.body, &part.code.values))
                 .sum();
             let bytes = first.writes.iter().map(|write| write.ty.bytes() as u64).sum::<u64>();
             let again = work as f64 * (halo(unit, second) - 1.0);

@@ -1,10 +1,15 @@
-//! Fusion: from a simplified program to a plan of passes, each a tree of loops.
+//! This pass fuses the array operations of a simplified program into kernels, each a tree of loops.
 //!
-//! Three rules do all of it. `placement` decides, under the model in `cost`, which producers are
-//! **inlined** where they are read and which loops are **merged**; `emit` then writes each pass
-//! through a builder that **hoists** and shares what does not vary. Before them, `sieve` turns the
-//! filters that are only folded into guards. After them, `join` merges the passes for which that pays
-//! at some sizes only.
+//! It works on one block at a time, in these steps:
+//!
+//! 1. `placement` decides, under the model in `cost`, which producers are **inlined** where they
+//!    are read (vertical fusion) and which loops are **merged** (horizontal fusion).
+//! 2. `emit` writes each kernel through a builder, which **hoists** loop-invariant code and applies
+//!    CSE. `wide_sum` adds a second form to the scatters that add narrow floats.
+//! 3. `join` fuses the kernels for which that pays at some sizes only.
+//! 4. `in_place` lets maps overwrite dead arrays.
+//!
+//! Filter fusion, in `filters`, is a separate pass that runs first.
 
 mod cost;
 mod emit;
@@ -34,16 +39,16 @@ pub(crate) fn fuse(mut program: Program, model: CostModel) -> Plan {
     Plan { signature: program.signature, body }
 }
 
-/// The body of a program or of a block. Fusion stays within one.
+/// The body of a program or of a block. Fusion never crosses the boundary of a unit.
 struct Unit<'a> {
     signature: &'a Signature,
     invariance: &'a LoopInvariance,
     model: CostModel,
-    /// By the first result of each scatter that has any.
+    /// The wide accumulators of each scatter that has any, keyed by the scatter's first result.
     accumulators: &'a FxHashMap<ArrayId, Accumulators>,
     body: &'a [Instr],
     yields: &'a [Port],
-    /// For each column that one of its array operations defines, the position of that.
+    /// For each column that an array operation in `body` defines, the position of that operation.
     producers: FxHashMap<ArrayId, usize>,
 }
 
@@ -59,7 +64,8 @@ impl<'a> Unit<'a> {
         Unit { body, yields, producers, ..*self }
     }
 
-    /// Whether a column is a scalar from outside, as a promoted constant is.
+    /// Whether a column is a scalar from outside the unit, such as a constant that was promoted to
+    /// an argument.
     fn is_argument(&self, array: ArrayId) -> bool {
         self.signature.arrays[array].shape.is_empty() && !self.producers.contains_key(&array)
     }
@@ -77,7 +83,8 @@ impl<'a> Unit<'a> {
         }
     }
 
-    /// The step for an instruction that joins no loop.
+    /// The step for an instruction that is not an array operation. Nested blocks are fused
+    /// recursively.
     fn fixed(&self, at: usize) -> Step {
         let fuse = |Block { params, body, yields }: &Block| Block {
             params: params.clone(),

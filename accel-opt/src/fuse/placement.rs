@@ -1,10 +1,12 @@
-//! Decides where each array operation runs: inlined where it is read, or as a member of a loop.
+//! This module decides where each array operation runs: inlined where it is read, or as a member of
+//! a loop.
 //!
-//! The program is walked backwards, so every use of an array is known when its producer is met.
+//! The program is walked backwards, so every use of an array is known when its producer is reached.
 //! Each loop has a *level*, and higher levels run first. A producer shares the level of a consumer
-//! that reads it at the loop's own index, and otherwise lies above it. Operations of one level over
-//! one space are merged; since nothing else connects the loops of a level, no cycle can arise.
-//! Any other instruction runs before all levels that were used when it was met.
+//! that reads it at the loop's own index, and otherwise gets a higher level. Operations with the
+//! same level and index space are merged into one loop. No other dependence connects the loops of a
+//! level, so merging cannot create a cycle. An instruction that is not an array operation runs
+//! before all the levels that were in use when the walk reached it.
 
 use accel_ir::{ArrayId, ArrayOp, Instr, Kind, Shape, SizeId, Work};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,23 +15,26 @@ use super::Unit;
 use super::cost::{self, CostModel, Demand, Profile};
 use crate::analysis::Reach;
 
-/// A loop takes no more operations once it has this many statements: compile time grows faster
-/// than the code, and by then a pass is bound by model, not by memory.
+/// A loop takes no more operations once it has this many statements: compile time grows faster than
+/// the code, and by then a kernel is bound by arithmetic, not by memory.
 const MAX_STATEMENTS: usize = 1024;
-/// One function cannot be cut up however large it is, so it never fills a loop alone.
+/// The most statements that one operation counts for. A single function cannot be split however
+/// large it is, so it should not fill a loop alone.
 const MAX_CHARGE: usize = MAX_STATEMENTS / 2;
 /// A loop is also full once it folds or stores this many columns, which all need registers.
 const MAX_COLUMNS: usize = 16;
-/// How deep inlining at other indices than the loop's own may go. Emission recurses on it.
+/// The deepest chain of inlining at indices other than the loop's own. Emission recurses along such
+/// a chain.
 const MAX_DEPTH: usize = 64;
 
-/// What the threads of a loop cooperate on. They can do only one of these.
+/// The collective operation that the threads of a loop perform. A loop can have only one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Role {
     #[default]
-    Nothing,
+    Map,
     Fold,
-    /// Such a loop has just one member, since it meets only some points of its space.
+    /// A segmented fold. Its loop has just one member, since it visits only some points of its
+    /// space.
     Segments,
     Scan {
         reversed: bool,
@@ -44,7 +49,7 @@ impl Role {
             Kind::Fold(_) => Role::Fold,
             Kind::Scan(scan) => Role::Scan { reversed: scan.reversed },
             Kind::Scatter(scatter) if scatter.operator.is_some() => Role::Scatter,
-            Kind::Generate { .. } | Kind::Scatter(_) => Role::Nothing,
+            Kind::Generate { .. } | Kind::Scatter(_) => Role::Map,
         }
     }
 }
@@ -52,9 +57,10 @@ impl Role {
 /// An operation that is evaluated at its loop's own index.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Member {
-    /// Its position in the program.
+    /// The operation's position in the block.
     pub at: usize,
-    /// Whether the threads need it before they cooperate. If not, it may use what a scan gives.
+    /// Whether the member is evaluated before the loop's collective operation. A late member may
+    /// use the results of a scan.
     pub is_early: bool,
 }
 
@@ -64,12 +70,13 @@ pub(super) struct Nest {
     pub level: usize,
     /// All the axes that its members see, those of the outer loop included.
     pub space: Shape,
-    /// Last first.
+    /// The members, in reverse program order.
     pub members: Vec<Member>,
     pub role: Role,
     pub outer: Option<usize>,
     pub inner: Option<usize>,
-    /// The depth of the loop over arrays that all its stored members vary with.
+    /// The depth of the innermost loop over arrays that the stored members vary with, which is the
+    /// same for all of them.
     invariance: usize,
     statement_count: usize,
     columns: usize,
@@ -81,7 +88,8 @@ pub(super) struct Placement {
     pub nests: Vec<Nest>,
     /// For each position, whether that operation is inlined.
     pub inlined: Vec<bool>,
-    /// The other instructions, last first, each with the highest level that runs after it.
+    /// The instructions that are not array operations, in reverse program order. Each is a
+    /// position, and the highest level that runs after it.
     pub fixed: Vec<(usize, usize)>,
 }
 
@@ -89,7 +97,7 @@ pub(super) struct Placement {
 #[derive(Debug, Clone, Copy)]
 struct Use {
     nest: usize,
-    /// Names the function from the loop's index to the array's. Zero is the identity.
+    /// Identifies the function from the loop's index to the array's index. Zero is the identity.
     path: usize,
     repeated: bool,
     is_early: bool,
@@ -109,7 +117,7 @@ struct Candidate<'a> {
 struct Placer {
     nests: Vec<Nest>,
     by_level: FxHashMap<(usize, Shape), usize>,
-    /// Where operations of some space and some number of kept axes last went.
+    /// The level that was last given to an operation with this space and this number of kept axes.
     latest: FxHashMap<(Shape, usize), usize>,
     /// The highest level of a loop over each space.
     highest: FxHashMap<Shape, usize>,
@@ -145,14 +153,14 @@ pub(super) fn place(unit: &Unit<'_>) -> Placement {
         let floor = placer.before_updates(&candidate).max(floors[at]);
         inlined[at] = placer.try_inline(&candidate, floor, unit.model);
         if !inlined[at] {
-            let place = placer.settle(&candidate, floor);
+            let place = placer.assign_loop(&candidate, floor);
             for source in producers(op.defaults()) {
                 floors[source] = floors[source].max(placer.nests[place.nest].level + 1);
             }
             placer.updates.extend(op.defaults().into_iter().map(|array| (array, place.nest)));
             candidate.uses = vec![place];
         }
-        placer.pass_on(profile, &candidate.uses, |array, found| {
+        placer.propagate_uses(profile, &candidate.uses, |array, found| {
             unit.producers.get(&array).into_iter().for_each(|&source| uses[source].push(found));
         });
     }
@@ -166,7 +174,8 @@ fn distinct(uses: &mut Vec<Use>) -> Vec<Use> {
 }
 
 impl Placer {
-    /// The lowest level that leaves the columns it reads free to be updated in place.
+    /// The lowest level at which the candidate runs before any in-place update of a column that it
+    /// reads.
     fn before_updates(&self, Candidate { profile, uses, .. }: &Candidate<'_>) -> usize {
         let floor = |read: &crate::analysis::Read| {
             let &update = self.updates.get(&read.array)?;
@@ -192,9 +201,11 @@ impl Placer {
             copies: uses.len() as u64,
             loops: by_nest().count() as u64,
             repeated: uses.iter().any(|found| found.repeated),
-            every_round: uses.iter().any(|found| self.nests[found.nest].invariance > *invariance),
+            every_iteration: uses
+                .iter()
+                .any(|found| self.nests[found.nest].invariance > *invariance),
         };
-        // The first copy is free: that code has to stand in some kernel.
+        // The first copy is free, since that code has to be in some kernel anyway.
         let fits = |group: &[Use]| {
             self.nests[group[0].nest].statement_count + (group.len() - 1) * profile.statement_count
                 <= MAX_STATEMENTS
@@ -212,8 +223,8 @@ impl Placer {
         true
     }
 
-    /// Makes the operation a member of a loop that runs early enough, and gives its place there.
-    fn settle(&mut self, candidate: &Candidate<'_>, floor: usize) -> Use {
+    /// Makes the operation a member of a loop that runs early enough, and returns its place there.
+    fn assign_loop(&mut self, candidate: &Candidate<'_>, floor: usize) -> Use {
         let &Candidate { at, op, profile, ref uses, invariance } = candidate;
         let can_share = |found: &Use| match op.kind {
             Kind::Generate { barrier: true } | Kind::Scatter(_) => false,
@@ -226,7 +237,8 @@ impl Placer {
         let key = (op.space.clone(), rows.len());
         let untouched = [space, rows].map(|s| self.highest.get(s).map_or(0, |level| level + 1));
         let mut levels = [Some(earliest), self.latest.get(&key).copied()];
-        // A sibling saves a pass over the elements, and a consumer of one scalar saves only a launch.
+        // Prefer a sibling fold, which saves a pass over memory. Joining the consumer of a scalar
+        // saves only a launch.
         if role == Role::Fold && rows.is_empty() && self.is_folding(levels[1], space) {
             levels.reverse();
         }
@@ -243,12 +255,12 @@ impl Placer {
             self.nests[outer].inner = Some(id);
             self.nests[id].outer = Some(outer);
         }
-        let is_early = role != Role::Nothing || uses.iter().any(|u| u.nest == id && u.is_early);
+        let is_early = role != Role::Map || uses.iter().any(|u| u.nest == id && u.is_early);
         let nest = &mut self.nests[id];
         nest.members.push(Member { at, is_early });
         nest.statement_count += profile.statement_count.min(MAX_CHARGE);
         nest.columns += op.fields().len();
-        if role != Role::Nothing {
+        if role != Role::Map {
             nest.role = role;
         }
         Use { nest: id, path: 0, repeated: false, is_early, depth: 0 }
@@ -259,7 +271,7 @@ impl Placer {
         nest.is_some_and(|&id| self.nests[id].role == Role::Fold)
     }
 
-    /// Whether `level` has room for the operation.
+    /// Whether the operation can join the loops of `level`.
     fn admits(&self, level: usize, Candidate { op, invariance, .. }: &Candidate<'_>) -> bool {
         let find = |space: &[SizeId]| self.by_level.get(&(level, space.to_vec())).copied();
         let (own, outer, role) = (find(&op.space), find(op.rows()), Role::of(op));
@@ -272,16 +284,16 @@ impl Placer {
                 || nest.statement_count <= MAX_STATEMENTS
                     && nest.columns + op.fields().len() <= MAX_COLUMNS
         };
-        let is_timely = |nest: &Nest| nest.invariance == *invariance;
-        // A pass is at most one loop inside another, and only the innermost has a role.
-        let is_plain = |nest: &Nest| nest.role == Role::Nothing && nest.inner.is_none();
+        let varies_alike = |nest: &Nest| nest.invariance == *invariance;
+        // A kernel is at most one loop inside another, and only the innermost has a role.
+        let is_plain = |nest: &Nest| nest.role == Role::Map && nest.inner.is_none();
         let has_siblings =
             |nest: &Nest| nest.role == role && outer.is_some() && nest.outer == outer;
         holds(own, &|nest| nest.role != Role::Segments && role != Role::Segments)
             && holds(own, &has_room)
-            && holds(own, &is_timely)
-            && holds(outer, &is_timely)
-            && (role == Role::Nothing
+            && holds(own, &varies_alike)
+            && holds(outer, &varies_alike)
+            && (role == Role::Map
                 || own.is_some() && holds(own, &has_siblings)
                 || holds(own, &is_plain) && holds(outer, &is_plain))
     }
@@ -296,8 +308,14 @@ impl Placer {
         })
     }
 
-    /// Tells `record` of each use that follows from evaluating an operation at `places`.
-    fn pass_on(&mut self, profile: &Profile, places: &[Use], mut record: impl FnMut(ArrayId, Use)) {
+    /// Calls `record` for each use of an input that follows from evaluating an operation at
+    /// `places`.
+    fn propagate_uses(
+        &mut self,
+        profile: &Profile,
+        places: &[Use],
+        mut record: impl FnMut(ArrayId, Use),
+    ) {
         let groups = profile.reads.iter().map(|read| read.group + 1).max().unwrap_or(0);
         for place in places {
             let mut seen = FxHashSet::default();

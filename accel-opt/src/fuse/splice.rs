@@ -1,5 +1,5 @@
-//! Writes the code of a joint pass: a copy of the second pass, in which each read of a result of the
-//! first is replaced by the code that computes it.
+//! This module emits the code of a fused kernel: a copy of the second kernel, in which each read of
+//! a result of the first is replaced by the code that computes it.
 
 use accel_ir::builder::{Builder, Copier, Plain, Rules, Runs};
 use accel_ir::poly::{Atom, Forms};
@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::kernel::{Fusion, Kernel};
 
-/// Gives `None` if the second pass reads where the first cannot be computed for it, or if the code
-/// would have more than `most` values.
+/// Returns `None` if the second kernel reads at an index where the first cannot be computed for it,
+/// or if the code would have more than `most` values.
 pub(super) fn splice(
     first: &Kernel,
     second: &Kernel,
@@ -25,7 +25,7 @@ pub(super) fn splice(
     let (mut out, _) = Builder::new(&[]);
     let mut producer = Copier::new(&first.code.values);
     producer.stmts(&mut out, &mut Plain, hoisted);
-    let (known, index, forms) = (FxHashMap::default(), Vec::new(), Forms::inside());
+    let (known, index, forms) = (FxHashMap::default(), Vec::new(), Forms::interior());
     let mut splicer = Splicer {
         fusion,
         outer,
@@ -65,12 +65,12 @@ fn sources(outer: &Loop) -> FxHashMap<ArrayId, &Region> {
 
 struct Splicer<'a> {
     fusion: Fusion,
-    /// The outermost loop of the first pass.
+    /// The outermost loop of the first kernel.
     outer: &'a Loop,
     producer: Copier<'a>,
     sources: FxHashMap<ArrayId, &'a Region>,
     kept: &'a [ArrayId],
-    /// The elements of the first pass that were computed.
+    /// The elements of the first kernel that have been computed.
     known: FxHashMap<(ArrayId, Args), Value>,
     /// The axes of the loops that are open.
     index: Vec<Value>,
@@ -79,7 +79,7 @@ struct Splicer<'a> {
     is_sound: bool,
 }
 
-/// Copies code of the first pass, and notes what that would store.
+/// Copies code of the first kernel, and records what it would store.
 struct Noting<'a> {
     known: &'a mut FxHashMap<(ArrayId, Args), Value>,
     kept: FxHashSet<ArrayId>,

@@ -1,4 +1,5 @@
-//! Builds the [wide form](WideSum) of each scatter that adds narrow floats.
+//! This module builds the [wide form](WideSum) of each scatter that adds narrow floats: its `f64`
+//! accumulators, and the kernels that convert to and from them.
 
 use accel_ir::builder::{Builder, Plain, Runs, inline};
 use accel_ir::poly::{Atom, Forms};
@@ -11,13 +12,15 @@ use rustc_hash::FxHashMap;
 use super::Unit;
 use crate::kernel::{Kernel, WideSum};
 
-/// Each addition is wrong by at most half an ulp of the sum, so this many in `f32` are within 0.1%.
+/// The longest run of additions that `f32` is trusted with. Each is wrong by at most half an ulp of
+/// the sum, so this many stay within 0.1%.
 const ACCURATE_RUN: u64 = 1 << 14;
+
 /// The accumulators of one scatter.
 #[derive(Debug)]
 pub(super) struct Accumulators {
     pub functions: Widened,
-    /// Their columns before the scatter, and after it.
+    /// The accumulators' columns before the scatter. `after` holds them after it.
     pub before: Vec<ArrayId>,
     pub after: Vec<ArrayId>,
 }
@@ -25,11 +28,13 @@ pub(super) struct Accumulators {
 /// The two conversions around a wide scatter.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Conversion {
+    /// Widens the target's initial contents into the accumulators.
     Fill,
+    /// Rounds the accumulators into the result.
     Round,
 }
 
-/// Adds columns of accumulators for the scatters that may need any, and gives those by the first
+/// Adds accumulator columns for the scatters that may need them. The map is keyed by the first
 /// result of each scatter.
 pub(super) fn accumulators(program: &mut Program) -> FxHashMap<ArrayId, Accumulators> {
     let widened = |op: &ArrayOp| match &op.kind {
@@ -102,13 +107,15 @@ impl Accumulators {
     }
 }
 
-/// The extents of the axes of a scatter's space that no coordinate of the place follows alone.
+/// The extents of the axes along which two points of a scatter may go to the same element. An axis
+/// is left out if some coordinate of the target index is plus or minus that axis, offset only by
+/// sizes and constants.
 fn colliding_axes(op: &ArrayOp, target: &Scatter) -> Shape {
     let (code, mut forms) = (&op.element, Forms::default());
-    let place = code.body.yields[1..=target.shape.len()].iter();
-    let place = Vec::from_iter(place.map(|&at| forms.of(&code.values, at)));
+    let target_index = code.body.yields[1..=target.shape.len()].iter();
+    let target_index = Vec::from_iter(target_index.map(|&at| forms.of(&code.values, at)));
     let is_followed = |axis: Value| {
-        place.iter().filter_map(|at| at.split(Atom::Value(axis))).any(|(slope, rest)| {
+        target_index.iter().filter_map(|at| at.split(Atom::Value(axis))).any(|(slope, rest)| {
             slope.as_constant().is_some_and(|slope| slope.unsigned_abs() == 1)
                 && rest.atoms().all(|atom| matches!(atom, Atom::Size(_)))
         })

@@ -1,21 +1,24 @@
-//! How the rows of a fold lie in memory.
+//! This module finds along which axis the input of a fold over rows is contiguous in memory.
 
 use super::Access;
 use crate::analysis::Stride;
 
-/// Along which axis adjacent lanes of a fold over rows should lie.
+/// The axis that adjacent threads or lanes of a fold should follow, so that their accesses
+/// coalesce.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum ContiguousAxis {
-    /// Each row lies together in memory.
+    /// The elements of each row are adjacent in memory.
     #[default]
     Inner,
-    /// The rows lie side by side in memory.
+    /// The corresponding elements of adjacent rows are adjacent in memory.
     Outer,
-    /// No access moves with both, so all rows read the same.
+    /// No access depends on both the row and the position within it, so all rows read the same
+    /// elements.
     Shared,
 }
 
-/// The grain of the accesses of a pass that has `outer` axes around an inner loop.
+/// Chooses the axis along which more bytes are contiguous, for a kernel with `outer` axes around
+/// its inner loop.
 pub(super) fn contiguous_axis(outer: usize, accesses: &[Access]) -> ContiguousAxis {
     let (mut balance, mut is_shared) = (0, true);
     for access in accesses {

@@ -1,48 +1,50 @@
-//! Finds how far along the first axis the parts of a joint pass reach into each other's results.
+//! This module computes the halos that overlapped tiling needs: how far along the first axis each
+//! stage of a fused kernel reads into the results of earlier stages. The stages are the kernels of
+//! its unfused fallback.
 
 use accel_ir::{ArrayId, Binary, Op, SizeId, Stmt, Value, Values};
 use rustc_hash::FxHashMap;
 
 use super::{Fusion, Kernel, Operand, Purpose};
 
-/// No read reaches further than this.
+/// The largest constant offset that the analysis accepts in an index.
 const MAX_REACH: i64 = 64;
-/// More than the parts of a position in an array of the highest rank.
+/// Bounds the walk over a linearised index. An array of the highest rank needs fewer terms.
 const MAX_TERMS: usize = 64;
 
-/// For each part, how many rows before and after a range of the first axis it must compute too, so
-/// that the joint pass's results are right within that range. Nothing else of the columns that pass
-/// between the parts is then touched. This is `None` unless that is certain.
-pub(super) fn halos(fusion: &Kernel) -> Option<Vec<[u64; 2]>> {
-    matches!(fusion.fusion, Some(Fusion::Rows | Fusion::Stencils)).then_some(())?;
-    let extent = *fusion.outer.first()?;
-    let is_fused_result = |array| fusion.writes.iter().any(|write| write.array == array);
-    let is_made =
-        |array| fusion.unfused.iter().flat_map(|part| &part.writes).any(|w| w.array == array);
+/// For each stage, how many extra rows it must compute before and after a range of the first axis,
+/// so that the fused kernel's results are right within that range. No other rows of the
+/// intermediate columns are then touched. Returns `None` unless that can be proved.
+pub(super) fn halos(fused: &Kernel) -> Option<Vec<[u64; 2]>> {
+    matches!(fused.fusion, Some(Fusion::Rows | Fusion::Stencils)).then_some(())?;
+    let extent = *fused.outer.first()?;
+    let is_fused_result = |array| fused.writes.iter().any(|write| write.array == array);
+    let is_produced =
+        |array| fused.unfused.iter().flat_map(|stage| &stage.writes).any(|w| w.array == array);
     let (mut needs, mut halos) = (FxHashMap::<ArrayId, [u64; 2]>::default(), Vec::new());
-    for part in fusion.unfused.iter().rev() {
-        let is_own = |operand: &Operand| match is_made(operand.array) {
+    for stage in fused.unfused.iter().rev() {
+        let is_own = |operand: &Operand| match is_produced(operand.array) {
             true => operand.shape.first() == Some(&extent) && operand.default.is_none(),
-            false => fusion.reads.contains(operand),
+            false => fused.reads.contains(operand),
         };
-        let is_simple = matches!(part.purpose, Purpose::Map | Purpose::Fold)
-            && part.outer.first() == Some(&extent)
-            && part.operands().all(is_own)
-            && part.checks.iter().all(|check| fusion.checks.contains(check));
-        let needed = part.writes.iter().filter_map(|write| needs.get(&write.array));
+        let is_simple = matches!(stage.purpose, Purpose::Map | Purpose::Fold)
+            && stage.outer.first() == Some(&extent)
+            && stage.operands().all(is_own)
+            && stage.checks.iter().all(|check| fused.checks.contains(check));
+        let needed = stage.writes.iter().filter_map(|write| needs.get(&write.array));
         let halo = needed.fold([0; 2], |all, own| hull(all, *own));
-        // Two ranges must not both write a row of a result.
-        let is_apart =
-            halo == [0; 2] || !part.writes.iter().any(|write| is_fused_result(write.array));
-        (is_simple && is_apart).then_some(())?;
+        // The tiles overlap in their halos, and two tiles must not both write a row of a result.
+        let is_disjoint =
+            halo == [0; 2] || !stage.writes.iter().any(|write| is_fused_result(write.array));
+        (is_simple && is_disjoint).then_some(())?;
 
-        let (values, axis) = (&part.code.values, part.code.body.first_loop()?.body.params[0]);
+        let (values, axis) = (&stage.code.values, stage.code.body.first_loop()?.body.params[0]);
         let mut is_known = true;
-        part.code.body.each_stmt(&mut |stmt, _| match stmt {
+        stage.code.body.each_stmt(&mut |stmt, _| match stmt {
             Stmt::Store(store) => is_known &= store.index[0] == axis,
             Stmt::Let(value)
                 if let Op::Read(array) = values[*value].op
-                    && is_made(array) =>
+                    && is_produced(array) =>
             {
                 let found = reach(values, values[*value].args[0], axis, extent);
                 is_known &= found.is_some();
@@ -55,18 +57,18 @@ pub(super) fn halos(fusion: &Kernel) -> Option<Vec<[u64; 2]>> {
         is_known.then(|| halos.push(halo))?;
     }
     halos.reverse();
-    (fusion.fusion == Some(Fusion::Rows) || reads_in_one_place(fusion)).then_some(halos)
+    (fused.fusion == Some(Fusion::Rows) || reads_in_one_place(fused)).then_some(halos)
 }
 
-/// Whether the parts read each input only near their own row, or else just once and without a seam. If
-/// the pass is split, they get a single window on it.
-fn reads_in_one_place(fusion: &Kernel) -> bool {
+/// Whether the stages read each input only near their own row, or else just once and at an index
+/// without a jump. This matters because a partitioned kernel gets a single window on each input.
+fn reads_in_one_place(fused: &Kernel) -> bool {
     let mut seen = FxHashMap::<ArrayId, (usize, bool)>::default();
-    for part in &fusion.unfused {
-        let Some(outer) = part.code.body.first_loop() else { continue };
-        let axes = Vec::from_iter(outer.body.params.iter().copied().zip(part.outer.clone()));
-        let values = &part.code.values;
-        part.code.body.each_stmt(&mut |stmt, _| {
+    for stage in &fused.unfused {
+        let Some(outer) = stage.code.body.first_loop() else { continue };
+        let axes = Vec::from_iter(outer.body.params.iter().copied().zip(stage.outer.clone()));
+        let values = &stage.code.values;
+        stage.code.body.each_stmt(&mut |stmt, _| {
             if let Stmt::Let(value) = stmt
                 && let Op::Read(array) = values[*value].op
                 && let Some(&index) = values[*value].args.first()
@@ -81,8 +83,8 @@ fn reads_in_one_place(fusion: &Kernel) -> bool {
     seen.into_values().all(|(places, has_far)| places == 1 || !has_far)
 }
 
-/// Whether an index stays near the first of these axes, or is a position in row-major order whose
-/// parts each stay near theirs, as a `reshape` gives.
+/// Whether an index stays near the first of `axes`, or is a row-major position whose coordinates
+/// each stay near their axes, as after a `reshape`.
 fn is_near(values: &Values, index: Value, axes: &[(Value, SizeId)]) -> bool {
     let is_on =
         |index, &(axis, extent): &(Value, SizeId)| reach(values, index, axis, extent).is_some();
@@ -105,7 +107,7 @@ fn hull(a: [u64; 2], b: [u64; 2]) -> [u64; 2] {
     [a[0].max(b[0]), a[1].max(b[1])]
 }
 
-/// Bounds on `index - axis`, which hold zero between them.
+/// A lower and an upper bound on `index - axis`. The range between them includes zero.
 fn reach(values: &Values, mut index: Value, axis: Value, extent: SizeId) -> Option<[i64; 2]> {
     let ([mut low, mut high], mut is_mirrored) = ([0, 0], false);
     while index != axis {
@@ -116,7 +118,8 @@ fn reach(values: &Values, mut index: Value, axis: Value, extent: SizeId) -> Opti
             {
                 [low, high] = [low + (bits as i64).min(0), high + (bits as i64).max(0)];
             }
-            // Neither moves an index further from a row than it was.
+            // Neither clamping nor mirroring moves an index further from the point's row than it
+            // was.
             (Op::Binary(op @ (Binary::Clamp | Binary::Mirror)), Op::Size(size))
                 if size == extent =>
             {

@@ -1,4 +1,5 @@
-//! All that a back end needs to know of a pass, beside its sizes, to choose a schedule.
+//! This module summarises what a back end needs to know of a kernel, besides its sizes, to choose a
+//! kernel variant.
 
 use accel_ir::limits::MAX_RANK;
 use accel_ir::poly::{Atom, Forms, Poly};
@@ -8,44 +9,46 @@ use rustc_hash::FxHashMap;
 use super::contiguous_axis::contiguous_axis;
 use super::halos::halos;
 use super::{ContiguousAxis, Kernel, Operand};
-use crate::analysis::{Counting, Reach, Read, Stride, commutes, survey};
+use crate::analysis::{Counting, Reach, Read, Stride, commutes, find_accesses};
 
-/// An index that is tested against a place further from an edge than this has no margin for it.
+/// The widest margin. A test of an index against a position further from the edge gets no margin.
 const MAX_MARGIN: u64 = 16;
 
-/// How a pass meets memory, and what its operator allows.
+/// How a kernel accesses memory, and what its operator allows.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Layout {
-    /// Its accesses to arrays of rank 1 or more, as they move away from the edges.
+    /// The accesses to arrays of rank 1 or more, with the strides that they have in the interior.
     pub accesses: Vec<Access>,
-    /// Whether each of those is at the pass's own index.
+    /// Whether every such access is at the point's own index, and there are no margins.
     pub is_dense: bool,
-    /// The first 32 sizes that their addresses hold.
+    /// The first 32 sizes that occur in the addresses of the accesses.
     pub sizes: Vec<SizeId>,
-    /// For each axis, how many points at its start and at its end meet a boundary or a test of it.
+    /// For each axis, the width of the border at its start and at its end: the points at which a
+    /// boundary rule or a test of the index takes effect.
     pub margins: [[u64; 2]; MAX_RANK],
-    /// Whether any of those is not zero.
+    /// Whether any margin is not zero.
     pub has_margins: bool,
-    /// How its rows lie in memory, if it has an inner loop.
+    /// How the rows lie in memory, if the kernel has an inner loop.
     pub contiguous_axis: ContiguousAxis,
-    /// Whether its operator rounds floats, so that the grouping shows in the results.
+    /// Whether the operator rounds floats, so that the results depend on how operands are grouped.
     pub rounds_floats: bool,
-    /// Whether the operands of its operator may change places.
+    /// Whether the operator is known to be commutative.
     pub commutes: bool,
-    /// Whether its points have sequential loops.
+    /// Whether the code has sequential loops.
     pub has_loops: bool,
-    /// Whether any of those may go on for long.
+    /// Whether any sequential loop may run for long.
     pub has_unbounded_loops: bool,
-    /// Whether they have `Local`s, beside tables of constants.
+    /// Whether the code has `Local`s other than tables of constants.
     pub has_locals: bool,
-    /// Whether two points may overwrite one element that has several parts.
+    /// Whether two points may store to the same complex element, so that its parts could come from
+    /// different points.
     pub may_tear: bool,
-    /// If it is a joint pass whose parts can run on one range of the first axis after another: the
-    /// rows before and after such a range that each must compute too.
+    /// For a fused kernel whose stages can run as overlapped tiles along the first axis, the extra
+    /// rows that each stage must compute before and after a tile.
     pub halos: Option<Vec<[u64; 2]>>,
-    /// For each field of its element, the bits that it has at every point, if it is a constant.
+    /// For each field of the element, its bits if it is the same constant at every point.
     pub constants: Vec<Option<u64>>,
-    /// What it does with the count, if it is a scan that counts the points at which a `bool` is
+    /// How the count is used, if the kernel is a scan that counts the points at which a `bool` is
     /// true.
     pub counting: Option<Counting>,
 }
@@ -55,35 +58,36 @@ pub struct Layout {
 pub struct Access {
     /// The size of an element.
     pub bytes: usize,
-    /// Whether it writes.
+    /// Whether this is a store.
     pub stores: bool,
-    /// For each axis of the pass.
+    /// The stride along each axis of the kernel.
     pub strides: Vec<Stride>,
-    /// The axes from the one that moves it least to the one that moves it most. This is empty
-    /// unless it is an unconditional read that each axis moves by a fixed amount.
+    /// The axes, from the smallest stride to the largest. This is empty unless the access is an
+    /// unconditional read with a fixed, nonzero stride along every axis.
     pub order: Vec<usize>,
 }
 
 impl Access {
-    /// Whether it is a read that moves through memory in another order than the pass's points.
+    /// Whether this is a read that traverses memory in another order than the kernel's points.
     pub fn is_transposed(&self) -> bool {
         !self.order.is_sorted_by(|a, b| a > b)
     }
 }
 
-/// The loops of a pass that threads share, outermost first.
+/// The parallel loops of a kernel that are spread over threads, outermost first.
 fn loops(kernel: &Kernel) -> impl Iterator<Item = &Loop> {
     let nests = std::iter::successors(kernel.code.body.first_loop(), |nest| nest.body.first_loop());
     nests.take(1 + usize::from(kernel.inner.is_some()))
 }
 
-/// The accesses of a pass to arrays of rank 1 or more, each with the value that it reads, if any.
+/// The accesses of a kernel to arrays of rank 1 or more, each with the analysis that it summarises.
 pub fn accesses(kernel: &Kernel) -> Vec<(Access, Read)> {
     let axes: Vec<Value> = loops(kernel).flat_map(|nest| nest.body.params.clone()).collect();
-    let operands: FxHashMap<_, _> = kernel.operands().map(|one| (one.array, one)).collect();
+    let operands: FxHashMap<_, _> =
+        kernel.operands().map(|operand| (operand.array, operand)).collect();
     let shape_of = |array| &operands[&array].shape[..];
     let space = kernel.space();
-    let found = survey(&kernel.code, &axes, &space, &shape_of, Forms::inside());
+    let found = find_accesses(&kernel.code, &axes, &space, &shape_of, Forms::interior());
     let access = |read: Read| {
         let operand = operands[&read.array];
         let factors = |k: &usize| read.slopes[*k].as_ref().map(|slope| slope.atoms().count());
@@ -99,7 +103,7 @@ pub fn accesses(kernel: &Kernel) -> Vec<(Access, Read)> {
 }
 
 impl Layout {
-    /// Surveys a pass.
+    /// Analyses a kernel.
     pub fn of(kernel: &Kernel) -> Layout {
         let (code, mut layout) = (&kernel.code, Layout { is_dense: true, ..Layout::default() });
         for (access, read) in accesses(kernel) {
@@ -120,7 +124,7 @@ impl Layout {
         }
 
         let axes: Vec<Value> = loops(kernel).flat_map(|nest| nest.body.params.clone()).collect();
-        let (space, mut forms) = (kernel.space(), Forms::inside());
+        let (space, mut forms) = (kernel.space(), Forms::interior());
         code.body.each_stmt(&mut |stmt, _| match stmt {
             Stmt::While(repeat) => {
                 layout.has_loops = true;
@@ -167,7 +171,8 @@ impl Layout {
     }
 }
 
-/// The points at each end of an axis without which `value` would be a plain index or a constant.
+/// How many points at the start and at the end of an axis must be excluded for `value` to be a
+/// plain index or a constant.
 fn margins(
     code: &Code,
     value: Value,

@@ -1,7 +1,8 @@
-//! Gives `Local` values their variables.
+//! This module assigns variables to `Local` values, coalescing them to avoid copies.
 //!
-//! A `Local` is a value, so replacing a lane makes a new one. That costs a copy, unless the new one
-//! can move into the variable of one that is dead; likewise for the results of branches and loops.
+//! A `Local` is an SSA value, so replacing an element makes a new `Local`. That costs a copy,
+//! unless the new value can reuse the variable of a dead one. The same holds for the results of
+//! branches and loops.
 
 use accel_ir::error::{ErrorKind, Result};
 use accel_ir::limits::MAX_LOCAL_BYTES;
@@ -12,17 +13,18 @@ use super::Kernel;
 
 type Live = FxHashSet<Value>;
 
-/// For each `Local` that needs no variable of its own, the value in whose variable it lives.
+/// Maps each `Local` that needs no variable of its own to the value whose variable it reuses.
 pub fn homes(code: &Code) -> FxHashMap<Value, Value> {
-    let mut finder = Finder { values: &code.values, needed: <_>::default(), homes: <_>::default() };
-    if code.values.iter().any(|(value, _)| finder.is_local(value)) {
-        finder.survey(&code.body, &mut Live::default());
-        finder.settle(&code.body);
+    let mut coalescer =
+        Coalescer { values: &code.values, live_across: <_>::default(), homes: <_>::default() };
+    if code.values.iter().any(|(value, _)| coalescer.is_local(value)) {
+        coalescer.liveness(&code.body, &mut Live::default());
+        coalescer.coalesce(&code.body);
     }
-    finder.homes
+    coalescer.homes
 }
 
-/// Refuses a pass whose `Local`s could overflow a thread's stack.
+/// Refuses a kernel whose `Local`s could overflow a thread's stack.
 pub fn check_stack(kernel: &Kernel) -> Result<()> {
     let (values, homes, mut bytes) = (&kernel.code.values, homes(&kernel.code), 0);
     kernel.code.body.each_stmt(&mut |stmt, _| {
@@ -38,14 +40,15 @@ pub fn check_stack(kernel: &Kernel) -> Result<()> {
     Err(kernel.site().advise(ErrorKind::Limit, what, "use fewer, or part the work with `compute`"))
 }
 
-struct Finder<'a> {
+struct Coalescer<'a> {
     values: &'a Values,
-    /// For each `Local` that a statement defines, those that the statement must leave intact.
-    needed: FxHashMap<Value, Vec<Value>>,
+    /// For each `Local` that a statement defines, the other `Local`s that are live across that
+    /// statement.
+    live_across: FxHashMap<Value, Vec<Value>>,
     homes: FxHashMap<Value, Value>,
 }
 
-impl Finder<'_> {
+impl Coalescer<'_> {
     fn is_local(&self, value: Value) -> bool {
         self.values[value].ty.as_local().is_some()
     }
@@ -54,26 +57,27 @@ impl Finder<'_> {
         self.homes.get(&value).copied().unwrap_or(value)
     }
 
-    /// Turns what is live after `region` into what is live before it.
-    fn survey(&mut self, region: &Region, live: &mut Live) {
+    /// Updates `live` from the `Local`s that are live after `region` to those that are live before
+    /// it.
+    fn liveness(&mut self, region: &Region, live: &mut Live) {
         live.extend(region.yields.iter().filter(|&&value| self.is_local(value)));
         for stmt in region.stmts.iter().rev() {
             stmt.results().iter().for_each(|result| _ = live.remove(result));
             let mut inside = Live::default();
             if !matches!(stmt, Stmt::If(_)) {
-                // What a loop uses from outside must last for its next round too.
-                stmt.regions().into_iter().for_each(|inner| self.free(inner, live));
+                // What a loop uses from outside must stay live for its next iteration.
+                stmt.regions().into_iter().for_each(|inner| self.add_free_locals(inner, live));
             }
             for &result in stmt.results() {
                 if self.is_local(result) {
-                    self.needed.insert(result, live.iter().copied().collect());
+                    self.live_across.insert(result, live.iter().copied().collect());
                 }
             }
             for (which, inner) in stmt.regions().into_iter().enumerate() {
                 let mut own = live.clone();
-                // The state outlasts the test.
+                // The state stays live after the loop's test.
                 own.extend(inner.params.iter().filter(|&&p| which == 0 && self.is_local(p)));
-                self.survey(inner, &mut own);
+                self.liveness(inner, &mut own);
                 inside.extend(own);
             }
             live.extend(inside);
@@ -83,7 +87,7 @@ impl Finder<'_> {
     }
 
     /// Adds the `Local`s that `region` uses and does not define.
-    fn free(&self, region: &Region, into: &mut Live) {
+    fn add_free_locals(&self, region: &Region, into: &mut Live) {
         let mut defined: Live = region.params.iter().copied().collect();
         region.each_stmt(&mut |stmt, _| {
             defined.extend(stmt.results());
@@ -96,45 +100,53 @@ impl Finder<'_> {
         });
     }
 
-    fn settle(&mut self, region: &Region) {
+    fn coalesce(&mut self, region: &Region) {
         for stmt in &region.stmts {
             match stmt {
                 Stmt::Let(value) if self.values[*value].op == Op::Insert => {
-                    self.adopt(&[*value], |this, _| vec![this.home(this.values[*value].args[0])]);
+                    self.reuse_variables(&[*value], |this, _| {
+                        vec![this.home(this.values[*value].args[0])]
+                    });
                 }
                 Stmt::If(choice) => {
                     let mut outer = Live::default();
-                    choice.branches.iter().for_each(|branch| self.free(branch, &mut outer));
+                    choice
+                        .branches
+                        .iter()
+                        .for_each(|branch| self.add_free_locals(branch, &mut outer));
                     let outer: Live = outer.into_iter().map(|value| self.home(value)).collect();
-                    choice.branches.iter().for_each(|branch| self.settle(branch));
-                    self.adopt(&choice.results, |this, k| {
+                    choice.branches.iter().for_each(|branch| self.coalesce(branch));
+                    self.reuse_variables(&choice.results, |this, k| {
                         let yields = choice.branches.iter().map(|b| this.home(b.yields[k]));
                         yields.filter(|home| outer.contains(home)).collect()
                     });
                 }
                 Stmt::While(repeat) => {
-                    self.adopt(&repeat.results, |this, k| vec![this.home(repeat.init[k])]);
+                    self.reuse_variables(&repeat.results, |this, k| {
+                        vec![this.home(repeat.init[k])]
+                    });
                     for inner in &repeat.regions {
                         for (&param, &result) in inner.params.iter().zip(&repeat.results) {
                             if self.is_local(param) {
                                 self.homes.insert(param, self.home(result));
                             }
                         }
-                        self.settle(inner);
+                        self.coalesce(inner);
                     }
                 }
-                _ => stmt.regions().into_iter().for_each(|inner| self.settle(inner)),
+                _ => stmt.regions().into_iter().for_each(|inner| self.coalesce(inner)),
             }
         }
     }
 
-    /// Moves each of a statement's results into the first of its `choices` that is vacant.
-    fn adopt(&mut self, results: &[Value], choices: impl Fn(&Self, usize) -> Vec<Value>) {
+    /// Assigns each of a statement's results to the first variable among its `choices` that holds
+    /// no live value.
+    fn reuse_variables(&mut self, results: &[Value], choices: impl Fn(&Self, usize) -> Vec<Value>) {
         let mut taken = Vec::new();
         for (k, &result) in results.iter().enumerate() {
-            let Some(needed) = self.needed.get(&result) else { continue };
+            let Some(live_across) = self.live_across.get(&result) else { continue };
             let is_vacant = |home: &Value| {
-                !taken.contains(home) && needed.iter().all(|&other| self.home(other) != *home)
+                !taken.contains(home) && live_across.iter().all(|&other| self.home(other) != *home)
             };
             if let Some(home) = choices(self, k).into_iter().find(is_vacant) {
                 self.homes.insert(result, home);

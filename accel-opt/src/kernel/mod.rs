@@ -1,4 +1,5 @@
-//! A pass: the work of one kernel.
+//! This module defines a [`Kernel`], the work of one launch, and the analyses that back ends run on
+//! kernels. Kernels are independent of the back end and of the values of sizes.
 
 mod contiguous_axis;
 mod halos;
@@ -32,60 +33,65 @@ pub type Plan = Program<Kernel>;
 /// One step of a [`Plan`].
 pub type Step = Instr<Kernel>;
 
+/// How many statements each element of a `Local` counts for.
 const STATEMENTS_PER_ELEMENT: usize = 32;
-/// Passes of up to this many statements have one [heft](Kernel::size_bucket).
-const LIGHT: usize = 32;
+/// Kernels of up to this many statements share the smallest [size bucket](Kernel::size_bucket).
+const MIN_SIZE_BUCKET: usize = 32;
 
-/// One outermost loop, with what was hoisted out of it.
+/// The work of one launch: an outermost loop, with the code that was hoisted out of it.
 ///
-/// The loop may scatter, or its body may hold one loop of its own, which folds or scans. What stands
-/// before that inner loop was hoisted out of it and has no effects; what stands after it finishes
-/// each row. A [joint](Fusion) pass has more loops.
+/// The loop may scatter, or its body may hold one inner loop, which folds or scans. The code before
+/// the inner loop was hoisted out of it and has no effects; the code after it finishes each row. A
+/// kernel with a [`Fusion`] has more loops.
 #[derive(Debug, Clone)]
 pub struct Kernel {
     /// The code, which has no parameters and yields nothing.
     pub code: Code,
     /// The extents of the outermost loop. There may be none.
     pub outer: Shape,
-    /// The extents of the loop inside it, if there is one.
+    /// The extents of the inner loop, if there is one.
     pub inner: Option<Shape>,
-    /// What its threads must cooperate on.
+    /// The collective operation that the threads perform.
     pub purpose: Purpose,
-    /// The fields of the element that they combine.
+    /// The fields of the element that the threads combine.
     pub element: Vec<Type>,
-    /// The columns that it reads.
+    /// The columns that the kernel reads.
     pub reads: Vec<Operand>,
-    /// The columns that it defines.
+    /// The columns that the kernel defines.
     pub writes: Vec<Operand>,
-    /// The checks that it makes. A failure is reported by its position here.
+    /// The checks that the kernel makes. A failure is reported by its position in this list.
     pub checks: Vec<Check>,
-    /// Whether a check may have failed before it starts. It must then do nothing, since its inputs
-    /// may be nonsense.
+    /// Whether a check may have failed before the kernel starts. After a failure the kernel must do
+    /// nothing, since its inputs may be invalid.
     pub follows_checks: bool,
-    /// Whether it stands in a loop over arrays.
+    /// Whether the kernel is inside a loop over arrays.
     pub is_repeated: bool,
-    /// Its position among the passes of its plan.
+    /// The kernel's position in its plan. Unfused fallbacks and wide forms share the number of the
+    /// kernel that they replace.
     pub number: usize,
-    /// Its position among those and all their parts.
+    /// A position that is unique among the plan's kernels, their unfused fallbacks and their wide
+    /// forms.
     pub slot: usize,
-    /// Tells apart the [forms](crate::partition) that are derived from the pass in a slot, which has 0.
+    /// Distinguishes the forms that [partitioning](crate::partition) derives from the kernel in one
+    /// slot. The original has 0.
     pub derivation: usize,
-    /// The number of [varying](Code::each_varying) statements in its code, and of lanes in its
-    /// `Local`s.
+    /// The number of [varying](Code::each_varying) statements in the code, plus a charge for each
+    /// element of its `Local`s.
     pub statement_count: usize,
     pub(crate) size_bucket: usize,
-    /// The user's operations that it does, in program order.
+    /// The user's operations that the kernel performs, in program order.
     pub sites: Vec<Site>,
-    /// How it joins its parts, if it has any.
+    /// How the kernels in `unfused` were fused, if there are any.
     pub fusion: Option<Fusion>,
-    /// Passes that do the same one after the other, for the sizes at which it would be slower.
+    /// The unfused fallback: kernels that do the same work in sequence, for the sizes at which the
+    /// fused kernel would be slower.
     pub unfused: Vec<Kernel>,
-    /// If it is a scatter that adds narrow floats, the form that accumulates in `f64`.
+    /// For a scatter that adds narrow floats, the form that accumulates in `f64`.
     pub wide: Option<Box<WideSum>>,
     pub(crate) layout: OnceLock<Layout>,
 }
 
-/// The ways in which passes are joined. Whether one pays depends on the sizes.
+/// The kinds of fusion that pay only at some sizes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fusion {
     /// The outer loop holds several loops over one row, and each may use the folds before it.
@@ -99,44 +105,44 @@ pub enum Fusion {
 /// The kinds of [`Kernel`].
 #[derive(Debug, Clone, PartialEq)]
 pub enum Purpose {
-    /// Its points are independent.
+    /// The points are independent.
     Map,
-    /// It folds each row.
+    /// Each row is folded.
     Fold,
-    /// Each row is a segment of one long inner axis, which it folds.
+    /// Each row is a segment of one long inner axis, and is folded.
     Segments,
-    /// It scans each row, and each point holds values of these types meanwhile.
+    /// Each row is scanned, and each point carries values of these types to its sweep.
     Scan(Vec<Type>),
-    /// It updates columns through an operator.
+    /// Columns are updated through an operator.
     Scatter {
-        /// The shape of those.
+        /// The shape of the updated columns.
         shape: Shape,
         /// See [`fieldwise`].
         fieldwise: Option<Vec<Binary>>,
     },
 }
 
-/// A column that a pass reads or writes.
+/// A column that a kernel reads or writes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Operand {
-    /// Which one.
+    /// The column.
     pub array: ArrayId,
     /// The type of its elements.
     pub ty: Type,
     /// Its extents.
     pub shape: Shape,
-    /// Whether it has rank 0 and may be held by the host, which then passes it by value.
+    /// Whether the column has rank 0 and may be held by the host, which then passes it by value.
     pub is_scalar_input: bool,
-    /// For one that is written, the column whose elements it starts with.
+    /// For a column that is written, the column that gives it its initial contents.
     pub default: Option<ArrayId>,
 }
 
-/// Some of the points of a pass, by their positions in row-major order.
+/// A subset of a kernel's points, as a range of row-major positions in each loop.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Geometry {
-    /// Of the outermost loop.
+    /// The positions in the outermost loop.
     pub outer: Range<u64>,
-    /// Of the loop inside it; `0..1` if there is none.
+    /// The positions in the inner loop, or `0..1` if there is none.
     pub inner: Range<u64>,
 }
 
@@ -150,7 +156,7 @@ impl std::fmt::Display for Geometry {
 }
 
 impl Geometry {
-    /// How many points those are. A row without any counts as one.
+    /// The number of points. An empty row counts as one.
     pub fn points(&self) -> u64 {
         (self.outer.end - self.outer.start)
             .saturating_mul((self.inner.end - self.inner.start).max(1))
@@ -158,7 +164,8 @@ impl Geometry {
 }
 
 impl Kernel {
-    /// Surveys fused code, which defines `writes`: each a column and its default.
+    /// Makes a kernel from fused code. `writes` lists the columns that the code defines, each with
+    /// its default.
     pub(crate) fn new(
         code: Code,
         writes: &[(ArrayId, Option<ArrayId>)],
@@ -225,7 +232,7 @@ impl Kernel {
             slot: 0,
             derivation: 0,
             statement_count,
-            size_bucket: statement_count.max(LIGHT).next_power_of_two(),
+            size_bucket: statement_count.max(MIN_SIZE_BUCKET).next_power_of_two(),
             sites,
             fusion: None,
             unfused: Vec::new(),
@@ -234,27 +241,28 @@ impl Kernel {
         }
     }
 
-    /// Its layout, which is surveyed when it is first needed.
+    /// The kernel's layout, which is computed on first use.
     pub fn layout(&self) -> &Layout {
         self.layout.get_or_init(|| Layout::of(self))
     }
 
-    /// Its weight, rounded up to a power of two. A schedule goes by this.
+    /// The statement count, rounded up to a power of two. Back ends choose variants by this rather
+    /// than by the exact count.
     pub fn size_bucket(&self) -> usize {
         self.size_bucket
     }
 
-    /// Makes back ends choose its variant as if it had this size bucket and this layout.
+    /// Makes back ends choose the kernel's variant as if it had this size bucket and this layout.
     pub fn assume(&mut self, size_bucket: usize, layout: Layout) {
         (self.size_bucket, self.layout) = (size_bucket, layout.into());
     }
 
-    /// The wide form of its own scatter, or of that in its last part.
+    /// The wide form of the kernel's scatter, or of the scatter that ends its unfused fallback.
     pub fn wide_sum(&self) -> Option<&WideSum> {
         self.unfused.last().unwrap_or(self).wide.as_deref()
     }
 
-    /// Itself and all the passes that may run in its place, in the order of their slots.
+    /// This kernel and all the kernels that may run in its place, in the order of their slots.
     pub fn forms(&self) -> impl Iterator<Item = &Kernel> {
         [self]
             .into_iter()
@@ -262,8 +270,9 @@ impl Kernel {
             .chain(self.wide_sum().into_iter().flat_map(WideSum::all))
     }
 
-    /// The kernels that run in its place on one device, given whether a joint pass `suits` and how
-    /// many additions in a row the schedule of a scatter makes.
+    /// The kernels to launch for this one on a single device. `suits` says whether a fused kernel
+    /// pays at these sizes. `longest_sum` gives the longest run of sequential additions that the
+    /// back end would make for a scatter, which decides whether the wide form is needed.
     pub fn kernels(
         &self,
         sizes: &Sizes,
@@ -274,24 +283,25 @@ impl Kernel {
             kernel.wide_sum().is_none_or(|wide| !wide.is_needed(sizes, || longest_sum(kernel)))
         };
         let mut kernels = Vec::new();
-        for part in self.chosen(|kernel| suits(kernel) && is_accurate(kernel)) {
-            match part.wide.as_deref().filter(|_| !is_accurate(part)) {
+        for kernel in self.chosen(|kernel| suits(kernel) && is_accurate(kernel)) {
+            match kernel.wide.as_deref().filter(|_| !is_accurate(kernel)) {
                 Some(wide) => kernels.extend(wide.kernels(sizes)),
-                None => kernels.push(part),
+                None => kernels.push(kernel),
             }
         }
         kernels
     }
 
-    /// The simple instructions that a point takes, roughly. A sequential loop counts as very many.
+    /// Roughly how many simple instructions a point takes. A sequential loop counts as very many.
     pub fn instructions(&self) -> u64 {
         self.code
             .body
             .first_loop()
-            .map_or(0, |nest| crate::analysis::work_of(&nest.body, &self.code.values))
+            .map_or(0, |nest| crate::analysis::region_cost(&nest.body, &self.code.values))
     }
 
-    /// The passes to run: itself if it has no parts or `suits`, and else those.
+    /// The kernels to run: this one if it has no fallback or if `suits` accepts it, and otherwise
+    /// its unfused fallback.
     pub fn chosen(&self, suits: impl FnOnce(&Kernel) -> bool) -> &[Kernel] {
         if self.unfused.is_empty() || suits(self) {
             std::slice::from_ref(self)
@@ -300,28 +310,28 @@ impl Kernel {
         }
     }
 
-    /// Whether it needs the call's failure record.
+    /// Whether the kernel needs the call's failure record.
     pub fn sees_failures(&self) -> bool {
         self.follows_checks || !self.checks.is_empty()
     }
 
-    /// The columns that it reads, then those that it writes.
+    /// The columns that the kernel reads, then those that it writes.
     pub fn operands(&self) -> impl Iterator<Item = &Operand> {
         self.reads.iter().chain(&self.writes)
     }
 
-    /// All its points.
+    /// All the kernel's points.
     pub fn whole(&self, sizes: &Sizes) -> Geometry {
         let inner = self.inner.as_deref().unwrap_or_default();
         Geometry { outer: 0..sizes.count(&self.outer), inner: 0..sizes.count(inner) }
     }
 
-    /// The operation that an error of the whole pass blames.
+    /// The operation to blame for an error that concerns the whole kernel.
     pub fn site(&self) -> Site {
         self.sites[self.sites.len() - 1]
     }
 
-    /// The extents of all its axes, outermost first.
+    /// The extents of all the kernel's axes, outermost first.
     pub fn space(&self) -> Shape {
         self.outer.iter().chain(self.inner.iter().flatten()).copied().collect()
     }
@@ -330,8 +340,9 @@ impl Kernel {
 impl Work for Kernel {
     fn reads(&self) -> Vec<ArrayId> {
         let inside: Vec<ArrayId> = self.unfused.iter().flat_map(Kernel::results).collect();
-        let of_parts = self.unfused.iter().flat_map(Kernel::reads).filter(|a| !inside.contains(a));
-        self.reads.iter().map(|read| read.array).chain(of_parts).collect()
+        let of_unfused =
+            self.unfused.iter().flat_map(Kernel::reads).filter(|a| !inside.contains(a));
+        self.reads.iter().map(|read| read.array).chain(of_unfused).collect()
     }
 
     fn defaults(&self) -> Vec<ArrayId> {

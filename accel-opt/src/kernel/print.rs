@@ -1,4 +1,5 @@
-//! Prints a pass, as `explain` shows it.
+//! This module prints a kernel as `explain` shows it. Users know a kernel as a "pass" over memory,
+//! so the text calls it that.
 
 use accel_ir::Signature;
 use accel_ir::print::{Show, statements};
@@ -19,14 +20,14 @@ impl Show for Kernel {
     }
 }
 
-/// Says what a pass is made of, and how it reads memory.
+/// Prints comments that list a kernel's operations and say how it reads memory.
 fn describe(text: &mut Text, kernel: &Kernel, signature: &Signature) {
     kernel.sites.iter().for_each(|site| text.line(format_args!("// {site}")));
     if kernel.wide_sum().is_some() {
         text.line("// accumulates in f64 if one place could take many additions in a row");
     }
     if let Some(fusion) = kernel.fusion {
-        let (parts, what) = (
+        let (unfused, what) = (
             kernel.unfused.len(),
             match fusion {
                 Fusion::Rows => "a row fits in registers",
@@ -34,7 +35,7 @@ fn describe(text: &mut Text, kernel: &Kernel, signature: &Signature) {
                 Fusion::ShortFolds(_) => "the inner folds are short",
             },
         );
-        return text.line(format_args!("// one kernel if {what}, and else {parts}"));
+        return text.line(format_args!("// one kernel if {what}, and else {unfused}"));
     }
     let mut axes = Vec::new();
     let mut region = &kernel.code.body;

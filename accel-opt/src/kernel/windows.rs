@@ -1,8 +1,8 @@
-//! Finds the stretch of each column that a part of a pass may read, by following intervals through
-//! its code.
+//! This module finds the *window* of each read: the range of a column that a subset of a kernel's
+//! points may touch. It does so by interval analysis of the kernel's code.
 //!
-//! No read that runs is out of bounds, so an index is simply cut to its extent. That stands in for
-//! reasoning about the tests that guard it.
+//! No read that executes is out of bounds, so the interval of an index is simply clipped to its
+//! extent. That replaces reasoning about the tests that guard the read.
 
 use std::ops::Range;
 
@@ -14,29 +14,30 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{Geometry, Kernel};
-use crate::analysis::survey;
+use crate::analysis::find_accesses;
 
 /// The least and the greatest of some numbers.
 type Interval = [i128; 2];
 
 const ANY: Interval = [i128::MIN, i128::MAX];
 
-/// What finds the windows of one pass.
+/// The part of the window analysis of one kernel that does not depend on sizes.
 #[derive(Debug)]
 pub struct Windows {
-    /// The position of each read in row-major order, where that has a form. It sees through the
-    /// divisions of a reshape, which intervals do not.
+    /// The row-major position of each read, where that is a polynomial. A polynomial cancels the
+    /// divisions of a reshape, which intervals cannot.
     addresses: FxHashMap<Value, Poly>,
-    /// The columns of rank 0 that go into indices.
+    /// The columns of rank 0 that indices depend on.
     scalars: FxHashSet<ArrayId>,
 }
 
 impl Windows {
-    /// Surveys a pass.
+    /// Analyses a kernel.
     pub fn of(kernel: &Kernel) -> Windows {
         let shapes: FxHashMap<_, _> =
-            kernel.operands().map(|one| (one.array, &one.shape)).collect();
-        let reads = survey(&kernel.code, &[], &[], &|array| shapes[&array], Forms::default());
+            kernel.operands().map(|operand| (operand.array, &operand.shape)).collect();
+        let reads =
+            find_accesses(&kernel.code, &[], &[], &|array| shapes[&array], Forms::default());
         let values = &kernel.code.values;
         let indices = reads.iter().filter_map(|read| read.value).flat_map(|v| &values[v].args);
         let (mut pending, mut seen) = (Vec::from_iter(indices.copied()), FxHashSet::default());
@@ -53,8 +54,8 @@ impl Windows {
         Windows { addresses: addresses.collect(), scalars }
     }
 
-    /// For each column that `kernel` reads, positions that hold all that `part` may touch. `scalar`
-    /// gives the bits of a column of rank 0, if they can be had.
+    /// For each column that `kernel` reads, a range of positions that includes all that the points
+    /// in `part` may touch. `scalar` gives the bits of a column of rank 0, if they are available.
     pub fn find(
         &self,
         kernel: &Kernel,
@@ -62,10 +63,11 @@ impl Windows {
         part: &Geometry,
         scalar: &dyn Fn(ArrayId) -> Option<u64>,
     ) -> Vec<Range<u64>> {
-        self.walk(kernel, sizes, part, scalar, Vec::new()).found
+        self.analyse(kernel, sizes, part, scalar, Vec::new()).found
     }
 
-    /// The same along each axis. A column that is not touched has none.
+    /// As [`Windows::find`], but with a range along each axis. A column that is not touched has no
+    /// ranges.
     pub fn find_boxes(
         &self,
         kernel: &Kernel,
@@ -73,24 +75,24 @@ impl Windows {
         part: &Geometry,
         scalar: &dyn Fn(ArrayId) -> Option<u64>,
     ) -> Vec<Vec<Range<u64>>> {
-        self.walk(kernel, sizes, part, scalar, vec![Vec::new(); kernel.reads.len()]).along_axes
+        self.analyse(kernel, sizes, part, scalar, vec![Vec::new(); kernel.reads.len()]).along_axes
     }
 
-    fn walk<'a>(
+    fn analyse<'a>(
         &'a self,
         kernel: &'a Kernel,
         sizes: &'a Sizes,
         part: &Geometry,
         scalar: &'a dyn Fn(ArrayId) -> Option<u64>,
         along_axes: Vec<Vec<Range<u64>>>,
-    ) -> Walk<'a> {
+    ) -> IntervalAnalysis<'a> {
         let extents = |shape: &[SizeId]| Vec::from_iter(shape.iter().map(|&n| sizes[n] as u64));
         let mut inner = boxes(&extents(kernel.inner.as_deref().unwrap_or_default()), &part.inner);
         if inner.is_empty() {
-            // Rows without points are still finished.
+            // The code after the inner loop runs even for an empty row.
             inner.push(Vec::new());
         }
-        let mut walk = Walk {
+        let mut analysis = IntervalAnalysis {
             windows: self,
             kernel,
             sizes,
@@ -101,13 +103,13 @@ impl Windows {
             along_axes,
         };
         for outer in boxes(&extents(&kernel.outer), &part.outer) {
-            inner.iter().for_each(|inner| walk.region(&kernel.code.body, &[&outer, inner]));
+            inner.iter().for_each(|inner| analysis.region(&kernel.code.body, &[&outer, inner]));
         }
-        walk
+        analysis
     }
 }
 
-/// The least range that holds two others, either of which may be empty.
+/// The smallest range that contains both `a` and `b`, either of which may be empty.
 pub fn hull(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
     match (a.is_empty(), b.is_empty()) {
         (true, _) => b.clone(),
@@ -116,7 +118,7 @@ pub fn hull(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
     }
 }
 
-/// The boxes that make up some positions in row-major order.
+/// Decomposes a range of row-major positions into boxes, each with an interval for each axis.
 fn boxes(extents: &[u64], range: &Range<u64>) -> Vec<Vec<Interval>> {
     let Some((_, rest)) = extents.split_first().filter(|_| !range.is_empty()) else {
         return if range.is_empty() { Vec::new() } else { vec![Vec::new()] };
@@ -139,21 +141,22 @@ fn boxes(extents: &[u64], range: &Range<u64>) -> Vec<Vec<Interval>> {
         .collect()
 }
 
-struct Walk<'a> {
+struct IntervalAnalysis<'a> {
     windows: &'a Windows,
     kernel: &'a Kernel,
     sizes: &'a Sizes,
     scalar: &'a dyn Fn(ArrayId) -> Option<u64>,
     known: IdVec<Value, Interval>,
-    /// Where each column stands among the reads of the pass.
+    /// The position of each column among the kernel's reads.
     positions: FxHashMap<ArrayId, usize>,
     found: Vec<Range<u64>>,
     /// Empty unless boxes are wanted.
     along_axes: Vec<Vec<Range<u64>>>,
 }
 
-impl Walk<'_> {
-    /// `limits` holds the box of the region's first loop, then of the first loop in that.
+impl IntervalAnalysis<'_> {
+    /// Analyses a region. `limits` holds the box of the region's first loop, then the box of the
+    /// first loop nested in that one.
     fn region(&mut self, region: &Region, mut limits: &[&[Interval]]) {
         for stmt in &region.stmts {
             match stmt {
@@ -165,7 +168,7 @@ impl Walk<'_> {
                         if may_run {
                             self.region(branch, &[]);
                             for (all, &value) in results.iter_mut().zip(&branch.yields) {
-                                *all = either(*all, self.get(value));
+                                *all = union(*all, self.get(value));
                             }
                         }
                     }
@@ -202,7 +205,7 @@ impl Walk<'_> {
         values.iter().zip(intervals).for_each(|(&value, interval)| self.known[value] = interval);
     }
 
-    /// What a value may be. One that may have wrapped may be anything of its type.
+    /// The interval of a value. A value that may have wrapped gets the whole range of its type.
     fn get(&self, value: Value) -> Interval {
         let Def { ty, op, .. } = self.kernel.code.values[value];
         let (least, greatest) = match ty {
@@ -230,7 +233,7 @@ impl Walk<'_> {
             Op::Select => match arg(0) {
                 [1, 1] => arg(1),
                 [0, 0] => arg(2),
-                _ => either(arg(1), arg(2)),
+                _ => union(arg(1), arg(2)),
             },
             Op::Cast | Op::Unary(_) | Op::Binary(_) if arg(0) == ANY => ANY,
             Op::Cast => arg(0),
@@ -243,7 +246,7 @@ impl Walk<'_> {
     }
 
     fn read(&mut self, value: Value, array: ArrayId, index: &[Value]) {
-        // A pass reads what it writes only where it writes it.
+        // A column that the kernel writes needs no window: it is read only where it is written.
         let Some(&position) = self.positions.get(&array) else { return };
         let ([mut low, mut high], mut ranges) = ([0, 0], SmallVec::<[_; 4]>::new());
         for (&at, &extent) in index.iter().zip(&self.kernel.reads[position].shape) {
@@ -266,7 +269,8 @@ impl Walk<'_> {
         }
     }
 
-    /// What a form may be, if that is what the wrapping code computes.
+    /// The interval of a polynomial, if that fits `i64` and so equals what the wrapping code
+    /// computes.
     fn form(&self, form: &Poly) -> Option<Interval> {
         let mut sum = [0, 0];
         for term in form.terms() {
@@ -284,14 +288,14 @@ impl Walk<'_> {
     }
 }
 
-fn either(a: Interval, b: Interval) -> Interval {
+fn union(a: Interval, b: Interval) -> Interval {
     [a[0].min(b[0]), a[1].max(b[1])]
 }
 
-/// The range of a function that only rises or only falls with each argument.
+/// The range of a function that is monotonic in each argument.
 fn corners(a: Interval, b: Interval, f: fn(i128, i128) -> Option<i128>) -> Option<Interval> {
     let all = [f(a[0], b[0])?, f(a[0], b[1])?, f(a[1], b[0])?, f(a[1], b[1])?];
-    all.into_iter().map(|corner| [corner; 2]).reduce(either)
+    all.into_iter().map(|corner| [corner; 2]).reduce(union)
 }
 
 /// The range of an operation on integers, before it wraps.
@@ -330,9 +334,9 @@ fn binary(op: Binary, ty: Type, a: Interval, b: Interval) -> Option<Interval> {
                 return Some([0, last]);
             }
             let [from, to] = a.map(|end| last - (last - end.abs()).abs());
-            let kernels = |edge: i128| a[0] <= edge && edge <= a[1];
-            let low = if kernels(0) { 0 } else { from.min(to) };
-            [low, if kernels(last) { last } else { from.max(to) }]
+            let contains = |edge: i128| a[0] <= edge && edge <= a[1];
+            let low = if contains(0) { 0 } else { from.min(to) };
+            [low, if contains(last) { last } else { from.max(to) }]
         }
         Wrap => modulo(extent?),
         _ => return None,

@@ -1,5 +1,6 @@
-//! Gives reads that move differently through one column a name each, so that each gets a window of
-//! its own. `xs[i] - xs[0]` then needs two short stretches, and not all that lies between them.
+//! This module gives a separate name, an *alias*, to each pattern in which a kernel reads one
+//! column, so that each pattern gets its own window. `xs[i] - xs[0]` then needs two short ranges,
+//! and not everything between them.
 
 use accel_ir::builder::{Builder, Rules, rewrite};
 use accel_ir::poly::{Atom, Forms, Term};
@@ -8,30 +9,34 @@ use rustc_hash::FxHashMap;
 
 use super::names::Names;
 
-/// Further ways of reading one column share a name, which bounds the arguments of a kernel.
+/// The most aliases of one column. Further patterns share the last alias, which bounds the number
+/// of a kernel's arguments.
 const MAX_ALIASES: usize = 8;
 
-/// What the reads under one name have in common.
+/// What the reads under one alias have in common.
 #[derive(PartialEq)]
-struct Motion {
-    /// Their first index without its constant, or `None` if that depends on more than axes and sizes.
+struct Pattern {
+    /// The first index without its constant term, or `None` if it depends on more than axes and
+    /// sizes.
     terms: Option<Vec<Term>>,
-    /// -1 or 1 for those that have wrapped around the start or the end.
+    /// -1 for reads that have wrapped around the start, 1 for those that have wrapped around the
+    /// end, and otherwise 0.
     edge: i8,
 }
 
 struct Aliaser<'a> {
     names: &'a mut Names,
     forms: Forms<'static>,
-    aliases: FxHashMap<ArrayId, Vec<(Motion, ArrayId)>>,
-    /// The reads that have become choices.
+    aliases: FxHashMap<ArrayId, Vec<(Pattern, ArrayId)>>,
+    /// The reads that have been turned into branches, with an alias in each.
     branched: FxHashMap<Def, Value>,
     plain: IdVec<Value, bool>,
 }
 
+/// Rewrites `code` to read through aliases, which it adds to `names`.
 pub(super) fn separate(code: &Code, names: &mut Names) -> Code {
     let (aliases, branched, plain) = Default::default();
-    rewrite(&mut Aliaser { names, forms: Forms::inside(), aliases, branched, plain }, code)
+    rewrite(&mut Aliaser { names, forms: Forms::interior(), aliases, branched, plain }, code)
 }
 
 impl Rules for Aliaser<'_> {
@@ -63,7 +68,7 @@ impl Rules for Aliaser<'_> {
 }
 
 impl Aliaser<'_> {
-    /// Whether a value follows from axes and sizes alone, perhaps through the divisions of a reshape.
+    /// Whether a value depends on axes and sizes alone, perhaps through the divisions of a reshape.
     fn is_plain(&mut self, values: &Values, value: Value) -> bool {
         while self.plain.len() <= value.index() {
             let next = Value::new(self.plain.len());
@@ -83,7 +88,8 @@ impl Aliaser<'_> {
         self.plain[value]
     }
 
-    /// `def`, whose first `index` wraps around, with a name for each edge.
+    /// Emits the read `def`, whose first `index` wraps around, with an alias for the interior and
+    /// for each edge.
     fn wrapping(&mut self, out: &mut Builder, array: ArrayId, def: &Def, index: &Def) -> Value {
         let (at, extent) = (index.args[0], index.args[1]);
         let is_inside = out.binary(Binary::InBounds, at, extent);
@@ -94,7 +100,8 @@ impl Aliaser<'_> {
             let last = out.constant(index.ty, u64::MAX);
             let is_before = out.binary(Binary::Le, at, last);
             out.choose(is_before, |out, which| {
-                // This changes no index that comes here, but lets intervals see where it lies.
+                // This changes no index that reaches this branch, but lets interval analysis bound
+                // it.
                 let (op, limit, edge) = [(Binary::Min, last, -1), (Binary::Max, extent, 1)][which];
                 let beyond = out.binary(op, at, limit);
                 let within = out.binary(Binary::Wrap, beyond, extent);
@@ -103,7 +110,8 @@ impl Aliaser<'_> {
         })[0]
     }
 
-    /// `def` with `first` as its first index, under the name for those that move as `like` does.
+    /// Emits the read `def` with `first` as its first index, under the alias for the pattern of
+    /// `like`.
     fn read(
         &mut self,
         out: &mut Builder,
@@ -115,15 +123,15 @@ impl Aliaser<'_> {
         let form = self.forms.of(out.values(), like);
         let is_plain = self.is_plain(out.values(), like);
         let moving = form.terms().iter().filter(|term| !term.factors.is_empty()).cloned();
-        let motion = Motion { terms: is_plain.then(|| moving.collect()), edge };
+        let pattern = Pattern { terms: is_plain.then(|| moving.collect()), edge };
         let known = self.aliases.entry(array).or_default();
-        let name = match known.iter().find(|(other, _)| *other == motion) {
+        let name = match known.iter().find(|(other, _)| *other == pattern) {
             Some((_, name)) => *name,
             None if known.len() == MAX_ALIASES => known[MAX_ALIASES - 1].1,
             None => {
                 let source = self.names.source(array).filter(|_| !known.is_empty());
                 let name = source.map_or(array, |source| self.names.alias(array, source));
-                known.push((motion, name));
+                known.push((pattern, name));
                 name
             }
         };

@@ -1,5 +1,6 @@
-//! Chooses how to cut a share into chunks: along which loop, and with which reads kept for all of them.
-//! A way must fit the memory, and must not move its inputs over and over.
+//! This module chooses a chunking strategy for a shard: which loop to cut, and which reads to keep
+//! on the device for all chunks. A strategy must fit the memory budget, and must not transfer its
+//! inputs over and over. Costs are estimated from a few sample chunks.
 
 use accel_ir::error::Site;
 
@@ -8,47 +9,51 @@ use super::describe::reader;
 use super::{Chunks, Sized, Units};
 use crate::kernel::{Geometry, Purpose};
 
-/// Where chunks are sampled, in percent. Seams tend to lie at the ends and at simple fractions.
-const INSIDE: [u64; 3] = [17, 43, 79];
+/// Where typical chunks are sampled, in percent of the shard. These avoid the ends and simple
+/// fractions, where seams (jumps in an index, as in a concatenation) tend to lie.
+const TYPICAL: [u64; 3] = [17, 43, 79];
+/// Where the chunks that may cross a seam are sampled.
 const SEAMS: [u64; 3] = [0, 50, 100];
-/// A way is cheap if it moves at most this many times what the pass has to.
-const CHEAP: u64 = 4;
-/// Beyond this, an error serves the user better than the wait.
-const BEARABLE: u64 = 32;
+/// A strategy is cheap if it transfers at most this many times the bytes that the kernel needs.
+const CHEAP_TRAFFIC: u64 = 4;
+/// If a strategy transfers more than this many times the bytes needed, an error serves the user
+/// better than the wait.
+const MAX_TRAFFIC: u64 = 32;
 
-/// The memory that a share may use, in bytes.
+/// The memory that a shard may use, in bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct Budget {
-    /// In all.
+    /// The total.
     pub room: u64,
     /// A chunk gains nothing by taking more than this.
     pub chunk: u64,
-    /// Whether to make chunks even if the whole would fit.
+    /// Whether to make chunks even if the whole shard would fit.
     pub prefers_chunks: bool,
 }
 
-/// A form that might run a share.
+/// A form that might run a shard.
 #[derive(Debug, Clone, Copy)]
 pub struct Candidate<'a> {
     /// The form, at the sizes of the call.
     pub sized: Sized<'a>,
-    /// Where its kernel may be cut.
+    /// Where the form's kernel may be cut.
     pub units: Units,
-    /// If its inner loop may be cut, whether it then takes one row at a time.
+    /// `None` unless the form cuts the inner loop. Otherwise, whether a chunk can hold only one
+    /// row.
     pub is_by_rows: Option<bool>,
 }
 
-/// Why a share cannot be run.
+/// Why a shard does not fit its budget.
 #[derive(Debug, Clone, Copy)]
 pub struct Shortfall {
-    /// The least memory that would do.
+    /// The least memory that would suffice.
     pub bytes: u64,
-    /// The operation, if any, whose read takes most of that because no chunk can do without it.
+    /// The operation, if any, whose read takes much of that memory because every chunk needs it.
     pub reader: Option<Site>,
 }
 
 impl Candidate<'_> {
-    /// The least lengths of each kind of chunk that it can take.
+    /// The values of [`Chunks::min_lengths`] that are worth trying for this form.
     fn lengths(&self) -> impl Iterator<Item = [Option<u64>; 2]> {
         let (kernel, rows) = (&self.sized.form.kernel, self.units.outer);
         let is_one_row = self.sized.sizes.count(&kernel.outer) == 1;
@@ -67,13 +72,13 @@ impl Candidate<'_> {
     }
 }
 
-/// One way to cut a share, with what it costs.
-struct Way<'a> {
+/// A chunking strategy for a shard, with its costs.
+struct Strategy<'a> {
     candidate: &'a Candidate<'a>,
     chunks: Chunks<'a>,
-    /// The memory that its shortest chunks would take.
+    /// The memory that the strategy would take with its shortest chunks.
     least_bytes: u64,
-    /// The bytes that it moves in all, roughly.
+    /// Roughly how many bytes the strategy transfers in total.
     traffic: u64,
 }
 
@@ -82,37 +87,38 @@ fn median(mut samples: [u64; 3]) -> u64 {
     samples[1]
 }
 
-/// What `bytes` for each `part` come to over a share.
+/// Extrapolates the `bytes` of one `part` to the whole shard.
 fn scaled(bytes: u64, part: &Geometry, shard: &Geometry) -> u64 {
-    let points = |one: &Geometry| u128::from(one.points().max(1));
+    let points = |part: &Geometry| u128::from(part.points().max(1));
     u64::try_from(u128::from(bytes) * points(shard) / points(part)).unwrap_or(u64::MAX)
 }
 
-impl<'a> Way<'a> {
-    fn new(candidate: &'a Candidate<'a>, mut chunks: Chunks<'a>, budget: Budget) -> Way<'a> {
+impl<'a> Strategy<'a> {
+    fn new(candidate: &'a Candidate<'a>, mut chunks: Chunks<'a>, budget: Budget) -> Strategy<'a> {
         let (sized, shard) = (chunks.sized, chunks.shard());
         let windows = sized.windows(&shard).into_iter().zip(&chunks.steady);
         let kept = sized.read_bytes(windows.map(|(all, &stays)| if stays { all } else { 0..0 }));
         let [scattered, _] = sized.written_bytes(&shard);
         let fixed = kept.saturating_add(scattered).saturating_add(candidate.units.carry_bytes);
 
-        let shortest = |percent| chunks.moving(&chunks.shortest_at(percent));
-        let (inside, seams) = (INSIDE.map(shortest), SEAMS.map(shortest));
-        let worst = inside.into_iter().chain(seams).fold(0, u64::max);
-        // A chunk should hold as much of its own as of its halos. One arrives while another is worked
-        // on and leaves, and a third leaves room for scratch.
-        // A halo or a total must not halve a chunk that would otherwise just fit.
-        let roomy = budget.chunk.saturating_add(budget.chunk / 16);
-        let wanted = roomy.max(median(inside).saturating_mul(2));
-        chunks.most = wanted.min(budget.room.saturating_sub(fixed) / 3);
+        let shortest = |percent| chunks.chunk_bytes(&chunks.shortest_at(percent));
+        let (typical, seams) = (TYPICAL.map(shortest), SEAMS.map(shortest));
+        let worst = typical.into_iter().chain(seams).fold(0, u64::max);
+        // A halo or a total must not halve a chunk that would otherwise just fit, hence the slack.
+        // A chunk should also hold at least as much of its own data as of its halos. It gets at
+        // most a third of the free memory: one chunk arrives while another is computed and copied
+        // back, and the last third is for scratch.
+        let with_slack = budget.chunk.saturating_add(budget.chunk / 16);
+        let wanted = with_slack.max(median(typical).saturating_mul(2));
+        chunks.max_bytes = wanted.min(budget.room.saturating_sub(fixed) / 3);
 
         let samples =
-            INSIDE.map(|percent| chunks.at(percent)).map(|one| (chunks.moving(&one), one));
+            TYPICAL.map(|percent| chunks.at(percent)).map(|part| (chunks.chunk_bytes(&part), part));
         let largest = samples.iter().map(|(bytes, _)| *bytes).fold(worst, u64::max);
         let traffic = median(samples.map(|(bytes, part)| scaled(bytes, &part, &shard)));
-        let with_two = |moving: u64| fixed.saturating_add(moving.saturating_mul(2));
+        let with_two = |chunk_bytes: u64| fixed.saturating_add(chunk_bytes.saturating_mul(2));
         chunks.bytes = with_two(largest);
-        Way {
+        Strategy {
             candidate,
             chunks,
             least_bytes: with_two(worst),
@@ -120,16 +126,17 @@ impl<'a> Way<'a> {
         }
     }
 
-    /// The same, with each read kept that its chunks would bring many times over, if there is any.
-    fn keeping_more(&self, budget: Budget) -> Option<Way<'a>> {
+    /// A variant of this strategy that keeps on the device each read that its chunks would transfer
+    /// many times over. Returns `None` if there is no such read.
+    fn keeping_more(&self, budget: Budget) -> Option<Strategy<'a>> {
         let (mut chunks, shard) = (self.chunks.clone(), self.chunks.shard());
-        let samples = INSIDE.map(|percent| chunks.at(percent));
+        let samples = TYPICAL.map(|percent| chunks.at(percent));
         let samples = samples.each_ref().map(|part| (part, chunks.sized.lengths(part)));
         for (k, all) in chunks.sized.lengths(&shard).into_iter().enumerate() {
-            let brought = samples.each_ref().map(|(part, own)| scaled(own[k], part, &shard));
-            chunks.steady[k] |= median(brought) / CHEAP > all;
+            let transferred = samples.each_ref().map(|(part, own)| scaled(own[k], part, &shard));
+            chunks.steady[k] |= median(transferred) / CHEAP_TRAFFIC > all;
         }
-        (chunks.steady != self.chunks.steady).then(|| Way::new(self.candidate, chunks, budget))
+        (chunks.steady != self.chunks.steady).then(|| Strategy::new(self.candidate, chunks, budget))
     }
 
     fn shortfall(&self) -> Shortfall {
@@ -144,9 +151,9 @@ impl<'a> Way<'a> {
     }
 }
 
-/// For each read, whether even the shortest chunks need most of it.
+/// For each read, whether even the shortest chunks need most of the shard's window.
 fn needed_by_all(chunks: &Chunks<'_>) -> Vec<bool> {
-    let (shard, samples) = (chunks.shard(), INSIDE.map(|percent| chunks.shortest_at(percent)));
+    let (shard, samples) = (chunks.shard(), TYPICAL.map(|percent| chunks.shortest_at(percent)));
     let is_fine = 4 * samples[0].points() <= shard.points();
     let samples = samples.map(|part| chunks.sized.lengths(&part));
     let is_needed = |(k, all): (usize, u64)| {
@@ -156,49 +163,61 @@ fn needed_by_all(chunks: &Chunks<'_>) -> Vec<bool> {
     chunks.sized.lengths(&shard).into_iter().enumerate().map(is_needed).collect()
 }
 
-/// Chooses among some forms, of which the first is preferred and can run the share whole. Gives the
-/// form, and its chunks.
+/// Chooses a form among `candidates` and a chunking strategy for the shard that consists of
+/// `sections`. The first candidate is preferred, and must be able to run the shard whole.
 pub fn cut<'a>(
     candidates: &'a [Candidate<'a>],
-    segments: &'a [Geometry],
+    sections: &'a [Geometry],
     budget: Budget,
 ) -> Result<(&'a Candidate<'a>, Chunks<'a>), Shortfall> {
-    let (first, resident) = (&candidates[0], Chunks::resident(candidates[0].sized, segments));
+    let (first, resident) = (&candidates[0], Chunks::resident(candidates[0].sized, sections));
     let fits = resident.bytes <= budget.room;
     if fits && !budget.prefers_chunks {
         return Ok((first, resident));
     }
-    // A pass that reads its inputs many times has work to match, and may bring them again.
+    // A kernel that reads its inputs many times has work to match, so it can afford to transfer
+    // them again.
     let reads = first.sized.form.kernel.reads.iter().filter(|read| !read.shape.is_empty());
     let per_point: u64 = reads.map(|read| read.ty.bytes() as u64).sum();
     let needed = resident.bytes.max(per_point.saturating_mul(resident.shard().points()));
-    let is_within = |way: &Way<'_>, times: u64| way.traffic <= needed.saturating_mul(times);
+    let is_within =
+        |strategy: &Strategy<'_>, times: u64| strategy.traffic <= needed.saturating_mul(times);
 
-    let mut ways = Vec::new();
+    let mut strategies = Vec::new();
     for candidate in candidates {
-        for least in candidate.lengths() {
-            let mut chunks = Chunks::resident(candidate.sized, segments);
-            chunks.least = least;
+        for min_lengths in candidate.lengths() {
+            let mut chunks = Chunks::resident(candidate.sized, sections);
+            chunks.min_lengths = min_lengths;
             chunks.steady = needed_by_all(&chunks);
-            let way = Way::new(candidate, chunks, budget);
-            let other = (!is_within(&way, CHEAP)).then(|| way.keeping_more(budget)).flatten();
-            ways.extend([way].into_iter().chain(other));
+            let strategy = Strategy::new(candidate, chunks, budget);
+            let other = (!is_within(&strategy, CHEAP_TRAFFIC))
+                .then(|| strategy.keeping_more(budget))
+                .flatten();
+            strategies.extend([strategy].into_iter().chain(other));
         }
     }
     let smallest = |times: u64| {
-        ways.iter().filter(|way| is_within(way, times)).min_by_key(|way| way.least_bytes)
+        strategies
+            .iter()
+            .filter(|strategy| is_within(strategy, times))
+            .min_by_key(|strategy| strategy.least_bytes)
     };
-    let modest = smallest(CHEAP).map_or(0, |way| way.least_bytes.saturating_mul(2));
+    let modest =
+        smallest(CHEAP_TRAFFIC).map_or(0, |strategy| strategy.least_bytes.saturating_mul(2));
     let enough = budget.room.min(budget.chunk.max(modest));
-    let cheap = ways.iter().find(|way| is_within(way, CHEAP) && way.least_bytes <= enough);
-    let fitting = ways.iter().filter(|way| way.least_bytes <= budget.room && !fits);
-    let dear = fitting.filter(|way| is_within(way, BEARABLE)).min_by_key(|way| way.traffic);
-    match cheap.or(dear) {
-        Some(way) => Ok((way.candidate, way.chunks.clone())),
+    let cheap = strategies
+        .iter()
+        .find(|strategy| is_within(strategy, CHEAP_TRAFFIC) && strategy.least_bytes <= enough);
+    let fitting = strategies.iter().filter(|strategy| strategy.least_bytes <= budget.room && !fits);
+    let costly = fitting
+        .filter(|strategy| is_within(strategy, MAX_TRAFFIC))
+        .min_by_key(|strategy| strategy.traffic);
+    match cheap.or(costly) {
+        Some(strategy) => Ok((strategy.candidate, strategy.chunks.clone())),
         None if fits => Ok((first, resident)),
         None => {
-            let Shortfall { bytes, reader } = smallest(BEARABLE)
-                .map_or(Shortfall { bytes: u64::MAX, reader: None }, Way::shortfall);
+            let Shortfall { bytes, reader } = smallest(MAX_TRAFFIC)
+                .map_or(Shortfall { bytes: u64::MAX, reader: None }, Strategy::shortfall);
             Err(Shortfall { bytes: bytes.min(resident.bytes), reader })
         }
     }

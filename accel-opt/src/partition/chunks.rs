@@ -1,38 +1,43 @@
-//! The chunks of a share. It is halved until each part fits, so chunks are short only where they have
-//! to be. Those of an inner loop hold a power of two of its leaves, and so are nodes of its fold's tree.
+//! This module enumerates the chunks of a shard, which run one after another on a device.
+//!
+//! The shard is halved until each part fits, so chunks are short only where they have to be. A
+//! chunk of an inner loop holds a power of two of its leaves, and so is a node of the fold's
+//! reduction tree.
 
 use std::ops::Range;
 
 use super::{Shards, Sized};
 use crate::kernel::Geometry;
 
-/// How a share is run.
+/// How a shard is divided into chunks.
 #[derive(Debug, Clone)]
 pub struct Chunks<'a> {
     pub(super) sized: Sized<'a>,
-    segments: &'a [Geometry],
-    /// The least length of a chunk along the outer loop, and along the inner. The last of the loops
-    /// that have one is halved, and the outer is otherwise cut to just that length.
-    pub(super) least: [Option<u64>; 2],
+    sections: &'a [Geometry],
+    /// The least length of a chunk along the outer loop and along the inner loop, or `None` for a
+    /// loop that is not cut. The innermost loop that is cut is halved as needed. If both are cut,
+    /// the outer loop is cut to exactly its least length.
+    pub(super) min_lengths: [Option<u64>; 2],
     /// The memory above which a chunk is halved.
-    pub(super) most: u64,
-    /// For each read, whether it stays for all chunks.
+    pub(super) max_bytes: u64,
+    /// For each read, whether it stays on the device for all chunks.
     pub steady: Vec<bool>,
-    /// The memory that this takes, roughly.
+    /// Roughly how much memory running the chunks takes.
     pub bytes: u64,
 }
 
 /// One launch.
 #[derive(Debug, Clone)]
 pub struct Chunk {
-    /// Its points.
+    /// The chunk's points.
     pub part: Geometry,
-    /// Those of the chunks that are grouped with it.
+    /// The points of the reduction tree that the chunk belongs to: its rows, with the inner range
+    /// of its section.
     pub tree: Geometry,
 }
 
 impl Chunk {
-    /// Whether it ends its tree.
+    /// Whether this is the last chunk of its reduction tree.
     pub fn is_last(&self) -> bool {
         self.part.inner.end == self.tree.inner.end
     }
@@ -43,27 +48,27 @@ pub(super) fn length(range: &Range<u64>) -> u64 {
 }
 
 impl<'a> Chunks<'a> {
-    /// A chunk for each segment.
-    pub(super) fn resident(sized: Sized<'a>, segments: &'a [Geometry]) -> Chunks<'a> {
-        let bytes = Shards::span(segments).map_or(0, |shard| sized.bytes(&shard));
+    /// One chunk for each section of the shard.
+    pub(super) fn resident(sized: Sized<'a>, sections: &'a [Geometry]) -> Chunks<'a> {
+        let bytes = Shards::span(sections).map_or(0, |shard| sized.bytes(&shard));
         let steady = vec![false; sized.form.sources.len()];
-        Chunks { sized, segments, least: [None; 2], most: u64::MAX, steady, bytes }
+        Chunks { sized, sections, min_lengths: [None; 2], max_bytes: u64::MAX, steady, bytes }
     }
 
-    /// Whether each segment is one chunk, and the results stay on the device.
+    /// Whether each section is one chunk, so that the results stay on the device.
     pub fn is_resident(&self) -> bool {
-        self.least == [None; 2]
+        self.min_lengths == [None; 2]
     }
 
-    /// The points of all of them.
+    /// The points of all the chunks.
     pub fn shard(&self) -> Geometry {
-        Shards::span(self.segments).expect("an empty share is not run")
+        Shards::span(self.sections).expect("an empty shard is not run")
     }
 
     /// The chunks, in order.
     pub fn iter(&self) -> impl Iterator<Item = Chunk> + Send {
         let rows = self.rows();
-        let trees = self.segments.iter().flat_map(move |Geometry { outer, inner }| {
+        let trees = self.sections.iter().flat_map(move |Geometry { outer, inner }| {
             (0..length(outer).div_ceil(rows).max(1)).map(move |k| {
                 let start = outer.start + k * rows;
                 let outer = start..outer.end.min(start.saturating_add(rows));
@@ -84,27 +89,27 @@ impl<'a> Chunks<'a> {
         })
     }
 
-    /// The rows that are taken together before any halving.
+    /// How many rows are taken together before any halving.
     fn rows(&self) -> u64 {
-        if let [Some(rows), Some(_)] = self.least { rows } else { u64::MAX }
+        if let [Some(rows), Some(_)] = self.min_lengths { rows } else { u64::MAX }
     }
 
-    /// The halves of a part that is too large, if it has any.
+    /// The halves of `part`, if it is too large and can be halved.
     fn halves(&self, part: &Geometry) -> Option<[Geometry; 2]> {
-        let unit = self.least[1].or(self.least[0])?;
-        let range = if self.least[1].is_some() { &part.inner } else { &part.outer };
+        let unit = self.min_lengths[1].or(self.min_lengths[0])?;
+        let range = if self.min_lengths[1].is_some() { &part.inner } else { &part.outer };
         let units = length(range).div_ceil(unit);
-        if units <= 1 || self.moving(part) <= self.most {
+        if units <= 1 || self.chunk_bytes(part) <= self.max_bytes {
             return None;
         }
         let middle = range.start + units.next_power_of_two() / 2 * unit;
-        Some([range.start..middle, middle..range.end].map(|half| match self.least[1] {
+        Some([range.start..middle, middle..range.end].map(|half| match self.min_lengths[1] {
             Some(_) => Geometry { inner: half, ..part.clone() },
             None => Geometry { outer: half, ..part.clone() },
         }))
     }
 
-    /// The shortest chunk that could lie this many percent along each loop.
+    /// The shortest chunk that could lie `percent` percent of the way along each loop.
     pub(super) fn shortest_at(&self, percent: u64) -> Geometry {
         let at = |range: Range<u64>, least: Option<u64>| {
             let Some(least) = least else { return range };
@@ -113,13 +118,13 @@ impl<'a> Chunks<'a> {
             start..range.end.min(start.saturating_add(least))
         };
         let Geometry { outer, inner } = self.shard();
-        Geometry { outer: at(outer, self.least[0]), inner: at(inner, self.least[1]) }
+        Geometry { outer: at(outer, self.min_lengths[0]), inner: at(inner, self.min_lengths[1]) }
     }
 
-    /// The chunk that holds that one, if the share were one segment.
+    /// The chunk that would contain `shortest_at(percent)` if the shard were one section.
     pub(super) fn at(&self, percent: u64) -> Geometry {
         let (inside, mut part) = (self.shortest_at(percent), self.shard());
-        if self.least[1].is_some() {
+        if self.min_lengths[1].is_some() {
             part.outer = inside.outer.clone();
         }
         while let Some([first, second]) = self.halves(&part) {
@@ -130,10 +135,10 @@ impl<'a> Chunks<'a> {
         part
     }
 
-    /// The memory of one chunk, apart from what stays.
-    pub(super) fn moving(&self, part: &Geometry) -> u64 {
+    /// The memory of one chunk, apart from what stays on the device for all chunks.
+    pub(super) fn chunk_bytes(&self, part: &Geometry) -> u64 {
         self.sized
-            .moving_bytes(part, &self.steady)
+            .chunk_read_bytes(part, &self.steady)
             .saturating_add(self.sized.written_bytes(part)[1])
     }
 }

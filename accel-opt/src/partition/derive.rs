@@ -1,5 +1,5 @@
-//! Rewrites a pass into the forms that its parts and their joining need. Each is an ordinary pass, so
-//! a device needs no kernels of its own for them.
+//! This module rewrites a kernel into the forms that run its parts and combine their results. Each
+//! form is an ordinary kernel, so a back end needs no special code for partitioning.
 
 use std::sync::OnceLock;
 
@@ -14,34 +14,35 @@ use super::names::Names;
 use super::{Form, Output, aliases, outputs};
 use crate::kernel::{Fusion, Kernel, Layout, Purpose};
 
-/// All the forms of one pass.
+/// All the forms of one kernel.
 #[derive(Debug)]
 pub struct Split {
-    /// For parts that hold whole rows, or all of the pass.
+    /// Runs parts that hold whole rows, or the whole kernel.
     pub rows: Form,
-    /// The same for a map, in a class that can be cut anywhere.
+    /// As `rows`, for a map, but in a kernel variant that can be cut at any point.
     pub flat: Option<Form>,
-    /// The same for parts that take only a box of each array of several axes.
+    /// As `rows`, but reading each array of several axes through a packed
+    /// [`Subarray`](super::Subarray).
     pub framed: Option<Form>,
-    /// For parts of its inner loop.
+    /// The forms for parts of the inner loop, if there is one that can be cut.
     pub steps: Option<Steps>,
-    /// If it scatters with an operator that has an identity: the bits of each field of that, and what
-    /// joins two copies of the target.
+    /// For a scatter whose operator has an identity: the bits of each field of the identity, and
+    /// the map that merges two copies of the target.
     pub merge: Option<(Vec<u64>, Combiner)>,
 }
 
 /// The forms for cutting an inner loop.
 #[derive(Debug)]
 pub struct Steps {
-    /// Does the work of some points, and gives their fold.
+    /// Runs a range of the inner loop, and writes that range's total.
     pub part: Form,
-    /// Joins the folds of adjacent parts.
+    /// Combines the totals of adjacent parts.
     pub combine: Combiner,
-    /// Does what follows the loop, from the fold of all its points.
+    /// Runs the code after the inner loop, given the total of all its points.
     pub finish: Form,
-    /// The columns under which `part` writes a fold, and `finish` reads it.
+    /// The columns to which `part` writes a total, and from which `finish` reads one.
     pub totals: Vec<ArrayId>,
-    /// For a scan whose points need the fold of all before them.
+    /// The further forms for a scan whose points need the prefix of all earlier parts.
     pub carrying: Option<Carrying>,
 }
 
@@ -53,45 +54,46 @@ impl Steps {
     }
 }
 
-/// What lets several devices scan one row at once.
+/// The forms that let several devices scan one row at once, by reducing and then scanning.
 #[derive(Debug)]
 pub struct Carrying {
-    /// Only folds.
+    /// Computes only the total of a shard, and stores none of the scan's results.
     pub survey: Form,
-    /// As [`Steps::part`], for points that follow a carry. Its total leaves that out.
+    /// Scans one shard, starting from the prefix of the earlier shards. The total that it writes
+    /// excludes that prefix.
     pub carried: Form,
-    /// The columns of the carry.
+    /// The columns that hold the prefix of the earlier shards.
     pub carry: Vec<ArrayId>,
-    /// The column with the position of the first point after it.
+    /// The column that holds the position of the shard's first point.
     pub first: ArrayId,
 }
 
-/// A map that combines two elements in each place.
+/// A map that combines two arrays element by element.
 #[derive(Debug)]
 pub struct Combiner {
     /// The map.
     pub form: Form,
-    /// The columns of its earlier operand, and of its later one.
+    /// The columns of the earlier operand, and of the later one.
     pub operands: [Vec<ArrayId>; 2],
 }
 
 impl Split {
-    /// Derives the forms, for a plan with this many sizes.
+    /// Derives the forms of a kernel whose plan has `size_count` sizes.
     pub fn of(kernel: &Kernel, size_count: usize) -> Split {
         let (_, outer, _) =
-            kernel.code.body.split_at_loop().expect("a pass has its outermost loop");
+            kernel.code.body.split_at_loop().expect("a kernel has its outermost loop");
         let mut deriver = Deriver { kernel, outer, names: Names::of(kernel), derivations: 0 };
         let nest = outer.body.first_loop().filter(|_| kernel.fusion != Some(Fusion::Rows));
         let nest = nest.filter(|_| matches!(kernel.purpose, Purpose::Fold | Purpose::Scan(_)));
         let (code, is_map) =
-            (deriver.apart(), kernel.purpose == Purpose::Map && kernel.fusion.is_none());
+            (deriver.out_of_place(), kernel.purpose == Purpose::Map && kernel.fusion.is_none());
         Split {
             rows: deriver.rows(&code),
-            flat: is_map.then(|| plain(deriver.rows(&code))),
+            flat: is_map.then(|| hide_access_pattern(deriver.rows(&code))),
             framed: kernel
                 .fusion
                 .is_none()
-                .then(|| deriver.rows(&code).framed(size_count))
+                .then(|| deriver.rows(&code).with_subarrays(size_count))
                 .flatten(),
             steps: nest.map(|nest| deriver.steps(nest)),
             merge: deriver.merge(),
@@ -107,8 +109,9 @@ struct Deriver<'p> {
 }
 
 impl<'p> Deriver<'p> {
-    /// The code of the pass. A map that would overwrite its input reads that where it lies instead.
-    fn apart(&mut self) -> Code {
+    /// The kernel's code, with in-place updates undone: a map that would overwrite its input reads
+    /// that input under a separate name.
+    fn out_of_place(&mut self) -> Code {
         let (mut code, Region { params, stmts, .. }) = (self.kernel.code.clone(), &self.outer.body);
         for stmt in stmts.iter().filter(|_| self.kernel.fusion.is_none()) {
             if let Stmt::Store(Store { array, index, .. }) = stmt
@@ -124,7 +127,7 @@ impl<'p> Deriver<'p> {
         code
     }
 
-    /// Surveys some code that stands for `like`.
+    /// Makes a form from `code`, taking all other properties of its kernel from `like`.
     fn form(
         &mut self,
         like: &Kernel,
@@ -148,7 +151,7 @@ impl<'p> Deriver<'p> {
             code,
             reads: reads.iter().map(|&array| names.operand(array).clone()).collect(),
             writes: writes.iter().map(|&(array, _)| names.operand(array).clone()).collect(),
-            // The host has seen any earlier failure, and runs any loop.
+            // The host has already seen any earlier failure, and runs any loop over arrays itself.
             follows_checks: false,
             is_repeated: false,
             derivation: self.derivations,
@@ -168,7 +171,7 @@ impl<'p> Deriver<'p> {
         )
     }
 
-    /// The writes of the pass that are `wanted`, for parts that hold whole rows.
+    /// Classifies the `wanted` writes of the kernel, for parts that hold whole rows.
     fn by_rows(&self, wanted: impl Fn(ArrayId) -> bool) -> Vec<(ArrayId, Output)> {
         let found = outputs::of_rows(self.kernel, self.outer);
         let arrays =
@@ -183,22 +186,26 @@ impl<'p> Deriver<'p> {
         self.form(self.kernel, code, &self.by_rows(|_| true), keeps_variant)
     }
 
-    /// The pass as a map over `outer`.
+    /// A copy of the kernel that is described as a map over `outer`. The caller replaces its code.
     fn as_map(&self, outer: &Shape) -> Kernel {
-        let (inner, fusion, element, parts) = Default::default();
+        let (inner, fusion, element, unfused) = Default::default();
         let (outer, purpose) = (outer.clone(), Purpose::Map);
-        // Short folds may stand before or after the inner loop.
+        // Short folds may come before or after the inner loop.
         let fusion = self.kernel.fusion.filter(|_| self.kernel.inner.is_some()).or(fusion);
-        Kernel { outer, inner, purpose, element, fusion, unfused: parts, ..self.kernel.clone() }
+        Kernel { outer, inner, purpose, element, fusion, unfused: unfused, ..self.kernel.clone() }
     }
 
-    /// The code of the pass, with what `rest` builds in place of its inner loop and all after that.
-    fn around(&self, rest: impl FnOnce(&mut Builder, &mut Copier<'_>, &[Value])) -> Code {
+    /// The kernel's code up to its inner loop, followed by what `rest` builds in place of that loop
+    /// and everything after it.
+    fn replacing_inner_loop(
+        &self,
+        rest: impl FnOnce(&mut Builder, &mut Copier<'_>, &[Value]),
+    ) -> Code {
         let is_loop = |stmt: &Stmt| matches!(stmt, Stmt::Loop(_));
         let before = |region: &'p Region| region.stmts.split(is_loop).next().unwrap_or_default();
         let (mut out, mut from) = (Builder::new(&[]).0, Copier::new(&self.kernel.code.values));
         from.stmts(&mut out, &mut Plain, before(&self.kernel.code.body));
-        over(out, &self.kernel.outer, |out, row| {
+        finish_with_loop(out, &self.kernel.outer, |out, row| {
             from.bind(&self.outer.body.params, row);
             from.stmts(out, &mut Plain, before(&self.outer.body));
             rest(out, &mut from, row);
@@ -208,13 +215,13 @@ impl<'p> Deriver<'p> {
     fn steps(&mut self, nest: &'p Loop) -> Steps {
         let Deriver { kernel, outer, .. } = *self;
         let types = &kernel.element;
-        let (inside, is_chained) = outputs::of_steps(kernel, outer, nest);
+        let (inside, needs_prefix) = outputs::of_steps(kernel, outer, nest);
         let totals = self.names.fresh(types, &kernel.outer);
         let stored = kernel.writes.iter().filter_map(|w| Some((w.array, *inside.get(&w.array)?)));
         let folded = Vec::from_iter(totals.iter().zip(0..).map(|(&a, k)| (a, Output::Total(k))));
         let writes = Vec::from_iter(stored.chain(folded.iter().copied()));
 
-        let code = self.around(|out, from, row| {
+        let code = self.replacing_inner_loop(|out, from, row| {
             let total = from.nest(out, &mut Plain, nest, |_, _, _| {});
             store(out, &totals, row, &total);
         });
@@ -222,24 +229,25 @@ impl<'p> Deriver<'p> {
 
         let (map, operands) =
             (self.as_map(&kernel.outer), [0, 1].map(|_| self.names.fresh(types, &kernel.outer)));
-        let code = self.around(|out, from, row| {
+        let code = self.replacing_inner_loop(|out, from, row| {
             let args = operands.each_ref().map(|arrays| load(out, arrays, types, row)).concat();
             let total = from.region(out, &mut Plain, &nest.operator, &args);
             store(out, &totals, row, &total);
         });
         let own = Vec::from_iter(totals.iter().map(|&array| (array, Output::Own)));
-        let combine = Combiner { form: plain(self.form(&map, &code, &own, false)), operands };
+        let combine =
+            Combiner { form: hide_access_pattern(self.form(&map, &code, &own, false)), operands };
 
-        let code = self.around(|out, from, row| {
+        let code = self.replacing_inner_loop(|out, from, row| {
             from.bind(&nest.results, &load(out, &totals, types, row));
             let after = outer.body.split_at_loop().map_or(&[][..], |(.., after)| after);
             from.stmts(out, &mut Plain, after);
         });
         let rest = self.by_rows(|array| !inside.contains_key(&array));
-        let finish = plain(self.form(&map, &code, &rest, false));
+        let finish = hide_access_pattern(self.form(&map, &code, &rest, false));
 
         let carrying = match &nest.sink {
-            Sink::Scan { sweep, .. } if is_chained => {
+            Sink::Scan { sweep, .. } if needs_prefix => {
                 Some(self.carrying(nest, sweep, &totals, [&folded, &writes]))
             }
             _ => None,
@@ -256,17 +264,17 @@ impl<'p> Deriver<'p> {
     ) -> Carrying {
         let (kernel, none) = (self.kernel, &Shape::new());
         let (types, fields) = (&kernel.element, kernel.element.len());
-        let code = self.around(|out, from, row| {
+        let code = self.replacing_inner_loop(|out, from, row| {
             let fold = Loop { sink: Sink::Fold, ..nest.clone() };
             let body = Region { yields: nest.body.yields[..fields].to_vec(), ..nest.body.clone() };
-            let total = from.nest(out, &mut Unstored, &Loop { body, ..fold }, |_, _, _| {});
+            let total = from.nest(out, &mut DropStores, &Loop { body, ..fold }, |_, _, _| {});
             store(out, totals, row, &total);
         });
         let survey =
             self.form(&Kernel { purpose: Purpose::Fold, ..kernel.clone() }, &code, folded, false);
 
         let (carry, first) = (self.names.fresh(types, none), self.names.fresh(&[Type::I64], none));
-        let code = self.around(|out, from, row| {
+        let code = self.replacing_inner_loop(|out, from, row| {
             let (earlier, start) =
                 (load(out, &carry, types, &[]), load(out, &first, &[Type::I64], &[]));
             let extents: Vec<Value> = from.translate(out, &mut Plain, &nest.extents);
@@ -318,26 +326,31 @@ impl<'p> Deriver<'p> {
         let identities =
             ops.iter().zip(types).map(|(op, &ty)| op.identity(ty)).collect::<Option<_>>()?;
         let [earlier, later, merged] = [0, 1, 2].map(|_| self.names.fresh(types, shape));
-        let code = over(Builder::new(&[]).0, shape, |out, at| {
+        let code = finish_with_loop(Builder::new(&[]).0, shape, |out, at| {
             let [a, b] = [&earlier, &later].map(|arrays| load(out, arrays, types, at));
             let both = Vec::from_iter((0..ops.len()).map(|k| out.binary(ops[k], a[k], b[k])));
             store(out, &merged, at, &both);
         });
         let own = Vec::from_iter(merged.iter().map(|&array| (array, Output::Own)));
-        let form = plain(self.form(&self.as_map(shape), &code, &own, false));
+        let form = hide_access_pattern(self.form(&self.as_map(shape), &code, &own, false));
         Some((identities, Combiner { form, operands: [earlier, later] }))
     }
 }
 
-/// Hides how a map meets memory, so that a device gives it no class that takes only whole slices.
-fn plain(mut form: Form) -> Form {
+/// Hides a map's access pattern, so that no back end chooses a kernel variant that takes only whole
+/// slices.
+fn hide_access_pattern(mut form: Form) -> Form {
     let Layout { has_loops, has_locals, may_tear, .. } = *form.kernel.layout();
     form.kernel.layout = Layout { has_loops, has_locals, may_tear, ..Layout::default() }.into();
     form
 }
 
 /// Finishes `out` with a loop over `shape`.
-fn over(mut out: Builder, shape: &Shape, body: impl FnOnce(&mut Builder, &[Value])) -> Code {
+fn finish_with_loop(
+    mut out: Builder,
+    shape: &Shape,
+    body: impl FnOnce(&mut Builder, &[Value]),
+) -> Code {
     let runs = if shape.is_empty() { Runs::AtMostOnce } else { Runs::Repeatedly };
     let index = out.open(runs, &vec![Type::I64; shape.len()]);
     body(&mut out, &index);
@@ -358,9 +371,9 @@ fn store(out: &mut Builder, arrays: &[ArrayId], index: &[Value], values: &[Value
 }
 
 /// Copies code without its stores.
-struct Unstored;
+struct DropStores;
 
-impl Rules for Unstored {
+impl Rules for DropStores {
     fn value(&mut self, out: &mut Builder, def: Def) -> Value {
         out.push(def)
     }

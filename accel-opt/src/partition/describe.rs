@@ -1,4 +1,4 @@
-//! Says how a pass would be split, or why it cannot be.
+//! This module describes to the user how a kernel would be partitioned, or why it cannot be.
 
 use std::ops::Range;
 
@@ -13,7 +13,8 @@ use crate::kernel::{Geometry, Kernel, Purpose, hull};
 pub const SORT: &str = "a sort needs all its elements at once";
 const SEGMENTS: &str = "its segments may lie anywhere";
 
-/// One line on a pass that has axes, as `explain` shows it.
+/// The line that `explain` shows for a kernel with at least one axis. It is based on splitting the
+/// kernel in two.
 pub fn describe(kernel: &Kernel, sizes: &Sizes) -> String {
     let split = Split::of(kernel, sizes.len());
     let rows = Sized { form: &split.rows, sizes, scalar: &|_| None };
@@ -39,7 +40,7 @@ pub fn describe(kernel: &Kernel, sizes: &Sizes) -> String {
         };
         Sized { form, ..rows }.windows(&half)
     });
-    // Chunks may yet take less than devices would.
+    // A chunk may need less of an input than a device's shard would, by reading a packed sub-array.
     let has_strips = |k: usize| {
         split.framed.as_ref().filter(|_| !is_inner).is_some_and(|form| {
             let (sized, whole) =
@@ -83,11 +84,11 @@ pub fn describe(kernel: &Kernel, sizes: &Sizes) -> String {
     format!("splits along {}: {}", shape[0], commas(inputs.chain(outputs).chain(join)))
 }
 
-/// What two halves of a pass need of a column.
+/// What the two halves of a kernel need of a column.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
     Cut,
-    /// Both read this many elements.
+    /// The halves' windows overlap by this many elements.
     Halo(u64),
     Whole,
 }
@@ -103,7 +104,8 @@ impl Need {
     }
 }
 
-/// The operation that makes a read: the one that checks its index, or else the pass's last.
+/// The operation to blame for the read at `position`: the one that checks its index, or else the
+/// kernel's last.
 pub(super) fn reader(form: &Form, position: usize) -> Site {
     let (code, array): (_, ArrayId) = (&form.kernel.code, form.kernel.reads[position].array);
     let ops = |region: &Region| {
@@ -122,7 +124,7 @@ pub(super) fn reader(form: &Form, position: usize) -> Site {
     found.unwrap_or(form.kernel.site())
 }
 
-/// The error for a pass that does not fit `room`, however it is cut.
+/// The error for a kernel that does not fit in `room` bytes, however it is cut.
 pub fn refusal(form: &Form, Shortfall { bytes, reader }: Shortfall, room: u64) -> Error {
     let is_scattered = form.outputs.contains(&Output::Scattered);
     let (site, why) = match reader {

@@ -1,4 +1,5 @@
-//! A pass as it is run in parts, with what each part reads and writes.
+//! This module defines a [`Form`], which is a kernel rewritten to run in parts, and computes what
+//! each part reads and writes.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -9,53 +10,56 @@ use super::Subarray;
 use super::chunks::length;
 use crate::kernel::{Fusion, Geometry, Kernel, Operand, Windows, hull};
 
-/// How the parts of a pass write a column, and so how they are joined.
+/// How the parts of a kernel write a column, which determines how their results are combined.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Output {
-    /// Each point writes its own place, and the parts are laid end to end.
+    /// Each point writes at its own index, so the parts are concatenated.
     Own,
-    /// The same, with each row written from its end.
+    /// As `Own`, but each row is written from its end.
     Mirrored,
-    /// Each part writes from 0 on, as many elements as this field of its total counts.
+    /// Each part writes compacted elements from position 0 on. This field of its total counts them.
     Packed(usize),
-    /// This field of the fold of each row, without any seed.
+    /// The column holds this field of each row's total, without any seed.
     Total(usize),
-    /// Any point may write anywhere, so the parts take turns at all of it.
+    /// Any point may write anywhere, so each part in turn needs the whole column.
     Scattered,
 }
 
-/// One form of a pass.
+/// A kernel that was derived for running in parts, with a description of its operands.
 #[derive(Debug)]
 pub struct Form {
-    /// What is compiled.
+    /// The kernel to compile.
     pub kernel: Kernel,
-    /// For each of its reads, the column that it stands for. Several may stand for one.
+    /// For each of the kernel's reads, the column that it is an alias of. Several reads may share a
+    /// column.
     pub sources: Vec<ArrayId>,
-    /// For each of its writes.
+    /// For each of the kernel's writes, how the parts write it.
     pub outputs: Vec<Output>,
-    /// Whether it must run in the class of the pass that it came from, to group as that does.
+    /// Whether the form must run in the same kernel variant as the original, so that it groups
+    /// operands in the same way.
     pub keeps_variant: bool,
-    /// If it reads through frames, the extent that each of their pitches stands for. These are
-    /// numbered after the sizes of the plan.
+    /// If the form reads packed sub-arrays, the extent that each pitch replaces. The pitches are
+    /// sizes, numbered after those of the plan.
     pitches: Vec<SizeId>,
     windows: Windows,
-    /// Those of its parts, if a device may run them in bands.
-    bands: Vec<Windows>,
+    /// The windows of each unfused stage, if a device may run the stages as overlapped tiles.
+    stage_windows: Vec<Windows>,
 }
 
-/// Whether a device may run the parts of a joint pass, band by band, in its place.
+/// Whether a device may replace a fused kernel by its unfused stages, run as overlapped tiles.
 pub(super) fn has_overlapped_tiles(kernel: &Kernel) -> bool {
     matches!(kernel.fusion, Some(Fusion::Rows | Fusion::Stencils))
         && kernel.layout().halos.is_some()
 }
 
 impl Form {
-    /// Whether it gives the fold of its own steps, to be joined with others.
+    /// Whether the form writes the total of its range of the inner loop, to be combined with other
+    /// totals.
     pub fn has_totals(&self) -> bool {
         self.outputs.iter().any(|output| matches!(output, Output::Total(_)))
     }
 
-    /// Whether it packs the elements that a filter keeps.
+    /// Whether the form compacts the elements that a filter keeps.
     pub fn packs(&self) -> bool {
         self.outputs.iter().any(|output| matches!(output, Output::Packed(_)))
     }
@@ -66,7 +70,7 @@ impl Form {
         outputs: Vec<Output>,
         keeps_variant: bool,
     ) -> Form {
-        let bands = kernel
+        let stage_windows = kernel
             .unfused
             .iter()
             .filter(|_| has_overlapped_tiles(&kernel))
@@ -74,7 +78,7 @@ impl Form {
             .collect();
         Form {
             windows: Windows::of(&kernel),
-            bands,
+            stage_windows,
             kernel,
             sources,
             outputs,
@@ -83,8 +87,9 @@ impl Form {
         }
     }
 
-    /// The same with a [`Subarray`] for each read of several axes, if there is one.
-    pub(super) fn framed(self, size_count: usize) -> Option<Form> {
+    /// This form, changed to read each array of several axes through a [`Subarray`]. Returns `None`
+    /// if it reads no such array.
+    pub(super) fn with_subarrays(self, size_count: usize) -> Option<Form> {
         let (Form { mut kernel, sources, outputs, keeps_variant, .. }, mut pitches) =
             (self, Vec::new());
         for extent in kernel.reads.iter_mut().flat_map(|read| read.shape.iter_mut().skip(1)) {
@@ -94,12 +99,13 @@ impl Form {
             .then(|| Form { pitches, ..Form::new(kernel, sources, outputs, keeps_variant) })
     }
 
-    /// Whether a chunk takes the read at `position` through a frame.
+    /// Whether a chunk takes the read at `position` through a packed sub-array.
     pub fn is_framed(&self, position: usize) -> bool {
         !self.pitches.is_empty() && self.kernel.reads[position].shape.len() > 1
     }
 
-    /// The sizes of a call, with any pitches as they are in the whole arrays.
+    /// The sizes of a call, followed by any pitches. Each pitch is set to the extent of the whole
+    /// array.
     pub fn sizes<'s>(&self, of_call: &'s Sizes) -> Cow<'s, Sizes> {
         let mut sizes = Cow::Borrowed(of_call);
         for &extent in &self.pitches {
@@ -108,7 +114,7 @@ impl Form {
         sizes
     }
 
-    /// Its writes, each with how it is joined.
+    /// The columns that the form writes, each with how the parts write it.
     pub fn writes(&self) -> impl Iterator<Item = (&Operand, Output)> {
         self.kernel.writes.iter().zip(self.outputs.iter().copied())
     }
@@ -121,7 +127,7 @@ pub struct Sized<'a> {
     pub form: &'a Form,
     /// The sizes.
     pub sizes: &'a Sizes,
-    /// The bits of a column of rank 0, if they can be had.
+    /// Gives the bits of a column of rank 0, if they are available.
     pub scalar: &'a (dyn Fn(ArrayId) -> Option<u64> + Sync),
 }
 
@@ -132,18 +138,21 @@ impl std::fmt::Debug for Sized<'_> {
 }
 
 impl Sized<'_> {
-    /// What a part may touch of each read. Windows on one column that meet are made the same.
+    /// The window that `part` may touch of each read. Windows on one column that overlap or touch
+    /// are all widened to their union.
     pub fn windows(&self, part: &Geometry) -> Vec<Range<u64>> {
-        let Form { kernel, sources, windows, bands, .. } = self.form;
+        let Form { kernel, sources, windows, stage_windows, .. } = self.form;
         let mut found = windows.find(kernel, self.sizes, part, self.scalar);
-        let halos = bands.iter().zip(&kernel.unfused).zip(kernel.layout().halos.iter().flatten());
+        let halos =
+            stage_windows.iter().zip(&kernel.unfused).zip(kernel.layout().halos.iter().flatten());
         for ((windows, stage), [before, after]) in halos {
-            let [stride, own] = [kernel, stage].map(|one| self.sizes.count(&one.outer[1..]).max(1));
+            let [stride, own] =
+                [kernel, stage].map(|kernel| self.sizes.count(&kernel.outer[1..]).max(1));
             let first = (part.outer.start / stride).saturating_sub(*before);
             let end =
                 (part.outer.end.div_ceil(stride) + after).min(self.sizes[kernel.outer[0]] as u64);
-            let band = Geometry { outer: first * own..end * own, ..stage.whole(self.sizes) };
-            let more = windows.find(stage, self.sizes, &band, self.scalar);
+            let tile = Geometry { outer: first * own..end * own, ..stage.whole(self.sizes) };
+            let more = windows.find(stage, self.sizes, &tile, self.scalar);
             for (read, window) in stage.reads.iter().zip(more) {
                 if let Some(k) = sources.iter().position(|&source| source == read.array) {
                     found[k] = hull(&found[k], &window);
@@ -167,7 +176,8 @@ impl Sized<'_> {
         found
     }
 
-    /// The frame of each read that has one, unless a part does not touch it.
+    /// The packed sub-array of each read, or `None` if the read has none or `part` does not touch
+    /// it.
     pub fn subarrays(&self, part: &Geometry) -> Vec<Option<Subarray>> {
         let Form { kernel, windows, pitches, .. } = self.form;
         let boxes = match pitches.is_empty() {
@@ -190,22 +200,23 @@ impl Sized<'_> {
         .collect()
     }
 
-    /// The memory of a chunk for its reads, apart from those that are `steady`.
-    pub(super) fn moving_bytes(&self, part: &Geometry, steady: &[bool]) -> u64 {
-        let (mut windows, mut framed) = (self.windows(part), 0u64);
+    /// The memory that a chunk needs for its reads, apart from the `steady` reads that stay on the
+    /// device.
+    pub(super) fn chunk_read_bytes(&self, part: &Geometry, steady: &[bool]) -> u64 {
+        let (mut windows, mut packed) = (self.windows(part), 0u64);
         for (k, subarray) in self.subarrays(part).into_iter().enumerate() {
             if let Some(subarray) = subarray.filter(|_| !steady[k]) {
-                framed =
-                    framed.saturating_add(bytes(&self.form.kernel.reads[k], &subarray.window()));
+                packed =
+                    packed.saturating_add(bytes(&self.form.kernel.reads[k], &subarray.window()));
             }
             if steady[k] || self.form.is_framed(k) {
                 windows[k] = 0..0;
             }
         }
-        self.read_bytes(windows).saturating_add(framed)
+        self.read_bytes(windows).saturating_add(packed)
     }
 
-    /// What a part writes of the write at `position`.
+    /// The range that `part` writes of the column at `position` among the writes.
     pub fn written(&self, position: usize, part: &Geometry) -> Range<u64> {
         let (kernel, Geometry { outer, inner }) = (&self.form.kernel, part);
         let shape = &kernel.writes[position].shape;
@@ -237,7 +248,8 @@ impl Sized<'_> {
         all.iter().fold(0, |sum, &(.., bytes)| bytes.saturating_add(sum))
     }
 
-    /// The memory for what a part writes: where others write too, and where only it does.
+    /// The memory for what a part writes: first the columns that other parts write too, then the
+    /// ranges that only this part writes.
     pub(super) fn written_bytes(&self, part: &Geometry) -> [u64; 2] {
         let mut sums = [0u64; 2];
         for (k, (write, output)) in self.form.writes().enumerate() {

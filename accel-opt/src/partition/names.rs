@@ -1,4 +1,5 @@
-//! The columns that the forms of a pass name: its own, and new ones that only they know.
+//! This module tracks the columns that the forms of a kernel use: the kernel's own, and new aliases
+//! and temporaries that exist only in those forms.
 
 use accel_ir::{ArrayId, Id, Shape, Type, Work};
 use rustc_hash::FxHashMap;
@@ -7,7 +8,7 @@ use crate::kernel::{Kernel, Operand};
 
 pub(super) struct Names {
     operands: FxHashMap<ArrayId, Operand>,
-    /// What each name that may be read stands for.
+    /// For each name that may be read, the column that it stands for.
     sources: FxHashMap<ArrayId, ArrayId>,
     next: usize,
 }
@@ -15,7 +16,7 @@ pub(super) struct Names {
 impl Names {
     pub fn of(kernel: &Kernel) -> Names {
         let operands: FxHashMap<_, _> =
-            kernel.operands().map(|one| (one.array, one.clone())).collect();
+            kernel.operands().map(|operand| (operand.array, operand.clone())).collect();
         let inside = kernel.unfused.iter().flat_map(Kernel::results);
         let all = operands.keys().copied().chain(kernel.defaults()).chain(inside);
         let next = all.map(|array| array.index() + 1).max().unwrap_or(0);
@@ -52,7 +53,8 @@ impl Names {
         alias
     }
 
-    /// Lets a column start with anything. Gives a name for what it would have started as.
+    /// Removes the default of a written column. Returns a new alias under which to read that
+    /// default, if there was one.
     pub fn detach(&mut self, write: ArrayId) -> Option<ArrayId> {
         let default = self.operands.get_mut(&write)?.default.take()?;
         Some(self.alias(write, default))

@@ -1,4 +1,5 @@
-//! Finds how the points of a pass write each of its columns.
+//! This module classifies how the points of a kernel write each of its columns, by inspecting the
+//! indices of its stores.
 
 use accel_ir::poly::{Atom, Forms, Poly};
 use accel_ir::{ArrayId, Binary, Loop, Op, Region, Sink, Stmt, Store, Type, Value};
@@ -16,15 +17,16 @@ fn each_store<'a>(region: &'a Region, mut visit: impl FnMut(&'a Store)) {
     });
 }
 
-/// Enters what one store says of a column. Stores that disagree may write anywhere.
-fn note(found: &mut FxHashMap<ArrayId, Output>, array: ArrayId, output: Output) {
+/// Records how one store writes a column. If two stores disagree, the column counts as scattered.
+fn record(found: &mut FxHashMap<ArrayId, Output>, array: ArrayId, output: Output) {
     let known = found.entry(array).or_insert(output);
     if *known != output {
         *known = Output::Scattered;
     }
 }
 
-/// For parts that hold whole rows. A column that is never stored is missing.
+/// Classifies the stored columns, for parts that hold whole rows. A column that is never stored is
+/// left out.
 pub(super) fn of_rows(kernel: &Kernel, outer: &Loop) -> FxHashMap<ArrayId, Output> {
     let mut found = FxHashMap::default();
     each_store(&outer.body, |store| {
@@ -33,13 +35,13 @@ pub(super) fn of_rows(kernel: &Kernel, outer: &Loop) -> FxHashMap<ArrayId, Outpu
                 .writes
                 .iter()
                 .any(|w| w.array == store.array && w.shape.starts_with(&kernel.outer));
-        note(&mut found, store.array, if is_own { Output::Own } else { Output::Scattered });
+        record(&mut found, store.array, if is_own { Output::Own } else { Output::Scattered });
     });
     found
 }
 
-/// For parts of the inner loop: the columns that it stores, and whether a part needs the fold of
-/// those before it.
+/// Classifies the columns that the inner loop stores, for parts of that loop. Also returns whether
+/// a part needs the prefix of the earlier parts.
 pub(super) fn of_steps(
     kernel: &Kernel,
     outer: &Loop,
@@ -69,7 +71,7 @@ pub(super) fn of_steps(
             let within =
                 store.index.strip_prefix(&outer.body.params[..]).filter(|_| write.shape == space);
             let before = &scanned[scanned.len() / 2..];
-            // Only a filter scatters to a count without a default.
+            // Only a filter scatters to a running count without a default.
             let field = before.iter().position(|&place| store.index[..] == [place]);
             let field =
                 field.filter(|&k| counts(k) && write.default.is_none() && kernel.outer.is_empty());
@@ -80,20 +82,20 @@ pub(super) fn of_steps(
                 _ => Output::Scattered,
             };
             places += usize::from(matches!(output, Output::Packed(_)));
-            note(&mut found, store.array, output);
+            record(&mut found, store.array, output);
         });
     }
     let mut uses = 0;
     if let Some(sweep) = sweep {
         sweep.each_use(values, &mut |value| uses += usize::from(scanned.contains(&value)));
     }
-    // A scan does not group its total as a fold would, which only floats can show.
+    // A scan does not group its total as a fold would, but that affects only floats.
     let is_exact = kernel.element.iter().all(|ty| ty.is_int() || *ty == Type::Bool);
-    let is_chained = sweep.is_some() && (uses > places || !is_exact);
+    let needs_prefix = sweep.is_some() && (uses > places || !is_exact);
     for output in
-        found.values_mut().filter(|output| is_chained && matches!(output, Output::Packed(_)))
+        found.values_mut().filter(|output| needs_prefix && matches!(output, Output::Packed(_)))
     {
         *output = Output::Scattered;
     }
-    (found, is_chained)
+    (found, needs_prefix)
 }

@@ -1,5 +1,7 @@
-//! Gives each member of a team its points. This follows from shapes alone, so every rank finds the
-//! same shares, and passes over one shape leave each element with the member that made it.
+//! This module divides a kernel's points into shards, one for each member of a device group.
+//!
+//! Shards depend on shapes alone. So every rank computes the same shards, and successive kernels
+//! over one shape leave each element on the member that produced it.
 
 use std::ops::Range;
 
@@ -11,26 +13,26 @@ use crate::kernel::{Geometry, Purpose};
 /// The loop that is cut.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Axis {
-    /// The outermost.
+    /// The outermost loop.
     Outer,
-    /// The one that folds or scans.
+    /// The inner loop, which folds or scans.
     Inner,
 }
 
-/// How a pass is shared.
+/// How a kernel is divided among the members of a device group.
 #[derive(Debug)]
 pub struct Shards {
-    /// Along the first axis of this loop.
+    /// The loop whose first axis is cut.
     pub axis: Axis,
-    /// For each member, in order, the adjacent segments of its share. The points that read a halo
-    /// are segments of their own, so that the rest can read the member's piece where it lies.
+    /// For each member, in order, the adjacent *sections* of its shard. The points that read a halo
+    /// form separate sections, so that the other points can read the member's own data in place.
     pub members: Vec<Vec<Geometry>>,
 }
 
 impl Shards {
-    /// All the points of some adjacent segments.
-    pub fn span(segments: &[Geometry]) -> Option<Geometry> {
-        let (first, last) = segments.first().zip(segments.last())?;
+    /// All the points of some adjacent sections.
+    pub fn span(sections: &[Geometry]) -> Option<Geometry> {
+        let (first, last) = sections.first().zip(sections.last())?;
         let (outer, inner) = (first.outer.start..last.outer.end, first.inner.start..last.inner.end);
         Some(Geometry { outer, inner })
     }
@@ -43,8 +45,9 @@ impl Shards {
             .unwrap_or(WINDOW_ALIGNMENT)
     }
 
-    /// The slices along a first axis of this `extent` that go to one of `members`. They start at
-    /// multiples of `granularity`, and of [`WINDOW_ALIGNMENT`] if there are enough.
+    /// The slices that `member`, of `members` in all, gets along a first axis of this `extent`. The
+    /// range starts at a multiple of `granularity`, and of [`WINDOW_ALIGNMENT`] if the axis is long
+    /// enough.
     pub fn slices(extent: u64, member: usize, members: usize, granularity: u64) -> Range<u64> {
         let granularity = if extent >= 4 * WINDOW_ALIGNMENT * members as u64 {
             WINDOW_ALIGNMENT
@@ -52,22 +55,23 @@ impl Shards {
             granularity
         };
         let edge = |k: usize| {
-            let grains = u128::from(extent.div_ceil(granularity)) * k as u128;
-            (grains.div_ceil(members as u128) as u64 * granularity).min(extent)
+            let granules = u128::from(extent.div_ceil(granularity)) * k as u128;
+            (granules.div_ceil(members as u128) as u64 * granularity).min(extent)
         };
         edge(member)..edge(member + 1)
     }
 }
 
-/// The shares of `members`, unless the pass cannot be shared. `rows` is [`Split::rows`].
+/// Divides a kernel among `members`, or returns `None` if it cannot be divided. `rows` is
+/// [`Split::rows`] at the sizes of the call.
 pub fn shard(split: &Split, rows: Sized<'_>, units: Units, members: usize) -> Option<Shards> {
     let kernel = &rows.form.kernel;
     let by_rows = !kernel.outer.is_empty() && kernel.purpose != Purpose::Segments;
-    let outer = by_rows.then(|| along(rows, Axis::Outer, units.outer, true, members));
+    let outer = by_rows.then(|| shard_along(rows, Axis::Outer, units.outer, true, members));
     let steps = split.steps.as_ref().filter(|steps| kernel.outer.is_empty() || !steps.is_by_rows());
     let inner = steps.filter(|_| units.inner.is_some()).map(|steps| {
         let has_edges = steps.carrying.is_none() && !steps.part.packs();
-        along(
+        shard_along(
             Sized { form: &steps.part, ..rows },
             Axis::Inner,
             WINDOW_ALIGNMENT,
@@ -76,14 +80,16 @@ pub fn shard(split: &Split, rows: Sized<'_>, units: Units, members: usize) -> Op
         )
     });
     match (outer, inner) {
-        // Folds have to be joined, so it must save something to cut them.
+        // Cutting the inner loop leaves totals to combine, so it must save over a quarter of the
+        // memory.
         (Some((outer, bytes)), Some((_, less))) if less >= bytes - bytes / 4 => Some(outer),
         (outer, inner) => inner.or(outer).map(|(shards, _)| shards),
     }
 }
 
-/// Shares that start at multiples of `unit`, and the memory of the first.
-fn along(
+/// Cuts `axis` into shards that start at multiples of `unit`. Also returns the memory of the first
+/// shard.
+fn shard_along(
     sized: Sized<'_>,
     axis: Axis,
     unit: u64,
@@ -105,7 +111,7 @@ fn along(
             Axis::Inner => Geometry { inner: range, ..kernel.whole(sizes) },
         }
     };
-    let segments = |member: usize| {
+    let sections = |member: usize| {
         let Range { start, end } = Shards::slices(extent, member, members, granularity);
         let (mut from, mut to) = (start, end);
         let windows =
@@ -127,7 +133,7 @@ fn along(
             edges.windows(2).map(|pair| pair[0]..pair[1]).filter(|range| !range.is_empty());
         Vec::from_iter(slices.map(points))
     };
-    let members = Vec::from_iter((0..members).map(segments));
+    let members = Vec::from_iter((0..members).map(sections));
     let bytes = Shards::span(&members[0]).map_or(0, |first| sized.bytes(&first));
     (Shards { axis, members }, bytes)
 }

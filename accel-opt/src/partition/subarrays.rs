@@ -1,20 +1,23 @@
-//! A box of an array, packed into a buffer of its own. A chunk of a transpose, or of the sums of many
-//! columns, reads a little of every row, and its window would be all of the array.
+//! This module packs a box of an array into a buffer of its own. A chunk of a transpose, or of the
+//! sums along a matrix's columns, reads a little of every row, so its window would be the whole
+//! array.
 //!
-//! A kernel finds an element from the extents of its operand. So it reads a frame as it would the
-//! array, if it is told the frame's *pitches* in their place.
+//! A kernel computes an element's address from the extents of its operand. So it can read a packed
+//! sub-array as it would the whole array, if it is given the sub-array's *pitches* in place of
+//! those extents.
 
 use std::ops::Range;
 
 use super::WINDOW_ALIGNMENT;
 use super::chunks::length;
 
-/// Some elements along each axis of an array, and where they lie in a buffer.
+/// A range along each axis of an array, and the layout of those elements in a buffer.
 #[derive(Debug)]
 pub struct Subarray {
     ranges: Vec<Range<u64>>,
     extents: Vec<u64>,
-    /// They are as the extents modulo [`WINDOW_ALIGNMENT`], so each element is aligned as it is in the array.
+    /// The extents of the buffer. They are congruent to the array's extents modulo
+    /// [`WINDOW_ALIGNMENT`], so each element is aligned as it is in the array.
     pub pitches: Vec<u64>,
 }
 
@@ -30,13 +33,14 @@ impl Subarray {
         Subarray { ranges, extents, pitches }
     }
 
-    /// The positions that a kernel computes for it.
+    /// The range of positions that a kernel computes for the sub-array's elements.
     pub fn window(&self) -> Range<u64> {
         let first = position(self.ranges.iter().map(|range| range.start), &self.pitches);
         first..position(self.ranges.iter().map(|range| range.end - 1), &self.pitches) + 1
     }
 
-    /// Its runs of adjacent elements: their positions in the array, and that of the first in the window.
+    /// The runs of adjacent elements to copy. Each is a range of positions in the array, and the
+    /// position of its first element in the window.
     pub fn runs(&self) -> impl Iterator<Item = (Range<u64>, u64)> {
         let is_cut = |axis: &usize| length(&self.ranges[*axis]) < self.extents[*axis];
         let axis = (0..self.ranges.len()).rfind(is_cut).unwrap_or(0);

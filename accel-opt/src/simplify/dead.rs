@@ -1,12 +1,14 @@
-//! Removes what no result depends on: values in scalar code, and columns in a program.
+//! This module eliminates dead columns from a program, along with the scalar code that computed
+//! them.
 //!
-//! A failed check is a value like any other, so one that nothing depends on goes unreported.
+//! A failed check is a value like any other, so a check that no result depends on is never
+//! reported.
 
 use accel_ir::builder::{keep, sweep};
 use accel_ir::{ArrayId, ArrayOp, IdVec, Instr, Kind, Port, Program, columns_of};
 
-/// Keeps the columns that the outputs, the sizes and control flow need.
-pub fn sweep_columns(program: &mut Program) {
+/// Removes the columns that no output, size or control flow depends on.
+pub fn remove_dead_columns(program: &mut Program) {
     let mut live = IdVec::filled(program.signature.arrays.len(), false);
     sweep_block(&mut program.body, &program.signature.outputs, &mut live);
 }
@@ -40,7 +42,7 @@ fn sweep_block(body: &mut Vec<Instr>, yields: &[Port], live: &mut IdVec<ArrayId,
 }
 
 fn narrow(op: &mut ArrayOp, used: &[bool]) {
-    // An operator may mix the columns, so it keeps them all. Fusion stores only those in use.
+    // An operator may mix the fields, so all of them stay. Fusion stores only the live ones.
     if !op.kind.codes().is_empty() {
         return;
     }

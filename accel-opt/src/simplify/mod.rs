@@ -1,24 +1,25 @@
-//! Makes a program smaller without changing its results: constants, sharing, dead code, and checks
-//! that cannot fail.
+//! This pass makes a program smaller without changing its results. It folds constants, applies CSE,
+//! eliminates dead code, and removes the bounds checks that cannot fail. The first two come from
+//! copying each scalar function through the IR's builder.
 
 mod dead;
 
 use accel_ir::builder::{Builder, Rules, rewrite};
 use accel_ir::poly::{Forms, SizeForms};
 use accel_ir::{ArrayOp, Binary, Def, Id, Instr, Kind, Op, Program, SizeId, Type, Value};
-pub(crate) use dead::sweep_columns;
+pub(crate) use dead::remove_dead_columns;
 use rustc_hash::FxHashSet;
 
 use crate::analysis::{self, Extents};
 
 /// Simplifies a traced program. Afterwards, sizes that are known to be equal have one name in all
-/// array operations, and each host statement stands as early as it can.
+/// array operations, and each host statement is as early as it can be.
 pub fn simplify(mut program: Program) -> Program {
-    let extents = analysis::settle_extents(&mut program);
+    let extents = analysis::analyse_extents(&mut program);
     let arrays = program.signature.arrays.items_mut().iter_mut();
     arrays.flat_map(|array| &mut array.shape).for_each(|size| *size = extents.canonical(*size));
     block(&mut program.body, &extents);
-    dead::sweep_columns(&mut program);
+    dead::remove_dead_columns(&mut program);
     program
 }
 
@@ -37,18 +38,20 @@ fn block(body: &mut Vec<Instr>, extents: &Extents) {
 
 fn array_op(op: &mut ArrayOp, extents: &Extents) {
     op.extents_mut().for_each(|size| *size = extents.canonical(*size));
-    op.element = rewrite(&mut Prove::new(extents, &op.space), &op.element);
+    op.element = rewrite(&mut BoundsProver::new(extents, &op.space), &op.element);
     for code in op.kind.codes_mut() {
-        *code = rewrite(&mut Prove::new(extents, &[]), code);
+        *code = rewrite(&mut BoundsProver::new(extents, &[]), code);
     }
-    // One word cannot be torn, so overwriting it is a plain store.
+    // A write of one word cannot tear, so an operator that only overwrites can become a plain
+    // store.
     let is_one_word = matches!(op.fields()[..], [ty] if ty.bytes() <= 8);
     if let Kind::Scatter(scatter) = &mut op.kind {
         scatter.operator.take_if(|code| is_one_word && code.body.yields == code.body.params[..1]);
     }
 }
 
-/// Moves what could work in place behind the other readers of its defaults, as far as it can go.
+/// Delays each operation that could update its defaults in place until its results are needed, so
+/// that other readers of those defaults run first.
 fn delay_updates(body: &mut Vec<Instr>) {
     let (mut delayed, mut awaited) = (Vec::new(), FxHashSet::default());
     for instr in std::mem::take(body) {
@@ -66,26 +69,26 @@ fn delay_updates(body: &mut Vec<Instr>) {
     body.append(&mut delayed);
 }
 
-/// Gives sizes their canonical names, and removes the bounds checks that always pass and the
-/// boundaries that are never met.
-struct Prove<'a> {
+/// Replaces sizes by their representatives, and removes the bounds checks that always pass and the
+/// boundary rules that never apply.
+struct BoundsProver<'a> {
     extents: &'a Extents,
-    /// The axes of the function, which are its first values, and then the counters of its loops. Each
-    /// has its extent.
+    /// The indices with a known range, each with its extent: the function's axes, which are its
+    /// first values, and then the induction variables of its loops.
     axes: Vec<(Value, SizeId)>,
-    /// The extents of the function's own axes, none of which is zero where it runs.
+    /// The extents of the function's own axes. None of them is zero if the function runs.
     space: &'a [SizeId],
     forms: Forms<'a>,
 }
 
-impl<'a> Prove<'a> {
+impl<'a> BoundsProver<'a> {
     fn new(extents: &'a Extents, space: &'a [SizeId]) -> Self {
         let axes = space.iter().enumerate().map(|(k, &extent)| (Value::new(k), extent)).collect();
-        Prove { extents, axes, space, forms: Forms::expanding(extents) }
+        BoundsProver { extents, axes, space, forms: Forms::expanding(extents) }
     }
 }
 
-impl Rules for Prove<'_> {
+impl Rules for BoundsProver<'_> {
     fn value(&mut self, out: &mut Builder, def: Def) -> Value {
         match def.op {
             Op::Size(size) => return out.size(self.extents.canonical(size)),
