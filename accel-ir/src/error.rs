@@ -60,7 +60,8 @@ pub enum ErrorKind {
     Format,
     /// A file holds another type of element than was asked for, or cannot hold this one.
     ElementType,
-    /// The ranks of a job do not make the same calls, or an array was read while it lay with several.
+    /// The ranks of a job do not make the same calls, or an array was read while it was spread
+    /// over several ranks.
     Ranks,
     /// A bug in accel.
     Internal,

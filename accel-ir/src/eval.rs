@@ -197,7 +197,8 @@ macro_rules! floats {
                 Some(result.to_bits().into())
             }
 
-            /// Squares and multiplies in a fixed order, which the standard library does not promise.
+            /// Squares and multiplies in a fixed order, which the standard library does not
+            /// promise.
             fn powi(mut base: $F, exponent: i32) -> $F {
                 let (mut product, mut rest) = (1.0, exponent.unsigned_abs());
                 while rest != 0 {

@@ -90,7 +90,8 @@ pub struct Snippet {
 }
 
 impl Program {
-    /// Turns each [`Op::Foreign`] of this dialect into an [`Op::Native`], whose fallback is then dead.
+    /// Turns each [`Op::Foreign`] of this dialect into an [`Op::Native`], whose fallback is then
+    /// dead.
     pub fn choose_snippets(&mut self, dialect: &str) {
         choose(&mut self.body, dialect);
     }

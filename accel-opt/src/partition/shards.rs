@@ -37,8 +37,8 @@ impl Shards {
         Some(Geometry { outer, inner })
     }
 
-    /// The fewest slices of `stride` points that make a multiple of `unit`, which divides [`WINDOW_ALIGNMENT`] or
-    /// the stride.
+    /// The fewest slices of `stride` points that make a multiple of `unit`. The unit must divide
+    /// [`WINDOW_ALIGNMENT`] or the stride.
     pub fn granularity(stride: u64, unit: u64) -> u64 {
         (1..WINDOW_ALIGNMENT)
             .find(|slices| (slices * (stride % unit)).is_multiple_of(unit))
