@@ -12,6 +12,8 @@ pub mod lifetimes;
 mod number;
 pub mod partition;
 mod simplify;
+#[cfg(test)]
+mod testing;
 
 use accel_ir::error::Result;
 use accel_ir::{Program, verify};

@@ -120,3 +120,46 @@ impl Liveness {
         self.mark_live(last.into_iter().filter(|array| !own.contains(array)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use accel_ir::{Program, verify};
+
+    use crate::testing::*;
+
+    fn with_frees(results: impl Arrays) -> Program {
+        let mut program = simplified(results);
+        super::insert_frees(&mut program);
+        verify::program(&program).unwrap();
+        program
+    }
+
+    #[test]
+    fn a_temporary_is_freed_after_its_last_use_but_inputs_and_outputs_are_not() {
+        let program = with_frees(input::<f32>().sin().cos().exp());
+        check(&program, &["!free", "cos(", "free a1", "!free", "exp(", "free a2", "!free"]);
+    }
+
+    #[test]
+    fn dead_defaults_are_moved_into_a_scatter() {
+        let defaults = input::<f32>().sin();
+        let updated = scatter(input::<i64>(), &defaults, input::<f32>());
+        check(&with_frees(&updated), &["sin(", "move", "scatter", "!free"]);
+        check(&with_frees((&updated, &defaults)), &["!move"]);
+    }
+
+    #[test]
+    fn a_loop_invariant_array_is_hoisted_and_freed_after_the_loop() {
+        let xs = input::<f32>();
+        let program = with_frees(afor(3, |_, state| state + xs.sin(), &xs));
+        check(&program, &["times {", "hoisted {", "sin(", "!hoisted", "result", "free"]);
+    }
+
+    #[test]
+    fn an_array_that_one_branch_uses_is_also_freed_after_the_conditional() {
+        let xs = input::<f32>();
+        let sines = xs.sin();
+        let program = with_frees(acond(sines.sum().map(|s| s.gt(0.0)), || sines.cos(), || &xs));
+        check(&program, &["a1 = generate", "!free a1", "cos(", "free a1", "result", "free a1"]);
+    }
+}

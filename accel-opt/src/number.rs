@@ -60,3 +60,34 @@ impl Numberer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::kernel::Kernel;
+    use crate::testing::*;
+
+    fn each<T>(results: impl Arrays, field: impl Fn(&Kernel) -> T) -> Vec<T> {
+        planned(results).work().into_iter().flat_map(Kernel::forms).map(field).collect()
+    }
+
+    #[test]
+    fn alternative_forms_share_a_number_but_not_a_slot() {
+        let sums = reduce_by_index(|a, b| a + b, 0.0, 4, input::<i64>(), input::<f32>());
+        // One kernel fills the bins. The scatter's wide form has five kernels.
+        assert_eq!(each(&sums, |kernel| kernel.number), [0, 1, 1, 1, 1, 1, 1]);
+        assert_eq!(each(&sums, |kernel| kernel.slot), [0, 1, 2, 3, 4, 5, 6]);
+    }
+
+    #[test]
+    fn only_kernels_after_a_check_follow_it() {
+        let quotients = (input::<i32>() + 1).compute().map(|x| 6 / x).compute();
+        assert_eq!(each(quotients.sum(), |kernel| kernel.follows_checks), [false, false, true]);
+    }
+
+    #[test]
+    fn a_kernel_in_a_loop_follows_its_own_checks() {
+        let looped = afor(3, |_, xs| xs.map(|x| 6 / x), input::<i32>() + 1);
+        let marks = each(looped, |kernel| (kernel.is_repeated, kernel.follows_checks));
+        assert_eq!(marks, [(false, false), (true, true)]);
+    }
+}

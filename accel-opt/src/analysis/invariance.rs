@@ -67,3 +67,33 @@ impl LoopInvariance {
 fn innermost(mask: u64) -> usize {
     (u64::BITS - mask.leading_zeros()) as usize
 }
+
+#[cfg(test)]
+mod tests {
+    use super::LoopInvariance;
+    use crate::testing::*;
+
+    /// The depth of each array operation, in program order.
+    fn depths(results: impl Arrays) -> Vec<usize> {
+        let program = traced(results);
+        let invariance = LoopInvariance::of(&program);
+        program.work().iter().map(|op| invariance.depth(op.results[0])).collect()
+    }
+
+    #[test]
+    fn only_what_depends_on_the_state_varies() {
+        let xs = input::<f32>();
+        assert_eq!(depths(afor(3, |_, state| state + xs.sin(), &xs).cos()), [0, 1, 0]);
+    }
+
+    #[test]
+    fn an_array_may_vary_with_the_outer_loop_only() {
+        let inner = |outer: Acc<f32, Dim1>| afor(3, |_, state| state + outer.sin(), &outer);
+        assert_eq!(depths(afor(3, |_, outer| inner(outer), input::<f32>())), [1, 2]);
+    }
+
+    #[test]
+    fn an_array_varies_with_its_extent() {
+        assert_eq!(depths(afor(3, |_, state| iota(state.len() + 1), input::<i64>())), [1]);
+    }
+}

@@ -358,3 +358,44 @@ fn always_holds(Requirement { rule, operands, .. }: &Requirement) -> bool {
     let (first, second) = operands.split_at(operands.len() / 2);
     *rule == Rule::EqualShapes && first == second
 }
+
+#[cfg(test)]
+mod tests {
+    use super::fuse_filters;
+    use crate::testing::*;
+
+    fn positives() -> Acc<i32, Dim1> {
+        input::<i32>().filter(|x| x.gt(0))
+    }
+
+    #[test]
+    fn a_folded_filter_becomes_a_guard() {
+        let program = simplified(positives().map(|x| x * x).sum());
+        check(&program, &["scan", "scatter", "fold"]);
+        check(
+            &fuse_filters(program),
+            &["!scan", "!scatter", "fold [n0]", "if ", " * ", "else", "yield 0"],
+        );
+    }
+
+    #[test]
+    fn an_operator_without_a_known_identity_gets_a_presence_flag() {
+        let program = fuse_filters(simplified(positives().fold(|a, b| a + b + a * b, 0)));
+        check(&program, &["!scatter", "fold [n0]", "by |v0, v1, v2, v3|"]);
+    }
+
+    #[test]
+    fn the_length_of_a_fused_filter_is_counted_by_a_fold() {
+        let kept = positives();
+        let program = fuse_filters(simplified((kept.sum(), iota(kept.len()))));
+        check(&program, &["!scan", "!scatter"]);
+        check(&program, &["fold [n0]", "fold [n0]", "n1 = ", "generate [n1]"]);
+    }
+
+    #[test]
+    fn a_filter_stays_if_its_elements_or_their_positions_are_needed() {
+        let kept = positives();
+        check(&fuse_filters(simplified((&kept, kept.sum()))), &["scan", "scatter", "fold"]);
+        check(&fuse_filters(simplified(kept.argmax())), &["scan", "scatter", "fold"]);
+    }
+}

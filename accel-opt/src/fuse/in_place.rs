@@ -61,3 +61,33 @@ fn reuse_buffers(unit: &Unit<'_>, kernel: &mut Kernel, dead: &[ArrayId]) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use accel_ir::Work;
+
+    use crate::testing::*;
+
+    fn overwrites(results: impl Arrays) -> bool {
+        planned(results).work().iter().any(|kernel| !kernel.defaults().is_empty())
+    }
+
+    #[test]
+    fn a_map_overwrites_a_dead_temporary() {
+        assert!(overwrites(input::<f32>().sin().compute() + 1.0));
+    }
+
+    #[test]
+    fn inputs_and_live_arrays_are_kept() {
+        let stored = input::<f32>().sin().compute();
+        assert!(!overwrites(input::<f32>() + 1.0));
+        assert!(!overwrites((&stored, &stored + 1.0)));
+    }
+
+    #[test]
+    fn the_index_and_the_type_must_match() {
+        let stored = input::<f32>().sin().compute();
+        assert!(!overwrites(stored.reverse(0) + 1.0));
+        assert!(!overwrites(stored.cast::<f64>()));
+    }
+}

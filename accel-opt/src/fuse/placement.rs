@@ -332,3 +332,60 @@ impl Placer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::CostModel;
+    use crate::testing::*;
+
+    #[test]
+    fn a_producer_that_is_read_once_is_inlined() {
+        check(
+            &planned(input::<f32>().sin().reverse(0).sum()),
+            &["pass 1", "fold", "sin(", "!pass"],
+        );
+    }
+
+    #[test]
+    fn a_producer_that_is_read_repeatedly_is_stored_unless_it_is_trivial() {
+        let gathered = |xs: Acc<f32, Dim1>| planned(xs.gather(input::<i64>()));
+        check(&gathered(input::<f32>() + 1.0), &["pass 1", " + 1.0", "!pass"]);
+        check(&gathered(input::<f32>().sin().exp()), &["pass 1", "exp(", "<-", "pass 2", "!exp("]);
+    }
+
+    #[test]
+    fn the_cost_model_decides_whether_to_recompute() {
+        let sines = input::<f32>().sin();
+        let program = traced(&sines + sines.reverse(0));
+        let cpu = CostModel { has_costly_arithmetic: true, ..GPU };
+        check(&crate::plan(program.clone(), GPU).unwrap(), &["pass 1", "sin(", "sin(", "!pass"]);
+        check(&crate::plan(program, cpu).unwrap(), &["pass 1", "sin(", "!sin(", "pass 2", "!sin("]);
+    }
+
+    #[test]
+    fn compute_forces_a_store() {
+        check(
+            &planned((input::<f32>() + 1.0).compute().sum()),
+            &[" + 1.0", "<-", "pass 2", "fold"],
+        );
+    }
+
+    #[test]
+    fn sibling_folds_share_a_loop_and_its_loads() {
+        let xs = input::<f32>();
+        let plan = planned((xs.sum(), (&xs * &xs).sum()));
+        check(&plan, &["pass 1", "fold", "a0[", "!a0[", "!fold", "!pass"]);
+    }
+
+    #[test]
+    fn a_fold_and_a_scan_do_not_share_a_loop() {
+        let xs = input::<f32>();
+        assert_eq!(planned((xs.sum(), xs.scanl1(|a, b| a + b))).work().len(), 2);
+    }
+
+    #[test]
+    fn maps_fuse_into_both_sides_of_a_scan() {
+        let plan = planned(input::<f32>().sin().scanl1(|a, b| a + b).cos());
+        check(&plan, &["pass 1", "scan", "sin(", "then", "cos(", "!pass"]);
+    }
+}

@@ -123,3 +123,35 @@ fn colliding_axes(op: &ArrayOp, target: &Scatter) -> Shape {
     let axes = code.body.params.iter().zip(&op.space);
     axes.filter(|(axis, _)| !is_followed(**axis)).map(|(_, &extent)| extent).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use accel_ir::{Sizes, Type};
+
+    use super::{ACCURATE_RUN, WideSum};
+    use crate::testing::*;
+
+    fn wide_form(scatter: impl Arrays) -> Option<WideSum> {
+        planned(scatter).work().iter().find_map(|kernel| kernel.wide_sum().cloned())
+    }
+
+    #[test]
+    fn only_sums_of_narrow_floats_get_a_wide_form() {
+        let (keys, singles, doubles) = (input::<i64>(), input::<f32>(), input::<f64>());
+        let wide = wide_form(reduce_by_index(|a, b| a + b, 0.0, 4, &keys, &singles)).unwrap();
+        assert_eq!(wide.scatter.element, [Type::F64]);
+        assert!(wide_form(reduce_by_index(|a, b| a.max(b), 0.0, 4, &keys, &singles)).is_none());
+        assert!(wide_form(reduce_by_index(|a, b| a + b, 0.0, 4, &keys, &doubles)).is_none());
+    }
+
+    #[test]
+    fn the_wide_form_is_needed_only_for_long_runs_of_collisions() {
+        let is_needed = |to: fn(Exp<i64>) -> Exp<i64>, len: u64| {
+            let sums = permute(|a, b| a + b, input::<f32>(), |[i], _| [to(i)], input::<f32>());
+            wide_form(sums).unwrap().is_needed(&Sizes::filled(2, len as i64), || len)
+        };
+        assert!(is_needed(|i| i % 4, ACCURATE_RUN + 1));
+        assert!(!is_needed(|i| i % 4, ACCURATE_RUN));
+        assert!(!is_needed(|i| i + 1, ACCURATE_RUN + 1));
+    }
+}

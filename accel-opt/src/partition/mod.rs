@@ -54,3 +54,85 @@ impl Units {
         Units { outer: outer.max(1), inner: None, carry_bytes: 0 }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use accel_ir::Sizes;
+
+    use super::*;
+    use crate::kernel::Kernel;
+    use crate::testing::*;
+
+    const LEN: u64 = 1 << 16;
+    const UNITS: Units = Units { outer: 32, inner: Some(256), carry_bytes: 0 };
+
+    /// The last kernel of a plan, and sizes that are all `LEN`.
+    fn last_kernel(results: impl Arrays) -> (Kernel, Sizes) {
+        let plan = planned(results);
+        (plan.work().pop().unwrap().clone(), Sizes::filled(plan.signature.size_count, LEN as i64))
+    }
+
+    fn described(results: impl Arrays) -> String {
+        let (kernel, sizes) = last_kernel(results);
+        describe(&kernel, &sizes)
+    }
+
+    fn blurred() -> Acc<f32, Dim1> {
+        input::<f32>().stencil(|w| w.at([-1]) + w.at([1]), Boundary::Clamp)
+    }
+
+    /// Cuts a whole map into chunks that fit `room` bytes.
+    fn chunked(map: impl Arrays, room: u64) -> Result<Vec<Chunk>, Shortfall> {
+        let (kernel, sizes) = last_kernel(map);
+        let (split, whole) = (Split::of(&kernel, sizes.len()), [kernel.whole(&sizes)]);
+        let sized = Sized { form: &split.rows, sizes: &sizes, scalar: &|_| None };
+        let candidates = [Candidate { sized, units: UNITS, is_by_rows: None }];
+        let budget = Budget { room, chunk: room, prefers_chunks: false };
+        let chunks = Vec::from_iter(cut(&candidates, &whole, budget)?.1.iter());
+        assert!(chunks.iter().all(|chunk| sized.bytes(&chunk.part) <= room));
+        Ok(chunks)
+    }
+
+    #[test]
+    fn inputs_are_cut_as_their_reads_allow() {
+        check(&described(input::<f32>().sin()), &["a0 is cut,", "is concatenated"]);
+        check(&described(blurred()), &["a0 is cut with a halo of 2 elements"]);
+        check(&described(input::<f32>().gather(input::<i64>())), &["is needed whole"]);
+    }
+
+    #[test]
+    fn partial_results_are_combined_as_their_operation_requires() {
+        let xs = input::<f32>();
+        check(&described(xs.sum()), &["folds are combined in order"]);
+        check(&described(xs.scanl1(|a, b| a + b)), &["the scan is carried"]);
+        check(&described(xs.filter(|x| x.gt(0.0))), &["lengths are added up"]);
+        check(&described(input::<i64>().histogram(4)), &["copies are combined in order"]);
+    }
+
+    #[test]
+    fn points_that_read_a_halo_are_a_section_of_their_own() {
+        let (kernel, sizes) = last_kernel(blurred());
+        let split = Split::of(&kernel, sizes.len());
+        let rows = Sized { form: &split.rows, sizes: &sizes, scalar: &|_| None };
+        let members = shard(&split, rows, UNITS, 2).unwrap().members;
+        let sections = |k: usize| Vec::from_iter(members[k].iter().map(|part| part.outer.clone()));
+        let (middle, edge) = (LEN / 2, WINDOW_ALIGNMENT);
+        assert_eq!(sections(0), [0..middle - edge, middle - edge..middle]);
+        assert_eq!(sections(1), [middle..middle + edge, middle + edge..LEN]);
+    }
+
+    #[test]
+    fn chunks_cover_every_point_once_and_in_order() {
+        assert_eq!(chunked(blurred(), 16 * LEN).unwrap().len(), 1);
+        let chunks = chunked(blurred(), LEN).unwrap();
+        assert!(chunks.len() > 1);
+        assert!(chunks.into_iter().flat_map(|chunk| chunk.part.outer).eq(0..LEN));
+    }
+
+    #[test]
+    fn a_gather_from_an_array_that_does_not_fit_is_refused() {
+        let shortfall = chunked(input::<f32>().gather(input::<i64>()), LEN).unwrap_err();
+        assert!(shortfall.bytes >= 4 * LEN);
+        assert_eq!(shortfall.reader.unwrap().operation, "gather");
+    }
+}

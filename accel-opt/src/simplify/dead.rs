@@ -54,3 +54,23 @@ fn narrow(op: &mut ArrayOp, used: &[bool]) {
     }
     sweep(&mut op.element);
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::*;
+
+    #[test]
+    fn an_unused_field_is_not_computed() {
+        let (sines, _) = input::<f32>().map(|x| (x.sin(), x.cos())).unzip();
+        check(&traced(&sines), &["cos("]);
+        check(&simplified(&sines), &["!cos(", "sin(", "!cos("]);
+    }
+
+    #[test]
+    fn an_array_whose_reads_fold_away_is_removed() {
+        let xs = input::<i32>();
+        let ys = xs.zip_with(|x, y| x + y * 0, xs.scanl1(|a, b| a + b));
+        check(&traced(&ys), &["scan"]);
+        check(&simplified(&ys), &["!scan"]);
+    }
+}

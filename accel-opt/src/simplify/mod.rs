@@ -118,3 +118,48 @@ impl Rules for BoundsProver<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::*;
+
+    #[test]
+    fn equal_expressions_are_computed_once() {
+        let ys = input::<i32>().map(|x| (x * 3 + x).max(x + x * 3));
+        check(&traced(&ys), &[" * 3", " * 3", "max("]);
+        check(&simplified(&ys), &[" * 3", " + ", "! * ", "! + ", "!max("]);
+    }
+
+    #[test]
+    fn identities_apply_only_where_they_are_exact() {
+        check(&simplified(input::<i32>().map(|x| x * 1 + 0)), &["! * ", "! + "]);
+        // Adding 0.0 turns -0.0 into 0.0.
+        check(&simplified(input::<f32>().map(|x| x * 1.0 + 0.0)), &["! * ", " + 0.0"]);
+    }
+
+    #[test]
+    fn constants_are_folded() {
+        check(&simplified(input::<i32>().map(|x| x + 2 + 3)), &["! + ", " + 5", "! + "]);
+    }
+
+    #[test]
+    fn loop_invariant_scalars_are_hoisted() {
+        let ys = input::<f32>().map(|x| while_(|y| y.lt(9.0), |y| y + x.sqrt(), x));
+        check(&traced(&ys), &["while", "sqrt("]);
+        check(&simplified(&ys), &["sqrt(", "while", "!sqrt("]);
+    }
+
+    #[test]
+    fn only_provable_bounds_checks_are_removed() {
+        let xs = input::<f32>();
+        check(&simplified(generate(xs.shape(), |[i]| xs.at([i]))), &["!in_bounds"]);
+        check(&simplified(generate(xs.shape(), |[i]| xs.at([i + 1]))), &["in_bounds", "fail"]);
+    }
+
+    #[test]
+    fn extents_that_are_checked_to_be_equal_get_one_name() {
+        let sums = input::<f32>() + input::<f32>().map(|y| y.sqrt());
+        check(&traced(&sums), &["generate [n1]"]);
+        check(&simplified(&sums), &["check [n0] == [n1]", "!generate [n1]"]);
+    }
+}
