@@ -1,15 +1,15 @@
-//! What every back end asks of a kernel and its sizes when it chooses the kernel's variant.
+//! The queries that every back end makes about a kernel and its sizes to choose a kernel variant.
 //!
-//! A variant is all that the generated code is specialised for. Sizes are arguments, so one variant
-//! serves many launches.
+//! A variant is everything that the generated code is specialised for. Sizes are passed as
+//! arguments, so one variant serves many launches.
 
 use accel_ir::{SizeId, Sizes};
 use accel_opt::kernel::{ContiguousAxis, Fusion, Kernel, Layout};
 
 use crate::tile::MAX_SHIFT;
 
-/// A loop of up to this many steps may be unrolled.
-pub const SHORT: u64 = 16;
+/// A loop of up to this many iterations may be fully unrolled.
+pub const MAX_UNROLLED_LENGTH: u64 = 16;
 /// Positions below this fit an `i32`, with room for the shifts of a tile.
 pub const NARROW_LIMIT: u64 = (1 << 31) - 4 * MAX_SHIFT;
 
@@ -18,7 +18,7 @@ pub const NARROW_LIMIT: u64 = (1 << 31) - 4 * MAX_SHIFT;
 pub struct SizedKernel<'a> {
     /// The kernel.
     pub kernel: &'a Kernel,
-    /// How the kernel meets memory.
+    /// The kernel's memory access patterns.
     pub layout: &'a Layout,
     /// The values of the sizes.
     pub sizes: &'a Sizes,
@@ -49,7 +49,7 @@ impl<'a> SizedKernel<'a> {
 
     /// Whether every position in the loops and the operands is below `limit`.
     pub fn is_narrow(&self, limit: u64) -> bool {
-        // Beside an extent of zero, the other extents must still fit.
+        // Even if one extent is zero, the other extents must fit.
         let points = |shape: &[SizeId]| {
             shape.iter().fold(1u64, |all, &n| all.saturating_mul(self.extent(n).max(1)))
         };
@@ -60,9 +60,11 @@ impl<'a> SizedKernel<'a> {
             .all(|one| points(one) < limit)
     }
 
-    /// Whether to unroll a loop of `length` steps, if that may make `most` statements.
+    /// Whether to fully unroll a loop of `length` iterations, given a budget of `most` statements.
     pub fn can_unroll(&self, length: u64, most: u64) -> bool {
-        self.is_large() && length <= SHORT && length * self.kernel.size_bucket() as u64 <= most
+        self.is_large()
+            && length <= MAX_UNROLLED_LENGTH
+            && length * self.kernel.size_bucket() as u64 <= most
     }
 
     /// The length of the folds that each point of a fused kernel holds, if they are to be unrolled
@@ -73,14 +75,14 @@ impl<'a> SizedKernel<'a> {
         self.can_unroll(length, most).then_some(length as u32)
     }
 
-    /// Whether each point of a fused kernel should run its folds of `length` steps by itself. Folds
-    /// that are not short must have at most `longest` steps and be many, and adjacent points
-    /// must read adjacent memory.
+    /// Whether each point of a fused kernel should run its folds of `length` elements sequentially.
+    /// Short folds always should. Longer ones must have at most `longest` elements, the launch must
+    /// be large, and the reads of adjacent points must coalesce.
     pub fn suits_short_folds(&self, length: u64, longest: u64) -> bool {
         let folds = &self.kernel.unfused[..self.kernel.unfused.len() - 1];
         let is_coalesced =
             || folds.iter().all(|fold| fold.layout().contiguous_axis != ContiguousAxis::Inner);
-        length <= SHORT || length <= longest && self.is_large() && is_coalesced()
+        length <= MAX_UNROLLED_LENGTH || length <= longest && self.is_large() && is_coalesced()
     }
 }
 

@@ -1,12 +1,13 @@
-//! What follows from the attributes of a card: whether it can be used, with which CUDA, and which of
-//! several is the default.
+//! Decides from the attributes of a GPU whether accel can use it, which versions of CUDA work with
+//! it, and which of several GPUs is the default.
 
 use accel_ir::error::{ErrorKind, Result, error};
 use accel_ir::text::commas;
 
 use crate::driver::Properties;
 
-/// Volta. On older cards the lanes of a warp cannot wait for each other, as locks and scans need.
+/// Volta, the first architecture with independent thread scheduling. Locks and scans need the lanes
+/// of a warp to be able to wait for each other.
 const OLDEST_ARCHITECTURE: u32 = 70;
 /// Turing. CUDA 13 has no code for older cards.
 const OLDEST_FOR_CUDA_13: u32 = 75;
@@ -29,10 +30,10 @@ impl Properties {
         if self.architecture < OLDEST_FOR_CUDA_13 { of_driver.min(12) } else { of_driver }
     }
 
-    /// Its `f32` instructions in a millisecond, at most.
+    /// The peak number of `f32` instructions in a millisecond.
     fn throughput(&self) -> u64 {
-        let lanes = if matches!(self.architecture, 60 | 70..=80) { 64 } else { 128 };
-        lanes * u64::from(self.multiprocessors) * u64::from(self.clock_khz)
+        let cores = if matches!(self.architecture, 60 | 70..=80) { 64 } else { 128 };
+        cores * u64::from(self.multiprocessors) * u64::from(self.clock_khz)
     }
 }
 
@@ -41,9 +42,10 @@ pub fn supported(devices: &[Properties]) -> Vec<usize> {
     (0..devices.len()).filter(|&n| devices[n].require_supported().is_ok()).collect()
 }
 
-/// The ordinal of the GPU that is `wanted`, or else of the supported one that computes most.
+/// The ordinal of the GPU that is `wanted`, or else of the supported GPU with the highest
+/// throughput.
 pub fn choose(devices: &[Properties], wanted: Option<usize>) -> Result<usize> {
-    // Of equals, `max_by_key` takes the last.
+    // `max_by_key` takes the last of equal GPUs, so reversing makes the lowest ordinal win.
     let best = supported(devices).into_iter().rev().max_by_key(|&n| devices[n].throughput());
     let ordinal = wanted.or(best).unwrap_or(0);
     let Some(device) = devices.get(ordinal) else {

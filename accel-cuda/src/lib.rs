@@ -1,8 +1,8 @@
-//! The CUDA back end of accel. This is no stable API: use `accel`.
+//! The CUDA back end of accel. This is not a stable API: use `accel`.
 //!
-//! [`strategy`] chooses a schedule for a pass, [`skeleton`] prints its kernel, [`nvrtc`] compiles
-//! that, and [`runtime`] links and launches it through the narrow trait in [`driver`]. Nothing is
-//! linked against CUDA: the driver and NVRTC are found when a GPU is opened, and the
+//! [`strategy`] chooses a variant of a kernel, [`skeleton`] prints it as CUDA C, [`nvrtc`] compiles
+//! that text, and [`runtime`] loads and launches the result through the narrow trait in [`driver`].
+//! Nothing is linked against CUDA: the driver and NVRTC are found when a GPU is opened, and the
 //! [`libraries`] when they are first needed.
 
 mod card;
@@ -20,5 +20,5 @@ pub mod strategy;
 pub use card::{choose, supported};
 pub use open::{Request, devices, has_gpu, open};
 
-/// That of the [snippets](accel_ir::Snippet) that are CUDA C++.
+/// The dialect of the [snippets](accel_ir::Snippet) that are written in CUDA C++.
 pub const DIALECT: &str = "cuda";

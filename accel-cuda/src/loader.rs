@@ -1,22 +1,26 @@
-//! Opens NVIDIA's libraries. None is ever unloaded, since they leave destructors with the threads that
-//! used them.
+//! Loads NVIDIA's shared libraries at run time.
+//!
+//! No library is ever unloaded, since each registers thread-local destructors on the threads that
+//! used it.
 
 use std::path::Path;
 
-/// What the system's loader said.
+/// The message of the system's dynamic loader.
 pub(crate) fn describe(error: &libloading::Error) -> String {
     std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 pub(crate) fn load(path: &Path) -> Result<&'static libloading::Library, String> {
-    // SAFETY: this runs the initialisers of a library that is named as one of NVIDIA's, in a place that
-    // the system or the user vouches for. Those ask nothing of the caller.
+    // SAFETY: this runs the library's initialisers. The file has the name of one of NVIDIA's
+    // libraries, whose initialisers have no preconditions, and is in a place that the system or the
+    // user trusts.
     let library = unsafe { libloading::Library::new(path) };
     Ok(Box::leak(Box::new(library.map_err(|error| describe(&error))?)))
 }
 
-/// Loads a library after those in its folder whose names begin with `companion`. It opens them by
-/// name alone, which fails outside the loader's own folders unless they are open already.
+/// Loads a library after the files in its folder whose names begin with `companion`. The library
+/// opens those by name alone, which fails outside the loader's search path unless they are already
+/// loaded.
 pub(crate) fn load_after(
     companion: Option<&str>,
     path: &Path,
@@ -30,7 +34,7 @@ pub(crate) fn load_after(
 /// A function of the library that was loaded from `path`.
 ///
 /// # Safety
-/// `F` is the type of a pointer to it.
+/// `F` must be the type of a pointer to that function.
 pub(crate) unsafe fn symbol<F: Copy>(
     library: &'static libloading::Library,
     path: &Path,

@@ -1,4 +1,7 @@
-//! Lists and opens real GPUs.
+//! Lists the machine's GPUs, and opens them with the real driver and NVRTC.
+//!
+//! Equal requests share one [`Gpu`] while it is alive, unless they ask for a new or an adopted
+//! context. GPUs also share the cache of compiled kernels.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -18,26 +21,27 @@ use crate::strategy::Tuning;
 /// What a user asks of a GPU.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Request {
-    /// Which one, or else the one that computes most.
+    /// The device's ordinal. `None` means the GPU with the highest throughput.
     pub ordinal: Option<usize>,
     /// Whether to make a context instead of using the primary one.
     pub has_own_context: bool,
-    /// A context to work in instead of either. It decides the device.
+    /// An existing context to use instead of a new one or the primary one. It decides the device.
     pub adopted: Option<Adopted>,
     /// Whether a thread sleeps while it waits.
     pub sleeps: bool,
     /// Whether kernels may trade accuracy for speed.
     pub is_fast_math: bool,
-    /// The rest.
+    /// All other settings.
     pub settings: Settings,
 }
 
 /// What the GPUs of a process share.
 struct Shared {
-    /// By folder and limit, so that a kernel is compiled once for all contexts. The last one that
-    /// was used is kept.
+    /// The most recently used kernel cache, with its folder and size limit. Sharing it means that a
+    /// kernel is compiled once for all contexts.
     cache: Option<(Option<PathBuf>, u64, Arc<Cache>)>,
-    /// So that asking for the same again finds the arrays and the modules that are already there.
+    /// The open GPUs, so that an equal request finds the arrays and modules that are already
+    /// loaded.
     gpus: Vec<(Request, Weak<Gpu>)>,
 }
 
@@ -63,7 +67,7 @@ pub fn has_gpu() -> bool {
 pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
     let chosen = request.settings.nvrtc.as_deref();
     let mut driver = Real::load().map_err(|Unusable { error: no_driver, .. }| {
-        // Mending one thing only to hear of the next is tiresome.
+        // Report a missing NVRTC too, so that the user can fix both problems at once.
         match Nvrtc::find(chosen, u32::MAX, u32::MAX) {
             Ok(_) => no_driver,
             Err(no_nvrtc) => {
@@ -101,14 +105,8 @@ pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
     };
     let libraries = Search { places: settings.libraries.clone(), newest_major };
     let adopted = request.adopted.clone();
-    let gpu = Arc::new(Gpu::beside(
-        Arc::new(driver),
-        Arc::new(nvrtc),
-        cache,
-        options,
-        adopted,
-        libraries,
-    )?);
+    let gpu =
+        Arc::new(Gpu::open(Arc::new(driver), Arc::new(nvrtc), cache, options, adopted, libraries)?);
     // The list would keep an adopted context alive.
     if request.adopted.is_none() {
         shared.gpus.push((request, Arc::downgrade(&gpu)));

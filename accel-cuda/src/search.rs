@@ -1,20 +1,23 @@
-//! Where NVIDIA's libraries may be.
+//! Searches for NVIDIA's libraries: through the system's loader, in CUDA toolkits, and in Python
+//! wheels.
+//!
+//! Each place that fails leaves a reason, so that an error can list everything that was tried.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 /// A library to look for.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Wanted<'a> {
-    /// What people call it.
+pub(crate) struct LibrarySpec<'a> {
+    /// Its name in messages.
     pub title: &'a str,
     /// The names of its file, newest first.
     pub names: &'a [&'a str],
-    /// Its folder in a wheel for CUDA 12. Those for CUDA 13 share one.
+    /// Its folder in a wheel for CUDA 12. All wheels for CUDA 13 share one folder.
     pub wheel: &'a str,
 }
 
-pub(crate) const NVRTC: Wanted<'static> = Wanted {
+pub(crate) const NVRTC: LibrarySpec<'static> = LibrarySpec {
     title: "NVRTC",
     names: if cfg!(windows) {
         &["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"]
@@ -24,24 +27,24 @@ pub(crate) const NVRTC: Wanted<'static> = Wanted {
     wheel: "cuda_nvrtc",
 };
 
-/// A path to open, or why there is none in some place.
+/// A path to try, or the reason why a place has no such file.
 pub(crate) type Candidate = Result<PathBuf, String>;
 
 /// What to try, in order: the user's choice alone if there is one; else the system's loader, the
 /// toolkit, and NVIDIA's wheel in an active Python environment.
 pub(crate) fn candidates(
-    wanted: Wanted<'_>,
+    spec: LibrarySpec<'_>,
     chosen: Option<&Path>,
     variable: impl Fn(&str) -> Option<OsString>,
 ) -> Vec<Candidate> {
     match chosen {
-        Some(folder) if folder.is_dir() => return under(wanted, folder),
+        Some(folder) if folder.is_dir() => return under(spec, folder),
         Some(file) => return vec![Ok(std::path::absolute(file).unwrap_or_else(|_| file.into()))],
         None => {}
     }
-    let mut found: Vec<Candidate> = wanted.names.iter().map(|name| Ok(name.into())).collect();
+    let mut found: Vec<Candidate> = spec.names.iter().map(|name| Ok(name.into())).collect();
     let named = |name: &str| match variable(name) {
-        Some(root) => under(wanted, Path::new(&root)),
+        Some(root) => under(spec, Path::new(&root)),
         None => vec![Err(format!("{name}: not set"))],
     };
     found.extend(["CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(named));
@@ -49,25 +52,25 @@ pub(crate) fn candidates(
         let mut toolkits = vec![PathBuf::from("/usr/local/cuda")];
         toolkits.extend(children(Path::new("/usr/local"), "cuda-"));
         toolkits.push("/opt/cuda".into());
-        found.extend(toolkits.iter().flat_map(|root| under(wanted, root)));
+        found.extend(toolkits.iter().flat_map(|root| under(spec, root)));
     }
     found.extend(["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().flat_map(named));
     found
 }
 
 /// The libraries in a folder, a toolkit, a Python environment or a folder of Python packages.
-fn under(wanted: Wanted<'_>, root: &Path) -> Vec<Candidate> {
+fn under(spec: LibrarySpec<'_>, root: &Path) -> Vec<Candidate> {
     let mut packages = vec![root.to_path_buf(), root.join("Lib/site-packages")];
     packages.extend(children(&root.join("lib"), "python").iter().map(|v| v.join("site-packages")));
     let wheels =
-        packages.iter().flat_map(|p| ["cu13", wanted.wheel].map(|w| p.join("nvidia").join(w)));
+        packages.iter().flat_map(|p| ["cu13", spec.wheel].map(|w| p.join("nvidia").join(w)));
     let folders = std::iter::once(root.to_path_buf()).chain(wheels).flat_map(|base| {
         ["", "lib64", "lib", "bin", "bin/x64", "bin/x86_64"].map(|f| base.join(f))
     });
-    let files = folders.flat_map(|folder| wanted.names.iter().map(move |name| folder.join(name)));
+    let files = folders.flat_map(|folder| spec.names.iter().map(move |name| folder.join(name)));
     let found: Vec<Candidate> = files.filter(|file| file.is_file()).map(Ok).collect();
     if found.is_empty() {
-        vec![Err(format!("{}: no {} there", root.display(), wanted.title))]
+        vec![Err(format!("{}: no {} there", root.display(), spec.title))]
     } else {
         found
     }
@@ -75,12 +78,12 @@ fn under(wanted: Wanted<'_>, root: &Path) -> Vec<Candidate> {
 
 /// The first candidate that `open` accepts, or else a line for each that says why not.
 pub(crate) fn find<T>(
-    wanted: Wanted<'_>,
+    spec: LibrarySpec<'_>,
     chosen: Option<&Path>,
     mut open: impl FnMut(&Path) -> Result<T, String>,
 ) -> Result<T, String> {
     let mut tried = String::new();
-    for candidate in candidates(wanted, chosen, accel_runtime::settings::variable) {
+    for candidate in candidates(spec, chosen, accel_runtime::settings::variable) {
         match candidate.and_then(|path| open(&path)) {
             Ok(found) => return Ok(found),
             Err(why) => tried += &format!("\n  {why}"),

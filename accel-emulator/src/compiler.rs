@@ -1,4 +1,7 @@
 //! Compiles CUDA C into a shared library for the host.
+//!
+//! `host.hpp` goes before the source, and supplies CUDA's built-ins. An exported function after the
+//! source runs one thread of the kernel.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -6,7 +9,7 @@ use std::process::{Command, Stdio};
 use accel_cuda::nvrtc::Compiler;
 use accel_ir::error::{ErrorKind, Result, error, internal};
 
-const TWINS: &str = include_str!("host.hpp");
+const HOST_SHIMS: &str = include_str!("host.hpp");
 const OPTIONS: [&str; 10] = [
     "-std=c++17",
     "-O0",
@@ -28,7 +31,7 @@ pub struct HostCompiler {
 }
 
 impl HostCompiler {
-    /// Finds it, or says that there is none.
+    /// Finds the compiler, or returns an error if it cannot be run.
     pub fn find() -> Result<HostCompiler> {
         let program = std::env::var_os("CXX").unwrap_or_else(|| "c++".into());
         let version = Command::new(&program).arg("--version").output().map_err(|cause| {
@@ -38,7 +41,7 @@ impl HostCompiler {
             )
         })?;
         let version = String::from_utf8_lossy(&version.stdout);
-        Ok(HostCompiler { program, identity: format!("{version} {OPTIONS:?} {TWINS}") })
+        Ok(HostCompiler { program, identity: format!("{version} {OPTIONS:?} {HOST_SHIMS}") })
     }
 
     fn build(&self, unit: &str) -> std::io::Result<Result<Vec<u8>>> {
@@ -69,7 +72,7 @@ impl Compiler for HostCompiler {
     fn compile(&self, source: &str, entry: &str) -> Result<Vec<u8>> {
         let export = r#"extern "C" __attribute__((visibility("default")))"#;
         let unit = format!(
-            "{TWINS}\n#line 1\n{source}\n\
+            "{HOST_SHIMS}\n#line 1\n{source}\n\
              {export} const unsigned {entry}_arity = emulated::arity({entry});\n\
              {export} void {entry}_thread(const emulated::Thread* thread, const u64* words) {{\n\
                emulated::run({entry}, thread, words);\n\

@@ -1,9 +1,11 @@
-//! The emulated driver: its calls, their checks and its injected faults. Work runs when it is queued.
+//! Implements the [`Driver`] trait on the host, with checks for misuse and with fault injection.
+//!
+//! Work runs synchronously, at the moment when it is queued.
 
 use std::cell::Cell;
 use std::time::Duration;
 
-use accel_cuda::driver::{Address, Driver, Graph, Handle, Node, Pinned, Properties, Work};
+use accel_cuda::driver::{Address, Driver, Graph, Handle, KernelLaunch, Node, Pinned, Properties};
 use accel_ir::error::{ErrorKind, Result, driver_error, error, internal};
 use parking_lot::Mutex;
 
@@ -95,7 +97,7 @@ impl Emulator {
         address.ok_or_else(full)
     }
 
-    /// Its counters.
+    /// A snapshot of the emulator's counters.
     pub fn counts(&self) -> Counts {
         let state = self.state.lock();
         let modules =
@@ -103,17 +105,17 @@ impl Emulator {
         Counts { modules, bytes: state.used(), ..state.counts }
     }
 
-    /// Makes the call fail that would bring [`Counts::calls`] to `number`.
+    /// Injects a failure into the call that brings [`Counts::calls`] to `number`.
     pub fn fail_call(&self, number: usize) {
         self.fail_call_with(number, UNKNOWN);
     }
 
-    /// The same, with a status of the real driver.
+    /// Like [`Emulator::fail_call`], with a chosen status code of the real driver.
     pub fn fail_call_with(&self, number: usize, status: u32) {
         self.state.lock().failing_call = Some((number, status));
     }
 
-    /// The name of each call from now on is kept for [`Emulator::calls`].
+    /// Starts recording the name of each call, for [`Emulator::calls`].
     pub fn keep_calls(&self) {
         self.state.lock().calls = Some(Vec::new());
     }
@@ -123,7 +125,8 @@ impl Emulator {
         self.state.lock().calls.clone().unwrap_or_default()
     }
 
-    /// Every misuse so far, and whatever has not been given back. Empty once a correct user is gone.
+    /// Lists every misuse so far, and every resource that has not been released. This is empty once
+    /// a correct client has been dropped.
     pub fn complaints(&self) -> Vec<String> {
         let state = self.state.lock();
         let held = [
@@ -175,8 +178,8 @@ impl Emulator {
         }
     }
 
-    /// A call that gives something back. It does so even when it is made to report an error.
-    fn giving(
+    /// A call that releases a resource. It does so even when a failure is injected into it.
+    fn releasing(
         &self,
         name: &'static str,
         call: impl FnOnce(&mut State) -> Outcome<()>,
@@ -244,7 +247,7 @@ impl Driver for Emulator {
     }
 
     fn pop_context(&self) -> Result<()> {
-        self.giving("pop_context", |_| {
+        self.releasing("pop_context", |_| {
             let _ = CURRENT.try_with(|stack| stack.borrow_mut().pop());
             Ok(())
         })
@@ -255,7 +258,7 @@ impl Driver for Emulator {
     }
 
     fn destroy_stream(&self, stream: Handle) -> Result<()> {
-        self.giving("destroy_stream", |state| state.remove(stream, kind!(Stream)))
+        self.releasing("destroy_stream", |state| state.remove(stream, kind!(Stream)))
     }
 
     fn synchronize(&self, stream: Handle) -> Result<()> {
@@ -280,7 +283,7 @@ impl Driver for Emulator {
     }
 
     fn destroy_event(&self, event: Handle) -> Result<()> {
-        self.giving("destroy_event", |state| state.remove(event, kind!(Event)))
+        self.releasing("destroy_event", |state| state.remove(event, kind!(Event)))
     }
 
     fn await_event(&self, event: Handle) -> Result<()> {
@@ -314,7 +317,7 @@ impl Driver for Emulator {
     }
 
     fn free_pinned(&self, mut memory: Pinned) -> Result<()> {
-        self.giving("free_pinned", |state| {
+        self.releasing("free_pinned", |state| {
             state.pinned_bytes -= memory.bytes().len();
             state.memory.free(memory.address()).then_some(()).ok_or("it is not allocated".into())
         })
@@ -325,7 +328,7 @@ impl Driver for Emulator {
     }
 
     fn unpin(&self, address: usize) -> Result<()> {
-        self.giving("unpin", |state| {
+        self.releasing("unpin", |state| {
             state.pins.remove(&address).then_some(()).ok_or("it is not pinned".into())
         })
     }
@@ -339,7 +342,7 @@ impl Driver for Emulator {
     }
 
     fn free_plain(&self, address: Address) -> Result<()> {
-        self.giving("free_plain", |state| {
+        self.releasing("free_plain", |state| {
             let is_idle = state.running.is_empty();
             let is_freed = state.memory.free(address);
             (is_idle && is_freed)
@@ -357,7 +360,7 @@ impl Driver for Emulator {
     }
 
     fn destroy_pool(&self, pool: Handle) -> Result<()> {
-        self.giving("destroy_pool", |state| state.remove(pool, kind!(Pool)))
+        self.releasing("destroy_pool", |state| state.remove(pool, kind!(Pool)))
     }
 
     fn share_pool(&self, pool: Handle, _owner: usize, _peer: usize) -> Result<()> {
@@ -376,7 +379,7 @@ impl Driver for Emulator {
     }
 
     fn free(&self, stream: Handle, address: Address) -> Result<()> {
-        self.giving("free", |state| {
+        self.releasing("free", |state| {
             state.expect(stream, kind!(Stream))?;
             let before = state.used();
             let is_freed = state.memory.free(address);
@@ -447,7 +450,7 @@ impl Driver for Emulator {
     }
 
     fn unload_module(&self, module: Handle) -> Result<()> {
-        self.giving("unload_module", |state| {
+        self.releasing("unload_module", |state| {
             if state.running.iter().any(|(_, of)| *of == module.0) {
                 return Err("a kernel may still be running".into());
             }
@@ -469,7 +472,7 @@ impl Driver for Emulator {
         })
     }
 
-    fn launch(&self, stream: Handle, work: &Work) -> Result<()> {
+    fn launch(&self, stream: Handle, work: &KernelLaunch) -> Result<()> {
         self.fallible("launch", |state| state.launch(stream, work, &[]))
     }
 
@@ -480,7 +483,7 @@ impl Driver for Emulator {
         })
     }
 
-    fn update_graph(&self, graph: &Graph, position: usize, work: &Work) -> Result<()> {
+    fn update_graph(&self, graph: &Graph, position: usize, work: &KernelLaunch) -> Result<()> {
         self.fallible("update_graph", |state| {
             let Some(Object::Graph(_, nodes)) = state.objects.get_mut(&graph.executable.0) else {
                 return Err("the graph is stale".into());
@@ -502,6 +505,6 @@ impl Driver for Emulator {
     }
 
     fn destroy_graph(&self, graph: &Graph) -> Result<()> {
-        self.giving("destroy_graph", |state| state.remove(graph.executable, kind!(Graph)))
+        self.releasing("destroy_graph", |state| state.remove(graph.executable, kind!(Graph)))
     }
 }

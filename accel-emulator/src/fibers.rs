@@ -1,4 +1,8 @@
-//! Runs a compiled kernel. The threads of a block are fibers, which run until they must wait.
+//! Runs a compiled kernel on the host.
+//!
+//! Blocks run one at a time. The threads of a block are fibers, each of which runs until it reaches
+//! a barrier or a warp exchange (a shuffle or a vote). A deadlock or a bad access ends the launch
+//! with an error.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
@@ -47,7 +51,7 @@ impl Module {
     }
 }
 
-/// What a thread knows of itself. Laid out as `Thread` in host.hpp.
+/// A thread's indices and its callbacks into the emulator. The layout matches `Thread` in host.hpp.
 #[repr(C)]
 struct Thread {
     thread: u32,
@@ -63,7 +67,7 @@ struct Thread {
 struct Fiber<'a> {
     yielder: &'a Yielder<(), Wait>,
     memory: &'a Memory,
-    /// What the lanes offered in its latest exchange.
+    /// The values that the warp's lanes passed in this fiber's latest exchange.
     inbox: &'a Cell<Lanes>,
 }
 
@@ -72,14 +76,14 @@ struct Fiber<'a> {
 enum Wait {
     Ready,
     Barrier,
-    /// For the lanes of `mask`, to get the value of each.
+    /// Waiting for the lanes of `mask`, to get the value of each.
     Exchange {
         mask: u32,
         value: u32,
     },
-    /// For ever: for another block, or for a lock.
+    /// Waiting for another block or for a lock. This never ends, since nothing else runs meanwhile.
     Stall,
-    /// For ever: it was about to make this access.
+    /// Stopped for good, just before this invalid access.
     Fault {
         address: u64,
         bytes: u64,
@@ -122,7 +126,8 @@ impl Function {
         if words.len() != self.arity {
             return Err(format!("{} arguments for {} parameters", words.len(), self.arity));
         }
-        // Odd blocks upwards, then even ones downwards: a kernel may count on no order.
+        // Run odd blocks upwards and then even blocks downwards, to expose kernels that rely on an
+        // order.
         let mut order = (1..blocks).step_by(2).chain((0..blocks).step_by(2).rev());
         order.try_for_each(|block| {
             let failed = |what| format!("in block {block} of {blocks}, {what}");

@@ -1,4 +1,8 @@
-// The host's twins of what CUDA builds in. This goes before a kernel's text.
+// Host implementations of CUDA's built-in variables and intrinsics. This goes before a kernel's
+// text.
+//
+// The threads of a block are fibers, so an intrinsic that waits for other threads calls back into
+// the scheduler in fibers.rs.
 
 #define __device__
 #define __global__
@@ -28,7 +32,8 @@ inline void touch(const void* address, unsigned long long bytes) {
   self->touch(self->fiber, address, bytes);
 }
 
-// The value of each lane of `mask`. Other fibers run meanwhile, and each makes `self` its own.
+// Returns the value of each lane of `mask`. Other fibers run meanwhile and overwrite `self`, so it
+// is restored.
 inline const unsigned* exchange(unsigned mask, unsigned value) {
   const Thread* me = self;
   const unsigned* values = me->exchange(me->fiber, mask, value);
@@ -111,7 +116,8 @@ extern "C" void cudaGraphSetConditional(unsigned long long condition, unsigned v
   *(unsigned*)condition = value;
 }
 
-// Blocks run one at a time and fibers are never preempted, so what is not there yet never will be.
+// Kernels sleep only in spin loops. Blocks run one at a time and fibers are never preempted, so
+// such a loop could never end, and is reported as a deadlock.
 inline void __nanosleep(unsigned) { emulated::self->stall(emulated::self->fiber); }
 
 inline void __syncwarp() { emulated::exchange(~0u, 0); }

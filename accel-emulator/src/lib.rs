@@ -1,6 +1,6 @@
 //! A CUDA driver for tests, on machines with no GPU.
 //!
-//! [`HostCompiler`] compiles the very text that NVRTC would get with the host's C++ compiler, and
+//! [`HostCompiler`] gives the host's C++ compiler the same text that NVRTC would get, and
 //! [`Emulator`] runs its threads as fibers, so barriers, shuffles and atomics work. It is stricter
 //! than the real driver: new memory holds junk, and it objects to an access outside an allocation, a
 //! misaligned one, a barrier that not all threads reach, a call with no current context, a stale
@@ -30,7 +30,7 @@ pub const SHRUNKEN: Tuning = Tuning {
     busy_blocks: 4,
     resident_threads: 2048,
     large: 200,
-    edge_percent: 30,
+    border_percent: 30,
     held_bytes: 32,
     lead_bytes: 1,
     shared_bytes: 512,

@@ -1,4 +1,7 @@
-//! The emulated device's memory. An address is a real pointer into the host's heap.
+//! The emulated device's memory.
+//!
+//! An address is a real pointer into the host's heap, so kernels use it directly. New memory is
+//! filled with junk, to expose reads of uninitialised memory.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +12,8 @@ const JUNK: u128 = u128::from_ne_bytes([0xa5; 16]);
 /// The live allocations.
 #[derive(Debug, Default)]
 pub struct Memory {
-    /// By address: the length, and the storage, which only raw pointers touch.
+    /// The length and the storage of each allocation, by address. Only raw pointers access the
+    /// storage.
     blocks: BTreeMap<Address, (usize, Vec<u128>)>,
     used: usize,
 }
@@ -35,7 +39,7 @@ impl Memory {
         memory
     }
 
-    /// Whether `address` was the start of an allocation.
+    /// Frees an allocation. Returns false if none starts at `address`.
     pub fn free(&mut self, address: Address) -> bool {
         self.blocks.remove(&address).map(|(bytes, _)| self.used -= bytes).is_some()
     }

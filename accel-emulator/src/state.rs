@@ -1,10 +1,11 @@
-//! What the emulated driver holds: handles, memory and work that nobody has waited for.
+//! The state of the emulated driver: its handles, its memory, and the launches that nobody has
+//! waited for yet.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use accel_cuda::driver::{Address, Handle, Node, Work};
+use accel_cuda::driver::{Address, Handle, KernelLaunch, Node};
 
 use crate::Counts;
 use crate::fibers::{Function, Module};
@@ -14,13 +15,13 @@ use crate::memory::Memory;
 pub enum Object {
     Context,
     Stream,
-    /// With the number of launches before it.
+    /// An event, with the number of launches before it was recorded.
     Event(usize),
     Pool,
     Module(Module),
-    /// With its module and its context.
+    /// A kernel, with its module and its context.
     Function(Function, Handle, Option<Handle>),
-    /// With the number of its conditions.
+    /// A graph, with the number of its conditions and its nodes.
     Graph(usize, Vec<Node>),
 }
 
@@ -51,7 +52,8 @@ thread_local! {
     pub static CURRENT: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The top of this thread's stack of contexts. A thread that is exiting may have lost that.
+/// The top of this thread's stack of contexts. The outer `None` means that the thread is exiting
+/// and has lost its stack.
 pub fn current() -> Option<Option<Handle>> {
     CURRENT.try_with(|stack| stack.borrow().last().copied()).ok()
 }
@@ -64,7 +66,7 @@ pub fn new_handle() -> Handle {
 /// The outcome of a call: its value, or how it was misused.
 pub type Outcome<T> = std::result::Result<T, String>;
 
-/// A test for a kind of object.
+/// A predicate that matches one kind of object.
 macro_rules! kind {
     ($Kind:ident) => {
         |object| matches!(object, crate::state::Object::$Kind { .. })
@@ -112,9 +114,14 @@ impl State {
         self.expect(stream, kind!(Stream)).map(drop)
     }
 
-    pub fn launch(&mut self, stream: Handle, work: &Work, conditions: &[Cell<u32>]) -> Outcome<()> {
+    pub fn launch(
+        &mut self,
+        stream: Handle,
+        work: &KernelLaunch,
+        conditions: &[Cell<u32>],
+    ) -> Outcome<()> {
         self.expect(stream, kind!(Stream))?;
-        let &Work { function, blocks, threads, ref arguments } = work;
+        let &KernelLaunch { function, blocks, threads, ref arguments } = work;
         let Some(&Object::Function(function, module, context)) = self.objects.get(&function.0)
         else {
             return Err(format!("{function:?} is no function"));

@@ -1,4 +1,8 @@
-//! Addresses, in a form whose constant part costs no instruction.
+//! Prints addresses so that a constant offset costs no instruction.
+//!
+//! Loads and stores can add an immediate to their address. An offset of the form `base + constant`
+//! that is used only in addresses therefore gets no variable, and is folded into each address in a
+//! form that the C compiler turns into that addressing mode.
 
 use accel_ir::{ArrayId, Binary, Code, Op, Stmt, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -7,22 +11,23 @@ use super::{Printer, literal};
 use crate::tile::MAX_SHIFT;
 
 impl Printer<'_> {
-    /// The value that must be in scope wherever `value` is used: itself, unless it is only printed as a part
-    /// of addresses.
+    /// The value that must be in scope wherever `value` is used. This is the base of an offset that
+    /// is folded into addresses, and otherwise `value` itself.
     pub fn stands_for(&self, value: Value) -> Value {
-        if self.offsets.contains(&value) { self.code.values[value].args[0] } else { value }
+        if self.folded_offsets.contains(&value) { self.code.values[value].args[0] } else { value }
     }
 
     /// The address of an element.
     pub fn address(&mut self, array: ArrayId, offset: Option<Value>) -> String {
         let Some(offset) = offset else { return self.arrays[&array].0.clone() };
-        // Functions pass each other the sums that have a variable, and not their terms.
-        let may_split = !self.functions.exist || self.offsets.contains(&offset);
+        // An outlined function receives an offset that has a variable, and not the terms of that
+        // offset, so the terms may be out of scope.
+        let may_split = !self.functions.exist || self.folded_offsets.contains(&offset);
         let (base, delta) = split(self.code, offset).filter(|_| may_split).unwrap_or((offset, 0));
         self.shifted(array, base, delta)
     }
 
-    /// The address of element `base + delta`, a sum that may wrap.
+    /// The address of element `base + delta`. The sum may wrap around in the index type.
     pub(super) fn shifted(&mut self, array: ArrayId, base: Value, delta: i64) -> String {
         let is_data = self.code.values[base].op == Op::Cast;
         let (index, base) = (self.ty(base), self.name(base));
@@ -30,7 +35,7 @@ impl Printer<'_> {
         match delta.unsigned_abs() {
             0 if index != Type::U32 || is_data => format!("{column} + {base}"),
             0 => format!("{column} + (i32){base}"),
-            // In this form the constant becomes part of the instruction.
+            // In this form the constant becomes an immediate of the load or store.
             amount @ ..=MAX_SHIFT if index == Type::U32 => {
                 format!("{column} + ((i32){base} {sign} {amount}ll)")
             }
@@ -44,7 +49,7 @@ impl Printer<'_> {
     }
 }
 
-/// An offset as a value plus a constant, if it is such a sum.
+/// Splits an offset of the form `base + constant` into those two terms.
 fn split(code: &Code, offset: Value) -> Option<(Value, i64)> {
     let def = &code.values[offset];
     let &[base, amount] = &def.args[..] else { return None };
@@ -54,8 +59,8 @@ fn split(code: &Code, offset: Value) -> Option<(Value, i64)> {
     Some((base, if def.ty == Type::U32 { (bits as i32).into() } else { bits as i64 }))
 }
 
-/// The sums that are only used as offsets, and so are printed within addresses.
-pub(super) fn only_offsets(code: &Code) -> FxHashSet<Value> {
+/// The sums `base + constant` that are used only as offsets, and so can be folded into addresses.
+pub(super) fn folded_offsets(code: &Code) -> FxHashSet<Value> {
     let mut uses = FxHashMap::<Value, usize>::default();
     code.body.each_use(&code.values, &mut |value| *uses.entry(value).or_default() += 1);
     code.body.each_stmt(&mut |stmt, _| {

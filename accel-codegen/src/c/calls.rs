@@ -1,5 +1,8 @@
-//! Chooses the runs of long scalar code that become [outlined](super::outline) functions, and prints
-//! their calls.
+//! Chooses the runs of statements that become [outlined](super::outline) functions, and prints the
+//! calls to those functions.
+//!
+//! A run qualifies if it computes only scalars, is costly enough to be worth a call, and has few
+//! enough inputs and outputs to pass them in registers.
 
 use std::slice;
 
@@ -7,10 +10,10 @@ use accel_ir::text::commas;
 use accel_ir::{Op, Stmt, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::outline::{HEAVY, cost, each_within, literals, runs};
+use super::outline::{COSTLY, cost, each_nested, literals, runs};
 use super::{Printer, names};
 
-/// The most that one function costs.
+/// The highest [`cost`] of one outlined function.
 const MAX_FUNCTION_COST: usize = 256;
 /// More arguments and results than this would not pass in registers.
 const MAX_PASSED: usize = 24;
@@ -23,44 +26,48 @@ pub(super) struct Call<'s> {
 }
 
 impl Printer<'_> {
-    /// The calls that take the place of some of `stmts`, by the position of the first.
+    /// Chooses the calls that replace runs of `stmts`, keyed by the position of each run's first
+    /// statement.
     pub(super) fn calls<'s>(&mut self, stmts: &'s [Stmt]) -> FxHashMap<usize, Call<'s>> {
         if self.uses.is_empty() {
             self.uses = self.count_uses(&self.code.body.stmts).into_iter().collect();
         }
-        let (values, mut open, mut at) = (&self.code.values, Vec::new(), 0);
+        let (values, mut worklist, mut at) = (&self.code.values, Vec::new(), 0);
         for alike in stmts.chunk_by(|a, b| self.can_outline(a) && self.can_outline(b)) {
             for run in runs(alike, values, MAX_FUNCTION_COST) {
-                open.extend(self.can_outline(&run[0]).then_some((at, run)));
+                worklist.extend(self.can_outline(&run[0]).then_some((at, run)));
                 at += run.len();
             }
         }
         let mut calls = FxHashMap::default();
-        while let Some((at, run)) = open.pop() {
+        while let Some((at, run)) = worklist.pop() {
             let (call, half) = (self.as_call(run), run.len() / 2);
-            if cost(run, values) < HEAVY || call.outputs.is_empty() {
+            if cost(run, values) < COSTLY || call.outputs.is_empty() {
                 continue;
             } else if call.inputs.len() + call.outputs.len() <= MAX_PASSED {
                 calls.insert(at, call);
             } else if half > 0 {
-                open.extend([(at, &run[..half]), (at + half, &run[half..])]);
+                worklist.extend([(at, &run[..half]), (at + half, &run[half..])]);
             }
         }
         calls
     }
 
-    /// Whether a statement only computes scalars. A branch or a loop must also be short, and have no heavy
-    /// statement, since those are outlined within it.
+    /// Whether a statement only computes scalars. A branch or a loop must also be short and hold no
+    /// costly operation, since such an operation gets a function of its own inside the branch or
+    /// loop.
     fn can_outline(&self, stmt: &Stmt) -> bool {
         let (values, whole) = (&self.code.values, slice::from_ref(stmt));
         if cost(whole, values) > MAX_FUNCTION_COST {
             return false;
         }
-        let mut is_fit = true;
-        each_within(whole, &mut |inner| {
-            is_fit &= inner.results().iter().all(|&value| self.ty(value).as_local().is_none());
-            is_fit &= match *inner {
-                Stmt::Let(value) if inner != stmt && cost(&[Stmt::Let(value)], values) >= HEAVY => {
+        let mut is_eligible = true;
+        each_nested(whole, &mut |inner| {
+            is_eligible &= inner.results().iter().all(|&value| self.ty(value).as_local().is_none());
+            is_eligible &= match *inner {
+                Stmt::Let(value)
+                    if inner != stmt && cost(&[Stmt::Let(value)], values) >= COSTLY =>
+                {
                     false
                 }
                 Stmt::Let(value) => match values[value].op {
@@ -77,22 +84,22 @@ impl Printer<'_> {
                 _ => false,
             };
         });
-        is_fit
+        is_eligible
     }
 
     /// How often the text of some statements names each value, in the order of first use.
     fn count_uses(&self, stmts: &[Stmt]) -> Vec<(Value, usize)> {
-        let (mut places, mut counts) = (FxHashMap::default(), Vec::new());
-        each_within(stmts, &mut |stmt| {
-            if matches!(stmt, Stmt::Let(value) if self.offsets.contains(value)) {
+        let (mut positions, mut counts) = (FxHashMap::default(), Vec::new());
+        each_nested(stmts, &mut |stmt| {
+            if matches!(stmt, Stmt::Let(value) if self.folded_offsets.contains(value)) {
                 return;
             }
             let yields = stmt.regions().into_iter().flat_map(|region| region.yields.clone());
             for value in stmt.operands(&self.code.values).into_iter().chain(yields) {
                 let value = self.stands_for(value);
-                let place = *places.entry(value).or_insert(counts.len());
-                counts.extend((place == counts.len()).then_some((value, 0)));
-                counts[place].1 += 1;
+                let position = *positions.entry(value).or_insert(counts.len());
+                counts.extend((position == counts.len()).then_some((value, 0)));
+                counts[position].1 += 1;
             }
         });
         counts
@@ -100,14 +107,15 @@ impl Printer<'_> {
 
     fn as_call<'s>(&self, stmts: &'s [Stmt]) -> Call<'s> {
         let mut defined = FxHashSet::<Value>::default();
-        each_within(stmts, &mut |stmt| {
+        each_nested(stmts, &mut |stmt| {
             defined.extend(stmt.results());
             defined.extend(stmt.regions().into_iter().flat_map(|region| &region.params));
         });
         let uses = self.count_uses(stmts);
         let literals = literals(stmts, &self.code.values, |_| true);
         let is_input = |&&(value, count): &&(Value, usize)| match self.code.values[value].op {
-            // A constant that comes once probably differs in the next call.
+            // A constant that is used once probably differs in the next similar run. Passing it as
+            // an argument lets both runs share the function.
             Op::Const(_) => count == 1 && !literals.contains(&value),
             _ => !defined.contains(&value),
         };
@@ -131,8 +139,8 @@ impl Printer<'_> {
             columns.map(|(array, ty)| (format!("const {ty}*"), self.address(array, None))),
         );
         let (mut can_fail, mut polls) = (false, false);
-        each_within(stmts, &mut |stmt| {
-            can_fail |= matches!(stmt, Stmt::Let(_)) && !self.is_quiet(stmt);
+        each_nested(stmts, &mut |stmt| {
+            can_fail |= matches!(stmt, Stmt::Let(_)) && !self.cannot_fail_or_loop(stmt);
             polls |= self.polls && matches!(stmt, Stmt::While(_));
         });
         if polls {

@@ -1,5 +1,7 @@
-//! Pure operations as C expressions. Each avoids what C leaves undefined, and agrees with
-//! [`eval`](accel_ir::eval).
+//! Prints pure operations as C expressions.
+//!
+//! Each expression avoids C's undefined behaviour and agrees with [`eval`](accel_ir::eval). The
+//! code is assumed to have passed the verifier.
 
 use accel_ir::text::commas;
 use accel_ir::{Binary, Def, Op, Type, Unary, Values};
@@ -67,24 +69,24 @@ fn float_binary(op: Binary, ty: Type, a: &str, b: &str) -> String {
 }
 
 /// The unsigned type in which arithmetic on `ty` wraps: C promotes anything narrower to `int`.
-fn carrier(ty: Type) -> Type {
+fn wrapping_type(ty: Type) -> Type {
     if ty.bytes() == 8 { Type::U64 } else { Type::U32 }
 }
 
 fn wrapping(ty: Type, a: &str, op: &str, b: &str) -> String {
-    match carrier(ty) {
+    match wrapping_type(ty) {
         wide if wide == ty => format!("{a} {op} {b}"),
         wide => truncate(ty, &format!("(({wide}){a} {op} ({wide}){b})")),
     }
 }
 
-/// The low bits of a primary expression.
+/// Truncates the primary expression `wide` to the integer type `ty`.
 fn truncate(ty: Type, wide: &str) -> String {
     if ty.bytes() == 2 { format!("({ty})low_half({wide})") } else { format!("({ty}){wide}") }
 }
 
 fn int_unary(op: Unary, ty: Type, a: &str) -> String {
-    let (wide, unsigned) = (carrier(ty), ty.unsigned());
+    let (wide, unsigned) = (wrapping_type(ty), ty.unsigned());
     let call = format!("{}_{wide}(({unsigned}){a})", op.name());
     let unused = wide.width() - ty.width();
     match op {
@@ -107,7 +109,7 @@ fn int_binary(op: Binary, ty: Type, a: &str, b: &str, may_be_minus_one: bool) ->
             format!("{b} == -1 ? {} : ({ty})({a} / {b})", wrapping(ty, "0", "-", a))
         }
         Binary::Rem if ty.is_signed() && may_be_minus_one => format!("{b} == -1 ? 0 : {a} % {b}"),
-        Binary::Shl => format!("({ty})(({}){a} << ({b} & {mask}))", carrier(ty)),
+        Binary::Shl => format!("({ty})(({}){a} << ({b} & {mask}))", wrapping_type(ty)),
         Binary::Shr => format!("({ty})({a} >> ({b} & {mask}))"),
         Binary::Min => format!("{a} < {b} ? {a} : {b}"),
         Binary::Max => format!("{a} < {b} ? {b} : {a}"),

@@ -1,4 +1,7 @@
-//! The one place where constants become text.
+//! Prints constants as C expressions.
+//!
+//! Every constant in generated code goes through this module, which guarantees that the C compiler
+//! reads back exactly the same bits.
 
 use accel_ir::Type;
 
@@ -7,7 +10,7 @@ pub(super) fn literal(ty: Type, bits: u64) -> String {
     let shown = ty.show(bits).to_string();
     let text = match ty {
         Type::Bool => shown,
-        Type::F32 | Type::F64 if !reads_back(ty, bits, &shown) => {
+        Type::F32 | Type::F64 if !round_trips(ty, bits, &shown) => {
             format!("{ty}_from_bits({bits:#x}{})", if ty == Type::F32 { "u" } else { "ull" })
         }
         Type::F32 => shown + "f",
@@ -33,7 +36,7 @@ pub(super) fn literal(ty: Type, bits: u64) -> String {
 
 /// Whether every compiler reads `decimal` as these bits, even one that goes through `double` or
 /// that flushes subnormal literals.
-fn reads_back(ty: Type, bits: u64, decimal: &str) -> bool {
+fn round_trips(ty: Type, bits: u64, decimal: &str) -> bool {
     let x = ty.float(bits);
     let is_normal = if ty == Type::F32 { (x as f32).is_normal() } else { x.is_normal() };
     (is_normal || x == 0.0) && decimal.parse().is_ok_and(|wide| ty.round(wide) == bits)

@@ -1,5 +1,7 @@
-//! Prints tiled scalar code as C, with Rust's meaning. It makes no choices, and prints no loops:
-//! a back end's skeleton wraps the statements that it prints.
+//! Prints tiled scalar code as C, with Rust's semantics.
+//!
+//! The printer makes no scheduling choices and prints no parallel loops. Those come from a back
+//! end's *skeleton*, the code for one algorithm that wraps the printed statements.
 //!
 //! The text is valid C and C++, given these definitions from the back end:
 //!
@@ -10,24 +12,24 @@
 //! | `min_T`, `max_T`, `minimum_T`, `maximum_T`, `powi_T`, `T_from_bits`, `T_to_bits` | For both float types |
 //! | `f32_to_i32`, `f32_to_u32` | Rust's `as` |
 //! | `count_ones_T`, `leading_zeros_T`, `reverse_bits_T` | For `u32` and `u64` |
-//! | `f16`, `bf16`; `T_from_bits`, `T_to_bits`, `T_to_f32`, `f32_to_T` | The halves |
+//! | `f16`, `bf16`; `T_from_bits`, `T_to_bits`, `T_to_f32`, `f32_to_T` | The 16-bit floats |
 //! | `c32`, `c64`; `T_from_parts`; `c32_from_bits`, `c32_to_bits` | Structs of `re` and `im` |
 //! | `low_half(x)` | `(u16)x`, for any integer |
 //! | `mul_hi_i64`, `mul_hi_u64`, `mul_hi_u32` | The high half of a product |
 //! | `load(p)`, `store(p, x)` | One element |
 //! | `load_scalar(p, x)` | `*p`, or `x` if `p` is null |
-//! | `load_aligned(lanes, p)`, `store_aligned(p, lanes)` | An array, at an aligned address |
-//! | `load_vector(lanes, p)`, `store_vector(p, lanes)` | The same at any address |
+//! | `load_aligned(lanes, p)`, `store_aligned(p, lanes)` | A vector, at an aligned address |
+//! | `load_vector(lanes, p)`, `store_vector(p, lanes)` | A vector, at any address |
 //! | `clamp_index`, `mirror_index`, `wrap_index` | The boundaries of stencils |
-//! | `clamp_narrow_index` | The first of those for `i32`, if positions have 32 bits |
-//! | `copy_lanes(to, from)` | Copies an array |
-//! | `must_stop(failure, &spins)` | Counts a round, and now and then looks for a failed check or a cancelled call |
+//! | `clamp_narrow_index` | `clamp_index` for `i32`, if positions have 32 bits |
+//! | `copy_lanes(to, from)` | Copies the elements of a `Local` |
+//! | `must_stop(failure, &spins)` | Counts an iteration, and periodically polls for a failed check or a cancelled call |
 //! | `fail(failure, check, operands...)` | Reports a failed check |
 //! | `Failure` | The type of `failure`, if the [`Dialect`] outlines effects |
 //! | `OUTLINED` | Stands before a function that must not be inlined |
 //!
 //! Nothing that a user wrote reaches the text but numbers and [snippets](accel_ir::Snippet), so
-//! equal passes print equally wherever they stand in a program.
+//! equal kernels print equally wherever they stand in a program.
 
 mod address;
 mod calls;
@@ -42,14 +44,15 @@ use accel_ir::{ArrayId, Check, Code, Def, If, Op, Stmt, Type, Value, Values, Vec
 use accel_opt::kernel::Kernel;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// The names of a kernel's arguments, by their position in the pass.
+/// The names of a kernel's parameters. Columns are numbered by their position among the kernel's
+/// reads or writes.
 pub mod names {
     /// A column that is read.
     pub fn input(position: usize) -> String {
         format!("in{position}")
     }
 
-    /// The element of a scalar input, for when its pointer is null.
+    /// The value of a scalar input, which is used when the input's pointer is null.
     pub fn input_value(position: usize) -> String {
         format!("in{position}_value")
     }
@@ -67,7 +70,7 @@ pub mod names {
     /// The call's failure record.
     pub const FAILURE: &str = "failure";
 
-    /// Names the launch, and the pass's first check within the plan.
+    /// Identifies the launch, and the number of the kernel's first check within the plan.
     pub const FIRST_CHECK: &str = "first_check";
 }
 
@@ -78,10 +81,11 @@ pub struct Dialect {
     pub inline_limit: usize,
     /// Whether outlined functions may read columns, report failures and poll for them.
     pub outlines_effects: bool,
-    /// A function that stands around the test of each report, so that a failure can be noted without
-    /// a branch.
+    /// The name of a function that wraps the condition of each failure report, so that the back end
+    /// can note a failure without a branch.
     pub failure_test: Option<&'static str>,
-    /// Gives the whole text of a pure operation, or else may rewrite the text of its arguments.
+    /// A hook for pure operations. It returns the whole expression, or returns `None` and may have
+    /// rewritten the text of the arguments.
     pub respell: fn(&Def, &Values, &mut [String]) -> Option<String>,
 }
 
@@ -92,43 +96,43 @@ pub struct Printed {
     pub functions: String,
     /// The statements of the kernel.
     pub body: String,
-    /// The sizes and inverses that they name.
+    /// The sizes and inverses that the code uses, which the kernel must take as parameters.
     pub sizes: Vec<(Op, Type)>,
-    /// Whether some were too many to inline.
-    pub is_long: bool,
+    /// Whether any statements together cost more than [`Dialect::inline_limit`].
+    pub exceeds_inline_limit: bool,
 }
 
-/// Prints the statements of one pass.
+/// Prints the statements of one kernel.
 #[derive(Debug)]
 pub struct Printer<'a> {
     /// The text so far, which the skeleton adds to.
     pub text: Text,
-    /// How the back end wants it spelled.
+    /// How the back end wants the code spelled.
     pub dialect: Dialect,
-    /// A statement that leaves the kernel. With one, a check that fails ends there, so what it guards
-    /// takes no second branch.
+    /// A statement that leaves the kernel. If this is set, a failed check runs it, so the code that
+    /// the check guards needs no branch of its own.
     pub exit: Option<&'static str>,
     /// What the names of outlined functions start with.
     pub function_stem: String,
-    /// Whether any statements have been past the dialect's limit.
-    is_long: bool,
-    /// Whether the statements being printed are, if any are being printed.
-    outlines: Option<bool>,
+    /// Whether any statements so far have cost more than the dialect's inline limit.
+    exceeds_inline_limit: bool,
+    /// Whether the enclosing call of [`Printer::stmts`] outlines, or `None` outside such a call.
+    is_outlining: Option<bool>,
     functions: outline::Functions,
-    /// How often the text names each value. It is counted when it is first needed.
+    /// How often the text uses each value. This is filled when outlining first needs it.
     uses: FxHashMap<Value, usize>,
     code: &'a Code,
-    /// The name of each column, and of its by-value twin if it has one.
+    /// The name of each column's pointer and, for a scalar input, of its by-value parameter.
     arrays: FxHashMap<ArrayId, (String, Option<String>)>,
     checks: FxHashMap<Check, usize>,
     sizes: Vec<(Op, Type)>,
     numbering: Numbering,
     aliases: FxHashMap<Value, String>,
-    /// For each `Local` that lives in the variable of another, that other.
-    homes: FxHashMap<Value, Value>,
-    /// The values that need no variable.
-    offsets: FxHashSet<Value>,
-    /// Whether loops must watch for a failed check.
+    /// Maps each `Local` that was coalesced with another to the `Local` whose variable it shares.
+    coalesced: FxHashMap<Value, Value>,
+    /// The offsets that are folded into addresses, and so need no variable.
+    folded_offsets: FxHashSet<Value>,
+    /// Whether unbounded loops must poll for a failed check or a cancelled call.
     polls: bool,
     temporaries: usize,
 }
@@ -139,7 +143,7 @@ impl<'a> Printer<'a> {
         let mut text = Text::indented();
         let mut polls = false;
         code.body.each_stmt(&mut |stmt, _| {
-            polls |= matches!(stmt, Stmt::While(repeat) if !repeat.is_bounded);
+            polls |= matches!(stmt, Stmt::While(while_loop) if !while_loop.is_bounded);
         });
         polls &= !kernel.checks.is_empty() || is_cancellable;
         if polls {
@@ -155,8 +159,8 @@ impl<'a> Printer<'a> {
             dialect,
             exit: None,
             function_stem: "outlined".into(),
-            is_long: false,
-            outlines: None,
+            exceeds_inline_limit: false,
+            is_outlining: None,
             functions: outline::Functions::default(),
             uses: FxHashMap::default(),
             code,
@@ -165,17 +169,17 @@ impl<'a> Printer<'a> {
             sizes: Vec::new(),
             numbering: Numbering::default(),
             aliases: FxHashMap::default(),
-            homes: accel_opt::kernel::homes(code),
-            offsets: address::only_offsets(code),
+            coalesced: accel_opt::kernel::homes(code),
+            folded_offsets: address::folded_offsets(code),
             polls,
             temporaries: 0,
         }
     }
 
-    /// All that was printed.
+    /// Returns everything that was printed.
     pub fn finish(self) -> Printed {
-        let Printer { text, functions, sizes, is_long, .. } = self;
-        Printed { functions: functions.text, body: text.finish(), sizes, is_long }
+        let Printer { text, functions, sizes, exceeds_inline_limit, .. } = self;
+        Printed { functions: functions.text, body: text.finish(), sizes, exceeds_inline_limit }
     }
 
     /// The type of a value.
@@ -188,7 +192,7 @@ impl<'a> Printer<'a> {
         self.aliases.insert(value, expression.into());
     }
 
-    /// Undoes that, so that what defines `value` can be printed once more.
+    /// Undoes [`bind`](Self::bind), so that the definition of `value` can be printed again.
     pub fn unbind(&mut self, value: Value) {
         self.aliases.remove(&value);
     }
@@ -200,7 +204,7 @@ impl<'a> Printer<'a> {
 
     /// A primary expression for a value.
     pub fn name(&mut self, value: Value) -> String {
-        let value = self.homes.get(&value).copied().unwrap_or(value);
+        let value = self.coalesced.get(&value).copied().unwrap_or(value);
         let def = &self.code.values[value];
         if let Some(alias) = self.aliases.get(&value) {
             return alias.clone();
@@ -221,16 +225,19 @@ impl<'a> Printer<'a> {
         commas(values.iter().map(|&value| self.name(value)))
     }
 
-    /// Prints statements that hold no loop.
+    /// Prints statements that hold no parallel loop, outlining them if they exceed the inline
+    /// limit.
     pub fn stmts(&mut self, stmts: &[Stmt]) {
-        let outer = self.outlines;
-        let outlines = outer
+        let outer = self.is_outlining;
+        let is_outlining = outer
             .unwrap_or_else(|| outline::cost(stmts, &self.code.values) > self.dialect.inline_limit);
-        (self.outlines, self.is_long) = (Some(outlines), self.is_long || outlines);
-        // `Local`s share their variables by the order of the statements.
-        let reordered = (outlines && self.homes.is_empty()).then(|| self.reads_just_in_time(stmts));
+        (self.is_outlining, self.exceeds_inline_limit) =
+            (Some(is_outlining), self.exceeds_inline_limit || is_outlining);
+        // Coalescing `Local`s relies on the order of the statements, so it rules out reordering.
+        let reordered =
+            (is_outlining && self.coalesced.is_empty()).then(|| self.reads_just_in_time(stmts));
         let stmts = reordered.as_deref().unwrap_or(stmts);
-        let calls = if outlines { self.calls(stmts) } else { FxHashMap::default() };
+        let calls = if is_outlining { self.calls(stmts) } else { FxHashMap::default() };
         let (mut unreported, mut printed) = (Vec::new(), 0);
         for (at, stmt) in stmts.iter().enumerate() {
             match stmt {
@@ -239,27 +246,29 @@ impl<'a> Printer<'a> {
                     self.call(call);
                     printed = at + call.stmts.len();
                 }
-                Stmt::Let(value) if self.offsets.contains(value) => {}
+                Stmt::Let(value) if self.folded_offsets.contains(value) => {}
                 Stmt::Let(value) => self.definition(*value),
                 Stmt::If(check)
                     if let Some(exit) = self.exit
                         && self.is_check(check) =>
                 {
-                    self.or_exit(check, exit);
+                    self.check_or_exit(check, exit);
                 }
                 Stmt::If(check) if self.is_check(check) => {
-                    self.passed(check);
+                    self.guarded_code(check);
                     unreported.push(&**check);
-                    let mut rest = stmts[at + 1..].iter().filter(|stmt| !self.is_quiet(stmt));
-                    // The next check may be in a call, which reports by itself.
-                    if outlines
+                    let mut rest =
+                        stmts[at + 1..].iter().filter(|stmt| !self.cannot_fail_or_loop(stmt));
+                    // When outlining, the next check may be inside a function that reports its own
+                    // failures, so this report cannot wait.
+                    if is_outlining
                         || !matches!(rest.next(), Some(Stmt::If(next)) if self.is_check(next))
                     {
                         self.report(&std::mem::take(&mut unreported));
                     }
                 }
-                Stmt::If(choice) => self.choice(choice),
-                Stmt::While(repeat) => self.repeat(repeat),
+                Stmt::If(if_else) => self.if_else(if_else),
+                Stmt::While(while_loop) => self.while_loop(while_loop),
                 Stmt::Store(store) => {
                     let address = self.address(store.array, store.index.first().copied());
                     let value = self.name(store.value);
@@ -269,14 +278,14 @@ impl<'a> Printer<'a> {
                 Stmt::Loop(_) => unreachable!("skeletons print loops"),
             }
         }
-        self.outlines = outer;
+        self.is_outlining = outer;
     }
 
     fn definition(&mut self, value: Value) {
         let def = &self.code.values[value];
         let right = match def.op {
             Op::Read(array) => match &self.arrays[&array] {
-                (pointer, Some(twin)) => format!("load_scalar({pointer}, {twin})"),
+                (pointer, Some(by_value)) => format!("load_scalar({pointer}, {by_value})"),
                 (_, None) => format!("load({})", self.address(array, def.args.first().copied())),
             },
             Op::Fail(_) => {
@@ -284,10 +293,10 @@ impl<'a> Printer<'a> {
                 literal::literal(def.ty, 0)
             }
             Op::Pack => {
-                let (name, lanes) = (self.name(value), self.names(&def.args));
+                let (name, elements) = (self.name(value), self.names(&def.args));
                 return self
                     .text
-                    .line(format_args!("{} = {{{lanes}}};", declaration(def.ty, &name)));
+                    .line(format_args!("{} = {{{elements}}};", declaration(def.ty, &name)));
             }
             Op::Native(snippet, _) => {
                 // The snippet may end in a comment.
@@ -297,8 +306,9 @@ impl<'a> Printer<'a> {
             Op::Insert => {
                 self.declare(&[value]);
                 self.assign(&[value], &def.args[..1]);
-                let [local, index, lane] = [value, def.args[1], def.args[2]].map(|v| self.name(v));
-                return self.text.line(format_args!("{local}[{index}] = {lane};"));
+                let [local, index, element] =
+                    [value, def.args[1], def.args[2]].map(|v| self.name(v));
+                return self.text.line(format_args!("{local}[{index}] = {element};"));
             }
             _ => {
                 let mut args: Vec<String> = def.args.iter().map(|&arg| self.name(arg)).collect();
@@ -310,17 +320,17 @@ impl<'a> Printer<'a> {
         self.text.line(format_args!("const {} {name} = {right};", def.ty));
     }
 
-    /// Declares variables for those of `values` that do not live in another's.
+    /// Declares a variable for each of `values` that was not coalesced with another value.
     fn declare(&mut self, values: &[Value]) {
         for &value in values {
-            if !self.homes.contains_key(&value) {
+            if !self.coalesced.contains_key(&value) {
                 let name = self.name(value);
                 self.text.line(format_args!("{};", declaration(self.ty(value), &name)));
             }
         }
     }
 
-    /// Assigns all at once, so that a source may be another's target.
+    /// Prints a parallel assignment, in which a source may also be a target.
     fn assign(&mut self, targets: &[Value], sources: &[Value]) {
         let named = |(&to, &from)| (self.ty(to), self.name(to), self.name(from));
         let mut moves: Vec<_> = targets.iter().zip(sources).map(named).collect();
@@ -340,25 +350,25 @@ impl<'a> Printer<'a> {
         format!("{stem}{}", self.temporaries - 1)
     }
 
-    fn choice(&mut self, choice: &If) {
-        self.declare(&choice.results);
-        let test = self.name(choice.test);
+    fn if_else(&mut self, if_else: &If) {
+        self.declare(&if_else.results);
+        let test = self.name(if_else.test);
         self.text.open(format_args!("if ({test}) {{"));
-        for (which, branch) in choice.branches.iter().enumerate() {
+        for (which, branch) in if_else.branches.iter().enumerate() {
             if which == 1 {
                 self.text.reopen("} else {");
             }
             self.stmts(&branch.stmts);
-            self.assign(&choice.results, &branch.yields);
+            self.assign(&if_else.results, &branch.yields);
         }
         self.text.close("}");
     }
 
-    fn repeat(&mut self, repeat: &While) {
-        let [test, step] = &repeat.regions;
-        self.declare(&repeat.results);
-        self.assign(&repeat.results, &repeat.init);
-        for (k, &state) in repeat.results.iter().enumerate() {
+    fn while_loop(&mut self, while_loop: &While) {
+        let [test, step] = &while_loop.regions;
+        self.declare(&while_loop.results);
+        self.assign(&while_loop.results, &while_loop.init);
+        for (k, &state) in while_loop.results.iter().enumerate() {
             let name = self.name(state);
             self.bind(test.params[k], name.clone());
             self.bind(step.params[k], name);
@@ -367,15 +377,16 @@ impl<'a> Printer<'a> {
         self.stmts(&test.stmts);
         let holds = self.name(test.yields[0]);
         self.text.line(format_args!("if (!{holds}) break;"));
-        self.poll(repeat);
+        self.poll(while_loop);
         self.stmts(&step.stmts);
-        self.assign(&repeat.results, &step.yields);
+        self.assign(&while_loop.results, &step.yields);
         self.text.close("}");
     }
 
-    /// Prints what leaves a loop that could go on for ever, once its results are no longer wanted.
-    pub fn poll(&mut self, repeat: &While) {
-        if self.polls && !repeat.is_bounded {
+    /// Prints the poll that breaks out of an unbounded loop once a check has failed or the call is
+    /// cancelled.
+    pub fn poll(&mut self, while_loop: &While) {
+        if self.polls && !while_loop.is_bounded {
             self.text.line(format_args!("if (must_stop({}, &spins)) break;", names::FAILURE));
         }
     }
@@ -401,7 +412,7 @@ impl<'a> Printer<'a> {
 
 fn declaration(ty: Type, name: &str) -> String {
     ty.as_local()
-        .map_or_else(|| format!("{ty} {name}"), |(lane, len)| format!("{lane} {name}[{len}]"))
+        .map_or_else(|| format!("{ty} {name}"), |(element, len)| format!("{element} {name}[{len}]"))
 }
 
 fn assignment(ty: Type, to: &str, from: &str) -> String {

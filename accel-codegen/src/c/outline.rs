@@ -1,7 +1,8 @@
-//! Outlining: prints long code as calls of short functions.
+//! Function outlining: prints long code as calls to short functions.
 //!
 //! A C compiler's time grows faster than the length of a function. Long code also tends to repeat
-//! itself, since a Rust loop traced it, and functions with equal text are printed only once.
+//! itself, since it usually comes from tracing a Rust loop, so functions with equal text are
+//! printed only once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
@@ -14,12 +15,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Printer;
 
-/// A statement of this [`cost`] gets a function of its own, which every like statement can share.
-pub const HEAVY: usize = 24;
+/// An operation of at least this [`cost`] gets a function of its own, which all operations of the
+/// same kind share.
+pub const COSTLY: usize = 24;
 /// The cost of a sequential loop, apart from its body.
 const LOOP_COST: usize = 96;
 
-/// What some statements cost a C compiler, counted in additions.
+/// Estimates the time that a C compiler needs for some statements, in units of one addition.
 pub fn cost(stmts: &[Stmt], values: &Values) -> usize {
     let one = |stmt: &Stmt| match stmt {
         Stmt::Let(value) => operation_cost(&values[*value], values),
@@ -37,12 +39,12 @@ fn operation_cost(Def { op, ty, args }: &Def, values: &Values) -> usize {
         Op::Unary(Unary::Sin | Unary::Cos | Unary::Tan) | Op::Binary(Binary::Powf) => 128,
         Op::Binary(Binary::Rem) if ty.is_float() => 128,
         Op::Unary(Unary::Sqrt | Unary::Rsqrt) => 8 * words,
-        Op::Unary(op) if op.is_approximate() => HEAVY * words,
-        Op::Binary(op) if op.is_approximate() => 2 * HEAVY * words,
+        Op::Unary(op) if op.is_approximate() => COSTLY * words,
+        Op::Binary(op) if op.is_approximate() => 2 * COSTLY * words,
         Op::Binary(Binary::Div | Binary::Rem)
             if ty.is_int() && !matches!(values[args[1]].op, Op::Const(_)) =>
         {
-            HEAVY * words
+            COSTLY * words
         }
         Op::Binary(Binary::Div | Binary::Rem | Binary::Powi) => 8 * words,
         Op::Binary(Binary::Mirror | Binary::Wrap) | Op::Fail(_) => 16,
@@ -58,12 +60,12 @@ fn operation_cost(Def { op, ty, args }: &Def, values: &Values) -> usize {
     }
 }
 
-/// Cuts statements into runs that cost at most `limit`. A heavy operation stands alone.
+/// Cuts statements into runs that cost at most `limit`. A costly operation is a run by itself.
 pub fn runs<'s>(stmts: &'s [Stmt], values: &Values, limit: usize) -> Vec<&'s [Stmt]> {
     let (mut runs, mut start, mut spent) = (Vec::new(), 0, 0);
     for at in 0..stmts.len() {
         let own = cost(&stmts[at..=at], values);
-        let own = if own >= HEAVY && matches!(stmts[at], Stmt::Let(_)) { limit } else { own };
+        let own = if own >= COSTLY && matches!(stmts[at], Stmt::Let(_)) { limit } else { own };
         if at > start && spent + own > limit {
             runs.push(&stmts[start..at]);
             (start, spent) = (at, 0);
@@ -74,16 +76,17 @@ pub fn runs<'s>(stmts: &'s [Stmt], values: &Values, limit: usize) -> Vec<&'s [St
     runs
 }
 
-/// Visits some statements and all that are within them.
-pub(super) fn each_within<'s>(stmts: &'s [Stmt], visit: &mut impl FnMut(&'s Stmt)) {
+/// Visits each statement and, recursively, the statements in its regions.
+pub(super) fn each_nested<'s>(stmts: &'s [Stmt], visit: &mut impl FnMut(&'s Stmt)) {
     for stmt in stmts {
         visit(stmt);
-        stmt.regions().iter().for_each(|region| each_within(&region.stmts, visit));
+        stmt.regions().iter().for_each(|region| each_nested(&region.stmts, visit));
     }
 }
 
-/// The constants that make some operation cheaper if the compiler knows them, among the operations
-/// that `matter`. A function takes other constants as arguments, so that more calls can share it.
+/// The constants that should stay literals because they allow strength reduction, as a divisor
+/// does. Only operations for which `matter` is true are considered. An outlined function takes
+/// other constants as arguments, so that more calls can share it.
 pub fn literals(
     stmts: &[Stmt],
     values: &Values,
@@ -92,7 +95,7 @@ pub fn literals(
     use Binary::{Div, Mul, Powi, Rem, Shl, Shr};
     let is_literal = |def: &Def| def.ty.is_int() && matches!(def.op, Op::Const(_));
     let mut literals = FxHashSet::default();
-    each_within(stmts, &mut |stmt| {
+    each_nested(stmts, &mut |stmt| {
         if let Stmt::Let(value) = *stmt
             && let Op::Binary(Div | Mul | Powi | Rem | Shl | Shr) = values[value].op
             && matter(value)
@@ -106,14 +109,14 @@ pub fn literals(
 /// The outlined functions of a kernel.
 #[derive(Debug, Default)]
 pub(super) struct Functions {
-    /// The number of each, by all of its text but its name.
+    /// The number of each function, keyed by its result types, parameters and body.
     numbers: FxHashMap<(Vec<Type>, String, String), usize>,
     pub text: String,
-    /// Whether any has been begun.
+    /// Whether any function has been started.
     pub exist: bool,
 }
 
-/// What a printer knew of the function that it left, to print another.
+/// The printer's state for the calling function, saved while it prints an outlined one.
 #[derive(Debug)]
 pub struct Caller {
     text: Text,
@@ -121,7 +124,7 @@ pub struct Caller {
     aliases: FxHashMap<Value, String>,
     temporaries: usize,
     exit: Option<&'static str>,
-    outlines: Option<bool>,
+    is_outlining: Option<bool>,
 }
 
 impl Printer<'_> {
@@ -134,12 +137,12 @@ impl Printer<'_> {
             aliases: take(&mut self.aliases),
             temporaries: take(&mut self.temporaries),
             exit: self.exit.take(),
-            outlines: self.outlines.take(),
+            is_outlining: self.is_outlining.take(),
         }
     }
 
-    /// Ends that body with the return of `results`, and gives the function's name. Several results
-    /// come in a struct, whose name is the function's with `_results` added.
+    /// Ends the function by returning `results`, and gives its name. Several results are returned
+    /// in a struct named `<function>_results`.
     pub fn end_function(
         &mut self,
         caller: Caller,
@@ -149,7 +152,7 @@ impl Printer<'_> {
         let body = replace(&mut self.text, caller.text).finish();
         (self.numbering, self.aliases) = (caller.numbering, caller.aliases);
         (self.temporaries, self.exit) = (caller.temporaries, caller.exit);
-        self.outlines = caller.outlines;
+        self.is_outlining = caller.is_outlining;
 
         let (types, params) = (Vec::from_iter(results.iter().map(|(ty, _)| *ty)), commas(params));
         let returned = commas(results.iter().map(|(_, result)| result));
@@ -178,42 +181,43 @@ impl Printer<'_> {
         name
     }
 
-    /// Moves each read, with what its offset and its guard need, down to its first use or to the next
-    /// store. Few values are then alive at once.
+    /// Sinks each read, with the statements that compute its offset and its guard, down to its
+    /// first use or to the next store. This keeps few values live at once.
     pub fn reads_just_in_time(&self, stmts: &[Stmt]) -> Vec<Stmt> {
         let (values, mut feeds_reads) = (&self.code.values, FxHashSet::default());
         let mut is_movable = vec![false; stmts.len()];
         for (at, stmt) in stmts.iter().enumerate().rev() {
-            let (mut has_read, mut is_quiet) = (false, true);
-            each_within(slice::from_ref(stmt), &mut |inner| match *inner {
+            let (mut has_read, mut is_safe) = (false, true);
+            each_nested(slice::from_ref(stmt), &mut |inner| match *inner {
                 Stmt::Let(value) => {
                     has_read |= matches!(values[value].op, Op::Read(_));
-                    is_quiet &= self.is_quiet(inner);
+                    is_safe &= self.cannot_fail_or_loop(inner);
                 }
-                _ => is_quiet &= matches!(inner, Stmt::If(_)),
+                _ => is_safe &= matches!(inner, Stmt::If(_)),
             });
             let feeds_read = stmt.results().iter().any(|value| feeds_reads.contains(value));
-            is_movable[at] = is_quiet && (has_read || feeds_read);
+            is_movable[at] = is_safe && (has_read || feeds_read);
             stmt.each_use(values, &mut |value| {
                 let is_index = values[value].ty.is_int() || values[value].ty == Type::Bool;
                 feeds_reads.extend((is_movable[at] && is_index).then_some(value));
             });
         }
 
-        let (mut order, mut waiting, mut places) =
+        let (mut order, mut waiting, mut positions) =
             (Vec::new(), BTreeSet::new(), FxHashMap::default());
         for (at, stmt) in stmts.iter().enumerate() {
             if is_movable[at] {
                 waiting.insert(at);
-                places.extend(stmt.results().iter().map(|&value| (value, at)));
+                positions.extend(stmt.results().iter().map(|&value| (value, at)));
                 continue;
             }
-            let (mut needed, mut open) = (BTreeSet::from([at]), vec![at]);
-            while let Some(user) = open.pop() {
+            let (mut needed, mut worklist) = (BTreeSet::from([at]), vec![at]);
+            while let Some(user) = worklist.pop() {
                 stmts[user].each_use(values, &mut |value| {
-                    let place = places.get(&value).copied().filter(|place| waiting.remove(place));
-                    needed.extend(place);
-                    open.extend(place);
+                    let position =
+                        positions.get(&value).copied().filter(|position| waiting.remove(position));
+                    needed.extend(position);
+                    worklist.extend(position);
                 });
             }
             if stmt.writes() {
@@ -227,7 +231,7 @@ impl Printer<'_> {
     /// The columns that some statements read or write, with the types of their elements.
     pub fn columns(&self, stmts: &[Stmt]) -> BTreeMap<ArrayId, Type> {
         let mut touched = BTreeMap::new();
-        each_within(stmts, &mut |stmt| match *stmt {
+        each_nested(stmts, &mut |stmt| match *stmt {
             Stmt::Let(value) if let Op::Read(array) = self.code.values[value].op => {
                 touched.insert(array, self.ty(value));
             }

@@ -1,4 +1,8 @@
-//! From indices to offsets, in a form that shows which accesses are adjacent and how they are aligned.
+//! Lowers multidimensional indices to linear offsets.
+//!
+//! Each offset is rebuilt from its polynomial normal form as `base + constant`. Accesses with the
+//! same base can then be seen to be adjacent, and the factors of the base show how they are
+//! aligned. Arrays are assumed to be in row-major order.
 
 use accel_ir::builder::Builder;
 use accel_ir::poly::Atom;
@@ -6,8 +10,8 @@ use accel_ir::{ArrayId, Binary, Value};
 
 use super::Tiler;
 
-/// No alignment beyond this matters.
-const ROUNDEST: u64 = 1 << 16;
+/// Alignment is tracked only up to this many elements.
+const MAX_ALIGNMENT: u64 = 1 << 16;
 
 /// An offset, as the sum of a value and a constant.
 #[derive(Debug, Clone, Copy)]
@@ -16,13 +20,14 @@ pub(super) struct Address {
     pub delta: i64,
     /// A power of two that is known to divide `base`.
     pub multiple: u64,
-    /// One that divides the step of `base` from a tile to the next in its row. Neighbouring threads
-    /// agree on its alignment up to that, even where it is not known.
-    pub steady: u64,
+    /// A power of two that divides the change in `base` from one tile to the next in a row.
+    /// Neighbouring threads have the same alignment modulo this number, even where that alignment
+    /// is unknown.
+    pub step_multiple: u64,
 }
 
 impl Tiler<'_> {
-    /// The offset of `index` in a column. Rank 0 has none.
+    /// The offset of `index` in a column, or `None` for rank 0.
     pub(super) fn offset(
         &mut self,
         out: &mut Builder,
@@ -41,37 +46,38 @@ impl Tiler<'_> {
         Some(offset)
     }
 
+    /// A power of two that is known to divide `atom`.
     fn multiple(&self, atom: Atom) -> u64 {
-        let (unit, marks) = self.tiling.multiples;
+        let (unit, divisible) = self.tiling.multiples;
         match atom {
             Atom::Value(value) => self.starts.get(&value).map_or(1, |start| start.multiple),
             Atom::Size(size) => {
                 let position = self.kernel.layout().sizes.iter().position(|&known| known == size);
-                if position.is_some_and(|bit| marks >> bit & 1 == 1) { unit.into() } else { 1 }
+                if position.is_some_and(|bit| divisible >> bit & 1 == 1) { unit.into() } else { 1 }
             }
         }
     }
 
-    /// Computes `position` anew from its normal form, in the index type. The true value fits in that
-    /// type, so it does not matter that the terms may wrap.
+    /// Rebuilds `position` from its normal form, in the index type. The true value fits that type,
+    /// so the terms may safely wrap.
     fn address(&mut self, out: &mut Builder, position: Value) -> Address {
         let ty = self.tiling.index;
         let base = out.constant(ty, 0);
-        let mut address = Address { base, delta: 0, multiple: ROUNDEST, steady: 1 };
-        for term in self.forms.of(out.values(), position).terms() {
+        let mut address = Address { base, delta: 0, multiple: MAX_ALIGNMENT, step_multiple: 1 };
+        for term in self.polynomials.of(out.values(), position).terms() {
             if term.factors.is_empty() {
                 address.delta = term.coefficient;
                 continue;
             }
             let magnitude = term.coefficient.unsigned_abs();
             let mut product = out.constant(ty, magnitude);
-            let mut multiple = ROUNDEST.min(1 << magnitude.trailing_zeros());
+            let mut multiple = MAX_ALIGNMENT.min(1 << magnitude.trailing_zeros());
             for &atom in &term.factors {
                 let factor = match atom {
                     Atom::Size(size) => out.size(size),
                     Atom::Value(value) => value,
                 };
-                multiple = ROUNDEST.min(multiple * self.multiple(atom));
+                multiple = MAX_ALIGNMENT.min(multiple * self.multiple(atom));
                 let factor = out.cast(factor, ty);
                 product = out.binary(Binary::Mul, product, factor);
             }
@@ -80,7 +86,7 @@ impl Tiler<'_> {
             address.multiple = address.multiple.min(multiple);
             if matches!(term.factors[..], [Atom::Value(start)] if self.starts.contains_key(&start))
             {
-                address.steady = address.steady.max(multiple);
+                address.step_multiple = address.step_multiple.max(multiple);
             }
         }
         address

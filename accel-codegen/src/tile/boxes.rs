@@ -1,4 +1,7 @@
-//! Maps whose threads work on boxes of the index space: stencils and transposes.
+//! Tiles the maps whose threads work on boxes (multidimensional tiles) of the index space:
+//! register-tiled stencils and tiled transposes.
+//!
+//! Their regions take one index for each axis, instead of a linear position.
 
 use accel_ir::builder::{Builder, Copier, Runs};
 use accel_ir::{Loop, Region, Sink, Stmt, Tile, Type, Value};
@@ -25,6 +28,8 @@ impl Tiler<'_> {
         out.close(yields)
     }
 
+    /// Tiles a stencil for [`ThreadMapping::Boxes`](super::ThreadMapping::Boxes). The body computes
+    /// one border point, and the tile a whole interior box with the extents `unroll`.
     pub(super) fn boxes(
         &mut self,
         out: &mut Builder,
@@ -40,7 +45,8 @@ impl Tiler<'_> {
             let (count, [before, after]) =
                 (u64::from(unroll[axis]), self.kernel.layout().margins[axis]);
             let range = Some((extent, before as i64, (count + after) as i64));
-            // Only the last axis starts at a round place, whatever its margin.
+            // Along the last axis a box always starts at a multiple of its extent. Along the others
+            // it does so only if there is no margin.
             let multiple = if axis + 1 == extents.len() || before == 0 { count } else { 1 };
             let first = self.widen(out, at, Some(Start { multiple, range }));
             let steps: Vec<Value> = (0..count).map(|step| out.offset(first, step as i64)).collect();
@@ -54,23 +60,26 @@ impl Tiler<'_> {
         out.nest(Loop { body, tile, ..Loop::default() })
     }
 
-    pub(super) fn turn(
+    /// Splits a map into the two phases of a tiled transpose. The body makes the transposed reads,
+    /// and the sweep receives their values and does the rest.
+    pub(super) fn tiled_transpose(
         &mut self,
         out: &mut Builder,
         from: &mut Copier<'_>,
         nest: &Loop,
     ) -> Vec<Value> {
         let Region { params, stmts, .. } = &nest.body;
-        let turned = accesses(self.kernel).into_iter().filter(|(access, _)| access.is_transposed());
-        let staged: Vec<Value> = turned.filter_map(|(_, read)| read.value).collect();
-        let part = |params: Vec<Value>, yields, wanted: &dyn Fn(&Stmt) -> bool| Region {
+        let transposed =
+            accesses(self.kernel).into_iter().filter(|(access, _)| access.is_transposed());
+        let staged: Vec<Value> = transposed.filter_map(|(_, read)| read.value).collect();
+        let phase = |params: Vec<Value>, yields, wanted: &dyn Fn(&Stmt) -> bool| Region {
             params,
             stmts: stmts.iter().filter(|stmt| wanted(stmt)).cloned().collect(),
             yields,
         };
-        let first = part(params.clone(), staged.clone(), &|stmt| !stmt.writes());
+        let first = phase(params.clone(), staged.clone(), &|stmt| !stmt.writes());
         let is_staged = |stmt: &Stmt| matches!(stmt, Stmt::Let(value) if staged.contains(value));
-        let second = part([&params[..], &staged].concat(), Vec::new(), &|stmt| !is_staged(stmt));
+        let second = phase([&params[..], &staged].concat(), Vec::new(), &|stmt| !is_staged(stmt));
         let [body, sweep] =
             [first, second].map(|region| self.indexed(out, from, &region, params.len()));
         out.nest(Loop { body, sink: Sink::Scan { sweep, tile: None }, ..Loop::default() })

@@ -1,5 +1,7 @@
-//! From positions to indices, and what follows from knowing where those lie: boundaries that are not
-//! met, tests that are decided, and arithmetic that fits in 32 bits.
+//! Delinearises positions into indices, and simplifies code by range analysis of those indices.
+//!
+//! Knowing where a tile lies removes the boundary conditions that it cannot meet, folds comparisons
+//! to constants, and lets index arithmetic use 32 bits.
 
 use accel_ir::builder::Builder;
 use accel_ir::poly::{Atom, Poly};
@@ -10,27 +12,29 @@ use super::{MAX_SHIFT, Run, Tiler};
 /// What is known of the index at which a tile starts along one axis.
 #[derive(Debug, Clone, Copy)]
 pub struct Start {
-    /// A power of two that divides it.
+    /// A power of two that divides the index.
     pub multiple: u64,
-    /// If it is one axis's own: its extent, its least value, and the least that it lies below the
-    /// extent.
+    /// Set if the index runs along a single axis: the extent of that axis, a lower bound of the
+    /// index, and a lower bound of `extent - index`.
     pub range: Option<(Value, i64, i64)>,
 }
 
 impl Tiler<'_> {
-    /// A position in the index type, as an `i64` that the forms treat as an atom.
+    /// Widens a position from the index type to an `i64`, which polynomials treat as an atom.
+    /// Records `start` as what is known of the result.
     pub fn widen(&mut self, out: &mut Builder, narrow: Value, start: Option<Start>) -> Value {
         let wide = out.cast(narrow, Type::I64);
-        self.small.insert(wide);
+        self.in_range.insert(wide);
         self.starts.extend(start.map(|start| (wide, start)));
         wide
     }
 
-    /// `position / extent`, by a multiplication.
+    /// Computes `position / extent` by multiplying with a precomputed inverse.
     fn quotient(&self, out: &mut Builder, position: Value, extent: Value) -> Value {
         let (ty, divisor) = (self.tiling.index, out.cast(extent, self.tiling.index));
         let Op::Size(size) = out.values()[extent].op else {
-            // A loop with an extent of zero has no points.
+            // This avoids dividing by zero. The quotient is then unused, since the loop has no
+            // points.
             let one = out.constant(ty, 1);
             let divisor = out.binary(Binary::Max, divisor, one);
             return out.binary(Binary::Div, position, divisor);
@@ -53,8 +57,9 @@ impl Tiler<'_> {
         step: i64,
         extents: &[Value],
     ) -> Vec<Value> {
-        // Division is done in the index type. All else is done in `i64`, where `Forms` sees it and
-        // can undo it: a remainder is written as a difference for that reason.
+        // Only the division uses the index type. The rest uses `i64`, where `Forms` can see it and
+        // cancel it when an address linearises the index again. That is also why a remainder is
+        // written as a difference.
         let mut narrow = out.offset(start, step);
         let mut wide = self.widen(out, start, None);
         wide = out.offset(wide, step);
@@ -64,7 +69,7 @@ impl Tiler<'_> {
             let quotient = self.widen(out, narrow, None);
             let whole = out.binary(Binary::Mul, quotient, extent);
             index[axis] = out.binary(Binary::Sub, wide, whole);
-            self.small.insert(index[axis]);
+            self.in_range.insert(index[axis]);
             (wide, index[0]) = (quotient, quotient);
         }
         if extents.len() > 1 {
@@ -102,29 +107,33 @@ impl Tiler<'_> {
         steps.map(|step| [&row[..], &[out.offset(first, step)]].concat()).collect()
     }
 
-    /// A number that `form` never lies below, if it is a constant or measures from a tile's start.
-    fn least(&mut self, out: &Builder, form: &Poly) -> Option<i64> {
+    /// A lower bound of `form`, if it is a constant, or a constant away from either a tile's start
+    /// or the distance from that start to the extent.
+    fn lower_bound(&mut self, out: &Builder, form: &Poly) -> Option<i64> {
         let is_start = |atom| {
             if let Atom::Value(at) = atom { Some(at).zip(self.starts.get(&at)) } else { None }
         };
         let Some((at, start)) = form.atoms().find_map(is_start) else { return form.as_constant() };
         let ((extent, least, slack), at) = (start.range?, Poly::from(Atom::Value(at)));
-        let room = self.forms.of(out.values(), extent).minus(&at)?;
+        let room = self.polynomials.of(out.values(), extent).minus(&at)?;
         let beyond = |base: &Poly, least: i64| form.minus(base)?.as_constant()?.checked_add(least);
         beyond(&at, least).or_else(|| beyond(&room, slack))
     }
 
-    /// What a boundary or a comparison gives at every point of a tile, if that is known.
-    pub(super) fn decided(&mut self, out: &mut Builder, def: &Def) -> Option<Value> {
+    /// The result of a boundary condition or a comparison, if range analysis decides it for every
+    /// point of the tile.
+    pub(super) fn fold_by_range(&mut self, out: &mut Builder, def: &Def) -> Option<Value> {
         use Binary::*;
         let Op::Binary(op @ (Clamp | Mirror | Wrap | InBounds | Eq | Ne | Lt | Le)) = def.op else {
             return None;
         };
-        // Forms say nothing of values that may have wrapped.
-        def.args.iter().all(|&arg| self.is_modest(out, arg)).then_some(())?;
-        let [a, b] = [0, 1].map(|k| self.forms.of(out.values(), def.args[k]));
+        // A polynomial says nothing about the range of a value that may have wrapped.
+        def.args.iter().all(|&arg| self.is_near_index(out, arg)).then_some(())?;
+        let [a, b] = [0, 1].map(|k| self.polynomials.of(out.values(), def.args[k]));
         let mut exceeds = |high: &Poly, low: &Poly, by: i64| {
-            high.minus(low).and_then(|gap| self.least(out, &gap)).is_some_and(|least| least >= by)
+            high.minus(low)
+                .and_then(|gap| self.lower_bound(out, &gap))
+                .is_some_and(|least| least >= by)
         };
         let verdict = match op {
             Eq | Ne if exceeds(&a, &b, 1) || exceeds(&b, &a, 1) => op == Ne,
@@ -139,22 +148,24 @@ impl Tiler<'_> {
     }
 
     /// Whether `value` is an index, an extent or zero, plus a small constant.
-    fn is_modest(&self, out: &Builder, value: Value) -> bool {
-        let is_slight = |value: Value| {
+    fn is_near_index(&self, out: &Builder, value: Value) -> bool {
+        let is_small_constant = |value: Value| {
             out.as_const(value).is_some_and(|bits| (bits as i64).unsigned_abs() <= MAX_SHIFT)
         };
         let is_base = |value: Value| {
-            self.small.contains(&value)
+            self.in_range.contains(&value)
                 || matches!(out.values()[value].op, Op::Size(size) if self.extents.contains(&size))
         };
         let def = &out.values()[value];
-        let is_shifted =
-            def.op == Op::Binary(Binary::Add) && is_base(def.args[0]) && is_slight(def.args[1]);
-        def.ty == Type::I64 && (is_slight(value) || is_base(value) || is_shifted)
+        let is_shifted = def.op == Op::Binary(Binary::Add)
+            && is_base(def.args[0])
+            && is_small_constant(def.args[1]);
+        def.ty == Type::I64 && (is_small_constant(value) || is_base(value) || is_shifted)
     }
 
-    /// A clamped neighbour of an index, as that index plus a step. Only one edge can be met, and in
-    /// an address the index joins the others into the position again.
+    /// Rewrites `clamp(index + shift)` as `index + step`. The sign of the shift tells which edge
+    /// can be met, so one comparison suffices, and in an address the index still recombines with
+    /// the other axes into the linear position.
     fn clamped(&mut self, out: &mut Builder, def: &Def) -> Option<Value> {
         let shifted = out.values()[def.args[0]].clone();
         ((def.op, shifted.op) == (Op::Binary(Binary::Clamp), Op::Binary(Binary::Add)))
@@ -171,25 +182,25 @@ impl Tiler<'_> {
         let step = out.binary(op, room, shift);
         let step = out.cast(step, Type::I64);
         let within = out.binary(Binary::Add, index, step);
-        self.small.insert(within);
+        self.in_range.insert(within);
         Some(within)
     }
 
-    /// The same as `def` by 32-bit instructions, if its `i64` arguments fit.
+    /// Computes `def` with 32-bit instructions, if its `i64` arguments are known to fit.
     pub(super) fn narrowed(&mut self, out: &mut Builder, def: &Def) -> Option<Value> {
         use Binary::*;
         let fits = |&value: &Value| {
             let arg = &out.values()[value];
             let source = arg.args.first().map(|&source| out.values()[source].ty);
             let is_widened = |ty: Type| ty == Type::I32 || ty.is_int() && ty.bytes() < 4;
-            self.is_modest(out, value)
+            self.is_near_index(out, value)
                 || (arg.op, arg.ty) == (Op::Cast, Type::I64) && source.is_some_and(is_widened)
         };
         let is_wanted = match def.op {
             Op::Binary(op) => matches!(op, Clamp | Mirror | Wrap | InBounds | Eq | Ne | Lt | Le),
             op => op == Op::Cast && def.ty.is_float(),
         };
-        let is_data = |&arg: &Value| !self.is_modest(out, arg);
+        let is_data = |&arg: &Value| !self.is_near_index(out, arg);
         let is_narrow = match self.custom {
             Some(custom) => custom.narrows(def, def.args.iter().any(is_data)),
             None => self.tiling.index == Type::U32,
@@ -210,7 +221,7 @@ impl Tiler<'_> {
             }
             Op::Binary(Mirror | Wrap) => {
                 let within = out.push(def.clone());
-                self.small.insert(within);
+                self.in_range.insert(within);
                 within
             }
             op => out.push(Def::new(def.ty, op, &args)),

@@ -1,16 +1,20 @@
-//! Turns a pass into flat code for one size class.
+//! Tiling: lowers a kernel to flat code for one kernel variant.
 //!
-//! Loops lose their extents and get positions, each access gets an offset, and bodies are unrolled
-//! over the points of one thread, as a [`ThreadMapping`] says. Unrolling goes through the builder, so the
-//! points share equal values, and `vector` then groups their adjacent accesses. That one step gives
-//! wide loads, the reuse of a stencil's neighbours, and a row that stays in registers.
+//! A *point* is one iteration of a parallel loop, and its *position* is its number in row-major
+//! order. A *tile* is the set of points that one thread computes together.
+//!
+//! After this pass, loops take positions instead of indices, each access has a linear offset, and
+//! bodies are unrolled over a tile as the [`ThreadMapping`] says (thread coarsening). Unrolling
+//! goes through the builder, whose CSE lets the points share equal values, and `vector` then groups
+//! their adjacent accesses. This one mechanism gives vector loads, the reuse of a stencil's
+//! neighbours, and rows that stay in registers.
 
 mod address;
 mod boxes;
 mod index;
-mod rows;
+mod register_rows;
 mod run;
-mod sequence;
+mod unroll_and_jam;
 mod vector;
 
 use accel_ir::builder::{Builder, Copier, Rules, rewrite};
@@ -29,45 +33,49 @@ pub const VECTOR_BYTES: usize = 16;
 /// A position in 32 bits may be shifted twice by up to this much, and must then still fit an `i32`.
 pub const MAX_SHIFT: u64 = 1 << 23;
 
-/// The choices that a back end makes for a size class.
+/// The choices that a back end makes for one kernel variant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tiling {
-    /// The type of positions and offsets: `U32` if they all fit, with room for shifts; else `U64`.
+    /// The type of positions and offsets: `U32` if they all fit with room for [`MAX_SHIFT`], and
+    /// otherwise `U64`.
     pub index: Type,
     /// Whether element 0 of each column lies at a multiple of [`VECTOR_BYTES`], and the launch starts
     /// at a multiple of any tile.
     pub aligned: bool,
-    /// What one thread does.
+    /// Which points each thread computes.
     pub mapping: ThreadMapping,
-    /// A power of two, and a bit for each of the [layout's sizes](accel_opt::kernel::Layout::sizes)
-    /// that it divides.
+    /// Known divisibility: a power of two, and a mask with a bit set for each of the [layout's
+    /// sizes](accel_opt::kernel::Layout::sizes) that is a multiple of it.
     pub multiples: (u32, u32),
-    /// The length of the loops that a thread runs by itself, if that is compiled in.
+    /// The trip count of the inner loops that a thread runs sequentially, if the variant is
+    /// specialised for it. Those loops are then fully unrolled.
     pub short: Option<u32>,
 }
 
-/// The points of a tile, and the parameters of the regions. Positions are in row-major order.
+/// How points are mapped to threads. This also decides the parameters of the tiled loop's regions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ThreadMapping {
-    /// The loop at this depth has a body for one position, and a tile for a run from one. A thread
-    /// runs any loop inside it by itself.
+    /// The loop at this depth gets a body for one position, and a tile for the [`Run`] that starts
+    /// at a position. A thread runs any loop nested in it sequentially.
     Run(usize, Run),
-    /// The outer body takes the first of `rows` adjacent rows. The inner loop folds them side by
-    /// side, as one wide element, and has a tile for a run of `steps`.
+    /// A column reduction. The outer body takes the first of `rows` adjacent rows. The inner loop
+    /// folds those rows together, as one wide element, and has a tile for a run of `steps`.
     Columns {
-        /// This divides the last outer extent.
+        /// The rows of one thread. This divides the last outer extent.
         rows: usize,
-        /// Along the inner axis.
+        /// The tile along the inner axis.
         steps: Run,
     },
-    /// The outer body takes a row and a lane, and has no other loops than these: each yields what the
-    /// lane has folded, and gives all lanes the fold of the row.
+    /// A group of threads holds each row in registers. The outer body takes a row and the thread's
+    /// number in its group. Each inner loop is reduced to a stub that yields the thread's partial
+    /// result; the skeleton combines those, and gives every thread the fold of the row.
     Rows(ThreadGroup),
-    /// The body takes an index, and the tile the corner of a box with these extents, which lies
-    /// within the [margins](accel_opt::kernel::Layout::margins).
+    /// A register-tiled stencil. The body takes one index. The tile takes the corner of a box with
+    /// these extents, which lies inside the [margins](accel_opt::kernel::Layout::margins) and so
+    /// needs no boundary conditions.
     Boxes([u8; MAX_RANK]),
-    /// The body takes an index, and yields the reads that move in another order than the pass does.
-    /// A sweep takes the index and those, and does the rest.
+    /// A tiled transpose. The body takes an index, and yields the reads whose contiguous axis
+    /// differs from the kernel's. A sweep takes the index and those values, and does the rest.
     Transpose,
     /// The back end's [`CustomMapping`] decides. No accesses are grouped into vectors.
     Custom,
@@ -75,7 +83,8 @@ pub enum ThreadMapping {
 
 /// A mapping of points to threads that only one back end knows.
 pub trait CustomMapping: std::fmt::Debug {
-    /// Writes the loop at `depth`, and gives its results. With `None`, the loop takes one position.
+    /// Builds the loop at `depth`, and returns its results. `None` asks for the default: a body
+    /// that takes one position.
     fn nest(
         &self,
         tiler: &mut Tiler<'_>,
@@ -89,22 +98,24 @@ pub trait CustomMapping: std::fmt::Debug {
     /// A better form of an operation, if there is one.
     fn value(&self, out: &mut Builder, def: &Def) -> Option<Value>;
 
-    /// Whether a test or a conversion of `i64`s that fit 32 bits should be made in 32 bits. With
-    /// `has_data`, some argument is not a position.
+    /// Whether a comparison or a conversion of `i64`s that fit 32 bits should be made in 32 bits.
+    /// `has_data` says that some argument is data, and not a position.
     fn narrows(&self, def: &Def, has_data: bool) -> bool;
 
-    /// If the loops inside a point should stay loops, the steps of their tiles.
+    /// The tile of the loops nested in a point, if they should stay parallel loops for the skeleton
+    /// to print.
     fn steps(&self) -> Option<Run>;
 }
 
 /// Evenly spaced positions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Run {
-    /// How many: a power of two. With 1 there is no tile.
+    /// The number of positions, a power of two. A width of 1 means that there is no tile.
     pub width: usize,
-    /// How far apart.
+    /// The distance between consecutive positions.
     pub stride: usize,
-    /// Whether they are adjacent and the width divides the last extent, so that they share a row.
+    /// Whether the positions are known to lie in one row, because they are adjacent and the width
+    /// divides the last extent.
     pub in_row: bool,
 }
 
@@ -115,23 +126,25 @@ impl Run {
     }
 }
 
-/// Threads that hold a row between them. Where the row has ended, a lane repeats its last points.
+/// A group of threads that holds one row in its registers. Past the end of the row, a thread
+/// recomputes the row's last run and discards the result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ThreadGroup {
-    /// How many threads.
-    pub lanes: u32,
-    /// The runs of each.
+    /// The number of threads, which may be more than a warp.
+    pub threads: u32,
+    /// The number of runs that each thread computes.
     pub iterations: u32,
-    /// How many of those lie within the row for every lane.
-    pub sure: u32,
+    /// How many of those iterations lie within the row for every thread, and so need no bounds
+    /// test.
+    pub full_iterations: u32,
     /// The points of a run. This divides the length of the row.
     pub width: u32,
-    /// Whether each lane's runs are adjacent, as an operator needs that does not commute. Otherwise
-    /// the lanes take turns.
+    /// Whether each thread's runs are adjacent (a blocked arrangement), as a non-commutative
+    /// operator needs. Otherwise the threads' runs are interleaved (a striped arrangement).
     pub is_ordered: bool,
 }
 
-/// The flat, tiled code of a pass. `custom` is for [`ThreadMapping::Custom`].
+/// Returns the flat, tiled code of a kernel. `custom` is for [`ThreadMapping::Custom`].
 pub fn tile(kernel: &Kernel, tiling: Tiling, custom: Option<&dyn CustomMapping>) -> Result<Code> {
     let length = match kernel.fusion {
         Some(Fusion::ShortFolds(length)) => Some(length),
@@ -145,18 +158,18 @@ pub fn tile(kernel: &Kernel, tiling: Tiling, custom: Option<&dyn CustomMapping>)
         short: length.zip(tiling.short),
         operands: kernel.operands().map(|operand| (operand.array, operand)).collect(),
         extents: shapes.chain(kernel.space()).chain(length).collect(),
-        forms: Forms::default(),
+        polynomials: Forms::default(),
         starts: FxHashMap::default(),
-        small: FxHashSet::default(),
+        in_range: FxHashSet::default(),
         axes: FxHashMap::default(),
         addresses: FxHashMap::default(),
-        known: FxHashMap::default(),
+        rewritten: FxHashMap::default(),
         depth: 0,
-        lane: None,
+        thread: None,
     };
     let mut code = rewrite(&mut tiler, &kernel.code);
     if tiling.mapping == ThreadMapping::Custom {
-        // No access is grouped, but loads still come first.
+        // Without addresses no access is vectorised, but loads are still scheduled first.
         tiler.addresses.clear();
     }
     vector::group(&mut code.body, &code.values, &tiler.addresses, tiling.aligned);
@@ -168,7 +181,7 @@ pub fn tile(kernel: &Kernel, tiling: Tiling, custom: Option<&dyn CustomMapping>)
     Ok(code)
 }
 
-/// The rules under which a kernel's code is copied to tile it.
+/// The rewrite rules that tile a kernel's code while it is copied.
 #[derive(Debug)]
 pub struct Tiler<'a> {
     /// The kernel.
@@ -176,30 +189,31 @@ pub struct Tiler<'a> {
     /// The back end's choices.
     pub tiling: Tiling,
     custom: Option<&'a dyn CustomMapping>,
-    /// The size that is compiled in.
+    /// The size that the variant is specialised for, and its value.
     short: Option<(SizeId, u32)>,
     operands: FxHashMap<ArrayId, &'a Operand>,
     /// The sizes that are known to fit the index type.
     extents: FxHashSet<SizeId>,
-    forms: Forms<'a>,
+    polynomials: Forms<'a>,
     /// What is known of the `i64` values at which tiles start.
     starts: FxHashMap<Value, Start>,
-    /// The `i64` values that lie within one of the `extents`.
-    small: FxHashSet<Value>,
-    /// The parts of the indices that positions were split into, each with its extent.
+    /// The `i64` values that are known to be valid indices for one of the `extents`.
+    in_range: FxHashSet<Value>,
+    /// The indices that positions were delinearised into, each with the extent of its axis.
     axes: FxHashMap<Value, Value>,
     addresses: FxHashMap<Value, Address>,
-    /// What reads and boundaries have become.
-    known: FxHashMap<Def, Value>,
+    /// The results of earlier rewrites of reads and boundary conditions.
+    rewritten: FxHashMap<Def, Value>,
     /// How many loops are open.
     depth: usize,
-    lane: Option<Value>,
+    /// For [`ThreadMapping::Rows`], the thread's number in its group.
+    thread: Option<Value>,
 }
 
 impl Rules for Tiler<'_> {
     fn value(&mut self, out: &mut Builder, def: Def) -> Value {
         // The points of a stencil's tile ask for the same neighbours many times over.
-        if let Some(&value) = self.known.get(&def).filter(|&&value| out.is_visible(value)) {
+        if let Some(&value) = self.rewritten.get(&def).filter(|&&value| out.is_visible(value)) {
             return value;
         }
         let value = match def.op {
@@ -211,12 +225,12 @@ impl Rules for Tiler<'_> {
             _ if let Some(better) = self.custom.and_then(|custom| custom.value(out, &def)) => {
                 better
             }
-            _ => match self.decided(out, &def).or_else(|| self.narrowed(out, &def)) {
+            _ => match self.fold_by_range(out, &def).or_else(|| self.narrowed(out, &def)) {
                 Some(simpler) => simpler,
                 None => return out.push(def),
             },
         };
-        self.known.insert(def, value);
+        self.rewritten.insert(def, value);
         value
     }
 
@@ -234,10 +248,12 @@ impl Rules for Tiler<'_> {
             }
             (ThreadMapping::Run(..), _) => self.rows(out, from, nest, &extents, 1),
             (ThreadMapping::Columns { rows, .. }, _) => self.rows(out, from, nest, &extents, rows),
-            (ThreadMapping::Rows(_), 0) => self.teams(out, from, nest, &extents),
-            (ThreadMapping::Rows(team), _) => self.held(out, from, nest, &extents, team),
+            (ThreadMapping::Rows(_), 0) => self.group_outer_loop(out, from, nest, &extents),
+            (ThreadMapping::Rows(group), _) => {
+                self.group_inner_loop(out, from, nest, &extents, group)
+            }
             (ThreadMapping::Boxes(unroll), _) => self.boxes(out, from, nest, &extents, &unroll),
-            (ThreadMapping::Transpose, _) => self.turn(out, from, nest),
+            (ThreadMapping::Transpose, _) => self.tiled_transpose(out, from, nest),
             (ThreadMapping::Custom, depth) => self
                 .custom
                 .and_then(|custom| custom.nest(self, out, from, nest, &extents, depth))
@@ -256,7 +272,8 @@ impl Tiler<'_> {
         }
     }
 
-    /// Combines neighbours in a balanced tree, which keeps their order and is shallow.
+    /// Reduces `elements` in a balanced tree, which keeps their order and has a short critical
+    /// path.
     fn tree(
         &mut self,
         out: &mut Builder,

@@ -1,4 +1,8 @@
-//! Tiles that are runs of positions, along one loop or across the rows of a fold.
+//! Tiles loops whose tiles are [`Run`]s of evenly spaced positions, either along one loop or across
+//! the rows of a column reduction.
+//!
+//! A tiled loop keeps a body for one point beside its unrolled tile, so that a skeleton can handle
+//! the remainder.
 
 use accel_ir::builder::{Builder, Copier, Runs};
 use accel_ir::{ArrayId, Loop, Region, Sink, Tile, Type, Value};
@@ -12,7 +16,7 @@ impl Tiler<'_> {
         out.open(runs, &[&[self.tiling.index], extra].concat())
     }
 
-    /// An outer loop whose body does `count` rows from a position on.
+    /// Builds an outer loop whose body computes `count` adjacent rows, starting at a position.
     pub(super) fn rows(
         &mut self,
         out: &mut Builder,
@@ -32,7 +36,7 @@ impl Tiler<'_> {
         out.nest(Loop { body, ..Loop::default() })
     }
 
-    /// The loop that [`ThreadMapping::Run`] names.
+    /// Builds the loop that [`ThreadMapping::Run`] names, with its body and its tile.
     pub(super) fn run(
         &mut self,
         out: &mut Builder,
@@ -64,7 +68,8 @@ impl Tiler<'_> {
         out.nest(Loop { body, operator, sink, tile, ..Loop::default() })
     }
 
-    /// The sink of a loop over segments, whose offsets are then positions.
+    /// Builds the sink of a loop over segments, with the segments' offsets converted to the index
+    /// type.
     pub fn segments(
         &mut self,
         out: &mut Builder,
@@ -79,14 +84,14 @@ impl Tiler<'_> {
         Sink::Segment(out.close(vec![offset]))
     }
 
-    /// Replaces the index in an entry of a scatter by its offset.
+    /// Replaces the target index in what a point of a scatter yields by its linear offset.
     pub fn aim(&mut self, out: &mut Builder, targets: &[ArrayId], entry: &mut Vec<Value>) {
         let index = 1..entry.len() - targets.len();
         let offset = self.offset(out, targets[0], &entry[index.clone()]);
         entry.splice(index, offset);
     }
 
-    /// A body that takes a position and does the work of a run from there on.
+    /// Builds a region that takes a position and computes the run that starts there.
     fn body(
         &mut self,
         out: &mut Builder,
@@ -106,8 +111,9 @@ impl Tiler<'_> {
         out.close(points.concat())
     }
 
-    /// Opens a region with a copy of `region` for each point of a run, and gives their yields. It
-    /// takes the first position, and then whatever follows the index, for each point in turn.
+    /// Opens a region that holds a copy of `region` for each point of a run, and returns the yields
+    /// of the copies. The new region takes the first position and then, for each point in turn, the
+    /// parameters of `region` that follow its index.
     fn unroll(
         &mut self,
         out: &mut Builder,
@@ -126,7 +132,8 @@ impl Tiler<'_> {
         self.abreast(out, from, region, points)
     }
 
-    /// One loop that folds for all `copies` of an outer body. Gives the results of each in turn.
+    /// Builds one loop that folds for all `copies` of an outer body. Returns the results of each
+    /// copy in turn.
     pub(super) fn columns(
         &mut self,
         out: &mut Builder,

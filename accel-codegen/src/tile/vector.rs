@@ -1,7 +1,7 @@
-//! Groups the adjacent accesses of a tile into vectors, and issues its loads first.
+//! Vectorises the adjacent loads and stores of a tile, and schedules its loads first.
 //!
-//! Only accesses that the tile makes unconditionally are grouped, and a vector holds nothing but
-//! them, so it touches no element that the points would not have touched.
+//! Only accesses that the tile makes unconditionally are grouped, and a vector holds no other
+//! element, so it touches no memory that the points would not have touched.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use super::{Address, VECTOR_BYTES};
 
 /// One scalar access.
 struct Access {
-    /// Its position in the region.
+    /// The position of its statement in the region.
     at: usize,
     /// The value that it reads or writes.
     lane: Value,
@@ -31,12 +31,13 @@ pub(super) fn group(
             group(inner, values, addresses, aligned);
             group_tile(inner, values, addresses, aligned);
             drop_unused(inner, values);
-            let stretches = inner.stmts.split_inclusive(|stmt| matches!(stmt, Stmt::Loop(_)));
-            let in_stretch =
-                |(k, stmts)| turns(stmts, values).into_iter().map(move |turn| (k, turn));
-            let order: Vec<_> = stretches.enumerate().flat_map(in_stretch).collect();
+            let sections = inner.stmts.split_inclusive(|stmt| matches!(stmt, Stmt::Loop(_)));
+            let in_section = |(k, stmts)| {
+                priorities(stmts, values).into_iter().map(move |priority| (k, priority))
+            };
+            let order: Vec<_> = sections.enumerate().flat_map(in_section).collect();
             let mut stmts: Vec<_> = order.into_iter().zip(inner.stmts.drain(..)).collect();
-            stmts.sort_by_key(|(turn, _)| *turn);
+            stmts.sort_by_key(|(priority, _)| *priority);
             inner.stmts.extend(stmts.into_iter().map(|(_, stmt)| stmt));
         }
     }
@@ -74,7 +75,8 @@ fn group_tile(
             if run.len() == 1 {
                 continue;
             }
-            // A load takes the place of its first lane, and a store that of its last.
+            // A vector load replaces the earliest of its scalar loads, and a vector store the
+            // latest of its scalar stores.
             let places = run.iter().map(|access| access.at);
             let at = if stores { places.clone().max() } else { places.clone().min() };
             places.for_each(|at| stmts[at] = None);
@@ -96,8 +98,8 @@ fn run_length(row: &[Access], bytes: usize) -> usize {
     let start = row[0].address.delta;
     let adjacent =
         (0..).zip(row).take_while(|(k, next)| start.checked_add(*k) == Some(next.address.delta));
-    let Address { multiple, steady, .. } = row[0].address;
-    let most = adjacent.count().min(VECTOR_BYTES / bytes).min(multiple.max(steady) as usize);
+    let Address { multiple, step_multiple, .. } = row[0].address;
+    let most = adjacent.count().min(VECTOR_BYTES / bytes).min(multiple.max(step_multiple) as usize);
     1 << most.ilog2().min(start.trailing_zeros())
 }
 
@@ -127,14 +129,15 @@ fn loads(stmt: &Stmt, values: &Values) -> bool {
     }
 }
 
-/// Whether the instructions of a statement hold a branch, as those of a division or a root do.
+/// Whether a statement compiles to code with a branch, as a float division or square root does.
 fn branches(stmt: &Stmt, values: &Values) -> bool {
     let Stmt::Let(value) = stmt else { return !stmt.regions().is_empty() };
     let def = &values[*value];
     def.ty.is_float() && matches!(def.op, Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Div))
 }
 
-/// For each statement, the longest chain of `counted` ones that it waits for.
+/// For each statement, the length of the longest dependency chain of `counted` statements before
+/// it.
 fn depths(stmts: &[Stmt], values: &Values, counted: fn(&Stmt, &Values) -> bool) -> Vec<usize> {
     let mut waits = FxHashMap::<Value, usize>::default();
     let depth = |stmt: &Stmt| {
@@ -147,20 +150,21 @@ fn depths(stmts: &[Stmt], values: &Values, counted: fn(&Stmt, &Values) -> bool) 
     stmts.iter().map(depth).collect()
 }
 
-/// When each statement should run. A compiler moves little across a branch: it would wait for each
-/// load in turn, or keep all that was loaded until its first use. So the loads come first, with what
-/// they need, and then all that can be done before the first branch.
-fn turns(stmts: &[Stmt], values: &Values) -> Vec<(u8, usize)> {
+/// A sort key for each statement, for instruction scheduling. A C compiler moves little across a
+/// branch, so it would wait for each load in turn, or keep every loaded value live until its first
+/// use. Therefore the loads come first, with the statements that they depend on, followed by
+/// everything that can be done before the first branch.
+fn priorities(stmts: &[Stmt], values: &Values) -> Vec<(u8, usize)> {
     let depths = depths(stmts, values, loads).into_iter().zip(depths(stmts, values, branches));
-    let (mut urgent, mut turns) = (FxHashSet::default(), Vec::new());
+    let (mut feeds_load, mut priorities) = (FxHashSet::default(), Vec::new());
     for (stmt, (after_loads, after_branches)) in stmts.iter().zip(depths).rev() {
-        if loads(stmt, values) || stmt.results().iter().any(|value| urgent.contains(value)) {
-            stmt.each_use(values, &mut |value| _ = urgent.insert(value));
-            turns.push((0, after_loads));
+        if loads(stmt, values) || stmt.results().iter().any(|value| feeds_load.contains(value)) {
+            stmt.each_use(values, &mut |value| _ = feeds_load.insert(value));
+            priorities.push((0, after_loads));
         } else {
-            turns.push((1 + u8::from(after_branches > 0 || branches(stmt, values)), 0));
+            priorities.push((1 + u8::from(after_branches > 0 || branches(stmt, values)), 0));
         }
     }
-    turns.reverse();
-    turns
+    priorities.reverse();
+    priorities
 }

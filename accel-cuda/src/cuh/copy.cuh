@@ -1,8 +1,11 @@
+// Vectorised copy, 16 bytes for each thread. A loop on the device uses this kernel instead of a
+// driver copy, so that the copy is skipped once the loop has ended.
+
 struct alignas(16) Chunk { u32 words[4]; };
 
 // Every buffer is a whole number of words long.
 extern "C" __global__ void accel_copy(
-  u32* __restrict__ to, const u32* __restrict__ from, u64 words, u32 threads, const Control* control
+  u32* __restrict__ to, const u32* __restrict__ from, u64 words, u32 threads, const LoopControl* control
 ) {
   if (is_halted(control)) return;
   const u64 first = 4 * ((u64)blockIdx.x * threads + threadIdx.x);

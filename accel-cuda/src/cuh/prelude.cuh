@@ -1,4 +1,8 @@
-// What the printed scalar code needs. It includes no header.
+// The prelude of every kernel: the types, scalar functions, memory accesses and failure reporting
+// that the printed scalar code uses.
+//
+// It includes no header. The emulator compiles the same text for the host, so inline PTX stands
+// under `__CUDA_ARCH__` with a portable alternative.
 
 typedef signed char i8;
 typedef short i16;
@@ -14,7 +18,8 @@ typedef double f64;
 #define HELPER __device__ __forceinline__
 #define OUTLINED static __device__ __noinline__
 
-// The blocks that must fit on a multiprocessor. A kernel that would then spill is compiled again.
+// The minimum of resident blocks for each multiprocessor, for launch bounds. A kernel that would
+// spill registers under that bound is compiled again with ANY_OCCUPANCY.
 #ifdef ANY_OCCUPANCY
 #define RESIDENT(blocks) 1
 #else
@@ -33,13 +38,13 @@ HELPER f64 f64_from_bits(u64 bits) { return __longlong_as_double((i64)bits); }
 HELPER u32 f32_to_bits(f32 x) { return __float_as_uint(x); }
 HELPER u64 f64_to_bits(f64 x) { return (u64)__double_as_longlong(x); }
 
-// The hardware ignores a NaN, and holds -0 to be below 0.
+// These instructions ignore a NaN operand, and order -0 below 0.
 HELPER f32 min_f32(f32 a, f32 b) { return fminf(a, b); }
 HELPER f64 min_f64(f64 a, f64 b) { return fmin(a, b); }
 HELPER f32 max_f32(f32 a, f32 b) { return fmaxf(a, b); }
 HELPER f64 max_f64(f64 a, f64 b) { return fmax(a, b); }
 
-// In these a NaN wins, and is always the same one.
+// These propagate a NaN, and always return the same canonical NaN.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 HELPER f32 minimum_f32(f32 a, f32 b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -71,7 +76,7 @@ template <class T> HELPER T power(T base, i32 exponent) {
 HELPER f32 powi_f32(f32 base, i32 exponent) { return power(base, exponent); }
 HELPER f64 powi_f64(f64 base, i32 exponent) { return power(base, exponent); }
 
-// The optimiser cannot see where the result came from.
+// An optimisation barrier: returns `x`, but the optimiser cannot see that.
 HELPER u32 opaque(u32 x) {
   asm("" : "+r"(x));
   return x;
@@ -134,7 +139,8 @@ HELPER f16 f32_to_f16(f32 x) {
   const u32 sign = f32_to_bits(x) >> 16 & 0x8000u, rest = f32_to_bits(x) & 0x7fffffffu;
   if (x != x) return {0x7fff};
   if (fabsf(x) >= 65520.0f) return {(u16)(sign | 0x7c00u)};
-  // Beside 0.5, the last place of an f32 is that of the subnormals, so the sum rounds to them.
+  // The last place of an f32 near 0.5 equals the spacing of f16 subnormals, so the sum rounds to
+  // one.
   if (fabsf(x) < 0x1p-14f) return {(u16)(sign | f32_to_bits(fabsf(x) + 0.5f))};
   return {(u16)(sign | (rest - (112u << 23) + 0xfffu + (rest >> 13 & 1)) >> 13)};
 #endif
@@ -153,7 +159,8 @@ HELPER bf16 f32_to_bf16(f32 x) {
 #endif
 }
 
-// The boundaries of stencils. Nearly every index is in bounds, and then none divides.
+// The boundary conditions of stencils. Nearly every index is in bounds, and that path has no
+// division.
 
 HELPER i64 clamp_index(i64 index, i64 extent) {
   const i64 below = index < extent ? index : extent - 1;
@@ -199,14 +206,14 @@ template <class T> HELPER void store(T* to, T value) {
 }
 
 // The type that moves this many bytes with one instruction.
-template <int BYTES> struct Wide;
-template <> struct Wide<2> { typedef u16 Type; };
-template <> struct Wide<4> { typedef u32 Type; };
-template <> struct Wide<8> { typedef uint2 Type; };
-template <> struct Wide<16> { typedef uint4 Type; };
+template <int BYTES> struct VectorType;
+template <> struct VectorType<2> { typedef u16 Type; };
+template <> struct VectorType<4> { typedef u32 Type; };
+template <> struct VectorType<8> { typedef uint2 Type; };
+template <> struct VectorType<16> { typedef uint4 Type; };
 
-template <class T, int N> union Lanes {
-  typedef typename Wide<N * sizeof(T)>::Type Whole;
+template <class T, int N> union Vector {
+  typedef typename VectorType<N * sizeof(T)>::Type Whole;
   Whole whole;
   T lanes[N];
 };
@@ -216,34 +223,35 @@ template <class Whole, class T> HELPER Whole load_whole(const T* from) { return 
 template <class Whole, class T> HELPER Whole load_whole(T* from) { return *(const Whole*)from; }
 
 template <class T, int N, class From> HELPER void load_aligned(T (&lanes)[N], From* from) {
-  typedef typename Lanes<T, N>::Whole Whole;
+  typedef typename Vector<T, N>::Whole Whole;
   TOUCH((const Whole*)from);
-  Lanes<T, N> vector;
+  Vector<T, N> vector;
   vector.whole = load_whole<Whole>(from);
 #pragma unroll
   for (int k = 0; k < N; ++k) lanes[k] = vector.lanes[k];
 }
 
 template <class T, int N> HELPER void store_aligned(T* to, const T (&lanes)[N]) {
-  auto* whole = (typename Lanes<T, N>::Whole*)to;
+  auto* whole = (typename Vector<T, N>::Whole*)to;
   TOUCH(whole);
-  Lanes<T, N> vector;
+  Vector<T, N> vector;
 #pragma unroll
   for (int k = 0; k < N; ++k) vector.lanes[k] = lanes[k];
   __stwb(whole, vector.whole);
 }
 
-// Some lanes, as whole words and one word more.
-template <class T, int N> union Spread {
+// The lanes of a vector as 32-bit words, with one spare word for shifting.
+template <class T, int N> union VectorWords {
   static constexpr int WORDS = (N * sizeof(T) + 3) / 4;
   u32 words[WORDS + 1];
   T lanes[N];
 };
 
-// Narrow elements come in the words that hold them. Allocations are whole words, so those exist.
+// Loads a vector from any address. Elements under 4 bytes are loaded as the aligned words that hold
+// them, which is in bounds because allocations are padded to whole words.
 template <class T, int N, class From> HELPER void load_vector(T (&lanes)[N], From* from) {
   if constexpr (sizeof(T) < 4 && sizeof(lanes) >= 4) {
-    Spread<T, N> all = {};
+    VectorWords<T, N> all = {};
     const u32 skipped = (u64)from % 4;
     const u32* words = (const u32*)((const char*)from - skipped);
 #pragma unroll
@@ -262,15 +270,16 @@ template <class T, int N, class From> HELPER void load_vector(T (&lanes)[N], Fro
   }
 }
 
-// Each store that fills a sector only in part costs as much as a whole one, so few should be made.
+// Stores a vector to any address, with as few stores as possible: a store that fills only part of a
+// sector costs as much as a whole one.
 template <class T, int N> HELPER void store_vector(T* to, const T (&lanes)[N]) {
   if ((u64)to % sizeof(lanes) == 0) return store_aligned(to, lanes);
   if constexpr (sizeof(T) < 4 && sizeof(lanes) >= 8) {
     constexpr int IN_WORD = 4 / sizeof(T);
-    Spread<T, N> all = {};
+    VectorWords<T, N> all = {};
 #pragma unroll
     for (int k = 0; k < N; ++k) all.lanes[k] = lanes[k];
-    // One word's worth of lanes is split between the two ends.
+    // The unaligned head and tail together hold one word's worth of lanes.
     const u32 head = -(u64)to % 4 / sizeof(T);
 #pragma unroll
     for (int k = 0; k < IN_WORD; ++k) {
@@ -303,9 +312,10 @@ template <class T, int N> HELPER void store_vector(T* to, const T (&lanes)[N]) {
 
 struct Failure {
   u64* record;
-  // In the host's memory. While it is zero, the host need not fetch the record.
-  u64* alarm;
-  // In the host's memory too, and set once the call is cancelled. Null unless it can be.
+  // In host memory, and set by any failure. While it is zero, the host need not download the
+  // record.
+  u64* failure_flag;
+  // In host memory, and set once the call is cancelled. Null if the call cannot be cancelled.
   const u64* signal;
 };
 
@@ -322,7 +332,7 @@ template <class... Operands> REPORTER void fail(Failure failure, u64 check, Oper
   if (*(volatile u64*)slot != 0) return;
   if (atomicCAS(slot, 0ull, check + 1) != 0) return;
   (store(++slot, (u64)operands), ...);
-  store(failure.alarm, 1ull);
+  store(failure.failure_flag, 1ull);
 }
 
 // Whether an earlier launch failed. All threads of a launch get the same answer.
@@ -331,12 +341,14 @@ HELPER bool failed_before(Failure failure, u64 first_check) {
   return word != 0 && word >> 32 != first_check >> 32;
 }
 
-// Whether a sequential loop should give up. Once this is true, it stays so for the thread.
+// Whether a sequential loop should give up, after a failed check or a cancellation. Once this is
+// true, it stays true for the thread.
 HELPER bool must_stop(Failure failure, u32* spins) {
   if (++*spins % 1024 != 0) return false;
-  // The signal comes over the bus, so blocks take turns at looking, and tell the rest by the record.
-  const bool is_own_turn = failure.signal != nullptr && (*spins / 1024 + blockIdx.x) % 64 == 1;
-  if (is_own_turn && *(const volatile u64*)failure.signal != 0) fail(failure, ~0ull - 1);
+  // Reading the signal crosses the bus, so only one block in 64 polls it each time. That block
+  // tells the others through the failure record.
+  const bool should_poll = failure.signal != nullptr && (*spins / 1024 + blockIdx.x) % 64 == 1;
+  if (should_poll && *(const volatile u64*)failure.signal != 0) fail(failure, ~0ull - 1);
   if (*(const volatile u64*)failure.record == 0) return false;
   --*spins;
   return true;

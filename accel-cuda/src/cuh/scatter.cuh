@@ -1,16 +1,22 @@
-// How threads combine values into places that others may want too.
+// Scatter with a combining operator: atomic updates, privatised histograms and warp aggregation.
+//
+// The usual histogram needs a hardware atomic and an identity. Here the operator may be anything,
+// so an update falls back on compare-and-swap or on a lock, and each bin records whether it is in
+// use. `scatter_privatised` gives each thread its own bins. `scatter_warp_cached` is for targets
+// too large to privatise, and adds a software cache to warp aggregation. The histogram that is
+// privatised for each block is printed by the skeleton.
 
-// Calls `offer` with the items of each tile from `begin` to `end`, and at the end with some that are
-// not `wanted`, so that the lanes of a warp always call it together. Blocks take turns.
-template <u32 THREADS, u32 WIDTH, class I, class Tile, class Point, class Offer>
-HELPER void each_item(I begin, I end, Tile tile, Point point, Offer offer) {
+// A grid-stride loop that calls `consume` with the items of each tile from `begin` to `end`. It
+// pads the end with inactive items, so that the lanes of a warp always call `consume` together.
+template <u32 THREADS, u32 WIDTH, class I, class Tile, class Point, class Consume>
+HELPER void each_item(I begin, I end, Tile tile, Point point, Consume consume) {
   const I stride = (I)gridDim.x * (THREADS * WIDTH);
 #pragma unroll 1
-  for (I round = begin + (I)blockIdx.x * (THREADS * WIDTH); round < end; round += stride) {
-    const I first = round + threadIdx.x * WIDTH;
+  for (I base = begin + (I)blockIdx.x * (THREADS * WIDTH); base < end; base += stride) {
+    const I first = base + threadIdx.x * WIDTH;
     decltype(point(first)) items[WIDTH] = {};
-    fetch(first, count_before(first, end, WIDTH), items, tile, point);
-    offer(items);
+    compute_items(first, count_before(first, end, WIDTH), items, tile, point);
+    consume(items);
   }
 }
 
@@ -24,9 +30,10 @@ template <> struct Unsigned<1> { typedef u8 Type; };
 template <> struct Unsigned<2> { typedef u16 Type; };
 template <> struct Unsigned<4> { typedef u32 Type; };
 
-// Replaces a value of up to 8 bytes by `next` of it, atomically. Bits are compared and not values,
-// so a NaN ends the loop too. A narrow value shares its word, which allocations are padded to.
-template <class T, class Next> HELPER void update(T* at, Next next) {
+// Atomically replaces a value of up to 8 bytes by `next` of it, with a compare-and-swap loop. The
+// loop compares bits and not values, so a NaN ends it too. A narrow value is updated through the
+// word that holds it, which is in bounds because allocations are padded to whole words.
+template <class T, class Next> HELPER void atomic_update(T* at, Next next) {
   typedef typename Unsigned<(sizeof(T) > 4 ? 8 : 4)>::Type Word;
   typedef typename Unsigned<sizeof(T)>::Type Bits;
   const u32 shift = (u64)at % sizeof(Word) * 8;
@@ -42,22 +49,24 @@ template <class T, class Next> HELPER void update(T* at, Next next) {
   }
 }
 
-// The instruction for global memory flushes subnormals. That matters only beside a tiny operand.
+// The atomic addition for global memory flushes subnormals to zero. That can change the sum only if
+// the operand is tiny, so such operands use compare-and-swap.
 HELPER void add_global(f32* at, f32 x) {
-  if (fabsf(x) < 1e-30f) return update(at, [&](f32 old) { return old + x; });
+  if (fabsf(x) < 1e-30f) return atomic_update(at, [&](f32 old) { return old + x; });
   atomicAdd(at, x);
 }
 
-// Shared memory has no 64-bit addition of its own.
+// Shared memory has no native 64-bit atomic addition, so this adds the halves and propagates the
+// carry.
 HELPER void add_shared(u64* at, u64 x) {
   const u32 low = (u32)x, old = atomicAdd((u32*)at, low);
   const u32 high = (u32)(x >> 32) + (old + low < low);
   if (high != 0) atomicAdd((u32*)at + 1, high);
 }
 
-// Runs `section` while no other thread holds `lock`, which is zero before and after. The thread that
-// gets it lets it go inside the loop, so it never waits for a lane that waits for it.
-template <class Section> HELPER void locked(u32* lock, Section section) {
+// Runs `section` under a spin lock, which is zero when free. The lock is released inside the loop,
+// so that its holder never waits to reconverge with a lane that is spinning on it.
+template <class Section> HELPER void with_lock(u32* lock, Section section) {
   for (bool is_done = false; !is_done;) {
     if (atomicCAS(lock, 0u, 1u) == 0) {
       __threadfence();
@@ -71,34 +80,35 @@ template <class Section> HELPER void locked(u32* lock, Section section) {
   }
 }
 
-// A value under a lock, as the words in which it is read and written past all caches.
-template <class T> union Guarded {
+// A value that a lock protects, as the words of the volatile accesses that bypass the caches.
+template <class T> union VolatileWords {
   typedef typename Unsigned<sizeof(T)>::Type Word;
   static constexpr u32 COUNT = sizeof(T) / sizeof(Word);
   Word words[COUNT];
   T value;
 };
 
-template <class T> HELPER T load_guarded(const T* from) {
-  Guarded<T> parcel;
-  const auto* words = (const volatile typename Guarded<T>::Word*)touched(from);
-  for (u32 k = 0; k < Guarded<T>::COUNT; ++k) parcel.words[k] = words[k];
-  return parcel.value;
+template <class T> HELPER T load_volatile(const T* from) {
+  VolatileWords<T> packed;
+  const auto* words = (const volatile typename VolatileWords<T>::Word*)touched(from);
+  for (u32 k = 0; k < VolatileWords<T>::COUNT; ++k) packed.words[k] = words[k];
+  return packed.value;
 }
 
-template <class T> HELPER void store_guarded(T* to, T value) {
-  Guarded<T> parcel;
-  parcel.value = value;
-  auto* words = (volatile typename Guarded<T>::Word*)touched(to);
-  for (u32 k = 0; k < Guarded<T>::COUNT; ++k) words[k] = parcel.words[k];
+template <class T> HELPER void store_volatile(T* to, T value) {
+  VolatileWords<T> packed;
+  packed.value = value;
+  auto* words = (volatile typename VolatileWords<T>::Word*)touched(to);
+  for (u32 k = 0; k < VolatileWords<T>::COUNT; ++k) words[k] = packed.words[k];
 }
 
-// Scatters with any operator. `commit` is slow where many threads meet, so little must reach it for
-// a popular place: lanes with one key combine their values first, and each warp keeps recent keys
-// in a cache of SLOTS entries, which commits only what it evicts.
+// Scatters with any operator, by warp aggregation. `commit` updates the target, and is slow under
+// contention, so it must see few updates of a frequent key. Lanes with equal keys combine their
+// values first. Each warp then accumulates recent keys in a direct-mapped cache of SLOTS entries,
+// and commits an entry only on eviction and at the end.
 template <u32 THREADS, u32 WIDTH, u32 SLOTS, class V, class I, class Tile, class Point,
           class Combine, class Commit>
-HELPER void scatter_cached(I begin, I end, Tile tile, Point point, Combine combine, Commit commit) {
+HELPER void scatter_warp_cached(I begin, I end, Tile tile, Point point, Combine combine, Commit commit) {
   constexpr I NONE = ~(I)0;
   __shared__ I keys[THREADS / 32][SLOTS];
   __shared__ V values[THREADS / 32][SLOTS];
@@ -110,28 +120,30 @@ HELPER void scatter_cached(I begin, I end, Tile tile, Point point, Combine combi
   each_item<THREADS, WIDTH>(begin, end, tile, point, [&](const Item (&items)[WIDTH]) {
 #pragma unroll 1
     for (u32 k = 0; k < WIDTH; ++k) {
-      const Item item = pick(items, k);
-      I key = item.wanted ? item.key : NONE;
-      V value = item.part;
+      const Item item = select_item(items, k);
+      I key = item.is_active ? item.key : NONE;
+      V value = item.element;
 
-      // The lanes with one key form a tree, whose root is the first of them.
-      const u32 peers = __match_any_sync(WHOLE_WARP, key), rank = __popc(peers & earlier_lanes());
-      u32 later = item.wanted ? peers & ~earlier_lanes() & ~(1u << lane) : 0;
-      for (u32 step = 2; __ballot_sync(WHOLE_WARP, later != 0) != 0; step *= 2) {
-        const V other = from_lane<32>(value, __ffs(later) - 1);
+      // Lanes with equal keys reduce their values in a tree, whose root is the first of those
+      // lanes.
+      const u32 peers = __match_any_sync(FULL_MASK, key), rank = __popc(peers & lanemask_lt());
+      u32 later = item.is_active ? peers & ~lanemask_lt() & ~(1u << lane) : 0;
+      for (u32 step = 2; __ballot_sync(FULL_MASK, later != 0) != 0; step *= 2) {
+        const V other = shuffle<32>(value, __ffs(later) - 1);
         if (later != 0 && rank % step == 0) value = combine(other, value);
-        later &= __ballot_sync(WHOLE_WARP, rank % step == 0);
+        later &= __ballot_sync(FULL_MASK, rank % step == 0);
       }
       if (rank > 0) key = NONE;
 
-      // Keys that fight over a slot in one block do not in the others.
+      // The hash depends on the block, so keys that collide in one block do not collide in the
+      // others.
       const u32 slot = key == NONE ? SLOTS : (u32)(key + key / SLOTS * blockIdx.x) % SLOTS;
-      if ((__match_any_sync(WHOLE_WARP, slot) & earlier_lanes()) == 0 && key != NONE) {
-        const I held = keys[warp][slot];
-        const V old = held == NONE ? value : values[warp][slot];
+      if ((__match_any_sync(FULL_MASK, slot) & lanemask_lt()) == 0 && key != NONE) {
+        const I cached = keys[warp][slot];
+        const V old = cached == NONE ? value : values[warp][slot];
         keys[warp][slot] = key;
-        values[warp][slot] = held == key ? combine(value, old) : value;
-        key = held == key ? NONE : held;
+        values[warp][slot] = cached == key ? combine(value, old) : value;
+        key = cached == key ? NONE : cached;
         value = old;
       }
       __syncwarp();
@@ -154,25 +166,25 @@ HELPER void scatter_cached(I begin, I end, Tile tile, Point point, Combine combi
   }
 }
 
-// Scatters into a few places with any operator. Each thread has ROOM bins of its own, so none waits
-// for another until the end, when the block folds each bin and commits it.
-template <u32 THREADS, u32 WIDTH, u32 ROOM, class V, class I, class Tile, class Point, class Combine,
+// A histogram with few bins and any operator, privatised for each thread. A thread has CAPACITY
+// bins in shared memory, so there is no contention until the block reduces each bin and commits it.
+template <u32 THREADS, u32 WIDTH, u32 CAPACITY, class V, class I, class Tile, class Point, class Combine,
           class Commit>
-HELPER void scatter_private(I begin, I end, u32 bins, Tile tile, Point point, Combine combine,
-                            Commit commit) {
+HELPER void scatter_privatised(I begin, I end, u32 bins, Tile tile, Point point, Combine combine,
+                               Commit commit) {
   constexpr u32 WORDS = Words<V>::COUNT;
-  __shared__ u32 cells[ROOM][WORDS][THREADS];
+  __shared__ u32 cells[CAPACITY][WORDS][THREADS];
   const auto get = [&](u32 bin, u32 thread) {
-    Words<V> parcel;
+    Words<V> packed;
 #pragma unroll
-    for (u32 k = 0; k < WORDS; ++k) parcel.words[k] = cells[bin][k][thread];
-    return parcel.value;
+    for (u32 k = 0; k < WORDS; ++k) packed.words[k] = cells[bin][k][thread];
+    return packed.value;
   };
   const auto put = [&](u32 bin, V value) {
-    Words<V> parcel = {};
-    parcel.value = value;
+    Words<V> packed = {};
+    packed.value = value;
 #pragma unroll
-    for (u32 k = 0; k < WORDS; ++k) cells[bin][k][threadIdx.x] = parcel.words[k];
+    for (u32 k = 0; k < WORDS; ++k) cells[bin][k][threadIdx.x] = packed.words[k];
   };
 
   u32 used = 0;
@@ -180,37 +192,40 @@ HELPER void scatter_private(I begin, I end, u32 bins, Tile tile, Point point, Co
   each_item<THREADS, WIDTH>(begin, end, tile, point, [&](const Item (&items)[WIDTH]) {
 #pragma unroll
     for (const Item& item : items) {
-      if (!item.wanted) continue;
+      if (!item.is_active) continue;
       const u32 bin = item.key;
-      put(bin, used >> bin & 1 ? combine(item.part, get(bin, threadIdx.x)) : item.part);
+      put(bin, used >> bin & 1 ? combine(item.element, get(bin, threadIdx.x)) : item.element);
       used |= 1u << bin;
     }
   });
 
-  // The first lane of each warp gets its fold, and the second says whether there is one.
+  // For each bin, lane 0's cell receives the warp's result, and lane 1's cell the mask of lanes
+  // that used the bin.
   const u32 lane = threadIdx.x % 32;
 #pragma unroll 1
   for (u32 bin = 0; bin < bins; ++bin) {
-    const u32 users = __ballot_sync(WHOLE_WARP, used >> bin & 1);
+    const u32 users = __ballot_sync(FULL_MASK, used >> bin & 1);
     V mine = {};
     if (used >> bin & 1) mine = get(bin, threadIdx.x);
     for (u32 step = 1; step < 32; step *= 2) {
-      const V other = from_lane<32>(mine, lane + step);
-      const u32 run = users >> lane, half = (1u << step) - 1;
-      if (lane % (2 * step) == 0 && (run >> step & half)) mine = run & half ? combine(other, mine) : other;
+      const V other = shuffle<32>(mine, lane + step);
+      const u32 remaining = users >> lane, half = (1u << step) - 1;
+      if (lane % (2 * step) == 0 && (remaining >> step & half)) {
+        mine = remaining & half ? combine(other, mine) : other;
+      }
     }
     if (lane == 0) put(bin, mine);
     if (lane == 1) cells[bin][0][threadIdx.x] = users;
   }
   __syncthreads();
   if (threadIdx.x >= bins) return;
-  V total = {};
+  V accumulator = {};
   bool any = false;
 #pragma unroll 1
   for (u32 first = 0; first < THREADS; first += 32) {
     if (cells[threadIdx.x][0][first + 1] == 0) continue;
-    total = any ? combine(get(threadIdx.x, first), total) : get(threadIdx.x, first);
+    accumulator = any ? combine(get(threadIdx.x, first), accumulator) : get(threadIdx.x, first);
     any = true;
   }
-  if (any) commit(threadIdx.x, total);
+  if (any) commit(threadIdx.x, accumulator);
 }

@@ -1,7 +1,7 @@
-//! Calls a function of the driver with the parameter types that cudarc declares for it.
+//! Calls functions of the CUDA driver, using the parameter types that cudarc declares for them.
 //!
-//! cudarc's own wrappers are not called. They panic on a missing symbol, and give the status as an
-//! enum, which a status from a newer driver would not be a value of.
+//! cudarc's own wrappers are not called. They panic on a missing symbol, and return the status as
+//! an enum, for which an unknown status from a newer driver would be an invalid value.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::fmt::Debug;
@@ -12,11 +12,11 @@ use accel_ir::error::{Error, ErrorKind, Result, driver_error, error};
 use accel_runtime::settings::{Log, Topic};
 use cudarc::driver::sys::CUresult;
 
-use super::{Handle, Work};
+use super::{Handle, KernelLaunch};
 
 pub(super) const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
-/// The driver's library, which is never unloaded, or what the system's loader said.
+/// The driver's library, which is never unloaded, or the error of the system's loader.
 pub(super) fn library() -> Result<&'static libloading::Library, String> {
     static LOADED: OnceLock<Result<libloading::Library, String>> = OnceLock::new();
     // SAFETY: this runs the initialisers of NVIDIA's library, which ask nothing of the caller.
@@ -27,10 +27,10 @@ pub(super) fn library() -> Result<&'static libloading::Library, String> {
 
 /// The type of one of cudarc's wrappers.
 pub(super) trait Wrapper {
-    /// Its parameters.
+    /// The wrapper's parameters, as a tuple.
     type Arguments: Copy + Debug;
 
-    /// Calls the function behind it.
+    /// Calls the driver function that the wrapper stands for.
     ///
     /// # Safety
     /// `entry` is that function, and the arguments are as it needs them.
@@ -60,8 +60,8 @@ macro_rules! wrappers {
 }
 wrappers!(A B C D E F G H I J K);
 
-/// Calls the function `name`, which has the parameters of `W`, and logs that. `found` remembers its
-/// address.
+/// Calls the function `name`, which has the parameters of `W`, and logs the call. `found` caches
+/// the function's address.
 ///
 /// # Safety
 /// As for the function itself.
@@ -83,8 +83,9 @@ pub(super) unsafe fn invoke<W: Wrapper>(
     Ok(status)
 }
 
-/// Calls a driver function, and gives its status if it exists. For one that some versions of the
-/// bindings lack, the types of the parameters follow the name in brackets.
+/// Calls a driver function and returns its status, or an error if the driver lacks the function.
+/// For a function that some versions of the bindings lack, the parameter types follow the name in
+/// brackets.
 macro_rules! status {
     ($function:ident($($argument:expr),*)) => {{
         let wrapper: unsafe fn($(status!(@any $argument)),*) -> _ = cudarc::driver::sys::$function;
@@ -146,7 +147,7 @@ pub(super) fn create<T>(call: impl FnOnce(*mut *mut T) -> Result<()>) -> Result<
 
 /// Lends `call` the arguments of a launch as the driver takes them: a pointer to each.
 pub(super) fn with_arguments<T>(
-    work: &Work,
+    work: &KernelLaunch,
     conditions: &[u64],
     call: impl FnOnce(*mut *mut c_void) -> T,
 ) -> T {

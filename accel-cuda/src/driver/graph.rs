@@ -1,4 +1,6 @@
-//! Builds NVIDIA's graphs.
+//! Builds, updates and destroys CUDA graphs with the real driver.
+//!
+//! Every graph is a linear sequence of kernel nodes and conditional while nodes.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
@@ -7,7 +9,7 @@ use accel_ir::error::Result;
 use cudarc::driver::sys::{self, CUcontext, CUgraph, CUgraphNode};
 
 use super::call::{call, create, pointer, status, with_arguments};
-use super::{Graph, Handle, Node, Work};
+use super::{Graph, Handle, KernelLaunch, Node};
 
 /// `CUgraphNodeParams` for a conditional node. The bindings spell it differently in each version.
 #[repr(C)]
@@ -30,7 +32,7 @@ const CONDITIONAL_NODE: u32 = 13;
 /// Makes each launch start with a condition's default value.
 const ASSIGN_DEFAULT: u32 = 1;
 
-fn parameters(work: &Work, arguments: *mut *mut c_void) -> sys::CUDA_KERNEL_NODE_PARAMS_v2 {
+fn parameters(work: &KernelLaunch, arguments: *mut *mut c_void) -> sys::CUDA_KERNEL_NODE_PARAMS_v2 {
     sys::CUDA_KERNEL_NODE_PARAMS_v2 {
         func: pointer(work.function),
         gridDimX: work.blocks,
@@ -47,7 +49,7 @@ fn parameters(work: &Work, arguments: *mut *mut c_void) -> sys::CUDA_KERNEL_NODE
     }
 }
 
-/// Adds a chain of steps to an empty graph.
+/// Adds a sequence of nodes to an empty graph, each depending on the one before it.
 fn fill(
     graph: CUgraph,
     context: CUcontext,
@@ -115,7 +117,7 @@ pub(super) fn build(context: Handle, conditions: usize, nodes: &[Node]) -> Resul
     finish().inspect_err(|_| drop(destroy(&graph))).map(|()| graph)
 }
 
-pub(super) fn update(graph: &Graph, position: usize, work: &Work) -> Result<()> {
+pub(super) fn update(graph: &Graph, position: usize, work: &KernelLaunch) -> Result<()> {
     let (executable, node) = (pointer(graph.executable), pointer(graph.nodes[position]));
     with_arguments(work, &[], |arguments| {
         let kernel = parameters(work, arguments);

@@ -1,8 +1,8 @@
-//! The narrow interface to the CUDA driver. Tests put an emulator behind it.
+//! The narrow interface to the CUDA driver, which lets tests substitute an emulator.
 //!
-//! It is as thin as the calls that it stands for, and trusts its caller as they do: handles and
-//! addresses must be live, and all but the first group of methods need a current context. The owning
-//! types of [`runtime`](crate::runtime) are its only caller, and see to that.
+//! [`Driver`] is as thin as the calls that it stands for, and trusts its caller as they do: handles
+//! and addresses must be live, and all but the first group of methods need a current context. The
+//! owning types of [`runtime`](crate::runtime) are its only callers, and uphold those conditions.
 
 #[allow(unsafe_code)]
 mod call;
@@ -20,7 +20,7 @@ use std::time::Duration;
 use accel_ir::error::Result;
 pub use pinned::Pinned;
 pub use real::{Real, Unusable};
-pub use work::{Graph, Node, Word, Work};
+pub use work::{Graph, KernelLaunch, Node, Word};
 
 /// A context, a stream, an event, a pool, a module, a function or a part of a graph.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -29,7 +29,7 @@ pub struct Handle(pub usize);
 /// An address in device memory.
 pub type Address = u64;
 
-/// What a device is.
+/// The attributes of a device.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Properties {
     /// Its product name.
@@ -54,23 +54,24 @@ pub struct Properties {
 
 /// The driver calls that accel makes.
 pub trait Driver: Debug + Send + Sync {
-    /// The same for two drivers just if each knows the other's handles.
+    /// Identifies the driver instance. Two drivers return the same number exactly if each accepts
+    /// the other's handles.
     fn machine(&self) -> usize;
-    /// Whether a graph may hold loops.
+    /// Whether graphs may hold conditional nodes, which loops need.
     fn has_conditions(&self) -> bool;
     /// The devices, by ordinal.
     fn devices(&self) -> Result<Vec<Properties>>;
     /// Takes a reference to a device's primary context.
     fn retain_context(&self, ordinal: usize) -> Result<Handle>;
-    /// Gives that reference back.
+    /// Releases a reference to a device's primary context.
     fn release_context(&self, ordinal: usize) -> Result<()>;
-    /// A context that no other code shares. It is not made current.
+    /// Creates a context that no other code shares, without making it current.
     fn create_context(&self, ordinal: usize) -> Result<Handle>;
-    /// Destroys such a context.
+    /// Destroys a context that `create_context` made.
     fn destroy_context(&self, context: Handle) -> Result<()>;
     /// Makes a context current on this thread.
     fn push_context(&self, context: Handle) -> Result<()>;
-    /// Restores the one that was current before.
+    /// Restores the context that was current before.
     fn pop_context(&self) -> Result<()>;
 
     /// A stream that does not synchronise with the default one.
@@ -80,35 +81,36 @@ pub trait Driver: Debug + Send + Sync {
     /// Waits for a stream's work.
     fn synchronize(&self, stream: Handle) -> Result<()>;
 
-    /// An event that marks nothing yet.
+    /// Creates an event that has not been recorded yet.
     fn create_event(&self, is_timed: bool) -> Result<Handle>;
-    /// Makes an event mark the work that is on a stream.
+    /// Records an event after the work that is queued on a stream.
     fn record_event(&self, stream: Handle, event: Handle) -> Result<()>;
-    /// Destroys an event, reached or not.
+    /// Destroys an event, whether or not it has completed.
     fn destroy_event(&self, event: Handle) -> Result<()>;
     /// Waits for an event.
     fn await_event(&self, event: Handle) -> Result<()>;
     /// Makes a stream's later work wait for an event of any context.
     fn follow_event(&self, stream: Handle, event: Handle) -> Result<()>;
-    /// The time between two timed events that were reached.
+    /// The time between two timed events that have completed.
     fn elapsed(&self, start: Handle, end: Handle) -> Result<Duration>;
 
     /// Page-locked memory that holds zeros.
     fn allocate_pinned(&self, bytes: usize) -> Result<Pinned>;
-    /// Frees it. No work may be using it.
+    /// Frees page-locked memory. No work may be using it.
     fn free_pinned(&self, memory: Pinned) -> Result<()>;
-    /// Page-locks memory for all contexts, until `unpin`. False if other code already has.
+    /// Page-locks memory for all contexts, until `unpin`. Returns false if other code has already
+    /// locked it.
     fn pin(&self, memory: &[u8]) -> Result<bool>;
-    /// Undoes that for the memory that starts at `address`.
+    /// Undoes `pin` for the memory that starts at `address`.
     fn unpin(&self, address: usize) -> Result<()>;
 
-    /// The memory of the current context's device that nothing uses.
+    /// The free bytes of the current context's device.
     fn free_memory(&self) -> Result<u64>;
-    /// Memory from no pool, aligned to at least 16 bytes.
+    /// Allocates outside any pool, aligned to at least 16 bytes.
     fn allocate_plain(&self, bytes: usize) -> Result<Address>;
-    /// Frees such memory. No work may be using it.
+    /// Frees memory from `allocate_plain`. No work may be using it.
     fn free_plain(&self, address: Address) -> Result<()>;
-    /// A memory pool that keeps up to `kept` bytes.
+    /// Creates a memory pool that retains up to `kept` bytes of freed memory.
     fn create_pool(&self, ordinal: usize, kept: u64) -> Result<Handle>;
     /// Destroys a pool.
     fn destroy_pool(&self, pool: Handle) -> Result<()>;
@@ -116,7 +118,8 @@ pub trait Driver: Debug + Send + Sync {
     fn share_pool(&self, pool: Handle, owner: usize, peer: usize) -> Result<()>;
     /// Gives a pool's free memory back to the device.
     fn trim_pool(&self, pool: Handle) -> Result<()>;
-    /// Memory for the work that follows on `stream`, aligned to at least 16 bytes.
+    /// Allocates in stream order, for the work that follows on `stream`. The memory is aligned to
+    /// at least 16 bytes.
     fn allocate(&self, stream: Handle, pool: Handle, bytes: usize) -> Result<Address>;
     /// Frees memory after the work that is already on `stream`.
     fn free(&self, stream: Handle, address: Address) -> Result<()>;
@@ -124,9 +127,9 @@ pub trait Driver: Debug + Send + Sync {
     fn is_reachable(&self, address: Address) -> Result<bool>;
     /// Queues the zeroing of memory.
     fn zero(&self, stream: Handle, address: Address, bytes: usize) -> Result<()>;
-    /// Queues a copy between two blocks of this device.
+    /// Queues a copy between two allocations of this device.
     fn copy(&self, stream: Handle, to: Address, from: Address, bytes: usize) -> Result<()>;
-    /// Queues a copy between two blocks, each given with its context.
+    /// Queues a peer copy between two allocations, each given with its context.
     fn copy_across(
         &self,
         stream: Handle,
@@ -139,19 +142,19 @@ pub trait Driver: Debug + Send + Sync {
     /// Copies to the host after the stream's work, and waits for that.
     fn download(&self, stream: Handle, to: &mut [u8], from: Address) -> Result<()>;
 
-    /// Links an image from the compiler into the current context.
+    /// Loads a compiled image into the current context.
     fn load_module(&self, image: &[u8]) -> Result<Handle>;
     /// Unloads a module, none of whose kernels is queued or running.
     fn unload_module(&self, module: Handle) -> Result<()>;
     /// A kernel of a module.
     fn function(&self, module: Handle, name: &str) -> Result<Handle>;
     /// Queues a kernel.
-    fn launch(&self, stream: Handle, work: &Work) -> Result<()>;
+    fn launch(&self, stream: Handle, work: &KernelLaunch) -> Result<()>;
 
-    /// A graph of these steps, with this many conditions, in the current `context`.
+    /// Creates a graph of `nodes` with this many conditions, in the current `context`.
     fn create_graph(&self, context: Handle, conditions: usize, nodes: &[Node]) -> Result<Graph>;
-    /// Changes the grid and the arguments of an outermost step, for the launches that follow.
-    fn update_graph(&self, graph: &Graph, position: usize, work: &Work) -> Result<()>;
+    /// Changes the grid and the arguments of a top-level node, for later launches of the graph.
+    fn update_graph(&self, graph: &Graph, position: usize, work: &KernelLaunch) -> Result<()>;
     /// Queues a graph.
     fn launch_graph(&self, stream: Handle, graph: &Graph) -> Result<()>;
     /// Destroys a graph once its launches are done.

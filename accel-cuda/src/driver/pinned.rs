@@ -1,4 +1,7 @@
-//! Host memory that a device reaches directly.
+//! Page-locked (pinned) host memory, which devices access directly.
+//!
+//! Kernels may write this memory while the host runs, so each accessor says what it assumes of
+//! them.
 
 use super::Address;
 
@@ -10,16 +13,16 @@ pub struct Pinned {
 }
 
 impl Pinned {
-    /// Takes over some memory.
+    /// Takes ownership of a range of page-locked memory.
     ///
     /// # Safety
-    /// The `len` bytes at `address` are initialised, and nothing else on the host touches them while
-    /// this lives.
+    /// The `len` bytes at `address` must be initialised, and nothing else on the host may touch
+    /// them while the result lives.
     pub unsafe fn new(address: Address, len: usize) -> Pinned {
         Pinned { address, len }
     }
 
-    /// Where it starts.
+    /// The address of the first byte.
     pub fn address(&self) -> Address {
         self.address
     }
@@ -28,9 +31,9 @@ impl Pinned {
         std::ptr::with_exposed_provenance_mut(self.address as usize)
     }
 
-    /// All of it, while no kernel has its address.
+    /// The whole memory. No kernel may have its address meanwhile.
     pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the memory is this value's own, and that is borrowed exclusively.
+        // SAFETY: `self` owns the memory, and is borrowed exclusively.
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
     }
 
@@ -47,7 +50,7 @@ impl Pinned {
 
     /// Writes an aligned word that no kernel writes meanwhile.
     pub fn set_word(&mut self, offset: usize, word: u64) {
-        // SAFETY: the word lies within the memory, and that is borrowed exclusively.
+        // SAFETY: the word lies within the memory, and `self` is borrowed exclusively.
         unsafe { self.word_at(offset).write_volatile(word) }
     }
 

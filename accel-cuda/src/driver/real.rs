@@ -1,7 +1,7 @@
-//! NVIDIA's driver, through cudarc's raw bindings.
+//! Implements [`Driver`] with NVIDIA's driver, through cudarc's raw bindings.
 //!
-//! cudarc's safe layer leaves its context current and makes two events for each buffer, so it is not
-//! used.
+//! cudarc's safe layer is not used, because it leaves its context current and creates two events
+//! for each buffer.
 
 use std::ffi::{CStr, CString, c_int};
 use std::ptr::null_mut;
@@ -11,9 +11,9 @@ use accel_ir::error::{Error, ErrorKind, Result, error, internal};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
 use super::call::{LIBRARY, call, check, create, library, pointer, status, with_arguments};
-use super::{Address, Driver, Graph, Handle, Node, Pinned, Properties, Work, graph};
+use super::{Address, Driver, Graph, Handle, KernelLaunch, Node, Pinned, Properties, graph};
 
-/// Any driver from this version on has all that is needed, but for conditions in graphs.
+/// Drivers from this version on have everything that accel needs, except conditional graph nodes.
 const OLDEST_VERSION: u32 = 12_000;
 const CONDITIONS_VERSION: u32 = 12_040;
 
@@ -30,15 +30,15 @@ pub struct Real {
 pub struct Unusable {
     /// Says what was tried, and how to mend it.
     pub error: Error,
-    /// Whether that is only because the machine has no GPU, or hides it.
+    /// Whether the only reason is that the machine has no GPU, or hides it.
     pub is_absent: bool,
 }
 
 impl Real {
     /// Loads the driver.
     pub fn load() -> Result<Real, Unusable> {
-        let unusable = |why: String, cure: &str, is_absent| {
-            let message = format!("no usable CUDA driver. Tried:\n  {why}\nTo mend this, {cure}");
+        let unusable = |why: String, remedy: &str, is_absent| {
+            let message = format!("no usable CUDA driver. Tried:\n  {why}\nTo mend this, {remedy}");
             Unusable { error: error(ErrorKind::Unavailable, message), is_absent }
         };
         let install = "install an NVIDIA driver for CUDA 12 or later (525 or newer). In a container, \
@@ -48,9 +48,9 @@ impl Real {
         // SAFETY: it takes no pointer.
         let started = unsafe { status!(cuInit(0)) }.map_err(broken)?;
         check("cuInit", started).map_err(|why| {
-            let cure = "see that `nvidia-smi` lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it.";
+            let remedy = "see that `nvidia-smi` lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it.";
             let absent = [CUresult::CUDA_ERROR_NO_DEVICE, CUresult::CUDA_ERROR_STUB_LIBRARY];
-            unusable(format!("{LIBRARY}: {why}"), cure, absent.map(|s| s as u32).contains(&started))
+            unusable(format!("{LIBRARY}: {why}"), remedy, absent.map(|s| s as u32).contains(&started))
         })?;
         let mut version = 0;
         // SAFETY: the pointer is to a local.
@@ -185,7 +185,8 @@ impl Driver for Real {
     }
 
     fn synchronize(&self, stream: Handle) -> Result<()> {
-        // How a stream waits is a flag of the context, which other code may share. An event has its own.
+        // Whether a stream's wait blocks or spins is a flag of the context, which other code may
+        // share. An event has its own flag.
         if self.sleeps {
             let event = self.create_event(false)?;
             let waited = self.record_event(stream, event).and_then(|()| self.await_event(event));
@@ -407,7 +408,7 @@ impl Driver for Real {
         create(|found| unsafe { call!(cuModuleGetFunction(found, pointer(module), name.as_ptr())) })
     }
 
-    fn launch(&self, stream: Handle, work: &Work) -> Result<()> {
+    fn launch(&self, stream: Handle, work: &KernelLaunch) -> Result<()> {
         let (kernel, stream, grid, block) =
             (pointer(work.function), pointer(stream), work.blocks, work.threads);
         // SAFETY: there is a word for each parameter, which the driver only reads, and before it
@@ -421,7 +422,7 @@ impl Driver for Real {
         graph::build(context, conditions, nodes)
     }
 
-    fn update_graph(&self, graph: &Graph, position: usize, work: &Work) -> Result<()> {
+    fn update_graph(&self, graph: &Graph, position: usize, work: &KernelLaunch) -> Result<()> {
         graph::update(graph, position, work)
     }
 

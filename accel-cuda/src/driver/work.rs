@@ -1,4 +1,5 @@
-//! Launches as data, alone or in a graph.
+//! Describes kernel launches as plain data, so that they can be queued, compared and placed in
+//! graphs.
 
 use super::{Address, Handle};
 
@@ -11,11 +12,11 @@ pub enum Word {
     Address(Address),
     /// The handle of the graph's condition with this number.
     Condition(usize),
-    /// Null, until a loop that repeats the launch puts its state here.
+    /// A placeholder for the loop's control block. It is null unless a graph loop fills it in.
     Control,
-    /// Likewise for whether the launch ends a round.
-    EndsRound,
-    /// Likewise for the loop's test.
+    /// A placeholder for whether the launch ends an iteration of a graph loop.
+    EndsIteration,
+    /// A placeholder for the address of a graph loop's test.
     Test,
 }
 
@@ -25,40 +26,40 @@ impl Word {
         match self {
             Word::Plain(bits) | Word::Address(bits) => bits,
             Word::Condition(number) => conditions[number],
-            Word::Control | Word::EndsRound | Word::Test => 0,
+            Word::Control | Word::EndsIteration | Word::Test => 0,
         }
     }
 }
 
 /// One launch.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Work {
+pub struct KernelLaunch {
     /// The kernel.
     pub function: Handle,
     /// The size of the grid.
     pub blocks: u32,
     /// The size of a block.
     pub threads: u32,
-    /// Each parameter is read from the start of one of these.
+    /// The arguments. The driver reads each parameter from the first bytes of its word.
     pub arguments: Vec<Word>,
 }
 
-/// A step of a graph. It starts when the one before it is done.
+/// A node of a graph, which starts when the node before it is done.
 #[derive(Debug, Clone)]
 pub enum Node {
     /// A launch.
-    Kernel(Work),
-    /// Runs its steps as long as the condition with this number holds, as it does at first.
+    Kernel(KernelLaunch),
+    /// Runs its nodes while the condition with this number holds. A condition starts as true.
     While(usize, Vec<Node>),
 }
 
 /// A graph that is ready to launch.
 #[derive(Debug, Default)]
 pub struct Graph {
-    /// Its description.
+    /// The `CUgraph` that describes it.
     pub template: Handle,
-    /// What is launched.
+    /// The instantiated `CUgraphExec`.
     pub executable: Handle,
-    /// Its outermost steps.
+    /// Its top-level nodes.
     pub nodes: Vec<Handle>,
 }

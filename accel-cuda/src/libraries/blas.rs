@@ -1,4 +1,7 @@
-//! The calls into cuBLAS.
+//! Bindings to cuBLAS, for matrix products.
+//!
+//! accel's matrices are row-major and cuBLAS's are column-major, so each product is computed with
+//! its operands exchanged.
 
 use std::ffi::{c_int, c_longlong, c_void};
 use std::path::{Path, PathBuf};
@@ -6,8 +9,8 @@ use std::path::{Path, PathBuf};
 use accel_ir::Type;
 use accel_ir::error::Result;
 
-use super::Meaning::{Declined, Fault, Full};
-use super::{Answer, Search, Statuses};
+use super::StatusKind::{Declined, Fault, OutOfMemory};
+use super::{OrDeclined, Search, Statuses};
 use crate::driver::{Address, Handle};
 use crate::loader::{load_after, symbol};
 
@@ -18,8 +21,8 @@ const NAMES: [&str; 2] = if cfg!(windows) {
 };
 
 const STATUSES: Statuses = Statuses(&[
-    (1, "CUBLAS_STATUS_NOT_INITIALIZED", Full),
-    (3, "CUBLAS_STATUS_ALLOC_FAILED", Full),
+    (1, "CUBLAS_STATUS_NOT_INITIALIZED", OutOfMemory),
+    (3, "CUBLAS_STATUS_ALLOC_FAILED", OutOfMemory),
     (7, "CUBLAS_STATUS_INVALID_VALUE", Fault),
     (8, "CUBLAS_STATUS_ARCH_MISMATCH", Declined),
     (11, "CUBLAS_STATUS_MAPPING_ERROR", Fault),
@@ -31,7 +34,7 @@ const NOT_TRANSPOSED: c_int = 0;
 const DEFAULT_ALGORITHM: c_int = -1;
 const COMPUTE_32F: c_int = 68;
 const COMPUTE_64F: c_int = 70;
-/// The default mode, and partial sums of halves stay in `f32`.
+/// The default math mode, except that partial sums of 16-bit floats stay in `f32`.
 const FULL_PRECISION: c_int = 16;
 
 // Handles and addresses are pointers, which are as wide as these integers on every system with CUDA.
@@ -63,9 +66,9 @@ pub struct Blas {
     batched_gemm: BatchedGemm,
 }
 
-/// A batch of products `[m, k]` by `[k, n]` of row-major matrices. No extent is zero.
+/// A batch of products of row-major matrices, `[m, k]` by `[k, n]`. No extent is zero.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Product {
+pub(crate) struct GemmShape {
     pub ty: Type,
     pub batch: c_int,
     pub m: c_int,
@@ -73,18 +76,18 @@ pub(crate) struct Product {
     pub n: c_int,
 }
 
-/// The library's state for one stream. It must be dropped in its context.
+/// A cuBLAS handle that is bound to one stream. It must be dropped while its context is current.
 #[derive(Debug)]
 pub(crate) struct BlasHandle(Blas, usize);
 
 impl Blas {
-    /// Finds it, unless that is turned off.
+    /// Finds cuBLAS, or returns `None` if the user has turned libraries off.
     pub fn find(search: &Search) -> Result<Option<Blas>> {
         search.find("cuBLAS", NAMES, Blas::open)
     }
 
     fn open(path: &Path) -> Result<Blas, String> {
-        // Elsewhere, cuBLAS itself says where its companion lies.
+        // Except on Windows, cuBLAS itself records where cuBLASLt is.
         let library = load_after(cfg!(windows).then_some("cublasLt64_"), path)?;
         // SAFETY: each field has the type of its function in `cublas_api.h`.
         unsafe {
@@ -100,7 +103,7 @@ impl Blas {
         }
     }
 
-    pub(crate) fn handle(&self, stream: Handle) -> Result<Answer<BlasHandle>> {
+    pub(crate) fn handle(&self, stream: Handle) -> Result<OrDeclined<BlasHandle>> {
         let mut raw = 0;
         // SAFETY: the pointer is to a local.
         let created =
@@ -110,20 +113,24 @@ impl Blas {
         }
         let handle = BlasHandle(self.clone(), raw);
         // SAFETY: the handle is new, and the stream outlives it.
-        let readied = unsafe {
+        let configured = unsafe {
             STATUSES.check(&mut [
                 ("cublasSetStream", &mut || (self.set_stream)(raw, stream.0)),
                 ("cublasSetMathMode", &mut || (self.set_math_mode)(raw, FULL_PRECISION)),
             ])
         };
-        Ok(readied?.map(|()| handle))
+        Ok(configured?.map(|()| handle))
     }
 }
 
 impl BlasHandle {
     /// Queues `c = a * b`.
-    pub fn multiply(&mut self, product: Product, [a, b, c]: [Address; 3]) -> Result<Answer<()>> {
-        let (BlasHandle(blas, handle), Product { ty, batch, m, k, n }) = (&*self, product);
+    pub fn multiply(
+        &mut self,
+        product: GemmShape,
+        [a, b, c]: [Address; 3],
+    ) -> Result<OrDeclined<()>> {
+        let (BlasHandle(blas, handle), GemmShape { ty, batch, m, k, n }) = (&*self, product);
         let (data, compute) = match ty {
             Type::F32 => (0, COMPUTE_32F),
             Type::F64 => (1, COMPUTE_64F),
@@ -133,7 +140,8 @@ impl BlasHandle {
             Type::BF16 => (14, COMPUTE_32F),
             _ => return Ok(Err(format!("cuBLAS has no {ty}"))),
         };
-        // A real factor is the first part of a complex one. The library wants those aligned as a whole.
+        // A real scaling factor is the first half of a complex one, which cuBLAS wants aligned as a
+        // whole.
         #[repr(C, align(16))]
         struct Factor<T>([T; 2]);
         let (single, double, zero) =
@@ -146,9 +154,10 @@ impl BlasHandle {
         let (zero, plain) = (zero.0.as_ptr().cast(), NOT_TRANSPOSED);
         let size = |rows: c_int, columns: c_int| c_longlong::from(rows) * c_longlong::from(columns);
 
-        // Read by columns, each matrix is its transpose, and those multiply in the other order.
-        // SAFETY: the handle is live and borrowed by this call alone, the factors are read before it
-        // returns, and the caller's memory holds matrices of these extents.
+        // Read in column-major order, each matrix is its transpose, so the operands are exchanged.
+        //
+        // SAFETY: the handle is live and borrowed by this call alone, the factors are read before
+        // it returns, and the caller's memory holds matrices of these extents.
         #[rustfmt::skip]
         let status = unsafe {
             match batch {

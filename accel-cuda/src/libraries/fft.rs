@@ -1,4 +1,4 @@
-//! The calls into cuFFT.
+//! Bindings to cuFFT, for batches of complex-to-complex transforms of contiguous arrays.
 
 use std::ffi::{c_int, c_longlong};
 use std::path::{Path, PathBuf};
@@ -7,12 +7,12 @@ use std::ptr::null_mut;
 use accel_ir::Type;
 use accel_ir::error::Result;
 
-use super::Meaning::{Declined, Fault, Full};
-use super::{Answer, Search, Statuses};
+use super::StatusKind::{Declined, Fault, OutOfMemory};
+use super::{OrDeclined, Search, Statuses};
 use crate::driver::{Address, Handle};
 use crate::loader::{load, symbol};
 
-/// Its own major version is one less than CUDA's.
+/// cuFFT's major version is one less than CUDA's.
 const NAMES: [&str; 2] = if cfg!(windows) {
     ["cufft64_12.dll", "cufft64_11.dll"]
 } else {
@@ -21,9 +21,9 @@ const NAMES: [&str; 2] = if cfg!(windows) {
 
 const STATUSES: Statuses = Statuses(&[
     (1, "CUFFT_INVALID_PLAN", Fault),
-    (2, "CUFFT_ALLOC_FAILED", Full),
+    (2, "CUFFT_ALLOC_FAILED", OutOfMemory),
     (4, "CUFFT_INVALID_VALUE", Fault),
-    (5, "CUFFT_INTERNAL_ERROR", Full),
+    (5, "CUFFT_INTERNAL_ERROR", OutOfMemory),
     (6, "CUFFT_EXEC_FAILED", Fault),
     (7, "CUFFT_SETUP_FAILED", Fault),
     (8, "CUFFT_INVALID_SIZE", Declined),
@@ -71,18 +71,18 @@ pub(crate) struct Transform {
     pub extents: Vec<c_longlong>,
 }
 
-/// A transform that is ready for one stream. It must be dropped in its context.
+/// A cuFFT plan that is bound to one stream. It must be dropped while its context is current.
 #[derive(Debug)]
 pub(crate) struct FftPlan {
     library: Fft,
     handle: c_int,
     execute: Execute,
-    /// The memory that each run needs beside its arrays.
+    /// The size of the work area that each run needs.
     pub work_bytes: usize,
 }
 
 impl Fft {
-    /// Finds it, unless that is turned off.
+    /// Finds cuFFT, or returns `None` if the user has turned libraries off.
     pub fn find(search: &Search) -> Result<Option<Fft>> {
         search.find("cuFFT", NAMES, Fft::open)
     }
@@ -105,7 +105,11 @@ impl Fft {
         }
     }
 
-    pub(crate) fn plan(&self, transform: &Transform, stream: Handle) -> Result<Answer<FftPlan>> {
+    pub(crate) fn plan(
+        &self,
+        transform: &Transform,
+        stream: Handle,
+    ) -> Result<OrDeclined<FftPlan>> {
         let (kind, execute) = match transform.ty {
             Type::C32 => (SINGLE, self.single),
             Type::C64 => (DOUBLE, self.double),
@@ -123,7 +127,7 @@ impl Fft {
         // SAFETY: the handle is new, the rank is the length of `extents`, null asks for the dense
         // layout, and the stream outlives the plan.
         #[rustfmt::skip]
-        let readied = unsafe {
+        let configured = unsafe {
             STATUSES.check(&mut [
                 // The work area comes from our pool, so that it counts against the limit.
                 ("cufftSetAutoAllocation", &mut || (self.set_auto_allocation)(handle, 0)),
@@ -136,7 +140,7 @@ impl Fft {
                 ("cufftSetStream", &mut || (self.set_stream)(handle, stream.0)),
             ])
         };
-        Ok(readied?.map(|()| plan))
+        Ok(configured?.map(|()| plan))
     }
 }
 
@@ -148,7 +152,7 @@ impl FftPlan {
         to: Address,
         work: Option<Address>,
         is_inverse: bool,
-    ) -> Result<Answer<()>> {
+    ) -> Result<OrDeclined<()>> {
         let (FftPlan { library, handle, execute, .. }, sign) =
             (&*self, if is_inverse { 1 } else { -1 });
         // SAFETY: the plan is live and borrowed by this call alone, and the caller's memory holds its

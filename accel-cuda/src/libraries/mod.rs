@@ -1,7 +1,7 @@
-//! cuBLAS and cuFFT, which are found at run time if they are there.
+//! Finds and calls cuBLAS and cuFFT, which are optional and loaded at run time.
 //!
-//! As with the [driver](crate::driver), the caller sees to it that a context is current, and that each
-//! address is of live memory of the right length.
+//! As with the [driver](crate::driver), the caller must ensure that a context is current, and that
+//! each address points to live memory of the right length.
 
 #[allow(unsafe_code)]
 mod blas;
@@ -14,11 +14,11 @@ use std::path::Path;
 use accel_ir::error::{ErrorKind, Result, error};
 use accel_runtime::settings::Libraries;
 pub use blas::Blas;
-pub(crate) use blas::{BlasHandle, Product};
+pub(crate) use blas::{BlasHandle, GemmShape};
 pub use fft::Fft;
 pub(crate) use fft::{FftPlan, Transform};
 
-use crate::search::{self, Wanted};
+use crate::search::{self, LibrarySpec};
 
 /// Where to look for the libraries.
 #[derive(Debug, Clone, Default)]
@@ -33,7 +33,8 @@ impl Search {
     /// Looks nowhere.
     pub const OFF: Search = Search { places: Libraries::Off, newest_major: 0 };
 
-    /// Finds a library, whose `names` are those for CUDA 13 and 12. Gives `None` if that is unwanted.
+    /// Finds a library, given its `names` for CUDA 13 and 12. Returns `None` if libraries are
+    /// turned off.
     fn find<T>(
         &self,
         title: &str,
@@ -50,8 +51,8 @@ impl Search {
             Libraries::Off => return Ok(None),
         };
         let (is_old, wheel) = (self.newest_major <= 12, title.to_lowercase());
-        let wanted = Wanted { title, names: &names[is_old.into()..], wheel: &wheel };
-        search::find(wanted, chosen, open).map(Some).map_err(|tried| {
+        let spec = LibrarySpec { title, names: &names[is_old.into()..], wheel: &wheel };
+        search::find(spec, chosen, open).map(Some).map_err(|tried| {
             let message = format!(
                 "no usable {title}. Tried:{tried}\nTo mend this, install the CUDA toolkit, or run `pip \
                  install nvidia-{wheel}{}` in an active virtual environment, or set ACCEL_LIBRARIES to \
@@ -63,37 +64,39 @@ impl Search {
     }
 }
 
-/// What a library has made, or why it cannot do this work here, so that the fallback must.
-pub(crate) type Answer<T> = std::result::Result<T, String>;
+/// A library's result, or its reason for declining the work, in which case the fallback must run.
+pub(crate) type OrDeclined<T> = std::result::Result<T, String>;
 
 /// What a status other than success means.
 #[derive(Debug, Clone, Copy)]
-enum Meaning {
-    /// Memory is short. The libraries also report that as a failure to start, or as an internal one.
-    Full,
-    /// It has no code for these arguments or this card, or lacks what it needs to make some.
+enum StatusKind {
+    /// Memory is short. The libraries also report this as a failure to initialise, or as an
+    /// internal error.
+    OutOfMemory,
+    /// The library has no code for these arguments or this GPU, or lacks what it needs to generate
+    /// that code.
     Declined,
     Fault,
 }
 
 /// The statuses of one library, each with its name.
-struct Statuses(&'static [(c_int, &'static str, Meaning)]);
+struct Statuses(&'static [(c_int, &'static str, StatusKind)]);
 
 impl Statuses {
-    /// Makes each of some named calls in turn, until one does not succeed.
-    fn check(&self, calls: &mut [(&str, &mut dyn FnMut() -> c_int)]) -> Result<Answer<()>> {
+    /// Makes the named calls in order, and stops at the first that fails.
+    fn check(&self, calls: &mut [(&str, &mut dyn FnMut() -> c_int)]) -> Result<OrDeclined<()>> {
         let mut statuses = calls.iter_mut().map(|(function, call)| (*function, call()));
         let Some((function, status)) = statuses.find(|(_, status)| *status != 0) else {
             return Ok(Ok(()));
         };
         let known = self.0.iter().find(|(number, ..)| *number == status);
         let (_, name, meaning) =
-            known.copied().unwrap_or((status, "an unknown status", Meaning::Fault));
+            known.copied().unwrap_or((status, "an unknown status", StatusKind::Fault));
         let what = format!("{function} failed with {name} ({status})");
         match meaning {
-            Meaning::Full => Err(error(ErrorKind::OutOfMemory, what)),
-            Meaning::Declined => Ok(Err(what)),
-            Meaning::Fault => Err(error(ErrorKind::Device, what)),
+            StatusKind::OutOfMemory => Err(error(ErrorKind::OutOfMemory, what)),
+            StatusKind::Declined => Ok(Err(what)),
+            StatusKind::Fault => Err(error(ErrorKind::Device, what)),
         }
     }
 }

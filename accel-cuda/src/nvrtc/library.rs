@@ -1,4 +1,5 @@
-//! The calls into NVRTC. cudarc's bindings cannot be given a path, so these are our own.
+//! Bindings to NVRTC. We declare our own, because cudarc's cannot load the library from a chosen
+//! path.
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
@@ -18,14 +19,14 @@ const SUCCESS: Status = 0;
 const OUT_OF_MEMORY: Status = 1;
 const BUILTIN_OPERATION_FAILURE: Status = 7;
 
-/// The pair of functions that fetch one product of a compilation.
+/// The pair of functions that fetch one output of a compilation.
 #[derive(Debug, Clone, Copy)]
-struct Product {
+struct Output {
     size: unsafe extern "C" fn(Program, *mut usize) -> Status,
     copy: unsafe extern "C" fn(Program, *mut c_char) -> Status,
 }
 
-/// An NVRTC that has been loaded. It is never unloaded, since it leaves destructors with the threads
+/// A loaded NVRTC. It is never unloaded, since it registers thread-local destructors on the threads
 /// that used it.
 #[derive(Debug)]
 pub(super) struct Library {
@@ -35,9 +36,9 @@ pub(super) struct Library {
     create: Create,
     compile: unsafe extern "C" fn(Program, c_int, Texts) -> Status,
     destroy: unsafe extern "C" fn(*mut Program) -> Status,
-    log: Product,
-    cubin: Product,
-    ptx: Product,
+    log: Output,
+    cubin: Output,
+    ptx: Output,
 }
 
 impl Library {
@@ -72,16 +73,16 @@ impl Library {
             create: symbol!("nvrtcCreateProgram"),
             compile: symbol!("nvrtcCompileProgram"),
             destroy: symbol!("nvrtcDestroyProgram"),
-            log: Product {
+            log: Output {
                 size: symbol!("nvrtcGetProgramLogSize"),
                 copy: symbol!("nvrtcGetProgramLog"),
             },
-            cubin: Product { size: symbol!("nvrtcGetCUBINSize"), copy: symbol!("nvrtcGetCUBIN") },
-            ptx: Product { size: symbol!("nvrtcGetPTXSize"), copy: symbol!("nvrtcGetPTX") },
+            cubin: Output { size: symbol!("nvrtcGetCUBINSize"), copy: symbol!("nvrtcGetCUBIN") },
+            ptx: Output { size: symbol!("nvrtcGetPTXSize"), copy: symbol!("nvrtcGetPTX") },
         })
     }
 
-    /// A cubin, or PTX with its final zero.
+    /// Compiles `source` to a cubin, or to PTX with its terminating zero.
     pub fn compile(&self, source: &str, options: &[String], wants_ptx: bool) -> Result<Vec<u8>> {
         let c_string = |text: &str| CString::new(text).map_err(internal);
         let source = c_string(source)?;
@@ -109,7 +110,7 @@ impl Library {
     }
 }
 
-impl Product {
+impl Output {
     /// # Safety
     /// `program` must be live.
     unsafe fn fetch(self, program: Program) -> Result<Vec<u8>, Status> {

@@ -1,4 +1,4 @@
-//! Finds NVRTC at run time, and compiles with it. It needs no GPU.
+//! Finds NVRTC at run time, and compiles CUDA C with it. Neither step needs a GPU.
 
 #[allow(unsafe_code)]
 mod library;
@@ -34,8 +34,9 @@ pub struct Nvrtc {
     identity: String,
 }
 
-/// Stands in the launch bounds of a kernel that asks for several blocks on each multiprocessor.
-const BOUNDS_REGISTERS: &str = ", RESIDENT(";
+/// Text that occurs in the launch bounds of a kernel that asks for several resident blocks on each
+/// multiprocessor.
+const OCCUPANCY_MARKER: &str = ", RESIDENT(";
 
 /// The oldest version that has all that the kernels use.
 const OLDEST_VERSION: (u32, u32) = (12, 0);
@@ -138,10 +139,11 @@ impl Compiler for Nvrtc {
             let options = Vec::from_iter(self.options.iter().cloned().chain(more));
             self.library.compile(source, &options, self.gives_ptx)
         };
-        if !source.contains(BOUNDS_REGISTERS) {
+        if !source.contains(OCCUPANCY_MARKER) {
             return compile(&[]);
         }
-        // Asking for several blocks on a multiprocessor takes registers away, which is not worth a spill.
+        // Asking for several resident blocks limits each thread's registers. If that causes a
+        // spill, compile again without the request.
         compile(&["--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"])
             .or_else(|_| compile(&["--define-macro=ANY_OCCUPANCY"]))
     }

@@ -1,4 +1,7 @@
-//! A context, with its compute stream and its memory pool.
+//! Owns a CUDA context, with its compute stream, its memory pool and its events.
+//!
+//! The context is current only during accel's own calls, so other CUDA code on the same thread is
+//! not disturbed. After a fatal fault, every later call returns that fault.
 
 use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock, Weak};
@@ -8,9 +11,9 @@ use accel_runtime::array::{Place, Residents, Spares};
 use accel_runtime::settings::Topic;
 use parking_lot::Mutex;
 
-use super::mailbox::Mailbox;
-use super::signal::SpareWords;
-use super::transfer::Lanes;
+use super::result_slots::ResultSlots;
+use super::signal::SignalPool;
+use super::transfer::CopyStreams;
 use super::{Adopted, Counters, Options};
 use crate::driver::{Driver, Handle};
 
@@ -21,7 +24,8 @@ const FATAL: [u32; 14] = [214, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718,
 
 const SPARE_EVENTS: usize = 64;
 
-/// A context of one device. Whatever lives in the context holds this, so it is the last to go.
+/// A context of one device. Every object in the context holds a reference to this, so it is dropped
+/// last.
 #[derive(Debug)]
 pub(super) struct Context {
     pub driver: Arc<dyn Driver>,
@@ -31,17 +35,19 @@ pub(super) struct Context {
     /// Every kernel runs here, and all memory is freed here. Null only while the context is being
     /// made.
     pub stream: Handle,
-    /// Without one, each allocation goes to the driver, and each release waits for the stream.
+    /// The stream-ordered memory pool. On a device without pools, each allocation goes to the
+    /// driver, and each free waits for the stream.
     pub pool: Option<Handle>,
-    /// The most bytes that it may hold.
+    /// The most bytes of device memory that the context may hold.
     pub limit: u64,
     pub counters: Mutex<Counters>,
     pub residents: Residents,
-    /// The `Gpu` owns these, since they hold the context.
+    /// The `Gpu` owns the spares. They refer to the context, so a strong reference here would be a
+    /// cycle.
     pub spares: Weak<Spares>,
-    pub lanes: Lanes,
-    pub mailbox: Mailbox,
-    pub spare_words: SpareWords,
+    pub copy_streams: CopyStreams,
+    pub result_slots: ResultSlots,
+    pub signal_pool: SignalPool,
     /// Events without timing that are not in use.
     events: Mutex<Vec<Handle>>,
     /// The devices that were offered direct access to the pool.
@@ -93,9 +99,9 @@ impl Context {
             counters: Mutex::default(),
             residents: Residents::default(),
             spares,
-            lanes: Lanes::default(),
-            mailbox: Mailbox::default(),
-            spare_words: SpareWords::default(),
+            copy_streams: CopyStreams::default(),
+            result_slots: ResultSlots::default(),
+            signal_pool: SignalPool::default(),
             events: Mutex::default(),
             peers: Mutex::new(vec![ordinal]),
             fault: OnceLock::new(),
@@ -103,7 +109,8 @@ impl Context {
         };
         context.stream = context.within(|driver| driver.create_stream())?;
         if device.is_integrated {
-            // The host's copies of arrays lie in the same memory, so they get the other half.
+            // On an integrated GPU the host's copies of arrays use the same memory, so leave them
+            // half.
             let free = context.within(|driver| driver.free_memory())?;
             context.limit = options.memory_limit.unwrap_or(free / 2).min(free);
         }
@@ -132,13 +139,13 @@ impl Context {
         }
     }
 
-    /// Makes some calls in this context.
+    /// Runs `calls` with this context current.
     pub fn within<T>(&self, calls: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
         let _entered = self.enter()?;
         self.watch(calls(&*self.driver))
     }
 
-    /// Passes an outcome on, and remembers a fatal fault.
+    /// Returns `outcome` unchanged, but remembers a fatal fault for later calls.
     pub fn watch<T>(&self, outcome: Result<T>) -> Result<T> {
         outcome.inspect_err(|error| {
             if error.driver_code().is_some_and(|code| FATAL.contains(&code)) {
@@ -172,9 +179,9 @@ impl Context {
         Ok(())
     }
 
-    /// Runs a destructor's driver calls in this context. Their errors have nowhere to go: the device
-    /// has faulted, which the next call reports, or the process is exiting. Giving up on the push
-    /// would leak, so that is tried twice.
+    /// Runs a destructor's driver calls in this context, and ignores their errors: either the
+    /// device has faulted, which the next call reports, or the process is exiting. Pushing the
+    /// context is tried twice, since giving up would leak the object.
     pub fn finalize(&self, calls: impl FnOnce(&dyn Driver) -> Result<()>) {
         let entered = self.push().or_else(|_| self.push());
         let _ = self.watch(entered.and_then(|_entered| calls(&*self.driver)));
@@ -191,9 +198,9 @@ impl Drop for Context {
         for event in std::mem::take(self.events.get_mut()) {
             self.finalize(|driver| driver.destroy_event(event));
         }
-        self.lanes.close(self);
-        self.mailbox.close(self);
-        self.spare_words.close(self);
+        self.copy_streams.close(self);
+        self.result_slots.close(self);
+        self.signal_pool.close(self);
         // A pool belongs to the device, and would outlive the context.
         if let Some(pool) = self.pool {
             self.finalize(|driver| driver.destroy_pool(pool));
@@ -207,7 +214,7 @@ impl Drop for Context {
     }
 }
 
-/// A point in the compute stream.
+/// A CUDA event, which marks a point in a stream.
 #[derive(Debug)]
 pub(super) struct Event {
     pub context: Arc<Context>,
@@ -216,12 +223,12 @@ pub(super) struct Event {
 }
 
 impl Event {
-    /// The point after all that is queued. The context must be current.
+    /// Records an event after all work on the compute stream. The context must be current.
     pub fn now(context: &Arc<Context>, is_timed: bool) -> Result<Event> {
         Event::on(context, context.stream, is_timed)
     }
 
-    /// The same in any stream of the context.
+    /// Records an event on any stream of the context.
     pub fn on(context: &Arc<Context>, stream: Handle, is_timed: bool) -> Result<Event> {
         let spare = if is_timed { None } else { context.events.lock().pop() };
         let handle = context.watch(spare.map_or_else(
@@ -239,7 +246,8 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // A stream that follows an event waits for the record that it had then, so it can be reused.
+        // A stream that waits for an event waits for the recording at the time of that call, so the
+        // event can be reused at once.
         let mut spare = self.context.events.lock();
         if !self.is_timed && spare.len() < SPARE_EVENTS {
             return spare.push(self.handle);

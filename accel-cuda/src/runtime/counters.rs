@@ -1,4 +1,4 @@
-//! What a context has done so far.
+//! Counts what a context has done: its launches, allocations and transfers.
 
 use accel_runtime::array::Place;
 use accel_runtime::exec::{Count, Tally};
@@ -21,11 +21,12 @@ use accel_runtime::exec::{Count, Tally};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// Kernels started by the host, alone or in a graph. Rounds of a loop on the device are not.
+    /// Kernels started by the host, alone or in a graph. Those of a loop that the device
+    /// runs by itself are not counted.
     pub launches: u64,
     /// Graphs started, for a prepared function or for a loop.
     pub graph_launches: u64,
-    /// Rounds of loops that the device ran by itself.
+    /// Iterations of loops that the device ran by itself.
     pub device_rounds: u64,
     /// Modules linked into the context.
     pub modules_loaded: u64,
@@ -33,7 +34,7 @@ pub struct Counters {
     pub modules_unloaded: u64,
     /// Blocks of device memory allocated.
     pub allocations: u64,
-    /// The bytes of those that are not freed. This is what the memory limit bounds.
+    /// The bytes that are allocated and not yet freed. This is what the memory limit bounds.
     pub bytes_in_use: u64,
     /// The most that `bytes_in_use` has been.
     pub peak_bytes_in_use: u64,
@@ -47,7 +48,7 @@ pub struct Counters {
     pub bytes_copied: u64,
     /// Bytes copied straight from other contexts. `Cuda::bytes_from` tells them apart.
     pub bytes_from_peers: u64,
-    /// Launches that each did a part of a pass: a device's share, or a chunk.
+    /// Launches that each did a part of a pass: one device's shard, or a chunk.
     pub parts: u64,
     /// Bytes that calls have read from the files of `open_npy`.
     pub bytes_from_files: u64,
@@ -60,7 +61,7 @@ pub struct Counters {
     pub(super) by_peer: Vec<(Place, u64)>,
 }
 
-/// The counters of a device that has only a tally.
+/// The counters of a back end that keeps only the executor's tally, as the CPU does.
 pub fn tallied(tally: &Tally) -> Counters {
     Counters::default().with(tally)
 }

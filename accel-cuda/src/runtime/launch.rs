@@ -1,4 +1,7 @@
-//! Works out a launch's grid and arguments, and queues it.
+//! Computes the grid and the arguments of a launch, and queues it.
+//!
+//! Each [`Argument`] of the kernel's signature becomes one 64-bit word. The context must be
+//! current.
 
 use accel_ir::error::{ErrorKind, Result, error};
 use accel_ir::inverse;
@@ -34,7 +37,7 @@ pub(super) fn launch(
         return Err(error(ErrorKind::Limit, what));
     }
 
-    let (slots, part) = ((grid.trees * grid.slots) as usize, grid.slot_bytes);
+    let (slots, slot_bytes) = ((grid.trees * grid.slots) as usize, grid.slot_bytes);
     let reserve = |queue: &mut Queue, scratch: &Scratch, bytes: usize| match bytes {
         0 => Ok(Word::Plain(0)),
         _ => Ok(queue.scratch(scratch.reserve(context, bytes)?)),
@@ -43,12 +46,14 @@ pub(super) fn launch(
     let word = |argument: &Argument| {
         Ok(Word::Plain(match *argument {
             Argument::Column(k) => match &launch.bindings[k] {
-                // Every thread would fetch it over the bus.
+                // The buffer is in host memory, so without a copy every thread would read it over
+                // the bus.
                 Binding::Buffer { buffer, .. } if buffer.is_on_host && k < kernel.reads.len() => {
                     return Ok(queue.address(&transfer::copy(buffer, buffer.bytes)?));
                 }
                 Binding::Buffer { buffer, origin: 0 } => return Ok(queue.address(buffer)),
-                // Element 0 lies before the buffer. The kernel never touches it.
+                // The buffer holds a window of the array, so element 0 lies before it. The kernel
+                // accesses only the window.
                 Binding::Buffer { buffer, origin } => {
                     let bytes = types().nth(k).map_or(0, |ty| ty.bytes() as u64);
                     queue.is_opaque = true;
@@ -62,7 +67,7 @@ pub(super) fn launch(
             },
             Argument::Size(size) => launch.sizes[size] as u64,
             Argument::Inverse(size, ty) => inverse(launch.sizes[size], ty),
-            Argument::Alarm => context.mailbox.alarm(context)?,
+            Argument::FailureFlag => context.result_slots.failure_flag(context)?,
             Argument::Signal => launch.signal.unwrap_or(0),
             Argument::Failure => launch.failure.map_or(0, |(record, _)| record.address),
             Argument::FirstCheck => launch.failure.map_or(0, |(_, first)| first),
@@ -76,20 +81,21 @@ pub(super) fn launch(
             Argument::Slots => grid.slots,
             Argument::Trees => grid.trees,
             Argument::Axis(axis, k) => grid.axes[axis][k],
-            Argument::FrameBlocks => grid.frame_blocks,
+            Argument::BorderBlocks => grid.border_blocks,
             Argument::Bins => bins,
             Argument::Control => return Ok(Word::Control),
-            Argument::EndsRound => return Ok(Word::EndsRound),
+            Argument::EndsIteration => return Ok(Word::EndsIteration),
             Argument::Test => return Ok(Word::Test),
-            Argument::Partials => return reserve(queue, &gpu.partials, slots * part),
+            Argument::Partials => return reserve(queue, &gpu.partials, slots * slot_bytes),
             Argument::Arrivals => return reserve(queue, &gpu.zeros, 4 * slots),
             Argument::Locks => {
                 return reserve(queue, &gpu.zeros, 4 * bins.min(tuning.locks) as usize);
             }
-            Argument::Links => match resume {
-                None => return reserve(queue, &gpu.links, grid.link_bytes() as usize),
+            Argument::LookbackState => match resume {
+                None => return reserve(queue, &gpu.lookback_state, grid.lookback_bytes() as usize),
                 Some(Resume { state, .. }) => {
-                    // Tickets start anew, in the epoch of the nodes that are there.
+                    // Resetting the counter restarts the tickets in the first epoch, which is that
+                    // of the nodes that earlier chunks published.
                     context.driver.zero(context.stream, state.address, 8)?;
                     return Ok(queue.address(state));
                 }

@@ -1,4 +1,7 @@
-//! Hands products and transforms to cuBLAS and cuFFT, on the compute stream.
+//! Runs matrix products with cuBLAS and Fourier transforms with cuFFT, on the compute stream.
+//!
+//! If a library is missing or declines the call, the process gets one warning, and the executor
+//! runs the operation's fallback instead.
 
 use std::sync::{Arc, Once, OnceLock};
 
@@ -13,12 +16,12 @@ use parking_lot::Mutex;
 use super::context::Context;
 use super::queue::Label;
 use super::{Allocation, Gpu};
-use crate::libraries::{Answer, Blas, BlasHandle, Fft, FftPlan, Product, Search, Transform};
+use crate::libraries::{Blas, BlasHandle, Fft, FftPlan, GemmShape, OrDeclined, Search, Transform};
 
-/// So many plans of transforms are kept. Each holds tables on the device.
+/// The number of cuFFT plans that are cached. Each holds tables in device memory.
 const KEPT_PLANS: usize = 16;
 
-/// What a context has of the libraries. Each part is made when it is first needed.
+/// The library state of a context. Each part is created when it is first needed.
 #[derive(Debug)]
 pub(super) struct Libraries {
     search: Search,
@@ -39,7 +42,7 @@ impl<T> Drop for Owned<T> {
             let _object = object.get_mut().take();
             driver.synchronize(context.stream)
         });
-        // Without its context it can only be left.
+        // If the context could not be made current, the object can only be leaked.
         std::mem::forget(object.get_mut().take());
     }
 }
@@ -56,7 +59,7 @@ impl Libraries {
         }
     }
 
-    /// Frees all that they hold on the device.
+    /// Frees all device memory that the libraries hold.
     pub fn clear(&self) {
         let _handle = self.handle.lock().take();
         let _plans = std::mem::replace(&mut *self.plans.lock(), Lru::new(KEPT_PLANS));
@@ -71,8 +74,8 @@ fn or_warn<T>(found: Result<Option<T>>, function: &str, warning: &Once) -> Optio
     })
 }
 
-/// What a library has made, or `None` after one warning for the process.
-fn or_warn_of<T>(answer: Answer<T>, function: &str, warning: &Once) -> Option<T> {
+/// The library's result, or `None` if it declined, after one warning for the process.
+fn or_warn_declined<T>(answer: OrDeclined<T>, function: &str, warning: &Once) -> Option<T> {
     let say = |why: &String| warn(format_args!("{function} will be slow, since {why}"));
     answer.inspect_err(|why| warning.call_once(|| say(why))).ok()
 }
@@ -98,7 +101,7 @@ fn multiply(gpu: &Gpu, site: Site, a: &RawArray, b: &RawArray) -> Result<Option<
     let ([batch @ .., m, k], &[.., n]) = (&a.shape[..], &b.shape[..]) else { return Ok(None) };
     let extents = [batch.iter().product(), *m, *k, n].map(i32::try_from);
     let [Ok(count), Ok(rows), Ok(inner), Ok(columns)] = extents else { return Ok(None) };
-    let product = Product { ty, batch: count, m: rows, k: inner, n: columns };
+    let product = GemmShape { ty, batch: count, m: rows, k: inner, n: columns };
     let find = || or_warn(Blas::find(&libraries.search), "matmul", &WARNING);
     let Some(blas) = libraries.blas.get_or_init(find) else { return Ok(None) };
 
@@ -107,14 +110,14 @@ fn multiply(gpu: &Gpu, site: Site, a: &RawArray, b: &RawArray) -> Result<Option<
     let mut held = libraries.handle.lock();
     if held.is_none() {
         let handle = context.making_room(|| blas.handle(context.stream))?;
-        *held = Some(Owned(context.clone(), or_warn_of(handle, "matmul", &WARNING).into()));
+        *held = Some(Owned(context.clone(), or_warn_declined(handle, "matmul", &WARNING).into()));
     }
     let Some(handle) = held.as_mut().and_then(|owned| owned.1.get_mut().as_mut()) else {
         return Ok(None);
     };
     queue(gpu, "cublasGemmEx", site, [a, b], &shape, |to| {
         let addresses = [operands[0].address, operands[1].address, to.address];
-        Ok(or_warn_of(handle.multiply(product, addresses)?, "matmul", &WARNING).is_some())
+        Ok(or_warn_declined(handle.multiply(product, addresses)?, "matmul", &WARNING).is_some())
     })
 }
 
@@ -146,7 +149,8 @@ fn transform(
         Some(plan) => plan,
         None => {
             let plan = context.making_room(|| fft.plan(&transform, context.stream))?;
-            let plan = Arc::new(Owned(context.clone(), or_warn_of(plan, "fft", &WARNING).into()));
+            let plan =
+                Arc::new(Owned(context.clone(), or_warn_declined(plan, "fft", &WARNING).into()));
             let _evicted = libraries.plans.lock().insert(transform, plan.clone());
             plan
         }
@@ -156,12 +160,13 @@ fn transform(
     let work = (plan.work_bytes > 0).then(|| gpu.allocate(plan.work_bytes)).transpose()?;
     queue(gpu, "cufftExec", site, [xs], &xs.shape, |to| {
         let work = work.as_ref().map(|work| work.address);
-        Ok(or_warn_of(plan.run(from.address, to.address, work, is_inverse)?, "fft", &WARNING)
+        Ok(or_warn_declined(plan.run(from.address, to.address, work, is_inverse)?, "fft", &WARNING)
             .is_some())
     })
 }
 
-/// Has `call` write a new array with the type of `args`, unless it declines.
+/// Allocates a result with the element type of `args`, and has `call` write it. Returns `None` if
+/// `call` declines.
 fn queue<const N: usize>(
     gpu: &Gpu,
     name: &str,

@@ -1,4 +1,7 @@
-//! Device memory, from the context's stream-ordered pool and within its limit.
+//! Allocates device memory from the context's stream-ordered pool, within the context's limit.
+//!
+//! When memory is short, an allocation trims the pool and evicts arrays to the host before it
+//! fails.
 
 use std::sync::{Arc, Weak};
 
@@ -9,31 +12,32 @@ use accel_runtime::settings::Topic;
 use parking_lot::Mutex;
 
 use super::context::Context;
-use super::mailbox::SLOT_BYTES;
+use super::result_slots::SLOT_BYTES;
 use super::{Owner, transfer};
 use crate::driver::{Address, Handle};
 
-/// A handle to a block of memory. Work that is not queued yet holds handles of its own, so that the
-/// executor can count its own references as if all work had been queued at once.
+/// A handle to an allocation. Launches that are held back keep their own handles, so the executor
+/// can count its references as if every launch had been queued at once.
 #[derive(Debug, Clone)]
-pub struct Allocation(Arc<Block>);
+pub struct Allocation(Arc<DeviceMemory>);
 
-/// Dropping it frees it after the work that is already on the compute stream.
+/// An allocation, which is freed after the work that is on the compute stream when it is dropped.
 #[derive(Debug)]
-pub struct Block {
+pub struct DeviceMemory {
     pub(super) context: Arc<Context>,
     pub(super) address: Address,
     pub(super) bytes: usize,
-    /// Whether it is a slot of the mailbox.
+    /// Whether it is one of the result slots in host memory.
     pub(super) is_on_host: bool,
-    /// If it belongs to other code, what keeps it alive. It is then never written, evicted or counted.
+    /// For memory that belongs to other code, the object that keeps it alive. Such memory is never
+    /// written, evicted or counted.
     owner: Option<Owner>,
 }
 
 impl std::ops::Deref for Allocation {
-    type Target = Block;
+    type Target = DeviceMemory;
 
-    fn deref(&self) -> &Block {
+    fn deref(&self) -> &DeviceMemory {
         &self.0
     }
 }
@@ -60,7 +64,7 @@ fn take(context: &Context, stream: Handle, bytes: usize) -> Result<Address> {
     outcome
 }
 
-/// As [`take`], making room if need be.
+/// Like [`take`], but trims the pool and evicts arrays if memory is short.
 fn obtain(context: &Context, stream: Handle, bytes: usize) -> Result<Address> {
     let mut is_trimmed = false;
     loop {
@@ -73,7 +77,7 @@ fn obtain(context: &Context, stream: Handle, bytes: usize) -> Result<Address> {
         if bytes as u64 > context.limit {
             return Err(exhausted(context, bytes, &full));
         } else if excess == 0 && !is_trimmed {
-            // The pool may be holding blocks that are free but of no use here.
+            // The pool may be holding free blocks that do not fit this request.
             context.trim()?;
             is_trimmed = true;
             continue;
@@ -94,8 +98,8 @@ fn obtain(context: &Context, stream: Handle, bytes: usize) -> Result<Address> {
 
 // The driver and the libraries take memory of their own, from outside the pool.
 impl Context {
-    /// Makes a call. If memory is short, empties the pool and tries again. This suits a call within a
-    /// transfer, which must not evict since it may be part of an eviction.
+    /// Runs `call`, and if memory is short, trims the pool and tries once more. This never evicts,
+    /// so it is safe within a transfer, which may itself be part of an eviction.
     pub(super) fn after_trimming<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
         match call() {
             Err(full) if full.kind() == ErrorKind::OutOfMemory => self.trim().and_then(|()| call()),
@@ -103,7 +107,8 @@ impl Context {
         }
     }
 
-    /// Makes a call that may need an unknown amount of memory, and evicts until it has that.
+    /// Runs a `call` that needs an unknown amount of memory, and evicts arrays until it succeeds or
+    /// none are left.
     pub(super) fn making_room<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
         let (mut outcome, mut bytes) = (self.after_trimming(&mut call), 1);
         while outcome.as_ref().is_err_and(|why| why.kind() == ErrorKind::OutOfMemory) {
@@ -132,7 +137,7 @@ impl Allocation {
         Allocation::for_stream(context, context.stream, bytes)
     }
 
-    /// Memory that only `stream` may use until that has been waited for.
+    /// Allocates memory that only `stream` may use until that stream has been synchronised.
     pub(super) fn for_stream(
         context: &Arc<Context>,
         stream: Handle,
@@ -141,19 +146,30 @@ impl Allocation {
         // An atomic update of a narrow element touches the whole word that it lies in.
         let bytes = bytes.next_multiple_of(4);
         let address = context.watch(obtain(context, stream, bytes))?;
-        let block =
-            Block { context: context.clone(), address, bytes, is_on_host: false, owner: None };
+        let block = DeviceMemory {
+            context: context.clone(),
+            address,
+            bytes,
+            is_on_host: false,
+            owner: None,
+        };
         block.log("allocated", bytes);
         Ok(Allocation(Arc::new(block)))
     }
 
-    /// A slot of the mailbox, if one is free.
+    /// Allocates a result slot in host memory, or device memory if no slot is free.
     pub(super) fn for_result(context: &Arc<Context>, bytes: usize) -> Result<Allocation> {
-        let Some(address) = context.watch(context.mailbox.take(context))? else {
+        let Some(address) = context.watch(context.result_slots.take(context))? else {
             return Allocation::new(context, bytes);
         };
         let (context, bytes) = (context.clone(), SLOT_BYTES);
-        Ok(Allocation(Arc::new(Block { context, address, bytes, is_on_host: true, owner: None })))
+        Ok(Allocation(Arc::new(DeviceMemory {
+            context,
+            address,
+            bytes,
+            is_on_host: true,
+            owner: None,
+        })))
     }
 
     pub(super) fn foreign(
@@ -163,7 +179,7 @@ impl Allocation {
         owner: Owner,
     ) -> Allocation {
         let (context, owner) = (context.clone(), Some(owner));
-        Allocation(Arc::new(Block { context, address, bytes, is_on_host: false, owner }))
+        Allocation(Arc::new(DeviceMemory { context, address, bytes, is_on_host: false, owner }))
     }
 
     pub(super) fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Allocation> {
@@ -173,7 +189,7 @@ impl Allocation {
     }
 }
 
-impl Block {
+impl DeviceMemory {
     pub(super) fn log(&self, verb: &str, bytes: usize) {
         let line = std::fmt::from_fn(|f| {
             write!(f, "{verb} {} at {:#x}", text::bytes(bytes as u128), self.address)
@@ -215,14 +231,15 @@ impl Buffer for Allocation {
     }
 }
 
-impl Drop for Block {
+impl Drop for DeviceMemory {
     fn drop(&mut self) {
         let context = &self.context;
         if self.is_on_host {
-            return context.mailbox.give_back(self.address);
+            return context.result_slots.give_back(self.address);
         }
         if let Some(_owner) = self.owner.take() {
-            // Its owner may free it without regard to our stream.
+            // The owner may free the memory without regard to our stream, so wait for our work
+            // first.
             return context.finalize(|driver| driver.synchronize(context.stream));
         }
         if context.pool.is_some() {
@@ -236,7 +253,8 @@ impl Drop for Block {
     }
 }
 
-/// Scratch is replaced after this many launches, long before the epoch that a scan keeps there wraps.
+/// Scratch memory is replaced after this many launches, long before the epoch of a scan's look-back
+/// state wraps.
 const SCRATCH_USES: u32 = 1 << 30;
 
 /// Memory that every launch of a context may use while it runs. It starts as zeros.
@@ -244,7 +262,8 @@ const SCRATCH_USES: u32 = 1 << 30;
 pub(super) struct Scratch(Mutex<Option<(Allocation, u32)>>);
 
 impl Scratch {
-    /// At least `bytes` of it, for the caller to hold until its launch is queued.
+    /// Returns at least `bytes` of scratch memory, which the caller holds until its launch is
+    /// queued.
     pub fn reserve(&self, context: &Arc<Context>, bytes: usize) -> Result<Allocation> {
         let mut held = self.0.lock();
         match &mut *held {
@@ -260,13 +279,13 @@ impl Scratch {
         }
     }
 
-    /// Lets go of it, until it is next needed.
+    /// Releases the memory until it is next needed.
     pub fn clear(&self) {
         let _held = self.0.lock().take();
     }
 
-    /// Counts launches that did not reserve it one by one.
-    pub fn wear(&self, launches: u32) {
+    /// Counts the launches of a graph loop, which use the memory without each reserving it.
+    pub fn add_uses(&self, launches: u32) {
         if let Some((_, uses)) = &mut *self.0.lock() {
             *uses = uses.saturating_add(launches);
         }

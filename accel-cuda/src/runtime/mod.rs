@@ -1,17 +1,17 @@
-//! A GPU as a [`Device`]: its context, its memory and its modules.
+//! Implements the executor's [`Device`] trait for one GPU: its context, its memory and its modules.
 //!
-//! All kernels go on one stream, so memory that is freed, or scratch that is shared, needs no events.
+//! All kernels go on one stream, so freeing memory and sharing scratch memory need no events.
 
 mod context;
 mod counters;
+mod graph_loop;
 mod launch;
 mod library;
-mod mailbox;
 mod memory;
 mod module;
 mod profile;
 mod queue;
-mod repeat;
+mod result_slots;
 mod sharing;
 mod signal;
 mod sort;
@@ -51,8 +51,8 @@ use crate::strategy::{Tuning, Variant};
 
 /// How many modules stay loaded for programs that may come again. A prepared function holds its own.
 const LOADED_MODULES: usize = 256;
-/// Likewise for the kernels of sorts, which belong to no function.
-const LOADED_SORTERS: usize = 32;
+/// How many sets of sort kernels stay loaded. No prepared function holds these.
+const LOADED_SORTS: usize = 32;
 
 /// How to open a [`Gpu`].
 #[derive(Debug, Clone, Copy, Default)]
@@ -63,9 +63,9 @@ pub struct Options {
     pub has_own_context: bool,
     /// The most bytes to hold on it.
     pub memory_limit: Option<u64>,
-    /// What waits for it.
+    /// Which operations wait for the device before they return.
     pub synchrony: Synchrony,
-    /// The sizes that its kernels are built around.
+    /// The tuning parameters of its kernels.
     pub tuning: Tuning,
     /// What to print.
     pub log: Log,
@@ -81,12 +81,13 @@ pub struct Gpu {
     cache: Arc<Cache>,
     tuning: Tuning,
     modules: Mutex<Lru<Key, ModuleSlot>>,
-    sorters: Mutex<Lru<Vec<Type>, sort::Sorter>>,
+    sort_kernels: Mutex<Lru<Vec<Type>, sort::SortModules>>,
+    /// The partial results of reductions.
     partials: Scratch,
-    /// Holds zeros between launches.
+    /// Arrival counters and locks, which are zero between launches.
     zeros: Scratch,
-    /// Only scans use this, since they tell what is new from what an earlier one left.
-    links: Scratch,
+    /// Only look-back uses this, because it tells new values from stale ones by their epoch.
+    lookback_state: Scratch,
     /// A failure record that no call is using.
     record: Mutex<Option<Allocation>>,
     spares: Arc<Spares>,
@@ -97,7 +98,7 @@ pub struct Gpu {
     pub turns: RwLock<()>,
 }
 
-/// A pass that is compiled and linked.
+/// A kernel variant that is compiled and loaded.
 #[derive(Debug)]
 pub struct Executable {
     module: Arc<Module>,
@@ -113,11 +114,11 @@ impl Gpu {
         cache: Arc<Cache>,
         options: Options,
     ) -> Result<Gpu> {
-        Gpu::beside(driver, compiler, cache, options, None, Search::OFF)
+        Gpu::open(driver, compiler, cache, options, None, Search::OFF)
     }
 
     /// Opens a context, or works in one that was `adopted`.
-    pub fn beside(
+    pub fn open(
         driver: Arc<dyn Driver>,
         compiler: Arc<dyn Compiler>,
         cache: Arc<Cache>,
@@ -134,9 +135,9 @@ impl Gpu {
             tuning: options.tuning,
             modules: Mutex::new(Lru::new(LOADED_MODULES)),
             partials: Scratch::default(),
-            sorters: Mutex::new(Lru::new(LOADED_SORTERS)),
+            sort_kernels: Mutex::new(Lru::new(LOADED_SORTS)),
             zeros: Scratch::default(),
-            links: Scratch::default(),
+            lookback_state: Scratch::default(),
             record: Mutex::default(),
             libraries: library::Libraries::new(libraries),
             profiler: Profiler::default(),
@@ -150,27 +151,27 @@ impl Gpu {
         self.context.options.ordinal
     }
 
-    /// Names its memory.
+    /// Identifies this GPU's memory.
     pub fn place(&self) -> Place {
         self.context.place
     }
 
-    /// Memory with any contents. `bytes` is not zero, and the context is current.
+    /// Allocates uninitialised memory. `bytes` must not be zero, and the context must be current.
     pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
         Allocation::new(&self.context, bytes)
     }
 
-    /// Memory that holds a copy of `bytes`. The context is current.
+    /// Allocates memory and copies `bytes` into it. The context must be current.
     pub fn upload(&self, bytes: &[u8], is_pinned: bool) -> Result<Allocation> {
         self.context.watch(transfer::upload(&self.context, bytes, is_pinned))
     }
 
-    /// Where its kernels are kept.
+    /// The cache of its compiled kernels.
     pub fn cache(&self) -> &Cache {
         &self.cache
     }
 
-    /// What it has done.
+    /// A snapshot of its counters.
     pub fn counters(&self) -> Counters {
         self.context.counters.lock().clone().with(&self.tally)
     }
@@ -181,12 +182,12 @@ impl Gpu {
         by_peer.iter().find(|(place, _)| *place == peer.place()).map_or(0, |(_, bytes)| *bytes)
     }
 
-    /// Runs `job`, and times each kernel that is launched meanwhile.
-    pub fn profile<T>(&self, job: impl FnOnce() -> T) -> Result<(T, Profile)> {
-        self.profiler.take(job)
+    /// Runs `action`, and times each kernel that is launched meanwhile.
+    pub fn profile<T>(&self, action: impl FnOnce() -> T) -> Result<(T, Profile)> {
+        self.profiler.take(action)
     }
 
-    /// Page-locks the host's copy of a column for as long as that lives.
+    /// Page-locks the host's copy of a column for as long as that copy lives.
     pub fn pin(&self, column: &Column) -> Result<()> {
         column.pin(|memory| transfer::pin(&self.context, memory))
     }
@@ -195,7 +196,7 @@ impl Gpu {
     pub fn trim(&self) -> Result<()> {
         self.spares.clear();
         self.libraries.clear();
-        [&self.partials, &self.zeros, &self.links].into_iter().for_each(Scratch::clear);
+        [&self.partials, &self.zeros, &self.lookback_state].into_iter().for_each(Scratch::clear);
         drop(self.record.lock().take());
         self.context.within(|_| self.context.trim())
     }
@@ -271,7 +272,7 @@ impl Device for Gpu {
     }
 
     fn bring(&self, column: &Column) -> Result<Arc<Allocation>> {
-        // An error in fetching may be the peer's, so it does not mark this context.
+        // The error of a peer copy may be the peer's, so it must not mark this context as faulted.
         let fetch = |peer: &Allocation| transfer::fetch(&self.context, peer, column.bytes());
         column.buffer(self.place(), fetch, |bytes, is_pinned| self.upload(bytes, is_pinned))
     }
@@ -290,7 +291,7 @@ impl Device for Gpu {
 
     fn copy(&self, queue: &mut Queue, source: &Allocation, bytes: usize) -> Result<Allocation> {
         self.context.watch(match queue.mode {
-            Mode::Round => repeat::copy(self, queue, source, bytes),
+            Mode::Record => graph_loop::copy(self, queue, source, bytes),
             _ => queue.release(&self.context).and_then(|()| transfer::copy(source, bytes)),
         })
     }
@@ -304,14 +305,14 @@ impl Device for Gpu {
     }
 
     fn choose_variant(&self, launch: &Launch<'_, Allocation>) -> Variant {
-        let (is_round, geometry) =
+        let (is_aligned_position, geometry) =
             (|position: u64| position.is_multiple_of(WINDOW_ALIGNMENT), &launch.geometry);
         let is_aligned = |binding: &Binding<Allocation>| match binding {
-            Binding::Buffer { origin, .. } => is_round(*origin),
+            Binding::Buffer { origin, .. } => is_aligned_position(*origin),
             Binding::Value(_) | Binding::Empty => true,
         };
-        let aligned = is_round(geometry.outer.start)
-            && is_round(geometry.inner.start)
+        let aligned = is_aligned_position(geometry.outer.start)
+            && is_aligned_position(geometry.inner.start)
             && launch.bindings.iter().all(is_aligned);
         self.tuning.choose_variant(launch.kernel, launch.sizes, aligned)
     }
@@ -335,7 +336,7 @@ impl Device for Gpu {
     }
 
     fn compile_sort(&self, types: &[Type]) -> Result<()> {
-        sort::sorter(self, &types.to_vec()).map(drop)
+        sort::sort_modules(self, &types.to_vec()).map(drop)
     }
 
     fn launch(
@@ -429,7 +430,7 @@ impl Records<Allocation> for Gpu {
     fn read_record(&self, record: &Allocation) -> Result<[i64; FAILURE_WORDS]> {
         let mut words = [[0; 8]; FAILURE_WORDS];
         self.context.synchronize()?;
-        if self.context.mailbox.is_alarmed() {
+        if self.context.result_slots.has_failure() {
             record.download(0, words.as_flattened_mut(), false)?;
         }
         Ok(words.map(i64::from_ne_bytes))
@@ -450,14 +451,14 @@ impl Loops<Gpu> for Gpu {
         if self.is_observed() || !self.has_loops() {
             return Ok(None);
         }
-        Ok(Some((Queue::new(Mode::Round), self.allocate(repeat::CONTROL_BYTES)?)))
+        Ok(Some((Queue::new(Mode::Record), self.allocate(graph_loop::CONTROL_BYTES)?)))
     }
 
     fn alias(&self, buffer: &Allocation) -> Allocation {
         buffer.clone()
     }
 
-    fn repeat(&self, round: Queue, plan: &Repetition<'_, Allocation>) -> Result<Advance> {
-        self.context.watch(repeat::repeat(self, &round, plan))
+    fn repeat(&self, iteration: Queue, plan: &Repetition<'_, Allocation>) -> Result<Advance> {
+        self.context.watch(graph_loop::repeat(self, &iteration, plan))
     }
 }

@@ -1,4 +1,4 @@
-//! A compiled kernel, linked into one context.
+//! Owns a compiled kernel that is loaded into one context.
 
 use std::sync::Arc;
 
@@ -8,7 +8,8 @@ use accel_runtime::settings::Topic;
 use super::context::Context;
 use crate::driver::Handle;
 
-/// A loaded module with its one kernel. Dropping it unloads it, in its context, after its last launch.
+/// A loaded module with its one kernel. Dropping it waits for the compute stream, and then unloads
+/// it.
 #[derive(Debug)]
 pub(super) struct Module {
     context: Arc<Context>,

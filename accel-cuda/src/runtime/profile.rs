@@ -1,4 +1,6 @@
-//! Times each launch with a pair of events.
+//! Profiles kernels by recording a pair of timed events around each launch.
+//!
+//! Several profiles of one context may be taken at once, and each sees every launch.
 
 use std::fmt;
 use std::panic::Location;
@@ -75,7 +77,8 @@ impl fmt::Display for Profile {
 #[derive(Debug, Default)]
 pub(super) struct Session {
     profile: Profile,
-    /// Each with the position of its kernel.
+    /// The start and end events that have not been read yet, each pair with the position of its
+    /// kernel in the profile.
     outstanding: Vec<(usize, Arc<[Event; 2]>)>,
 }
 
@@ -108,7 +111,7 @@ impl Session {
 #[derive(Debug, Default)]
 pub(super) struct Profiler {
     sessions: Mutex<Vec<Weak<Mutex<Session>>>>,
-    /// Their number, which every launch asks for.
+    /// The number of sessions, which every launch reads without taking the lock.
     count: AtomicUsize,
 }
 
@@ -117,13 +120,13 @@ impl Profiler {
         self.count.load(Ordering::Relaxed) > 0
     }
 
-    pub fn take<T>(&self, job: impl FnOnce() -> T) -> Result<(T, Profile)> {
+    pub fn take<T>(&self, action: impl FnOnce() -> T) -> Result<(T, Profile)> {
         let session = Arc::<Mutex<Session>>::default();
         let mut sessions = self.sessions.lock();
         sessions.push(Arc::downgrade(&session));
         self.count.store(sessions.len(), Ordering::Relaxed);
         drop(sessions);
-        let value = job();
+        let value = action();
         let mut taken = std::mem::take(&mut *session.lock());
         drop(session);
         self.forget_finished(&mut self.sessions.lock());
@@ -135,8 +138,8 @@ impl Profiler {
         self.count.store(sessions.len(), Ordering::Relaxed);
     }
 
-    /// As [`time`](Self::time), for code that may launch kernels of ours or decline. Any that other
-    /// threads launch meanwhile count towards its time.
+    /// Like [`time`](Self::time), for foreign code that may launch accel's kernels or decline the
+    /// call. Kernels that other threads launch meanwhile count towards its time.
     pub fn around<'a, T>(
         &self,
         context: &Arc<Context>,

@@ -1,4 +1,9 @@
-//! Takes the launches of one call: passes each on, or holds them back for a graph.
+//! Receives the launches of one call, and either submits each at once or holds them back to build a
+//! CUDA graph.
+//!
+//! A launch that is held back keeps its module and its buffers alive. When a plan makes the same
+//! sequence of launches twice in a row, the sequence becomes a graph, which later calls update and
+//! replay.
 
 use std::sync::Arc;
 
@@ -9,38 +14,41 @@ use parking_lot::Mutex;
 use super::context::Context;
 use super::module::Module;
 use super::{Allocation, Gpu};
-use crate::driver::{Graph, Node, Word, Work};
+use crate::driver::{Graph, KernelLaunch, Node, Word};
 
-/// A graph starts sooner than this many launches.
+/// From this many launches on, a graph starts sooner than the separate launches.
 const WORTH_A_GRAPH: usize = 4;
-/// A batch frees nothing until it is flushed, so it ends once it refers to this many bytes. Launches
-/// that move more take long enough to hide their own cost.
+/// A batch frees nothing until it is flushed, so it ends once it refers to this many bytes.
+/// Launches that move more than this run long enough to hide their launch overhead.
 const BATCH_BYTES: u64 = 16 << 20;
-/// Nor may it hold more than this share of the memory limit.
+/// A batch also ends once it holds more than the memory limit divided by this.
 const BATCH_SHARE: u64 = 64;
 const BATCH_LAUNCHES: usize = 1024;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Mode {
+    /// Each launch is submitted at once.
     #[default]
     Direct,
+    /// Launches are held back until the batch is flushed or full.
     Batch,
-    /// Nothing is passed on.
-    Round,
+    /// Launches are only recorded, as one iteration of a graph loop.
+    Record,
 }
 
 /// The launches of a call that are not queued yet, with all that they need.
 #[derive(Debug, Default)]
 pub struct Queue {
     pub(super) mode: Mode,
-    pub(super) work: Vec<Work>,
-    /// Whether some launch finds addresses in memory, where they cannot be changed.
+    pub(super) work: Vec<KernelLaunch>,
+    /// Whether some launch has an address that a graph loop could not find and exchange: one that
+    /// is offset, or passed in device memory.
     pub(super) is_opaque: bool,
     modules: Vec<Arc<Module>>,
     buffers: Vec<Allocation>,
     held_bytes: u64,
-    /// Why launches that were held back never started. No step can be tried again after that.
-    loss: Option<Error>,
+    /// The error that kept held-back launches from starting. No step can be retried after it.
+    launch_error: Option<Error>,
 }
 
 /// What a launch is, for logs and profiles.
@@ -63,7 +71,8 @@ impl Queue {
         Word::Address(buffer.address)
     }
 
-    /// The same for memory that the context keeps anyway.
+    /// Like [`address`](Self::address) for scratch memory, which does not count towards the size of
+    /// a batch.
     pub(super) fn scratch(&mut self, buffer: Allocation) -> Word {
         Word::Address(self.buffers.push_mut(buffer).address)
     }
@@ -78,7 +87,7 @@ impl Queue {
     ) -> Result<()> {
         let (context, name) = (&gpu.context, &module.name);
         context.say(Topic::Launch, format_args!("{name} on {blocks} blocks of {threads}"));
-        let work = Work { function: module.function, blocks, threads, arguments };
+        let work = KernelLaunch { function: module.function, blocks, threads, arguments };
         if self.mode == Mode::Direct {
             let outcome = gpu.profiler.time(context, name, label, || launch(context, &work));
             self.buffers.clear();
@@ -91,14 +100,15 @@ impl Queue {
         if self.mode == Mode::Batch && is_full { self.release(context) } else { Ok(()) }
     }
 
-    /// Passes on what a batch holds, and from now on each launch as it comes.
+    /// Submits the launches that are held back, and switches to submitting each later launch at
+    /// once.
     pub(super) fn release(&mut self, context: &Context) -> Result<()> {
         let held = std::mem::take(self);
-        let outcome = match held.loss {
-            Some(loss) => Err(loss),
+        let outcome = match held.launch_error {
+            Some(launch_error) => Err(launch_error),
             None => held.work.iter().try_for_each(|work| launch(context, work)),
         };
-        outcome.inspect_err(|error| self.loss = Some(error.clone()))
+        outcome.inspect_err(|error| self.launch_error = Some(error.clone()))
     }
 
     /// Ends a batch.
@@ -108,8 +118,9 @@ impl Queue {
         let Some(mut kept) = is_long.then(|| replay.0.try_lock()).flatten() else {
             return self.release(context);
         };
-        let function = |work: &Work| work.function;
-        let is_same = |old: &[Work]| old.iter().map(function).eq(self.work.iter().map(function));
+        let function = |work: &KernelLaunch| work.function;
+        let is_same =
+            |old: &[KernelLaunch]| old.iter().map(function).eq(self.work.iter().map(function));
         let earlier = kept.take().filter(|old| is_same(&old.work));
         let graph = match earlier {
             Some(Replayed { graph: Some(graph), work, .. }) => {
@@ -139,21 +150,21 @@ impl Queue {
     }
 }
 
-fn launch(context: &Context, work: &Work) -> Result<()> {
+fn launch(context: &Context, work: &KernelLaunch) -> Result<()> {
     // A kernel with `Local`s needs memory for the stacks of its threads.
     context.making_room(|| context.driver.launch(context.stream, work))?;
     context.counters.lock().launches += 1;
     if context.options.synchrony == Synchrony::Launches { context.synchronize() } else { Ok(()) }
 }
 
-/// The last batch of a plan.
+/// The last batch of a plan, kept so that the next call can replay it as a graph.
 #[derive(Debug, Default)]
 pub struct Replay(Mutex<Option<Replayed>>);
 
 #[derive(Debug)]
 struct Replayed {
     graph: Option<OwnedGraph>,
-    work: Vec<Work>,
+    work: Vec<KernelLaunch>,
     _modules: Vec<Arc<Module>>,
 }
 

@@ -1,4 +1,5 @@
-//! Shares a context, its memory and its order of work with other CUDA code.
+//! Interoperation with other CUDA code: shares a context and device memory, and orders work between
+//! streams.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use super::context::Event;
 use super::{Allocation, Gpu, transfer};
 use crate::driver::{Address, Handle};
 
-/// Keeps something of the user's alive.
+/// Keeps a context or an allocation of the user's alive.
 pub type Owner = Arc<dyn Any + Send + Sync>;
 
 /// A context that other code made, and will destroy.
@@ -21,7 +22,7 @@ pub type Owner = Arc<dyn Any + Send + Sync>;
 pub struct Adopted {
     /// The context.
     pub handle: Handle,
-    /// Keeps it alive.
+    /// Keeps the context alive.
     pub owner: Owner,
 }
 
@@ -32,7 +33,7 @@ impl PartialEq for Adopted {
 }
 
 impl Allocation {
-    /// Where it starts.
+    /// The device address of the first byte.
     pub fn address(&self) -> Address {
         self.address
     }
@@ -56,10 +57,11 @@ impl Gpu {
         })
     }
 
-    /// Device memory that holds a column which has elements. It is not evicted while it is held.
+    /// The device memory of a non-empty column. It is not evicted while the result is held.
     pub fn lend(&self, column: &Column) -> Result<Arc<Allocation>> {
         let buffer = self.bring(column)?;
-        // The mailbox could not tell when other code has finished with a slot.
+        // Other code gets a copy of a result slot, since we could not tell when the slot is free
+        // again.
         if buffer.is_on_host {
             transfer::copy(&buffer, column.bytes()).map(Arc::new)
         } else {
@@ -67,7 +69,7 @@ impl Gpu {
         }
     }
 
-    /// A column of `len` elements, which is not zero, over memory of other code's.
+    /// Wraps memory that other code owns as a column of `len` elements. `len` must not be zero.
     pub fn wrap(&self, address: Address, ty: Type, len: usize, owner: Owner) -> Result<Column> {
         let bytes = len * ty.bytes();
         let is_known = |address: Option<Address>| match address {
@@ -79,7 +81,7 @@ impl Gpu {
             return Err(error(ErrorKind::Device, what));
         }
         let mut buffer = Allocation::foreign(&self.context, address, bytes, owner);
-        // Kernels load whole vectors.
+        // Kernels load aligned vectors, so misaligned memory is copied.
         if !address.is_multiple_of(VECTOR_BYTES as u64) {
             buffer = self.context.within(|_| transfer::copy(&buffer, bytes))?;
         }

@@ -1,7 +1,7 @@
-//! The words of page-locked memory by which a cancelled call stops the loops of its kernels.
+//! Cancellation signals: flags in page-locked memory that the sequential loops of kernels poll.
 //!
-//! Raising one is a plain store, so it needs no call of the driver, which the very kernel that must
-//! stop could hold up.
+//! Raising a signal is a plain store. It must not need a driver call, since the very kernel that
+//! has to stop could block that call.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,11 +13,12 @@ use parking_lot::Mutex;
 use super::context::Context;
 use crate::driver::Pinned;
 
-/// The words of a context that are not in use. Freeing one would wait for the whole device.
+/// The flags of a context that are not in use. They are pooled because freeing one would wait for
+/// the whole device.
 #[derive(Debug, Default)]
-pub(super) struct SpareWords(Mutex<Vec<Pinned>>);
+pub(super) struct SignalPool(Mutex<Vec<Pinned>>);
 
-impl SpareWords {
+impl SignalPool {
     pub fn close(&self, context: &Context) {
         for word in std::mem::take(&mut *self.0.lock()) {
             context.finalize(|driver| driver.free_pinned(word));
@@ -37,7 +38,7 @@ pub(super) struct PinnedSignal {
 impl PinnedSignal {
     /// The context must be current.
     pub fn new(context: &Arc<Context>) -> Result<PinnedSignal> {
-        let spare = context.spare_words.0.lock().pop();
+        let spare = context.signal_pool.0.lock().pop();
         let mut word = spare.map_or_else(|| context.driver.allocate_pinned(8), Ok)?;
         word.set_word(0, 0);
         let (context, address) = (context.clone(), word.address());
@@ -61,11 +62,12 @@ impl Signal for PinnedSignal {
 
 impl Drop for PinnedSignal {
     fn drop(&mut self) {
-        // The call has ended early, and nothing could stop its kernels once the word is reused.
+        // The call ended early, so its kernels may still be running. Stop them now, since nothing
+        // could once the flag is reused.
         if *self.has_readers.get_mut() {
             self.raise();
             self.context.finalize(|driver| driver.synchronize(self.context.stream));
         }
-        self.context.spare_words.0.lock().extend(self.word.get_mut().take());
+        self.context.signal_pool.0.lock().extend(self.word.get_mut().take());
     }
 }

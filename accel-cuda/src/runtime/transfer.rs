@@ -1,8 +1,8 @@
-//! Moves bytes to a device, from it and between two.
+//! Copies bytes from the host to a device, back to the host, and between devices.
 //!
-//! Each transfer has a stream to itself, so it overlaps with kernels and with other threads'
-//! transfers. It follows the compute stream by an event if it reads the device, and is over when its
-//! function returns. All these need the context to be current.
+//! Each transfer borrows a copy stream, so it overlaps with kernels and with other threads'
+//! transfers. A transfer that reads the device first waits for the compute stream through an event.
+//! Each is complete when its function returns. The context must be current.
 
 use std::sync::Arc;
 
@@ -16,15 +16,16 @@ use super::Allocation;
 use super::context::{Context, Event};
 use crate::driver::{Address, Handle, Pinned};
 
-/// So many threads can fill the bus from pageable memory.
-const COPIERS: usize = 8;
-/// Staging is worth starting threads for this many chunks.
+/// This many staging threads saturate the bus from pageable memory.
+const MAX_STAGING_THREADS: usize = 8;
+/// Staging is worth starting threads for a transfer of at least this many chunks.
 const WORTH_STAGING: usize = 4;
-/// Idle lanes of one kind beyond this many are closed.
-const KEPT_LANES: usize = 2 * COPIERS;
-/// A download of this many bytes takes less time than ordering another stream.
+/// Idle copy streams of one direction beyond this many are destroyed.
+const MAX_IDLE_STREAMS: usize = 2 * MAX_STAGING_THREADS;
+/// A download of up to this many bytes uses the compute stream, which is quicker than ordering a
+/// copy stream after it.
 const SHORT_BYTES: usize = 4096;
-/// The driver copies less than this as fast from pageable memory.
+/// Below this size, the driver copies pageable memory as fast as pinned memory.
 const WORTH_PINNING: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy)]
@@ -34,14 +35,14 @@ enum Direction {
     Across,
 }
 
-/// A stream for transfers.
+/// A stream for transfers, with its page-locked staging buffer.
 #[derive(Debug)]
-struct Lane {
+struct CopyStream {
     stream: Handle,
     staging: Option<Pinned>,
 }
 
-impl Lane {
+impl CopyStream {
     fn staging(&mut self, context: &Context, len: usize) -> Result<&mut [u8]> {
         let buffer = match self.staging.take() {
             Some(buffer) => buffer,
@@ -58,71 +59,74 @@ impl Lane {
     }
 }
 
-/// The idle lanes of a context, by direction.
+/// The idle copy streams of a context, by direction.
 #[derive(Debug, Default)]
-pub(super) struct Lanes {
-    idle: [Mutex<Vec<Lane>>; 3],
-    /// Transfers that shared the bus would all end late and together, and leave it idle in the other
-    /// direction meanwhile. So those that can fill it take turns.
-    turns: [FairMutex<()>; 3],
+pub(super) struct CopyStreams {
+    idle: [Mutex<Vec<CopyStream>>; 3],
+    /// One lock for each direction, held by a transfer that can saturate the bus. Concurrent
+    /// transfers would all finish late and together, and leave the other direction idle meanwhile.
+    bus_locks: [FairMutex<()>; 3],
 }
 
-impl Lanes {
+impl CopyStreams {
     pub fn close(&self, context: &Context) {
-        let lanes = self.idle.iter().flat_map(|idle| std::mem::take(&mut *idle.lock()));
-        lanes.for_each(|lane| lane.close(context));
+        let copy_streams = self.idle.iter().flat_map(|idle| std::mem::take(&mut *idle.lock()));
+        copy_streams.for_each(|copy_stream| copy_stream.close(context));
     }
 }
 
-fn is_plain(context: &Context) -> bool {
+fn is_synchronous(context: &Context) -> bool {
     context.options.synchrony >= Synchrony::Copies
 }
 
-/// Lends `job` a lane, which is the compute stream if copies are synchronous.
-fn on_lane<T>(
+/// Lends `action` a copy stream, or the compute stream if copies are synchronous.
+fn with_copy_stream<T>(
     context: &Context,
     direction: Direction,
-    job: impl FnOnce(&mut Lane) -> Result<T>,
+    action: impl FnOnce(&mut CopyStream) -> Result<T>,
 ) -> Result<T> {
-    if is_plain(context) {
-        return job(&mut Lane { stream: context.stream, staging: None });
+    if is_synchronous(context) {
+        return action(&mut CopyStream { stream: context.stream, staging: None });
     }
-    let idle = &context.lanes.idle[direction as usize];
+    let idle = &context.copy_streams.idle[direction as usize];
     let found = idle.lock().pop();
-    let mut lane = match found {
-        Some(lane) => lane,
-        None => Lane {
+    let mut copy_stream = match found {
+        Some(copy_stream) => copy_stream,
+        None => CopyStream {
             stream: context.after_trimming(|| context.driver.create_stream())?,
             staging: None,
         },
     };
-    let outcome = job(&mut lane);
+    let outcome = action(&mut copy_stream);
     let mut idle = idle.lock();
-    if idle.len() < KEPT_LANES {
-        idle.push(lane);
+    if idle.len() < MAX_IDLE_STREAMS {
+        idle.push(copy_stream);
     } else {
         drop(idle);
-        lane.close(context);
+        copy_stream.close(context);
     }
     outcome
 }
 
 /// How many threads should stage a transfer of pageable memory, if any.
-fn copiers(context: &Context, direction: Direction, bytes: usize) -> Option<usize> {
+fn staging_threads(context: &Context, direction: Direction, bytes: usize) -> Option<usize> {
     let chunks = bytes / context.options.tuning.staging_bytes;
-    // A download tends to fault its memory in, so one chunk of it pays for a thread.
+    // A download tends to page-fault its destination, so even one chunk is worth a thread.
     let threads = if matches!(direction, Direction::Down) { chunks + 1 } else { chunks / 2 };
-    (chunks >= WORTH_STAGING && !is_plain(context)).then_some(threads.min(COPIERS))
+    (chunks >= WORTH_STAGING && !is_synchronous(context))
+        .then_some(threads.min(MAX_STAGING_THREADS))
 }
 
-/// Memory that any stream may use.
-fn allocate(context: &Arc<Context>, lane: &Lane, bytes: usize) -> Result<Allocation> {
-    let to = Allocation::for_stream(context, lane.stream, bytes)?;
-    context.driver.synchronize(lane.stream).map(|()| to)
+/// Allocates on a copy stream and waits, so that any stream may use the memory.
+fn allocate(context: &Arc<Context>, copy_stream: &CopyStream, bytes: usize) -> Result<Allocation> {
+    let to = Allocation::for_stream(context, copy_stream.stream, bytes)?;
+    context.driver.synchronize(copy_stream.stream).map(|()| to)
 }
 
 pub(super) fn upload(context: &Arc<Context>, bytes: &[u8], is_pinned: bool) -> Result<Allocation> {
-    let to = on_lane(context, Direction::Up, |lane| allocate(context, lane, bytes.len()))?;
+    let to = with_copy_stream(context, Direction::Up, |copy_stream| {
+        allocate(context, copy_stream, bytes.len())
+    })?;
     upload_into(&to, 0, bytes, is_pinned).map(|()| to)
 }
 
@@ -130,16 +134,20 @@ fn upload_into(to: &Allocation, offset: usize, bytes: &[u8], is_pinned: bool) ->
     let (context, address) = (&to.context, to.address + offset as Address);
     let (driver, chunk) = (&context.driver, context.options.tuning.staging_bytes);
 
-    match copiers(context, Direction::Up, bytes.len()).filter(|_| !is_pinned) {
+    match staging_threads(context, Direction::Up, bytes.len()).filter(|_| !is_pinned) {
         None => {
-            let _turn = is_pinned.then(|| context.lanes.turns[Direction::Up as usize].lock());
-            on_lane(context, Direction::Up, |lane| driver.upload(lane.stream, address, bytes))
+            let _bus =
+                is_pinned.then(|| context.copy_streams.bus_locks[Direction::Up as usize].lock());
+            with_copy_stream(context, Direction::Up, |copy_stream| {
+                driver.upload(copy_stream.stream, address, bytes)
+            })
         }
         Some(threads) => {
             parallel::copying(bytes.chunks(chunk).enumerate(), threads, |(k, part)| {
                 let _entered = context.enter()?;
-                on_lane(context, Direction::Up, |lane| {
-                    let (stream, staged) = (lane.stream, lane.staging(context, part.len())?);
+                with_copy_stream(context, Direction::Up, |copy_stream| {
+                    let (stream, staged) =
+                        (copy_stream.stream, copy_stream.staging(context, part.len())?);
                     staged.copy_from_slice(part);
                     driver.upload(stream, address + (k * chunk) as u64, staged)
                 })
@@ -160,15 +168,18 @@ pub(super) fn download(
     let (context, len, address) = (&from.context, into.len(), from.address + offset as Address);
     let (driver, chunk) = (&context.driver, context.options.tuning.staging_bytes);
     if from.is_on_host {
-        context.mailbox.read(context, from.address, into)?;
+        context.result_slots.read(context, from.address, into)?;
     } else if len <= SHORT_BYTES {
         driver.download(context.stream, into, address)?;
-    } else if let Some(threads) = copiers(context, Direction::Down, len).filter(|_| !is_pinned) {
+    } else if let Some(threads) =
+        staging_threads(context, Direction::Down, len).filter(|_| !is_pinned)
+    {
         Event::now(context, false)?.wait()?;
         parallel::copying(into.chunks_mut(chunk).enumerate(), threads, |(k, part)| {
             let _entered = context.enter()?;
-            on_lane(context, Direction::Down, |lane| {
-                let (stream, staged) = (lane.stream, lane.staging(context, part.len())?);
+            with_copy_stream(context, Direction::Down, |copy_stream| {
+                let (stream, staged) =
+                    (copy_stream.stream, copy_stream.staging(context, part.len())?);
                 driver.download(stream, staged, address + (k * chunk) as u64)?;
                 part.copy_from_slice(staged);
                 Ok(())
@@ -176,10 +187,11 @@ pub(super) fn download(
         })?;
     } else {
         let written = Event::now(context, false)?;
-        let _turn = is_pinned.then(|| context.lanes.turns[Direction::Down as usize].lock());
-        on_lane(context, Direction::Down, |lane| {
-            driver.follow_event(lane.stream, written.handle)?;
-            driver.download(lane.stream, into, address)
+        let _bus =
+            is_pinned.then(|| context.copy_streams.bus_locks[Direction::Down as usize].lock());
+        with_copy_stream(context, Direction::Down, |copy_stream| {
+            driver.follow_event(copy_stream.stream, written.handle)?;
+            driver.download(copy_stream.stream, into, address)
         })?;
     }
     context.counters.lock().bytes_downloaded += len as u64;
@@ -188,42 +200,44 @@ pub(super) fn download(
 }
 
 /// Whether a copy from a buffer needs no help from the host, since one driver serves both ends.
-fn is_near(context: &Context, from: &Allocation) -> bool {
+fn can_copy_directly(context: &Context, from: &Allocation) -> bool {
     !from.is_on_host && context.driver.machine() == from.context.driver.machine()
 }
 
-/// Copies from another context, if that is near.
+/// Copies from another context, or returns `None` if no direct copy is possible.
 pub(super) fn fetch(
     context: &Arc<Context>,
     from: &Allocation,
     bytes: usize,
 ) -> Result<Option<Allocation>> {
-    if !is_near(context, from) {
+    if !can_copy_directly(context, from) {
         return Ok(None);
     }
-    let to = on_lane(context, Direction::Across, |lane| allocate(context, lane, bytes))?;
+    let to = with_copy_stream(context, Direction::Across, |copy_stream| {
+        allocate(context, copy_stream, bytes)
+    })?;
     fetch_into((&to, 0), (from, 0), bytes).map(|()| Some(to))
 }
 
-/// Copies between two buffers that are near, each with an offset. They may share their context.
+/// Copies directly between two buffers, each given with an offset. They may be in the same context.
 fn fetch_into(to: (&Allocation, usize), from: (&Allocation, usize), bytes: usize) -> Result<()> {
     let (context, there) = (&to.0.context, &from.0.context);
     let (driver, is_own) = (&context.driver, context.place == there.place);
     let [target, source] = [to, from].map(|(buffer, offset)| buffer.address + offset as Address);
     there.share_with(context.options.ordinal)?;
     let written = there.within(|_| Event::now(there, false))?;
-    on_lane(context, Direction::Across, |lane| {
-        driver.follow_event(lane.stream, written.handle)?;
+    with_copy_stream(context, Direction::Across, |copy_stream| {
+        driver.follow_event(copy_stream.stream, written.handle)?;
         match is_own {
-            true => driver.copy(lane.stream, target, source, bytes),
+            true => driver.copy(copy_stream.stream, target, source, bytes),
             false => driver.copy_across(
-                lane.stream,
+                copy_stream.stream,
                 (context.handle, target),
                 (there.handle, source),
                 bytes,
             ),
         }?;
-        context.watch(driver.synchronize(lane.stream))
+        context.watch(driver.synchronize(copy_stream.stream))
     })?;
     match is_own {
         true => context.counters.lock().bytes_copied += bytes as u64,
@@ -233,7 +247,8 @@ fn fetch_into(to: (&Allocation, usize), from: (&Allocation, usize), bytes: usize
     Ok(())
 }
 
-/// Memory for `len` elements of `size` bytes, with each stretch copied in by the shortest way.
+/// Allocates `len` elements of `size` bytes, and copies each of `stretches` in from its nearest
+/// source.
 pub(super) fn assemble(
     context: &Arc<Context>,
     size: usize,
@@ -241,18 +256,20 @@ pub(super) fn assemble(
     stretches: &[Stretch],
 ) -> Result<Allocation> {
     // This comes first, since it may evict a source.
-    let to = context
-        .watch(on_lane(context, Direction::Up, |lane| allocate(context, lane, len * size)))?;
+    let to = context.watch(with_copy_stream(context, Direction::Up, |copy_stream| {
+        allocate(context, copy_stream, len * size)
+    }))?;
     for Stretch { at, column, range } in stretches {
         let (offset, bytes) = (range.start * size, range.len() * size);
         let mut near = column.buffers::<Allocation>();
         near.retain(|from| {
-            is_near(context, from)
+            can_copy_directly(context, from)
                 && (from.context.place == context.place || column.on_host().is_none())
         });
         near.sort_by_key(|from| from.context.place != context.place);
         match (near.first(), column.on_host()) {
-            // An error in fetching may be the peer's, so it does not mark this context.
+            // The error of a peer copy may be the peer's, so it must not mark this context as
+            // faulted.
             (Some(from), _) => fetch_into((&to, at * size), (from, offset), bytes),
             (None, Some(host)) => context.watch(upload_into(
                 &to,
@@ -273,18 +290,18 @@ pub(super) fn assemble(
 pub(super) fn copy(from: &Allocation, bytes: usize) -> Result<Allocation> {
     let (context, to) = (&from.context, Allocation::new(&from.context, bytes)?);
     if from.is_on_host {
-        context.mailbox.lend(from.address);
+        context.result_slots.lend(from.address);
     }
     context.driver.copy(context.stream, to.address, from.address, bytes)?;
     context.counters.lock().bytes_copied += bytes as u64;
     to.log("copied", bytes);
-    if is_plain(context) {
+    if is_synchronous(context) {
         context.synchronize()?;
     }
     Ok(to)
 }
 
-/// The registration of some host memory, which must end before that is freed.
+/// The page-locking of some host memory, which must be dropped before that memory is freed.
 #[derive(Debug)]
 struct Registration {
     context: Arc<Context>,

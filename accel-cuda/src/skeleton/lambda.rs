@@ -1,4 +1,7 @@
-//! Prints the regions of a loop as lambdas, for the templates of the `.cuh` files to call.
+//! Prints the regions of a loop as C++ lambdas, for the templates in `cuh/` to call.
+//!
+//! Values cross that interface as structs with numbered fields. An `Element` is an operand of the
+//! loop's operator, and an `Item` is all that a point produces.
 
 use accel_codegen::c::Printer;
 use accel_ir::{Loop, Region, Type, Value};
@@ -6,7 +9,7 @@ use accel_ir::{Loop, Region, Type, Value};
 /// About how often a template inlines an operator.
 const OPERATOR_COPIES: usize = 8;
 
-/// Prints a struct with `first`, and then a numbered field for each of `values`.
+/// Prints a struct that has the fields `first`, and then a numbered field for each of `values`.
 pub(super) fn structure(printer: &mut Printer<'_>, name: &str, first: &[&str], values: &[Value]) {
     printer.text.open(format_args!("struct {name} {{"));
     first.iter().for_each(|field| printer.text.line(format_args!("{field};")));
@@ -16,7 +19,7 @@ pub(super) fn structure(printer: &mut Printer<'_>, name: &str, first: &[&str], v
     printer.text.close("};");
 }
 
-/// Names some values as the numbered fields of a struct.
+/// Binds `values` to the numbered fields of the struct `of`.
 pub(super) fn bind_fields(printer: &mut Printer<'_>, values: &[Value], of: &str) {
     for (k, &value) in values.iter().enumerate() {
         printer.bind(value, format!("{of}.field{k}"));
@@ -37,8 +40,8 @@ pub(super) fn lambda(
     printer.text.close("};");
 }
 
-/// Prints a lambda that gives what `region` yields as a struct.
-pub(super) fn giving(
+/// Prints a lambda that returns the yields of `region` as the struct `ty`.
+pub(super) fn returning(
     printer: &mut Printer<'_>,
     name: &str,
     params: &str,
@@ -51,32 +54,38 @@ pub(super) fn giving(
     });
 }
 
-/// Prints `Part`, which holds an element, and `combine`, each with `suffix` after its name.
+/// Prints the struct `Element` and the lambda `combine`, each with `suffix` after its name.
 pub(super) fn operator(printer: &mut Printer<'_>, operator: &Region, suffix: &str) {
-    let part = format!("Part{suffix}");
-    structure(printer, &part, &[], &operator.yields);
+    let element = format!("Element{suffix}");
+    structure(printer, &element, &[], &operator.yields);
     let (first, second) = operator.params.split_at(operator.yields.len());
     bind_fields(printer, first, "a");
     bind_fields(printer, second, "b");
-    let params = format!("const {part}& a, const {part}& b");
+    let params = format!("const {element}& a, const {element}& b");
     let limit = printer.dialect.inline_limit;
     printer.dialect.inline_limit = limit / OPERATOR_COPIES;
-    giving(printer, &format!("combine{suffix}"), &params, operator, &part);
+    returning(printer, &format!("combine{suffix}"), &params, operator, &element);
     printer.dialect.inline_limit = limit;
 }
 
-/// Prints `point` and `tile`, which each give a `Part`. Gives the width of a tile, and its lambda.
-pub(super) fn parts(printer: &mut Printer<'_>, nest: &Loop, index: Type) -> (usize, &'static str) {
+/// Prints the lambdas `point` and `tile`, which each return an `Element`. Returns the width of a
+/// tile and the name of the lambda that computes one.
+pub(super) fn elements(
+    printer: &mut Printer<'_>,
+    nest: &Loop,
+    index: Type,
+) -> (usize, &'static str) {
     printer.bind(nest.body.params[0], "at");
-    giving(printer, "point", &format!("{index} at"), &nest.body, "Part");
+    returning(printer, "point", &format!("{index} at"), &nest.body, "Element");
     let Some(tile) = &nest.tile else { return (1, "point") };
     printer.bind(tile.body.params[0], "first");
-    giving(printer, "tile", &format!("{index} first"), &tile.body, "Part");
+    returning(printer, "tile", &format!("{index} first"), &tile.body, "Element");
     (tile.width, "tile")
 }
 
-/// Prints `point`, which gives an `Item`, and `tile`, which fills an array of them. `fields` prints
-/// the initialisers of one from the yields of its point. Gives the width of a tile, and its lambda.
+/// Prints the lambdas `point`, which returns an `Item`, and `tile`, which fills an array of them.
+/// `fields` gives the initialisers of an item from the yields of its point. Returns the width of a
+/// tile and the name of the lambda that computes one.
 pub(super) fn items(
     printer: &mut Printer<'_>,
     nest: &Loop,

@@ -1,4 +1,8 @@
-//! A pass of independent points. Each thread takes one tile, and the last the tail point by point.
+//! Elementwise map with thread coarsening: each thread computes one unrolled tile.
+//!
+//! There is no grid-stride loop: the grid covers the launch, and a thread whose tile crosses the
+//! end runs point by point. With a block swizzle, consecutive blocks take the same part of
+//! consecutive slices along the first axis, so that the data that those share stays in L2.
 
 use accel_codegen::c::Printer;
 use accel_ir::Region;
@@ -19,8 +23,8 @@ pub(super) fn print(
     ];
     let mut block = "blockIdx.x";
     if variant.schedule == Schedule::BlockSwizzle {
-        block = "(blockIdx.x % strands * (gridDim.x / strands) + blockIdx.x / strands)";
-        parameters.push(Parameter::new(Argument::Trees, "u32", "strands"));
+        block = "(blockIdx.x % slices * (gridDim.x / slices) + blockIdx.x / slices)";
+        parameters.push(Parameter::new(Argument::Trees, "u32", "slices"));
     }
     let (span, spacing) = (threads as usize * width, if stride == 1 { width } else { 1 });
     let text = &mut printer.text;

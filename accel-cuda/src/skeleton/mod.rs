@@ -1,19 +1,26 @@
-//! Prints the kernel of a pass. Each schedule has a skeleton, which wraps the pass's scalar code.
+//! Prints the CUDA C of a kernel.
+//!
+//! Each [`Schedule`] has a *skeleton*: a module that wraps the kernel's scalar code in a parallel
+//! algorithm. Most skeletons print the scalar code as lambdas and pass those to a hand-written
+//! template in `cuh/`. Skeletons make no choices: they follow the [`Variant`] that
+//! [`strategy`](crate::strategy) chose.
 
 mod boxes;
-mod columns;
-mod count;
-mod fold;
+mod column_reduce;
+mod compaction;
 mod lambda;
 pub mod loops;
 mod map;
 mod prefetch;
+mod reduce;
+mod register_rows;
 mod rows;
 mod scan;
 mod scatter;
-mod segments;
+mod segmented_reduce;
 pub mod sort;
-mod team;
+mod stencil;
+mod transpose;
 
 use accel_codegen::c::outline::cost;
 use accel_codegen::c::{Dialect, Printed, Printer, names};
@@ -26,16 +33,18 @@ use accel_opt::kernel::{Kernel, Purpose};
 use crate::strategy::{Schedule, Tuning, Variant};
 
 const PRELUDE: &str = include_str!("../cuh/prelude.cuh");
-const ROUND: &str = include_str!("../cuh/round.cuh");
+const LOOP_CONTROL: &str = include_str!("../cuh/loop_control.cuh");
 const WARP: &str = include_str!("../cuh/warp.cuh");
 const BOXES: &str = include_str!("../cuh/boxes.cuh");
-const CHAIN: &str = include_str!("../cuh/chain.cuh");
-const COLUMNS: &str = include_str!("../cuh/columns.cuh");
-const COUNT: &str = include_str!("../cuh/count.cuh");
-const FOLD: &str = include_str!("../cuh/fold.cuh");
+const LOOKBACK: &str = include_str!("../cuh/lookback.cuh");
+const COLUMN_REDUCE: &str = include_str!("../cuh/column_reduce.cuh");
+const COMPACTION: &str = include_str!("../cuh/compaction.cuh");
+const REDUCE: &str = include_str!("../cuh/reduce.cuh");
 const SCAN: &str = include_str!("../cuh/scan.cuh");
 const SCATTER: &str = include_str!("../cuh/scatter.cuh");
-const SEGMENTS: &str = include_str!("../cuh/segments.cuh");
+const SEGMENTED_REDUCE: &str = include_str!("../cuh/segmented_reduce.cuh");
+const STENCIL: &str = include_str!("../cuh/stencil.cuh");
+const TRANSPOSE: &str = include_str!("../cuh/transpose.cuh");
 
 /// NVRTC takes about a second for code at this limit.
 const DIALECT: Dialect = Dialect {
@@ -45,35 +54,35 @@ const DIALECT: Dialect = Dialect {
     respell: |_, _, _| None,
 };
 
-/// A kernel is named for at most this many operations.
+/// The name of an entry point mentions at most this many operations.
 const NAMED_OPERATIONS: usize = 3;
 
 /// What a kernel's parameter receives. Each is passed as one 64-bit word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Argument {
-    /// The address of element 0 of the pass's operand at this position, or null.
+    /// The address of element 0 of the kernel's operand at this position, or null.
     Column(usize),
     /// The bits of the operand at this position, if it is passed by value.
     Value(usize),
     /// A size.
     Size(SizeId),
-    /// Its [inverse](Op::Inverse) in this type.
+    /// The [inverse](Op::Inverse) of a size, in this type.
     Inverse(SizeId, Type),
     /// The call's failure record.
     Failure,
-    /// The word of the host's memory that says that some check has failed.
-    Alarm,
-    /// The word of the host's memory that says that the call is cancelled.
+    /// The flag in host memory that any failed check sets.
+    FailureFlag,
+    /// The flag in host memory that says that the call is cancelled.
     Signal,
-    /// The number of the launch and of the pass's first check.
+    /// The number of the launch and of the kernel's first check.
     FirstCheck,
     /// The first position of the outermost loop.
     OuterBegin,
-    /// The position after its last.
+    /// The position after the last of the outermost loop.
     OuterEnd,
     /// The first position of the inner loop.
     InnerBegin,
-    /// The position after its last.
+    /// The position after the last of the inner loop.
     InnerEnd,
     /// [`Grid::span`](crate::strategy::Grid::span).
     Span,
@@ -87,23 +96,23 @@ pub enum Argument {
     Trees,
     /// One of the four numbers of one of [`Grid::axes`](crate::strategy::Grid::axes).
     Axis(usize, usize),
-    /// [`Grid::frame_blocks`](crate::strategy::Grid::frame_blocks).
-    FrameBlocks,
-    /// Room for the partial results of all rows.
+    /// [`Grid::border_blocks`](crate::strategy::Grid::border_blocks).
+    BorderBlocks,
+    /// Scratch memory for the partial results of all rows.
     Partials,
-    /// A zeroed counter for each slot of all rows.
+    /// A zeroed arrival counter for each slot of all rows.
     Arrivals,
-    /// The state of a scan's tickets, then room for the nodes of all rows.
-    Links,
-    /// The number of elements that a scatter updates.
+    /// The look-back state: the ticket counter, and then the tree nodes of all rows.
+    LookbackState,
+    /// The number of elements in the target of a scatter.
     Bins,
-    /// Its locks, which are zero.
+    /// The spin locks of a scatter, which are zero when free.
     Locks,
     /// The state of the loop whose graph holds the launch, or null.
     Control,
-    /// Whether the launch ends a round of that loop.
-    EndsRound,
-    /// Where the round leaves its test, or null.
+    /// Whether the launch ends an iteration of that loop.
+    EndsIteration,
+    /// Where an iteration writes the loop's test, or null.
     Test,
 }
 
@@ -119,7 +128,7 @@ impl Parameter {
     }
 }
 
-/// What a skeleton prints.
+/// The input of a skeleton: a kernel, its tiled code and its variant.
 #[derive(Clone, Copy)]
 struct TiledKernel<'a> {
     kernel: &'a Kernel,
@@ -135,7 +144,7 @@ struct TiledKernel<'a> {
 pub struct Source {
     /// The name of its entry point.
     pub name: String,
-    /// The fixed code that it needs, in order.
+    /// The prelude and the templates that it needs, in order.
     pub headers: Vec<&'static str>,
     /// The entry point, after the functions that were outlined from it.
     pub function: String,
@@ -148,7 +157,8 @@ pub struct Source {
 pub struct Signature {
     /// What its parameters receive.
     pub arguments: Vec<Argument>,
-    /// Whether it has just one parameter instead, which points to the arguments.
+    /// Whether the kernel instead has one parameter, which points to the arguments in device
+    /// memory.
     pub is_indirect: bool,
 }
 
@@ -159,7 +169,8 @@ impl Source {
     }
 }
 
-/// Prints `kernel` for a size class. If it `is_cancellable`, its sequential loops poll the call's signal.
+/// Prints one variant of `kernel`. If `is_cancellable` is set, its sequential loops poll the call's
+/// cancellation signal.
 pub fn print(
     kernel: &Kernel,
     variant: Variant,
@@ -170,9 +181,10 @@ pub fn print(
     let no_loop = || internal("a pass lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
     let mut printer = Printer::new(kernel, &code, DIALECT, is_cancellable);
-    // Code that is long only because a box unrolls it was unrolled for speed.
+    // A stencil that is long only because its box is unrolled was unrolled for speed, which
+    // outlining would undo.
     let point_cost = cost(&kernel.code.body.stmts, &kernel.code.values);
-    if variant.schedule == Schedule::Boxes && point_cost <= printer.dialect.inline_limit {
+    if variant.schedule == Schedule::Stencil && point_cost <= printer.dialect.inline_limit {
         printer.dialect.inline_limit *= 3;
     }
     if kernel.is_repeated {
@@ -181,9 +193,10 @@ pub fn print(
     let has_record = kernel.sees_failures() || is_cancellable;
     if has_record {
         let signal = if is_cancellable { ", signal" } else { "" };
-        printer
-            .text
-            .line(format_args!("const Failure {} = {{record, alarm{signal}}};", names::FAILURE));
+        printer.text.line(format_args!(
+            "const Failure {} = {{record, failure_flag{signal}}};",
+            names::FAILURE
+        ));
     }
     if kernel.follows_checks {
         let (record, first) = (names::FAILURE, names::FIRST_CHECK);
@@ -200,47 +213,52 @@ pub fn print(
     printer.function_stem = format!("{name}_outlined");
     printer.stmts(hoisted);
     let tiled = TiledKernel { kernel, nest, values: &code.values, variant, tuning };
-    let (needs, launch): (&[_], _) = match variant.schedule {
+    let (templates, launch): (&[_], _) = match variant.schedule {
         Schedule::Map | Schedule::BlockSwizzle => (&[], Some(map::print(&mut printer, tiled))),
-        Schedule::Boxes => (&[BOXES], boxes::stencil(&mut printer, tiled)),
-        Schedule::Transpose { logs, order } => {
-            (&[BOXES], boxes::turn(&mut printer, tiled, &logs, &order))
+        Schedule::Stencil => (&[BOXES, STENCIL], stencil::print(&mut printer, tiled)),
+        Schedule::TiledTranspose { logs, order } => {
+            (&[BOXES, TRANSPOSE], transpose::print(&mut printer, tiled, &logs, &order))
         }
-        Schedule::Rows => (&[WARP, FOLD], team::print(&mut printer, tiled)),
-        Schedule::Columns(across) => {
-            (&[WARP, COLUMNS], columns::print(&mut printer, tiled, across))
+        Schedule::RegisterRows => (&[WARP, REDUCE], register_rows::print(&mut printer, tiled)),
+        Schedule::ColumnReduce(threads_x) => {
+            (&[WARP, COLUMN_REDUCE], column_reduce::print(&mut printer, tiled, threads_x))
         }
-        Schedule::Segments(tile) => {
-            (&[WARP, CHAIN, SEGMENTS], segments::print(&mut printer, tiled, tile))
+        Schedule::MergePath(tile) => (
+            &[WARP, LOOKBACK, SEGMENTED_REDUCE],
+            segmented_reduce::print(&mut printer, tiled, tile),
+        ),
+        Schedule::BallotCompaction | Schedule::StagedCompaction(_) => {
+            (&[WARP, LOOKBACK, COMPACTION], rows::print(&mut printer, tiled))
         }
-        Schedule::Count | Schedule::Pack(_) => {
-            (&[WARP, CHAIN, COUNT], rows::print(&mut printer, tiled))
+        Schedule::LanesPerRow { .. }
+        | Schedule::PeeledScan(_)
+        | Schedule::BlockReduce
+        | Schedule::SinglePassScan { .. } => {
+            let templates: &[_] = if kernel.purpose == Purpose::Fold {
+                &[WARP, REDUCE]
+            } else {
+                &[WARP, LOOKBACK, SCAN]
+            };
+            (templates, rows::print(&mut printer, tiled))
         }
-        Schedule::Teams { .. }
-        | Schedule::Skewed(_)
-        | Schedule::Blocks
-        | Schedule::Chain { .. } => {
-            let needs: &[_] =
-                if kernel.purpose == Purpose::Fold { &[WARP, FOLD] } else { &[WARP, CHAIN, SCAN] };
-            (needs, rows::print(&mut printer, tiled))
-        }
-        Schedule::Atomics | Schedule::Bins(_) | Schedule::Private(_) | Schedule::Caches(_) => {
-            (&[WARP, SCATTER], scatter::print(&mut printer, tiled))
-        }
+        Schedule::GlobalAtomics
+        | Schedule::BlockHistogram(_)
+        | Schedule::ThreadHistogram(_)
+        | Schedule::WarpAggregated(_) => (&[WARP, SCATTER], scatter::print(&mut printer, tiled)),
     };
-    let (mut headers, mut launch) = ([&[PRELUDE], needs].concat(), launch.ok_or_else(no_loop)?);
+    let (mut headers, mut launch) = ([&[PRELUDE], templates].concat(), launch.ok_or_else(no_loop)?);
     if kernel.is_repeated {
-        headers.push(ROUND);
-        launch.extend(loops::end_round(&mut printer.text, kernel));
+        headers.push(LOOP_CONTROL);
+        launch.extend(loops::end_iteration(&mut printer.text, kernel));
     }
-    let Printed { functions, body, sizes, is_long } = printer.finish();
-    if is_long && !kernel.checks.is_empty() {
+    let Printed { functions, body, sizes, exceeds_inline_limit } = printer.finish();
+    if exceeds_inline_limit && !kernel.checks.is_empty() {
         headers.insert(0, "#define OUTLINES_FAILURES");
     }
     let mut parameters = operands(kernel, &sizes);
     if has_record {
         parameters.push(Parameter::new(Argument::Failure, "u64*", "record"));
-        parameters.push(Parameter::new(Argument::Alarm, "u64*", "alarm"));
+        parameters.push(Parameter::new(Argument::FailureFlag, "u64*", "failure_flag"));
         parameters.push(Parameter::new(Argument::FirstCheck, Type::U64, names::FIRST_CHECK));
     }
     parameters
@@ -275,7 +293,7 @@ pub fn print(
     Ok(Source { name, headers, function: functions + &text.finish() + &body + "}\n", signature })
 }
 
-/// A name that a profiler's user can place: the skeleton, then the last operations in the pass.
+/// A name that is recognisable in a profiler: the kind of kernel, then its last operations.
 fn entry_name(skeleton: &str, kernel: &Kernel) -> String {
     let is_word = |name: &&str| name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
     let mut words = Vec::new();
@@ -298,10 +316,10 @@ fn operands(kernel: &Kernel, sizes: &[(Op, Type)]) -> Vec<Parameter> {
         }
     }
     for (k, write) in kernel.writes.iter().enumerate() {
-        // A scalar may be the test that `end_rounds` reads.
-        let promise = if write.shape.is_empty() { "" } else { " __restrict__" };
+        // A scalar may alias the test that `end_iterations` reads.
+        let qualifier = if write.shape.is_empty() { "" } else { " __restrict__" };
         let (argument, pointer) =
-            (Argument::Column(kernel.reads.len() + k), format!("{}*{promise}", write.ty));
+            (Argument::Column(kernel.reads.len() + k), format!("{}*{qualifier}", write.ty));
         parameters.push(Parameter::new(argument, pointer, names::output(k)));
     }
     for (k, &(op, ty)) in sizes.iter().enumerate() {

@@ -1,5 +1,8 @@
-//! Asks early for the memory that a block is going to read. Blocks that wait for each other
-//! have no loads on their way meanwhile, and would leave the memory idle.
+//! Software prefetching into L2 for single-pass scans and stream compaction.
+//!
+//! A block has no loads in flight during its look-back, which would leave memory idle. So each
+//! block prefetches the input of a block that starts a little later. Only contiguous reads are
+//! prefetched.
 
 use std::collections::BTreeSet;
 
@@ -8,8 +11,8 @@ use accel_ir::{Binary, Op, Region, Stmt, Value, Values};
 
 use super::TiledKernel;
 
-/// Prints the lambda `prefetch`, which a whole block calls with a run of positions of `body`. Gives the
-/// bytes that it fetches for each.
+/// Prints the lambda `prefetch`, which a whole block calls with a range of positions of `body`.
+/// Returns the bytes that it prefetches for each position.
 fn lambda(printer: &mut Printer<'_>, tiled: TiledKernel<'_>, body: &Region) -> usize {
     let (values, variant) = (tiled.values, tiled.variant);
     let (mut steps, mut streams) = (BTreeSet::new(), Vec::new());
@@ -17,7 +20,7 @@ fn lambda(printer: &mut Printer<'_>, tiled: TiledKernel<'_>, body: &Region) -> u
         if let Stmt::Let(value) = stmt
             && let (Op::Read(array), &[offset]) = (values[*value].op, &values[*value].args[..])
             && streams.iter().all(|&(known, _)| known != array)
-            && let Some(sums) = shifts(values, body, offset)
+            && let Some(sums) = invariant_additions(values, body, offset)
         {
             steps.extend(sums);
             streams.push((array, offset));
@@ -29,7 +32,7 @@ fn lambda(printer: &mut Printer<'_>, tiled: TiledKernel<'_>, body: &Region) -> u
     printer.stmts(&Vec::from_iter(steps.into_iter().map(Stmt::Let)));
     for &(array, offset) in &streams {
         let address = printer.address(array, Some(offset));
-        printer.text.line(format_args!("prefetch_run<{threads}>({address}, count);"));
+        printer.text.line(format_args!("prefetch_l2<{threads}>({address}, count);"));
     }
     printer.text.close("};");
     let is_streamed = |array| streams.iter().any(|&(known, _)| known == array);
@@ -37,33 +40,34 @@ fn lambda(printer: &mut Printer<'_>, tiled: TiledKernel<'_>, body: &Region) -> u
     columns.map(|operand| operand.ty.bytes()).sum()
 }
 
-/// If `offset` is the position of a point plus what all points share, the sums that lead to it.
-fn shifts(values: &Values, body: &Region, mut offset: Value) -> Option<Vec<Value>> {
+/// If `offset` is the point's position plus loop-invariant terms, returns the additions that
+/// compute it.
+fn invariant_additions(values: &Values, body: &Region, mut offset: Value) -> Option<Vec<Value>> {
     let is_own = |value: &Value| {
         body.params.contains(value) || body.stmts.iter().any(|stmt| stmt.results().contains(value))
     };
-    let is_shared =
+    let is_invariant =
         |value: Value| matches!(values[value].op, Op::Const(_) | Op::Size(_)) || !is_own(&value);
     let mut sums = Vec::new();
     while offset != body.params[0] {
         sums.push(offset);
         offset = match (values[offset].op, &values[offset].args[..]) {
-            (Op::Binary(Binary::Add | Binary::Sub), &[a, b]) if is_shared(b) => a,
-            (Op::Binary(Binary::Add), &[a, b]) if is_shared(a) => b,
+            (Op::Binary(Binary::Add | Binary::Sub), &[a, b]) if is_invariant(b) => a,
+            (Op::Binary(Binary::Add), &[a, b]) if is_invariant(a) => b,
             _ => return None,
         };
     }
     Some(sums)
 }
 
-/// Has each block of a chain, which takes `span` points, ask for those of one that starts a little later.
+/// Prints the prefetch for a later block, in a kernel whose blocks each take `span` points.
 pub(super) fn for_later_block(
     printer: &mut Printer<'_>,
     tiled: TiledKernel<'_>,
     body: &Region,
     span: usize,
 ) {
-    // A form that runs in parts has only some of its row in memory.
+    // A derived kernel runs in chunks, and has only part of its row in memory.
     if tiled.kernel.derivation > 0 {
         return;
     }

@@ -1,13 +1,17 @@
-//! What the passes with an inner loop share: finding a thread's row, and finishing it.
+//! What the reduction, scan and compaction skeletons share.
+//!
+//! These kernels have an outer loop over rows, and an inner loop along each row. This module prints
+//! the prologue that finds a thread's row and the epilogue in which one thread finishes that row,
+//! and calls the skeleton for the inner loop between them.
 
 use accel_codegen::c::Printer;
 use accel_ir::{Sink, Type};
 
 use super::lambda::bind_fields;
-use super::{Argument, Parameter, TiledKernel, count, fold, prefetch, scan};
+use super::{Argument, Parameter, TiledKernel, compaction, prefetch, reduce, scan};
 use crate::strategy::{Schedule, WARP};
 
-/// The ranges of both loops.
+/// The parameters for the ranges of the outer and the inner loop.
 pub(super) fn ranges(index: Type) -> Vec<Parameter> {
     vec![
         Parameter::new(Argument::OuterBegin, index, "first_row"),
@@ -17,7 +21,7 @@ pub(super) fn ranges(index: Type) -> Vec<Parameter> {
     ]
 }
 
-/// The numbers of a tree of blocks.
+/// The parameters that describe a tree of blocks.
 pub(super) fn tree() -> [Parameter; 2] {
     [
         Parameter::new(Argument::Blocks, Type::U32, "blocks"),
@@ -25,23 +29,25 @@ pub(super) fn tree() -> [Parameter; 2] {
     ]
 }
 
-/// Prints `row`, for a team of `lanes`.
-pub(super) fn row_of_team(
+/// Prints the variable `row`, for a kernel in which each group of `threads` takes one row.
+pub(super) fn row_of_group(
     printer: &mut Printer<'_>,
     TiledKernel { nest, variant, .. }: TiledKernel<'_>,
-    lanes: u32,
+    threads: u32,
 ) {
-    let (index, teams) = (variant.tiling.index, variant.threads / lanes);
+    let (index, groups) = (variant.tiling.index, variant.threads / threads);
     let text = &mut printer.text;
     text.line(format_args!(
-        "const {index} own = first_row + ({index})blockIdx.x * {teams} + threadIdx.x / {lanes};"
+        "const {index} own = first_row + ({index})blockIdx.x * {groups} + threadIdx.x / {threads};"
     ));
-    if lanes == 1 || lanes >= WARP {
+    if threads == 1 || threads >= WARP {
         text.line("if (own >= end_row) return;");
         text.line(format_args!("const {index} row = own;"));
     } else {
-        text.line("// A warp stays whole, so its teams beyond the last row repeat that.");
-        text.line(format_args!("if (own - threadIdx.x % {WARP} / {lanes} >= end_row) return;"));
+        text.line(
+            "// Shuffles need the whole warp, so groups past the end recompute the last row.",
+        );
+        text.line(format_args!("if (own - threadIdx.x % {WARP} / {threads} >= end_row) return;"));
         text.line(format_args!("const {index} row = own < end_row ? own : end_row - 1;"));
     }
     printer.bind(nest.body.params[0], "row");
@@ -52,24 +58,24 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
     let (before, nest, after) = tiled.nest.body.split_at_loop()?;
     let (index, schedule) = (tiled.variant.tiling.index, tiled.variant.schedule);
     let mut parameters = ranges(index);
-    if let Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes) = schedule {
-        row_of_team(printer, tiled, lanes);
+    if let Schedule::LanesPerRow { lanes, .. } | Schedule::PeeledScan(lanes) = schedule {
+        row_of_group(printer, tiled, lanes);
     } else {
-        // Only a form that is run in parts can resume.
-        let resumes = schedule != Schedule::Blocks && tiled.kernel.derivation > 0;
+        // Only a derived kernel, which runs in chunks, can resume an earlier scan.
+        let resumes = schedule != Schedule::BlockReduce && tiled.kernel.derivation > 0;
         let block = match schedule {
-            Schedule::Blocks => "blockIdx.x",
+            Schedule::BlockReduce => "blockIdx.x",
             _ if resumes => "(first_block + ticket.number)",
             _ => "ticket.number",
         };
         parameters.extend(
             resumes.then(|| Parameter::new(Argument::FirstBlock, Type::U32, "first_block")),
         );
-        if schedule != Schedule::Blocks {
-            printer.text.line("const Ticket ticket = take_ticket(links);");
-            parameters.push(Parameter::new(Argument::Links, "u64*", "links"));
+        if schedule != Schedule::BlockReduce {
+            printer.text.line("const Ticket ticket = take_ticket(lookback_state);");
+            parameters.push(Parameter::new(Argument::LookbackState, "u64*", "lookback_state"));
         }
-        // With one row, nothing needs to divide.
+        // A single row needs no division.
         let [row, block] = match tiled.kernel.outer.is_empty() {
             true => ["0".to_string(), block.to_string()],
             false => [format!("{block} / blocks"), format!("{block} % blocks")],
@@ -81,10 +87,12 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
     }
     printer.stmts(before);
     let tiles = match schedule {
-        // With several fields, a scan has no register to spare.
-        Schedule::Chain { .. } if tiled.kernel.element.len() > 1 => None,
-        Schedule::Chain { iterations: tiles, .. } | Schedule::Pack(tiles) => Some(tiles),
-        _ => (schedule == Schedule::Count).then_some(1),
+        // A scan of several fields has no register to spare for prefetching.
+        Schedule::SinglePassScan { .. } if tiled.kernel.element.len() > 1 => None,
+        Schedule::SinglePassScan { iterations: tiles, .. } | Schedule::StagedCompaction(tiles) => {
+            Some(tiles)
+        }
+        _ => (schedule == Schedule::BallotCompaction).then_some(1),
     };
     if let Some(tiles) = tiles {
         let span = (tiles * tiled.variant.threads) as usize * tiled.variant.run().width;
@@ -92,11 +100,11 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
     }
 
     match (&nest.sink, schedule) {
-        (Sink::Scan { sweep, .. }, Schedule::Count | Schedule::Pack(_)) => {
-            count::print(printer, tiled, nest, sweep)?
+        (Sink::Scan { sweep, .. }, Schedule::BallotCompaction | Schedule::StagedCompaction(_)) => {
+            compaction::print(printer, tiled, nest, sweep)?
         }
         (Sink::Scan { sweep, tile }, _) => scan::print(printer, tiled, nest, sweep, tile.as_ref()),
-        _ => parameters.extend(fold::print(printer, tiled, nest)),
+        _ => parameters.extend(reduce::print(printer, tiled, nest)),
     }
     printer.text.gap();
     printer.text.line("// One thread finishes the row.");

@@ -1,5 +1,9 @@
-//! Scans a row in one pass, through the templates of `scan.cuh`. One thread goes on, with the fold of
-//! the row in `total`.
+//! Single-pass scan with decoupled look-back (`scan.cuh`), or a warp-level scan if a group of lanes
+//! takes each row.
+//!
+//! Unlike the usual look-back, this one follows a fixed tree, so float results do not depend on
+//! timing. After the printed code, only one thread for each row is still running, with the row's
+//! total in `total`.
 
 use accel_codegen::c::Printer;
 use accel_ir::{Loop, Region, Value};
@@ -17,7 +21,7 @@ pub(super) fn print(
 ) {
     operator(printer, &nest.operator, "");
     let (index, fields) = (variant.tiling.index, nest.results.len());
-    structure(printer, "Item", &["Part part"], &nest.body.yields[fields..]);
+    structure(printer, "Item", &["Element element"], &nest.body.yields[fields..]);
     let (width, tile) = items(printer, nest, index, |printer, yields| {
         format!("{{{}}}, {}", printer.names(&yields[..fields]), printer.names(&yields[fields..]))
             .trim_end_matches(", ")
@@ -25,54 +29,56 @@ pub(super) fn print(
     });
 
     let bind_step = |printer: &mut Printer<'_>, params: &[Value], step: &str| {
-        bind_fields(printer, &params[..fields], &format!("{step}.through"));
-        bind_fields(printer, &params[fields..2 * fields], &format!("{step}.before"));
+        bind_fields(printer, &params[..fields], &format!("{step}.inclusive"));
+        bind_fields(printer, &params[fields..2 * fields], &format!("{step}.exclusive"));
         bind_fields(printer, &params[2 * fields..], &format!("{step}.item"));
     };
     printer.bind(sweep.params[0], "at");
     bind_step(printer, &sweep.params[1..], "step");
-    lambda(printer, "finish", &format!("{index} at, const Step<Item>& step"), sweep, |_| {});
+    lambda(printer, "finish", &format!("{index} at, const Scanned<Item>& step"), sweep, |_| {});
     if let Some(whole) = tile_sweep {
         printer.bind(whole.params[0], "first");
         for (k, params) in whole.params[1..].chunks(sweep.params.len() - 1).enumerate() {
             bind_step(printer, params, &format!("steps[{k}]"));
         }
-        let params = format!("{index} first, const Step<Item> (&steps)[{width}]");
+        let params = format!("{index} first, const Scanned<Item> (&steps)[{width}]");
         lambda(printer, "finish_tile", &params, whole, |_| {});
     }
     let finish_tile = if tile_sweep.is_some() { "finish_tile" } else { "finish" };
     let text = &mut printer.text;
     text.line(format_args!(
-        "const auto work = make_work(point, {tile}, combine, finish, {finish_tile});"
+        "const auto ops = make_scan_ops(point, {tile}, combine, finish, {finish_tile});"
     ));
     text.gap();
 
-    if let Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes) = variant.schedule {
-        text.line(format_args!("// A team of {lanes} scans the row."));
+    if let Schedule::LanesPerRow { lanes, .. } | Schedule::PeeledScan(lanes) = variant.schedule {
+        text.line(format_args!("// A group of {lanes} lanes scans the row."));
         let call = match variant.schedule {
-            Schedule::Teams { batch, .. } => format!(
-                "scan_range<{lanes}, {width}, {batch}, false>(begin, end, Run<Part>{{}}, true, work)"
+            Schedule::LanesPerRow { batch, .. } => format!(
+                "scan_range<{lanes}, {width}, {batch}, false>(begin, end, Partial<Element>{{}}, true, ops)"
             ),
             _ => {
-                format!("scan_skewed<{lanes}, {width}, Part>(begin, end, row * end + begin, work)")
+                format!(
+                    "scan_peeled<{lanes}, {width}, Element>(begin, end, row * end + begin, ops)"
+                )
             }
         };
-        text.line(format_args!("const Part total = {call}.value;"));
+        text.line(format_args!("const Element total = {call}.value;"));
         return text.line(format_args!("if (threadIdx.x % {lanes} != 0) return;"));
     }
-    let Schedule::Chain { iterations, held } = variant.schedule else {
+    let Schedule::SinglePassScan { iterations, in_registers } = variant.schedule else {
         unreachable!("a scan has no other")
     };
     let (warps, fan_in) = (variant.threads / WARP, tuning.scan_fan_in());
-    text.line("// Each block scans its part of the row, and learns from a tree what precedes it.");
+    text.line("// Each block scans its share of the row, and gets its prefix by look-back.");
     text.line(
-        "u64* const nodes = links + 1 + (u64)(row - first_row) * slots * Words<Part>::COUNT;",
+        "u64* const nodes = lookback_state + 1 + (u64)(row - first_row) * slots * Words<Element>::COUNT;",
     );
     text.open(format_args!(
-        "const Run<Part> whole = scan_block<{warps}, {fan_in}, {iterations}, {held}, {width}, Part>("
+        "const Partial<Element> whole = scan_block<{warps}, {fan_in}, {iterations}, {in_registers}, {width}, Element>("
     ));
-    text.line("begin, end, block, blocks, nodes, ticket.epoch, work");
+    text.line("begin, end, block, blocks, nodes, ticket.epoch, ops");
     text.close(");");
     text.line("if (!whole.any) return;");
-    text.line("const Part total = whole.value;");
+    text.line("const Element total = whole.value;");
 }

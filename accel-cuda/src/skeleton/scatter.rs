@@ -1,4 +1,9 @@
-//! A pass that combines values into places, through the templates of `scatter.cuh`.
+//! Scatter with a combining operator (`scatter.cuh`): global atomics, a histogram that is
+//! privatised for each block or each thread, or warp aggregation.
+//!
+//! Unlike the usual histogram, the operator may be anything and the element may have several
+//! fields. If each field has a hardware atomic, the fields are updated separately. Otherwise a
+//! whole element is updated by compare-and-swap, or under a lock.
 
 use accel_codegen::c::{Printer, names};
 use accel_ir::text::{Text, commas};
@@ -38,7 +43,7 @@ impl Field {
         format!("{function}(({ty}*){place}, ({ty}){value});")
     }
 
-    /// The type of a bin in shared memory, and its first value.
+    /// The type of a bin in shared memory, and its initial value.
     fn bin(&self) -> (Type, String) {
         let ty = if self.step.is_some() { Type::U32 } else { self.ty };
         (ty, Printer::literal(ty, self.op.and_then(|op| op.identity(ty)).unwrap_or(0)))
@@ -63,12 +68,17 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
     let fields: Vec<Field> = targets.iter().enumerate().map(field).collect();
 
     operator(printer, &nest.operator, "");
-    structure(printer, "Item", &["bool wanted", &format!("{index} key"), "Part part"], &[]);
+    structure(
+        printer,
+        "Item",
+        &["bool is_active", &format!("{index} key"), "Element element"],
+        &[],
+    );
     let (width, tile) = items(printer, nest, index, |printer, yields| {
         // A target of rank 0 has no offset.
-        let (place, part) = yields.split_at(yields.len() - fields.len());
+        let (place, element) = yields.split_at(yields.len() - fields.len());
         let key = place.get(1).map_or("0".to_string(), |&offset| printer.name(offset));
-        format!("{}, {key}, {{{}}}", printer.name(place[0]), printer.names(part))
+        format!("{}, {key}, {{{}}}", printer.name(place[0]), printer.names(element))
     });
     let mut parameters = vec![
         Parameter::new(Argument::OuterBegin, index, "begin"),
@@ -81,10 +91,10 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
         text.open(format_args!("{head}, [&](const Item (&items)[{width}]) {{"));
         text.line("#pragma unroll");
         text.open("for (const Item& item : items) {");
-        text.line("if (!item.wanted) continue;");
+        text.line("if (!item.is_active) continue;");
         for (k, field) in fields.iter().enumerate() {
             let (place, value) =
-                (format!("{} + item.key", place(k)), format!("item.part.field{k}"));
+                (format!("{} + item.key", place(k)), format!("item.element.field{k}"));
             text.line(match field.step {
                 Some(_) if is_shared => format!("atomicAdd({place}, 1u);"),
                 _ => field.atomic(&place, &value, is_shared),
@@ -94,19 +104,19 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
         text.close("});");
     };
     match variant.schedule {
-        Schedule::Bins(room) => {
+        Schedule::BlockHistogram(capacity) => {
             parameters.push(Parameter::new(Argument::Bins, Type::U32, "bins"));
             let each_bin = format!("for (u32 bin = threadIdx.x; bin < bins; bin += {threads})");
-            text.line("// The block fills bins of its own.");
+            text.line("// Fill a private histogram in shared memory.");
             for (k, field) in fields.iter().enumerate() {
                 let (ty, first) = field.bin();
-                text.line(format_args!("__shared__ {ty} bins{k}[{room}];"));
+                text.line(format_args!("__shared__ {ty} bins{k}[{capacity}];"));
                 text.line(format_args!("{each_bin} bins{k}[bin] = {first};"));
             }
             text.line("__syncthreads();");
             each_item(text, &|k| format!("bins{k}"), true);
             text.line("__syncthreads();");
-            text.line("// And adds them to the result.");
+            text.line("// Merge it into the target.");
             text.open(format_args!("{each_bin} {{"));
             for (k, field) in fields.iter().enumerate() {
                 let step =
@@ -117,26 +127,26 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
             }
             text.close("}");
         }
-        Schedule::Private(room) => {
+        Schedule::ThreadHistogram(capacity) => {
             parameters.push(Parameter::new(Argument::Bins, Type::U32, "bins"));
             if fields.iter().all(|field| field.op.is_some_and(|op| is_atomic(op, field.ty))) {
                 text.open(format_args!(
-                    "const auto commit = [&]({index} key, const Part& part) {{"
+                    "const auto commit = [&]({index} key, const Element& element) {{"
                 ));
                 for (k, field) in fields.iter().enumerate() {
                     let place = format!("{} + key", field.column);
-                    text.line(field.atomic(&place, &format!("part.field{k}"), false));
+                    text.line(field.atomic(&place, &format!("element.field{k}"), false));
                 }
                 text.close("};");
             } else {
                 parameters.extend(commit(text, &fields, index, tuning));
             }
-            let call = format!("scatter_private<{threads}, {width}, {room}, Part>");
+            let call = format!("scatter_privatised<{threads}, {width}, {capacity}, Element>");
             text.line(format_args!("{call}(begin, end, bins, {tile}, point, combine, commit);"));
         }
-        Schedule::Caches(slots) => {
+        Schedule::WarpAggregated(slots) => {
             parameters.extend(commit(text, &fields, index, tuning));
-            let call = format!("scatter_cached<{threads}, {width}, {slots}, Part>");
+            let call = format!("scatter_warp_cached<{threads}, {width}, {slots}, Element>");
             text.line(format_args!("{call}(begin, end, {tile}, point, combine, commit);"));
         }
         _ => each_item(text, &|k| fields[k].column.clone(), false),
@@ -144,22 +154,23 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
     Some(parameters)
 }
 
-/// Prints `commit`, which updates one element of the target, whole. Gives the locks if it needs any.
+/// Prints the lambda `commit`, which atomically updates all fields of one element of the target.
+/// Returns the parameter for the locks, if the lambda needs them.
 fn commit(text: &mut Text, fields: &[Field], index: Type, tuning: &Tuning) -> Option<Parameter> {
-    text.open(format_args!("const auto commit = [&]({index} key, const Part& part) {{"));
+    text.open(format_args!("const auto commit = [&]({index} key, const Element& element) {{"));
     if let [Field { ty, column, .. }] = fields
         && ty.bytes() <= 8
     {
-        let next = format!("[&]({ty} old) {{ return combine(part, Part{{old}}).field0; }}");
-        text.line(format_args!("update({column} + key, {next});"));
+        let next = format!("[&]({ty} old) {{ return combine(element, Element{{old}}).field0; }}");
+        text.line(format_args!("atomic_update({column} + key, {next});"));
         text.close("};");
         return None;
     }
-    text.open(format_args!("locked(locks + key % {}, [&] {{", tuning.locks));
-    let old = commas(fields.iter().map(|field| format!("load_guarded({} + key)", field.column)));
-    text.line(format_args!("const Part next = combine(part, Part{{{old}}});"));
+    text.open(format_args!("with_lock(locks + key % {}, [&] {{", tuning.locks));
+    let old = commas(fields.iter().map(|field| format!("load_volatile({} + key)", field.column)));
+    text.line(format_args!("const Element next = combine(element, Element{{{old}}});"));
     for (k, Field { column, .. }) in fields.iter().enumerate() {
-        text.line(format_args!("store_guarded({column} + key, next.field{k});"));
+        text.line(format_args!("store_volatile({column} + key, next.field{k});"));
     }
     text.close("});");
     text.close("};");

@@ -1,33 +1,40 @@
-//! The schedules of a fold.
+//! Chooses the schedule of a fold (a reduction).
+//!
+//! The choice depends mainly on the length of a row and on which axis is contiguous. A row goes to
+//! one thread, to a group of threads or to several blocks. If adjacent rows are adjacent in memory,
+//! the fold is a column reduction.
 
 use accel_codegen::tile::{Run, ThreadGroup, ThreadMapping, VECTOR_BYTES};
 use accel_opt::kernel::{ContiguousAxis, Fusion};
 
 use super::{
-    Chooser, MAX_TILE_STATEMENTS, SHORT, Schedule, Variant, WARP, dividing, power_within,
-    struct_bytes,
+    Chooser, MAX_TILE_STATEMENTS, MAX_UNROLLED_LENGTH, Schedule, Variant, WARP, power_dividing,
+    power_within, struct_bytes,
 };
 
-/// One thread never folds more than this alone, so that float sums stay accurate.
-const MAX_SEQUENCE: u64 = 1024;
-/// The rounds that a lane of a team may hold. Their number bounds that of the classes.
-const HELD_ROUNDS: [u32; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
-/// The bytes that each thread must have on their way to keep memory busy.
+/// One thread never folds more elements than this sequentially, so that float sums stay accurate.
+const MAX_SEQUENTIAL_FOLD: u64 = 1024;
+/// The numbers of iterations that a thread may unroll to hold a row in registers. Allowing only
+/// these bounds the number of kernel variants.
+const ITERATION_COUNTS: [u32; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
+/// The bytes of loads that each thread must have in flight to saturate memory.
 const IN_FLIGHT_BYTES: usize = 64;
 /// The registers of a multiprocessor, on every card.
 const REGISTERS: usize = 1 << 16;
-/// A warp takes a row of up to this many times its usual rounds when there are rows enough.
+/// If there are enough rows to fill the GPU, a warp takes a row of up to this many times its usual
+/// iterations.
 const MANY_ROWS_FACTOR: u64 = 32;
 
 impl Chooser<'_> {
     pub(super) fn fold(&self) -> Variant {
-        let is_shaped =
+        let is_specialised =
             self.is_large() && !self.kernel.outer.is_empty() && self.kernel.fusion.is_none();
         let special = match self.kernel.fusion {
-            Some(Fusion::Rows) => self.team(),
-            _ if is_shaped => {
-                self.short(3 * VECTOR_BYTES).or_else(|| self.side_by_side()).or_else(|| self.team())
-            }
+            Some(Fusion::Rows) => self.register_rows(),
+            _ if is_specialised => self
+                .short_rows(3 * VECTOR_BYTES)
+                .or_else(|| self.column_reduce())
+                .or_else(|| self.register_rows()),
             _ => None,
         };
         special.unwrap_or_else(|| {
@@ -36,14 +43,15 @@ impl Chooser<'_> {
                 self.kernel.writes.iter().any(|write| write.shape.len() > self.kernel.outer.len());
             let bytes = if stores { VECTOR_BYTES } else { self.tuning.fold_tile_bytes };
             let width = self.width(bytes, 1);
-            self.runs(self.teams(width).unwrap_or(Schedule::Blocks), width)
+            self.runs(self.lanes_per_row(width).unwrap_or(Schedule::BlockReduce), width)
         })
     }
 
-    /// The team that takes a whole row round by round, if one should.
-    pub(super) fn teams(&self, width: usize) -> Option<Schedule> {
+    /// The schedule in which some lanes of one warp loop over a whole row, if rows are short
+    /// enough.
+    pub(super) fn lanes_per_row(&self, width: usize) -> Option<Schedule> {
         let (tuning, tiles) = (self.tuning, self.length.div_ceil(width as u64));
-        let most_rounds = match self.rows / tuning.busy_blocks.div_ceil(4) {
+        let max_iterations = match self.rows / tuning.busy_blocks.div_ceil(4) {
             0 => 1,
             1..12 => tuning.iterations,
             _ => tuning.iterations * MANY_ROWS_FACTOR,
@@ -51,22 +59,23 @@ impl Chooser<'_> {
         let lanes = match tiles {
             0..=1 => 1,
             2..=8 => 4,
-            _ => (tiles.div_ceil(WARP.into()) <= most_rounds).then_some(WARP)?,
+            _ => (tiles.div_ceil(WARP.into()) <= max_iterations).then_some(WARP)?,
         };
-        Some(Schedule::Teams { lanes, batch: 1 })
+        Some(Schedule::LanesPerRow { lanes, batch: 1 })
     }
 
-    /// Whole rows for each thread, if they are so short that its neighbour's lie close by.
-    pub(super) fn short(&self, most_bytes: usize) -> Option<Variant> {
+    /// Gives each thread whole rows, if rows are so short that the accesses of adjacent threads
+    /// still lie close together.
+    pub(super) fn short_rows(&self, most_bytes: usize) -> Option<Variant> {
         let (length, narrowest) = (self.length as usize, self.narrowest());
         let widest = self.columns().max().unwrap_or(4);
         let is_close = length * widest <= most_bytes
             || self.kernel.layout().contiguous_axis != ContiguousAxis::Inner
-                && self.length <= SHORT;
+                && self.length <= MAX_UNROLLED_LENGTH;
         let room = 2 * MAX_TILE_STATEMENTS / (self.kernel.size_bucket() * length.max(1));
         if !is_close
             || room == 0
-            || self.length > 2 * SHORT
+            || self.length > 2 * MAX_UNROLLED_LENGTH
             || self.kernel.inner.as_ref()?.len() > 1
         {
             return None;
@@ -76,7 +85,7 @@ impl Chooser<'_> {
         let natural = VECTOR_BYTES / narrowest;
         // Just enough rows to fill whole vectors.
         let wanted = match self.kernel.layout().contiguous_axis {
-            ContiguousAxis::Inner => natural / dividing(natural, self.length),
+            ContiguousAxis::Inner => natural / power_dividing(natural, self.length),
             _ => natural,
         };
         let rows = wanted.min(power_within(room));
@@ -91,8 +100,8 @@ impl Chooser<'_> {
         Some(variant)
     }
 
-    /// Adjacent rows for adjacent threads, if that is how memory lies or if they share their reads.
-    fn side_by_side(&self) -> Option<Variant> {
+    /// A column reduction, if adjacent rows are adjacent in memory or share their reads.
+    fn column_reduce(&self) -> Option<Variant> {
         let (contiguous_axis, tuning, bytes) =
             (self.kernel.layout().contiguous_axis, self.tuning, struct_bytes(&self.kernel.element));
         let room = 2 * tuning.shared_bytes / tuning.threads as usize / bytes;
@@ -105,7 +114,7 @@ impl Chooser<'_> {
             return None;
         }
         let last = self.extent(*self.kernel.outer.last()?);
-        let rows = dividing(self.width(VECTOR_BYTES, 1).min(power_within(room)), last);
+        let rows = power_dividing(self.width(VECTOR_BYTES, 1).min(power_within(room)), last);
         let wanted = match contiguous_axis {
             ContiguousAxis::Outer => {
                 (IN_FLIGHT_BYTES / (rows * self.columns().sum::<usize>().max(1))).max(2)
@@ -115,27 +124,28 @@ impl Chooser<'_> {
         let affordable = 2 * MAX_TILE_STATEMENTS / (self.kernel.size_bucket() * rows);
         let width = power_within(wanted.min(affordable).min(16).min(self.length as usize / 4));
 
-        // Rows that share their reads need no whole warp across, and narrow strips post less.
-        let least_across = if contiguous_axis == ContiguousAxis::Shared { WARP / 4 } else { WARP };
-        let most_down = power_within(self.length as usize / (4 * width))
-            .min((tuning.threads / least_across) as usize);
+        // Rows that share their reads need less than a warp along x, and narrow strips write fewer
+        // partial results.
+        let min_threads_x = if contiguous_axis == ContiguousAxis::Shared { WARP / 4 } else { WARP };
+        let max_threads_y = power_within(self.length as usize / (4 * width))
+            .min((tuning.threads / min_threads_x) as usize);
         let tiles = (self.rows / rows as u64).min(tuning.threads.into()) as u32;
-        let across = (tuning.threads / most_down as u32).min(tiles.next_power_of_two());
-        // Threads that take turns at the steps read memory in order.
-        let takes_turns = self.layout.commutes && contiguous_axis == ContiguousAxis::Outer;
-        let stride = if takes_turns { (tuning.threads / across) as usize } else { 1 };
+        let threads_x = (tuning.threads / max_threads_y as u32).min(tiles.next_power_of_two());
+        // Interleaving the steps among threads reads memory in order, but reorders the operands.
+        let is_interleaved = self.layout.commutes && contiguous_axis == ContiguousAxis::Outer;
+        let stride = if is_interleaved { (tuning.threads / threads_x) as usize } else { 1 };
         let mapping = ThreadMapping::Columns { rows, steps: Run { width, stride, in_row: false } };
-        Some(self.variant(Schedule::Columns(across), mapping, rows))
+        Some(self.variant(Schedule::ColumnReduce(threads_x), mapping, rows))
     }
 
-    /// A team that holds each row in its registers, if one can.
-    pub(super) fn team(&self) -> Option<Variant> {
+    /// The variant in which a group of threads holds each row in registers, if a row fits.
+    pub(super) fn register_rows(&self) -> Option<Variant> {
         let (kernel, tuning) = (self.kernel, self.tuning);
-        let parts = kernel.chosen(|_| false);
-        let folds = || parts.iter().filter(|part| part.inner.is_some());
+        let unfused = kernel.chosen(|_| false);
+        let folds = || unfused.iter().filter(|stage| stage.inner.is_some());
         if self.length == 0
             || self.is_large()
-                && folds().any(|part| part.layout().contiguous_axis == ContiguousAxis::Outer)
+                && folds().any(|stage| stage.layout().contiguous_axis == ContiguousAxis::Outer)
         {
             return None;
         }
@@ -146,49 +156,59 @@ impl Chooser<'_> {
         let bytes = streamed.map(|read| read.ty.bytes().max(4)).sum::<usize>().max(4);
         let points =
             (tuning.held_bytes / bytes).min(2 * MAX_TILE_STATEMENTS / kernel.size_bucket()).max(1);
-        let width = dividing(self.width(VECTOR_BYTES, 1).min(power_within(points)), self.length);
-        let (tiles, most_rounds) = (self.length / width as u64, (points / width) as u64);
+        let width =
+            power_dividing(self.width(VECTOR_BYTES, 1).min(power_within(points)), self.length);
+        let (tiles, max_iterations) = (self.length / width as u64, (points / width) as u64);
 
         let wanted = IN_FLIGHT_BYTES / (width * self.columns().sum::<usize>().max(1).min(bytes));
-        let wanted = (wanted as u64).clamp(1, most_rounds.min(16));
-        // Fewer lanes than fill a sector or two would scatter their stores.
+        let wanted = (wanted as u64).clamp(1, max_iterations.min(16));
+        // A group that covers less than a sector or two would make uncoalesced stores.
         let stores = kernel.writes.iter().any(|write| write.shape.len() == rank);
         let fewest = (if stores { 32 } else { 16 } / (width * self.narrowest())).max(2) as u64;
-        let lanes =
+        let group_size =
             tiles.div_ceil(wanted).next_power_of_two().max(fewest.min(tiles.next_power_of_two()));
-        let most_lanes = if kernel.fusion.is_some() { 4 * tuning.threads } else { tuning.threads };
-        let lanes = match lanes.min(tuning.threads.into()) {
-            usual if tiles.div_ceil(usual) <= most_rounds => usual,
-            _ => tiles.div_ceil(most_rounds).next_power_of_two(),
+        let max_group_size =
+            if kernel.fusion.is_some() { 4 * tuning.threads } else { tuning.threads };
+        let group_size = match group_size.min(tuning.threads.into()) {
+            usual if tiles.div_ceil(usual) <= max_iterations => usual,
+            _ => tiles.div_ceil(max_iterations).next_power_of_two(),
         };
-        let needed = tiles.div_ceil(lanes);
-        let element = folds().map(|part| struct_bytes(&part.element)).sum::<usize>();
-        if lanes > most_lanes.into()
-            || element * (lanes as usize).div_ceil(32) > tuning.shared_bytes
+        let needed = tiles.div_ceil(group_size);
+        let element = folds().map(|stage| struct_bytes(&stage.element)).sum::<usize>();
+        if group_size > max_group_size.into()
+            || element * (group_size as usize).div_ceil(32) > tuning.shared_bytes
         {
             return None;
         }
         let position =
-            HELD_ROUNDS.iter().position(|&iterations| u64::from(iterations) >= needed)?;
+            ITERATION_COUNTS.iter().position(|&iterations| u64::from(iterations) >= needed)?;
         let (iterations, is_ordered) =
-            (HELD_ROUNDS[position], folds().any(|part| !part.layout().commutes));
-        let sure = match position {
-            _ if tiles == lanes * u64::from(iterations) => iterations,
+            (ITERATION_COUNTS[position], folds().any(|stage| !stage.layout().commutes));
+        let full_iterations = match position {
+            _ if tiles == group_size * u64::from(iterations) => iterations,
             _ if is_ordered || position == 0 => 0,
-            _ => HELD_ROUNDS[position - 1],
+            _ => ITERATION_COUNTS[position - 1],
         };
-        let team =
-            ThreadGroup { lanes: lanes as u32, iterations, sure, width: width as u32, is_ordered };
-        let threads = if team.lanes > WARP { team.lanes } else { tuning.threads };
-        Some(Variant { threads, ..self.variant(Schedule::Rows, ThreadMapping::Rows(team), width) })
+        let group = ThreadGroup {
+            threads: group_size as u32,
+            iterations,
+            full_iterations,
+            width: width as u32,
+            is_ordered,
+        };
+        let threads = if group.threads > WARP { group.threads } else { tuning.threads };
+        Some(Variant {
+            threads,
+            ..self.variant(Schedule::RegisterRows, ThreadMapping::Rows(group), width)
+        })
     }
 
-    /// Whether each point should run the inner folds of a joint pass by itself.
+    /// Whether each point should run the inner folds of a fused kernel sequentially.
     pub(super) fn suits_short_folds(&self, length: u64) -> bool {
-        self.sized.suits_short_folds(length, MAX_SEQUENCE)
+        self.sized.suits_short_folds(length, MAX_SEQUENTIAL_FOLD)
     }
 
-    /// The length of the inner folds of a joint pass, if it is to be compiled in.
+    /// The length of the inner folds of a fused kernel, if they are to be fully unrolled.
     pub(super) fn short_folds(&self) -> Option<u32> {
         self.unrolled_folds(4 * MAX_TILE_STATEMENTS as u64)
     }
@@ -200,11 +220,12 @@ impl Chooser<'_> {
         let width = (room / threads).min(8).min(self.affordable(bytes)).max(1);
         let run = Run { width, stride: threads, in_row: false };
         let variant = self.variant(
-            Schedule::Segments(room.min(width * threads) as u32),
+            Schedule::MergePath(room.min(width * threads) as u32),
             ThreadMapping::Run(1, run),
             1,
         );
-        // A thread holds about four elements, in registers of four bytes, beside 48 for itself.
+        // A thread needs about 48 registers, plus one for each byte of an element, since it holds
+        // about four elements in registers of four bytes.
         let resident = power_within(REGISTERS / threads / (48 + bytes)).min(8) as u32;
         Variant { threads: threads as u32, resident, ..variant }
     }

@@ -1,4 +1,9 @@
-//! How one launch of a class is cut into blocks.
+//! Computes the launch configuration of a kernel variant: the number of blocks, and the share of
+//! each.
+//!
+//! For folds and scans, the share of a block follows from the sizes of the whole kernel, and not
+//! from the range of one launch. Splitting a kernel into chunks therefore does not regroup its
+//! operands.
 
 use accel_codegen::tile::ThreadMapping;
 use accel_opt::kernel::{Geometry, Purpose};
@@ -11,36 +16,39 @@ use super::{Chooser, Schedule, Tuning, Variant, WARP, struct_bytes};
 /// A row is never cut into more blocks than this, which bounds the memory for partial results.
 const MAX_BLOCKS_PER_ROW: u64 = 1 << 20;
 /// A thread that folds a column adds up no more tiles than this, so that float sums stay accurate.
-const MAX_COLUMN_ROUNDS: u64 = 256;
+const MAX_COLUMN_ITERATIONS: u64 = 256;
 /// A block's count of points for one bin must fit in 32 bits.
 const MAX_POINTS_PER_BLOCK: u64 = 1 << 31;
 
 /// The blocks of a launch, and the numbers that its kernel needs to find their work.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Grid {
-    /// In all.
+    /// The number of blocks in the grid.
     pub blocks: u64,
-    /// The points of a row that each warp takes; or each block, for columns and segments.
+    /// The points of a row that each warp takes. For a column reduction or a segmented one, the
+    /// points of each block.
     pub span: u64,
-    /// The blocks that share a row.
+    /// The number of blocks that share a row.
     pub row_blocks: u64,
-    /// Those of them that earlier launches have run, if a scan resumes.
+    /// How many of a row's blocks earlier launches have run, if a scan resumes.
     pub first_block: u64,
-    /// The partial results that those post, on all levels of their tree.
+    /// The number of partial results that a row's blocks write, over all levels of their tree.
     pub slots: u64,
-    /// How many such trees there are, or strands.
+    /// The number of such trees. For a block swizzle, the number of slices.
     pub trees: u64,
     /// The bytes of a partial result.
     pub slot_bytes: usize,
-    /// For each axis of a box: where the launch begins and ends, and where its boxes do.
+    /// For each axis of a stencil or a transpose: the start and end of the launch, and then the
+    /// start and end of its boxes.
     pub axes: Vec<[u64; 4]>,
-    /// The blocks that take the points around the boxes.
-    pub frame_blocks: u64,
+    /// The number of blocks that compute a stencil's border.
+    pub border_blocks: u64,
 }
 
 impl Grid {
-    /// The memory of a scan: the state of its tickets, and its nodes, each word with an epoch.
-    pub fn link_bytes(&self) -> u64 {
+    /// The size of the look-back state: the ticket counter, and the tree nodes, in which each word
+    /// is paired with an epoch.
+    pub fn lookback_bytes(&self) -> u64 {
         8 + 2 * self.trees * self.slots * self.slot_bytes as u64
     }
 }
@@ -57,12 +65,13 @@ impl Tuning {
         self.fan_in.min(WARP)
     }
 
-    /// The most blocks' results that each thread of a column folds at a time.
+    /// The most partial results that one thread of a column reduction combines at one level of the
+    /// tree.
     pub fn column_fan_in(&self) -> u32 {
         self.fan_in.min(8)
     }
 
-    /// Where a launch of all of a pass may be cut. A leaf is what one block takes.
+    /// Where a launch of a whole kernel may be split. A leaf is the share of one block.
     pub fn units<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> Units {
         let one_row = Geometry { outer: 0..1, ..launch.geometry.clone() };
         let grid = || self.grid_of(variant, launch, &one_row);
@@ -70,23 +79,28 @@ impl Tuning {
         let leaves =
             |outer, leaf: u64, carry_bytes| Units { outer, inner: Some(leaf.max(1)), carry_bytes };
         match (variant.schedule, variant.tiling.mapping) {
-            (Schedule::Boxes | Schedule::Transpose { .. }, _) if launch.kernel.outer.len() > 1 => {
+            (Schedule::Stencil | Schedule::TiledTranspose { .. }, _)
+                if launch.kernel.outer.len() > 1 =>
+            {
                 Units::of_rows(launch.slice())
             }
-            (Schedule::Skewed(_) | Schedule::Rows, _) => Units::of_rows(1),
-            (Schedule::Teams { .. }, _) => leaves(1, one_row.inner.end, 0),
-            (Schedule::Columns(_), ThreadMapping::Columns { rows, .. }) => {
+            (Schedule::PeeledScan(_) | Schedule::RegisterRows, _) => Units::of_rows(1),
+            (Schedule::LanesPerRow { .. }, _) => leaves(1, one_row.inner.end, 0),
+            (Schedule::ColumnReduce(_), ThreadMapping::Columns { rows, .. }) => {
                 leaves(rows as u64, grid().span, 0)
             }
-            (Schedule::Blocks, _) => leaves(1, grid().span * warps, 0),
-            (Schedule::Chain { .. } | Schedule::Pack(_) | Schedule::Count, _) => {
-                leaves(1, grid().span * warps, grid().link_bytes())
-            }
+            (Schedule::BlockReduce, _) => leaves(1, grid().span * warps, 0),
+            (
+                Schedule::SinglePassScan { .. }
+                | Schedule::StagedCompaction(_)
+                | Schedule::BallotCompaction,
+                _,
+            ) => leaves(1, grid().span * warps, grid().lookback_bytes()),
             _ => Units::of_rows(WINDOW_ALIGNMENT),
         }
     }
 
-    /// Cuts up a launch.
+    /// Computes the grid of a launch.
     pub fn grid<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> Grid {
         let own = self.grid_of(variant, launch, &launch.geometry);
         let Some(resume) = &launch.resume else { return own };
@@ -111,7 +125,7 @@ impl Tuning {
             slot_bytes,
             ..plain(trees.saturating_mul(row_blocks))
         };
-        let chain = |span: u64| {
+        let single_pass_scan = |span: u64| {
             let blocks = points.div_ceil(span * warps);
             trees(rows, span, blocks, inner_nodes(blocks, self.scan_fan_in()) + 1)
         };
@@ -119,16 +133,17 @@ impl Tuning {
             Purpose::Scatter { shape, .. } => launch.sizes.count(shape),
             _ => 0,
         };
-        // What a block keeps of its own must be committed, and all blocks may want the same places.
+        // Each block must commit its private bins, and all blocks may contend for the same targets,
+        // so a scatter limits its number of blocks.
         let scatter = |least: u64, most: u64| {
             plain(rows.div_ceil(least).min(most.max(1)).max(rows.div_ceil(MAX_POINTS_PER_BLOCK)))
         };
-        let round = threads * width;
+        let step = threads * width;
         match (variant.schedule, variant.tiling.mapping) {
-            (Schedule::Boxes, ThreadMapping::Boxes(unroll)) => {
+            (Schedule::Stencil, ThreadMapping::Boxes(unroll)) => {
                 chooser.box_grid(launch, &unroll, threads)
             }
-            (Schedule::Transpose { logs, .. }, _) => {
+            (Schedule::TiledTranspose { logs, .. }, _) => {
                 let axes =
                     Vec::from_iter(chooser.ranges(launch).map(|[from, to]| [from, to, from, to]));
                 let blocks = axes
@@ -138,55 +153,65 @@ impl Tuning {
                 let blocks = blocks.product();
                 Grid { axes, ..plain(blocks) }
             }
-            (Schedule::Teams { lanes, .. } | Schedule::Skewed(lanes), _) => {
+            (Schedule::LanesPerRow { lanes, .. } | Schedule::PeeledScan(lanes), _) => {
                 plain(rows.div_ceil(threads / u64::from(lanes)))
             }
-            (Schedule::Rows, ThreadMapping::Rows(team)) => {
-                plain(rows.div_ceil(threads / u64::from(team.lanes)))
+            (Schedule::RegisterRows, ThreadMapping::Rows(group)) => {
+                plain(rows.div_ceil(threads / u64::from(group.threads)))
             }
-            (Schedule::Columns(across), ThreadMapping::Columns { rows: abreast, .. }) => {
-                let (down, room) = (variant.threads / across, u64::from(across) * abreast as u64);
-                let span = chooser.column_span(room, u64::from(down) * width);
+            (
+                Schedule::ColumnReduce(threads_x),
+                ThreadMapping::Columns { rows: rows_per_thread, .. },
+            ) => {
+                let (threads_y, room) =
+                    (variant.threads / threads_x, u64::from(threads_x) * rows_per_thread as u64);
+                let span = chooser.column_span(room, u64::from(threads_y) * width);
                 let blocks = points.div_ceil(span);
-                let slots = inner_nodes(blocks, down * self.column_fan_in());
-                let slot_bytes =
-                    across as usize * struct_bytes(&launch.kernel.element.repeat(abreast));
+                let slots = inner_nodes(blocks, threads_y * self.column_fan_in());
+                let slot_bytes = threads_x as usize
+                    * struct_bytes(&launch.kernel.element.repeat(rows_per_thread));
                 Grid { slot_bytes, ..trees(rows.div_ceil(room), span, blocks, slots) }
             }
-            (Schedule::Blocks, _) => {
-                let iterations = chooser.block_rounds(round);
-                let blocks = points.div_ceil(round * iterations);
-                trees(rows, round * iterations / warps, blocks, inner_nodes(blocks, self.fan_in))
+            (Schedule::BlockReduce, _) => {
+                let iterations = chooser.block_iterations(step);
+                let blocks = points.div_ceil(step * iterations);
+                trees(rows, step * iterations / warps, blocks, inner_nodes(blocks, self.fan_in))
             }
-            (Schedule::Chain { iterations, .. } | Schedule::Pack(iterations), _) => {
-                chain(u64::from(iterations * WARP) * width)
-            }
-            (Schedule::Count, _) => chain(u64::from(WARP) * width),
+            (
+                Schedule::SinglePassScan { iterations, .. }
+                | Schedule::StagedCompaction(iterations),
+                _,
+            ) => single_pass_scan(u64::from(iterations * WARP) * width),
+            (Schedule::BallotCompaction, _) => single_pass_scan(u64::from(WARP) * width),
             (Schedule::BlockSwizzle, _) => {
-                let strands = rows.div_ceil(launch.slice());
-                trees(strands, 0, rows.div_ceil(round * strands), 0)
+                let slices = rows.div_ceil(launch.slice());
+                trees(slices, 0, rows.div_ceil(step * slices), 0)
             }
-            (Schedule::Segments(tile), _) => {
-                // Blocks live long, so their number should fill the GPU exactly once.
+            (Schedule::MergePath(tile), _) => {
+                // Blocks run for long, so there should be exactly one wave of them.
                 let at_once = self.multiprocessors() * u64::from(variant.resident);
                 let span = (rows + points).div_ceil(at_once).max(threads.max(tile.into()));
                 let blocks = (rows + points).div_ceil(span);
                 trees(1, span, blocks, blocks)
             }
-            (Schedule::Atomics, _) => scatter(round, self.busy_blocks),
-            (Schedule::Bins(_), _) => scatter(round.max(POINTS_PER_BIN * bins), self.busy_blocks),
-            (Schedule::Private(_), _) => scatter(round * self.iterations, self.busy_blocks * 3 / 2),
-            (Schedule::Caches(_), _) => scatter(round * self.iterations, self.busy_blocks),
-            _ => plain(rows.div_ceil(round)),
+            (Schedule::GlobalAtomics, _) => scatter(step, self.busy_blocks),
+            (Schedule::BlockHistogram(_), _) => {
+                scatter(step.max(POINTS_PER_BIN * bins), self.busy_blocks)
+            }
+            (Schedule::ThreadHistogram(_), _) => {
+                scatter(step * self.iterations, self.busy_blocks * 3 / 2)
+            }
+            (Schedule::WarpAggregated(_), _) => scatter(step * self.iterations, self.busy_blocks),
+            _ => plain(rows.div_ceil(step)),
         }
     }
 }
 
 impl Chooser<'_> {
-    /// The rounds of a block that folds `round` points in each.
-    fn block_rounds(&self, round: u64) -> u64 {
-        // Fewer rounds make more blocks, for a fold that would otherwise leave the GPU idle.
-        let in_row = self.length.div_ceil(round);
+    /// The iterations of a block that folds `step` points in each.
+    fn block_iterations(&self, step: u64) -> u64 {
+        // Fewer iterations make more blocks, for a fold that would otherwise leave the GPU idle.
+        let in_row = self.length.div_ceil(step);
         let most = self
             .rows
             .saturating_mul(in_row)
@@ -196,14 +221,16 @@ impl Chooser<'_> {
         in_row.div_ceil(in_row.div_ceil(most).clamp(1, MAX_BLOCKS_PER_ROW)).max(1)
     }
 
-    /// The steps of a block that folds `room` rows, and `round` steps in each round.
-    fn column_span(&self, room: u64, round: u64) -> u64 {
-        let (strips, in_row) = (self.rows.div_ceil(room), self.length.div_ceil(round));
+    /// The share of the reduced axis for a block that folds `room` rows, and advances by `step` in
+    /// each iteration.
+    fn column_span(&self, room: u64, step: u64) -> u64 {
+        let (strips, in_row) = (self.rows.div_ceil(room), self.length.div_ceil(step));
         let wanted = strips.saturating_mul(in_row).div_ceil(4 * self.tuning.busy_blocks);
-        // Each block posts a partial result, which should be small beside what it has read.
-        let least = (16 * self.tuning.iterations).div_ceil(round).max(self.tuning.iterations / 2);
-        let most = wanted.max(least).min(MAX_COLUMN_ROUNDS);
-        round * in_row.div_ceil(in_row.div_ceil(most).max(1)).max(1)
+        // Each block writes a partial result, which should be small compared with what the block
+        // has read.
+        let least = (16 * self.tuning.iterations).div_ceil(step).max(self.tuning.iterations / 2);
+        let most = wanted.max(least).min(MAX_COLUMN_ITERATIONS);
+        step * in_row.div_ceil(in_row.div_ceil(most).max(1)).max(1)
     }
 
     /// Where a launch begins and ends along each outer axis.
@@ -220,11 +247,11 @@ impl Chooser<'_> {
             boxes *= (to - from) / u64::from(unroll[axis]);
             axes.push([begin, end, from, to]);
         }
-        let frame_blocks = (all - inside).div_ceil(threads);
+        let border_blocks = (all - inside).div_ceil(threads);
         Grid {
-            blocks: frame_blocks + boxes.div_ceil(threads),
+            blocks: border_blocks + boxes.div_ceil(threads),
             axes,
-            frame_blocks,
+            border_blocks,
             ..Grid::default()
         }
     }

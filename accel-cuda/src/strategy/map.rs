@@ -1,25 +1,35 @@
-//! The schedules of a pass whose points are independent.
+//! Chooses the schedule of a map, a kernel whose points are independent.
+//!
+//! A large map becomes a tiled transpose if it reads along a different axis than it writes, and a
+//! register-tiled stencil if it reads neighbours. Any other map is a flat loop over tiles.
 
 use accel_codegen::tile::{Run, ThreadMapping, VECTOR_BYTES};
 use accel_ir::limits::MAX_RANK;
 use accel_opt::analysis::Stride;
 use accel_opt::kernel::Fusion;
 
-use super::{Chooser, MAX_TILE_STATEMENTS, Schedule, Variant, dividing, power_within};
+use super::{Chooser, MAX_TILE_STATEMENTS, Schedule, Variant, power_dividing, power_within};
 
-/// Memory is read and written in pieces of this many bytes.
+/// The size of a sector, the unit in which a GPU reads and writes memory.
 const SECTOR_BYTES: u64 = 32;
-/// A cache no longer holds what was read this many times the points of a large launch ago, in bytes.
-const FAR: u64 = 64;
-/// A point of a stencil that makes more accesses than this is bound by their number.
+/// Data has left L2 once this many times [`Tuning::large`](super::Tuning::large) bytes have been
+/// accessed since.
+const REUSE_DISTANCE_FACTOR: u64 = 64;
+/// A stencil with more accesses than this for each point is bound by its load instructions.
 const MANY_ACCESSES: usize = 6;
-/// Runs of this many bytes use memory well, wherever they lie.
+/// Contiguous runs of this many bytes use the full bandwidth, wherever they lie.
 const LONG_RUN_BYTES: u64 = 128;
 
 impl Chooser<'_> {
     pub(super) fn map(&self) -> Variant {
-        let is_chain = self.kernel.fusion == Some(Fusion::Stencils);
-        let special = || if is_chain { self.boxes() } else { self.turn().or_else(|| self.boxes()) };
+        let is_fused_stencil = self.kernel.fusion == Some(Fusion::Stencils);
+        let special = || {
+            if is_fused_stencil {
+                self.stencil()
+            } else {
+                self.tiled_transpose().or_else(|| self.stencil())
+            }
+        };
         let is_plain =
             matches!(self.kernel.fusion, Some(Fusion::ShortFolds(_))) || !self.is_large();
         if is_plain { self.flat() } else { special().unwrap_or_else(|| self.flat()) }
@@ -27,7 +37,7 @@ impl Chooser<'_> {
 
     fn flat(&self) -> Variant {
         let (kernel, layout, tuning) = (self.kernel, self.layout, self.tuning);
-        // A warp waits for its slowest point, so a loop should share it with few others.
+        // A warp waits for its slowest point, so points with sequential loops get one thread each.
         let width = if kernel.outer.is_empty() || layout.has_loops {
             1
         } else {
@@ -42,12 +52,12 @@ impl Chooser<'_> {
                 access.strides[0] == Stride::Invariant
                     && access.strides.contains(&Stride::Contiguous)
             });
-        let is_far =
-            self.rows / slices * self.columns().sum::<usize>() as u64 >= FAR * tuning.large;
+        let is_far = self.rows / slices * self.columns().sum::<usize>() as u64
+            >= REUSE_DISTANCE_FACTOR * tuning.large;
         let schedule = if is_reread && is_far { Schedule::BlockSwizzle } else { Schedule::Map };
         let variant = self.runs(schedule, width);
-        // In a tile that may cross rows, each neighbour is loaded alone. Many such loads need
-        // adjacent lanes to take adjacent points.
+        // A tile that may cross rows loads each neighbour separately. If there are many such loads,
+        // adjacent lanes must take adjacent points so that they coalesce.
         if layout.has_margins
             && !variant.run().in_row
             && layout.accesses.len() > MANY_ACCESSES
@@ -59,15 +69,15 @@ impl Chooser<'_> {
         variant
     }
 
-    pub(super) fn boxes(&self) -> Option<Variant> {
+    pub(super) fn stencil(&self) -> Option<Variant> {
         let (space, margins) = (&self.kernel.outer, &self.layout.margins);
-        let (last, reach) = (space.len() - 1, |axis: usize| margins[axis][0] + margins[axis][1]);
-        let is_wanted = self.kernel.fusion.is_some() || (0..last).any(|axis| reach(axis) > 0);
+        let (last, halo) = (space.len() - 1, |axis: usize| margins[axis][0] + margins[axis][1]);
+        let is_wanted = self.kernel.fusion.is_some() || (0..last).any(|axis| halo(axis) > 0);
         if !is_wanted || self.layout.has_loops || !self.aligned {
             return None;
         }
         let statement_count: usize =
-            self.kernel.chosen(|_| false).iter().map(|part| part.size_bucket()).sum();
+            self.kernel.chosen(|_| false).iter().map(|stage| stage.size_bucket()).sum();
         let bytes: usize = self.columns().map(|bytes| bytes.max(4)).sum();
         let mut room = power_within(
             (4 * MAX_TILE_STATEMENTS / statement_count).min(2 * self.tuning.held_bytes / bytes),
@@ -75,14 +85,15 @@ impl Chooser<'_> {
 
         let (mut unroll, natural) = ([1; MAX_RANK], VECTOR_BYTES / self.narrowest());
         let natural = natural.min(if self.kernel.fusion.is_some() { 4 } else { 8 });
-        let within = if last == 0 { natural } else { dividing(natural, self.extent(space[last])) };
+        let within =
+            if last == 0 { natural } else { power_dividing(natural, self.extent(space[last])) };
         unroll[last] = within.max(natural.min(4)).min(room);
         room /= unroll[last];
-        let neighbours = (0..last).rev().filter(|&axis| reach(axis) > 0);
+        let neighbours = (0..last).rev().filter(|&axis| halo(axis) > 0);
         for (nearness, axis) in neighbours.enumerate() {
             let is_narrow = unroll[last] * self.narrowest() < VECTOR_BYTES;
             let wanted = match nearness {
-                0 if reach(axis) > 2 || is_narrow => 8,
+                0 if halo(axis) > 2 || is_narrow => 8,
                 0 | 1 => 2,
                 _ => 1,
             };
@@ -91,7 +102,7 @@ impl Chooser<'_> {
             room /= unroll[axis];
         }
 
-        let share = |axis: usize| {
+        let interior_share = |axis: usize| {
             let extent = self.extent(space[axis]);
             let [from, to] = self.interior(axis, unroll[axis] as u64, [0, extent]);
             (to - from) as f64 / extent as f64
@@ -99,13 +110,13 @@ impl Chooser<'_> {
         let mapping = ThreadMapping::Boxes(unroll.map(|count| count as u8));
         let variant = Variant {
             threads: self.tuning.threads / 2,
-            ..self.variant(Schedule::Boxes, mapping, within)
+            ..self.variant(Schedule::Stencil, mapping, within)
         };
         let is_needed = self.kernel.fusion.is_some() || self.narrowest() < 4;
-        // Where runs would be slow too, boxes pay sooner.
-        let most = self.tuning.edge_percent * if is_needed { 10 } else { 1 };
-        let edges = 1.0 - (0..=last).map(share).product::<f64>();
-        (100.0 * edges <= f64::from(most)).then_some(variant)
+        // Where a flat map would be slow too, a larger border is acceptable.
+        let most = self.tuning.border_percent * if is_needed { 10 } else { 1 };
+        let border = 1.0 - (0..=last).map(interior_share).product::<f64>();
+        (100.0 * border <= f64::from(most)).then_some(variant)
     }
 
     /// The part of `begin..end` along an axis that boxes of this extent fill, within the margins.
@@ -113,7 +124,7 @@ impl Chooser<'_> {
         let ([before, after], extent) =
             (self.layout.margins[axis], self.extent(self.kernel.outer[axis]));
         let is_last = axis + 1 == self.kernel.outer.len();
-        // In a long row, boxes and edges share no sector.
+        // In a long row, align the interior so that it shares no sector with the border.
         let sector = SECTOR_BYTES / self.narrowest() as u64;
         let step = if is_last && extent >= 64 * sector { unroll.max(sector) } else { unroll };
         let from =
@@ -122,9 +133,9 @@ impl Chooser<'_> {
         [from, from + end.min(extent.saturating_sub(after)).saturating_sub(from) / step * step]
     }
 
-    fn turn(&self) -> Option<Variant> {
-        let turned = || self.layout.accesses.iter().filter(|access| access.is_transposed());
-        let (first, rank) = (turned().next()?, self.kernel.outer.len());
+    fn tiled_transpose(&self) -> Option<Variant> {
+        let transposed = || self.layout.accesses.iter().filter(|access| access.is_transposed());
+        let (first, rank) = (transposed().next()?, self.kernel.outer.len());
         let extent = |axis: usize| self.extent(self.kernel.outer[axis]);
         let (reading, writing) = (&first.order, &Vec::from_iter((0..rank).rev()));
         let long = |order: &[usize]| {
@@ -133,14 +144,15 @@ impl Chooser<'_> {
         let (reads, writes) = (long(reading), long(writing));
         let shared =
             reads.iter().zip(&writes).take_while(|(a, b)| a == b).map(|(&axis, _)| extent(axis));
-        // A few streams, each of which a block follows closely, need no help either.
+        // If the reads form only a few sequential streams, the cache serves them without a
+        // transpose.
         let streams: u64 = writes
             .iter()
             .take_while(|&axis| Some(axis) != reads.first())
             .map(|&k| extent(k))
             .product();
         // A struct of the staged values is no larger than this.
-        let bytes = turned().count() * turned().map(|access| access.bytes).max()?;
+        let bytes = transposed().count() * transposed().map(|access| access.bytes).max()?;
         let points = power_within(
             (2 * self.tuning.shared_bytes / bytes).min(32 * self.tuning.threads as usize),
         );
@@ -156,7 +168,8 @@ impl Chooser<'_> {
             return None;
         }
 
-        // The box grows by turns along the reads and along the writes, whichever run is shorter.
+        // Double the box along the order of reading or of writing, whichever has the shorter
+        // contiguous run.
         let mut logs = [0u8; MAX_RANK];
         for _ in 0..points.ilog2() {
             let is_open = |&axis: &usize| 1 << logs[axis] < extent(axis);
@@ -170,6 +183,6 @@ impl Chooser<'_> {
             logs[axis] += 1;
         }
         let order = std::array::from_fn(|k| reading.get(k).map_or(0, |&axis| axis as u8));
-        Some(self.variant(Schedule::Transpose { logs, order }, ThreadMapping::Transpose, 1))
+        Some(self.variant(Schedule::TiledTranspose { logs, order }, ThreadMapping::Transpose, 1))
     }
 }

@@ -1,9 +1,10 @@
-//! From a pass and its sizes to a schedule. Every choice is made here, and none while printing.
+//! Chooses a kernel variant and a grid from a kernel and its sizes. Every scheduling decision is
+//! made here, and none while printing.
 //!
-//! How a fold or a scan is grouped follows from its pass, its shapes and the [`Tuning`], and never
-//! from timing, free memory or where its arrays lie. A small launch gets one of a few general
-//! classes, so that sizes which vary cause little compiling. A large one gets a class made for its
-//! shape.
+//! The grouping of a fold or a scan follows from the kernel, its shapes and the [`Tuning`], and
+//! never from timing, free memory or addresses, so float results are reproducible. A small launch
+//! gets one of a few general variants, so that varying sizes cause little compilation. A large
+//! launch gets a variant that is specialised for its shape.
 
 mod fold;
 mod grid;
@@ -14,13 +15,13 @@ mod sort;
 mod tuning;
 
 use accel_codegen::tile::{Run, ThreadMapping, Tiling, VECTOR_BYTES};
-use accel_codegen::variant::{SHORT, SizedKernel, power_within};
+use accel_codegen::variant::{MAX_UNROLLED_LENGTH, SizedKernel, power_within};
 use accel_ir::limits::MAX_RANK;
 use accel_ir::{Sizes, Type, struct_bytes};
 use accel_opt::kernel::{Fusion, Kernel, Purpose};
 pub use grid::Grid;
 pub use scatter::is_atomic;
-pub use sort::DIGITS;
+pub use sort::RADIX;
 pub use tuning::Tuning;
 
 /// What fusion assumes of a GPU.
@@ -30,65 +31,72 @@ pub const COST_MODEL: accel_opt::CostModel =
 /// The threads of a warp.
 pub const WARP: u32 = 32;
 
-/// Who does the work of a pass.
+/// The parallel algorithm of a kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Schedule {
     /// Each thread takes one tile, and any short loops inside it.
     Map,
-    /// The same, but consecutive blocks take the same part of consecutive slices along the first axis,
-    /// so that what those share is still in the cache.
+    /// Like `Map`, but consecutive blocks take the same part of consecutive slices along the first
+    /// axis, so that the data that those slices share is still in L2.
     BlockSwizzle,
-    /// Each thread takes a box away from the edges. Other blocks take the points around those.
-    Boxes,
+    /// A register-tiled stencil. Each thread takes a box of the interior, and extra blocks take the
+    /// border.
+    Stencil,
     /// Each block reads a box in one order and writes it in another, through shared memory.
-    Transpose {
+    TiledTranspose {
         /// The logarithm of the box's extent along each axis.
         logs: [u8; MAX_RANK],
-        /// The axes, from the one that moves the reads least.
+        /// The axes, ordered by the stride of the reads, smallest first.
         order: [u8; MAX_RANK],
     },
-    /// Each row is folded or scanned round by round by adjacent threads of a warp.
-    Teams {
-        /// How many threads.
+    /// Adjacent lanes of one warp loop over each row, to fold or scan it.
+    LanesPerRow {
+        /// The lanes for each row.
         lanes: u32,
-        /// The rounds of a scan whose loads are issued together.
+        /// The iterations of a scan whose loads are issued together.
         batch: u32,
     },
-    /// Each row is held in the registers of a team.
-    Rows,
-    /// This many adjacent threads fold adjacent rows, and the rest of the block shares their steps.
-    Columns(u32),
+    /// A group of threads holds each row in registers.
+    RegisterRows,
+    /// A column reduction. This many adjacent threads fold adjacent rows, and the rest of the block
+    /// shares the steps of those rows.
+    ColumnReduce(u32),
     /// Each row is folded by one block or more.
-    Blocks,
-    /// Each row is scanned by one block or more.
-    Chain {
+    BlockReduce,
+    /// A single-pass scan with decoupled look-back, by one or more blocks for each row.
+    SinglePassScan {
         /// The tiles of each thread.
         iterations: u32,
-        /// How many of those fit in its registers. If not all, it fetches each twice.
-        held: u32,
+        /// How many tiles fit in a thread's registers. If not all do, the thread computes each tile
+        /// twice.
+        in_registers: u32,
     },
-    /// Each row is scanned by this many adjacent threads, in tiles that start at aligned addresses.
-    Skewed(u32),
-    /// A scan that counts, by votes.
-    Count,
-    /// A filter that packs what it keeps in shared memory, with this many tiles for each thread.
-    Pack(u32),
-    /// Each block takes an equal share of all elements and segments, and stages this many at a time.
-    Segments(u32),
+    /// This many adjacent lanes scan each row, and peel off its unaligned head and tail.
+    PeeledScan(u32),
+    /// Stream compaction that ranks the selected points by warp ballot.
+    BallotCompaction,
+    /// Stream compaction that stages the selected elements in shared memory, with this many tiles
+    /// for each thread.
+    StagedCompaction(u32),
+    /// A merge-path segmented reduction that stages this many elements at a time.
+    MergePath(u32),
     /// A scatter by atomic instructions, straight into its target.
-    Atomics,
-    /// The same, by way of a copy of the target in each block, which has room for this many bins.
-    Bins(u32),
-    /// A scatter with any operator, by way of this many bins for each thread.
-    Private(u32),
-    /// A scatter with any operator, by way of a cache of this many entries in each warp.
-    Caches(u32),
+    GlobalAtomics,
+    /// A scatter by atomics into a histogram that is privatised for each block, with room for this
+    /// many bins.
+    BlockHistogram(u32),
+    /// A scatter with any operator into a histogram that is privatised for each thread, with this
+    /// many bins.
+    ThreadHistogram(u32),
+    /// A scatter with any operator, by warp aggregation and a cache of this many entries for each
+    /// warp.
+    WarpAggregated(u32),
 }
 
-/// A size class: all that a kernel is specialised for.
+/// A kernel variant: everything that the generated code is specialised for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Variant {
-    /// Who does the work.
+    /// The parallel algorithm.
     pub schedule: Schedule,
     /// The threads of a block.
     pub threads: u32,
@@ -111,14 +119,14 @@ impl Variant {
     }
 }
 
-/// Unrolling stops where a tile would have more statements than this: such a pass is bound by
-/// arithmetic, and would only compile slowly.
+/// A tile is unrolled to at most this many statements. A longer kernel is bound by arithmetic, so
+/// more unrolling would only slow its compilation.
 const MAX_TILE_STATEMENTS: usize = 1024;
-/// Or where its elements would take more registers than there are to spare.
+/// A tile holds at most this many bytes of elements, so that it fits in the spare registers.
 const MAX_TILE_BYTES: usize = 256;
 
 /// The greatest power of two up to `width` that divides `extent`.
-fn dividing(width: usize, extent: u64) -> usize {
+fn power_dividing(width: usize, extent: u64) -> usize {
     1 << width.ilog2().min(extent.trailing_zeros())
 }
 
@@ -144,19 +152,20 @@ impl Tuning {
         Chooser { sized: SizedKernel::new(kernel, sizes, self.large), tuning: self, aligned }
     }
 
-    /// Whether a joint pass is better than its parts.
+    /// Whether a fused kernel is better than its unfused fallback at these sizes.
     pub fn suits(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
         let chooser = self.chooser(kernel, sizes, true);
         match kernel.fusion {
             _ if chooser.rows == 0 || chooser.length == 0 => false,
-            Some(Fusion::Rows) => chooser.team().is_some(),
-            Some(Fusion::Stencils) => chooser.is_large() && chooser.boxes().is_some(),
+            Some(Fusion::Rows) => chooser.register_rows().is_some(),
+            Some(Fusion::Stencils) => chooser.is_large() && chooser.stencil().is_some(),
             Some(Fusion::ShortFolds(length)) => chooser.suits_short_folds(sizes[length] as u64),
             None => true,
         }
     }
 
-    /// The class of a pass, which must suit its sizes. `aligned` is as in [`Tiling`].
+    /// Chooses the variant of a kernel, which must [suit](Self::suits) its sizes. `aligned` is as
+    /// in [`Tiling`].
     pub fn choose_variant(&self, kernel: &Kernel, sizes: &Sizes, aligned: bool) -> Variant {
         let chooser = self.chooser(kernel, sizes, aligned);
         let mut variant = match &kernel.purpose {
@@ -175,32 +184,34 @@ impl Tuning {
 }
 
 impl Chooser<'_> {
-    /// The class in which the addresses of a tile are aligned to `unit` elements, where the sizes allow.
+    /// Builds a variant whose tiles are aligned to `unit` elements, where the sizes allow that.
     fn variant(&self, schedule: Schedule, mapping: ThreadMapping, unit: usize) -> Variant {
         let (SizedKernel { kernel, layout, .. }, tuning) = (self.sized, self.tuning);
         let index = if self.is_narrow(tuning.narrow_limit) { Type::U32 } else { Type::U64 };
 
-        // The addresses of a dense pass with one loop hold no size once they are simplified.
+        // The simplified addresses of a dense kernel with one loop hold no size, so divisibility
+        // does not matter.
         let is_flat = layout.is_dense
             && (kernel.outer.is_empty() || kernel.inner.is_none())
             && kernel.fusion.is_none();
         let unit = unit.min(VECTOR_BYTES / self.narrowest());
-        let mut marks = 0;
+        let mut divisible = 0;
         for (bit, &size) in layout.sizes.iter().enumerate() {
             let is_asked = unit > 1 && !is_flat && (self.is_large() || kernel.fusion.is_some());
-            marks |= u32::from(is_asked && self.sizes[size] % unit as i64 == 0) << bit;
+            divisible |= u32::from(is_asked && self.sizes[size] % unit as i64 == 0) << bit;
         }
-        let multiples = (if marks == 0 { 1 } else { unit as u32 }, marks);
+        let multiples = (if divisible == 0 { 1 } else { unit as u32 }, divisible);
         let tiling = Tiling { index, aligned: self.aligned, mapping, multiples, short: None };
         Variant { schedule, threads: tuning.threads, resident: 1, tiling }
     }
 
-    /// A class whose tiles are runs along the innermost loop that threads share.
+    /// Builds a variant whose tiles are runs along the innermost loop that threads share.
     fn runs(&self, schedule: Schedule, width: usize) -> Variant {
         let space = self.kernel.inner.as_ref().unwrap_or(&self.kernel.outer);
         let last = space.last().map_or(1, |&size| self.extent(size));
-        // A tile that lies within a row finds its row once, and a shorter one may pay for that.
-        let within = dividing(width, last);
+        // A tile that lies within one row computes the row's index only once, which can be worth a
+        // narrower tile.
+        let within = power_dividing(width, last);
         let in_row = self.is_large()
             && self.aligned
             && !self.layout.is_dense
@@ -243,7 +254,8 @@ impl Chooser<'_> {
         power_within(by_code.min(by_short_folds).min(by_registers))
     }
 
-    /// The number of points that gives the narrowest column `bytes`, if a tile can afford it.
+    /// The width of a tile that covers `bytes` of the narrowest column, limited to what a tile can
+    /// afford.
     fn width(&self, bytes: usize, held: usize) -> usize {
         // Threads whose tiles lie far apart coalesce poorly.
         let by_widest = 2 * bytes / self.columns().max().unwrap_or(4);

@@ -1,4 +1,7 @@
-//! The schedules of a scan.
+//! Chooses the schedule of a scan.
+//!
+//! A scan of one row that only counts selected points becomes stream compaction. Otherwise a short
+//! row goes to one thread or to some lanes of a warp, and a long row to a single-pass scan.
 
 use accel_codegen::tile::{Run, ThreadMapping, VECTOR_BYTES};
 use accel_ir::Type;
@@ -6,8 +9,8 @@ use accel_opt::analysis::Counting;
 
 use super::{Chooser, MAX_TILE_STATEMENTS, Schedule, Variant, WARP, power_within};
 
-/// Votes are faster than packing for a filter whose elements are wider than this.
-const MAX_PACKED_BYTES: usize = 2;
+/// For a payload wider than this, compaction by ballot is faster than staging in shared memory.
+const MAX_STAGED_BYTES: usize = 2;
 
 /// The bytes of the registers that hold some values.
 fn registers(types: &[Type]) -> usize {
@@ -20,93 +23,100 @@ impl Chooser<'_> {
             && self.kernel.outer.is_empty()
             && self.length > 0
         {
-            let kept = Vec::from_iter(counting.carried.iter().flatten().copied());
-            return self.pack(counting, &kept).unwrap_or_else(|| self.count(&kept));
+            let payload = Vec::from_iter(counting.carried.iter().flatten().copied());
+            return self
+                .staged_compaction(counting, &payload)
+                .unwrap_or_else(|| self.ballot_compaction(&payload));
         }
-        let is_shaped = self.is_large() && self.rows > 1;
+        let is_specialised = self.is_large() && self.rows > 1;
         if let Some(variant) =
-            self.short(VECTOR_BYTES).filter(|_| is_shaped && self.kernel.fusion.is_none())
+            self.short_rows(VECTOR_BYTES).filter(|_| is_specialised && self.kernel.fusion.is_none())
         {
             return variant;
         }
         let held = registers(&self.kernel.element) + registers(carried);
         let width = self.width(VECTOR_BYTES, held);
-        let iterations = power_within(self.held_points(held) / width);
-        match self.teams(width) {
-            Some(_) if is_shaped => {
-                let mut variant = self.runs(self.row_team(width, iterations), width);
-                // Skewed tiles start anywhere in their row, so each access must test its alignment.
-                variant.tiling.aligned &= !matches!(variant.schedule, Schedule::Skewed(_));
+        let iterations = power_within(self.points_in_registers(held) / width);
+        match self.lanes_per_row(width) {
+            Some(_) if is_specialised => {
+                let mut variant = self.runs(self.row_scan(width, iterations), width);
+                // Peeled tiles start anywhere in their row, so each access must test its alignment.
+                variant.tiling.aligned &= !matches!(variant.schedule, Schedule::PeeledScan(_));
                 variant
             }
-            Some(teams) => self.runs(teams, width),
+            Some(lanes_per_row) => self.runs(lanes_per_row, width),
             None => {
-                // Narrow elements fill few of the bytes that a thread can hold, and it can hold only
-                // few wide ones. It takes twice as many of either, and reads them again from the cache.
+                // A thread would cover few bytes if its elements are narrow, and few elements if
+                // they are wide. In both cases it takes twice as many as fit in its registers, and
+                // reads them again from the cache.
                 let reads = self.kernel.reads.iter().filter(|read| !read.shape.is_empty());
                 let is_narrow = reads.map(|read| read.ty.bytes()).sum::<usize>() <= 2;
                 let times = if self.is_large() && (is_narrow || held > 8) { 2 } else { 1 };
-                let schedule = Schedule::Chain {
+                let schedule = Schedule::SinglePassScan {
                     iterations: times * iterations as u32,
-                    held: iterations as u32,
+                    in_registers: iterations as u32,
                 };
-                Variant { threads: self.chain_threads(held), ..self.runs(schedule, width) }
+                Variant { threads: self.scan_threads(held), ..self.runs(schedule, width) }
             }
         }
     }
 
     /// The points that a thread can hold, if each takes `held` bytes.
-    fn held_points(&self, held: usize) -> usize {
+    fn points_in_registers(&self, held: usize) -> usize {
         let by_code = 2 * MAX_TILE_STATEMENTS / self.kernel.size_bucket();
         let by_code = by_code / self.short_folds().unwrap_or(1).max(1) as usize;
         (self.tuning.held_bytes / held).min(by_code)
     }
 
-    /// A larger block waits less often for those before it.
-    fn chain_threads(&self, held: usize) -> u32 {
+    /// The threads of a scan's block. Larger blocks make fewer look-backs.
+    fn scan_threads(&self, held: usize) -> u32 {
         self.tuning.threads * if self.is_large() && held <= 8 { 2 } else { 1 }
     }
 
-    /// The team for one of many rows, if each lane can hold `iterations` tiles.
-    fn row_team(&self, width: usize, iterations: usize) -> Schedule {
+    /// The schedule for a scan of many rows, if each lane can hold `iterations` tiles.
+    fn row_scan(&self, width: usize, iterations: usize) -> Schedule {
         let tiles = self.length / width as u64;
-        // An unaligned tile of narrow elements takes many stores. Aligning them groups each row
-        // differently, which would show in floats.
-        let is_skewed = self.narrowest() < 4
+        // An unaligned tile of narrow elements takes many stores. Peeling aligns the tiles, but
+        // groups each row differently, which would change float results.
+        let should_peel = self.narrowest() < 4
             && !self.length.is_multiple_of(width as u64)
             && 2 * tiles >= width as u64
             && tiles > 0
             && self.kernel.element.iter().all(|ty| ty.is_int() || *ty == Type::Bool);
-        if is_skewed {
-            return Schedule::Skewed(
-                tiles.next_power_of_two().clamp(width as u64, WARP.into()) as u32
+        if should_peel {
+            return Schedule::PeeledScan(
+                tiles.next_power_of_two().clamp(width as u64, WARP.into()) as u32,
             );
         }
         let batch = (2 * VECTOR_BYTES / (width * self.narrowest())).clamp(1, iterations) as u64;
         let lanes = self.length.div_ceil(batch * width as u64).next_power_of_two();
         let lanes = lanes.clamp(2, WARP.into());
         let batch = batch.min(self.length.div_ceil(lanes * width as u64).next_power_of_two());
-        Schedule::Teams { lanes: lanes as u32, batch: batch as u32 }
+        Schedule::LanesPerRow { lanes: lanes as u32, batch: batch as u32 }
     }
 
-    fn count(&self, kept: &[Type]) -> Variant {
-        let held = registers(kept).max(4);
+    fn ballot_compaction(&self, payload: &[Type]) -> Variant {
+        let held = registers(payload).max(4);
         // The flags of a thread share one register.
-        let width = power_within(self.held_points(held).min(32));
+        let width = power_within(self.points_in_registers(held).min(32));
         let run = Run { width, stride: WARP as usize, in_row: false };
-        let variant = self.variant(Schedule::Count, ThreadMapping::Run(1, run), 1);
-        Variant { threads: self.chain_threads(held), resident: 2, ..variant }
+        let variant = self.variant(Schedule::BallotCompaction, ThreadMapping::Run(1, run), 1);
+        Variant { threads: self.scan_threads(held), resident: 2, ..variant }
     }
 
-    /// Votes would load and count narrow elements one at a time.
-    fn pack(&self, counting: &Counting, kept: &[Type]) -> Option<Variant> {
-        let widest = kept.iter().map(|ty| ty.bytes()).max()?;
-        let (bytes, threads) = (widest * kept.len(), self.tuning.threads as usize);
-        let suits = counting.is_only_counted && !counting.uses_index && bytes <= MAX_PACKED_BYTES;
+    /// Compaction through shared memory, for narrow elements, which a ballot would load and count
+    /// one at a time.
+    fn staged_compaction(&self, counting: &Counting, payload: &[Type]) -> Option<Variant> {
+        let widest = payload.iter().map(|ty| ty.bytes()).max()?;
+        let (bytes, threads) = (widest * payload.len(), self.tuning.threads as usize);
+        let suits = counting.is_only_counted && !counting.uses_index && bytes <= MAX_STAGED_BYTES;
         (suits && self.is_large()).then_some(())?;
         let room = power_within(2 * self.tuning.shared_bytes / (bytes * threads));
         // A thread waits for each tile's loads, so its tiles are wide.
         let width = self.width(2 * VECTOR_BYTES, 1).min(room);
-        Some(Variant { resident: 6, ..self.runs(Schedule::Pack((room / width) as u32), width) })
+        Some(Variant {
+            resident: 6,
+            ..self.runs(Schedule::StagedCompaction((room / width) as u32), width)
+        })
     }
 }

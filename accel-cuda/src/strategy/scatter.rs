@@ -1,4 +1,7 @@
-//! The schedules of a scatter.
+//! Chooses the schedule of a scatter.
+//!
+//! The choice depends on whether the operator has hardware atomics, and on whether the target's
+//! elements (its bins) are few enough to privatise for each thread or each block.
 
 use accel_codegen::tile::VECTOR_BYTES;
 use accel_ir::{Binary, Sizes, Type};
@@ -7,9 +10,9 @@ use accel_runtime::exec::Launch;
 
 use super::{Chooser, Schedule, Tuning, Variant, WARP, power_within, struct_bytes};
 
-/// A block has bins of its own only if it brings this many points for each.
+/// A block gets a private histogram only if it has at least this many points for each bin.
 pub(super) const POINTS_PER_BIN: u64 = 8;
-/// A thread notes in one word which of its own bins it has used.
+/// A thread records the private bins that it has used in one 32-bit mask.
 const MAX_PRIVATE_BINS: u64 = 32;
 
 /// Whether the hardware has an atomic instruction that means exactly this operation.
@@ -25,15 +28,15 @@ pub fn is_atomic(op: Binary, ty: Type) -> bool {
 }
 
 impl Tuning {
-    /// The most additions in a row that a scatter makes towards one element: those of a thread or a
-    /// block into a bin of its own, and then one for each block.
+    /// The longest chain of additions that a scatter makes towards one element, which bounds its
+    /// rounding error: the additions into a private bin, and then one for each block.
     pub fn longest_sum(&self, kernel: &Kernel, sizes: &Sizes) -> u64 {
         let (variant, points) =
             (self.choose_variant(kernel, sizes, true), sizes.count(&kernel.outer));
         let blocks = self.grid::<()>(&variant, &Launch::whole(kernel, sizes)).blocks.max(1);
         match variant.schedule {
-            Schedule::Private(_) => points / (blocks * u64::from(variant.threads)) + blocks,
-            Schedule::Bins(_) => points / blocks + blocks,
+            Schedule::ThreadHistogram(_) => points / (blocks * u64::from(variant.threads)) + blocks,
+            Schedule::BlockHistogram(_) => points / blocks + blocks,
             _ => points,
         }
     }
@@ -45,24 +48,26 @@ impl Chooser<'_> {
         let (bytes, threads) = (struct_bytes(element), tuning.threads as usize);
         let has_atomics = fieldwise
             .is_some_and(|ops| ops.iter().zip(element).all(|(&op, &ty)| is_atomic(op, ty)));
-        // Shared memory adds floats by retrying, which is slow where many threads meet.
+        // A float atomic in shared memory is a compare-and-swap loop, which is slow under
+        // contention.
         let is_contended = !has_atomics || element.iter().any(|ty| ty.is_float());
         let own = bins.clamp(4, MAX_PRIVATE_BINS + 1).next_power_of_two();
         let fits =
             own <= MAX_PRIVATE_BINS && own as usize * bytes * threads <= tuning.private_bytes;
         let room = tuning.shared_bytes / bytes;
         let schedule = if is_contended && fits && self.is_large() && bins > 0 {
-            Schedule::Private(own as u32)
+            Schedule::ThreadHistogram(own as u32)
         } else if !has_atomics {
-            Schedule::Caches(power_within(
+            Schedule::WarpAggregated(power_within(
                 tuning.shared_bytes / (threads / WARP as usize) / (8 + bytes),
             ) as u32)
         } else if (1..=room as u64).contains(&bins) && self.rows / POINTS_PER_BIN >= bins {
-            Schedule::Bins(room as u32)
+            Schedule::BlockHistogram(room as u32)
         } else {
-            Schedule::Atomics
+            Schedule::GlobalAtomics
         };
-        let is_light = matches!(schedule, Schedule::Bins(_)) && self.kernel.fusion.is_none();
+        let is_light =
+            matches!(schedule, Schedule::BlockHistogram(_)) && self.kernel.fusion.is_none();
         let tile_bytes = if is_light { tuning.fold_tile_bytes } else { VECTOR_BYTES };
         let width =
             if self.kernel.outer.is_empty() { 1 } else { self.width(tile_bytes, 4 + bytes) };

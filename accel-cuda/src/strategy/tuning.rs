@@ -1,4 +1,6 @@
-//! The numbers behind the schedules.
+//! The tuning parameters that the choice of schedules depends on.
+//!
+//! A few follow from the attributes of the GPU, and the rest are constants.
 
 use accel_codegen::variant::NARROW_LIMIT;
 
@@ -6,39 +8,45 @@ use crate::driver::Properties;
 
 /// The threads of a block of the usual size.
 const THREADS: u32 = 256;
-/// Memory is asked for no further ahead than this share of L2, since stores pass through that too.
+/// The prefetch distance is at most L2's size divided by this, since stores pass through L2 too.
 const L2_SHARE: u32 = 12;
 
-/// The numbers behind the schedules. Tests shrink them, so that small inputs reach every path.
+/// The tuning parameters of the schedules. Tests shrink them, so that small inputs reach every
+/// path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tuning {
     /// The usual threads of a block: a power of two, from 64 to 256.
     pub threads: u32,
-    /// How many blocks' results are folded at a time. From 2 to `threads`.
+    /// The fan-in of the tree that combines the results of blocks, from 2 to `threads`.
     pub fan_in: u32,
-    /// The bytes of its narrowest column that a thread folds in one round.
+    /// The bytes of the narrowest column that a thread folds in one iteration.
     pub fold_tile_bytes: usize,
-    /// The rounds of a warp that works on a row alone, or with the others of a busy grid.
+    /// The usual iterations of a warp on one row, whether it has the row to itself or shares it in
+    /// a grid that fills the GPU.
     pub iterations: u64,
     /// The number of blocks that keeps the GPU busy.
     pub busy_blocks: u64,
     /// The threads that one multiprocessor holds at a time.
     pub resident_threads: u32,
-    /// A launch of this many points gets a kernel that is made for its shape.
+    /// A launch of at least this many points gets a variant that is specialised for its shape.
     pub large: u64,
-    /// Of every 100 points, how many may lie around a stencil's boxes. Each costs as much as a box.
-    pub edge_percent: u32,
-    /// The bytes that a thread holds of a row, or of a long scan while it waits for those before it.
+    /// The percentage of a stencil's points that may lie in its border. Each border point costs as
+    /// much as a whole box.
+    pub border_percent: u32,
+    /// The bytes that a thread holds in registers: of a row, or of a single-pass scan during its
+    /// look-back.
     pub held_bytes: usize,
-    /// A block of a long scan asks for the memory that lies this far beyond its own.
+    /// The prefetch distance of a single-pass scan.
     pub lead_bytes: usize,
-    /// The shared memory of a block for bins, or for a tile that passes through it.
+    /// The shared memory that a block may use for a histogram or for staging a tile.
     pub shared_bytes: usize,
-    /// The same for the bins of single threads. A block has 48 KiB on every GPU.
+    /// The shared memory that a block may use for per-thread histograms. Every GPU gives a block 48
+    /// KiB.
     pub private_bytes: usize,
-    /// Places that are updated under a lock share this many.
+    /// The number of locks that the elements of a scatter's target share.
     pub locks: u64,
-    /// Positions and offsets are 32 bits wide in a pass whose spaces are all smaller than this.
+    /// Positions and offsets are 32 bits wide in a kernel whose loops and arrays all have fewer
+    /// points than this.
     pub narrow_limit: u64,
     /// Arguments beyond this many are passed in memory. Kernels may have 4096 bytes of them.
     pub max_arguments: usize,
@@ -61,7 +69,7 @@ impl Tuning {
             busy_blocks: u64::from(resident_threads / THREADS * multiprocessors).max(4),
             resident_threads,
             large: 1 << 16,
-            edge_percent: 1,
+            border_percent: 1,
             held_bytes: 128,
             lead_bytes: 1 << (l2_bytes / L2_SHARE).max(1).ilog2(),
             shared_bytes: 16 << 10,
@@ -78,7 +86,7 @@ impl Tuning {
     }
 }
 
-/// For an H100.
+/// The tuning for an H100.
 impl Default for Tuning {
     fn default() -> Tuning {
         Tuning::new(132, 2048, 50 << 20)

@@ -1,10 +1,14 @@
-//! Folds a row, in one launch and in operand order, through the templates of `fold.cuh`. One thread
-//! goes on, with the result in `total`.
+//! Single-pass tree reduction of each row (`reduce.cuh`), by a group of lanes or by one or more
+//! blocks.
+//!
+//! Unlike the usual reduction, it needs no identity, keeps the order of operands unless they
+//! commute, and groups them independently of timing. After the printed code, only one thread for
+//! each row is still running, with the result in `total`.
 
 use accel_codegen::c::Printer;
 use accel_ir::Loop;
 
-use super::lambda::{operator, parts};
+use super::lambda::{elements, operator};
 use super::{Argument, Parameter, TiledKernel};
 use crate::strategy::{Schedule, WARP};
 
@@ -17,33 +21,35 @@ pub(super) fn print(
     let (index, threads, commutes) =
         (variant.tiling.index, variant.threads, kernel.layout().commutes);
     operator(printer, &nest.operator, "");
-    let (width, tile) = parts(printer, nest, index);
-    let work = format!("{tile}, point, combine");
+    let (width, tile) = elements(printer, nest, index);
+    let lambdas = format!("{tile}, point, combine");
     let text = &mut printer.text;
     text.gap();
-    if let Schedule::Teams { lanes, .. } = variant.schedule {
-        text.line(format_args!("// A team of {lanes} folds the row."));
+    if let Schedule::LanesPerRow { lanes, .. } = variant.schedule {
+        text.line(format_args!("// A group of {lanes} lanes reduces the row."));
         text.line(format_args!(
-            "Part total = fold_range<{lanes}, {width}, {commutes}>(begin, end, {work});"
+            "Element total = group_reduce_range<{lanes}, {width}, {commutes}>(begin, end, {lambdas});"
         ));
         text.line(format_args!("if (threadIdx.x % {lanes} != 0) return;"));
         return Vec::new();
     }
     let (warps, fan_in) = (threads / WARP, tuning.fan_in);
     for line in [
-        "// Each warp folds a span of the row, each block its warps, and a tree the blocks.",
+        "// Reduce a span of the row in each warp, then across the block, then across blocks.",
         &format!("const {index} start = begin + block * span * {warps};"),
         &format!("const {index} from = start + threadIdx.x / {WARP} * span;"),
         &format!("const {index} to = from + span < end ? from + span : end;"),
-        &format!("Part total = fold_range<{WARP}, {width}, {commutes}>(from, to, {work});"),
+        &format!(
+            "Element total = group_reduce_range<{WARP}, {width}, {commutes}>(from, to, {lambdas});"
+        ),
         &format!("const {index} spans = (end - start + span - 1) / span;"),
         &format!(
-            "total = fold_warps<{warps}>(total, spans < {warps} ? (u32)spans : {warps}, combine);"
+            "total = block_reduce<{warps}>(total, spans < {warps} ? (u32)spans : {warps}, combine);"
         ),
         "const u64 slot = (u64)(row - first_row) * slots;",
-        "partials += slot * Words<Part>::COUNT;",
+        "partials += slot * Words<Element>::COUNT;",
         &format!(
-            "if (!fold_blocks<{warps}, {fan_in}>(total, block, blocks, partials, arrivals + slot, combine)) return;"
+            "if (!grid_reduce<{warps}, {fan_in}>(total, block, blocks, partials, arrivals + slot, combine)) return;"
         ),
         "if (threadIdx.x != 0) return;",
     ] {

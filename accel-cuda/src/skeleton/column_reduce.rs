@@ -1,55 +1,59 @@
-//! Folds rows that lie side by side, through the templates of `columns.cuh`.
+//! Column reduction (`column_reduce.cuh`): adjacent threads fold adjacent rows, so that loads
+//! coalesce when the reduced axis is not the contiguous one.
+//!
+//! Unlike the usual column reduction, blocks combine their results in a fixed tree within the same
+//! launch, and not by atomics or in a second kernel.
 
 use accel_codegen::c::Printer;
 use accel_codegen::tile::ThreadMapping;
 use accel_ir::Type;
 
-use super::lambda::{bind_fields, operator, parts};
+use super::lambda::{bind_fields, elements, operator};
 use super::{Argument, Parameter, TiledKernel, rows};
 
 pub(super) fn print(
     printer: &mut Printer<'_>,
     tiled: TiledKernel<'_>,
-    across: u32,
+    threads_x: u32,
 ) -> Option<Vec<Parameter>> {
     let TiledKernel { variant, tuning, .. } = tiled;
-    let ThreadMapping::Columns { rows: abreast, steps } = variant.tiling.mapping else {
+    let ThreadMapping::Columns { rows: rows_per_thread, steps } = variant.tiling.mapping else {
         return None;
     };
     let (before, nest, after) = tiled.nest.body.split_at_loop()?;
-    let (index, down) = (variant.tiling.index, variant.threads / across);
+    let (index, threads_y) = (variant.tiling.index, variant.threads / threads_x);
     for line in [
         "const u32 strip = blockIdx.x % strips, block = blockIdx.x / strips;",
         &format!(
-            "const {index} own = first_row + (({index})strip * {across} + threadIdx.x % {across}) * {abreast};"
+            "const {index} own = first_row + (({index})strip * {threads_x} + threadIdx.x % {threads_x}) * {rows_per_thread};"
         ),
-        "// A thread beyond the last rows repeats those, and keeps nothing.",
-        &format!("const {index} row = own < end_row ? own : end_row - {abreast};"),
+        "// A thread past the end recomputes the last rows, and stores nothing.",
+        &format!("const {index} row = own < end_row ? own : end_row - {rows_per_thread};"),
     ] {
         printer.text.line(line);
     }
     printer.bind(tiled.nest.body.params[0], "row");
     printer.stmts(before);
     operator(printer, &nest.operator, "");
-    let (width, tile) = parts(printer, nest, index);
+    let (width, tile) = elements(printer, nest, index);
 
-    let (text, shape) = (&mut printer.text, format!("{across}, {down}"));
+    let (text, shape) = (&mut printer.text, format!("{threads_x}, {threads_y}"));
     text.gap();
     for line in [
         &format!(
             "const {index} from = begin + block * span, to = from + count_before(from, end, span);"
         ),
         &format!(
-            "Part total = fold_strip<{shape}, {width}, {}>(from, to, span, {tile}, point, combine);",
+            "Element total = reduce_strip<{shape}, {width}, {}>(from, to, span, {tile}, point, combine);",
             steps.stride
         ),
-        &format!("partials += (u64)strip * slots * {across} * Words<Part>::COUNT;"),
+        &format!("partials += (u64)strip * slots * {threads_x} * Words<Element>::COUNT;"),
         "arrivals += (u64)strip * slots;",
         &format!(
-            "if (!fold_strips<{shape}, {}>(total, block, blocks, partials, arrivals, combine)) return;",
+            "if (!grid_reduce_strip<{shape}, {}>(total, block, blocks, partials, arrivals, combine)) return;",
             tuning.column_fan_in()
         ),
-        &format!("if (threadIdx.x >= {across} || own != row) return;"),
+        &format!("if (threadIdx.x >= {threads_x} || own != row) return;"),
     ] {
         text.line(line);
     }

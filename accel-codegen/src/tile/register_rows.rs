@@ -1,7 +1,8 @@
-//! Rows that a team of threads holds in registers.
+//! Tiles kernels in which a [`ThreadGroup`] holds each row in registers, as a fused softmax does.
 //!
-//! Each loop over the row is unrolled over all the points of a lane, into one region. So what a later
-//! loop reads or computes again is simply shared with the earlier one.
+//! Every loop over the row is unrolled over all the points of one thread, into a single region. CSE
+//! then shares whatever a later loop reads or computes again with the earlier loop, so the row is
+//! loaded once.
 
 use accel_ir::builder::{Builder, Copier, Runs};
 use accel_ir::{Binary, Loop, Type, Value};
@@ -10,8 +11,8 @@ use super::index::Start;
 use super::{Run, ThreadGroup, Tiler};
 
 impl Tiler<'_> {
-    /// The outer loop.
-    pub(super) fn teams(
+    /// Tiles the outer loop, whose body takes a row and the thread's number in its group.
+    pub(super) fn group_outer_loop(
         &mut self,
         out: &mut Builder,
         from: &mut Copier<'_>,
@@ -19,39 +20,40 @@ impl Tiler<'_> {
         extents: &[Value],
     ) -> Vec<Value> {
         let params = self.open(out, extents, &[self.tiling.index]);
-        self.lane = Some(params[1]);
+        self.thread = Some(params[1]);
         let row = self.indices(out, params[0], Run::adjacent(1), extents);
         from.region(out, self, &nest.body, &row[0]);
         let body = out.close(Vec::new());
         out.nest(Loop { body, ..Loop::default() })
     }
 
-    /// A loop over the row.
-    pub(super) fn held(
+    /// Unrolls a loop over the row. A fold leaves a stub loop that yields this thread's partial
+    /// result.
+    pub(super) fn group_inner_loop(
         &mut self,
         out: &mut Builder,
         from: &mut Copier<'_>,
         nest: &Loop,
         extents: &[Value],
-        ThreadGroup { lanes, iterations, sure, width, is_ordered }: ThreadGroup,
+        ThreadGroup { threads, iterations, full_iterations, width, is_ordered }: ThreadGroup,
     ) -> Vec<Value> {
-        let (ty, lane) = (self.tiling.index, self.lane.expect("the outer loop is open"));
+        let (ty, thread) = (self.tiling.index, self.thread.expect("the outer loop is open"));
         let (spacing, stride) =
-            if is_ordered { (iterations * width, width) } else { (width, lanes * width) };
+            if is_ordered { (iterations * width, width) } else { (width, threads * width) };
         let (spacing, length) = (out.constant(ty, spacing.into()), out.cast(extents[0], ty));
         let (base, last) =
-            (out.binary(Binary::Mul, lane, spacing), out.offset(length, -i64::from(width)));
+            (out.binary(Binary::Mul, thread, spacing), out.offset(length, -i64::from(width)));
         let start = |slack: u32| {
             Some(Start { multiple: width.into(), range: Some((extents[0], 0, slack.into())) })
         };
 
-        let mut total = Vec::new();
-        for round in 0..iterations {
-            let position = out.offset(base, (round * stride).into());
+        let mut accumulator = Vec::new();
+        for iteration in 0..iterations {
+            let position = out.offset(base, (iteration * stride).into());
             let is_live = out.binary(Binary::Le, position, last);
-            let first = if round < sure {
-                let base = self.widen(out, base, start((sure - 1) * stride + width));
-                out.offset(base, (round * stride).into())
+            let first = if iteration < full_iterations {
+                let base = self.widen(out, base, start((full_iterations - 1) * stride + width));
+                out.offset(base, (iteration * stride).into())
             } else {
                 let position = out.binary(Binary::Min, position, last);
                 self.widen(out, position, start(width))
@@ -60,20 +62,21 @@ impl Tiler<'_> {
             let points =
                 steps.iter().map(|&at| from.region(out, self, &nest.body, &[at])).collect();
             let run = self.tree(out, from, nest, points);
-            let is_live = if round < sure { out.constant(Type::Bool, 1) } else { is_live };
-            total = match round {
+            let is_live =
+                if iteration < full_iterations { out.constant(Type::Bool, 1) } else { is_live };
+            accumulator = match iteration {
                 0 => run,
                 _ => out.choose(is_live, |out, which| match which {
-                    0 => from.region(out, self, &nest.operator, &[&total[..], &run].concat()),
-                    _ => total.clone(),
+                    0 => from.region(out, self, &nest.operator, &[&accumulator[..], &run].concat()),
+                    _ => accumulator.clone(),
                 }),
             };
         }
-        if total.is_empty() {
-            return total;
+        if accumulator.is_empty() {
+            return accumulator;
         }
         out.open(Runs::AtMostOnce, &[]);
-        let body = out.close(total);
+        let body = out.close(accumulator);
         let operator = from.whole(out, self, &nest.operator, |_, _, _| {});
         out.nest(Loop { body, operator, ..Loop::default() })
     }

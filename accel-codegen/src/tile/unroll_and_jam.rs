@@ -1,4 +1,8 @@
-//! Loops that one thread runs by itself, for all the points of its tile at once.
+//! Unroll-and-jam: runs the inner loops of all the points of a tile together.
+//!
+//! These are the loops that one thread runs sequentially. Jamming the copies into one loop lets CSE
+//! share the values that they all read. A loop with a known, short trip count is unrolled fully
+//! instead.
 
 use accel_ir::builder::{Builder, Copier};
 use accel_ir::{Binary, Loop, Region, Sink, Stmt, Type, Value};
@@ -6,8 +10,8 @@ use accel_ir::{Binary, Loop, Region, Sink, Stmt, Type, Value};
 use super::{ThreadMapping, Tiler, fields};
 
 impl Tiler<'_> {
-    /// Copies `region` for each of some lists of arguments, and gives what each copy yields. The
-    /// copies go through any loop together, so that they share what it reads.
+    /// Copies `region` once for each list in `args`, and returns what each copy yields. The copies
+    /// of an inner loop are jammed into one loop, so that they share its reads.
     pub fn abreast(
         &mut self,
         out: &mut Builder,
@@ -34,7 +38,7 @@ impl Tiler<'_> {
                 _ if let Some(steps) = self.custom.and_then(|custom| custom.steps()) => {
                     self.columns(out, &mut copies, nest, steps)
                 }
-                (_, None) => self.stepped(out, &mut copies, nest),
+                (_, None) => self.sequential_fold(out, &mut copies, nest),
                 (_, Some((_, length))) => copies
                     .iter_mut()
                     .flat_map(|copy| self.unrolled(out, copy, nest, length))
@@ -47,7 +51,8 @@ impl Tiler<'_> {
         copies.iter_mut().map(|copy| copy.translate(out, self, &region.yields)).collect()
     }
 
-    /// Combines two elements for each of `copies`. The lists hold those of each in turn.
+    /// Applies the loop's operator once for each of `copies`. `first`, `second` and the result hold
+    /// the fields of each copy in turn.
     pub(super) fn combine(
         &mut self,
         out: &mut Builder,
@@ -64,7 +69,7 @@ impl Tiler<'_> {
         combined
     }
 
-    /// A fold or a scan of a known length, as straight code.
+    /// Fully unrolls a fold or a scan of a known length.
     fn unrolled(
         &mut self,
         out: &mut Builder,
@@ -75,24 +80,34 @@ impl Tiler<'_> {
         let steps: Vec<Value> = (0..length).map(|k| out.constant(Type::I64, k.into())).collect();
         let points: Vec<_> =
             steps.iter().map(|&at| from.region(out, self, &nest.body, &[at])).collect();
-        let mut before = out.zeros(&fields(from, nest));
+        let mut exclusive = out.zeros(&fields(from, nest));
         let Sink::Scan { sweep, .. } = &nest.sink else {
-            return if length == 0 { before } else { self.tree(out, from, nest, points) };
+            return if length == 0 { exclusive } else { self.tree(out, from, nest, points) };
         };
         for (k, point) in points.iter().enumerate() {
-            let (element, carried) = point.split_at(before.len());
-            let through = match k {
+            let (element, carried) = point.split_at(exclusive.len());
+            let inclusive = match k {
                 0 => element.to_vec(),
-                _ => from.region(out, self, &nest.operator, &[&before, element].concat()),
+                _ => from.region(out, self, &nest.operator, &[&exclusive, element].concat()),
             };
-            from.region(out, self, sweep, &[&[steps[k]], &through[..], &before, carried].concat());
-            before = through;
+            from.region(
+                out,
+                self,
+                sweep,
+                &[&[steps[k]], &inclusive[..], &exclusive, carried].concat(),
+            );
+            exclusive = inclusive;
         }
-        before
+        exclusive
     }
 
-    /// A fold of any length, as a sequential loop.
-    fn stepped(&mut self, out: &mut Builder, copies: &mut [Copier<'_>], nest: &Loop) -> Vec<Value> {
+    /// Builds one sequential loop that folds for all `copies`, for any length.
+    fn sequential_fold(
+        &mut self,
+        out: &mut Builder,
+        copies: &mut [Copier<'_>],
+        nest: &Loop,
+    ) -> Vec<Value> {
         let ty = self.tiling.index;
         let length: Vec<Value> = copies[0].translate(out, self, &nest.extents);
         let (end, zero, one) = (out.cast(length[0], ty), out.constant(ty, 0), out.constant(ty, 1));

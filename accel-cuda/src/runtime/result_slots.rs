@@ -1,7 +1,9 @@
-//! Host memory into which kernels write single results, so that reading one needs no copy.
+//! Slots of mapped (zero-copy) host memory that kernels write scalar results into, so that reading
+//! a result needs no copy.
 //!
-//! A result arrives some microseconds before the driver knows that its kernel is done. So a slot
-//! is marked before it is handed out, and its reader first watches for the mark to change.
+//! A result arrives some microseconds before the driver knows that its kernel is done. So a slot is
+//! filled with a sentinel before it is handed out, and its reader spins until the sentinel changes.
+//! Synchronising the stream is the fallback.
 
 use std::time::{Duration, Instant};
 
@@ -14,14 +16,15 @@ use crate::driver::{Address, Pinned};
 /// Room for any one scalar.
 pub(super) const SLOT_BYTES: usize = 16;
 const SLOTS: usize = 256;
-/// A result that equals this is only read a little later.
-const MARK: u64 = 0xd3c6_a59e_f7b1_8ce9;
-/// After this long, watching gains nothing that would be noticed.
-const PATIENCE: Duration = Duration::from_micros(50);
+/// A result that equals the sentinel is still read correctly, after the stream is synchronised.
+const SENTINEL: u64 = 0xd3c6_a59e_f7b1_8ce9;
+/// After this long, spinning saves no noticeable time over synchronising.
+const SPIN_TIMEOUT: Duration = Duration::from_micros(50);
 
-/// One page of slots. A slot can be handed out again at once: its writers share one stream.
+/// One page of slots. A freed slot can be reused at once, because all its writers are on one
+/// stream.
 #[derive(Debug, Default)]
-pub(super) struct Mailbox(Mutex<Option<Page>>);
+pub(super) struct ResultSlots(Mutex<Option<Page>>);
 
 #[derive(Debug)]
 struct Page {
@@ -32,13 +35,13 @@ struct Page {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// No kernel is still to write it.
-    Quiet,
-    /// It was marked, and only its present owner's kernel can change that.
-    Marked,
-    /// The kernel of an earlier owner may still write it.
-    Unsure,
-    /// A copy may still read it.
+    /// No queued kernel will write the slot.
+    Idle,
+    /// The slot holds the sentinel, and only its present owner's kernel can change that.
+    Armed,
+    /// The kernel of an earlier owner may still write the slot, so spinning cannot be trusted.
+    Stale,
+    /// A queued copy may still read the slot.
     Copied,
 }
 
@@ -48,26 +51,26 @@ impl Page {
     }
 }
 
-impl Mailbox {
+impl ResultSlots {
     /// The page, which is made when it is first needed. The context must be current.
     fn page(&self, context: &Context) -> Result<MappedMutexGuard<'_, Page>> {
         let mut page = self.0.lock();
         if page.is_none() {
             let memory = context.driver.allocate_pinned(SLOTS * SLOT_BYTES)?;
-            // The first slot is the alarm.
-            *page =
-                Some(Page { memory, free: (1..SLOTS).collect(), states: [State::Quiet; SLOTS] });
+            // The first slot is the failure flag.
+            *page = Some(Page { memory, free: (1..SLOTS).collect(), states: [State::Idle; SLOTS] });
         }
         Ok(MutexGuard::map(page, |page| page.as_mut().expect("it was just made")))
     }
 
-    /// The word that any failed check sets for good. Until then, no failure record need be fetched.
-    pub fn alarm(&self, context: &Context) -> Result<Address> {
+    /// The address of the flag that any failed check sets, and that is never cleared. While it is
+    /// clear, no failure record needs to be downloaded.
+    pub fn failure_flag(&self, context: &Context) -> Result<Address> {
         self.page(context).map(|page| page.memory.address())
     }
 
-    /// Whether that word is set.
-    pub fn is_alarmed(&self) -> bool {
+    /// Whether the failure flag is set.
+    pub fn has_failure(&self) -> bool {
         self.0.lock().as_ref().is_some_and(|page| page.memory.word(0) != 0)
     }
 
@@ -75,10 +78,10 @@ impl Mailbox {
     pub fn take(&self, context: &Context) -> Result<Option<Address>> {
         let mut page = self.page(context)?;
         let Some(slot) = page.free.pop() else { return Ok(None) };
-        let is_quiet = page.states[slot] == State::Quiet;
-        page.states[slot] = if is_quiet { State::Marked } else { State::Unsure };
-        if is_quiet {
-            page.memory.set_word(slot * SLOT_BYTES, MARK);
+        let is_idle = page.states[slot] == State::Idle;
+        page.states[slot] = if is_idle { State::Armed } else { State::Stale };
+        if is_idle {
+            page.memory.set_word(slot * SLOT_BYTES, SENTINEL);
         }
         Ok(Some(page.memory.address() + (slot * SLOT_BYTES) as u64))
     }
@@ -97,22 +100,23 @@ impl Mailbox {
         let (len, start) = (into.len(), Instant::now());
         let has_arrived = |page: &mut Page, slot: usize| {
             let word = page.memory.word(slot * SLOT_BYTES).to_ne_bytes();
-            let is_watched = page.states[slot] == State::Marked && len <= word.len();
+            let is_watched = page.states[slot] == State::Armed && len <= word.len();
             // A value of two words may arrive by two stores.
             let has_changed = |(new, old): (&[u8], &[u8])| *new != old[..new.len()];
-            is_watched
-                .then(|| word[..len].chunks(4).zip(MARK.to_ne_bytes().chunks(4)).all(has_changed))
+            is_watched.then(|| {
+                word[..len].chunks(4).zip(SENTINEL.to_ne_bytes().chunks(4)).all(has_changed)
+            })
         };
         loop {
             match self.with(address, has_arrived) {
                 Some(true) => break,
-                Some(false) if start.elapsed() < PATIENCE => std::hint::spin_loop(),
+                Some(false) if start.elapsed() < SPIN_TIMEOUT => std::hint::spin_loop(),
                 _ => break context.synchronize()?,
             }
         }
         self.with(address, |page, slot| {
             if page.states[slot] != State::Copied {
-                page.states[slot] = State::Quiet;
+                page.states[slot] = State::Idle;
             }
             page.memory.read(slot * SLOT_BYTES, into);
         });

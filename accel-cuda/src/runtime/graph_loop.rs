@@ -1,8 +1,10 @@
-//! Runs a recorded round as a graph with a loop in it.
+//! Runs a loop on the device, as a CUDA graph with a conditional while node built from one recorded
+//! iteration.
 //!
-//! The loop's body holds an even number of rounds, every other one with the old and the new state
-//! exchanged, so no state is copied. Going round the graph's loop costs as much as four launches, so
-//! the body holds many rounds, whose kernels do nothing once the loop has ended.
+//! The node's body holds an even number of iterations. Every other one has the buffers of the old
+//! and the new state exchanged (double buffering), so no state is copied. Each trip around the node
+//! costs as much as four launches, so the body is unrolled to many iterations, whose kernels do
+//! nothing once the loop has ended.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -13,21 +15,22 @@ use accel_runtime::exec::{Advance, Repetition};
 use super::context::Event;
 use super::queue::{Label, OwnedGraph, Queue};
 use super::{Allocation, Gpu};
-use crate::driver::{Node, Word, Work};
+use crate::driver::{KernelLaunch, Node, Word};
 use crate::skeleton::loops::{self, COPIED_BYTES};
 
-/// The size of `Control` in `round.cuh`.
+/// The size of `LoopControl` in `loop_control.cuh`.
 pub(super) const CONTROL_BYTES: usize = 32;
-/// The body of a graph holds about this many launches...
+/// The body of a graph holds about this many launches.
 const BODY_LAUNCHES: usize = 32;
-/// ...with no more blocks than this, since even idle blocks take time to start.
+/// The body has at most this many blocks, since even idle blocks take time to start.
 const BODY_BLOCKS: usize = 1 << 15;
-/// One graph makes no more launches than this, so that the epoch of its scratch cannot wrap.
+/// One graph makes at most this many launches, so that the epoch of the look-back state cannot
+/// wrap.
 const LAUNCHES_PER_GRAPH: i64 = 1 << 29;
-/// A loop that may be cancelled comes back to the host about this often.
-const ATTENTION: Duration = Duration::from_millis(10);
+/// A cancellable loop returns to the host about this often.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Notes a copy as a launch, so that a round consists of nothing else.
+/// Records a copy as a kernel launch, so that an iteration consists only of launches.
 pub(super) fn copy(
     gpu: &Gpu,
     queue: &mut Queue,
@@ -43,36 +46,42 @@ pub(super) fn copy(
     Ok(to)
 }
 
-/// The graph's one step, and the number of rounds that it runs at a time.
-fn body(round: &[Work], decider: &Work, plan: &Repetition<'_, Allocation>) -> (Node, i64) {
+/// Builds the graph's while node. Also returns the granularity: the loop can stop only at multiples
+/// of this many iterations.
+fn body(
+    iteration: &[KernelLaunch],
+    decider: &KernelLaunch,
+    plan: &Repetition<'_, Allocation>,
+) -> (Node, i64) {
     let address = |buffer: &Allocation| Word::Address(buffer.address);
     let [test, failure] = [plan.test, plan.failure].map(|b| b.map_or(Word::Plain(0), address));
     let control = address(plan.counter);
     let decide = |iterations: usize, is_last: bool| {
         let [iterations, is_last] = [iterations as u64, is_last.into()].map(Word::Plain);
         let arguments = vec![control, iterations, test, failure, is_last, Word::Condition(0)];
-        Work { arguments, ..*decider }
+        KernelLaunch { arguments, ..*decider }
     };
-    let reads_counter = round.iter().any(|work| work.arguments.contains(&control));
+    let reads_counter = iteration.iter().any(|work| work.arguments.contains(&control));
     let counts_each = reads_counter || plan.test.is_some() || plan.failure.is_some();
-    let mut round = round.to_vec();
+    let mut iteration = iteration.to_vec();
     if counts_each {
-        let mut last = round.last_mut().into_iter().flat_map(|work| &mut work.arguments);
-        match last.find(|word| **word == Word::EndsRound) {
+        let mut last = iteration.last_mut().into_iter().flat_map(|work| &mut work.arguments);
+        match last.find(|word| **word == Word::EndsIteration) {
             Some(word) => *word = Word::Plain(1),
-            None => round.push(decide(1, false)),
+            None => iteration.push(decide(1, false)),
         }
     }
 
-    let blocks = round.iter().map(|work| work.blocks as usize).sum::<usize>().max(1);
-    let most = (BODY_LAUNCHES / round.len().max(1)).min(BODY_BLOCKS / blocks);
-    // What is not counted round by round cannot be cancelled before the end of the body.
+    let blocks = iteration.iter().map(|work| work.blocks as usize).sum::<usize>().max(1);
+    let most = (BODY_LAUNCHES / iteration.len().max(1)).min(BODY_BLOCKS / blocks);
+    // A loop that does not count each iteration can be cancelled only at the end of the body, so
+    // keep the body short.
     let most = if plan.cancel.is_some() && !counts_each { 0 } else { most };
     let iterations = most.max(1).next_multiple_of(2);
-    let mut body: Vec<Work> =
-        round.iter().cycle().take(iterations * round.len()).cloned().collect();
+    let mut body: Vec<KernelLaunch> =
+        iteration.iter().cycle().take(iterations * iteration.len()).cloned().collect();
     for (position, work) in body.iter_mut().enumerate() {
-        let is_odd = position / round.len() % 2 == 1;
+        let is_odd = position / iteration.len() % 2 == 1;
         for word in &mut work.arguments {
             *word = match *word {
                 Word::Control => control,
@@ -91,29 +100,31 @@ fn body(round: &[Work], decider: &Work, plan: &Repetition<'_, Allocation>) -> (N
 
 pub(super) fn repeat(
     gpu: &Gpu,
-    round: &Queue,
+    iteration: &Queue,
     plan: &Repetition<'_, Allocation>,
 ) -> Result<Advance> {
     let (context, mut progress) = (&gpu.context, Advance::default());
-    if round.is_opaque {
+    if iteration.is_opaque {
         return Ok(progress);
     }
-    // Until the graph is launched, the host can still take the loop.
+    // Until the graph is launched, any failure just leaves the loop to the host.
     let Ok(module) = gpu.module(&loops::decide()) else { return Ok(progress) };
-    let decider = Work { function: module.function, blocks: 1, threads: 1, arguments: Vec::new() };
-    let (node, unit) = body(&round.work, &decider, plan);
-    let launches = round.work.len().max(1) as i64;
+    let decider =
+        KernelLaunch { function: module.function, blocks: 1, threads: 1, arguments: Vec::new() };
+    let (node, unit) = body(&iteration.work, &decider, plan);
+    let launches = iteration.work.len().max(1) as i64;
     let total = (plan.iterations.end - plan.iterations.start).min(LAUNCHES_PER_GRAPH / launches)
         / unit
         * unit;
     let graph = OwnedGraph::new(context, 1, &[node]);
     let Ok(graph) = context.watch(graph) else { return Ok(progress) };
 
-    // Each launch of the graph starts from the old state, so only the last may run an odd number.
-    let mut stretch = if plan.cancel.is_some() { 2 } else { total };
+    // Each launch of the graph starts from the old state's buffers, so only the last launch may run
+    // an odd number of iterations.
+    let mut batch = if plan.cancel.is_some() { 2 } else { total };
     while progress.iterations < total {
         let first = plan.iterations.start + progress.iterations;
-        let end = first + stretch.min(total - progress.iterations);
+        let end = first + batch.min(total - progress.iterations);
         let mut control = [first, end, 0, 0].map(i64::to_ne_bytes);
         context.driver.upload(context.stream, plan.counter.address, control.as_flattened())?;
         // The host's clock would also count the wait for other threads' work.
@@ -129,23 +140,23 @@ pub(super) fn repeat(
         let [next, _, is_over, _] = control.map(i64::from_ne_bytes);
         progress = Advance { iterations: next - plan.iterations.start, is_over: is_over != 0 };
         context.counters.lock().device_rounds += (next - first) as u64;
-        gpu.links.wear(((next - first) * launches) as u32);
+        gpu.lookback_state.add_uses(((next - first) * launches) as u32);
         let is_cancelled = plan.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed));
         if next < end || progress.is_over || is_cancelled || has_failed(plan)? {
             break;
         } else if let (Some(began), Some(ended)) = (began, ended) {
-            stretch = next_stretch(stretch, context.driver.elapsed(began.handle, ended.handle)?);
+            batch = next_batch(batch, context.driver.elapsed(began.handle, ended.handle)?);
         }
     }
     Ok(progress)
 }
 
-/// The even number of rounds to run next, after so many `took` this long.
-fn next_stretch(iterations: i64, took: Duration) -> i64 {
-    if took < ATTENTION {
+/// The even number of iterations for the next launch, given how long the last `iterations` took.
+fn next_batch(iterations: i64, took: Duration) -> i64 {
+    if took < CANCEL_INTERVAL {
         return 2 * iterations;
     }
-    let excess = (took.as_nanos() / ATTENTION.as_nanos()) as i64;
+    let excess = (took.as_nanos() / CANCEL_INTERVAL.as_nanos()) as i64;
     (iterations / excess / 2).max(1) * 2
 }
 
@@ -162,8 +173,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stretch_follows_the_cost_of_its_rounds() {
-        let after = |millis| next_stretch(64, Duration::from_millis(millis));
+    fn a_batch_follows_the_cost_of_its_iterations() {
+        let after = |millis| next_batch(64, Duration::from_millis(millis));
         assert_eq!([9, 10, 19, 20, 30, 9000].map(after), [128, 64, 64, 32, 20, 2]);
     }
 }

@@ -1,0 +1,278 @@
+// Onesweep radix sort: a stable least-significant-digit sort with 8-bit digits.
+//
+// One kernel builds the histograms of all digits. Then one kernel for each digit ranks the keys of
+// a tile, finds the tile's offsets by decoupled look-back, and scatters it. This departs from the
+// usual Onesweep in these ways:
+//
+// - No kernel scans the histograms. Tile 0 does that, and the look-back passes the offsets on.
+// - The status of a look-back entry is a phase modulo 4, so the entries are cleared once for the
+//   whole sort and not for each digit.
+// - Entries widen to 64 bits for long inputs, so one launch handles any length.
+// - Any number of payload columns move with the keys.
+
+constexpr u32 RADIX = 256;
+
+// Extracts digits from keys, which are passed as unsigned words. SIGN is the sign bit of a signed
+// or float key, and INFINITY_BITS is a float's infinity; otherwise each is 0. NaNs sort last.
+template <class Word, u64 SIGN, u64 INFINITY_BITS> struct Key {
+  typedef Word Bits;
+  // The key whose digits are all the highest, which pads the last tile.
+  static constexpr Bits LAST = (Bits)~SIGN;
+
+  static HELPER u32 digit(Bits key, u32 shift) {
+    if (INFINITY_BITS != 0 && (key & ~SIGN) > INFINITY_BITS) return RADIX - 1;
+    // Negating a negative float, and not inverting it, gives -0 the ordinal of 0.
+    const Bits ordinal = INFINITY_BITS != 0 && (key & SIGN) ? (Bits)(0 - key) : (Bits)(key ^ SIGN);
+    return ordinal >> shift & (RADIX - 1);
+  }
+};
+
+// The global histograms and the tile counters, for each digit. `STATE_BYTES` on the host must match
+// this size.
+//
+// The look-back entries follow in memory, one for each tile and each value of a digit. An entry is
+// a count times 4, plus a phase. The phase goes up by one when the count is the tile's own
+// aggregate, and by another when it is the inclusive prefix. So each digit's kernel leaves the
+// entries ready for the next.
+struct SortState {
+  u64 totals[8][RADIX];
+  u64 tickets[8];
+};
+
+HELPER u64 load_status(const SortState* state, u64 at, bool is_wide) {
+  const volatile u64* wide = (const u64*)(state + 1) + at;
+  const volatile u32* narrow = (const u32*)(state + 1) + at;
+  return is_wide ? *wide : *narrow;
+}
+
+HELPER void store_status(SortState* state, u64 at, bool is_wide, u64 count, u32 phase) {
+  volatile u64* wide = (u64*)(state + 1) + at;
+  volatile u32* narrow = (u32*)(state + 1) + at;
+  if (is_wide) {
+    TOUCH(wide);
+    *wide = 4 * count + phase % 4;
+  } else {
+    TOUCH(narrow);
+    *narrow = 4 * (u32)count + phase % 4;
+  }
+}
+
+// Decoupled look-back. Returns where this tile's first key with this `value` of the digit goes in
+// the output, or 0 for tile 0.
+HELPER u64 look_back(const SortState* state, u32 tile, u32 value, u32 phase, bool is_wide) {
+  constexpr u32 BATCH = 4;
+  u64 before = 0;
+  while (tile > 0) {
+    u64 found[BATCH];
+#pragma unroll
+    for (u32 k = 0; k < BATCH; ++k) {
+      found[k] = load_status(state, (u64)(tile > k ? tile - 1 - k : 0) * RADIX + value, is_wide);
+    }
+#pragma unroll
+    for (u32 k = 0; k < BATCH; ++k) {
+      const u32 progress = ((u32)found[k] - phase) % 4;
+      if (progress == 0) {
+        __nanosleep(20);
+        break;
+      }
+      before += found[k] / 4;
+      if (progress == 2) return before;
+      --tile;
+    }
+  }
+  return before;
+}
+
+template <u32 THREADS> HELPER void clear_state(u64* state, u64 words) {
+  for (u64 k = blockIdx.x * THREADS + threadIdx.x; k < words; k += gridDim.x * THREADS) {
+    store(state + k, 0ull);
+  }
+}
+
+// Builds the histograms of the lowest `digits` digits in one pass over the keys, privatised for
+// each block.
+template <u32 THREADS, class K>
+HELPER void histogram_digits(const typename K::Bits* keys, u64 len, u32 digits, SortState* state) {
+  constexpr u32 BATCH = 8, MOST = sizeof(typename K::Bits);
+  __shared__ u32 histogram[MOST * RADIX];
+  for (u32 k = threadIdx.x; k < MOST * RADIX; k += THREADS) histogram[k] = 0;
+  __syncthreads();
+  const u64 stride = BATCH * THREADS;
+  for (u64 first = blockIdx.x * stride + threadIdx.x; first < len; first += gridDim.x * stride) {
+    const u32 left = count_before(first, len, stride);
+    typename K::Bits loaded[BATCH];
+#pragma unroll
+    for (u32 k = 0; k < BATCH; ++k) loaded[k] = k * THREADS < left ? load(keys + first + k * THREADS) : 0;
+#pragma unroll
+    for (u32 k = 0; k < BATCH; ++k) {
+#pragma unroll
+      for (u32 d = 0; d < MOST; ++d) {
+        if (k * THREADS < left && d < digits) {
+          atomicAdd(histogram + d * RADIX + K::digit(loaded[k], 8 * d), 1u);
+        }
+      }
+    }
+  }
+  __syncthreads();
+  for (u32 k = threadIdx.x; k < digits * RADIX; k += THREADS) {
+    if (histogram[k] != 0) atomicAdd(&state->totals[k / RADIX][k % RADIX], (u64)histogram[k]);
+  }
+}
+
+// An exclusive prefix sum over the threads of a block.
+template <u32 THREADS, class Number> HELPER Number block_exclusive_sum(Number own) {
+  __shared__ Number sums[THREADS / 32];
+  const Number inclusive = warp_scan<32>(own, 32, [](Number a, Number b) { return a + b; });
+  if (threadIdx.x % 32 == 31) sums[threadIdx.x / 32] = inclusive;
+  __syncthreads();
+  Number before = inclusive - own;
+#pragma unroll
+  for (u32 w = 0; w + 1 < THREADS / 32 && w < RADIX / 32; ++w) before += w < threadIdx.x / 32 ? sums[w] : 0;
+  return before;
+}
+
+template <class T> struct InOut {
+  const T* from;
+  T* to;
+};
+
+// The mask of the lanes in this warp that have the same digit, found by one ballot for each bit.
+HELPER u32 match_digit(u32 digit) {
+  u32 peers = FULL_MASK;
+#pragma unroll
+  for (u32 bit = 1; bit < RADIX; bit *= 2) {
+#ifdef __CUDA_ARCH__
+    // This is PTX because the compiler would test each bit twice, and these steps are most of a
+    // sort's work.
+    u32 alike;
+    asm volatile(
+        "{ .reg .pred is_set; setp.ne.u32 is_set, %1, 0;"
+        "  vote.sync.ballot.b32 %0, is_set, -1; @!is_set not.b32 %0, %0; }"
+        : "=r"(alike) : "r"(digit & bit));
+#else
+    const u32 set = __ballot_sync(FULL_MASK, digit & bit), alike = digit & bit ? set : ~set;
+#endif
+    peers &= alike;
+  }
+  return peers;
+}
+
+// Moves the `live` elements of one tile of a payload column to the same positions as their keys.
+template <u32 THREADS, u32 ITEMS, class T>
+HELPER void scatter_payload(const T* from, T* to, u32 live, const u32 (&places)[ITEMS],
+                            const u32 (&digits)[ITEMS], const u64* base, uint4* stage) {
+  const u32 mine = threadIdx.x / 32 * 32 * ITEMS + threadIdx.x % 32;
+  T loaded[ITEMS];
+#pragma unroll
+  for (u32 k = 0; k < ITEMS; ++k) loaded[k] = mine + 32 * k < live ? load(from + mine + 32 * k) : T{};
+  __syncthreads();
+#pragma unroll
+  for (u32 k = 0; k < ITEMS; ++k) ((T*)stage)[places[k]] = loaded[k];
+  __syncthreads();
+#pragma unroll
+  for (u32 k = 0; k < ITEMS; ++k) {
+    const u32 place = k * THREADS + threadIdx.x;
+    if (place < live) store(to + (base[digits[k]] + place), ((T*)stage)[place]);
+  }
+}
+
+// Sorts by one digit. `keys` is the key column, and no column has elements of more than WIDEST
+// bytes. A tile is reordered in shared memory first, so that the stores of each digit value
+// coalesce.
+template <u32 THREADS, u32 ITEMS, u32 WIDEST, class K, class... Rest>
+HELPER void onesweep_digit_pass(u64 len, u32 digit, bool is_wide, SortState* state,
+                                InOut<typename K::Bits> keys, InOut<Rest>... rest) {
+  typedef typename K::Bits Bits;
+  constexpr u32 WARPS = THREADS / 32, TILE = THREADS * ITEMS, OWNED = (RADIX + THREADS - 1) / THREADS;
+  // For each value of the digit: the output position of its keys minus their position in the sorted
+  // tile.
+  __shared__ u64 base[RADIX];
+  __shared__ u16 ranks[WARPS][RADIX];
+  __shared__ uint4 stage[TILE * WIDEST / 16];
+  __shared__ u32 ticket;
+  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, shift = 8 * digit, phase = 2 * digit;
+  if (threadIdx.x == 0) ticket = atomicAdd(state->tickets + digit, 1ull);
+  for (u32 d = lane; d < RADIX; d += 32) ranks[warp][d] = 0;
+  __syncthreads();
+  const u32 tile = ticket, mine = warp * 32 * ITEMS + lane;
+  const u64 begin = (u64)tile * TILE;
+  const u32 live = count_before(begin, len, TILE);
+  // Prefetch the keys of the tile that starts 4 MiB later.
+  const u64 later = begin + (4 << 20) / (TILE * sizeof(Bits)) * TILE;
+  prefetch_l2<THREADS>(keys.from + later, count_before(later, len, TILE));
+
+  // Padding has the highest digit and comes last, so a stable ranking keeps it past the end.
+  Bits loaded[ITEMS];
+  u32 places[ITEMS];
+#pragma unroll
+  for (u32 k = 0; k < ITEMS; ++k) {
+    loaded[k] = mine + 32 * k < live ? load(keys.from + begin + mine + 32 * k) : K::LAST;
+  }
+  // Rank each key among the keys with the same digit in its warp.
+#pragma unroll
+  for (u32 k = 0; k < ITEMS; ++k) {
+    const u32 d = K::digit(loaded[k], shift), peers = match_digit(d), before = ranks[warp][d];
+    const u32 rank = before + __popc(peers & lanemask_lt());
+    // Pack the rank and the digit into one register.
+    places[k] = rank * RADIX + d;
+    __syncwarp();
+    if (peers >> lane == 1) ranks[warp][d] = rank + 1;
+    __syncwarp();
+  }
+  __syncthreads();
+
+  // Rank the keys within the tile. Each thread handles OWNED values of the digit.
+  const u32 first = threadIdx.x * OWNED;
+  u32 counts[OWNED] = {}, starts[OWNED], start = 0;
+#pragma unroll
+  for (u32 j = 0, d = first; j < OWNED && d < RADIX; ++j, ++d) {
+#pragma unroll
+    for (u32 w = 0; w < WARPS; ++w) counts[j] += ranks[w][d];
+    if (tile > 0) store_status(state, (u64)tile * RADIX + d, is_wide, counts[j], phase + 1);
+    start += counts[j];
+  }
+  start = block_exclusive_sum<THREADS>(start);
+#pragma unroll
+  for (u32 j = 0, d = first; j < OWNED && d < RADIX; ++j, ++d) {
+    starts[j] = start;
+#pragma unroll
+    for (u32 w = 0; w < WARPS; ++w) {
+      const u32 own = ranks[w][d];
+      ranks[w][d] = start;
+      start += own;
+    }
+  }
+  __syncthreads();
+#pragma unroll
+  for (u32 k = 0; k < ITEMS; ++k) {
+    places[k] = opaque(places[k]);
+    places[k] = places[k] / RADIX + ranks[warp][places[k] % RADIX];
+    ((Bits*)stage)[places[k]] = loaded[k];
+  }
+
+  // Rank the keys globally.
+  u64 lower = 0;
+  if (tile == 0) {
+    for (u32 j = 0; j < OWNED && first + j < RADIX; ++j) lower += state->totals[digit][first + j];
+    lower = block_exclusive_sum<THREADS>(lower);
+  }
+#pragma unroll
+  for (u32 j = 0, d = first; j < OWNED && d < RADIX; ++j, ++d) {
+    u64 before = lower;
+    if (tile == 0) lower += state->totals[digit][d];
+    before += look_back(state, tile, d, phase, is_wide);
+    store_status(state, (u64)tile * RADIX + d, is_wide, before + counts[j], phase + 2);
+    base[d] = before - starts[j];
+  }
+  __syncthreads();
+
+  u32 digits[ITEMS];
+#pragma unroll
+  for (u32 k = 0; k < ITEMS; ++k) {
+    const u32 place = k * THREADS + threadIdx.x;
+    const Bits key = ((Bits*)stage)[place];
+    digits[k] = K::digit(key, shift);
+    if (place < live) store(keys.to + (base[digits[k]] + place), key);
+  }
+  (scatter_payload<THREADS>(rest.from + begin, rest.to, live, places, digits, base, stage), ...);
+}
