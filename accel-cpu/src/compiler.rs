@@ -1,4 +1,5 @@
-//! Finds the system's C compiler, and has it make shared libraries for this processor.
+//! Finds the system's C compiler and uses it to build shared libraries for this processor. The
+//! compiler must accept GCC's options, as Clang does.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -10,8 +11,8 @@ use accel_ir::error::{Error, ErrorKind, Result, error, internal};
 use accel_runtime::cache::Key;
 use accel_runtime::settings::variable;
 
-/// Floats keep their meaning. Only what no program can see is given up: `errno` and the flags of
-/// exceptions.
+/// These options preserve floating-point semantics. They give up only what no accel program can
+/// observe: `errno` and the exception flags.
 const OPTIONS: [&str; 10] = [
     "-std=gnu11",
     "-ffp-contract=off",
@@ -25,7 +26,7 @@ const OPTIONS: [&str; 10] = [
     "-w",
 ];
 
-/// These turn off what would keep a loop from being vectorised, or only make it longer.
+/// These options turn off GCC passes that would prevent vectorisation or only lengthen a loop.
 const GCC_OPTIONS: [&str; 9] = [
     "-fno-tree-pre",
     "-fno-code-hoisting",
@@ -38,35 +39,34 @@ const GCC_OPTIONS: [&str; 9] = [
     "--param=vect-epilogues-nomask=0",
 ];
 
-/// The ways to ask for this processor, in the order in which they are tried.
+/// The options that target this processor, in the order in which they are tried.
 const TARGETS: [&[&str]; 3] = [&["-march=native"], &["-mcpu=native"], &[]];
 
-const CURE: &str = "\nTo mend this, install GCC or Clang, or set ACCEL_CC to the path of one.";
+const REMEDY: &str = "\nTo mend this, install GCC or Clang, or set ACCEL_CC to the path of one.";
 
 /// A C compiler that takes GCC's options.
 #[derive(Debug)]
 pub struct Compiler {
     program: OsString,
     target: &'static [&'static str],
-    /// The macros that it defines for the target: they hold its version and the processor's
-    /// features.
+    /// The compiler's predefined macros, which record its version and the processor's features.
     macros: String,
     identity: String,
 }
 
 pub(crate) fn unusable(why: impl std::fmt::Display) -> Error {
-    error(ErrorKind::Unavailable, format!("no usable C compiler: {why}{CURE}"))
+    error(ErrorKind::Unavailable, format!("no usable C compiler: {why}{REMEDY}"))
 }
 
 impl Compiler {
-    /// The compiler at `chosen`. Without that, the first that works of `CC`, `cc`, `gcc` and
+    /// Finds the compiler at `chosen`, or else the first that works of `CC`, `cc`, `gcc` and
     /// `clang`.
     pub fn find(chosen: Option<&Path>) -> Result<Compiler> {
         Compiler::find_for(chosen, Ok)
     }
 
-    /// Likewise, but one works only if `trial` succeeds with it. Gives the first such outcome, or
-    /// else the first error.
+    /// Like [`find`](Self::find), but accepts a compiler only if `trial` succeeds with it. Returns
+    /// the first successful trial's result, or else the first error.
     pub fn find_for<T>(chosen: Option<&Path>, trial: impl Fn(Compiler) -> Result<T>) -> Result<T> {
         let candidates: Vec<OsString> = match chosen {
             Some(path) => vec![path.into()],
@@ -109,7 +109,8 @@ impl Compiler {
         ))
     }
 
-    /// All that can change its output, beside the source and the effort.
+    /// A hash of everything that can change the compiler's output, apart from the source and the
+    /// optimisation level.
     pub fn identity(&self) -> &str {
         &self.identity
     }
@@ -119,7 +120,7 @@ impl Compiler {
         definitions.filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).next()
     }
 
-    /// Its name, its version and the widest vectors that it uses, for people.
+    /// The compiler's name, version and widest vector extension, for display.
     pub fn describe(&self) -> String {
         let version = self.value_of("__VERSION__").unwrap_or("?").trim_matches('"');
         let vectors = [
@@ -143,7 +144,7 @@ impl Compiler {
         if self.value_of("__AVX512F__").is_some() {
             options.push("-mprefer-vector-width=512");
         } else if self.value_of("__AVX2__").is_some() {
-            // GCC takes half of that for some processors, and loses by it.
+            // GCC prefers 128-bit vectors on some processors, which makes these kernels slower.
             options.push("-mprefer-vector-width=256");
             options.extend(is_gcc.then_some("-mno-avx256-split-unaligned-store"));
         }
@@ -152,30 +153,31 @@ impl Compiler {
             options.push("-Wa,-muse-unaligned-vector-move");
         }
         if is_gcc && major < Some(12) {
-            // It has no `fence`, and with this makes none of the mistakes that need one.
+            // GCC before 12 lacks the built-in behind `fence`. This option prevents the
+            // miscompilations that `fence` guards against.
             options.push("-ftrapping-math");
         }
         options
     }
 
-    /// A shared library, made in the empty `folder`. One that `is_slight` is compiled in haste, to the
-    /// same results.
-    pub fn compile(&self, source: &str, is_slight: bool, folder: &Path) -> Result<Vec<u8>> {
+    /// Compiles `source` in the empty `folder` and returns the bytes of the shared library. With
+    /// `is_tiny` it optimises less, which saves compile time and changes no result.
+    pub fn compile(&self, source: &str, is_tiny: bool, folder: &Path) -> Result<Vec<u8>> {
         let failed = |why: io::Error| {
             error(ErrorKind::Io, format!("cannot compile with {}: {why}", self.program.display()))
         };
         let [unit, library] = ["kernel.c", "kernel.so"].map(|name| folder.join(name));
         std::fs::write(&unit, source).map_err(failed)?;
         let mut command = Command::new(&self.program);
-        command.arg(if is_slight { "-O1" } else { "-O3" }).args(self.options());
+        command.arg(if is_tiny { "-O1" } else { "-O3" }).args(self.options());
         command.env("TMPDIR", folder);
         command.args(["-pipe", "-shared"]).arg(&unit).arg("-o").arg(&library).arg("-lm");
         let output = run(&mut command).map_err(failed)?;
         let log = String::from_utf8_lossy(&output.stderr);
         match output.status.success() {
             true => std::fs::read(library).map_err(failed),
-            // Only a message about a line of the source is our fault, and not a full disk or a
-            // signal.
+            // Only an error in a line of the source is accel's own bug. A full disk or a signal is
+            // not.
             false
                 if log
                     .lines()

@@ -1,8 +1,8 @@
-// The library functions of one float type `T`, without branches, so that loops over them vectorise.
-// A vector's lane and a scalar get the same bits.
+// Elementary functions of one float type `T`, by range reduction and minimax polynomials. They have
+// no branches, so loops over them vectorise, and a SIMD lane gets the same bits as scalar code.
 //
-// Each table holds a polynomial, lowest power first, that was fitted for the least greatest error
-// of its function. With z for x squared:
+// Each table holds the coefficients of a polynomial P, lowest power first, fitted to minimise the
+// greatest error of its function. With z for x squared:
 //
 //   exp    e^x = 1 + x + z P(x)                 |x| <= ln 2 / 2
 //   log    2 atanh x = 2 x + x z P(z)           |x| <= 3 - 2 sqrt 2
@@ -35,7 +35,7 @@ HELPER T OF(horner)(T x, const T* terms, int count) {
 }
 
 // A NaN passes through.
-HELPER T OF(within)(T x, T low, T high) {
+HELPER T OF(clamp)(T x, T low, T high) {
   const T above = low > x ? low : x;
   return high < above ? high : above;
 }
@@ -45,11 +45,12 @@ HELPER T OF(two_to)(Bits exponent) { return from_bits((exponent + BIAS) << FRACT
 HELPER T OF(rsqrt)(T x) {
   const T root = C(sqrt)(x);
 #if FRACTION == 23 && defined(__AVX512F__) && !defined(__SSE4A__)
-  // Intel's one divider is busy with the root, so the other units refine a guess at its inverse.
+  // Intel's single divider is busy with the square root, so the reciprocal is refined from a guess
+  // with multiply-adds.
   const T guess = from_bits(0x7ef311c7 - to_bits(root)), miss = OF(mad)(-root, guess, 1);
   const T near = OF(mad)(guess, OF(mad)(miss, miss, miss), guess);
   const T inverse = OF(mad)(near, OF(mad)(-root, near, 1), near);
-  // The other choice turns zero and infinity into each other.
+  // The second operand of the select maps zero to infinity and infinity to zero.
   return root + root != root ? inverse : from_bits(to_bits(INFINITE) - to_bits(root));
 #else
   return 1 / root;
@@ -70,30 +71,30 @@ HELPER OF(Power) OF(power_of_e)(T x) {
   return OF(power)(OF(mad)(whole, -LN2_LOW, OF(mad)(whole, -LN2_HIGH, x)), shifted);
 }
 
-// In two steps, so that it overflows and underflows as it should.
+// Scales by the power of two in two steps, so that the result overflows and underflows correctly.
 HELPER T OF(value)(OF(Power) power) {
   const Bits both = power.exponent + 2 * BIAS, first = both / 2;
   return (1 + power.excess) * from_bits(first << FRACTION) * from_bits((both - first) << FRACTION);
 }
 
 HELPER T OF(exp)(T x) {
-  return OF(value)(OF(power_of_e)(OF(within)(x, -(BIAS + FRACTION + 2) * LN2, (BIAS + 2) * LN2)));
+  return OF(value)(OF(power_of_e)(OF(clamp)(x, -(BIAS + FRACTION + 2) * LN2, (BIAS + 2) * LN2)));
 }
 
 HELPER T OF(exp2)(T x) {
-  const T near = OF(within)(x, -(BIAS + FRACTION + 2), BIAS + 2), shifted = near + SHIFTER;
+  const T near = OF(clamp)(x, -(BIAS + FRACTION + 2), BIAS + 2), shifted = near + SHIFTER;
   return OF(value)(OF(power)((near - (shifted - SHIFTER)) * LN2, shifted));
 }
 
 HELPER T OF(expm1)(T x) {
-  const OF(Power) power = OF(power_of_e)(OF(within)(x, -40, (BIAS + (T)1.25) * LN2));
+  const OF(Power) power = OF(power_of_e)(OF(clamp)(x, -40, (BIAS + (T)1.25) * LN2));
   const T half = OF(two_to)(power.exponent - 1), far = 2 * OF(mad)(half, power.excess, half - (T)0.5);
   return C(copysign)(power.exponent == 0 ? power.excess : far, x);
 }
 
-// Half of e^|x|, which is finite for longer than that is.
+// Returns e^|x| / 2, which is finite for some `x` where e^|x| overflows.
 HELPER T OF(half_exp)(T x) {
-  const OF(Power) power = OF(power_of_e)(OF(within)(C(fabs)(x), 0, (BIAS + 3) * LN2));
+  const OF(Power) power = OF(power_of_e)(OF(clamp)(C(fabs)(x), 0, (BIAS + 3) * LN2));
   return OF(value)((OF(Power)){power.excess, power.exponent - 1});
 }
 
@@ -108,12 +109,12 @@ HELPER T OF(sinh)(T x) {
 }
 
 HELPER T OF(tanh)(T x) {
-  const T less = OF(expm1)(2 * OF(within)(C(fabs)(x), 0, 20));
+  const T less = OF(expm1)(2 * OF(clamp)(C(fabs)(x), 0, 20));
   return C(copysign)(less / (less + 2), x);
 }
 
 HELPER T OF(erf)(T x) {
-  const T size = OF(within)(C(fabs)(x), 0, ERF_END), near = size * POLYNOMIAL(erf, size * size);
+  const T size = OF(clamp)(C(fabs)(x), 0, ERF_END), near = size * POLYNOMIAL(erf, size * size);
   const T far = 1 - OF(value)(OF(power_of_e)(POLYNOMIAL(erfc, size - 1)));
   return C(copysign)(size < 1 ? near : far, x);
 }
@@ -123,7 +124,8 @@ HELPER T OF(erf)(T x) {
 // Stands for exponent ln 2 + rest.
 typedef struct { T exponent, rest; } OF(Logarithm);
 
-// Of a finite positive number, which is taken as a power of two times a number near 1.
+// The logarithm of a finite positive number, which is split into a power of two and a factor near
+// 1.
 HELPER OF(Logarithm) OF(logarithm)(T x) {
   const bool is_tiny = x < OF(two_to)(1 - BIAS);
   const T whole = OF(two_to)(FRACTION), normal = x * (is_tiny ? whole : 1);
@@ -135,41 +137,41 @@ HELPER OF(Logarithm) OF(logarithm)(T x) {
   return (OF(Logarithm)){biased - (is_tiny ? whole + BIAS + FRACTION : whole + BIAS), rest};
 }
 
-// What a logarithm of `x` is, if it is `usual` for a finite positive one.
-HELPER T OF(unless_odd)(T x, T usual) {
+// Returns `usual` if `x` is finite and positive, and otherwise the logarithm's special value.
+HELPER T OF(log_special_cases)(T x, T usual) {
   const T positive = x < INFINITE ? usual : x, other = x == 0 ? -INFINITE : NOT_A_NUMBER;
   return x > 0 ? positive : other;
 }
 
-HELPER T OF(natural)(T x, T more) {
+HELPER T OF(log_plus)(T x, T more) {
   const OF(Logarithm) log = OF(logarithm)(x);
   const T low = OF(mad)(log.exponent, LN2_LOW, log.rest + more);
-  return OF(unless_odd)(x, OF(mad)(log.exponent, LN2_HIGH, low));
+  return OF(log_special_cases)(x, OF(mad)(log.exponent, LN2_HIGH, low));
 }
 
-HELPER T OF(log)(T x) { return OF(natural)(x, -0.0); }
+HELPER T OF(log)(T x) { return OF(log_plus)(x, -0.0); }
 
 HELPER T OF(log2)(T x) {
   const OF(Logarithm) log = OF(logarithm)(x);
-  return OF(unless_odd)(x, OF(mad)(log.rest, LOG2_E, log.exponent));
+  return OF(log_special_cases)(x, OF(mad)(log.rest, LOG2_E, log.exponent));
 }
 
 HELPER T OF(log10)(T x) {
   const OF(Logarithm) log = OF(logarithm)(x);
   const T low = OF(mad)(log.exponent, (T)0x1.3509f79fef312p-18, log.rest * (T)0.4342944819032518);
-  return OF(unless_odd)(x, OF(mad)(log.exponent, (T)0x1.344p-2, low));
+  return OF(log_special_cases)(x, OF(mad)(log.exponent, (T)0x1.344p-2, low));
 }
 
-// It makes up for what the sum has lost.
+// The correction term restores what rounding `1 + x` lost.
 HELPER T OF(log1p)(T x) {
   const T sum = 1 + x;
-  return C(copysign)(OF(natural)(sum, (x - (sum - 1)) / sum), x);
+  return C(copysign)(OF(log_plus)(sum, (x - (sum - 1)) / sum), x);
 }
 
 // ln(1 + near), or else ln(2 x) if the square of `x` might overflow.
 HELPER T OF(area)(T x, T near) {
-  const bool is_far = x > (T)0x1p28;
-  return OF(log1p)(is_far ? x - 1 : near) + (is_far ? LN2 : 0);
+  const bool is_large = x > (T)0x1p28;
+  return OF(log1p)(is_large ? x - 1 : near) + (is_large ? LN2 : 0);
 }
 
 HELPER T OF(asinh)(T x) {
@@ -183,7 +185,7 @@ HELPER T OF(acosh)(T x) {
 
 HELPER T OF(atanh)(T x) { return C(copysign)(OF(log1p)(2 * C(fabs)(x) / (1 - C(fabs)(x))) * (T)0.5, x); }
 
-// A step of Newton's method mends the guess.
+// One step of Newton's method refines the guess.
 HELPER T OF(cbrt)(T x) {
   const T size = C(fabs)(x), guess = OF(exp2)(OF(log2)(size) * ((T)1 / 3));
   const T root = OF(mad)(size / (guess * guess) - guess, (T)1 / 3, guess);
@@ -214,8 +216,9 @@ HELPER T OF(atan)(T x) { return OF(atan2)(x, 1); }
 HELPER T OF(asin)(T x) { return OF(atan2)(x, C(sqrt)((1 - x) * (1 + x))); }
 HELPER T OF(acos)(T x) { return OF(atan2)(C(sqrt)((1 - x) * (1 + x)), x); }
 
-// The sine of `x` and some more quarter turns. Each part of a quarter turn but the last is short
-// enough for its product to be exact, unless the angle is far.
+// The sine of `x` plus `more` quarter turns, by Cody-Waite reduction. Pi / 2 is split into three
+// terms, of which the first two are short enough for their products to be exact unless the angle is
+// large.
 HELPER T OF(sine)(T x, Bits more) {
   const f64 shifted = mad_f64(x, 0.6366197723675814, 0x1.8p52), back = -(shifted - 0x1.8p52);
   const f64 close = mad_f64(back, 0x1.0b4611a6p-34, mad_f64(back, 0x1.921fb544p+0, x));
@@ -226,27 +229,27 @@ HELPER T OF(sine)(T x, Bits more) {
   return from_bits(to_bits(quarters % 2 ? cosine : sine) ^ quarters / 2 << (8 * sizeof(T) - 1));
 }
 
-HELPER bool OF(is_far)(T x) { return C(fabs)(x) > (T)0x1p20; }
+HELPER bool OF(is_large)(T x) { return C(fabs)(x) > (T)0x1p20; }
 
-// A far angle goes to the system's library. That is a branch, so each has a form for many lanes
-// too.
-#define CIRCULAR(name, near)                                                            \
-  HELPER T OF(name)(T x) { return OF(is_far)(x) ? C(__builtin_##name)(x) : near; }      \
+// Large angles go to the system's library. That takes a branch, so each function also has a form
+// for a whole batch, which keeps the branch out of the vectorised loop.
+#define TRIGONOMETRIC(name, near)                                                       \
+  HELPER T OF(name)(T x) { return OF(is_large)(x) ? C(__builtin_##name)(x) : near; }    \
   static inline void OF(name##_lanes)(T* restrict to, const T* from, u64 count) {       \
-    Bits is_any_far = 0;                                                                \
+    Bits is_any_large = 0;                                                              \
     for (u64 l = 0; l < count; ++l) {                                                   \
       const T x = from[l];                                                              \
-      is_any_far |= OF(is_far)(x);                                                      \
+      is_any_large |= OF(is_large)(x);                                                  \
       to[l] = near;                                                                     \
     }                                                                                   \
-    for (u64 l = 0; is_any_far && l < count; ++l) {                                     \
-      if (OF(is_far)(from[l])) to[l] = C(__builtin_##name)(from[l]);                    \
+    for (u64 l = 0; is_any_large && l < count; ++l) {                                   \
+      if (OF(is_large)(from[l])) to[l] = C(__builtin_##name)(from[l]);                  \
     }                                                                                   \
   }
 
-CIRCULAR(sin, OF(sine)(x, 0))
-CIRCULAR(cos, OF(sine)(x, 1))
-CIRCULAR(tan, OF(sine)(x, 0) / OF(sine)(x, 1))
+TRIGONOMETRIC(sin, OF(sine)(x, 0))
+TRIGONOMETRIC(cos, OF(sine)(x, 1))
+TRIGONOMETRIC(tan, OF(sine)(x, 0) / OF(sine)(x, 1))
 
 #undef T
 #undef Bits

@@ -1,4 +1,4 @@
-// Makes the `math.h` that follows define the functions of `f32`.
+// Constants and minimax coefficients that instantiate the following `math.h` for `f32`.
 
 #define T f32
 #define Bits u32
@@ -8,9 +8,9 @@
 #define from_bits f32_from_bits
 #define FRACTION 23
 #define BIAS 127
-// The last place of this is 1, whatever small number is added.
+// Adding this rounds a small number to an integer, since the last place of the sum is 1.
 #define SHIFTER 0x1.8p23f
-// The first part is short, so that its product with an exponent is exact.
+// ln 2 in two terms. The first is short, so that its product with an exponent is exact.
 #define LN2_HIGH 0x1.62ep-1f
 #define LN2_LOW 0x1.0bfbe8p-15f
 // From here on `erf` rounds to 1.

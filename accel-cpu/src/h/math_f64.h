@@ -1,4 +1,5 @@
-// Makes the `math.h` that follows define the functions of `f64`. The names are as in `math_f32.h`.
+// Constants and minimax coefficients that instantiate the following `math.h` for `f64`.
+// `math_f32.h` explains the names.
 
 #define T f64
 #define Bits u64

@@ -1,6 +1,7 @@
-// Powers, and the names under which scalar code calls the functions of `math.h`.
+// `powf` as exp2(y log2 x), and the libm names by which scalar code calls the functions of
+// `math.h`.
 
-// The spare digits of an `f64` cover what the product loses.
+// Computing in `f64` absorbs the rounding error of the product.
 HELPER f32 pow_f32(f32 x, f32 y) {
   const f32 size = fabsf(x), power = exp2_f64(y * log2_f64(size));
   const bool is_whole = truncf(y) == y, is_odd = is_whole & (truncf(y * 0.5f) != y * 0.5f);

@@ -1,8 +1,10 @@
-// What the printed scalar code needs, and how a kernel is called. It includes no header.
+// The prelude of every kernel: the types and helpers that printed scalar code needs, and the
+// calling convention. It includes no header.
 //
-// Choices are written as `?:` between values that are already computed, which vectorises.
+// Conditionals are written as `?:` between values that are already computed, which vectorises.
 
-// Where each lane reads a short row, AVX2 spends more on crossing its halves than they gain.
+// When each lane reads a short row, AVX2's shuffles across 128-bit halves cost more than the wider
+// vectors gain.
 #if defined(IS_STRIDED) && defined(__AVX2__) && !defined(__AVX512F__) && !defined(__clang__)
 #pragma GCC target("prefer-vector-width=128")
 #endif
@@ -14,7 +16,7 @@ typedef __INT16_TYPE__ i16;
 typedef __UINT16_TYPE__ u16;
 typedef __INT32_TYPE__ i32;
 typedef __UINT32_TYPE__ u32;
-// The literals and the built-in vectors have these very types.
+// Literals and built-in vectors use exactly these types, not `long`.
 typedef long long i64;
 typedef unsigned long long u64;
 typedef float f32;
@@ -27,7 +29,7 @@ _Static_assert(sizeof(void*) == 8, "addresses must have 64 bits");
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low byte must come first");
 
 #define HELPER static inline __attribute__((always_inline))
-#define RARE static __attribute__((noinline, cold))
+#define COLD static __attribute__((noinline, cold))
 // GCC would otherwise compile a copy for each set of constant arguments.
 #ifdef __clang__
 #define OUTLINED static __attribute__((noinline))
@@ -41,7 +43,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low byte must com
 #endif
 #define ALIGNED __attribute__((aligned(64)))
 
-// Stands before a loop whose rounds are independent.
+// Marks a loop whose iterations are independent.
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
@@ -54,7 +56,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low byte must com
 #define VECTOR_BYTES 32
 #endif
 
-// Picks lanes of two vectors, where that is one instruction for eight of four bytes.
+// Shuffles two vectors. Defined only where shuffling eight 32-bit lanes is one instruction.
 #if defined(__AVX2__) && (defined(__clang__) || __GNUC__ >= 12)
 #define shuffle __builtin_shufflevector
 #endif
@@ -66,25 +68,25 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low byte must com
 #define fence
 #endif
 
-HELPER u64 least(u64 a, u64 b) { return a < b ? a : b; }
-HELPER u64 most(u64 a, u64 b) { return a > b ? a : b; }
+HELPER u64 umin(u64 a, u64 b) { return a < b ? a : b; }
+HELPER u64 umax(u64 a, u64 b) { return a > b ? a : b; }
 
-// How many of `count` integers from `first` on compare with `bound` as the first does, signed or
-// not.
-HELPER u64 steady(u64 count, u64 first, u64 bound) {
+// Counts how many of the `count` integers from `first` on compare with `bound` as `first` does,
+// whether the comparison is signed or unsigned.
+HELPER u64 uniform_prefix(u64 count, u64 first, u64 bound) {
   const u64 before_wrapping = ~first & ~0ull >> 1;
-  return first == bound ? 1 : 1 + least(least(count - 1, bound - first - 1), before_wrapping);
+  return first == bound ? 1 : 1 + umin(umin(count - 1, bound - first - 1), before_wrapping);
 }
 
 // Tasks. These mirror the Rust types of the same names.
 
-enum Phase { WHOLE, PART, FINISH, SURVEY };
+enum Phase { WHOLE, PARTIAL, FINISH, MIN_MAX };
 
 typedef struct {
   u64 phase;
   u64 origin, first_row, end_row;
   u64 begin, end;
-  u64 slot, slots;
+  u64 partition, partitions;
   void* shared;
   void* scratch;
   u64 number, count, threads;
@@ -93,8 +95,8 @@ typedef struct {
   u64 failure[13];
 } Task;
 
-// Whether a task before this one has failed, so that nothing needs its results.
-HELPER bool is_overtaken(const Task* task) {
+// Whether an earlier task has failed, so that this task's results are not needed.
+HELPER bool earlier_task_failed(const Task* task) {
   return __atomic_load_n(task->first_failed, __ATOMIC_RELAXED) < task->number;
 }
 
@@ -102,19 +104,20 @@ HELPER bool is_cancelled(const Task* task) {
   return task->signal && __atomic_load_n(task->signal, __ATOMIC_RELAXED) != 0;
 }
 
-// A loop that gives up leaves nonsense, which must not be blamed for anything.
+// Polled by sequential loops. A loop that stops early leaves garbage, so it fills the failure
+// record with a marker that keeps later checks from being reported.
 HELPER bool must_stop(Task* task, u32* spins) {
-  if (task->failure[0] == 0 && ++*spins % 1024 == 0 && (is_overtaken(task) || is_cancelled(task))) {
+  if (task->failure[0] == 0 && ++*spins % 1024 == 0 && (earlier_task_failed(task) || is_cancelled(task))) {
     task->failure[0] = ~0ull;
   }
   return task->failure[0] != 0;
 }
 
-// Failures. A call would keep its loop from being vectorised, so a kernel that can be run again
-// only notes that some check failed. Its twin, compiled with REPORTS, then finds out which.
+// Failures. A call would prevent vectorisation, so a kernel that can safely be run again only flags
+// that some check failed. A second version, compiled with REPORTS, then finds out which.
 
 #ifdef REPORTS
-RARE void report(Task* task, const i64* words, u64 bytes) {
+COLD void report(Task* task, const i64* words, u64 bytes) {
   if (task->failure[0] == 0) __builtin_memcpy(task->failure, words, bytes);
 }
 
@@ -159,49 +162,50 @@ HELPER f64 round_(f64 x) { return trunc(x + copysign(0x1.fffffffffffffp-2, x)); 
 #define roundf roundf_
 #define round round_
 
-// Where two floats are equal, their bits differ at most in the sign of zero. Behind a fence, a
-// choice stays one instruction. If either float is a NaN, the two choices give both, and their
-// bits together make some NaN. Which one matters only to a kernel that defines SEES_BITS.
-#ifndef SEES_BITS
-#define SEES_BITS false
+// Minimum and maximum. Equal floats differ at most in the sign of zero, so both orders of the
+// comparison are made and their bits are merged. `fence` keeps each select one instruction. If
+// either operand is a NaN, the two selects return both operands, and the OR of their bits is some
+// NaN. Its payload matters only to a kernel that defines HAS_BITCAST.
+#ifndef HAS_BITCAST
+#define HAS_BITCAST false
 #endif
-#define FLOAT(T, Bits)                                                                  \
-  HELPER T T##_from_bits(Bits bits) { return (union { Bits bits; T x; }){bits}.x; }     \
-  HELPER Bits T##_to_bits(T x) { return (union { T x; Bits bits; }){x}.bits; }          \
-  HELPER T lower_##T(T a, T b) {                                                        \
-    const T one = fence(a < b ? a : b), other = fence(b < a ? b : a);                   \
-    return T##_from_bits(T##_to_bits(one) | T##_to_bits(other));                        \
-  }                                                                                     \
-  HELPER T higher_##T(T a, T b, bool keeps_nan) {                                       \
-    const Bits one = T##_to_bits(fence(a > b ? a : b));                                 \
-    const Bits other = T##_to_bits(fence(b > a ? b : a));                               \
-    return T##_from_bits((one & other) | (keeps_nan ? (one | other) & (Bits)-1 / 2 : 0)); \
-  }                                                                                     \
-  HELPER T one_nan_##T(T a, T b, T x) {                                                 \
-    return SEES_BITS && __builtin_isunordered(a, b) ? T##_from_bits((Bits)-1 / 2) : x;  \
-  }                                                                                     \
-  HELPER T min_##T(T a, T b) { return lower_##T(a == a ? a : b, b == b ? b : a); }      \
-  HELPER T max_##T(T a, T b) {                                                          \
-    const T first = a == a ? a : b;                                                     \
-    return higher_##T(first, b == b ? b : first, false);                                \
-  }                                                                                     \
-  HELPER T minimum_##T(T a, T b) { return one_nan_##T(a, b, lower_##T(a, b)); }         \
-  HELPER T maximum_##T(T a, T b) { return one_nan_##T(a, b, higher_##T(a, b, !SEES_BITS)); } \
-  HELPER T powi_##T(T x, i32 n) {                                                       \
-    u32 bits = n < 0 ? -(u32)n : (u32)n;                                                \
-    T power = bits % 2 ? x : 1;                                                         \
-    while (bits /= 2) {                                                                 \
-      x *= x;                                                                           \
-      power = bits % 2 ? power * x : power;                                             \
-    }                                                                                   \
-    return n < 0 ? 1 / power : power;                                                   \
+#define FLOAT(T, Bits)                                                                         \
+  HELPER T T##_from_bits(Bits bits) { return (union { Bits bits; T x; }){bits}.x; }            \
+  HELPER Bits T##_to_bits(T x) { return (union { T x; Bits bits; }){x}.bits; }                 \
+  HELPER T lower_##T(T a, T b) {                                                               \
+    const T one = fence(a < b ? a : b), other = fence(b < a ? b : a);                          \
+    return T##_from_bits(T##_to_bits(one) | T##_to_bits(other));                               \
+  }                                                                                            \
+  HELPER T higher_##T(T a, T b, bool keeps_nan) {                                              \
+    const Bits one = T##_to_bits(fence(a > b ? a : b));                                        \
+    const Bits other = T##_to_bits(fence(b > a ? b : a));                                      \
+    return T##_from_bits((one & other) | (keeps_nan ? (one | other) & (Bits)-1 / 2 : 0));      \
+  }                                                                                            \
+  HELPER T one_nan_##T(T a, T b, T x) {                                                        \
+    return HAS_BITCAST && __builtin_isunordered(a, b) ? T##_from_bits((Bits)-1 / 2) : x;       \
+  }                                                                                            \
+  HELPER T min_##T(T a, T b) { return lower_##T(a == a ? a : b, b == b ? b : a); }             \
+  HELPER T max_##T(T a, T b) {                                                                 \
+    const T first = a == a ? a : b;                                                            \
+    return higher_##T(first, b == b ? b : first, false);                                       \
+  }                                                                                            \
+  HELPER T minimum_##T(T a, T b) { return one_nan_##T(a, b, lower_##T(a, b)); }                \
+  HELPER T maximum_##T(T a, T b) { return one_nan_##T(a, b, higher_##T(a, b, !HAS_BITCAST)); } \
+  HELPER T powi_##T(T x, i32 n) {                                                              \
+    u32 bits = n < 0 ? -(u32)n : (u32)n;                                                       \
+    T power = bits % 2 ? x : 1;                                                                \
+    while (bits /= 2) {                                                                        \
+      x *= x;                                                                                  \
+      power = bits % 2 ? power * x : power;                                                    \
+    }                                                                                          \
+    return n < 0 ? 1 / power : power;                                                          \
   }
 
 FLOAT(f32, u32)
 FLOAT(f64, u64)
 
-// GCC 12 drops a cast of a vector to `f32` and back, even across a fence. This choice changes no
-// value, but stands between the two.
+// GCC 12 drops a cast of a vector to `f32` and back, even across a fence. This select changes no
+// value, but separates the two casts.
 HELPER f32 f64_to_f32(f64 x) {
   const f32 narrow = (f32)x;
   return narrow == narrow ? narrow : narrow + narrow;
@@ -209,14 +213,14 @@ HELPER f32 f64_to_f32(f64 x) {
 
 HELPER i32 f32_to_i32(f32 x) {
 #if defined(__x86_64__) && !defined(__clang__)
-  // The instruction gives the least integer for all that does not fit, and GCC assumes nothing
-  // else.
+  // The x86 instruction returns the least integer for any value that does not fit, and GCC assumes
+  // nothing else.
   const i32 whole = x >= 0x1p31f ? 0x7fffffff : (i32)x;
   return x == x ? whole : 0;
 #endif
   const f32 number = x == x ? x : 0;
   const f32 above = number > -0x1p31f ? number : -0x1p31f;
-  // The greatest float that fits ends in seven zeros.
+  // The greatest float that fits ends in seven zero bits, which saturation must set.
   return (i32)(above < 0x1.fffffep30f ? above : 0x1.fffffep30f) | (x >= 0x1p31f ? 127 : 0);
 }
 
@@ -246,7 +250,7 @@ HELPER u32 reverse_bits_u32(u32 x) {
 
 HELPER u64 reverse_bits_u64(u64 x) { return (u64)reverse_bits_u32(x) << 32 | reverse_bits_u32(x >> 32); }
 
-// The storage types. A half is its bits.
+// The storage-only types. A 16-bit float is held as its bits.
 
 typedef u16 f16;
 typedef u16 bf16;
@@ -270,8 +274,8 @@ HELPER f32 f16_to_f32(f16 x) {
   return f32_from_bits((u32)(x ^ size) << 16 | (size < 0x400 ? tiny : normal));
 }
 
-// Adding 2^13 times the power of two at which `x` stands leaves the bits that a half keeps,
-// rounded.
+// Adding 2^13 times the power of two at or below `x` rounds the significand to the bits that an
+// `f16` keeps.
 HELPER f16 f32_to_f16(f32 x) {
   const f32 size = fabsf(x) < 0x1p16f ? fabsf(x) : 0x1p16f;
   const u32 power = f32_to_bits(size > 0x1p-14f ? size : 0x1p-14f) & 0x7f800000;

@@ -1,4 +1,5 @@
-//! Works out a launch's arguments, and runs its tasks.
+//! Launches a kernel: builds its arguments, runs its tasks on the workers, and turns a failed check
+//! into an error.
 
 use std::sync::Arc;
 
@@ -9,22 +10,23 @@ use accel_runtime::exec::{Binding, Launch};
 use accel_runtime::settings::Topic;
 use smallvec::SmallVec;
 
-use super::crew::{Order, Stop};
-use super::memory::{Block, Lines};
-use super::meter::Meter;
+use super::memory::{AlignedMemory, HostBuffer};
 use super::module::{Memory, Module, with_scratch};
+use super::progress::ProgressMeter;
+use super::workers::{Order, TaskError};
 use super::{Executable, Processor};
 
 pub(super) type Arguments = SmallVec<[u64; 16]>;
 
-/// The instructions that a point takes, roughly. A byte of memory counts as half of one.
+/// The approximate cost of a point in instructions. A byte of memory traffic counts as half an
+/// instruction.
 pub(super) fn cost(kernel: &Kernel) -> u64 {
     let bytes: usize = kernel.layout().accesses.iter().map(|access| access.bytes).sum();
     kernel.instructions() + bytes as u64 / 2 + 1
 }
 
-/// The word for each operand of a launch.
-pub(super) fn words(launch: &Launch<'_, Block>) -> impl Iterator<Item = Result<u64>> {
+/// The argument word for each operand of a launch: an address, or the bits of a scalar.
+pub(super) fn words(launch: &Launch<'_, HostBuffer>) -> impl Iterator<Item = Result<u64>> {
     let operands = launch.kernel.operands().zip(&launch.bindings).enumerate();
     operands.map(|(k, (operand, binding))| match binding {
         Binding::Value(bits) => Ok(*bits),
@@ -41,12 +43,12 @@ pub(super) fn words(launch: &Launch<'_, Block>) -> impl Iterator<Item = Result<u
     })
 }
 
-/// Where the words of the operands start among a kernel's arguments.
+/// The index of the first operand among a kernel's arguments.
 pub(super) fn first_operand(kernel: &Kernel) -> usize {
     kernel.outer.len() + kernel.inner.as_ref().map_or(0, Vec::len) + 1
 }
 
-/// All the arguments of a kernel, around the words of its operands.
+/// Builds a kernel's arguments from its sizes and the words of its operands.
 pub(super) fn arguments(
     executable: &Executable,
     kernel: &Kernel,
@@ -70,65 +72,70 @@ pub(super) fn arguments(
     Ok(args)
 }
 
-/// Turns the outcome of some kernels into a result. If they only noted a failure, `again` runs
-/// their twins.
-pub(super) fn explain(
+/// Turns the outcome of a launch into a result. If the kernels only flagged a failure, `rerun` runs
+/// their reporting versions to find which check failed.
+pub(super) fn into_result(
     kernel: &Kernel,
-    outcome: Result<(), Stop>,
-    again: Option<impl FnOnce() -> Result<Result<(), Stop>>>,
+    outcome: Result<(), TaskError>,
+    rerun: Option<impl FnOnce() -> Result<Result<(), TaskError>>>,
 ) -> Result<()> {
-    let stop = match (outcome, again) {
+    let failure = match (outcome, rerun) {
         (Ok(()), _) => return Ok(()),
-        (Err(Stop::Check(_)), Some(again)) => {
-            again()?.err().ok_or_else(|| internal("a check failed only once"))?
+        (Err(TaskError::Check(_)), Some(rerun)) => {
+            rerun()?.err().ok_or_else(|| internal("a check failed only once"))?
         }
-        (Err(stop), _) => stop,
+        (Err(failure), _) => failure,
     };
-    Err(stop.into_error(&kernel.checks))
+    Err(failure.into_error(&kernel.checks))
 }
 
 pub(super) fn launch(
     processor: &Processor,
     executable: &Executable,
-    launch: &Launch<'_, Block>,
+    launch: &Launch<'_, HostBuffer>,
 ) -> Result<()> {
     let (kernel, options) = (launch.kernel, &processor.options);
     let args = arguments(executable, kernel, launch.sizes, words(launch))?;
     let cost = executable.cost.saturating_mul(
         executable.variant.short.filter(|_| kernel.fusion.is_some()).map_or(1, u64::from),
     );
-    let division =
-        options.tuning.divide(&executable.variant, launch, cost, || processor.threads() as u64);
+    let plan =
+        options.tuning.plan_tasks(&executable.variant, launch, cost, || processor.threads() as u64);
     let (number, schedule, count) =
-        (kernel.number + 1, executable.variant.schedule, division.first.count());
+        (kernel.number + 1, executable.variant.schedule, plan.first.count());
     options.log.say(Topic::Launch, format_args!("pass {number} as {schedule:?} in {count} tasks"));
 
     let (origin, scratch_bytes) = (launch.geometry.outer.start, executable.source.scratch_bytes);
-    let order = if division.is_chained { Order::Ascending } else { Order::Any };
-    let (meter, signal) = (Meter::begin(launch, count), launch.signal.unwrap_or(0));
+    let order = if plan.looks_back { Order::Ascending } else { Order::Any };
+    let (meter, signal) = (ProgressMeter::begin(launch, count), launch.signal.unwrap_or(0));
     let run = |module: &Arc<Module>| {
-        let mut lines = Lines::zeroed(division.shared_bytes)?;
+        let mut shared_memory = AlignedMemory::zeroed(plan.shared_bytes)?;
         // A scan works on a copy of its state, since it may have to run again.
         let state = launch.resume.as_ref().map(|resume| resume.state);
-        state.into_iter().for_each(|state| lines.load(state));
-        let shared = lines.address();
-        let outcome = [division.first].into_iter().chain(division.finish).try_for_each(|tasks| {
+        state.into_iter().for_each(|state| shared_memory.load(state));
+        let shared = shared_memory.address();
+        let outcome = [plan.first].into_iter().chain(plan.finish).try_for_each(|tasks| {
             let (module, args, meter) = (module.clone(), args.clone(), meter.clone());
-            processor.crew.share(tasks.count(), order, move |turn| {
+            processor.workers.run_tasks(tasks.count(), order, move |context| {
                 let task = |scratch| {
-                    let (stretch, memory) =
-                        (tasks.stretch(turn.number), Memory { origin, shared, scratch, signal });
-                    // SAFETY: the launch holds its columns, and `lines` lives, until the tasks are
-                    // done. Those write apart, but for a scatter's overwrites of whole elements, of
-                    // which any may win.
-                    unsafe { module.call(&args, stretch, memory, turn) }
+                    let (task_range, memory) = (
+                        tasks.task_range(context.number),
+                        Memory { origin, shared, scratch, signal },
+                    );
+                    // SAFETY: the launch's columns and `shared_memory` live until the tasks are
+                    // done. Tasks write disjoint memory, except for a scatter's overwrites of whole
+                    // elements, of which any may win.
+                    unsafe { module.call(&args, task_range, memory, context) }
                 };
                 meter.run(|| with_scratch(scratch_bytes, task))
             })
         });
-        state.filter(|_| outcome.is_ok()).into_iter().for_each(|state| lines.store(state));
+        state.filter(|_| outcome.is_ok()).into_iter().for_each(|state| shared_memory.store(state));
         Ok(outcome)
     };
-    let again = executable.source.has_twin.then_some(|| run(&processor.reporting(executable)?));
-    explain(kernel, run(&executable.module)?, again)
+    let rerun = executable
+        .source
+        .has_reporting_version
+        .then_some(|| run(&processor.reporting(executable)?));
+    into_result(kernel, run(&executable.module)?, rerun)
 }

@@ -1,14 +1,16 @@
-//! The processor as a [`Device`]. Its work is done by the time that a launch returns.
+//! Implements [`Device`] for the CPU: compiles, caches, loads and launches kernels.
+//!
+//! Launches are synchronous, so there is no queue. Buffers are ordinary host memory.
 
-mod bands;
-mod crew;
 mod launch;
 mod library;
 mod memory;
-mod meter;
 mod module;
-mod seats;
+mod overlapped_tiles;
+mod progress;
 mod sort;
+mod worker_slots;
+mod workers;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -26,28 +28,28 @@ use accel_runtime::settings::{Log, Topic};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use self::crew::Crew;
-use self::memory::Block;
+use self::memory::HostBuffer;
 use self::module::Module;
+use self::workers::Workers;
 use crate::compiler::{Compiler, unusable};
 use crate::skeleton::{self, Source};
 use crate::strategy::{Tuning, Variant};
 
-/// How many modules stay loaded for programs that may come again. A prepared function holds its
-/// own.
+/// How many modules stay loaded in case their programs run again. A prepared function keeps its own
+/// modules alive.
 const LOADED_MODULES: usize = 256;
 const LOADED_SORTERS: usize = 32;
 
 /// How to open a [`Processor`].
 #[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// The most threads that work on a launch, in a pool of its own. Without this it uses rayon's.
+    /// The most threads that work on a launch, in a private pool. `None` uses rayon's current pool.
     pub threads: Option<usize>,
     /// Where to compile and load modules, if the system's temporary folder does not allow that.
     pub other_folder: Option<PathBuf>,
-    /// The sizes that its kernels are built around.
+    /// The sizes and thresholds from which schedules are chosen.
     pub tuning: Tuning,
-    /// What to print.
+    /// The topics to log.
     pub log: Log,
 }
 
@@ -56,7 +58,7 @@ pub struct Processor {
     compiler: Arc<Compiler>,
     cache: Arc<Cache>,
     options: Options,
-    crew: Crew,
+    workers: Workers,
     modules: Mutex<Lru<Key, Arc<Module>>>,
     sorters: Mutex<Lru<Vec<Type>, Arc<Module>>>,
     #[cfg(feature = "complex")]
@@ -65,7 +67,7 @@ pub struct Processor {
     tally: Tally,
 }
 
-/// A pass that is compiled and loaded.
+/// A kernel that is compiled and loaded.
 #[derive(Debug)]
 pub struct Executable {
     module: Arc<Module>,
@@ -73,24 +75,25 @@ pub struct Executable {
     source: Source,
     /// The instructions that a point takes, roughly.
     cost: u64,
-    /// What finds out which check has failed, once one has.
-    twin: OnceLock<Arc<Module>>,
+    /// The version that reports which check failed. It is compiled at the first failure.
+    reporting_module: OnceLock<Arc<Module>>,
 }
 
-/// Something for a pass, or else for each of its parts, which run in bands.
+/// One `T` for a kernel, or one for each unfused kernel of a fused kernel that runs in overlapped
+/// tiles.
 #[derive(Debug, PartialEq)]
-pub enum Form<T> {
-    Whole(T),
-    Bands(Vec<T>),
+pub enum KernelForm<T> {
+    Single(T),
+    OverlappedTiles(Vec<T>),
 }
 
 impl Processor {
-    /// Checks that what `compiler` makes can be loaded.
+    /// Opens the processor, after checking that `compiler` produces a library that can be loaded.
     pub fn new(compiler: Arc<Compiler>, cache: Arc<Cache>, options: Options) -> Result<Processor> {
         let processor = Processor {
             compiler,
             cache,
-            crew: Crew::new(options.threads)?,
+            workers: Workers::new(options.threads)?,
             options,
             modules: Mutex::new(Lru::new(LOADED_MODULES)),
             sorters: Mutex::new(Lru::new(LOADED_SORTERS)),
@@ -105,37 +108,37 @@ impl Processor {
         match processor.module(&probe, true, Log::default()) {
             Ok(_) => Ok(processor),
             Err(why) => {
-                // The compiler is to blame only if it had somewhere to work.
-                processor.workshop()?;
+                // Blame the compiler only if a build folder could be created.
+                processor.build_folder()?;
                 Err(unusable(without_blame(&why)))
             }
         }
     }
 
-    /// The most threads that work on a launch from this one.
+    /// The most threads that work on a launch that the current thread makes.
     pub fn threads(&self) -> usize {
-        self.crew.threads()
+        self.workers.threads()
     }
 
-    /// What compiles its kernels.
+    /// The C compiler.
     pub fn compiler(&self) -> &Compiler {
         &self.compiler
     }
 
-    /// Where its kernels are kept.
+    /// The cache of compiled kernels.
     pub fn cache(&self) -> &Cache {
         &self.cache
     }
 
-    /// Frees the memory of dropped results that is kept for reuse, and the plans of transforms.
+    /// Frees the memory of dropped results that is kept for reuse, and the cached FFT plans.
     pub fn trim(&self) {
         #[cfg(feature = "complex")]
         self.plans.clear();
         self.spares.clear();
     }
 
-    /// An empty folder for the compiler, which only this user can enter.
-    fn workshop(&self) -> Result<TempDir> {
+    /// Creates an empty folder for the compiler, which only this user can enter.
+    fn build_folder(&self) -> Result<TempDir> {
         let usual = std::env::temp_dir();
         let inside = |parent: &Path| {
             let mut builder = tempfile::Builder::new();
@@ -153,17 +156,18 @@ impl Processor {
         })
     }
 
-    /// The module of some text: from the table, else from the cache, else compiled.
-    fn module(&self, text: &str, is_slight: bool, log: Log) -> Result<Arc<Module>> {
+    /// Returns the module for a C source. Tries the loaded modules, then the kernel cache, and then
+    /// compiles.
+    fn module(&self, text: &str, is_tiny: bool, log: Log) -> Result<Arc<Module>> {
         let key =
-            Key::new(&[self.compiler.identity(), if is_slight { "slight" } else { "full" }, text]);
+            Key::new(&[self.compiler.identity(), if is_tiny { "slight" } else { "full" }, text]);
         if let Some(module) = self.modules.lock().get(&key) {
             return Ok(module);
         }
         log.say(Topic::Source, format_args!("{key:.16}\n{text}"));
         let image = self.cache.get_or_compile(key, || {
             let start = std::time::Instant::now();
-            let image = self.compiler.compile(text, is_slight, self.workshop()?.path())?;
+            let image = self.compiler.compile(text, is_tiny, self.build_folder()?.path())?;
             let (time, with) = (start.elapsed(), self.compiler.describe());
             log.say(Topic::Compile, format_args!("{key:.16} in {time:.0?} with {with}"));
             Ok(image)
@@ -180,8 +184,8 @@ impl Processor {
         is_cancellable: bool,
     ) -> Result<Executable> {
         let mut source = skeleton::print(kernel, variant, is_cancellable, &self.options.tuning)?;
-        let module = self.module(&source.text, variant.is_slight, self.log())?;
-        if !source.has_twin {
+        let module = self.module(&source.text, variant.is_tiny, self.log())?;
+        if !source.has_reporting_version {
             source.text = String::new();
         }
         Ok(Executable {
@@ -189,21 +193,21 @@ impl Processor {
             variant,
             source,
             cost: launch::cost(kernel),
-            twin: OnceLock::new(),
+            reporting_module: OnceLock::new(),
         })
     }
 
-    /// The form of a kernel that says which check failed.
+    /// Returns the version of a kernel that reports which check failed.
     fn reporting(&self, executable: &Executable) -> Result<Arc<Module>> {
-        if !executable.source.has_twin {
+        if !executable.source.has_reporting_version {
             return Ok(executable.module.clone());
         }
-        if let Some(twin) = executable.twin.get() {
-            return Ok(twin.clone());
+        if let Some(reporting_module) = executable.reporting_module.get() {
+            return Ok(reporting_module.clone());
         }
-        let twin =
+        let reporting_module =
             self.module(&[skeleton::REPORTS, &executable.source.text].concat(), true, self.log())?;
-        Ok(executable.twin.get_or_init(|| twin).clone())
+        Ok(executable.reporting_module.get_or_init(|| reporting_module).clone())
     }
 
     fn sorter(&self, types: Vec<Type>) -> Result<Arc<Module>> {
@@ -223,9 +227,9 @@ impl fmt::Debug for Processor {
 }
 
 impl Device for Processor {
-    type Buffer = Block;
-    type Variant = Form<Variant>;
-    type Executable = Form<Executable>;
+    type Buffer = HostBuffer;
+    type Variant = KernelForm<Variant>;
+    type Executable = KernelForm<Executable>;
     type Queue = ();
     type Replay = ();
     type Entered<'a> = ();
@@ -242,31 +246,31 @@ impl Device for Processor {
         Ok(())
     }
 
-    fn create(&self, ty: Type, len: usize, _is_answer: bool) -> Result<Block> {
-        Block::new(ty, len, &self.spares)
+    fn create(&self, ty: Type, len: usize, _is_answer: bool) -> Result<HostBuffer> {
+        HostBuffer::new(ty, len, &self.spares)
     }
 
-    fn hold(&self, _: Type, _: usize, block: Arc<Block>) -> Column {
-        block.column.clone()
+    fn hold(&self, _: Type, _: usize, buffer: Arc<HostBuffer>) -> Column {
+        buffer.column.clone()
     }
 
-    fn bring(&self, column: &Column) -> Result<Arc<Block>> {
-        Block::reading(column).map(Arc::new)
+    fn bring(&self, column: &Column) -> Result<Arc<HostBuffer>> {
+        HostBuffer::reading(column).map(Arc::new)
     }
 
     fn holds(&self, column: &Column) -> bool {
         column.on_host().is_some()
     }
 
-    fn assemble(&self, ty: Type, len: usize, stretches: &[Stretch]) -> Result<Block> {
+    fn assemble(&self, ty: Type, len: usize, stretches: &[Stretch]) -> Result<HostBuffer> {
         memory::assemble(ty, len, stretches, &self.spares)
     }
 
-    fn take(&self, column: &mut Column) -> Option<Arc<Block>> {
-        Block::writing(column).map(Arc::new)
+    fn take(&self, column: &mut Column) -> Option<Arc<HostBuffer>> {
+        HostBuffer::writing(column).map(Arc::new)
     }
 
-    fn copy(&self, _: &mut (), source: &Block, _bytes: usize) -> Result<Block> {
+    fn copy(&self, _: &mut (), source: &HostBuffer, _bytes: usize) -> Result<HostBuffer> {
         memory::copy(self, source)
     }
 
@@ -274,9 +278,9 @@ impl Device for Processor {
         let tuning = &self.options.tuning;
         match kernel.fusion {
             Some(Fusion::ShortFolds(length)) => tuning.suits_short_folds(kernel, sizes, length),
-            _ => tuning
-                .bands(kernel, sizes)
-                .is_some_and(|bands| bands.count >= 2 * self.threads() as u64),
+            _ => tuning.overlapped_tiles(kernel, sizes).is_some_and(|overlapped_tiles| {
+                overlapped_tiles.count >= 2 * self.threads() as u64
+            }),
         }
     }
 
@@ -284,24 +288,29 @@ impl Device for Processor {
         self.options.tuning.longest_sum(kernel, sizes)
     }
 
-    fn choose_variant(&self, &Launch { kernel, sizes, .. }: &Launch<'_, Block>) -> Form<Variant> {
+    fn choose_variant(
+        &self,
+        &Launch { kernel, sizes, .. }: &Launch<'_, HostBuffer>,
+    ) -> KernelForm<Variant> {
         let tuning = &self.options.tuning;
         match kernel.fusion {
-            None | Some(Fusion::ShortFolds(_)) => Form::Whole(tuning.choose_variant(kernel, sizes)),
-            _ => Form::Bands(
+            None | Some(Fusion::ShortFolds(_)) => {
+                KernelForm::Single(tuning.choose_variant(kernel, sizes))
+            }
+            _ => KernelForm::OverlappedTiles(
                 kernel
                     .unfused
                     .iter()
-                    .map(|part| tuning.choose_unfused_variant(kernel, part, sizes))
+                    .map(|unfused| tuning.choose_unfused_variant(kernel, unfused, sizes))
                     .collect(),
             ),
         }
     }
 
-    fn units(&self, variant: &Form<Variant>, launch: &Launch<'_, Block>) -> Units {
+    fn units(&self, variant: &KernelForm<Variant>, launch: &Launch<'_, HostBuffer>) -> Units {
         match variant {
-            Form::Whole(variant) => self.options.tuning.units(variant, launch),
-            Form::Bands(_) => Units::of_rows(launch.slice()),
+            KernelForm::Single(variant) => self.options.tuning.units(variant, launch),
+            KernelForm::OverlappedTiles(_) => Units::of_rows(launch.slice()),
         }
     }
 
@@ -312,20 +321,19 @@ impl Device for Processor {
     fn compile(
         &self,
         kernel: &Kernel,
-        variant: &Form<Variant>,
+        variant: &KernelForm<Variant>,
         is_cancellable: bool,
-    ) -> Result<Form<Executable>> {
+    ) -> Result<KernelForm<Executable>> {
         match variant {
-            Form::Whole(variant) => {
-                self.executable(kernel, *variant, is_cancellable).map(Form::Whole)
+            KernelForm::Single(variant) => {
+                self.executable(kernel, *variant, is_cancellable).map(KernelForm::Single)
             }
-            Form::Bands(variants) => {
-                let executables = kernel
-                    .unfused
-                    .iter()
-                    .zip(variants)
-                    .map(|(part, &variant)| self.executable(part, variant, is_cancellable));
-                executables.collect::<Result<_>>().map(Form::Bands)
+            KernelForm::OverlappedTiles(variants) => {
+                let executables =
+                    kernel.unfused.iter().zip(variants).map(|(unfused, &variant)| {
+                        self.executable(unfused, variant, is_cancellable)
+                    });
+                executables.collect::<Result<_>>().map(KernelForm::OverlappedTiles)
             }
         }
     }
@@ -337,16 +345,18 @@ impl Device for Processor {
     fn launch(
         &self,
         _: &mut (),
-        executable: &Form<Executable>,
-        launch: &Launch<'_, Block>,
+        executable: &KernelForm<Executable>,
+        launch: &Launch<'_, HostBuffer>,
     ) -> Result<()> {
         match executable {
-            Form::Whole(executable) => launch::launch(self, executable, launch),
-            Form::Bands(executables) => bands::launch(self, executables, launch),
+            KernelForm::Single(executable) => launch::launch(self, executable, launch),
+            KernelForm::OverlappedTiles(executables) => {
+                overlapped_tiles::launch(self, executables, launch)
+            }
         }
     }
 
-    fn sort(&self, _: &mut (), sorting: &Sorting<Block>) -> Result<Vec<Block>> {
+    fn sort(&self, _: &mut (), sorting: &Sorting<HostBuffer>) -> Result<Vec<HostBuffer>> {
         sort::sort(self, sorting)
     }
 

@@ -1,4 +1,4 @@
-//! Loads a compiled kernel, and calls it.
+//! Loads a compiled kernel as a shared library and calls its entry point, once for each task.
 
 use std::cell::Cell;
 use std::io::Write;
@@ -11,11 +11,11 @@ use accel_runtime::exec::FAILURE_WORDS;
 use libloading::Library;
 use tempfile::TempPath;
 
-use super::crew::{Stop, Turn};
-use super::memory::Lines;
-use crate::strategy::{Phase, Stretch};
+use super::memory::AlignedMemory;
+use super::workers::{TaskContext, TaskError};
+use crate::strategy::{Phase, TaskRange};
 
-/// What a kernel is told of its share. This mirrors the struct in `prelude.h`.
+/// The description of a task that a kernel receives. It must match `Task` in `prelude.h`.
 #[repr(C)]
 struct Task<'a> {
     phase: Phase,
@@ -23,8 +23,8 @@ struct Task<'a> {
     origin: u64,
     rows: [u64; 2],
     steps: [u64; 2],
-    slot: u64,
-    slots: u64,
+    partition: u64,
+    partitions: u64,
     shared: u64,
     scratch: u64,
     number: u64,
@@ -44,18 +44,18 @@ type Entry = unsafe extern "C" fn(*const u64, *mut Task<'_>);
 pub struct Module {
     entry: Entry,
     _library: Library,
-    /// Windows cannot delete a library that is loaded, so there it goes after the library.
+    /// Windows cannot delete a loaded library, so there the file is kept and dropped after it.
     _file: Option<TempPath>,
 }
 
-/// The memory of a task, by address, beside its operands.
+/// The addresses of the memory that a task uses besides its operands.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Memory {
     /// The first row that `shared` has room for.
     pub origin: u64,
     pub shared: u64,
     pub scratch: u64,
-    /// The word that says whether the call is cancelled, or zero.
+    /// The address of the cancellation flag, or zero.
     pub signal: u64,
 }
 
@@ -78,7 +78,8 @@ impl Module {
     }
 
     fn load_from(image: &[u8], folder: &Path) -> Result<Module, Box<dyn std::error::Error>> {
-        // The loader would take a library with a name that it knows for the one that it has.
+        // The name must be unique: given a path that it has already loaded, the dynamic loader
+        // returns the old library.
         let mut file = tempfile::Builder::new()
             .prefix("accel-")
             .suffix(std::env::consts::DLL_SUFFIX)
@@ -97,51 +98,54 @@ impl Module {
     /// Runs one task.
     ///
     /// # Safety
-    /// `args` are as the kernel's source describes them. Each address stands for live memory that
-    /// holds all that the stretch touches, and nothing else uses what it writes meanwhile.
+    /// `args` must match the kernel's source. Each address must point to live memory that covers
+    /// all that the task touches, and nothing else may use the memory that the task writes.
     pub(super) unsafe fn call(
         &self,
         args: &[u64],
-        stretch: Stretch,
+        task_range: TaskRange,
         memory: Memory,
-        turn: Turn<'_>,
-    ) -> Result<(), Stop> {
-        let Stretch { phase, rows, steps, slot, slots } = stretch;
+        context: TaskContext<'_>,
+    ) -> Result<(), TaskError> {
+        let TaskRange { phase, rows, steps, partition, partitions } = task_range;
         let mut task = Task {
             phase,
             origin: memory.origin,
             rows: [rows.start, rows.end],
             steps: [steps.start, steps.end],
-            slot,
-            slots,
+            partition,
+            partitions,
             shared: memory.shared,
             scratch: memory.scratch,
-            number: turn.number,
-            count: turn.count,
-            threads: turn.threads,
-            first_failed: turn.first_failed,
+            number: context.number,
+            count: context.count,
+            threads: context.threads,
+            first_failed: context.first_failed,
             signal: memory.signal,
             failure: [0; FAILURE_WORDS],
         };
         // SAFETY: the library is loaded, and the caller vouches for the rest.
         unsafe { (self.entry)(args.as_ptr(), &mut task) };
-        if task.failure[0] == 0 { Ok(()) } else { Err(Stop::Check(Box::new(task.failure))) }
+        if task.failure[0] == 0 { Ok(()) } else { Err(TaskError::Check(Box::new(task.failure))) }
     }
 }
 
-/// Gives `job` the address of some of this thread's own memory.
+/// Calls `task` with the address of at least `bytes` of thread-local scratch memory.
 pub(super) fn with_scratch(
     bytes: u64,
-    job: impl FnOnce(u64) -> Result<(), Stop>,
-) -> Result<(), Stop> {
-    thread_local!(static SCRATCH: Cell<Lines> = Cell::default());
+    task: impl FnOnce(u64) -> Result<(), TaskError>,
+) -> Result<(), TaskError> {
+    thread_local!(static SCRATCH: Cell<AlignedMemory> = Cell::default());
     if bytes == 0 {
-        return job(0);
+        return task(0);
     }
     let held = SCRATCH.try_with(Cell::take).unwrap_or_default();
-    let mut lines =
-        if held.bytes() >= bytes { held } else { Lines::zeroed(bytes).map_err(Stop::Error)? };
-    let outcome = job(lines.address());
-    let _ = SCRATCH.try_with(|scratch| scratch.set(lines));
+    let mut memory = if held.bytes() >= bytes {
+        held
+    } else {
+        AlignedMemory::zeroed(bytes).map_err(TaskError::Error)?
+    };
+    let outcome = task(memory.address());
+    let _ = SCRATCH.try_with(|scratch| scratch.set(memory));
     outcome
 }

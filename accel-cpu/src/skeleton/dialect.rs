@@ -1,9 +1,10 @@
-//! Spells scalar code so that a C compiler vectorises it, and so that GCC does not miscompile it.
+//! The CPU's dialect of C. It spells scalar code so that a C compiler vectorises it and GCC does
+//! not miscompile it.
 
 use accel_codegen::c::Dialect;
 use accel_ir::{Binary, Def, Op, Type, Values};
 
-/// `prelude.h` defines the three functions that this adds.
+/// `prelude.h` defines the names that this dialect adds: `failing`, `fence` and `f64_to_f32`.
 pub(super) const DIALECT: Dialect = Dialect {
     inline_limit: super::outline::INLINE_LIMIT,
     outlines_effects: false,
@@ -11,9 +12,10 @@ pub(super) const DIALECT: Dialect = Dialect {
     respell,
 };
 
-/// GCC fuses a product into a vector of alternating differences and sums whatever its options say,
-/// and loses the sign of zero on the way from a float to an integer and back. `fence` hides where the
-/// operand came from. GCC also lets a later cast undo one from `f64` to `f32`.
+/// Works around three GCC miscompilations. GCC contracts a product into a vector of alternating
+/// subtractions and additions whatever its options say, and it loses the sign of zero in a cast
+/// from float to integer and back. `fence` prevents both by hiding where the operand came from. GCC
+/// also lets a later cast cancel a cast from `f64` to `f32`, which `f64_to_f32` prevents.
 fn respell(def: &Def, values: &Values, args: &mut [String]) -> Option<String> {
     let from = values[def.args[0]].ty;
     match def.op {

@@ -1,20 +1,23 @@
-//! Folds each row piece by piece, and the pieces as a tree. A piece is one strip, or several that
-//! are laid onto each other if the operator commutes.
+//! Prints a tree reduction of each row.
+//!
+//! A row is cut into leaves, whose results are combined as a balanced tree on a reduction stack. A
+//! leaf is one strip, or, if the operator commutes, several strips that are accumulated lane by
+//! lane.
 
 use accel_ir::text::commas;
 use accel_ir::{Loop, Stmt};
 use accel_opt::analysis::fieldwise;
 
 use super::Writer;
-use super::walk::{Groups, Pace};
+use super::walk::{BatchKind, FixedBatches};
 use crate::strategy::identities_of;
 
-pub(super) const PILE: &str = include_str!("../h/pile.h");
+pub(super) const REDUCTION_STACK: &str = include_str!("../h/reduction_stack.h");
 const FOLD: &str = include_str!("../h/fold.h");
 
 impl<'a> Writer<'a> {
-    /// Opens the loop over the rows, and prints what stands before the inner loop. Gives that loop,
-    /// and what follows it.
+    /// Opens the loop over the rows, and prints the statements before the inner loop. Returns the
+    /// inner loop and the statements after it.
     pub(super) fn open_rows(&mut self, outer: &'a Loop) -> Option<(&'a Loop, &'a [Stmt])> {
         let (before, nest, after) = outer.body.split_at_loop()?;
         self.open("for (u64 row = first_row; row < end_row; ++row) {");
@@ -23,115 +26,129 @@ impl<'a> Writer<'a> {
         Some((nest, after))
     }
 
-    /// Finishes a row, whose fold is in `total`.
+    /// Finishes a row whose result is in the C variable `acc`.
     pub(super) fn close_rows(&mut self, nest: &Loop, after: &[Stmt]) {
-        self.unpack(&nest.results, "total");
+        self.unpack(&nest.results, "acc");
         self.printer.stmts(after);
         self.close();
     }
 
-    /// Defines `fold_stage` and the pile, and declares `stage` and `runs`.
-    pub(super) fn folding(&mut self, strip: u64) {
+    /// Defines `fold_stage` and the reduction stack, and declares `stage` and `stack`.
+    pub(super) fn define_fold(&mut self, strip: u64) {
         let commutes = self.kernel.layout().commutes;
-        // Two vectors of the narrowest field.
+        // A commutative fold's accumulators fill two vectors of the narrowest field.
         let narrowest = self.kernel.element.iter().map(|ty| ty.bytes()).min().unwrap_or(4);
-        let ways = if commutes { 64 / narrowest as u64 } else { 16 }.min(strip / 2).max(2);
+        let accumulators = if commutes { 64 / narrowest as u64 } else { 16 }.min(strip / 2).max(2);
         self.define("STRIP", strip);
-        self.define("WAYS", ways);
+        self.define("ACCUMULATORS", accumulators);
         self.define("COMMUTES", commutes);
         self.stage("Stage", "", if commutes { strip } else { 2 * strip + 64 }, &[]);
-        self.stage("Ways", "_way", ways, &[]);
-        [PILE, FOLD].iter().for_each(|header| self.definitions.line(header));
+        self.stage("ElementVector", "_lane", accumulators, &[]);
+        [REDUCTION_STACK, FOLD].iter().for_each(|header| self.definitions.line(header));
         self.line("Stage stage[1];");
-        self.line(format_args!("Part runs[{}];", if self.variant.is_narrow { 32 } else { 64 }));
+        self.line(format_args!("Element stack[{}];", if self.variant.is_narrow { 32 } else { 64 }));
     }
 
-    /// Stages the points from `from` to `to`. If `onto` holds, they are combined with what is
-    /// there.
-    pub(super) fn fill(&mut self, nest: &'a Loop, onto: Option<&str>) {
-        // Margins leave a few points over in each line, which a last group takes along.
-        let groups = if nest.tile.is_some() { Groups::Any } else { Groups::None };
-        self.walk(nest, ["from", "to"], groups, &|this, yields| {
-            let part = this.part_of(yields);
+    /// Stages the points from `from` to `to`. Where the C condition `onto` holds, each point is
+    /// combined with the element that is already staged.
+    pub(super) fn fill_stage(&mut self, nest: &'a Loop, onto: Option<&str>) {
+        // Margins leave a remainder in each line, which an overlapping last fixed batch covers.
+        let fixed_batches =
+            if nest.tile.is_some() { FixedBatches::Any } else { FixedBatches::None };
+        self.walk(nest, ["from", "to"], fixed_batches, &|this, yields| {
+            let element = this.element_of(yields);
             this.line("const u64 k = at - from + l;");
             match onto {
-                Some(test) => this
-                    .update("k", &format!("{test} ? combine(env, get(stage, k), {part}) : {part}")),
-                None => this.line(format_args!("put(stage, k, {part});")),
+                Some(test) => this.update(
+                    "k",
+                    &format!("{test} ? combine(env, get(stage, k), {element}) : {element}"),
+                ),
+                None => this.line(format_args!("put(stage, k, {element});")),
             }
         });
     }
 
-    /// Gives a place of the stage its `next` part, unless the lane's point is being done again.
+    /// Stores `next` at `place` in the stage, except in lanes that repeat a point of the previous
+    /// batch.
     fn update(&mut self, place: &str, next: &str) {
-        if self.pace != Pace::Group {
+        if self.batch_kind != BatchKind::Fixed {
             return self.line(format_args!("put(stage, {place}, {next});"));
         }
-        self.line(format_args!("const Part old = get(stage, {place}), next = {next};"));
+        self.line(format_args!("const Element old = get(stage, {place}), next = {next};"));
         let field = |k| format!("(u32)l < skip ? old.field{k} : next.field{k}");
         let fields = commas((0..self.kernel.element.len()).map(field));
-        self.line(format_args!("put(stage, {place}, (Part){{{fields}}});"));
+        self.line(format_args!("put(stage, {place}, (Element){{{fields}}});"));
     }
 
-    /// What the totals of the lanes start as, if a stencil's fold can have those. Its lines leave some
-    /// lanes idle, so each field needs an identity. Where results are streamed, their address
-    /// decides which lane takes a point, and would change how floats are grouped.
-    fn idle_total(&self, nest: &Loop, strip: u64) -> Option<String> {
+    /// The initial value of per-lane accumulators for a fold over a stencil, if it can use them.
+    /// Short batches leave some lanes idle, so each field needs an identity. Streaming stores rule
+    /// them out: the output's address would decide which lane takes a point, and so the order in
+    /// which floats are combined.
+    fn identity_accumulator(&self, nest: &Loop, strip: u64) -> Option<String> {
         let inside = &nest.tile.as_ref()?.body;
         let suits = !self.variant.streams
             && strip >= self.tuning.lanes
-            && self.groups(inside, Groups::Any) == Groups::Any;
+            && self.fixed_batches(inside, FixedBatches::Any) == FixedBatches::Any;
         let ops = fieldwise(&nest.operator, &self.code.values).filter(|_| suits)?;
-        Some(format!("(Part){}", self.constant_part(&identities_of(&ops, &self.kernel.element)?)))
+        Some(format!(
+            "(Element){}",
+            self.constant_element(&identities_of(&ops, &self.kernel.element)?)
+        ))
     }
 
     pub(super) fn fold(&mut self, outer: &'a Loop) -> Option<()> {
         let (nest, after) = self.open_rows(outer)?;
         self.operator(&nest.operator, None);
-        let strip = self.tuning.totals_of(self.kernel, self.variant);
-        self.folding(strip);
-        self.define("PIECE", self.tuning.piece_of(self.kernel, self.variant));
-        self.line("Part* const partials = (Part*)task->shared + (row - task->origin) * slots;");
-        self.line("Part total = {0};");
+        let strip = self.tuning.accumulator_count(self.kernel, self.variant);
+        self.define_fold(strip);
+        self.define("LEAF", self.tuning.leaf_len(self.kernel, self.variant));
         self.line(
-            "const u64 pieces = phase == FINISH ? slots : (end - begin + PIECE - 1) / PIECE;",
+            "Element* const partials = (Element*)task->shared + (row - task->origin) * partitions;",
         );
-        self.open("for (u64 piece = 0; piece < pieces; ++piece) {");
-        self.line("if (piece > 0) pile(env, runs, 1, piece - 1, total);");
+        self.line("Element acc = {0};");
+        self.line(
+            "const u64 leaves = phase == FINISH ? partitions : (end - begin + LEAF - 1) / LEAF;",
+        );
+        self.open("for (u64 leaf = 0; leaf < leaves; ++leaf) {");
+        self.line("if (leaf > 0) stack_push(env, stack, 1, leaf - 1, acc);");
         self.open("if (phase == FINISH) {");
-        self.line("total = partials[piece];");
+        self.line("acc = partials[leaf];");
         self.line("continue;");
         self.close();
-        self.line("const u64 start = begin + piece * PIECE, stop = least(start + PIECE, end);");
+        self.line("const u64 start = begin + leaf * LEAF, stop = umin(start + LEAF, end);");
         let commutes = self.kernel.layout().commutes;
-        let has_lane_totals = commutes && strip == self.tuning.lanes && self.lines.is_flat;
-        let mut filled = "least(stop - start, STRIP)";
-        if has_lane_totals && self.groups(&nest.body, Groups::Even) == Groups::Even {
-            self.walk(nest, ["start", "stop"], Groups::Even, &|this, yields| {
-                let part = this.part_of(yields);
-                let test = if this.pace == Pace::Group { "true" } else { "at > start" };
+        let has_lane_accumulators = commutes && strip == self.tuning.lanes && self.lines.is_flat;
+        let mut filled = "umin(stop - start, STRIP)";
+        if has_lane_accumulators
+            && self.fixed_batches(&nest.body, FixedBatches::Aligned) == FixedBatches::Aligned
+        {
+            self.walk(nest, ["start", "stop"], FixedBatches::Aligned, &|this, yields| {
+                let element = this.element_of(yields);
+                let test = if this.batch_kind == BatchKind::Fixed { "true" } else { "at > start" };
                 this.line(format_args!(
-                    "put(stage, l, {test} ? combine(env, get(stage, l), {part}) : {part});"
+                    "put(stage, l, {test} ? combine(env, get(stage, l), {element}) : {element});"
                 ));
             });
-        } else if let Some(idle) = self.idle_total(nest, strip) {
-            filled = "GROUP";
-            self.line(format_args!("for (u64 l = 0; l < GROUP; ++l) put(stage, l, {idle});"));
-            self.walk(nest, ["start", "stop"], Groups::Any, &|this, yields| {
-                let part = this.part_of(yields);
-                this.update("l", &format!("combine(env, get(stage, l), {part})"));
+        } else if let Some(identity) = self.identity_accumulator(nest, strip) {
+            filled = "FIXED_LANES";
+            self.line(format_args!(
+                "for (u64 l = 0; l < FIXED_LANES; ++l) put(stage, l, {identity});"
+            ));
+            self.walk(nest, ["start", "stop"], FixedBatches::Any, &|this, yields| {
+                let element = this.element_of(yields);
+                this.update("l", &format!("combine(env, get(stage, l), {element})"));
             });
         } else {
             self.open("for (u64 from = start; from < stop; from += STRIP) {");
-            self.line("const u64 to = least(from + STRIP, stop);");
-            self.fill(nest, commutes.then_some("from > start"));
+            self.line("const u64 to = umin(from + STRIP, stop);");
+            self.fill_stage(nest, commutes.then_some("from > start"));
             self.close();
         }
-        self.line(format_args!("total = fold_stage(env, stage, 0, {filled});"));
+        self.line(format_args!("acc = fold_stage(env, stage, 0, {filled});"));
         self.close();
-        self.line("if (pieces > 1) total = close_pile(env, runs, 1, pieces - 1, total);");
-        self.open("if (phase == PART) {");
-        self.line("partials[slot] = total;");
+        self.line("if (leaves > 1) acc = stack_fold(env, stack, 1, leaves - 1, acc);");
+        self.open("if (phase == PARTIAL) {");
+        self.line("partials[partition] = acc;");
         self.line("continue;");
         self.close();
         self.close_rows(nest, after);

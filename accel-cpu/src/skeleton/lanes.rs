@@ -1,32 +1,33 @@
-//! Prints statements for `count` lanes, as loops over `l`.
+//! Prints statements for a batch of `count` lanes, as loops over `l`.
 //!
-//! There is one loop unless some statement must stand between two. The values that cross such a cut
-//! wait in arrays.
+//! The statements form one lane loop unless one of them has its own loops, as a lockstep `While`
+//! does. The lane loop is then split around that statement, and values that are live across the
+//! split are kept in lane arrays (scalar expansion).
 
 use accel_ir::{ArrayId, Stmt, Store, Type, Value};
 use rustc_hash::FxHashSet;
 
-use super::chains::links;
-use super::spread::{Kind, Place};
-use super::walk::Pace;
+use super::fission::split_chain;
+use super::uniformity::{Placement, Variation};
+use super::walk::BatchKind;
 use super::{Writer, stored};
 
-/// No more columns than this are streamed, since a core combines only so many lines at a time.
+/// At most this many columns use streaming stores, since a core has few write-combining buffers.
 const MAX_STREAMS: usize = 6;
 
-/// What follows some statements.
+/// What the code after some statements needs from them.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Sequel<'s, 'a> {
+pub(super) struct Continuation<'s, 'a> {
     /// The values that later loops use.
-    pub later: &'s [Value],
-    /// The values that `ending` uses.
+    pub live_out: &'s [Value],
+    /// The values that `epilogue` uses.
     pub used: &'s [Value],
-    /// Prints the end of the last loop.
-    pub ending: Option<&'s dyn Fn(&mut Writer<'a>)>,
+    /// Prints extra code at the end of the last lane loop's body.
+    pub epilogue: Option<&'s dyn Fn(&mut Writer<'a>)>,
 }
 
 impl<'a> Writer<'a> {
-    /// The values that some statements and then `more` use, and that the statements do not define.
+    /// The free values of `stmts` and `more`: those that they use and `stmts` do not define.
     pub(super) fn inputs(&self, stmts: &[Stmt], more: &[Value]) -> Vec<Value> {
         let (mut seen, mut used) = (FxHashSet::default(), Vec::new());
         let mut note = |stmt: &Stmt| {
@@ -46,109 +47,137 @@ impl<'a> Writer<'a> {
 
     /// Declares an array with an element for each lane.
     pub(super) fn array(&mut self, stem: &str, ty: Type) -> String {
-        // A mask as wide as the usual number needs no packing.
+        // A 32-bit mask matches the width of most operands, so it needs no packing.
         let (name, ty) = (self.fresh(stem), if ty == Type::Bool { Type::I32 } else { ty });
-        self.kept_bytes += ty.bytes() as u64;
+        self.bytes_per_lane += ty.bytes() as u64;
         self.line(format_args!("ALIGNED {ty} {name}[LANES];"));
         name
     }
 
-    /// From now on, each lane finds `value` at `place`.
-    pub(super) fn settle(&mut self, value: Value, place: &str) {
+    /// Binds `value` to `place`, a C expression that differs from lane to lane.
+    pub(super) fn bind_varying(&mut self, value: Value, place: &str) {
         let cast = if self.printer.ty(value) == Type::Bool { "(bool)" } else { "" };
         self.printer.bind(value, format!("{cast}{place}"));
-        self.spread.set(value, Kind::Data);
+        self.uniformity.set(value, Variation::Varying);
     }
 
     /// Prints statements whose inputs are all bound.
-    pub(super) fn lanes(&mut self, stmts: &[Stmt], sequel: Sequel<'_, 'a>) {
-        self.spread.survey(stmts);
-        self.surveyed(stmts, sequel);
+    pub(super) fn lanes(&mut self, stmts: &[Stmt], continuation: Continuation<'_, 'a>) {
+        self.uniformity.analyze(stmts);
+        self.analyzed_lanes(stmts, continuation);
     }
 
-    pub(super) fn surveyed(&mut self, mut stmts: &[Stmt], sequel: Sequel<'_, 'a>) {
-        if self.spread.is_outlined {
-            self.outlined(stmts, &[sequel.later, sequel.used].concat());
-            return self.one_loop(Vec::new(), sequel);
+    /// Like [`lanes`](Self::lanes), for statements whose uniformity is already known.
+    pub(super) fn analyzed_lanes(
+        &mut self,
+        mut stmts: &[Stmt],
+        continuation: Continuation<'_, 'a>,
+    ) {
+        if self.uniformity.is_outlined {
+            self.outlined(stmts, &[continuation.live_out, continuation.used].concat());
+            return self.one_loop(Vec::new(), continuation);
         }
         while let Some(cut) =
-            stmts.iter().position(|stmt| self.spread.place(stmt) == Place::Between)
+            stmts.iter().position(|stmt| self.uniformity.placement(stmt) == Placement::Between)
         {
-            let later = self.inputs(&stmts[cut..], &[sequel.later, sequel.used].concat());
-            self.stretch(&stmts[..cut], Sequel { later: &later, ..Sequel::default() });
-            self.together(&stmts[cut]);
+            let live_out =
+                self.inputs(&stmts[cut..], &[continuation.live_out, continuation.used].concat());
+            self.straight_line(
+                &stmts[..cut],
+                Continuation { live_out: &live_out, ..Continuation::default() },
+            );
+            self.lockstep(&stmts[cut]);
             stmts = &stmts[cut + 1..];
         }
-        self.stretch(stmts, sequel);
+        self.straight_line(stmts, continuation);
     }
 
-    /// Loops over some statements, after what is the same for all lanes.
-    fn stretch(&mut self, stmts: &[Stmt], sequel: Sequel<'_, 'a>) {
-        let placed =
-            |place| Vec::from_iter(stmts.iter().filter(|s| self.spread.place(s) == place).cloned());
-        let inside = placed(Place::Inside);
-        let before = stmts
-            .iter()
-            .filter(|stmt| matches!(self.spread.place(stmt), Place::Before | Place::Pivot));
-        let before = Vec::from_iter(before.map(|stmt| (self.spread.place(stmt), stmt.clone())));
-        for run in before.chunk_by(|a, b| (a.0, b.0) == (Place::Before, Place::Before)) {
+    /// Prints statements of which none runs in lockstep: first the uniform ones, and then lane
+    /// loops for the rest.
+    fn straight_line(&mut self, stmts: &[Stmt], continuation: Continuation<'_, 'a>) {
+        let placed = |place| {
+            Vec::from_iter(stmts.iter().filter(|s| self.uniformity.placement(s) == place).cloned())
+        };
+        let inside = placed(Placement::Inside);
+        let before = stmts.iter().filter(|stmt| {
+            matches!(self.uniformity.placement(stmt), Placement::Before | Placement::Split)
+        });
+        let before =
+            Vec::from_iter(before.map(|stmt| (self.uniformity.placement(stmt), stmt.clone())));
+        for run in before.chunk_by(|a, b| (a.0, b.0) == (Placement::Before, Placement::Before)) {
             match run {
-                [(Place::Pivot, Stmt::Let(value))] => self.pivot(*value),
+                [(Placement::Split, Stmt::Let(value))] => self.split_batch(*value),
                 _ => self.printer.stmts(&Vec::from_iter(run.iter().map(|(_, stmt)| stmt.clone()))),
             }
         }
-        let mut links =
-            if self.spread.is_plain { vec![inside] } else { links(inside, &self.code.values) };
-        while links.len() > 1 {
-            let link = links.remove(0);
-            let later = self.inputs(&links.concat(), &[sequel.later, sequel.used].concat());
-            self.one_loop(link, Sequel { later: &later, ..Sequel::default() });
+        let mut split_chain = if self.uniformity.is_verbatim {
+            vec![inside]
+        } else {
+            split_chain(inside, &self.code.values)
+        };
+        while split_chain.len() > 1 {
+            let first_loop = split_chain.remove(0);
+            let live_out = self.inputs(
+                &split_chain.concat(),
+                &[continuation.live_out, continuation.used].concat(),
+            );
+            self.one_loop(
+                first_loop,
+                Continuation { live_out: &live_out, ..Continuation::default() },
+            );
         }
-        self.one_loop(links.concat(), sequel);
+        self.one_loop(split_chain.concat(), continuation);
     }
 
-    /// Makes a comparison for the first lane, and leaves out the lanes from which on it might
-    /// differ.
-    fn pivot(&mut self, value: Value) {
+    /// Index-set splitting: evaluates a comparison for the first lane, and ends the batch before
+    /// the first lane whose outcome might differ. The comparison is then uniform.
+    fn split_batch(&mut self, value: Value) {
         let (def, first) = (&self.code.values[value], self.fresh("first"));
         self.line(format_args!("{} {first};", def.ty));
         self.open("{");
         self.line("const u64 l = 0;");
-        self.recompute(&def.args);
+        self.rematerialize(&def.args);
         self.printer.stmts(&[Stmt::Let(value)]);
-        let moving = usize::from(!self.spread.varies(def.args[0]));
+        let moving = usize::from(!self.uniformity.varies(def.args[0]));
         let [own, step, bound] =
             [value, def.args[moving], def.args[1 - moving]].map(|one| self.printer.name(one));
         self.line(format_args!("{first} = {own};"));
-        self.line(format_args!("count = steady(count, {step}, {bound});"));
+        self.line(format_args!("count = uniform_prefix(count, {step}, {bound});"));
         self.close();
         self.printer.bind(value, first);
     }
 
-    fn one_loop(&mut self, inside: Vec<Stmt>, Sequel { later, used, ending }: Sequel<'_, 'a>) {
-        if inside.is_empty() && ending.is_none() {
+    fn one_loop(
+        &mut self,
+        inside: Vec<Stmt>,
+        Continuation { live_out, used, epilogue }: Continuation<'_, 'a>,
+    ) {
+        if inside.is_empty() && epilogue.is_none() {
             return;
         }
-        let results = inside.iter().flat_map(Stmt::results).filter(|value| later.contains(value));
+        let results =
+            inside.iter().flat_map(Stmt::results).filter(|value| live_out.contains(value));
         let kept = Vec::from_iter(
             results.map(|&value| (value, self.array("kept", self.printer.ty(value)))),
         );
         let needed = self.inputs(&inside, used);
-        let (mut plain, mut pieces) = (Vec::new(), Vec::new());
+        let (mut plain, mut streamed) = (Vec::new(), Vec::new());
         for stmt in inside {
             match &stmt {
-                Stmt::Store(store) if let Some(piece) = self.begin_piece(store, &pieces) => {
-                    pieces.push(piece)
+                Stmt::Store(store)
+                    if let Some(streamed_store) = self.begin_streamed_store(store, &streamed) =>
+                {
+                    streamed.push(streamed_store)
                 }
                 _ => plain.push(stmt),
             }
         }
 
-        self.look_ahead(&plain);
+        self.prefetch_reads(&plain);
         self.open("INDEPENDENT for (u64 l = 0; l < count; ++l) {");
-        self.recompute(&needed);
+        self.rematerialize(&needed);
         self.printer.stmts(&plain);
-        for Piece { name, value, .. } in &pieces {
+        for StreamedStore { name, value, .. } in &streamed {
             let value = self.printer.name(*value);
             self.line(format_args!("{name}[l] = {value};"));
         }
@@ -156,26 +185,28 @@ impl<'a> Writer<'a> {
             let value = self.printer.name(*value);
             self.line(format_args!("{array}[l] = {value};"));
         }
-        ending.into_iter().for_each(|print| print(self));
+        epilogue.into_iter().for_each(|print| print(self));
         self.close();
-        for Piece { name, output, .. } in pieces {
-            self.line(match self.pace {
-                Pace::Group => {
-                    format!("put_group(&stream{output}, {name}_to, {name}, sizeof {name});")
+        for StreamedStore { name, output, .. } in streamed {
+            self.line(match self.batch_kind {
+                BatchKind::Fixed => {
+                    format!("stream_write(&stream{output}, {name}_to, {name}, sizeof {name});")
                 }
-                _ => format!("end_piece(&stream{output}, count * sizeof *{name});"),
+                _ => format!("stream_commit(&stream{output}, count * sizeof *{name});"),
             });
         }
-        kept.iter().for_each(|(value, array)| self.settle(*value, &format!("{array}[l]")));
+        kept.iter().for_each(|(value, array)| self.bind_varying(*value, &format!("{array}[l]")));
     }
 
-    /// Prints those of `values` that follow from the lane's number, and what they need.
-    pub(super) fn recompute(&mut self, values: &[Value]) {
+    /// Recomputes those of `values` that are cheap functions of the lane index, with their
+    /// operands.
+    pub(super) fn rematerialize(&mut self, values: &[Value]) {
         let (mut open, mut found) = (values.to_vec(), std::collections::BTreeSet::new());
         while let Some(value) = open.pop() {
             let args = &self.code.values[value].args;
-            let is_derived =
-                self.spread.place(&Stmt::Let(value)) == Place::OnDemand && !args.is_empty();
+            let is_derived = self.uniformity.placement(&Stmt::Let(value))
+                == Placement::Rematerialized
+                && !args.is_empty();
             if is_derived && found.insert(value) {
                 open.extend(args);
             }
@@ -183,7 +214,7 @@ impl<'a> Writer<'a> {
         self.printer.stmts(&Vec::from_iter(found.into_iter().map(Stmt::Let)));
     }
 
-    /// Prints a statement about the address of the first lane's element.
+    /// Prints `statement`, giving it the address of the first lane's element.
     pub(super) fn at_first_lane(
         &mut self,
         array: ArrayId,
@@ -193,7 +224,7 @@ impl<'a> Writer<'a> {
         self.at_lane(0, array, offset, statement);
     }
 
-    /// The same for any lane, which need not exist.
+    /// Like [`at_first_lane`](Self::at_first_lane) for any lane, even one beyond the batch.
     pub(super) fn at_lane(
         &mut self,
         lane: u64,
@@ -203,50 +234,57 @@ impl<'a> Writer<'a> {
     ) {
         self.open("{");
         self.line(format_args!("const u64 l = {lane};"));
-        self.recompute(&[offset]);
+        self.rematerialize(&[offset]);
         let address = self.printer.address(array, Some(offset));
         self.line(statement(&address));
         self.close();
     }
 
-    /// Opens a piece of a stream for a store, if the lanes write adjacent elements of a fresh
-    /// column.
-    fn begin_piece(&mut self, store: &Store, open: &[Piece]) -> Option<Piece> {
-        let offset =
-            *store.index.first().filter(|&&offset| self.spread.kind(offset) == Kind::Step)?;
+    /// Redirects a store into a buffer for streaming stores, if the lanes write adjacent elements
+    /// of a column that has no initial contents.
+    fn begin_streamed_store(
+        &mut self,
+        store: &Store,
+        open: &[StreamedStore],
+    ) -> Option<StreamedStore> {
+        let offset = *store
+            .index
+            .first()
+            .filter(|&&offset| self.uniformity.variation(offset) == Variation::UnitStride)?;
         let output = self.kernel.writes.iter().position(|write| write.array == store.array)?;
         let write = &self.kernel.writes[output];
         let is_known = self.streams.contains(&store.array);
-        let is_free = write.default.is_none() && open.iter().all(|piece| piece.output != output);
+        let is_free = write.default.is_none()
+            && open.iter().all(|streamed_store| streamed_store.output != output);
         if !(self.variant.streams && is_free && (is_known || self.streams.len() < MAX_STREAMS)) {
             return None;
         }
         if !is_known {
             self.streams.push(store.array);
-            self.kept_bytes += write.ty.bytes() as u64;
+            self.bytes_per_lane += write.ty.bytes() as u64;
         }
-        let name = self.fresh("piece");
-        let (ty, pace) = (stored(write.ty), self.pace);
-        self.line(match pace {
-            Pace::Group => format!("ALIGNED {ty} {name}[GROUP], *{name}_to;"),
+        let name = self.fresh("streamed");
+        let (ty, batch_kind) = (stored(write.ty), self.batch_kind);
+        self.line(match batch_kind {
+            BatchKind::Fixed => format!("ALIGNED {ty} {name}[FIXED_LANES], *{name}_to;"),
             _ => format!("{ty}* {name};"),
         });
-        let leads = pace == Pace::Lead && self.streams[0] == store.array;
-        self.at_first_lane(store.array, offset, |address| match pace {
-            Pace::Group => format!("{name}_to = {address};"),
-            _ if leads => format!(
-                "{name} = begin_piece(&stream{output}, {address}), count = to_line({address}, count);"
+        let peels = batch_kind == BatchKind::Peeled && self.streams[0] == store.array;
+        self.at_first_lane(store.array, offset, |address| match batch_kind {
+            BatchKind::Fixed => format!("{name}_to = {address};"),
+            _ if peels => format!(
+                "{name} = stream_reserve(&stream{output}, {address}), count = peel_count({address}, count);"
             ),
-            _ => format!("{name} = begin_piece(&stream{output}, {address});"),
+            _ => format!("{name} = stream_reserve(&stream{output}, {address});"),
         });
-        Some(Piece { name, output, value: store.value })
+        Some(StreamedStore { name, output, value: store.value })
     }
 }
 
-/// Where the lanes put what they would have stored.
-struct Piece {
+/// A store that goes to the buffer `name`, which is streamed out after the lane loop.
+struct StreamedStore {
     name: String,
-    /// The position of the column among those that the pass writes.
+    /// The index of the column in `kernel.writes`.
     output: usize,
     value: Value,
 }

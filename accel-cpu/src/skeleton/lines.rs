@@ -1,28 +1,34 @@
-//! Loops whose points are taken one at a time along their last axis. All that depends on the other
-//! axes is then the same throughout a line, and a compiler can vectorise the rest.
+//! The CPU's thread mapping, which splits an index into a *line* and a position along the last
+//! axis.
+//!
+//! Everything that depends only on the other axes is then invariant within a line, and the C
+//! compiler can vectorise the rest.
 
 use accel_codegen::tile::{CustomMapping, Run, Start, Tiler};
 use accel_ir::builder::{Builder, Copier};
 use accel_ir::{Def, Loop, Op, Region, Sink, Tile, Type, Value};
 use accel_opt::kernel::Kernel;
 
-/// The regions of one loop take an index along its last axis, then the position of the line among
-/// the other axes, then the rest of their parameters. Its tile, if it has one, is one point within
-/// the [margins](Lines::margins). A loop around it takes a position.
+/// Maps the loop at `depth`. The loop's regions take an index along its last axis, then the line's
+/// position among the other axes, then their remaining parameters. Its tile, if it has one, is the
+/// body for one point that is clear of the [margins](LineMapping::margins). An enclosing loop takes
+/// a flat position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Lines {
-    /// Of that loop.
+pub struct LineMapping {
+    /// The nesting depth of the mapped loop.
     pub depth: usize,
-    /// Whether all its points count as one line.
+    /// Whether the whole loop is flattened into one line.
     pub is_flat: bool,
-    /// Unless this is zero, a loop inside it stays a loop, and has a tile for this many steps.
+    /// If this is not zero, an inner loop is kept and gets a tile that is unrolled by this many
+    /// steps.
     pub steps: usize,
     /// Whether positions would fit in 32 bits, whatever their type.
     pub is_narrow: bool,
 }
 
-impl Lines {
-    /// Those of the last axis of the loop at `depth`.
+impl LineMapping {
+    /// The number of points that meet a boundary at each end of the last axis of the loop at
+    /// `depth`.
     pub fn margins(kernel: &Kernel, depth: usize) -> [u64; 2] {
         let (own, before) = match &kernel.inner {
             Some(inner) if depth == 1 => (inner, kernel.outer.len()),
@@ -32,7 +38,7 @@ impl Lines {
     }
 }
 
-impl CustomMapping for Lines {
+impl CustomMapping for LineMapping {
     fn nest(
         &self,
         tiler: &mut Tiler<'_>,
@@ -51,7 +57,7 @@ impl CustomMapping for Lines {
             out.close(yields)
         };
         let (edges, margins) =
-            ((!self.is_flat).then_some([0; 2]), Lines::margins(kernel, self.depth));
+            ((!self.is_flat).then_some([0; 2]), LineMapping::margins(kernel, self.depth));
         let body = copy(&nest.body, edges);
         let has_tile = !self.is_flat && self.steps == 0 && margins != [0; 2];
         let tile = has_tile.then(|| Tile { width: 1, body: copy(&nest.body, Some(margins)) });
@@ -64,7 +70,7 @@ impl CustomMapping for Lines {
         Some(out.nest(Loop { body, operator, sink, tile, ..Loop::default() }))
     }
 
-    /// A choice between two small `i64`s, made in 32 bits so that a vector holds twice as many.
+    /// Narrows a select between two small `i64`s to 32 bits, so that a vector holds twice as many.
     fn value(&self, out: &mut Builder, def: &Def) -> Option<Value> {
         ((def.op, def.ty) == (Op::Select, Type::I64)).then_some(())?;
         let fits = |&arg: &Value| match &out.values()[arg] {
@@ -78,8 +84,8 @@ impl CustomMapping for Lines {
         Some(out.cast(narrow, Type::I64))
     }
 
-    /// Vector units convert only narrow integers to floats. A test of a position stays as it is, so
-    /// that the skeleton can see where its outcome changes.
+    /// Vector units convert only 32-bit integers to floats. A comparison of the position is not
+    /// narrowed, so that the skeleton can still split batches where its outcome changes.
     fn narrows(&self, def: &Def, has_data: bool) -> bool {
         self.is_narrow && (def.op == Op::Cast || def.ty == Type::Bool && has_data)
     }
@@ -89,8 +95,8 @@ impl CustomMapping for Lines {
     }
 }
 
-/// Opens a copy of `region` for a point that lies within some margins, or anywhere in a flat
-/// loop. Gives its yields.
+/// Opens a copy of `region` for a point that is clear of `margins`, or for any point of a flat loop
+/// if there are none. Returns the copy's yields.
 fn point(
     tiler: &mut Tiler<'_>,
     out: &mut Builder,

@@ -1,30 +1,33 @@
-//! The statements that the lanes go through together: sequential loops, the branches around those,
-//! and functions that work on many lanes at once.
+//! Prints the statements that all lanes of a batch run in lockstep: sequential loops, uniform
+//! branches, and functions that take a whole batch.
+//!
+//! A sequential loop is interchanged with the lane loop, so that the lane loop is innermost and can
+//! be vectorised. The loop's state then lives in lane arrays.
 
 use accel_ir::{Def, If, Op, Region, Stmt, Type, Value, While};
 
 use super::Writer;
-use super::lanes::Sequel;
+use super::lanes::Continuation;
 
-/// A round of up to this many statements is light.
-const LIGHT: usize = 32;
+/// A masked loop is unrolled twice if an iteration has at most this many statements.
+const MAX_UNROLLED_STATEMENTS: usize = 32;
 
-/// Where a result of a branch, or a part of a loop's state, lives.
+/// The C variable for a result of a branch or a field of a loop's state.
 struct Variable {
     ty: Type,
-    /// What can be assigned to.
+    /// A C lvalue.
     place: String,
     varies: bool,
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn together(&mut self, stmt: &Stmt) {
+    pub(super) fn lockstep(&mut self, stmt: &Stmt) {
         match stmt {
-            Stmt::If(choice) => self.common_branch(choice),
-            Stmt::While(repeat) if self.spread.varies(repeat.regions[0].yields[0]) => {
+            Stmt::If(choice) => self.uniform_branch(choice),
+            Stmt::While(repeat) if self.uniformity.varies(repeat.regions[0].yields[0]) => {
                 self.masked_loop(repeat)
             }
-            Stmt::While(repeat) => self.common_loop(repeat),
+            Stmt::While(repeat) => self.uniform_loop(repeat),
             Stmt::Let(value) => self.call(*value),
             _ => unreachable!("no other statement stands between loops"),
         }
@@ -35,12 +38,12 @@ impl<'a> Writer<'a> {
         let [from, to] = ["argument", "result"].map(|stem| self.array(stem, def.ty));
         let argument = Variable { ty: def.ty, place: format!("{from}[l]"), varies: true };
         self.assign(&[], &[argument], &def.args);
-        self.call_lane_form(def, &to, &from);
-        self.settle(value, &format!("{to}[l]"));
+        self.call_batch_form(def, &to, &from);
+        self.bind_varying(value, &format!("{to}[l]"));
     }
 
-    /// Applies a function to all lanes of one array, and fills another.
-    pub(super) fn call_lane_form(&mut self, def: &Def, to: &str, from: &str) {
+    /// Prints a call that applies a function to every lane of the array `from` and fills `to`.
+    pub(super) fn call_batch_form(&mut self, def: &Def, to: &str, from: &str) {
         let Op::Unary(function) = def.op else {
             unreachable!("each such function has one argument")
         };
@@ -49,7 +52,7 @@ impl<'a> Writer<'a> {
 
     fn variables(&mut self, values: &[Value]) -> Vec<Variable> {
         let mut declare = |&value: &Value| {
-            let (ty, varies) = (self.printer.ty(value), self.spread.varies(value));
+            let (ty, varies) = (self.printer.ty(value), self.uniformity.varies(value));
             let place = if varies { self.array("state", ty) + "[l]" } else { self.fresh("state") };
             if !varies {
                 self.line(format_args!("{ty} {place};"));
@@ -59,14 +62,15 @@ impl<'a> Writer<'a> {
         values.iter().map(&mut declare).collect()
     }
 
-    fn inhabit(&mut self, values: &[Value], variables: &[Variable]) {
+    fn bind_variables(&mut self, values: &[Value], variables: &[Variable]) {
         for (&value, Variable { place, varies, .. }) in values.iter().zip(variables) {
-            if *varies { self.settle(value, place) } else { self.printer.bind(value, place) }
+            if *varies { self.bind_varying(value, place) } else { self.printer.bind(value, place) }
         }
     }
 
-    /// Assigns all of one kind at once, so that a source may be another's target.
-    fn moves(
+    /// Assigns either the varying or the uniform `targets`, all at once, since a source may also be
+    /// a target. Lanes for which `mask` is false keep their values.
+    fn parallel_copy(
         &mut self,
         targets: &[Variable],
         sources: &[Value],
@@ -85,34 +89,34 @@ impl<'a> Writer<'a> {
         pairs().for_each(|(k, (to, _))| self.line(format_args!("{} = {stem}_{k};", to.place)));
     }
 
-    /// Runs some statements, and then assigns.
+    /// Prints `stmts`, and then assigns `sources` to `targets`.
     fn assign(&mut self, stmts: &[Stmt], targets: &[Variable], sources: &[Value]) {
-        let ending = |this: &mut Self| this.moves(targets, sources, true, None);
-        let ending = targets.iter().any(|target| target.varies).then_some(&ending as _);
-        self.surveyed(stmts, Sequel { later: &[], used: sources, ending });
-        self.moves(targets, sources, false, None);
+        let epilogue = |this: &mut Self| this.parallel_copy(targets, sources, true, None);
+        let epilogue = targets.iter().any(|target| target.varies).then_some(&epilogue as _);
+        self.analyzed_lanes(stmts, Continuation { live_out: &[], used: sources, epilogue });
+        self.parallel_copy(targets, sources, false, None);
     }
 
-    fn common_branch(&mut self, If { test, branches, results }: &If) {
+    fn uniform_branch(&mut self, If { test, branches, results }: &If) {
         let (variables, test) = (self.variables(results), self.printer.name(*test));
         self.open(format_args!("if ({test}) {{"));
         self.assign(&branches[0].stmts, &variables, &branches[0].yields);
         self.reopen("} else {");
         self.assign(&branches[1].stmts, &variables, &branches[1].yields);
         self.close();
-        self.inhabit(results, &variables);
+        self.bind_variables(results, &variables);
     }
 
-    /// A loop that all lanes leave at once.
-    fn common_loop(&mut self, repeat: &While) {
+    /// Prints a loop that all lanes leave in the same iteration.
+    fn uniform_loop(&mut self, repeat: &While) {
         let While { init, regions: [test, step], results, .. } = repeat;
         let state = self.variables(results);
         self.assign(&[], &state, init);
         [&test.params, &step.params, results]
             .iter()
-            .for_each(|values| self.inhabit(values, &state));
+            .for_each(|values| self.bind_variables(values, &state));
         self.open("for (;;) {");
-        self.surveyed(&test.stmts, Sequel::default());
+        self.analyzed_lanes(&test.stmts, Continuation::default());
         let holds = self.printer.name(test.yields[0]);
         self.line(format_args!("if (!{holds}) break;"));
         self.printer.poll(repeat);
@@ -120,8 +124,8 @@ impl<'a> Writer<'a> {
         self.close();
     }
 
-    /// A loop that goes on until its last lane leaves. The others keep their state, and fail the
-    /// test again.
+    /// Prints a loop that runs until its last lane leaves. A lane that has left keeps its state,
+    /// and so keeps failing the test.
     fn masked_loop(&mut self, repeat: &While) {
         let While { init, regions: [test, step], results, .. } = repeat;
         self.has_masks = true;
@@ -137,16 +141,17 @@ impl<'a> Writer<'a> {
         self.printer.poll(repeat);
         self.line("inside = 0;");
         self.open("INDEPENDENT for (u64 l = 0; l < count; ++l) {");
-        self.recompute(&needed);
+        self.rematerialize(&needed);
         for (own, held) in own.iter().zip(&state) {
             self.line(format_args!("{} {} = {};", own.ty, own.place, held.place));
         }
-        [&test.params, &step.params].iter().for_each(|values| self.inhabit(values, &own));
-        // Light rounds share the loads and stores of their state.
-        let is_harmless = step.stmts.iter().all(|stmt| {
+        [&test.params, &step.params].iter().for_each(|values| self.bind_variables(values, &own));
+        // Unrolling cheap iterations lets them share the loads and stores of their state.
+        let can_speculate = step.stmts.iter().all(|stmt| {
             matches!(stmt, Stmt::Let(value) if !matches!(self.code.values[*value].op, Op::Read(_) | Op::Fail(_)))
         });
-        let iterations = if is_harmless && test.statement_count() + step.statement_count() <= LIGHT
+        let iterations = if can_speculate
+            && test.statement_count() + step.statement_count() <= MAX_UNROLLED_STATEMENTS
         {
             2
         } else {
@@ -159,9 +164,9 @@ impl<'a> Writer<'a> {
             if left == 0 {
                 self.line(format_args!("inside += {holds};"));
             }
-            self.open(if is_harmless { "{".into() } else { format!("if ({holds}) {{") });
+            self.open(if can_speculate { "{".into() } else { format!("if ({holds}) {{") });
             self.printer.stmts(&step.stmts);
-            self.moves(&own, &step.yields, true, Some(&holds));
+            self.parallel_copy(&own, &step.yields, true, Some(&holds));
             self.close();
             self.close();
         }
@@ -170,6 +175,6 @@ impl<'a> Writer<'a> {
             .for_each(|(own, held)| self.line(format_args!("{} = {};", held.place, own.place)));
         self.close();
         self.close();
-        self.inhabit(results, &state);
+        self.bind_variables(results, &state);
     }
 }

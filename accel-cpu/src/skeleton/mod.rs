@@ -1,26 +1,28 @@
-//! Prints the kernel of a pass. Each schedule has a skeleton, which wraps the pass's scalar code in
-//! loops that a C compiler vectorises.
+//! Prints a kernel as C. Each schedule has a skeleton, which wraps the kernel's scalar code in
+//! loops that the C compiler can auto-vectorise.
 //!
-//! What combines elements does not stand in those loops. They fill a *stage*, a struct of arrays,
-//! and the fixed code of the `.h` files works on that.
+//! Such a *lane loop* runs `l` over a *batch* of `count` adjacent points. Whatever would prevent
+//! its vectorisation is kept outside it. In particular, lane loops mostly do not combine elements:
+//! they fill a *stage*, which is a struct of arrays, and the templates in `h/` fold, scan or
+//! compact the stage.
 
-mod chains;
 mod columns;
 mod dialect;
+mod element;
 mod filter;
+mod fission;
 mod fold;
 mod lanes;
 mod lines;
 mod lockstep;
 mod outline;
-mod parts;
 mod prefetch;
 mod scan;
 mod scatter;
 mod segments;
 pub mod sort;
-mod spread;
-mod turn;
+mod transpose;
+mod uniformity;
 mod walk;
 
 use std::fmt::Display;
@@ -32,14 +34,14 @@ use accel_ir::text::Text;
 use accel_ir::{ArrayId, Binary, Code, Loop, Op, Sink, Stmt, Type, Unary};
 use accel_opt::kernel::Kernel;
 
-use self::lines::Lines;
-use self::spread::Spread;
-use self::walk::{Groups, Pace};
+use self::lines::LineMapping;
+use self::uniformity::Uniformity;
+use self::walk::{BatchKind, FixedBatches};
 use crate::strategy::{Schedule, Tuning, Variant, power_within};
 
 pub const PRELUDE: &str = include_str!("../h/prelude.h");
 const PREFETCH: &str = include_str!("../h/prefetch.h");
-const STREAM: &str = include_str!("../h/stream.h");
+const STREAMING_STORES: &str = include_str!("../h/streaming_stores.h");
 const MATH: [&str; 5] = [
     include_str!("../h/math_f64.h"),
     include_str!("../h/math.h"),
@@ -48,49 +50,51 @@ const MATH: [&str; 5] = [
     include_str!("../h/math_names.h"),
 ];
 
-/// Stands before a kernel that must say which check failed.
+/// Prepended to a kernel's source to make the version that reports which check failed.
 pub const REPORTS: &str = "#define REPORTS\n";
-/// The arrays that hold values from one loop over the lanes to the next take this much of the first
-/// cache.
-const KEPT_BYTES: u64 = 8 << 10;
+/// The L1 budget for lane arrays, which carry values from one lane loop to the next.
+const LANE_ARRAY_BYTES: u64 = 8 << 10;
+/// The longest batch of a kernel that uses streaming stores.
 const STREAMED_LANES: u64 = 128;
-/// Those arrays lie on a thread's stack, and may take this much of it.
+/// The most that lane arrays may take of a thread's stack.
 const STACK_BYTES: u64 = 512 << 10;
 
-/// A printed kernel. Its arguments are the extents of its pass, the elements that it scatters into,
-/// each operand's address or, for a scalar input, its bits, and then `sizes`.
+/// A printed kernel. Its arguments are, in order: its extents, the number of elements in a
+/// scatter's target, each operand's address (or its bits, for a scalar input), and `sizes`.
 #[derive(Debug, Clone, Default)]
 pub struct Source {
     pub text: String,
     pub sizes: Vec<(Op, Type)>,
-    /// What a task needs for itself, beside its stack.
+    /// The private memory that a task needs in addition to its stack.
     pub scratch_bytes: u64,
-    /// Whether it only notes that some check has failed, unless it is compiled after [`REPORTS`].
-    pub has_twin: bool,
+    /// Whether the kernel only flags that some check failed. Compiling it again after [`REPORTS`]
+    /// gives a version that says which.
+    pub has_reporting_version: bool,
 }
 
-/// What the skeletons print with.
+/// The state of printing one kernel. Each skeleton adds methods to it.
 struct Writer<'a> {
     printer: Printer<'a>,
     code: &'a Code,
     kernel: &'a Kernel,
     variant: Variant,
     tuning: &'a Tuning,
-    lines: Lines,
-    /// What stands before the kernel.
+    lines: LineMapping,
+    /// The types, macros and functions that precede the kernel's function.
     definitions: Text,
-    spread: Spread<'a>,
-    /// How many names were made up.
+    uniformity: Uniformity<'a>,
+    /// The number of fresh names so far.
     names: usize,
-    /// What the arrays of the lanes take, for each lane.
-    kept_bytes: u64,
+    /// The bytes that the lane arrays take for each lane.
+    bytes_per_lane: u64,
     has_masks: bool,
-    has_groups: bool,
-    pace: Pace,
-    /// The columns that are written past the caches.
+    has_fixed_batches: bool,
+    batch_kind: BatchKind,
+    /// The columns that are written with streaming stores.
     streams: Vec<ArrayId>,
-    /// While a block is staged: the positions of the large columns that it reads in order.
-    followed: Option<Vec<usize>>,
+    /// While a scan stages a block: the indices in `kernel.reads` of the large columns that it
+    /// reads sequentially.
+    tracked_reads: Option<Vec<usize>>,
     scratch_bytes: u64,
 }
 
@@ -120,9 +124,9 @@ impl Writer<'_> {
         format!("{stem}{}", self.names - 1)
     }
 
-    /// The most points that one loop over the lanes takes.
+    /// The most points in a batch.
     fn lanes_at_once(&self) -> u64 {
-        self.lanes_that_fit().max(if self.has_groups { self.tuning.lanes } else { 1 })
+        self.lanes_that_fit().max(if self.has_fixed_batches { self.tuning.lanes } else { 1 })
     }
 
     fn lanes_that_fit(&self) -> u64 {
@@ -130,19 +134,18 @@ impl Writer<'_> {
             Schedule::Transpose { side, .. } => side,
             _ if self.has_masks => self.tuning.lanes,
             // Rows are read in long runs.
-            Schedule::Columns(_) => {
-                power_within(4 * KEPT_BYTES / self.kept_bytes.max(1)).min(32 * self.tuning.strip)
+            Schedule::Columns(_) => power_within(4 * LANE_ARRAY_BYTES / self.bytes_per_lane.max(1))
+                .min(32 * self.tuning.strip),
+            _ if self.bytes_per_lane == 0 => 1 << 30,
+            // Long batches amortise the call of an outlined loop.
+            _ if self.uniformity.is_outlined => {
+                power_within(4 * LANE_ARRAY_BYTES / self.bytes_per_lane).min(self.tuning.strip)
             }
-            _ if self.kept_bytes == 0 => 1 << 30,
-            // Each call of an outlined loop should have much to do.
-            _ if self.spread.is_outlined => {
-                power_within(4 * KEPT_BYTES / self.kept_bytes).min(self.tuning.strip)
-            }
-            // Reads and writes then take turns too quickly for the memory to notice.
+            // Short batches interleave reads and writes so finely that memory sees a steady mix.
             _ if !self.streams.is_empty() => {
-                power_within(KEPT_BYTES / self.kept_bytes).min(STREAMED_LANES)
+                power_within(LANE_ARRAY_BYTES / self.bytes_per_lane).min(STREAMED_LANES)
             }
-            _ => power_within(KEPT_BYTES / self.kept_bytes).min(self.tuning.strip),
+            _ => power_within(LANE_ARRAY_BYTES / self.bytes_per_lane).min(self.tuning.strip),
         }
     }
 }
@@ -152,20 +155,21 @@ fn stored(ty: Type) -> Type {
     if ty == Type::Bool { Type::U8 } else { ty }
 }
 
-/// The type that stands for a value which is only moved.
+/// A type of the same size as `ty`, for values that are only copied.
 fn word(ty: Type) -> Type {
     [Type::U8, Type::U16, Type::U32, Type::U64, Type::C64][ty.bytes().ilog2() as usize]
 }
 
-/// The code of a pass for a class. Its points lie in one line, unless that would take a division.
-fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, Lines)> {
+/// Tiles a kernel's code for a variant. The iteration space is flattened into one line unless it
+/// has margins or recovering its indices would take a division.
+fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, LineMapping)> {
     let (depth, steps) = match variant.schedule {
         Schedule::Fold | Schedule::Scan | Schedule::Filter | Schedule::Segments => (1, 0),
         Schedule::Columns(steps) => (0, steps),
         _ => (0, 0),
     };
     let with = |is_flat| {
-        let lines = Lines { depth, is_flat, steps, is_narrow: variant.is_narrow };
+        let lines = LineMapping { depth, is_flat, steps, is_narrow: variant.is_narrow };
         let (mapping, custom) = match variant.schedule {
             Schedule::Transpose { .. } => (ThreadMapping::Transpose, None),
             _ => (ThreadMapping::Custom, Some(&lines as &dyn CustomMapping)),
@@ -185,7 +189,7 @@ fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, Lines)> {
         code.each_op(|op| found |= matches!(op, Op::Inverse(size) if shape.contains(&size)));
         found
     };
-    match Lines::margins(kernel, depth) {
+    match LineMapping::margins(kernel, depth) {
         [0, 0] => with(true).and_then(|flat| {
             if shape.len() > 1 && divides(&flat.0) { with(false) } else { Ok(flat) }
         }),
@@ -193,7 +197,7 @@ fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, Lines)> {
     }
 }
 
-/// Whether running a kernel again would make the same checks on the same values, and end.
+/// Whether a second run of the kernel would terminate and make the same checks on the same values.
 fn is_repeatable(kernel: &Kernel, code: &Code) -> bool {
     let mut is_repeatable = true;
     let is_failure =
@@ -218,7 +222,7 @@ fn reads_own_results(kernel: &Kernel, code: &Code) -> bool {
     found
 }
 
-/// Prints `kernel` for a size class.
+/// Prints one variant of `kernel`.
 pub fn print(
     kernel: &Kernel,
     variant: Variant,
@@ -228,7 +232,7 @@ pub fn print(
     let (code, lines) = tiled(kernel, variant)?;
     let no_loop = || internal("a pass lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
-    let write = |spread| {
+    let write = |uniformity| {
         let mut writer = Writer {
             printer: Printer::new(kernel, &code, dialect::DIALECT, is_cancellable),
             code: &code,
@@ -237,35 +241,37 @@ pub fn print(
             tuning,
             lines,
             definitions: Text::default(),
-            spread,
+            uniformity,
             names: 0,
-            kept_bytes: 0,
+            bytes_per_lane: 0,
             has_masks: false,
-            has_groups: false,
-            pace: Pace::Loose,
+            has_fixed_batches: false,
+            batch_kind: BatchKind::Variable,
             streams: Vec::new(),
-            followed: None,
+            tracked_reads: None,
             scratch_bytes: 0,
         };
         writer.printer.stmts(hoisted);
         writer.skeleton(nest).map(|()| writer).ok_or_else(no_loop)
     };
-    let spread = Spread::new(kernel, &code);
-    match write(spread.clone())? {
-        writer if writer.kept_bytes * writer.lanes_at_once() <= STACK_BYTES => Ok(writer.finish()),
-        _ => write(spread.plain()).map(Writer::finish),
+    let uniformity = Uniformity::new(kernel, &code);
+    match write(uniformity.clone())? {
+        writer if writer.bytes_per_lane * writer.lanes_at_once() <= STACK_BYTES => {
+            Ok(writer.finish())
+        }
+        _ => write(uniformity.verbatim()).map(Writer::finish),
     }
 }
 
 impl<'a> Writer<'a> {
-    /// Gives `None` if the code lacks a loop that its schedule needs.
+    /// Returns `None` if the code lacks a loop that its schedule needs.
     fn skeleton(&mut self, nest: &'a Loop) -> Option<()> {
         match self.variant.schedule {
             Schedule::Points => {
-                self.walk(nest, ["first_row", "end_row"], Groups::Any, &|_, _| {});
+                self.walk(nest, ["first_row", "end_row"], FixedBatches::Any, &|_, _| {});
                 Some(())
             }
-            Schedule::Transpose { axis, side } => self.turn(nest, axis, side),
+            Schedule::Transpose { axis, side } => self.transpose(nest, axis, side),
             Schedule::Columns(_) => self.columns(nest),
             Schedule::Fold => self.fold(nest),
             Schedule::Scan => self.scan(nest),
@@ -276,62 +282,68 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The lanes that fill a line of the cache with the narrowest operand.
-    fn strided_group(&self) -> u64 {
+    /// The number of lanes that fill a cache line of the narrowest operand.
+    fn strided_lanes(&self) -> u64 {
         let narrowest = self.kernel.operands().map(|operand| operand.ty.bytes() as u64).min();
         self.tuning.lanes.min(64 / narrowest.unwrap_or(1))
     }
 
     fn finish(self) -> Source {
-        let (lanes, group) = (self.lanes_at_once(), self.tuning.lanes);
-        // Lanes that wait for the last of them to leave a loop fill only four vectors.
+        let (lanes, fixed_lanes) = (self.lanes_at_once(), self.tuning.lanes);
+        // All lanes of a masked loop wait for the slowest, so its batch is only four vectors.
         let is_masked = self.has_masks && matches!(self.variant.schedule, Schedule::Points);
         let is_strided = self.variant.short.is_some() && self.kernel.fusion.is_none();
-        let group = match self.variant.short {
-            _ if is_masked => format!("({group} < VECTOR_BYTES ? {group} : VECTOR_BYTES)"),
-            // Asking for the rows of many lanes at once would hold up the core.
-            Some(8..) if is_strided && self.variant.far_reads != 0 => {
-                self.strided_group().to_string()
+        let fixed_lanes = match self.variant.short {
+            _ if is_masked => {
+                format!("({fixed_lanes} < VECTOR_BYTES ? {fixed_lanes} : VECTOR_BYTES)")
             }
-            _ => group.to_string(),
+            // Prefetching the rows of many lanes at once would stall the core.
+            Some(8..) if is_strided && self.variant.prefetched_reads != 0 => {
+                self.strided_lanes().to_string()
+            }
+            _ => fixed_lanes.to_string(),
         };
         let Writer { printer, code, kernel, definitions, streams, scratch_bytes, .. } = self;
         let Printed { functions, body, sizes, .. } = printer.finish();
-        let has_twin = !kernel.checks.is_empty() && is_repeatable(kernel, code);
-        let (mut needs_math, mut sees_bits) = (false, false);
+        let has_reporting_version = !kernel.checks.is_empty() && is_repeatable(kernel, code);
+        let (mut needs_math, mut has_bitcast) = (false, false);
         code.each_op(|op| {
-            sees_bits |= op == Op::Bitcast;
+            has_bitcast |= op == Op::Bitcast;
             needs_math |= matches!(op, Op::Unary(op) if Unary::is_approximate(op))
                 || matches!(op, Op::Binary(op) if Binary::is_approximate(op));
         });
 
         let mut text = Text::default();
-        text.line(if kernel.checks.is_empty() || has_twin { "" } else { REPORTS });
-        text.line(if sees_bits { "#define SEES_BITS true" } else { "" });
+        text.line(if kernel.checks.is_empty() || has_reporting_version { "" } else { REPORTS });
+        text.line(if has_bitcast { "#define HAS_BITCAST true" } else { "" });
         text.line(if is_strided { "#define IS_STRIDED" } else { "" });
         text.line(PRELUDE);
         text.line(PREFETCH);
         MATH.iter().filter(|_| needs_math).for_each(|header| text.line(header));
-        text.line(if streams.is_empty() { "" } else { STREAM });
-        text.line(format_args!("#define LANES {lanes}\n#define GROUP {group}"));
+        text.line(if streams.is_empty() { "" } else { STREAMING_STORES });
+        text.line(format_args!("#define LANES {lanes}\n#define FIXED_LANES {fixed_lanes}"));
         text.line(functions + &definitions.finish());
         text.open("EXPORT void accel_kernel(const u64* args, Task* task) {");
         arguments(&mut text, kernel, &sizes);
-        let mut ending = Text::indented();
+        let mut epilogue = Text::indented();
         for (k, write) in
             kernel.writes.iter().enumerate().filter(|(_, w)| streams.contains(&w.array))
         {
-            text.line(format_args!("ALIGNED char pieces{k}[LANES * {} + 128];", write.ty.bytes()));
-            text.line(format_args!("Stream stream{k} = {{pieces{k}}};"));
-            ending.line(format_args!("end_stream(&stream{k});"));
+            text.line(format_args!(
+                "ALIGNED char stream_buffer{k}[LANES * {} + 128];",
+                write.ty.bytes()
+            ));
+            text.line(format_args!("Stream stream{k} = {{stream_buffer{k}}};"));
+            epilogue.line(format_args!("stream_finish(&stream{k});"));
         }
-        ending.line("task->failure[0] |= failed;");
-        let text = [text.finish(), body, "done:\n".into(), ending.finish(), "}\n".into()].concat();
-        Source { text, sizes, scratch_bytes, has_twin }
+        epilogue.line("task->failure[0] |= failed;");
+        let text =
+            [text.finish(), body, "done:\n".into(), epilogue.finish(), "}\n".into()].concat();
+        Source { text, sizes, scratch_bytes, has_reporting_version }
     }
 }
 
-/// Names the arguments, and the parts of the task.
+/// Declares a C variable for each argument and for the fields of the task.
 fn arguments(text: &mut Text, kernel: &Kernel, sizes: &[(Op, Type)]) {
     let mut position = 0..;
     let mut next = || position.next().unwrap_or(0);
@@ -353,7 +365,7 @@ fn arguments(text: &mut Text, kernel: &Kernel, sizes: &[(Op, Type)]) {
     }
     text.line("const u64 first_row = task->first_row, end_row = task->end_row;");
     text.line(
-        "const u64 begin = task->begin, end = task->end, slot = task->slot, slots = task->slots;",
+        "const u64 begin = task->begin, end = task->end, partition = task->partition, partitions = task->partitions;",
     );
     text.line(format_args!("const u64 phase = task->phase, {} = 0;", names::FIRST_CHECK));
     text.line(format_args!("Task* const {} = task;", names::FAILURE));

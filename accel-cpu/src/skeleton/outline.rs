@@ -1,7 +1,8 @@
-//! Prints long code as short loops over the lanes, each in a function of its own.
+//! Outlines long code into short lane loops, each in a function of its own.
 //!
-//! The compiler then takes time in proportion to the code, or less where functions repeat, and it
-//! still vectorises. Values pass between the loops in arrays, which are reused once they are dead.
+//! Compile time is then linear in the length of the code, or less where functions repeat, and each
+//! loop still vectorises. Values go from loop to loop in lane arrays, which are reused once their
+//! values are dead.
 
 use std::slice;
 
@@ -11,7 +12,7 @@ use accel_ir::text::commas;
 use accel_ir::{Stmt, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::spread::{Kind, Place, has_lane_form};
+use super::uniformity::{Placement, Variation, has_batch_form};
 use super::{Writer, stored};
 
 /// A C compiler takes about a second to vectorise statements of this cost.
@@ -24,7 +25,7 @@ pub(super) const MAX_LOOP_COST: usize = 64;
 struct Arrays {
     holders: FxHashMap<Value, String>,
     free: FxHashMap<Type, Vec<String>>,
-    /// The constants that no function receives.
+    /// The constants that are printed in place instead of being passed as arguments.
     literals: FxHashSet<Value>,
 }
 
@@ -38,7 +39,7 @@ struct Signature {
 }
 
 impl Signature {
-    fn kernel(&mut self, ty: impl std::fmt::Display, arg: String) -> String {
+    fn add(&mut self, ty: impl std::fmt::Display, arg: String) -> String {
         let name = format!("arg{}", self.params.len());
         self.params.push(format!("{ty} {name}"));
         self.args.push(arg);
@@ -52,18 +53,22 @@ fn held(ty: Type) -> Type {
 }
 
 impl Writer<'_> {
-    /// Prints statements that were surveyed. Those of `kept` that they define stay bound.
+    /// Prints statements whose uniformity is known. The values in `kept` stay bound afterwards.
     pub(super) fn outlined(&mut self, stmts: &[Stmt], kept: &[Value]) {
         let ordered = self.printer.reads_just_in_time(stmts);
         let mut steps = Vec::new();
-        let stands_alone = |stmt: &Stmt| self.spread.place(stmt) == Place::Between;
-        for stretch in ordered.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)) {
+        let stands_alone = |stmt: &Stmt| self.uniformity.placement(stmt) == Placement::Between;
+        for run in ordered.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)) {
             let placed = |place| {
-                Vec::from_iter(stretch.iter().filter(|s| self.spread.place(s) == place).cloned())
+                Vec::from_iter(
+                    run.iter().filter(|s| self.uniformity.placement(s) == place).cloned(),
+                )
             };
-            let inside = placed(Place::Inside);
+            let inside = placed(Placement::Inside);
             let loops = runs(&inside, &self.code.values, MAX_LOOP_COST).into_iter().map(Vec::from);
-            steps.extend([placed(Place::Before), placed(Place::Between)].into_iter().chain(loops));
+            steps.extend(
+                [placed(Placement::Before), placed(Placement::Between)].into_iter().chain(loops),
+            );
         }
         steps.retain(|step| !step.is_empty());
 
@@ -72,12 +77,12 @@ impl Writer<'_> {
         for (at, used) in inputs.iter().chain([&self.inputs(&[], kept)]).enumerate() {
             last_uses.extend(used.iter().map(|&value| (value, at)));
         }
-        let literals = literals(stmts, &self.code.values, |value| self.spread.varies(value));
+        let literals = literals(stmts, &self.code.values, |value| self.uniformity.varies(value));
         let mut arrays = Arrays { literals, ..Arrays::default() };
         for (at, (step, inputs)) in steps.iter().zip(&inputs).enumerate() {
-            match (self.spread.place(&step[0]), &step[0]) {
-                (Place::Before, _) => self.printer.stmts(step),
-                (Place::Between, stmt @ (Stmt::If(_) | Stmt::While(_))) => self.together(stmt),
+            match (self.uniformity.placement(&step[0]), &step[0]) {
+                (Placement::Before, _) => self.printer.stmts(step),
+                (Placement::Between, stmt @ (Stmt::If(_) | Stmt::While(_))) => self.lockstep(stmt),
                 _ => {
                     let results = step.iter().flat_map(Stmt::results).copied();
                     let outputs = Vec::from_iter(results.filter(|one| last_uses.contains_key(one)));
@@ -99,7 +104,7 @@ impl Writer<'_> {
         name
     }
 
-    /// Passes all that a loop needs to compute from `inputs`.
+    /// Adds a parameter for each of `inputs`, or for its operands if the loop recomputes it.
     fn pass_inputs(&mut self, inputs: &[Value], arrays: &mut Arrays, signature: &mut Signature) {
         let (mut open, mut seen) =
             (Vec::from_iter(inputs.iter().rev().copied()), FxHashSet::default());
@@ -108,16 +113,16 @@ impl Writer<'_> {
             if !seen.insert(value) || arrays.literals.contains(&value) {
                 continue;
             }
-            let spelling = match self.spread.kind(value) {
-                Kind::Step | Kind::Derived if !def.args.is_empty() => {
+            let spelling = match self.uniformity.variation(value) {
+                Variation::UnitStride | Variation::Derived if !def.args.is_empty() => {
                     open.extend(&def.args);
                     continue;
                 }
-                Kind::Uniform => signature.kernel(def.ty, self.printer.name(value)),
-                Kind::Step => {
-                    format!("({} + l)", signature.kernel(def.ty, self.printer.name(value)))
+                Variation::Uniform => signature.add(def.ty, self.printer.name(value)),
+                Variation::UnitStride => {
+                    format!("({} + l)", signature.add(def.ty, self.printer.name(value)))
                 }
-                Kind::Derived | Kind::Data => {
+                Variation::Derived | Variation::Varying => {
                     let array = arrays.holders.get(&value).cloned().unwrap_or_else(|| {
                         let (from, to) = (self.printer.name(value), self.holder(value, arrays));
                         self.line(format_args!(
@@ -126,7 +131,7 @@ impl Writer<'_> {
                         to
                     });
                     let name =
-                        signature.kernel(format_args!("const {}* restrict", held(def.ty)), array);
+                        signature.add(format_args!("const {}* restrict", held(def.ty)), array);
                     format!("{}{name}[l]", if def.ty == Type::Bool { "(bool)" } else { "" })
                 }
             };
@@ -161,7 +166,7 @@ impl Writer<'_> {
         self.pass_inputs(inputs, arrays, &mut signature);
         let targets = Vec::from_iter(outputs.iter().map(|&value| {
             let pointer = format!("{}* restrict", held(self.printer.ty(value)));
-            signature.kernel(pointer, self.holder(value, arrays))
+            signature.add(pointer, self.holder(value, arrays))
         }));
         self.pass_columns(stmts, &mut signature);
 
@@ -170,13 +175,13 @@ impl Writer<'_> {
         self.line("u32 failed = 0, spins = 0;");
         signature.inputs.iter().for_each(|(value, spelling)| self.printer.bind(*value, spelling));
         match (stmts, &targets[..]) {
-            ([Stmt::Let(value)], [to]) if has_lane_form(&self.code.values[*value]) => {
+            ([Stmt::Let(value)], [to]) if has_batch_form(&self.code.values[*value]) => {
                 let def = &self.code.values[*value];
-                self.call_lane_form(def, to, signature.inputs[0].1.trim_end_matches("[l]"));
+                self.call_batch_form(def, to, signature.inputs[0].1.trim_end_matches("[l]"));
             }
             _ => {
                 self.open("INDEPENDENT for (u64 l = 0; l < count; ++l) {");
-                self.recompute(inputs);
+                self.rematerialize(inputs);
                 self.printer.stmts(stmts);
                 for (&value, target) in outputs.iter().zip(&targets) {
                     let value = self.printer.name(value);
@@ -189,13 +194,13 @@ impl Writer<'_> {
         let function =
             self.printer.end_function(caller, &signature.params, slice::from_ref(&result));
 
-        // A value that steps with the lanes is passed as that of the first.
+        // A unit-stride value is passed as its value in lane 0.
         self.line(format_args!(
             "{{ const u64 l = 0; failed |= {function}({}); }}",
             commas(&signature.args)
         ));
         for &value in outputs {
-            self.settle(value, &format!("{}[l]", arrays.holders[&value]));
+            self.bind_varying(value, &format!("{}[l]", arrays.holders[&value]));
         }
     }
 }

@@ -1,79 +1,98 @@
-//! Asks early for memory that later pieces will read.
+//! Prints software prefetches for the columns that a kernel reads at a regular stride.
+//!
+//! Which helper of `prefetch.h` is used depends on the schedule, and on whether the column is too
+//! large for the caches.
 
 use accel_ir::{ArrayId, Binary, Def, Op, Stmt, Value};
 
 use super::Writer;
-use super::spread::Kind;
+use super::uniformity::Variation;
 use crate::strategy::Schedule;
 
-/// The reads of one column whose offsets follow from the lane's number.
+/// The reads of one column whose offsets are cheap functions of the lane index.
 struct Reads {
     array: ArrayId,
-    /// Of the column, among those that the pass reads.
+    /// The index of the column in `kernel.reads`.
     position: usize,
     bytes: usize,
-    /// No two differ by a constant.
+    /// The offsets of the reads. Of those that differ only by a constant, just one is kept.
     offsets: Vec<Value>,
 }
 
 impl Writer<'_> {
-    /// Asks for what later pieces will read of each column that some statements read in order.
-    pub(super) fn look_ahead(&mut self, stmts: &[Stmt]) {
+    /// Prefetches, for later batches, each column that `stmts` read sequentially.
+    pub(super) fn prefetch_reads(&mut self, stmts: &[Stmt]) {
         for reads in self.reads_in(stmts) {
             let position = reads.position;
-            let is_far = self.variant.far_reads.unbounded_shr(position as u32) % 2 == 1;
-            if is_far {
-                self.follow(&reads);
+            let exceeds_cache =
+                self.variant.prefetched_reads.unbounded_shr(position as u32) % 2 == 1;
+            if exceeds_cache {
+                self.track(&reads);
             }
             match self.variant.schedule {
                 Schedule::Points | Schedule::Fold | Schedule::Scatter | Schedule::Bins(_)
-                    if is_far =>
+                    if exceeds_cache =>
                 {
-                    self.look_far(&reads, 4)
+                    self.prefetch_far(&reads, 4)
                 }
-                // The next block may be another thread's, so these keep closer.
-                Schedule::Scan | Schedule::Filter if is_far && self.kernel.reads.len() == 1 => {
-                    self.look_far(&reads, 2)
+                // The next block may belong to another thread, so scans prefetch a shorter
+                // distance.
+                Schedule::Scan | Schedule::Filter
+                    if exceeds_cache && self.kernel.reads.len() == 1 =>
+                {
+                    self.prefetch_far(&reads, 2)
                 }
-                // These read without pause, and a core follows them by itself.
+                // These schedules read without pause, so the hardware prefetcher keeps up.
                 Schedule::Points | Schedule::Fold | Schedule::Columns(_) => {}
-                Schedule::Transpose { .. } => self
-                    .look_near(&reads, |piece| format!("look_across(last + {position}, {piece});")),
-                _ => self.look_near(&reads, |piece| format!("look_ahead({piece});")),
+                Schedule::Transpose { .. } => self.prefetch_near(&reads, |batch| {
+                    format!("prefetch_strided(last + {position}, {batch});")
+                }),
+                _ => self.prefetch_near(&reads, |batch| format!("prefetch_next_page({batch});")),
             }
         }
     }
 
     /// An offset at which the lanes read adjacent elements.
     fn adjacent(&self, reads: &Reads) -> Option<Value> {
-        reads.offsets.iter().copied().find(|&at| self.spread.kind(at) == Kind::Step)
+        reads
+            .offsets
+            .iter()
+            .copied()
+            .find(|&at| self.uniformity.variation(at) == Variation::UnitStride)
     }
 
-    /// Notes where a block starts in a column, if one is being staged and reads adjacent elements.
-    fn follow(&mut self, reads @ &Reads { array, position, bytes, .. }: &Reads) {
-        let Some((offset, followed)) = self.adjacent(reads).zip(self.followed.as_mut()) else {
+    /// Records the address at which the block starts in a column, if a scan is staging a block and
+    /// reads the column at unit stride.
+    fn track(&mut self, reads @ &Reads { array, position, bytes, .. }: &Reads) {
+        let Some((offset, tracked_reads)) = self.adjacent(reads).zip(self.tracked_reads.as_mut())
+        else {
             return;
         };
-        followed.extend((!followed.contains(&position)).then_some(position));
+        tracked_reads.extend((!tracked_reads.contains(&position)).then_some(position));
         self.at_first_lane(array, offset, |address| {
             format!("starts[{position}] = (u64)({address}) - (at - block) * {bytes};")
         });
     }
 
-    /// Asks for `count` points of the thread's next block, beginning with its point `first`.
-    pub(super) fn look_to_next_block(&mut self, followed: &[usize], first: &str, count: &str) {
-        for &position in followed {
+    /// Prefetches `count` points of the thread's next block, starting at its point `first`.
+    pub(super) fn prefetch_next_block(
+        &mut self,
+        tracked_reads: &[usize],
+        first: &str,
+        count: &str,
+    ) {
+        for &position in tracked_reads {
             let bytes = self.kernel.reads[position].ty.bytes();
-            let from = format!("starts[{position}] + (leap + {first}) * {bytes}");
+            let from = format!("starts[{position}] + (next_block + {first}) * {bytes}");
             self.line(format_args!(
-                "if (leap > 0 && {first} < BLOCK) look_at({from}, {count} * {bytes});"
+                "if (next_block > 0 && {first} < BLOCK) prefetch_range({from}, {count} * {bytes});"
             ));
         }
     }
 
-    /// Prints a `call` on the address and the bytes of a piece, if the lanes of a long line read
-    /// adjacent elements.
-    fn look_near(&mut self, reads: &Reads, call: impl Fn(&str) -> String) {
+    /// Prints `call` with the address and size of the batch's reads, if the variant is long and the
+    /// lanes read adjacent elements.
+    fn prefetch_near(&mut self, reads: &Reads, call: impl Fn(&str) -> String) {
         let Reads { array, bytes, .. } = reads;
         if let Some(offset) = self.adjacent(reads).filter(|_| self.variant.is_long) {
             self.at_first_lane(*array, offset, |at| call(&format!("{at}, count * {bytes}")));
@@ -86,7 +105,10 @@ impl Writer<'_> {
             if let Stmt::Let(value) = stmt
                 && let Def { op: Op::Read(array), ref args, ty } = self.code.values[*value]
                 && let [offset] = args[..]
-                && matches!(self.spread.kind(offset), Kind::Step | Kind::Derived)
+                && matches!(
+                    self.uniformity.variation(offset),
+                    Variation::UnitStride | Variation::Derived
+                )
                 && let Some(position) =
                     self.kernel.reads.iter().position(|read| read.array == array)
             {
@@ -120,18 +142,18 @@ impl Writer<'_> {
         }
     }
 
-    /// Only the foremost read of a stencil meets new memory.
-    fn look_far(&mut self, Reads { array, bytes, offsets, .. }: &Reads, pages: u64) {
+    /// Prefetches ahead of the highest address only, since a stencil's other reads hit the cache.
+    fn prefetch_far(&mut self, Reads { array, bytes, offsets, .. }: &Reads, pages: u64) {
         self.open("{");
         self.line(format_args!("u64 front = 0, stride = {bytes};"));
-        if self.spread.kind(offsets[0]) == Kind::Derived {
+        if self.uniformity.variation(offsets[0]) == Variation::Derived {
             self.at_lane(1, *array, offsets[0], |at| format!("stride = (u64)({at});"));
             self.at_first_lane(*array, offsets[0], |at| format!("stride -= (u64)({at});"));
         }
         for &offset in offsets {
-            self.at_first_lane(*array, offset, |at| format!("front = most(front, (u64)({at}));"));
+            self.at_first_lane(*array, offset, |at| format!("front = umax(front, (u64)({at}));"));
         }
-        self.line(format_args!("look_far(front, stride, count, {pages});"));
+        self.line(format_args!("prefetch_far(front, stride, count, {pages});"));
         self.close();
     }
 }

@@ -1,17 +1,18 @@
-//! Prints the kernel that sorts columns of some types.
+//! Prints the radix sort kernel for columns of given types. The algorithm is in the `radix_*.h`
+//! templates, and this module defines the key's order and the helpers that move all columns.
 
 use accel_ir::Type;
 use accel_ir::text::{Text, commas};
 
-use super::{PREFETCH, PRELUDE, STREAM, word};
+use super::{PREFETCH, PRELUDE, STREAMING_STORES, word};
 
-const KEYS: &str = include_str!("../h/sort_keys.h");
-const LINES: &str = include_str!("../h/sort_lines.h");
-const SORT: &str = include_str!("../h/sort.h");
+const KEYS: &str = include_str!("../h/radix_keys.h");
+const WRITE_COMBINING: &str = include_str!("../h/radix_write_combining.h");
+const SORT: &str = include_str!("../h/radix_sort.h");
 
-/// The widest digit by which threads spread keys together.
+/// The width of the widest digit by which several threads partition a bucket together.
 pub const DIGIT_BITS: u32 = 11;
-/// The widest by which one thread sorts them.
+/// The width of the widest digit in one thread's sort of a leaf.
 const LEAF_DIGIT_BITS: u32 = 11;
 
 /// The scratch that sorting `len` elements on one thread takes.
@@ -19,13 +20,14 @@ pub fn scratch_bytes(types: &[Type], len: u64) -> u64 {
     types.iter().map(|ty| 2 * (len * ty.bytes() as u64).next_multiple_of(64)).sum()
 }
 
-/// The scratch in which a task gathers whole lines of each column, if it can. A cache must hold them.
-pub fn lines_bytes(types: &[Type]) -> Option<u64> {
+/// The scratch for a task's write-combining buffers, if these types can use them. The buffers must
+/// fit in the cache.
+pub fn write_combining_bytes(types: &[Type]) -> Option<u64> {
     let suits = types.len() <= 4 && types.iter().all(|ty| ty.bytes() <= 8 && !ty.is_complex());
     (cfg!(target_arch = "x86_64") && suits).then(|| (64 * types.len() as u64 + 8) << DIGIT_BITS)
 }
 
-/// The first of `types` is that of the key.
+/// Prints the kernel. The first of `types` is the key's.
 pub fn print(types: &[Type]) -> String {
     let (key, columns) = (types[0], Vec::from_iter(types.iter().copied().map(word).enumerate()));
     let mut text = Text::default();
@@ -35,14 +37,14 @@ pub fn print(types: &[Type]) -> String {
         "#define DIGIT_BITS {DIGIT_BITS}\n#define LEAF_DIGIT_BITS {LEAF_DIGIT_BITS}"
     ));
     text.line(format_args!("typedef {} Key;", columns[0].1));
-    text.open("HELPER Key rank(Key key) {");
+    text.open("HELPER Key ordered_bits(Key key) {");
     text.line("const Key sign = (Key)1 << (8 * sizeof key - 1);");
     if key.is_float() {
         text.line(format_args!(
             "const Key is_nan = -(Key)((key & ~sign) > {:#x}ull);",
             key.round(f64::INFINITY)
         ));
-        // Adding one after inverting a negative float gives -0 the rank of 0.
+        // Adding one after inverting a negative float makes -0 sort equal to 0.
         text.line("return ((key ^ (-(key / sign) | sign)) + key / sign) | is_nan;");
     } else {
         text.line(if key.is_signed() { "return key ^ sign;" } else { "return key;" });
@@ -52,9 +54,9 @@ pub fn print(types: &[Type]) -> String {
     text.open("typedef struct {");
     columns.iter().for_each(|(k, ty)| text.line(format_args!("{ty}* column{k};")));
     text.close("} Columns;");
-    text.open("HELPER Columns columns_at(const u64* addresses, u64 side) {");
+    text.open("HELPER Columns columns_at(const u64* addresses, u64 buffer_set) {");
     let address =
-        |(k, ty): &(usize, Type)| format!("({ty}*)addresses[side * {} + {k}]", types.len());
+        |(k, ty): &(usize, Type)| format!("({ty}*)addresses[buffer_set * {} + {k}]", types.len());
     text.line(format_args!("return (Columns){{{}}};", commas(columns.iter().map(address))));
     text.close("}");
     text.open("HELPER Columns columns_in(char** room, u64 count) {");
@@ -71,7 +73,7 @@ pub fn print(types: &[Type]) -> String {
         .iter()
         .for_each(|(k, _)| text.line(format_args!("to.column{k}[place] = from.column{k}[k];")));
     text.close("}");
-    text.open("HELPER void expect(Columns to, u64 place) {");
+    text.open("HELPER void prefetch_output(Columns to, u64 place) {");
     columns.iter().for_each(|(k, _)| {
         text.line(format_args!("__builtin_prefetch((char*)(to.column{k} + place) + 64, 1, 2);"))
     });
@@ -84,9 +86,11 @@ pub fn print(types: &[Type]) -> String {
     }
     text.close("}");
     text.line(KEYS);
-    if lines_bytes(types).is_some() {
+    if write_combining_bytes(types).is_some() {
         let each = String::from_iter(columns.iter().map(|(k, ty)| format!(" f({ty}, column{k})")));
-        text.line(format_args!("#define EACH_COLUMN(f){each}\n{STREAM}\n{LINES}"));
+        text.line(format_args!(
+            "#define EACH_COLUMN(f){each}\n{STREAMING_STORES}\n{WRITE_COMBINING}"
+        ));
     }
     text.line(SORT);
     text.finish()

@@ -1,37 +1,41 @@
-//! Walks a range of positions, in pieces that each lie within one line.
+//! Strip-mines a range of positions into batches, each within one line of the last axis.
 //!
-//! A piece starts at the position `at` and has `count` points. Most of a long line is taken in *groups*:
-//! pieces whose count is the constant `GROUP`, so that their loops unroll and their arrays become
-//! registers. A piece of the other kind precedes each run of them.
+//! A batch starts at position `at` and has `count` points. Most of a long line goes in *fixed
+//! batches*, whose count is the constant `FIXED_LANES`, so that their loops unroll and their arrays
+//! become registers. A batch of variable length precedes each run of fixed batches.
 
 use accel_ir::{Loop, Region, Stmt, Value};
 
-use super::lanes::Sequel;
-use super::lines::Lines;
-use super::spread::{Kind, Place};
+use super::lanes::Continuation;
+use super::lines::LineMapping;
+use super::uniformity::{Placement, Variation};
 use super::{Writer, reads_own_results};
 
-/// A longer body gains nothing from groups, and would take twice as long to compile.
+/// A longer body gains nothing from fixed batches, and its second copy would double the compile
+/// time.
 const MAX_GROUPED_STATEMENTS: usize = 192;
 
-/// Whether a walk goes in groups.
+/// Whether a walk uses fixed batches, and where they may start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Groups {
+pub(super) enum FixedBatches {
     None,
-    /// Only if each starts a multiple of `GROUP` from the start of a flat range.
-    Even,
-    /// They may start anywhere. A sink must leave out the first `skip` lanes of one, unless it may see a
-    /// point twice.
+    /// Each fixed batch starts a multiple of `FIXED_LANES` from the start of a flat range.
+    Aligned,
+    /// A fixed batch may start anywhere, and may overlap the previous batch by `skip` lanes. A sink
+    /// that must not see a point twice has to leave those lanes out.
     Any,
 }
 
-/// The kind of piece that is being printed.
+/// The kind of batch that is being printed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Pace {
-    Loose,
-    /// One before groups, which may stop short so that their streams start on a line of the cache.
-    Lead,
-    Group,
+pub(super) enum BatchKind {
+    /// A batch whose length is known only at run time.
+    Variable,
+    /// The batch before a run of fixed batches. It may stop short, so that their streaming stores
+    /// start on a cache line.
+    Peeled,
+    /// A batch of `FIXED_LANES` points.
+    Fixed,
 }
 
 impl<'a> Writer<'a> {
@@ -42,55 +46,61 @@ impl<'a> Writer<'a> {
         format!("extent{}", rank - 1)
     }
 
-    /// `wanted`, if a walk of `region` can go in groups. A pivot would cut them short.
-    pub(super) fn groups(&self, region: &Region, wanted: Groups) -> Groups {
-        let mut spread = self.spread.clone();
-        spread.set(region.params[0], Kind::Step);
-        spread.may_cut = !reads_own_results(self.kernel, self.code);
+    /// Returns `wanted` if `region` can run in fixed batches, or else `None`. A region that splits
+    /// its batches cannot.
+    pub(super) fn fixed_batches(&self, region: &Region, wanted: FixedBatches) -> FixedBatches {
+        let mut uniformity = self.uniformity.clone();
+        uniformity.set(region.params[0], Variation::UnitStride);
+        uniformity.may_split = !reads_own_results(self.kernel, self.code);
         let suits = self.variant.is_long && region.statement_count() <= MAX_GROUPED_STATEMENTS && {
-            spread.survey(&region.stmts);
-            spread.may_repeat_code()
-                && region.stmts.iter().all(|stmt| spread.place(stmt) != Place::Pivot)
+            uniformity.analyze(&region.stmts);
+            uniformity.may_repeat_code()
+                && region.stmts.iter().all(|stmt| uniformity.placement(stmt) != Placement::Split)
         };
-        if suits { wanted } else { Groups::None }
+        if suits { wanted } else { FixedBatches::None }
     }
 
-    /// Runs the body of a loop at each position, and has `sink` print what becomes of its yields.
+    /// Prints a loop's body for each position in `range`. `sink` prints the code that consumes the
+    /// body's yields.
     pub(super) fn walk(
         &mut self,
         nest: &'a Loop,
         range: [&str; 2],
-        wanted: Groups,
+        wanted: FixedBatches,
         sink: &dyn Fn(&mut Self, &[Value]),
     ) {
         let inside = nest.tile.as_ref().map(|tile| &tile.body);
-        let groups = self.groups(inside.unwrap_or(&nest.body), wanted);
-        self.pieces(&nest.body, inside, range, groups, &|this, region| {
-            let ending = |this: &mut Self| sink(this, &region.yields);
-            let ending = (!region.yields.is_empty()).then_some(&ending as _);
-            // An element that is updated in place must be done only once.
-            this.spread.may_cut = !reads_own_results(this.kernel, this.code);
-            this.lanes(&region.stmts, Sequel { later: &[], used: &region.yields, ending });
-            this.spread.may_cut = false;
+        let fixed_batches = self.fixed_batches(inside.unwrap_or(&nest.body), wanted);
+        self.batches(&nest.body, inside, range, fixed_batches, &|this, region| {
+            let epilogue = |this: &mut Self| sink(this, &region.yields);
+            let epilogue = (!region.yields.is_empty()).then_some(&epilogue as _);
+            // Splitting repeats lanes, but an element that is updated in place must be computed
+            // only once.
+            this.uniformity.may_split = !reads_own_results(this.kernel, this.code);
+            this.lanes(
+                &region.stmts,
+                Continuation { live_out: &[], used: &region.yields, epilogue },
+            );
+            this.uniformity.may_split = false;
         });
     }
 
-    /// Has `piece` print `body` for each piece, or else `inside` for those within the margins. The
-    /// range must not be empty.
-    pub(super) fn pieces(
+    /// Prints the loop over the batches of a non-empty range. Calls `print_batch` with `inside` for
+    /// points that are clear of the margins, if that region is given, and with `body` otherwise.
+    pub(super) fn batches(
         &mut self,
         body: &'a Region,
         inside: Option<&'a Region>,
         [from, to]: [&str; 2],
-        groups: Groups,
-        piece: &dyn Fn(&mut Self, &'a Region),
+        fixed_batches: FixedBatches,
+        print_batch: &dyn Fn(&mut Self, &'a Region),
     ) {
         let is_flat = self.lines.is_flat;
         let print = |this: &mut Self, region: &'a Region| {
             this.printer.bind(region.params[0], if is_flat { "(at + l)" } else { "(column + l)" });
-            this.spread.set(region.params[0], Kind::Step);
+            this.uniformity.set(region.params[0], Variation::UnitStride);
             this.printer.bind(region.params[1], "line");
-            piece(this, region);
+            print_batch(this, region);
         };
         let (mut region, mut left) = (body, format!("{to} - at"));
         let advance = |by: &str| match is_flat {
@@ -106,7 +116,7 @@ impl<'a> Writer<'a> {
             ));
             self.line(format_args!("if (column == {end}) column = 0, ++line;"));
             if let Some(inside) = inside {
-                let [before, after] = Lines::margins(self.kernel, self.lines.depth);
+                let [before, after] = LineMapping::margins(self.kernel, self.lines.depth);
                 self.open(format_args!("if (column < {before} || column + {after} >= {end}) {{"));
                 self.line("u64 count = 1;");
                 print(self, body);
@@ -115,45 +125,48 @@ impl<'a> Writer<'a> {
                 self.close();
                 (region, end) = (inside, format!("{end} - {after}"));
             }
-            left = format!("least({left}, {end} - column)");
+            left = format!("umin({left}, {end} - column)");
         }
 
-        let has_groups = groups != Groups::None;
-        let most = if has_groups { "GROUP" } else { "LANES" };
-        let (spread, kept_bytes) = (self.spread.clone(), self.kept_bytes);
-        let may_repeat = groups == Groups::Any && !reads_own_results(self.kernel, self.code);
-        self.line(format_args!("u64 count = least({left}, {most});"));
-        self.pace = if may_repeat { Pace::Lead } else { Pace::Loose };
+        let has_fixed_batches = fixed_batches != FixedBatches::None;
+        let most = if has_fixed_batches { "FIXED_LANES" } else { "LANES" };
+        let (uniformity, bytes_per_lane) = (self.uniformity.clone(), self.bytes_per_lane);
+        let may_repeat =
+            fixed_batches == FixedBatches::Any && !reads_own_results(self.kernel, self.code);
+        self.line(format_args!("u64 count = umin({left}, {most});"));
+        self.batch_kind = if may_repeat { BatchKind::Peeled } else { BatchKind::Variable };
         print(self, region);
         self.line(format_args!("{};", advance("count")));
-        if has_groups {
+        if has_fixed_batches {
             self.forget(region);
-            let first_kept_bytes = std::mem::replace(&mut self.kept_bytes, kept_bytes);
-            (self.spread, self.pace, self.has_groups) = (spread, Pace::Group, true);
+            let first_bytes_per_lane = std::mem::replace(&mut self.bytes_per_lane, bytes_per_lane);
+            (self.uniformity, self.batch_kind, self.has_fixed_batches) =
+                (uniformity, BatchKind::Fixed, true);
             let overlaps = may_repeat && !is_flat && !self.variant.streams;
-            let (least, next) = (if overlaps { "1" } else { "GROUP" }, advance("GROUP"));
+            let (least, next) =
+                (if overlaps { "1" } else { "FIXED_LANES" }, advance("FIXED_LANES"));
             self.open(format_args!(
-                "for (u64 left = {left}; left >= {least}; left -= GROUP, {next}) {{"
+                "for (u64 left = {left}; left >= {least}; left -= FIXED_LANES, {next}) {{"
             ));
             if overlaps {
                 self.line(
-                    "// The last group does some points again, which beats doing a few alone.",
+                    "// The last batch overlaps the one before, which beats a remainder loop.",
                 );
-                self.line("const u32 skip = GROUP - least(left, GROUP);");
+                self.line("const u32 skip = FIXED_LANES - umin(left, FIXED_LANES);");
                 self.line("at -= skip, column -= skip, left += skip;");
             } else {
                 self.line("const u32 skip = 0;");
             }
-            self.line("const u64 count = GROUP;");
+            self.line("const u64 count = FIXED_LANES;");
             print(self, region);
             self.close();
-            self.kept_bytes = first_kept_bytes;
+            self.bytes_per_lane = first_bytes_per_lane;
         }
-        self.pace = Pace::Loose;
+        self.batch_kind = BatchKind::Variable;
         self.close();
     }
 
-    /// Forgets where the values of a region were kept.
+    /// Unbinds the values of a region, so that it can be printed a second time.
     fn forget(&mut self, region: &Region) {
         region.each_stmt(&mut |stmt: &Stmt, _| {
             let params = stmt.regions().into_iter().flat_map(|inner| &inner.params);

@@ -1,10 +1,15 @@
-//! From a pass and its sizes to a schedule. Every choice is made here, and none while printing.
+//! Chooses a kernel's variant, including its schedule, from the sizes of a launch. Every choice
+//! that depends on sizes is made here, not while printing.
 //!
-//! How floats are grouped follows from a pass, its shapes and the [`Tuning`], and never from the
-//! number of threads. A small launch gets a general class, so that sizes which vary cause little
-//! compiling.
+//! The order in which floats are combined depends on the kernel, its shapes and the [`Tuning`],
+//! never on the number of threads. Small launches get a general variant, so that varying sizes
+//! cause few recompilations.
+//!
+//! A *point* is one index of a kernel's iteration space. A *row* is an iteration of the outer loop
+//! and a *step* is an iteration of the inner loop. A *strip* is a run of points that is staged in
+//! L1, and a *block* is a run of strips that a scan stages in L2.
 
-mod bands;
+mod overlapped_tiles;
 mod tasks;
 mod tuning;
 
@@ -12,51 +17,53 @@ pub use accel_codegen::variant::power_within;
 use accel_codegen::variant::{NARROW_LIMIT, SizedKernel};
 use accel_ir::{Binary, SizeId, Sizes, Type, struct_bytes};
 use accel_opt::kernel::{ContiguousAxis, Kernel, Layout, Operand, Purpose};
-pub use bands::Bands;
+pub use overlapped_tiles::OverlappedTiles;
 pub(crate) use tasks::carried_bytes;
-pub use tasks::{Phase, Stretch};
+pub use tasks::{Phase, TaskRange};
 pub use tuning::Tuning;
 
 /// Unrolling stops where a point would have more statements than this.
 const MAX_STATEMENTS: u64 = 2048;
-/// A strip takes no more of the first cache than this, unless it is one point.
+/// The most L1 that a strip takes, unless a single point is larger.
 const STRIP_BYTES: u64 = 8 << 10;
-/// Likewise for the bins of a scatter that come in several copies.
+/// The most L1 that a scatter's bins take when they are replicated.
 pub const BINS_BYTES: u64 = 16 << 10;
-/// Shorter runs of memory than this are not worth boxes or streams.
+/// Contiguous runs shorter than this are not worth a tiled transpose or streaming stores.
 const LONG_RUN: u64 = 8;
-/// A group of points has bins of its own only if it brings this many points for each.
+/// A partition of a scatter gets private bins only if it has this many points for each bin.
 const POINTS_PER_BIN: u64 = 8;
 
-/// The shape of a kernel.
+/// The loop structure of a kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Schedule {
-    /// The lanes of a vector take adjacent points of the outer loop, and any short loop inside it.
+    /// Each SIMD lane takes one point of the outer loop, and runs any short inner loop unrolled.
     Points,
-    /// A box is read in one order and written in another.
+    /// A tiled transpose: each tile is read in one order and written in another.
     Transpose {
-        /// The axis that moves the reads least.
+        /// The axis along which the reads have the smallest stride.
         axis: usize,
-        /// The extent of a box along that, and along the last axis.
+        /// The extent of a tile along `axis` and along the last axis.
         side: u64,
     },
-    /// The lanes fold adjacent rows side by side, this many steps at a time.
+    /// Each lane folds one of several adjacent rows. The inner loop is unrolled by this many steps.
     Columns(usize),
     /// Each row is folded strip by strip.
     Fold,
     /// Each row is scanned block by block.
     Scan,
-    /// The same, for a scan that only counts what it keeps.
+    /// Stream compaction: a block-by-block scan that only counts the elements that it keeps.
     Filter,
-    /// Strips are staged across segments, and each segment folds its share.
+    /// A segmented fold. Strips span segment boundaries, and each segment folds its piece of a
+    /// strip.
     Segments,
     /// One thread updates the target, in order.
     Scatter,
-    /// Each group of points updates this many copies of the target, which are then combined.
+    /// A privatised scatter. Each partition of the points updates this many private copies of the
+    /// target, which are merged at the end.
     Bins(u64),
 }
 
-/// A size class: all that a kernel is specialised for.
+/// A kernel variant: everything that the generated code is specialised for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Variant {
     pub schedule: Schedule,
@@ -64,34 +71,35 @@ pub struct Variant {
     pub short: Option<u32>,
     /// Whether every position fits an `i32`, with room for shifts.
     pub is_narrow: bool,
-    /// Whether it is large, and its lines hold several groups of lanes.
+    /// Whether the launch is large and its contiguous runs hold at least twice [`Tuning::lanes`]
+    /// points.
     pub is_long: bool,
-    /// A bit for each of its first reads, if no cache holds that column, so that it is asked for early.
-    pub far_reads: u32,
-    /// Whether its results are written past the caches.
+    /// Bit `k` is set if read `k` is prefetched, because its column is too large for the caches.
+    pub prefetched_reads: u32,
+    /// Whether results are written with streaming (non-temporal) stores, which bypass the caches.
     pub streams: bool,
-    /// Whether it runs for much less time than it takes to compile.
-    pub is_slight: bool,
+    /// Whether the launch takes far less time than compiling its kernel.
+    pub is_tiny: bool,
 }
 
-/// The value of each field that its operation leaves without effect, if they all have one.
+/// The identity of each field's operation, if every field has one.
 pub fn identities_of(ops: &[Binary], element: &[Type]) -> Option<Vec<u64>> {
     ops.iter().zip(element).map(|(&op, &ty)| op.identity(ty)).collect()
 }
 
-/// Those of a scatter's element, which change no bin.
+/// The identities of a scatter's fields, which can stand for an empty bin.
 pub fn identities(kernel: &Kernel) -> Option<Vec<u64>> {
     let Purpose::Scatter { fieldwise: Some(ops), .. } = &kernel.purpose else { return None };
     identities_of(ops, &kernel.element)
 }
 
-/// At least the size of a bin, which may have a flag.
+/// An upper bound on the size of a bin. Without identities, a bin also needs an `is_used` flag.
 pub fn bin_bytes(kernel: &Kernel) -> u64 {
     let flag = identities(kernel).is_none().then_some(Type::U64);
     struct_bytes(&Vec::from_iter(kernel.element.iter().copied().chain(flag))) as u64
 }
 
-/// The bytes that a pass stages for each point.
+/// The bytes that a kernel stages for each point.
 fn staged_bytes(kernel: &Kernel) -> u64 {
     let carried = if let Purpose::Scan(carried) = &kernel.purpose { &carried[..] } else { &[] };
     let is_filter = is_filter(kernel.layout());
@@ -99,7 +107,7 @@ fn staged_bytes(kernel: &Kernel) -> u64 {
     fields.map(|ty| ty.bytes() as u64).sum::<u64>().max(4)
 }
 
-/// A bit for each of the first reads of a pass, if it `holds`.
+/// A mask whose bit `k` says whether read `k` satisfies `holds`. Reads after the 32nd are left out.
 fn read_mask(kernel: &Kernel, holds: impl Fn(&Operand) -> bool) -> u32 {
     (0..u32::BITS).zip(&kernel.reads).map(|(k, read)| u32::from(holds(read)) << k).sum()
 }
@@ -109,14 +117,15 @@ fn is_filter(layout: &Layout) -> bool {
 }
 
 impl Tuning {
-    /// The points that a pass stages at a time.
-    pub(crate) fn strip_of(&self, kernel: &Kernel) -> u64 {
+    /// The number of points that a kernel stages at a time.
+    pub(crate) fn strip_len(&self, kernel: &Kernel) -> u64 {
         self.strip.min(power_within(STRIP_BYTES / staged_bytes(kernel)))
     }
 
-    /// The totals that a fold keeps side by side. Those of a long one fit in registers.
-    pub(crate) fn totals_of(&self, kernel: &Kernel, variant: Variant) -> u64 {
-        let (layout, strip) = (kernel.layout(), self.strip_of(kernel));
+    /// The number of accumulators that a fold keeps side by side. A long commutative fold keeps few
+    /// enough to fit in registers.
+    pub(crate) fn accumulator_count(&self, kernel: &Kernel, variant: Variant) -> u64 {
+        let (layout, strip) = (kernel.layout(), self.strip_len(kernel));
         if variant.is_long && layout.commutes && !layout.has_margins {
             strip.min(self.lanes)
         } else {
@@ -124,34 +133,35 @@ impl Tuning {
         }
     }
 
-    /// The points of a leaf in the tree of a fold.
-    pub(crate) fn piece_of(&self, kernel: &Kernel, variant: Variant) -> u64 {
-        let (totals, steps) = (self.totals_of(kernel, variant), power_within(self.span.isqrt()));
+    /// The number of points in a leaf of a fold's reduction tree.
+    pub(crate) fn leaf_len(&self, kernel: &Kernel, variant: Variant) -> u64 {
+        let (accumulators, steps) =
+            (self.accumulator_count(kernel, variant), power_within(self.span.isqrt()));
         match kernel.layout().commutes {
-            true => (totals * 2).min(self.strip_of(kernel)) * steps,
-            false => totals,
+            true => (accumulators * 2).min(self.strip_len(kernel)) * steps,
+            false => accumulators,
         }
     }
 
-    /// The points that a scan stages before it needs what precedes them.
-    pub(crate) fn block_of(&self, kernel: &Kernel) -> u64 {
-        power_within(self.block_bytes / staged_bytes(kernel)).max(self.strip_of(kernel))
+    /// The number of points that a scan stages before it needs the prefix of the earlier blocks.
+    pub(crate) fn block_len(&self, kernel: &Kernel) -> u64 {
+        power_within(self.block_bytes / staged_bytes(kernel)).max(self.strip_len(kernel))
     }
 
-    /// Whether each point of a joint pass should run its inner folds by itself.
+    /// Whether each point of a fused kernel should run its inner folds by itself.
     pub(crate) fn suits_short_folds(&self, kernel: &Kernel, sizes: &Sizes, length: SizeId) -> bool {
         let sized = SizedKernel::new(kernel, sizes, self.large);
         sizes.count(&kernel.space()) > 0 && sized.suits_short_folds(sized.extent(length), self.span)
     }
 
-    /// The most additions in a row that a scatter makes towards one element: those of a group into
-    /// one copy of a bin, and then one for each group.
+    /// The longest chain of additions that a scatter makes into one element: a partition's
+    /// additions into one copy of a bin, and then one addition for each partition.
     pub(crate) fn longest_sum(&self, kernel: &Kernel, sizes: &Sizes) -> u64 {
         let points = sizes.count(&kernel.outer);
         match (self.choose_variant(kernel, sizes).schedule, &kernel.purpose) {
             (Schedule::Bins(copies), Purpose::Scatter { shape, .. }) => {
-                let groups = self.groups(points, sizes.count(shape));
-                points / (groups * copies) + groups
+                let bin_sets = self.bin_sets(points, sizes.count(shape));
+                points / (bin_sets * copies) + bin_sets
             }
             _ => points,
         }
@@ -163,7 +173,7 @@ impl Tuning {
         let (mut short, points) =
             (chooser.unrolled_folds(MAX_STATEMENTS), rows.saturating_mul(length.max(1)));
         let schedule = match &kernel.purpose {
-            Purpose::Map => chooser.turn().unwrap_or(Schedule::Points),
+            Purpose::Map => chooser.transpose().unwrap_or(Schedule::Points),
             Purpose::Fold | Purpose::Scan(_) if chooser.has_short_rows() => {
                 short = Some(length as u32);
                 Schedule::Points
@@ -178,10 +188,10 @@ impl Tuning {
             schedule,
             short,
             is_narrow: chooser.is_narrow(NARROW_LIMIT),
-            is_long: chooser.is_large() && chooser.line(schedule) >= 2 * self.lanes,
-            far_reads: read_mask(kernel, |read| chooser.bytes(read) >= self.streamed_bytes),
+            is_long: chooser.is_large() && chooser.contiguous_points(schedule) >= 2 * self.lanes,
+            prefetched_reads: read_mask(kernel, |read| chooser.bytes(read) >= self.streamed_bytes),
             streams: chooser.streams(schedule),
-            is_slight: points <= self.slight && !chooser.layout.has_loops,
+            is_tiny: points <= self.slight && !chooser.layout.has_loops,
         }
     }
 }
@@ -212,7 +222,8 @@ impl Chooser<'_> {
             && self.can_unroll(self.length, MAX_STATEMENTS)
     }
 
-    /// Adjacent rows for adjacent lanes, if that is how memory lies or if they share their reads.
+    /// Maps adjacent rows to adjacent lanes if the rows are adjacent in memory or share their
+    /// reads.
     fn columns(&self) -> Option<Schedule> {
         let SizedKernel { kernel, layout, .. } = self.sized;
         if !self.is_large()
@@ -227,18 +238,18 @@ impl Chooser<'_> {
             ContiguousAxis::Outer => self.last_of(&kernel.outer) > 1,
             ContiguousAxis::Shared => self.last_of(&kernel.outer) >= 2 * LONG_RUN,
         };
-        // Light steps share the loads and stores of their totals.
+        // Unrolling cheap steps lets them share the loads and stores of their accumulators.
         let steps =
             if layout.has_loops { 1 } else { power_within(128 / kernel.size_bucket() as u64) };
         is_wanted.then_some(Schedule::Columns(steps.min(self.tuning.span) as usize))
     }
 
-    fn turn(&self) -> Option<Schedule> {
+    fn transpose(&self) -> Option<Schedule> {
         let SizedKernel { kernel, layout, .. } = self.sized;
-        let turned = || layout.accesses.iter().filter(|access| access.is_transposed());
+        let transposed = || layout.accesses.iter().filter(|access| access.is_transposed());
         let is_plain = self.is_large() && kernel.fusion.is_none() && !layout.has_loops;
-        let axis = turned().next().filter(|_| is_plain)?.order[0];
-        let bytes: u64 = turned().map(|access| access.bytes as u64).sum();
+        let axis = transposed().next().filter(|_| is_plain)?.order[0];
+        let bytes: u64 = transposed().map(|access| access.bytes as u64).sum();
         let side = power_within((2 * self.tuning.overlapped_tile_bytes / bytes).isqrt())
             .min(self.tuning.strip);
         let shortest = self.last_of(&kernel.outer).min(self.sizes[kernel.outer[axis]] as u64);
@@ -247,20 +258,21 @@ impl Chooser<'_> {
     }
 
     fn scatter(&self, bins: u64) -> Schedule {
-        if bins == 0 || self.groups(bins) < 2 {
+        if bins == 0 || self.bin_sets(bins) < 2 {
             return Schedule::Scatter;
         }
-        // With copies, points that follow each other into one bin need not wait for each other.
+        // Replicating the bins breaks the dependency between consecutive points that hit the same
+        // bin.
         let room = power_within(BINS_BYTES / bins.saturating_mul(bin_bytes(self.kernel)));
         Schedule::Bins(if room < 4 { 1 } else { room.min(8) })
     }
 
-    fn groups(&self, bins: u64) -> u64 {
-        self.tuning.groups(self.rows, bins)
+    fn bin_sets(&self, bins: u64) -> u64 {
+        self.tuning.bin_sets(self.rows, bins)
     }
 
-    /// How many points at least follow each other in memory.
-    fn line(&self, schedule: Schedule) -> u64 {
+    /// A lower bound on the number of points that are contiguous in memory.
+    fn contiguous_points(&self, schedule: Schedule) -> u64 {
         match (schedule, &self.kernel.inner) {
             (_, None) if self.layout.is_dense => self.rows,
             (Schedule::Points | Schedule::Columns(_), _) | (_, None) => {
@@ -279,7 +291,7 @@ impl Chooser<'_> {
         let fresh = self.kernel.writes.iter().filter(|write| write.default.is_none());
         let bytes = fresh.map(|write| self.bytes(write));
         cfg!(target_arch = "x86_64")
-            && self.line(schedule) >= LONG_RUN * LONG_RUN
+            && self.contiguous_points(schedule) >= LONG_RUN * LONG_RUN
             && bytes.fold(0, u64::saturating_add) >= self.tuning.streamed_bytes
     }
 }

@@ -1,4 +1,8 @@
-//! Divides a launch into tasks.
+//! Divides a launch into tasks for the thread pool.
+//!
+//! A task is a range of rows and a range of steps. When several tasks contribute to one result,
+//! each computes one *partition* of it, and a second phase or a look-back combines the partitions.
+//! Partition boundaries must not make a result depend on the number of threads.
 
 use std::ops::Range;
 
@@ -9,64 +13,67 @@ use accel_runtime::exec::Launch;
 
 use super::{POINTS_PER_BIN, Schedule, Tuning, Variant, bin_bytes, power_within};
 
-/// With this many tasks for each thread, one that is late costs little.
+/// With this many tasks for each thread, a straggler costs little.
 const TASKS_PER_THREAD: u64 = 32;
-/// A task that another thread may want to stop has at most this many times the least work, unless
-/// that makes more than so many tasks.
-const WATCHED_WORK: u64 = 1024;
-const MAX_WATCHED_TASKS: u64 = 1 << 16;
-/// The most groups of a scatter, or stretches of segments. Their number decides how floats are
-/// grouped, so it cannot follow that of the threads.
-const MAX_GROUPS: u64 = 64;
-const MAX_STRETCHES: u64 = 1024;
-/// So few bins are quick to combine, and may have more groups.
+/// Cancellation is noticed between tasks, so a task of a cancellable call does at most this many
+/// times [`Tuning::task_work`], unless that would exceed [`MAX_CANCELLABLE_TASKS`].
+const MAX_CANCELLABLE_WORK: u64 = 1024;
+const MAX_CANCELLABLE_TASKS: u64 = 1 << 16;
+/// The most partitions of a scatter, each with a private set of bins, and of a segmented fold.
+/// These counts decide the order in which floats are combined, so they cannot depend on the number
+/// of threads.
+const MAX_BIN_SETS: u64 = 64;
+const MAX_SEGMENT_PARTITIONS: u64 = 1024;
+/// This few bins are quick to merge, so a scatter may have more sets of them.
 const FEW_BINS: u64 = 256;
-/// Tasks start at multiples of this many points where they can, so that they share few lines of
-/// memory.
-const WINDOW_ALIGNMENT: u64 = 64;
-/// Points of fewer instructions than this wait for memory.
+/// Tasks start at multiples of this many points where possible, to limit false sharing.
+const TASK_ALIGNMENT: u64 = 64;
+/// A kernel with fewer instructions than this for each point is memory-bound.
 const LIGHT_COST: u64 = 12;
 
 /// What a kernel is to do with its task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u64)]
 pub enum Phase {
-    /// All the work of some rows.
+    /// Computes the final results of some rows.
     Whole,
-    /// One slot of the work of some rows.
-    Part,
-    /// Combines the slots.
+    /// Computes one partition of the work of some rows.
+    Partial,
+    /// Combines the partitions.
     Finish,
-    /// Only looks.
-    Survey,
+    /// Finds the least and greatest keys of a sort.
+    MinMax,
 }
 
-/// The share of one task.
+/// The work of one task.
 #[derive(Debug, Clone)]
-pub struct Stretch {
+pub struct TaskRange {
     pub phase: Phase,
     pub rows: Range<u64>,
     pub steps: Range<u64>,
-    pub slot: u64,
-    pub slots: u64,
+    pub partition: u64,
+    pub partitions: u64,
 }
 
 /// A range, cut into pieces of one length.
 #[derive(Debug, Clone, Copy)]
-struct Cut {
+struct SplitRange {
     begin: u64,
     end: u64,
     length: u64,
 }
 
-impl Cut {
-    fn every(range: &Range<u64>, length: u64) -> Cut {
-        Cut { begin: range.start, end: range.end, length: length.max(1) }
+impl SplitRange {
+    fn every(range: &Range<u64>, length: u64) -> SplitRange {
+        SplitRange { begin: range.start, end: range.end, length: length.max(1) }
     }
 
-    /// Into about `pieces`, each a multiple of `unit`.
-    fn into(range: &Range<u64>, pieces: u64, unit: u64) -> Cut {
-        Cut::every(range, (range.end - range.start).div_ceil(pieces.max(1)).next_multiple_of(unit))
+    /// Cuts `range` into about `pieces` pieces, whose length is a multiple of `unit`.
+    fn into(range: &Range<u64>, pieces: u64, unit: u64) -> SplitRange {
+        SplitRange::every(
+            range,
+            (range.end - range.start).div_ceil(pieces.max(1)).next_multiple_of(unit),
+        )
     }
 
     fn count(&self) -> u64 {
@@ -79,101 +86,105 @@ impl Cut {
     }
 }
 
-/// The tasks of one phase: each piece of the rows with each piece of the steps.
+/// The tasks of one phase: one for each pair of a piece of the rows and a piece of the steps.
 #[derive(Debug, Clone, Copy)]
-pub struct Tasks {
+pub struct TaskGrid {
     phase: Phase,
-    rows: Cut,
-    steps: Cut,
-    /// How many slots the kernel is told of.
-    slots: u64,
-    /// Those that earlier launches have run, if a scan resumes.
-    first_slot: u64,
-    /// Whether the pieces of the rows are the slots, and not those of the steps.
-    has_slots_of_rows: bool,
+    rows: SplitRange,
+    steps: SplitRange,
+    /// The number of partitions that the kernel is told about.
+    partitions: u64,
+    /// The number of partitions that earlier launches have run, if a scan resumes.
+    first_partition: u64,
+    /// Whether partitions are pieces of the rows instead of pieces of the steps.
+    partitions_rows: bool,
 }
 
-impl Tasks {
+impl TaskGrid {
     pub fn count(&self) -> u64 {
         self.rows.count() * self.steps.count()
     }
 
-    pub fn stretch(&self, number: u64) -> Stretch {
+    pub fn task_range(&self, number: u64) -> TaskRange {
         let (row, step) = (number / self.steps.count(), number % self.steps.count());
-        let slot = if self.has_slots_of_rows { row } else { self.first_slot + step };
+        let partition = if self.partitions_rows { row } else { self.first_partition + step };
         let (rows, steps) = (self.rows.piece(row), self.steps.piece(step));
-        Stretch { phase: self.phase, rows, steps, slot, slots: self.slots }
+        TaskRange { phase: self.phase, rows, steps, partition, partitions: self.partitions }
     }
 }
 
 /// How a launch is run.
 #[derive(Debug, Clone, Copy)]
-pub struct Division {
-    pub first: Tasks,
-    /// What follows when all of those are done.
-    pub finish: Option<Tasks>,
-    /// The zeroed memory that they share.
+pub struct TaskPlan {
+    pub first: TaskGrid,
+    /// The tasks that run once all of `first` are done.
+    pub finish: Option<TaskGrid>,
+    /// The size of the zeroed memory that the tasks share.
     pub shared_bytes: u64,
-    /// Whether each task waits for those before it.
-    pub is_chained: bool,
+    /// Whether each task waits for earlier ones, so that tasks must start in order.
+    pub looks_back: bool,
 }
 
-impl Division {
-    fn whole(rows: Cut, steps: Cut) -> Division {
-        let first = Tasks {
+impl TaskPlan {
+    fn whole(rows: SplitRange, steps: SplitRange) -> TaskPlan {
+        let first = TaskGrid {
             phase: Phase::Whole,
             rows,
             steps,
-            slots: steps.count(),
-            first_slot: 0,
-            has_slots_of_rows: false,
+            partitions: steps.count(),
+            first_partition: 0,
+            partitions_rows: false,
         };
-        Division { first, finish: None, shared_bytes: 0, is_chained: false }
+        TaskPlan { first, finish: None, shared_bytes: 0, looks_back: false }
     }
 
-    fn parts(rows: Cut, steps: Cut, shared_bytes: u64) -> Division {
-        let first = Tasks { phase: Phase::Part, ..Division::whole(rows, steps).first };
-        Division { first, finish: None, shared_bytes, is_chained: false }
+    fn partial(rows: SplitRange, steps: SplitRange, shared_bytes: u64) -> TaskPlan {
+        let first = TaskGrid { phase: Phase::Partial, ..TaskPlan::whole(rows, steps).first };
+        TaskPlan { first, finish: None, shared_bytes, looks_back: false }
     }
 
-    fn finishing(self, rows: Cut, steps: Cut) -> Division {
-        Division { finish: Some(Tasks { phase: Phase::Finish, rows, steps, ..self.first }), ..self }
+    fn finishing(self, rows: SplitRange, steps: SplitRange) -> TaskPlan {
+        TaskPlan {
+            finish: Some(TaskGrid { phase: Phase::Finish, rows, steps, ..self.first }),
+            ..self
+        }
     }
 }
 
-/// What one launch of a scan leaves for the next. The posts of a `Chain` start after it.
+/// The size of the reduction stack that one launch of a scan leaves for the next. The block
+/// statuses of a `ScanState` start after it.
 pub(crate) fn carried_bytes(kernel: &Kernel) -> u64 {
     64 * struct_bytes(&kernel.element) as u64
 }
 
-/// At least the size of the `Chain` of `chain.h`, with the posts of so many tasks.
-fn chain_bytes(kernel: &Kernel, tasks: u64) -> u64 {
-    let post = (16 + struct_bytes(&kernel.element) as u64).next_multiple_of(64);
-    tasks.saturating_mul(post).saturating_add(carried_bytes(kernel))
+/// An upper bound on the size of the `ScanState` of `single_pass_scan.h` for this many tasks.
+fn scan_state_bytes(kernel: &Kernel, tasks: u64) -> u64 {
+    let status = (16 + struct_bytes(&kernel.element) as u64).next_multiple_of(64);
+    tasks.saturating_mul(status).saturating_add(carried_bytes(kernel))
 }
 
 impl Tuning {
-    /// Where a launch may be cut.
+    /// The boundaries at which a launch may be cut into chunks without changing its result.
     pub(crate) fn units<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> Units {
         let leaves = |leaf, carry_bytes| Units { outer: 1, inner: Some(leaf), carry_bytes };
         match variant.schedule {
             Schedule::Transpose { .. } => Units::of_rows(launch.slice()),
-            Schedule::Fold => leaves(self.piece_of(launch.kernel, *variant), 0),
+            Schedule::Fold => leaves(self.leaf_len(launch.kernel, *variant), 0),
             Schedule::Columns(_) => leaves(self.span, 0),
             Schedule::Scan | Schedule::Filter => {
-                leaves(self.block_of(launch.kernel), carried_bytes(launch.kernel))
+                leaves(self.block_len(launch.kernel), carried_bytes(launch.kernel))
             }
             _ => Units::of_rows(1),
         }
     }
 
-    /// Into how many groups with bins of their own a scatter's points fall.
-    pub(super) fn groups(&self, points: u64, bins: u64) -> u64 {
-        let most = if bins <= FEW_BINS { 4 * MAX_GROUPS } else { MAX_GROUPS };
+    /// The number of partitions of a scatter, each of which has a private set of bins.
+    pub(super) fn bin_sets(&self, points: u64, bins: u64) -> u64 {
+        let most = if bins <= FEW_BINS { 4 * MAX_BIN_SETS } else { MAX_BIN_SETS };
         power_within(points / self.group.max(bins.saturating_mul(POINTS_PER_BIN))).min(most)
     }
 
-    /// The number of tasks that is worth having for some work.
+    /// The number of tasks that `work` instructions are worth.
     pub(crate) fn tasks_for(&self, work: u64, threads: impl FnOnce() -> u64) -> u64 {
         match work / self.task_work {
             0 | 1 => 1,
@@ -184,15 +195,15 @@ impl Tuning {
         }
     }
 
-    /// Divides a launch in which each point takes `cost` instructions. The number of threads is
-    /// asked for only if it matters.
-    pub(crate) fn divide<B>(
+    /// Divides a launch in which each point takes `cost` instructions. Calls `threads` only if the
+    /// number of threads matters.
+    pub(crate) fn plan_tasks<B>(
         &self,
         variant: &Variant,
         launch: &Launch<'_, B>,
         cost: u64,
         threads: impl Fn() -> u64,
-    ) -> Division {
+    ) -> TaskPlan {
         let (kernel, Geometry { outer, inner }) = (launch.kernel, launch.geometry.clone());
         let (rows, length) = (outer.end - outer.start, inner.end - inner.start);
         let points = match variant.schedule {
@@ -200,89 +211,106 @@ impl Tuning {
             _ => rows.saturating_mul(length.max(1)),
         };
         let work = points.saturating_mul(cost);
-        let brief = launch.watch.map_or(1, |_| work / self.task_work / WATCHED_WORK);
-        let tasks = self.tasks_for(work, &threads).max(brief.min(MAX_WATCHED_TASKS));
-        let all = |range: &Range<u64>| Cut::into(range, 1, 1);
-        let by_rows = |unit: u64| Division::whole(Cut::into(&outer, tasks, unit), all(&inner));
-        let part_bytes = || struct_bytes(&kernel.element) as u64;
-        // A slot is a node of the tree of a fold.
-        let folded = |pieces: Cut, unit: u64| {
+        let cancellable_tasks =
+            launch.watch.map_or(1, |_| work / self.task_work / MAX_CANCELLABLE_WORK);
+        let tasks =
+            self.tasks_for(work, &threads).max(cancellable_tasks.min(MAX_CANCELLABLE_TASKS));
+        let all = |range: &Range<u64>| SplitRange::into(range, 1, 1);
+        let by_rows =
+            |unit: u64| TaskPlan::whole(SplitRange::into(&outer, tasks, unit), all(&inner));
+        let element_bytes = || struct_bytes(&kernel.element) as u64;
+        // A partition is a node of the fold's reduction tree, so its length is a power of two.
+        let folded = |pieces: SplitRange, unit: u64| {
             let wanted = length.div_ceil(tasks.div_ceil(pieces.count())).max(unit);
-            let steps = Cut::every(&inner, wanted.next_power_of_two());
+            let steps = SplitRange::every(&inner, wanted.next_power_of_two());
             match steps.count() {
-                1 => Division::whole(pieces, steps),
-                slots => Division::parts(pieces, steps, rows * slots * part_bytes())
+                1 => TaskPlan::whole(pieces, steps),
+                partitions => TaskPlan::partial(pieces, steps, rows * partitions * element_bytes())
                     .finishing(pieces, all(&inner)),
             }
         };
         match variant.schedule {
             Schedule::Points if kernel.layout().may_tear => {
-                Division::whole(all(&outer), all(&inner))
+                TaskPlan::whole(all(&outer), all(&inner))
             }
-            Schedule::Points => by_rows(power_within(rows / tasks).min(WINDOW_ALIGNMENT)),
+            Schedule::Points => by_rows(power_within(rows / tasks).min(TASK_ALIGNMENT)),
             Schedule::Transpose { axis, side } => {
                 let extent = |k: usize| match k {
                     0 => launch.slices().end - launch.slices().start,
                     _ => launch.sizes[kernel.outer[k]] as u64,
                 };
-                let is_boxed = |k: usize| k == axis || k + 1 == kernel.outer.len();
-                // Streamed boxes start early, which takes one more in each row.
+                let is_tiled = |k: usize| k == axis || k + 1 == kernel.outer.len();
+                // With streaming stores, tiles are shifted back to a cache line, so each row needs
+                // one more.
                 let more = |k: usize| u64::from(variant.streams && k + 1 == kernel.outer.len());
-                let boxes = (0..kernel.outer.len())
-                    .map(|k| extent(k).div_ceil(if is_boxed(k) { side } else { 1 }) + more(k));
-                Division::whole(Cut::into(&(0..boxes.product()), tasks, 1), all(&launch.slices()))
+                let tiles = (0..kernel.outer.len())
+                    .map(|k| extent(k).div_ceil(if is_tiled(k) { side } else { 1 }) + more(k));
+                TaskPlan::whole(
+                    SplitRange::into(&(0..tiles.product()), tasks, 1),
+                    all(&launch.slices()),
+                )
             }
             Schedule::Scan | Schedule::Filter if let Some(resume) = &launch.resume => {
-                let blocks = Cut::every(&inner, self.block_of(kernel));
-                let bytes = chain_bytes(kernel, blocks.count());
-                let mut division = Division::parts(all(&outer), blocks, bytes);
-                division.first.first_slot = (inner.start - resume.whole.start) / blocks.length;
-                division.first.slots = Cut::every(&resume.whole, blocks.length).count();
-                Division { is_chained: true, ..division }
+                let blocks = SplitRange::every(&inner, self.block_len(kernel));
+                let bytes = scan_state_bytes(kernel, blocks.count());
+                let mut plan = TaskPlan::partial(all(&outer), blocks, bytes);
+                plan.first.first_partition = (inner.start - resume.whole.start) / blocks.length;
+                plan.first.partitions = SplitRange::every(&resume.whole, blocks.length).count();
+                TaskPlan { looks_back: true, ..plan }
             }
             _ if tasks == 1
                 && !matches!(variant.schedule, Schedule::Segments | Schedule::Bins(_)) =>
             {
                 by_rows(1)
             }
-            Schedule::Fold => folded(Cut::into(&outer, tasks, 1), self.piece_of(kernel, *variant)),
+            Schedule::Fold => {
+                folded(SplitRange::into(&outer, tasks, 1), self.leaf_len(kernel, *variant))
+            }
             Schedule::Columns(_) => {
-                // Memory is read in long runs if the steps are cut before the rows are.
+                // Cutting the steps before the rows keeps each task's reads in long contiguous
+                // runs.
                 let enough = if cost < LIGHT_COST { tasks.min(4 * threads()) } else { tasks };
                 let pieces = enough
                     .div_ceil(length.div_ceil(self.span).max(1))
                     .max(tasks.min(rows / (32 * self.strip)));
                 folded(
-                    Cut::into(&outer, pieces, power_within(rows / pieces).min(WINDOW_ALIGNMENT)),
+                    SplitRange::into(
+                        &outer,
+                        pieces,
+                        power_within(rows / pieces).min(TASK_ALIGNMENT),
+                    ),
                     self.span,
                 )
             }
-            Schedule::Scan | Schedule::Filter => match Cut::every(&inner, self.block_of(kernel)) {
-                blocks if blocks.count() == 1 || rows >= 4 * threads() => by_rows(1),
-                blocks => {
-                    let bytes = chain_bytes(kernel, rows * blocks.count());
-                    Division {
-                        is_chained: true,
-                        ..Division::parts(Cut::every(&outer, 1), blocks, bytes)
+            Schedule::Scan | Schedule::Filter => {
+                match SplitRange::every(&inner, self.block_len(kernel)) {
+                    blocks if blocks.count() == 1 || rows >= 4 * threads() => by_rows(1),
+                    blocks => {
+                        let bytes = scan_state_bytes(kernel, rows * blocks.count());
+                        TaskPlan {
+                            looks_back: true,
+                            ..TaskPlan::partial(SplitRange::every(&outer, 1), blocks, bytes)
+                        }
                     }
                 }
-            },
-            Schedule::Segments => {
-                let stretches = (points / self.group.div_ceil(2)).clamp(1, MAX_STRETCHES);
-                Division::whole(all(&outer), Cut::every(&(0..stretches), 1))
             }
-            Schedule::Scatter => Division::whole(all(&outer), all(&inner)),
+            Schedule::Segments => {
+                let partitions = (points / self.group.div_ceil(2)).clamp(1, MAX_SEGMENT_PARTITIONS);
+                TaskPlan::whole(all(&outer), SplitRange::every(&(0..partitions), 1))
+            }
+            Schedule::Scatter => TaskPlan::whole(all(&outer), all(&inner)),
             Schedule::Bins(_) => {
                 let bins = match &kernel.purpose {
                     Purpose::Scatter { shape, .. } => launch.sizes.count(shape),
                     _ => 0,
                 };
-                let groups = Cut::into(&outer, self.groups(rows, bins), self.strip_of(kernel));
-                let bytes = groups.count() * (bins + WINDOW_ALIGNMENT) * bin_bytes(kernel);
-                let mut division = Division::parts(groups, all(&inner), bytes);
-                (division.first.slots, division.first.has_slots_of_rows) = (groups.count(), true);
+                let bin_sets =
+                    SplitRange::into(&outer, self.bin_sets(rows, bins), self.strip_len(kernel));
+                let bytes = bin_sets.count() * (bins + TASK_ALIGNMENT) * bin_bytes(kernel);
+                let mut plan = TaskPlan::partial(bin_sets, all(&inner), bytes);
+                (plan.first.partitions, plan.first.partitions_rows) = (bin_sets.count(), true);
                 let mergers = self.tasks_for(bytes, &threads);
-                division.finishing(all(&(0..0)), Cut::into(&(0..bins), mergers, WINDOW_ALIGNMENT))
+                plan.finishing(all(&(0..0)), SplitRange::into(&(0..bins), mergers, TASK_ALIGNMENT))
             }
         }
     }

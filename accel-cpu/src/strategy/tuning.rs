@@ -1,32 +1,36 @@
-//! The numbers behind the schedules.
+//! The sizes and thresholds from which schedules are chosen.
 
-/// The numbers behind the schedules. Tests shrink them, so that small inputs reach every path.
+/// The sizes and thresholds from which schedules are chosen. Tests shrink them, so that small
+/// inputs reach every path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tuning {
-    /// The most points that are staged at a time, within the first cache: a power of two.
+    /// The most points that are staged in L1 at a time. It must be a power of two.
     pub strip: u64,
-    /// The points of a long line that are held in registers at a time: a power of two.
+    /// The number of points in a fixed-size batch, which is held in registers. It must be a power
+    /// of two.
     pub lanes: u64,
-    /// The bytes that a scan stages while it waits for the blocks before it, within the second
-    /// cache.
+    /// The bytes that a scan stages in L2 while it waits for the earlier blocks.
     pub block_bytes: u64,
-    /// The most steps that a lane folds one after the other: a power of two.
+    /// The most steps that a lane folds sequentially. It must be a power of two.
     pub span: u64,
-    /// A launch of no more points than this is not worth the compiler's effort.
+    /// A launch of at most this many points is compiled with less optimisation.
     pub slight: u64,
-    /// A launch of this many points gets a kernel that is made for its shape.
+    /// A launch of at least this many points gets a variant that is specialised for its shape.
     pub large: u64,
-    /// The simple instructions that are worth waking a thread for.
+    /// The least work, in simple instructions, that is worth waking a thread for.
     pub task_work: u64,
-    /// A scatter gives this many points bins of their own, or more.
+    /// The fewest points in a partition of a scatter that has private bins.
     pub group: u64,
-    /// Arrays of this many bytes leave the caches anyway. They are asked for early, and written past them.
+    /// Arrays of this many bytes do not stay in the caches, so they are prefetched when read and
+    /// written with streaming stores.
     pub streamed_bytes: u64,
-    /// What the stages of a joint pass hand each other at a time; also half the box of a transpose.
+    /// The target size of the intermediate arrays of one overlapped tile. A tile of a transpose
+    /// takes twice as much.
     pub overlapped_tile_bytes: u64,
-    /// One thread sorts this many keys by itself.
+    /// The number of keys that one thread sorts by itself.
     pub leaf: u64,
-    /// A `matmul` with fewer products than this is not worth its library's packing.
+    /// A `matmul` with fewer multiplications than this does not repay the library's packing of its
+    /// operands.
     pub library_products: usize,
 }
 

@@ -1,4 +1,5 @@
-//! Fourier transforms, one axis at a time.
+//! Computes Fourier transforms with `rustfft`, one axis at a time. Each task transforms whole lines
+//! along that axis, copying them into a buffer if they are strided.
 
 use std::sync::Arc;
 
@@ -12,9 +13,9 @@ use rustfft::num_complex::Complex;
 use rustfft::num_traits::{Float, Zero};
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
-use super::{Block, Processor, element, share};
+use super::{HostBuffer, Processor, element, run_tasks};
 
-/// So many plans of each type are kept. Each holds tables of about the size of its line.
+/// This many plans of each type are cached. A plan's tables are about as large as one line.
 const KEPT_PLANS: usize = 16;
 /// A task takes whole rows until it has this many elements.
 const TASK_ELEMENTS: usize = 1 << 14;
@@ -44,10 +45,10 @@ pub(super) fn transform(
     xs: &RawArray,
     axes: usize,
     is_inverse: bool,
-) -> Result<Block> {
+) -> Result<HostBuffer> {
     processor.options.log.say(Topic::Launch, format_args!("rustfft for {:?}", xs.shape));
-    let (source, ty) = (Block::reading(&xs.columns[0])?, xs.columns[0].ty());
-    let (result, mut stride) = (processor.block(ty, xs.count())?, 1);
+    let (source, ty) = (HostBuffer::reading(&xs.columns[0])?, xs.columns[0].ty());
+    let (result, mut stride) = (processor.buffer(ty, xs.count())?, 1);
     let mut from = source.address;
     for &len in xs.shape.iter().rev().take(axes) {
         let axis = Axis { from, to: result.address, count: xs.count(), len, stride };
@@ -93,15 +94,15 @@ impl Axis {
         let (across, width) = (stride.div_ceil(COLUMNS), stride.min(COLUMNS));
         let (groups, per_task) =
             (count / (len * stride) * across, TASK_ELEMENTS.div_ceil(len * width));
-        share(processor, groups.div_ceil(per_task), move |task| {
+        run_tasks(processor, groups.div_ceil(per_task), move |task| {
             let mut scratch = zeros(plan.get_inplace_scratch_len())?;
             let mut columns = zeros(if stride == 1 { 0 } else { width * len })?;
             for group in task * per_task..groups.min((task + 1) * per_task) {
                 let (matrix, first) = (group / across, group % across * COLUMNS);
                 let start = matrix * len * stride + first;
                 let mut transform = |line: &mut [Complex<T>]| one_line(&*plan, line, &mut scratch);
-                // SAFETY: the blocks have `count` elements and outlive the tasks, and no other task
-                // touches the lines of this group.
+                // SAFETY: the buffers have `count` elements and outlive the tasks, and no other
+                // task touches the lines of this group.
                 unsafe {
                     match stride {
                         1 => self.row(start, transform),
@@ -117,7 +118,7 @@ impl Axis {
     }
 
     /// # Safety
-    /// The row at `start` lies within both blocks, and nothing else uses it.
+    /// The row at `start` lies within both buffers, and nothing else uses it.
     unsafe fn row<Z>(self, start: usize, mut transform: impl FnMut(&mut [Z])) {
         let to = element::<Z>(self.to, start);
         // SAFETY: the caller vouches for the row, which is written before it is borrowed.
@@ -130,7 +131,7 @@ impl Axis {
     /// Transforms as many columns from `start` on as `buffer` has room for.
     ///
     /// # Safety
-    /// They lie within both blocks, and nothing else uses them.
+    /// The columns lie within both buffers, and nothing else uses them.
     unsafe fn columns<Z: Copy>(
         self,
         start: usize,
@@ -159,8 +160,8 @@ fn zeros<T: FftNum>(len: usize) -> Result<Vec<Complex<T>>> {
     Ok(items)
 }
 
-/// A line with large elements is scaled down for the transform, whose sums could otherwise overflow
-/// on the way to results that do not.
+/// Transforms one line. A line with large elements is scaled down first, since intermediate sums
+/// could overflow even when the results do not.
 fn one_line<T: FftNum + Float>(
     plan: &dyn Fft<T>,
     line: &mut [Complex<T>],

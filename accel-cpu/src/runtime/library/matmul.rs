@@ -1,4 +1,5 @@
-//! Matrix products, in tiles of the result.
+//! Computes batched matrix products with `matrixmultiply`. The result is cut into tiles, each of
+//! which is one library call over the whole inner dimension.
 
 use accel_ir::Type;
 use accel_ir::error::Result;
@@ -6,18 +7,18 @@ use accel_runtime::array::RawArray;
 use accel_runtime::settings::Topic;
 use smallvec::SmallVec;
 
-use super::{Block, Processor, element, share};
+use super::{HostBuffer, Processor, element, run_tasks};
 
-/// The rows and the columns of a tile. Each packs its own part of both operands, which then takes
-/// a few percent of its time.
+/// The side of a tile. Each tile packs its own panels of both operands, which at this size takes a
+/// few percent of its time.
 const TILE: usize = 256;
-/// A task takes whole matrices of a batch until it has this many products.
+/// A task takes whole matrices of a batch until it has this many multiplications.
 const TASK_PRODUCTS: usize = 1 << 20;
 /// A result with fewer rows or columns than this would leave most of the library's registers idle.
 const NARROWEST: usize = 4;
-/// The library adds blocks of 256 terms one after another, so longer sums would drift.
+/// The library adds blocks of 256 terms sequentially, so longer sums would lose accuracy.
 const LONGEST_SUM: usize = 1 << 22;
-/// A larger file is left to the fallback, which reads it in chunks.
+/// An operand in a larger file is left to the fallback, which reads it in chunks.
 const LARGEST_FILE: usize = 64 << 20;
 
 /// A batch of products `[m, k]` by `[k, n]`.
@@ -30,12 +31,12 @@ struct Product {
     n: usize,
 }
 
-/// The shape and the elements of the product, unless the fallback suits it better.
+/// Returns the shape and elements of the product, or `None` if the fallback suits it better.
 pub(super) fn multiply(
     processor: &Processor,
     a: &RawArray,
     b: &RawArray,
-) -> Result<Option<(SmallVec<[usize; 4]>, Block)>> {
+) -> Result<Option<(SmallVec<[usize; 4]>, HostBuffer)>> {
     let ([batch @ .., m, k], &[.., n]) = (&a.shape[..], &b.shape[..]) else { return Ok(None) };
     let columns = [&a.columns[0], &b.columns[0]];
     let product = Product { ty: columns[0].ty(), batch: batch.iter().product(), m: *m, k: *k, n };
@@ -47,7 +48,7 @@ pub(super) fn multiply(
     }
     let shape = [batch, &[*m, n]].concat();
     processor.options.log.say(Topic::Launch, format_args!("matrixmultiply for {shape:?}"));
-    let [a, b] = [Block::reading(columns[0])?, Block::reading(columns[1])?];
+    let [a, b] = [HostBuffer::reading(columns[0])?, HostBuffer::reading(columns[1])?];
     let result = match product.ty {
         #[cfg(feature = "half")]
         Type::F16 => halves::multiply::<half::f16>(processor, product, [&a, &b])?,
@@ -58,19 +59,23 @@ pub(super) fn multiply(
     Ok(Some((shape[..].into(), result)))
 }
 
-fn in_tiles(processor: &Processor, product: Product, operands: [&Block; 2]) -> Result<Block> {
+fn in_tiles(
+    processor: &Processor,
+    product: Product,
+    operands: [&HostBuffer; 2],
+) -> Result<HostBuffer> {
     let Product { ty, batch, m, k, n } = product;
-    let result = processor.block(ty, batch * m * n)?;
+    let result = processor.buffer(ty, batch * m * n)?;
     let addresses = [operands[0].address, operands[1].address, result.address];
     let [down, across] = [m, n].map(|extent| extent.div_ceil(TILE));
     let (tiles, tile_products) = (batch * down * across, m.min(TILE) * n.min(TILE) * k);
     let tiles_per_task = TASK_PRODUCTS.div_ceil(tile_products);
-    share(processor, tiles.div_ceil(tiles_per_task), move |task| {
+    run_tasks(processor, tiles.div_ceil(tiles_per_task), move |task| {
         for tile in task * tiles_per_task..tiles.min((task + 1) * tiles_per_task) {
             let (matrix, within) = (tile / (down * across), tile % (down * across));
             let corner = [within / across * TILE, within % across * TILE];
-            // SAFETY: the blocks hold the matrices of `product` and outlive the tasks, and no other
-            // task writes this tile.
+            // SAFETY: the buffers hold the matrices of `product` and outlive the tasks, and no
+            // other task writes this tile.
             unsafe { one_tile(product, addresses, matrix, corner) };
         }
         Ok(())
@@ -117,15 +122,15 @@ unsafe fn one_tile(product: Product, [a, b, c]: [u64; 3], matrix: usize, [i, j]:
 mod halves {
     use half::slice::HalfFloatSliceExt;
 
-    use super::{Block, Processor, Product, Result, Type, element, in_tiles, share};
+    use super::{HostBuffer, Processor, Product, Result, Type, element, in_tiles, run_tasks};
 
     const CONVERTED_AT_ONCE: usize = 1 << 16;
 
     pub(super) fn multiply<H: 'static>(
         processor: &Processor,
         product: Product,
-        [a, b]: [&Block; 2],
-    ) -> Result<Block>
+        [a, b]: [&HostBuffer; 2],
+    ) -> Result<HostBuffer>
     where
         [H]: HalfFloatSliceExt,
     {
@@ -135,21 +140,21 @@ mod halves {
         convert(processor, &wide, product.ty, |from, to: &mut [H]| to.convert_from_f32_slice(from))
     }
 
-    /// The elements of `source`, which are `A`s, as `B`s, whose type is `ty`.
+    /// Converts the elements of `source` from `A` to `B`. `ty` is the type of `B`.
     fn convert<A: 'static, B: 'static>(
         processor: &Processor,
-        source: &Block,
+        source: &HostBuffer,
         ty: Type,
         convert: fn(&[A], &mut [B]),
-    ) -> Result<Block> {
+    ) -> Result<HostBuffer> {
         let len = source.column.bytes() / size_of::<A>();
-        let target = processor.block(ty, len)?;
+        let target = processor.buffer(ty, len)?;
         let (from, to) = (source.address, target.address);
-        share(processor, len.div_ceil(CONVERTED_AT_ONCE), move |task| {
+        run_tasks(processor, len.div_ceil(CONVERTED_AT_ONCE), move |task| {
             let start = task * CONVERTED_AT_ONCE;
             let count = CONVERTED_AT_ONCE.min(len - start);
-            // SAFETY: both blocks have `len` elements and outlive the tasks, each of which has a part
-            // of its own. The target is zeroed before it is borrowed.
+            // SAFETY: both buffers have `len` elements and outlive the tasks, whose ranges are
+            // disjoint. The target is zeroed before it is borrowed.
             unsafe {
                 let (from, to) = (element::<A>(from, start), element::<B>(to, start));
                 to.write_bytes(0, count);

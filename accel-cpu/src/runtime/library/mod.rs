@@ -1,7 +1,7 @@
-//! Hands products to `matrixmultiply` and transforms to `rustfft`.
+//! Hands matrix products to `matrixmultiply` and Fourier transforms to `rustfft`.
 //!
-//! Each library is called on one thread. The work is cut into tasks by its shape alone, so no result
-//! depends on the number of threads.
+//! Each library call runs on one thread. The work is cut into tasks by its shape alone, so no
+//! result depends on the number of threads.
 
 #[cfg(feature = "complex")]
 mod fft;
@@ -16,10 +16,10 @@ use accel_runtime::array::RawArray;
 #[cfg(feature = "complex")]
 pub(super) use self::fft::Plans;
 use super::Processor;
-use super::crew::{Order, Stop};
-use super::memory::Block;
+use super::memory::HostBuffer;
+use super::workers::{Order, TaskError};
 
-/// Gives `None` if the fallback must run.
+/// Returns `None` if the function's fallback must run instead.
 pub(super) fn call(
     processor: &Processor,
     function: Library,
@@ -35,26 +35,31 @@ pub(super) fn call(
         _ => return Err(internal("a library's function has the wrong arguments")),
     };
     Ok(result
-        .map(|(shape, block)| RawArray { shape, columns: [block.column].into_iter().collect() }))
+        .map(|(shape, buffer)| RawArray { shape, columns: [buffer.column].into_iter().collect() }))
 }
 
 /// Runs some numbered tasks, and waits for them all.
-fn share(
+fn run_tasks(
     processor: &Processor,
     count: usize,
     task: impl Fn(usize) -> Result<()> + Send + Sync + 'static,
 ) -> Result<()> {
-    let work = move |turn: super::crew::Turn<'_>| task(turn.number as usize).map_err(Stop::Error);
-    processor.crew.share(count as u64, Order::Any, work).map_err(|stop| stop.into_error(&[]))
+    let work = move |context: super::workers::TaskContext<'_>| {
+        task(context.number as usize).map_err(TaskError::Error)
+    };
+    processor
+        .workers
+        .run_tasks(count as u64, Order::Any, work)
+        .map_err(|failure| failure.into_error(&[]))
 }
 
-/// The element at `position` of the block at `address`.
+/// A pointer to element `position` of the buffer at `address`.
 fn element<T>(address: u64, position: usize) -> *mut T {
     with_exposed_provenance_mut::<T>(address as usize).wrapping_add(position)
 }
 
 impl Processor {
-    fn block(&self, ty: accel_ir::Type, len: usize) -> Result<Block> {
-        Block::new(ty, len, &self.spares)
+    fn buffer(&self, ty: accel_ir::Type, len: usize) -> Result<HostBuffer> {
+        HostBuffer::new(ty, len, &self.spares)
     }
 }

@@ -1,5 +1,7 @@
-//! Prints what the fixed code needs to know of an element: `Part`, which holds one; `Stage`, which
-//! holds many; and `combine`, with the `Env` that brings it the kernel's values.
+//! Prints the definitions that the templates in `h/` are written against.
+//!
+//! `Element` is a struct of the element's fields, and `Stage` is a struct of arrays of them.
+//! `combine` is the kernel's operator, and `Env` holds the values that the operator captures.
 
 use accel_codegen::c::{Printer, names};
 use accel_ir::text::commas;
@@ -7,15 +9,14 @@ use accel_ir::{Op, Region, Stmt, Type, Value};
 
 use super::{Writer, stored};
 
-/// Larger operators are called, not copied into each place that combines.
+/// Larger operators are not forced inline at each use.
 const MAX_INLINE_STATEMENTS: usize = 128;
-/// Stands between the arrays of a stage, so that they do not all compete for the same sets of the
-/// cache.
+/// The elements of padding after each array of a stage, which prevent cache set conflicts.
 const PADDING: u64 = 80;
 
-/// A function of the kernel's, as the fixed code calls it.
+/// A region of the kernel that is printed as a C function for the templates to call.
 pub(super) struct Function<'s, 'a> {
-    /// Its result, name and parameters.
+    /// The C signature.
     pub head: &'s str,
     pub region: &'a Region,
     /// The expression for each parameter of the region.
@@ -24,14 +25,14 @@ pub(super) struct Function<'s, 'a> {
     pub result: &'s str,
 }
 
-/// The names of the fields of a part.
-fn fields(part: &str, count: usize) -> impl Iterator<Item = String> {
-    (0..count).map(move |k| format!("{part}.field{k}"))
+/// The C expressions for the fields of `element`.
+fn fields(element: &str, count: usize) -> impl Iterator<Item = String> {
+    (0..count).map(move |k| format!("{element}.field{k}"))
 }
 
 impl<'a> Writer<'a> {
-    /// Defines `Part`.
-    fn part(&mut self) {
+    /// Defines `Element`.
+    fn define_element(&mut self) {
         let text = &mut self.definitions;
         text.open("typedef struct {");
         self.kernel
@@ -42,29 +43,29 @@ impl<'a> Writer<'a> {
         if self.kernel.element.is_empty() {
             text.line("u8 none;");
         }
-        text.close("} Part;");
+        text.close("} Element;");
     }
 
-    /// A part of some values.
-    pub(super) fn part_of(&mut self, values: &[Value]) -> String {
-        format!("(Part){{{}}}", self.printer.names(values))
+    /// A C expression for the `Element` whose fields are `values`.
+    pub(super) fn element_of(&mut self, values: &[Value]) -> String {
+        format!("(Element){{{}}}", self.printer.names(values))
     }
 
-    /// The initialiser of a part whose fields have these bits.
-    pub(super) fn constant_part(&self, bits: &[u64]) -> String {
+    /// The initialiser of an `Element` whose fields have these bits.
+    pub(super) fn constant_element(&self, bits: &[u64]) -> String {
         let fields = self.kernel.element.iter().zip(bits);
         format!("{{{}}}", commas(fields.map(|(&ty, &bits)| Printer::literal(ty, bits))))
     }
 
-    /// Names some values as the fields of a part.
-    pub(super) fn unpack(&mut self, values: &[Value], part: &str) {
+    /// Binds `values` to the fields of the C variable `element`.
+    pub(super) fn unpack(&mut self, values: &[Value], element: &str) {
         values
             .iter()
-            .zip(fields(part, values.len()))
+            .zip(fields(element, values.len()))
             .for_each(|(&value, field)| self.printer.bind(value, field));
     }
 
-    /// Defines a struct of arrays, and gives the most bytes that it takes.
+    /// Defines a struct of arrays, and returns an upper bound on its size.
     pub(super) fn arrays(&mut self, name: &str, arrays: &[(String, Type)], len: u64) -> u64 {
         let room = len + if len > 64 { PADDING } else { 0 };
         let text = &mut self.definitions;
@@ -77,8 +78,8 @@ impl<'a> Writer<'a> {
         arrays.iter().map(|(_, ty)| (room + 1) * ty.bytes() as u64).sum::<u64>() + 64
     }
 
-    /// Defines a struct of `len` parts and some `more` arrays, with `get` and `put`, each with
-    /// `suffix` after its name. Gives the most bytes that it takes.
+    /// Defines a struct of arrays for `len` elements and the `more` arrays, with the accessors
+    /// `get{suffix}` and `put{suffix}`. Returns an upper bound on its size.
     pub(super) fn stage(
         &mut self,
         name: &str,
@@ -91,15 +92,17 @@ impl<'a> Writer<'a> {
         );
         let bytes = self.arrays(name, &[&own, more].concat(), len);
         let text = &mut self.definitions;
-        text.open(format_args!("HELPER Part get{suffix}(const {name}* stage, u64 k) {{"));
+        text.open(format_args!("HELPER Element get{suffix}(const {name}* stage, u64 k) {{"));
         text.line(format_args!(
-            "return (Part){{{}}};",
+            "return (Element){{{}}};",
             commas(own.iter().map(|(field, _)| format!("stage->{field}[k]")))
         ));
         text.close("}");
-        text.open(format_args!("HELPER void put{suffix}({name}* stage, u64 k, Part part) {{"));
+        text.open(format_args!(
+            "HELPER void put{suffix}({name}* stage, u64 k, Element element) {{"
+        ));
         own.iter()
-            .for_each(|(field, _)| text.line(format_args!("stage->{field}[k] = part.{field};")));
+            .for_each(|(field, _)| text.line(format_args!("stage->{field}[k] = element.{field};")));
         text.close("}");
         bytes
     }
@@ -113,14 +116,17 @@ impl<'a> Writer<'a> {
         self.line("Stage* const restrict stage = task->scratch;");
     }
 
-    /// Defines `Part`, `combine` and perhaps another function, and declares their `env` here.
+    /// Defines `Element`, `combine` and the `other` function, if any. Declares their `env` at the
+    /// current point of the kernel.
     pub(super) fn operator(&mut self, operator: &'a Region, other: Option<Function<'_, 'a>>) {
-        self.part();
+        self.define_element();
         let count = operator.yields.len();
         let params = fields("a", count).chain(fields("b", count)).collect();
-        let head = "Part combine(const Env* env, Part a, Part b)";
+        let head = "Element combine(const Env* env, Element a, Element b)";
         let functions = Vec::from_iter(
-            [Function { head, region: operator, params, result: "Part" }].into_iter().chain(other),
+            [Function { head, region: operator, params, result: "Element" }]
+                .into_iter()
+                .chain(other),
         );
 
         let mut members = vec![("Task*".to_string(), names::FAILURE.to_string())];
@@ -160,7 +166,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The type and the name of all that a region needs from the kernel.
+    /// The C type and name of each value and column that a region captures from the kernel.
     fn members(&mut self, region: &Region) -> Vec<(String, String)> {
         let mut members = Vec::new();
         for value in self.inputs(&region.stmts, &region.yields) {
@@ -169,7 +175,7 @@ impl<'a> Writer<'a> {
                 let ty = def
                     .ty
                     .as_local()
-                    .map_or_else(|| def.ty.to_string(), |(lane, _)| format!("const {lane}*"));
+                    .map_or_else(|| def.ty.to_string(), |(item, _)| format!("const {item}*"));
                 members.push((ty, self.printer.name(value)));
             }
         }

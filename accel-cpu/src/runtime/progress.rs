@@ -1,20 +1,20 @@
-//! Lets another thread follow the tasks of a launch, and stop them.
+//! Reports a launch's progress to another thread, and checks for cancellation before each task.
 
 use std::sync::Arc;
 
 use accel_opt::kernel::Purpose;
 use accel_runtime::exec::{Launch, Watch};
 
-use super::crew::Stop;
+use super::workers::TaskError;
 
 /// The watch of a launch, if it has one, and the points that each task counts for.
 #[derive(Debug, Clone)]
-pub(super) struct Meter(Option<(Arc<Watch>, u64)>);
+pub(super) struct ProgressMeter(Option<(Arc<Watch>, u64)>);
 
-impl Meter {
-    /// Starts counting a launch of so many tasks. One alone has no progress to tell.
-    pub fn begin<B>(launch: &Launch<'_, B>, tasks: u64) -> Meter {
-        Meter(launch.watch.filter(|_| tasks > 1).map(|watch| {
+impl ProgressMeter {
+    /// Starts counting a launch of `tasks` tasks. A single task has no progress to report.
+    pub fn begin<B>(launch: &Launch<'_, B>, tasks: u64) -> ProgressMeter {
+        ProgressMeter(launch.watch.filter(|_| tasks > 1).map(|watch| {
             let points = match launch.kernel.purpose {
                 // All rows share the inner axis.
                 Purpose::Segments => launch.geometry.inner.end - launch.geometry.inner.start,
@@ -26,9 +26,9 @@ impl Meter {
     }
 
     /// Runs a task and counts it, unless the call has been cancelled.
-    pub fn run(&self, task: impl FnOnce() -> Result<(), Stop>) -> Result<(), Stop> {
+    pub fn run(&self, task: impl FnOnce() -> Result<(), TaskError>) -> Result<(), TaskError> {
         let Some((watch, points)) = &self.0 else { return task() };
-        watch.unless_cancelled().map_err(Stop::Error)?;
+        watch.unless_cancelled().map_err(TaskError::Error)?;
         task().inspect(|()| watch.advance(*points))
     }
 }

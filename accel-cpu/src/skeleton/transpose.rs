@@ -1,38 +1,40 @@
-//! Transposes, box by box. The lanes first read along the axis on which the sources are adjacent,
-//! and then write along the last.
+//! Prints a tiled transpose.
+//!
+//! For each tile, the lanes first read along the sources' contiguous axis into the stage, and then
+//! write along the last axis of the result.
 
 use accel_ir::{Loop, Region, Sink};
 
-use super::lanes::Sequel;
-use super::spread::Kind;
+use super::lanes::Continuation;
+use super::uniformity::Variation;
 use super::{Writer, word};
 
-const TURN: &str = include_str!("../h/turn.h");
+const TRANSPOSE: &str = include_str!("../h/transpose.h");
 
 impl<'a> Writer<'a> {
-    /// The rows of a task are numbers of boxes, and its steps are the range of the first axis.
-    pub(super) fn turn(&mut self, nest: &'a Loop, axis: usize, side: u64) -> Option<()> {
+    /// A task's rows are tile numbers, and its steps are the launch's range of the first axis.
+    pub(super) fn transpose(&mut self, nest: &'a Loop, axis: usize, side: u64) -> Option<()> {
         let Sink::Scan { sweep, .. } = &nest.sink else { return None };
         let last = self.kernel.outer.len() - 1;
         let staged = self.code.types(&nest.body.yields).into_iter().enumerate();
         let arrays = Vec::from_iter(staged.map(|(k, ty)| (format!("read{k}"), ty)));
-        // The elements of a column must not all compete for a few sets of the cache.
+        // Padding keeps the elements of a tile's column from competing for a few cache sets.
         let pitch = side + side / 16;
-        // The eight lines after a box's own receive its columns.
+        // Eight extra lines after the tile receive its columns, transposed eight at a time.
         let bytes = self.arrays("Stage", &arrays, (side + 8) * pitch);
         self.stage_in_scratch(bytes);
-        self.definitions.line(TURN);
-        self.line(format_args!("const u64 pitch = {pitch}, turned = {side} * pitch;"));
+        self.definitions.line(TRANSPOSE);
+        self.line(format_args!("const u64 pitch = {pitch}, transposed = {side} * pitch;"));
         self.line(format_args!("u64 last[{}] = {{0}};", self.kernel.reads.len()));
         let skew = match self.variant.streams {
             true => format!("(u64)out0 % 64 / sizeof *out0 % {side}"),
             false => "0".into(),
         };
-        self.line("// Boxes start this much early along the last axis, so that they write whole lines of the cache.");
+        self.line("// Tiles start this much early on the last axis, to write whole cache lines.");
         self.line(format_args!("const u64 skew = {skew};"));
 
-        self.open("for (u64 box = first_row; box < end_row; ++box) {");
-        self.line("u64 rest = box;");
+        self.open("for (u64 tile = first_row; tile < end_row; ++tile) {");
+        self.line("u64 rest = tile;");
         for k in (0..=last).rev() {
             let step = if k == axis || k == last { side } else { 1 };
             let [low, high] = if k == 0 {
@@ -43,23 +45,23 @@ impl<'a> Writer<'a> {
             let (more, early) =
                 if k == last { (u64::from(self.variant.streams), "skew") } else { (0, "0") };
             self.line(format_args!(
-                "const u64 boxes{k} = ({high} - {low} + {}) / {step} + {more};",
+                "const u64 tiles{k} = ({high} - {low} + {}) / {step} + {more};",
                 step - 1
             ));
-            self.line(format_args!("const u64 start{k} = {low} + rest % boxes{k} * {step};"));
+            self.line(format_args!("const u64 start{k} = {low} + rest % tiles{k} * {step};"));
             self.line(format_args!(
-                "const u64 corner{k} = least(start{k} - least(start{k}, {early}), {high});"
+                "const u64 corner{k} = umin(start{k} - umin(start{k}, {early}), {high});"
             ));
             self.line(format_args!(
-                "const u64 size{k} = least(start{k} + {step} - {early}, {high}) - corner{k};"
+                "const u64 size{k} = umin(start{k} + {step} - {early}, {high}) - corner{k};"
             ));
-            self.line(format_args!("rest /= boxes{k};"));
+            self.line(format_args!("rest /= tiles{k};"));
         }
 
         self.line(format_args!("if (size{last} == 0) continue;"));
 
-        self.open_box(&nest.body, last, axis);
-        let ending = |this: &mut Self| {
+        self.open_tile(&nest.body, last, axis);
+        let epilogue = |this: &mut Self| {
             for (k, &value) in nest.body.yields.iter().enumerate() {
                 let value = this.printer.name(value);
                 this.line(format_args!("stage->read{k}[line * pitch + l] = {value};"));
@@ -67,27 +69,27 @@ impl<'a> Writer<'a> {
         };
         self.lanes(
             &nest.body.stmts,
-            Sequel { later: &[], used: &nest.body.yields, ending: Some(&ending) },
+            Continuation { live_out: &[], used: &nest.body.yields, epilogue: Some(&epilogue) },
         );
         self.close();
 
-        self.open_box(sweep, axis, last);
+        self.open_tile(sweep, axis, last);
         for ((array, ty), &param) in arrays.iter().zip(&sweep.params[last + 1..]) {
             let start = format!("({}*)stage->{array}", word(*ty));
             self.line(format_args!(
-                "if (line % 8 == 0) turn_{}({start} + turned, {start} + line, pitch, count);",
+                "if (line % 8 == 0) transpose_{}({start} + transposed, {start} + line, pitch, count);",
                 word(*ty)
             ));
-            self.settle(param, &format!("stage->{array}[turned + line % 8 * pitch + l]"));
+            self.bind_varying(param, &format!("stage->{array}[transposed + line % 8 * pitch + l]"));
         }
-        self.lanes(&sweep.stmts, Sequel::default());
+        self.lanes(&sweep.stmts, Continuation::default());
         self.close();
         self.close();
         Some(())
     }
 
-    /// Opens a loop over the lines of a box along one axis, whose lanes lie along another.
-    fn open_box(&mut self, region: &Region, lines: usize, lanes: usize) {
+    /// Opens a loop over a tile along the axis `lines`. The lanes lie along the axis `lanes`.
+    fn open_tile(&mut self, region: &Region, lines: usize, lanes: usize) {
         self.open(format_args!("for (u64 line = 0; line < size{lines}; ++line) {{"));
         self.line(format_args!("const u64 count = size{lanes};"));
         for (k, &param) in region.params[..self.kernel.outer.len()].iter().enumerate() {
@@ -100,6 +102,6 @@ impl<'a> Writer<'a> {
             };
             self.printer.bind(param, format!("(corner{k}{step})"));
         }
-        self.spread.set(region.params[lanes], Kind::Step);
+        self.uniformity.set(region.params[lanes], Variation::UnitStride);
     }
 }

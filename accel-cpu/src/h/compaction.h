@@ -1,25 +1,28 @@
-// Moves the flagged ones of `count` elements together at their start, and gives their number. Each
-// flag is 0 or 1. No loop has a branch on them.
+// Branchless stream compaction, in place.
+//
+// `compact_N` moves the flagged elements among `count` elements of N bytes to the front, and
+// returns how many there are. Each flag must be 0 or 1. Four-byte elements use AVX-512's compress
+// instruction, or an AVX2 permutation from a table.
 
-#define PACK(T)                                                                         \
-  HELPER u64 pack_rest_##T(T* items, const u8* flags, u64 kept, u64 k, u64 count) {     \
-    _Pragma("GCC unroll 8") for (; k < count; ++k) {                                    \
-      items[kept] = items[k];                                                           \
-      kept += flags[k];                                                                 \
-    }                                                                                   \
-    return kept;                                                                        \
+#define COMPACT(T)                                                                       \
+  HELPER u64 compact_scalar_##T(T* items, const u8* flags, u64 kept, u64 k, u64 count) { \
+    _Pragma("GCC unroll 8") for (; k < count; ++k) {                                     \
+      items[kept] = items[k];                                                            \
+      kept += flags[k];                                                                  \
+    }                                                                                    \
+    return kept;                                                                         \
   }
 
-PACK(u8)
-PACK(u16)
-PACK(u32)
-PACK(u64)
-PACK(c64)
+COMPACT(u8)
+COMPACT(u16)
+COMPACT(u32)
+COMPACT(u64)
+COMPACT(c64)
 
-#define pack_1(items, flags, count) pack_rest_u8((u8*)(items), flags, 0, 0, count)
-#define pack_2(items, flags, count) pack_rest_u16((u16*)(items), flags, 0, 0, count)
-#define pack_8(items, flags, count) pack_rest_u64((u64*)(items), flags, 0, 0, count)
-#define pack_16(items, flags, count) pack_rest_c64((c64*)(items), flags, 0, 0, count)
+#define compact_1(items, flags, count) compact_scalar_u8((u8*)(items), flags, 0, 0, count)
+#define compact_2(items, flags, count) compact_scalar_u16((u16*)(items), flags, 0, 0, count)
+#define compact_8(items, flags, count) compact_scalar_u64((u64*)(items), flags, 0, 0, count)
+#define compact_16(items, flags, count) compact_scalar_c64((c64*)(items), flags, 0, 0, count)
 
 #if defined(__AVX512F__)
 typedef i32 Sixteen __attribute__((vector_size(64), aligned(4)));
@@ -36,7 +39,7 @@ typedef i32 Eight __attribute__((vector_size(32), aligned(4)));
 static const u32 places[256] = {PLACES_64(0), PLACES_64(64), PLACES_64(128), PLACES_64(192)};
 #endif
 
-HELPER u64 pack_4(void* start, const u8* flags, u64 count) {
+HELPER u64 compact_4(void* start, const u8* flags, u64 count) {
   u32* const items = start;
   u64 kept = 0, k = 0;
 #if defined(__AVX512F__)
@@ -50,12 +53,12 @@ HELPER u64 pack_4(void* start, const u8* flags, u64 count) {
   for (; k + 8 <= count; k += 8) {
     u64 bytes;
     __builtin_memcpy(&bytes, flags + k, 8);
-    // The product gathers the low bit of each byte in the highest.
+    // The multiplication gathers the low bit of each byte into the highest byte.
     const u32 mask = bytes * 0x0102040810204080ull >> 56;
     const Eight order = ((Eight){0} + (i32)places[mask]) >> (Eight){0, 4, 8, 12, 16, 20, 24, 28};
     *(Eight*)(items + kept) = __builtin_ia32_permvarsi256(*(Eight*)(items + k), order);
     kept += __builtin_popcount(mask);
   }
 #endif
-  return pack_rest_u32(items, flags, kept, k, count);
+  return compact_scalar_u32(items, flags, kept, k, count);
 }
