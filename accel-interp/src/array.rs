@@ -1,4 +1,6 @@
-//! The array primitives.
+//! Interprets the array primitives (generate, fold, scan and scatter) one element at a time.
+//!
+//! Folds and scans combine elements as balanced trees, so that long float sums stay accurate.
 
 use std::collections::HashMap;
 
@@ -10,7 +12,7 @@ use accel_runtime::exec::Environment;
 
 use crate::scalar::{Element, Function};
 
-/// The elements of an operation.
+/// An operation's element function and the extents of its index space.
 struct Elements<'a> {
     function: Function<'a>,
     extents: Vec<u64>,
@@ -52,7 +54,7 @@ pub(crate) fn run(
     let mut columns = op.results.iter().zip(lengths).map(start).collect::<Result<Vec<Host>>>()?;
 
     let extents = op.space.iter().map(|&size| state.sizes[size] as u64).collect();
-    let mut task = Task {
+    let mut evaluator = Evaluator {
         elements: Elements { function: Function::new(&op.element, state, signature)?, extents },
         rows: state.sizes.count(op.rows()),
         length: state.sizes.count(&op.space[op.rows().len()..]),
@@ -61,15 +63,16 @@ pub(crate) fn run(
         signature,
     };
     match &op.kind {
-        Kind::Generate { .. } => task.generate()?,
-        Kind::Fold(fold) => task.fold(fold)?,
-        Kind::Scan(scan) => task.scan(scan)?,
-        Kind::Scatter(scatter) => task.scatter(scatter)?,
+        Kind::Generate { .. } => evaluator.generate()?,
+        Kind::Fold(fold) => evaluator.fold(fold)?,
+        Kind::Scan(scan) => evaluator.scan(scan)?,
+        Kind::Scatter(scatter) => evaluator.scatter(scatter)?,
     }
     Ok(columns)
 }
 
-struct Task<'a> {
+/// One array operation that is being evaluated into `columns`.
+struct Evaluator<'a> {
     elements: Elements<'a>,
     rows: u64,
     /// The points of each row.
@@ -79,7 +82,7 @@ struct Task<'a> {
     signature: &'a Signature,
 }
 
-impl<'a> Task<'a> {
+impl<'a> Evaluator<'a> {
     fn function(&self, code: &'a Code) -> Result<Function<'a>> {
         Function::new(code, self.state, self.signature)
     }
@@ -104,7 +107,7 @@ impl<'a> Task<'a> {
             let length = offset(row + 1)? - start;
             let seed = seed.as_mut().map(|seed| seed.call(&[])).transpose()?;
             let folded =
-                (length > 0).then(|| tree(start, length, &mut self.elements, &mut operator));
+                (length > 0).then(|| fold_tree(start, length, &mut self.elements, &mut operator));
             let result = match (seed, folded.transpose()?) {
                 (Some(seed), Some(folded)) => operator.call(&[&seed, &folded])?,
                 (seed, folded) => seed.or(folded).ok_or_else(|| internal("a row is empty"))?,
@@ -114,30 +117,31 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
-    /// Groups the operator as a tree too, so that long float scans stay accurate: the elements so
-    /// far are held as runs whose lengths are falling powers of two.
+    /// Scans in tree order, so that long float scans stay accurate. The elements so far are held on
+    /// a reduction stack, as nodes whose lengths are decreasing powers of two.
     fn scan(&mut self, scan: &'a Scan) -> Result<()> {
         let (mut operator, fields) = (self.function(&scan.operator)?, self.columns.len() / 3);
         let (totals, rest) = self.columns.split_at_mut(fields);
-        let (throughs, befores) = rest.split_at_mut(fields);
+        let (inclusive, exclusive) = rest.split_at_mut(fields);
         for row in (0..self.rows).take_while(|_| self.length > 0) {
-            // Each run, and the fold of it with all the runs before it.
-            let mut runs: Vec<(Element, Element)> = Vec::new();
+            // Each entry is a node, and the fold of all elements up to the end of that node.
+            let mut stack: Vec<(Element, Element)> = Vec::new();
             for step in 0..self.length {
                 let position =
                     row * self.length + if scan.reversed { self.length - 1 - step } else { step };
-                runs.last().into_iter().for_each(|(_, before)| write(befores, position, before));
-                let mut run = self.elements.at(position)?;
-                for (earlier, _) in runs.drain(runs.len() - step.trailing_ones() as usize..).rev() {
-                    run = operator.call(&[&earlier, &run])?;
+                stack.last().into_iter().for_each(|(_, before)| write(exclusive, position, before));
+                let mut node = self.elements.at(position)?;
+                for (earlier, _) in stack.drain(stack.len() - step.trailing_ones() as usize..).rev()
+                {
+                    node = operator.call(&[&earlier, &node])?;
                 }
-                let through = match runs.last() {
-                    Some((_, earlier)) => operator.call(&[earlier, &run])?,
-                    None => run.clone(),
+                let prefix = match stack.last() {
+                    Some((_, earlier)) => operator.call(&[earlier, &node])?,
+                    None => node.clone(),
                 };
-                write(throughs, position, &through);
-                write(totals, row, &through);
-                runs.push((run, through));
+                write(inclusive, position, &prefix);
+                write(totals, row, &prefix);
+                stack.push((node, prefix));
             }
         }
         Ok(())
@@ -169,7 +173,7 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
-    /// Visits the position and the value of each entry that is wanted.
+    /// Calls `visit` with the target position and the value of each entry whose flag is true.
     fn each_entry(
         &mut self,
         scatter: &Scatter,
@@ -194,7 +198,7 @@ impl<'a> Task<'a> {
 }
 
 /// Folds `count` elements from `start` on as a balanced tree. The recursion is at most 64 deep.
-fn tree(
+fn fold_tree(
     start: u64,
     count: u64,
     elements: &mut Elements<'_>,
@@ -203,7 +207,7 @@ fn tree(
     if count == 1 {
         return elements.at(start);
     }
-    let left = tree(start, count.div_ceil(2), elements, operator)?;
-    let right = tree(start + count.div_ceil(2), count / 2, elements, operator)?;
+    let left = fold_tree(start, count.div_ceil(2), elements, operator)?;
+    let right = fold_tree(start + count.div_ceil(2), count / 2, elements, operator)?;
     operator.call(&[&left, &right])
 }

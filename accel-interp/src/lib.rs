@@ -1,7 +1,8 @@
 //! The reference interpreter of accel. This is no stable API: use `accel`.
 //!
 //! It runs the program as it was traced, one operation after another on one thread, and stores
-//! every array. Nothing is simplified or fused first, so it can judge the compiler.
+//! every array. Nothing is simplified or fused first, so its results are an independent check on
+//! the optimiser and the back ends.
 
 mod array;
 mod scalar;

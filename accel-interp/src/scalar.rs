@@ -1,4 +1,7 @@
-//! Runs scalar code.
+//! Interprets scalar code by walking its statements, with one register for each SSA value.
+//!
+//! The code must be unfused: loops over index spaces, stores and vector accesses are internal
+//! errors.
 
 use accel_ir::error::{Result, internal};
 use accel_ir::eval::Bits;
@@ -17,9 +20,9 @@ pub(crate) struct Function<'a> {
     state: &'a Environment,
     /// The current bits of each value.
     registers: IdVec<Value, Bits>,
-    /// The current lanes of each value that is a `Local`.
+    /// The current elements of each value that is a `Local`.
     locals: IdVec<Value, Vec<Bits>>,
-    /// For each value that is a read, its column and the shape of that.
+    /// For each value that is a read, the column that it reads and the column's shape.
     sources: IdVec<Value, Option<(&'a Host, &'a [SizeId])>>,
 }
 
@@ -42,7 +45,7 @@ impl<'a> Function<'a> {
         Ok(Function { code, state, registers, locals, sources })
     }
 
-    /// Calls it on the concatenation of `args`.
+    /// Calls the function on the concatenation of `args`.
     pub fn call(&mut self, args: &[&[Bits]]) -> Result<Element> {
         let body = &self.code.body;
         for (&param, &bits) in body.params.iter().zip(args.iter().copied().flatten()) {
@@ -107,9 +110,9 @@ impl<'a> Function<'a> {
             Op::Foreign(..) => self.registers[value] = self.registers[args[0]],
             Op::Extract => self.registers[value] = self.locals[args[0]][index()],
             Op::Insert => {
-                let mut lanes = self.locals[args[0]].clone();
-                lanes[index()] = self.registers[args[2]];
-                self.locals[value] = lanes;
+                let mut elements = self.locals[args[0]].clone();
+                elements[index()] = self.registers[args[2]];
+                self.locals[value] = elements;
             }
             _ => self.registers[value] = self.evaluate(value)?,
         }
@@ -131,7 +134,8 @@ impl<'a> Function<'a> {
         result.ok_or_else(|| internal(format_args!("{:?} was reached without its check", def.op)))
     }
 
-    /// Checks every axis again, since the compiler trusts reads that come without a check.
+    /// Reads an element, checking the bounds of every axis again. Compiled kernels trust a read
+    /// that has no check, so this is where a missing check is caught.
     fn read(
         &self,
         column: &Host,

@@ -1,4 +1,5 @@
-//! The sort.
+//! Interprets a stable sort by comparison: sorts the positions by key, and then gathers each
+//! column. NaNs sort last.
 
 use accel_ir::error::Result;
 use accel_ir::{Signature, Sort};
@@ -14,7 +15,8 @@ pub(crate) fn run(sort: &Sort, state: &Environment, signature: &Signature) -> Re
 
     let mut order = room_for(len)?;
     order.extend(0..len);
-    // Positions break ties, since the stable sort would allocate memory that it cannot do without.
+    // Breaking ties by position makes the sort stable. The standard stable sort allocates, and
+    // would abort if memory ran out.
     order.sort_unstable_by(|a, b| {
         let [x, y] = [a, b].map(|&position| sources[0].get(position).unwrap_or(0) as u64);
         if !key.ty.is_float() {
