@@ -1,4 +1,6 @@
-//! The back ends, and the choice of the default one.
+//! Defines `run` and its relatives for every back end, and chooses the default back end.
+//!
+//! Each back end is a thin handle to an [`Engine`], which does the work.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -13,10 +15,10 @@ use crate::{ArrayFn, Arrays, Cpu, Cuda, Gpus, Pending, Prepared, Result};
 
 /// Runs a computation on the [default back end](Backend::from_env).
 ///
-/// It returns once the result is known to be good. On a GPU that is as soon as the work is queued,
-/// unless it has checks that can fail there. The result stays on the GPU until it is read.
+/// It returns once all the program's checks have passed. On a GPU that is as soon as the work is
+/// queued, unless it has checks that can fail there. The result stays on the GPU until it is read.
 ///
-/// Each call traces and plans the program again; for one that runs often, use [`run1`].
+/// Each call traces the program again and looks up its plan; for one that runs often, use [`run1`].
 ///
 /// # Errors
 /// Whatever the program's operations report, and those of [`Backend::from_env`].
@@ -126,13 +128,15 @@ impl Backend {
     /// The back end that [`run`] uses. It is chosen once for the process.
     ///
     /// `ACCEL_BACKEND` may name it: `cuda`, `cuda:N`, `cpu` or `interp`, or for several GPUs
-    /// `cuda:0,1` or `cuda:all`. Otherwise it is the GPU that computes most; without one the CPU; and
-    /// without a C compiler the interpreter. To pass over a GPU that is present, or the CPU, takes
-    /// one warning, which says how to mend that.
+    /// `cuda:0,1` or `cuda:all`. Otherwise it is the GPU with the highest `f32` throughput. With no
+    /// GPU it is the CPU, and with no C compiler either, the interpreter. If a GPU is present but
+    /// unusable, or the interpreter has to be used, accel prints one warning that says how to fix
+    /// that.
     ///
     /// # Errors
-    /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if an `ACCEL_` variable cannot be
-    /// read, or if the back end that was named cannot be used: that never falls back.
+    /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if an `ACCEL_` variable is
+    /// invalid, or if `ACCEL_BACKEND` names a back end that cannot be used. A named back end has no
+    /// fallback.
     ///
     /// ```
     /// println!("running on {:?}", accel::Backend::from_env()?);
@@ -142,7 +146,7 @@ impl Backend {
         default().cloned()
     }
 
-    /// The GPU that it is, if it is one.
+    /// The [`Cuda`] behind this back end, if it is a single GPU.
     ///
     /// ```
     /// # use accel::*;
@@ -156,7 +160,7 @@ impl Backend {
         if let Kind::Cuda(gpu) = &self.0 { Some(gpu) } else { None }
     }
 
-    /// The several GPUs that it is, if it is those.
+    /// The [`Gpus`] behind this back end, if it is a group of GPUs.
     ///
     /// ```
     /// # use accel::*;
@@ -170,7 +174,7 @@ impl Backend {
         if let Kind::Gpus(gpus) = &self.0 { Some(gpus) } else { None }
     }
 
-    /// The CPU back end that it is, if it is that.
+    /// The [`Cpu`] behind this back end, if it is the CPU.
     ///
     /// ```
     /// # use accel::*;
@@ -272,21 +276,22 @@ impl From<Cpu> for Backend {
     }
 }
 
-/// A back end that the public API cannot make.
+/// Wraps any engine as a back end, for tests.
 pub fn from_engine(engine: Arc<dyn Engine>) -> Backend {
     Backend(Kind::Other(engine))
 }
 
-/// The same devices, splitting at other sizes. Any other back end stays as it is.
+/// Returns a back end on the same devices with other thresholds for partitioning, for tests. A back
+/// end that is not a `Cuda`, a `Cpu` or a `Gpus` is returned unchanged.
 pub fn with_splitting(backend: Backend, splitting: Splitting) -> Backend {
     match backend.0 {
         Kind::Cuda(gpu) => {
-            let team = DeviceGroup::of_devices(Vec::new(), splitting);
-            Cuda(Arc::new(Executor::with_group(gpu.0.device.clone(), team))).into()
+            let group = DeviceGroup::of_devices(Vec::new(), splitting);
+            Cuda(Arc::new(Executor::with_group(gpu.0.device.clone(), group))).into()
         }
         Kind::Cpu(cpu) => {
-            let team = DeviceGroup::of_devices(Vec::new(), splitting);
-            Cpu(Arc::new(Executor::with_group(cpu.0.device.clone(), team))).into()
+            let group = DeviceGroup::of_devices(Vec::new(), splitting);
+            Cpu(Arc::new(Executor::with_group(cpu.0.device.clone(), group))).into()
         }
         Kind::Gpus(gpus) => Gpus::of(gpus.members().into(), splitting).into(),
         Kind::Other(_) => backend,

@@ -1,4 +1,5 @@
-//! The CPU back end.
+//! Defines [`Cpu`], the public handle to the CPU back end, and its builder. `accel-cpu` generates
+//! and runs the code.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -13,9 +14,9 @@ use crate::{CacheStatistics, Counters, Result};
 
 /// This machine's processor. Cloning is cheap, and any thread may use it.
 ///
-/// Programs are fused as for a GPU, and compiled by the system's C compiler. Arrays are used where
-/// they lie. Large ones are shared between the calling thread and rayon's, and no result depends on
-/// how many those are.
+/// Programs are fused as for a GPU, and compiled by the system's C compiler. Arrays are used in
+/// place, without a copy. Work on large arrays is divided between the calling thread and rayon's
+/// threads, and no result depends on the number of threads.
 ///
 /// ```
 /// # use accel::*;
@@ -47,8 +48,8 @@ pub struct CpuBuilder {
 }
 
 impl Cpu {
-    /// Finds a C compiler, and checks that what it makes can be loaded. That takes some
-    /// milliseconds, so keep the result.
+    /// Finds a C compiler, and checks that its output can be loaded. That takes some milliseconds,
+    /// so keep the result.
     ///
     /// # Errors
     /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if there is none. The message
@@ -57,17 +58,18 @@ impl Cpu {
         Cpu::builder().build()
     }
 
-    /// Starts to choose how to use the processor. See [`CpuBuilder`] for an example.
+    /// Returns a builder for a `Cpu` with other options. See [`CpuBuilder`] for an example.
     pub fn builder() -> CpuBuilder {
         CpuBuilder::default()
     }
 
-    /// The most threads that work on a call from this thread, this one included.
+    /// The most threads that work on a call made from this thread, including this thread.
     pub fn threads(&self) -> usize {
         self.0.device.threads()
     }
 
-    /// What it has run in parts, and moved to and from files. All other counts are zero.
+    /// Counts the chunks that this back end has run, and the bytes that it has moved to and from
+    /// files. All other counts are zero.
     ///
     /// ```
     /// # use accel::*;
@@ -80,7 +82,7 @@ impl Cpu {
         accel_cuda::runtime::tallied(self.0.device.tally())
     }
 
-    /// How often its kernels were found in the cache, and what that holds on disk.
+    /// How often kernels were found in the cache, and what the cache holds on disk.
     ///
     /// ```
     /// # use accel::*;
@@ -104,7 +106,8 @@ impl Cpu {
         self.0.device.cache().clear()
     }
 
-    /// Frees the memory of dropped results, of which it keeps up to 512 MiB for later ones.
+    /// Frees the memory of dropped results. The back end keeps up to 512 MiB of it for later
+    /// results.
     ///
     /// # Errors
     /// None at present.
@@ -121,10 +124,10 @@ impl fmt::Debug for Cpu {
 }
 
 impl CpuBuilder {
-    /// The most threads that work on a call, from 1 to 4096: the caller, and the rest in a pool of
-    /// its own.
+    /// The most threads that work on a call, from 1 to 4096. One is the caller, and the rest form a
+    /// pool that belongs to this `Cpu`.
     ///
-    /// By default it shares the rayon pool that the caller is in, or else the global one, whose
+    /// By default a call uses the rayon pool that the caller is in, or else the global pool, whose
     /// size `RAYON_NUM_THREADS` sets.
     pub fn threads(mut self, count: usize) -> Self {
         self.threads = Some(count);
@@ -151,7 +154,8 @@ impl CpuBuilder {
         self
     }
 
-    /// The most that the folder may hold, in place of `ACCEL_CACHE_LIMIT`. Zero keeps it unused.
+    /// The size limit of the cache's folder, in place of `ACCEL_CACHE_LIMIT`. Zero turns the disk
+    /// cache off.
     pub fn cache_limit(mut self, bytes: u64) -> Self {
         self.cache_limit = Some(bytes);
         self
@@ -160,7 +164,7 @@ impl CpuBuilder {
     /// Opens the processor.
     ///
     /// # Errors
-    /// As for [`Cpu::new`]; also if the threads cannot be started. A number of them that is out of
+    /// As for [`Cpu::new`]; also if the threads cannot be started. A thread count that is out of
     /// range gives [`Limit`](crate::ErrorKind::Limit).
     pub fn build(self) -> Result<Cpu> {
         let given = Settings::from_env()?;
@@ -183,7 +187,7 @@ pub(crate) fn open(settings: &Settings, threads: Option<usize>) -> Result<Cpu> {
     Compiler::find_for(settings.cc.as_deref(), trial).map(Arc::new).map(from_processor)
 }
 
-/// A CPU with options that the public API cannot set.
+/// Wraps an open processor as a `Cpu`. Tests use this to set options that the public API lacks.
 pub fn from_processor(processor: Arc<Processor>) -> Cpu {
     Cpu(Arc::new(Executor::new(processor)))
 }

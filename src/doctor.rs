@@ -1,4 +1,5 @@
-//! Says what this machine has of what accel can use, and how to get the rest.
+//! Reports which of the drivers, libraries and compilers that accel can use are on this machine,
+//! and how to get the missing ones.
 
 use std::fmt;
 
@@ -12,10 +13,10 @@ use accel_runtime::settings::{BackendName, Settings};
 use crate::backend::default_and_why;
 use crate::{Cpu, Error, Result};
 
-/// The errors of missing tools end with their cure, after these words.
+/// The error for a missing tool ends with its remedy, which these words introduce.
 const CURE: &str = "\nTo mend this, ";
 
-/// What [`doctor`] found. `{}` shows it for people, and for a report of a bug.
+/// What [`doctor`] found. `{}` prints it as text that suits a bug report.
 ///
 /// ```
 /// for finding in accel::doctor().findings.iter().filter(|finding| !finding.is_fine) {
@@ -25,7 +26,7 @@ const CURE: &str = "\nTo mend this, ";
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Diagnosis {
-    /// The back end comes last.
+    /// One finding for each subject. The choice of back end comes last.
     pub findings: Vec<Finding>,
 }
 
@@ -35,11 +36,11 @@ pub struct Diagnosis {
 pub struct Finding {
     /// What was examined, such as `NVRTC`.
     pub subject: String,
-    /// Whether it works, or was turned off on purpose.
+    /// Whether the subject works, or was turned off on purpose.
     pub is_fine: bool,
-    /// What it is, or what was tried.
+    /// What was found, or else what was tried.
     pub text: String,
-    /// What to do about it.
+    /// How to fix the problem.
     pub cure: Option<String>,
 }
 

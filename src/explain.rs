@@ -1,4 +1,7 @@
-//! Shows what a program becomes, without running it.
+//! Shows the plan and the CUDA C of a program, without running it.
+//!
+//! Kernel variants are chosen with the default tuning, so no GPU is needed. The output calls each
+//! kernel of the plan a "pass", as the public API does.
 
 use std::fmt;
 
@@ -7,7 +10,7 @@ use accel_cuda::skeleton::{self, Source};
 use accel_cuda::strategy::Tuning;
 use accel_opt::kernel::{Kernel, Plan, Step};
 use accel_opt::partition::{SORT, describe};
-use accel_runtime::exec::{Sighting, survey};
+use accel_runtime::exec::{SurveyedStep, survey};
 use accel_trace::{Lowered, lower};
 
 use crate::{Arrays, Result};
@@ -31,22 +34,22 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let plan = accel_opt::plan(program, accel_cuda::strategy::COST_MODEL)?;
     let (tuning, mut sources, mut passes) = (Tuning::default(), Vec::new(), 0);
     let mut splits = Vec::new();
-    survey(&plan, &captured, &mut |Sighting { step, state, .. }| {
+    survey(&plan, &captured, &mut |SurveyedStep { step, state, .. }| {
         if let Step::Work(kernel) = step {
             let suits = |kernel: &Kernel| tuning.suits(kernel, &state.sizes);
-            let parts =
+            let kernels =
                 kernel.kernels(&state.sizes, suits, |p| tuning.longest_sum(p, &state.sizes));
-            for (part, letter) in parts.iter().zip('a'..) {
-                let variant = tuning.choose_variant(part, &state.sizes, true);
-                let letter = String::from_iter((parts.len() > 1).then_some(letter));
-                let name = format!("pass{}{letter}", part.number + 1);
-                sources.push((skeleton::print(part, variant, false, &tuning)?, name));
-                if !part.space().is_empty() {
+            for (kernel, letter) in kernels.iter().zip('a'..) {
+                let variant = tuning.choose_variant(kernel, &state.sizes, true);
+                let letter = String::from_iter((kernels.len() > 1).then_some(letter));
+                let name = format!("pass{}{letter}", kernel.number + 1);
+                sources.push((skeleton::print(kernel, variant, false, &tuning)?, name));
+                if !kernel.space().is_empty() {
                     passes += 1;
                     splits.push(format!(
                         "pass {}{letter} {}",
-                        part.number + 1,
-                        describe(part, &state.sizes)
+                        kernel.number + 1,
+                        describe(kernel, &state.sizes)
                     ));
                 }
             }
@@ -64,9 +67,10 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
 
 /// What [`explain`] found.
 ///
-/// `{}` shows the plan: its inputs, the checks that the host makes, and each pass with the lines
-/// that it came from, how it reads memory and its loops. Then it says how each would be split, for a
-/// small memory or several devices. `{:#}` adds each pass's kernel. The text is for people, and may change between releases.
+/// `{}` shows the plan: its inputs, the checks that the host makes, and each pass with the source
+/// lines that it came from, its memory accesses and its loops. It then says how each pass would be
+/// split for a small memory or for several devices. `{:#}` adds the CUDA C of each pass. The text
+/// is for people, and may change between releases.
 ///
 /// ```
 /// # use accel::*;
@@ -79,7 +83,7 @@ pub struct Explanation {
     pub(crate) plan: Plan,
     sources: Vec<(Source, String)>,
     passes: usize,
-    /// A line on each pass and each sort.
+    /// A line for each kernel and each sort, which says how it would be partitioned.
     splits: Vec<String>,
 }
 

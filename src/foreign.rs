@@ -1,4 +1,5 @@
-//! Functions that have a native implementation for one back end, and a fallback for all.
+//! Lets programs call foreign functions, which have a native implementation for one back end and a
+//! fallback in the language for all the others.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -17,19 +18,19 @@ use crate::{Arrays, Cpu, Cuda, Elt, Exp, ExpOf, IntoExp, Prim};
 /// Your own implementation of an array function for one back end, to pass to [`foreign()`]. It takes and
 /// gives an [`Array`](crate::Array), or a group of them such as a tuple.
 ///
-/// Make it once and keep it: a program that has the same one again is not planned again.
+/// Make it once and keep it: a program that uses the same `Native` again is not planned again.
 pub struct Native<In, Out> {
     name: Arc<str>,
     code: Arc<Code<In, Out>>,
 }
 
 impl<In, Out> Native<In, Out> {
-    /// An implementation for the CUDA back end, which plans, profiles and errors call `name`.
+    /// An implementation for the CUDA back end. Plans, profiles and errors refer to it as `name`.
     ///
-    /// `code` runs with the context current, on any thread, after all checks before it have passed. It
-    /// may [`borrow`](Cuda::borrow) its arguments, queue work on [`raw_stream`](Cuda::raw_stream), and
-    /// give arrays from [`initialize`](Cuda::initialize), [`wrap`](Cuda::wrap) or anywhere else. It gives
-    /// `None` for arguments that it leaves to the fallback.
+    /// `code` runs with the context current, on any thread, after all earlier checks have passed.
+    /// It may [`borrow`](Cuda::borrow) its arguments, queue work on
+    /// [`raw_stream`](Cuda::raw_stream), and return arrays from [`initialize`](Cuda::initialize),
+    /// [`wrap`](Cuda::wrap) or anywhere else. It returns `None` to leave a call to the fallback.
     ///
     /// ```
     /// # use accel::*;
@@ -52,9 +53,9 @@ impl<In, Out> Native<In, Out> {
         Native { name: name.into(), code }
     }
 
-    /// An implementation for the CPU back end, in plain Rust. Its arguments lie on the host, so that
-    /// [`as_slice`](crate::Array::as_slice) copies nothing. It gives `None` for those that it leaves to the
-    /// fallback.
+    /// An implementation for the CPU back end, in plain Rust. Its arguments are on the host, so
+    /// [`as_slice`](crate::Array::as_slice) copies nothing. It returns `None` to leave a call to
+    /// the fallback.
     ///
     /// ```
     /// # use accel::*;
@@ -94,9 +95,10 @@ impl<In, Out> fmt::Debug for Native<In, Out> {
 
 /// Applies `native` to `arrays` on the back end that it is for, and `fallback` on any other.
 ///
-/// The two should mean the same, and depend on nothing but their arguments: a call that no result needs
-/// may be dropped, and one that does not vary with a loop is made once. The arguments are stored, so
-/// nothing fuses across the call, and a loop that holds it is driven by the host.
+/// The two should compute the same function, and depend on nothing but their arguments: a call that
+/// no result needs may be dropped, and a loop-invariant call is made only once. The arguments are
+/// stored in memory, so nothing fuses across the call. A loop that contains the call is driven by
+/// the host.
 ///
 /// # Errors
 /// `Foreign` if `native` fails with an error that is not accel's; `Shape` if it gives a `Vec` of another
@@ -140,13 +142,13 @@ impl<A: Elt, R: Prim> NativeExp<A, R> {
     /// This is the one way for text of yours to become code in a kernel. It sees CUDA's built-in
     /// functions, and no header.
     ///
-    /// It receives each primitive field of `A` as an argument, in order, and its result is cast to `R`.
-    /// Numbers have their C types. A half is a struct of its `bits`, and a complex number one of `re` and
-    /// `im`; those are named `f16`, `bf16`, `c32` and `c64`.
+    /// It receives each primitive field of `A` as an argument, in order, and its result is cast to
+    /// `R`. Numbers have their C types. The halves `f16` and `bf16` are structs with the field
+    /// `bits`, and the complex numbers `c32` and `c64` are structs with the fields `re` and `im`.
     ///
     /// # Safety
-    /// `callee` is one expression. For any arguments it returns, touches no memory but its own
-    /// variables, and does not cooperate with other threads.
+    /// `callee` must be a single expression. For any arguments, the function must return, touch no
+    /// memory but its own variables, and not cooperate with other threads.
     ///
     /// ```
     /// # use accel::*;

@@ -1,4 +1,4 @@
-//! The back end over several GPUs of one machine.
+//! Defines [`Gpus`], the back end that shards programs across several GPUs of one machine.
 
 use std::fmt;
 use std::ops::Range;
@@ -14,9 +14,10 @@ use crate::{Array, Cuda, ErrorKind, HasAxis, Result};
 
 /// Several GPUs that run each program together. Cloning is cheap, and any thread may use it.
 ///
-/// Each takes an equal share of every large pass, along its first axis. A result stays in pieces on
-/// the GPUs that made it, so the next call moves only the halos that a stencil needs. Reading it
-/// collects it on the host. Small passes, and work that cannot be split, run on the first GPU.
+/// Each GPU takes an equal shard of every large pass, along its first axis. A result stays in
+/// pieces on the GPUs that made it, so the next call moves only the halos that a stencil needs.
+/// Reading a result collects it on the host. Small passes, and work that cannot be split, run on
+/// the first GPU.
 ///
 /// ```
 /// # use accel::*;
@@ -38,10 +39,10 @@ pub struct Gpus {
 }
 
 impl Gpus {
-    /// These GPUs, in the order of their shares. Two contexts of one card count as two.
+    /// Groups these GPUs, in the order of their shards. Two contexts of one card count as two GPUs.
     ///
     /// # Errors
-    /// [`ErrorKind::Unavailable`] if there is none, or one comes twice.
+    /// [`ErrorKind::Unavailable`] if `members` is empty, or lists a GPU twice.
     ///
     /// ```
     /// # use accel::*;
@@ -73,21 +74,21 @@ impl Gpus {
     /// Those of [`Cuda::new`], for any of them or if there is none.
     pub fn all() -> Result<Gpus> {
         let ordinals = accel_cuda::supported(&accel_cuda::devices()?);
-        // With none, opening the first says why.
+        // If there is no supported GPU, trying to open GPU 0 gives the error that says why.
         let ordinals = if ordinals.is_empty() { vec![0] } else { ordinals };
         Gpus::new(ordinals.into_iter().map(Cuda::new).collect::<Result<Vec<_>>>()?)
     }
 
     pub(crate) fn of(members: Arc<[Cuda]>, splitting: Splitting) -> Gpus {
         let others = members[1..].iter().map(|gpu| gpu.0.device.clone()).collect();
-        let team = DeviceGroup::of_devices(others, splitting);
+        let group = DeviceGroup::of_devices(others, splitting);
         Gpus {
-            executor: Arc::new(Executor::with_group(members[0].0.device.clone(), team)),
+            executor: Arc::new(Executor::with_group(members[0].0.device.clone(), group)),
             members,
         }
     }
 
-    /// Its GPUs, each of which has its own counters.
+    /// The GPUs of the group, each of which has its own counters.
     ///
     /// ```
     /// # use accel::*;
@@ -100,7 +101,7 @@ impl Gpus {
         &self.members
     }
 
-    /// The same elements, in a piece on each GPU, as a result would lie.
+    /// Copies an array into one piece on each GPU, laid out as the result of a pass would be.
     ///
     /// # Errors
     /// [`ErrorKind::OutOfMemory`] if a GPU has no room for its piece.
@@ -118,7 +119,8 @@ impl Gpus {
         self.join(self.pieces(array)?.iter().map(|(_, part)| part))
     }
 
-    /// For each GPU, its share of the first axis, and a copy of that part of an array on it.
+    /// For each GPU, returns its range of the first axis, and a copy of that part of `array` on
+    /// that GPU.
     ///
     /// # Errors
     /// As for [`distribute`](Self::distribute).
@@ -137,11 +139,12 @@ impl Gpus {
         &self,
         array: &Array<T, D>,
     ) -> Result<Vec<(Range<usize>, Array<T, D>)>> {
-        let parts = self.executor.parts(raw(array))?.into_iter();
+        let parts = self.executor.partition(raw(array))?.into_iter();
         Ok(parts.map(|(rows, part)| (rows, from_raw(part))).collect())
     }
 
-    /// Some arrays end to end along the first axis. Nothing is copied: each stays where it lies.
+    /// Concatenates some arrays along the first axis. Nothing is copied: each part stays where it
+    /// is.
     ///
     /// # Errors
     /// [`ErrorKind::Shape`] if their other extents differ, and [`ErrorKind::Empty`] if there is none.
@@ -166,10 +169,10 @@ impl Gpus {
         }
     }
 
-    /// The same elements, whole on the first GPU. They come by peer copies, without the host.
+    /// Makes an array whole on the first GPU. The pieces move by peer copies, without the host.
     ///
     /// # Errors
-    /// [`ErrorKind::OutOfMemory`] if it has no room for them.
+    /// [`ErrorKind::OutOfMemory`] if the first GPU has no room for the array.
     ///
     /// ```
     /// # use accel::*;

@@ -1,4 +1,4 @@
-//! Shows a plan as a picture.
+//! Draws the plan of an [`Explanation`] as a Graphviz graph.
 
 use crate::Explanation;
 
@@ -6,10 +6,10 @@ impl Explanation {
     /// The plan in the language of [Graphviz](https://graphviz.org), for `dot -Tsvg`.
     ///
     /// Each pass and each sort is a cluster that lists the operations fused into it, with their
-    /// source lines. A choice or a loop is a cluster around those of its blocks. Each edge is one
-    /// column, with its name in the printed plan, its type and its extents. A dashed edge carries a
-    /// loop's state to the next round, and a dotted one a condition. The picture is for people, and
-    /// may change between releases.
+    /// source lines. A choice or a loop is a cluster around the clusters of its blocks. Each edge
+    /// is one column, with its name in the printed plan, its type and its extents. A dashed edge
+    /// carries a loop's state to the next iteration, and a dotted edge carries a condition. The
+    /// picture is for people, and may change between releases.
     ///
     /// ```
     /// # use accel::*;

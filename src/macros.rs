@@ -1,4 +1,5 @@
-//! The macros.
+//! Re-exports the macros of `accel-macros`, and documents them here, where their examples can use
+//! `accel`.
 
 /// Lets a closure use Rust's own control flow on [`Exp`](crate::Exp)s. See
 /// [`#[function]`](macro@function) for what is translated and what is refused.
@@ -65,11 +66,11 @@ pub use accel_macros::exp;
 /// # Ok::<(), Error>(())
 /// ```
 ///
-/// The body is rewritten to calls that trace it, and means what it means in Rust, in the same
-/// order. What a branch or a jump passes over does not run on the device, so it cannot fail. Each
-/// piece of the source is traced once, unless its loop is unrolled. Compile errors, and failures at
-/// run time, point at your own line. Branches and loops may nest 128 deep, where each arm of a
-/// `match` and each statement that may jump counts as one level for the code after it.
+/// The body is rewritten to calls that trace it. It means what it means in Rust, and is evaluated
+/// in the same order. Code that a branch or a jump skips does not run on the device, so it cannot
+/// fail. Each piece of the source is traced once, unless its loop is unrolled. Compile errors, and
+/// failures at run time, point at your own line. Branches and loops may nest 128 deep. Each arm of
+/// a `match`, and each statement that may jump, adds one level for the code after it.
 ///
 /// # What is translated
 ///
@@ -88,16 +89,18 @@ pub use accel_macros::exp;
 /// | `Some(x)`, `None` | An `Exp<Option<T>>` |
 /// | Closures | Rewritten in the same way |
 ///
-/// A literal becomes an expression where one is needed: beside one, as the value of a branch, and as
-/// an argument, a field or a result whose type is declared. A float literal also serves for a generic
-/// `T: Float`. Where it becomes an expression it does not default to `f64`: if nothing else gives it
-/// a type, add a suffix. Convert any other constant with [`lift`](crate::lift).
+/// A literal becomes an expression wherever an expression is needed: as an operand beside another
+/// expression, as the value of a branch, and as an argument, a field or a result whose type is
+/// declared. A float literal also serves for a generic `T: Float`. A float literal that becomes an
+/// expression does not default to `f64`, so add a suffix if nothing else gives it a type. Convert
+/// any other constant with [`lift`](crate::lift).
 ///
 /// # Patterns
 ///
 /// Literals, ranges, constants, tuples, arrays, structs and variants nest freely, with `|`, `@` and
-/// guards. A derived type is matched by the name of its twin, `NameExp`. rustc checks that a `match`
-/// is exhaustive; if no arm catches everything and some look into fields, it needs `Name` in scope.
+/// guards. A type `Name` that derives `Elt` is matched by the name of its expression type,
+/// `NameExp`. rustc checks that a `match` is exhaustive. That check needs `Name` in scope if no arm
+/// catches everything and some arms look into fields.
 ///
 /// ```
 /// use accel::*;
@@ -128,9 +131,10 @@ pub use accel_macros::exp;
 /// Whatever involves no expression runs on the host, once, while tracing. That includes both sides of
 /// a branch that the device decides, so a panic or a write to a `Cell` there happens in any case.
 ///
-/// `host!(..)`, which needs no import, leaves an expression as it is. As the condition of an `if` or
-/// a `while`, or as the value of a `match` or an `if let`, it makes that Rust's own, for values of
-/// any type. `let mut k = host!(0)` keeps `k` on the host.
+/// `host!(..)`, which needs no import, leaves its contents untranslated. Used as the condition of
+/// an `if` or a `while`, or as the value of a `match` or an `if let`, it makes that construct
+/// ordinary Rust, which runs while tracing and works on any type. `let mut k = host!(0)` keeps `k`
+/// on the host.
 ///
 /// ```
 /// use accel::*;

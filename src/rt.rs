@@ -1,4 +1,6 @@
-//! What the expansions of the macros call.
+//! Provides the run-time support for the code that `exp!` and `#[function]` generate.
+//!
+//! Everything here runs while a closure is traced, and is reached through `accel::__rt`.
 
 mod dispatch;
 mod flow;
@@ -16,7 +18,7 @@ pub use pattern::{all, any};
 pub use steps::Steps;
 pub use value::blank;
 
-/// The methods that apply where no inherent one does. A rewritten body imports them.
+/// The trait methods that apply where no inherent method does. A rewritten body imports them.
 pub mod fallbacks {
     pub use super::dispatch::{
         CompareOnHost as _, CompareWithRight as _, FitByLifting as _, HostBound as _, OnHost as _,

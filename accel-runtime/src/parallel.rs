@@ -1,4 +1,6 @@
-//! Shares independent jobs between a few short-lived threads.
+//! Runs independent jobs on a few short-lived threads.
+//!
+//! The calling thread takes part, so the jobs still run if the system refuses to start any thread.
 
 use std::num::NonZero;
 use std::sync::OnceLock;
@@ -7,7 +9,7 @@ use std::thread;
 use accel_ir::error::Result;
 use parking_lot::Mutex;
 
-/// Enough for a compiler.
+/// A stack that is large enough to run a compiler.
 const STACK_BYTES: usize = 8 << 20;
 /// The C library keeps stacks of this size for the next threads, and would map larger ones anew each time.
 const COPIER_STACK_BYTES: usize = 2 << 20;
@@ -25,34 +27,34 @@ pub fn each<I: ExactSizeIterator + Send>(
     threads: usize,
     job: impl Fn(I::Item) -> Result<()> + Sync,
 ) -> Result<()> {
-    let threads = useful(threads, items.len());
-    spread(items, threads, STACK_BYTES, job)
+    let threads = useful_threads(threads, items.len());
+    run_jobs(items, threads, STACK_BYTES, job)
 }
 
-/// The same for jobs that only move bytes.
+/// As [`each`], with smaller stacks, for jobs that only move bytes.
 pub fn copying<I: ExactSizeIterator + Send>(
     items: I,
     threads: usize,
     job: impl Fn(I::Item) -> Result<()> + Sync,
 ) -> Result<()> {
-    let threads = useful(threads, items.len());
-    spread(items, threads, COPIER_STACK_BYTES, job)
+    let threads = useful_threads(threads, items.len());
+    run_jobs(items, threads, COPIER_STACK_BYTES, job)
 }
 
-fn useful(threads: usize, jobs: usize) -> usize {
+fn useful_threads(threads: usize, jobs: usize) -> usize {
     if threads > 1 { threads.min(cores()).min(jobs) } else { 1 }
 }
 
-/// The same for jobs that mostly wait for a device, so that each should have a thread.
+/// As [`each`], with a thread for every item, for jobs that mostly wait for a device.
 pub fn waiting<I: ExactSizeIterator + Send>(
     items: I,
     job: impl Fn(I::Item) -> Result<()> + Sync,
 ) -> Result<()> {
     let threads = items.len();
-    spread(items, threads, STACK_BYTES, job)
+    run_jobs(items, threads, STACK_BYTES, job)
 }
 
-fn spread<I: Iterator + Send>(
+fn run_jobs<I: Iterator + Send>(
     items: I,
     threads: usize,
     stack_bytes: usize,

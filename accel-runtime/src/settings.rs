@@ -1,4 +1,5 @@
-//! The environment variables, all read here, and the log that one of them turns on.
+//! Reads and parses all of accel's environment variables, and implements the log that `ACCEL_LOG`
+//! turns on.
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -26,13 +27,13 @@ pub struct Settings {
     pub libraries: Libraries,
     /// The most device memory that a context may hold, in bytes.
     pub memory_limit: Option<u64>,
-    /// What waits for the device before it returns.
+    /// Which operations wait for the device before they return.
     pub synchrony: Synchrony,
     /// What to print.
     pub log: Log,
 }
 
-/// Where to look for the libraries that a back end can do without.
+/// Where to look for the optional libraries, cuBLAS and cuFFT.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Libraries {
     /// In the usual places.
@@ -44,10 +45,10 @@ pub enum Libraries {
     Off,
 }
 
-/// What waits for the device, for debugging. Each level includes those before it.
+/// Which operations wait for the device, for debugging. Each level includes those before it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Synchrony {
-    /// Only what needs a result.
+    /// Only operations that need a result.
     #[default]
     Off,
     /// Each copy, which then runs alone.
@@ -124,7 +125,7 @@ impl Log {
     }
 }
 
-/// Prints a warning. Callers see to it that each is printed once.
+/// Prints a warning. Callers must ensure that each warning is printed only once.
 pub fn warn(message: impl Display) {
     print_line(format_args!("warning: {message}"));
 }
@@ -134,7 +135,7 @@ fn print_line(line: impl Display) {
     let _ = std::io::stderr().write_all(format!("accel: {line}\n").as_bytes());
 }
 
-/// A variable of the process. An empty one counts as unset.
+/// Reads an environment variable. An empty one counts as unset.
 pub fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
@@ -170,7 +171,8 @@ impl Settings {
         Settings::read(variable)
     }
 
-    /// The settings of this process without the variables that cannot be read, and the error of each of those.
+    /// Returns the settings of this process with every invalid variable ignored, and the error for
+    /// each of those variables.
     pub fn despite_errors() -> (Settings, Vec<Error>) {
         let fault =
             |name: &str| Settings::read(|asked| variable(asked).filter(|_| asked == name)).err();

@@ -1,4 +1,5 @@
-//! Chooses a GPU and how to use it.
+//! Defines [`CudaBuilder`], which chooses a GPU and its options. Options that are not set come from
+//! the environment variables.
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -37,7 +38,8 @@ pub struct CudaBuilder {
 }
 
 impl CudaBuilder {
-    /// Which GPU. The default is the one that computes most, by its `f32` units and its clock.
+    /// The ordinal of the GPU. The default is the GPU with the highest throughput, judged by its
+    /// `f32` units and its clock.
     ///
     /// ```
     /// # use accel::*;
@@ -67,9 +69,10 @@ impl CudaBuilder {
         self
     }
 
-    /// Works in a `CUcontext` that other code made, whatever [`device`](Self::device) and
-    /// [`new_context`](Self::new_context) say. accel never destroys it, and drops `owner` once it has
-    /// nothing left there. A primary context needs no adopting: accel shares that by default.
+    /// Works in a `CUcontext` that other code made, and ignores [`device`](Self::device) and
+    /// [`new_context`](Self::new_context). accel never destroys the context, and drops `owner` once
+    /// it has nothing left there. There is no need to adopt a primary context, which accel shares
+    /// by default.
     ///
     /// # Safety
     /// `context` is null, which is an error, or lives until `owner` is dropped.
@@ -89,8 +92,8 @@ impl CudaBuilder {
         self
     }
 
-    /// Whether to look for cuBLAS and cuFFT in the usual places, in place of `ACCEL_LIBRARIES`. Without
-    /// them, products and transforms run as programs of the language.
+    /// Whether to look for cuBLAS and cuFFT in the usual places, in place of `ACCEL_LIBRARIES`.
+    /// Without them, matrix products and Fourier transforms run as ordinary accel programs.
     ///
     /// ```
     /// # use accel::*;
@@ -105,13 +108,14 @@ impl CudaBuilder {
         self
     }
 
-    /// The one folder in which to look for them.
+    /// The only folder in which to look for cuBLAS and cuFFT.
     pub fn libraries_in(mut self, folder: impl Into<PathBuf>) -> Self {
         self.libraries = Some(Libraries::In(folder.into()));
         self
     }
 
-    /// Whether a thread sleeps while it waits for the GPU. By default it spins, which answers sooner.
+    /// Whether a thread sleeps while it waits for the GPU. By default it spins, which has less
+    /// latency.
     pub fn blocking_waits(mut self, blocks: bool) -> Self {
         self.request.sleeps = blocks;
         self
@@ -150,7 +154,8 @@ impl CudaBuilder {
         self
     }
 
-    /// The most that the folder may hold, in place of `ACCEL_CACHE_LIMIT`. Zero keeps it unused.
+    /// The size limit of the cache's folder, in place of `ACCEL_CACHE_LIMIT`. Zero turns the disk
+    /// cache off.
     pub fn cache_limit(mut self, bytes: u64) -> Self {
         self.cache_limit = Some(bytes);
         self
@@ -193,7 +198,8 @@ impl CudaBuilder {
         self
     }
 
-    /// Opens the GPU. While one is open in the primary context, the same options give the same one.
+    /// Opens the GPU. If it is already open in the primary context with the same options, returns a
+    /// handle to that same device.
     ///
     /// # Errors
     /// As for [`Cuda::new`].

@@ -1,4 +1,6 @@
-//! Says where arrays lie. None of this is needed for a right result.
+//! Lets users control where arrays are stored: uploads, releases and page-locking.
+//!
+//! Arrays move automatically, so these methods affect only speed and memory use, never results.
 
 use accel_core::lang::raw;
 use accel_cuda::runtime::Gpu;
@@ -26,21 +28,21 @@ impl Cuda {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn upload<T, D>(&self, array: &Array<T, D>) -> Result<()> {
-        // A buffer that is held cannot be evicted for the next.
+        // Hold all the buffers until the end, so that uploading one column cannot evict another.
         let bring =
             |gpu: &Gpu| columns(array).map(|column| gpu.bring(column)).collect::<Result<Vec<_>>>();
-        self.with_room(|gpu| bring(gpu).map(drop))
+        self.retry_if_out_of_memory(|gpu| bring(gpu).map(drop))
     }
 
-    /// Runs a job that allocates. If memory is short, runs it again with the device to itself.
-    pub(super) fn with_room<T>(&self, job: impl Fn(&Gpu) -> Result<T>) -> Result<T> {
+    /// Runs a job that allocates. If memory runs out, retries it with exclusive use of the device.
+    pub(super) fn retry_if_out_of_memory<T>(&self, job: impl Fn(&Gpu) -> Result<T>) -> Result<T> {
         let gpu = self.gpu();
         let _entered = gpu.enter()?;
         let shared = gpu.turns.read();
         match job(gpu) {
             Err(full) if full.kind() == ErrorKind::OutOfMemory => {
                 drop(shared);
-                let _alone = gpu.turns.write();
+                let _exclusive = gpu.turns.write();
                 job(gpu)
             }
             outcome => outcome,
@@ -78,8 +80,9 @@ impl Cuda {
         columns(array).try_for_each(|column| column.release(self.gpu().place()))
     }
 
-    /// Page-locks an array's memory on the host for as long as that lives, so that uploads to any
-    /// GPU need no work of the CPU. This costs more than one upload, and keeps the context alive.
+    /// Page-locks an array's host memory for as long as that memory lives, so that uploads to any
+    /// GPU need no work from the CPU. Locking costs more than one upload, and keeps the context
+    /// alive.
     ///
     /// # Errors
     /// If the system will lock no more memory.

@@ -1,4 +1,5 @@
-//! The CUDA back end.
+//! Defines [`Cuda`], the public handle to one GPU. `accel-cuda` generates the kernels and talks to
+//! the driver.
 
 mod builder;
 mod memory;
@@ -20,7 +21,7 @@ use crate::Result;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// What [`Cuda::new`] takes.
+    /// The number to pass to [`Cuda::new`].
     pub ordinal: usize,
     /// Its product name.
     pub name: String,
@@ -49,7 +50,7 @@ pub struct DeviceInfo {
 pub struct Cuda(pub(crate) Arc<Executor<Gpu>>);
 
 impl Cuda {
-    /// Opens the GPU with this ordinal. While one is open, opening it again gives the same one.
+    /// Opens the GPU with this ordinal. If it is already open, returns a handle to the same device.
     ///
     /// # Errors
     /// [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable) if there is no driver, no such GPU
@@ -63,7 +64,7 @@ impl Cuda {
         Cuda::builder().device(ordinal).build()
     }
 
-    /// Starts to choose a GPU and how to use it. See [`CudaBuilder`] for an example.
+    /// Returns a builder that chooses a GPU and its options. See [`CudaBuilder`] for an example.
     pub fn builder() -> CudaBuilder {
         CudaBuilder::default()
     }
@@ -96,7 +97,7 @@ impl Cuda {
         &self.0.device
     }
 
-    /// The ordinal of its device.
+    /// The ordinal of this GPU.
     ///
     /// ```
     /// # use accel::*;
@@ -126,7 +127,7 @@ impl Cuda {
         Ok(code())
     }
 
-    /// What it has done since it was opened.
+    /// Counts the work and the transfers of this GPU since it was opened.
     ///
     /// ```
     /// # use accel::*;
@@ -142,7 +143,8 @@ impl Cuda {
 
     /// Runs `code`, and times each kernel that this GPU launches meanwhile, from any thread.
     ///
-    /// So that each has its own time, no graphs are used, and the host drives all loops.
+    /// To time each kernel separately, no CUDA graphs are used meanwhile, and the host drives all
+    /// loops.
     ///
     /// # Errors
     /// If the device fails before the kernels are done.
@@ -159,7 +161,7 @@ impl Cuda {
         self.gpu().profile(code)
     }
 
-    /// How its cache of kernels has fared in this process, and what that holds on disk.
+    /// How often kernels were found in the cache in this process, and what the cache holds on disk.
     ///
     /// ```
     /// # use accel::*;
@@ -171,7 +173,8 @@ impl Cuda {
         self.gpu().cache().statistics()
     }
 
-    /// Empties its cache of kernels, in memory and on disk. Linked kernels go on working.
+    /// Empties the kernel cache, in memory and on disk. Kernels that are already loaded go on
+    /// working.
     ///
     /// # Errors
     /// [`ErrorKind::Io`](crate::ErrorKind::Io) if an entry cannot be removed.
@@ -190,7 +193,7 @@ impl Cuda {
     }
 }
 
-/// A back end with this device.
+/// Wraps an open GPU as a `Cuda`, with a new executor.
 pub fn from_gpu(gpu: Arc<Gpu>) -> Cuda {
     Cuda(Arc::new(Executor::new(gpu)))
 }

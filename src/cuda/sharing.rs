@@ -1,6 +1,7 @@
-//! Works beside other CUDA code: raw handles, device addresses and the order of streams.
+//! Lets other CUDA code share accel's context, device memory and stream order.
 //!
-//! Nothing here is unsafe in itself. Its functions pass on what their callers promise of handles.
+//! This module has no unsafe operations of its own. A function is `unsafe` where it hands the
+//! driver a handle or an address whose validity only the caller can promise.
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -17,8 +18,8 @@ use accel_runtime::array::{Column, RawArray};
 
 use crate::{Array, Cuda, ErrorKind, Extents, Prim, Result};
 
-/// An array's elements in the memory of a GPU, from [`Cuda::borrow`]. They stay there, at one address
-/// and in row-major order, while this lives. They must not be changed.
+/// An array's elements in the memory of a GPU, from [`Cuda::borrow`]. They stay at one address, in
+/// row-major order, for as long as the slice lives. They must not be changed.
 ///
 /// ```
 /// # use accel::*;
@@ -28,7 +29,7 @@ use crate::{Array, Cuda, ErrorKind, Extents, Prim, Result};
 /// # Ok::<(), Error>(())
 /// ```
 pub struct DeviceSlice<T> {
-    /// It keeps the column from being updated in place.
+    /// Holding the allocation keeps the column from being evicted or updated in place.
     memory: Option<Arc<Allocation>>,
     len: usize,
     marker: PhantomData<fn() -> T>,
@@ -45,7 +46,7 @@ impl<T> DeviceSlice<T> {
         self.len
     }
 
-    /// Whether there is none.
+    /// Whether the slice has no elements.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -61,7 +62,8 @@ fn handle(pointer: *mut c_void) -> Handle {
     Handle(pointer.expose_provenance())
 }
 
-/// An array of one column. `column` gets its type and its length, unless that is zero.
+/// Makes an array of one column. `column` is called with the type and the length, unless the array
+/// is empty.
 fn array<T: Prim, S: Extents>(
     site: Site,
     shape: S,
@@ -82,7 +84,7 @@ fn array<T: Prim, S: Extents>(
 }
 
 impl Cuda {
-    /// Its `CUcontext`, which lives as long as it or one of its arrays does.
+    /// The `CUcontext` of this GPU. It lives as long as this `Cuda` or any of its arrays does.
     ///
     /// ```
     /// # use accel::*;
@@ -94,9 +96,10 @@ impl Cuda {
         std::ptr::with_exposed_provenance_mut(self.gpu().context_handle().0)
     }
 
-    /// The `CUstream` that all its results are ordered in, which lives as long as the context. Work that
-    /// you queue there follows each `run` that has returned, and precedes the next, with no more ado. It
-    /// does not synchronise with the default stream, and must not be captured or destroyed.
+    /// The `CUstream` on which accel orders all its work. It lives as long as the context. Work
+    /// that you queue there runs after every `run` that has returned and before the next, with no
+    /// further synchronisation. The stream does not synchronise with the default stream, and must
+    /// not be captured or destroyed.
     ///
     /// ```
     /// # use accel::*;
@@ -108,7 +111,7 @@ impl Cuda {
         std::ptr::with_exposed_provenance_mut(self.gpu().stream_handle().0)
     }
 
-    /// Makes all that accel does from now on wait for the work that is now on your `CUstream`. The host
+    /// Makes all of accel's later work wait for the work that is now on your `CUstream`. The host
     /// does not wait.
     ///
     /// # Safety
@@ -149,8 +152,8 @@ impl Cuda {
         self.gpu().order(self.gpu().stream_handle(), handle(stream))
     }
 
-    /// Lends an array's memory on this GPU, after uploading it if need be. The fields of a struct lie
-    /// apart, so run an `unzip` or a `map` for the ones that you need.
+    /// Lends an array's memory on this GPU, after uploading it if need be. Each field of a struct
+    /// is stored separately, so run an `unzip` or a `map` to get the fields that you need.
     ///
     /// The elements are ready, and later freed, in the order of [`raw_stream`](Self::raw_stream). To
     /// read them in another stream, call [`make_stream_wait`](Self::make_stream_wait) after this, and
@@ -168,21 +171,24 @@ impl Cuda {
     #[track_caller]
     pub fn borrow<T: Prim, D>(&self, array: &Array<T, D>) -> Result<DeviceSlice<T>> {
         let (site, raw) = (Site::here("borrow"), raw(array));
-        let lend =
-            || self.with_room(|gpu| gpu.lend(&raw.columns[0])).map_err(|error| site.claim(error));
+        let lend = || {
+            self.retry_if_out_of_memory(|gpu| gpu.lend(&raw.columns[0]))
+                .map_err(|error| site.claim(error))
+        };
         let memory = (raw.count() > 0).then(lend).transpose()?;
         Ok(DeviceSlice { memory, len: raw.count(), marker: PhantomData })
     }
 
-    /// An array over device memory of yours. accel never writes it, evicts it or counts it against its
-    /// limit, and drops `owner` when it has finished with it: that waits for the GPU.
+    /// Makes an array from your own device memory. accel never writes that memory, evicts it or
+    /// counts it against the memory limit. When accel has finished with it, it waits for the GPU
+    /// and drops `owner`.
     ///
     /// Nothing is copied if `address` is a multiple of 16, as that of every allocation is. Otherwise
     /// the elements are copied once, on the device.
     ///
     /// # Safety
-    /// Until `owner` is dropped, the memory holds the elements in row-major order, each `bool` as 0 or
-    /// 1, and nothing changes it. The work that writes it is done, or on
+    /// Until `owner` is dropped, the memory must hold the elements in row-major order, each `bool`
+    /// as 0 or 1, and nothing may change it. The work that writes it must be done, or queued on
     /// [`raw_stream`](Self::raw_stream), or [waited for](Self::wait_for_stream).
     ///
     /// # Errors
@@ -207,7 +213,7 @@ impl Cuda {
     ) -> Result<Array<T, S::Dim>> {
         let owner = Arc::new(owner);
         array(Site::here("wrap"), shape, |ty, len| {
-            self.with_room(|gpu| gpu.wrap(address, ty, len, owner.clone()))
+            self.retry_if_out_of_memory(|gpu| gpu.wrap(address, ty, len, owner.clone()))
         })
     }
 
@@ -216,9 +222,10 @@ impl Cuda {
     /// shape with no elements.
     ///
     /// # Safety
-    /// `write` uses the memory only in the order of [`raw_stream`](Self::raw_stream), and by work that is
-    /// queued there, or [waited for](Self::wait_for_stream), when it returns. Unless it fails, that work
-    /// writes every element, each `bool` as 0 or 1.
+    /// All of `write`'s accesses to the memory must be ordered with
+    /// [`raw_stream`](Self::raw_stream): by the time it returns, its work must be queued there or
+    /// [waited for](Self::wait_for_stream). Unless `write` fails, that work must write every
+    /// element, each `bool` as 0 or 1.
     ///
     /// # Errors
     /// Those of `write`; [`ErrorKind::OutOfMemory`] or [`ErrorKind::Limit`] if `shape` is too large.
@@ -243,7 +250,7 @@ impl Cuda {
     ) -> Result<Array<T, S::Dim>> {
         let site = Site::here("initialize");
         array(site, shape, |ty, len| {
-            let memory = self.with_room(|gpu| gpu.allocate(len * ty.bytes()))?;
+            let memory = self.retry_if_out_of_memory(|gpu| gpu.allocate(len * ty.bytes()))?;
             self.with_context(|| write(memory.address()))?
                 .map_err(|why| site.adopt("your code", why))?;
             Ok(Column::on_device(ty, len, Arc::new(memory)))

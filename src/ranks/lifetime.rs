@@ -1,4 +1,5 @@
-//! Starts MPI and finalises it. A process can do each only once, and both on the same thread.
+//! Initialises and finalises MPI. A process can do each only once, and must do both on the same
+//! thread.
 
 use std::sync::{Arc, Mutex, Once, PoisonError, mpsc};
 use std::thread::JoinHandle;
@@ -9,16 +10,17 @@ use mpi::Threading;
 
 use crate::{ErrorKind, Result};
 
-/// A thread that has started MPI, and finalises it when this is dropped. The last `Ranks` may be
-/// dropped on any thread, perhaps after the one that made the first has ended.
-pub struct Started {
+/// A thread that has initialised MPI, and finalises it when this value is dropped. MPI needs a
+/// thread of its own because the last `Ranks` may be dropped on any thread, perhaps after the
+/// thread that made the first has ended.
+pub struct MpiThread {
     stop: mpsc::Sender<()>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Started {
-    /// Gives `None` if the user has started MPI.
-    pub fn new() -> Result<Option<Started>> {
+impl MpiThread {
+    /// Initialises MPI on a new thread. Returns `None` if the user has already initialised it.
+    pub fn new() -> Result<Option<MpiThread>> {
         if mpi::environment::is_initialized() {
             return Ok(None);
         }
@@ -32,22 +34,22 @@ impl Started {
         };
         let thread = Some(thread.map_err(|why| failed(&why))?);
         is_ready.recv().map_err(|why| failed(&why))?;
-        Ok(Some(Started { stop, thread }))
+        Ok(Some(MpiThread { stop, thread }))
     }
 }
 
-impl Drop for Started {
+impl Drop for MpiThread {
     fn drop(&mut self) {
         let _ = self.stop.send(());
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-/// The job, while the latest attempt to open a `Ranks` has failed.
+/// Keeps the world, and so MPI, alive after a failed attempt to open a `Ranks`.
 static AWAITING_RETRY: Mutex<Option<Arc<World>>> = Mutex::new(None);
 
-/// Keeps MPI going after an attempt that has `failed`, until another succeeds or the process exits.
-/// If some `Ranks` is open, that does so instead.
+/// Records the outcome of an attempt to open a `Ranks`. If it `failed`, MPI is kept running until
+/// another attempt succeeds or the process exits, unless an open `Ranks` keeps it running anyway.
 pub fn note_attempt(world: &Arc<World>, failed: bool) {
     static AT_EXIT: Once = Once::new();
     extern "C" fn leave() {

@@ -1,4 +1,5 @@
-//! MPI as a [`Link`]. All `Ranks` of a process share one, so that their calls come in one order.
+//! Implements [`Link`] with MPI. All the `Ranks` of a process share one link, so that their calls
+//! are made in a single order.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -9,29 +10,30 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
 use mpi::{Threading, environment};
 
-use super::lifetime::Started;
+use super::lifetime::MpiThread;
 use crate::{ErrorKind, Result};
 
-/// MPI counts the elements of a message in an `i32`, and the crate panics beyond that.
+/// The largest message. MPI counts elements in an `i32`, and the `mpi` crate panics beyond that.
 pub const MESSAGE_BYTES: usize = 1 << 30;
 
 struct Mpi {
-    /// A copy of the world's, so that no message of the user's can meet one of ours.
+    /// A duplicate of the world communicator, so that the user's messages cannot match ours.
     communicator: SimpleCommunicator,
     rank: usize,
     size: usize,
     message_bytes: usize,
-    /// Finalises MPI, if we started it. So it stands last.
-    _started: Option<Started>,
+    /// Finalises MPI, if we initialised it. It is declared last, so that it is dropped last.
+    _mpi_thread: Option<MpiThread>,
 }
 
-// SAFETY: MPI was found to take calls from any thread, one at a time. `World` holds a lock around
-// every call that reaches the communicator.
+// SAFETY: `world` has checked that MPI takes calls from any thread, one at a time. `World` holds a
+// lock around every call that reaches the communicator.
 unsafe impl Send for Mpi {}
 // SAFETY: as above.
 unsafe impl Sync for Mpi {}
 
-/// The job of this process, and its rank among those on its machine. MPI is started if need be.
+/// Returns the world that this process belongs to, and the process's rank among those on its
+/// machine. MPI is initialised if need be.
 pub fn world(message_bytes: usize) -> Result<(Arc<World>, usize)> {
     static OPEN: Mutex<(Weak<World>, usize)> = Mutex::new((Weak::new(), 0));
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -44,7 +46,7 @@ pub fn world(message_bytes: usize) -> Result<(Arc<World>, usize)> {
             "MPI has been finalised and cannot start again; keep a `Ranks` while you need one",
         );
     }
-    let started = Started::new()?;
+    let mpi_thread = MpiThread::new()?;
     if environment::threading_support() < Threading::Serialized {
         return unavailable(
             "MPI takes calls from one thread only; start it with `Threading::Serialized` or more",
@@ -58,7 +60,7 @@ pub fn world(message_bytes: usize) -> Result<(Arc<World>, usize)> {
         rank,
         size,
         message_bytes,
-        _started: started,
+        _mpi_thread: mpi_thread,
     })));
     *open = (Arc::downgrade(&world), local);
     Ok((world, local))

@@ -1,4 +1,7 @@
-//! The back end over the processes of an MPI job.
+//! Defines [`Ranks`], the back end that shards programs across the processes of an MPI job.
+//!
+//! The executor does the sharding and the exchanges. This module only opens each rank's device and
+//! supplies MPI as the transport.
 
 #[allow(unsafe_code)]
 mod lifetime;
@@ -20,17 +23,17 @@ use crate::{Array, Backend, Counters, Cpu, Cuda, ErrorKind, HasAxis, Result};
 /// The processes that `mpirun` has started, each with a GPU or its CPU, as one back end. Needs the
 /// feature `mpi`.
 ///
-/// Every rank runs the same program, makes the same calls in the same order, and gives them the same
-/// arrays. Each takes an equal share of every large pass. A large result stays in pieces on the ranks
-/// that made it, and can be read only after [`collect`](Self::collect); one of fewer than 65,536
-/// elements is on every rank.
+/// Every rank runs the same program, makes the same calls in the same order, and gives them the
+/// same arrays. Each rank takes an equal shard of every large pass. A large result stays in pieces
+/// on the ranks that made it, and can be read only after [`collect`](Self::collect). A result of
+/// fewer than 65,536 elements is whole on every rank.
 ///
-/// A call that fails on one rank fails on all. So does one that the ranks do not agree on, or that
-/// some rank has left without making. Asynchronous calls return only once they have run.
+/// A call that fails on one rank fails on all. A call also fails if the ranks disagree about it, or
+/// if some rank has left without making it. Asynchronous calls return only once they have run.
 ///
-/// Dropping the last `Ranks`, and all that was prepared on one, waits for the other ranks to do the
-/// same. If accel started MPI, that also finalises it. An attempt to open one that fails leaves MPI
-/// running, so that the ranks can try another back end.
+/// Dropping the last `Ranks`, and every function that was prepared on one, waits for the other
+/// ranks to do the same. If accel started MPI, it then finalises MPI. A failed attempt to open a
+/// `Ranks` leaves MPI running, so that the ranks can try another back end.
 ///
 /// ```no_run
 /// # use accel::*;
@@ -49,16 +52,17 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    /// Joins the job. Unless `ACCEL_BACKEND` names a back end, the ranks on a machine take its GPUs in
-    /// turn, or else its CPU. Without `mpirun`, the job is this process alone.
+    /// Joins the job. Unless `ACCEL_BACKEND` names a back end, the ranks on a machine are assigned
+    /// to its GPUs round-robin, or use its CPU if it has none. Without `mpirun`, the job is this
+    /// process alone.
     ///
-    /// accel starts MPI, unless you have: then that must allow `Threading::Serialized`, you must make
-    /// no MPI call on another thread during one of accel's, and you finalise it after the last `Ranks`
-    /// is gone.
+    /// accel starts MPI unless you already have. If you start it, it must allow
+    /// `Threading::Serialized`, no other thread may call MPI during a call of accel's, and you must
+    /// finalise it after the last `Ranks` is gone.
     ///
     /// # Errors
-    /// [`ErrorKind::Unavailable`] if MPI was finalised or allows only one thread, or if some rank
-    /// cannot open its device or has another kind than the rest.
+    /// [`ErrorKind::Unavailable`] if MPI was finalised or allows only one thread, if some rank
+    /// cannot open its device, or if some ranks have a GPU and others do not.
     pub fn new() -> Result<Ranks> {
         Ranks::on(|local| {
             let gpus = accel_cuda::supported(&accel_cuda::devices().unwrap_or_default());
@@ -71,8 +75,8 @@ impl Ranks {
         })
     }
 
-    /// As [`new`](Self::new), on the [`Cuda`] or the [`Cpu`] that `open` gives. That is told this
-    /// process's rank among those on its machine.
+    /// As [`new`](Self::new), on the [`Cuda`] or the [`Cpu`] that `open` returns. `open` receives
+    /// this process's rank among those on its machine.
     ///
     /// # Errors
     /// Those of `new`, and of `open` on any rank.
@@ -110,8 +114,8 @@ impl Ranks {
         gpu.map(Cuda::counters).or(cpu.map(Cpu::counters)).unwrap_or_default()
     }
 
-    /// The same elements, of which each rank keeps only its piece, as a result would lie. All ranks
-    /// must call this.
+    /// Distributes an array: each rank keeps only its own piece, laid out as the result of a pass
+    /// would be. All ranks must call this.
     ///
     /// # Errors
     /// [`ErrorKind::OutOfMemory`] if some rank has no room for its piece.
@@ -129,8 +133,8 @@ impl Ranks {
         self.join(&self.piece(array)?.1)
     }
 
-    /// This rank's share of the first axis, and a copy of that part of an array. All ranks must call
-    /// this.
+    /// Returns this rank's range of the first axis, and a copy of that part of `array`. All ranks
+    /// must call this.
     ///
     /// # Errors
     /// As for [`distribute`](Self::distribute).
@@ -143,12 +147,12 @@ impl Ranks {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn piece<T, D: HasAxis>(&self, array: &Array<T, D>) -> Result<(Range<usize>, Array<T, D>)> {
-        let (rows, part) = self.group.parts(raw(array))?.remove(0);
+        let (rows, part) = self.group.partition(raw(array))?.remove(0);
         Ok((rows, from_raw(part)))
     }
 
-    /// The arrays of all ranks, end to end along the first axis. Nothing is copied, so no rank ever
-    /// holds more than its own. All ranks must call this.
+    /// Concatenates the arrays of all ranks along the first axis. Nothing is copied, so no rank
+    /// ever holds more than its own part. All ranks must call this.
     ///
     /// # Errors
     /// [`ErrorKind::Ranks`] if their other extents differ.
@@ -165,8 +169,8 @@ impl Ranks {
         self.group.join(&[RawArray::clone(raw(own))], Site::here("join")).map(from_raw)
     }
 
-    /// Gives every rank's host all of an array, so that it can be read. All ranks must call this. The
-    /// copy stays with `array` too.
+    /// Copies the whole of an array to every rank's host, so that it can be read. All ranks must
+    /// call this. `array` itself keeps the copy too.
     ///
     /// # Errors
     /// [`ErrorKind::Ranks`] if the ranks give different arrays, and [`ErrorKind::OutOfMemory`] if some
@@ -191,7 +195,7 @@ impl fmt::Debug for Ranks {
     }
 }
 
-/// Ranks with sizes that the public API cannot set.
+/// Opens a `Ranks` with thresholds and a message size that the public API cannot set, for tests.
 pub fn ranks_with(
     open: impl FnOnce(usize) -> Result<Backend>,
     splitting: Splitting,
@@ -231,7 +235,7 @@ fn ranks_of(world: &Arc<World>, own: Result<Backend>, splitting: Splitting) -> R
     Ok(Ranks { group, world: world.clone(), own })
 }
 
-/// The engine of some ranks.
+/// The engine behind a `Ranks`, for tests.
 pub fn group_of(ranks: &Ranks) -> Arc<dyn Collective> {
     ranks.group.clone()
 }

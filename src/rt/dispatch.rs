@@ -1,9 +1,10 @@
-//! Translations that depend on a type, which the macros cannot see.
+//! Chooses the translations that depend on a type, which the macros cannot see.
 //!
-//! Method lookup takes an inherent method if the bounds of its `impl` may hold, then a method of a
-//! trait, then one of a trait on a reference. Each operation here has a method of the same name at
-//! two or three of those ranks. Unlike a trait with an associated type, that gives the type of the
-//! result at once, even for a literal whose own type is still open.
+//! This is autoref specialisation. Method lookup prefers an inherent method whose `impl` bounds may
+//! hold, then a trait method, and then a trait method on a reference. Each operation here has a
+//! method of the same name at two or three of those priorities. Unlike a trait with an associated
+//! type, this fixes the type of the result at once, even for a literal whose own type is not yet
+//! inferred.
 
 use std::marker::PhantomData;
 
@@ -29,7 +30,7 @@ pub trait OnDevice {
     /// Its element type.
     type Elt;
 
-    /// It, as an expression.
+    /// The scalar as an expression.
     fn get(&self) -> Exp<Self::Elt>;
 }
 
@@ -65,7 +66,7 @@ impl<X: OnDevice> OnDevice for &X {
     }
 }
 
-/// A value whose type chooses a method.
+/// Wraps a value so that method lookup can choose a translation by its type.
 #[derive(Debug)]
 pub struct Probe<X>(pub X);
 
@@ -75,14 +76,15 @@ impl<X: Lift> Probe<X> {
         lift(self.0)
     }
 
-    /// A bound of a range.
+    /// Lifts a bound of a range.
     pub fn bound(self) -> X::Expr {
         lift(self.0)
     }
 }
 
 impl<X: OnDevice> Probe<X> {
-    /// Rust's `as`. The closure makes that cast on the host, and here only names the type.
+    /// Rust's `as`. The closure would make the cast on the host; here it only names the target
+    /// type.
     pub fn convert<U: Num>(self, _: impl FnOnce(u8) -> U) -> Exp<U>
     where
         X::Elt: Ordered,
@@ -92,12 +94,12 @@ impl<X: OnDevice> Probe<X> {
 }
 
 impl<T: Prim> Probe<&Exp<T>> {
-    /// A literal on the left of an operator, of which this is the right.
+    /// Lifts a literal that is the left operand of an operator whose right operand is this value.
     pub fn beside(self, literal: impl IntoExp<T>) -> Exp<T> {
         expression(literal)
     }
 
-    /// A literal that is shifted by this.
+    /// Lifts a literal that is shifted by this value.
     pub fn shifted<L: Lift>(self, literal: L) -> L::Expr {
         lift(literal)
     }
@@ -158,22 +160,23 @@ impl<I: Int> HostBound<I> for Probe<&Acc<I, Dim0>> {
 #[derive(Debug)]
 pub struct Misfit<X, P>(X, PhantomData<P>);
 
-/// Makes `value` what the context expects. `finish` is `|misfit| misfit.fit()`. As a function
-/// pointer, it learns the expected type before its body is checked.
+/// Converts `value` to the type that the context expects. `finish` is always
+/// `|misfit| misfit.fit()`. It is a function pointer so that rustc infers the expected type before
+/// it checks the closure's body.
 pub fn fit<X, P>(value: X, finish: fn(Misfit<X, P>) -> P) -> P {
     finish(Misfit(value, PhantomData))
 }
 
 impl<X> Misfit<X, X> {
-    /// Gives a value that fits already, or of which nothing is expected.
+    /// Returns a value that already has the expected type, or for which no type is expected.
     pub fn fit(self) -> X {
         self.0
     }
 }
 
-/// For a value that is not of the expected type.
+/// Converts a value that is not of the expected type.
 pub trait FitByLifting<X, P> {
-    /// Makes its constants expressions.
+    /// Lifts the constants in the value to expressions.
     fn fit(self) -> P
     where
         P: Value,

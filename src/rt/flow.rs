@@ -1,8 +1,9 @@
-//! Branches, loops and jumps.
+//! Traces Rust's branches, loops and jumps as structured control flow.
 //!
-//! The IR has no jumps. Each one in a body has a number, and a [`Flow`] holds that of the jump that
-//! is under way, or 0, as one more value of every branch and loop. Code that a jump would pass over
-//! runs only if it is 0, so it is 0 wherever a region begins.
+//! The IR has no jumps. So each target of a `break`, `continue` or `return` gets a number, and
+//! a [`Flow`] holds the number of the jump in progress, or 0 for none. That number is one more
+//! result of every branch and loop. Code that a jump would skip is guarded by a test for 0, so the
+//! number is 0 wherever a region begins.
 //!
 //! A region is a closure from the variables that it assigns to an [`Outcome`].
 
@@ -16,23 +17,24 @@ use super::value::{Places, Value, assemble, blank, choose, known};
 
 const NO_JUMP: u32 = 0;
 
-/// The value of a region, unless tracing met a jump first, and its variables.
+/// The results of a region: its value, which is `None` if tracing met a jump first, and the new
+/// values of its variables.
 type Outcome<V, P> = (Option<V>, <P as Places>::Values);
 
-/// The jump under way in one call of a function or a closure.
+/// Tracks the jump in progress during one call of a function or a closure.
 #[derive(Debug)]
 pub struct Flow(Cell<Exp<u32>>);
 
 /// How the body of a loop may end early.
 #[derive(Debug, Clone, Copy)]
 pub struct Jumps {
-    /// The number of its `break`.
+    /// The jump number of the loop's `break`.
     pub end: u32,
-    /// The number of its `continue`.
+    /// The jump number of the loop's `continue`.
     pub next: u32,
     /// Whether any jump ends the loop.
     pub leaves: bool,
-    /// Whether any goes on beyond it.
+    /// Whether any jump goes to a target outside the loop.
     pub escapes: bool,
 }
 
@@ -41,8 +43,9 @@ fn is(jump: Exp<u32>, number: u32) -> Exp<bool> {
     known(jump).map_or_else(|| jump.eq(number), |bits| lift(bits == u64::from(number)))
 }
 
-/// What is left of `jump` past the place where `number` lands.
-fn past(jump: Exp<u32>, number: u32, others_exist: bool) -> Exp<u32> {
+/// The jump still in progress after the target of jump `number`: none if `jump` lands there, and
+/// otherwise `jump`. Unless `others_exist`, no other jump can get this far.
+fn after_target(jump: Exp<u32>, number: u32, others_exist: bool) -> Exp<u32> {
     match others_exist {
         true => choose(is(jump, number), |lands| if lands { lift(NO_JUMP) } else { jump }),
         false => lift(NO_JUMP),
@@ -61,11 +64,11 @@ impl Flow {
         self.0.set(lift(number));
     }
 
-    /// The value of a function or a labelled block: `slot` if the jump `number` ended it. `escapes`
-    /// tells whether another may be under way.
+    /// Ends a function or a labelled block. Returns `slot` if jump `number` ended it, and otherwise
+    /// `value`. `escapes` says whether a jump to an outer target may be in progress.
     pub fn land<V: Value>(&self, number: u32, escapes: bool, slot: V, value: Option<V>) -> V {
         let jump = self.0.get();
-        self.0.set(past(jump, number, escapes));
+        self.0.set(after_target(jump, number, escapes));
         value.map_or(slot, |value| {
             choose(is(jump, number), |lands| if lands { slot } else { value })
         })
@@ -111,14 +114,15 @@ impl Flow {
         value
     }
 
-    /// Traces one round of a loop, and gives the jump that ends the loop, if any, and the variables.
-    fn round<S>(&self, jumps: Jumps, body: impl FnOnce() -> (Option<()>, S)) -> (Exp<u32>, S) {
+    /// Traces one iteration of a loop. Returns the jump that ends the loop, if any, and the
+    /// variables.
+    fn iteration<S>(&self, jumps: Jumps, body: impl FnOnce() -> (Option<()>, S)) -> (Exp<u32>, S) {
         let (jump, (), variables) = self.trace(body);
-        (past(jump, jumps.next, jumps.leaves), variables)
+        (after_target(jump, jumps.next, jumps.leaves), variables)
     }
 
     fn end_loop<P: Places>(&self, jumps: Jumps, places: P, (jump, after): (Exp<u32>, P::Values)) {
-        self.0.set(past(jump, jumps.end, jumps.escapes));
+        self.0.set(after_target(jump, jumps.end, jumps.escapes));
         places.set(after);
     }
 
@@ -141,14 +145,14 @@ impl Flow {
         test: impl Fn(P::Values) -> Outcome<Exp<bool>, P>,
     ) {
         let holds = |variables| self.trace(|| test(variables)).1;
-        let round = |variables| self.round(jumps, || body(variables));
+        let iteration = |variables| self.iteration(jumps, || body(variables));
         let last = if jumps.leaves {
             let goes_on = |(jump, variables)| {
                 choose(is(jump, NO_JUMP), |runs| if runs { holds(variables) } else { lift(false) })
             };
-            while_(goes_on, |(_, variables)| round(variables), (lift(NO_JUMP), places.get()))
+            while_(goes_on, |(_, variables)| iteration(variables), (lift(NO_JUMP), places.get()))
         } else {
-            (lift(NO_JUMP), while_(holds, |variables| round(variables).1, places.get()))
+            (lift(NO_JUMP), while_(holds, |variables| iteration(variables).1, places.get()))
         };
         self.end_loop(jumps, places, last);
     }
@@ -161,15 +165,15 @@ impl Flow {
         places: P,
         body: impl Fn(Exp<I>, P::Values) -> Outcome<(), P>,
     ) {
-        let round = |i, variables| self.round(jumps, || body(i, variables));
+        let iteration = |i, variables| self.iteration(jumps, || body(i, variables));
         let start = (lift(NO_JUMP), places.get());
         let last = match steps.ending {
             Ending::Before(end) if !jumps.leaves => {
-                (start.0, for_(steps.first, end, |i, variables| round(i, variables).1, start.1))
+                (start.0, for_(steps.first, end, |i, variables| iteration(i, variables).1, start.1))
             }
             _ => {
                 let step = |(_, i, (_, variables))| {
-                    let (jump, variables) = round(i, variables);
+                    let (jump, variables) = iteration(i, variables);
                     let goes_on = select(is(jump, NO_JUMP), steps.goes_on_after(i), false);
                     (goes_on, i + steps.stride, (jump, variables))
                 };
@@ -187,14 +191,14 @@ impl Flow {
         places: P,
         body: impl Fn(T, P::Values) -> Outcome<(), P>,
     ) {
-        let (mut items, mut is_spent) = (items.into_iter(), false);
+        let (mut items, mut is_exhausted) = (items.into_iter(), false);
         let mut state = (lift(NO_JUMP), places.get());
-        while !is_spent && known(state.0).is_none_or(|jump| jump == u64::from(NO_JUMP)) {
+        while !is_exhausted && known(state.0).is_none_or(|jump| jump == u64::from(NO_JUMP)) {
             // The iterator is under the guard too, since it may trace code that can fail.
             state = choose(is(state.0, NO_JUMP), |runs| match runs.then(|| items.next()) {
-                Some(Some(item)) => self.round(jumps, || body(item, state.1)),
+                Some(Some(item)) => self.iteration(jumps, || body(item, state.1)),
                 Some(None) => {
-                    is_spent = true;
+                    is_exhausted = true;
                     state
                 }
                 None => state,

@@ -1,5 +1,5 @@
-//! The steps of matching a pattern. Whether a path names a variant, a struct or a constant is found
-//! by method lookup, as in `dispatch`.
+//! Provides the steps from which the macros build a pattern match. Method lookup decides whether a
+//! path names a variant, a struct or a constant, as in `dispatch`.
 
 use std::mem::discriminant;
 
@@ -47,9 +47,9 @@ impl<X: Lift> Probe<X> {
     pub fn check_elements(self, _: impl FnOnce(X::Elt)) {}
 }
 
-/// Patterns with fields, on a value that is no enum.
+/// Matches a pattern with fields against a value that is not an enum.
 pub trait MatchStruct<X> {
-    /// True, and the fields.
+    /// Returns `true`, since a struct always matches, and the fields.
     fn open<V: Value>(self, fields: impl Fn(X) -> Option<V>) -> (Exp<bool>, V);
     /// Has rustc check a `match` on the value.
     fn check_cases(self, check: impl FnOnce(X));
@@ -62,7 +62,7 @@ impl<X> MatchStruct<X> for Probe<X> {
     fn check_cases(self, _: impl FnOnce(X)) {}
 }
 
-/// Paths as patterns, on a primitive.
+/// Matches a path, which must name a constant, against a primitive.
 pub trait MatchConstant<T> {
     /// Whether the value equals a constant.
     fn is(self, constant: T) -> Exp<bool>;

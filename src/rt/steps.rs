@@ -1,8 +1,8 @@
-//! The values that a `for` over a range takes.
+//! Describes the values that a `for` loop over a range takes.
 //!
-//! A range may cover its whole type, so neither its length nor the value after its last need fit.
-//! Steps are therefore counted from the first value to the last, in `u64`, and a loop ends by
-//! meeting the last. All arithmetic on the values themselves may wrap.
+//! A range may cover its whole type, so its length and the value after its last may both overflow.
+//! Steps are therefore counted in `u64` from the first value to the last, and a loop ends when it
+//! reaches the last value. All arithmetic on the values themselves may wrap.
 
 use accel_core::lang::scalar::lift;
 use accel_core::lang::{AnyInt, Exp, Int};
@@ -15,16 +15,16 @@ use super::value::assemble;
 pub struct Steps<I> {
     pub(super) has_any: Exp<bool>,
     pub(super) first: Exp<I>,
-    /// From one value to the next. It means nothing unless there are two.
+    /// The difference between consecutive values. It is meaningless unless there are at least two.
     pub(super) stride: Exp<I>,
     pub(super) ending: Ending<I>,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Ending<I> {
-    /// That of a plain `start..end`.
+    /// The exclusive end of a plain `start..end`.
     Before(Exp<I>),
-    /// At `last`, which is `strides` from the first value.
+    /// The progression ends with `last`, which is `strides` steps after the first value.
     At {
         last: Exp<I>,
         strides: Exp<u64>,
@@ -49,7 +49,7 @@ impl<I: Int> Steps<I> {
         Steps { has_any: lift(true), first: start, stride: lift(I::ONE), ending: Ending::Never }
     }
 
-    /// The same, with no [`Ending::Before`].
+    /// The same progression, with an [`Ending::Before`] converted to an [`Ending::At`].
     fn inclusive(self) -> Self {
         match self.ending {
             Ending::Before(end) => {
@@ -68,13 +68,14 @@ impl<I: Int> Steps<I> {
         Steps { first: last, stride: -steps.stride, ending, ..steps }
     }
 
-    /// Rust's `step_by`. A step of 0 fails as a division by it.
+    /// Rust's `step_by`. A step of 0 fails as a division by zero.
     #[must_use]
     #[track_caller]
     pub fn step_by(self, step: impl AnyInt) -> Self {
         let step: Exp<u64> = assemble(&[step.__int().cast(Type::U64)]);
         let mut steps = self.inclusive();
-        // This always holds, but makes even an empty or an endless range depend on the check.
+        // The comparison always holds. It makes even an empty or an endless range depend on the
+        // division, and so on its check for zero.
         steps.has_any &= (1 / step).le(1);
         steps.stride *= step.cast::<I>();
         if let Ending::At { strides, .. } = steps.ending {

@@ -1,4 +1,5 @@
-//! What passes through branches and loops: values, and the variables that hold them.
+//! Defines the values that can pass through a traced branch or loop, and the variables that hold
+//! them.
 
 use accel_core::lang::{Elt, Exp, IntoExp, Lift};
 use accel_trace::{Handle, Handles, scalar};
@@ -54,7 +55,7 @@ pub(super) fn assemble<V: Value>(handles: &[Handle]) -> V {
     V::__assemble(&mut handles.iter())
 }
 
-/// A value that stands where a jump has left none. All its bits are zero.
+/// A placeholder for the value of a region that ended with a jump. All its bits are zero.
 pub fn blank<V: Value>() -> V {
     let mut types = Vec::new();
     V::Elt::__types(&mut types);
@@ -69,8 +70,9 @@ pub(super) fn known(primitive: impl Lift) -> Option<u64> {
     }
 }
 
-/// `branch(test)`, for a test that the device may have to make. If it is a constant, only one branch
-/// is traced, so that a test on the host guards code on the host, such as an index into a `Vec`.
+/// Traces `branch(test)` as an `if` on the device. If `test` is a constant, only the branch that it
+/// selects is traced. A test on the host can thus guard code on the host, such as an index into a
+/// `Vec`.
 pub(super) fn choose<V: Value>(test: Exp<bool>, mut branch: impl FnMut(bool) -> V) -> V {
     if let Some(bits) = known(test) {
         return branch(bits != 0);
@@ -80,7 +82,8 @@ pub(super) fn choose<V: Value>(test: Exp<bool>, mut branch: impl FnMut(bool) -> 
         yields[which] = flatten(branch(which == 0));
         yields[which].clone()
     });
-    // What both branches yield was made before them. A constant should remain one.
+    // A value that both branches yield was defined before them. Use it directly, so that a constant
+    // stays a constant.
     for (result, (a, b)) in results.iter_mut().zip(yields[0].iter().zip(&yields[1])) {
         if a == b {
             *result = *a;

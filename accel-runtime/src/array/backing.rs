@@ -1,4 +1,7 @@
-//! Columns that lie whole in no one memory: in pieces, or in a file.
+//! Reads columns that are not whole in any one memory: those in pieces, and those in a file.
+//!
+//! Partitioned kernels leave their results in pieces, on several devices or ranks. Reading a range
+//! of such a column copies only that range.
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -9,7 +12,7 @@ use accel_ir::error::{Error, ErrorKind, Result, error};
 use super::{Column, Spares};
 use crate::parallel;
 
-/// Each thread of a copy or a read takes this much at a time.
+/// Each thread of a parallel copy or read takes this many bytes at a time.
 const BLOCK_BYTES: usize = 2 << 20;
 const COPIERS: usize = 8;
 
@@ -19,47 +22,47 @@ pub trait Store: Debug + Send + Sync {
     fn read(&self, first: usize, into: &mut [u8]) -> Result<()>;
 }
 
-/// A stretch of a column, held by another column.
+/// A contiguous range of a column, whose elements are stored in another column.
 #[derive(Debug, Clone)]
 pub struct Piece {
-    /// Its positions.
+    /// The positions that the piece covers in the whole column.
     pub range: Range<usize>,
     /// The position that element 0 of `column` stands for. It may lie before the range.
     pub origin: usize,
-    /// The process that has it.
+    /// The rank of the process that holds the piece.
     pub rank: usize,
-    /// `None` if that is another.
+    /// The column that stores the elements, or `None` if another process holds them.
     pub column: Option<Column>,
 }
 
 impl Piece {
-    /// One of this process that `column` holds from `origin` on.
+    /// A piece in this process. Element 0 of `column` stands for position `origin`.
     pub fn new(range: Range<usize>, origin: usize, column: Column) -> Piece {
         Piece { range, origin, rank: 0, column: Some(column) }
     }
 
-    /// The part of `range` that it has.
+    /// The part of `range` that this piece covers.
     pub fn within(&self, range: &Range<usize>) -> Range<usize> {
         let start = self.range.start.max(range.start);
         start..self.range.end.min(range.end).max(start)
     }
 }
 
-/// Where a column lies if it was not made in one memory.
+/// Where the elements of a column are, if it was not made in a single memory.
 #[derive(Debug, Clone)]
 pub enum Backing {
-    /// In the memories of this process. What no piece has is never read.
+    /// In the memories of this process. Positions that no piece covers are never read.
     Pieces(Vec<Piece>),
-    /// In those of several processes, each of which has the same list. Only together can they give
-    /// the column a copy on the host, so all agree on whether it has one. The number names the column
-    /// on all of them, so that they can tell it from another of its shape.
+    /// In the memories of several processes, each of which has the same list of pieces. The ranks
+    /// can gather the column only together, so they all agree on whether it has a copy on the host.
+    /// The number identifies the column on every rank, to tell it from others of the same shape.
     Ranks(Vec<Piece>, u64),
     /// In a file.
     File(Arc<dyn Store>),
 }
 
 impl Backing {
-    /// Its pieces. A file has none.
+    /// The pieces of the column. A file has none.
     pub fn pieces(&self) -> &[Piece] {
         match self {
             Backing::Pieces(pieces) | Backing::Ranks(pieces, _) => pieces,
@@ -68,14 +71,14 @@ impl Backing {
     }
 }
 
-/// Some elements of a column that lies in one memory, and their place in a window.
+/// One contiguous copy that helps to fill a window: its source, and its place in the window.
 #[derive(Debug)]
 pub struct Stretch {
-    /// The position in the window of the first.
+    /// The position in the window of the first element.
     pub at: usize,
-    /// What holds them.
+    /// The source, which is whole in some memory.
     pub column: Column,
-    /// Their positions in that.
+    /// The positions of the elements in `column`.
     pub range: Range<usize>,
 }
 
@@ -93,22 +96,23 @@ fn in_blocks(into: &mut [u8], fill: impl Fn(usize, &mut [u8]) -> Result<()> + Sy
 }
 
 impl Column {
-    /// Whether reading it means reading a file.
+    /// Whether reading this column means reading a file.
     pub fn is_on_disk(&self) -> bool {
         matches!(self.backing(), Some(Backing::File(_)))
     }
 
-    /// The number by which all ranks know it, if it is spread over them.
-    pub fn name_among_ranks(&self) -> Option<u64> {
+    /// The number by which all ranks know this column, if it is distributed over them.
+    pub fn distributed_id(&self) -> Option<u64> {
         if let Some(Backing::Ranks(_, name)) = self.backing() { Some(*name) } else { None }
     }
 
-    /// Fails if some of it lies with other ranks.
+    /// Fails if the column is distributed over ranks and has not been gathered.
     pub fn require_here(&self) -> Result<()> {
         if let Some(Backing::Ranks(..)) = self.backing() { Err(ungathered()) } else { Ok(()) }
     }
 
-    /// Copies the elements from position `first` on, from wherever they lie, and keeps no copy.
+    /// Fills `into` with the elements from position `first` on, from wherever they are. The column
+    /// keeps no new copy.
     pub fn read(&self, first: usize, into: &mut [u8]) -> Result<()> {
         let size = self.ty().bytes();
         match self.backing() {
@@ -132,12 +136,12 @@ impl Column {
         }
     }
 
-    /// A new column on the host with some of the elements.
+    /// Copies a range of the elements into a new column on the host.
     pub fn excerpt(&self, range: Range<usize>, spares: Option<&Arc<Spares>>) -> Result<Column> {
         Column::filled(self.ty(), range.len(), spares, |bytes| self.read(range.start, bytes))
     }
 
-    /// Where some of its elements lie. Those of a file are read.
+    /// Lists the copies that would assemble `range`. Elements in a file are read to the host first.
     pub fn stretches(
         &self,
         range: Range<usize>,

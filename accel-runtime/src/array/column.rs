@@ -1,4 +1,8 @@
-//! A column and its copies. All are immutable, so none ever goes stale.
+//! Defines [`Column`], which tracks the copies of one column on the host and on devices.
+//!
+//! A shared column is immutable, so no copy ever goes stale and there is no coherence protocol. A
+//! copy is made when some memory first needs it. Memory is overwritten only after its column has
+//! been found to have a single owner.
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -13,12 +17,12 @@ use smallvec::SmallVec;
 use super::spares::Spare;
 use super::{Backing, Host, Piece, Residents, Spares};
 
-/// A prefix keeps the host's memory only if that is at most this many times its size.
+/// A prefix reuses the column's host allocation only if that is at most this many times its size.
 const MAX_WASTE: usize = 16;
 /// A column keeps copies of at most this many of its windows.
 const MAX_WINDOWS: usize = 64;
 
-/// One device's memory. No two devices ever share a place.
+/// Identifies the memory of one device. No two devices ever share a place.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Place(u64);
 
@@ -32,22 +36,22 @@ impl Place {
 
 /// Memory on a device. It keeps that device alive, and frees itself when it is dropped.
 pub trait Buffer: Any + Debug + Send + Sync {
-    /// Where it lies.
+    /// The device memory that this buffer is in.
     fn place(&self) -> Place;
 
-    /// The columns that have a copy in its place.
+    /// The registry of the columns that have a copy in the same place.
     fn residents(&self) -> &Residents;
 
-    /// Whether work that is not queued yet refers to it, so that it must stay where it is.
+    /// Whether work that is not yet queued refers to this buffer, so that it must not be evicted.
     fn is_promised(&self) -> bool;
 
-    /// Whether a kernel may update it in place.
+    /// Whether a kernel may update this buffer in place.
     fn is_updatable(&self) -> bool;
 
-    /// Waits for the work that writes it, and fills `into` from byte `offset` on.
+    /// Waits for the work that writes this buffer, and fills `into` from byte `offset` on.
     fn download(&self, offset: usize, into: &mut [u8], is_pinned: bool) -> Result<()>;
 
-    /// Where the host memory of its downloads goes when they are dropped.
+    /// The pool that provides host memory for downloads, and takes it back when they are dropped.
     fn spares(&self) -> &Weak<Spares>;
 
     /// Page-locks host memory, if that would help transfers.
@@ -62,34 +66,36 @@ pub struct Column(Arc<Copies>);
 struct Copies {
     ty: Type,
     len: usize,
-    /// Keeps the host's copy page-locked. It stands before `host`, to be dropped first.
+    /// Keeps the host's copy page-locked. It is declared before `host`, so that it is dropped
+    /// first.
     pin: Mutex<Option<Pin>>,
-    /// Set once and never evicted, so that it can be lent.
+    /// The host's copy. It is set once and never evicted, so that references to it can be handed
+    /// out.
     host: OnceLock<Host>,
-    /// Takes the host's copy in the end, if a back end made that.
-    heir: OnceLock<Weak<Spares>>,
-    /// The length that the host's copy had before it was cut short.
+    /// The pool that gets the host's copy when the column is dropped, if a back end allocated it.
+    return_pool: OnceLock<Weak<Spares>>,
+    /// The length of the host's copy before `into_prefix` shortened it.
     whole_len: usize,
-    /// Nothing is allocated or transferred under this lock.
+    /// The copies on devices. Nothing is allocated or transferred under this lock.
     buffers: Mutex<Vec<Arc<dyn Buffer>>>,
-    /// Where it was made, unless that was in one memory.
+    /// The pieces or the file that hold the column, if it was not made in a single memory.
     backing: Option<Backing>,
-    /// Copies of parts of it, the oldest first.
+    /// Cached copies of windows of the column, the oldest first.
     windows: Mutex<Vec<Piece>>,
     /// Held while downloading, so that racing readers share one transfer.
     downloading: Mutex<()>,
-    /// The places whose [`Residents`] know of it.
-    enrolled: Mutex<SmallVec<[Place; 2]>>,
-    /// When a device last asked for it, by the count of such requests.
+    /// The places whose [`Residents`] list this column.
+    registered: Mutex<SmallVec<[Place; 2]>>,
+    /// When a device last asked for the column, on a clock that counts such requests.
     last_use: AtomicU64,
-    /// This stands last, so that it outlives the buffers.
-    remains: Arc<()>,
+    /// A token that is declared last, so that it is dropped only after the buffers have been freed.
+    memory_token: Arc<()>,
 }
 
 impl Drop for Copies {
     #[allow(unsafe_code)]
     fn drop(&mut self) {
-        if let Some(spares) = self.heir.get().and_then(Weak::upgrade)
+        if let Some(spares) = self.return_pool.get().and_then(Weak::upgrade)
             && let Some(mut host) = self.host.take()
         {
             // SAFETY: only `into_prefix` shortens a column. A kernel will write all of it again,
@@ -103,20 +109,21 @@ impl Drop for Copies {
 /// Keeps some host memory page-locked while it lives.
 pub type Pin = Box<dyn Debug + Send + Sync>;
 
-/// A column that may be gone.
+/// A weak reference to a column, which can also tell when the column's memory has been freed.
 #[derive(Debug, Clone)]
 pub(super) struct WeakColumn(Weak<Copies>, Weak<()>);
 
 impl WeakColumn {
-    /// Whether it may still hold memory.
-    pub fn remains(&self) -> bool {
+    /// Whether the column may still hold memory.
+    pub fn holds_memory(&self) -> bool {
         self.1.strong_count() > 0
     }
 
-    /// The column. If another thread is just dropping it, this waits until its memory is free.
+    /// Returns the column if it is alive. If another thread is dropping it, waits until its memory
+    /// is free.
     pub fn upgrade(&self) -> Option<Column> {
         let column = self.0.upgrade().map(Column);
-        while column.is_none() && self.remains() {
+        while column.is_none() && self.holds_memory() {
             std::thread::yield_now();
         }
         column
@@ -148,26 +155,26 @@ impl Column {
             len,
             pin: Mutex::new(None),
             host,
-            heir: OnceLock::new(),
+            return_pool: OnceLock::new(),
             whole_len: len,
             buffers: Mutex::new(buffers),
             backing,
             windows: Mutex::default(),
             downloading: Mutex::new(()),
-            enrolled: Mutex::default(),
+            registered: Mutex::default(),
             last_use: AtomicU64::new(now()),
-            remains: Arc::default(),
+            memory_token: Arc::default(),
         }));
-        column.0.buffers.lock().iter().for_each(|buffer| column.enrol(&**buffer));
+        column.0.buffers.lock().iter().for_each(|buffer| column.register(&**buffer));
         column
     }
 
-    fn enrol(&self, buffer: &dyn Buffer) {
-        let mut places = self.0.enrolled.lock();
+    fn register(&self, buffer: &dyn Buffer) {
+        let mut places = self.0.registered.lock();
         if !places.contains(&buffer.place()) {
             places.push(buffer.place());
-            let remains = Arc::downgrade(&self.0.remains);
-            buffer.residents().add(WeakColumn(Arc::downgrade(&self.0), remains));
+            let memory_token = Arc::downgrade(&self.0.memory_token);
+            buffer.residents().add(WeakColumn(Arc::downgrade(&self.0), memory_token));
         }
     }
 
@@ -176,8 +183,8 @@ impl Column {
         Host::with_capacity(ty, 0).into()
     }
 
-    /// A column on the host with any contents. Its memory may come from `spares`, and goes back
-    /// there.
+    /// A column on the host with unspecified contents. Its memory may come from `spares`, and
+    /// returns there when the column is dropped.
     pub fn blank(ty: Type, len: usize, spares: &Arc<Spares>) -> Result<Column> {
         let bytes = len.saturating_mul(ty.bytes());
         let is_kept = Spares::would_keep(bytes);
@@ -190,7 +197,7 @@ impl Column {
         };
         let column = Column::from(host);
         if is_kept {
-            column.0.heir.get_or_init(|| Arc::downgrade(spares));
+            column.0.return_pool.get_or_init(|| Arc::downgrade(spares));
         }
         Ok(column)
     }
@@ -200,7 +207,7 @@ impl Column {
         Column::new(ty, len, OnceLock::new(), vec![buffer], None)
     }
 
-    /// A column on the host whose memory `write` fills. That may come from `spares`.
+    /// A column on the host that `write` fills. Its memory may come from `spares`.
     pub fn filled(
         ty: Type,
         len: usize,
@@ -215,7 +222,8 @@ impl Column {
         Ok(column)
     }
 
-    /// A column that lies elsewhere. One piece that is all of it is the column itself.
+    /// A column that is stored in pieces or in a file. If a single piece covers it exactly, returns
+    /// that piece's column.
     pub fn backed(ty: Type, len: usize, backing: Backing) -> Column {
         match &backing {
             _ if len == 0 => Column::empty(ty),
@@ -230,34 +238,34 @@ impl Column {
         }
     }
 
-    /// Where it lies, unless it has a whole copy in some memory.
+    /// The pieces or the file that hold the column, or `None` if some memory has a whole copy.
     pub fn backing(&self) -> Option<&Backing> {
         let is_whole = || self.on_host().is_some() || !self.0.buffers.lock().is_empty();
         self.0.backing.as_ref().filter(|_| !is_whole())
     }
 
-    /// Gives a column that is spread over ranks the copy that they have gathered.
+    /// Stores the host copy that the ranks have gathered of a distributed column.
     pub fn set_host(&self, host: Host) {
-        let _turn = self.0.downloading.lock();
+        let _guard = self.0.downloading.lock();
         self.0.host.get_or_init(|| host);
     }
 
-    /// Its pieces, and the copies of its windows.
+    /// The pieces of the column, followed by the cached copies of its windows.
     pub fn pieces(&self) -> Vec<Piece> {
         [self.0.backing.as_ref().map_or(&[][..], Backing::pieces), &self.0.windows.lock()].concat()
     }
 
-    /// Keeps the copy of a window, in place of any that `is_outdated`.
+    /// Caches the copy of a window, and drops the cached windows for which `is_outdated` holds.
     pub fn keep_window(&self, window: Piece, is_outdated: impl Fn(&Piece) -> bool) {
         let mut windows = self.0.windows.lock();
-        // What goes outlives the lock.
+        // The displaced windows are dropped only after the lock is released.
         let mut old = Vec::from_iter(windows.extract_if(.., |piece| is_outdated(piece)));
         old.extend((windows.len() == MAX_WINDOWS).then(|| windows.remove(0)));
         windows.push(window);
         drop(windows);
     }
 
-    /// Its copies on devices of one kind.
+    /// The column's copies on all devices whose buffers have type `B`.
     pub fn buffers<B: Buffer>(&self) -> Vec<Arc<B>> {
         let buffers = self.0.buffers.lock();
         buffers.iter().filter_map(|buffer| find(&buffers, buffer.place())).collect()
@@ -268,9 +276,10 @@ impl Column {
         self.0.pin.lock().is_some()
     }
 
-    /// Fills `into` from a device, unless the host has a copy.
+    /// Fills `into` from a device's copy. Returns `false`, and does nothing, if the host has a copy
+    /// or no device has one.
     pub(super) fn download_part(&self, offset: usize, into: &mut [u8]) -> Result<bool> {
-        let _turn = self.0.downloading.lock();
+        let _guard = self.0.downloading.lock();
         let buffer = self.0.buffers.lock().first().filter(|_| self.on_host().is_none()).cloned();
         buffer.map_or(Ok(false), |buffer| buffer.download(offset, into, false).map(|()| true))
     }
@@ -305,7 +314,7 @@ impl Column {
             let host = Host::written(self.0.ty, self.0.len, |bytes| self.read(0, bytes))?;
             return Ok(self.0.host.get_or_init(|| host));
         }
-        let _turn = self.0.downloading.lock();
+        let _guard = self.0.downloading.lock();
         let buffers = self.0.buffers.lock().clone();
         // If one device has failed, another may still have a copy.
         let mut outcome = None;
@@ -318,8 +327,8 @@ impl Column {
     /// Sets the host's copy. The caller holds `downloading`.
     fn download(&self, buffer: &dyn Buffer) -> Result<&Host> {
         let (ty, bytes) = (self.0.ty, self.bytes());
-        let heir = Some(buffer.spares()).filter(|_| Spares::would_download_into(ty, bytes));
-        let host = match heir.and_then(|spares| spares.upgrade()?.take(ty, bytes)) {
+        let return_pool = Some(buffer.spares()).filter(|_| Spares::would_download_into(ty, bytes));
+        let host = match return_pool.and_then(|spares| spares.upgrade()?.take(ty, bytes)) {
             Some(mut spare) => {
                 if spare.pin.is_none() {
                     // Pageable memory will do as well.
@@ -331,7 +340,7 @@ impl Column {
             }
             None => Host::written(ty, self.0.len, |bytes| buffer.download(0, bytes, false))?,
         };
-        heir.into_iter().for_each(|spares| drop(self.0.heir.set(spares.clone())));
+        return_pool.into_iter().for_each(|spares| drop(self.0.return_pool.set(spares.clone())));
         Ok(self.0.host.get_or_init(|| host))
     }
 
@@ -352,7 +361,7 @@ impl Column {
         Ok(copies.host.take().expect("the host's copy is never taken from a live column"))
     }
 
-    /// Has `lock` make the host's copy page-locked, unless it already is.
+    /// Calls `lock` to page-lock the host's copy, unless it is already page-locked.
     pub fn pin(&self, lock: impl FnOnce(&[u8]) -> Result<Option<Pin>>) -> Result<()> {
         let (host, mut pin) = (self.host()?, self.0.pin.lock());
         if pin.is_none() {
@@ -361,7 +370,7 @@ impl Column {
         Ok(())
     }
 
-    /// Lets go of the copy in `place`, after giving the host one.
+    /// Frees the copy in `place`, after making sure that the host has a copy.
     pub fn release(&self, place: Place) -> Result<()> {
         let is_there =
             |piece: &mut Piece| piece.column.as_ref().is_some_and(|one| one.is_in(place));
@@ -377,23 +386,24 @@ impl Column {
         Ok(())
     }
 
-    /// The time of its last use, if releasing its copy in `place` would free memory.
+    /// The time of the column's last use, if releasing its copy in `place` would free memory.
     pub(super) fn idle_since(&self, place: Place) -> Option<u64> {
-        // A download holds the buffer, but not for long.
-        let _turn = self.0.downloading.lock();
+        // A download holds the buffer only briefly, so wait for it instead of calling the buffer
+        // busy.
+        let _guard = self.0.downloading.lock();
         let is_idle = |buffer: &Arc<dyn Buffer>| {
             buffer.place() == place && Arc::strong_count(buffer) == 1 && !buffer.is_promised()
         };
         self.0.buffers.lock().iter().any(is_idle).then(|| self.0.last_use.load(Ordering::Relaxed))
     }
 
-    /// Whether it has a copy in `place`.
+    /// Whether the column has a copy in `place`.
     pub fn is_in(&self, place: Place) -> bool {
         self.0.buffers.lock().iter().any(|buffer| buffer.place() == place)
     }
 
-    /// The first `len` elements, which must exist. They share the memory of any device, and keep
-    /// that of the host unless they would leave most of it unused.
+    /// Returns the first `len` elements, which must exist. The prefix shares any device buffers. It
+    /// reuses the host's allocation too, unless most of that would be wasted.
     #[allow(unsafe_code)]
     pub fn into_prefix(mut self, len: usize) -> Result<Column> {
         if (self.0.len.div_ceil(MAX_WASTE)..self.0.len).contains(&len)
@@ -401,7 +411,7 @@ impl Column {
             && copies.buffers.get_mut().is_empty()
             && let Some(host) = copies.host.get_mut()
         {
-            // SAFETY: it is longer than that now.
+            // SAFETY: the vector is currently longer than `len`.
             unsafe { host.set_len(len) };
             copies.len = len;
         }
@@ -421,8 +431,8 @@ impl Column {
         }
     }
 
-    /// Takes the copy in `place`, if there is one and nothing else shares it, to be overwritten.
-    /// The caller must then drop the column.
+    /// Takes the buffer in `place` for an update in place, if there is one and nothing else shares
+    /// it. The caller must then drop the column.
     pub fn take_buffer<B: Buffer>(&mut self, place: Place) -> Option<Arc<B>> {
         let mut buffers = self.0.buffers.lock();
         // One reference is the column's, and one is the result of `find`.
@@ -431,15 +441,15 @@ impl Column {
                 && Arc::strong_count(buffer) == 2
                 && buffer.is_updatable()
         });
-        // An eviction that starts now must not find it.
+        // Remove the buffer, so that an eviction that starts now cannot find it.
         buffers.retain(|buffer| own.is_none() || buffer.place() != place);
         own
     }
 
     /// The copy in `place`. If there is none, one is made and kept.
     ///
-    /// With no copy on the host, `fetch` is first offered that of another device. `upload` is also
-    /// told whether the host's copy is page-locked.
+    /// If the host has no copy, `fetch` is tried first with another device's buffer. Otherwise
+    /// `upload` gets the host's bytes, and whether they are page-locked.
     pub fn buffer<B: Buffer>(
         &self,
         place: Place,
@@ -468,7 +478,7 @@ impl Column {
         }
         buffers.push(fresh.clone());
         drop(buffers);
-        self.enrol(&*fresh);
+        self.register(&*fresh);
         Ok(fresh)
     }
 }

@@ -1,4 +1,7 @@
-//! A column in host memory.
+//! Stores a column in host memory, as a `Vec` of its own element type.
+//!
+//! Typed vectors let an array take over a user's `Vec`, and give it back, without a copy. The
+//! functions that allocate whole columns report a lack of memory as an error instead of aborting.
 
 use accel_ir::error::{Error, ErrorKind, Result, error};
 use accel_ir::eval::Bits;
@@ -10,19 +13,19 @@ use num_complex::{Complex32, Complex64};
 
 use super::pages::expect_writes;
 
-/// A Rust type that is a column's element. Its items show through the public bounds, so their names
-/// keep out of users' way.
+/// A Rust type that can be the element of a column. The trait's items are visible through public
+/// bounds, so their names start with `__` to avoid clashing with users' names.
 pub trait Primitive: bytemuck::NoUninit + Send + Sync {
-    /// Its name in the compiler.
+    /// The IR type of the element.
     #[doc(hidden)]
     const __TYPE: Type;
-    /// Its [bits](Type).
+    /// The value as [bits](Type).
     #[doc(hidden)]
     fn __to_bits(self) -> Bits;
     /// The value with these bits.
     #[doc(hidden)]
     fn __from_bits(bits: Bits) -> Self;
-    /// A column that takes the allocation.
+    /// Wraps a vector as a column, without copying it.
     #[doc(hidden)]
     fn __wrap(items: Vec<Self>) -> Host;
     /// The items of a column of this type.
@@ -156,10 +159,11 @@ macro_rules! columns {
                 }
             }
 
-            /// Changes the length, and no memory.
+            /// Changes the length without touching the memory.
             ///
             /// # Safety
-            /// It has had at least this length, and was only shortened by this function since.
+            /// The column has had at least this length, and only this function has shortened it
+            /// since.
             #[allow(unsafe_code)]
             pub(super) unsafe fn set_len(&mut self, len: usize) {
                 match self {
@@ -168,7 +172,7 @@ macro_rules! columns {
                 }
             }
 
-            /// Frees all after the first `len` elements.
+            /// Keeps the first `len` elements, and frees the rest.
             fn shorten(&mut self, len: usize) {
                 match self {
                     $($(#[$only])? Host::$Variant(items) => {
@@ -251,16 +255,20 @@ columns! {
 
 /// A column whose bytes are still being written. They start as zeros.
 #[derive(Debug)]
-pub struct Draft {
+pub struct HostBuilder {
     ty: Type,
-    /// Not every byte is a `bool`, so those arrive as `u8`.
+    /// Not every byte is a valid `bool`, so a column of `bool` is stored as `u8` until it is
+    /// finished.
     host: Host,
 }
 
-impl Draft {
-    /// Room for `len` elements. Memory is touched only where it is written.
-    pub fn new(ty: Type, len: usize) -> Result<Draft> {
-        Ok(Draft { ty, host: Host::zeroed(if ty == Type::Bool { Type::U8 } else { ty }, len)? })
+impl HostBuilder {
+    /// Allocates `len` elements. Pages are touched only when they are written.
+    pub fn new(ty: Type, len: usize) -> Result<HostBuilder> {
+        Ok(HostBuilder {
+            ty,
+            host: Host::zeroed(if ty == Type::Bool { Type::U8 } else { ty }, len)?,
+        })
     }
 
     /// The elements as they lie in memory.
@@ -268,7 +276,7 @@ impl Draft {
         self.host.bytes_mut()
     }
 
-    /// The column of the first `len` elements.
+    /// Returns the first `len` elements as a finished column.
     pub fn finish(mut self, len: usize) -> Host {
         self.host.shorten(len);
         match self.host {
@@ -287,9 +295,9 @@ impl Host {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Host> {
-        let mut draft = Draft::new(ty, len)?;
-        write(draft.bytes())?;
-        Ok(draft.finish(len))
+        let mut builder = HostBuilder::new(ty, len)?;
+        write(builder.bytes())?;
+        Ok(builder.finish(len))
     }
 
     /// The elements as they lie in memory. They must not be of `bool`.
@@ -314,7 +322,7 @@ impl Host {
             Host::C32(items) => bytes(items),
             #[cfg(feature = "complex")]
             Host::C64(items) => bytes(items),
-            Host::Bool(_) => unreachable!("a draft holds `bool`s as `u8`"),
+            Host::Bool(_) => unreachable!("a builder holds `bool`s as `u8`"),
         }
     }
 }

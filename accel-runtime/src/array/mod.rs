@@ -1,4 +1,8 @@
-//! Arrays as values: a shape and shared columns, each of which may have copies in several places.
+//! Represents arrays without their Rust types, as a shape and one shared [`Column`] for each
+//! primitive field.
+//!
+//! A column may have copies on the host and on several devices, or be stored in pieces or in a
+//! file. Back ends supply device memory through the [`Buffer`] trait.
 
 mod backing;
 mod column;
@@ -10,7 +14,7 @@ mod spares;
 
 pub use backing::{Backing, Piece, Store, Stretch};
 pub use column::{Buffer, Column, Pin, Place};
-pub use host::{Draft, Host, Primitive, Span, room_for, zeroed};
+pub use host::{Host, HostBuilder, Primitive, Span, room_for, zeroed};
 pub use residents::Residents;
 use smallvec::SmallVec;
 pub use spares::Spares;
@@ -18,7 +22,7 @@ pub use spares::Spares;
 /// An array of any element type and rank.
 #[derive(Debug, Clone)]
 pub struct RawArray {
-    /// Its extents. Their product, leaving out zeros, fits an `i64`.
+    /// The extents. Their product, leaving out zeros, fits an `i64`.
     pub shape: SmallVec<[usize; 4]>,
     /// One column for each primitive field of the element.
     pub columns: SmallVec<[Column; 2]>,

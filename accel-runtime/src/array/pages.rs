@@ -1,4 +1,5 @@
-//! Advice to the system about host memory.
+//! Advises the operating system on how to page large host allocations. It does nothing outside
+//! Linux.
 
 /// Asks for huge pages behind memory that is about to be written for the first time. Otherwise
 /// faulting it in takes longer than the transfer that fills it.

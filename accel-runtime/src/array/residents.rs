@@ -1,4 +1,6 @@
-//! Knows which columns lie in a device's memory, to evict them when that is full.
+//! Tracks the columns in a device's memory, so that they can be evicted when the memory is full.
+//!
+//! The references are weak, so being tracked keeps no column alive.
 
 use accel_ir::error::Result;
 use parking_lot::Mutex;
@@ -14,8 +16,8 @@ impl Residents {
     pub(super) fn add(&self, column: WeakColumn) {
         let mut columns = self.0.lock();
         if columns.len() == columns.capacity() {
-            columns.retain(WeakColumn::remains);
-            // The next sweep comes after as many additions as this one left columns.
+            columns.retain(WeakColumn::holds_memory);
+            // Leave room for as many additions as there are live columns, to amortise the sweep.
             let left = columns.len();
             columns.reserve(left.max(16));
         }
@@ -23,7 +25,8 @@ impl Residents {
     }
 
     /// Moves idle columns to the host, the least recently used first, until `bytes` are freed or
-    /// none is left. Gives their number. Any column that was being dropped is gone by then.
+    /// none is left. Returns how many were moved. Any column that another thread was dropping has
+    /// freed its memory by then.
     pub fn evict(&self, place: Place, bytes: usize) -> Result<u64> {
         let idle = |column: Column| Some((column.idle_since(place)?, column));
         let known = self.0.lock().clone();

@@ -1,4 +1,5 @@
-//! Keeps the host memory of dropped results for the next of the same length.
+//! Pools the host memory of dropped results, for reuse by later results of the same type and
+//! length.
 //!
 //! Faulting in new pages and unmapping old ones takes longer than the transfer or the kernel that fills
 //! them. Memory that is downloaded into a second time is also page-locked.
@@ -11,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::{Host, Pin};
 
-/// The allocator reuses shorter columns by itself.
+/// The sizes in bytes that are pooled. The system allocator already reuses smaller blocks.
 const KEPT_LENGTHS: RangeInclusive<usize> = 128 << 10..=KEPT_BYTES;
 const KEPT_BYTES: usize = 512 << 20;
 /// Page-locking more than this for one download would burden the system.
@@ -21,7 +22,7 @@ const KEPT_COLUMNS: usize = 32;
 /// Memory whose contents no longer matter.
 #[derive(Debug)]
 pub(super) struct Spare {
-    /// This stands first, to be dropped first.
+    /// Declared first, so that the memory is unlocked before it is freed.
     pub pin: Option<Pin>,
     pub host: Host,
 }
@@ -53,7 +54,7 @@ impl Spares {
     }
 
     pub(super) fn keep(&self, spare: Spare) {
-        // What must go outlives the lock.
+        // Declared before the guard, so that surplus memory is freed after the lock is released.
         let mut surplus = Vec::new();
         let mut spares = self.0.lock();
         spares.push_back(spare);
@@ -64,7 +65,7 @@ impl Spares {
         }
     }
 
-    /// Frees all of it.
+    /// Frees all the pooled memory.
     pub fn clear(&self) {
         let _all = std::mem::take(&mut *self.0.lock());
     }

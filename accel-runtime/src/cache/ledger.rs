@@ -1,8 +1,9 @@
-//! How full the cache's folder is, known without scanning it.
+//! Tracks the size of the cache's folder, so that a write need not scan the folder.
 //!
-//! The processes that share a folder share one small file in it. A scan appends `=BYTES SECONDS`,
-//! for what it left and when, and each write appends `+BYTES`. There is no lock for a stopped
-//! process to hold: a race counts something twice, and that or any damage only brings on a scan.
+//! All processes that share the folder append to one small file in it, the ledger. A scan appends
+//! `=BYTES SECONDS`, for the size that it left and the time, and each write appends `+BYTES`. There
+//! is no lock, since a stopped process could hold one for ever. A race can only count an entry
+//! twice, and an overcount or a damaged ledger only causes an extra scan.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 const NAME: &str = "accel-ledger";
-/// After so many writes, or so many seconds, a scan looks for what the ledger cannot know of, such
-/// as the draft of a process that was killed.
+/// After this many writes or seconds, a scan looks for files that the ledger cannot know of, such
+/// as the temporary file of a process that was killed.
 const TRUSTED_LINES: usize = 1024;
 const TRUSTED_SECONDS: u64 = 24 * 60 * 60;
 
@@ -27,24 +28,26 @@ impl Ledger {
         Ledger(folder.join(NAME))
     }
 
-    /// Notes a new entry, and gives a bound on the size of them all, unless a scan is due.
+    /// Records a new entry. Returns an upper bound on the size of all entries, or `None` if a scan
+    /// is due.
     pub fn add(&self, bytes: u64) -> Option<u64> {
         self.append(format!("+{bytes}\n")).ok()?;
         total(&fs::read_to_string(&self.0).ok()?, now())
     }
 
-    /// Starts afresh. Done before a scan, so that what is written during it is not forgotten.
+    /// Empties the ledger. Call this before a scan, so that writes during the scan are still
+    /// counted.
     pub fn reset(&self) {
         let _ = fs::remove_file(&self.0);
     }
 
-    /// Notes what a scan has left. If that fails, the next write scans again.
+    /// Records the size that a scan has left. If this fails, the next write scans again.
     pub fn scanned(&self, bytes: u64) {
         let _ = self.append(format!("={bytes} {}\n", now()));
     }
 
     fn append(&self, line: String) -> io::Result<()> {
-        if fs::symlink_metadata(&self.0).is_ok_and(|about| !about.is_file()) {
+        if fs::symlink_metadata(&self.0).is_ok_and(|metadata| !metadata.is_file()) {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let mut options = File::options();

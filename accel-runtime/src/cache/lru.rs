@@ -1,10 +1,10 @@
-//! A small map that forgets what was used least recently.
+//! Provides a small map that evicts its least recently used entry.
 
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-/// A map with a bounded number of entries. Evicting scans them all, which is nothing beside the
+/// A map with a bounded number of entries. Eviction scans them all, which is negligible beside the
 /// compilation or the linking that a new entry costs.
 #[derive(Debug)]
 pub struct Lru<K, V> {
@@ -27,7 +27,7 @@ impl<K: Eq + Hash + Clone, V: Clone> Lru<K, V> {
         Some(value.clone())
     }
 
-    /// Sets `key`, and gives the value that had to go, for the caller to drop outside any lock.
+    /// Sets `key`. Returns any replaced or evicted value, for the caller to drop outside its locks.
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
         self.clock += 1;
         let displaced = self.entries.insert(key, (value, self.clock)).or_else(|| {

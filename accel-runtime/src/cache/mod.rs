@@ -1,4 +1,7 @@
-//! Compiled kernels by the hash of all that went into them: in memory first, then on disk.
+//! Caches compiled kernels, in memory and on disk.
+//!
+//! The key is a hash of everything that can change the compiler's output, so an entry never needs
+//! to be invalidated. Threads that miss the same key at the same time share one compilation.
 
 mod disk;
 mod ledger;
@@ -44,19 +47,20 @@ impl fmt::Display for Key {
     }
 }
 
-/// An entry that is being fetched, locked by the thread whose turn it is to try.
+/// An entry that is being loaded or compiled. The thread that is doing so holds the lock.
 type Slot = Mutex<Option<Arc<[u8]>>>;
 
 #[derive(Debug)]
 struct Memory {
     ready: Lru<Key, Arc<[u8]>>,
-    /// Apart from `ready`, so that neither eviction nor clearing lets a second compilation start.
+    /// Kept apart from `ready`, so that neither eviction nor clearing lets a second compilation
+    /// start.
     pending: FxHashMap<Key, Weak<Slot>>,
     counts: CacheStatistics,
 }
 
 impl Memory {
-    /// The slot that all who want `key` now share.
+    /// Returns the slot that all threads which currently want `key` share.
     fn slot(&mut self, key: Key) -> Arc<Slot> {
         if let Some(image) = self.ready.get(&key) {
             return Arc::new(Mutex::new(Some(image)));
@@ -70,7 +74,7 @@ impl Memory {
     }
 }
 
-/// The cache. Nothing that goes wrong with the disk is an error, unless it is being cleared.
+/// The kernel cache. Disk failures are never errors, except in [`clear`](Cache::clear).
 #[derive(Debug)]
 pub struct Cache {
     memory: Mutex<Memory>,
@@ -127,25 +131,25 @@ impl Cache {
         Ok(entry.insert(image).clone())
     }
 
-    /// The counts so far, and what is on disk, for which it scans the folder.
+    /// Returns the counts so far, and scans the folder for its current size.
     pub fn statistics(&self) -> CacheStatistics {
         let (disk_entries, disk_bytes) = self.disk.as_ref().map_or((0, 0), disk::Disk::usage);
         CacheStatistics { disk_entries, disk_bytes, ..self.memory.lock().counts }
     }
 
-    /// Tries whether an entry could be written, and leaves none.
+    /// Checks that an entry could be written, without leaving one.
     pub fn probe(&self) -> std::io::Result<()> {
-        self.disk.as_ref().map_or(Ok(()), |disk| disk.draft().map(drop))
+        self.disk.as_ref().map_or(Ok(()), |disk| disk.temporary().map(drop))
     }
 
-    /// Forgets every entry, in memory and, unless that is off, on disk. Other files in the folder
-    /// stay. What is being compiled meanwhile may be kept afterwards.
+    /// Removes every entry from memory, and from disk if the disk cache is on. Other files in the
+    /// folder stay. A kernel that is being compiled meanwhile may still be stored afterwards.
     ///
     /// # Errors
     /// [`Io`](accel_ir::error::ErrorKind::Io) if the folder cannot be listed or an entry cannot be
     /// removed. All the others are gone even then.
     pub fn clear(&self) -> Result<()> {
-        // The disk goes first, lest a lookup in between bring an entry back into memory.
+        // Clear the disk first, or a concurrent lookup could bring an entry back into memory.
         let outcome = self.disk.as_ref().map_or(Ok(()), disk::Disk::clear);
         self.memory.lock().ready = Lru::new(MEMORY_ENTRIES);
         outcome

@@ -1,8 +1,8 @@
-//! What the cache tells its user.
+//! Defines the statistics that the kernel cache reports to users.
 
 /// What a cache of compiled kernels has done since it was made, and what its folder holds now.
 ///
-/// A kernel that is already loaded on the device is not looked up again, so it counts nowhere.
+/// A kernel that is already loaded on the device is not looked up again, so no field counts it.
 /// Clearing the cache does not reset the first three fields. The last two cover every process that
 /// shares the folder, and are zero if the cache on disk is off or cannot be read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

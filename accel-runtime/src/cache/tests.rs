@@ -1,3 +1,5 @@
+//! Tests the kernel cache on temporary folders. A new `Cache` stands in for a new process.
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,7 +11,7 @@ fn open(folder: &Path, cache_limit: u64) -> Cache {
     Cache::new(&Settings { cache_dir: Some(folder.into()), cache_limit, ..Settings::default() })
 }
 
-/// Whether a new process would find `name` in `folder`. Afterwards it would.
+/// Whether a new process would find `name` in `folder`. A miss compiles and stores the entry.
 fn hits(folder: &Path, limit: u64, name: &str) -> bool {
     let mut hit = true;
     let image = open(folder, limit).get_or_compile(Key::new(&[name]), || {
@@ -128,7 +130,7 @@ fn clearing_removes_only_our_files() {
 fn many_short_processes_keep_the_limit_and_seldom_scan() {
     let folder = tempfile::tempdir().unwrap();
     let (folder, limit) = (folder.path(), 100 * 332);
-    // Each scan gives itself away by removing the abandoned draft.
+    // A scan is detected by its removal of the abandoned temporary file.
     let [abandoned, young] =
         ["x", "y"].map(|name| folder.join(format!("accel-draft-{name}.kernel")));
     fs::write(&young, "").unwrap();

@@ -6,7 +6,8 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::path::Path;
 
-/// Makes a folder that only this user can enter, or checks that no other can write to the one there.
+/// Creates a folder that only this user can enter. If the folder exists, checks that no other user
+/// can write to it.
 pub fn private_folder(folder: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
@@ -17,11 +18,11 @@ pub fn private_folder(folder: &Path) -> io::Result<()> {
 
 /// Fails if any user but this one and root could have written a file or a folder.
 #[cfg(unix)]
-pub(super) fn require_trusted(path: &Path, about: &Metadata) -> io::Result<()> {
+pub(super) fn require_trusted(path: &Path, metadata: &Metadata) -> io::Result<()> {
     use std::os::unix::fs::MetadataExt;
-    let why = if ![0, rustix::process::geteuid().as_raw()].contains(&about.uid()) {
+    let why = if ![0, rustix::process::geteuid().as_raw()].contains(&metadata.uid()) {
         "belongs to another user"
-    } else if about.mode() & 0o022 != 0 {
+    } else if metadata.mode() & 0o022 != 0 {
         "can be written by other users, which `chmod go-w` would stop"
     } else {
         return Ok(());

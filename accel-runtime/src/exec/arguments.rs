@@ -1,4 +1,7 @@
-//! The arguments and the results of a call, without their Rust types.
+//! Holds the arguments and the results of a call as flat lists of untyped arrays.
+//!
+//! The typed API flattens tuples, structs and `Vec`s of arrays into these lists, and rebuilds them
+//! afterwards. An argument may also be the pending result of an asynchronous call.
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -12,17 +15,17 @@ use crate::array::RawArray;
 /// The length of each `Vec` in a group of arrays, in order.
 pub type Lengths = VecDeque<usize>;
 
-/// The arrays that a call gave.
+/// The arrays that a call returned.
 #[derive(Debug, Clone)]
 pub struct Results {
     /// The arrays, in order.
     pub items: VecDeque<RawArray>,
-    /// What their Rust type does not say of their structure.
+    /// The lengths of the `Vec`s among the results, which their Rust type does not give.
     pub lengths: Lengths,
 }
 
 impl Results {
-    /// A group of these arrays.
+    /// Wraps a flat list of arrays, and the lengths of the `Vec`s that they belong to.
     pub fn new(items: VecDeque<RawArray>, lengths: Lengths) -> Self {
         Results { items, lengths }
     }
@@ -31,30 +34,37 @@ impl Results {
 /// The arguments of a call.
 #[derive(Debug, Default)]
 pub struct Inputs {
-    /// The arrays that are known, in order.
+    /// The arrays that are already available, in order.
     pub items: Vec<Arc<RawArray>>,
-    /// What their Rust type does not say of their structure.
+    /// The lengths of the `Vec`s among the arguments, which their Rust type does not give.
     pub lengths: Lengths,
-    pub(super) gaps: Vec<Gap>,
+    pub(super) placeholders: Vec<Placeholder>,
 }
 
-/// Where the results of an earlier call belong. How many they are is not known until it has run.
+/// Marks the positions in [`Inputs::items`] and [`Inputs::lengths`] at which the results of an
+/// earlier call are to be inserted. The number of those results is not known until that call has
+/// run.
 #[derive(Debug)]
-pub(super) struct Gap {
+pub(super) struct Placeholder {
     pub(super) item: usize,
     pub(super) length: usize,
     pub(super) promise: Promise,
 }
 
 impl Inputs {
-    /// Adds the results of an earlier call.
+    /// Appends a placeholder for the results of an earlier call. [`resolve`](super::resolve) fills
+    /// it.
     pub fn leave_gap(&mut self, promise: Promise) {
-        self.gaps.push(Gap { item: self.items.len(), length: self.lengths.len(), promise });
+        self.placeholders.push(Placeholder {
+            item: self.items.len(),
+            length: self.lengths.len(),
+            promise,
+        });
     }
 }
 
-/// The user's implementation of an array function. It takes a device and the arguments, and gives
-/// `None` if it declines.
+/// The user's implementation of an array function. It takes a device and the arguments, and returns
+/// `None` to leave the call to the fallback.
 pub type CustomCode = Box<
     dyn Fn(Arc<dyn Any + Send + Sync>, &[RawArray]) -> Result<Option<Vec<RawArray>>> + Send + Sync,
 >;

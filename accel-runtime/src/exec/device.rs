@@ -1,4 +1,7 @@
-//! What the executor asks of a processor.
+//! Defines the interface that a back end implements for the executor.
+//!
+//! A [`Device`] allocates memory, compiles kernels and launches them. The executor does the rest:
+//! sizes, control flow, buffer lifetimes, partitioning and the reporting of failed checks.
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -16,62 +19,66 @@ use super::{Fence, Signal, Tally, Watch};
 use crate::array::{Column, RawArray, Stretch};
 use crate::settings::Log;
 
-/// The length of a call's failure record, in 64-bit words. The first is zero until a check fails,
-/// and then one more than its [number](Launch::failure). The rest are its operands. A loop that sees
-/// its call's [`Signal`] sets all the bits of the first word instead.
+/// The length of a call's failure record, in 64-bit words. The first word is zero until a check
+/// fails, and then one more than the [number](Launch::failure) of that check. The other words hold
+/// the check's operands. A loop that is stopped by its call's [`Signal`] sets all the bits of the
+/// first word instead.
 pub const FAILURE_WORDS: usize = 1 + MAX_CHECK_OPERANDS;
 
-/// A processor. Its work runs in the order in which it was queued.
+/// A GPU or a CPU. Work runs in the order in which it was queued.
 ///
-/// The defaults suit one that shares the host's memory, and is done when a launch returns.
+/// The default methods suit a device that shares the host's memory and launches synchronously.
 pub trait Device: Debug + Send + Sync + Sized + 'static {
-    /// Its hold on the memory of a column.
+    /// A handle to the memory of a column on this device.
     type Buffer: Send + Sync;
-    /// All that decides which kernel suits a launch. A pass has few classes.
+    /// A kernel variant: every choice that is compiled into a kernel but depends on the sizes of a
+    /// launch. A kernel has few variants, so that new sizes seldom need a compilation.
     type Variant: PartialEq + Send + Sync;
-    /// A pass, compiled for one class.
+    /// A kernel that has been compiled for one variant.
     type Executable: Send + Sync;
-    /// Takes the work of one call. The default one passes it straight on.
+    /// Receives the work of one call. The `Default` queue submits work immediately.
     type Queue: Default;
-    /// What lets a plan's next [batch](Device::batch) start sooner.
+    /// State that a plan keeps between calls so that its next [batch](Device::batch) starts sooner,
+    /// such as a CUDA graph.
     type Replay: Default + Send + Sync;
-    /// Keeps the device current on this thread while it lives.
+    /// A guard that keeps the device current on this thread.
     type Entered<'a>;
 
-    /// That of the [snippets](accel_ir::Snippet) that it can compile.
+    /// The language of the [snippets](accel_ir::Snippet) that this device can compile.
     const DIALECT: &'static str;
 
-    /// How programs are fused for it.
+    /// The cost model that guides fusion for this device.
     const COST_MODEL: CostModel;
 
-    /// What to print.
+    /// The topics to log.
     fn log(&self) -> Log;
 
     /// Makes the device current. The methods below are called only while it is.
     fn enter(&self) -> Result<Self::Entered<'_>>;
 
-    /// Memory with any contents for `len` elements, which is not zero. An answer is one element
-    /// that the host is more likely to read than a kernel.
-    fn create(&self, ty: Type, len: usize, is_answer: bool) -> Result<Self::Buffer>;
+    /// Allocates uninitialised memory for `len` elements, where `len` is not zero. A host scalar is
+    /// a single element that the host is more likely to read than a kernel is.
+    fn create(&self, ty: Type, len: usize, is_host_scalar: bool) -> Result<Self::Buffer>;
 
-    /// The column whose elements a buffer holds, or will hold once the queued work is done.
+    /// Wraps a buffer as a column. The elements need only be there once the queued work is done.
     fn hold(&self, ty: Type, len: usize, buffer: Arc<Self::Buffer>) -> Column;
 
-    /// Brings a column that has elements to this device.
+    /// Returns the buffer of a non-empty column on this device, and transfers the column if need
+    /// be.
     fn bring(&self, column: &Column) -> Result<Arc<Self::Buffer>>;
 
-    /// Whether bringing a column would cost nothing.
+    /// Whether [`bring`](Device::bring) would return without a transfer.
     fn holds(&self, column: &Column) -> bool;
 
-    /// New memory for `len` elements, which is not zero, with some copied in from wherever they lie.
-    /// It is ready when this returns.
+    /// Allocates memory for `len` elements, where `len` is not zero, and copies `stretches` into it
+    /// from wherever they are. The copies are complete when this returns.
     fn assemble(&self, ty: Type, len: usize, stretches: &[Stretch]) -> Result<Self::Buffer>;
 
-    /// The memory of a column, to be overwritten, if it is here and nothing else holds it. The
-    /// caller must then drop the column.
+    /// Takes the buffer of a column for an update in place, if the buffer is on this device and
+    /// nothing else holds it. The caller must then drop the column.
     fn take(&self, column: &mut Column) -> Option<Arc<Self::Buffer>>;
 
-    /// Memory that holds a copy of the first `bytes` of `source`.
+    /// Allocates a buffer, and queues a copy of the first `bytes` of `source` into it.
     fn copy(
         &self,
         queue: &mut Self::Queue,
@@ -79,19 +86,20 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
         bytes: usize,
     ) -> Result<Self::Buffer>;
 
-    /// Whether a joint pass is better than its parts at these sizes.
+    /// Whether a fused kernel is better than its unfused fallback at these sizes.
     fn suits(&self, kernel: &Kernel, sizes: &Sizes) -> bool;
 
-    /// The most additions in a row that one launch of a whole scatter makes towards one element.
+    /// The longest run of sequential additions into one element that an unpartitioned launch of a
+    /// scatter can make. This decides whether the scatter needs wider accumulators.
     fn longest_sum(&self, kernel: &Kernel, sizes: &Sizes) -> u64;
 
-    /// Chooses how to run a launch.
+    /// Chooses the kernel variant for a launch.
     fn choose_variant(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Variant;
 
-    /// Where a launch in a class may be cut.
+    /// The boundaries at which a launch of this variant may be cut into shards or chunks.
     fn units(&self, variant: &Self::Variant, launch: &Launch<'_, Self::Buffer>) -> Units;
 
-    /// Makes the kernel for a class. The loops of one that `is_cancellable` poll a [`Signal`].
+    /// Compiles one variant of a kernel. If `is_cancellable`, its loops poll a [`Signal`].
     fn compile(
         &self,
         kernel: &Kernel,
@@ -99,15 +107,15 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
         is_cancellable: bool,
     ) -> Result<Self::Executable>;
 
-    /// A signal that is not raised, where its kernels can see it.
+    /// Makes a signal that is not yet raised, in memory that this device's kernels can read.
     fn new_signal(&self) -> Result<Arc<dyn Signal>> {
         Ok(Arc::new(AtomicU64::new(0)))
     }
 
-    /// Makes the kernels that sort columns of these types.
+    /// Compiles the kernels that sort columns of these types.
     fn compile_sort(&self, types: &[Type]) -> Result<()>;
 
-    /// Queues a kernel that was compiled for the class of `launch`.
+    /// Queues a launch. `executable` must have been compiled for a variant that fits `launch`.
     fn launch(
         &self,
         queue: &mut Self::Queue,
@@ -115,43 +123,46 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
         launch: &Launch<'_, Self::Buffer>,
     ) -> Result<()>;
 
-    /// Queues a sort, and gives a buffer for each column.
+    /// Queues a sort, and returns a buffer for each sorted column.
     fn sort(
         &self,
         queue: &mut Self::Queue,
         sorting: &Sorting<Self::Buffer>,
     ) -> Result<Vec<Self::Buffer>>;
 
-    /// What has been split for it, and moved for it by others.
+    /// The counters in which the executor records this device's partitioned launches and its
+    /// traffic with files and other ranks.
     fn tally(&self) -> &Tally;
 
-    /// The most bytes that it may hold, unless it shares the host's.
+    /// The memory limit in bytes, or `None` if the device shares the host's memory.
     fn room(&self) -> Option<u64> {
         None
     }
 
-    /// If it can evict: each step holds this while it gathers its memory. One that finds too little
-    /// tries again with the device to itself, when all that the others use can be evicted.
+    /// The allocation lock of a device that can evict. Each step holds it for reading while it
+    /// allocates. A step that runs out of memory retries with the write lock: no other step then
+    /// pins any buffer, so all of theirs can be evicted.
     fn turns(&self) -> Option<&RwLock<()>> {
         None
     }
 
-    /// Where failed checks wait for the host, unless a launch reports its own.
+    /// The allocator of failure records, or `None` if a launch returns its failed checks directly.
     fn records(&self) -> Option<&dyn Records<Self::Buffer>> {
         None
     }
 
-    /// What runs loops over arrays without the host, if anything can.
+    /// The support for running a loop over arrays without the host, if the device has any.
     fn loops(&self) -> Option<&dyn Loops<Self>> {
         None
     }
 
-    /// Queues a function of a library, unless there is none for these arguments.
+    /// Queues a library function. Returns `None` if no library handles these arguments.
     fn library(&self, _: Library, _: Site, _args: &[RawArray]) -> Result<Option<RawArray>> {
         Ok(None)
     }
 
-    /// Runs foreign code, and enters the work that it queues in any profile, unless it declines.
+    /// Runs a user's native function, and adds the work that it queues to any active profile.
+    /// Nothing is added if the function declines the call.
     fn observe(
         &self,
         _name: &str,
@@ -162,17 +173,18 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
         code()
     }
 
-    /// A queue that may hold work back until it is [flushed](Device::flush), to start it as one.
+    /// Makes a queue that may defer its work until it is [flushed](Device::flush), so as to submit
+    /// all of the work at once.
     fn batch(&self) -> Self::Queue {
         Self::Queue::default()
     }
 
-    /// Passes on all that a batch held back.
+    /// Submits all the work that a batch has deferred.
     fn flush(&self, _: Self::Queue, _: &Self::Replay) -> Result<()> {
         Ok(())
     }
 
-    /// Marks the work that is queued so far.
+    /// Returns a fence that waits for the work queued so far.
     fn fence(&self) -> Result<Fence> {
         Ok(Box::new(|| Ok(())))
     }
@@ -183,65 +195,71 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     }
 }
 
-/// The failure records of a device, each of [`FAILURE_WORDS`].
+/// Manages the failure records of a device. Each is [`FAILURE_WORDS`] long.
 pub trait Records<B> {
-    /// One that holds zeros.
+    /// Returns a record that holds zeros.
     fn new_record(&self) -> Result<B>;
 
-    /// Waits for the queued work, and gives what a record then holds.
+    /// Waits for the queued work, and returns the contents of a record.
     fn read_record(&self, record: &B) -> Result<[i64; FAILURE_WORDS]>;
 
-    /// Takes back one that still holds zeros.
+    /// Takes back a record for reuse. It must still hold zeros.
     fn recycle_record(&self, record: B);
 }
 
-/// The loops of a device.
+/// Runs loops over arrays on the device, by recording one iteration and replaying it.
 pub trait Loops<D: Device> {
-    /// Makes the kernels that [`repeat`](Loops::repeat) needs.
+    /// Compiles the kernels that [`repeat`](Loops::repeat) needs.
     fn compile_loops(&self) -> Result<()>;
 
-    /// If it can run a loop now: a queue that only notes the work of one round, and memory that
-    /// will start with the number of each round as an `i64`.
+    /// Starts a recording, or returns `None` if the device cannot run a loop now. Returns a queue
+    /// that records the work of one iteration without running it, and a buffer whose first `i64`
+    /// will hold the number of the current iteration.
     fn record(&self) -> Result<Option<(D::Queue, D::Buffer)>>;
 
-    /// Another handle to the same memory.
+    /// Returns another handle to the same memory.
     fn alias(&self, buffer: &D::Buffer) -> D::Buffer;
 
-    /// Runs a recorded round again and again, and waits for that. It may stop after any round.
-    fn repeat(&self, round: D::Queue, plan: &Repetition<'_, D::Buffer>) -> Result<Advance>;
+    /// Replays a recorded iteration repeatedly, and waits for the device. The device may stop after
+    /// any iteration, and the caller then continues the loop.
+    fn repeat(
+        &self,
+        recording: D::Queue,
+        repetition: &Repetition<'_, D::Buffer>,
+    ) -> Result<Advance>;
 }
 
-/// How to repeat a recorded round.
+/// Describes how to replay a recorded iteration.
 #[derive(Debug)]
 pub struct Repetition<'a, B> {
-    /// The numbers of the rounds.
+    /// The numbers of the iterations to run.
     pub iterations: Range<i64>,
-    /// The memory that came with the queue.
+    /// The iteration counter that [`Loops::record`] returned.
     pub counter: &'a B,
-    /// Where the round reads each column of the state, and where it leaves that. The two change
-    /// places after each round.
+    /// For each column of the loop's state, the buffer that an iteration reads and the buffer that
+    /// it writes. The two are swapped after each iteration.
     pub swaps: Vec<[&'a B; 2]>,
-    /// Where the round leaves the `bool` that says whether to go on.
+    /// The buffer in which an iteration leaves the `bool` that says whether to continue.
     pub test: Option<&'a B>,
-    /// The call's failure record. The loop stops once that is written.
+    /// The call's failure record. The loop stops once a kernel has written to it.
     pub failure: Option<&'a B>,
-    /// The loop stops soon after this is set.
+    /// The cancellation flag. The loop stops soon after it is set.
     pub cancel: Option<&'a AtomicBool>,
 }
 
-/// How far a device took a loop.
+/// Reports how much of a loop the device has run.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Advance {
-    /// The rounds that it ran.
+    /// The number of iterations that ran.
     pub iterations: i64,
-    /// Whether the last one's test was false.
+    /// Whether the loop has ended, because the test of the last iteration was false.
     pub is_over: bool,
 }
 
-/// What stands for a column in a launch.
+/// The argument that a launch receives for one column.
 #[derive(Debug)]
 pub enum Binding<B> {
-    /// Some of the column, or all of it. It holds whatever the launch touches.
+    /// A buffer with all or part of the column. It covers every element that the launch touches.
     Buffer {
         /// The memory.
         buffer: Arc<B>,
@@ -266,25 +284,27 @@ impl<B> Clone for Binding<B> {
     }
 }
 
-/// One run of a pass.
+/// One launch of a kernel, over all of its points or over one chunk.
 #[derive(Debug)]
 pub struct Launch<'a, B> {
-    /// What to run.
+    /// The kernel to run.
     pub kernel: &'a Kernel,
     /// The sizes of the call.
     pub sizes: &'a Sizes,
-    /// The points to run. They are cut as its class's [`Units`] allow.
+    /// The points to run. Their bounds respect the [`Units`] of the kernel variant.
     pub geometry: Geometry,
-    /// One for each of the pass's [operands](Kernel::operands).
+    /// A binding for each of the kernel's [operands](Kernel::operands).
     pub bindings: Vec<Binding<B>>,
-    /// If the pass [sees failures](Kernel::sees_failures) or has a signal, their record and the number
-    /// of its first check. The low half of that counts the checks of the plan, and the high half the launches.
+    /// The failure record and the number of the kernel's first check, if the kernel
+    /// [sees failures](Kernel::sees_failures) or has a signal. The low 32 bits of the number are a
+    /// position among the plan's checks, and the high 32 bits count the call's launches.
     pub failure: Option<(&'a B, u64)>,
-    /// If its kernel is cancellable, the [address](Signal::address) of the call's signal.
+    /// The [address](Signal::address) of the call's signal, if the kernel is cancellable.
     pub signal: Option<u64>,
-    /// The launches before and after it, if it shares a row with them.
+    /// Set if this launch scans only part of a row, and other launches scan the rest.
     pub resume: Option<Resume<'a, B>>,
-    /// If it is all of its pass and another thread follows the call, where to report.
+    /// Where to report progress, if this launch covers the whole kernel and the call is
+    /// asynchronous.
     pub watch: Option<&'a Arc<Watch>>,
 }
 
@@ -293,25 +313,27 @@ pub struct Launch<'a, B> {
 pub struct Sorting<B> {
     /// The key, then the columns that move with it.
     pub columns: Vec<(Type, Arc<B>)>,
-    /// The length of each, which is not zero.
+    /// The length of each column, which is not zero.
     pub len: u64,
-    /// Keys differ only in this many low bits, and at least one.
+    /// The number of low bits in which keys can differ. It is at least one.
     pub bits: u32,
-    /// The operation that asked for it.
+    /// The user's operation that needs the sort.
     pub site: Site,
 }
 
-/// Makes a launch one of several that scan one row in turn, grouped as a single launch would be.
+/// Links the consecutive launches that scan one row, so that they group their operations exactly as
+/// a single launch would.
 #[derive(Debug)]
 pub struct Resume<'a, B> {
-    /// The points of all of them. Each but the last has the same number of leaves.
+    /// The points of all the launches together. Every launch but the last covers the same number of
+    /// leaves of the scan's tree.
     pub whole: Range<u64>,
-    /// The [memory](Units::carry_bytes) that they share, which starts as zeros.
+    /// The [state](Units::carry_bytes) that each launch leaves for the next. It starts as zeros.
     pub state: &'a B,
 }
 
 impl<'a, B> Launch<'a, B> {
-    /// A launch of all of a pass, with nothing bound yet.
+    /// A launch over all the points of a kernel, with nothing bound yet.
     pub fn whole(kernel: &'a Kernel, sizes: &'a Sizes) -> Self {
         let geometry = kernel.whole(sizes);
         Launch {
@@ -326,12 +348,12 @@ impl<'a, B> Launch<'a, B> {
         }
     }
 
-    /// The points of the outer loop that share their first index.
+    /// The number of points of the outer loop for each index of its first axis.
     pub fn slice(&self) -> u64 {
         self.sizes.count(self.kernel.outer.get(1..).unwrap_or_default()).max(1)
     }
 
-    /// The part of the first axis that it touches.
+    /// The range of the first axis that this launch touches.
     pub fn slices(&self) -> Range<u64> {
         self.geometry.outer.start / self.slice()..self.geometry.outer.end.div_ceil(self.slice())
     }

@@ -1,4 +1,6 @@
-//! The state of one call, for the executor and the interpreter alike.
+//! Holds the values of a running program: its sizes and its columns, indexed by their IR names.
+//!
+//! The executor and the interpreter both use this state.
 
 use std::sync::Arc;
 
@@ -11,23 +13,24 @@ use crate::array::{Column, RawArray};
 /// The sizes and the columns of one call.
 #[derive(Debug)]
 pub struct Environment {
-    /// Zero until defined.
+    /// The value of each size, which is zero until the size is defined.
     pub sizes: Sizes,
-    /// `None` until defined, and once freed.
+    /// The value of each column, which is `None` before its definition and after it is freed.
     pub columns: IdVec<ArrayId, Option<Column>>,
-    /// The columns that the next [`take`](Self::take) lets go of.
-    pub(super) given: Vec<ArrayId>,
-    /// If another thread may cancel the call, how to tell.
+    /// The columns that are marked as moved. The next [`take`](Self::take) drops them from the
+    /// environment, so that their consumer can reuse their memory.
+    pub(super) moved: Vec<ArrayId>,
+    /// Set if another thread may cancel the call.
     pub watch: Option<Arc<Watch>>,
 }
 
 impl Environment {
-    /// The state on entry.
+    /// The state at the start of a call, with only the inputs defined.
     pub fn new(signature: &Signature, inputs: &[Arc<RawArray>]) -> Environment {
         let mut state = Environment {
             sizes: Sizes::filled(signature.size_count, 0),
             columns: IdVec::filled(signature.arrays.len(), None),
-            given: Vec::new(),
+            moved: Vec::new(),
             watch: None,
         };
         state.bind(&signature.inputs, inputs.iter().map(|array| RawArray::clone(array)));
@@ -42,7 +45,7 @@ impl Environment {
         }
     }
 
-    /// A column that is defined.
+    /// Returns a column. It is an internal error if the column is not defined.
     pub fn column(&self, array: ArrayId) -> Result<&Column> {
         let missing = || internal(format_args!("{array} is used but not defined"));
         self.columns[array].as_ref().ok_or_else(missing)
@@ -59,10 +62,10 @@ impl Environment {
         stmt.run(&mut self.sizes, read.unwrap_or(0))
     }
 
-    /// Some columns. Those that were given are then held here no more.
+    /// Returns some columns, and then drops the environment's references to all moved columns.
     pub fn take(&mut self, arrays: impl IntoIterator<Item = ArrayId>) -> Result<Vec<Column>> {
         let taken = arrays.into_iter().map(|array| self.column(array).cloned()).collect();
-        self.given.drain(..).for_each(|array| self.columns[array] = None);
+        self.moved.drain(..).for_each(|array| self.columns[array] = None);
         taken
     }
 

@@ -1,23 +1,34 @@
-//! Runs programs. An [`Engine`] is what the facade holds; [`Executor`] makes one of any [`Device`].
+//! Runs programs. An [`Engine`] is a back end as the `accel` crate sees it, and [`Executor`] makes
+//! an engine from any [`Device`].
+//!
+//! A computation goes through these modules, in this order:
+//!
+//! 1. `executor` prepares a traced program: it gets a plan from the `plan_cache` or the optimiser.
+//! 2. `compiled_plan` is the resulting [`Routine`]. It starts each call, and keeps the compiled
+//!    kernels from one call to the next.
+//! 3. `control_flow` steps through the plan on the host: sizes, branches, loops and frees.
+//! 4. `launch` allocates and binds the buffers of each kernel, and queues the launch.
+//! 5. `partitioned` takes over a kernel that is sharded across devices or run in chunks.
+//! 6. `device` is the interface through which a back end receives the launch.
+//!
+//! `asynchronous` runs the same calls on background threads. `arguments`, `request` and
+//! `environment` hold the data of a call, `output_files` writes results to files, `counters` counts
+//! traffic, and `survey` predicts a call's sizes without running it.
 
 mod arguments;
-mod call;
+mod asynchronous;
+mod compiled_plan;
+mod control_flow;
+mod counters;
 mod device;
 mod environment;
 mod executor;
-mod fences;
-mod parts;
-mod recording;
+mod launch;
+mod output_files;
+mod partitioned;
+mod plan_cache;
 mod request;
-mod reuse;
-mod saving;
-mod splitting;
 mod survey;
-mod tally;
-mod task;
-mod threads;
-mod walk;
-mod wide_sum;
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -25,24 +36,24 @@ use std::sync::Arc;
 use accel_ir::Program;
 use accel_ir::error::Result;
 pub use arguments::{CustomCode, Inputs, Lengths, Results};
+pub use asynchronous::{Promise, Queued, resolve};
+pub use control_flow::{Worker, walk};
+pub use counters::{Count, Tally};
 pub use device::{
     Advance, Binding, Device, FAILURE_WORDS, Launch, Loops, Records, Repetition, Resume, Sorting,
 };
 pub use environment::Environment;
 pub use executor::Executor;
-pub use parts::{Collective, DeviceGroup, Link, Splitting, World};
+pub use output_files::save_all;
+pub use partitioned::{Collective, DeviceGroup, Link, Splitting, World};
 pub use request::{Destination, Progress, Request, Signal, Sink, Watch, cancelled};
-pub use saving::save_all;
-pub use survey::{Sighting, survey};
-pub use tally::{Count, Tally};
-pub use task::{Promise, Queued, resolve};
-pub use walk::{Worker, walk};
+pub use survey::{SurveyedStep, survey};
 
 use crate::array::RawArray;
 
 /// A back end.
 pub trait Engine: Debug + Send + Sync {
-    /// Readies a traced program for any number of calls.
+    /// Prepares a traced program for any number of calls.
     fn prepare(&self, program: Program) -> Result<Arc<dyn Routine>>;
 
     /// Waits for all queued work.
@@ -53,26 +64,28 @@ pub trait Engine: Debug + Send + Sync {
         false
     }
 
-    /// Gives `outcome`, once any other processes that make the same call know of it, or else their error.
+    /// Exchanges `outcome` with any other ranks that make the same call. Returns it if no other
+    /// rank has failed, and otherwise an error.
     fn agree(&self, outcome: Result<()>) -> Result<()> {
         outcome
     }
 
-    /// Marks the work that is queued so far.
+    /// Returns a fence that waits for the work queued so far.
     fn fence(&self) -> Result<Fence> {
         self.synchronize()?;
         Ok(Box::new(|| Ok(())))
     }
 }
 
-/// Waits, on any thread, for the work before a mark and for none after it.
+/// Waits, on any thread, for the work that was queued before the fence was made, and for no later
+/// work.
 pub type Fence = Box<dyn FnOnce() -> Result<()> + Send>;
 
 /// A program that is ready to run.
 pub trait Routine: Send + Sync {
-    /// Runs it on arrays that match its inputs in rank and type.
+    /// Runs the program on arrays that match its inputs in rank and type.
     ///
-    /// Once it is cancelled, it stops between two steps, or within a sequential loop, with
+    /// A cancelled call stops between two steps, or inside a sequential loop, and returns
     /// `ErrorKind::Cancelled`.
     fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>>;
 

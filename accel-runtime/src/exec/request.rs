@@ -1,4 +1,6 @@
-//! What a caller asks of one call, beside its results.
+//! Defines the options of one call: cancellation, progress reports, and results that go to files.
+//!
+//! A [`Request`] travels with the call from the [`Routine`](super::Routine) down to each launch.
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
@@ -10,10 +12,11 @@ use parking_lot::Mutex;
 
 use crate::array::Store;
 
-/// How far a call has come, as [`Pending::progress`](super::Pending::progress) gives it.
+/// How far a call has come, as `Pending::progress` reports it.
 ///
-/// It counts the passes that run in chunks or on several devices, and on the CPU those that are worth
-/// several tasks. How many a call has may depend on its data, so there is no figure for the whole call.
+/// It counts the passes that run in chunks or on several devices, and on the CPU also those that
+/// are large enough for several tasks. The number of passes may depend on the data, so there is no
+/// figure for the whole call.
 ///
 /// ```
 /// # use accel::*;
@@ -29,13 +32,14 @@ use crate::array::Store;
 pub struct Progress {
     /// How many such passes have begun.
     pub pass: u64,
-    /// The elements of the latest that are done.
+    /// How many elements of the latest pass are done.
     pub done: u64,
-    /// All the elements of that pass.
+    /// How many elements that pass has in all.
     pub total: u64,
 }
 
-/// What another thread knows of a call, and may tell it.
+/// The state that a running call shares with other threads, which read its progress and may cancel
+/// it.
 #[derive(Debug, Default)]
 pub struct Watch {
     pub(super) is_cancelled: AtomicBool,
@@ -43,15 +47,15 @@ pub struct Watch {
     signals: Mutex<Vec<Weak<dyn Signal>>>,
 }
 
-/// A 64-bit word that the sequential loops of a call's kernels poll. They give up once it is not zero.
+/// A 64-bit word that the sequential loops in a call's kernels poll. They stop once it is not zero.
 pub trait Signal: Debug + Send + Sync {
-    /// Where kernels find it.
+    /// The address at which kernels read the word.
     fn address(&self) -> u64;
 
-    /// Sets it, from any thread.
+    /// Sets the word. Any thread may call this.
     fn raise(&self);
 
-    /// Hears that every kernel which polls it has ended.
+    /// Called once every kernel that polls the word has ended.
     fn retire(&self) {}
 }
 
@@ -72,7 +76,8 @@ impl Watch {
         signals.iter().filter_map(Weak::upgrade).for_each(|signal| signal.raise());
     }
 
-    /// Has a signal raised when the call is cancelled, which it may be already.
+    /// Arranges for `signal` to be raised when the call is cancelled, or raises it now if the call
+    /// already is.
     pub(super) fn attach(&self, signal: &Arc<dyn Signal>) {
         let mut signals = self.signals.lock();
         signals.retain(|earlier| earlier.strong_count() > 0);
@@ -87,13 +92,13 @@ impl Watch {
         if self.is_cancelled.load(Ordering::Relaxed) { Err(cancelled()) } else { Ok(()) }
     }
 
-    /// Starts counting a pass of `total` points.
+    /// Starts to count the progress of a kernel with `total` points.
     pub fn begin_kernel(&self, total: u64) {
         let mut progress = self.progress.lock();
         *progress = Progress { pass: progress.pass + 1, done: 0, total };
     }
 
-    /// Notes that `points` more are done. Those that are done again count for nothing at the end.
+    /// Adds `points` to the progress. The count stops at the total, since a retry repeats points.
     pub fn advance(&self, points: u64) {
         let mut progress = self.progress.lock();
         progress.done = progress.done.saturating_add(points).min(progress.total);
@@ -102,42 +107,44 @@ impl Watch {
 
 /// A file that some result should go to.
 pub trait Destination: Debug + Send + Sync {
-    /// The new contents for one call. This touches no file yet.
+    /// Makes the sink for one call. This touches no file yet.
     fn sink(&self) -> Arc<dyn Sink>;
 }
 
-/// The new contents of a file. Dropped before they are committed, they leave no trace.
+/// The new contents of a file, which replace the old ones only on [`commit`](Sink::commit). A sink
+/// that is dropped before then leaves no trace.
 pub trait Sink: Store {
     /// The file, as the user named it.
     fn path(&self) -> &Path;
 
-    /// Makes a place for them. This comes first, and before any work that would be in vain.
-    /// `taken` has the files of the call's other sinks, and gains this one's.
+    /// Creates the temporary file. This is called first, so that a bad path fails before any work
+    /// is done. `taken` lists the files of the call's other sinks, and this sink adds its own.
     fn open(&self, taken: &mut Vec<PathBuf>) -> Result<()>;
 
-    /// Says what shape they have, before any is written. That of a vector may change later.
+    /// Declares the shape, before any element is written. A vector's length may still change.
     fn begin(&self, shape: &[usize]) -> Result<()>;
 
     /// Writes elements from position `first` on. Several threads may do so at once.
     fn write(&self, first: usize, bytes: &[u8]) -> Result<()>;
 
-    /// Completes the new file, and makes it last.
+    /// Completes the new file with its final shape, and makes it durable.
     fn seal(&self, shape: &[usize]) -> Result<()>;
 
-    /// Gives it a temporary name, which is the rest of a commit that is likely to fail. From then on
-    /// it would outlive a process that is killed.
+    /// Gives the new file a temporary name. This is the last step that is likely to fail, so all
+    /// sinks take it before any commits. From here on, a process that is killed leaves the file
+    /// behind.
     fn link(&self) -> Result<()>;
 
-    /// Replaces the file.
+    /// Replaces the old file with the new one.
     fn commit(&self) -> Result<()>;
 }
 
-/// The terms of one call.
+/// The options of one call.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Request<'a> {
-    /// If another thread follows it.
+    /// Set if another thread may read the call's progress or cancel it.
     pub watch: Option<&'a Arc<Watch>>,
-    /// The results that go to files, by their positions.
+    /// The results that go to files, each with its position among the results.
     pub sinks: &'a [(usize, Arc<dyn Sink>)],
     /// On several ranks, a hash of the program and its inputs.
     pub fingerprint: u64,
@@ -154,7 +161,7 @@ impl<'a> Request<'a> {
         self.watch.map(|watch| &watch.is_cancelled)
     }
 
-    /// Opens its sinks.
+    /// Opens all the sinks of the call.
     pub fn open(self) -> Result<()> {
         let mut taken = Vec::new();
         self.sinks.iter().try_for_each(|(_, sink)| sink.open(&mut taken))

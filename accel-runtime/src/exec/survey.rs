@@ -1,4 +1,7 @@
-//! Follows the sizes of a plan as far as they can be known without running it.
+//! Predicts the sizes at each step of a plan, without running any kernel.
+//!
+//! `explain` and ahead-of-time compilation use this dry run to choose kernel variants. A size that
+//! depends on computed elements is assumed to be large.
 
 use std::sync::Arc;
 
@@ -9,36 +12,36 @@ use accel_opt::kernel::{Plan, Step};
 use super::Environment;
 use crate::array::RawArray;
 
-/// Stands for a size that only running the program would give.
+/// The value assumed for a size that only running the program would give.
 const ASSUMED_SIZE: i64 = 1 << 20;
 
-/// A pass, a sort or a loop, as a survey meets it.
+/// A kernel, a sort or a control-flow step, as [`survey`] reaches it.
 #[derive(Debug)]
-pub struct Sighting<'a, 'p> {
-    /// What was met.
+pub struct SurveyedStep<'a, 'p> {
+    /// The step of the plan.
     pub step: &'p Step,
     /// The sizes at that point.
     pub state: &'a Environment,
-    /// Whether any size so far was assumed.
-    pub is_guess: bool,
+    /// Whether the prediction is uncertain, as it is once any size has been assumed.
+    pub is_uncertain: bool,
 }
 
-/// Visits the steps of `plan` once each, those of both branches of a choice too. It fails with the
-/// errors of sizes that a call would be sure to meet.
+/// Visits each step of `plan` once, including those in both branches of a choice. Fails only with
+/// the size errors that a real call would be sure to meet.
 pub fn survey<'p>(
     plan: &'p Plan,
     inputs: &[Arc<RawArray>],
-    visit: &mut dyn FnMut(Sighting<'_, 'p>) -> Result<()>,
+    visit: &mut dyn FnMut(SurveyedStep<'_, 'p>) -> Result<()>,
 ) -> Result<()> {
     let state = Environment::new(&plan.signature, inputs);
-    let mut survey = Survey { state, visit, is_guess: false, is_sure_to_run: true };
+    let mut survey = Survey { state, visit, is_uncertain: false, is_sure_to_run: true };
     plan.body.iter().try_for_each(|step| survey.step(step))
 }
 
 struct Survey<'a, 'p> {
     state: Environment,
-    visit: &'a mut dyn FnMut(Sighting<'_, 'p>) -> Result<()>,
-    is_guess: bool,
+    visit: &'a mut dyn FnMut(SurveyedStep<'_, 'p>) -> Result<()>,
+    is_uncertain: bool,
     is_sure_to_run: bool,
 }
 
@@ -48,32 +51,34 @@ impl<'p> Survey<'_, 'p> {
         match step {
             Step::Host(stmt) if stmt.array().is_none_or(|array| state.columns[array].is_some()) => {
                 match state.run(stmt) {
-                    Err(error) if self.is_sure_to_run && !self.is_guess => return Err(error),
-                    outcome => self.is_guess |= outcome.is_err(),
+                    Err(error) if self.is_sure_to_run && !self.is_uncertain => return Err(error),
+                    outcome => self.is_uncertain |= outcome.is_err(),
                 }
             }
             Step::Host(_) | Step::Trim(_) => {
                 step.new_sizes().into_iter().for_each(|size| state.sizes[size] = ASSUMED_SIZE);
-                self.is_guess = true;
+                self.is_uncertain = true;
             }
             Step::Work(_) | Step::Sort(_) => {
-                (self.visit)(Sighting { step, state, is_guess: self.is_guess })?;
+                (self.visit)(SurveyedStep { step, state, is_uncertain: self.is_uncertain })?;
             }
             Step::Control(control) => {
-                (self.visit)(Sighting { step, state, is_guess: self.is_guess })?;
+                (self.visit)(SurveyedStep { step, state, is_uncertain: self.is_uncertain })?;
                 self.is_sure_to_run = false;
-                let was_guess = self.is_guess;
-                // A fallback is seldom needed.
-                self.is_guess |= matches!(control.flow, Flow::Foreign(_));
+                let was_uncertain = self.is_uncertain;
+                // The fallback of a foreign function seldom runs, so its kernels count as
+                // uncertain.
+                self.is_uncertain |= matches!(control.flow, Flow::Foreign(_));
                 for block in &control.blocks {
-                    // A counter has no extents, so it does not disturb this.
+                    // A loop counter has rank 0, so it does not shift the sizes that are paired
+                    // here.
                     self.copy_sizes(&block.params, &control.init);
                     block.body.iter().try_for_each(|inner| self.step(inner))?;
                     self.copy_sizes(&control.results, &block.yields);
                 }
-                // A library's function gives the shape that its fallback does.
+                // A library function's result has the same shape as its fallback's.
                 if matches!(control.flow, Flow::Foreign(Native::Library(_))) {
-                    self.is_guess = was_guess;
+                    self.is_uncertain = was_uncertain;
                 }
             }
             Step::Hoisted(inner) => self.step(inner)?,

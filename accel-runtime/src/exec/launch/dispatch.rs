@@ -1,4 +1,8 @@
-//! Decides which passes of a call run in parts, and hands those to [`parts`](super::parts).
+//! Decides how each kernel of a call runs: fused or unfused, and whole or partitioned.
+//!
+//! These choices depend on sizes, on free memory and on where the inputs are, so they are made anew
+//! at each call. All ranks must make the same ones. Kernels that do not run whole go to
+//! [`partitioned`](crate::exec::partitioned).
 
 use std::sync::Arc;
 
@@ -7,18 +11,18 @@ use accel_ir::{ArrayId, Binary, Op, Sizes, Work};
 use accel_opt::kernel::{Fusion, Kernel, Operand, Step};
 use accel_opt::partition::Split;
 
-use super::call::Call;
-use super::parts::{Columns, Job};
-use super::{Count, Device, Environment, Sink};
+use super::Call;
 use crate::array::Column;
+use crate::exec::partitioned::{Columns, PartitionedKernel};
+use crate::exec::{Count, Device, Environment, Sink};
 
 fn bytes(operand: &Operand, sizes: &Sizes) -> u64 {
     sizes.count(&operand.shape).saturating_mul(operand.ty.bytes() as u64)
 }
 
 impl<D: Device> Call<'_, D> {
-    /// The passes to run for one that may be joint.
-    pub(super) fn chosen<'p>(
+    /// Returns the kernels to run: `kernel` itself, or its unfused fallback if that is better here.
+    pub(super) fn fused_or_unfused<'p>(
         &self,
         kernel: &'p Kernel,
         state: &Environment,
@@ -27,17 +31,18 @@ impl<D: Device> Call<'_, D> {
         if kernel.unfused.is_empty() {
             return Ok(std::slice::from_ref(kernel));
         }
-        // A chain that wraps around would need both ends of its input in one window.
+        // A stencil chain that wraps around would need both ends of its input in one window.
         let wraps = || {
             let mut wraps = false;
             kernel.code.each_op(|op| wraps |= op == Op::Binary(Binary::Wrap));
-            wraps && !self.is_plain(kernel, state, defaults)
+            wraps && !self.runs_whole(kernel, state, defaults)
         };
-        let mut suits = self.planned.device.suits(kernel, &state.sizes)
-            && !((kernel.fusion == Some(Fusion::Stencils) || self.planned.device.room().is_none())
+        let mut suits = self.compiled.device.suits(kernel, &state.sizes)
+            && !((kernel.fusion == Some(Fusion::Stencils)
+                || self.compiled.device.room().is_none())
                 && wraps())
             && self
-                .wide_sum(kernel, &state.sizes, || !self.is_plain(kernel, state, defaults))
+                .wide_sum(kernel, &state.sizes, || !self.runs_whole(kernel, state, defaults))
                 .is_none();
         if let Some(session) = self.session {
             suits = !session.agree(("suits", kernel.slot), None, suits.into())?.contains(&0);
@@ -45,40 +50,42 @@ impl<D: Device> Call<'_, D> {
         Ok(kernel.chosen(|_| suits))
     }
 
-    /// Whether a pass should be one launch on this device, with its operands whole.
-    pub(super) fn is_plain(
+    /// Whether a kernel should run as one launch on this device, with all its operands whole.
+    pub(super) fn runs_whole(
         &self,
         kernel: &Kernel,
         state: &Environment,
         defaults: &[Column],
     ) -> bool {
-        let (team, sizes) = (&self.planned.team, &state.sizes);
+        let (group, sizes) = (&self.compiled.group, &state.sizes);
         if kernel.outer.iter().any(|&extent| sizes[extent] == 0) {
             return true;
         }
-        // Each rank could settle the collisions of a scatter in another way.
-        let may_be_alone =
-            !team.splitting.is_forced && (self.session.is_none() || defaults.is_empty());
-        let is_small = || kernel.whole(sizes).points() < team.splitting.least_points;
+        // A small kernel runs redundantly on every rank, unless it is a scatter: each rank could
+        // resolve the collisions differently.
+        let may_be_unsharded =
+            !group.splitting.is_forced && (self.session.is_none() || defaults.is_empty());
+        let is_small = || kernel.whole(sizes).points() < group.splitting.least_points;
         let needed = || kernel.operands().map(|one| bytes(one, sizes)).fold(0, u64::saturating_add);
         let reads = kernel.reads.iter().filter_map(|read| state.columns[read.array].as_ref());
-        (team.is_plain() || may_be_alone && is_small())
-            && self.planned.device.room().is_none_or(|room| needed() <= room)
+        (group.runs_kernels_whole() || may_be_unsharded && is_small())
+            && self.compiled.device.room().is_none_or(|room| needed() <= room)
             && reads.chain(defaults).all(|column| column.backing().is_none())
             && kernel.writes.iter().all(|write| self.sink(write, sizes).is_none())
     }
 
-    /// Whether a pass that has failed as one launch may yet succeed in parts.
+    /// Whether a kernel whose single launch failed with `error` may still succeed in chunks.
     pub(super) fn may_split(&self, error: &Error) -> bool {
-        // The other ranks would not know.
-        let is_free = self.session.is_none() && self.recording.is_none() && !self.has_lost_work;
-        error.kind() == ErrorKind::OutOfMemory && self.planned.device.room().is_some() && is_free
+        // A rank cannot retry alone, since the other ranks would not follow.
+        let can_retry = self.session.is_none() && self.recording.is_none() && !self.has_lost_work;
+        error.kind() == ErrorKind::OutOfMemory && self.compiled.device.room().is_some() && can_retry
     }
 
-    /// The file that a large column will end in, whole or trimmed, if its pass may write it there.
+    /// The sink to which a kernel may stream an output. The output must be large, and must be a
+    /// result that goes to a file, either whole or after a trim.
     fn sink(&self, write: &Operand, sizes: &Sizes) -> Option<&Arc<dyn Sink>> {
-        let (plan, sinks) = (&self.planned.plan, self.request.sinks);
-        let is_large = || bytes(write, sizes) > self.planned.team.splitting.chunk_bytes;
+        let (plan, sinks) = (&self.compiled.plan, self.request.sinks);
+        let is_large = || bytes(write, sizes) > self.compiled.group.splitting.chunk_bytes;
         if sinks.is_empty() || self.session.is_some() || !is_large() {
             return None;
         }
@@ -96,7 +103,8 @@ impl<D: Device> Call<'_, D> {
         found.map(|(_, sink)| sink)
     }
 
-    pub(super) fn in_parts(
+    /// Runs a kernel in shards or chunks, and defines its outputs in `state`.
+    pub(super) fn run_partitioned(
         &mut self,
         kernel: &Kernel,
         defaults: &[Column],
@@ -106,9 +114,10 @@ impl<D: Device> Call<'_, D> {
             return Err(internal("only the host can run a pass in parts"));
         }
         kernel.writes.iter().for_each(|write| state.columns[write.array] = None);
-        // A part trusts its inputs.
-        self.raise()?;
-        let (planned, sizes) = (self.planned, &state.sizes);
+        // Shards and chunks have failure records of their own, so they would not see an earlier
+        // failure, and would trust inputs that it has left invalid.
+        self.check_failures()?;
+        let (compiled, sizes) = (self.compiled, &state.sizes);
         let mut columns =
             Columns::from_iter(kernel.defaults().into_iter().zip(defaults.iter().cloned()));
         for read in &kernel.reads {
@@ -116,11 +125,11 @@ impl<D: Device> Call<'_, D> {
         }
         let sink = |write: &Operand| Some((write.array, self.sink(write, sizes)?.clone()));
         let sinks = kernel.writes.iter().filter_map(sink).collect();
-        let split = planned.stages[kernel.slot]
+        let split = compiled.kernels[kernel.slot]
             .split
             .get_or_init(|| Box::new(Split::of(kernel, sizes.len())));
-        let job = Job {
-            planned,
+        let partitioned = PartitionedKernel {
+            compiled,
             session: self.session,
             request: self.request,
             kernel,
@@ -128,7 +137,7 @@ impl<D: Device> Call<'_, D> {
             sizes,
             sinks,
         };
-        let mut results = job.run(columns)?;
+        let mut results = partitioned.run(columns)?;
         kernel
             .writes
             .iter()
@@ -136,11 +145,11 @@ impl<D: Device> Call<'_, D> {
         Ok(())
     }
 
-    /// Makes some columns whole in this process, for work that is never split.
+    /// Makes some columns whole in this process, for work that is never partitioned.
     pub(super) fn gather(&self, columns: &[&Column]) -> Result<()> {
         self.session.map_or(Ok(()), |session| session.gather(columns.iter().copied()))?;
         for column in columns.iter().filter(|column| column.is_on_disk()) {
-            self.planned.device.tally().add(Count::Read, column.host()?.bytes().len());
+            self.compiled.device.tally().add(Count::Read, column.host()?.bytes().len());
         }
         Ok(())
     }

@@ -1,4 +1,7 @@
-//! Ends the files of a call: writes what its passes have not, and replaces the old ones.
+//! Writes the results of a call that go to files, and replaces the old files.
+//!
+//! A partitioned kernel may already have streamed its result into a [`Sink`]; this module writes
+//! all the others. No old file is replaced until every new one is complete.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,33 +11,35 @@ use accel_ir::error::Result;
 use super::{Count, Request, Sink, Tally};
 use crate::array::{Backing, Column, RawArray, Store};
 
-/// A column that is not on the host goes to a file this many bytes at a time.
+/// Results are written to a file in blocks of this size, which bounds the staging memory.
 const BLOCK_BYTES: usize = 32 << 20;
 
-/// Writes some elements of a column to a sink, from position `at` on. `spare` is any memory.
+/// Writes `range` of a column to a sink, starting at element `at` of the file. `staging` is scratch
+/// memory for a column that is not on the host.
 pub(super) fn write(
     sink: &dyn Sink,
     at: usize,
     column: &Column,
     range: Range<usize>,
-    spare: &mut Vec<u8>,
+    staging: &mut Vec<u8>,
 ) -> Result<()> {
     let size = column.ty().bytes();
     if let Some(host) = column.on_host() {
         return sink.write(at, &host.bytes()[range.start * size..range.end * size]);
     }
-    spare.resize(range.len() * size, 0);
-    column.read(range.start, spare)?;
-    sink.write(at, spare)
+    staging.resize(range.len() * size, 0);
+    column.read(range.start, staging)?;
+    sink.write(at, staging)
 }
 
-fn lies_in(column: &Column, sink: &Arc<dyn Sink>) -> bool {
+fn is_backed_by(column: &Column, sink: &Arc<dyn Sink>) -> bool {
     let own: &dyn Store = &**sink;
     matches!(column.backing(), Some(Backing::File(store)) if std::ptr::addr_eq(&**store, own))
 }
 
-/// Gives the files their results, if this process `is_writer`. `fetch` gives a column that holds
-/// some of another here. No old file is replaced until all new ones are whole.
+/// Writes and seals every sink of a call, ready for [`commit`]. `fetch` makes a range of a column
+/// readable in this process. Every rank must take part in that, but only the process that
+/// `is_writer` touches the files.
 pub(super) fn save(
     request: Request<'_>,
     results: &mut [RawArray],
@@ -42,11 +47,11 @@ pub(super) fn save(
     is_writer: bool,
     fetch: &dyn Fn(&Column, Range<usize>) -> Result<Column>,
 ) -> Result<()> {
-    let mut spare = Vec::new();
+    let mut staging = Vec::new();
     for (position, sink) in request.sinks {
         let (array, column) = (&results[*position], &results[*position].columns[0]);
         let (len, size) =
-            (if lies_in(column, sink) { 0 } else { array.count() }, column.ty().bytes());
+            (if is_backed_by(column, sink) { 0 } else { array.count() }, column.ty().bytes());
         if is_writer {
             sink.begin(&array.shape)?;
         }
@@ -59,7 +64,7 @@ pub(super) fn save(
             let (here, bytes) = (fetch(column, range.clone())?, range.len() * size);
             request.watch.inspect(|watch| watch.advance(range.len() as u64));
             if is_writer {
-                write(&**sink, first, &here, range, &mut spare)?;
+                write(&**sink, first, &here, range, &mut staging)?;
                 tally.add(Count::Read, if column.is_on_disk() { bytes } else { 0 });
                 tally.add(Count::Written, bytes);
             }
@@ -72,13 +77,16 @@ pub(super) fn save(
     request.sinks.iter().filter(|_| is_writer).try_for_each(|(_, sink)| sink.link())
 }
 
-/// Lets no result lie in the file of another, which the user may change.
+/// Ensures that no result is backed by another result's file, since the user may change that file.
 fn detach(request: Request<'_>, results: &mut [RawArray]) -> Result<()> {
     for (position, array) in results.iter_mut().enumerate() {
         let own = request.sinks.iter().find(|(other, _)| *other == position);
         let len = array.count();
         for column in &mut array.columns {
-            if request.sinks.iter().any(|(other, sink)| *other != position && lies_in(column, sink))
+            if request
+                .sinks
+                .iter()
+                .any(|(other, sink)| *other != position && is_backed_by(column, sink))
             {
                 *column = match own {
                     Some((_, sink)) => {
@@ -98,7 +106,7 @@ pub(super) fn commit(request: Request<'_>) -> Result<()> {
     request.sinks.iter().try_for_each(|(_, sink)| sink.commit())
 }
 
-/// Ends the files of a call that ran in this process alone, and counts nothing.
+/// Writes and commits the files of a call that ran in a single process, without counting the bytes.
 pub fn save_all(request: Request<'_>, results: &mut [RawArray]) -> Result<()> {
     save(request, results, &Tally::default(), true, &|column, _| Ok(column.clone()))?;
     commit(request)

@@ -1,11 +1,12 @@
-//! Counts what the executor does on a device's behalf.
+//! Counts the work that the executor does for a device and that the device cannot see for itself:
+//! partitioned launches, and traffic with files and other ranks.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// What is counted.
 #[derive(Debug, Clone, Copy)]
 pub enum Count {
-    /// Launches of a part of a pass.
+    /// Launches of a shard or a chunk of a kernel.
     Parts,
     /// Bytes from files.
     Read,
@@ -26,7 +27,7 @@ impl Tally {
         self.0[count as usize].fetch_add(amount as u64, Ordering::Relaxed);
     }
 
-    /// One total.
+    /// Returns the total for one counter.
     pub fn get(&self, count: Count) -> u64 {
         self.0[count as usize].load(Ordering::Relaxed)
     }

@@ -1,4 +1,7 @@
-//! The routines that are kept, and the choice of what to promote.
+//! Stores the cached routines, and chooses which constants to promote.
+//!
+//! A structure may have several specializations, each with different constants compiled in. The
+//! least recently used routine is evicted first.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -10,17 +13,18 @@ use super::constants::{Constant, Pattern};
 use super::grouping::Groupings;
 use crate::exec::Routine;
 
-/// The routines that are kept in all. Each keeps its kernels loaded.
+/// The most routines that are cached in all. Each keeps its kernels loaded.
 const MAX_ROUTINES: usize = 128;
-/// Those of one structure, so that one that cannot be promoted does not push out the others.
+/// The most routines for one structure, so that a structure whose constants cannot be promoted does
+/// not evict all the others.
 const MAX_SPECIALIZATIONS: usize = 8;
-/// How many functions of one structure may each have their own constants compiled in.
+/// How many prepared functions of one structure may each have their own constants compiled in.
 const MAX_EXACT: usize = 4;
 
-/// A program without its constants. It has its sites, which errors name.
+/// A program without its constants. Source locations are part of it, since errors report them.
 #[derive(PartialEq, Eq)]
 pub(super) struct Structure {
-    /// It comes first, so that unequal structures are told apart at once.
+    /// The hash is the first field, so that comparing unequal structures usually stops here.
     hash: u64,
     program: Program,
 }
@@ -35,7 +39,7 @@ impl Structure {
     }
 }
 
-/// One way in which a structure was planned.
+/// A routine for one structure, with the pattern of constants that is compiled into it.
 #[derive(Clone)]
 pub(super) struct Specialization {
     pub pattern: Pattern,
@@ -45,21 +49,21 @@ pub(super) struct Specialization {
 /// The outcome of a search.
 pub(super) enum Found {
     Specialization(Specialization),
-    /// None fits, and this is the one to make.
+    /// No specialization fits, and the caller should make one with this pattern.
     Wanted(Pattern),
 }
 
 pub(super) struct Entry {
-    /// Shared by all its variants.
+    /// Shared by all the specializations of the structure.
     structure: Arc<Structure>,
     specialization: Specialization,
     groupings: Groupings,
-    /// The latest constants that were found to have those groupings.
+    /// The most recent constants whose literal plan was found to have these groupings.
     checked: Pattern,
     used: u64,
 }
 
-/// It is small enough to scan.
+/// The cached routines. There are few enough for a linear search.
 #[derive(Default)]
 pub(super) struct Table {
     entries: Vec<Entry>,
@@ -67,8 +71,8 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// The variant for `constants`, if that can be told without planning.
-    pub fn recall(
+    /// Returns the specialization for `constants`, if it can be identified without planning.
+    pub fn lookup(
         &mut self,
         structure: &Structure,
         constants: &[Constant],
@@ -79,7 +83,8 @@ impl Table {
         Some(self.touch(at))
     }
 
-    /// Of the `suitable` variants that admit `constants`, the one that has most of them compiled in.
+    /// Among the `suitable` specializations that admit `constants`, finds the one with the most
+    /// constants compiled in.
     fn best(
         &self,
         siblings: &[usize],
@@ -92,7 +97,8 @@ impl Table {
         fitting.min_by_key(|(_, entry)| entry.specialization.pattern.promoted()).map(|(at, _)| at)
     }
 
-    /// The variant for `constants`, whose literal plan has `groupings`.
+    /// Finds the specialization for `constants`, whose literal plan has `groupings`, or else
+    /// chooses the pattern for a new one.
     pub fn find(
         &mut self,
         structure: &Structure,
@@ -105,19 +111,20 @@ impl Table {
             return Found::Specialization(self.touch(at));
         }
         let specializations = || siblings.iter().map(|&at| &self.entries[at].specialization);
-        // `run` lets go of its routine and `run1` does not. So one that is still held marks a family
-        // of prepared functions, which are called often enough to repay a compilation each. Runs
-        // on several threads look the same, but only until `MAX_EXACT` is reached.
+        // `run` drops its routine and `run1` keeps it. So a routine that is still held suggests a
+        // family of prepared functions, each called often enough to repay its own compilation.
+        // Concurrent runs on several threads look the same, but `MAX_EXACT` bounds that cost.
         let is_prepared = specializations().any(|known| Arc::strong_count(&known.routine) > 1);
         let never_promoted = specializations().all(|known| known.pattern.promoted() == 0);
         if is_prepared && never_promoted && siblings.len() < MAX_EXACT {
             return Found::Wanted(exact);
         }
-        // What has varied once stays promoted, so each new variant admits more than the last.
+        // A constant that has varied once stays promoted, so each new specialization admits more.
         Found::Wanted(specializations().fold(exact, |pattern, known| pattern.join(&known.pattern)))
     }
 
-    /// Gives the variant to use, and what had to go, for the caller to drop outside the lock.
+    /// Adds a specialization. Returns the one to use, and any evicted entry, which the caller
+    /// should drop outside the lock.
     pub fn insert(
         &mut self,
         structure: Structure,
@@ -131,14 +138,15 @@ impl Table {
             None => Arc::new(structure),
         };
         let entry = Entry { structure, specialization, groupings, checked, used: 0 };
-        // Another thread may have planned the same meanwhile. Sharing its routine shares its kernels.
-        let is_twin = |&&at: &&usize| {
+        // Another thread may have added the same specialization meanwhile. Using its routine shares
+        // its compiled kernels.
+        let is_duplicate = |&&at: &&usize| {
             let other = &self.entries[at];
             other.specialization.pattern == entry.specialization.pattern
                 && other.groupings == entry.groupings
         };
-        if let Some(&twin) = siblings.iter().find(is_twin) {
-            return (self.touch(twin), Some(entry));
+        if let Some(&duplicate) = siblings.iter().find(is_duplicate) {
+            return (self.touch(duplicate), Some(entry));
         }
         let used = |&at: &usize| self.entries[at].used;
         let oldest = if siblings.len() >= MAX_SPECIALIZATIONS {
@@ -153,7 +161,7 @@ impl Table {
         (self.touch(self.entries.len() - 1), evicted)
     }
 
-    /// The positions of the variants of a structure.
+    /// The positions of all the specializations of a structure.
     fn siblings(&self, structure: &Structure) -> Vec<usize> {
         let Some(first) = self.entries.iter().position(|entry| *entry.structure == *structure)
         else {

@@ -1,4 +1,8 @@
-//! Steps through a program or a plan: sizes, control flow and lifetimes.
+//! Steps through a program or a plan on the host.
+//!
+//! This module computes sizes, follows branches and loops, and frees arrays. It leaves all work on
+//! elements to a [`Worker`], so the executor and the interpreter share it. It also decides when to
+//! offload the rest of a loop to a worker that can repeat iterations without the host.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,67 +15,70 @@ use super::environment::scalar;
 use super::{Advance, Environment, Request};
 use crate::array::{Column, Host, RawArray};
 
-/// A counted loop asks whether a check has failed after this many rounds.
-const ROUNDS_UNCHECKED: i64 = 1024;
-/// Handing a loop to the device costs about as much as launching this many rounds.
-const ROUNDS_WORTH_RECORDING: i64 = 64;
-/// A loop with a test that last ended within this many is handed over only after them. One that is
-/// refused sooner is offered again then, since its shapes may have settled.
-const ROUNDS_BEFORE_RECORDING: i64 = 8;
+/// A counted loop looks for failed checks once in this many iterations.
+const ITERATIONS_BETWEEN_CHECKS: i64 = 1024;
+/// Offloading a loop to the device costs about as much as launching this many iterations.
+const ITERATIONS_WORTH_RECORDING: i64 = 64;
+/// A `while` loop that last ended within this many iterations is offloaded only after as many. If
+/// the device refuses a loop earlier than that, the loop is offered again at this point, since its
+/// shapes may have stopped changing.
+const ITERATIONS_BEFORE_RECORDING: i64 = 8;
 
-/// What computes the elements of a call.
+/// Computes the elements of a call's arrays. `W` is the unit of work: a kernel in a plan, or an
+/// array operation in an unoptimised program.
 pub trait Worker<W> {
-    /// Defines the results of some work.
+    /// Runs one unit of work, and defines its results in `state`.
     fn work(&mut self, work: &W, state: &mut Environment) -> Result<()>;
 
-    /// Defines the results of a sort.
+    /// Runs a sort, and defines its results in `state`.
     fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()>;
 
-    /// Reports a check that has failed. Only after this may the host trust a computed element.
+    /// Returns the error of any check that has failed. The host must call this before it trusts a
+    /// computed element.
     fn raise_failure(&mut self) -> Result<()>;
 
-    /// The results of a native function, unless it cannot be run here.
+    /// Runs a native function. Returns `None` if the fallback must run instead.
     fn native(&mut self, _: &Native, _: Site, _: &[RawArray]) -> Result<Option<Vec<RawArray>>> {
         Ok(None)
     }
 
-    /// Whether the loop with this test was short when it last ran.
+    /// Whether the `while` loop with this test ended after a few iterations when it last ran.
     fn was_short(&self, _test: ArrayId) -> bool {
         true
     }
 
-    /// Remembers that.
+    /// Stores the answer for the next [`was_short`](Worker::was_short).
     fn note_length(&mut self, _test: ArrayId, _is_short: bool) {}
 
-    /// If it can run a loop by itself, starts to note work instead of doing it, and gives the column
-    /// that will hold the number of the round.
+    /// Starts to record work instead of running it, and returns the column that will hold the
+    /// number of the iteration. Returns `None` if this worker cannot run the loop without the host.
     fn record(&mut self, _state: &mut [RawArray]) -> Option<Column> {
         None
     }
 
-    /// Ends that, and runs some of `iterations`, or none if no whole `round` was noted. Gives the state
-    /// after them.
+    /// Ends the recording, runs some of `iterations`, and returns the state after them. None runs
+    /// if `recorded` is `None`, which means that recording failed.
     fn repeat(
         &mut self,
-        _round: Option<Round>,
-        _rounds: Range<i64>,
+        _recorded: Option<IterationResults>,
+        _iterations: Range<i64>,
         _cancel: Option<&AtomicBool>,
     ) -> Result<(Vec<RawArray>, Advance)> {
         Err(internal("no round was recorded"))
     }
 }
 
-/// What a round of a loop gives.
+/// The results of one iteration of a loop.
 #[derive(Debug)]
-pub struct Round {
+pub struct IterationResults {
     pub(super) state: Vec<RawArray>,
-    /// Whether another round follows, unless the loop is counted.
+    /// The `bool` that says whether another iteration follows. A counted loop has none.
     pub(super) test: Option<Column>,
 }
 
-/// Whether the host can go through some steps without reading an element. What is computed once
-/// does not count if it `has_run`.
-pub(super) fn is_straight<W>(body: &[Instr<W>], has_run: bool) -> bool {
+/// Whether the host can queue all of `body` without reading a computed element. Hoisted steps are
+/// allowed only if the loop `has_run`, since they are then skipped.
+pub(super) fn is_straight_line<W>(body: &[Instr<W>], has_run: bool) -> bool {
     body.iter().all(|instr| match instr {
         Instr::Host(stmt) => stmt.array().is_none(),
         Instr::Work(_) | Instr::Sort(_) | Instr::Free(_) | Instr::Move(_) => true,
@@ -80,7 +87,8 @@ pub(super) fn is_straight<W>(body: &[Instr<W>], has_run: bool) -> bool {
     })
 }
 
-/// Runs a program whose lifetimes were worked out.
+/// Runs a program to its end, and returns its outputs. The program must already have its `Free` and
+/// `Move` instructions.
 pub fn walk<W: Work>(
     program: &Program<W>,
     inputs: &[Arc<RawArray>],
@@ -136,7 +144,7 @@ impl<K> Walk<'_, K> {
             }
             Instr::Hoisted(_) => {}
             Instr::Free(array) => state.columns[*array] = None,
-            Instr::Move(array) => state.given.push(*array),
+            Instr::Move(array) => state.moved.push(*array),
         }
         Ok(())
     }
@@ -158,19 +166,26 @@ impl<K> Walk<'_, K> {
                     None => self.block(&blocks[0], arrays),
                 };
             }
-            Flow::While => return self.tested(control, arrays),
+            Flow::While => return self.while_loop(control, arrays),
             Flow::For(count) => {
-                let (mut round, count, mut is_willing) = (0, self.state.sizes[count], true);
-                while round < count {
-                    // The first round computes what all rounds share.
-                    if is_willing && round > 0 && count - round >= ROUNDS_WORTH_RECORDING {
-                        let done = self.hand_over(control, &mut arrays, round..count)?.iterations;
-                        (round, is_willing) = (round + done, done > 0);
+                let (mut iteration, count, mut may_offload) = (0, self.state.sizes[count], true);
+                while iteration < count {
+                    // The host runs the first iteration, which computes the hoisted arrays.
+                    if may_offload
+                        && iteration > 0
+                        && count - iteration >= ITERATIONS_WORTH_RECORDING
+                    {
+                        let done = self.offload(control, &mut arrays, iteration..count)?.iterations;
+                        (iteration, may_offload) = (iteration + done, done > 0);
                         continue;
                     }
-                    arrays = self.counted(&blocks[0], Host::I64(vec![round]).into(), arrays)?;
-                    round += 1;
-                    if round % ROUNDS_UNCHECKED == 0 {
+                    arrays = self.counted_iteration(
+                        &blocks[0],
+                        Host::I64(vec![iteration]).into(),
+                        arrays,
+                    )?;
+                    iteration += 1;
+                    if iteration % ITERATIONS_BETWEEN_CHECKS == 0 {
                         self.worker.raise_failure()?;
                     }
                 }
@@ -179,7 +194,7 @@ impl<K> Walk<'_, K> {
         Ok(arrays)
     }
 
-    fn tested<W: Work>(
+    fn while_loop<W: Work>(
         &mut self,
         control: &Control<W>,
         mut arrays: Vec<RawArray>,
@@ -189,30 +204,33 @@ impl<K> Walk<'_, K> {
     {
         let [test, step] = [&control.blocks[0], &control.blocks[1]];
         let name = test.yields[0].columns[0];
-        let by_host = match self.worker.was_short(name) {
-            true => ROUNDS_BEFORE_RECORDING,
-            // The first round computes what all rounds share.
+        let host_iterations = match self.worker.was_short(name) {
+            true => ITERATIONS_BEFORE_RECORDING,
+            // The host runs the first iteration if that has hoisted arrays to compute.
             false => step.body.iter().any(|instr| matches!(instr, Instr::Hoisted(_))).into(),
         };
-        let (mut iterations, mut offer) = (0, Some(by_host));
-        while self.holds(test, &arrays)? {
-            if offer.is_some_and(|first| iterations >= first) {
-                let progress = self.hand_over(control, &mut arrays, 0..i64::MAX)?;
+        let (mut iterations, mut offload_at) = (0, Some(host_iterations));
+        while self.test_holds(test, &arrays)? {
+            if offload_at.is_some_and(|first| iterations >= first) {
+                let progress = self.offload(control, &mut arrays, 0..i64::MAX)?;
                 iterations += progress.iterations;
                 match progress {
                     Advance { is_over: true, .. } => break,
                     Advance { iterations: 1.., .. } => continue,
-                    _ => offer = Some(ROUNDS_BEFORE_RECORDING).filter(|&later| later > iterations),
+                    _ => {
+                        offload_at =
+                            Some(ITERATIONS_BEFORE_RECORDING).filter(|&later| later > iterations)
+                    }
                 }
             }
             arrays = self.block(step, arrays)?;
             iterations += 1;
         }
-        self.worker.note_length(name, iterations <= ROUNDS_BEFORE_RECORDING);
+        self.worker.note_length(name, iterations <= ITERATIONS_BEFORE_RECORDING);
         Ok(arrays)
     }
 
-    fn holds<W: Work>(&mut self, test: &Block<W>, arrays: &[RawArray]) -> Result<bool>
+    fn test_holds<W: Work>(&mut self, test: &Block<W>, arrays: &[RawArray]) -> Result<bool>
     where
         K: Worker<W>,
     {
@@ -221,8 +239,9 @@ impl<K> Walk<'_, K> {
         Ok(scalar(&verdict[0].columns[0])? != 0)
     }
 
-    /// Lets the worker run as many of `iterations` as it will. A loop's test must hold before them.
-    fn hand_over<W: Work>(
+    /// Records one iteration, and lets the worker repeat it for as many of `iterations` as it
+    /// chooses. The test of a `while` loop must already have held for the first of them.
+    fn offload<W: Work>(
         &mut self,
         control: &Control<W>,
         arrays: &mut Vec<RawArray>,
@@ -233,26 +252,30 @@ impl<K> Walk<'_, K> {
     {
         self.request.unless_cancelled()?;
         let blocks = &control.blocks;
-        if !blocks.iter().all(|block| is_straight(&block.body, true)) {
+        if !blocks.iter().all(|block| is_straight_line(&block.body, true)) {
             return Ok(Advance::default());
         }
         let Some(counter) = self.worker.record(arrays) else { return Ok(Advance::default()) };
         let state = std::mem::take(arrays);
-        let round = match control.flow {
+        let recorded = match control.flow {
             Flow::While => self.block(&blocks[1], state).and_then(|state| {
                 let test = self.block(&blocks[0], state.clone())?.remove(0).columns.pop();
-                Ok(Round { state, test })
+                Ok(IterationResults { state, test })
             }),
-            _ => self.counted(&blocks[0], counter, state).map(|state| Round { state, test: None }),
+            _ => self
+                .counted_iteration(&blocks[0], counter, state)
+                .map(|state| IterationResults { state, test: None }),
         };
-        // If the round failed, the host runs it again and meets the error in its turn.
-        self.state.given.clear();
+        // If recording failed, the host runs the iteration again and meets the error in program
+        // order.
+        self.state.moved.clear();
         let progress;
-        (*arrays, progress) = self.worker.repeat(round.ok(), iterations, self.request.cancel())?;
+        (*arrays, progress) =
+            self.worker.repeat(recorded.ok(), iterations, self.request.cancel())?;
         self.worker.raise_failure().map(|()| progress)
     }
 
-    fn counted<W: Work>(
+    fn counted_iteration<W: Work>(
         &mut self,
         block: &Block<W>,
         counter: Column,

@@ -1,6 +1,7 @@
-//! Takes the constants out of a program, and puts them back as literals or as inputs.
+//! Extracts the constants from a program, and puts them back as literals or as inputs.
 //!
-//! A constant is known by its position in one fixed walk, so equal structures number theirs alike.
+//! A constant is identified by its position in a fixed traversal, so programs with equal structures
+//! number their constants alike.
 
 use std::sync::Arc;
 
@@ -29,22 +30,23 @@ impl Pattern {
         Pattern(constants.iter().map(|constant| Some(constant.bits)).collect())
     }
 
-    /// Whether its routine can run a program with these constants.
+    /// Whether a routine that was planned with this pattern can run a program with these constants.
     pub fn admits(&self, constants: &[Constant]) -> bool {
         self.0.iter().zip(constants).all(|(own, other)| own.is_none_or(|bits| bits == other.bits))
     }
 
-    /// The narrowest pattern that admits all that either does.
+    /// The pattern with the fewest promotions that admits everything that either pattern admits.
     pub fn join(&self, other: &Pattern) -> Pattern {
         Pattern(self.0.iter().zip(&*other.0).map(|(a, b)| a.filter(|_| a == b)).collect())
     }
 
-    /// How many constants it promotes.
+    /// The number of promoted constants.
     pub fn promoted(&self) -> usize {
         self.0.iter().filter(|bits| bits.is_none()).count()
     }
 
-    /// The inputs that [`restore`] adds. They are held by the host, which passes them by value.
+    /// The values for the inputs that [`restore`] adds. They are on the host, so launches pass them
+    /// by value.
     pub fn arguments(&self, constants: &[Constant]) -> Vec<Arc<RawArray>> {
         let promoted = self.0.iter().zip(constants).filter(|(bits, _)| bits.is_none());
         promoted.map(|(_, constant)| Arc::new(constant.scalar())).collect()
@@ -59,16 +61,16 @@ impl Constant {
     }
 }
 
-/// Gives the constants of `program`, and leaves zeros in their places.
+/// Returns the constants of `program`, and leaves zeros in their places.
 pub(super) fn take(program: &mut Program) -> Vec<Constant> {
     let mut constants = Vec::new();
     each_holder(&mut program.body, false, &mut |holder| match holder {
-        Holder::Size { def, .. } => {
+        ConstantHolder::Size { def, .. } => {
             if let SizeDef::Const(value) = def {
                 constants.push(Constant { ty: Type::I64, bits: std::mem::take(value) as u64 });
             }
         }
-        Holder::Code(code) => {
+        ConstantHolder::Code(code) => {
             for def in code.values.items_mut() {
                 let ty = def.ty;
                 constants.extend(bits_of(def).map(|at| Constant { ty, bits: std::mem::take(at) }));
@@ -78,18 +80,19 @@ pub(super) fn take(program: &mut Program) -> Vec<Constant> {
     constants
 }
 
-/// The program that has the literals of `pattern`, and one more input for each other constant.
+/// Rebuilds a program with the literals of `pattern`, and a new input for each promoted constant.
 pub(super) fn restore(structure: &Program, pattern: &Pattern) -> Program {
     let Program { mut signature, mut body } = structure.clone();
     let mut literals = pattern.0.iter().copied();
     let mut prelude = Vec::new();
     each_holder(&mut body, false, &mut |holder| match holder {
-        Holder::Size { def: def @ SizeDef::Const(_), is_nested } => {
+        ConstantHolder::Size { def: def @ SizeDef::Const(_), is_nested } => {
             *def = match literals.next().flatten() {
                 Some(bits) => SizeDef::Const(bits as i64),
                 None if !is_nested => SizeDef::Read(new_input(&mut signature, Type::I64)),
-                // A read waits for pending checks, so it stands before all work. The block keeps a
-                // copy, since its own checks say nothing of a size that is defined outside it.
+                // Reading a size waits for pending checks, so the read goes before all work. The
+                // block defines a copy of the size, since the block's checks prove nothing about a
+                // size that is defined outside it.
                 None => {
                     let read = SizeDef::Read(new_input(&mut signature, Type::I64));
                     let size = signature.new_size();
@@ -98,8 +101,8 @@ pub(super) fn restore(structure: &Program, pattern: &Pattern) -> Program {
                 }
             };
         }
-        Holder::Size { .. } => {}
-        Holder::Code(code) => {
+        ConstantHolder::Size { .. } => {}
+        ConstantHolder::Code(code) => {
             let mut reads = Vec::new();
             for (at, def) in code.values.items_mut().iter_mut().enumerate() {
                 let Some(place) = bits_of(def) else { continue };
@@ -111,7 +114,8 @@ pub(super) fn restore(structure: &Program, pattern: &Pattern) -> Program {
                     }
                 }
             }
-            // A constant is visible in every region, so its read comes first in the outermost.
+            // A constant is visible in every region, so its read goes at the start of the
+            // outermost.
             code.body.stmts.splice(..0, reads);
         }
     });
@@ -125,7 +129,7 @@ fn new_input(signature: &mut Signature, ty: Type) -> ArrayId {
     array
 }
 
-/// The bits of a constant that an input could stand for. No column holds a whole `Local`.
+/// The bits of a constant that can be promoted. A `Local` cannot be, since no column holds one.
 fn bits_of(def: &mut Def) -> Option<&mut u64> {
     match &mut def.op {
         Op::Const(bits) if def.ty.as_local().is_none() => Some(bits),
@@ -133,17 +137,17 @@ fn bits_of(def: &mut Def) -> Option<&mut u64> {
     }
 }
 
-/// What may hold constants.
-enum Holder<'a> {
+/// A part of a program that may contain constants.
+enum ConstantHolder<'a> {
     Size { def: &'a mut SizeDef, is_nested: bool },
     Code(&'a mut Code),
 }
 
-fn each_holder(body: &mut [Instr], is_nested: bool, visit: &mut impl FnMut(Holder<'_>)) {
+fn each_holder(body: &mut [Instr], is_nested: bool, visit: &mut impl FnMut(ConstantHolder<'_>)) {
     for instr in body {
         match instr {
-            Instr::Host(HostStmt::Size(_, def)) => visit(Holder::Size { def, is_nested }),
-            Instr::Work(op) => op.codes_mut().for_each(|code| visit(Holder::Code(code))),
+            Instr::Host(HostStmt::Size(_, def)) => visit(ConstantHolder::Size { def, is_nested }),
+            Instr::Work(op) => op.codes_mut().for_each(|code| visit(ConstantHolder::Code(code))),
             Instr::Control(control) => {
                 for block in &mut control.blocks {
                     each_holder(&mut block.body, true, visit);

@@ -1,20 +1,21 @@
 //! Keeps the grouping of float folds and scans independent of which constants are promoted.
 //!
-//! A promoted constant is not folded into others and hides its value from the analysis of indices.
-//! That could change how far a pass is unrolled, and so the order in which floats are added. So a
-//! program is always grouped as its literal plan says, and a promoted plan is made to follow that.
+//! A promoted constant takes no part in constant folding, and index analysis cannot see its value.
+//! That could change how far a kernel is unrolled, and so the order in which floats are added. So
+//! the *literal plan*, which has every constant compiled in, defines the grouping, and a promoted
+//! plan is forced to follow it.
 
 use accel_ir::Type;
 use accel_opt::kernel::{ContiguousAxis, Fusion, Kernel, Plan, Purpose};
 
-/// For each pass that rounds floats in a fold or a scan, all that its grouping depends on apart from
-/// the values of sizes.
+/// Everything but the sizes that decides the grouping, for each kernel that rounds floats in a fold
+/// or a scan.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Groupings(Vec<(Outline, Choices)>);
+pub(super) struct Groupings(Vec<(FusedShape, ScheduleInputs)>);
 
-/// What a plan cannot be made to follow, since it comes from fusion.
+/// The properties of a kernel that result from fusion, and so cannot be forced on another plan.
 #[derive(Debug, Clone, PartialEq)]
-struct Outline {
+struct FusedShape {
     purpose: Purpose,
     element: Vec<Type>,
     ranks: [usize; 2],
@@ -22,13 +23,14 @@ struct Outline {
     columns: Vec<(usize, usize)>,
     fusion: Option<std::mem::Discriminant<Fusion>>,
     has_loops: bool,
-    /// Only rows that could be folded side by side are affected by `Local`s.
+    /// Whether the kernel has `Local`s. They matter only if its rows could be folded side by side.
     has_locals: bool,
 }
 
-/// What a schedule is chosen by. Each holds of the promoted pass too, for the same constants.
+/// The properties from which a back end chooses a schedule. They can be forced on the promoted
+/// kernel, because they are true of it too when it runs with the same constants.
 #[derive(Debug, Clone, PartialEq)]
-struct Choices {
+struct ScheduleInputs {
     size_bucket: usize,
     contiguous_axis: ContiguousAxis,
     is_dense: bool,
@@ -36,7 +38,7 @@ struct Choices {
     commutes: bool,
 }
 
-/// Whether floats are rounded in the fold or the scan of a pass, or of one of its parts.
+/// Whether a kernel or its unfused fallback rounds floats in a fold or a scan.
 fn is_grouped(kernel: &Kernel) -> bool {
     !matches!(kernel.purpose, Purpose::Scatter { .. }) && kernel.layout().rounds_floats
         || kernel.unfused.iter().any(is_grouped)
@@ -46,19 +48,22 @@ impl Groupings {
     pub fn of(plan: &Plan) -> Groupings {
         let kernels = plan.work().into_iter().filter(|kernel| is_grouped(kernel));
         let forms = kernels.flat_map(|kernel| [kernel].into_iter().chain(&kernel.unfused));
-        Groupings(forms.map(|kernel| (Outline::of(kernel), Choices::of(kernel))).collect())
+        Groupings(
+            forms.map(|kernel| (FusedShape::of(kernel), ScheduleInputs::of(kernel))).collect(),
+        )
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The promoted plan, grouped in this way, unless it was fused differently.
+    /// Forces these groupings on a promoted plan. Returns `None` if that plan was fused
+    /// differently.
     pub fn imposed_on(&self, mut plan: Plan) -> Option<Plan> {
         let mut wanted = self.0.iter();
         let mut impose = |kernel: &mut Kernel| {
-            if let Some((_, choices)) = wanted.next() {
-                choices.impose(kernel);
+            if let Some((_, inputs)) = wanted.next() {
+                inputs.impose(kernel);
             }
         };
         plan.each_work_mut(&mut |kernel| {
@@ -71,15 +76,15 @@ impl Groupings {
     }
 }
 
-impl Outline {
-    fn of(kernel: &Kernel) -> Outline {
+impl FusedShape {
+    fn of(kernel: &Kernel) -> FusedShape {
         let arrays = kernel.operands().filter(|operand| !operand.shape.is_empty());
         let mut columns = Vec::from_iter(arrays.map(|array| (array.ty.bytes(), array.shape.len())));
         columns.sort_unstable();
         let layout = kernel.layout();
-        Outline {
+        FusedShape {
             purpose: match &kernel.purpose {
-                // Its sizes are numbered differently in the two plans.
+                // A scatter's sizes are numbered differently in the two plans, so leave them out.
                 Purpose::Scatter { .. } => Purpose::Map,
                 purpose => purpose.clone(),
             },
@@ -93,10 +98,10 @@ impl Outline {
     }
 }
 
-impl Choices {
-    fn of(kernel: &Kernel) -> Choices {
+impl ScheduleInputs {
+    fn of(kernel: &Kernel) -> ScheduleInputs {
         let layout = kernel.layout();
-        Choices {
+        ScheduleInputs {
             size_bucket: kernel.size_bucket(),
             contiguous_axis: layout.contiguous_axis,
             is_dense: layout.is_dense,
@@ -106,7 +111,8 @@ impl Choices {
     }
 
     fn impose(&self, kernel: &mut Kernel) {
-        let Choices { size_bucket, contiguous_axis, is_dense, has_margins, commutes } = *self;
+        let ScheduleInputs { size_bucket, contiguous_axis, is_dense, has_margins, commutes } =
+            *self;
         let mut layout = kernel.layout().clone();
         (layout.contiguous_axis, layout.is_dense) = (contiguous_axis, is_dense);
         (layout.has_margins, layout.commutes) = (has_margins, commutes);

@@ -1,12 +1,14 @@
-//! Overlaps the three stages of each chunk: bringing its inputs, running it, and taking its results.
+//! Overlaps the three stages of consecutive chunks: loading the inputs, running the kernel and
+//! storing the results.
 
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
 use accel_ir::error::{ErrorKind, Result, error};
 
-/// Takes each item through all three stages, in order. `work` runs on this thread, and the others
-/// have one each. No stage is more than one item ahead of the next, which bounds their memory.
+/// Takes each item through all three stages, in order. `work` runs on this thread, and `load` and
+/// `store` each get a thread. No stage runs more than one item ahead of the next stage, which
+/// bounds the memory in flight.
 pub(super) fn overlap<T, A: Send, B: Send>(
     items: impl Iterator<Item = T> + Send,
     load: impl Fn(T) -> Result<A> + Send,

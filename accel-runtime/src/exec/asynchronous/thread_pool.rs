@@ -1,4 +1,6 @@
-//! The threads behind asynchronous calls. They start on demand and end when idle.
+//! Provides the threads that run asynchronous calls. Threads start on demand and exit when idle.
+//!
+//! A job may block for any length of time, so the pool has no fixed upper size.
 
 use std::collections::VecDeque;
 use std::thread;
@@ -9,18 +11,18 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// Up to this many threads start as soon as there is a job for them.
 const EAGER_THREADS: usize = 16;
-/// One more starts whenever jobs have waited this long and none was taken, since the calls that
-/// hold the others may never end.
-const PATIENCE: Duration = Duration::from_millis(50);
-/// How long an idle thread stays.
-const LINGER: Duration = Duration::from_secs(1);
+/// Beyond [`EAGER_THREADS`], a thread is added whenever no waiting job has been taken for this
+/// long, since the calls that occupy the other threads may never end.
+const STALL_TIMEOUT: Duration = Duration::from_millis(50);
+/// How long an idle thread waits for a job before it exits.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// It is called once: with `Ok` on a thread of the pool, or with the reason why it can have none.
-/// It must not panic.
-pub(super) type Job = Box<dyn FnOnce(Result<()>) + Send>;
+/// A job is called exactly once: with `Ok` on a thread of the pool, or with the error that kept a
+/// thread from starting. It must not panic.
+pub(super) type PoolJob = Box<dyn FnOnce(Result<()>) + Send>;
 
 struct Pool {
-    jobs: VecDeque<Job>,
+    jobs: VecDeque<PoolJob>,
     threads: usize,
     /// The threads that hold no job, including those that are still starting.
     idle: usize,
@@ -34,18 +36,18 @@ static POOL: Mutex<Pool> =
 static HAS_JOBS: Condvar = Condvar::new();
 
 /// Runs a job after those that are waiting.
-pub(super) fn submit(job: Job) {
+pub(super) fn submit(job: PoolJob) {
     enqueue(job, VecDeque::push_back);
 }
 
 /// Runs a job before those that are waiting.
-pub(super) fn submit_first(job: Job) {
+pub(super) fn submit_first(job: PoolJob) {
     enqueue(job, VecDeque::push_front);
 }
 
-fn enqueue(job: Job, push: fn(&mut VecDeque<Job>, Job)) {
+fn enqueue(job: PoolJob, push: fn(&mut VecDeque<PoolJob>, PoolJob)) {
     let mut pool = POOL.lock();
-    if let Err(why) = pool.make_room() {
+    if let Err(why) = pool.ensure_thread() {
         drop(pool);
         return job(Err(why));
     }
@@ -55,8 +57,8 @@ fn enqueue(job: Job, push: fn(&mut VecDeque<Job>, Job)) {
 }
 
 impl Pool {
-    /// Sees to it that one more job will get a thread.
-    fn make_room(&mut self) -> Result<()> {
+    /// Ensures that one more job will get a thread.
+    fn ensure_thread(&mut self) -> Result<()> {
         if self.jobs.len() < self.idle {
             return Ok(());
         }
@@ -93,7 +95,7 @@ fn work() {
             pool.taken += 1;
             MutexGuard::unlocked(&mut pool, || job(Ok(())));
             pool.idle += 1;
-        } else if HAS_JOBS.wait_for(&mut pool, LINGER).timed_out() && pool.jobs.is_empty() {
+        } else if HAS_JOBS.wait_for(&mut pool, IDLE_TIMEOUT).timed_out() && pool.jobs.is_empty() {
             pool.idle -= 1;
             pool.threads -= 1;
             return;
@@ -101,12 +103,12 @@ fn work() {
     }
 }
 
-/// Adds threads while jobs are stuck.
+/// Adds threads for as long as jobs are waiting and none is being taken.
 fn watch() {
     let mut pool = POOL.lock();
     while pool.jobs.len() > pool.idle {
         let taken = pool.taken;
-        MutexGuard::unlocked(&mut pool, || thread::sleep(PATIENCE));
+        MutexGuard::unlocked(&mut pool, || thread::sleep(STALL_TIMEOUT));
         let is_stuck = pool.taken == taken && pool.idle == 0 && !pool.jobs.is_empty();
         if is_stuck
             && let Err(why) = pool.grow()

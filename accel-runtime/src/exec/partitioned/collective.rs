@@ -1,4 +1,7 @@
-//! Partitions and gathers arrays for a user, as a team's passes would.
+//! Partitions, joins and gathers arrays at the user's request.
+//!
+//! This is the implementation of `distribute`, `pieces`, `join` and `collect`. It cuts an array
+//! where a sharded kernel would, so that later kernels find their pieces in place.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,26 +11,27 @@ use accel_ir::error::{ErrorKind, Result, Site};
 use accel_opt::partition::{Shards, WINDOW_ALIGNMENT};
 
 use super::Session;
-use super::binding::narrow;
-use super::compared::array_fingerprint;
+use super::fingerprint::array_fingerprint;
+use super::windows::to_usize;
 use crate::array::{Backing, Column, Piece, RawArray};
 use crate::exec::{Count, Device, Engine, Executor};
 
-/// An engine with several members. With ranks, all must make each call. No array here has rank 0.
+/// An engine with several devices or ranks. Every rank must make each call, and no array may have
+/// rank 0.
 pub trait Collective: Engine {
-    /// For each member in this process, the slices of the first axis that its passes would take, and
-    /// a copy of them on its device.
-    fn parts(&self, array: &RawArray) -> Result<Vec<(Range<usize>, RawArray)>>;
+    /// For each device of this process, returns the range of the first axis that its shards would
+    /// cover, and a copy of that range on the device.
+    fn partition(&self, array: &RawArray) -> Result<Vec<(Range<usize>, RawArray)>>;
 
-    /// The parts of all processes end to end along the first axis, where they lie. There is at least
-    /// one, and with ranks just one.
+    /// Concatenates the parts of all processes along the first axis, without moving them. `parts`
+    /// has at least one array, and on ranks exactly one.
     fn join(&self, parts: &[RawArray], site: Site) -> Result<RawArray>;
 
-    /// All of an array in one memory: that of the first device, or of each rank's host.
+    /// Makes an array whole: on the first device, or with ranks on the host of every rank.
     fn gather(&self, array: &RawArray) -> Result<RawArray>;
 }
 
-/// A copy of a window in new memory of a device.
+/// Copies a window of a column into new memory on a device.
 fn copy<D: Device>(device: &D, column: &Column, window: Range<usize>) -> Result<Column> {
     if window.is_empty() {
         return Ok(Column::empty(column.ty()));
@@ -41,9 +45,10 @@ fn copy<D: Device>(device: &D, column: &Column, window: Range<usize>) -> Result<
 }
 
 impl<D: Device> Executor<D> {
-    /// What ranks compare of an array. Devices in one process have nothing to compare.
+    /// The hash by which ranks check that they were given the same array. Devices in one process
+    /// need none.
     fn fingerprint(&self, array: &RawArray) -> Option<u64> {
-        self.team.world.as_ref().map(|_| array_fingerprint(array, self.team.splitting))
+        self.group.world.as_ref().map(|_| array_fingerprint(array, self.group.splitting))
     }
 
     fn with_session<T>(
@@ -51,16 +56,16 @@ impl<D: Device> Executor<D> {
         call: impl std::hash::Hash,
         body: impl FnOnce(Option<&Session<'_>>) -> Result<T>,
     ) -> Result<T> {
-        self.team.with_session(self.device.tally(), call, body)
+        self.group.with_session(self.device.tally(), call, body)
     }
 }
 
 impl<D: Device> Collective for Executor<D> {
-    fn parts(&self, array: &RawArray) -> Result<Vec<(Range<usize>, RawArray)>> {
-        let (members, slice) = (self.team.size(), array.shape[1..].iter().product::<usize>());
+    fn partition(&self, array: &RawArray) -> Result<Vec<(Range<usize>, RawArray)>> {
+        let (members, slice) = (self.group.size(), array.shape[1..].iter().product::<usize>());
         let granularity = Shards::granularity(slice as u64, WINDOW_ALIGNMENT);
         let slices =
-            |member| narrow(Shards::slices(array.shape[0] as u64, member, members, granularity));
+            |member| to_usize(Shards::slices(array.shape[0] as u64, member, members, granularity));
         let window = |member| slices(member).start * slice..slices(member).end * slice;
         self.with_session(("parts", self.fingerprint(array)), |session| {
             let windows = Vec::from_iter((0..members).map(|member| vec![window(member)]));
@@ -121,7 +126,7 @@ impl<D: Device> Collective for Executor<D> {
                 };
                 let pieces = all.iter().enumerate().map(piece).collect();
                 let backing = match session {
-                    Some(session) => session.spread(pieces),
+                    Some(session) => session.distributed_backing(pieces),
                     None => Backing::Pieces(pieces),
                 };
                 Column::backed(like.ty(), len as usize, backing)
@@ -131,7 +136,7 @@ impl<D: Device> Collective for Executor<D> {
     }
 
     fn gather(&self, array: &RawArray) -> Result<RawArray> {
-        if self.team.world.is_some() {
+        if self.group.world.is_some() {
             let gather = |session: Option<&Session<'_>>| {
                 session.map_or(Ok(()), |session| session.gather(&array.columns))
             };

@@ -1,4 +1,6 @@
-//! One run of one pass in parts, and what all its members know of it.
+//! Describes one partitioned run of a kernel: the state that all its shards share.
+//!
+//! `sharding` and `merge` add the methods that run the shards and combine their results.
 
 use std::sync::Arc;
 
@@ -8,28 +10,28 @@ use accel_opt::kernel::{Geometry, Kernel, Operand};
 use accel_opt::partition::{Form, Shards, Sized, Split, Units};
 use rustc_hash::FxHashMap;
 
-use super::binding::narrow;
-use super::member::{Task, scalar_of};
+use super::shard_runner::{ShardTask, scalar_of};
+use super::windows::to_usize;
 use super::{Columns, Session};
 use crate::array::{Backing, Column, Piece};
-use crate::exec::executor::Planned;
+use crate::exec::compiled_plan::CompiledPlan;
 use crate::exec::{Device, Launch, Request, Sink};
 
-/// One run of one pass, in parts.
-pub(in crate::exec) struct Job<'a, D: Device> {
-    /// That of this process's first device.
-    pub planned: &'a Planned<D>,
+/// One run of one kernel, in shards or chunks.
+pub(in crate::exec) struct PartitionedKernel<'a, D: Device> {
+    /// The plan for the first device of this process.
+    pub compiled: &'a CompiledPlan<D>,
     pub session: Option<&'a Session<'a>>,
     pub request: Request<'a>,
     pub kernel: &'a Kernel,
     pub split: &'a Split,
     pub sizes: &'a Sizes,
-    /// The writes that may go straight to a file.
+    /// The outputs that may be streamed straight to a file.
     pub sinks: FxHashMap<ArrayId, Arc<dyn Sink>>,
 }
 
-impl<'a, D: Device> Job<'a, D> {
-    /// The class of a form on a device, and where that may be cut.
+impl<'a, D: Device> PartitionedKernel<'a, D> {
+    /// The kernel variant for a form on a device, and the boundaries at which it may be cut.
     pub(super) fn variant_of(&self, device: &D, form: &Form) -> (D::Variant, Units) {
         let sizes = form.sizes(self.sizes);
         let launch =
@@ -43,16 +45,16 @@ impl<'a, D: Device> Job<'a, D> {
         self.sizes.count(&operand.shape) as usize
     }
 
-    /// Whether a form reads or writes a file that should never be whole in memory.
+    /// Whether a form reads or writes a file that is too large to hold in memory at once.
     pub(super) fn has_files(&self, form: &Form, columns: &Columns) -> bool {
-        let most = self.planned.team.splitting.chunk_bytes;
+        let most = self.compiled.group.splitting.chunk_bytes;
         let inputs = form.sources.iter().copied().chain(form.kernel.defaults());
         let mut inputs = inputs.filter_map(|array| columns.get(&array));
         inputs.any(|column| column.is_on_disk() && column.bytes() as u64 > most)
             || form.kernel.writes.iter().any(|write| self.sinks.contains_key(&write.array))
     }
 
-    /// A write of a form, of which there is at most one piece, and that here.
+    /// Makes a full-length column for an output of a form, of which only `piece` is present.
     pub(super) fn column(&self, form: &Form, array: ArrayId, piece: Option<Piece>) -> Column {
         let write = form
             .kernel
@@ -63,20 +65,21 @@ impl<'a, D: Device> Job<'a, D> {
         Column::backed(write.ty, self.count(write), Backing::Pieces(piece.into_iter().collect()))
     }
 
-    pub(super) fn form(&self, task: Task<'a>) -> &'a Form {
-        if let Task::Form(form) = task { form } else { &self.split.rows }
+    pub(super) fn form(&self, task: ShardTask<'a>) -> &'a Form {
+        if let ShardTask::Form(form) = task { form } else { &self.split.rows }
     }
 
-    /// The columns, with all that this process's share may read of them in this process.
-    pub(super) fn localise(
+    /// Returns `columns`, with every window that this rank's shard may read fetched from the other
+    /// ranks. Each rank computes the windows of all ranks, and so knows what to send.
+    pub(super) fn fetch_remote_inputs(
         &self,
         form: &Form,
         shards: &[Vec<Geometry>],
         columns: &Columns,
     ) -> Result<Columns> {
-        let is_spread =
+        let is_distributed =
             |array: &ArrayId| matches!(columns[array].backing(), Some(Backing::Ranks(..)));
-        let mut arrays = Vec::from_iter(columns.keys().copied().filter(is_spread));
+        let mut arrays = Vec::from_iter(columns.keys().copied().filter(is_distributed));
         let Some(session) = self.session.filter(|_| !arrays.is_empty()) else {
             return Ok(columns.clone());
         };
@@ -91,7 +94,7 @@ impl<'a, D: Device> Job<'a, D> {
                 |k: usize| Some((form.kernel.writes[k].default?, sized.written(k, &shard)));
             for (array, window) in reads.chain((0..form.outputs.len()).filter_map(default)) {
                 let Ok(position) = arrays.binary_search(&array) else { continue };
-                let (own, window) = (&mut needs[position].1[rank], narrow(window));
+                let (own, window) = (&mut needs[position].1[rank], to_usize(window));
                 if !own.contains(&window) {
                     own.push(window);
                 }

@@ -1,8 +1,9 @@
-//! Moves pieces between processes that run the same calls.
+//! Moves pieces of columns between ranks, which are processes that make the same calls.
 //!
-//! Every exchange begins with an agreement, and so does the end of every call. A rank that fails goes
-//! straight to the end of its call, so whatever the others are waiting in is an agreement too, and
-//! tells them. Ranks also compare what they are about to do, so a mistake is an error and not a hang.
+//! Every exchange, and the end of every call, begins with an *agreement*: an all-gather of each
+//! rank's status and of a hash of what it is about to do. A rank that fails skips to the end of its
+//! call. The other ranks are then waiting in some agreement too, so they learn of the failure.
+//! Ranks that have diverged see different hashes, so a mistake is an error and not a hang.
 
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -13,70 +14,72 @@ use accel_ir::Type;
 use accel_ir::error::{Error, ErrorKind, KINDS, Result, error, number_of};
 use parking_lot::ReentrantMutex;
 
-use crate::array::{Backing, Column, Draft, Host, Piece};
+use crate::array::{Backing, Column, Host, HostBuilder, Piece};
 use crate::exec::{Count, Tally};
 
-/// The processes of a job. All of them make the same calls in the same order.
+/// The transport between the processes of a job, such as MPI. All processes make the same calls in
+/// the same order.
 pub trait Link: Debug + Send + Sync {
-    /// The number of this one.
+    /// The rank of this process.
     fn rank(&self) -> usize;
 
-    /// How many there are.
+    /// The number of processes.
     fn size(&self) -> usize;
 
-    /// The words of each.
+    /// Returns the `words` of every process, in the order of their ranks.
     fn all_gather(&self, words: [u64; 3]) -> Vec<[u64; 3]>;
 
-    /// Sends and receives some messages, each with the other rank. Between two ranks they arrive in
-    /// order, and have the length that is expected.
+    /// Sends and receives some messages, each paired with the rank of its peer. Messages between
+    /// two ranks arrive in order, and have the length that the receiver expects.
     fn exchange(&self, sends: &[(usize, &[u8])], receives: &mut [(usize, &mut [u8])]);
 }
 
-/// The first word of an agreement. One that is larger is an error of a kind.
-const FINE: u64 = 0;
+/// The status in the first word of an agreement. A value above `LEAVING` encodes an `ErrorKind`.
+const OK: u64 = 0;
 const LEAVING: u64 = 1;
 
-/// A link, over which one call at a time may talk.
+/// Owns the link to the other ranks, and lets one call at a time use it.
 #[derive(Debug)]
 pub struct World {
     link: Box<dyn Link>,
-    turn: ReentrantMutex<()>,
-    /// The calls so far, which are equally many on all ranks.
+    lock: ReentrantMutex<()>,
+    /// The number of calls so far, which is the same on all ranks.
     calls: AtomicU64,
 }
 
 impl World {
     /// Takes a link that nothing else uses.
     pub fn new(link: Box<dyn Link>) -> World {
-        World { link, turn: ReentrantMutex::new(()), calls: 0.into() }
+        World { link, lock: ReentrantMutex::new(()), calls: 0.into() }
     }
 
-    /// The number of this process.
+    /// The rank of this process.
     pub fn rank(&self) -> usize {
         self.link.rank()
     }
 
-    /// How many there are.
+    /// The number of processes.
     pub fn size(&self) -> usize {
         self.link.size()
     }
 
-    /// Gives `outcome` if it is good on every rank, and `what` is the same on all.
+    /// Returns `outcome` if every rank has succeeded and has passed the same `what`, and otherwise
+    /// an error.
     pub fn agree<T>(&self, what: impl Hash, outcome: Result<T>) -> Result<T> {
-        self.hold(&Tally::default(), what, |_| outcome)
+        self.in_session(&Tally::default(), what, |_| outcome)
     }
 
-    /// Runs a call that has no exchange but through its session. If any rank fails, all do.
-    pub(super) fn hold<T>(
+    /// Runs a call, which must communicate only through its session. If any rank fails, all do.
+    pub(super) fn in_session<T>(
         &self,
         tally: &Tally,
         call: impl Hash,
         body: impl FnOnce(&Session<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (_turn, fingerprint) = (self.turn.lock(), super::fingerprint(call));
-        let next_name = (self.calls.fetch_add(1, Ordering::Relaxed) << 32).into();
+        let (_guard, fingerprint) = (self.lock.lock(), super::fingerprint(call));
+        let next_id = (self.calls.fetch_add(1, Ordering::Relaxed) << 32).into();
         let is_over = false.into();
-        let session = Session { link: &*self.link, tally, fingerprint, next_name, is_over };
+        let session = Session { link: &*self.link, tally, fingerprint, next_id, is_over };
         let outcome = body(&session);
         if session.is_over.swap(true, Ordering::Relaxed) {
             return outcome;
@@ -85,19 +88,19 @@ impl World {
     }
 }
 
-/// Waits until every rank has left too. Until then, each of their calls fails.
+/// Waits until every other rank has dropped its world too. Any call that they make meanwhile fails.
 impl Drop for World {
     fn drop(&mut self) {
         while self.link.all_gather([LEAVING, 0, 0]).iter().any(|words| words[0] != LEAVING) {}
     }
 }
 
-/// Some elements that go from one rank to another.
+/// A range of a column that one rank sends to another.
 pub(super) struct Transfer {
     pub from: usize,
     pub to: usize,
     pub ty: Type,
-    /// What holds them, where they come from.
+    /// The column that holds the elements. Only the sender needs it.
     pub column: Option<Column>,
     pub range: Range<usize>,
 }
@@ -106,11 +109,12 @@ pub(super) struct Transfer {
 pub(in crate::exec) struct Session<'a> {
     link: &'a dyn Link,
     tally: &'a Tally,
-    /// The same for ranks that make the same call.
+    /// A hash that is equal on ranks that make the same call.
     fingerprint: u64,
-    /// For the next column that it spreads: the number of the call, then that of the column.
-    next_name: AtomicU64,
-    /// Whether all ranks know how it has ended.
+    /// The identifier for the next distributed column. The high 32 bits are the number of the call,
+    /// and the low 32 bits count its columns.
+    next_id: AtomicU64,
+    /// Whether all ranks know how the call has ended.
     is_over: AtomicBool,
 }
 
@@ -123,23 +127,25 @@ impl Session<'_> {
         self.link.size()
     }
 
-    /// The backing of a new column that lies on the ranks. All of them make the same, in one order.
-    pub(super) fn spread(&self, pieces: Vec<Piece>) -> Backing {
-        Backing::Ranks(pieces, self.next_name.fetch_add(1, Ordering::Relaxed))
+    /// Makes the backing of a new column that is distributed over the ranks. All ranks must make
+    /// the same columns in the same order, so that their identifiers match.
+    pub(super) fn distributed_backing(&self, pieces: Vec<Piece>) -> Backing {
+        Backing::Ranks(pieces, self.next_id.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Gives each rank's `word`, if none has failed and all are at the same `step`.
+    /// Runs an agreement. Returns every rank's `word` if no rank has failed and all are at the same
+    /// `step`. Otherwise the call is over, and every rank returns an error.
     pub fn agree(&self, step: impl Hash, failure: Option<&Error>, word: u64) -> Result<Vec<u64>> {
         let (token, message) =
             (super::fingerprint((self.fingerprint, step)), failure.map(Error::to_string));
         let all = self.link.all_gather(match failure.zip(message.as_ref()) {
             Some((why, text)) => [LEAVING + 1 + number_of(why.kind()), token, text.len() as u64],
-            None => [FINE, token, word],
+            None => [OK, token, word],
         });
         let find = |test: &dyn Fn(&[u64; 3]) -> bool| all.iter().position(test);
         let why = if let Some(rank) = find(&|words| words[0] == LEAVING) {
             error(ErrorKind::Ranks, format!("rank {rank} has left the job"))
-        } else if let Some(rank) = find(&|words| words[0] != FINE) {
+        } else if let Some(rank) = find(&|words| words[0] != OK) {
             let mut text = vec![0; all[rank][2] as usize];
             match &message {
                 Some(own) if rank == self.rank() => {
@@ -166,22 +172,23 @@ impl Session<'_> {
         Err(failure.cloned().unwrap_or(why))
     }
 
-    /// Makes some transfers, of which all ranks have the same list. Gives what has arrived of each.
+    /// Carries out `transfers`, which must be the same list on every rank. Returns the elements of
+    /// each transfer that this rank receives, and `None` for the others.
     pub(super) fn exchange(&self, transfers: &[Transfer]) -> Result<Vec<Option<Column>>> {
-        let (rank, mut drafts, mut outgoing) =
+        let (rank, mut builders, mut outgoing) =
             (self.rank(), Vec::new(), Vec::<(usize, Column, Range<usize>)>::new());
         if transfers.is_empty() {
             return Ok(Vec::new());
         }
         let mut last: Option<(&Transfer, Column)> = None;
         for transfer @ Transfer { from, to, ty, column, range } in transfers {
-            drafts.push((*to == rank).then(|| Draft::new(*ty, range.len())).transpose()?);
+            builders.push((*to == rank).then(|| HostBuilder::new(*ty, range.len())).transpose()?);
             let Some(column) = column.as_ref().filter(|_| *from == rank) else { continue };
             if column.on_host().is_some() {
                 outgoing.push((*to, column.clone(), range.clone()));
                 continue;
             }
-            // What goes to several ranks is downloaded once.
+            // A range that goes to several ranks is downloaded only once.
             let is_same = |(other, _): &(&Transfer, _)| {
                 other.range == *range && other.column.as_ref().is_some_and(|one| one.is(column))
             };
@@ -204,20 +211,21 @@ impl Session<'_> {
         )?;
         let arriving = transfers
             .iter()
-            .zip(&mut drafts)
-            .filter_map(|(one, draft)| Some((one.from, draft.as_mut()?.bytes())));
+            .zip(&mut builders)
+            .filter_map(|(one, builder)| Some((one.from, builder.as_mut()?.bytes())));
         let mut receives = Vec::from_iter(arriving);
         self.link.exchange(&sends, &mut receives);
         self.tally.add(Count::Sent, sends.iter().map(|(_, bytes)| bytes.len()).sum());
         self.tally.add(Count::Received, receives.iter().map(|(_, bytes)| bytes.len()).sum());
         let arrived = transfers
             .iter()
-            .zip(drafts)
-            .map(|(one, draft)| Some(draft?.finish(one.range.len()).into()));
+            .zip(builders)
+            .map(|(one, builder)| Some(builder?.finish(one.range.len()).into()));
         Ok(arrived.collect())
     }
 
-    /// Gives every rank the columns that one each has. Each comes with its rank, type and length.
+    /// Sends each column from the rank that owns it to all the others. Each entry has the owner's
+    /// rank, the type, the length and, on the owner, the column.
     pub(super) fn broadcast(
         &self,
         columns: Vec<(usize, Type, usize, Option<Column>)>,
@@ -239,8 +247,9 @@ impl Session<'_> {
             .collect())
     }
 
-    /// For some columns, each with the windows that each rank needs of it: a column that holds this
-    /// rank's windows here. One that all need whole is gathered for good.
+    /// Fetches remote windows. `needs` lists columns, each with the windows that every rank needs.
+    /// Returns a view of each column in which this rank's windows are local. A column that all
+    /// ranks need whole keeps its gathered copy on the host.
     pub fn fetch(&self, needs: &[(&Column, Vec<Vec<Range<usize>>>)]) -> Result<Vec<Column>> {
         let (mut transfers, mut places) = (Vec::new(), Vec::new());
         for (position, (column, windows)) in needs.iter().enumerate() {
@@ -281,7 +290,7 @@ impl Session<'_> {
                 windows.len() == self.size() && windows.iter().all(|own| own.contains(&(0..len)));
             views.push(match is_gathered {
                 true => {
-                    // If this fails, no rank may count on the copy.
+                    // The ranks agree first, since either all of them keep the copy or none does.
                     let host = Host::written(ty, len, |bytes| view.read(0, bytes))?;
                     self.agree("gathered", None, 0)?;
                     column.set_host(host);
@@ -293,7 +302,7 @@ impl Session<'_> {
         Ok(views)
     }
 
-    /// Gives every rank all of some columns.
+    /// Makes some columns whole on every rank.
     pub fn gather<'c>(&self, columns: impl IntoIterator<Item = &'c Column>) -> Result<()> {
         let all = |column: &Column| {
             vec![vec![Range { start: 0, end: column.bytes() / column.ty().bytes() }]; self.size()]

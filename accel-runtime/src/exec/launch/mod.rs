@@ -1,4 +1,17 @@
-//! One call of a plan on a [`Device`]: its buffers, its launches and its failures.
+//! Turns the kernels of a plan into launches on a [`Device`].
+//!
+//! A [`Call`] is the state of one run of a plan. For each kernel it allocates the outputs, brings
+//! the inputs to the device, looks up the compiled variant and queues the launch. Checks fail
+//! asynchronously, so the call also owns the failure record, which it reads only when the host is
+//! about to depend on a computed value. The device must be current throughout.
+//!
+//! - `dispatch` decides whether a kernel runs fused or unfused, and whole or partitioned.
+//! - `wide_sum` runs the form of a scatter that accumulates in `f64`.
+//! - `device_loop` records one iteration of a loop, for the device to repeat without the host.
+
+mod device_loop;
+mod dispatch;
+mod wide_sum;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,36 +22,38 @@ use accel_ir::{ArrayId, Native, Sort, Work, text};
 use accel_opt::kernel::{Fusion, Kernel, Operand};
 use accel_opt::partition::SORT;
 
-use super::executor::Planned;
-use super::parts::Session;
-use super::recording::Recording;
-use super::walk::Round;
-use super::{
+use self::device_loop::Recording;
+use crate::array::{Column, RawArray};
+use crate::exec::compiled_plan::CompiledPlan;
+use crate::exec::control_flow::IterationResults;
+use crate::exec::partitioned::Session;
+use crate::exec::{
     Advance, Binding, Device, Environment, Launch, Request, Signal, Sorting, Worker, cancelled,
 };
-use crate::array::{Column, RawArray};
 
+/// The state of one run of a plan on one device.
 pub(super) struct Call<'a, D: Device> {
-    pub planned: &'a Planned<D>,
+    pub compiled: &'a CompiledPlan<D>,
     pub queue: D::Queue,
-    /// The failure record, once a kernel has needed it.
+    /// The failure record. It is allocated when a kernel first needs it.
     pub failure: Option<D::Buffer>,
-    /// Likewise what stops its loops when it is cancelled.
+    /// The signal that stops the kernels' loops on cancellation. It too is allocated on first use.
     pub signal: Option<Arc<dyn Signal>>,
-    /// The loop whose round `queue` is noting.
+    /// Set while `queue` records an iteration of a loop instead of running it.
     pub recording: Option<Recording<D::Buffer>>,
     pub request: Request<'a>,
-    /// If ranks make this call together.
+    /// Set if several ranks make this call together.
     pub session: Option<&'a Session<'a>>,
-    /// Whether kernels that may write the record have not been waited for.
+    /// Whether a kernel that can write the failure record was queued since the record was last
+    /// read.
     pub may_have_failed: bool,
-    /// Whether launches that were held back never started, so that no step can be tried again.
+    /// Whether a flush has failed. Its batched launches never started, so no step can be retried.
     pub has_lost_work: bool,
     pub launches: u64,
 }
 
-/// Whether a pass gets the kernel whose loops poll for cancellation. Polling slows tight loops, so
-/// only calls that can be cancelled pay for it.
+/// Whether to use the version of a kernel whose loops poll for cancellation. Polling slows tight
+/// loops, so only calls that can be cancelled pay for it.
 pub(super) fn is_cancellable(kernel: &Kernel, request: Request<'_>) -> bool {
     request.watch.is_some() && kernel.layout().has_unbounded_loops
 }
@@ -47,22 +62,24 @@ impl<D: Device> Worker<Kernel> for Call<'_, D> {
     fn work(&mut self, kernel: &Kernel, state: &mut Environment) -> Result<()> {
         let mut defaults = state.take(kernel.defaults())?;
         if let Some(session) = self.session.filter(|_| state.sizes.count(&kernel.outer) == 0) {
-            // With no points to share, each rank passes on all of them.
+            // With no points to shard, the defaults become the results, so each rank needs them
+            // whole.
             session.gather(&defaults)?;
         }
-        let parts = self.chosen(kernel, state, &defaults)?;
-        let is_chain = kernel.fusion == Some(Fusion::Stencils) && parts.len() == 1;
-        match self.in_turn(kernel, parts, &mut defaults, state) {
-            // Its stages have narrower halos and more ways to be cut, and give the same bits.
-            Err(full) if is_chain && self.may_split(&full) => {
-                self.in_turn(kernel, &kernel.unfused, &mut defaults, state)
+        let kernels = self.fused_or_unfused(kernel, state, &defaults)?;
+        let is_stencil_chain = kernel.fusion == Some(Fusion::Stencils) && kernels.len() == 1;
+        match self.run_sequence(kernel, kernels, &mut defaults, state) {
+            // The unfused stencils have narrower halos and more chunking strategies than their
+            // fused kernel, and give the same bits.
+            Err(full) if is_stencil_chain && self.may_split(&full) => {
+                self.run_sequence(kernel, &kernel.unfused, &mut defaults, state)
             }
             outcome => outcome,
         }
     }
 
     fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()> {
-        let (device, arrays) = (&*self.planned.device, &self.planned.plan.signature.arrays);
+        let (device, arrays) = (&*self.compiled.device, &self.compiled.plan.signature.arrays);
         let key = &arrays[sort.sources[0]];
         let len = state.sizes.count(&key.shape);
         let bits = match sort.bound {
@@ -82,11 +99,11 @@ impl<D: Device> Worker<Kernel> for Call<'_, D> {
             let column =
                 |&array: &ArrayId| Ok((arrays[array].ty, device.bring(state.column(array)?)?));
             let buffers = self
-                .patiently(|call| {
+                .retry_if_out_of_memory(|call| {
                     let columns = sort.sources.iter().map(column).collect::<Result<_>>()?;
                     device.sort(&mut call.queue, &Sorting { columns, len, bits, site: sort.site })
                 })
-                .map_err(|error| unsplit(error, sort.site, SORT))?;
+                .map_err(|error| explain_unsplittable(error, sort.site, SORT))?;
             let column = |(&array, buffer): (&ArrayId, D::Buffer)| {
                 device.hold(arrays[array].ty, len as usize, Arc::new(buffer))
             };
@@ -97,7 +114,7 @@ impl<D: Device> Worker<Kernel> for Call<'_, D> {
     }
 
     fn raise_failure(&mut self) -> Result<()> {
-        self.raise()
+        self.check_failures()
     }
 
     fn native(
@@ -107,22 +124,26 @@ impl<D: Device> Worker<Kernel> for Call<'_, D> {
         args: &[RawArray],
     ) -> Result<Option<Vec<RawArray>>> {
         let (device, columns) =
-            (&self.planned.device, || args.iter().flat_map(|array| &array.columns));
+            (&self.compiled.device, || args.iter().flat_map(|array| &array.columns));
         match native {
-            // The fallback can be shared.
+            // A library cannot read an array that is distributed over ranks, but the fallback can.
             Native::Library(_) if columns().any(|column| column.require_here().is_err()) => {
                 Ok(None)
             }
             Native::Library(function) => {
-                let outcome = self
-                    .patiently(|_| Ok(device.library(*function, site, args)?.map(|one| vec![one])));
-                outcome.map_err(|error| unsplit(error, site, "a library needs its arguments whole"))
+                let outcome = self.retry_if_out_of_memory(|_| {
+                    Ok(device.library(*function, site, args)?.map(|one| vec![one]))
+                });
+                outcome.map_err(|error| {
+                    explain_unsplittable(error, site, "a library needs its arguments whole")
+                })
             }
             Native::Custom(custom) => {
-                // After a failed check the arguments hold anything, and the user's code may trust them.
-                self.raise()?;
+                // After a failed check the arguments may hold garbage, which the user's code would
+                // trust.
+                self.check_failures()?;
                 self.gather(&Vec::from_iter(columns()))?;
-                let code = custom.code.downcast_ref::<super::CustomCode>();
+                let code = custom.code.downcast_ref::<crate::exec::CustomCode>();
                 let code = code.ok_or_else(|| internal("a native function has no code"))?;
                 device.observe(&custom.name, site, args, &|| code(device.clone(), args))
             }
@@ -130,11 +151,11 @@ impl<D: Device> Worker<Kernel> for Call<'_, D> {
     }
 
     fn was_short(&self, test: ArrayId) -> bool {
-        self.planned.short_loops.lock().contains(&test)
+        self.compiled.short_loops.lock().contains(&test)
     }
 
     fn note_length(&mut self, test: ArrayId, is_short: bool) {
-        let mut known = self.planned.short_loops.lock();
+        let mut known = self.compiled.short_loops.lock();
         _ = if is_short { known.insert(test) } else { known.remove(&test) };
     }
 
@@ -144,31 +165,34 @@ impl<D: Device> Worker<Kernel> for Call<'_, D> {
 
     fn repeat(
         &mut self,
-        round: Option<Round>,
+        iteration: Option<IterationResults>,
         iterations: Range<i64>,
         cancel: Option<&AtomicBool>,
     ) -> Result<(Vec<RawArray>, Advance)> {
-        self.finish_recording(round, iterations, cancel)
+        self.finish_recording(iteration, iterations, cancel)
     }
 }
 
 impl<'a, D: Device> Call<'a, D> {
-    /// Runs the `parts` that stand for a pass, each whole or split.
-    fn in_turn(
+    /// Runs `kernels` in order, each whole or partitioned. They are either `kernel` itself or its
+    /// unfused fallback.
+    fn run_sequence(
         &mut self,
         kernel: &Kernel,
-        parts: &[Kernel],
+        kernels: &[Kernel],
         defaults: &mut [Column],
         state: &mut Environment,
     ) -> Result<()> {
-        for (position, part) in parts.iter().enumerate() {
-            // Only the last part has any.
-            let defaults = if position + 1 == parts.len() { &mut *defaults } else { &mut [] };
-            self.whole_or_split(part, defaults, state)?;
-            // What passes between the parts lives until the last of them that reads it.
-            let (done, left) = parts.split_at(position + 1);
+        for (position, current) in kernels.iter().enumerate() {
+            // Only the last kernel has outputs that start from a default.
+            let defaults = if position + 1 == kernels.len() { &mut *defaults } else { &mut [] };
+            self.run_whole_or_partitioned(current, defaults, state)?;
+            // Free each intermediate array once the last kernel that reads it has run.
+            let (done, left) = kernels.split_at(position + 1);
             let needed = || left.iter().flat_map(|later| &later.reads).chain(&kernel.writes);
-            for write in done.iter().flat_map(|part| &part.writes).filter(|_| parts.len() > 1) {
+            for write in
+                done.iter().flat_map(|current| &current.writes).filter(|_| kernels.len() > 1)
+            {
                 if needed().all(|operand| operand.array != write.array) {
                     state.columns[write.array] = None;
                 }
@@ -177,16 +201,16 @@ impl<'a, D: Device> Call<'a, D> {
         Ok(())
     }
 
-    /// Runs a pass as one launch if it can, and else in parts.
-    pub(super) fn whole_or_split(
+    /// Runs a kernel as one launch if possible, and otherwise in shards or chunks.
+    fn run_whole_or_partitioned(
         &mut self,
         kernel: &Kernel,
         defaults: &mut [Column],
         state: &mut Environment,
     ) -> Result<()> {
-        let mut is_split = !self.is_plain(kernel, state, defaults);
+        let mut is_split = !self.runs_whole(kernel, state, defaults);
         if !is_split && self.wide_sum(kernel, &state.sizes, || false).is_none() {
-            match self.patiently(|call| call.kernel(kernel, defaults, state)) {
+            match self.retry_if_out_of_memory(|call| call.launch_whole(kernel, defaults, state)) {
                 Err(full) if self.may_split(&full) && state.sizes.count(&kernel.outer) > 0 => {
                     is_split = true;
                 }
@@ -195,19 +219,19 @@ impl<'a, D: Device> Call<'a, D> {
         }
         match self.wide_sum(kernel, &state.sizes, || is_split) {
             Some(_) if !kernel.unfused.is_empty() => {
-                self.in_turn(kernel, &kernel.unfused, defaults, state)
+                self.run_sequence(kernel, &kernel.unfused, defaults, state)
             }
-            Some(wide) => self.in_wide_sum(kernel, wide, defaults, state),
-            None => {
-                self.in_parts(kernel, defaults, state).map_err(|error| kernel.site().claim(error))
-            }
+            Some(wide) => self.run_wide_sum(kernel, wide, defaults, state),
+            None => self
+                .run_partitioned(kernel, defaults, state)
+                .map_err(|error| kernel.site().claim(error)),
         }
     }
 
-    pub fn new(planned: &'a Planned<D>, queue: D::Queue) -> Self {
+    pub fn new(compiled: &'a CompiledPlan<D>, queue: D::Queue) -> Self {
         let (failure, signal, recording, request, session) = Default::default();
         Call {
-            planned,
+            compiled,
             queue,
             failure,
             signal,
@@ -220,70 +244,77 @@ impl<'a, D: Device> Call<'a, D> {
         }
     }
 
-    /// Ends a call that has not failed.
+    /// Ends a call that has not failed, and recycles its signal and its failure record.
     pub fn end(self) {
         self.signal.inspect(|signal| signal.retire());
-        if let Some((records, record)) = self.planned.device.records().zip(self.failure) {
+        if let Some((records, record)) = self.compiled.device.records().zip(self.failure) {
             records.recycle_record(record);
         }
     }
 
     fn flush(&mut self) -> Result<()> {
         let outcome =
-            self.planned.device.flush(std::mem::take(&mut self.queue), &self.planned.replay);
+            self.compiled.device.flush(std::mem::take(&mut self.queue), &self.compiled.replay);
         outcome.inspect_err(|_| self.has_lost_work = true)
     }
 
-    /// Passes on all work, and reports a check that has failed.
-    pub fn raise(&mut self) -> Result<()> {
+    /// Flushes the queue, and returns the error of any check that has failed. This waits for the
+    /// device only if a queued kernel could have failed.
+    pub fn check_failures(&mut self) -> Result<()> {
         self.flush()?;
-        let is_due = std::mem::take(&mut self.may_have_failed);
-        let due = self.planned.device.records().zip(self.failure.as_ref()).filter(|_| is_due);
+        let must_read = std::mem::take(&mut self.may_have_failed);
+        let due = self.compiled.device.records().zip(self.failure.as_ref()).filter(|_| must_read);
         let Some((records, record)) = due else { return Ok(()) };
         let [number, operands @ ..] = records.read_record(record)?;
         if number == !0 {
             return Err(cancelled());
         }
         let Some(position) = (number as u32).checked_sub(1) else { return Ok(()) };
-        let check = self.planned.checks.get(position as usize);
+        let check = self.compiled.checks.get(position as usize);
         Err(check.map_or_else(|| internal("an unknown check failed"), |c| c.error(&operands)))
     }
 
-    /// Runs a step. If memory is short, runs it again alone, and with no batch holding any.
-    fn patiently<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
-        let Some(turns) = self.planned.device.turns() else { return step(self) };
-        let shared = turns.read();
+    /// Runs a step that allocates. If memory runs out, flushes the batch, which may hold some, and
+    /// retries with exclusive use of the device, so that other threads' arrays can be evicted.
+    fn retry_if_out_of_memory<T>(
+        &mut self,
+        mut step: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let Some(lock) = self.compiled.device.turns() else { return step(self) };
+        let shared = lock.read();
         match step(self) {
             Err(full) if full.kind() == ErrorKind::OutOfMemory && self.recording.is_none() => {
                 self.flush()?;
                 drop(shared);
-                let _alone = turns.write();
+                let _exclusive = lock.write();
                 step(self)
             }
             outcome => outcome,
         }
     }
 
-    fn kernel(
+    /// Allocates the outputs of a kernel, binds its inputs and queues it as a single launch.
+    fn launch_whole(
         &mut self,
         kernel: &Kernel,
         defaults: &mut [Column],
         state: &mut Environment,
     ) -> Result<()> {
-        // An earlier attempt may have defined them.
+        // An attempt that ran out of memory may have left some outputs defined.
         kernel.writes.iter().for_each(|write| state.columns[write.array] = None);
         let (mut defaults, mut written) = (defaults.iter_mut(), Vec::new());
         let changes_nothing = state.sizes.count(&kernel.outer) == 0 && self.recording.is_none();
         for write in &kernel.writes {
             match write.default.and_then(|_| defaults.next()) {
-                // It needs no copy, and so no memory.
+                // The default is the result as it stands, so it needs neither a copy nor memory.
                 Some(default) if changes_nothing => {
                     state.columns[write.array] = Some(default.clone())
                 }
-                default => written.push(self.create(write, default, state)?),
+                default => written.push(self.create_output(write, default, state)?),
             }
         }
-        // Rows without points still have results, and a scatter with no room still has its checks.
+        // An empty inner loop is not enough to skip the launch: a fold of empty rows has results.
+        // Nor are empty outputs: a scatter into an empty target must still run its checks.
         let is_empty = |shape: &[_]| state.sizes.count(shape) == 0;
         let writes_nothing = written.iter().all(|binding| matches!(binding, Binding::Empty));
         if is_empty(&kernel.outer)
@@ -296,22 +327,22 @@ impl<'a, D: Device> Call<'a, D> {
         bindings.extend(written);
         let launch =
             Launch { bindings, watch: self.request.watch, ..Launch::whole(kernel, &state.sizes) };
-        let executable = self.executable(kernel, self.planned.device.choose_variant(&launch))?;
+        let executable = self.executable(kernel, self.compiled.device.choose_variant(&launch))?;
         self.launch(launch, &executable)
     }
 
-    /// The kernel of a pass for a class, as this call needs it.
+    /// Returns the compiled code for a variant of a kernel, cancellable if this call needs that.
     pub fn executable(&self, kernel: &Kernel, variant: D::Variant) -> Result<Arc<D::Executable>> {
-        self.planned.executable(kernel, variant, self.request)
+        self.compiled.executable(kernel, variant, self.request)
     }
 
-    /// Gives a launch the failure record and the signal, and queues it.
+    /// Attaches the failure record and the cancellation signal to a launch, and queues the launch.
     pub fn launch(
         &mut self,
         launch: Launch<'_, D::Buffer>,
         executable: &D::Executable,
     ) -> Result<()> {
-        let (device, kernel) = (&*self.planned.device, launch.kernel);
+        let (device, kernel) = (&*self.compiled.device, launch.kernel);
         let watch = self.request.watch.filter(|_| is_cancellable(kernel, self.request));
         if let (Some(watch), None) = (watch, &self.signal) {
             watch.attach(self.signal.insert(device.new_signal()?));
@@ -323,29 +354,33 @@ impl<'a, D: Device> Call<'a, D> {
         }
         self.may_have_failed |= !kernel.checks.is_empty() || signal.is_some();
         self.launches += 1;
-        let number = self.launches << 32 | self.planned.stages[kernel.slot].first_check;
+        let number = self.launches << 32 | self.compiled.kernels[kernel.slot].first_check;
         let failure = self.failure.as_ref().filter(|_| needs_record).map(|r| (r, number));
         device.launch(&mut self.queue, executable, &Launch { failure, signal, ..launch })
     }
 
-    /// Defines a column for a pass to write, which starts as `default` if there is one.
-    fn create(
+    /// Allocates an output column of a kernel. The column starts with the contents of `default`, if
+    /// there is one.
+    fn create_output(
         &mut self,
         operand: &Operand,
         default: Option<&mut Column>,
         state: &mut Environment,
     ) -> Result<Binding<D::Buffer>> {
-        let (device, len) = (&*self.planned.device, state.sizes.count(&operand.shape));
+        let (device, len) = (&*self.compiled.device, state.sizes.count(&operand.shape));
         let bytes = u128::from(len) * operand.ty.bytes() as u128;
         let (column, binding) = match isize::try_from(bytes) {
             Ok(0) => (Column::empty(operand.ty), Binding::Empty),
             Ok(_) => {
                 let (column, buffer) = match default {
-                    Some(column) => self.own(column).map(|buffer| (column.clone(), buffer))?,
+                    Some(column) => {
+                        self.make_writable(column).map(|buffer| (column.clone(), buffer))?
+                    }
                     None => {
-                        let is_answer = len == 1 && self.planned.answers.contains(&operand.array);
+                        let is_host_scalar =
+                            len == 1 && self.compiled.host_scalars.contains(&operand.array);
                         let buffer =
-                            Arc::new(device.create(operand.ty, len as usize, is_answer)?);
+                            Arc::new(device.create(operand.ty, len as usize, is_host_scalar)?);
                         (device.hold(operand.ty, len as usize, buffer.clone()), buffer)
                     }
                 };
@@ -360,10 +395,11 @@ impl<'a, D: Device> Call<'a, D> {
         Ok(binding)
     }
 
-    /// Gives `column` memory that nothing else holds, its own or else a copy, and no other copy.
-    /// After an error it is as it was.
-    pub fn own(&mut self, column: &mut Column) -> Result<Arc<D::Buffer>> {
-        let (device, ty, bytes) = (&*self.planned.device, column.ty(), column.bytes());
+    /// Makes `column` safe to overwrite, and returns its buffer. The existing buffer is reused if
+    /// nothing else holds it, and is copied otherwise. Any other copies of the column are dropped.
+    /// After an error the column is unchanged.
+    pub fn make_writable(&mut self, column: &mut Column) -> Result<Arc<D::Buffer>> {
+        let (device, ty, bytes) = (&*self.compiled.device, column.ty(), column.bytes());
         let buffer = match device.take(column) {
             Some(buffer) => buffer,
             None => Arc::new(device.copy(&mut self.queue, &*device.bring(column)?, bytes)?),
@@ -372,7 +408,8 @@ impl<'a, D: Device> Call<'a, D> {
         Ok(buffer)
     }
 
-    /// What stands for a column that a pass reads.
+    /// Binds an input column of a kernel: by value if it is a scalar input on the host, and
+    /// otherwise as a buffer on the device.
     fn bind(&self, operand: &Operand, state: &Environment) -> Result<Binding<D::Buffer>> {
         let column = state.column(operand.array)?;
         if operand.is_scalar_input
@@ -383,12 +420,12 @@ impl<'a, D: Device> Call<'a, D> {
         if column.bytes() == 0 {
             return Ok(Binding::Empty);
         }
-        Ok(Binding::Buffer { buffer: self.planned.device.bring(column)?, origin: 0 })
+        Ok(Binding::Buffer { buffer: self.compiled.device.bring(column)?, origin: 0 })
     }
 }
 
-/// Adds to a lack of memory why the work was not split.
-fn unsplit(error: Error, site: Site, why: &str) -> Error {
+/// Extends an out-of-memory error with the reason why the work could not be split to fit.
+fn explain_unsplittable(error: Error, site: Site, why: &str) -> Error {
     match site.claim(error) {
         full if full.kind() == ErrorKind::OutOfMemory => {
             reworded(&full, format!("{full}; it cannot be split, since {why}"))

@@ -1,9 +1,10 @@
-//! Finds the routine of a program that was planned before.
+//! Caches plans, so that running a program again skips the optimiser and the compiler.
 //!
 //! A program is split into a *structure* and its constants. When a structure comes back with other
 //! constants, those that differ are *promoted* to arguments, so a loop of runs soon stops planning
-//! and compiling. The rest stay compiled in, since `% 2` is cheap only then. A program that folds
-//! floats is still planned for each new set of constants, to find its `grouping`, but not compiled.
+//! and compiling. The rest stay compiled in, since an operation such as `% 2` is cheap only with a
+//! literal. A program that folds floats is still planned for each new set of constants, to find its
+//! `grouping`, but is not compiled again.
 
 mod constants;
 mod grouping;
@@ -23,14 +24,15 @@ use self::table::{Found, Specialization, Structure, Table};
 use super::{Request, Routine};
 use crate::array::RawArray;
 
-/// The routines of one engine.
+/// The cached routines of one engine.
 #[derive(Default)]
-pub(super) struct Reuse {
+pub(super) struct PlanCache {
     table: Mutex<Table>,
 }
 
-impl Reuse {
-    /// A routine for `program`. `routine` makes a new one, and is called with no lock held.
+impl PlanCache {
+    /// Returns a routine for `program`. On a miss, `routine` is called with no lock held to make
+    /// one.
     pub fn prepare(
         &self,
         mut program: Program,
@@ -39,18 +41,22 @@ impl Reuse {
     ) -> Result<Arc<dyn Routine>> {
         let constants = constants::take(&mut program);
         let structure = Structure::new(program);
-        let known = self.table.lock().recall(&structure, &constants);
+        let known = self.table.lock().lookup(&structure, &constants);
         let specialization = match known {
             Some(specialization) => specialization,
             None => self.plan(structure, &constants, model, routine)?,
         };
         let arguments = specialization.pattern.arguments(&constants);
         let routine = specialization.routine;
-        Ok(if arguments.is_empty() { routine } else { Arc::new(Bound { routine, arguments }) })
+        Ok(if arguments.is_empty() {
+            routine
+        } else {
+            Arc::new(BoundRoutine { routine, arguments })
+        })
     }
 
-    /// Plans a program with its constants as literals, and finds or makes a variant that is grouped
-    /// as that plan is.
+    /// Plans a program with its constants as literals, and finds or makes a specialization that
+    /// groups floats as that plan does.
     fn plan(
         &self,
         structure: Structure,
@@ -79,13 +85,13 @@ impl Reuse {
 }
 
 /// A routine, with values for its promoted constants.
-struct Bound {
+struct BoundRoutine {
     routine: Arc<dyn Routine>,
-    /// They follow all other inputs.
+    /// The promoted constants, which are passed after all other inputs.
     arguments: Vec<Arc<RawArray>>,
 }
 
-impl Routine for Bound {
+impl Routine for BoundRoutine {
     fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
         self.routine.call(&[inputs, &self.arguments].concat(), request)
     }

@@ -1,8 +1,9 @@
-//! The life of an asynchronous call, without its Rust types: it waits for its inputs, runs on a
-//! worker, is queued on the device, and ends.
+//! Tracks an asynchronous call, without its Rust types. A call waits for its inputs, runs on a
+//! thread of the pool, is queued on the device, and ends.
 //!
-//! Two rules hold throughout. Chains are followed by loops, never by recursion. And a call lets go
-//! of its inputs and its back end before it says that it has ended.
+//! Two rules hold throughout. Chains of dependent calls are followed by loops, never by recursion,
+//! so that a long chain cannot overflow the stack. And a call drops its inputs and its back end
+//! before it reports that it has ended.
 
 use std::fmt;
 use std::mem::{replace, take};
@@ -13,23 +14,25 @@ use std::task::Waker;
 use accel_ir::error::{Error, ErrorKind, Result, error, internal};
 use parking_lot::{Condvar, Mutex};
 
-use super::fences::Lane;
-use super::request::cancelled;
-use super::{Engine, Fence, Inputs, Progress, Results, Watch, threads};
+use super::fences::FenceQueue;
+use super::thread_pool;
+use crate::exec::{Engine, Fence, Inputs, Progress, Results, Watch, cancelled};
 
-/// A claim on the results of a call, which live as long as some claim does.
+/// A handle to the future results of a call. The results live as long as any handle does.
 #[derive(Clone)]
 pub struct Promise {
     task: Arc<Task>,
-    /// Kept apart from the task, which workers still hold for a moment after it has ended.
+    /// Kept outside the task, because a worker still holds the task for a moment after it has
+    /// ended, and must not keep the results alive.
     results: Arc<OnceLock<Results>>,
 }
 
-/// Results that are known to be good.
+/// The results of a call that has passed all its checks, though the device may still be computing
+/// them.
 pub struct Queued {
     results: Results,
-    /// What to wait for, unless the device has finished.
-    fence: Option<(Lane, Fence)>,
+    /// The fence to wait for, or `None` if the device has finished.
+    fence: Option<(FenceQueue, Fence)>,
 }
 
 impl fmt::Debug for Queued {
@@ -39,9 +42,9 @@ impl fmt::Debug for Queued {
 }
 
 impl Queued {
-    /// Results that are complete once `engine` has done what it was given so far.
+    /// Results that will be complete once `engine` has finished the work queued so far.
     pub fn on(engine: &Arc<dyn Engine>, results: Results) -> Result<Queued> {
-        Ok(Queued { results, fence: Some((Lane::of(engine), engine.fence()?)) })
+        Ok(Queued { results, fence: Some((FenceQueue::of(engine), engine.fence()?)) })
     }
 
     /// Results that the device has finished.
@@ -64,12 +67,12 @@ struct State {
 }
 
 enum Stage {
-    /// It needs `missing` more inputs, and then a thread.
+    /// The call needs `missing` more inputs, and then a thread.
     Waiting {
-        call: Call,
+        call: PendingCall,
         missing: usize,
     },
-    /// Whoever took its call will move it on.
+    /// A thread has taken the call, to run it or to fail it, and will set the next stage.
     Taken,
     Queued,
     Ended(Result<()>),
@@ -77,7 +80,7 @@ enum Stage {
 
 type Body = Box<dyn FnOnce(Inputs, &Arc<Watch>) -> Result<Queued> + Send>;
 
-struct Call {
+struct PendingCall {
     inputs: Inputs,
     body: Body,
     results: Arc<OnceLock<Results>>,
@@ -100,10 +103,15 @@ impl Promise {
         inputs: Inputs,
         body: impl FnOnce(Inputs, &Arc<Watch>) -> Result<Queued> + Send + 'static,
     ) -> Promise {
-        let sources: Vec<_> = inputs.gaps.iter().map(|gap| gap.promise.task.clone()).collect();
+        let sources: Vec<_> = inputs
+            .placeholders
+            .iter()
+            .map(|placeholder| placeholder.promise.task.clone())
+            .collect();
         let results = Arc::<OnceLock<_>>::default();
-        let call = Call { inputs, body: Box::new(body), results: results.clone() };
-        // The extra one keeps it from starting before all its sources know of it.
+        let call = PendingCall { inputs, body: Box::new(body), results: results.clone() };
+        // The extra count keeps the call from starting before it is registered with all its
+        // sources.
         let promise = Promise::new(Stage::Waiting { call, missing: sources.len() + 1 }, results);
         let (task, mut present) = (&promise.task, 1);
         for source in sources {
@@ -113,18 +121,18 @@ impl Promise {
                 Some(Ok(())) => present += 1,
                 Some(Err(why)) => {
                     drop(state);
-                    abandon(vec![task.clone()], &why);
+                    fail_unstarted(vec![task.clone()], &why);
                     return promise;
                 }
             }
         }
-        if task.supply(present) {
+        if task.inputs_arrived(present) {
             submit(task.clone());
         }
         promise
     }
 
-    /// How it ended, if it has. If not, `waker` is woken when it does.
+    /// Returns the outcome if the call has ended. Otherwise `waker` is woken when it ends.
     pub fn outcome(&self, waker: Option<&Waker>) -> Option<Result<()>> {
         // A waker is foreign code, so it is cloned and dropped with no lock held.
         let mut waker = waker.cloned();
@@ -149,7 +157,7 @@ impl Promise {
         self.results.get().cloned().ok_or_else(|| internal("a call ended without results"))
     }
 
-    /// Waits until it is queued or has failed, if `engine` keeps calls in order.
+    /// If `engine` needs its calls in order, waits until this call is queued or has failed.
     pub fn in_order(self, engine: &dyn Engine) -> Promise {
         if engine.keeps_order() {
             let _ = self.wait_until(State::queued);
@@ -165,7 +173,7 @@ impl Promise {
     /// Stops the call, and the calls that wait for its results.
     pub fn cancel(&self) {
         self.task.watch.cancel();
-        abandon(vec![self.task.clone()], &cancelled());
+        fail_unstarted(vec![self.task.clone()], &cancelled());
     }
 }
 
@@ -175,12 +183,12 @@ impl fmt::Debug for Promise {
     }
 }
 
-/// Fills the gaps of `inputs`, waiting for each of their calls to be queued.
+/// Replaces each placeholder in `inputs` by the results of its call, once that call is queued.
 pub fn resolve(inputs: &mut Inputs) -> Result<()> {
     let (mut more_items, mut more_lengths) = (0, 0);
-    for gap in take(&mut inputs.gaps) {
-        let Results { items, lengths, .. } = gap.promise.wait_until(State::queued)?;
-        let (item, length) = (gap.item + more_items, gap.length + more_lengths);
+    for placeholder in take(&mut inputs.placeholders) {
+        let Results { items, lengths, .. } = placeholder.promise.wait_until(State::queued)?;
+        let (item, length) = (placeholder.item + more_items, placeholder.length + more_lengths);
         more_items += items.len();
         more_lengths += lengths.len();
         inputs.items.splice(item..item, items.into_iter().map(Arc::new));
@@ -206,15 +214,15 @@ impl State {
 }
 
 impl Task {
-    /// Counts inputs that have arrived, and says whether they were the last.
-    fn supply(&self, count: usize) -> bool {
+    /// Notes that `count` inputs have arrived, and returns whether they were the last.
+    fn inputs_arrived(&self, count: usize) -> bool {
         let Stage::Waiting { missing, .. } = &mut self.state.lock().stage else { return false };
         *missing -= count;
         *missing == 0
     }
 
-    /// Its call, for the first who asks.
-    fn take_call(&self) -> Option<Call> {
+    /// Takes the waiting call. Only the first caller gets it.
+    fn take_call(&self) -> Option<PendingCall> {
         let mut state = self.state.lock();
         match replace(&mut state.stage, Stage::Taken) {
             Stage::Waiting { call, .. } => Some(call),
@@ -225,7 +233,8 @@ impl Task {
         }
     }
 
-    /// Moves on to being queued or ended, and gives the calls that waited for that.
+    /// Moves to the stage `Queued` or `Ended`, and returns the calls that were waiting for this
+    /// one.
     fn advance(&self, stage: Stage) -> Vec<Arc<Task>> {
         let mut state = self.state.lock();
         let waker = state.waker.take_if(|_| matches!(stage, Stage::Ended(_)));
@@ -234,17 +243,19 @@ impl Task {
         drop(state);
         self.advanced.notify_all();
         if let Some(waker) = waker {
-            // A broken executor must not strand the calls behind this one.
+            // A waker that panics must not strand the calls that depend on this one.
             let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
         }
         dependents
     }
 
-    /// Runs its call, and gives the calls that can start now.
+    /// Runs the call, and returns the dependent calls that can start now.
     fn run(self: Arc<Task>) -> Vec<Arc<Task>> {
-        let Some(Call { mut inputs, body, results }) = self.take_call() else { return Vec::new() };
+        let Some(PendingCall { mut inputs, body, results }) = self.take_call() else {
+            return Vec::new();
+        };
         let watch = &self.watch;
-        let outcome = guarded(move || {
+        let outcome = catch_panic(move || {
             resolve(&mut inputs)?;
             let queued = body(inputs, watch)?;
             results.get_or_init(|| queued.results);
@@ -252,27 +263,27 @@ impl Task {
         });
         let mut dependents = match outcome {
             Ok(None) => self.advance(Stage::Ended(Ok(()))),
-            Ok(Some((lane, fence))) => {
+            Ok(Some((queue, fence))) => {
                 let dependents = self.advance(Stage::Queued);
-                lane.push(Box::new(move || drop(self.advance(Stage::Ended(guarded(fence))))));
+                queue.push(Box::new(move || drop(self.advance(Stage::Ended(catch_panic(fence))))));
                 dependents
             }
             Err(why) => {
-                abandon(self.advance(Stage::Ended(Err(why.clone()))), &why);
+                fail_unstarted(self.advance(Stage::Ended(Err(why.clone()))), &why);
                 Vec::new()
             }
         };
-        dependents.retain(|dependent| dependent.supply(1));
+        dependents.retain(|dependent| dependent.inputs_arrived(1));
         dependents
     }
 }
 
 fn submit(task: Arc<Task>) {
-    threads::submit(Box::new(move |thread| {
+    thread_pool::submit(Box::new(move |thread| {
         if let Err(why) = thread {
-            return abandon(vec![task], &why);
+            return fail_unstarted(vec![task], &why);
         }
-        // A chain stays on one thread; only its branches take others.
+        // A chain of calls stays on this thread. Only where it forks do calls go to other threads.
         let mut next = Some(task);
         while let Some(task) = next {
             let mut ready = task.run().into_iter();
@@ -283,18 +294,18 @@ fn submit(task: Arc<Task>) {
 }
 
 /// Fails those of `tasks` that have not started, and all that depend on them.
-fn abandon(mut tasks: Vec<Arc<Task>>, why: &Error) {
+fn fail_unstarted(mut tasks: Vec<Arc<Task>>, why: &Error) {
     while let Some(task) = tasks.pop() {
         if let Some(call) = task.take_call() {
-            // It may hold the last reference to a user's function, whose `Drop` may panic.
+            // The call may hold the last reference to a user's function, whose `Drop` may panic.
             let _ = catch_unwind(AssertUnwindSafe(|| drop(call)));
             tasks.extend(task.advance(Stage::Ended(Err(why.clone()))));
         }
     }
 }
 
-/// Turns a panic into an error, since those who wait are on other threads.
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Turns a panic into an error, so that it reaches the threads that wait for the call.
+fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");

@@ -1,0 +1,252 @@
+//! Runs the calls of one plan, and keeps its compiled kernels from one call to the next.
+//!
+//! A kernel is compiled when a launch first needs one of its variants. To save time, the first call
+//! predicts those variants and compiles them in parallel. Later calls of a straight-line plan
+//! submit all their launches as one batch. Several threads may call the same plan at once.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use accel_ir::error::{Result, blame_snippet};
+use accel_ir::{ArrayId, Check, Flow, Type, Work};
+use accel_opt::kernel::{Kernel, Plan, Step};
+use accel_opt::partition::Split;
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+
+use super::control_flow::{is_straight_line, walk};
+use super::launch::{Call, is_cancellable};
+use super::partitioned::Session;
+use super::{Device, DeviceGroup, Launch, Request, Routine, SurveyedStep, output_files, survey};
+use crate::array::{Column, RawArray};
+use crate::parallel;
+
+/// The most kernels that are compiled in parallel.
+const COMPILERS: usize = 16;
+
+/// A plan for one device, with the kernels that have been compiled for it so far.
+pub(super) struct CompiledPlan<D: Device> {
+    pub device: Arc<D>,
+    pub group: Arc<DeviceGroup<D>>,
+    /// The same plan for each of the group's other devices in this process.
+    pub others: Vec<CompiledPlan<D>>,
+    pub plan: Arc<Plan>,
+    /// The state of every kernel, including the fallbacks, indexed by [`Kernel::slot`].
+    pub kernels: Vec<KernelState<D>>,
+    /// The checks of all kernels, in the order in which a failure record numbers them.
+    pub checks: Vec<Check>,
+    /// The columns of rank 0 that the host reads or returns, and that no kernel reads.
+    pub host_scalars: FxHashSet<ArrayId>,
+    pub replay: D::Replay,
+    /// The `while` loops that ended after a few iterations on their last run, each identified by
+    /// the result of its test.
+    pub short_loops: Mutex<FxHashSet<ArrayId>>,
+    /// Whether the host can queue the whole plan without reading a computed element.
+    is_straight_line: bool,
+    was_called: AtomicBool,
+}
+
+/// What a plan remembers about one kernel from call to call.
+pub(super) struct KernelState<D: Device> {
+    /// The position of the kernel's first check in [`CompiledPlan::checks`].
+    pub first_check: u64,
+    executables: Mutex<Vec<CachedExecutable<D>>>,
+    /// The forms that partitioning needs. They are derived when the kernel is first partitioned.
+    pub split: OnceLock<Box<Split>>,
+}
+
+/// Compiled code with its key: the kernel's derivation, its variant and whether it is cancellable.
+type CachedExecutable<D> = ((usize, <D as Device>::Variant, bool), Arc<<D as Device>::Executable>);
+
+/// One unit of work for [`CompiledPlan::compile_ahead`].
+enum CompileJob<'p, D: Device> {
+    Kernel(&'p Kernel, D::Variant),
+    Sort(Vec<Type>),
+    Loops,
+}
+
+impl<D: Device> CompiledPlan<D> {
+    /// Wraps a plan for one device. Nothing is compiled yet, and `others` is empty.
+    pub fn new(device: &Arc<D>, group: &Arc<DeviceGroup<D>>, plan: &Arc<Plan>) -> Self {
+        let mut checks = Vec::new();
+        let mut kernels = Vec::new();
+        for kernel in plan.work().into_iter().flat_map(Kernel::forms) {
+            let (executables, split) = Default::default();
+            kernels.push(KernelState { first_check: checks.len() as u64, executables, split });
+            checks.extend(&kernel.checks);
+        }
+        let scalars = plan.signature.outputs.iter().filter(|port| port.shape.is_empty());
+        let mut host_scalars: FxHashSet<_> =
+            scalars.flat_map(|port| &port.columns).copied().collect();
+        for step in &plan.body {
+            step.each(&mut |step| match step {
+                Step::Trim(trim) => _ = host_scalars.insert(trim.count),
+                Step::Host(stmt) => host_scalars.extend(stmt.array()),
+                _ => {}
+            });
+        }
+        for array in plan.work().into_iter().flat_map(Kernel::reads) {
+            host_scalars.remove(&array);
+        }
+        CompiledPlan {
+            device: device.clone(),
+            group: group.clone(),
+            others: Vec::new(),
+            plan: plan.clone(),
+            kernels,
+            checks,
+            host_scalars,
+            is_straight_line: is_straight_line(&plan.body, false),
+            was_called: false.into(),
+            replay: Default::default(),
+            short_loops: Mutex::default(),
+        }
+    }
+
+    /// Returns the compiled code for a variant of a kernel, and compiles it on first use. `request`
+    /// decides whether the code must be cancellable.
+    pub fn executable(
+        &self,
+        kernel: &Kernel,
+        variant: D::Variant,
+        request: Request<'_>,
+    ) -> Result<Arc<D::Executable>> {
+        let key = (kernel.derivation, variant, is_cancellable(kernel, request));
+        let mut executables = self.kernels[kernel.slot].executables.lock();
+        if let Some((_, executable)) = executables.iter().find(|(known, _)| *known == key) {
+            return Ok(executable.clone());
+        }
+        accel_opt::kernel::check_stack(kernel)?;
+        let blame = |error| match kernel.code.snippet_site() {
+            Some(site) => blame_snippet(site, error),
+            None => error,
+        };
+        let executable = Arc::new(self.device.compile(kernel, &key.1, key.2).map_err(blame)?);
+        executables.push((key, executable.clone()));
+        Ok(executable)
+    }
+
+    /// Compiles in parallel the kernels that a call with these inputs would need. Kernels that the
+    /// call might never need are skipped, unless `include_unlikely` is set.
+    fn compile_ahead(
+        &self,
+        inputs: &[Arc<RawArray>],
+        request: Request<'_>,
+        include_unlikely: bool,
+    ) -> Result<()> {
+        let mut jobs = Vec::<CompileJob<'_, D>>::new();
+        survey(&self.plan, inputs, &mut |SurveyedStep { step, state, is_uncertain }| {
+            let is_empty = |shape: &[_]| shape.iter().any(|&size| state.sizes[size] == 0);
+            let job = match step {
+                _ if is_uncertain && !include_unlikely => None,
+                Step::Work(kernel) => {
+                    let (device, sizes) = (&self.device, &state.sizes);
+                    let suits = |kernel: &Kernel| device.suits(kernel, sizes);
+                    let kernels =
+                        kernel.kernels(sizes, suits, |kernel| device.longest_sum(kernel, sizes));
+                    jobs.extend(kernels.into_iter().filter(|kernel| !is_empty(&kernel.outer)).map(
+                        |kernel| {
+                            CompileJob::Kernel(
+                                kernel,
+                                self.device.choose_variant(&Launch::whole(kernel, &state.sizes)),
+                            )
+                        },
+                    ));
+                    return Ok(());
+                }
+                Step::Sort(sort) => {
+                    let arrays = &self.plan.signature.arrays;
+                    Some(CompileJob::Sort(
+                        sort.sources.iter().map(|&array| arrays[array].ty).collect(),
+                    ))
+                }
+                Step::Control(control) if control.is_loop() => {
+                    (include_unlikely || control.flow == Flow::While).then_some(CompileJob::Loops)
+                }
+                _ => None,
+            };
+            jobs.extend(job);
+            Ok(())
+        })?;
+        parallel::each(jobs.into_iter(), COMPILERS, |job| {
+            let _entered = self.device.enter()?;
+            match job {
+                CompileJob::Kernel(kernel, variant) => {
+                    self.executable(kernel, variant, request).map(drop)
+                }
+                CompileJob::Sort(types) => self.device.compile_sort(&types),
+                CompileJob::Loops => {
+                    self.device.loops().map_or(Ok(()), |loops| loops.compile_loops())
+                }
+            }
+        })
+    }
+
+    /// Runs one call: steps through the plan, and then writes the results that go to files.
+    fn run(
+        &self,
+        inputs: &[Arc<RawArray>],
+        request: Request<'_>,
+        session: Option<&Session<'_>>,
+    ) -> Result<Vec<RawArray>> {
+        let _entered = self.device.enter()?;
+        if session.is_none_or(|session| session.rank() == 0) {
+            request.open()?;
+        }
+        let was_called = self.was_called.swap(true, Ordering::Relaxed);
+        if !was_called && self.kernels.len() > 1 && self.group.runs_kernels_whole() {
+            // Errors are ignored here: the call meets any that matter again, in program order.
+            let _ = self.compile_ahead(inputs, request, false);
+        }
+        let is_batch = was_called && self.is_straight_line && self.kernels.len() > 1;
+        let queue = if is_batch { self.device.batch() } else { D::Queue::default() };
+        let mut call = Call { request, session, ..Call::new(self, queue) };
+        let mut results = walk(&self.plan, inputs, request, &mut call)?;
+        call.end();
+        if let Some(session) = session {
+            let small = results.iter().filter(|array| self.group.splitting.is_small(array.count()));
+            session.gather(small.flat_map(|array| &array.columns))?;
+        }
+        if !request.sinks.is_empty() {
+            self.save(request, &mut results, session)?;
+        }
+        Ok(results)
+    }
+
+    /// Writes the results that go to files, and replaces the old files. Only rank 0 writes.
+    fn save(
+        &self,
+        request: Request<'_>,
+        results: &mut [RawArray],
+        session: Option<&Session<'_>>,
+    ) -> Result<()> {
+        let is_writer = session.is_none_or(|session| session.rank() == 0);
+        let fetch = |column: &Column, range| match session {
+            Some(session) => Ok(session.fetch(&[(column, vec![vec![range]])])?.remove(0)),
+            None => Ok(column.clone()),
+        };
+        output_files::save(request, results, self.device.tally(), is_writer, &fetch)?;
+        session.map_or(Ok(()), |session| session.agree("saved", None, 0).map(drop))?;
+        if is_writer { output_files::commit(request) } else { Ok(()) }
+    }
+}
+
+impl<D: Device> Routine for CompiledPlan<D> {
+    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
+        if self.group.world.is_none() {
+            return self.run(inputs, request, None);
+        }
+        // A rank that has run other programs before may have planned this one differently, so the
+        // ranks compare their kernels too.
+        let sites = Vec::from_iter(
+            self.plan.work().into_iter().map(|kernel| kernel.site().location.line()),
+        );
+        let call = (sites, request.fingerprint);
+        self.group
+            .with_session(self.device.tally(), call, |session| self.run(inputs, request, session))
+    }
+
+    fn warm_up(&self, inputs: &[Arc<RawArray>]) -> Result<()> {
+        self.compile_ahead(inputs, Request::default(), true)
+    }
+}
