@@ -1,15 +1,16 @@
-//! The per-thread record of scalar operations.
+//! The per-thread arena in which scalar operations are recorded while a closure is traced.
 //!
-//! Entries live in *segments*: one for each open closure, dropped when it returns, and two for what
-//! is built with no closure open, of which the older goes when the newer is full. A [`Handle`] names
-//! its segment by a number that is never reused, so a stale one is always recognised.
+//! Entries live in *segments*. Each open closure has a segment, which is dropped when the closure
+//! returns. Two more hold the *root* entries, which are made with no closure open; when the newer
+//! of those two is full, the older is dropped. A [`Handle`] names its segment by a number that is
+//! never reused, so a stale handle is always recognised.
 //!
-//! An entry of a closure keeps alive the sizes and columns that it reads. A *root* entry, which is
-//! made with no closure open, does so only until it is first used, and then has a soft reference.
+//! An entry of a closure keeps alive the sizes and columns that it reads. A root entry does so only
+//! until it is first used, and from then on holds just a soft reference (see `soft`).
 //!
-//! Recording checks nothing. Scope is judged by `extract`, from the values that are used and never
-//! from which closure happens to be open, since a thread pool may start one trace inside another.
-//! The arena is never borrowed while user code runs.
+//! Recording checks nothing. `extract` finds scope errors later, from the values that a closure's
+//! results use. It cannot go by which closure happens to be open, because a thread pool may start
+//! one trace inside another. The arena is never borrowed while user code runs.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -21,13 +22,14 @@ use accel_ir::{Op, Type};
 use smallvec::SmallVec;
 
 use crate::graph::Ref;
-use crate::soft::{Keeper, SoftRef};
+use crate::soft::{SoftCache, SoftRef};
 
-/// The entries of each root segment.
+/// The capacity of each root segment, in entries.
 const ROOT_ENTRIES: usize = 1 << 16;
-/// A root entry that nothing has used is given up after this many runs on its thread.
+/// An unused root entry stops keeping its arrays alive after this many runs on its thread.
 const UNUSED_RUNS: u64 = 4;
-/// So is one that this many newer ones have followed. Each may hold a file open.
+/// The most unused root reads that keep their arrays alive at once, since each may hold a file
+/// open. The oldest is released first.
 const UNUSED_ENTRIES: usize = 256;
 
 /// One primitive scalar of the code being traced.
@@ -35,7 +37,7 @@ const UNUSED_ENTRIES: usize = 256;
 pub enum Handle {
     /// A constant, by its bits. It needs no entry, so it never goes stale.
     Const(Type, u64),
-    /// An entry.
+    /// A computed value, by the address of its entry in the arena.
     Entry(Type, Address),
 }
 
@@ -45,21 +47,21 @@ pub type Handles = SmallVec<[Handle; 4]>;
 /// Where an entry is. Addresses sort in the order in which their entries were made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
-    segment: Stamp,
+    segment: UniqueId,
     index: u32,
 }
 
-/// Names a segment or a region, once and for all.
+/// The id of a segment or a region. Ids increase and are never reused, even across threads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Stamp(u64);
+pub(super) struct UniqueId(u64);
 
-impl Stamp {
-    /// The region of what is built with no closure open. No segment has this stamp.
-    const ROOT: Stamp = Stamp(0);
+impl UniqueId {
+    /// The region of the root entries. No segment has this id.
+    const ROOT: UniqueId = UniqueId(0);
 
-    fn fresh() -> Stamp {
+    fn fresh() -> UniqueId {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        Stamp(NEXT.fetch_add(1, Ordering::Relaxed))
+        UniqueId(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 }
 
@@ -71,9 +73,11 @@ impl Handle {
     }
 }
 
+/// One recorded operation.
 pub(super) struct Entry {
-    /// The region that was open: an operation runs where it was written.
-    pub region: Stamp,
+    /// The region (closure body, branch or loop body) that was open when the entry was recorded.
+    /// The operation stays in that region, so it runs only where the user wrote it.
+    pub region: UniqueId,
     pub kind: EntryKind,
 }
 
@@ -82,15 +86,16 @@ pub(super) enum EntryKind {
     Op(Op, Handles),
     Size(Target),
     Read(Target, Handles),
-    If(Handle, Box<[Traced; 2]>),
+    If(Handle, Box<[TracedRegion; 2]>),
     While {
         init: Handles,
-        regions: Box<[Traced; 2]>,
+        regions: Box<[TracedRegion; 2]>,
         is_bounded: bool,
     },
     /// One result of an `If` or a `While`.
     Result(Handle, usize),
-    /// Several handles under one, for a type that must be `Copy`. It is opened before any use.
+    /// Several handles behind a single handle, for a type such as `Local` that must be `Copy`. A
+    /// group is unpacked before any use, so `extract` never meets one.
     Group(Handles),
 }
 
@@ -100,39 +105,43 @@ pub(super) enum Target {
     Root(SoftRef),
 }
 
-/// Keeps alive what some adjacent root entries read, until any of them is used.
-struct Hold {
+/// Strong references to what a range of adjacent root entries read. They are dropped as soon as any
+/// of those entries is used.
+struct KeepAlive {
     first: Address,
     _targets: Vec<Ref>,
-    /// The number of runs when they were made.
+    /// The value of `Arena::runs` when the entries were made.
     run: u64,
 }
 
-/// A region that has been closed.
-pub(super) struct Traced {
-    pub region: Stamp,
+/// A region whose tracing has finished.
+pub(super) struct TracedRegion {
+    pub region: UniqueId,
     pub params: Handles,
     pub yields: Handles,
 }
 
 struct Segment {
-    stamp: Stamp,
+    id: UniqueId,
     entries: Vec<Entry>,
 }
 
 impl Segment {
     fn new() -> Segment {
-        Segment { stamp: Stamp::fresh(), entries: Vec::new() }
+        Segment { id: UniqueId::fresh(), entries: Vec::new() }
     }
 }
 
 pub(super) struct Arena {
     /// The two root segments, then one for each open closure.
     segments: Vec<Segment>,
-    regions: Vec<Stamp>,
-    /// By the address of the last entry of each.
-    unused: BTreeMap<Address, Hold>,
-    keeper: Arc<Keeper>,
+    /// The open regions, innermost last.
+    regions: Vec<UniqueId>,
+    /// What the unused root entries keep alive, keyed by the address of the last entry of each
+    /// range.
+    unused: BTreeMap<Address, KeepAlive>,
+    cache: Arc<SoftCache>,
+    /// How many runs and calls this thread has started.
     runs: u64,
 }
 
@@ -141,22 +150,24 @@ thread_local! {
         segments: vec![Segment::new(), Segment::new()],
         regions: Vec::new(),
         unused: BTreeMap::new(),
-        keeper: Arc::default(),
+        cache: Arc::default(),
         runs: 0,
     });
 }
 
-/// Gives `None` while the thread is exiting, when its arena is gone.
+/// Runs `action` on this thread's arena. Returns `None` while the thread is exiting, when the arena
+/// is gone.
 pub(super) fn with<R>(action: impl FnOnce(&mut Arena) -> R) -> Option<R> {
     ARENA.try_with(|arena| action(&mut arena.borrow_mut())).ok()
 }
 
-/// Counts a run or a call, and lets go of what root entries have held unused for too long.
+/// Counts a run or a call, and releases the arrays of root entries that have gone unused for too
+/// long.
 pub fn count_run() {
     with(Arena::age);
 }
 
-/// Records an entry that reads nothing.
+/// Records an entry that reads no size or column. The handle is stale if the arena is full or gone.
 pub(super) fn record(ty: Type, kind: EntryKind) -> Handle {
     with(|arena| arena.push(kind)).flatten().map_or(stale(ty), |address| Handle::Entry(ty, address))
 }
@@ -172,45 +183,45 @@ pub(super) fn record_reads(targets: &[(Ref, Type)], kind: impl Fn(Target) -> Ent
 
 /// A handle whose entry is gone. Using it is an error.
 pub(super) fn stale(ty: Type) -> Handle {
-    Handle::Entry(ty, Address { segment: Stamp::ROOT, index: 0 })
+    Handle::Entry(ty, Address { segment: UniqueId::ROOT, index: 0 })
 }
 
-/// Looks at the entry of a handle, if it has one and that is still there.
+/// Applies `look` to the entry of a handle. Returns `None` for a constant or a stale handle.
 pub(super) fn peek<R>(handle: Handle, look: impl FnOnce(&EntryKind) -> Option<R>) -> Option<R> {
     let Handle::Entry(_, address) = handle else { return None };
     with(|arena| look(&arena.entry(address)?.kind))?
 }
 
-/// A region that is open. Dropping it closes it, also when user code panics.
-pub(super) struct Open {
-    region: Stamp,
+/// A guard for the region being traced. Dropping it closes the region, even when user code panics.
+pub(super) struct OpenRegion {
+    region: UniqueId,
     owns_segment: bool,
 }
 
-impl Open {
+impl OpenRegion {
     /// Opens a region of scalar control flow.
-    pub fn branch() -> Open {
-        let region = Stamp::fresh();
+    pub fn branch() -> OpenRegion {
+        let region = UniqueId::fresh();
         with(|arena| arena.regions.push(region));
-        Open { region, owns_segment: false }
+        OpenRegion { region, owns_segment: false }
     }
 
     /// Opens a closure of an array operation.
-    pub fn closure() -> Open {
+    pub fn closure() -> OpenRegion {
         with(|arena| arena.segments.push(Segment::new()));
-        let mut open = Open::branch();
+        let mut open = OpenRegion::branch();
         open.owns_segment = true;
         open
     }
 
     /// Runs `body` on new parameters.
-    pub fn trace(&self, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> Traced {
+    pub fn trace(&self, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> TracedRegion {
         let params: Handles = params.iter().map(|&ty| record(ty, EntryKind::Param)).collect();
-        Traced { region: self.region, yields: body(&params), params }
+        TracedRegion { region: self.region, yields: body(&params), params }
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenRegion {
     fn drop(&mut self) {
         with(|arena| {
             arena.regions.pop();
@@ -224,16 +235,16 @@ impl Arena {
         if self.regions.is_empty() && self.segments[1].entries.len() >= ROOT_ENTRIES {
             self.segments.remove(0);
             self.segments.push(Segment::new());
-            let oldest = Address { segment: self.segments[0].stamp, index: 0 };
+            let oldest = Address { segment: self.segments[0].id, index: 0 };
             self.unused = self.unused.split_off(&oldest);
         }
         if self.is_full() {
             return None;
         }
-        let region = self.regions.last().copied().unwrap_or(Stamp::ROOT);
+        let region = self.regions.last().copied().unwrap_or(UniqueId::ROOT);
         let segment = self.segments.last_mut()?;
         segment.entries.push(Entry { region, kind });
-        Some(Address { segment: segment.stamp, index: segment.entries.len() as u32 - 1 })
+        Some(Address { segment: segment.id, index: segment.entries.len() as u32 - 1 })
     }
 
     fn push_reads(
@@ -244,18 +255,19 @@ impl Arena {
         let (is_root, targets) = (self.segments.len() == 2, targets.iter().map(|(one, _)| one));
         let push = |target: &Ref| {
             self.push(kind(match is_root {
-                true => Target::Root(SoftRef::new(target, &self.keeper)),
+                true => Target::Root(SoftRef::new(target, &self.cache)),
                 false => Target::InClosure(target.clone()),
             }))
         };
         let addresses: SmallVec<[Address; 4]> = targets.clone().map_while(push).collect();
-        // A soft reference is enough for an extent, which outlives its array.
+        // Extents need no strong reference: a soft one can recover them after their array is gone.
         if let Some((&first, &last)) = addresses.first().zip(addresses.last())
             && is_root
             && !targets.clone().all(Ref::is_shape_only)
         {
-            let hold = Hold { first, _targets: targets.cloned().collect(), run: self.runs };
-            self.unused.insert(last, hold);
+            let keep_alive =
+                KeepAlive { first, _targets: targets.cloned().collect(), run: self.runs };
+            self.unused.insert(last, keep_alive);
             if self.unused.len() > UNUSED_ENTRIES {
                 self.unused.pop_first();
             }
@@ -263,27 +275,28 @@ impl Arena {
         addresses
     }
 
-    /// Whether the innermost closure has more operations than a program may, so that recording has
-    /// stopped.
+    /// Whether the innermost closure has exceeded the limit on a program's operations. Nothing more
+    /// is recorded in it then.
     pub fn is_full(&self) -> bool {
         self.segments.last().is_some_and(|top| top.entries.len() > MAX_OPERATIONS)
     }
 
     /// The entry at `address`, unless it is gone.
     pub fn entry(&self, address: Address) -> Option<&Entry> {
-        let at = self.segments.binary_search_by_key(&address.segment, |segment| segment.stamp);
+        let at = self.segments.binary_search_by_key(&address.segment, |segment| segment.id);
         self.segments[at.ok()?].entries.get(address.index as usize)
     }
 
-    pub fn is_open(&self, region: Stamp) -> bool {
-        region == Stamp::ROOT || self.regions.binary_search(&region).is_ok()
+    pub fn is_open(&self, region: UniqueId) -> bool {
+        region == UniqueId::ROOT || self.regions.binary_search(&region).is_ok()
     }
 
-    /// Lets go of what some root entries read, now that a computation holds that.
+    /// Drops the strong references of the root entries at `addresses`. The operation that uses
+    /// those entries now keeps their arrays alive.
     pub fn mark_used(&mut self, addresses: &[Address]) {
         for &address in addresses {
-            if let Some((&last, hold)) = self.unused.range(address..).next()
-                && hold.first <= address
+            if let Some((&last, keep_alive)) = self.unused.range(address..).next()
+                && keep_alive.first <= address
             {
                 self.unused.remove(&last);
             }

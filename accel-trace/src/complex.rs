@@ -1,9 +1,11 @@
-//! Spells out operations on complex numbers, which the IR can only split and join.
+//! Expands operations on complex numbers into operations on their real parts, since the IR can only
+//! split a complex number and join two parts.
 //!
-//! The operators follow the formulas of the `num-complex` crate step by step, and so give its bits.
-//! Where those would overflow or underflow on the way to a result that is in range, a branch that is
-//! seldom taken computes the same formula again on scaled or widened operands.
-//! What has no meaning for a complex number is recorded as it is, for the verifier to refuse.
+//! The operators follow the formulas of the `num-complex` crate step by step, so their results are
+//! bit-identical to that crate's. Where an intermediate value would overflow or underflow although
+//! the result is in range, a rarely taken slow path evaluates the same formula on scaled or widened
+//! operands. An operation that has no meaning for complex numbers is recorded unchanged, and the
+//! verifier rejects it.
 
 use std::f64::consts::LN_2;
 use std::ops;
@@ -13,7 +15,8 @@ use accel_ir::{Binary, Op, Type, Unary};
 use crate::scalar::{choose, op, zero};
 use crate::{Handle, Handles};
 
-/// A part of a complex number, with operators so that the formulas can be read.
+/// The real or the imaginary part of a complex number. It has Rust's operators to keep the formulas
+/// readable.
 #[derive(Clone, Copy)]
 struct Real(Handle);
 
@@ -48,7 +51,7 @@ impl Real {
         self.with(comparison, self.like(x)).0
     }
 
-    /// `other` if `test` is true, else this.
+    /// `other` if `test` is true, else `self`.
     fn unless(self, test: Handle, other: Real) -> Real {
         Real(test.select(other.0, self.0))
     }
@@ -65,7 +68,7 @@ impl Real {
         self.like(x).with(Binary::Le, self).0
     }
 
-    /// One of two constants, for `f32` and for `f64`.
+    /// `single` if this value is an `f32`, and `double` if it is an `f64`.
     fn by_type(self, single: f64, double: f64) -> f64 {
         if self.0.ty() == Type::F32 { single } else { double }
     }
@@ -79,13 +82,13 @@ fn all(tests: impl IntoIterator<Item = Handle>) -> Handle {
     tests.into_iter().reduce(|a, b| a.binary(Binary::And, b)).expect("there is a test")
 }
 
-/// `usual` if `is_fine`, and else what `careful` computes.
-fn unless_fine<const N: usize>(
+/// Records a branch that yields `fast` if `is_fine`, and otherwise what `slow` computes.
+fn with_slow_path<const N: usize>(
     is_fine: Handle,
-    usual: [Real; N],
-    careful: impl Fn() -> [Real; N],
+    fast: [Real; N],
+    slow: impl Fn() -> [Real; N],
 ) -> [Real; N] {
-    let branch = |which| if which == 0 { usual } else { careful() }.map(|Real(x)| x);
+    let branch = |which| if which == 0 { fast } else { slow() }.map(|Real(x)| x);
     let chosen = choose(is_fine, |which| Handles::from_slice(&branch(which)));
     std::array::from_fn(|k| Real(chosen[k]))
 }
@@ -159,15 +162,16 @@ fn product([a, b]: [Real; 2], [c, d]: [Real; 2]) -> [Real; 2] {
     [a * c - b * d, a * d + b * c]
 }
 
-/// A term of a product exceeds its larger part by at most √2, so halving the operands is enough.
+/// `z * w`, recomputed on halved operands if it overflows. Halving is enough because no term
+/// exceeds the larger part of the product by more than a factor of √2.
 fn multiply(z: [Real; 2], w: [Real; 2]) -> [Real; 2] {
-    let usual = product(z, w);
-    unless_fine((usual[0] + usual[1]).is_finite(), usual, || {
+    let fast = product(z, w);
+    with_slow_path((fast[0] + fast[1]).is_finite(), fast, || {
         let [z, w] = [z, w].map(|parts| parts.map(|part| part * part.like(0.5)));
-        let again = product(z, w).map(|part| part * part.like(4.0));
+        let rescaled = product(z, w).map(|part| part * part.like(4.0));
         [0, 1].map(|k| {
-            let is_better = all([usual[k].is_finite().unary(Unary::Not), again[k].is_finite()]);
-            usual[k].unless(is_better, again[k])
+            let is_better = all([fast[k].is_finite().unary(Unary::Not), rescaled[k].is_finite()]);
+            fast[k].unless(is_better, rescaled[k])
         })
     })
 }
@@ -176,7 +180,7 @@ fn divide(z: [Real; 2], w: [Real; 2]) -> [Real; 2] {
     quotient(z, w, |[a, b], [c, d]| [[a * c, b * d], [b * c, (a * d).map(Unary::Neg)]])
 }
 
-/// `z / w`, each part of which is the sum of two `terms` over the square of the norm of `w`.
+/// `z / w`. Each part of the result is the sum of two `terms`, divided by the squared norm of `w`.
 fn quotient(
     z: [Real; 2],
     w: [Real; 2],
@@ -184,28 +188,29 @@ fn quotient(
 ) -> [Real; 2] {
     let norm_sqr = |[c, d]: [Real; 2]| c * c + d * d;
     let formula = |z, w| terms(z, w).map(|[first, second]| (first + second) / norm_sqr(w));
-    let (usual, square, least) = (formula(z, w), norm_sqr(w), w[0].least_normal());
+    let (fast, square, least) = (formula(z, w), norm_sqr(w), w[0].least_normal());
     let sums = terms(z, w).map(|[first, second]| (first + second).abs());
-    // What underflows in a sum matters only if the division then magnifies it.
+    // Underflow in a numerator matters only if the division then magnifies the error.
     let is_normal = square.with(Binary::Min, sums[0]).with(Binary::Min, sums[1]).at_least(least);
     let is_precise = square.at_least(1.0).binary(Binary::Or, is_normal);
-    unless_fine(all([(square + sums[0] + sums[1]).is_finite(), is_precise]), usual, || {
-        let again = without_overflow(z, w, formula);
+    with_slow_path(all([(square + sums[0] + sums[1]).is_finite(), is_precise]), fast, || {
+        let rescaled = without_overflow(z, w, formula);
         let has_value = all(z.into_iter().chain(w).map(Real::is_finite));
         let epsilon = square.like(4.0 * square.by_type(f32::EPSILON.into(), f64::EPSILON));
         [0, 1].map(|k| {
             let [first, second] = terms(z, w)[k].map(Real::abs);
             let smallest = first.with(Binary::Max, second).with(Binary::Min, square);
             let is_sound = all([square.is_finite(), sums[k].is_finite(), smallest.at_least(least)]);
-            let is_close = (usual[k] - again[k]).abs().with(Binary::Lt, again[k].abs() * epsilon).0;
+            let is_close =
+                (fast[k] - rescaled[k]).abs().with(Binary::Lt, rescaled[k].abs() * epsilon).0;
             let is_right = is_sound.binary(Binary::Or, is_close);
-            usual[k].unless(all([has_value, is_right.unary(Unary::Not)]), again[k])
+            fast[k].unless(all([has_value, is_right.unary(Unary::Not)]), rescaled[k])
         })
     })
 }
 
-/// Evaluates a formula for `z / w` where no square or product leaves the range: in `f64` for `f32`,
-/// and else with both operands scaled towards 1 by powers of two.
+/// Evaluates a formula for `z / w` so that no square or product leaves the range. `f32` operands
+/// are widened to `f64`, and `f64` operands are scaled towards 1 by powers of two.
 fn without_overflow(
     z: [Real; 2],
     w: [Real; 2],
@@ -215,7 +220,7 @@ fn without_overflow(
     if z[0].0.ty() == Type::F32 {
         return cast(formula(cast(z, Type::F64), cast(w, Type::F64)), Type::F32);
     }
-    // The larger part of each then lies between 2^-374 and 2^401.
+    // After scaling, the larger part of each operand lies between 2^-374 and 2^401.
     let scale = |[re, im]: [Real; 2]| {
         let (larger, power) = (re.abs().with(Binary::Max, im.abs()), |n| 2f64.powi(n));
         let up = re.like(power(700)).unless(larger.at_least(power(-300)), re.like(1.0));
@@ -227,11 +232,11 @@ fn without_overflow(
     scaled.map(|part| (part * of_w / of_z).unless(cancel, part))
 }
 
-/// The logarithm of the norm, which may itself overflow or be subnormal.
+/// The logarithm of the norm. It is accurate even where the norm itself overflows or is subnormal.
 fn ln_norm(re: Real, im: Real) -> Real {
     let norm = re.with(Binary::Hypot, im);
     let is_normal = all([norm.is_finite(), norm.at_least(re.least_normal())]);
-    let [norm, shift] = unless_fine(is_normal, [norm, re.like(0.0)], || {
+    let [norm, shift] = with_slow_path(is_normal, [norm, re.like(0.0)], || {
         let pick = |small: f64, large| re.like(small).unless(norm.at_least(1.0), re.like(large));
         let scale = pick(2f64.powi(56), 0.5);
         [(re * scale).with(Binary::Hypot, im * scale), pick(56.0 * LN_2, -LN_2)]
@@ -240,15 +245,17 @@ fn ln_norm(re: Real, im: Real) -> Real {
 }
 
 fn exp(re: Real, im: Real) -> [Real; 2] {
-    let (radius, waves) = (re.map(Unary::Exp), [Unary::Cos, Unary::Sin].map(|wave| im.map(wave)));
+    let (radius, cos_sin) = (re.map(Unary::Exp), [Unary::Cos, Unary::Sin].map(|trig| im.map(trig)));
     let overflows = radius.is(Binary::Eq, f64::INFINITY);
-    let [x, y] = unless_fine(overflows.unary(Unary::Not), waves.map(|wave| radius * wave), || {
-        // A part may be in range all the same, so the radius is applied as three factors.
-        let half = (re * re.like(0.5)).with(Binary::Min, re.like(re.by_type(88.0, 709.0)));
-        let [root, rest] = [half, re - half - half].map(|power| power.map(Unary::Exp));
-        waves.map(|wave| wave * root * root * rest)
-    });
-    // A radius of 0 or infinity stands even if the angle means nothing, and a real stays real.
+    let [x, y] =
+        with_slow_path(overflows.unary(Unary::Not), cos_sin.map(|trig| radius * trig), || {
+            // The radius overflows, but a part of the result may not, so apply it as three factors.
+            let half = (re * re.like(0.5)).with(Binary::Min, re.like(re.by_type(88.0, 709.0)));
+            let [root, rest] = [half, re - half - half].map(|power| power.map(Unary::Exp));
+            cos_sin.map(|trig| trig * root * root * rest)
+        });
+    // A radius of 0 or infinity is kept even if the angle is not finite, and a real operand gives a
+    // real result.
     let has_no_angle = im.map(Unary::Abs).is(Binary::Lt, f64::INFINITY).unary(Unary::Not);
     let is_pole = |at| has_no_angle.binary(Binary::And, re.is(Binary::Eq, at));
     let (vanishes, explodes) = (is_pole(f64::NEG_INFINITY), is_pole(f64::INFINITY));
@@ -258,8 +265,9 @@ fn exp(re: Real, im: Real) -> [Real; 2] {
     ]
 }
 
-/// Finds the larger part by a sum that cannot cancel, and the smaller from it. Going through the
-/// angle would be slower, and would lose the real part near the negative axis.
+/// The principal square root. The larger part comes from a sum that cannot cancel, and the smaller
+/// part is derived from the larger. Going through the angle would be slower, and would lose the
+/// real part near the negative axis.
 fn sqrt(re: Real, im: Real) -> [Real; 2] {
     let (x, y) = (re.map(Unary::Abs), im.map(Unary::Abs));
     // Scaled by an even power of two, the sum neither overflows nor loses digits as a subnormal.

@@ -1,4 +1,8 @@
-//! Builds the node of a choice or a loop over arrays.
+//! Builds the graph node for array-level control flow: a conditional, a loop or a foreign call.
+//!
+//! The caller has already traced each block, on parameters from [`View::parameter`]. The node only
+//! records each block's parameters and yields. `scopes` decides later which other nodes go inside
+//! the blocks.
 
 use accel_ir::error::Site;
 use accel_ir::{Block, Control, Flow, Id, Native, Port};
@@ -6,19 +10,20 @@ use accel_ir::{Block, Control, Flow, Id, Native, Port};
 use crate::graph::NodeKind;
 use crate::{Ref, View};
 
-/// What decides which block runs. See [`Flow`].
+/// The kind of control flow, with whatever decides which block runs. See [`Flow`].
 #[derive(Debug)]
-pub enum Head {
-    /// A `bool` column of rank 0.
+pub enum ControlKind {
+    /// A conditional on a `bool` column of rank 0.
     If(Ref),
-    /// The first block does.
+    /// A loop whose first block computes the test.
     While,
-    /// A size.
+    /// A counted loop, with the size that gives its number of iterations.
     For(Ref),
-    /// The back end does.
+    /// A foreign call. The back end either makes the call or runs the fallback block.
     Foreign(Native),
 }
 
+/// The dependencies of a control node, each with the block that uses it, if any.
 #[derive(Default)]
 struct Dependencies {
     deps: Vec<Ref>,
@@ -41,15 +46,21 @@ impl Dependencies {
     }
 }
 
-/// The results of control flow. Each block is its parameters, which [`View::parameter`] made, and
-/// what it yields. The results are like the yields of the last.
-pub fn control(site: Site, head: Head, init: &[View], blocks: &[[Vec<View>; 2]]) -> Vec<View> {
+/// Builds a control node, and returns its results. Each of `blocks` is a pair of its parameters,
+/// made by [`View::parameter`], and its yields. The results have the ranks and types of the last
+/// block's yields.
+pub fn control(
+    site: Site,
+    control_kind: ControlKind,
+    init: &[View],
+    blocks: &[[Vec<View>; 2]],
+) -> Vec<View> {
     let mut all = Dependencies::default();
-    let flow = match &head {
-        Head::If(test) => Flow::If(all.add(test, None)),
-        Head::While => Flow::While,
-        Head::Foreign(native) => Flow::Foreign(native.clone()),
-        Head::For(count) => Flow::For(all.add(count, None)),
+    let flow = match &control_kind {
+        ControlKind::If(test) => Flow::If(all.add(test, None)),
+        ControlKind::While => Flow::While,
+        ControlKind::Foreign(native) => Flow::Foreign(native.clone()),
+        ControlKind::For(count) => Flow::For(all.add(count, None)),
     };
     let mut control = Control {
         site,
@@ -58,8 +69,9 @@ pub fn control(site: Site, head: Head, init: &[View], blocks: &[[Vec<View>; 2]])
         blocks: Vec::new(),
         results: Vec::new(),
     };
-    for (number, ends) in blocks.iter().enumerate() {
-        let [params, yields] = ends.each_ref().map(|views| all.ports(views, Some(number)));
+    for (number, params_and_yields) in blocks.iter().enumerate() {
+        let [params, yields] =
+            params_and_yields.each_ref().map(|views| all.ports(views, Some(number)));
         control.blocks.push(Block { params, body: Vec::new(), yields });
     }
     let like = blocks.last().map_or(&[][..], |[_, yields]| yields);

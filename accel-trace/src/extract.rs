@@ -1,16 +1,16 @@
-//! Turns the entries that a closure's results depend on into self-contained code.
+//! Copies the arena entries that a closure's results depend on into self-contained IR [`Code`].
 //!
-//! Entries from outside the closure are copied in, so long as they depend on no parameter of
-//! another closure. This is where every misuse of scope is found.
+//! Entries from outside the closure are copied in too, provided that they depend on no parameter of
+//! another closure. Every use of an `Exp` outside its scope is detected here.
 
 use accel_ir::error::{Error, ErrorKind, Result, Site, internal};
 use accel_ir::limits::MAX_NESTING;
 use accel_ir::{Args, Code, Def, Id, If, Op, Region, Stmt, Type, Value, Values, While};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::arena::{Address, Arena, EntryKind, Stamp, Target, Traced};
+use crate::arena::{Address, Arena, EntryKind, Target, TracedRegion, UniqueId};
 use crate::limit::too_many_operations;
-use crate::{Handle, Recipe};
+use crate::{Handle, OpBuilder};
 
 fn escaped(site: Site) -> Error {
     site.advise(
@@ -40,14 +40,18 @@ fn nested(site: Site) -> Error {
 }
 
 /// The code of `function`, which is the innermost open closure.
-pub(super) fn extract(arena: &mut Arena, recipe: &mut Recipe, function: &Traced) -> Result<Code> {
+pub(super) fn extract(
+    arena: &mut Arena,
+    builder: &mut OpBuilder,
+    function: &TracedRegion,
+) -> Result<Code> {
     if arena.is_full() {
-        return Err(too_many_operations(Some(recipe.site)));
+        return Err(too_many_operations(Some(builder.site)));
     }
-    let contents = survey(arena, recipe.site, function)?;
+    let contents = needed_entries(arena, builder.site, function)?;
     let mut extractor = Extractor {
         arena,
-        recipe,
+        builder,
         contents,
         values: Values::default(),
         visible: FxHashMap::default(),
@@ -59,10 +63,11 @@ pub(super) fn extract(arena: &mut Arena, recipe: &mut Recipe, function: &Traced)
     Ok(Code { values, body })
 }
 
-type Contents = FxHashMap<Stamp, Vec<(Address, Type)>>;
+type Contents = FxHashMap<UniqueId, Vec<(Address, Type)>>;
 
-/// Finds the entries that are needed, and gives those of each region in order.
-fn survey(arena: &Arena, site: Site, function: &Traced) -> Result<Contents> {
+/// Finds the entries that the function's results depend on, and groups them by region in the order
+/// in which they were recorded.
+fn needed_entries(arena: &Arena, site: Site, function: &TracedRegion) -> Result<Contents> {
     let mut contents = Contents::from_iter([(function.region, Vec::new())]);
     let mut seen = FxHashSet::default();
     let mut needed = Vec::new();
@@ -107,20 +112,20 @@ fn survey(arena: &Arena, site: Site, function: &Traced) -> Result<Contents> {
 
 struct Extractor<'a> {
     arena: &'a Arena,
-    recipe: &'a mut Recipe,
+    builder: &'a mut OpBuilder,
     contents: Contents,
     values: Values,
-    /// What each entry of the regions being written has become.
+    /// The IR values of each entry that is in scope in the region being written.
     visible: FxHashMap<Address, Args>,
-    /// The root entries among those that read a size or a column.
+    /// The root entries that this code uses to read a size or a column.
     from_root: Vec<Address>,
 }
 
 impl Extractor<'_> {
-    fn region(&mut self, traced: &Traced, depth: usize) -> Result<Region> {
+    fn region(&mut self, traced: &TracedRegion, depth: usize) -> Result<Region> {
         if depth > MAX_NESTING {
             let what = format!("scalar control flow nests more than {MAX_NESTING} deep");
-            return Err(self.recipe.site.blame(ErrorKind::Limit, what));
+            return Err(self.builder.site.blame(ErrorKind::Limit, what));
         }
         let mut region = Region::default();
         let mut defined = Vec::new();
@@ -144,7 +149,11 @@ impl Extractor<'_> {
         Ok(region)
     }
 
-    fn regions(&mut self, [first, second]: &[Traced; 2], depth: usize) -> Result<[Region; 2]> {
+    fn regions(
+        &mut self,
+        [first, second]: &[TracedRegion; 2],
+        depth: usize,
+    ) -> Result<[Region; 2]> {
         Ok([self.region(first, depth + 1)?, self.region(second, depth + 1)?])
     }
 
@@ -155,7 +164,7 @@ impl Extractor<'_> {
         stmts: &mut Vec<Stmt>,
         depth: usize,
     ) -> Result<Args> {
-        let entry = self.arena.entry(address).ok_or_else(|| escaped(self.recipe.site))?;
+        let entry = self.arena.entry(address).ok_or_else(|| escaped(self.builder.site))?;
         let (op, args) = match &entry.kind {
             EntryKind::Op(op, args) => (*op, &args[..]),
             EntryKind::Size(size) => (Op::Size(self.capture(address, size)), &[][..]),
@@ -187,11 +196,11 @@ impl Extractor<'_> {
 
     fn capture<I: Id>(&mut self, address: Address, target: &Target) -> I {
         match target {
-            Target::InClosure(target) => self.recipe.depend_on(target),
+            Target::InClosure(target) => self.builder.depend_on(target),
             Target::Root(target) => {
                 self.from_root.push(address);
-                let site = self.recipe.site;
-                self.recipe.depend_on(&target.upgrade(|| outlived(site)))
+                let site = self.builder.site;
+                self.builder.depend_on(&target.upgrade(|| outlived(site)))
             }
         }
     }
@@ -200,13 +209,13 @@ impl Extractor<'_> {
         self.values.push(Def::new(ty, Op::Bound, &[]))
     }
 
-    /// Value number `k` of those that an entry has become.
+    /// The `k`th IR value of a handle. Only an `If` or a `While` entry has more than one.
     fn lookup(&mut self, handle: Handle, k: usize) -> Result<Value> {
         match handle {
             Handle::Const(ty, bits) => Ok(self.values.push(Def::new(ty, Op::Const(bits), &[]))),
             Handle::Entry(_, address) => {
                 let values = self.visible.get(&address);
-                values.map(|values| values[k]).ok_or_else(|| escaped(self.recipe.site))
+                values.map(|values| values[k]).ok_or_else(|| escaped(self.builder.site))
             }
         }
     }

@@ -1,47 +1,48 @@
-//! A closure that was traced once and can be applied many times.
+//! A closure that is traced once and can then be inlined many times.
 //!
-//! Users' closures are `FnOnce`, but library code may need one in several places: the operator of a
-//! scan also brings in its seed.
+//! Users' closures are `FnOnce`, but library code may need the same closure in several places. For
+//! example, a scan applies its operator both between elements and to the seed. Each call replays
+//! the traced code into the arena.
 
 use accel_ir::error::Site;
 use accel_ir::{Code, Id, IdVec, Op, Region, Stmt, Type, Value, Widened};
 
 use crate::scalar::{self, choose, repeat};
-use crate::{Handle, Handles, Recipe, Ref};
+use crate::{Handle, Handles, OpBuilder, Ref};
 
 /// A traced scalar function.
 #[derive(Debug)]
 pub struct Function {
     code: Code,
-    /// Holds what the code refers to, or the mistake that was found in it.
-    recipe: Recipe,
+    /// Holds the sizes and columns that the code reads, or the error that tracing it found.
+    builder: OpBuilder,
 }
 
 impl Function {
     /// Traces `body` as a part of the operation at `site`.
     pub fn new(site: Site, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> Function {
-        let mut recipe = Recipe::new(site);
-        Function { code: recipe.function(params, body), recipe }
+        let mut builder = OpBuilder::new(site);
+        Function { code: builder.function(params, body), builder }
     }
 
-    /// The functions of a [`Widened`] operator, in the order in which they apply. If there is
-    /// nothing to widen, this one comes back.
+    /// Splits an operator into the three functions of [`Widened`]: widen, combine and round. If
+    /// there is nothing to widen, the function is returned unchanged as the error.
     #[allow(clippy::result_large_err)]
     pub fn widened(self, wide: Type) -> Result<[Function; 3], Function> {
         let Some(Widened { widen, operator, round, .. }) = Widened::new(&self.code, wide) else {
             return Err(self);
         };
-        let site = self.recipe.site;
+        let site = self.builder.site;
         let [widen, round] =
-            [widen, round].map(|code| Function { code, recipe: Recipe::new(site) });
+            [widen, round].map(|code| Function { code, builder: OpBuilder::new(site) });
         Ok([widen, Function { code: operator, ..self }, round])
     }
 
-    /// Records its operations again, on the concatenation of `args`.
+    /// Inlines the function, by recording its operations again on the concatenation of `args`.
     pub fn call(&self, args: &[&[Handle]]) -> Handles {
-        if let Some(error) = &self.recipe.error {
+        if let Some(error) = &self.builder.error {
             let poison = Ref::poison(error.clone());
-            return self.recipe.yielded.iter().map(|&ty| scalar::read(&poison, ty, &[])).collect();
+            return self.builder.yielded.iter().map(|&ty| scalar::read(&poison, ty, &[])).collect();
         }
         let copies = IdVec::filled(self.code.values.len(), scalar::int(0)).into();
         Replay { function: self, copies }.region(&self.code.body, &args.concat())
@@ -61,13 +62,13 @@ impl Replay<'_> {
     }
 
     fn stmt(&self, stmt: &Stmt) -> Handles {
-        let Function { code, recipe } = self.function;
+        let Function { code, builder } = self.function;
         let args = self.handles(&stmt.operands(&code.values));
         match stmt {
             Stmt::Let(value) => {
                 let def = &code.values[*value];
                 let copy = match def.op {
-                    Op::Read(array) => scalar::read(&recipe.deps[array.index()], def.ty, &args),
+                    Op::Read(array) => scalar::read(&builder.deps[array.index()], def.ty, &args),
                     op => scalar::op(def.ty, op, &args),
                 };
                 Handles::from_elem(copy, 1)
@@ -88,10 +89,10 @@ impl Replay<'_> {
     }
 
     fn handles(&self, values: &[Value]) -> Handles {
-        let Function { code, recipe } = self.function;
+        let Function { code, builder } = self.function;
         let handle = |&value: &Value| match code.values[value].op {
             Op::Const(bits) => Handle::Const(code.values[value].ty, bits),
-            Op::Size(size) => scalar::size(&recipe.deps[size.index()]),
+            Op::Size(size) => scalar::size(&builder.deps[size.index()]),
             _ => self.copies.borrow()[value],
         };
         values.iter().map(handle).collect()

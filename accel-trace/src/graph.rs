@@ -1,4 +1,9 @@
-//! The graph of array computations and sizes.
+//! The graph of array operations and sizes that a traced program consists of.
+//!
+//! Nodes are immutable and reference-counted, so a graph may be shared between threads, and a node
+//! that is used twice is lowered once. A [`Ref`] names one output of a node, and a [`View`] groups
+//! the `Ref`s that make up an array. Building a node never fails: an error becomes a *poison* node,
+//! which is reported only if a run depends on it.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -14,11 +19,11 @@ use crate::soft::Slot;
 pub(super) struct Node {
     pub kind: NodeKind,
     pub deps: Vec<Ref>,
-    /// An upper bound on the operations that it needs, its own included.
+    /// An upper bound on the number of operations in this node and everything that it depends on.
     pub operations: usize,
     /// Whether its outputs are sizes that need no element of any array.
     is_shape_only: bool,
-    /// Made when the node first gets a soft reference.
+    /// Shared with the soft references to this node. It is created along with the first of them.
     pub slot: OnceLock<Arc<Slot>>,
 }
 
@@ -28,29 +33,31 @@ pub(super) enum NodeKind {
     Use(Arc<RawArray>),
     /// A parameter of a function, with outputs as for `Use`.
     Param(Site),
-    /// A mistake, standing for any output.
+    /// An error, which stands in for any size or column.
     Poison(Error),
     /// A size.
     Const(i64),
-    /// A size, from the two that it depends on.
+    /// A size, computed from the node's two dependencies.
     Arithmetic(SizeOp, Site),
-    /// A size, from a column of rank 0.
+    /// A size, read from a column of rank 0.
     ReadSize,
-    /// Passes on the sizes that it depends on, once they are seen to keep a rule.
+    /// Checks that the sizes that it depends on satisfy a rule, and outputs the same sizes.
     Require(Rule, Site),
     /// An operation whose outputs are its results. Its size and array ids are positions in `deps`.
     Array(Box<ArrayOp>),
     /// Sorts the columns that it depends on. If `is_bounded`, the last dependency is the bound.
     Sort { site: Site, is_bounded: bool },
-    /// Shortens the columns that it depends on to the last. Its outputs are as for `Use`.
+    /// Truncates columns to the length that the last dependency holds. Its outputs are as for
+    /// `Use`.
     Trim,
-    /// Its ids are positions in `deps`, and its blocks have no bodies yet. For each dependency there
-    /// is the block that it belongs to, if any. Its outputs are as for `Use`, for each result.
+    /// Control flow. Its ids are positions in `deps`, and its blocks have no bodies until lowering.
+    /// The `Vec` gives the block that uses each dependency, if any. Each result has outputs as for
+    /// `Use`.
     Control(Box<Control>, Vec<Option<usize>>),
 }
 
 impl NodeKind {
-    /// What it counts towards the limit on the size of a program.
+    /// How many operations this node counts towards the limit on a program's size.
     pub fn operations(&self) -> usize {
         match self {
             NodeKind::Array(op) => 1 + op.codes().map(|code| code.values.len()).sum::<usize>(),
@@ -58,14 +65,14 @@ impl NodeKind {
         }
     }
 
-    /// The user's operation, if it is one on arrays.
+    /// Where the user called this operation, if the node is an array operation.
     pub fn site(&self) -> Option<Site> {
         if let NodeKind::Array(op) = self { Some(op.site) } else { None }
     }
 }
 
 impl Node {
-    /// A node, which is poisoned if it makes its program too large.
+    /// Creates a node. It becomes a poison node if it would make its program too large.
     pub fn new(kind: NodeKind, deps: Vec<Ref>) -> Arc<Node> {
         let (kind, deps, operations) = match limit::bound(&kind, &deps) {
             Ok(operations) => (kind, deps, operations),
@@ -81,11 +88,11 @@ impl Node {
 impl Drop for Node {
     // A long chain would overflow the stack if each node dropped the next.
     fn drop(&mut self) {
-        self.leave_remains();
+        self.save_for_rebuild();
         let mut pending = std::mem::take(&mut self.deps);
         while let Some(dep) = pending.pop() {
             if let Some(mut node) = Arc::into_inner(dep.node) {
-                node.leave_remains();
+                node.save_for_rebuild();
                 pending.append(&mut node.deps);
             }
         }
@@ -122,7 +129,8 @@ impl Ref {
         Ref { node: Node::new(kind, deps), output: 0 }
     }
 
-    /// A key for looking it up, never for ordering.
+    /// A key for hash maps. It is an address, so ordering by it would make programs
+    /// nondeterministic.
     pub(super) fn identity(&self) -> (usize, usize) {
         (Arc::as_ptr(&self.node).addr(), self.output)
     }
@@ -135,12 +143,12 @@ impl Ref {
         }
     }
 
-    /// Stands for any size or column, and fails the run that needs it.
+    /// Stands in for any size or column, and makes a run that depends on it fail with `error`.
     pub fn poison(error: Error) -> Ref {
         Ref::first(NodeKind::Poison(error), Vec::new())
     }
 
-    /// A size that is a number.
+    /// A constant size.
     pub fn constant(value: i64) -> Ref {
         Ref::first(NodeKind::Const(value), Vec::new())
     }
@@ -162,8 +170,9 @@ impl Ref {
     }
 }
 
-/// An array computation, without its Rust types. Zipping and unzipping only regroup columns, and
-/// asking for the shape is no use of them.
+/// An array computation, without its Rust types. Each extent and each column is a separate [`Ref`],
+/// so zipping and unzipping only regroup columns, and using the shape does not compute the
+/// elements.
 #[derive(Debug, Clone)]
 pub struct View {
     /// The extents.
@@ -190,7 +199,7 @@ impl View {
         View::source(NodeKind::Param(site), rank, types)
     }
 
-    /// What an operation gives when it was misused.
+    /// The result of an operation that was misused. A run that depends on it fails with `error`.
     pub fn poisoned(error: Error, rank: usize, types: &[Type]) -> View {
         View::source(NodeKind::Poison(error), rank, types)
     }
@@ -208,7 +217,8 @@ impl View {
         View { shape: self.shape.clone(), columns: columns.collect() }
     }
 
-    /// The first `count` elements of a vector that has as many. `count` is an `i64` of rank 0.
+    /// The first `count` elements of a vector, which must have at least that many. `count` is an
+    /// `i64` column of rank 0.
     pub fn trimmed(&self, count: &Ref) -> View {
         let deps = self.columns.iter().map(|(column, _)| column).chain([count]).cloned().collect();
         let mut shape = Ref::outputs(NodeKind::Trim, deps, 1 + self.columns.len());

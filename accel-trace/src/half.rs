@@ -1,9 +1,11 @@
-//! Spells out operations on `f16` and `bf16`, which the IR can only convert to and from `f32`.
+//! Expands operations on `f16` and `bf16` (*halves*) into `f32` operations, since the IR can only
+//! convert halves to and from `f32`.
 //!
-//! An `f32` has more than twice the digits of either, so rounding its `+`, `-`, `*`, `/` or `sqrt`
-//! again gives the correctly rounded half. A wider value could land on a tie that it was only near,
-//! so it is first *rounded to odd*: if it is inexact, to the neighbour whose last bit is set. No
-//! tie of a narrower type is odd.
+//! An `f32` has more than twice the significand bits of either type, so rounding an `f32` result of
+//! `+`, `-`, `*`, `/` or `sqrt` a second time gives the correctly rounded half. Other values suffer
+//! from double rounding: the first rounding could land exactly on a tie that the value was only
+//! near. Those values are first *rounded to odd*, that is, to the neighbour whose last bit is set
+//! if they are inexact. That is safe because no tie of a narrower type is odd.
 
 use accel_ir::{Binary, Op, Type, Unary};
 
@@ -39,16 +41,18 @@ pub(super) fn binary(binary: Binary, a: Handle, b: Handle) -> Handle {
 /// `a * b + c`, rounded once.
 pub(super) fn mul_add(a: Handle, b: Handle, c: Handle) -> Handle {
     use Binary::{Add, And, Lt, Mul, Ne, Sub};
-    // In this type the product is exact. That of two `bf16` can leave the range of `f32`.
+    // The product is exact in `wide`. A product of two `bf16` can leave the range of `f32`.
     let wide = if a.ty() == Type::F16 { Type::F32 } else { Type::F64 };
     let (product, addend) = (a.cast(wide).binary(Mul, b.cast(wide)), c.cast(wide));
-    // Knuth's two-sum gives what the sum lost, or NaN if the sum is not finite.
+    // Knuth's two-sum gives the rounding error of the sum, or NaN if the sum is not finite.
     let sum = product.binary(Add, addend);
-    let share = sum.binary(Sub, product);
-    let lost = product.binary(Sub, sum.binary(Sub, share)).binary(Add, addend.binary(Sub, share));
+    let rounded_addend = sum.binary(Sub, product);
+    let error = product
+        .binary(Sub, sum.binary(Sub, rounded_addend))
+        .binary(Add, addend.binary(Sub, rounded_addend));
     let is_negative = |x: Handle| x.binary(Lt, zero(wide));
-    let is_inexact = zero(wide).binary(Lt, lost.unary(Unary::Abs));
-    let overshot = is_inexact.binary(And, is_negative(lost).binary(Ne, is_negative(sum)));
+    let is_inexact = zero(wide).binary(Lt, error.unary(Unary::Abs));
+    let overshot = is_inexact.binary(And, is_negative(error).binary(Ne, is_negative(sum)));
     to_odd(sum, is_inexact, overshot).cast(a.ty())
 }
 
@@ -59,10 +63,10 @@ pub(super) fn cast(x: Handle, to: Type) -> Handle {
         return op(to, Op::Cast, &[x]);
     }
     let single = match from {
-        Type::F64 => narrowed(x),
+        Type::F64 => to_odd_f32(x),
         // The integers that `f32` rounds are beyond the range of `f16` anyway.
-        Type::I32 | Type::U32 if to == Type::BF16 => narrowed(x.cast(Type::F64)),
-        Type::I64 | Type::U64 if to == Type::BF16 => narrowed(floated(x)),
+        Type::I32 | Type::U32 if to == Type::BF16 => to_odd_f32(x.cast(Type::F64)),
+        Type::I64 | Type::U64 if to == Type::BF16 => to_odd_f32(to_odd_f64(x)),
         _ => x.cast(Type::F32),
     };
     single.cast(to)
@@ -77,14 +81,15 @@ fn to_odd(nearest: Handle, is_inexact: Handle, overshot: Handle) -> Handle {
 }
 
 /// An `f64` as an `f32`, rounded to odd.
-fn narrowed(x: Handle) -> Handle {
+fn to_odd_f32(x: Handle) -> Handle {
     let nearest = x.cast(Type::F32);
     let [exact, rounded] = [x, nearest.cast(Type::F64)].map(|x| x.unary(Unary::Abs));
     to_odd(nearest, exact.binary(Binary::Ne, rounded), exact.binary(Binary::Lt, rounded))
 }
 
-/// A 64-bit integer as an `f64`. One that has too many digits is rounded to odd at bit 11.
-fn floated(x: Handle) -> Handle {
+/// A 64-bit integer as an `f64`. An integer of more than 53 bits is first rounded to odd at bit 11,
+/// so that the conversion is exact.
+fn to_odd_f64(x: Handle) -> Handle {
     use Binary::{Add, And, Lt, Or};
     let (low, high) = (Handle::Const(x.ty(), 0x7ff), Handle::Const(x.ty(), !0x7ff));
     let odd = x.binary(Or, x.binary(And, low).binary(Add, low)).binary(And, high);

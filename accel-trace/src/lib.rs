@@ -1,11 +1,16 @@
-//! From the user's closures to a [`Program`](accel_ir::Program), with sharing kept.
+//! The tracer: records what the user's closures do, and lowers that to a
+//! [`Program`](accel_ir::Program). A value that the user's code uses twice is computed once.
 //!
-//! Array computations are a `graph` of shared nodes that belongs to no thread. Scalar operations are
-//! entries in a per-thread `arena`; when a closure returns, `extract` turns what it yields into
-//! self-contained code for a node. `lower` then walks the graph once. Nothing here fails or panics
-//! while a program is being built: a mistake becomes a poisoned node, which `lower` reports.
+//! Array operations form a `graph` of shared nodes that belongs to no thread. Scalar operations are
+//! entries in a per-thread `arena`. When a closure returns, `extract` turns the entries that its
+//! results need into self-contained code for a node. `lower` then walks the graph once to write the
+//! program.
+//!
+//! Nothing here fails or panics while a program is being built. A mistake becomes a poison node,
+//! which `lower` reports.
 
 mod arena;
+mod builder;
 pub mod complex;
 mod control;
 mod extract;
@@ -15,15 +20,14 @@ mod half;
 mod limit;
 pub mod local;
 mod lower;
-mod recipe;
+mod negative_zero;
 pub mod scalar;
 mod scopes;
 mod soft;
-mod zeros;
 
 pub use arena::{Handle, Handles, count_run};
-pub use control::{Head, control};
+pub use builder::OpBuilder;
+pub use control::{ControlKind, control};
 pub use function::Function;
 pub use graph::{Ref, View};
 pub use lower::{Lowered, lower};
-pub use recipe::Recipe;

@@ -1,8 +1,10 @@
-//! Refuses a program that is too large while it is being traced, before it has filled the memory.
+//! Rejects a program that has too many operations while it is still being traced, before it can
+//! exhaust memory.
 //!
-//! Nodes are shared, so a node cannot know exactly how many operations it needs. It keeps an upper
-//! bound instead, and is counted exactly when that passes the limit. Counts are spaced so that they
-//! cost a constant share of tracing, which lets a program overshoot the limit by half.
+//! Nodes are shared, so summing over a node's dependencies overcounts its operations. Each node
+//! keeps that sum as an upper bound, and the graph is counted exactly only when the bound exceeds
+//! the limit. Exact counts are spaced out so that they take a constant fraction of the time spent
+//! tracing. As a result, a program may overshoot the limit by half before it is rejected.
 
 use std::cell::Cell;
 use std::ptr::from_ref;
@@ -14,11 +16,11 @@ use rustc_hash::FxHashSet;
 use crate::graph::{Node, NodeKind, Ref};
 
 thread_local! {
-    /// The operations that this thread must trace before it counts again.
+    /// How many more operations this thread must trace before its next exact count.
     static UNTIL_NEXT_COUNT: Cell<usize> = const { Cell::new(0) };
 }
 
-/// The error for a program that passes the limit at `site`.
+/// The error for a program that exceeds the limit at `site`.
 pub(super) fn too_many_operations(site: Option<Site>) -> Error {
     let what = format!("the program has more than {MAX_OPERATIONS} operations");
     let hint = "write long repetitions with `afor` or `for_`";
@@ -28,12 +30,13 @@ pub(super) fn too_many_operations(site: Option<Site>) -> Error {
     }
 }
 
-/// An upper bound on the operations that a new node needs, its own included.
+/// An upper bound on the operations of a new node and everything that it depends on, or an error if
+/// the node is found to exceed the limit.
 pub(super) fn bound(kind: &NodeKind, deps: &[Ref]) -> Result<usize> {
     let (own, mut bound) = (kind.operations(), 0usize);
     for run in deps.chunk_by(|a, b| a.identity().0 == b.identity().0) {
         match &run[0].node.kind {
-            // The rest of a refused program then takes no memory.
+            // Poison every later node too, so that the rest of a rejected program takes no memory.
             NodeKind::Poison(error) if error.kind() == ErrorKind::Limit => {
                 return Err(error.clone());
             }

@@ -1,4 +1,9 @@
-//! Writes the program of a graph. It recurses only on the nesting of blocks.
+//! Lowers the traced graph to an IR [`Program`].
+//!
+//! `scopes` orders the nodes and assigns each to a block. This module then emits an instruction for
+//! each node, and applies common subexpression elimination (CSE) to size computations and shape
+//! checks. Graphs can be very deep, so the walk recurses only on the nesting of blocks, which is
+//! limited.
 
 use std::ptr::from_ref;
 use std::sync::Arc;
@@ -20,20 +25,21 @@ use crate::{Ref, View, arena};
 pub struct Lowered {
     /// Its inputs are the parameters, then the captured arrays.
     pub program: Program,
-    /// The arrays that it refers to.
+    /// The existing arrays that the program reads, in the order of its inputs.
     pub captured: Vec<Arc<RawArray>>,
 }
 
-/// The program that takes `params`, which [`View::parameter`] made, and gives `results`.
+/// Lowers the graph to a program that takes `params`, made by [`View::parameter`], and returns
+/// `results`.
 pub fn lower(params: &[View], results: &[View]) -> Result<Lowered> {
     arena::count_run();
     let mut lowering = Lowering::default();
     for param in params {
         let port = lowering.port(param.shape.len(), &param.types());
-        lowering.bind(ends(param).next(), &port);
+        lowering.bind(refs(param).next(), &port);
         lowering.signature.inputs.push(port);
     }
-    lowering.scope(&Scopes::new(results.iter().flat_map(ends))?, 0)?;
+    lowering.scope(&Scopes::new(results.iter().flat_map(refs))?, 0)?;
     for result in results {
         let shape = result.shape.iter().map(|size| lowering.id(size)).collect();
         let columns = result.columns.iter().map(|(column, _)| lowering.id(column)).collect();
@@ -44,7 +50,7 @@ pub fn lower(params: &[View], results: &[View]) -> Result<Lowered> {
     Ok(Lowered { program, captured: lowering.captured })
 }
 
-fn ends(view: &View) -> impl Iterator<Item = &Ref> + Clone {
+fn refs(view: &View) -> impl Iterator<Item = &Ref> + Clone {
     view.shape.iter().chain(view.columns.iter().map(|(column, _)| column))
 }
 
@@ -56,9 +62,9 @@ fn indices(ids: &[impl Id]) -> Vec<usize> {
     ids.iter().map(|id| id.index()).collect()
 }
 
-/// A host statement without its site, so that equal ones run once.
+/// A host statement without its source location, as a key for CSE.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Fact {
+enum CseKey {
     Const(i64),
     Binary(SizeOp, SizeId, SizeId),
     Read(ArrayId),
@@ -71,20 +77,21 @@ struct Lowering {
     /// The block being written.
     body: Vec<Instr>,
     captured: Vec<Arc<RawArray>>,
-    /// The index of the size or the column that each output of each node has become.
+    /// The IR id of each output of each node that has been lowered.
     outputs: FxHashMap<*const Node, Vec<usize>>,
-    /// Likewise for each captured array, however many nodes use it.
+    /// The IR ids of each captured array, so that an array is one input however many nodes use it.
     arrays: FxHashMap<*const RawArray, Vec<usize>>,
-    /// Likewise for the host statements that have run when the next instruction does.
-    facts: FxHashMap<Fact, Vec<usize>>,
-    /// Those, in order, so that a block can take its own away.
-    learnt: Vec<Fact>,
+    /// The outputs of the host statements that dominate the next instruction, for CSE.
+    available: FxHashMap<CseKey, Vec<usize>>,
+    /// The keys of `available` in insertion order, so that a block can remove its own when it ends.
+    inserted: Vec<CseKey>,
 }
 
 impl Lowering {
     fn scope(&mut self, scopes: &Scopes<'_>, scope: usize) -> Result<()> {
         for &node in &scopes.all[scope].nodes {
-            // A parameter is bound already, unless it is used where its binder has not begun.
+            // A parameter is already bound, unless it is used outside its function, which is an
+            // error.
             if !self.outputs.contains_key(&from_ref(node)) {
                 let outputs = self.node(node, scopes)?;
                 self.outputs.insert(node, outputs);
@@ -115,14 +122,14 @@ impl Lowering {
                 return Err(site.advise(ErrorKind::Scope, what, "return it from there instead"));
             }
             NodeKind::Poison(error) => return Err(error.clone()),
-            NodeKind::Const(value) => self.size(Fact::Const(*value), SizeDef::Const(*value)),
+            NodeKind::Const(value) => self.size(CseKey::Const(*value), SizeDef::Const(*value)),
             NodeKind::Arithmetic(op, site) => {
                 let (a, b) = (self.id(&deps[0]), self.id(&deps[1]));
-                self.size(Fact::Binary(*op, a, b), SizeDef::Binary(*op, a, b, *site))
+                self.size(CseKey::Binary(*op, a, b), SizeDef::Binary(*op, a, b, *site))
             }
             NodeKind::ReadSize => {
                 let array = self.id(&deps[0]);
-                self.size(Fact::Read(array), SizeDef::Read(array))
+                self.size(CseKey::Read(array), SizeDef::Read(array))
             }
             NodeKind::Require(rule, site) => {
                 let operands: Vec<SizeId> = self.ids(deps);
@@ -130,7 +137,7 @@ impl Lowering {
                 if *rule == Rule::EqualShapes && first == second {
                     return Ok(indices(&operands));
                 }
-                self.once(Fact::Holds(*rule, operands.clone()), |_| {
+                self.emit_with_cse(CseKey::Holds(*rule, operands.clone()), |_| {
                     let outputs = indices(&operands);
                     (HostStmt::Require(Requirement { rule: *rule, operands, site: *site }), outputs)
                 })
@@ -164,7 +171,7 @@ impl Lowering {
         })
     }
 
-    /// New extents and columns.
+    /// Allocates ids for the extents and the columns of a new array.
     fn port(&mut self, rank: usize, types: &[Type]) -> Port {
         let shape: Vec<SizeId> = (0..rank).map(|_| self.signature.new_size()).collect();
         Port { columns: self.columns(&shape, types), shape }
@@ -194,29 +201,30 @@ impl Lowering {
         types.iter().map(|&ty| arrays.push(ArrayType { ty, shape: shape.to_vec() })).collect()
     }
 
-    /// The outputs of the statement that `make` gives, which is added unless `fact` is known.
-    fn once(
+    /// Emits the statement that `make` returns, unless an equal one is available. Returns its
+    /// outputs.
+    fn emit_with_cse(
         &mut self,
-        fact: Fact,
+        key: CseKey,
         make: impl FnOnce(&mut Signature) -> (HostStmt, Vec<usize>),
     ) -> Vec<usize> {
-        let outputs = self.facts.entry(fact).or_insert_with_key(|fact| {
+        let outputs = self.available.entry(key).or_insert_with_key(|key| {
             let (stmt, outputs) = make(&mut self.signature);
             self.body.push(Instr::Host(stmt));
-            self.learnt.push(fact.clone());
+            self.inserted.push(key.clone());
             outputs
         });
         outputs.clone()
     }
 
-    fn size(&mut self, fact: Fact, def: SizeDef) -> Vec<usize> {
-        self.once(fact, |signature| {
+    fn size(&mut self, key: CseKey, def: SizeDef) -> Vec<usize> {
+        self.emit_with_cse(key, |signature| {
             let size = signature.new_size();
             (HostStmt::Size(size, def), vec![size.index()])
         })
     }
 
-    /// Turns a position in `deps` into what that dependency has become.
+    /// Replaces a position in `deps` by the IR id of that dependency.
     fn resolve<I: Id>(&self, id: &mut I, deps: &[Ref]) {
         *id = self.id(&deps[id.index()]);
     }
@@ -272,10 +280,10 @@ impl Lowering {
                 *param = self.port(*rank, types);
                 self.bind(node, param);
             }
-            let (outer, known) = (std::mem::take(&mut self.body), self.learnt.len());
+            let (outer, known) = (std::mem::take(&mut self.body), self.inserted.len());
             self.scope(scopes, scope)?;
             block.body = std::mem::replace(&mut self.body, outer);
-            self.learnt.drain(known..).for_each(|fact| _ = self.facts.remove(&fact));
+            self.inserted.drain(known..).for_each(|key| _ = self.available.remove(&key));
             self.resolve_ports(&mut block.yields, deps);
         }
         let like = control.blocks.last().map_or(&[][..], |block| &block.yields);

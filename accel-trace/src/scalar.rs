@@ -1,10 +1,14 @@
-//! Records scalar operations, without their Rust types.
+//! Records scalar operations, control flow and checks in the arena, without their Rust types.
+//!
+//! The typed language has already checked the operand types. Operations on halves and complex
+//! numbers are expanded as they are recorded, by `half` and `complex`. A check is an ordinary `If`
+//! whose other branch reports the failure.
 
 use accel_ir::error::Site;
 use accel_ir::eval::Bits;
 use accel_ir::{Binary, Check, Fault, Op, Type, Unary};
 
-use crate::arena::{EntryKind, Open, Target, peek, record, record_reads, stale};
+use crate::arena::{EntryKind, OpenRegion, Target, peek, record, record_reads, stale};
 use crate::local::Layout;
 use crate::{Handle, Handles, Ref, View, complex, half};
 
@@ -14,7 +18,7 @@ pub const fn int(value: i64) -> Handle {
 }
 
 /// A `bool` constant.
-pub const fn truth(value: bool) -> Handle {
+pub const fn boolean(value: bool) -> Handle {
     Handle::Const(Type::Bool, value as u64)
 }
 
@@ -23,8 +27,8 @@ pub const fn zero(ty: Type) -> Handle {
     Handle::Const(ty, 0)
 }
 
-/// A constant of any scalar type. A `c64` that is not real is made from its parts, and so is an
-/// entry like any other.
+/// A constant of any scalar type. A `Complex<f64>` with an imaginary part does not fit in a
+/// constant handle, so it is recorded as an operation on its parts, and can go stale.
 pub fn constant(ty: Type, bits: Bits) -> Handle {
     let part = |bits| Handle::Const(Type::F64, bits as u64);
     match u64::try_from(bits) {
@@ -33,7 +37,8 @@ pub fn constant(ty: Type, bits: Bits) -> Handle {
     }
 }
 
-/// Any pure operation of the IR. The methods of [`Handle`] work on the storage types too.
+/// Records any pure operation of the IR as it is. Unlike the methods of [`Handle`], this does not
+/// expand operations on halves and complex numbers.
 pub fn op(ty: Type, op: Op, args: &[Handle]) -> Handle {
     record(ty, EntryKind::Op(op, args.into()))
 }
@@ -83,7 +88,8 @@ impl Handle {
         }
     }
 
-    /// An integer as a coordinate: an `i64`, unless it is a `u64`, which that could not hold.
+    /// An integer as a coordinate of an index. It becomes an `i64`, except that a `u64` stays as it
+    /// is, since it might not fit.
     pub fn coordinate(self) -> Handle {
         if self.ty() == Type::U64 { self } else { self.cast(Type::I64) }
     }
@@ -114,7 +120,7 @@ impl Handle {
     }
 }
 
-/// The results of a statement, one for each of `like`.
+/// Records an `If` or a `While`, and returns its results, which have the types of `like`.
 fn results(statement: EntryKind, like: &[Handle]) -> Handles {
     let source = record(Type::Bool, statement);
     (0..like.len()).map(|k| record(like[k].ty(), EntryKind::Result(source, k))).collect()
@@ -124,13 +130,13 @@ fn results(statement: EntryKind, like: &[Handle]) -> Handles {
 pub fn choose(test: Handle, mut branch: impl FnMut(usize) -> Handles) -> Handles {
     let mut layout = None;
     let branches = [0, 1].map(|which| {
-        Open::branch().trace(&[], |_| {
+        OpenRegion::branch().trace(&[], |_| {
             let yields = branch(which);
             layout.get_or_insert_with(|| Layout::of(&yields)).pack(&yields)
         })
     });
     let like = branches[0].yields.clone();
-    layout.unwrap_or_default().spread(&results(EntryKind::If(test, Box::new(branches)), &like))
+    layout.unwrap_or_default().unpack(&results(EntryKind::If(test, Box::new(branches)), &like))
 }
 
 /// Applies `step` to a state for as long as `test` holds. See [`While`](accel_ir::While).
@@ -143,18 +149,19 @@ pub fn repeat(
     let layout = Layout::of(init);
     let init = layout.pack(init);
     let types: Vec<Type> = init.iter().map(|state| state.ty()).collect();
-    let test = Open::branch().trace(&types, |now| Handles::from_elem(test(&layout.spread(now)), 1));
-    let step = Open::branch().trace(&types, |now| layout.pack(&step(&layout.spread(now))));
+    let test =
+        OpenRegion::branch().trace(&types, |now| Handles::from_elem(test(&layout.unpack(now)), 1));
+    let step = OpenRegion::branch().trace(&types, |now| layout.pack(&step(&layout.unpack(now))));
     let regions = Box::new([test, step]);
-    layout.spread(&results(EntryKind::While { init: init.clone(), regions, is_bounded }, &init))
+    layout.unpack(&results(EntryKind::While { init: init.clone(), regions, is_bounded }, &init))
 }
 
-/// One handle that stands for many, and is good for nothing but [`ungroup`].
+/// Records a single handle that stands for `parts`. Its only use is to be passed to [`ungroup`].
 pub fn group(parts: &[Handle]) -> Handle {
     record(Type::Bool, EntryKind::Group(parts.into()))
 }
 
-/// The parts of a group. If it is gone, they are stale handles of the `types` that they had.
+/// The parts of a group. If the group is stale, returns stale handles of the given `types`.
 pub fn ungroup(group: Handle, types: impl FnOnce() -> Vec<Type>) -> Handles {
     let parts = peek(group, |entry| match entry {
         EntryKind::Group(parts) => Some(parts.clone()),
@@ -164,7 +171,7 @@ pub fn ungroup(group: Handle, types: impl FnOnce() -> Vec<Type>) -> Handles {
 }
 
 /// Reads the column that `read` came from at another index, which is known to be in bounds.
-pub fn read_beside(read: Handle, index: &[Handle]) -> Handle {
+pub fn read_same_column(read: Handle, index: &[Handle]) -> Handle {
     let column = peek(read, |entry| match entry {
         EntryKind::Read(Target::InClosure(column), _) => Some(column.clone()),
         _ => None,
@@ -177,12 +184,12 @@ pub fn read(column: &Ref, ty: Type, index: &[Handle]) -> Handle {
     record_reads(&[(column.clone(), ty)], |column| EntryKind::Read(column, index.into()))[0]
 }
 
-/// Gives `value` if `is_fine`, and else reports `operands`.
+/// Yields `value` if `is_fine`, and otherwise fails `check`, with `operands` for its message.
 pub fn ensure(check: Check, is_fine: Handle, operands: &[Handle], value: Handle) -> Handle {
     checked(check, is_fine, operands, || Handles::from_elem(value, 1))[0]
 }
 
-/// Runs `body` if `is_fine`, and else reports `operands`.
+/// Runs `body` if `is_fine`, and otherwise fails `check`, with `operands` for its message.
 pub fn checked(
     check: Check,
     is_fine: Handle,
@@ -195,13 +202,13 @@ pub fn checked(
             results = body();
             return results.clone();
         }
-        // Each result depends on a report, so whichever is used keeps one alive.
+        // Each result has its own `Fail`, so the check stays live whichever result is used.
         results.iter().map(|result| op(result.ty(), Op::Fail(check), operands)).collect()
     })
 }
 
-/// The check that reports an index of [coordinates](Handle::coordinate), and that index as `i64`s.
-/// A `u64` from 2^63 on becomes negative, and so is still out of bounds.
+/// The bounds check for an index of [coordinates](Handle::coordinate), and that index as `i64`s. A
+/// `u64` of 2^63 or more becomes negative, so it is still out of bounds.
 pub fn index_check(site: Site, index: &[Handle]) -> (Check, Handles) {
     let bit = |(axis, at): (usize, &Handle)| u8::from(at.ty() == Type::U64) << axis;
     let unsigned = index.iter().enumerate().map(bit).sum();
@@ -212,7 +219,7 @@ pub fn index_check(site: Site, index: &[Handle]) -> (Check, Handles) {
 /// Whether `index` lies within `shape`.
 pub fn in_bounds(index: &[Handle], shape: &[Handle]) -> Handle {
     let tests = index.iter().zip(shape).map(|(at, &extent)| at.binary(Binary::InBounds, extent));
-    tests.reduce(|all, next| all.binary(Binary::And, next)).unwrap_or(truth(true))
+    tests.reduce(|all, next| all.binary(Binary::And, next)).unwrap_or(boolean(true))
 }
 
 /// The position of `index` in row-major order.
@@ -230,7 +237,7 @@ pub fn index_at(mut position: Handle, shape: &[Handle]) -> Handles {
     for (axis, &extent) in shape.iter().enumerate().skip(1).rev() {
         let quotient = position.cast(Type::U64).binary(Binary::Div, extent.cast(Type::U64));
         let quotient = quotient.cast(Type::I64);
-        // Not `%`: in this form the analysis of indices can join the parts again.
+        // Avoid `%`: index analysis can recombine this form into the original position.
         index[axis] = position.binary(Binary::Sub, quotient.binary(Binary::Mul, extent));
         (position, index[0]) = (quotient, quotient);
     }

@@ -1,8 +1,8 @@
-//! Orders the nodes of a graph, and decides which block each belongs to.
+//! Sorts the nodes of a graph topologically, and assigns each to a block of the program.
 //!
-//! A node goes into the innermost block that holds all its uses, wherever it was built. So a branch
-//! that is not taken, or a loop with no rounds, computes nothing and cannot fail. That a loop does
-//! not repeat what does not vary is settled later, by `analysis::liveness`.
+//! A node goes into the innermost block that contains all its uses, wherever the user built it. So
+//! a branch that is not taken, or a loop with no iterations, computes nothing and cannot fail. This
+//! places loop-invariant nodes inside loops; `accel-opt` later marks them to be computed only once.
 
 use std::ptr::from_ref;
 
@@ -14,7 +14,7 @@ use crate::Ref;
 use crate::graph::{Node, NodeKind};
 use crate::limit::too_many_operations;
 
-/// The program's own body, or a block.
+/// The program's top level, or one block of a control node.
 #[derive(Default)]
 pub(super) struct Scope<'a> {
     /// Its nodes, each after all that it depends on.
@@ -23,15 +23,16 @@ pub(super) struct Scope<'a> {
     depth: usize,
 }
 
-/// The scopes of a program. The first is its own.
+/// The scopes of a program. The first is the top level.
 pub(super) struct Scopes<'a> {
     pub all: Vec<Scope<'a>>,
-    /// For each control node, the scope of its first block. The others follow.
+    /// For each control node, the scope of its first block. The scopes of its other blocks come
+    /// next.
     pub first_block: FxHashMap<*const Node, usize>,
 }
 
 /// The nodes that `roots` need, each after all that it depends on.
-fn in_order<'a>(roots: impl Iterator<Item = &'a Ref>) -> Result<Vec<&'a Node>> {
+fn topological_order<'a>(roots: impl Iterator<Item = &'a Ref>) -> Result<Vec<&'a Node>> {
     let (mut order, mut seen) = (Vec::new(), rustc_hash::FxHashSet::default());
     let mut operations = 0;
     for root in roots {
@@ -59,7 +60,7 @@ impl<'a> Scopes<'a> {
         let mut scopes = Scopes { all: vec![Scope::default()], first_block: FxHashMap::default() };
         let mut homes: FxHashMap<*const Node, usize> =
             roots.clone().map(|root| (from_ref(&*root.node), 0)).collect();
-        for node in in_order(roots)?.into_iter().rev() {
+        for node in topological_order(roots)?.into_iter().rev() {
             let (home, first_block) = (homes[&from_ref(node)], scopes.all.len());
             scopes.all[home].nodes.push(node);
             let mut owners = &[][..];
@@ -79,15 +80,15 @@ impl<'a> Scopes<'a> {
                 let user =
                     owners.get(k).copied().flatten().map_or(home, |block| first_block + block);
                 let known = homes.entry(from_ref(&*dep.node)).or_insert(user);
-                *known = scopes.common(*known, user);
+                *known = scopes.common_ancestor(*known, user);
             }
         }
         scopes.all.iter_mut().for_each(|scope| scope.nodes.reverse());
         Ok(scopes)
     }
 
-    /// The innermost scope that holds both.
-    fn common(&self, mut a: usize, mut b: usize) -> usize {
+    /// The innermost scope that contains both `a` and `b`.
+    fn common_ancestor(&self, mut a: usize, mut b: usize) -> usize {
         while a != b {
             let deeper = if self.all[a].depth >= self.all[b].depth { &mut a } else { &mut b };
             *deeper = self.all[*deeper].parent;

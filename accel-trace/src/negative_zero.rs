@@ -1,4 +1,8 @@
-//! Shows that a column of floats holds no -0, so that plain comparisons order it.
+//! Proves that a column of floats holds no negative zero.
+//!
+//! `argmin` and `argmax` must order -0 below 0. Where there is no -0, they can use plain float
+//! comparisons instead of comparing bits. The analysis follows element functions back through the
+//! graph, and is conservative.
 
 use accel_ir::{Binary, Code, Id, Kind, Op, Unary, Value};
 
@@ -8,8 +12,8 @@ use crate::graph::{NodeKind, Ref};
 const MAX_STEPS: u32 = 128;
 
 impl Ref {
-    /// Whether no element of this column can be -0. It may be false although none is.
-    pub fn lacks_minus_zero(&self) -> bool {
+    /// Whether no element of this column can be -0. `false` means only that this was not proved.
+    pub fn lacks_negative_zero(&self) -> bool {
         Search { steps: 0 }.column(self)
     }
 }
@@ -44,7 +48,7 @@ impl Search {
             (Op::Binary(Binary::Add), &[a, b]) => lacks(b) || lacks(a),
             (Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Sub), &[a, ..]) => lacks(a),
             (Op::Select, &[_, a, b]) => lacks(a) && lacks(b),
-            // A narrower float would round what is tiny to a zero of either sign.
+            // A cast to a narrower float could round a tiny negative number to -0.
             (Op::Cast, &[a]) => match code.values[a].ty {
                 from if from.is_float() => from.bytes() < def.ty.bytes() && lacks(a),
                 _ => true,

@@ -1,34 +1,39 @@
-//! Builds the node of one array operation.
+//! Builds the graph node of one array operation: a generate, a fold, a scan or a scatter.
+//!
+//! The builder traces the operation's scalar functions, and collects the sizes and columns that
+//! they read as the node's dependencies. If tracing finds an error, the node becomes a poison node.
 
 use accel_ir::error::{Error, ErrorKind, Site};
 use accel_ir::limits::{MAX_COMBINED_BYTES, MAX_FIELDS};
 use accel_ir::{ArrayOp, Code, Id, Kind, Type};
 use rustc_hash::FxHashMap;
 
-use crate::arena::{self, Open};
+use crate::arena::{self, OpenRegion};
 use crate::extract::extract;
 use crate::graph::NodeKind;
 use crate::{Handle, Handles, Ref, View};
 
-/// An array operation being traced: what it depends on so far, and its first mistake.
+/// An array operation being traced, with its dependencies so far and its first error.
 #[derive(Debug)]
-pub struct Recipe {
+pub struct OpBuilder {
     pub(super) site: Site,
     pub(super) deps: Vec<Ref>,
+    /// The position in `deps` of each dependency, by [`Ref::identity`].
     positions: FxHashMap<(usize, usize), usize>,
     pub(super) error: Option<Error>,
-    /// The types that the latest function yields.
+    /// The result types of the function that was traced last.
     pub(super) yielded: Vec<Type>,
 }
 
-impl Recipe {
+impl OpBuilder {
     /// Starts the operation that the user called at `site`.
-    pub fn new(site: Site) -> Recipe {
+    pub fn new(site: Site) -> OpBuilder {
         let positions = FxHashMap::default();
-        Recipe { site, deps: Vec::new(), positions, error: None, yielded: Vec::new() }
+        OpBuilder { site, deps: Vec::new(), positions, error: None, yielded: Vec::new() }
     }
 
-    /// Makes the operation depend on a size or a column, and gives the id that it has there.
+    /// Makes the operation depend on a size or a column. Returns its position among the
+    /// dependencies, which serves as its id until lowering.
     pub fn depend_on<I: Id>(&mut self, dep: &Ref) -> I {
         I::new(*self.positions.entry(dep.identity()).or_insert_with(|| {
             self.deps.push(dep.clone());
@@ -38,7 +43,7 @@ impl Recipe {
 
     /// Traces one of the operation's scalar functions.
     pub fn function(&mut self, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> Code {
-        let open = Open::closure();
+        let open = OpenRegion::closure();
         let traced = open.trace(params, body);
         self.yielded = traced.yields.iter().map(|handle| handle.ty()).collect();
         let code = arena::with(|arena| extract(arena, self, &traced)).unwrap_or_else(|| {
@@ -50,7 +55,8 @@ impl Recipe {
         })
     }
 
-    /// Traces the element at each index of `space`, and gives a group of results for each of `shapes`.
+    /// Traces `element`, which computes the element at each index of `space`, and builds the node.
+    /// Returns one result array for each of `shapes`.
     pub fn finish<const GROUPS: usize>(
         mut self,
         kind: Kind,
@@ -74,7 +80,7 @@ impl Recipe {
         })
     }
 
-    /// Ends the operation as an array of `shape` that holds `element` of each index.
+    /// Builds a generate: an array of `shape` that holds `element(index)` at each index.
     pub fn generate(self, shape: &[Ref], element: impl FnOnce(&[Handle]) -> Handles) -> View {
         let [array] = self.finish(Kind::Generate { barrier: false }, shape, [shape], element);
         array
