@@ -1,4 +1,7 @@
-//! `#[derive(Arrays)]`.
+//! Expands `#[derive(Arrays)]` on a struct of array computations.
+//!
+//! The expansion declares `NameHost`, which has an `Array` for each `Acc`, and implements `Arrays`,
+//! `Param` and `Input` by visiting the fields in declaration order.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
@@ -16,7 +19,7 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
         let message = "a struct of arrays cannot borrow; cloning an `Acc` is cheap";
         return Err(Error::new_spanned(lifetime, message));
     }
-    // Left to rustc, this would be an error for each use of the field in the generated code.
+    // Give one error for a scalar field. rustc would give one for each use in the generated code.
     let scalars = [&PRIMITIVES[..], &NON_ELEMENTS].concat();
     if let Some(scalar) = data.fields.iter().find_map(|field| find_named(&field.ty, &scalars)) {
         let element =
@@ -38,7 +41,7 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
         |rest, ty| quote!(<#rest as ::accel::__rt::Timing>::Or<<#ty as ::accel::Arrays>::__Timing>),
     );
 
-    // The binder defers the bound, so that an element without `Debug` is no error here.
+    // `for<'any>` defers checking the bound, so an element without `Debug` is not an error here.
     let mut shown = generics.clone();
     for ty in types.iter().copied().map(host_of) {
         shown.make_where_clause().predicates.push(parse_quote!(for<'any> #ty: ::core::fmt::Debug));

@@ -1,4 +1,8 @@
-//! `#[derive(Elt)]`.
+//! Expands `#[derive(Elt)]` on a struct, and hands an enum to `derive_enum`.
+//!
+//! The expansion declares the type's *twin*, `NameExp`, which has an expression for each field. It
+//! implements `Elt`, `Lift` and `IntoExp` by flattening the fields in declaration order. A macro
+//! sees no types, so primitives are recognised by name.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
@@ -107,7 +111,7 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
     let numbers: Vec<_> = (0..types.len()).map(syn::Index::from).collect();
     let [readers, writers] = accessors(&types);
 
-    // The host value and its twin flatten in the same way.
+    // The struct and its twin flatten to handles in the same way.
     let lifts = [name, &twin].map(|source| {
         quote! {
             #[diagnostic::do_not_recommend]

@@ -1,4 +1,8 @@
-//! `#[derive(Elt)]` for an enum: a tag, and then the fields of every variant.
+//! Expands `#[derive(Elt)]` on an enum.
+//!
+//! An enum is stored as a column for its tag, followed by columns for the fields of every variant.
+//! The fields of the variants that a value does not have are filled with zeros. The tag is the
+//! variant's position in the declaration, as a `u8`, or as a `u16` for more than 256 variants.
 
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
@@ -7,7 +11,8 @@ use syn::{DataEnum, DeriveInput, Error, Ident, Index, Result, Type, Variant};
 use crate::derive_elt::{accessors, element_generics, expression_type};
 use crate::fields::mirror;
 
-/// One variant, with the fields of the others that lie before and after its own.
+/// One variant, with the types of the other variants' fields that are stored before and after its
+/// own.
 struct Case<'a> {
     variant: &'a Variant,
     tag: Literal,
@@ -27,7 +32,8 @@ impl Case<'_> {
         quote!(#owner::#name { #(#members: #fields),* })
     }
 
-    /// A match arm that passes the tag and each field to `present`, and the rest to `absent`.
+    /// A match arm that passes the tag and each of this variant's fields to `present`, and the type
+    /// of each field of the other variants to `absent`.
     fn emit(&self, owner: &Ident, present: &TokenStream, absent: &TokenStream) -> TokenStream {
         let Case { tag, bindings, before, after, .. } = self;
         let pattern = self.with(owner, bindings.iter());

@@ -1,4 +1,5 @@
-//! The fields of a derived type, and of the twin that a derive declares beside it.
+//! Helpers that the derives share, to inspect the fields of a type and to copy them into the
+//! companion type that a derive declares (`NameExp` or `NameHost`).
 
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -7,7 +8,7 @@ use syn::{Field, Fields, Generics, Ident, Type};
 /// The built-in scalars that are elements.
 pub const PRIMITIVES: [&str; 11] =
     ["bool", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"];
-/// Those that are not.
+/// The built-in scalars that cannot be elements.
 pub const NON_ELEMENTS: [&str; 5] = ["usize", "isize", "u128", "i128", "char"];
 
 /// The first of `names` that `ty` is, or holds in arrays and tuples.

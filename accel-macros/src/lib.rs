@@ -1,4 +1,8 @@
-//! The macros of accel. This is no stable API: use `accel`, which re-exports and documents them.
+//! The procedural macros of accel. This is not a stable API: use `accel`, which re-exports and
+//! documents them.
+//!
+//! The `derive_*` modules expand the derives, and `rewrite` expands `#[function]` and `exp!`. The
+//! code that they generate refers to `::accel` and its hidden module `__rt`.
 
 mod derive_arrays;
 mod derive_elt;
@@ -25,7 +29,7 @@ pub fn derive_elt(input: TokenStream) -> TokenStream {
     or_error(derive_elt::expand(&parse_macro_input!(input)))
 }
 
-/// Makes a struct of `Acc`s a result, a parameter and a state of loops.
+/// Lets a struct of `Acc`s be a result, a parameter or the state of a loop.
 ///
 /// Each field must be `Arrays` and hold no reference. Beside `Name` this defines `NameHost`, with an
 /// `Array` for each `Acc`. The trait `Arrays` has an example.
@@ -34,7 +38,7 @@ pub fn derive_arrays(input: TokenStream) -> TokenStream {
     or_error(derive_arrays::expand(&parse_macro_input!(input)))
 }
 
-// The manuals of these two are on their re-exports in `accel`, where their examples can run.
+// The next two macros are documented on their re-exports in `accel`, where examples can run.
 #[allow(missing_docs)]
 #[proc_macro_attribute]
 pub fn function(arguments: TokenStream, item: TokenStream) -> TokenStream {

@@ -1,6 +1,8 @@
-//! Derives `xs.f(args)` from `f(args, xs)`, so that each signature is written once.
+//! Expands `#[also_method]`, which derives the method `xs.f(args)` from the function `f(args, xs)`,
+//! so that each signature is written once.
 //!
-//! The function's last parameter is the array, and its generics `T` and `D` are that array's.
+//! It assumes that the function's last parameter is the array, and that the generics named `T` and
+//! `D` are that array's element type and rank.
 
 use proc_macro2::TokenStream;
 use quote::quote;

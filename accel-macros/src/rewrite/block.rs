@@ -1,4 +1,8 @@
-//! Blocks, statements and bindings.
+//! Rewrites blocks, statements and `let` bindings.
+//!
+//! After a statement that may jump, the rest of its block becomes a *guard*: a region that runs
+//! only if no jump was taken. Each variable is declared in the `Scope` with a [`Kind`], which says
+//! whether regions may assign it.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
@@ -14,20 +18,23 @@ use super::jump::may_jump;
 use super::literal::{can_fit, type_mutable_floats};
 use super::pattern::{bindings, without_mut};
 use super::scope::Kind;
-use super::syntax::{bare, done, generate, is_capitalized, is_done, is_host, list, ours};
-use super::{Finish, Rewriter};
+use super::syntax::{
+    generate, generated_span, is_capitalized, is_host, is_rewritten, mark_rewritten, nested_pairs,
+    without_parens,
+};
+use super::{LiftMode, Rewriter};
 
 impl Rewriter {
     /// Rewrites a block, braces included.
-    pub(super) fn block(&mut self, mut block: Block, finish: Finish) -> Result<TokenStream> {
-        // An item is seen by the whole block, so it must not end up inside a guard.
+    pub(super) fn block(&mut self, mut block: Block, mode: LiftMode) -> Result<TokenStream> {
+        // Items are visible in the whole block, so move them first, where no guard can enclose
+        // them.
         block.stmts.sort_by_key(|statement| match statement {
             Stmt::Item(item) => matches!(item, Item::Macro(_)),
             _ => true,
         });
         let size = self.scope.size();
-        let code =
-            self.statements(block.brace_token.span.open(), block.stmts.into_iter(), finish)?;
+        let code = self.statements(block.brace_token.span.open(), block.stmts.into_iter(), mode)?;
         self.scope.truncate(size);
         Ok(code)
     }
@@ -36,13 +43,13 @@ impl Rewriter {
         &mut self,
         span: Span,
         mut rest: std::vec::IntoIter<Stmt>,
-        finish: Finish,
+        mode: LiftMode,
     ) -> Result<TokenStream> {
         let mut code = TokenStream::new();
         while let Some(statement) = rest.next() {
             let is_last = rest.len() == 0;
             let may_have_jumped = may_jump(|finder| finder.visit_stmt(&statement));
-            code.extend(self.statement(statement, is_last.then_some(finish))?);
+            code.extend(self.statement(statement, is_last.then_some(mode))?);
             if may_have_jumped && self.is_reachable && !is_last {
                 code.extend(self.guard(span, rest)?);
                 break;
@@ -54,7 +61,7 @@ impl Rewriter {
     /// Rewrites the rest of a block so that it runs only if nothing has jumped.
     fn guard(&mut self, span: Span, rest: std::vec::IntoIter<Stmt>) -> Result<TokenStream> {
         let span = rest.as_slice().last().map_or(span, Spanned::span);
-        let region = self.traced(span, |this| this.statements(span, rest, Finish::Lift))?;
+        let region = self.traced(span, |this| this.statements(span, rest, LiftMode::Lift))?;
         let places = self.scope.places(span, &region.writes);
         let closure = self.scope.closure(span, None, &region.writes, &region);
         let call = generate!(span => __flow.guard(#places, #closure));
@@ -62,18 +69,18 @@ impl Rewriter {
     }
 
     /// `tail` is given for the last statement of a block.
-    fn statement(&mut self, statement: Stmt, tail: Option<Finish>) -> Result<TokenStream> {
+    fn statement(&mut self, statement: Stmt, tail: Option<LiftMode>) -> Result<TokenStream> {
         let (expr, semicolon) = match statement {
             Stmt::Item(item) => return Ok(item.into_token_stream()),
             Stmt::Local(local) => return self.local(local),
-            Stmt::Macro(call) if is_done(&call.mac) => return Ok(call.mac.tokens),
+            Stmt::Macro(call) if is_rewritten(&call.mac) => return Ok(call.mac.tokens),
             Stmt::Macro(call) => {
                 (Expr::Macro(ExprMacro { attrs: call.attrs, mac: call.mac }), call.semi_token)
             }
             Stmt::Expr(expr, semicolon) => (expr, semicolon),
         };
-        if let (Some(finish), None) = (tail, semicolon) {
-            return Ok(self.expr_as(expr, finish)?.into_token_stream());
+        if let (Some(mode), None) = (tail, semicolon) {
+            return Ok(self.expr_as(expr, mode)?.into_token_stream());
         }
         let (span, expr) = (expr.span(), self.expr(expr)?);
         Ok(match semicolon {
@@ -92,29 +99,33 @@ impl Rewriter {
         if let Some((_, otherwise)) = init.diverge {
             (pat, value) = let_else(&pat, &value, &otherwise)?;
         }
-        let kind = match bare(&value) {
+        let kind = match without_parens(&value) {
             Expr::Closure(_) => Some(Kind::Host),
             Expr::Reference(borrow) if borrow.mutability.is_some() => Some(Kind::Reference),
             _ => is_host(&value).then_some(Kind::Host),
         };
-        let finish = match &pat {
-            Pat::Type(typed) if can_fit(&typed.ty) => Finish::Fit,
-            _ => Finish::AsIs,
+        let mode = match &pat {
+            Pat::Type(typed) if can_fit(&typed.ty) => LiftMode::Fit,
+            _ => LiftMode::AsIs,
         };
         type_mutable_floats(&pat, &mut value)?;
-        let value = self.expr_as(value, finish)?;
+        let value = self.expr_as(value, mode)?;
         let lifts = self.bind(&mut pat, kind, &attrs);
         // Without its `mut`, `let mut x = x` would look redundant to clippy.
-        let let_token =
-            Token![let](if lifts.is_empty() { let_token.span } else { ours(let_token.span) });
+        let let_token = Token![let](if lifts.is_empty() {
+            let_token.span
+        } else {
+            generated_span(let_token.span)
+        });
         let equals = init.eq_token;
         Ok(quote!(#(#attrs)* #let_token #pat #equals #value #semi_token #lifts))
     }
 
-    /// Declares the variables of a pattern. Those that are `mut` must be expressions before a region
-    /// can carry them, so this takes the `mut` away, and gives statements that declare them again.
+    /// Declares the variables of a pattern. A `mut` variable must hold an expression before a
+    /// region can assign it. So this removes each `mut` from the pattern, and returns statements
+    /// that lift those variables and declare them again as `mut`.
     ///
-    /// `kind` is that of the value as a whole, if its syntax tells.
+    /// `kind` is the kind of the whole value, if the value's syntax reveals it.
     pub(super) fn bind(
         &mut self,
         pattern: &mut Pat,
@@ -147,8 +158,8 @@ impl Rewriter {
 
     fn bind_as_is(&mut self, pattern: &Pat, kind: Kind) {
         for binding in bindings(pattern) {
-            let is_fixed = kind == Kind::Host && binding.mutability.is_none();
-            self.scope.declare(&binding.ident, if is_fixed { Kind::Fixed } else { kind });
+            let is_immutable = kind == Kind::Host && binding.mutability.is_none();
+            self.scope.declare(&binding.ident, if is_immutable { Kind::Immutable } else { kind });
         }
     }
 }
@@ -164,7 +175,7 @@ impl VisitMut for Binder<'_> {
         let (name, attrs) = (&binding.ident, self.attrs);
         let kind = match (binding.by_ref, binding.mutability) {
             (None, None) if is_capitalized(name) => return,
-            (_, None) => Kind::Fixed,
+            (_, None) => Kind::Immutable,
             (Some(_), Some(_)) => Kind::Reference,
             (None, Some(mutability)) => {
                 self.lifts.extend(generate!(name.span() =>
@@ -189,12 +200,12 @@ fn let_else(pattern: &Pat, value: &Expr, otherwise: &Expr) -> Result<(Pat, Expr)
         _ => (pattern, generate!(span => (#value))),
     };
     let bound = bindings(pattern);
-    let names = list(span, bound.iter().map(|binding| &binding.ident));
-    let outer = list(
+    let names = nested_pairs(span, bound.iter().map(|binding| &binding.ident));
+    let outer = nested_pairs(
         span,
         bound.iter().map(|PatIdent { mutability, ident, .. }| quote!(#mutability #ident)),
     );
-    let (pattern, names) = (without_mut(pattern), done(names));
+    let (pattern, names) = (without_mut(pattern), mark_rewritten(names));
     let value = generate!(span => match #value {
         #pattern => #names,
         _ => { let _: ::core::convert::Infallible = #otherwise; }

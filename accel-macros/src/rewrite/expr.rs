@@ -1,4 +1,5 @@
-//! The walk over expressions, and those kinds that need little: calls, structs, arrays, macros.
+//! The main walk over expressions. It dispatches control flow and operators to the other modules,
+//! and rewrites the simple cases itself: calls, struct literals, arrays and macro calls.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote_spanned};
@@ -7,16 +8,17 @@ use syn::{Attribute, Error, Expr, Macro, Path, PathArguments, Result, parse2};
 
 use super::branch::expand_matches;
 use super::jump::Construct;
-use super::literal::{argument_finish, literal, type_floats};
+use super::literal::{argument_mode, literal, type_floats};
 use super::operator::refuse_array_element;
 use super::order::operands;
 use super::scope::Kind;
-use super::syntax::{ends_with, finished, generate, is_done, take};
-use super::{Finish, Rewriter};
+use super::syntax::{ends_with, generate, is_rewritten, take, verbatim};
+use super::{LiftMode, Rewriter};
 
-/// Methods that are taken not to change their receiver, which regions then need not carry. If one
-/// of the user's has such a name and does change it, that is a compile error.
-const READERS: &[&str] = &[
+/// Methods that are assumed not to change their receiver, so that a region need not carry it. If a
+/// user's method has one of these names and does change its receiver, the generated code fails to
+/// compile.
+const READ_ONLY_METHODS: &[&str] = &[
     "abs",
     "and",
     "at",
@@ -54,67 +56,67 @@ const READERS: &[&str] = &[
     "unwrap_or",
     "with",
 ];
-const READER_PREFIXES: &[&str] = &["is_", "to_", "count_", "leading_", "trailing_", "wrapping_"];
+const READ_ONLY_PREFIXES: &[&str] = &["is_", "to_", "count_", "leading_", "trailing_", "wrapping_"];
 
 impl Rewriter {
     pub(super) fn expr(&mut self, expr: Expr) -> Result<Expr> {
-        self.expr_as(expr, Finish::AsIs)
+        self.expr_as(expr, LiftMode::AsIs)
     }
 
     /// Rewrites an expression in place.
-    pub(super) fn rewrite(&mut self, expr: &mut Expr, finish: Finish) -> Result<()> {
-        *expr = self.expr_as(take(expr), finish)?;
+    pub(super) fn rewrite(&mut self, expr: &mut Expr, mode: LiftMode) -> Result<()> {
+        *expr = self.expr_as(take(expr), mode)?;
         Ok(())
     }
 
-    /// Rewrites source that an earlier step has made.
-    pub(super) fn source(&mut self, source: TokenStream, finish: Finish) -> Result<Expr> {
-        self.expr_as(parse2(source)?, finish)
+    /// Rewrites source that an earlier step produced by desugaring.
+    pub(super) fn source(&mut self, source: TokenStream, mode: LiftMode) -> Result<Expr> {
+        self.expr_as(parse2(source)?, mode)
     }
 
-    pub(super) fn expr_as(&mut self, mut expr: Expr, finish: Finish) -> Result<Expr> {
+    pub(super) fn expr_as(&mut self, mut expr: Expr, mode: LiftMode) -> Result<Expr> {
         let span = expr.span();
         if let Some(attrs) = take_lint_attributes(&mut expr) {
-            let code = self.expr_as(expr, finish)?;
-            return Ok(finished(
+            let code = self.expr_as(expr, mode)?;
+            return Ok(verbatim(
                 span,
                 generate!(span => { #(#attrs)* let __value = #code; __value }),
             ));
         }
-        if matches!(finish, Finish::Lift | Finish::LiftScalar) {
+        if matches!(mode, LiftMode::Lift | LiftMode::LiftScalar) {
             type_floats(&mut expr)?;
         }
-        if let Some(ordered) = self.order(&mut expr, finish)? {
+        if let Some(ordered) = self.order(&mut expr, mode)? {
             return Ok(ordered);
         }
-        // These finish their value themselves, or have none.
+        // These kinds of expression apply `mode` to their value themselves, or have no value.
         let code = match expr {
             Expr::Paren(syn::ExprParen { expr, .. }) | Expr::Group(syn::ExprGroup { expr, .. }) => {
-                self.expr_as(*expr, finish)?.into_token_stream()
+                self.expr_as(*expr, mode)?.into_token_stream()
             }
             Expr::Block(syn::ExprBlock { label: Some(label), block, .. }) => {
-                let body = |this: &mut Self| this.block(block, Finish::Lift).map(Expr::Verbatim);
+                let body = |this: &mut Self| this.block(block, LiftMode::Lift).map(Expr::Verbatim);
                 self.landing(span, Construct::Block(label.name), body)?
             }
-            Expr::Block(node) => self.block(node.block, finish)?,
+            Expr::Block(node) => self.block(node.block, mode)?,
             Expr::Unsafe(syn::ExprUnsafe { unsafe_token, block, .. }) => {
-                let block = self.block(block, finish)?;
+                let block = self.block(block, mode)?;
                 generate!(span => #unsafe_token #block)
             }
-            Expr::If(node) => self.if_(node, finish)?,
-            Expr::Match(node) => self.match_(node, finish)?,
+            Expr::If(node) => self.if_(node, mode)?,
+            Expr::Match(node) => self.match_(node, mode)?,
             Expr::Loop(node) => self.loop_(node)?,
             Expr::While(node) => self.while_(node)?,
             Expr::ForLoop(node) => self.for_(node)?,
-            Expr::Macro(call) if is_done(&call.mac) => call.mac.tokens,
+            Expr::Macro(call) if is_rewritten(&call.mac) => call.mac.tokens,
             Expr::Macro(call) if is_host_panic(&call.mac) => call.mac.tokens,
             Expr::Closure(closure) => return self.closure(closure, &TokenStream::new()),
             _ => {
                 let code = self.operation(expr)?;
-                return Ok(if self.is_reachable { finish.apply(span, code) } else { code });
+                return Ok(if self.is_reachable { mode.apply(span, code) } else { code });
             }
         };
-        Ok(finished(span, code))
+        Ok(verbatim(span, code))
     }
 
     fn operation(&mut self, mut expr: Expr) -> Result<Expr> {
@@ -151,7 +153,7 @@ impl Rewriter {
                     self.scope.assign(&borrow.expr)?;
                 }
                 for (operand, _) in operands(&mut expr) {
-                    self.rewrite(operand, Finish::AsIs)?;
+                    self.rewrite(operand, LiftMode::AsIs)?;
                 }
                 Ok(expr)
             }
@@ -166,29 +168,32 @@ impl Rewriter {
             && is_option(&path.path, "Some")
             && call.args.len() == 1
         {
-            let (span, value) = (path.span(), self.expr_as(take(&mut call.args[0]), Finish::Lift)?);
-            return Ok(finished(span, generate!(span => ::accel::some(#value))));
+            let (span, value) =
+                (path.span(), self.expr_as(take(&mut call.args[0]), LiftMode::Lift)?);
+            return Ok(verbatim(span, generate!(span => ::accel::some(#value))));
         }
-        self.rewrite(&mut call.func, Finish::AsIs)?;
+        self.rewrite(&mut call.func, LiftMode::AsIs)?;
         call.args.iter_mut().try_for_each(|argument| self.argument(argument))?;
         Ok(Expr::Call(call))
     }
 
     fn method_call(&mut self, mut call: syn::ExprMethodCall) -> Result<Expr> {
         let name = call.method.to_string();
-        if !READERS.contains(&&*name) && !READER_PREFIXES.iter().any(|p| name.starts_with(p)) {
-            self.scope.lend(&call.receiver, &[Kind::Mutable, Kind::Reference]);
+        if !READ_ONLY_METHODS.contains(&&*name)
+            && !READ_ONLY_PREFIXES.iter().any(|p| name.starts_with(p))
+        {
+            self.scope.may_write(&call.receiver, &[Kind::Mutable, Kind::Reference]);
         }
-        self.rewrite(&mut call.receiver, Finish::AsIs)?;
+        self.rewrite(&mut call.receiver, LiftMode::AsIs)?;
         call.args.iter_mut().try_for_each(|argument| self.argument(argument))?;
         Ok(Expr::MethodCall(call))
     }
 
     fn argument(&mut self, argument: &mut Expr) -> Result<()> {
         if matches!(argument, Expr::Path(_)) {
-            self.scope.lend(argument, &[Kind::Reference]);
+            self.scope.may_write(argument, &[Kind::Reference]);
         }
-        self.rewrite(argument, argument_finish(argument))
+        self.rewrite(argument, argument_mode(argument))
     }
 
     fn structure(&mut self, mut node: syn::ExprStruct) -> Result<Expr> {
@@ -198,9 +203,10 @@ impl Rewriter {
                 field.colon_token.get_or_insert_default();
             }
         }
-        // The call also spares rustc 1.95 a crash on `..base` where a closure captures `base`.
+        // The call to `fit` also avoids a crash of rustc 1.95 on `..base` where a closure captures
+        // `base`.
         if let Some(base) = &mut node.rest {
-            self.rewrite(base, Finish::Fit)?;
+            self.rewrite(base, LiftMode::Fit)?;
         }
         Ok(Expr::Struct(node))
     }
@@ -208,7 +214,7 @@ impl Rewriter {
     /// In `[x, 0]`, the literal becomes an expression if `x` is one.
     fn array(&mut self, mut node: syn::ExprArray) -> Result<Expr> {
         let is_literal: Vec<bool> = node.elems.iter().map(|item| literal(item).is_some()).collect();
-        node.elems.iter_mut().try_for_each(|item| self.rewrite(item, Finish::AsIs))?;
+        node.elems.iter_mut().try_for_each(|item| self.rewrite(item, LiftMode::AsIs))?;
         let other = is_literal.iter().position(|is_literal| !is_literal);
         let Some(other) = other.filter(|_| is_literal.contains(&true)) else {
             return Ok(Expr::Array(node));
@@ -222,18 +228,18 @@ impl Rewriter {
             #(let #literals = ::accel::__rt::Probe(&#other).beside(#literals);)*
             [#(#names),*]
         });
-        Ok(finished(span, code))
+        Ok(verbatim(span, code))
     }
 
     fn macro_call(&mut self, call: Macro) -> Result<Expr> {
         let span = call.path.span();
         if ends_with(&call.path, "host") {
             let expr: Expr = call.parse_body()?;
-            return Ok(finished(span, expr));
+            return Ok(verbatim(span, expr));
         }
         if ends_with(&call.path, "exp") {
-            // It is rewritten by itself, so nothing can jump out of it.
-            return Ok(finished(span, call));
+            // A nested `exp!` is expanded separately, so nothing can jump out of it.
+            return Ok(verbatim(span, call));
         }
         if let Some(expansion) = expand_matches(&call) {
             return self.expr(expansion?);
@@ -244,7 +250,7 @@ impl Rewriter {
     }
 }
 
-/// Whether a macro is `host!(panic!(..))` or the like, which has no value to finish.
+/// Whether a macro call is `host!(panic!(..))` or the like, which has no value to lift.
 fn is_host_panic(call: &Macro) -> bool {
     let panics = |inner: Macro| {
         ["panic", "unreachable", "unimplemented", "todo"]
@@ -265,7 +271,8 @@ fn type_arguments(path: &Path) -> Option<&PathArguments> {
     path.segments.iter().map(|segment| &segment.arguments).find(|arguments| !arguments.is_none())
 }
 
-/// Takes the attributes, other than `#[unroll]`, of an expression that is written anew.
+/// Removes and returns the attributes, other than `#[unroll]`, of an expression that the walk
+/// replaces, so that they can be put on its replacement.
 fn take_lint_attributes(expr: &mut Expr) -> Option<Vec<Attribute>> {
     let attrs = match expr {
         Expr::Block(node) => &mut node.attrs,

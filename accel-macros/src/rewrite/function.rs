@@ -1,4 +1,6 @@
-//! The bodies of functions and closures, where the two macros begin.
+//! The entry points of `#[function]` and `exp!`, and the rewriting of function and closure bodies.
+//!
+//! Each body gets its own `Flow`, named `__flow`, and is the target of its own `return`s.
 
 use proc_macro2::{Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
@@ -13,10 +15,10 @@ use syn::{
 use super::jump::{Construct, may_jump};
 use super::literal::can_fit;
 use super::scope::Kind;
-use super::syntax::{bare, finished, generate};
-use super::{Finish, Rewriter};
+use super::syntax::{generate, verbatim, without_parens};
+use super::{LiftMode, Rewriter};
 
-/// What `self` is called where regions have to bind it.
+/// The new name of a mutable `self`, which the closures of regions must be able to bind.
 const RECEIVER: &str = "__self";
 
 pub fn expand_function(arguments: TokenStream, mut function: ItemFn) -> Result<TokenStream> {
@@ -55,12 +57,12 @@ pub fn expand_exp(expr: &Expr) -> Result<TokenStream> {
     refuse_cfg(|finder| finder.visit_expr(expr))?;
     let (mut rewriter, span) = (Rewriter::new(), expr.span());
     let imports = imports(span);
-    if let Expr::Closure(closure) = bare(expr) {
+    if let Expr::Closure(closure) = without_parens(expr) {
         // The closure stays outermost, so that the callee's bound gives its parameters their types.
         return Ok(rewriter.closure(closure.clone(), &imports)?.into_token_stream());
     }
     let body = rewriter.landing(span, Construct::Expression, |rewriter| {
-        rewriter.expr_as(expr.clone(), Finish::AsIs)
+        rewriter.expr_as(expr.clone(), LiftMode::AsIs)
     })?;
     Ok(generate!(span => { #imports let __flow = ::accel::__rt::Flow::default(); #body }))
 }
@@ -105,14 +107,14 @@ impl Rewriter {
     /// The statements and the value of a function or a closure.
     fn body(&mut self, body: Expr, output: &ReturnType) -> Result<TokenStream> {
         let span = body.span();
-        let finish = match output {
-            _ if may_jump(|finder| finder.visit_expr(&body)) => Finish::Lift,
-            ReturnType::Type(_, ty) if can_fit(ty) => Finish::Fit,
-            _ => Finish::AsIs,
+        let mode = match output {
+            _ if may_jump(|finder| finder.visit_expr(&body)) => LiftMode::Lift,
+            ReturnType::Type(_, ty) if can_fit(ty) => LiftMode::Fit,
+            _ => LiftMode::AsIs,
         };
         let code =
-            self.landing(span, Construct::Function, |rewriter| rewriter.expr_as(body, finish))?;
-        let code = finished(span, code);
+            self.landing(span, Construct::Function, |rewriter| rewriter.expr_as(body, mode))?;
+        let code = verbatim(span, code);
         Ok(generate!(span => let __flow = ::accel::__rt::Flow::default(); #code))
     }
 
@@ -171,7 +173,7 @@ fn rename_receiver(tokens: TokenStream) -> TokenStream {
     renamed
 }
 
-/// Finds a `#[cfg]`. The walk would follow code that is then removed.
+/// Finds a `#[cfg]`. It is rejected because the walk would analyse code that rustc then removes.
 struct CfgFinder(Option<Span>);
 
 impl Visit<'_> for CfgFinder {

@@ -1,4 +1,8 @@
-//! `break`, `continue` and `return`, and the places where they land.
+//! Rewrites `break`, `continue` and `return`.
+//!
+//! The IR has no jumps. So each construct that a jump can target gets a number, and a *slot*
+//! variable for the jump's value. A jump stores its value in the slot and records the number in the
+//! body's `Flow`. The jump *lands* at the end of the target, where the number is cleared.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::ToTokens;
@@ -7,21 +11,21 @@ use syn::{Error, Expr, Item, Label, Lifetime, Macro, Result};
 
 use super::branch::expand_matches;
 use super::scope::Kind;
-use super::syntax::{finished, generate};
-use super::{Finish, Rewriter};
+use super::syntax::{generate, verbatim};
+use super::{LiftMode, Rewriter};
 
-/// What a jump can be aimed at.
+/// A construct that a jump can target.
 #[derive(Clone)]
 pub enum Construct {
     /// A function or a closure.
     Function,
-    /// The operand of an `exp!` that is no closure. Nothing can be aimed at it.
+    /// The argument of an `exp!` that is not a closure. No jump can target it.
     Expression,
     Block(Lifetime),
     /// A `loop`, which has a value.
     Loop(Option<Lifetime>),
     /// A `for` or a `while`.
-    Iteration(Option<Lifetime>),
+    ForOrWhile(Option<Lifetime>),
 }
 
 impl Construct {
@@ -29,32 +33,34 @@ impl Construct {
         match self {
             Construct::Function | Construct::Expression => None,
             Construct::Block(label) => Some(label),
-            Construct::Loop(label) | Construct::Iteration(label) => label.as_ref(),
+            Construct::Loop(label) | Construct::ForOrWhile(label) => label.as_ref(),
         }
     }
 
     fn repeats(&self) -> bool {
-        matches!(self, Construct::Loop(_) | Construct::Iteration(_))
+        matches!(self, Construct::Loop(_) | Construct::ForOrWhile(_))
     }
 }
 
-/// A construct that is being rewritten.
+/// A construct that encloses the code being rewritten.
 #[derive(Clone)]
 pub struct Target {
     construct: Construct,
-    /// The number of the jump that ends it.
+    /// The number of the jump that leaves the construct: its `break` or `return`.
     pub end: u32,
-    /// The number of the jump that ends one round of it.
+    /// The number of the jump that ends one iteration: its `continue`.
     pub next: u32,
     /// The variable that holds the value of a jump until it lands.
     pub slot: Ident,
+    /// The number of `slot` in the `Scope`.
     variable: usize,
     /// How many regions are open around it.
     depth: usize,
 }
 
 impl Rewriter {
-    /// Runs `body` with `construct` in reach. Its slot stays in scope.
+    /// Runs `body` with `construct` as the innermost jump target. The target's slot stays in scope
+    /// afterwards.
     pub(super) fn with_target<T>(
         &mut self,
         span: Span,
@@ -71,7 +77,7 @@ impl Rewriter {
         Ok((target, result))
     }
 
-    /// Rewrites the body of a function or a labelled block, whose value a jump may give.
+    /// Rewrites the body of a function or a labelled block, whose value may come from a jump.
     pub(super) fn landing(
         &mut self,
         span: Span,
@@ -107,7 +113,7 @@ impl Rewriter {
     pub(super) fn break_(&mut self, jump: syn::ExprBreak) -> Result<Expr> {
         let span = jump.break_token.span;
         let target = self.target(span, jump.label.as_ref())?;
-        if !matches!(target.construct, Construct::Iteration(_)) {
+        if !matches!(target.construct, Construct::ForOrWhile(_)) {
             return self.end(span, &target, jump.expr);
         }
         if jump.expr.is_some() {
@@ -135,10 +141,10 @@ impl Rewriter {
         self.targets.iter().rfind(is_meant).cloned().ok_or(Error::new(span, message))
     }
 
-    /// Ends `target` with a value.
+    /// Rewrites a `break` or a `return` that leaves `target` with a value.
     fn end(&mut self, span: Span, target: &Target, value: Option<Box<Expr>>) -> Result<Expr> {
         let value = match value {
-            Some(value) => self.expr_as(*value, Finish::Lift)?.into_token_stream(),
+            Some(value) => self.expr_as(*value, LiftMode::Lift)?.into_token_stream(),
             None => generate!(span => ()),
         };
         self.scope.write(target.variable);
@@ -149,7 +155,7 @@ impl Rewriter {
     fn jump(&mut self, span: Span, target: &Target, number: u32, store: TokenStream) -> Expr {
         self.scope.jump(number, target.depth);
         let leave = self.diverge(span, generate!(span => __flow.jump(#number)));
-        finished(span, generate!(span => { #store #leave }))
+        verbatim(span, generate!(span => { #store #leave }))
     }
 }
 
@@ -157,7 +163,8 @@ impl Rewriter {
 #[derive(Default)]
 pub struct JumpFinder {
     is_found: bool,
-    /// The loops and labelled blocks within the source that are open.
+    /// The loops and labelled blocks, inside the source being searched, that enclose the current
+    /// node.
     open: Vec<Construct>,
 }
 
@@ -179,7 +186,7 @@ impl JumpFinder {
         self.open.pop();
     }
 
-    fn aim(&mut self, label: Option<&Lifetime>) {
+    fn check_jump(&mut self, label: Option<&Lifetime>) {
         self.is_found |= !self.open.iter().any(|construct| match label {
             Some(_) => construct.label() == label,
             None => construct.repeats(),
@@ -201,9 +208,9 @@ impl Visit<'_> for JumpFinder {
         match expr {
             Expr::Closure(_) | Expr::Const(_) => {}
             Expr::Return(_) | Expr::Try(_) => self.is_found = true,
-            Expr::Continue(jump) => self.aim(jump.label.as_ref()),
+            Expr::Continue(jump) => self.check_jump(jump.label.as_ref()),
             Expr::Break(jump) => {
-                self.aim(jump.label.as_ref());
+                self.check_jump(jump.label.as_ref());
                 inside(self);
             }
             Expr::Block(syn::ExprBlock { label: Some(label), .. }) => {
@@ -214,7 +221,7 @@ impl Visit<'_> for JumpFinder {
             }
             Expr::ForLoop(node) => {
                 self.visit_expr(&node.expr);
-                let construct = Construct::Iteration(name_of(node.label.as_ref()));
+                let construct = Construct::ForOrWhile(name_of(node.label.as_ref()));
                 self.within(construct, |finder| finder.visit_block(&node.body));
             }
             _ => inside(self),

@@ -1,30 +1,31 @@
-//! Constants, and where they become expressions.
+//! Decides where constants are lifted to expressions.
 //!
-//! A float literal that is merely lifted could only be `f32` or `f64`, never a generic `T`. So where
-//! one is sure to be lifted, it is written with `lit`, which takes its type from later uses.
+//! A float literal that goes through `lift` can only be `f32` or `f64`, never a generic `T`. So a
+//! float literal that is certain to be lifted is wrapped in `lit` instead, which infers its type
+//! from later uses.
 
 use proc_macro2::Span;
 use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr, Lit, Pat, Result, Type, UnOp, parse2};
 
-use super::Finish;
-use super::syntax::{bare, done, generate, is_capitalized, is_host};
+use super::LiftMode;
+use super::syntax::{generate, is_capitalized, is_host, mark_rewritten, without_parens};
 
-impl Finish {
+impl LiftMode {
     pub(super) fn apply(self, span: Span, code: Expr) -> Expr {
         Expr::Verbatim(match self {
-            Finish::AsIs => return code,
-            Finish::Lift => generate!(span => ::accel::lift(#code)),
-            Finish::LiftScalar => generate!(span => ::accel::__rt::Probe(#code).lift_scalar()),
-            Finish::Fit => generate!(span => ::accel::__rt::fit(#code, |__pair| __pair.fit())),
+            LiftMode::AsIs => return code,
+            LiftMode::Lift => generate!(span => ::accel::lift(#code)),
+            LiftMode::LiftScalar => generate!(span => ::accel::__rt::Probe(#code).lift_scalar()),
+            LiftMode::Fit => generate!(span => ::accel::__rt::fit(#code, |__pair| __pair.fit())),
         })
     }
 }
 
 /// The literal that an expression is, apart from its sign.
 pub fn literal(expr: &Expr) -> Option<&Lit> {
-    match bare(expr) {
+    match without_parens(expr) {
         Expr::Lit(node) => Some(&node.lit),
         Expr::Unary(node) if matches!(node.op, UnOp::Neg(_)) => literal(&node.expr),
         _ => None,
@@ -34,7 +35,7 @@ pub fn literal(expr: &Expr) -> Option<&Lit> {
 /// Whether an expression is arithmetic on literals that all pass `test`.
 pub fn is_arithmetic_on(expr: &Expr, test: fn(&Lit) -> bool) -> bool {
     use BinOp::{Add, Div, Mul, Rem, Shl, Shr, Sub};
-    match bare(expr) {
+    match without_parens(expr) {
         Expr::Lit(node) => test(&node.lit),
         Expr::Unary(node) => is_arithmetic_on(&node.expr, test),
         Expr::Binary(node) => {
@@ -50,12 +51,12 @@ fn is_untyped_float(literal: &Lit) -> bool {
     matches!(literal, Lit::Float(float) if float.suffix().is_empty())
 }
 
-/// Writes the float constants in the value of `expr` with `lit`.
+/// Wraps the unsuffixed float literals in the value of `expr` in `lit`.
 pub fn type_floats(expr: &mut Expr) -> Result<()> {
     let is_constant = is_arithmetic_on(expr, is_untyped_float);
     match expr {
         Expr::Lit(_) if is_constant => {
-            *expr = parse2(done(generate!(expr.span() => ::accel::lit(#expr))))?;
+            *expr = parse2(mark_rewritten(generate!(expr.span() => ::accel::lit(#expr))))?;
         }
         Expr::Unary(node) if is_constant => type_floats(&mut node.expr)?,
         Expr::Binary(node) if is_constant => {
@@ -87,7 +88,8 @@ pub fn type_mutable_floats(pattern: &Pat, value: &mut Expr) -> Result<()> {
     patterns.iter().zip(values).try_for_each(|(pattern, value)| type_mutable_floats(pattern, value))
 }
 
-/// Whether [`Finish::Fit`] may make a value of this type. It stands in the way of coercions.
+/// Whether [`LiftMode::Fit`] may be used for a value of this declared type. `fit` would block the
+/// coercions that references and `dyn` types rely on.
 pub fn can_fit(ty: &Type) -> bool {
     match ty {
         Type::Group(group) => can_fit(&group.elem),
@@ -97,15 +99,15 @@ pub fn can_fit(ty: &Type) -> bool {
     }
 }
 
-/// How to finish an argument or a field: one that looks as if it may be a constant is fitted.
-pub fn argument_finish(argument: &Expr) -> Finish {
-    if may_be_constant(argument) { Finish::Fit } else { Finish::AsIs }
+/// The mode for an argument or a field: `Fit` if its syntax suggests that it may be a constant.
+pub fn argument_mode(argument: &Expr) -> LiftMode {
+    if may_be_constant(argument) { LiftMode::Fit } else { LiftMode::AsIs }
 }
 
 fn may_be_constant(expr: &Expr) -> bool {
     let names_item =
         |path: &syn::Path| path.segments.last().is_some_and(|last| is_capitalized(&last.ident));
-    match bare(expr) {
+    match without_parens(expr) {
         Expr::Lit(node) => {
             matches!(node.lit, Lit::Int(_) | Lit::Float(_) | Lit::Bool(_) | Lit::Byte(_))
         }

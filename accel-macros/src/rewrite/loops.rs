@@ -1,4 +1,7 @@
-//! `loop`, `while` and `for`.
+//! Rewrites `loop`, `while` and `for` into calls of the loop methods of `accel::__rt::Flow`.
+//!
+//! A `for` over a range becomes a loop on the device. A `for` over anything else, or one marked
+//! `#[unroll]`, is unrolled while tracing, and so is a `while host!(..)`.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
@@ -10,20 +13,20 @@ use super::branch::{binds, is_host_condition};
 use super::jump::{Construct, Target, may_jump, name_of};
 use super::operator::copied;
 use super::scope::Region;
-use super::syntax::{bare, generate};
-use super::{Finish, Rewriter};
+use super::syntax::{generate, without_parens};
+use super::{LiftMode, Rewriter};
 
 /// The body of a loop, rewritten.
 struct Body {
     target: Target,
     region: Region,
-    /// A `Jumps`, which tells the run time how the body may end.
+    /// An expression of type `Jumps`, which tells `Flow` how the body may end.
     jumps: TokenStream,
 }
 
 /// Whether an expression is a range with any number of `rev` and `step_by` after it.
 fn is_range(expr: &Expr) -> bool {
-    match bare(expr) {
+    match without_parens(expr) {
         Expr::Range(_) => true,
         Expr::MethodCall(call) => {
             let arity = call.args.len();
@@ -54,7 +57,7 @@ pub fn range_operands(expr: &mut Expr) -> Vec<&mut Expr> {
 
 /// Whether a range has no end.
 fn is_endless(expr: &Expr) -> bool {
-    match bare(expr) {
+    match without_parens(expr) {
         Expr::MethodCall(call) => is_endless(&call.receiver),
         other => matches!(other, Expr::Range(range) if range.end.is_none()),
     }
@@ -63,7 +66,7 @@ fn is_endless(expr: &Expr) -> bool {
 impl Rewriter {
     fn loop_body(&mut self, span: Span, construct: Construct, block: Block) -> Result<Body> {
         let (target, region) = self.with_target(span, construct, |this| {
-            this.traced(span, |this| this.block(block, Finish::AsIs))
+            this.traced(span, |this| this.block(block, LiftMode::AsIs))
         })?;
         let Target { end, next, .. } = target;
         let leaves = region.jumps.iter().any(|&jump| jump != next);
@@ -74,7 +77,7 @@ impl Rewriter {
         Ok(Body { target, region, jumps })
     }
 
-    /// The last arguments of every loop of the run time.
+    /// The trailing arguments that all the loop methods of `Flow` take.
     fn loop_arguments(&self, span: Span, item: Option<&Ident>, body: &Body) -> TokenStream {
         let Body { region, jumps, .. } = body;
         let places = self.scope.places(span, &region.writes);
@@ -104,26 +107,26 @@ impl Rewriter {
             }
             let (size, was_reachable) = (self.scope.size(), self.is_reachable);
             let (condition, lifts) = self.host_condition(*condition)?;
-            let body = self.block(body, Finish::AsIs)?;
+            let body = self.block(body, LiftMode::AsIs)?;
             self.scope.truncate(size);
             self.is_reachable = was_reachable;
             return Ok(generate!(span => while #condition { #lifts #body }));
         }
 
-        // A loop of the IR has a test that changes nothing. Any other goes into the body.
+        // The test of an IR loop cannot bind, jump or assign. Any other test moves into the body.
         if !binds(&condition) && !may_jump(|finder| finder.visit_expr(&condition)) {
             let test =
-                self.traced(span, |this| this.expr_as((*condition).clone(), Finish::Lift))?;
+                self.traced(span, |this| this.expr_as((*condition).clone(), LiftMode::Lift))?;
             if test.writes.is_empty() {
                 let body =
-                    self.loop_body(span, Construct::Iteration(name_of(label.as_ref())), body)?;
+                    self.loop_body(span, Construct::ForOrWhile(name_of(label.as_ref())), body)?;
                 let test = self.scope.closure(span, None, &body.region.writes, &test);
                 let arguments = self.loop_arguments(span, None, &body);
                 return Ok(generate!(span => __flow.repeat_while(#arguments, #test)));
             }
         }
         let source = generate!(span => #label loop { if #condition #body else { break } });
-        Ok(self.source(source, Finish::AsIs)?.into_token_stream())
+        Ok(self.source(source, LiftMode::AsIs)?.into_token_stream())
     }
 
     pub(super) fn for_(&mut self, node: ExprForLoop) -> Result<TokenStream> {
@@ -143,14 +146,14 @@ impl Rewriter {
         let item = self.fresh("item", span);
         body.stmts.insert(0, parse2(generate!(span => let #pat = #item;))?);
 
-        // With no closure around it, the body is free to change values of the host.
+        // A plain Rust loop needs no closure around its body, which can then change host values.
         if !is_on_device && !may_jump(|finder| finder.visit_block(&body)) {
             let was_reachable = self.is_reachable;
-            let body = self.block(body, Finish::AsIs)?;
+            let body = self.block(body, LiftMode::AsIs)?;
             self.is_reachable = was_reachable;
             return Ok(generate!(span => for #item in #items #body));
         }
-        let body = self.loop_body(span, Construct::Iteration(name_of(label.as_ref())), body)?;
+        let body = self.loop_body(span, Construct::ForOrWhile(name_of(label.as_ref())), body)?;
         let arguments = self.loop_arguments(span, Some(&item), &body);
         Ok(match is_on_device {
             true => generate!(span => __flow.count(#items, #arguments)),
@@ -161,7 +164,7 @@ impl Rewriter {
     /// The `Steps` of an expression that [`is_range`].
     fn steps(&mut self, expr: &Expr) -> Result<TokenStream> {
         let span = expr.span();
-        match bare(expr) {
+        match without_parens(expr) {
             Expr::Range(syn::ExprRange { start: Some(start), limits, end, .. }) => {
                 let start = self.bound(start)?;
                 let end = end.as_deref().map(|end| self.bound(end)).transpose()?;
@@ -182,7 +185,7 @@ impl Rewriter {
                 let (steps, method) = (self.steps(&call.receiver)?, &call.method);
                 let step = call.args.first().map(|step| self.expr(step.clone())).transpose()?;
                 let step = step.as_ref().map(copied);
-                // The span is the user's, for a step of 0 to blame.
+                // Use the user's span, so that the error for a step of 0 names the user's line.
                 Ok(quote_spanned!(method.span()=> #steps.#method(#step)))
             }
             _ => Err(Error::new_spanned(expr, "the range of a `for` must have a start")),

@@ -1,16 +1,18 @@
-//! `#[function]` and `exp!`: from Rust's control flow to calls that trace it.
+//! Expands `#[function]` and `exp!`, which rewrite Rust's control flow into calls that trace it.
 //!
-//! One walk rewrites the body. Code that runs conditionally on the device becomes a *region*: a
-//! closure that takes the variables it assigns and gives them back. Since it is `Fn`, a mutation
-//! that the walk did not see is a compile error.
+//! A single walk rewrites the body. Code that runs conditionally on the device becomes a *region*:
+//! a closure that takes the outer variables that it assigns, and returns their new values. The
+//! region is said to *carry* those variables. The closure is `Fn`, so a mutation that the walk
+//! missed is a compile error.
 //!
-//! A `break`, `continue` or `return` stores its value, notes its number in the body's `Flow`, and
-//! leaves the innermost region by a real `break`. What follows a statement that may have jumped is
-//! itself a region, which runs only if nothing did. So every piece of source is traced once.
+//! A `break`, `continue` or `return` stores its value, records its number in the body's `Flow`, and
+//! leaves the innermost region by a real `break`. The code after a statement that may jump is
+//! itself a region, which runs only if no jump was taken. So every piece of source is traced
+//! exactly once.
 //!
-//! The walk knows no types. Where the translation depends on one, as for `as`, the choice is left to
-//! method lookup in `accel::__rt`. Most syntax is first reduced to simpler source, which is then
-//! walked like the user's own.
+//! The walk knows no types. Where the translation depends on a type, as it does for `as`, method
+//! lookup in `accel::__rt` makes the choice. Most syntax is first desugared to simpler source,
+//! which is then walked like the user's own.
 
 mod block;
 mod branch;
@@ -34,24 +36,24 @@ use quote::format_ident;
 /// The state of the walk.
 struct Rewriter {
     scope: scope::Scope,
-    /// What a jump from here can reach, innermost last.
+    /// The constructs that a jump from here can target, innermost last.
     targets: Vec<jump::Target>,
     /// Whether control can get here from the start of the innermost region.
     is_reachable: bool,
-    /// How many numbers have been given to names and jumps.
+    /// The counter from which fresh names and jump numbers are taken.
     serials: u32,
 }
 
-/// What becomes of the constants in the value of an expression.
+/// Whether the constants in the value of an expression are lifted to `Exp`s.
 #[derive(Clone, Copy, PartialEq)]
-enum Finish {
-    /// They stay.
+enum LiftMode {
+    /// Constants stay as they are.
     AsIs,
-    /// They become expressions, and the value must be a scalar.
+    /// Constants are lifted, and the value must be a scalar.
     Lift,
-    /// They become expressions if the value is a scalar.
+    /// Constants are lifted if the value is a scalar.
     LiftScalar,
-    /// They become expressions if the context expects some.
+    /// Constants are lifted if the expected type calls for expressions.
     Fit,
 }
 
@@ -72,6 +74,6 @@ impl Rewriter {
 
     /// A new name, which the user's code cannot see.
     fn fresh(&mut self, role: &str, span: Span) -> Ident {
-        format_ident!("__{role}{}", self.serial(), span = syntax::ours(span))
+        format_ident!("__{role}{}", self.serial(), span = syntax::generated_span(span))
     }
 }

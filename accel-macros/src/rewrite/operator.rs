@@ -1,4 +1,7 @@
-//! Operators, assignment, casts and indexing.
+//! Rewrites operators, assignments, casts and indexing.
+//!
+//! `&&` and `||` desugar to `if`. Comparisons and `as` cannot be overloaded to return an `Exp`, so
+//! they become calls into `accel::__rt`, which handle both expressions and host values.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
@@ -6,8 +9,8 @@ use syn::spanned::Spanned;
 use syn::{BinOp, Error, Expr, ExprAssign, ExprBinary, ExprCast, ExprIndex, Lit, Result};
 
 use super::literal::{is_arithmetic_on, literal};
-use super::syntax::{bare, finished, generate, ours, take};
-use super::{Finish, Rewriter};
+use super::syntax::{generate, generated_span, take, verbatim, without_parens};
+use super::{LiftMode, Rewriter};
 
 pub fn is_compound_assignment(op: BinOp) -> bool {
     use BinOp::*;
@@ -16,7 +19,7 @@ pub fn is_compound_assignment(op: BinOp) -> bool {
         || matches!(op, ShlAssign(_) | ShrAssign(_))
 }
 
-/// The call that makes a comparison, on `Operands`.
+/// The call of the method of `Operands` that implements a comparison operator.
 fn comparison(op: BinOp) -> Option<TokenStream> {
     let name = match op {
         BinOp::Eq(_) => "equal",
@@ -27,17 +30,17 @@ fn comparison(op: BinOp) -> Option<TokenStream> {
         BinOp::Ge(_) => "greater_or_equal",
         _ => return None,
     };
-    let name = Ident::new(name, ours(op.span()));
+    let name = Ident::new(name, generated_span(op.span()));
     Some(generate!(op.span() => #name()))
 }
 
-/// An operand between tokens of the user's. An operation takes its span from its operands, and one
-/// of generated code would make a failure blame the line on which the macro begins.
-fn located(span: Span, operand: impl ToTokens) -> TokenStream {
+/// Wraps an operand in tokens that have the user's span. An operation takes its span from its
+/// operands, so with a generated span, a failure would name the line on which the macro begins.
+fn with_user_span(span: Span, operand: impl ToTokens) -> TokenStream {
     quote_spanned!(span=> ::accel::__rt::identity(#operand))
 }
 
-/// The value of an operand that Rust would not move.
+/// A clone of an operand that the original Rust code would not have moved.
 pub fn copied(operand: &Expr) -> TokenStream {
     generate!(operand.span() => ::accel::__rt::cloned(&(#operand)))
 }
@@ -47,17 +50,17 @@ impl Rewriter {
         let (left, op, right, span) = (&node.left, node.op, &node.right, node.op.span());
         match op {
             BinOp::And(_) => {
-                self.source(generate!(span => if (#left) { #right } else { false }), Finish::AsIs)
+                self.source(generate!(span => if (#left) { #right } else { false }), LiftMode::AsIs)
             }
             BinOp::Or(_) => {
-                self.source(generate!(span => if (#left) { true } else { #right }), Finish::AsIs)
+                self.source(generate!(span => if (#left) { true } else { #right }), LiftMode::AsIs)
             }
             _ if is_compound_assignment(op) => self.compound_assignment(node),
             _ => {
                 let Some(compare) = comparison(op) else { return self.arithmetic(node) };
                 let (left, right) = (self.expr(*node.left)?, self.expr(*node.right)?);
                 let (left, right) = (copied(&left), copied(&right));
-                Ok(finished(
+                Ok(verbatim(
                     span,
                     generate!(span => ::accel::__rt::Operands(#left, #right).#compare),
                 ))
@@ -72,52 +75,55 @@ impl Rewriter {
         }
         // A literal on the left takes its type from an expression on the right, even a generic one.
         if matches!(literal(&node.left), Some(Lit::Int(_) | Lit::Float(_))) {
-            let (left, right) = (bare(&node.left), self.expr(take(&mut node.right))?);
+            let (left, right) = (without_parens(&node.left), self.expr(take(&mut node.right))?);
             let left = match op {
                 BinOp::Shl(_) | BinOp::Shr(_) => generate!(start => shifted(#left)),
                 _ => generate!(start => beside(#left)),
             };
-            let left = located(start, generate!(start => ::accel::__rt::Probe(&__right).#left));
-            let operand = located(span, generate!(span => __right));
+            let left =
+                with_user_span(start, generate!(start => ::accel::__rt::Probe(&__right).#left));
+            let operand = with_user_span(span, generate!(span => __right));
             let code = generate!(span => { let __right = #right; #left #op #operand });
-            return Ok(finished(start, code));
+            return Ok(verbatim(start, code));
         }
-        self.rewrite(&mut node.left, Finish::AsIs)?;
-        self.rewrite(&mut node.right, Finish::AsIs)?;
+        self.rewrite(&mut node.left, LiftMode::AsIs)?;
+        self.rewrite(&mut node.right, LiftMode::AsIs)?;
         if matches!(op, BinOp::Div(_) | BinOp::Rem(_)) {
-            *node.left = Expr::Verbatim(located(start, &node.left));
-            *node.right = Expr::Verbatim(located(span, &node.right));
+            *node.left = Expr::Verbatim(with_user_span(start, &node.left));
+            *node.right = Expr::Verbatim(with_user_span(span, &node.right));
         }
         Ok(Expr::Binary(node))
     }
 
     fn compound_assignment(&mut self, mut node: ExprBinary) -> Result<Expr> {
         let (op, span, before) = (node.op, node.op.span(), self.scope.changes);
-        self.rewrite(&mut node.right, Finish::AsIs)?;
+        self.rewrite(&mut node.right, LiftMode::AsIs)?;
         let has_effects = self.scope.changes != before;
         self.place(&mut node.left)?;
         let (place, value) = (&node.left, &node.right);
         if has_effects {
             // Rust evaluates the right side first for numbers, but not for other types.
-            let operand = located(span, generate!(span => __right));
-            return Ok(finished(
+            let operand = with_user_span(span, generate!(span => __right));
+            return Ok(verbatim(
                 span,
                 generate!(span => { let __right = #value; #place #op #operand }),
             ));
         }
         if matches!(op, BinOp::DivAssign(_) | BinOp::RemAssign(_)) {
-            *node.right = Expr::Verbatim(located(span, value));
+            *node.right = Expr::Verbatim(with_user_span(span, value));
         }
         Ok(Expr::Binary(node))
     }
 
     pub(super) fn assignment(&mut self, mut node: ExprAssign) -> Result<Expr> {
         // Rust gives the right side of a destructuring assignment no type to fit.
-        let finish = match bare(&node.left) {
-            Expr::Tuple(_) | Expr::Array(_) | Expr::Struct(_) | Expr::Call(_) => Finish::LiftScalar,
-            _ => Finish::Fit,
+        let mode = match without_parens(&node.left) {
+            Expr::Tuple(_) | Expr::Array(_) | Expr::Struct(_) | Expr::Call(_) => {
+                LiftMode::LiftScalar
+            }
+            _ => LiftMode::Fit,
         };
-        self.rewrite(&mut node.right, finish)?;
+        self.rewrite(&mut node.right, mode)?;
         self.place(&mut node.left)?;
         Ok(Expr::Assign(node))
     }
@@ -134,7 +140,7 @@ impl Rewriter {
             _ => {
                 refuse_array_element(place)?;
                 self.scope.assign(place)?;
-                self.rewrite(place, Finish::AsIs)
+                self.rewrite(place, LiftMode::AsIs)
             }
         }
     }
@@ -146,13 +152,13 @@ impl Rewriter {
         }
         let (span, ty, value) = (node.as_token.span, &node.ty, copied(&self.expr(*node.expr)?));
         let on_host = generate!(span => |__host| __host as #ty);
-        Ok(finished(span, generate!(span => ::accel::__rt::Probe(#value).convert(#on_host))))
+        Ok(verbatim(span, generate!(span => ::accel::__rt::Probe(#value).convert(#on_host))))
     }
 
     pub(super) fn index(&mut self, mut node: ExprIndex) -> Result<Expr> {
-        self.rewrite(&mut node.expr, Finish::AsIs)?;
-        let Expr::Array(index) = bare(&node.index) else {
-            self.rewrite(&mut node.index, Finish::AsIs)?;
+        self.rewrite(&mut node.expr, LiftMode::AsIs)?;
+        let Expr::Array(index) = without_parens(&node.index) else {
+            self.rewrite(&mut node.index, LiftMode::AsIs)?;
             return Ok(Expr::Index(node));
         };
         let axes: Vec<_> =
@@ -163,10 +169,11 @@ impl Rewriter {
     }
 }
 
-/// An assignment to what `at` gives would compile, and change only a temporary.
+/// Rejects assignment to `xs[[i]]`. It becomes a call of `at`, so the assignment would compile but
+/// change only a temporary.
 pub fn refuse_array_element(place: &Expr) -> Result<()> {
-    match bare(place) {
-        Expr::Index(node) if matches!(bare(&node.index), Expr::Array(_)) => {
+    match without_parens(place) {
+        Expr::Index(node) if matches!(without_parens(&node.index), Expr::Array(_)) => {
             let message = "scalar code cannot assign to an array; see `permute` and `Local::with`";
             Err(Error::new_spanned(node, message))
         }

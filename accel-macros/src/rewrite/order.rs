@@ -1,6 +1,6 @@
-//! Keeps the order of evaluation where an operand may jump.
+//! Preserves the order of evaluation in an expression whose operands may jump.
 //!
-//! Only statements are guarded against a jump before them. So `f(a, b?, c)` is first rewritten as
+//! Only whole statements are skipped after a jump. So `f(a, b?, c)` is first rewritten as
 //! `{ let x = a; let y = b?; f(x, y, c) }`.
 
 use quote::quote;
@@ -13,16 +13,16 @@ use super::literal::is_arithmetic_on;
 use super::loops::range_operands;
 use super::operator::is_compound_assignment;
 use super::scope::root;
-use super::syntax::{bare, generate, is_capitalized, is_done, take};
-use super::{Finish, Rewriter};
+use super::syntax::{generate, is_capitalized, is_rewritten, take, without_parens};
+use super::{LiftMode, Rewriter};
 
 /// How an operand is used.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
     Value,
-    /// It may be borrowed or assigned, so a copy would not do.
+    /// The operand may be borrowed or assigned, so it cannot be copied to a temporary.
     Place,
-    /// Either of those, by the signature of a method.
+    /// The receiver of a method: a value or a place, depending on the method's signature.
     Receiver,
 }
 
@@ -83,9 +83,9 @@ pub fn operands(expr: &mut Expr) -> Vec<(&mut Expr, Use)> {
 
 /// Whether it makes no difference when an expression is evaluated.
 fn is_inert(expr: &Expr) -> bool {
-    match bare(expr) {
+    match without_parens(expr) {
         Expr::Closure(_) => true,
-        Expr::Macro(call) => is_done(&call.mac),
+        Expr::Macro(call) => is_rewritten(&call.mac),
         Expr::Path(node) => node.path.get_ident().is_none_or(is_capitalized),
         other => is_arithmetic_on(other, |_| true),
     }
@@ -97,7 +97,7 @@ fn jumps(expr: &Expr) -> bool {
 
 impl Rewriter {
     /// Rewrites `expr` if one of its operands may jump.
-    pub(super) fn order(&mut self, expr: &mut Expr, finish: Finish) -> Result<Option<Expr>> {
+    pub(super) fn order(&mut self, expr: &mut Expr, mode: LiftMode) -> Result<Option<Expr>> {
         let mut early = operands(expr);
         let Some(last) = early.iter().rposition(|(operand, _)| jumps(operand)) else {
             return Ok(None);
@@ -132,7 +132,7 @@ impl Rewriter {
             return Err(Error::new(name.span(), message));
         }
         let (span, expr) = (expr.span(), take(expr));
-        self.source(generate!(span => { #(#lets)* (#expr) }), finish).map(Some)
+        self.source(generate!(span => { #(#lets)* (#expr) }), mode).map(Some)
     }
 }
 

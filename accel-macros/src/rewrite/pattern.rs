@@ -1,7 +1,8 @@
-//! Patterns, as tests and projections.
+//! Compiles patterns into tests and field projections.
 //!
-//! Taking a scalar apart is pure and cannot fail, so all parts of a pattern are tested at once. The
-//! fields of a variant that a value does not have are arbitrary, and are ignored by the `&`.
+//! Destructuring a scalar is pure and cannot fail, so all parts of a pattern are tested at once,
+//! without branches. The fields of a variant that the value does not have hold arbitrary values.
+//! That is harmless, because their tests are combined by `&` with the test of the tag.
 //!
 //! A name that begins with a capital is taken for a constant or a variant, and any other for a
 //! variable. Where that is wrong, the generated code does not compile.
@@ -14,19 +15,19 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Arm, Error, Pat, PatIdent, PatOr, PatRange, Path, RangeLimits, Result};
 
 use super::Rewriter;
-use super::syntax::{done, generate, is_capitalized, list};
+use super::syntax::{generate, is_capitalized, mark_rewritten, nested_pairs};
 
 /// How to match one pattern.
 pub struct Matcher {
-    /// Finished statements that take the value apart.
+    /// Rewritten statements that destructure the value.
     pub steps: TokenStream,
-    /// A finished `Exp<bool>`: whether it matches.
+    /// A rewritten `Exp<bool>` that says whether the value matches.
     pub test: TokenStream,
-    /// Source that declares the variables of the pattern.
+    /// Source, not yet rewritten, that declares the variables of the pattern.
     pub lets: TokenStream,
 }
 
-/// What has been made of a pattern so far.
+/// The tests and the bindings that have been collected from a pattern so far.
 #[derive(Default)]
 struct Parts {
     tests: Vec<TokenStream>,
@@ -48,9 +49,9 @@ fn is_variable(name: &PatIdent) -> bool {
 impl Rewriter {
     pub(super) fn matcher(&mut self, pattern: &Pat, value: &Ident) -> Result<Matcher> {
         let (span, mut steps, mut parts) = (pattern.span(), TokenStream::new(), Parts::default());
-        self.take_apart(pattern, value, &mut steps, &mut parts)?;
+        self.destructure(pattern, value, &mut steps, &mut parts)?;
         let declare = |(PatIdent { mutability, ident, .. }, value): &(PatIdent, Ident)| {
-            let value = done(value);
+            let value = mark_rewritten(value);
             generate!(span => let #mutability #ident = #value;)
         };
         Ok(Matcher {
@@ -60,7 +61,7 @@ impl Rewriter {
         })
     }
 
-    fn take_apart(
+    fn destructure(
         &mut self,
         pattern: &Pat,
         value: &Ident,
@@ -70,11 +71,11 @@ impl Rewriter {
         let span = pattern.span();
         match pattern {
             Pat::Wild(_) | Pat::Rest(_) => {}
-            Pat::Paren(paren) => self.take_apart(&paren.pat, value, steps, parts)?,
+            Pat::Paren(paren) => self.destructure(&paren.pat, value, steps, parts)?,
             Pat::Ident(name) if name.by_ref.is_none() && is_variable(name) => {
                 parts.bound.push((name.clone(), value.clone()));
                 if let Some((_, inner)) = &name.subpat {
-                    self.take_apart(inner, value, steps, parts)?;
+                    self.destructure(inner, value, steps, parts)?;
                 }
             }
             Pat::Ident(PatIdent { by_ref: None, .. }) | Pat::Path(_) => {
@@ -98,7 +99,7 @@ impl Rewriter {
                 if matches!(pattern, Pat::Tuple(_) | Pat::Slice(_)) {
                     steps.extend(generate!(span => let #shallow = #value;));
                 } else {
-                    let names = list(span, fields.iter().map(|(name, _)| name));
+                    let names = nested_pairs(span, fields.iter().map(|(name, _)| name));
                     let is_variant = self.fresh("is_variant", span);
                     steps.extend(generate!(span =>
                         let (#is_variant, #names) = ::accel::__rt::Probe(#value).open(|__case| {
@@ -112,7 +113,7 @@ impl Rewriter {
                     parts.tests.push(is_variant.into_token_stream());
                 }
                 for (name, field) in &fields {
-                    self.take_apart(field, name, steps, parts)?;
+                    self.destructure(field, name, steps, parts)?;
                 }
             }
             _ => {
@@ -124,7 +125,8 @@ impl Rewriter {
         Ok(())
     }
 
-    /// Puts a new name in the place of each pattern directly inside this one, and gives the pairs.
+    /// Replaces each direct subpattern by a fresh name. Returns the shallow pattern that results,
+    /// and each name with the subpattern that it replaced.
     fn name_fields(&mut self, pattern: &Pat) -> (Pat, Vec<(Ident, Pat)>) {
         let mut shallow = pattern.clone();
         let inner: Vec<&mut Pat> = match &mut shallow {
@@ -166,7 +168,7 @@ impl Rewriter {
         let (mut tests, mut chosen) = (Vec::new(), None::<Vec<(PatIdent, Ident)>>);
         for case in pattern.cases.iter().rev() {
             let (span, mut own) = (case.span(), Parts::default());
-            self.take_apart(case, value, steps, &mut own)?;
+            self.destructure(case, value, steps, &mut own)?;
             let (holds, test) = (self.fresh("holds", span), own.test(span));
             steps.extend(generate!(span => let #holds = #test;));
             own.bound.sort_by_key(|(name, _)| name.ident.clone());
@@ -216,7 +218,7 @@ pub fn bindings(pattern: &Pat) -> Vec<PatIdent> {
     collector.0
 }
 
-/// A pattern whose variables are declared again before anything can change them.
+/// The pattern without the `mut` on its variables, for callers that declare them again as `mut`.
 pub fn without_mut(pattern: &Pat) -> Pat {
     struct Stripper;
 
@@ -232,8 +234,9 @@ pub fn without_mut(pattern: &Pat) -> Pat {
     pattern
 }
 
-/// Rust tries a guard again for each alternative that matches, where the chain of `if`s tries it
-/// once. That is the same only if the alternatives bind nothing or exclude each other.
+/// Rejects an or-pattern whose guard could behave differently from Rust's. Rust retries a guard for
+/// each alternative that matches, but the generated `if`s try it once. The two agree only if the
+/// alternatives bind nothing or exclude each other.
 pub fn refuse_retried_guard(pattern: &Pat) -> Result<()> {
     struct Finder(Option<Span>);
 
@@ -281,7 +284,7 @@ fn is_irrefutable(pattern: &Pat) -> bool {
     }
 }
 
-/// Whether a pattern asks for variants of an enum, and nothing of their fields.
+/// Whether a pattern tests only which variant an enum has, and nothing about its fields.
 fn is_shallow(pattern: &Pat) -> bool {
     match pattern {
         Pat::Or(node) => node.cases.iter().all(is_shallow),
@@ -303,7 +306,7 @@ pub fn exhaustiveness_check(span: Span, value: &Ident, arms: &[Arm]) -> TokenStr
     let is_on_cases = arms.iter().all(|arm| is_shallow(&arm.pat));
     let arms = arms.iter().map(|arm| {
         let mut pattern = arm.pat.clone();
-        Skeleton { is_on_cases }.visit_pat_mut(&mut pattern);
+        BindingStripper { is_on_cases }.visit_pat_mut(&mut pattern);
         let guard = arm.guard.as_ref().map(|_| generate!(span => if true));
         quote!(#pattern #guard => {})
     });
@@ -314,12 +317,12 @@ pub fn exhaustiveness_check(span: Span, value: &Ident, arms: &[Arm]) -> TokenStr
     generate!(span => #check(|__value| match __value { #(#arms)* });)
 }
 
-/// Takes the variables out of a pattern and, unless `is_on_cases`, the `Exp` out of its paths.
-struct Skeleton {
+/// Removes the variables from a pattern. Unless `is_on_cases`, it also renames `NameExp` to `Name`.
+struct BindingStripper {
     is_on_cases: bool,
 }
 
-impl VisitMut for Skeleton {
+impl VisitMut for BindingStripper {
     fn visit_pat_mut(&mut self, pattern: &mut Pat) {
         while let Pat::Ident(name) = pattern
             && is_variable(name)

@@ -1,4 +1,8 @@
-//! The variables in scope, and the regions that assign them.
+//! Tracks the variables in scope during the walk, and which of them each region assigns.
+//!
+//! A region's closure carries exactly those variables: it takes their values and returns the new
+//! ones. The analysis is syntactic, so a method call counts as a write to its receiver unless the
+//! method is known to be read-only.
 
 use std::collections::BTreeSet;
 
@@ -7,20 +11,21 @@ use quote::ToTokens;
 use syn::{Error, Expr, Lifetime, Result, UnOp};
 
 use super::Rewriter;
-use super::syntax::{bare, generate, list, ours};
+use super::syntax::{generate, generated_span, nested_pairs, without_parens};
 
 /// What a region can do with a variable from outside it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// Only read it.
-    Fixed,
-    /// Carry it.
+    /// The variable is not `mut`, so a region only reads it.
+    Immutable,
+    /// A region that assigns the variable carries it.
     Mutable,
-    /// Carry what it points to.
+    /// The variable is a `&mut`, and a region that writes through it carries the pointee.
     Reference,
-    /// Only read it: it changes while tracing.
+    /// The variable holds a host value, which changes while tracing, so a region may only read it.
     Host,
-    /// Only read it: it may have no value to carry in.
+    /// The variable was declared without a value. A region may only read it, since there may be no
+    /// value to carry in.
     Deferred,
 }
 
@@ -29,9 +34,11 @@ struct Variable {
     kind: Kind,
 }
 
-/// Code that a jump can leave: a traced closure, or the body of a function or a labelled block.
-struct Open {
+/// A region that is being rewritten: a traced closure, or the body of a function or a labelled
+/// block.
+struct OpenRegion {
     label: Lifetime,
+    /// Whether some generated `break` targets `label`.
     is_left: bool,
     is_traced: bool,
     /// How many variables were in scope at its start.
@@ -42,9 +49,9 @@ struct Open {
 
 /// A region that has been rewritten.
 pub struct Region {
-    /// An expression of an `Option`: the value, or `None` where tracing met a jump.
+    /// An expression of type `Option`: the region's value, or `None` if tracing reached a jump.
     pub outcome: TokenStream,
-    /// Whether it never ends but by a jump.
+    /// Whether every path through the region ends in a jump.
     pub diverges: bool,
     /// The variables from outside it that it assigns.
     pub writes: BTreeSet<usize>,
@@ -55,8 +62,8 @@ pub struct Region {
 #[derive(Default)]
 pub struct Scope {
     variables: Vec<Variable>,
-    regions: Vec<Open>,
-    /// How many times so far a variable has been assigned or lent.
+    regions: Vec<OpenRegion>,
+    /// How many assignments and possible writes the walk has seen so far.
     pub changes: usize,
     /// How many variables were in scope at the start of the innermost closure of the user's.
     pub captured: usize,
@@ -100,7 +107,7 @@ impl Scope {
     pub fn assign(&mut self, place: &Expr) -> Result<()> {
         let Some((name, is_dereferenced)) = root(place) else { return Ok(()) };
         let found = self.find(name);
-        let is_outside = |region: &Open| found.is_none_or(|variable| variable < region.outer);
+        let is_outside = |region: &OpenRegion| found.is_none_or(|variable| variable < region.outer);
         let is_conditional = self.regions.iter().any(|open| open.is_traced && is_outside(open));
         let refuse = |why: &str| match is_conditional {
             true => Err(Error::new(
@@ -115,18 +122,19 @@ impl Scope {
         match self.variables[variable].kind {
             Kind::Host => return refuse("it is a host value, which changes while tracing"),
             Kind::Deferred => return refuse("give it a first value where it is declared"),
-            Kind::Fixed if is_dereferenced => self.variables[variable].kind = Kind::Reference,
+            Kind::Immutable if is_dereferenced => self.variables[variable].kind = Kind::Reference,
             // rustc reports this.
-            Kind::Fixed => return Ok(()),
+            Kind::Immutable => return Ok(()),
             Kind::Mutable | Kind::Reference => {}
         }
         self.write(variable);
         Ok(())
     }
 
-    /// Notes that a callee may change `place`, if that lies in a variable of one of some kinds.
-    pub fn lend(&mut self, place: &Expr, kinds: &[Kind]) {
-        // To carry a captured variable on a mere suspicion would make the user's closure `FnMut`.
+    /// Records that a callee may change `place`, if `place` lies in a variable of one of `kinds`.
+    pub fn may_write(&mut self, place: &Expr, kinds: &[Kind]) {
+        // Carrying a captured variable that may not even change would make the user's closure
+        // `FnMut`.
         if let Some(variable) = root(place).and_then(|(name, _)| self.find(name))
             && variable >= self.captured
             && kinds.contains(&self.variables[variable].kind)
@@ -150,13 +158,13 @@ impl Scope {
         generate!(span => break #label ::core::option::Option::None)
     }
 
-    /// Mutable references to some variables, for the run time to read and to update.
+    /// Mutable references to the carried variables, through which `Flow` reads and updates them.
     pub fn places(&self, span: Span, carried: &BTreeSet<usize>) -> TokenStream {
         let place = |&variable: &usize| match &self.variables[variable] {
             Variable { name, kind: Kind::Reference } => generate!(span => &mut *#name),
             Variable { name, .. } => generate!(span => &mut #name),
         };
-        list(span, carried.iter().map(place))
+        nested_pairs(span, carried.iter().map(place))
     }
 
     /// The closure that traces a region. It takes `item`, if any, and the carried variables.
@@ -171,15 +179,16 @@ impl Scope {
         for &variable in carried {
             let Variable { name, kind } = &self.variables[variable];
             if *kind == Kind::Reference {
-                let copy = Ident::new(&format!("__pointee{variable}"), ours(span));
+                let copy = Ident::new(&format!("__pointee{variable}"), generated_span(span));
                 references.push(generate!(span => #[allow(unused)] let #name = &mut #copy;));
                 copies.push(copy);
             } else {
                 copies.push(name.clone());
             }
         }
-        let params = list(span, copies.iter().map(|copy| generate!(span => mut #copy)));
-        let (item, results, outcome) = (item.into_iter(), list(span, &copies), &region.outcome);
+        let params = nested_pairs(span, copies.iter().map(|copy| generate!(span => mut #copy)));
+        let (item, results, outcome) =
+            (item.into_iter(), nested_pairs(span, &copies), &region.outcome);
         generate!(span => |#(#item,)* #[allow(unused_mut)] #params| {
             #(#references)*
             (#outcome, #results)
@@ -189,10 +198,12 @@ impl Scope {
 
 /// The variable that a place lies in, and whether a `*` leads to it.
 pub fn root(place: &Expr) -> Option<(&Ident, bool)> {
-    match bare(place) {
+    match without_parens(place) {
         Expr::Path(path) => path.path.get_ident().map(|name| (name, false)),
         Expr::Field(field) => root(&field.base),
-        Expr::Index(index) if !matches!(bare(&index.index), Expr::Array(_)) => root(&index.expr),
+        Expr::Index(index) if !matches!(without_parens(&index.index), Expr::Array(_)) => {
+            root(&index.expr)
+        }
         Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => {
             root(&unary.expr).map(|(name, _)| (name, true))
         }
@@ -210,21 +221,29 @@ impl Rewriter {
         Ok(self.region(span, true, body)?.0)
     }
 
-    /// Rewrites `body` as a region. If nothing leaves it, this also gives its code as it is.
+    /// Rewrites `body` as a region. If no jump leaves the region, this also returns its plain code,
+    /// without the `Option` around it.
     pub(super) fn region<T: ToTokens>(
         &mut self,
         span: Span,
         is_traced: bool,
         body: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<(Region, Option<T>)> {
-        let label = Lifetime { apostrophe: ours(span), ident: self.fresh("l", span) };
+        let label = Lifetime { apostrophe: generated_span(span), ident: self.fresh("l", span) };
         let (outer, writes, jumps) = (self.scope.size(), BTreeSet::new(), BTreeSet::new());
-        self.scope.regions.push(Open { label, is_left: false, is_traced, outer, writes, jumps });
+        self.scope.regions.push(OpenRegion {
+            label,
+            is_left: false,
+            is_traced,
+            outer,
+            writes,
+            jumps,
+        });
         let was_reachable = std::mem::replace(&mut self.is_reachable, true);
         let code = body(self)?;
         let diverges = !std::mem::replace(&mut self.is_reachable, was_reachable);
         self.scope.truncate(outer);
-        let Open { label, is_left, writes, jumps, .. } =
+        let OpenRegion { label, is_left, writes, jumps, .. } =
             self.scope.regions.pop().expect("it was opened above");
 
         let mut outcome = match diverges {
@@ -242,7 +261,7 @@ impl Rewriter {
         Ok((Region { outcome, diverges, writes, jumps }, plain))
     }
 
-    /// Follows `call`, after which every path has jumped, by leaving the innermost region.
+    /// Emits `call`, in which every path jumps, followed by a `break` out of the innermost region.
     pub(super) fn diverge(&mut self, span: Span, call: TokenStream) -> TokenStream {
         self.is_reachable = false;
         let leave = self.scope.leave(span);

@@ -1,38 +1,39 @@
-//! Small questions about syntax, and the ways to write generated code.
+//! Small predicates on syntax, and helpers for emitting generated code with the right spans.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::ToTokens;
 use syn::{Expr, Macro, Path};
 
-/// The span of generated code: hygienic, passed over by lints, and reported at `span`.
-pub fn ours(span: Span) -> Span {
+/// The span for generated code. It is hygienic and ignored by lints, and errors in it are reported
+/// at `span`.
+pub fn generated_span(span: Span) -> Span {
     Span::mixed_site().located_at(span)
 }
 
-/// `quote!` with the span [`ours`].
+/// `quote!` with the span from [`generated_span`].
 macro_rules! generate {
     ($span:expr => $($tokens:tt)*) => {
-        quote::quote_spanned!($crate::rewrite::syntax::ours($span)=> $($tokens)*)
+        quote::quote_spanned!($crate::rewrite::syntax::generated_span($span)=> $($tokens)*)
     };
 }
 pub(super) use generate;
 
-/// Finished code as an expression, which binds tightly wherever it is put.
-pub fn finished(span: Span, code: impl ToTokens) -> Expr {
+/// Wraps rewritten code as an expression, in parentheses so that precedence cannot change it.
+pub fn verbatim(span: Span, code: impl ToTokens) -> Expr {
     Expr::Verbatim(generate!(span => (#code)))
 }
 
-/// The macro that marks finished code inside source that has yet to be walked.
-const DONE: &str = "__accel_done";
+/// The name of a marker macro, which wraps rewritten code inside source that has yet to be walked.
+const MARKER: &str = "__accel_done";
 
-/// Marks code for the walk to copy. As an expression it must be pure and already lifted.
-pub fn done(code: impl ToTokens) -> TokenStream {
-    let name = Ident::new(DONE, Span::mixed_site());
+/// Marks code that the walk must copy unchanged. An expression must be pure and already lifted.
+pub fn mark_rewritten(code: impl ToTokens) -> TokenStream {
+    let name = Ident::new(MARKER, Span::mixed_site());
     generate!(Span::call_site() => #name!(#code))
 }
 
-pub fn is_done(call: &Macro) -> bool {
-    call.path.is_ident(DONE)
+pub fn is_rewritten(call: &Macro) -> bool {
+    call.path.is_ident(MARKER)
 }
 
 /// Whether the last segment of a path is `name`.
@@ -41,17 +42,17 @@ pub fn ends_with(path: &Path, name: &str) -> bool {
 }
 
 /// An expression without the parentheses around it.
-pub fn bare(expr: &Expr) -> &Expr {
+pub fn without_parens(expr: &Expr) -> &Expr {
     match expr {
-        Expr::Paren(paren) => bare(&paren.expr),
-        Expr::Group(group) => bare(&group.expr),
+        Expr::Paren(paren) => without_parens(&paren.expr),
+        Expr::Group(group) => without_parens(&group.expr),
         _ => expr,
     }
 }
 
 /// Whether an expression is `host!(..)`.
 pub fn is_host(expr: &Expr) -> bool {
-    matches!(bare(expr), Expr::Macro(call) if ends_with(&call.mac.path, "host"))
+    matches!(without_parens(expr), Expr::Macro(call) if ends_with(&call.mac.path, "host"))
 }
 
 /// Whether, by Rust's conventions, a name is that of a constant, a variant or a type.
@@ -59,8 +60,9 @@ pub fn is_capitalized(name: &Ident) -> bool {
     name.to_string().starts_with(char::is_uppercase)
 }
 
-/// `(a, (b, ()))`, as a value or a pattern. Unlike a tuple, it is a scalar at any length.
-pub fn list(span: Span, items: impl IntoIterator<Item: ToTokens>) -> TokenStream {
+/// `(a, (b, ()))`, as a value or a pattern. Flat tuples are scalars only up to 12 fields, but this
+/// nested form is a scalar at any length.
+pub fn nested_pairs(span: Span, items: impl IntoIterator<Item: ToTokens>) -> TokenStream {
     let items: Vec<_> = items.into_iter().collect();
     items.iter().rfold(generate!(span => ()), |rest, item| generate!(span => (#item, #rest)))
 }

@@ -1,4 +1,5 @@
-//! What the macros refuse by themselves. What they translate is tested in `accel`'s suite.
+//! Tests the errors that the macros report themselves. Their translations are tested in `accel`'s
+//! suite.
 
 use proc_macro2::TokenStream;
 use quote::quote;
