@@ -1,4 +1,7 @@
-//! Runs computations: once, as prepared functions, asynchronously or as a stream.
+//! Runs traced computations on a back end: once, as prepared functions, asynchronously or as a
+//! stream.
+//!
+//! This is the typed layer over `accel_runtime::exec`. It sees a back end only as an `Engine`.
 
 mod pending;
 mod prepared;

@@ -1,4 +1,5 @@
-//! The typed handle of an asynchronous call.
+//! [`Pending`], the handle of an asynchronous call. It wraps the runtime's untyped `Promise`, and
+//! turns the results back into typed arrays.
 
 use std::fmt;
 use std::pin::Pin;
@@ -87,7 +88,8 @@ impl<O> Pending<O> {
         }
     }
 
-    /// How far its long passes have come. This never blocks. See [`Progress`] for an example.
+    /// How far the call's long-running kernels have got. This never blocks. See [`Progress`] for an
+    /// example.
     pub fn progress(&self) -> Progress {
         self.promise.progress()
     }
@@ -115,11 +117,11 @@ impl<O> Pending<O> {
 
     /// Asks the call to stop, and returns at once.
     ///
-    /// A call that has not started never does. One that is running stops between two steps, such as
-    /// two rounds of an array loop or a scalar one, two chunks of a large array or two tasks on the CPU. Either fails with
-    /// [`Cancelled`](accel_ir::error::ErrorKind::Cancelled), as do the calls that take its result; the
-    /// calls that it takes results from go on. A call whose work is all queued already, and has no
-    /// scalar loop, is not affected.
+    /// A call that has not started never does. A running call stops between two steps, such as two
+    /// iterations of an array loop or a scalar loop, two chunks of a large array, or two tasks on
+    /// the CPU. In both cases it fails with [`Cancelled`](accel_ir::error::ErrorKind::Cancelled),
+    /// and so do the calls that take its result. The calls that supply its inputs go on. A call is
+    /// not affected if all its work is already queued and it has no scalar loop.
     ///
     /// ```
     /// # use accel::*;

@@ -1,4 +1,9 @@
-//! The typed ends of a run: from `Acc`s to a program, and from its results to `Array`s.
+//! Implements `run`, `run_async` and `run1`: lowers `Acc`s to a program, has a back end plan and
+//! run it, and wraps the results as `Array`s.
+//!
+//! A function with a `Vec` parameter cannot be traced until the `Vec`'s length is known. So it is
+//! traced and planned at its first call with each combination of lengths, and those plans are
+//! cached.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -36,8 +41,8 @@ pub struct Prepared<I, O> {
     input: PhantomData<fn(I)>,
 }
 
-/// How many structures of its `Vec` parameters a function stays planned for.
-const KEPT_STRUCTURES: usize = 64;
+/// How many plans a function with `Vec` parameters caches, one for each combination of lengths.
+const CACHED_PLANS: usize = 64;
 
 struct Function {
     engine: Arc<dyn Engine>,
@@ -45,45 +50,48 @@ struct Function {
 }
 
 enum Body {
-    Ready(Arc<Ready>),
-    /// It is planned for each structure of its arguments.
+    Planned(Arc<Planned>),
+    /// The function has `Vec` parameters, so it is planned for each combination of their lengths.
     Deferred {
         trace: Box<dyn Fn(Lengths) -> Traced + Send + Sync>,
-        known: Mutex<Lru<Lengths, Arc<Ready>>>,
+        known: Mutex<Lru<Lengths, Arc<Planned>>>,
     },
 }
 
-struct Ready {
+/// A program that the back end has planned, with what is needed to call it.
+struct Planned {
     routine: Arc<dyn Routine>,
     /// The arrays that the function captured, which follow its arguments.
     captured: Vec<Arc<RawArray>>,
-    /// The structure of its results.
+    /// The lengths of the `Vec`s among the results.
     lengths: Lengths,
     files: Files,
 }
 
-/// A program and the structure of its results. Unlike a trace, it may go to another thread.
+/// Lowers a trace to a program, the lengths of the `Vec`s among its results, and the files that
+/// results go to. Unlike a trace, these may be sent to another thread.
 fn lower([params, mut results]: Traced) -> Result<(Lowered, Lengths, Files)> {
     let (inputs, (outputs, files)) = (Vec::from(params.items), results.take_outputs());
     Ok((trace::lower(&inputs, &outputs)?, results.lengths, files))
 }
 
-/// Tells the other ranks, if there are any, of a failure that comes before a call. They would wait in it.
-fn told<T>(engine: &dyn Engine, outcome: Result<T>) -> Result<T> {
+/// Passes `outcome` through, and reports an error in it to the other MPI ranks, if there are any.
+/// They would otherwise wait for ever in a call that this rank never starts.
+fn report_to_ranks<T>(engine: &dyn Engine, outcome: Result<T>) -> Result<T> {
     outcome.or_else(|why| engine.agree(Err(why.clone())).and(Err(why)))
 }
 
-impl Ready {
-    fn of_trace(engine: &dyn Engine, traced: Traced) -> Result<Ready> {
-        Ready::new(engine, lower(traced)?)
+impl Planned {
+    fn of_trace(engine: &dyn Engine, traced: Traced) -> Result<Planned> {
+        Planned::new(engine, lower(traced)?)
     }
 
     fn new(
         engine: &dyn Engine,
         (lowered, lengths, files): (Lowered, Lengths, Files),
-    ) -> Result<Ready> {
+    ) -> Result<Planned> {
         let Lowered { program, captured } = lowered;
-        Ok(Ready { routine: engine.prepare(program)?, captured, lengths, files })
+        Ok(Planned { routine: engine.prepare(program)?, captured, lengths, files })
     }
 
     fn call(&self, mut inputs: Vec<Arc<RawArray>>, watch: Option<&Arc<Watch>>) -> Result<Results> {
@@ -101,24 +109,25 @@ impl Ready {
 }
 
 impl Function {
-    /// Waits for any `inputs` that are pending, and gives the plan for their structure.
-    fn ready(&self, inputs: &mut Inputs) -> Result<Cow<'_, Arc<Ready>>> {
+    /// Waits for any `inputs` that are pending, and returns the plan for the lengths of their
+    /// `Vec`s.
+    fn planned(&self, inputs: &mut Inputs) -> Result<Cow<'_, Arc<Planned>>> {
         resolve(inputs)?;
         let (trace, known) = match &self.body {
-            Body::Ready(ready) => return Ok(Cow::Borrowed(ready)),
+            Body::Planned(planned) => return Ok(Cow::Borrowed(planned)),
             Body::Deferred { trace, known } => (trace, known),
         };
-        if let Some(ready) = known.lock().get(&inputs.lengths) {
-            return Ok(Cow::Owned(ready));
+        if let Some(planned) = known.lock().get(&inputs.lengths) {
+            return Ok(Cow::Owned(planned));
         }
         // The user's function runs with no lock held.
-        let ready = Arc::new(Ready::of_trace(&*self.engine, trace(inputs.lengths.clone()))?);
-        let _evicted = known.lock().insert(inputs.lengths.clone(), ready.clone());
-        Ok(Cow::Owned(ready))
+        let planned = Arc::new(Planned::of_trace(&*self.engine, trace(inputs.lengths.clone()))?);
+        let _evicted = known.lock().insert(inputs.lengths.clone(), planned.clone());
+        Ok(Cow::Owned(planned))
     }
 
     fn call(&self, mut inputs: Inputs, watch: Option<&Arc<Watch>>) -> Result<Results> {
-        told(&*self.engine, self.ready(&mut inputs))?.call(inputs.items, watch)
+        report_to_ranks(&*self.engine, self.planned(&mut inputs))?.call(inputs.items, watch)
     }
 }
 
@@ -131,11 +140,12 @@ fn flatten<I>(args: impl Input<I>) -> Inputs {
 
 /// Traces and runs a computation.
 pub fn run<A: Arrays>(engine: &dyn Engine, arrays: A) -> Result<A::Host> {
-    let ready = Ready::of_trace(engine, [Views::default(), views(arrays)]);
-    Ok(A::__host(&mut told(engine, ready)?.call(Vec::new(), None)?))
+    let planned = Planned::of_trace(engine, [Views::default(), views(arrays)]);
+    Ok(A::__host(&mut report_to_ranks(engine, planned)?.call(Vec::new(), None)?))
 }
 
-/// Traces a computation, and leaves the rest to a worker: even finding the engine may open a device.
+/// Traces a computation, and leaves the rest to a worker thread. That includes calling `engine`,
+/// which may have to open a device.
 pub fn run_async<A: Arrays>(
     engine: impl FnOnce() -> Result<Arc<dyn Engine>> + Send + 'static,
     arrays: A,
@@ -150,18 +160,18 @@ fn start<A: Arrays>(
     let promise = match lowered {
         Ok(lowered) => Promise::start(Inputs::default(), move |_, watch| {
             let engine = engine()?;
-            let ready = told(&*engine, Ready::new(&*engine, lowered))?;
-            Queued::on(&engine, ready.call(Vec::new(), Some(watch))?)
+            let planned = report_to_ranks(&*engine, Planned::new(&*engine, lowered))?;
+            Queued::on(&engine, planned.call(Vec::new(), Some(watch))?)
         }),
         Err(why) => Promise::failed(why),
     };
     Pending::new(promise, A::__host)
 }
 
-/// The same for an engine that is known.
+/// As [`run_async`], for an engine that is already open.
 pub fn run_async_on<A: Arrays>(engine: Arc<dyn Engine>, arrays: A) -> Pending<A::Host> {
     let (own, lowered) = (engine.clone(), lower([Views::default(), views(arrays)]));
-    start::<A>(move || Ok(own), told(&*engine, lowered)).in_order(&*engine)
+    start::<A>(move || Ok(own), report_to_ranks(&*engine, lowered)).in_order(&*engine)
 }
 
 /// Traces and plans a function.
@@ -172,12 +182,12 @@ pub fn run1<M, F: ArrayFn<M>>(
 ) -> Result<Prepared<F::In, F::Out>> {
     let body = match function.__trace(site) {
         Tracing::Done(traced) => {
-            let ready = told(&*engine, Ready::of_trace(&*engine, traced))?;
+            let planned = report_to_ranks(&*engine, Planned::of_trace(&*engine, traced))?;
             engine.agree(Ok(()))?;
-            Body::Ready(Arc::new(ready))
+            Body::Planned(Arc::new(planned))
         }
         Tracing::Deferred(trace) => {
-            Body::Deferred { trace, known: Mutex::new(Lru::new(KEPT_STRUCTURES)) }
+            Body::Deferred { trace, known: Mutex::new(Lru::new(CACHED_PLANS)) }
         }
     };
     let function = Arc::new(Function { engine, body });
@@ -188,8 +198,9 @@ impl<I, O> Prepared<I, O> {
     /// Runs the function: one argument as it is, several as a tuple.
     ///
     /// An array may be passed by value or by reference, and a primitive may stand for a [`Scalar`].
-    /// Shapes may differ from call to call; a kernel is compiled only for a new size class. On a GPU
-    /// this returns as soon as the work is queued, unless it has checks that can fail there.
+    /// Shapes may differ from call to call; a kernel is compiled only when they call for a new
+    /// variant of it. On a GPU this returns as soon as the work is queued, unless it has checks
+    /// that can fail there.
     ///
     /// For a [`Pending`] among the arguments, it first waits until that call is queued.
     ///
@@ -290,7 +301,7 @@ impl<I, O> Prepared<I, O> {
     /// ```
     pub fn warm_up(&self, args: impl Input<I>) -> Result<()> {
         let mut inputs = flatten(args);
-        self.function.ready(&mut inputs)?.warm_up(inputs.items)
+        self.function.planned(&mut inputs)?.warm_up(inputs.items)
     }
 }
 

@@ -1,6 +1,8 @@
-//! Maps a prepared function over an iterator, with a few calls in flight.
+//! Implements `Prepared::stream`, which maps a prepared function over an iterator with a few calls
+//! in flight.
 //!
-//! A transfer blocks only the thread that makes it, so calls on several workers overlap.
+//! Each call runs on a worker thread, and a transfer blocks only its own thread. So one call's
+//! upload, another's kernels and a third's download overlap.
 
 use std::collections::VecDeque;
 use std::iter::Fuse;
@@ -10,7 +12,8 @@ use accel_runtime::exec::{Queued, Results, Watch};
 
 use super::Pending;
 
-/// One call each for upload, compute and download, and one more for the slowest of the three.
+/// The most calls in flight: one each for upload, compute and download, and one more to keep the
+/// slowest of those stages busy.
 const WINDOW: usize = 4;
 
 /// The results of `calls`, which starts a call for each item that is taken from it.
@@ -43,7 +46,8 @@ impl<C: Iterator<Item = Pending<O>>, O> Iterator for Stream<C, O> {
 impl<C, O> Drop for Stream<C, O> {
     fn drop(&mut self) {
         self.in_flight.iter().for_each(Pending::cancel);
-        // Their memory is then free for whatever the caller does next.
+        // Wait for the calls to stop, so that their memory is free for whatever the caller does
+        // next.
         self.in_flight.iter().for_each(|call| drop(call.wait()));
     }
 }
@@ -52,7 +56,7 @@ impl<C, O> Drop for Stream<C, O> {
 pub(super) fn download(results: Results, watch: &Watch) -> Result<Queued> {
     for column in results.items.iter().flat_map(|array| &array.columns) {
         watch.unless_cancelled()?;
-        // What lies in a file or with other ranks stays there.
+        // A result that is in a file, or held by other ranks, stays there.
         if !column.is_on_disk() && column.require_here().is_ok() {
             column.host()?;
         }

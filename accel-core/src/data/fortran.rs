@@ -1,9 +1,10 @@
-//! Turns Fortran order, in which the first index varies fastest, into row-major order.
+//! Converts elements from Fortran order, in which the first index varies fastest, to row-major
+//! order. The conversion is a cache-blocked transpose on the host.
 
 use accel_ir::error::Result;
 use accel_runtime::array::room_for;
 
-/// The side of the squares that are moved at a time, so that both ends use whole cache lines.
+/// The side of a square tile. Tiling lets both the reads and the writes use whole cache lines.
 const TILE: usize = 32;
 
 /// Whether the two orders differ for this shape.
@@ -23,7 +24,7 @@ pub(super) fn to_row_major<T: Copy>(items: &[T], shape: &[usize]) -> Result<Vec<
     let planes: usize = middle.iter().product();
     // Each index into the middle axes picks a matrix of the first axis and the last, to transpose.
     for plane in 0..planes {
-        let source = mirrored(plane, middle);
+        let source = fortran_position(plane, middle);
         for top in (0..rows).step_by(TILE) {
             for left in (0..columns).step_by(TILE) {
                 for row in top..rows.min(top + TILE) {
@@ -38,8 +39,8 @@ pub(super) fn to_row_major<T: Copy>(items: &[T], shape: &[usize]) -> Result<Vec<
     Ok(out)
 }
 
-/// The place in Fortran order of what lies at `position` in row-major order.
-fn mirrored(position: usize, shape: &[usize]) -> usize {
+/// The position in Fortran order of the element at `position` in row-major order.
+fn fortran_position(position: usize, shape: &[usize]) -> usize {
     let step = |(rest, place), extent| (rest / extent, place * extent + rest % extent);
     shape.iter().rev().fold((position, 0), step).1
 }

@@ -1,7 +1,7 @@
-//! Data in and out: the arrays of `ndarray`, and NumPy's `.npy` files.
+//! Exchanges data with the arrays of `ndarray` and with NumPy's `.npy` files.
 //!
-//! It is here, not in the facade, so that the conversions can be methods of
-//! [`Array`](crate::lang::Array).
+//! This module is in `accel-core`, and not in `accel`, so that the conversions can be inherent
+//! methods of [`Array`](crate::lang::Array).
 
 mod fortran;
 #[cfg(feature = "ndarray")]

@@ -1,7 +1,7 @@
 //! Conversions to and from the arrays of `ndarray`.
 //!
-//! `ndarray::Ix2` is `ndarray::Dim<[usize; 2]>`, and `[usize; 2]` is the `Extents` of `Dim2`, so the
-//! ranks of the two crates are tied together with no trait of their own.
+//! `ndarray::Ix2` is `ndarray::Dim<[usize; 2]>`, and `[usize; 2]` is the `Extents` of `Dim2`. So
+//! the signatures here can match the ranks of the two crates without a trait for that purpose.
 
 use accel_ir::error::{ErrorKind, Result, Site};
 use accel_runtime::array::room_for;
@@ -65,9 +65,9 @@ impl<T: Elt, D: Dim> Array<T, D> {
         }
         shape.as_mut().copy_from_slice(given);
         let items = match array.try_into_owned_nocopy() {
-            Ok(owned) if owned.is_standard_layout() => taken(owned),
-            Ok(owned) => copied(owned.view()),
-            Err(borrowed) => copied(borrowed.view()),
+            Ok(owned) if owned.is_standard_layout() => take_elements(owned),
+            Ok(owned) => copy_elements(owned.view()),
+            Err(borrowed) => copy_elements(borrowed.view()),
         };
         items.and_then(|items| Self::from_vec(shape, items)).map_err(|error| site.claim(error))
     }
@@ -122,8 +122,9 @@ impl<T: Prim, D: Dim> Array<T, D> {
     }
 }
 
-/// The elements of an array in standard layout. Slicing may have left others around them.
-fn taken<T: Copy, I: Dimension>(array: ndarray::Array<T, I>) -> Result<Vec<T>> {
+/// Takes the elements of an owned array in standard layout, reusing its allocation if that is
+/// worthwhile. After slicing, the allocation may hold other elements before and after them.
+fn take_elements<T: Copy, I: Dimension>(array: ndarray::Array<T, I>) -> Result<Vec<T>> {
     let len = array.len();
     let (mut items, offset) = array.into_raw_vec_and_offset();
     let start = offset.unwrap_or(0);
@@ -138,7 +139,7 @@ fn taken<T: Copy, I: Dimension>(array: ndarray::Array<T, I>) -> Result<Vec<T>> {
     Ok(items)
 }
 
-fn copied<T: Copy, I: Dimension>(view: ArrayView<'_, T, I>) -> Result<Vec<T>> {
+fn copy_elements<T: Copy, I: Dimension>(view: ArrayView<'_, T, I>) -> Result<Vec<T>> {
     if fortran::differs(view.shape())
         && let Some(items) = view.t().to_slice()
     {

@@ -1,4 +1,6 @@
-//! The array computation type. Its operations are in `array`.
+//! Defines [`Acc`], the typed handle of an array computation, with the methods that read its shape
+//! and its elements. An `Acc` wraps an untyped `View` of the traced graph. The array operations are
+//! in `array`.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -29,7 +31,7 @@ use super::{AnyInt, Array, Dim, Dim0, Elt, ExpOf, IntoExp, IntoIndex, Size, raw}
 /// assert_eq!(run(direction)?.to_vec()?, [0.6, 0.8]);
 /// # Ok::<(), Error>(())
 /// ```
-// rustc quotes the line that declares it when `==` or `<` is applied to one.
+// rustc quotes the declaration below, comment included, when `==` or `<` is applied to an `Acc`.
 #[rustfmt::skip]
 pub struct Acc<T, D> { // Compare with `.eq(y)` or `.lt(y)`; `run` gives the elements.
     pub(super) view: Arc<View>,

@@ -1,4 +1,8 @@
-//! Groups of arrays: the results of a run, and the state of a loop.
+//! Defines [`Arrays`], the trait for groups of arrays such as the results of a run or the state of
+//! a loop.
+//!
+//! A group is flattened to a list of untyped views, in field order. Its type determines its
+//! structure, except for the lengths of its `Vec`s, which are kept beside the list.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,10 +19,10 @@ use super::{Acc, Array, Dim, Elt, Later, Now, Timing, from_raw, raw};
 pub struct Views {
     /// Its arrays, in order.
     pub items: VecDeque<View>,
-    /// What its type does not say of its structure.
+    /// The lengths of the group's `Vec`s, which its type does not give.
     pub lengths: Lengths,
-    /// The computations that go to files, by position. Only a run may take them, so a mistake stands
-    /// in for each among the `items`.
+    /// The computations that go to files, with their positions in `items`. Only a run may take
+    /// them, so `items` holds a poisoned view at each of those positions.
     pub(crate) saved: Vec<(usize, View, Arc<dyn Destination>)>,
 }
 
@@ -42,10 +46,10 @@ impl Views {
     }
 }
 
-/// What a group of computations is built from.
+/// Supplies the views and the `Vec` lengths from which a typed group is built.
 pub struct Source<'a> {
     lengths: Lengths,
-    /// Gives the next one, from its rank and its types.
+    /// Returns the next view, given its rank and its column types.
     next: &'a mut dyn FnMut(usize, &[Type]) -> View,
 }
 

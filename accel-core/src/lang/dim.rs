@@ -1,4 +1,5 @@
-//! Ranks, as types.
+//! Encodes the rank of an array as a type, `Dim0` to `Dim6`, so that rustc catches mismatched
+//! ranks. The traits here relate each rank to its neighbours and to its shape and index types.
 
 use std::fmt::Debug;
 

@@ -1,5 +1,7 @@
-//! Element types, and how their values are flattened to primitives: as columns on the host, and as
-//! handles in scalar code.
+//! Defines the traits of element types, and implements them for tuples and arrays.
+//!
+//! Every element is flattened to its primitive fields, in declaration order. On the host each field
+//! is a column, and in scalar code each field is a handle.
 
 use accel_ir::Type;
 use accel_runtime::array::Host;

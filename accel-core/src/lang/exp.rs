@@ -1,4 +1,5 @@
-//! The scalar expression type. Its operations are in `scalar`.
+//! Defines [`Exp`], the typed handle of a scalar expression. It is a `Copy` reference into the
+//! tracer's per-thread arena. Its operations are in `scalar`.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -19,12 +20,13 @@ use super::{Elt, IntoExp, Lift, Parts};
 /// Its value is not known while the closure runs, so `==` and `<` cannot give a `bool`: compare
 /// with [`eq`](Exp::eq) and [`lt`](Exp::lt), and choose with [`select`] or [`cond`].
 ///
-/// An `Exp` belongs to the closure that made it; using it elsewhere is [`ErrorKind::Scope`]. One
-/// that is made outside any closure, such as `xs.at([0])`, is meant to be used soon: it lasts for
-/// 65,536 further scalar operations there, or about 10,000 on arrays. It keeps the arrays that it reads until the first use
-/// of any of its fields, or at most for four runs or 256 newer unused reads. After that it is good
-/// for as long as something else holds those arrays, so it keeps no file open and no large array in
-/// memory. Primitive constants last for ever.
+/// An `Exp` belongs to the closure that made it; using it elsewhere is [`ErrorKind::Scope`]. An
+/// `Exp` that is made outside any closure, such as `xs.at([0])`, is meant to be used soon. It stays
+/// valid for 65,536 further scalar operations outside closures, or about 10,000 array operations.
+/// It keeps the arrays that it reads alive until any of its fields is first used, but no longer
+/// than four runs or 256 newer unused reads. After that it works for as long as something else
+/// holds those arrays, so it keeps no file open and no large array in memory. Primitive constants
+/// never expire.
 ///
 /// ```
 /// use accel::*;
@@ -37,7 +39,7 @@ use super::{Elt, IntoExp, Lift, Parts};
 /// [`select`]: super::scalar::select
 /// [`cond`]: super::scalar::cond
 /// [`ErrorKind::Scope`]: accel_ir::error::ErrorKind::Scope
-// rustc quotes the line that declares it when `==` or `<` is applied to one.
+// rustc quotes the declaration below, comment included, when `==` or `<` is applied to an `Exp`.
 #[rustfmt::skip]
 pub struct Exp<T> { // Use `.eq(y)`, `.lt(y)` and `select`, or put the closure in `exp!(..)`.
     pub(super) handle: Handle,
@@ -47,8 +49,8 @@ pub struct Exp<T> { // Use `.eq(y)`, `.lt(y)` and `select`, or put the closure i
     _thread: BoundToItsThread,
 }
 
-/// Neither `Send` nor `Sync`, since a handle means something only on the thread that made it. rustc
-/// shows the name to whoever tries.
+/// Makes `Exp` neither `Send` nor `Sync`, since a handle is valid only on the thread that made it.
+/// rustc shows this type's name to a user who tries to send one.
 #[derive(Clone, Copy)]
 struct BoundToItsThread([*const (); 0]); // An `Exp` stays on its thread; an `Acc` can be sent.
 

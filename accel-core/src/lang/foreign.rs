@@ -1,4 +1,5 @@
-//! Traces calls of the user's native functions. `accel` says what they mean for each back end.
+//! Traces calls of the user's native functions, each with a fallback written in the language. The
+//! `accel` crate defines how each back end makes such a call.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use accel_ir::error::{ErrorKind, Site};
 use accel_ir::{Custom, Native, Op, Snippet};
 use accel_runtime::array::RawArray;
 use accel_runtime::exec::{CustomCode, Inputs, Lengths, Results};
-use accel_trace::{Head, control, scalar};
+use accel_trace::{ControlKind, control, scalar};
 
 use super::array::parameters;
 use super::arrays::typed;
@@ -17,11 +18,12 @@ use super::{Arrays, Elt, Exp, ExpOf, IntoExp, Prim, Views, views};
 /// Why the user's code failed.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-/// From a device and some arguments to the results, or to `None` if it declines.
+/// A user's native function. It takes a device and the arguments, and returns the results, or
+/// `None` to decline the call.
 pub type Code<In, Out> =
     dyn Fn(Arc<dyn Any + Send + Sync>, In) -> Result<Option<Out>, Failure> + Send + Sync;
 
-/// `code` where it runs, and else `fallback`.
+/// Traces a call of `code` on arrays. `fallback` runs instead wherever `code` cannot or declines.
 pub fn arrays<A: Arrays, B: Arrays>(
     site: Site,
     name: &Arc<str>,
@@ -32,13 +34,14 @@ pub fn arrays<A: Arrays, B: Arrays>(
     let Views { items, lengths: given, .. } = views(args);
     let (own, params) = parameters::<A>(site, &given);
     let Views { items: yields, lengths, .. } = views(fallback(own));
-    // The wrapper keeps the code alive, so its address stands for nothing else.
+    // The wrapper keeps `code` alive, so no other function can have the same address.
     let ends = [Arc::as_ptr(code).addr(), given.len()];
     let identity = ends.into_iter().chain(given.iter().chain(&lengths).copied()).collect();
     let code =
         untyped::<A::Owned, B::Owned>(site, name.clone(), code.clone(), [given, lengths.clone()]);
-    let head = Head::Foreign(Native::Custom(Custom { name: name.clone(), identity, code }));
-    let results = control(site, head, &Vec::from(items), &[[params, yields.into()]]);
+    let control_kind =
+        ControlKind::Foreign(Native::Custom(Custom { name: name.clone(), identity, code }));
+    let results = control(site, control_kind, &Vec::from(items), &[[params, yields.into()]]);
     typed::<B>(Views::new(results.into(), lengths))
 }
 
@@ -67,7 +70,7 @@ fn untyped<A: Arrays + 'static, B: Arrays + 'static>(
     }))
 }
 
-/// A call of `snippet` where it can be compiled, and else `fallback`.
+/// Traces a scalar call of `snippet`. `fallback` runs instead on back ends that cannot compile it.
 pub fn scalars<A: Elt, R: Prim, X: IntoExp<R>>(
     site: Site,
     snippet: &'static Snippet,

@@ -1,4 +1,8 @@
-//! Functions of arrays: their parameters, their arguments, and when they are traced.
+//! The traits that let `run1` accept a Rust function of arrays, and `call` accept its arguments.
+//!
+//! A function is traced at once if its parameter types determine how many arrays it takes. If a
+//! parameter holds a `Vec`, tracing waits until a call supplies the length. [`Timing`] makes that
+//! choice at the type level, so that only deferred functions need be `Clone + Send + Sync`.
 
 use accel_ir::error::Site;
 use accel_runtime::exec::{Inputs, Lengths, Results};
@@ -88,11 +92,11 @@ pub trait ArrayFn<M> {
 /// The parameters and the results of a function.
 pub type Traced = [Views; 2];
 
-/// A function that is traced, or can be.
+/// A function that has been traced, or that can be traced once its arguments are known.
 pub enum Tracing {
-    /// Its type gave the structure of its parameters.
+    /// The parameters hold no `Vec`, so the function was traced at once.
     Done(Traced),
-    /// It needs the lengths of their `Vec`s.
+    /// Traces the function, given the lengths of the `Vec`s among its parameters.
     Deferred(Box<dyn Fn(Lengths) -> Traced + Send + Sync>),
 }
 
@@ -102,7 +106,7 @@ impl std::fmt::Debug for Tracing {
     }
 }
 
-/// When a function of some group can be traced: [`Now`] or [`Later`].
+/// When a function that takes a given group of arrays can be traced: [`Now`] or [`Later`].
 pub trait Timing {
     /// The later of the two.
     type Or<Other: Timing>: Timing;
@@ -124,7 +128,7 @@ impl Timing for Later {
     type Or<Other: Timing> = Later;
 }
 
-/// A timing at which `F` can be traced.
+/// A [`Timing`] whose bounds the function `F` meets.
 pub trait Suits<F> {
     fn tracing(function: F, site: Site, trace: fn(F, Site, Lengths) -> Traced) -> Tracing;
 }
@@ -237,7 +241,8 @@ pub trait Params<Function, R> {
 macro_rules! functions {
     () => {};
     ($($A:ident $a:ident $k:tt)*) => {
-        // The first bound infers the parameters. The rest are a step away, so that they wait for it.
+        // The first bound infers the parameter types. The other bounds are behind `Params`, so that
+        // rustc checks them only after that inference.
         #[allow(unused_parens)]
         impl<Function, R: Arrays, $($A: Param),*> ArrayFn<fn($($A),*) -> R> for Function
         where

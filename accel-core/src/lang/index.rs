@@ -1,4 +1,5 @@
-//! What may be written as a shape, an index or a count.
+//! The traits that say which Rust values may be written as a shape, an index, a stencil offset or a
+//! shift count. Each is implemented for arrays and tuples of up to six items.
 
 use accel_ir::error::Site;
 use accel_ir::{Rule, Type};
@@ -28,7 +29,8 @@ pub trait IntoShape {
     fn __extents(self, site: Site) -> Vec<Ref>;
 }
 
-/// The extents of `shape`, which are checked to be one.
+/// The extents of `shape`, with a check that none is negative and that their product does not
+/// overflow.
 pub(super) fn checked_shape(site: Site, shape: impl IntoShape) -> Vec<Ref> {
     Ref::require(site, Rule::Shape, shape.__extents(site))
 }
@@ -66,7 +68,7 @@ pub trait IntoIndex<D> {
             to drop some elements"
 )]
 pub trait IntoTarget<D> {
-    /// Whether there is a place, and the place.
+    /// Whether the element is sent anywhere, and the index that it is sent to.
     #[doc(hidden)]
     fn __target(self) -> (Handle, Handles);
 }
@@ -98,7 +100,7 @@ pub trait Offset<D> {
     fn __offset(self) -> Shifts;
 }
 
-/// The distance along each axis. No other crate can name this.
+/// The offset along each axis. No other crate can name this type, which seals [`Offset`].
 #[derive(Debug)]
 pub struct Shifts(pub(super) Vec<i32>);
 
@@ -207,14 +209,14 @@ macro_rules! shapes {
         #[diagnostic::do_not_recommend]
         impl<I: AnyInt> IntoTarget<$D> for [I; $rank] {
             fn __target(self) -> (Handle, Handles) {
-                (scalar::truth(true), IntoIndex::<$D>::__index(self))
+                (scalar::boolean(true), IntoIndex::<$D>::__index(self))
             }
         }
 
         #[diagnostic::do_not_recommend]
         impl<$($A: AnyInt),*> IntoTarget<$D> for ($($A,)*) {
             fn __target(self) -> (Handle, Handles) {
-                (scalar::truth(true), IntoIndex::<$D>::__index(self))
+                (scalar::boolean(true), IntoIndex::<$D>::__index(self))
             }
         }
 

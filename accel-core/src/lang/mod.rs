@@ -1,4 +1,5 @@
-//! The typed language. Every public item here is re-exported by `accel`, or used by its macros.
+//! The typed language: arrays, scalar expressions and their operations. Every public item here is
+//! re-exported by `accel`, or used by that crate or its macros.
 //!
 //! Traits are sealed by their hidden items, whose names begin with `__` and whose signatures hold
 //! types that `accel` does not export for use.

@@ -1,4 +1,5 @@
-//! The primitive element types, and the families that generic code can ask for.
+//! Makes the primitive types elements, and defines the traits by which generic code selects a
+//! family of them, such as [`Num`], [`Int`] and [`Float`].
 
 use std::fmt::Debug;
 
@@ -294,7 +295,7 @@ macro_rules! floats {
 }
 floats!(f32 u32, f64 u64);
 
-/// Makes numbers of the types of another crate, to which `as` cannot convert.
+/// Implements `Num` for types from other crates, whose zero and one cannot be written with `as`.
 #[cfg(any(feature = "half", feature = "complex"))]
 macro_rules! foreign {
     ($($T:ident: $zero:expr, $one:expr;)*) => {$(

@@ -1,13 +1,14 @@
-//! Random numbers that are functions of a seed and a position.
+//! Counter-based random numbers: each is a pure function of a seed and a position.
 //!
-//! The generator is Philox4x32-10, of Salmon, Moraes, Dror and Shaw (SC 2011). Users rely on every
-//! integer that this file computes, so none may ever change.
+//! The generator is Philox4x32-10, of Salmon, Moraes, Dror and Shaw (SC 2011). Users rely on
+//! getting the same integers from every release, so no integer that this file computes may ever
+//! change.
 
 use std::f64::consts::TAU;
 
 use accel_ir::error::{ErrorKind, Site};
 use accel_ir::{Check, Fault, Type};
-use accel_trace::{Handle, Handles, Recipe, scalar};
+use accel_trace::{Handle, Handles, OpBuilder, scalar};
 
 use super::elt::flatten;
 use super::index::checked_shape;
@@ -25,10 +26,12 @@ const ROUNDS: usize = 10;
 /// whatever its kind, and each thread of a simulation its own [`stream`](Self::stream).
 ///
 /// Integers and uniform floats are the same on every back end and in every release. Normal floats
-/// agree as `ln` and `cos` do. The generator is Philox4x32-10, which is not fit for cryptography.
+/// may differ in their last bits, as `ln` and `cos` do. The generator is Philox4x32-10, which is
+/// not fit for cryptography.
 ///
-/// It belongs to the thread that made it. One whose seed and streams are Rust numbers may be kept for
-/// any number of runs. Any other lasts as an [`Exp`] does, so keep the seed's array instead.
+/// A `Random` belongs to the thread that made it. If its seed and streams are Rust numbers, it may
+/// be kept for any number of runs. Otherwise it expires as an [`Exp`] does, so keep the seed's
+/// array instead.
 ///
 /// ```
 /// use accel::*;
@@ -63,8 +66,8 @@ fn philox(key: Exp<u64>, counter: [Exp<u64>; 2]) -> [Exp<u64>; 2] {
     [[a, b], [c, d]].map(|[low, high]| low.cast::<u64>() | (high.cast::<u64>() << 32))
 }
 
-/// [`philox`] of numbers that are known while tracing.
-fn known_philox(key: u64, counter: [u64; 2]) -> [u64; 2] {
+/// [`philox`], evaluated on the host for operands that are known while tracing.
+fn host_philox(key: u64, counter: [u64; 2]) -> [u64; 2] {
     let halves = |x: u64| [x as u32, (x >> 32) as u32];
     let (mut key, [[mut a, mut b], [mut c, mut d]]) = (halves(key), counter.map(halves));
     for _ in 0..ROUNDS {
@@ -83,13 +86,14 @@ fn fraction<T: Float>(bits: Exp<u64>, digits: u32) -> Exp<T> {
     whole * 0.5f64.powi(digits as i32)
 }
 
+/// The number of significand bits of `T`, including the implicit one.
 fn digits<T: Float>() -> u32 {
     1 + -T::__TYPE.float(T::EPSILON.__to_bits() as u64).log2() as u32
 }
 
-/// The transform of Box and Muller.
+/// The Box-Muller transform.
 fn normal<T: Float>([first, second]: [Exp<u64>; 2]) -> Exp<T> {
-    // Unlike a uniform float, this keeps the small values that make the tails. It is never zero.
+    // A uniform float would drop the small values that make the tails. `| 1` rules out `ln(0)`.
     let radius = ((first | 1).cast::<T>() * 0.5f64.powi(64)).ln() * -2.0;
     radius.sqrt() * (fraction::<T>(second, digits::<T>()) * TAU).cos()
 }
@@ -119,9 +123,10 @@ impl Random {
     pub fn stream(self, k: impl AnyInt) -> Random {
         let k = k.__int().cast(Type::U64);
         let [key, stream] = match [self.key.handle, k, self.stream.handle] {
-            // Constants never go stale, as what is recorded outside a closure does in time.
+            // Evaluate constants now: a constant never goes stale, but operations that are recorded
+            // outside a closure eventually do.
             [Handle::Const(_, key), Handle::Const(_, k), Handle::Const(_, stream)] => {
-                known_philox(key, [k, !stream]).map(lift)
+                host_philox(key, [k, !stream]).map(lift)
             }
             _ => philox(self.key, [Exp::of(k), !self.stream]),
         };
@@ -199,7 +204,7 @@ impl Random {
     ) -> Exp<T> {
         let (low, high) = (Exp::<T>::of(flatten(low)[0]), Exp::from_operand(high));
         let ([first, second], span) = (self.block(n), high.cast::<u64>() - low.cast::<u64>());
-        // The whole part of the span times a fraction of 128 bits.
+        // The integer part of `span` times a 128-bit fraction.
         let middle = first * span;
         let offset = first.mul_hi(span) + (middle + second.mul_hi(span)).lt(middle).cast::<u64>();
         let fault = Fault::Other(ErrorKind::Empty, "the range {0}..{1} is empty");
@@ -221,7 +226,7 @@ impl Random {
     /// ```
     #[track_caller]
     pub fn uniforms<T: Float, S: IntoShape>(self, shape: S) -> Acc<T, S::Dim> {
-        draws(Site::here("uniforms"), shape, |n| self.uniform(n))
+        random_array(Site::here("uniforms"), shape, |n| self.uniform(n))
     }
 
     /// As [`uniforms`](Self::uniforms), for [`normal`](Self::normal).
@@ -234,7 +239,7 @@ impl Random {
     /// ```
     #[track_caller]
     pub fn normals<T: Float, S: IntoShape>(self, shape: S) -> Acc<T, S::Dim> {
-        draws(Site::here("normals"), shape, |n| self.normal(n))
+        random_array(Site::here("normals"), shape, |n| self.normal(n))
     }
 
     /// As [`uniforms`](Self::uniforms), for [`integer`](Self::integer).
@@ -253,17 +258,17 @@ impl Random {
         high: impl IntoExp<T>,
     ) -> Acc<T, S::Dim> {
         let site = Site::here("integers");
-        draws(site, shape, |n| self.between(site, n, low, high))
+        random_array(site, shape, |n| self.between(site, n, low, high))
     }
 }
 
-fn draws<T, S: IntoShape>(
+fn random_array<T, S: IntoShape>(
     site: Site,
     shape: S,
     draw: impl FnOnce(Exp<i64>) -> Exp<T>,
 ) -> Acc<T, S::Dim> {
     let shape = checked_shape(site, shape);
-    Acc::of(Recipe::new(site).generate(&shape, |index| {
+    Acc::of(OpBuilder::new(site).generate(&shape, |index| {
         let extents: Handles = shape.iter().map(scalar::size).collect();
         Handles::from_elem(draw(Exp::of(scalar::position(index, &extents))).handle, 1)
     }))

@@ -1,4 +1,6 @@
-//! Extents, and the arithmetic on them.
+//! Defines [`Size`], an extent whose value is known only when the program runs, and the arithmetic
+//! on it. The host evaluates sizes, with checks for overflow, before it launches the kernels that
+//! need them.
 
 use std::{fmt, ops};
 
@@ -53,7 +55,8 @@ pub trait IntoSize {
     #[doc(hidden)]
     fn __size(self, site: Site) -> Ref;
 
-    /// For a count that is clamped anyway, and so cannot be too large.
+    /// As `__size`, but a `usize` that is too large saturates. It is for a count that is clamped
+    /// anyway.
     #[doc(hidden)]
     fn __saturated(self, site: Site) -> Ref
     where
@@ -174,7 +177,8 @@ macro_rules! comparisons {
 }
 comparisons!(eq "==" false ne "!=" true lt "<" true le "<=" true gt ">" false ge ">=" false);
 
-/// A size that is checked to be at least `least`. If not, it replaces `{0}` in the complaint.
+/// `size`, with a check that it is at least `least`. If the check fails, the size replaces `{0}` in
+/// the error message `complaint`.
 pub(super) fn at_least(
     site: Site,
     size: impl IntoSize,

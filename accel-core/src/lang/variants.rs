@@ -1,7 +1,7 @@
-//! Enums as elements.
+//! Makes enums and `Option`s elements, and implements matching on them in scalar code.
 //!
-//! An enum has a column for its tag, and then those of every variant. Nothing looks at the
-//! fields of the variants that a value is not.
+//! An enum is stored as a column for its tag, followed by the columns of every variant's fields.
+//! The fields of the variants that a value does not have never affect a result.
 
 use accel_ir::{Binary, Type};
 use accel_trace::{Handle, Handles, scalar};
@@ -80,7 +80,7 @@ impl<T: Enum> Exp<T> {
     }
 }
 
-/// Runs the arm of `tag`, which lies in `start..end`. Halving keeps the nesting shallow.
+/// Runs the arm for `tag`, which lies in `start..end`. A binary search keeps the nesting shallow.
 fn dispatch(tag: Handle, start: u64, end: u64, arm: &dyn Fn(u64) -> Handles) -> Handles {
     if end - start == 1 {
         return arm(start);

@@ -1,7 +1,9 @@
-//! Writes to a regular file through a path such as `/dev/stdout`, which stands for a descriptor.
+//! Writes to a regular file through a path such as `/dev/stdout`, which stands for a file
+//! descriptor.
 //!
-//! Opening such a path starts again at the beginning of the file, where earlier output lies. So this
-//! process's own descriptor is used itself, and the array goes where its next byte would have gone.
+//! Opening such a path would start again at the beginning of the file, and overwrite earlier
+//! output. So the process's own descriptor is duplicated instead, and the array is written at its
+//! current offset.
 
 use std::fs::{self, File};
 use std::io;
@@ -14,7 +16,8 @@ pub(super) fn is_descriptor(folder: &Path) -> bool {
     })
 }
 
-/// The file of a descriptor, which is open. That of another process is appended to.
+/// Opens the file behind a descriptor path. The descriptor must be open. If it belongs to another
+/// process, the file is opened for appending.
 pub(super) fn open(path: &Path) -> io::Result<File> {
     own_number(path).map_or_else(|| File::options().append(true).open(path), duplicate)
 }

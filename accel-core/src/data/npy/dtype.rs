@@ -1,11 +1,13 @@
-//! NumPy's names for the types of elements.
+//! Translates between accel's element types and NumPy's type codes, as they appear in the `descr`
+//! field of a `.npy` header.
 
 use std::ffi::c_long;
 use std::fmt::{self, Display};
 
 use accel_ir::Type;
 
-/// Each type that both sides have, with its code in a header, its name in NumPy and that in Rust.
+/// Each type that both accel and NumPy have, with its code in a header, its NumPy name and its Rust
+/// name.
 const TYPES: [(Type, &str, &str, &str); 14] = [
     (Type::Bool, "b1", "bool", "bool"),
     (Type::I8, "i1", "int8", "i8"),
@@ -23,8 +25,9 @@ const TYPES: [(Type, &str, &str, &str); 14] = [
     (Type::C64, "c16", "complex128", "Complex<f64>"),
 ];
 
-/// NumPy's other codes and names, each with the code that it stands for. As in NumPy, those of C's
-/// `long` and of pointers have the sizes of the machine that reads them.
+/// NumPy's other codes and names, each with the code that it stands for. As in NumPy, the aliases
+/// for C's `long` and for pointer-sized integers take their size from the machine that reads the
+/// file.
 const ALIASES: [(&[&str], &str); 18] = [
     (&["?", "bool_"], "b1"),
     (&["b", "byte"], "i1"),
@@ -52,7 +55,7 @@ const FOREIGN: char = if cfg!(target_endian = "big") { '<' } else { '>' };
 /// The type of a file's elements.
 #[derive(Debug, Clone)]
 pub(super) struct Dtype {
-    /// NumPy's name for it, or the header's own words if accel has no such type.
+    /// NumPy's name for the type, or the header's `descr` if accel has no such type.
     pub name: String,
     pub ty: Option<Type>,
     /// Whether its byte order is not this machine's.
@@ -60,7 +63,7 @@ pub(super) struct Dtype {
 }
 
 impl Dtype {
-    /// What a header's `descr` means, unless it is Python's objects.
+    /// Parses a header's `descr`. Returns `None` if the elements are Python objects.
     pub fn parse(descr: &str) -> Option<Dtype> {
         let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
         let code =

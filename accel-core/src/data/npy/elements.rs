@@ -1,7 +1,7 @@
-//! Moves the elements that follow a header into a column, in bulk.
+//! Reads the elements that follow a `.npy` header into a column, in bulk.
 //!
-//! A header is only a claim. Memory for it is taken once the file's length, or a fair share of the
-//! stream, has borne it out.
+//! The shape in a header is not trusted. Memory for the array is allocated only once the file's
+//! length matches the shape, or a stream has delivered a fixed fraction of the data.
 
 use std::fmt::Display;
 use std::io::{self, Read};
@@ -15,8 +15,8 @@ use super::origin::Origin;
 use crate::data::fortran;
 use crate::lang::{Array, Dim, Prim};
 
-/// A stream must deliver one part in this many before the whole is allocated.
-const SHARE: u128 = 8;
+/// A stream must deliver `1 / PREFIX_DIVISOR` of the data before the whole array is allocated.
+const PREFIX_DIVISOR: u128 = 8;
 
 /// The array that `header` describes. `available` is how many bytes are left, if that is known.
 pub(super) fn read<T: Prim, D: Dim>(
@@ -61,8 +61,10 @@ fn column(
         Some(len) if u128::from(len) == needed(header) => {}
         Some(len) => return Err(wrong_length(origin, header, len)),
         None => {
-            let share = u64::try_from(needed(header) / SHARE).unwrap_or(u64::MAX);
-            if (reader.take(share).read_to_end(&mut start).map_err(failed)? as u64) < share {
+            let prefix_len = u64::try_from(needed(header) / PREFIX_DIVISOR).unwrap_or(u64::MAX);
+            if (reader.take(prefix_len).read_to_end(&mut start).map_err(failed)? as u64)
+                < prefix_len
+            {
                 return Err(wrong_length(origin, header, start.len()));
             }
         }
@@ -112,7 +114,7 @@ pub(super) fn swap_bytes(ty: Type, bytes: &mut [u8]) {
     }
 }
 
-/// The bytes of data that a header of one of accel's types claims.
+/// How many bytes of data the header calls for, or 0 if accel lacks its element type.
 pub(super) fn needed(header: &NpyHeader) -> u128 {
     header.count() as u128 * header.element().ty.map_or(0, Type::bytes) as u128
 }
@@ -123,7 +125,7 @@ pub(super) fn wrong_length(origin: Origin<'_>, header: &NpyHeader, found: impl D
     origin.blame(ErrorKind::Format, what)
 }
 
-/// Names the file and the call in an error of the allocator, which knows neither.
+/// Adds the file and the call site to an error from the allocator, which knows neither.
 fn claim(origin: Origin<'_>, error: Error) -> Error {
     match error.location() {
         Some(_) => error,

@@ -1,4 +1,5 @@
-//! What a header says: the type, the order and the shape.
+//! Validates and encodes the header of a `.npy` file, which gives the element type, the memory
+//! order and the shape. The header's text is parsed in `text`.
 
 use std::io::Read;
 use std::path::Path;
@@ -17,7 +18,6 @@ use crate::lang::{Array, Dim, Prim};
 ///
 /// ```
 /// # use accel::*;
-/// # use crate::data::NpyHeader;
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("xs.npy");
 /// # Vector::from(vec![0.5f64]).save_npy(&path)?;
@@ -32,7 +32,7 @@ use crate::lang::{Array, Dim, Prim};
 #[derive(Debug, Clone)]
 pub struct NpyHeader {
     dtype: Dtype,
-    /// The product of its extents fits an `i64` and a `usize`.
+    /// The product of these extents fits both an `i64` and a `usize`.
     shape: Vec<usize>,
     is_fortran_order: bool,
 }
@@ -47,7 +47,6 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use crate::data::NpyHeader;
     /// # let folder = tempfile::tempdir().unwrap();
     /// # let path = folder.path().join("m.npy");
     /// run(fill([2, 3], 0u8))?.save_npy(&path)?;
@@ -69,7 +68,6 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use crate::data::NpyHeader;
     /// let mut bytes = Vec::new();
     /// Vector::from(vec![7u8, 8]).write_npy(&mut bytes)?;
     /// let mut reader = &bytes[..];
@@ -89,7 +87,6 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use crate::data::NpyHeader;
     /// let mut bytes = Vec::new();
     /// run(iota(2))?.write_npy(&mut bytes)?;
     /// Scalar::new(true).write_npy(&mut bytes)?;
@@ -109,7 +106,6 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use crate::data::NpyHeader;
     /// # let mut bytes = Vec::new();
     /// run(fill([2, 0], 0.5))?.write_npy(&mut bytes)?;
     /// assert_eq!(NpyHeader::read(&bytes[..])?.shape(), [2, 0]);
@@ -124,7 +120,6 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use crate::data::NpyHeader;
     /// # let mut bytes = Vec::new();
     /// Scalar::new(1i16).write_npy(&mut bytes)?;
     /// assert_eq!(NpyHeader::read(&bytes[..])?.dtype(), "int16");
@@ -138,7 +133,6 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use crate::data::NpyHeader;
     /// # let mut bytes = Vec::new();
     /// Scalar::new(1i16).write_npy(&mut bytes)?;
     /// let header = NpyHeader::read(&bytes[..])?;
@@ -154,7 +148,6 @@ impl NpyHeader {
     ///
     /// ```
     /// # use accel::*;
-    /// # use crate::data::NpyHeader;
     /// # let mut bytes = Vec::new();
     /// run(fill([2, 3], 0.5))?.write_npy(&mut bytes)?;
     /// assert!(!NpyHeader::read(&bytes[..])?.is_fortran_order());
@@ -172,7 +165,7 @@ impl NpyHeader {
             let hint = "convert them to numbers with `astype` before saving";
             origin.advise(ErrorKind::ElementType, "holds pickled Python objects", hint)
         })?;
-        // An extent that does not fit becomes negative, which has no count either.
+        // An extent that does not fit an `i64` becomes negative, so `element_count` rejects it too.
         let extents: Vec<i64> = shape.iter().map(|&extent| extent as i64).collect();
         if element_count(&extents).is_none_or(|count| usize::try_from(count).is_err()) {
             let what = format!("claims shape {shape:?}, which has too many elements");

@@ -1,7 +1,9 @@
-//! NumPy's `.npy` files: a header that gives the type, the order and the shape, then the elements.
+//! Reads and writes NumPy's `.npy` files. A file is a header, which gives the element type, the
+//! memory order and the shape, followed by the elements.
 //!
-//! `header` knows nothing of the elements, and `elements` nothing of the header's text, so a part of
-//! a file can be moved without the rest.
+//! This module has the methods that move a whole array at once. `opened` and `saved` move an array
+//! in chunks while a program runs. That is possible because headers (`header`) and elements
+//! (`elements`) are handled separately.
 
 mod descriptor;
 mod dtype;
@@ -75,7 +77,8 @@ impl<T: Prim, D: Dim> Array<T, D> {
         Self::from_whole(Origin::stream("read_npy"), &mut reader, None)
     }
 
-    /// Reads a header, its array, and the end. `len` is the size of all that, if it is known.
+    /// Reads a header and its array, and checks that nothing follows. `len` is the length of the
+    /// whole file, if that is known.
     fn from_whole(origin: Origin<'_>, reader: &mut dyn Read, len: Option<u64>) -> Result<Self> {
         let (header, offset) = NpyHeader::parse(origin, reader)?;
         let array = elements::read(origin, &header, reader, len.map(|n| n.saturating_sub(offset)))?;
@@ -129,7 +132,8 @@ impl<T: Prim, D: Dim> Array<T, D> {
         self.npy_writer(origin)?(&mut writer).map_err(|why| origin.cannot("write", why))
     }
 
-    /// Does all that can fail before the first byte is written, and gives the rest of the work.
+    /// Encodes the header and downloads the array, so that those steps fail before any byte is
+    /// written. Returns a closure that does the writing.
     fn npy_writer(&self, origin: Origin<'_>) -> Result<impl Fn(&mut dyn Write) -> io::Result<()>> {
         let header = header::encode(origin, T::__TYPE, self.shape().as_ref())?;
         let items = self.as_slice().map_err(|error| origin.site.claim(error))?;

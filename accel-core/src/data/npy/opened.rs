@@ -1,4 +1,8 @@
-//! An array whose elements stay in their file.
+//! Implements `open_npy`, which gives an array whose elements stay in their file until a program
+//! reads them.
+//!
+//! The file must not change while it is open. Each read compares the file's length and modification
+//! time with the original ones, and fails if they differ.
 
 use std::fs::File;
 use std::io;
@@ -10,21 +14,21 @@ use accel_ir::Type;
 use accel_ir::error::{ErrorKind, Result, Site};
 use accel_runtime::array::{Backing, Column, RawArray, Store};
 
-use super::origin::{self, Named};
+use super::origin::{self, OwnedOrigin};
 use super::{NpyHeader, elements, positions};
 use crate::data::fortran;
 use crate::lang::{Array, Dim, Prim, from_raw};
 
 /// The elements of an open file.
 #[derive(Debug)]
-pub(super) struct Opened {
-    pub name: Named,
+pub(super) struct FileStore {
+    pub name: OwnedOrigin,
     pub file: File,
     pub ty: Type,
-    /// Where the first lies.
+    /// The byte offset of the first element.
     pub offset: u64,
     pub is_swapped: bool,
-    /// The length of the file and the time of its last change, unless we are still writing it.
+    /// The file's length and modification time, or `None` while accel is still writing it.
     pub stamp: Option<Stamp>,
 }
 
@@ -34,7 +38,7 @@ pub(super) fn stamp(file: &File) -> io::Result<Stamp> {
     file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()))
 }
 
-impl Store for Opened {
+impl Store for FileStore {
     fn read(&self, first: usize, into: &mut [u8]) -> Result<()> {
         let origin = self.name.origin();
         let outcome =
@@ -73,7 +77,7 @@ impl<T: Prim, D: Dim> Array<T, D> {
     /// ```
     #[track_caller]
     pub fn open_npy(path: impl AsRef<Path>) -> Result<Self> {
-        let name = Named { site: Site::here("open_npy"), path: path.as_ref().into() };
+        let name = OwnedOrigin { site: Site::here("open_npy"), path: path.as_ref().into() };
         let (origin, ty, hint) = (name.origin(), T::__TYPE, "`load_npy` reads it whole");
         // Opening a pipe would wait for its other end.
         if std::fs::metadata(&name.path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
@@ -90,7 +94,7 @@ impl<T: Prim, D: Dim> Array<T, D> {
             return Err(origin.advise(ErrorKind::Format, "is in Fortran order", hint));
         }
         let is_swapped = header.element().is_swapped;
-        let store = Arc::new(Opened { name, file, ty, offset, is_swapped, stamp: Some(stamp) });
+        let store = Arc::new(FileStore { name, file, ty, offset, is_swapped, stamp: Some(stamp) });
         let column = Column::backed(ty, header.count(), Backing::File(store));
         Ok(from_raw(RawArray {
             shape: header.shape().into(),

@@ -1,4 +1,5 @@
-//! The file or the stream that an error names, and the call that it blames.
+//! Builds the errors of `.npy` operations, each of which names the file or the stream and the
+//! user's call.
 
 use std::fmt::{self, Display};
 use std::fs::File;
@@ -7,20 +8,21 @@ use std::path::{Path, PathBuf};
 
 use accel_ir::error::{Error, ErrorKind, Result, Site};
 
+/// The user's call and the file that it works on. A stream has no path.
 #[derive(Clone, Copy)]
 pub(super) struct Origin<'a> {
     pub site: Site,
     path: Option<&'a Path>,
 }
 
-/// A file's [`Origin`], for errors that come after the call that named it.
+/// An owned [`Origin`], for errors that arise after the call that named the file has returned.
 #[derive(Debug, Clone)]
-pub(super) struct Named {
+pub(super) struct OwnedOrigin {
     pub site: Site,
     pub path: PathBuf,
 }
 
-impl Named {
+impl OwnedOrigin {
     pub fn origin(&self) -> Origin<'_> {
         Origin { site: self.site, path: Some(&self.path) }
     }
@@ -42,7 +44,7 @@ impl<'a> Origin<'a> {
         self.site.blame(kind, format!("{self} {what},"))
     }
 
-    /// As [`Origin::blame`], followed by a way out.
+    /// As [`Origin::blame`], followed by a hint on how to fix the error.
     pub fn advise(self, kind: ErrorKind, what: impl Display, hint: &str) -> Error {
         self.site.advise(kind, format!("{self} {what},"), hint)
     }

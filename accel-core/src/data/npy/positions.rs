@@ -1,4 +1,5 @@
-//! Reads and writes at a position, so that several threads can share a file.
+//! Reads and writes at explicit offsets (`pread` and `pwrite`), so that several threads can share a
+//! file.
 
 use std::fs::File;
 use std::io;
@@ -7,7 +8,7 @@ use std::os::unix::fs::FileExt;
 #[cfg(windows)]
 use std::os::windows::fs::FileExt;
 
-/// Repeats a step, which is told how many bytes are done, until all `len` are.
+/// Repeats `step` until `len` bytes have been transferred. `step` is given the number done so far.
 fn exactly(len: usize, mut step: impl FnMut(usize) -> io::Result<usize>) -> io::Result<()> {
     let mut done = 0;
     while done < len {

@@ -1,4 +1,8 @@
-//! Replaces a file all at once, or not at all.
+//! Replaces a file atomically.
+//!
+//! The new contents go to a temporary file in the same folder, which is synced and then renamed
+//! over the old file. Pipes, devices and descriptors cannot be replaced, so they are written in
+//! place.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
@@ -11,16 +15,16 @@ use super::temporary::Temporary;
 /// As many symbolic links as Linux follows.
 const MAX_LINKS: usize = 40;
 
-/// What a path stands for, to one who would write there.
+/// The kind of thing that a path to be written refers to.
 pub(super) enum Target {
-    /// A pipe or a device. It has no contents to protect, and must stay what it is.
+    /// A pipe or a device. It has no contents to protect, and must not be replaced by a file.
     Stream(File),
-    /// A file that some process has open, which would never see a new one.
+    /// A file descriptor. The process that has it open would never see a replacement file.
     Descriptor(PathBuf),
     File(Box<Replacement>),
 }
 
-/// New contents for a file. They are removed when this is dropped, unless they have replaced it.
+/// The new contents of a file. If this is dropped before `commit`, they are removed.
 #[derive(Debug)]
 pub(super) struct Replacement {
     temporary: Temporary,
@@ -28,15 +32,16 @@ pub(super) struct Replacement {
     old: Option<Metadata>,
 }
 
-/// Makes the file at `path` hold what `write` gives. After an error it is as it was.
+/// Replaces the contents of the file at `path` by what `write` writes. After an error, a regular
+/// file is unchanged.
 pub(super) fn replace(
     path: &Path,
     write: &dyn Fn(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let target = Target::of(path)?;
     if !matches!(target, Target::File(_)) {
-        // It may be the standard output, where earlier text must come first. Otherwise a failure there
-        // is no matter for this file.
+        // The target may be standard output, where buffered text must come first. If it is not, a
+        // failure to flush does not concern this file.
         let _ = io::stdout().flush();
     }
     match target {
@@ -50,7 +55,7 @@ pub(super) fn replace(
 
 impl Target {
     pub fn of(path: &Path) -> io::Result<Target> {
-        // A rename would replace even a file that the user may not write, so ask first.
+        // A rename would replace even a read-only file, so check for write permission first.
         let old = match File::options().write(true).open(path) {
             Ok(file) => match file.metadata()? {
                 metadata if metadata.is_file() => Some(metadata),
@@ -60,7 +65,7 @@ impl Target {
             Err(why) => return Err(why),
         };
         let target = follow_links(path)?;
-        // Otherwise only the rename would notice a separator after the name.
+        // Reject a trailing separator now. Otherwise only the final rename would fail on it.
         let ends =
             |name: &OsStr| target.as_os_str().as_encoded_bytes().ends_with(name.as_encoded_bytes());
         if !target.file_name().is_some_and(ends) {
@@ -80,26 +85,27 @@ impl Replacement {
         &self.temporary.file
     }
 
-    /// The file that it replaces, by a path that has no links.
+    /// The path of the file to be replaced, with symbolic links resolved.
     pub fn place(&self) -> io::Result<PathBuf> {
         let folder = fs::canonicalize(folder_of(&self.target))?;
         Ok(folder.join(self.target.file_name().unwrap_or_default()))
     }
 
-    /// Makes the contents last.
+    /// Gives the new file the old one's permissions, and syncs it to disk.
     pub fn seal(&self) -> io::Result<()> {
         self.old.iter().try_for_each(|old| inherit(self.file(), old))?;
         self.file().sync_all()
     }
 
-    /// Takes the room for a name now, and not during the commit.
+    /// Creates the temporary file's directory entry now, so that a full disk cannot fail the
+    /// commit.
     pub fn link(&mut self) -> io::Result<()> {
         self.temporary.link()
     }
 
     pub fn commit(self) -> io::Result<()> {
         self.temporary.persist(&self.target)?;
-        // The file has been replaced, so this is no time to fail; and not every system syncs folders.
+        // Ignore errors: the file is already replaced, and not every system can sync a folder.
         let _ = File::open(folder_of(&self.target)).and_then(|folder| folder.sync_all());
         Ok(())
     }
@@ -109,7 +115,8 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Where `path` leads, up to any descriptor. Unlike `fs::canonicalize`, this needs no file to be there.
+/// Follows symbolic links from `path`, stopping at a descriptor. Unlike `fs::canonicalize`, this
+/// works when the file does not exist.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = path.to_owned();
     for _ in 0..=MAX_LINKS {

@@ -1,4 +1,7 @@
-//! A result that goes to a file while it is computed.
+//! Implements `to_npy`, which writes a result to a `.npy` file while the result is computed.
+//!
+//! The executor writes the elements to a temporary file through the [`Sink`] trait, chunk by chunk.
+//! That file replaces the old one only after the whole run has succeeded.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -11,8 +14,8 @@ use accel_runtime::exec::{Destination, Inputs, Results, Sink};
 use accel_trace::View;
 use parking_lot::{Mutex, RwLock};
 
-use super::opened::{Opened, stamp};
-use super::origin::Named;
+use super::opened::{FileStore, stamp};
+use super::origin::OwnedOrigin;
 use super::replace::{Replacement, Target};
 use super::{header, positions};
 use crate::lang::{Acc, Array, Arrays, Dim, Now, Prim, Source, Views};
@@ -50,7 +53,7 @@ impl<T: Prim, D: Dim> Acc<T, D> {
     /// ```
     #[track_caller]
     pub fn to_npy(&self, path: impl AsRef<Path>) -> ToNpy<T, D> {
-        let name = Named { site: Site::here("to_npy"), path: path.as_ref().into() };
+        let name = OwnedOrigin { site: Site::here("to_npy"), path: path.as_ref().into() };
         ToNpy { computation: self.clone(), file: Arc::new(NpyFile { name, ty: T::__TYPE }) }
     }
 }
@@ -95,7 +98,7 @@ impl<T: Prim, D: Dim> Arrays for ToNpy<T, D> {
 
 #[derive(Debug, Clone)]
 struct NpyFile {
-    name: Named,
+    name: OwnedOrigin,
     ty: Type,
 }
 
@@ -108,13 +111,13 @@ impl Destination for NpyFile {
 #[derive(Debug)]
 struct NpySink {
     file: NpyFile,
-    /// From its beginning until it is committed.
+    /// The temporary file, from `open` until `commit`.
     new: Mutex<Option<Replacement>>,
-    elements: RwLock<Option<Opened>>,
+    elements: RwLock<Option<FileStore>>,
 }
 
 impl NpySink {
-    fn with<R>(&self, action: impl FnOnce(&Opened) -> Result<R>) -> Result<R> {
+    fn with<R>(&self, action: impl FnOnce(&FileStore) -> Result<R>) -> Result<R> {
         action(self.elements.read().as_ref().ok_or_else(|| internal("a file was not begun"))?)
     }
 
@@ -155,20 +158,21 @@ impl Sink for NpySink {
         taken.push(place);
         let file = self.written(replacement.file().try_clone())?;
         *self.elements.write() =
-            Some(Opened { name, file, ty, offset: 0, is_swapped: false, stamp: None });
+            Some(FileStore { name, file, ty, offset: 0, is_swapped: false, stamp: None });
         *new = Some(*replacement);
         Ok(())
     }
 
     fn begin(&self, shape: &[usize]) -> Result<()> {
-        // Headers are padded to 64 bytes, so all those of rank 1 are equally long.
+        // A vector's length may still change. That moves no element, because headers are padded to
+        // 64 bytes and so all those of rank 1 are equally long.
         let offset = header::encode(self.file.name.origin(), self.file.ty, shape)?.len() as u64;
         self.elements.write().iter_mut().for_each(|elements| elements.offset = offset);
         Ok(())
     }
 
     fn write(&self, first: usize, bytes: &[u8]) -> Result<()> {
-        self.with(|Opened { file, offset, ty, .. }| {
+        self.with(|FileStore { file, offset, ty, .. }| {
             self.written(positions::write(file, offset + (first * ty.bytes()) as u64, bytes))
         })
     }

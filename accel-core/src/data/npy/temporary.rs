@@ -1,4 +1,7 @@
-//! A new file that leaves nothing behind unless it is put in the place of another.
+//! A temporary file that is removed unless it is renamed over another file.
+//!
+//! On Linux it is opened with `O_TMPFILE` where the file system allows. It then has no name until
+//! it is complete, so it vanishes even if the process is killed.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -6,8 +9,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
 
-/// Where the system allows, it has no name until it is complete, so that it even vanishes with a
-/// process that is killed.
+/// An open temporary file in `folder`, and its name if it has one yet.
 #[derive(Debug)]
 pub(super) struct Temporary {
     pub file: File,
@@ -16,7 +18,8 @@ pub(super) struct Temporary {
 }
 
 impl Temporary {
-    /// One with the usual permissions, or else with those that let only its owner in.
+    /// Creates a file in `folder`, with the default permissions, or for its owner alone if
+    /// `_is_private`.
     pub fn new(folder: &Path, _is_private: bool) -> io::Result<Temporary> {
         let (mut options, folder) = (File::options(), folder.to_owned());
         options.read(true).write(true);
@@ -24,26 +27,26 @@ impl Temporary {
         if _is_private {
             std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         }
-        if let Some(file) = nameless::open(&folder, options.clone()) {
+        if let Some(file) = unnamed::open(&folder, options.clone()) {
             return Ok(Temporary { file, name: None, folder });
         }
         let (file, name) = named(&folder, |path| options.create_new(true).open(path))?.into_parts();
         Ok(Temporary { file, name: Some(name), folder })
     }
 
-    /// Gives it a name in its folder if it has none, which takes room there.
+    /// Gives the file a temporary name if it has none. This can fail on a full disk.
     pub fn link(&mut self) -> io::Result<()> {
         self.name = Some(self.take_name()?);
         Ok(())
     }
 
-    /// Puts it in the place of `target`, which is in the same folder.
+    /// Renames the file to `target`, which is in the same folder.
     pub fn persist(mut self, target: &Path) -> io::Result<()> {
         Ok(self.take_name()?.persist(target)?)
     }
 
     fn take_name(&mut self) -> io::Result<TempPath> {
-        let link = || named(&self.folder, |path| nameless::link(&self.file, path));
+        let link = || named(&self.folder, |path| unnamed::link(&self.file, path));
         self.name.take().map_or_else(|| link().map(NamedTempFile::into_temp_path), Ok)
     }
 }
@@ -56,7 +59,7 @@ fn named<F>(
 }
 
 #[cfg(target_os = "linux")]
-mod nameless {
+mod unnamed {
     use std::os::fd::AsRawFd;
     use std::os::unix::fs::OpenOptionsExt;
 
@@ -64,7 +67,8 @@ mod nameless {
 
     use super::{File, OpenOptions, Path, PathBuf, io};
 
-    /// Not every file system has such files, and only `/proc` lets any user name one.
+    /// Opens an unnamed file, if it can be named later. Not every file system supports `O_TMPFILE`,
+    /// and an unprivileged process can link such a file only through `/proc`.
     pub fn open(folder: &Path, mut options: OpenOptions) -> Option<File> {
         let file =
             options.custom_flags(rustix::fs::OFlags::TMPFILE.bits() as i32).open(folder).ok()?;
@@ -81,7 +85,7 @@ mod nameless {
 }
 
 #[cfg(not(target_os = "linux"))]
-mod nameless {
+mod unnamed {
     use super::{File, OpenOptions, Path, io};
 
     pub fn open(_: &Path, _: OpenOptions) -> Option<File> {

@@ -1,7 +1,8 @@
-//! Finds a header's text, a Python dictionary, and has `ndarray-npy` parse it.
+//! Reads the text of a `.npy` header, which is a Python dictionary, and has `ndarray-npy` parse it.
 //!
-//! That crate allocates whatever length a file claims, and its grammar backtracks, taking time that
-//! is exponential in the nesting of brackets. So it sees only short, flat text.
+//! That crate allocates whatever length a file claims, and its parser backtracks in time that is
+//! exponential in the nesting of brackets. So this module first rejects text that is long or has
+//! many brackets.
 
 use std::io::Read;
 
@@ -11,11 +12,12 @@ use ndarray_npy::npy::header::Header;
 use super::origin::Origin;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
-/// The most that a header may take with its padding, which is all that version 1.0 can express.
+/// The most bytes in a header with its padding. Format version 1.0 can express no more.
 const MAX_PADDED: u64 = u16::MAX as u64;
-/// The most without the padding. A header of NumPy's highest rank, 64, needs less than 300.
+/// The most bytes without the padding. A header of NumPy's highest rank, 64, needs fewer than 300.
 const MAX_TEXT: usize = 1024;
-/// Those of the dictionary, of the shape, and of a unit of time as in `<M8[ns]`.
+/// The most opening brackets: one each for the dictionary, the shape and a time unit as in
+/// `<M8[ns]`.
 const MAX_BRACKETS: usize = 3;
 
 /// Reads a header and no more. Gives it with the number of bytes that it took.
@@ -29,7 +31,7 @@ pub(super) fn read(origin: Origin<'_>, reader: &mut dyn Read) -> Result<(Header,
     let cut_short = || damaged("ends inside its header");
 
     let start = up_to(8)?;
-    let width = match start.strip_prefix(MAGIC).ok_or_else(|| stranger(origin, &start))? {
+    let width = match start.strip_prefix(MAGIC).ok_or_else(|| wrong_magic(origin, &start))? {
         [1, 0] => 2,
         [2 | 3, 0] => 4,
         [major, minor] => {
@@ -52,8 +54,8 @@ pub(super) fn read(origin: Origin<'_>, reader: &mut dyn Read) -> Result<(Header,
     Ok((parse(origin, padded.trim_ascii())?, 8 + width + len))
 }
 
-/// The error for something that starts as no `.npy` file does.
-fn stranger(origin: Origin<'_>, start: &[u8]) -> Error {
+/// The error for data that does not start with the magic string. It names common other formats.
+fn wrong_magic(origin: Origin<'_>, start: &[u8]) -> Error {
     let (what, hint) = match start {
         [] => return origin.blame(ErrorKind::Format, "is empty"),
         [b'P', b'K', 3 | 5, 4 | 6, ..] => (

@@ -1,7 +1,8 @@
-//! The operator of a fold or a scan, with the accumulators that it works on.
+//! Wraps the operator of a fold or a scan so that it works on accumulators.
 //!
-//! An accumulator is an element, except that halves which the operator computes are held as `f32`
-//! and rounded once, in the result.
+//! An accumulator normally has the type of an element. The exception is an `f16` or `bf16` field
+//! that the operator computes: it is accumulated as `f32` and rounded once, in the result, so that
+//! long sums do not stall.
 
 use accel_ir::Type;
 use accel_ir::error::Site;
@@ -9,6 +10,7 @@ use accel_trace::{Function, Handle, Handles, View};
 
 use super::primitive::generate;
 
+/// A user's operator on accumulators, with the conversions between elements and accumulators.
 pub(super) struct Accumulator {
     site: Site,
     operator: Function,

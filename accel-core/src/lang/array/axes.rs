@@ -1,20 +1,23 @@
-//! Changes of index space along one axis. Like those of `reindex`, each fuses into what reads it.
+//! The operations that change the index space along an axis, such as `take`, `reverse` and
+//! `concat`. Like those in `reindex`, each is a generate that reads its operand, so it fuses into
+//! its consumer.
 
 use accel_ir::error::{Result, Site};
 use accel_ir::{Binary, Check, Fault, Rule, SizeOp, Type};
 use accel_macros::also_method;
 use accel_trace::scalar::{self, size};
-use accel_trace::{Handle, Handles, Recipe, Ref, View};
+use accel_trace::{Handle, Handles, OpBuilder, Ref, View};
 
 use super::primitive::{either, generate, or_poison, plus};
-use super::reindex::moved;
+use super::reindex::reindexed;
 use crate::lang::acc::require_axis;
 use crate::lang::size::at_least;
 use crate::lang::{Acc, Dim, Dim1, Elt, HasAxis, Int, IntoAcc, IntoSize, Size};
 
 const NEGATIVE: &str = "the count {0} is negative";
 
-/// `xs` with another extent along `axis`, where it is read at what `from` gives, which is in bounds.
+/// `xs` with a new `extent` along `axis`. Coordinate `i` on that axis reads `xs` at `from(i)`,
+/// which must be in bounds.
 fn along(
     site: Site,
     xs: &View,
@@ -24,15 +27,15 @@ fn along(
 ) -> View {
     let mut shape = xs.shape.clone();
     shape[axis] = extent;
-    moved(Recipe::new(site), xs, &shape, |index| index[axis] = from(index[axis]))
+    reindexed(OpBuilder::new(site), xs, &shape, |index| index[axis] = from(index[axis]))
 }
 
 /// `xs` with `axis` made its last.
-pub(super) fn moved_last(site: Site, xs: &View, axis: usize) -> Result<View> {
+pub(super) fn with_axis_last(site: Site, xs: &View, axis: usize) -> Result<View> {
     require_axis(site, axis, xs.shape.len())?;
     let mut shape = xs.shape.clone();
     shape[axis..].rotate_left(1);
-    Ok(moved(Recipe::new(site), xs, &shape, |index| index[axis..].rotate_right(1)))
+    Ok(reindexed(OpBuilder::new(site), xs, &shape, |index| index[axis..].rotate_right(1)))
 }
 
 /// `n`, but no more than the last extent.
@@ -128,8 +131,8 @@ pub fn reverse<T: Elt, D: HasAxis>(axis: usize, xs: impl IntoAcc<T, D>) -> Acc<T
     })
 }
 
-/// Moves the elements round along `axis`, so that the one that `first` gives comes first. It takes
-/// the extent and `by` modulo that.
+/// Rotates the elements along `axis`. `first` takes the extent and `by` modulo the extent, and
+/// returns the coordinate of the element that comes first in the result.
 fn rotated(
     site: Site,
     xs: &View,
@@ -210,7 +213,7 @@ pub fn swap_axes<T: Elt, D: HasAxis>(a: usize, b: usize, xs: impl IntoAcc<T, D>)
         require_axis(site, a.max(b), D::RANK)?;
         let mut shape = xs.shape.clone();
         shape.swap(a, b);
-        Ok(moved(Recipe::new(site), &xs, &shape, |index| index.swap(a, b)))
+        Ok(reindexed(OpBuilder::new(site), &xs, &shape, |index| index.swap(a, b)))
     })
 }
 

@@ -1,15 +1,18 @@
-//! Choices and loops over whole arrays.
+//! Control flow over whole arrays: `acond`, `awhile` and `afor`, and also `pipe`.
+//!
+//! Each closure is traced once, into a block of a control node. Shapes may differ between branches
+//! and between iterations, but the lengths of `Vec`s of arrays may not.
 
 use accel_ir::error::{ErrorKind, Site};
 use accel_runtime::exec::Lengths;
-use accel_trace::{Head, View, control};
+use accel_trace::{ControlKind, View, control};
 
 use super::primitive::store;
 use crate::lang::arrays::{build, typed};
 use crate::lang::size::at_least;
 use crate::lang::{Acc, Arrays, Dim0, IntoAcc, IntoSize, Views, views};
 
-/// New parameters for a group, and the same without their types.
+/// Creates parameters for a group of arrays. Returns them both typed and as untyped views.
 pub(in crate::lang) fn parameters<A: Arrays>(
     site: Site,
     lengths: &Lengths,
@@ -19,11 +22,12 @@ pub(in crate::lang) fn parameters<A: Arrays>(
     (params, untyped)
 }
 
-/// The results of control flow, which must have the structure of `like`. The first block is `test`,
-/// if there is one; then each of `steps` with its parameters.
+/// Builds a control node, and returns its typed results. Its blocks are `test`, if there is one,
+/// and then `steps`, each a pair of parameters and yields. The `Vec`s that each step yields must
+/// have the lengths `like`.
 fn results<A: Arrays>(
     site: Site,
-    head: Head,
+    control_kind: ControlKind,
     like: &Lengths,
     init: &[View],
     test: Option<[Vec<View>; 2]>,
@@ -40,7 +44,7 @@ fn results<A: Arrays>(
     }
     let steps = steps.into_iter().map(|(params, yields)| [params, yields.items.into()]);
     let blocks: Vec<_> = test.into_iter().chain(steps).collect();
-    typed::<A>(Views::new(control(site, head, init, &blocks).into(), like.clone()))
+    typed::<A>(Views::new(control(site, control_kind, init, &blocks).into(), like.clone()))
 }
 
 /// `a()` if `test` is true, else `b()`. The shapes of the two may differ.
@@ -66,16 +70,24 @@ pub fn acond<A: Arrays, B: Arrays<Owned = A::Owned>>(
     a: impl FnOnce() -> A,
     b: impl FnOnce() -> B,
 ) -> A::Owned {
-    let (site, head) = (Site::here("acond"), Head::If(test.__view().columns[0].0.clone()));
+    let (site, control_kind) =
+        (Site::here("acond"), ControlKind::If(test.__view().columns[0].0.clone()));
     let (a, b) = (views(a()), views(b()));
-    results::<A>(site, head, &a.lengths.clone(), &[], None, vec![(Vec::new(), a), (Vec::new(), b)])
+    results::<A>(
+        site,
+        control_kind,
+        &a.lengths.clone(),
+        &[],
+        None,
+        vec![(Vec::new(), a), (Vec::new(), b)],
+    )
 }
 
 /// Applies `step` to a state for as long as `test` holds, and gives the first state that fails it.
 ///
-/// Both closures are called once, while tracing. The test comes first, and shapes may change from
-/// round to round. What does not depend on the state is computed at most once, when a round first
-/// needs it.
+/// Both closures are called once, while tracing. The test comes first, and shapes may change
+/// between iterations. Anything that does not depend on the state is computed at most once, when an
+/// iteration first needs it.
 ///
 /// # Errors
 /// `Scope` if an array of the state is used outside its closure; otherwise as for [`acond`].
@@ -96,11 +108,11 @@ pub fn awhile<S: Arrays>(
     let test = [params, views(test(state)).items.into()];
     let (state, params) = parameters::<S>(site, &lengths);
     let steps = vec![(params, views(step(state)))];
-    results::<S>(site, Head::While, &lengths, &Vec::from(items), Some(test), steps)
+    results::<S>(site, ControlKind::While, &lengths, &Vec::from(items), Some(test), steps)
 }
 
-/// Applies `step` to each of `0..n` in turn and a state, and gives the last state. It is as
-/// [`awhile`] in all else.
+/// Applies `step` to each of `0..n` in turn and a state, and gives the last state. In all other
+/// respects it behaves as [`awhile`] does.
 ///
 /// # Errors
 /// `Shape` if `n` is negative; otherwise as for [`awhile`].
@@ -117,10 +129,11 @@ pub fn afor<S: Arrays>(
     init: S,
 ) -> S::Owned {
     let (site, Views { items, lengths, .. }) = (Site::here("afor"), views(init));
-    let head = Head::For(at_least(site, n, 0, "the number of rounds, {0}, is negative"));
-    let ((round, state), params) = parameters::<(Acc<i64, Dim0>, S)>(site, &lengths);
-    let steps = vec![(params, views(step(round, state)))];
-    results::<S>(site, head, &lengths, &Vec::from(items), None, steps)
+    let control_kind =
+        ControlKind::For(at_least(site, n, 0, "the number of rounds, {0}, is negative"));
+    let ((iteration, state), params) = parameters::<(Acc<i64, Dim0>, S)>(site, &lengths);
+    let steps = vec![(params, views(step(iteration, state)))];
+    results::<S>(site, control_kind, &lengths, &Vec::from(items), None, steps)
 }
 
 /// The function that applies `f` and then `g`, with nothing fused between them: what `f` gives is

@@ -1,7 +1,8 @@
-//! Arrays from nothing, or from the host.
+//! The operations that create an array computation, either from an existing array or from a
+//! function of the index.
 
 use accel_ir::error::Site;
-use accel_trace::{Handles, Recipe};
+use accel_trace::{Handles, OpBuilder};
 
 use crate::lang::elt::flatten;
 use crate::lang::index::checked_shape;
@@ -31,7 +32,7 @@ pub fn use_<T: Elt, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, D> {
 /// ```
 #[track_caller]
 pub fn unit<X: Lift>(x: X) -> Acc<X::Elt, Dim0> {
-    Acc::of(Recipe::new(Site::here("unit")).generate(&[], |_| flatten(x)))
+    Acc::of(OpBuilder::new(Site::here("unit")).generate(&[], |_| flatten(x)))
 }
 
 /// An array that holds `x` everywhere.
@@ -47,7 +48,7 @@ pub fn unit<X: Lift>(x: X) -> Acc<X::Elt, Dim0> {
 #[track_caller]
 pub fn fill<S: IntoShape, X: Lift>(shape: S, x: X) -> Acc<X::Elt, S::Dim> {
     let site = Site::here("fill");
-    Acc::of(Recipe::new(site).generate(&checked_shape(site, shape), |_| flatten(x)))
+    Acc::of(OpBuilder::new(site).generate(&checked_shape(site, shape), |_| flatten(x)))
 }
 
 /// The vector `[0, 1, ..., n - 1]`.
@@ -63,7 +64,7 @@ pub fn fill<S: IntoShape, X: Lift>(shape: S, x: X) -> Acc<X::Elt, S::Dim> {
 #[track_caller]
 pub fn iota(n: impl IntoSize) -> Acc<i64, Dim1> {
     let site = Site::here("iota");
-    Acc::of(Recipe::new(site).generate(&checked_shape(site, [n]), Handles::from_slice))
+    Acc::of(OpBuilder::new(site).generate(&checked_shape(site, [n]), Handles::from_slice))
 }
 
 /// An array that holds `f(index)` at each index.
@@ -84,5 +85,5 @@ pub fn generate<S: IntoShape, R: Lift>(
 ) -> Acc<R::Elt, S::Dim> {
     let site = Site::here("generate");
     let element = |index: &[_]| flatten(f(S::Dim::__index(index)));
-    Acc::of(Recipe::new(site).generate(&checked_shape(site, shape), element))
+    Acc::of(OpBuilder::new(site).generate(&checked_shape(site, shape), element))
 }

@@ -1,15 +1,16 @@
-//! The least and the greatest elements, and where they are.
+//! The folds that find the least or the greatest element, or its index. In all of them a NaN wins
+//! over any number, and -0 is below 0.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Fold, Kind, Rule, Type, Unary};
 use accel_macros::also_method;
-use accel_trace::{Handle, Handles, Recipe, Ref, View};
+use accel_trace::{Handle, Handles, OpBuilder, Ref, View};
 
 use super::fold::fold_axes;
 use crate::lang::{Acc, Dim, Dim0, Elt, Exp, HasAxis, IntoAcc, Ordered};
 
-/// The form of `Min` or `Max` in which a NaN wins.
-fn strict(op: Binary, ty: Type) -> Binary {
+/// The variant of `Min` or `Max` that propagates NaN.
+fn nan_propagating(op: Binary, ty: Type) -> Binary {
     match op {
         _ if !ty.is_float() => op,
         Binary::Min => Binary::Minimum,
@@ -18,17 +19,19 @@ fn strict(op: Binary, ty: Type) -> Binary {
 }
 
 fn extreme<T: Ordered, E>(site: Site, op: Binary, xs: &View, kept: usize) -> Acc<T, E> {
-    let op = strict(op, xs.columns[0].1);
+    let op = nan_propagating(op, xs.columns[0].1);
     fold_axes::<T, _, _>(site, |a: Exp<T>, b: Exp<T>| a.binary::<T>(op, b), None::<T>, xs, kept)
 }
 
-/// The first index of each row's extreme. Floats are compared by their bits only if -0 may occur.
-fn place<E>(site: Site, op: Binary, xs: &View) -> Acc<i64, E> {
+/// The first index of each row's minimum or maximum, as a fold of (value, index) pairs. Floats are
+/// compared by their bits only if -0 may occur.
+fn arg_extreme<E>(site: Site, op: Binary, xs: &View) -> Acc<i64, E> {
     let ty = if xs.columns[0].1.is_half() { Type::F32 } else { xs.columns[0].1 };
-    let (op, kept, mut recipe) = (strict(op, ty), xs.shape.len() - 1, Recipe::new(site));
-    let is_plain = ty.is_float() && xs.columns[0].0.lacks_minus_zero();
+    let (op, kept, mut builder) =
+        (nan_propagating(op, ty), xs.shape.len() - 1, OpBuilder::new(site));
+    let is_plain = ty.is_float() && xs.columns[0].0.lacks_negative_zero();
     let bits = |x: Handle| if ty.is_float() { x.bitcast(ty.unsigned()) } else { x };
-    let operator = recipe.function(&[ty, Type::I64].repeat(2), |both| {
+    let operator = builder.function(&[ty, Type::I64].repeat(2), |both| {
         let [a, b] = [both[0], both[2]];
         if is_plain {
             let [low, high] = if op == Binary::Minimum { [a, b] } else { [b, a] };
@@ -42,9 +45,9 @@ fn place<E>(site: Site, op: Binary, xs: &View) -> Acc<i64, E> {
     });
     let space = Ref::require(site, Rule::NonEmpty { kept }, xs.shape.clone());
     let kind = Kind::Fold(Box::new(Fold { kept, operator, seed: None, offsets: None }));
-    let [best] = recipe.finish(kind, &space, [&space[..kept]], |index| {
+    let [best] = builder.finish(kind, &space, [&space[..kept]], |index| {
         let x = xs.read(index)[0].cast(ty);
-        // The operation makes all NaNs one, so that their bits can be compared.
+        // `op(x, x)` gives every NaN the same bits, so that the operator can compare bits.
         Handles::from_slice(&[if is_plain { x } else { x.binary(op, x) }, index[kept]])
     });
     Acc::of(best.with(&best.columns[1..]))
@@ -99,7 +102,7 @@ pub fn minimum_all<T: Ordered, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim0> {
 #[also_method]
 #[track_caller]
 pub fn argmin<T: Ordered, D: HasAxis>(xs: impl IntoAcc<T, D>) -> Acc<i64, D::Smaller> {
-    place(Site::here("argmin"), Binary::Min, &xs.__view())
+    arg_extreme(Site::here("argmin"), Binary::Min, &xs.__view())
 }
 
 /// The greatest element of each row, along the last axis.
@@ -151,5 +154,5 @@ pub fn maximum_all<T: Ordered, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim0> {
 #[also_method]
 #[track_caller]
 pub fn argmax<T: Ordered, D: HasAxis>(xs: impl IntoAcc<T, D>) -> Acc<i64, D::Smaller> {
-    place(Site::here("argmax"), Binary::Max, &xs.__view())
+    arg_extreme(Site::here("argmax"), Binary::Max, &xs.__view())
 }

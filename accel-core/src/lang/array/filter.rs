@@ -1,14 +1,20 @@
-//! Operations whose length depends on the elements. The host waits for that length.
+//! The operations whose result has a data-dependent length, such as `filter` and `expand`. The host
+//! must wait for that length.
+//!
+//! A filter is traced as stream compaction: a scan of the flags gives each kept element its
+//! position, a scatter moves it there, and the result is truncated to the total.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Type, Unary};
 use accel_macros::also_method;
-use accel_trace::scalar::{int, truth};
+use accel_trace::scalar::{boolean, int};
 use accel_trace::{Handle, View};
 
 use super::fold::{fold_axes, tested};
 use super::order::{SortKey, compare};
-use super::primitive::{Entry, Side, by, either, generate, one, pack, plus, scan};
+use super::primitive::{
+    ScatterEntry, Side, by, compacting_scatter, either, generate, one, plus, scan,
+};
 use super::reindex::flattened;
 use super::segments::Offsets;
 use crate::lang::acc::count;
@@ -26,19 +32,20 @@ fn compact(site: Site, flags: &View, xs: &View) -> View {
         return compact(site, &flattened(site, flags), &flattened(site, xs));
     }
     let places = scan(site, &counted(site, flags), 0, Side::Left, by(Binary::Add));
-    let packed = pack(site, &xs.shape, count(site, &xs.shape).0, |at| Entry {
+    let packed = compacting_scatter(site, &xs.shape, count(site, &xs.shape).0, |at| ScatterEntry {
         is_wanted: flags.read(at)[0],
-        index: places.before.read(at),
+        index: places.exclusive.read(at),
         value: xs.read(at),
     });
     packed.trimmed(&places.totals.columns[0].0)
 }
 
-/// Whether the key at `at` differs from the one `step` away, or that is beyond `edge`.
+/// Whether the key at `at` differs from its neighbour at `at + step`. It is true if `at` is `edge`,
+/// which has no such neighbour.
 pub(super) fn differs(keys: &View, at: Handle, step: i64, edge: Handle) -> Handle {
     let (own, is_edge) = (keys.read(&[at]), at.binary(Binary::Eq, edge));
     let compared = || one(compare(Binary::Ne, &own, &keys.read(&[plus(at, step)])));
-    either(is_edge, || one(truth(true)), compared)[0]
+    either(is_edge, || one(boolean(true)), compared)[0]
 }
 
 /// The elements that pass `keep`, in row-major order, as a vector.

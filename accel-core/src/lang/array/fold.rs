@@ -1,12 +1,15 @@
-//! Folds.
+//! The folds, and the reductions that are built on them: `sum`, `product`, `all`, `any` and `mean`.
+//!
+//! All of them go through `fold_axes`, which records one fold over the trailing axes. Back ends
+//! group a fold as a tree, so its operator must be associative.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Fold, Kind, Rule, Type};
 use accel_macros::also_method;
-use accel_trace::{Recipe, Ref, View};
+use accel_trace::{OpBuilder, Ref, View};
 
 use super::accumulator::Accumulator;
-use super::axes::moved_last;
+use super::axes::with_axis_last;
 use super::primitive::{generate, one, operator, or_poison};
 use crate::lang::acc::count;
 use crate::lang::elt::{assemble, handles};
@@ -20,10 +23,11 @@ pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(
     xs: &View,
     kept: usize,
 ) -> Acc<T, E> {
-    let (mut recipe, f) = (Recipe::new(site), Accumulator::new(site, operator::<T, R>(site, f)));
+    let (mut builder, f) =
+        (OpBuilder::new(site), Accumulator::new(site, operator::<T, R>(site, f)));
     let xs = &f.widened(xs);
-    let operator = recipe.function(&xs.types().repeat(2), |both| f.combine(&[both]));
-    let seed = seed.map(|seed| recipe.function(&[], |_| f.of(handles(seed))));
+    let operator = builder.function(&xs.types().repeat(2), |both| f.combine(&[both]));
+    let seed = seed.map(|seed| builder.function(&[], |_| f.of(handles(seed))));
     let space = match seed {
         // A fold needs an axis, so the one element of rank 0 becomes a row.
         _ if xs.shape.is_empty() => vec![Ref::constant(1)],
@@ -32,7 +36,7 @@ pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(
     };
     let kind = Kind::Fold(Box::new(Fold { kept, operator, seed, offsets: None }));
     let [folded] =
-        recipe.finish(kind, &space, [&space[..kept]], |at| xs.read(&at[..xs.shape.len()]));
+        builder.finish(kind, &space, [&space[..kept]], |at| xs.read(&at[..xs.shape.len()]));
     Acc::of(f.rounded(&folded))
 }
 
@@ -99,7 +103,7 @@ pub fn fold_axis<T: Elt, D: HasAxis, R: IntoExp<T>>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D::Smaller> {
     let (site, xs) = (Site::here("fold_axis"), xs.__view());
-    let rows: Acc<T, D> = or_poison(&xs, || moved_last(site, &xs, axis));
+    let rows: Acc<T, D> = or_poison(&xs, || with_axis_last(site, &xs, axis));
     fold_axes(site, f, Some(seed), &rows.view, D::RANK - 1)
 }
 

@@ -1,8 +1,10 @@
-//! Discrete Fourier transforms.
+//! Discrete Fourier transforms. Each is traced as a library call, with a fallback written in the
+//! language for back ends that have no FFT library.
 //!
-//! The fallback transforms one axis at a time. A length that is a power of two takes a round of
-//! Stockham's algorithm for each bit. Any other becomes a convolution of such a length, as Bluestein
-//! showed. Angles are reduced as integers and evaluated in `f64`.
+//! The fallback transforms one axis at a time. A length that is a power of two uses Stockham's
+//! algorithm, in `log2 n` stages. Any other length uses Bluestein's algorithm, which turns the
+//! transform into a convolution whose length is a power of two. For accuracy, angles are reduced as
+//! integers and evaluated in `f64`.
 
 use std::f64::consts::PI;
 
@@ -10,7 +12,7 @@ use accel_ir::error::Site;
 use accel_ir::{Binary, FFT_HEADROOM, Library, Rule, SizeOp, Type, Unary};
 use accel_trace::complex::multiply_in_range as times;
 use accel_trace::scalar::{size, zero};
-use accel_trace::{Handle, Handles, Head, Ref, View, control};
+use accel_trace::{ControlKind, Handle, Handles, Ref, View, control};
 use num_complex::Complex;
 
 use super::fold::fold_axes;
@@ -103,7 +105,7 @@ fn transform<T: Float>(site: Site, xs: &View, axes: usize, is_inverse: bool) -> 
         let fallback = |args: &[View]| with_headroom::<T>(site, &args[0], first, by_axes);
         return library(site, function, std::slice::from_ref(xs), &xs.shape, fallback);
     }
-    // A library divides by nothing, so its sums may overflow where their quotients do not.
+    // Libraries do not normalise, so their sums may overflow where the normalised result would not.
     with_headroom::<T>(site, xs, first, |xs| {
         let sums = library(site, function, std::slice::from_ref(xs), &xs.shape, |a| by_axes(&a[0]));
         generate(site, &sums.shape, |index| {
@@ -113,8 +115,8 @@ fn transform<T: Float>(site: Site, xs: &View, axes: usize, is_inverse: bool) -> 
     })
 }
 
-/// Applies a linear `map` to the blocks that the axes from `first` on make up. A block with large
-/// elements is scaled down before it and up after it, so that no sum on the way can overflow.
+/// Applies a linear `map` to each sub-array that the axes from `first` on make up. A sub-array with
+/// large elements is scaled down before `map` and up after it, so that no partial sum can overflow.
 fn with_headroom<T: Float>(
     site: Site,
     xs: &View,
@@ -174,18 +176,19 @@ impl Axis {
         let (site, n) = (self.site, self.length(xs));
         let is_power = generate(site, &[], |_| one(extent(&n).count_ones().le(1).handle));
         let branches = [self.stockham(xs), self.bluestein(xs)].map(|ys| [Vec::new(), vec![ys]]);
-        let chosen = control(site, Head::If(is_power.columns[0].0.clone()), &[], &branches);
+        let chosen = control(site, ControlKind::If(is_power.columns[0].0.clone()), &[], &branches);
         shaped(site, &chosen[0], &xs.shape)
     }
 
-    /// The extent of the axis, or zero if there are no rows, which need no table however long they are.
+    /// The extent of the axis, or zero if the array is empty. An empty array then needs no table of
+    /// twiddle factors, however long this axis is.
     fn length(self, xs: &View) -> Ref {
         let all = count(self.site, &xs.shape).0;
         Ref::arithmetic(self.site, SizeOp::Min, xs.shape[self.axis].clone(), all)
     }
 
-    /// `exp(∓πi * part / whole)`.
-    fn turn(self, part: Exp<i64>, whole: Exp<i64>, ty: Type) -> Handles {
+    /// The twiddle factor `exp(∓πi * part / whole)`.
+    fn twiddle(self, part: Exp<i64>, whole: Exp<i64>, ty: Type) -> Handles {
         let angle =
             part.cast::<f64>() / whole.cast::<f64>() * if self.is_inverse { PI } else { -PI };
         one(complex(angle.cos(), angle.sin()).handle.cast(ty))
@@ -206,27 +209,27 @@ impl Axis {
         let (site, ty) = (self.site, xs.columns[0].1);
         let half = Ref::arithmetic(site, SizeOp::Div, self.length(xs), Ref::constant(2));
         let roots = store(site, std::slice::from_ref(&half), |k| {
-            self.turn(Exp::of(k[0]), extent(&half), ty)
+            self.twiddle(Exp::of(k[0]), extent(&half), ty)
         });
-        let (round, state) = (View::parameter(site, 0, &[Type::I64]), parameter_like(site, xs));
-        // Before each round, the state holds transforms of `1 << round` elements each, one after another.
+        let (stage, state) = (View::parameter(site, 0, &[Type::I64]), parameter_like(site, xs));
+        // Before each stage, the state holds consecutive transforms of `1 << stage` elements each.
         let next = generate(site, &state.shape, |index| {
-            let (round, at) =
-                (Exp::<i64>::of(round.read(&[])[0]), Exp::<i64>::of(index[self.axis]));
-            let within = at & ((lift(1i64) << round) - 1);
-            let even = (at >> (round + 1) << round) + within;
-            let root = roots.read(&[(within * (extent(&half) >> round)).handle])[0];
+            let (stage, at) =
+                (Exp::<i64>::of(stage.read(&[])[0]), Exp::<i64>::of(index[self.axis]));
+            let within = at & ((lift(1i64) << stage) - 1);
+            let even = (at >> (stage + 1) << stage) + within;
+            let root = roots.read(&[(within * (extent(&half) >> stage)).handle])[0];
             let odd = times(self.read(&state, index, even + extent(&half)), root);
-            let odd = ((at >> round) & 1).eq(0).handle.select(odd, odd.unary(Unary::Neg));
+            let odd = ((at >> stage) & 1).eq(0).handle.select(odd, odd.unary(Unary::Neg));
             one(self.read(&state, index, even).binary(Binary::Add, odd))
         });
-        let head = Head::For(self.size(|| bits(extent(&half))));
-        let step = [vec![round, state], vec![next]];
-        shaped(site, &control(site, head, std::slice::from_ref(xs), &[step])[0], &xs.shape)
+        let control_kind = ControlKind::For(self.size(|| bits(extent(&half))));
+        let step = [vec![stage, state], vec![next]];
+        shaped(site, &control(site, control_kind, std::slice::from_ref(xs), &[step])[0], &xs.shape)
     }
 
-    /// The transform of any length but zero. Since `2jk = j² + k² - (k - j)²`, it is a convolution
-    /// with a chirp, between two products with one.
+    /// The transform of any length but zero. Since `2jk = j² + k² - (k - j)²`, it is a product with
+    /// a chirp, a convolution with the conjugate chirp, and another product with the chirp.
     fn bluestein(self, xs: &View) -> View {
         let (site, n, ty) = (self.site, &xs.shape[self.axis], xs.columns[0].1);
         let mut padded = xs.shape.clone();
@@ -234,7 +237,7 @@ impl Axis {
         let padded = Ref::require(site, Rule::Shape, padded);
         let m = &padded[self.axis];
         let chirp = store(site, std::slice::from_ref(n), |k| {
-            self.turn(square_modulo(Exp::of(k[0]), 2 * extent(n)), extent(n), ty)
+            self.twiddle(square_modulo(Exp::of(k[0]), 2 * extent(n)), extent(n), ty)
         });
         let within = |at: Exp<i64>, value: &dyn Fn() -> Handle| {
             either(at.lt(extent(n)).handle, || one(value()), || one(zero(ty)))
@@ -243,16 +246,17 @@ impl Axis {
             let at = index[self.axis];
             within(Exp::of(at), &|| times(xs.read(index)[0], chirp.read(&[at])[0]))
         });
-        let kernel = generate(site, std::slice::from_ref(m), |index| {
+        let response = generate(site, std::slice::from_ref(m), |index| {
             let distance = Exp::<i64>::of(index[0]).min(extent(m) - Exp::of(index[0]));
             within(distance, &|| {
                 let z = chirp.read(&[distance.handle])[0];
                 z.unary(Unary::Re).binary(Binary::Complex, z.unary(Unary::Im).unary(Unary::Neg))
             })
         });
-        let (signal, kernel) = (self.stockham(&signal), Axis { axis: 0, ..self }.stockham(&kernel));
+        let (signal, response) =
+            (self.stockham(&signal), Axis { axis: 0, ..self }.stockham(&response));
         let products = generate(site, &signal.shape, |index| {
-            one(times(signal.read(index)[0], kernel.read(&[index[self.axis]])[0]))
+            one(times(signal.read(index)[0], response.read(&[index[self.axis]])[0]))
         });
         let sums = Axis { is_inverse: !self.is_inverse, ..self }.stockham(&products);
         generate(site, &xs.shape, |index| {
@@ -262,7 +266,7 @@ impl Axis {
     }
 }
 
-/// `k * k % modulus`, for `k < modulus < 2^42`. No array in memory is longer.
+/// `k * k % modulus` without overflow, for `k < modulus < 2^42`. No array in memory is longer.
 fn square_modulo(k: Exp<i64>, modulus: Exp<i64>) -> Exp<i64> {
     let reduced = |x: Exp<i64>| x.binary::<i64>(Binary::Rem, modulus);
     reduced(reduced(reduced(k * (k >> 21)) << 21) + reduced(k * (k & ((1 << 21) - 1))))

@@ -1,9 +1,10 @@
-//! The product of matrices.
+//! The matrix product. For floats and complex numbers it is traced as a library call whose fallback
+//! is a fold. For integers it is always that fold.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Fold, Kind, Library, Rule, Type};
 use accel_trace::scalar::zero;
-use accel_trace::{Recipe, Ref, View};
+use accel_trace::{OpBuilder, Ref, View};
 
 use super::primitive::{by, generate, library, one};
 use crate::lang::{Acc, CanGrow, HasAxis, IntoAcc, Num};
@@ -11,11 +12,11 @@ use crate::lang::{Acc, CanGrow, HasAxis, IntoAcc, Num};
 /// The product of a matrix `[m, k]` and a matrix `[k, n]`. Arrays of rank 3 to 5 are batches of
 /// matrices, and their other extents must be equal.
 ///
-/// Floats and complex numbers go to a library: `matrixmultiply` on the CPU, and cuBLAS on a GPU if that is
-/// installed. So the operands are stored, and nothing fuses into the product. A library does not round
-/// them to a narrower type, but fuses products into sums, so the last bits differ from those of a
-/// [`sum`](super::sum). Otherwise, and for integers, which wrap, this is such a sum. Halves are summed
-/// as `f32` in either case.
+/// Floats and complex numbers go to a library: `matrixmultiply` on the CPU, and cuBLAS on a GPU if
+/// that is installed. So the operands are stored, and nothing fuses into the product. A library
+/// does not round the operands to a narrower type, but it uses fused multiply-adds, so the last
+/// bits differ from those of a [`sum`](super::sum). Without a library, and for integers, which
+/// wrap, the product is computed as such a sum. Halves are summed as `f32` in either case.
 ///
 /// For a matrix and a vector, `(m * v.replicate(0, m.extent(0))).sum()` fuses and is as fast.
 ///
@@ -63,11 +64,11 @@ fn product(site: Site, args: &[View]) -> View {
     let space = [&a.shape[..rank - 1], &b.shape[rank - 1..], &a.shape[rank - 1..]].concat();
     let space = Ref::require(site, Rule::Shape, space);
 
-    let mut recipe = Recipe::new(site);
-    let operator = recipe.function(&[wide; 2], |both| by(Binary::Add)(&both[..1], &both[1..]));
-    let seed = Some(recipe.function(&[], |_| one(zero(wide))));
+    let mut builder = OpBuilder::new(site);
+    let operator = builder.function(&[wide; 2], |both| by(Binary::Add)(&both[..1], &both[1..]));
+    let seed = Some(builder.function(&[], |_| one(zero(wide))));
     let kind = Kind::Fold(Box::new(Fold { kept: rank, operator, seed, offsets: None }));
-    let [sums] = recipe.finish(kind, &space, [&space[..rank]], |index| {
+    let [sums] = builder.finish(kind, &space, [&space[..rank]], |index| {
         let (batch, [i, j, k]) = (&index[..rank - 2], [0, 1, 2].map(|n| index[rank - 2 + n]));
         let term = |xs: &View, at: [_; 2]| xs.read(&[batch, &at].concat())[0].cast(wide);
         one(term(a, [i, k]).binary(Binary::Mul, term(b, [k, j])))

@@ -1,8 +1,9 @@
-//! Functions of each element of one array.
+//! The element-wise operations on one array: `map`, `imap`, `indexed` and `compute`. Each is a
+//! generate that reads its operand at the same index.
 
 use accel_ir::error::Site;
 use accel_macros::also_method;
-use accel_trace::{Recipe, View};
+use accel_trace::{OpBuilder, View};
 
 use super::primitive::store;
 use crate::lang::elt::{assemble, flatten};
@@ -15,7 +16,7 @@ pub(super) fn each<T: Elt, D: Dim, R: Lift>(
     f: impl FnOnce(D::Index, ExpOf<T>) -> R,
 ) -> Acc<R::Elt, D> {
     let element = |index: &[_]| flatten(f(D::__index(index), assemble::<T>(&xs.read(index))));
-    Acc::of(Recipe::new(site).generate(&xs.shape, element))
+    Acc::of(OpBuilder::new(site).generate(&xs.shape, element))
 }
 
 /// Applies `f` to each element.

@@ -1,4 +1,9 @@
-//! The array operations, as library code over the few primitives of the IR.
+//! The array operations that users call.
+//!
+//! The IR has only a few primitives: generate, fold, scan, scatter, sort and control flow. Every
+//! other operation is library code here, built from those. An operation never fails: on a mistake
+//! it returns a poisoned array, whose error `run` reports. `#[also_method]` declares each function
+//! as a method of `Acc` too.
 
 mod accumulator;
 mod axes;

@@ -1,11 +1,12 @@
-//! The operators of whole arrays.
+//! Implements Rust's operators for `Acc`, element by element. Shapes must be equal, except that
+//! scalars, sizes and arrays of rank 0 broadcast.
 
 use std::ops;
 use std::sync::Arc;
 
 use accel_ir::Binary;
 use accel_ir::error::Site;
-use accel_trace::{Handle, Handles, Recipe, Ref, View, scalar};
+use accel_trace::{Handle, Handles, OpBuilder, Ref, View, scalar};
 #[cfg(feature = "half")]
 use half::{bf16, f16};
 #[cfg(feature = "complex")]
@@ -35,36 +36,36 @@ pub trait Operand<T, D> {
     type Dim: Dim;
 
     #[doc(hidden)]
-    fn __operand(self) -> Side;
+    fn __operand(self) -> UntypedOperand;
 }
 
-/// One side of an operator.
+/// An operand of an element-wise operator, without its Rust type.
 #[derive(Debug)]
-pub enum Side {
+pub enum UntypedOperand {
     Scalar(Handle),
     Size(Ref),
     Array(Arc<View>),
 }
 
-impl<T, D> From<&Acc<T, D>> for Side {
-    fn from(xs: &Acc<T, D>) -> Side {
-        Side::Array(xs.view.clone())
+impl<T, D> From<&Acc<T, D>> for UntypedOperand {
+    fn from(xs: &Acc<T, D>) -> UntypedOperand {
+        UntypedOperand::Array(xs.view.clone())
     }
 }
 
-impl Side {
+impl UntypedOperand {
     fn shape(&self) -> &[Ref] {
         match self {
-            Side::Array(view) => &view.shape,
-            Side::Scalar(_) | Side::Size(_) => &[],
+            UntypedOperand::Array(view) => &view.shape,
+            UntypedOperand::Scalar(_) | UntypedOperand::Size(_) => &[],
         }
     }
 
     fn at(&self, index: &[Handle]) -> Handle {
         match self {
-            Side::Scalar(handle) => *handle,
-            Side::Size(size) => scalar::size(size),
-            Side::Array(view) => view.read(&index[..view.shape.len()])[0],
+            UntypedOperand::Scalar(handle) => *handle,
+            UntypedOperand::Size(size) => scalar::size(size),
+            UntypedOperand::Array(view) => view.read(&index[..view.shape.len()])[0],
         }
     }
 }
@@ -73,16 +74,16 @@ impl Side {
 impl<T, D: Dim, R: Leaf + IntoExp<T>> Operand<T, D> for R {
     type Dim = D;
 
-    fn __operand(self) -> Side {
-        Side::Scalar(Exp::<T>::from_operand(self).handle)
+    fn __operand(self) -> UntypedOperand {
+        UntypedOperand::Scalar(Exp::<T>::from_operand(self).handle)
     }
 }
 
 impl<T, D: Dim> Operand<T, D> for Exp<T> {
     type Dim = D;
 
-    fn __operand(self) -> Side {
-        Side::Scalar(self.handle)
+    fn __operand(self) -> UntypedOperand {
+        UntypedOperand::Scalar(self.handle)
     }
 }
 
@@ -91,27 +92,27 @@ macro_rules! operands {
         impl<T, D: Broadcast<E>, E> Operand<T, D> for $Acc {
             type Dim = D::Out;
 
-            fn __operand(self) -> Side {
-                Side::Array(self.view.clone())
+            fn __operand(self) -> UntypedOperand {
+                UntypedOperand::Array(self.view.clone())
             }
         }
 
         impl<D: Dim> Operand<i64, D> for $Size {
             type Dim = D;
 
-            fn __operand(self) -> Side {
-                Side::Size(self.0.clone())
+            fn __operand(self) -> UntypedOperand {
+                UntypedOperand::Size(self.0.clone())
             }
         }
     )*};
 }
 operands!(Acc<T, E>, Size; &Acc<T, E>, &Size;);
 
-/// Applies `f` to two sides, element by element.
+/// Applies `f` to two operands, element by element.
 pub(in crate::lang) fn combine<T, D>(
     site: Site,
-    left: Side,
-    right: Side,
+    left: UntypedOperand,
+    right: UntypedOperand,
     f: impl FnOnce(Handle, Handle) -> Handle,
 ) -> Acc<T, D> {
     let shape = match (left.shape(), right.shape()) {
@@ -119,7 +120,7 @@ pub(in crate::lang) fn combine<T, D>(
         (a, b) => common_shape(site, a, b),
     };
     let element = |index: &[_]| Handles::from_slice(&[f(left.at(index), right.at(index))]);
-    Acc::of(Recipe::new(site).generate(&shape, element))
+    Acc::of(OpBuilder::new(site).generate(&shape, element))
 }
 
 /// Applies `f` to each element of an array of primitives.
@@ -129,10 +130,10 @@ pub(in crate::lang) fn transform<T, U, D>(
     f: impl FnOnce(Exp<T>) -> Exp<U>,
 ) -> Acc<U, D> {
     let element = |index: &[_]| Handles::from_slice(&[f(Exp::of(xs.view.read(index)[0])).handle]);
-    Acc::of(Recipe::new(site).generate(&xs.view.shape, element))
+    Acc::of(OpBuilder::new(site).generate(&xs.view.shape, element))
 }
 
-fn operate<T, D>(site: Site, op: Binary, left: Side, right: Side) -> Acc<T, D> {
+fn operate<T, D>(site: Site, op: Binary, left: UntypedOperand, right: UntypedOperand) -> Acc<T, D> {
     combine(site, left, right, |a, b| apply(site, op, a, b))
 }
 
@@ -148,7 +149,7 @@ macro_rules! operators {
 
             #[track_caller]
             fn $op(self, right: R) -> Self::Output {
-                let left = Side::Array(self.view.clone());
+                let left = UntypedOperand::Array(self.view.clone());
                 operate(Site::here($name), Binary::$kind, left, right.__operand())
             }
         }

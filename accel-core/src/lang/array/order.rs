@@ -1,8 +1,9 @@
-//! The order of sorting and searching.
+//! Defines the total order that sorting, searching and grouping use. Unlike IEEE comparison, it
+//! makes all NaNs equal and places them last.
 
 use accel_ir::{Binary, Op, Unary};
 use accel_trace::Handle;
-use accel_trace::scalar::{self, truth};
+use accel_trace::scalar::{self, boolean};
 
 use crate::lang::elt::prefixes;
 use crate::lang::{Elt, Ordered};
@@ -45,7 +46,7 @@ macro_rules! tuples {
 }
 prefixes!(tuples [] A M 0 B N 1 C O 2 D P 3 E Q 4 F R 5 G S 6 H T 7 I U 8 J V 9 K W 10 L X 11);
 
-/// An unsigned integer of the same size that is in the same order as the key.
+/// Maps a key to an unsigned integer of the same width, preserving the order.
 fn ordinal(key: Handle) -> Handle {
     let (ty, unsigned) = (key.ty(), key.ty().unsigned());
     let sign = Handle::Const(unsigned, 1 << (ty.width() - 1));
@@ -63,7 +64,7 @@ fn ordinal(key: Handle) -> Handle {
 /// Compares two keys with `Lt`, `Le` or `Ne`.
 pub(super) fn compare(op: Binary, a: &[Handle], b: &[Handle]) -> Handle {
     let comparable = |key: Handle| if key.ty().is_float() { ordinal(key) } else { key };
-    let mut verdict = truth(op == Binary::Le);
+    let mut verdict = boolean(op == Binary::Le);
     for (&a, &b) in a.iter().zip(b).rev() {
         let (a, b) = (comparable(a), comparable(b));
         verdict = a.binary(Binary::Eq, b).select(verdict, a.binary(op, b));

@@ -1,12 +1,14 @@
-//! Sending elements to computed places.
+//! The operations that write elements to computed indices: `permute`, `scatter`, `reduce_by_index`,
+//! `histogram` and `update`. Each is one scatter of the IR, whose indices are checked here because
+//! the IR assumes that they are in bounds.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Rule, SizeOp};
 use accel_macros::also_method;
-use accel_trace::scalar::{self, truth};
+use accel_trace::scalar::{self, boolean};
 use accel_trace::{Function, Handle, Handles, Ref, View};
 
-use super::primitive::{self, Entry, either, generate, one, operator, or_poison};
+use super::primitive::{self, ScatterEntry, either, generate, one, operator, or_poison};
 use super::zip::common_shape;
 use crate::lang::acc::require_axis;
 use crate::lang::elt::{assemble, handles};
@@ -28,7 +30,7 @@ use crate::lang::{
     note = "use an integer or an `Option` of one; convert with `.cast::<i64>()`"
 )]
 pub trait Key: Elt {
-    /// Whether there is a bin, and the bin.
+    /// Whether the key names a bin, and the index of that bin.
     #[doc(hidden)]
     fn __bin(fields: &[Handle]) -> (Handle, Handles);
 }
@@ -36,7 +38,7 @@ pub trait Key: Elt {
 #[diagnostic::do_not_recommend]
 impl<T: Int> Key for T {
     fn __bin(fields: &[Handle]) -> (Handle, Handles) {
-        (truth(true), one(fields[0].coordinate()))
+        (boolean(true), one(fields[0].coordinate()))
     }
 }
 
@@ -47,8 +49,9 @@ impl<T: Int> Key for Option<T> {
     }
 }
 
-/// Combines each element of `xs` into `defaults` at the place that `to` gives, which is checked.
-fn send(
+/// Combines each element of `xs` into `defaults` at the index that `to` returns, with a bounds
+/// check.
+fn checked_scatter(
     site: Site,
     operator: &Function,
     defaults: &View,
@@ -61,13 +64,13 @@ fn send(
         let (check, index) = scalar::index_check(site, &index);
         let operands = [&index[..], &shape].concat();
         let fits = || {
-            one(scalar::ensure(check, scalar::in_bounds(&index, &shape), &operands, truth(true)))
+            one(scalar::ensure(check, scalar::in_bounds(&index, &shape), &operands, boolean(true)))
         };
-        Entry { is_wanted: either(has_place, fits, || one(truth(false)))[0], index, value }
+        ScatterEntry { is_wanted: either(has_place, fits, || one(boolean(false)))[0], index, value }
     })
 }
 
-fn send_by_key<I: Key>(
+fn scatter_by_key<I: Key>(
     site: Site,
     operator: &Function,
     defaults: &View,
@@ -76,7 +79,7 @@ fn send_by_key<I: Key>(
 ) -> View {
     let xs =
         View { shape: common_shape(site, &keys.shape, &xs.shape), columns: xs.columns.clone() };
-    send(site, operator, defaults, &xs, |at, _| I::__bin(&keys.read(at)))
+    checked_scatter(site, operator, defaults, &xs, |at, _| I::__bin(&keys.read(at)))
 }
 
 fn bins_of<T>(site: Site, seed: impl IntoExp<T>, bins: impl IntoSize) -> View {
@@ -85,11 +88,12 @@ fn bins_of<T>(site: Site, seed: impl IntoExp<T>, bins: impl IntoSize) -> View {
 
 /// Sends each element to a place in a copy of `defaults`: `out[to(index, x)] = f(x, out[..])`.
 ///
-/// `f` must be associative and commutative, or else `|new, _| new`, and then of the elements that
-/// collide any one wins. An element is updated whole, never field by field. Where floats collide,
-/// their order and so the last bits may differ from run to run. Sums do not stall or drift, however
-/// the places fall: halves accumulate in `f64`, and so does `f32` where one place could take over
-/// 16,384 additions in a row. If nothing needs `defaults` afterwards, it is updated in place.
+/// `f` must be associative and commutative. The exception is `|new, _| new`, with which any one of
+/// the colliding elements wins. An element is updated whole, never field by field. Where floats
+/// collide, their order and so the last bits may differ from run to run. Sums do not stall or
+/// drift, however the indices are distributed: halves accumulate in `f64`, and so does `f32` where
+/// one element could receive over 16,384 additions in a row. If nothing needs `defaults`
+/// afterwards, it is updated in place.
 ///
 /// # Errors
 /// `OutOfBounds` if a place is outside `defaults`.
@@ -110,7 +114,7 @@ pub fn permute<T: Elt, D: Dim, E: Dim, R: IntoExp<T>, I: IntoTarget<E>>(
 ) -> Acc<T, E> {
     let site = Site::here("permute");
     let to = |at: &[_], x: &[_]| to(D::__index(at), assemble::<T>(x)).__target();
-    Acc::of(send(site, &operator::<T, R>(site, f), &defaults.__view(), &xs.__view(), to))
+    Acc::of(checked_scatter(site, &operator::<T, R>(site, f), &defaults.__view(), &xs.__view(), to))
 }
 
 /// Writes each element over that of `defaults` at the corresponding one of `indices`. Of the
@@ -134,7 +138,13 @@ pub fn scatter<I: Key, T: Elt, D: Dim>(
 ) -> Acc<T, Dim1> {
     let site = Site::here("scatter");
     let overwrite = operator::<T, _>(site, |new, _| new);
-    Acc::of(send_by_key::<I>(site, &overwrite, &defaults.__view(), &indices.__view(), &xs.__view()))
+    Acc::of(scatter_by_key::<I>(
+        site,
+        &overwrite,
+        &defaults.__view(),
+        &indices.__view(),
+        &xs.__view(),
+    ))
 }
 
 /// Combines the elements that have each key in `0..bins`. Every bin starts from the seed, once.
@@ -160,7 +170,7 @@ pub fn reduce_by_index<T: Elt, D: Dim, I: Key, R: IntoExp<T>>(
 ) -> Acc<T, Dim1> {
     let site = Site::here("reduce_by_index");
     let (operator, bins) = (operator::<T, R>(site, f), bins_of(site, seed, bins));
-    Acc::of(send_by_key::<I>(site, &operator, &bins, &keys.__view(), &xs.__view()))
+    Acc::of(scatter_by_key::<I>(site, &operator, &bins, &keys.__view(), &xs.__view()))
 }
 
 /// How often each of `0..bins` occurs.
@@ -179,7 +189,7 @@ pub fn histogram<T: Key, D: Dim>(bins: impl IntoSize, xs: impl IntoAcc<T, D>) ->
     let (site, keys) = (Site::here("histogram"), xs.__view());
     let add = operator::<i64, _>(site, |a: Exp<i64>, b| a + b);
     let ones = generate(site, &keys.shape, |_| one(scalar::int(1)));
-    Acc::of(send_by_key::<T>(site, &add, &bins_of::<i64>(site, 0, bins), &keys, &ones))
+    Acc::of(scatter_by_key::<T>(site, &add, &bins_of::<i64>(site, 0, bins), &keys, &ones))
 }
 
 /// Replaces a block of `xs`: the part from `start` on along `axis`, as long as `block` is there.
@@ -215,7 +225,7 @@ pub fn update<T: Elt, D: HasAxis>(
         Ok(primitive::scatter(site, space, &xs, None, |at| {
             let mut index = Handles::from_slice(at);
             index[axis] = at[axis].binary(Binary::Add, scalar::size(&bounds[0]));
-            Entry { is_wanted: truth(true), index, value: block.read(at) }
+            ScatterEntry { is_wanted: boolean(true), index, value: block.read(at) }
         }))
     })
 }

@@ -1,9 +1,11 @@
-//! The primitives without Rust types, and the scalar helpers that the library over them shares.
+//! Untyped constructors for the IR's array primitives, and the scalar helpers that the array
+//! operations share. They work on `View`s and `Handle`s, and assume that their callers have checked
+//! types, shapes and bounds.
 
 use accel_ir::error::{Result, Site};
 use accel_ir::{Binary, Kind, Library, Native, Scan, Scatter, Type};
 use accel_trace::scalar::{self, choose, int};
-use accel_trace::{Function, Handle, Handles, Head, Recipe, Ref, View, control};
+use accel_trace::{ControlKind, Function, Handle, Handles, OpBuilder, Ref, View, control};
 
 use super::zip::common_shape;
 use crate::lang::elt::{assemble, handles, types};
@@ -19,17 +21,19 @@ pub(super) fn generate(
     shape: &[Ref],
     element: impl FnOnce(&[Handle]) -> Handles,
 ) -> View {
-    Recipe::new(site).generate(shape, element)
+    OpBuilder::new(site).generate(shape, element)
 }
 
-/// As [`generate`], and the result is stored, so all its checks have run before anything reads it.
+/// As [`generate`], but the result is a fusion barrier. It is stored, so all its checks have run
+/// before anything reads it.
 pub(super) fn store(site: Site, shape: &[Ref], element: impl FnOnce(&[Handle]) -> Handles) -> View {
     let [array] =
-        Recipe::new(site).finish(Kind::Generate { barrier: true }, shape, [shape], element);
+        OpBuilder::new(site).finish(Kind::Generate { barrier: true }, shape, [shape], element);
     array
 }
 
-/// A function of a library, whose result has `shape`, and else `fallback` of the same arguments.
+/// A call of a library function whose result has `shape`. A back end without the library runs
+/// `fallback` on the same arguments.
 pub(super) fn library(
     site: Site,
     function: Library,
@@ -40,8 +44,8 @@ pub(super) fn library(
     let params = Vec::from_iter(args.iter().map(|xs| parameter_like(site, xs)));
     let seen = params.iter().zip(args).map(|(param, xs)| shaped(site, param, &xs.shape));
     let yields = vec![fallback(&Vec::from_iter(seen))];
-    let head = Head::Foreign(Native::Library(function));
-    shaped(site, &control(site, head, args, &[[params, yields]])[0], shape)
+    let control_kind = ControlKind::Foreign(Native::Library(function));
+    shaped(site, &control(site, control_kind, args, &[[params, yields]])[0], shape)
 }
 
 /// A parameter of the rank and the types of `xs`.
@@ -49,7 +53,8 @@ pub(super) fn parameter_like(site: Site, xs: &View) -> View {
     View::parameter(site, xs.shape.len(), &xs.types())
 }
 
-/// `xs`, which has `shape`, in a form from which the compiler can tell that.
+/// `xs`, with a check that its shape equals `shape`. The check always passes, and lets the compiler
+/// treat the two as equal.
 pub(super) fn shaped(site: Site, xs: &View, shape: &[Ref]) -> View {
     View { shape: common_shape(site, &xs.shape, shape), columns: xs.columns.clone() }
 }
@@ -73,20 +78,21 @@ pub(super) enum Side {
 }
 
 impl Side {
-    /// Puts what a scan has met and what it meets next into array order.
-    pub fn ordered<X>(self, met: X, next: X) -> [X; 2] {
-        if self == Side::Left { [met, next] } else { [next, met] }
+    /// Puts the prefix that a scan has accumulated and its next element into array order.
+    pub fn ordered<X>(self, prefix: X, next: X) -> [X; 2] {
+        if self == Side::Left { [prefix, next] } else { [next, prefix] }
     }
 }
 
 /// The results of a [`Scan`].
 pub(super) struct Scanned {
     pub totals: View,
-    pub through: View,
-    pub before: View,
+    pub inclusive: View,
+    pub exclusive: View,
 }
 
-/// Scans all but the first `kept` axes of `xs`. `operator` takes what it has met, then the next.
+/// Scans all but the first `kept` axes of `xs`. `operator` takes the prefix so far, then the next
+/// element.
 pub(super) fn scan(
     site: Site,
     xs: &View,
@@ -94,69 +100,71 @@ pub(super) fn scan(
     side: Side,
     operator: impl FnOnce(&[Handle], &[Handle]) -> Handles,
 ) -> Scanned {
-    let (mut recipe, shape) = (Recipe::new(site), &xs.shape[..]);
-    let operator = recipe.function(&xs.types().repeat(2), |both| {
-        let (met, next) = both.split_at(xs.columns.len());
-        operator(met, next)
+    let (mut builder, shape) = (OpBuilder::new(site), &xs.shape[..]);
+    let operator = builder.function(&xs.types().repeat(2), |both| {
+        let (prefix, next) = both.split_at(xs.columns.len());
+        operator(prefix, next)
     });
     let kind = Kind::Scan(Box::new(Scan { kept, operator, reversed: side == Side::Right }));
     let shapes = [&shape[..kept], shape, shape];
-    let [totals, through, before] = recipe.finish(kind, shape, shapes, |index| xs.read(index));
-    Scanned { totals, through, before }
+    let [totals, inclusive, exclusive] =
+        builder.finish(kind, shape, shapes, |index| xs.read(index));
+    Scanned { totals, inclusive, exclusive }
 }
 
-/// Applies one operation to two elements of one field.
+/// The operator that applies `op` to two elements that have one field each.
 pub(super) fn by(op: Binary) -> impl Fn(&[Handle], &[Handle]) -> Handles {
     move |a, b| one(a[0].binary(op, b[0]))
 }
 
 /// What one point of a scatter does. The index must be in bounds if the entry is wanted.
-pub(super) struct Entry {
+pub(super) struct ScatterEntry {
     pub is_wanted: Handle,
     pub index: Handles,
     pub value: Handles,
 }
 
-/// Sends an entry from each point of `space` into `target`. If that has no columns, only its shape
-/// counts, and the result holds nothing else that may be read.
+/// Scatters an entry from each point of `space` into `target`. If `target` has no columns, it gives
+/// only the shape, and elements of the result that were not written must not be read.
 pub(super) fn scatter(
     site: Site,
     space: &[Ref],
     target: &View,
     operator: Option<&Function>,
-    entry: impl FnOnce(&[Handle]) -> Entry,
+    entry: impl FnOnce(&[Handle]) -> ScatterEntry,
 ) -> View {
-    send(site, space, target, operator, false, entry)
+    scatter_node(site, space, target, operator, false, entry)
 }
 
-/// A scatter into a vector of `room` elements, whose entries say 0, 1, 2 and so on, in order.
-pub(super) fn pack(
+/// The scatter of a stream compaction, into a vector of `room` elements. The wanted entries must
+/// have the indices 0, 1, 2 and so on, in order.
+pub(super) fn compacting_scatter(
     site: Site,
     space: &[Ref],
     room: Ref,
-    entry: impl FnOnce(&[Handle]) -> Entry,
+    entry: impl FnOnce(&[Handle]) -> ScatterEntry,
 ) -> View {
-    send(site, space, &blank(&[room]), None, true, entry)
+    scatter_node(site, space, &blank(&[room]), None, true, entry)
 }
 
-fn send(
+fn scatter_node(
     site: Site,
     space: &[Ref],
     target: &View,
     operator: Option<&Function>,
     packs: bool,
-    entry: impl FnOnce(&[Handle]) -> Entry,
+    entry: impl FnOnce(&[Handle]) -> ScatterEntry,
 ) -> View {
-    let mut recipe = Recipe::new(site);
+    let mut builder = OpBuilder::new(site);
     let scatter = Scatter {
         packs,
-        shape: target.shape.iter().map(|extent| recipe.depend_on(extent)).collect(),
-        defaults: target.columns.iter().map(|(column, _)| recipe.depend_on(column)).collect(),
+        shape: target.shape.iter().map(|extent| builder.depend_on(extent)).collect(),
+        defaults: target.columns.iter().map(|(column, _)| builder.depend_on(column)).collect(),
         operator: operator
-            .map(|f| recipe.function(&target.types().repeat(2), |both| f.call(&[both]))),
+            .map(|f| builder.function(&target.types().repeat(2), |both| f.call(&[both]))),
     };
-    let [array] = recipe.finish(Kind::Scatter(Box::new(scatter)), space, [&target.shape], |at| {
-        let Entry { is_wanted, index, value } = entry(at);
+    let [array] = builder.finish(Kind::Scatter(Box::new(scatter)), space, [&target.shape], |at| {
+        let ScatterEntry { is_wanted, index, value } = entry(at);
         [is_wanted].into_iter().chain(index).chain(value).collect()
     });
     array
@@ -191,7 +199,8 @@ pub(super) fn plus(value: Handle, amount: i64) -> Handle {
     value.binary(Binary::Add, int(amount))
 }
 
-/// The first of `start..end` that is not `is_before`, or `end`. Those that are must come first.
+/// Binary search for the first index in `start..end` at which `is_before` is false, or `end` if
+/// there is none. All indices at which it is true must come first.
 pub(super) fn partition_point(
     start: Handle,
     end: Handle,

@@ -1,9 +1,11 @@
-//! Changes of index space. None moves data by itself: each fuses into whatever reads it.
+//! The operations that change an array's index space, such as `reshape`, `slice` and `transpose`.
+//! None moves data by itself: each is a generate that reads its operand, and fuses into its
+//! consumer.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Rule, SizeId, SizeOp};
 use accel_macros::also_method;
-use accel_trace::{Handles, Recipe, Ref, View, scalar};
+use accel_trace::{Handles, OpBuilder, Ref, View, scalar};
 
 use super::primitive::or_poison;
 use crate::lang::acc::{count, require_axis};
@@ -12,14 +14,15 @@ use crate::lang::{
     Acc, CanGrow, Dim, Dim1, Elt, HasAxis, Int, IntoAcc, IntoIndex, IntoShape, IntoSize, SizeRange,
 };
 
-/// An array of `shape` that reads `xs` where `edit` moves each index to, which must be in bounds.
-pub(super) fn moved(
-    recipe: Recipe,
+/// An array of `shape` whose element at each index is read from `xs` at the index that `edit` turns
+/// it into. The edited index must be in bounds.
+pub(super) fn reindexed(
+    builder: OpBuilder,
     xs: &View,
     shape: &[Ref],
     edit: impl FnOnce(&mut Handles),
 ) -> View {
-    recipe.generate(shape, |index| {
+    builder.generate(shape, |index| {
         let mut index = Handles::from_slice(index);
         edit(&mut index);
         xs.read(&index)
@@ -45,7 +48,7 @@ pub fn backpermute<T: Elt, D: Dim, S: IntoShape, I: IntoIndex<D>>(
 ) -> Acc<T, S::Dim> {
     let (site, xs) = (Site::here("backpermute"), xs.__view());
     let element = |index: &[_]| xs.read_checked(site, &from(S::Dim::__index(index)).__index());
-    Acc::of(Recipe::new(site).generate(&checked_shape(site, shape), element))
+    Acc::of(OpBuilder::new(site).generate(&checked_shape(site, shape), element))
 }
 
 /// The element of `xs` at each of `indices`.
@@ -65,7 +68,7 @@ pub fn gather<I: Int, T: Elt, D: Dim>(
 ) -> Acc<T, D> {
     let (site, indices, xs) = (Site::here("gather"), indices.__view(), xs.__view());
     let element = |index: &[_]| xs.read_checked(site, &[indices.read(index)[0].coordinate()]);
-    Acc::of(Recipe::new(site).generate(&indices.shape, element))
+    Acc::of(OpBuilder::new(site).generate(&indices.shape, element))
 }
 
 impl<T: Elt> Acc<T, Dim1> {
@@ -76,8 +79,8 @@ impl<T: Elt> Acc<T, Dim1> {
     }
 }
 
-fn in_shape(recipe: Recipe, xs: &View, shape: &[Ref]) -> View {
-    moved(recipe, xs, shape, |index| {
+fn in_shape(builder: OpBuilder, xs: &View, shape: &[Ref]) -> View {
+    reindexed(builder, xs, shape, |index| {
         let extents: Handles = shape.iter().map(scalar::size).collect();
         *index = scalar::index_at(scalar::position(index, &extents), &xs.extents());
     })
@@ -99,10 +102,11 @@ pub fn reshape<T: Elt, D: Dim, S: IntoShape>(shape: S, xs: impl IntoAcc<T, D>) -
     let (site, xs) = (Site::here("reshape"), xs.__view());
     let both = [&xs.shape[..], &checked_shape(site, shape)].concat();
     let both = Ref::require(site, Rule::EqualCounts { rank: D::RANK }, both);
-    // The shapes carry the check, and a new one of rank 0 would drop it.
-    let mut recipe = Recipe::new(site);
-    let _: Option<SizeId> = both.first().map(|size| recipe.depend_on(size));
-    Acc::of(in_shape(recipe, &xs, &both[D::RANK..]))
+    // The check runs only if a checked extent is used. A result of rank 0 has no extents, so depend
+    // on one explicitly.
+    let mut builder = OpBuilder::new(site);
+    let _: Option<SizeId> = both.first().map(|size| builder.depend_on(size));
+    Acc::of(in_shape(builder, &xs, &both[D::RANK..]))
 }
 
 /// All elements in row-major order, as a vector.
@@ -122,7 +126,7 @@ pub(super) fn flattened(site: Site, xs: &View) -> View {
     if xs.shape.len() == 1 {
         return xs.clone();
     }
-    in_shape(Recipe::new(site), xs, &[count(site, &xs.shape).0])
+    in_shape(OpBuilder::new(site), xs, &[count(site, &xs.shape).0])
 }
 
 /// Adds an axis of extent `n`, which becomes axis `axis`, and repeats `xs` along it.
@@ -149,7 +153,7 @@ pub fn replicate<T: Elt, D: CanGrow>(
         let mut shape = xs.shape.clone();
         shape.insert(axis, n.__size(site));
         let shape = Ref::require(site, Rule::Shape, shape);
-        Ok(moved(Recipe::new(site), &xs, &shape, |index| _ = index.remove(axis)))
+        Ok(reindexed(OpBuilder::new(site), &xs, &shape, |index| _ = index.remove(axis)))
     })
 }
 
@@ -185,7 +189,7 @@ pub fn slice<T: Elt, D: HasAxis>(
             true => Ref::arithmetic(site, SizeOp::Sub, end, start.clone()),
             false => end,
         };
-        Ok(moved(Recipe::new(site), &xs, &shape, |index| {
+        Ok(reindexed(OpBuilder::new(site), &xs, &shape, |index| {
             if is_shifted {
                 index[axis] = index[axis].binary(Binary::Add, scalar::size(start));
             }
@@ -216,7 +220,7 @@ pub fn index_axis<T: Elt, D: HasAxis>(
         let mut shape = xs.shape.clone();
         let bounds = Ref::require(site, Rule::Index, vec![i.__size(site), shape.remove(axis)]);
         let insert = |index: &mut Handles| index.insert(axis, scalar::size(&bounds[0]));
-        Ok(moved(Recipe::new(site), &xs, &shape, insert))
+        Ok(reindexed(OpBuilder::new(site), &xs, &shape, insert))
     })
 }
 
@@ -234,5 +238,5 @@ pub fn transpose<T: Elt, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, D> {
     let Some(axis) = D::RANK.checked_sub(2) else { return Acc::of(xs) };
     let mut shape = xs.shape.clone();
     shape.swap(axis, axis + 1);
-    Acc::of(moved(Recipe::new(site), &xs, &shape, |index| index.swap(axis, axis + 1)))
+    Acc::of(reindexed(OpBuilder::new(site), &xs, &shape, |index| index.swap(axis, axis + 1)))
 }

@@ -1,4 +1,7 @@
-//! Scans along the last axis.
+//! The scans along the last axis.
+//!
+//! The IR's scan has no seed. So a seeded scan either combines the seed into the first element of
+//! each row, or adds it to the row as an extra element.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Rule, SizeOp};
@@ -11,22 +14,22 @@ use super::primitive::{Scanned, Side, either, generate, in_row, operator, plus, 
 use crate::lang::elt::handles;
 use crate::lang::{Acc, Dim, Elt, ExpOf, HasAxis, IntoAcc, IntoExp};
 
-/// One of the user's scans.
-pub(super) struct Scan {
+/// The operator and the direction of a scan that the user called. Its methods build each variant.
+pub(super) struct ScanOperator {
     pub site: Site,
     pub side: Side,
     pub accumulator: Accumulator,
 }
 
-impl Scan {
+impl ScanOperator {
     #[track_caller]
     pub fn new<T: Elt, R: IntoExp<T>>(
         name: &'static str,
         side: Side,
         f: impl FnOnce(ExpOf<T>, ExpOf<T>) -> R,
-    ) -> Scan {
+    ) -> ScanOperator {
         let site = Site::here(name);
-        Scan { site, side, accumulator: Accumulator::new(site, operator::<T, R>(site, f)) }
+        ScanOperator { site, side, accumulator: Accumulator::new(site, operator::<T, R>(site, f)) }
     }
 
     /// The user's seed, as an accumulator.
@@ -34,14 +37,14 @@ impl Scan {
         Function::new(self.site, &[], |_| self.accumulator.of(handles(seed)))
     }
 
-    /// Combines what the scan has met with what it meets next.
-    pub fn step(&self, met: &[Handle], next: &[Handle]) -> Handles {
-        self.accumulator.combine(&self.side.ordered(met, next))
+    /// Combines the prefix so far with the next element, with the operands in array order.
+    pub fn step(&self, prefix: &[Handle], next: &[Handle]) -> Handles {
+        self.accumulator.combine(&self.side.ordered(prefix, next))
     }
 
     /// Scans an array of accumulators.
     fn unseeded(&self, xs: &View) -> Scanned {
-        scan(self.site, xs, xs.shape.len() - 1, self.side, |met, next| self.step(met, next))
+        scan(self.site, xs, xs.shape.len() - 1, self.side, |prefix, next| self.step(prefix, next))
     }
 
     /// Whether a scan of `shape` starts its row at `index`.
@@ -52,7 +55,7 @@ impl Scan {
         index[last].binary(Binary::Eq, start)
     }
 
-    /// The scan of rows whose first element has taken in the seed.
+    /// Scans each row after combining the seed into its first element.
     fn seeded(&self, seed: &Function, xs: &View) -> Scanned {
         self.unseeded(&generate(self.site, &xs.shape, |index| {
             let x = self.accumulator.of(xs.read(index));
@@ -65,28 +68,29 @@ impl Scan {
     }
 
     fn seedless(&self, xs: &View) -> View {
-        self.accumulator.rounded(&self.unseeded(&self.accumulator.widened(xs)).through)
+        self.accumulator.rounded(&self.unseeded(&self.accumulator.widened(xs)).inclusive)
     }
 
     fn inclusive<T>(&self, z: impl IntoExp<T>, xs: &View) -> View {
-        self.accumulator.rounded(&self.seeded(&self.seed(z), xs).through)
+        self.accumulator.rounded(&self.seeded(&self.seed(z), xs).inclusive)
     }
 
     /// The exclusive scan, and the fold of each row.
     fn exclusive<T>(&self, z: impl IntoExp<T>, xs: &View) -> (View, View) {
         let (site, seed) = (self.site, self.seed(z));
-        let Scanned { totals, before, .. } = self.seeded(&seed, xs);
+        let Scanned { totals, exclusive, .. } = self.seeded(&seed, xs);
         let or_seed =
             |is_seed: Handle, value: Handles| either(is_seed, || seed.call(&[]), || value.clone());
         let is_empty = || scalar::size(&xs.shape[totals.shape.len()]).binary(Binary::Eq, int(0));
-        let before =
-            generate(site, &xs.shape, |at| or_seed(self.starts_at(at, &xs.shape), before.read(at)));
+        let exclusive = generate(site, &xs.shape, |at| {
+            or_seed(self.starts_at(at, &xs.shape), exclusive.read(at))
+        });
         let totals = generate(site, &totals.shape, |at| or_seed(is_empty(), totals.read(at)));
-        (self.accumulator.rounded(&before), self.accumulator.rounded(&totals))
+        (self.accumulator.rounded(&exclusive), self.accumulator.rounded(&totals))
     }
 
-    /// The scan of rows that have the seed as one more element.
-    pub fn whole<T>(&self, z: impl IntoExp<T>, xs: &View) -> View {
+    /// Scans each row with the seed as an extra element, so the rows grow by one.
+    pub fn extended<T>(&self, z: impl IntoExp<T>, xs: &View) -> View {
         let (site, seed, last) = (self.site, self.seed(z), xs.shape.len() - 1);
         let longer = Ref::arithmetic(site, SizeOp::Add, xs.shape[last].clone(), Ref::constant(1));
         let shape = Ref::require(site, Rule::Shape, with_last(&xs.shape, longer));
@@ -95,7 +99,7 @@ impl Scan {
             let element = || self.accumulator.of(xs.read(&from));
             either(self.starts_at(index, &shape), || seed.call(&[]), element)
         });
-        self.accumulator.rounded(&self.unseeded(&padded).through)
+        self.accumulator.rounded(&self.unseeded(&padded).inclusive)
     }
 }
 
@@ -120,7 +124,7 @@ pub fn scanl<T: Elt, D: HasAxis, R: IntoExp<T>>(
     seed: impl IntoExp<T>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    Acc::of(Scan::new::<T, R>("scanl", Side::Left, f).whole(seed, &xs.__view()))
+    Acc::of(ScanOperator::new::<T, R>("scanl", Side::Left, f).extended(seed, &xs.__view()))
 }
 
 /// As [`scanl`], with no seed: `[a, b, c]` gives `[a, ab, abc]`. An empty row stays empty.
@@ -136,7 +140,7 @@ pub fn scanl1<T: Elt, D: HasAxis, R: IntoExp<T>>(
     f: impl FnOnce(ExpOf<T>, ExpOf<T>) -> R,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    Acc::of(Scan::new::<T, R>("scanl1", Side::Left, f).seedless(&xs.__view()))
+    Acc::of(ScanOperator::new::<T, R>("scanl1", Side::Left, f).seedless(&xs.__view()))
 }
 
 /// An exclusive [`scanl`], which keeps the shape: `[a, b, c]` gives `[z, za, zab]`.
@@ -153,7 +157,7 @@ pub fn prescanl<T: Elt, D: HasAxis, R: IntoExp<T>>(
     seed: impl IntoExp<T>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    Acc::of(Scan::new::<T, R>("prescanl", Side::Left, f).exclusive(seed, &xs.__view()).0)
+    Acc::of(ScanOperator::new::<T, R>("prescanl", Side::Left, f).exclusive(seed, &xs.__view()).0)
 }
 
 /// An inclusive [`scanl`], which keeps the shape: `[a, b, c]` gives `[za, zab, zabc]`.
@@ -170,7 +174,7 @@ pub fn postscanl<T: Elt, D: HasAxis, R: IntoExp<T>>(
     seed: impl IntoExp<T>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    Acc::of(Scan::new::<T, R>("postscanl", Side::Left, f).inclusive(seed, &xs.__view()))
+    Acc::of(ScanOperator::new::<T, R>("postscanl", Side::Left, f).inclusive(seed, &xs.__view()))
 }
 
 /// [`prescanl`], and from the same pass the fold of each row with the seed.
@@ -188,9 +192,9 @@ pub fn scanl_total<T: Elt, D: HasAxis, R: IntoExp<T>>(
     seed: impl IntoExp<T>,
     xs: impl IntoAcc<T, D>,
 ) -> (Acc<T, D>, Acc<T, D::Smaller>) {
-    let (before, totals) =
-        Scan::new::<T, R>("scanl_total", Side::Left, f).exclusive(seed, &xs.__view());
-    (Acc::of(before), Acc::of(totals))
+    let (exclusive, totals) =
+        ScanOperator::new::<T, R>("scanl_total", Side::Left, f).exclusive(seed, &xs.__view());
+    (Acc::of(exclusive), Acc::of(totals))
 }
 
 /// The mirror image of [`scanl`]: `[a, b, c]` gives `[abcz, bcz, cz, z]`. The operands of `f` are
@@ -208,7 +212,7 @@ pub fn scanr<T: Elt, D: HasAxis, R: IntoExp<T>>(
     seed: impl IntoExp<T>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    Acc::of(Scan::new::<T, R>("scanr", Side::Right, f).whole(seed, &xs.__view()))
+    Acc::of(ScanOperator::new::<T, R>("scanr", Side::Right, f).extended(seed, &xs.__view()))
 }
 
 /// As [`scanr`], with no seed: `[a, b, c]` gives `[abc, bc, c]`. An empty row stays empty.
@@ -224,7 +228,7 @@ pub fn scanr1<T: Elt, D: HasAxis, R: IntoExp<T>>(
     f: impl FnOnce(ExpOf<T>, ExpOf<T>) -> R,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    Acc::of(Scan::new::<T, R>("scanr1", Side::Right, f).seedless(&xs.__view()))
+    Acc::of(ScanOperator::new::<T, R>("scanr1", Side::Right, f).seedless(&xs.__view()))
 }
 
 /// An exclusive [`scanr`], which keeps the shape: `[a, b, c]` gives `[bcz, cz, z]`.
@@ -241,7 +245,7 @@ pub fn prescanr<T: Elt, D: HasAxis, R: IntoExp<T>>(
     seed: impl IntoExp<T>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    Acc::of(Scan::new::<T, R>("prescanr", Side::Right, f).exclusive(seed, &xs.__view()).0)
+    Acc::of(ScanOperator::new::<T, R>("prescanr", Side::Right, f).exclusive(seed, &xs.__view()).0)
 }
 
 /// An inclusive [`scanr`], which keeps the shape: `[a, b, c]` gives `[abcz, bcz, cz]`.
@@ -258,7 +262,7 @@ pub fn postscanr<T: Elt, D: HasAxis, R: IntoExp<T>>(
     seed: impl IntoExp<T>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    Acc::of(Scan::new::<T, R>("postscanr", Side::Right, f).inclusive(seed, &xs.__view()))
+    Acc::of(ScanOperator::new::<T, R>("postscanr", Side::Right, f).inclusive(seed, &xs.__view()))
 }
 
 /// [`prescanr`], and from the same pass the fold of each row with the seed.
@@ -276,7 +280,7 @@ pub fn scanr_total<T: Elt, D: HasAxis, R: IntoExp<T>>(
     seed: impl IntoExp<T>,
     xs: impl IntoAcc<T, D>,
 ) -> (Acc<T, D>, Acc<T, D::Smaller>) {
-    let (before, totals) =
-        Scan::new::<T, R>("scanr_total", Side::Right, f).exclusive(seed, &xs.__view());
-    (Acc::of(before), Acc::of(totals))
+    let (exclusive, totals) =
+        ScanOperator::new::<T, R>("scanr_total", Side::Right, f).exclusive(seed, &xs.__view());
+    (Acc::of(exclusive), Acc::of(totals))
 }

@@ -1,12 +1,15 @@
-//! Segmented folds and scans. A scan is one ordinary scan of pairs that say where a segment starts.
+//! The segmented folds and scans.
+//!
+//! A segmented fold is a fold of the IR with offsets. A segmented scan is an ordinary scan of
+//! (flag, value) pairs, in which the flag marks the start of a segment.
 
 use accel_ir::{Binary, Fold, Kind, Rule, Type};
 use accel_macros::also_method;
 use accel_trace::scalar::{self, int};
-use accel_trace::{Function, Handle, Handles, Recipe, Ref, View};
+use accel_trace::{Function, Handle, Handles, OpBuilder, Ref, View};
 
 use super::primitive::{Side, either, generate, in_row, one, plus, scan, store, with_last};
-use super::scan::Scan;
+use super::scan::ScanOperator;
 use super::segments::{Offsets, Segments};
 use crate::lang::{Acc, Dim, Elt, ExpOf, HasAxis, Int, IntoAcc, IntoExp, acc};
 
@@ -15,22 +18,23 @@ enum Seeding {
     None,
     Inclusive(Function),
     Exclusive(Function),
-    /// As one more element of each segment.
-    Whole(Function),
+    /// The seed is an extra element of each segment.
+    Extended(Function),
 }
 
-impl Scan {
+impl ScanOperator {
     /// Combines pairs of a flag, which is true where the scan starts afresh, and an element.
-    pub(super) fn restart(&self, met: &[Handle], next: &[Handle]) -> Handles {
-        let value = either(next[0], || next[1..].into(), || self.step(&met[1..], &next[1..]));
-        [met[0].binary(Binary::Or, next[0])].into_iter().chain(value).collect()
+    pub(super) fn restart(&self, prefix: &[Handle], next: &[Handle]) -> Handles {
+        let value = either(next[0], || next[1..].into(), || self.step(&prefix[1..], &next[1..]));
+        [prefix[0].binary(Binary::Or, next[0])].into_iter().chain(value).collect()
     }
 
-    /// The inclusive scan of an array of such pairs, without the flags.
+    /// The inclusive scan of an array of (flag, value) pairs. The result has only the values.
     fn flagged(&self, pairs: &View) -> View {
         let kept = pairs.shape.len() - 1;
-        let through = scan(self.site, pairs, kept, self.side, |a, b| self.restart(a, b)).through;
-        self.accumulator.rounded(&through.with(&through.columns[1..]))
+        let inclusive =
+            scan(self.site, pairs, kept, self.side, |a, b| self.restart(a, b)).inclusive;
+        self.accumulator.rounded(&inclusive.with(&inclusive.columns[1..]))
     }
 
     fn fold_segments<I: Int>(
@@ -45,24 +49,25 @@ impl Scan {
         let count = offsets.count(site);
         let fold =
             |segments: &Ref, len: &Ref, offset: &dyn Fn(Handle) -> _, at: &dyn Fn(_) -> _| {
-                let mut recipe = Recipe::new(site);
+                let mut builder = OpBuilder::new(site);
                 let fold = Fold {
                     kept: 1,
-                    operator: recipe
+                    operator: builder
                         .function(&xs.types().repeat(2), |both| self.accumulator.combine(&[both])),
-                    seed: seed.as_ref().map(|seed| recipe.function(&[], |_| seed.call(&[]))),
-                    offsets: Some(recipe.function(&[Type::I64], |k| one(offset(k[0])))),
+                    seed: seed.as_ref().map(|seed| builder.function(&[], |_| seed.call(&[]))),
+                    offsets: Some(builder.function(&[Type::I64], |k| one(offset(k[0])))),
                 };
                 let space = [segments.clone(), len.clone()];
                 let [folded] =
-                    recipe.finish(Kind::Fold(Box::new(fold)), &space, [&space[..1]], |p| at(p[1]));
+                    builder.finish(Kind::Fold(Box::new(fold)), &space, [&space[..1]], |p| at(p[1]));
                 self.accumulator.rounded(&folded)
             };
         if last == 0 {
             return fold(&count, &xs.shape[0], &|k| offsets.at(k), &|at| xs.read(&[at]));
         }
 
-        // The parts of the rows that segments cover are laid end to end.
+        // The IR folds segments of a vector only, so concatenate the parts of the rows that the
+        // segments cover.
         let shape = Ref::require(site, Rule::Shape, with_last(&xs.shape, count.clone()));
         let ends = store(site, &[], |_| {
             let (start, end) = (offsets.at(int(0)), offsets.at(scalar::size(&count)));
@@ -91,7 +96,7 @@ impl Scan {
     fn scan_segments<I: Int>(&self, seeding: Seeding, segments: &Segments<I>, xs: &View) -> View {
         let (site, last) = (self.site, xs.shape.len() - 1);
         let given = segments.checked(site, &xs.shape[last], true);
-        let growth = int(matches!(seeding, Seeding::Whole(_)).into());
+        let growth = int(matches!(seeding, Seeding::Extended(_)).into());
         // Where the segments lie in the result.
         let offsets = Offsets(store(site, &given.0.shape, |index| {
             let covered = given.at(index[0]).binary(Binary::Sub, given.at(int(0)));
@@ -99,7 +104,8 @@ impl Scan {
         }));
         let shape = Ref::require(site, Rule::Shape, with_last(&xs.shape, offsets.end(site)));
         let locator = offsets.locator(site, &shape[last]);
-        // Whether the scan starts at each position, and the element that lies there.
+        // For each position of the result: whether the scan restarts there, and its position in
+        // `xs`.
         let marks = generate(site, &shape[last..], |index| {
             let (at, segment) = (index[0], locator.segment(index[0]));
             let start = match self.side {
@@ -121,11 +127,11 @@ impl Scan {
                     let x = x(0);
                     either(mark[0], || self.step(&z.call(&[]), &x), || x.clone())
                 }
-                (Seeding::Exclusive(z) | Seeding::Whole(z), Side::Left) => {
+                (Seeding::Exclusive(z) | Seeding::Extended(z), Side::Left) => {
                     either(mark[0], || z.call(&[]), || x(-1))
                 }
                 (Seeding::Exclusive(z), Side::Right) => either(mark[0], || z.call(&[]), || x(1)),
-                (Seeding::Whole(z), Side::Right) => either(mark[0], || z.call(&[]), || x(0)),
+                (Seeding::Extended(z), Side::Right) => either(mark[0], || z.call(&[]), || x(0)),
             };
             [mark[0]].into_iter().chain(value).collect()
         }))
@@ -152,7 +158,7 @@ pub fn fold_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     segments: Segments<I>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    let scan = Scan::new::<T, R>("fold_seg", Side::Left, f);
+    let scan = ScanOperator::new::<T, R>("fold_seg", Side::Left, f);
     Acc::of(scan.fold_segments(Some(scan.seed(seed)), &segments, &xs.__view()))
 }
 
@@ -174,7 +180,7 @@ pub fn fold1_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     segments: Segments<I>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    let scan = Scan::new::<T, R>("fold1_seg", Side::Left, f);
+    let scan = ScanOperator::new::<T, R>("fold1_seg", Side::Left, f);
     Acc::of(scan.fold_segments(None, &segments, &xs.__view()))
 }
 
@@ -197,8 +203,8 @@ pub fn scanl_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     segments: Segments<I>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    let scan = Scan::new::<T, R>("scanl_seg", Side::Left, f);
-    Acc::of(scan.scan_segments(Seeding::Whole(scan.seed(seed)), &segments, &xs.__view()))
+    let scan = ScanOperator::new::<T, R>("scanl_seg", Side::Left, f);
+    Acc::of(scan.scan_segments(Seeding::Extended(scan.seed(seed)), &segments, &xs.__view()))
 }
 
 /// [`scanl1`](super::scanl1) of each segment of each row, one after another.
@@ -219,7 +225,7 @@ pub fn scanl1_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     segments: Segments<I>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    let scan = Scan::new::<T, R>("scanl1_seg", Side::Left, f);
+    let scan = ScanOperator::new::<T, R>("scanl1_seg", Side::Left, f);
     Acc::of(scan.scan_segments(Seeding::None, &segments, &xs.__view()))
 }
 
@@ -242,7 +248,7 @@ pub fn prescanl_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     segments: Segments<I>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    let scan = Scan::new::<T, R>("prescanl_seg", Side::Left, f);
+    let scan = ScanOperator::new::<T, R>("prescanl_seg", Side::Left, f);
     Acc::of(scan.scan_segments(Seeding::Exclusive(scan.seed(seed)), &segments, &xs.__view()))
 }
 
@@ -265,7 +271,7 @@ pub fn postscanl_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     segments: Segments<I>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    let scan = Scan::new::<T, R>("postscanl_seg", Side::Left, f);
+    let scan = ScanOperator::new::<T, R>("postscanl_seg", Side::Left, f);
     Acc::of(scan.scan_segments(Seeding::Inclusive(scan.seed(seed)), &segments, &xs.__view()))
 }
 
@@ -288,8 +294,8 @@ pub fn scanr_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     segments: Segments<I>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    let scan = Scan::new::<T, R>("scanr_seg", Side::Right, f);
-    Acc::of(scan.scan_segments(Seeding::Whole(scan.seed(seed)), &segments, &xs.__view()))
+    let scan = ScanOperator::new::<T, R>("scanr_seg", Side::Right, f);
+    Acc::of(scan.scan_segments(Seeding::Extended(scan.seed(seed)), &segments, &xs.__view()))
 }
 
 /// [`scanr1`](super::scanr1) of each segment of each row, one after another.
@@ -310,7 +316,7 @@ pub fn scanr1_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     segments: Segments<I>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    let scan = Scan::new::<T, R>("scanr1_seg", Side::Right, f);
+    let scan = ScanOperator::new::<T, R>("scanr1_seg", Side::Right, f);
     Acc::of(scan.scan_segments(Seeding::None, &segments, &xs.__view()))
 }
 
@@ -333,7 +339,7 @@ pub fn prescanr_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     segments: Segments<I>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    let scan = Scan::new::<T, R>("prescanr_seg", Side::Right, f);
+    let scan = ScanOperator::new::<T, R>("prescanr_seg", Side::Right, f);
     Acc::of(scan.scan_segments(Seeding::Exclusive(scan.seed(seed)), &segments, &xs.__view()))
 }
 
@@ -356,6 +362,6 @@ pub fn postscanr_seg<T: Elt, D: HasAxis, R: IntoExp<T>, I: Int>(
     segments: Segments<I>,
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
-    let scan = Scan::new::<T, R>("postscanr_seg", Side::Right, f);
+    let scan = ScanOperator::new::<T, R>("postscanr_seg", Side::Right, f);
     Acc::of(scan.scan_segments(Seeding::Inclusive(scan.seed(seed)), &segments, &xs.__view()))
 }

@@ -1,4 +1,5 @@
-//! How a row is cut into segments, and which segment a position lies in.
+//! Defines [`Segments`], turns lengths or offsets into checked offsets, and finds the segment that
+//! contains a position.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -12,11 +13,12 @@ use accel_trace::{Handle, Ref, View};
 use super::accumulator::Accumulator;
 use super::fold::fold_axes;
 use super::primitive::{Side, generate, one, partition_point, plus, store};
-use super::scan::Scan;
+use super::scan::ScanOperator;
 use crate::lang::size::at_least;
 use crate::lang::{Dim0, Dim1, Exp, Int, IntoAcc, Size};
 
-/// Segments are looked up once for this many positions, and searched for between two such places.
+/// A `Locator` tabulates the segment of every `2^STRIDE_BITS`th position, and searches between two
+/// such entries.
 const STRIDE_BITS: u64 = 6;
 
 /// A division of each row into consecutive segments, for the segmented folds and scans.
@@ -64,7 +66,8 @@ impl<I: Int> Segments<I> {
         Segments { numbers: offsets.__view(), are_offsets: true, marker: PhantomData }
     }
 
-    /// The offsets, checked to lie within `extent`, and unless `may_be_empty`, to rise.
+    /// The offsets, checked to lie within `extent` and never to fall. Unless `may_be_empty`, they
+    /// must rise strictly.
     pub(super) fn checked(&self, site: Site, extent: &Ref, may_be_empty: bool) -> Offsets {
         let given = match self.are_offsets {
             true => View::clone(&self.numbers),
@@ -74,12 +77,13 @@ impl<I: Int> Segments<I> {
         };
         let complaint = "segments need at least one offset, and there are {0},";
         let shape = [at_least(site, Size(given.shape[0].clone()), 1, complaint)];
-        let offset = |k: Handle| whole(given.read(&[k])[0]);
+        let offset = |k: Handle| saturating_i64(given.read(&[k])[0]);
         let require = |value: Handle, holds: Handle, kind, text, operands: &[Handle]| {
             ensure(Check { fault: Fault::Other(kind, text), site }, holds, operands, value)
         };
         let le = |a: Handle, b: Handle| a.binary(Binary::Le, b);
-        // The checks give a zero. Each offset is read by way of that, so none is used unchecked.
+        // The checks yield a zero that is added to the index of each offset read. That dependency
+        // keeps any offset from being used before all are checked.
         let steps = generate(site, &shape, |index| {
             let (at, count) = (index[0], scalar::size(&shape[0]));
             let (before, own) = (offset(plus(at, -1).binary(Binary::Clamp, count)), offset(at));
@@ -122,8 +126,9 @@ impl<I> fmt::Debug for Segments<I> {
     }
 }
 
-/// An integer as an `i64`. One that is too large stays too large for any row.
-fn whole(number: Handle) -> Handle {
+/// An integer as an `i64`. A `u64` that does not fit saturates, so it is still past the end of any
+/// row.
+fn saturating_i64(number: Handle) -> Handle {
     match number.ty() {
         Type::U64 => number.binary(Binary::Min, Handle::Const(Type::U64, i64::MAX as u64)),
         _ => number,
@@ -135,18 +140,19 @@ fn whole(number: Handle) -> Handle {
 pub(super) struct Offsets(pub View);
 
 impl Offsets {
-    /// The offsets of segments with these lengths. A negative one and its index fill in `complaint`.
+    /// The offsets of segments with these lengths. If a length is negative, its index and its value
+    /// fill in the error message `complaint`.
     pub fn summed(site: Site, lengths: &View, complaint: &'static str) -> Offsets {
         let lengths = generate(site, &lengths.shape, |index| {
             let check = Check { fault: Fault::Other(ErrorKind::Shape, complaint), site };
-            let length = whole(lengths.read(index)[0]);
+            let length = saturating_i64(lengths.read(index)[0]);
             one(ensure(check, int(0).binary(Binary::Le, length), &[index[0], length], length))
         });
-        // The sum saturates, so that it can never wrap round to one that fits.
+        // The sum saturates, so that it can never wrap around to an offset that is in range.
         let add = |a: Exp<i64>, b: Exp<i64>| a + b.min(i64::MAX - a);
         let accumulator = Accumulator::new(site, super::primitive::operator::<i64, _>(site, add));
-        let scan = Scan { site, side: Side::Left, accumulator };
-        Offsets(scan.whole::<i64>(0, &lengths))
+        let scan = ScanOperator { site, side: Side::Left, accumulator };
+        Offsets(scan.extended::<i64>(0, &lengths))
     }
 
     pub fn at(&self, index: Handle) -> Handle {
@@ -164,20 +170,21 @@ impl Offsets {
         Ref::read_size(last.columns[0].0.clone())
     }
 
-    /// Readies the search for the positions in `0..extent`.
+    /// Builds the table for finding the segment of any position in `0..extent`.
     pub fn locator(&self, site: Site, extent: &Ref) -> Locator<'_> {
         let strides =
             Ref::arithmetic(site, SizeOp::Div, extent.clone(), Ref::constant(1 << STRIDE_BITS));
         let shape = [Ref::arithmetic(site, SizeOp::Add, strides, Ref::constant(2))];
         let table = store(site, &shape, |index| {
             let position = index[0].binary(Binary::Shl, Handle::Const(Type::U32, STRIDE_BITS));
-            one(self.reached(position, int(0), scalar::size(&self.0.shape[0])))
+            one(self.offsets_up_to(position, int(0), scalar::size(&self.0.shape[0])))
         });
         Locator { offsets: self, table }
     }
 
-    /// The number of offsets up to `position`, which is known to lie in `least..=most`.
-    fn reached(&self, position: Handle, least: Handle, most: Handle) -> Handle {
+    /// How many offsets are at most `position`. The caller knows that the answer lies in
+    /// `least..=most`.
+    fn offsets_up_to(&self, position: Handle, least: Handle, most: Handle) -> Handle {
         partition_point(least, most, |k| self.at(k).binary(Binary::Le, position))
     }
 }
@@ -189,10 +196,11 @@ pub(super) struct Locator<'a> {
 }
 
 impl Locator<'_> {
-    /// The segment that holds `position`: -1 before them all, and their number after.
+    /// The segment that contains `position`. It is -1 before the first segment, and the number of
+    /// segments after the last.
     pub fn segment(&self, position: Handle) -> Handle {
         let stride = position.binary(Binary::Shr, Handle::Const(Type::U32, STRIDE_BITS));
         let [least, most] = [stride, plus(stride, 1)].map(|k| self.table.read(&[k])[0]);
-        plus(self.offsets.reached(position, least, most), -1)
+        plus(self.offsets.offsets_up_to(position, least, most), -1)
     }
 }

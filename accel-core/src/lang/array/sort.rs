@@ -1,7 +1,8 @@
-//! Sorting and searching.
+//! Sorting, binary search and `reduce_by_key`.
 //!
-//! The primitive sorts all elements by one column. It is stable, so a key of many fields is sorted
-//! from its last field to its first, and rows are kept apart by sorting on their numbers at the end.
+//! The IR's sort orders all elements of an array by one column, and is stable. So a key with
+//! several fields takes one sort per field, from the last to the first, and a final sort by row
+//! number keeps the rows apart.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Type};
@@ -11,21 +12,24 @@ use accel_trace::{Ref, View};
 
 use super::filter::differs;
 use super::order::{SortKey, compare};
-use super::primitive::{Entry, Side, blank, generate, one, partition_point, plus, scan, scatter};
+use super::primitive::{
+    ScatterEntry, Side, blank, generate, one, partition_point, plus, scan, scatter,
+};
 use super::reindex::flattened;
-use super::scan::Scan;
+use super::scan::ScanOperator;
 use super::zip::side_by_side;
 use crate::lang::acc::count;
 use crate::lang::elt::{assemble, flatten};
 use crate::lang::{Acc, Dim, Dim1, Elt, ExpOf, HasAxis, IntoAcc, IntoExp, Lift};
 
-/// Up to this many columns move with each digit. Beyond it, positions move and the rest is gathered.
-const MAX_MOVED: usize = 3;
+/// The most columns that the radix sort moves along with each digit. For more columns, only indices
+/// are sorted with the keys, and the columns are gathered afterwards.
+const MAX_MOVED_COLUMNS: usize = 3;
 
 /// Sorts each row of `all` by its first `keys` columns.
 fn sort_rows(site: Site, all: &View, keys: usize) -> View {
-    if all.columns.len() <= MAX_MOVED {
-        return move_rows(site, all, keys);
+    if all.columns.len() <= MAX_MOVED_COLUMNS {
+        return sort_rows_directly(site, all, keys);
     }
     let last = all.shape.len() - 1;
     let mut order = generate(site, &all.shape, |index| one(index[last]));
@@ -36,12 +40,13 @@ fn sort_rows(site: Site, all: &View, keys: usize) -> View {
     };
     for key in all.columns[..keys].chunks(1).rev() {
         let pairs = all.with(&[gather(&order, key).columns, order.columns].concat());
-        order = all.with(&move_rows(site, &pairs, 1).columns[1..]);
+        order = all.with(&sort_rows_directly(site, &pairs, 1).columns[1..]);
     }
     gather(&order, &all.columns)
 }
 
-fn move_rows(site: Site, all: &View, keys: usize) -> View {
+/// As [`sort_rows`], by moving every column through every sort.
+fn sort_rows_directly(site: Site, all: &View, keys: usize) -> View {
     let by = |view: View, key: usize, bound: Option<&Ref>| {
         let mut columns = view.columns;
         columns.swap(0, key);
@@ -71,7 +76,7 @@ fn sort_by(site: Site, keys: &View, values: &View) -> View {
     sorted.with(&sorted.columns[keys.columns.len()..])
 }
 
-/// For each element of `xs`, the number of elements of `sorted` that are `op` it.
+/// For each element `x` of `xs`, how many elements `s` of `sorted` satisfy `s op x`.
 fn search(site: Site, op: Binary, sorted: &View, xs: &View) -> View {
     generate(site, &xs.shape, |index| {
         let x = xs.read(index);
@@ -116,7 +121,7 @@ pub fn sort_by_key<T: Elt, D: HasAxis, K: Lift<Elt: SortKey>>(
         sources.extend(key.iter().map(|part| fields.iter().position(|field| field == part)));
         key
     });
-    // A part of the key that is a field is neither copied nor moved twice.
+    // A key column that is also a field of the element is sorted once, and serves as both.
     let own = |(key, source): (&(Ref, Type), &Option<usize>)| {
         source.map_or(key, |k| &xs.columns[k]).clone()
     };
@@ -203,7 +208,7 @@ pub fn reduce_by_key<T: Elt, D: Dim, K: SortKey, R: IntoExp<T>>(
     keys: impl IntoAcc<K, D>,
     xs: impl IntoAcc<T, D>,
 ) -> (Acc<K, Dim1>, Acc<T, Dim1>) {
-    let fold = Scan::new::<T, R>("reduce_by_key", Side::Left, f);
+    let fold = ScanOperator::new::<T, R>("reduce_by_key", Side::Left, f);
     let site = fold.site;
     let pairs = flattened(site, &side_by_side(site, &[&keys.__view(), &xs.__view()]));
     let sorted = sort_rows(site, &pairs, K::__FIELDS);
@@ -216,18 +221,18 @@ pub fn reduce_by_key<T: Elt, D: Dim, K: SortKey, R: IntoExp<T>>(
             .chain(fold.accumulator.of(sorted.read(index)[K::__FIELDS..].into()))
             .collect()
     });
-    let runs = scan(site, &flagged, 0, Side::Left, |met, next| {
-        [met[0].binary(Binary::Add, next[0])]
+    let runs = scan(site, &flagged, 0, Side::Left, |prefix, next| {
+        [prefix[0].binary(Binary::Add, next[0])]
             .into_iter()
-            .chain(fold.restart(&met[1..], &next[1..]))
+            .chain(fold.restart(&prefix[1..], &next[1..]))
             .collect()
     });
-    let values = fold.accumulator.rounded(&runs.through.with(&runs.through.columns[2..]));
+    let values = fold.accumulator.rounded(&runs.inclusive.with(&runs.inclusive.columns[2..]));
     let packed = scatter(site, &sorted.shape, &blank(&sorted.shape), None, |index| {
-        let through = runs.through.read(index);
-        Entry {
+        let inclusive = runs.inclusive.read(index);
+        ScatterEntry {
             is_wanted: differs(&keys, index[0], 1, plus(keys.extents()[0], -1)),
-            index: one(plus(through[0], -1)),
+            index: one(plus(inclusive[0], -1)),
             value: keys.read(index).into_iter().chain(values.read(index)).collect(),
         }
     });

@@ -1,4 +1,7 @@
-//! Functions of each element's neighbourhood.
+//! Stencils, which compute each element from its neighbours at constant offsets.
+//!
+//! The IR has no stencil primitive. A stencil is a generate whose reads apply the boundary rule to
+//! their indices, and later passes recognise that pattern.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -50,7 +53,8 @@ pub enum Boundary<T> {
 /// ```
 #[derive(Clone, Copy)]
 pub struct Window<T, D> {
-    /// A group of the index, the extents, and the read of each column there.
+    /// A group of handles: the centre's index, the array's extents, and each column's read at the
+    /// centre.
     parts: Handle,
     boundary: Boundary<T>,
     marker: PhantomData<*const D>,
@@ -66,8 +70,8 @@ impl<T: Elt, D: Dim> Window<T, D> {
         scalar::ungroup(self.parts, || [vec![Type::I64; 2 * D::RANK], types::<T>()].concat())
     }
 
-    /// The element at the index that `place` gives for each axis that `offset` moves along, from the
-    /// moved coordinate and the extent.
+    /// Reads the element at `offset`. On each axis with a nonzero offset, `place` maps the shifted
+    /// coordinate and the extent to the coordinate that is read.
     fn read(self, offset: &[i32], mut place: impl FnMut(Handle, Handle) -> Handle) -> Handles {
         let parts = self.parts();
         let coordinate = |axis: usize| match offset[axis] {
@@ -75,7 +79,10 @@ impl<T: Elt, D: Dim> Window<T, D> {
             step => place(plus(parts[axis], step.into()), parts[D::RANK + axis]),
         };
         let index: Handles = (0..D::RANK).map(coordinate).collect();
-        parts[2 * D::RANK..].iter().map(|&centre| scalar::read_beside(centre, &index)).collect()
+        parts[2 * D::RANK..]
+            .iter()
+            .map(|&centre| scalar::read_same_column(centre, &index))
+            .collect()
     }
 
     /// Whether `offset` stays inside the array, and the element there or else `outside`.
@@ -163,7 +170,7 @@ impl<T: Elt, D: Dim> Acc<T, D> {
     }
 }
 
-/// Brings a coordinate within an extent that is not zero.
+/// Applies a boundary rule to bring a coordinate within an extent that is not zero.
 fn within(boundary: Binary, at: Handle, extent: Handle) -> Handle {
     if at.ty() == Type::I64 {
         return at.binary(boundary, extent);
@@ -184,7 +191,8 @@ fn within(boundary: Binary, at: Handle, extent: Handle) -> Handle {
 }
 
 impl<T> Boundary<T> {
-    /// What brings an index within its extent, or else the element beyond.
+    /// The IR operation that brings a coordinate within its extent, or as the error, the constant
+    /// that lies outside the array.
     fn operation(self) -> Result<Binary, T> {
         match self {
             Boundary::Clamp => Ok(Binary::Clamp),

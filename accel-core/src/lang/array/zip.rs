@@ -1,8 +1,9 @@
-//! Arrays of equal shape, side by side.
+//! Zips and unzips arrays of equal shape. Arrays are stored as a column per field, so `zip` and
+//! `unzip` only regroup columns and copy nothing.
 
 use accel_ir::error::Site;
 use accel_ir::{Rule, SizeOp};
-use accel_trace::{Recipe, Ref, View};
+use accel_trace::{OpBuilder, Ref, View};
 
 use super::map::each;
 use crate::lang::elt::types;
@@ -144,7 +145,7 @@ pub fn zip_shortest<A: Elt, B: Elt, D: Dim>(
     let smaller = |(a, b): (&Ref, &Ref)| Ref::arithmetic(site, SizeOp::Min, a.clone(), b.clone());
     let shape: Vec<Ref> = a.shape.iter().zip(&b.shape).map(smaller).collect();
     let element = |index: &[_]| a.read(index).into_iter().chain(b.read(index)).collect();
-    Acc::of(Recipe::new(site).generate(&shape, element))
+    Acc::of(OpBuilder::new(site).generate(&shape, element))
 }
 
 impl<A: Elt, D: Dim> Acc<A, D> {

@@ -1,7 +1,8 @@
-//! Turns elements from the host's layout into columns, and back.
+//! Converts between a `Vec` of elements (an array of structs) and accel's columns (a struct of
+//! arrays), on several threads if the array is large.
 //!
-//! Faulting in fresh memory costs several times as much as filling it, so nothing here touches a
-//! large allocation before the threads do.
+//! Page faults on fresh memory cost several times as much as filling it. So nothing here touches a
+//! large allocation before the worker threads do.
 
 use accel_ir::error::Result;
 use accel_runtime::array::{Host, Span};
@@ -12,22 +13,23 @@ use rayon::prelude::*;
 use super::room_for;
 use crate::lang::{Elt, RowReader, RowWriter};
 
-/// The elements that a thread takes at a time fill about this much, which a core's cache holds.
+/// The approximate size of the block that a thread converts at a time, chosen to fit a core's
+/// cache.
 const BLOCK_BYTES: usize = 1 << 20;
 
 /// How the work on one array is divided.
 #[derive(Clone, Copy)]
-struct Division {
+struct Blocking {
     threads: usize,
     /// The elements in a block.
     rows: usize,
 }
 
-impl Division {
-    fn of<T: Elt>(len: usize) -> Division {
+impl Blocking {
+    fn of<T: Elt>(len: usize) -> Blocking {
         // An enum's columns can take more room than the enum does.
         let bytes = size_of::<T>().max(T::__FIELDS).max(1);
-        Division {
+        Blocking {
             threads: threads_for(len.saturating_mul(bytes)),
             rows: BLOCK_BYTES.div_ceil(bytes),
         }
@@ -38,11 +40,11 @@ impl Division {
 pub(super) fn split<T: Elt>(items: Vec<T>) -> Result<Vec<Host>> {
     match T::__WRAP {
         Some(wrap) => Ok(vec![wrap(items)]),
-        None => split_by(Division::of::<T>(items.len()), &items),
+        None => split_by(Blocking::of::<T>(items.len()), &items),
     }
 }
 
-fn split_by<T: Elt>(Division { threads, rows }: Division, items: &[T]) -> Result<Vec<Host>> {
+fn split_by<T: Elt>(Blocking { threads, rows }: Blocking, items: &[T]) -> Result<Vec<Host>> {
     let mut types = Vec::new();
     T::__types(&mut types);
     // The allocator gets large zeroed blocks from the system untouched.
@@ -52,12 +54,12 @@ fn split_by<T: Elt>(Division { threads, rows }: Division, items: &[T]) -> Result
     let blocks = items.chunks(rows).map(|block| {
         (block, rest.iter_mut().map(|span| span.take(block.len())).collect::<Vec<_>>())
     });
-    spread(threads, blocks, |(block, spans)| write_block(block, spans));
+    for_each_in_parallel(threads, blocks, |(block, spans)| write_block(block, spans));
     Ok(columns)
 }
 
 fn write_block<T: Elt>(block: &[T], spans: Vec<Span<'_>>) {
-    // Bound anew, which shortens the spans' lifetime to that of the writer.
+    // Rebinding shortens the spans' lifetime to that of the writer.
     let mut spans: Vec<Span<'_>> = spans;
     let mut write = T::__writer(RowWriter::new(&mut spans, block.len()));
     (0..block.len()).for_each(|at| write(at, block[at]));
@@ -70,11 +72,11 @@ pub(super) fn element<T: Elt>(columns: &[&Host], position: usize) -> T {
 
 /// The `len` elements of `columns`.
 pub(super) fn join<T: Elt>(columns: &[&Host], len: usize) -> Result<Vec<T>> {
-    join_by(Division::of::<T>(len), columns, len)
+    join_by(Blocking::of::<T>(len), columns, len)
 }
 
-fn join_by<T: Elt>(division: Division, columns: &[&Host], len: usize) -> Result<Vec<T>> {
-    let Division { threads, rows } = division;
+fn join_by<T: Elt>(blocking: Blocking, columns: &[&Host], len: usize) -> Result<Vec<T>> {
+    let Blocking { threads, rows } = blocking;
     if let Some(unwrap) = T::__UNWRAP.filter(|_| threads == 1) {
         return columns[0].prefix(len).map(unwrap);
     }
@@ -90,16 +92,20 @@ fn join_by<T: Elt>(division: Division, columns: &[&Host], len: usize) -> Result<
     Ok(items)
 }
 
-/// How many threads pay for moving `bytes`: starting one takes as long as moving 200 KB, and more
-/// than 16 only wait for the memory.
+/// How many threads are worth starting to move `bytes`. Starting a thread takes as long as moving
+/// 200 KB, and 16 threads saturate memory bandwidth.
 fn threads_for(bytes: usize) -> usize {
     (bytes >> 21).clamp(1, parallel::cores().min(16))
 }
 
-fn spread<I: ExactSizeIterator + Send>(threads: usize, jobs: I, work: impl Fn(I::Item) + Sync) {
+fn for_each_in_parallel<I: ExactSizeIterator + Send>(
+    threads: usize,
+    blocks: I,
+    work: impl Fn(I::Item) + Sync,
+) {
     // No job fails.
-    let _ = parallel::each(jobs, threads, |job| {
-        work(job);
+    let _ = parallel::each(blocks, threads, |block| {
+        work(block);
         Ok(())
     });
 }
@@ -115,18 +121,18 @@ mod tests {
     fn round_trips<T: Elt + PartialEq + Debug>(make: fn(usize) -> T) {
         for (threads, rows) in [(1, 7), (2, 1), (3, 7), (16, 64)] {
             for len in [1, 6, 7, 8, 64, 65, 1000] {
-                let (division, items) =
-                    (Division { threads, rows }, Vec::from_iter((0..len).map(make)));
-                let columns = split_by(division, &items).unwrap();
+                let (blocking, items) =
+                    (Blocking { threads, rows }, Vec::from_iter((0..len).map(make)));
+                let columns = split_by(blocking, &items).unwrap();
                 let columns = Vec::from_iter(&columns);
                 assert!((0..len).all(|at| element::<T>(&columns, at) == items[at]));
-                assert_eq!(join_by::<T>(division, &columns, len).unwrap(), items);
+                assert_eq!(join_by::<T>(blocking, &columns, len).unwrap(), items);
             }
         }
     }
 
     #[test]
-    fn every_division_gives_the_same_elements() {
+    fn every_blocking_gives_the_same_elements() {
         round_trips(|_| ());
         round_trips(|k| k as f32);
         round_trips(|k| (k as u8, k as f64, !k as u16));

@@ -1,4 +1,8 @@
-//! The user's arrays.
+//! Defines [`Array`], the typed handle of an array that holds data.
+//!
+//! An `Array` wraps the runtime's `RawArray`, which has a column for each primitive field. The
+//! columns may be on the host, on a device or in a file, and reading an element brings them to the
+//! host.
 
 mod layout;
 mod rows;

@@ -1,7 +1,7 @@
-//! A block of rows of some columns, from which an element type takes one typed slice per field.
+//! Gives an element type typed access to a block of rows of its columns, as one slice per field.
 //!
-//! Types are matched once for a block, and every slice is cut to the same length, so that the loop
-//! over the rows is left with plain loads and stores.
+//! Column types are checked once per block, and every slice is cut to the same length. So the loop
+//! over the rows compiles to plain loads and stores.
 
 use std::ops::Range;
 

@@ -1,4 +1,5 @@
-//! Integers as strings of bits.
+//! The bit-manipulation methods of integer `Exp`s: counts, rotations, unbounded shifts and byte
+//! order. Most are built from the few bit operations that the IR has.
 
 use accel_ir::Unary;
 
@@ -67,7 +68,7 @@ impl<T> Exp<T> {
     where
         T: Int,
     {
-        // Counts are masked, so a shift by the negated count is one by the rest of the width.
+        // Shift counts are masked, so shifting by `-count` shifts by the width minus `count`.
         let (bits, count) = (self.cast_unsigned(), Exp::from_operand(count));
         (bits << count | bits >> -count).cast()
     }
@@ -117,9 +118,9 @@ impl<T> Exp<T> {
     where
         T: Int,
     {
-        let rounds = [(8, 0x00ff_00ff_00ff_00ff), (16, 0x0000_ffff_0000_ffff), (32, 0xffff_ffff)];
+        let steps = [(8, 0x00ff_00ff_00ff_00ff), (16, 0x0000_ffff_0000_ffff), (32, 0xffff_ffff)];
         let mut bits = self.cast_unsigned();
-        for (distance, mask) in rounds.into_iter().take(T::__TYPE.bytes().ilog2() as usize) {
+        for (distance, mask) in steps.into_iter().take(T::__TYPE.bytes().ilog2() as usize) {
             let mask = int::<T::Unsigned>(mask);
             bits = (bits & mask) << distance | bits >> distance & mask;
         }

@@ -1,4 +1,5 @@
-//! What every ordered primitive can do: comparisons, extremes and casts.
+//! Comparisons, `min`, `max`, `clamp`, `abs` and `cast`, both for `Exp`s and element by element for
+//! `Acc`s.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Unary};

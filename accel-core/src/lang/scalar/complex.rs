@@ -1,4 +1,5 @@
-//! The methods of complex numbers, named as in the `num-complex` crate.
+//! The methods of complex `Exp`s and `Acc`s, named as in the `num-complex` crate. The operators and
+//! the elementary functions are expanded by `accel_trace::complex`.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Unary};
@@ -35,7 +36,8 @@ where
     Exp::<T>::of(flatten(re)[0]).binary(Binary::Complex, im)
 }
 
-/// The example of a method: `$result`, in which `z` is `3 + 4i`, gives `$output`.
+/// Writes a method's doc example, which asserts that `$result` gives `$output` when `z` is
+/// `3 + 4i`.
 macro_rules! example {
     ($result:expr, $output:expr) => {
         concat!(

@@ -1,4 +1,5 @@
-//! Constants, choices and loops.
+//! Scalar control flow (`select`, `cond`, `while_` and `for_`), and the functions that lift
+//! constants to expressions. Each closure is traced once, into a region of the IR.
 
 use accel_trace::{Handles, scalar};
 

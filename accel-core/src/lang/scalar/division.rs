@@ -1,5 +1,5 @@
-//! The ways to divide integers. In each, a zero divisor is an error and `MIN / -1` wraps, but the
-//! `checked_` forms give `None` for both.
+//! The integer division methods, all derived from one truncating division. A zero divisor is an
+//! error and `MIN / -1` wraps, except that the `checked_` forms give `None` for both.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Check, Fault};
@@ -28,13 +28,13 @@ pub(super) struct Division<T> {
 }
 
 impl<T: Int> Division<T> {
-    /// One that reports a zero divisor.
+    /// A division that reports a zero divisor as an error.
     pub fn reported(site: Site, dividend: Exp<T>, divisor: impl IntoExp<T>) -> Self {
         let divisor = Exp::from_operand(divisor);
         let check = Check { fault: Fault::DivideByZero(T::__TYPE), site };
         let (is_fine, culprit) = (divisor.ne(T::ZERO).handle, dividend.cast::<i64>().handle);
-        // The remainder stands under the check too. Outside it, a constant divisor of 0 would
-        // cancel the quotient, and the report with it.
+        // Compute the remainder inside the check too. Outside it, a constant divisor of 0 would
+        // simplify `quotient * divisor` to 0, and the check would be removed with the quotient.
         let results = scalar::checked(check, is_fine, &[culprit], || {
             let Division { quotient, remainder, .. } = Division::unchecked(dividend, divisor);
             flatten((quotient, remainder))
@@ -42,7 +42,7 @@ impl<T: Int> Division<T> {
         Division { quotient: Exp::of(results[0]), remainder: Exp::of(results[1]), divisor }
     }
 
-    /// One that cannot fail, since it divides by 1 in place of 0.
+    /// A division that cannot fail, since it divides by 1 in place of 0.
     fn total(dividend: Exp<T>, divisor: Exp<T>) -> Self {
         Division::unchecked(dividend, select(divisor.eq(T::ZERO), int::<T>(1), divisor))
     }
@@ -56,7 +56,7 @@ impl<T: Int> Division<T> {
         self.quotient
     }
 
-    fn truncated_rest(self) -> Exp<T> {
+    fn truncated_remainder(self) -> Exp<T> {
         self.remainder
     }
 
@@ -65,7 +65,7 @@ impl<T: Int> Division<T> {
         self.remainder.ne(T::ZERO) & (self.remainder ^ self.divisor).is_negative()
     }
 
-    fn floored_rest(self) -> Exp<T> {
+    fn floored_remainder(self) -> Exp<T> {
         select(self.rounded_up(), self.remainder + self.divisor, self.remainder)
     }
 
@@ -73,13 +73,13 @@ impl<T: Int> Division<T> {
         select(self.remainder.is_negative(), self.quotient - self.divisor.signum(), self.quotient)
     }
 
-    pub fn euclidean_rest(self) -> Exp<T> {
+    pub fn euclidean_remainder(self) -> Exp<T> {
         select(self.remainder.is_negative(), self.remainder + self.divisor.abs(), self.remainder)
     }
 
-    /// What takes the dividend to the next multiple of the divisor.
+    /// What must be added to the dividend to reach the next multiple of the divisor.
     fn shortfall(self) -> Exp<T> {
-        select(self.remainder.eq(T::ZERO), self.remainder, self.divisor - self.floored_rest())
+        select(self.remainder.eq(T::ZERO), self.remainder, self.divisor - self.floored_remainder())
     }
 }
 
@@ -112,7 +112,7 @@ impl<T> Exp<T> {
     where
         T: Int,
     {
-        Division::reported(Site::here("mod_floor"), self, divisor).floored_rest()
+        Division::reported(Site::here("mod_floor"), self, divisor).floored_remainder()
     }
 
     /// The quotient, rounded up.
@@ -173,7 +173,8 @@ impl<T> Exp<T> {
     }
 }
 
-/// Declares the three forms of a part of a [`Division`], which is `$corner` for `i8::MIN / -1`.
+/// Declares the wrapping, overflowing and checked forms of the result `$part` of a [`Division`].
+/// `$corner` is that result for `i8::MIN / -1`, which the examples use.
 macro_rules! forms {
     ($(
         $what:literal $part:ident $corner:literal:
@@ -220,9 +221,9 @@ macro_rules! forms {
 
 forms! {
     "self / divisor" truncated -128: wrapping_div overflowing_div checked_div;
-    "self % divisor" truncated_rest 0: wrapping_rem overflowing_rem checked_rem;
+    "self % divisor" truncated_remainder 0: wrapping_rem overflowing_rem checked_rem;
     "self.div_euclid(divisor)" euclidean -128:
         wrapping_div_euclid overflowing_div_euclid checked_div_euclid;
-    "self.rem_euclid(divisor)" euclidean_rest 0:
+    "self.rem_euclid(divisor)" euclidean_remainder 0:
         wrapping_rem_euclid overflowing_rem_euclid checked_rem_euclid;
 }

@@ -1,4 +1,5 @@
-//! Floats by their encoding: bits, signs, classes and neighbours.
+//! The methods of floats that depend on their IEEE 754 encoding: bit casts, sign tests,
+//! classification and the neighbouring values.
 
 use accel_ir::error::Site;
 
@@ -77,7 +78,7 @@ impl<T> Exp<T> {
 }
 
 /// Declares tests of a float, for scalars and for whole arrays. Each `$input` passes its test.
-macro_rules! classes {
+macro_rules! predicates {
     ($($(#[$doc:meta])* $method:ident($input:expr) |$x:ident| $body:expr;)*) => {
         impl<T> Exp<T> {$(
             $(#[$doc])*
@@ -111,7 +112,7 @@ macro_rules! classes {
     };
 }
 
-classes! {
+predicates! {
     /// Whether it is NaN.
     is_nan(f32::NAN) |x| x.ne(x);
     /// Whether it is an infinity of either sign.

@@ -1,4 +1,5 @@
-//! The methods of floats.
+//! The mathematical functions of floats, for `Exp`s and element by element for `Acc`s. Most are
+//! single operations of the IR, which each back end implements.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Type, Unary};
@@ -46,7 +47,7 @@ macro_rules! functions {
     };
 }
 
-/// The definition of a function: a primitive, or code.
+/// The definition of a function: either an IR operation or a closure.
 trait Body<T> {
     fn apply(self, x: Exp<T>) -> Exp<T>;
 }
@@ -138,7 +139,8 @@ functions! {
         |x: Exp<T>| rescale(x, 1f32.to_radians(), 1f64.to_radians());
 }
 
-/// Multiplies by Rust's own constant for the type, which need not be the other one rounded.
+/// Multiplies by Rust's own conversion constant for the type. The `f32` constant need not be the
+/// `f64` constant rounded, so both are passed.
 fn rescale<T: Float>(x: Exp<T>, single: f32, double: f64) -> Exp<T> {
     match T::__TYPE {
         Type::F64 => x * double,

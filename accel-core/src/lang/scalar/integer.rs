@@ -1,4 +1,5 @@
-//! The sign and the magnitude of integers, and what their other methods are built from.
+//! The sign and magnitude methods of integer `Exp`s, and the helpers that the other integer methods
+//! share.
 //!
 //! Rust gives some methods to signed integers alone, and some to unsigned ones. Here every integer
 //! has all of them, so that code that is generic over [`Int`] can use them.
@@ -25,9 +26,9 @@ pub(super) fn greatest<T: Int>() -> Exp<T> {
     int(T::__TYPE.range().1)
 }
 
-/// As [`while_`](super::while_), for a loop that ends soon from any state, and so need not watch
-/// for a failed check.
-pub(super) fn short_loop<S: Lift<Expr = S>>(
+/// As [`while_`](super::while_), for a loop that ends soon from any state. Unlike other loops, it
+/// need not poll for a failed check.
+pub(super) fn bounded_loop<S: Lift<Expr = S>>(
     test: impl Fn(S) -> Exp<bool>,
     step: impl Fn(S) -> S,
     init: S,
@@ -109,10 +110,10 @@ impl<T> Exp<T> {
     where
         T: Int,
     {
-        // Stein's algorithm, since a GPU has no instruction that divides.
+        // Stein's binary algorithm, since a GPU has no integer division instruction.
         let (a, b) = (self.unsigned_abs(), Exp::from_operand(other).unsigned_abs());
         let odd_part = |x: Exp<T::Unsigned>| x >> x.trailing_zeros();
-        let (odd, _) = short_loop(
+        let (odd, _) = bounded_loop(
             |(_, rest): (_, Exp<T::Unsigned>)| rest.is_positive(),
             |(odd, rest)| {
                 let rest = odd_part(rest);

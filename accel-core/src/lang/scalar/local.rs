@@ -1,4 +1,5 @@
-//! Small arrays that are private to one element's computation.
+//! Defines [`Local`], a small array that is private to the computation of one element and can be
+//! indexed at run time. The IR holds it as one value for each primitive field of the element type.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -28,7 +29,7 @@ use crate::lang::{AnyInt, Elt, ExpOf, IntoExp, Lift, Parts};
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Local<T, const N: usize> {
-    /// A group with a handle for each column of `T`; an empty one if `N` is 0.
+    /// A group with a handle for each primitive field of `T`. The group is empty if `N` is 0.
     columns: Handle,
     marker: PhantomData<*const T>,
 }
@@ -44,14 +45,14 @@ impl<T: Elt, const N: usize> Local<T, N> {
         scalar::ungroup(self.columns, || fields().map(|ty| ty.local(N as u16)).collect())
     }
 
-    /// The index if it is in bounds. A failure gives 0, which is.
+    /// The index, with a bounds check. A failed check yields 0, which is safe to use.
     fn checked(site: Site, index: impl AnyInt) -> Handle {
         let (check, index) = scalar::index_check(site, &[index.__int()]);
         let (index, len) = (index[0], scalar::int(N as i64));
         scalar::ensure(check, scalar::in_bounds(&[index], &[len]), &[index, len], index)
     }
 
-    /// One that holds `values`.
+    /// A `Local` that holds `values`.
     ///
     /// ```
     /// # use accel::*;
@@ -79,15 +80,16 @@ impl<T: Elt, const N: usize> Local<T, N> {
         let index = Self::checked(Site::here("Local::at"), index);
         let mut columns = self.columns();
         if N == 0 {
-            // The check fails, but only if something depends on it.
+            // The check always fails, but it is removed unless a result depends on it. So read a
+            // dummy.
             columns.extend(types::<T>().into_iter().map(|ty| local::pack(&[scalar::zero(ty)])));
         }
         assemble::<T>(
-            &columns.iter().map(|&column| local::lane(column, index)).collect::<Handles>(),
+            &columns.iter().map(|&column| local::element(column, index)).collect::<Handles>(),
         )
     }
 
-    /// The same, with `value` at `index`.
+    /// A copy of this `Local`, with `value` at `index`.
     ///
     /// # Errors
     /// `OutOfBounds` unless `index` is in `0..N`.
@@ -102,8 +104,8 @@ impl<T: Elt, const N: usize> Local<T, N> {
     #[must_use = "this gives a new `Local`, and leaves the old one as it is"]
     pub fn with(self, index: impl AnyInt, value: impl IntoExp<T>) -> Self {
         let index = Self::checked(Site::here("Local::with"), index);
-        let replace = |(column, lane): (Handle, Handle)| {
-            scalar::op(column.ty(), Op::Insert, &[column, index, lane])
+        let replace = |(column, element): (Handle, Handle)| {
+            scalar::op(column.ty(), Op::Insert, &[column, index, element])
         };
         Self::of(&self.columns().into_iter().zip(handles(value)).map(replace).collect::<Handles>())
     }
@@ -117,14 +119,15 @@ impl<T: Elt, const N: usize> Lift for Local<T, N> {
     fn __flatten(self, out: &mut Handles) {
         let columns = self.columns();
         for index in (0..N as i64).map(scalar::int) {
-            out.extend(columns.iter().map(|&column| local::lane(column, index)));
+            out.extend(columns.iter().map(|&column| local::element(column, index)));
         }
     }
     fn __assemble(parts: &mut Parts<'_>) -> Self {
         let all: Vec<Handle> = parts.take(N * T::__FIELDS).copied().collect();
-        let lanes = |field| all[field..].iter().copied().step_by(T::__FIELDS).collect::<Handles>();
+        let elements =
+            |field| all[field..].iter().copied().step_by(T::__FIELDS).collect::<Handles>();
         let fields = (0..T::__FIELDS).filter(|_| N > 0);
-        Self::of(&fields.map(|field| local::pack(&lanes(field))).collect::<Handles>())
+        Self::of(&fields.map(|field| local::pack(&elements(field))).collect::<Handles>())
     }
 }
 

@@ -1,4 +1,7 @@
-//! Scalar code: the operators and methods of [`Exp`](super::Exp), and control flow.
+//! Scalar code: the operators and methods of [`Exp`](super::Exp), and scalar control flow.
+//!
+//! Methods have the names and the meanings of Rust's own. The IR has few operations, so most
+//! methods are compositions of them. `docs/scalars.md` lists them all.
 
 mod bits;
 mod compare;
@@ -25,7 +28,7 @@ pub use option::{none, some};
 
 pub use super::prim::Inexact;
 
-/// The example of a method: `$call` applied to `$input` gives `$output`.
+/// Writes a method's doc example, which asserts that `$call` on `$input` gives `$output`.
 macro_rules! example {
     ($input:expr, $call:expr, $output:expr) => {
         concat!(

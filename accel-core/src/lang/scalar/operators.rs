@@ -1,7 +1,8 @@
-//! The operators of scalars.
+//! Implements Rust's operators for `Exp`.
 //!
-//! Each has one impl for any right side, so that the type of the result never waits for a literal,
-//! and one for each primitive on the left, so that a literal there finds its type.
+//! Each operator has one generic impl for an `Exp` on the left, so that the result's type is known
+//! before that of a literal on the right. It also has an impl for each primitive on the left, so
+//! that a literal there can infer its type.
 
 use std::ops;
 

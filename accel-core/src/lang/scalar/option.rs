@@ -1,4 +1,5 @@
-//! Optional values in scalar code.
+//! The methods of `Exp<Option<T>>`, named as those of `Option`. An optional value is a `bool` tag
+//! followed by the fields of `T`, which are meaningless if the tag is false.
 
 use super::{cond, lift, select};
 use crate::lang::elt::{assemble, flatten};

@@ -23,8 +23,8 @@ fn multiply<T: Int>(a: Exp<T>, b: Exp<T>) -> Flagged<T> {
     (low, a.mul_hi(b).ne(-low.is_negative().cast::<T>()))
 }
 
-/// [`add`] or [`subtract`], with a right side of either signedness. If the cast changes its sign,
-/// it is off by the whole range, which undoes an overflow or else is one.
+/// [`add`] or [`subtract`], with a right operand of either signedness. If casting the operand to
+/// `T` changes its sign, it is off by the whole range of `T`, which inverts the overflow flag.
 fn mixed<T: Int, U: Int>(op: fn(Exp<T>, Exp<T>) -> Flagged<T>, a: Exp<T>, b: Exp<U>) -> Flagged<T> {
     let (result, wrapped) = op(a, b.cast());
     (result, wrapped ^ b.is_negative() ^ b.cast::<T>().is_negative())

@@ -4,7 +4,7 @@ use accel_ir::error::{ErrorKind, Site};
 use accel_ir::{Binary, Check, Fault, Type};
 use accel_trace::{Handle, scalar};
 
-use super::integer::{int, short_loop};
+use super::integer::{bounded_loop, int};
 use super::overflow::Flagged;
 use super::{example, lift, select};
 use crate::lang::{Exp, Int, IntoExp};
@@ -13,7 +13,7 @@ const NOT_POSITIVE: &str = "cannot take the logarithm of {0}";
 const SMALL_BASE: &str = "cannot take a logarithm to base {0}";
 const NEGATIVE: &str = "cannot take the square root of {0}";
 
-/// Squares and multiplies.
+/// Exponentiation by squaring. Returns the wrapped power, and whether it overflowed.
 pub(super) fn power<T: Int>(base: Exp<T>, exponent: Exp<u32>) -> Flagged<T> {
     let step = |((product, wrapped), base, rest): (Flagged<T>, Exp<T>, Exp<u32>)| {
         let (is_odd, rest) = ((rest & 1).eq(1), rest >> 1);
@@ -26,16 +26,17 @@ pub(super) fn power<T: Int>(base: Exp<T>, exponent: Exp<u32>) -> Flagged<T> {
     match exponent.handle {
         // Unrolled, `x.pow(2)` simplifies to one multiplication.
         Handle::Const(_, bits) => (bits.leading_zeros()..64).fold(start, |now, _| step(now)).0,
-        Handle::Entry(..) => short_loop(|(_, _, rest)| rest.ne(0), step, start).0,
+        Handle::Entry(..) => bounded_loop(|(_, _, rest)| rest.ne(0), step, start).0,
     }
 }
 
-/// The logarithm of a positive number to a base above 1. It is harmless on any others.
+/// The logarithm of a positive number to a base above 1. For other operands the result is
+/// meaningless, but the loop still ends and nothing fails.
 fn logarithm<T: Int>(x: Exp<T>, base: Exp<T>) -> Exp<u32> {
     let base = base.max(int::<T>(2));
     let limit: Exp<T> = x.binary(Binary::Div, base);
     let start = (int::<T>(1), lift(0u32));
-    short_loop(|(power, _)| power.le(limit), |(power, count)| (power * base, count + 1), start).1
+    bounded_loop(|(power, _)| power.le(limit), |(power, count)| (power * base, count + 1), start).1
 }
 
 fn binary_logarithm<T: Int>(x: Exp<T>) -> Exp<u32> {
@@ -45,14 +46,15 @@ fn binary_logarithm<T: Int>(x: Exp<T>) -> Exp<u32> {
 /// The square root of a number that is not negative.
 fn root<T: Int>(x: Exp<T>) -> Exp<T> {
     let (x, width) = (x.cast_unsigned(), T::__TYPE.width());
-    // The float's root is exact for squares and never falls, so it is right or one too high.
+    // The float root is exact for perfect squares and monotonic, so the guess is right or one too
+    // high.
     let guess: Exp<T::Unsigned> =
         if width == 64 { x.cast::<f64>().sqrt().cast() } else { x.cast::<f32>().sqrt().cast() };
     let guess = guess.min(int::<T::Unsigned>((1 << (width / 2)) - 1));
     (guess - (guess * guess).gt(x).cast::<T::Unsigned>()).cast()
 }
 
-/// Gives `value` if `is_fine`, and else reports `culprit`, which is then small enough for an `i64`.
+/// Yields `value` if `is_fine`, and otherwise reports `culprit`, which must then fit an `i64`.
 fn ensure<T, U>(
     site: Site,
     text: &'static str,

@@ -1,4 +1,5 @@
-//! The methods that integers and floats share by name, each with a definition for either.
+//! The methods that integers and floats both have, but define differently: `signum`, `midpoint`,
+//! `div_euclid` and `rem_euclid`.
 
 use accel_ir::Type;
 use accel_ir::error::Site;
@@ -7,9 +8,9 @@ use super::division::{Division, zero_divisor};
 use super::{example, select};
 use crate::lang::{Exp, Float, Int, IntoExp, Num, Ordered};
 
-/// Evaluates one of two expressions, with `$U` the integer or the float that `$T` is. Bounds cannot
-/// tell them apart, so the operands are cast to their own type, which records nothing.
-/// A half goes through `f32`.
+/// Evaluates `$integer` or `$float`, depending on `$T`, with `$U` an alias for the concrete type.
+/// Trait bounds cannot make that choice, so callers cast their operands to `$U`, which records
+/// nothing if the type is the same. Halves are computed as `f32`.
 macro_rules! either {
     ($T:ident as $U:ident, $integer:expr, $float:expr) => {
         either!(@match $T $U, $integer,
@@ -84,7 +85,7 @@ impl<T> Exp<T> {
         let (site, divisor) = (Site::here("rem_euclid"), Exp::from_operand(divisor));
         either!(
             T as U,
-            Division::reported(site, self.cast::<U>(), divisor.cast::<U>()).euclidean_rest(),
+            Division::reported(site, self.cast::<U>(), divisor.cast::<U>()).euclidean_remainder(),
             float_remainder::<U>(self.cast(), divisor.cast())
         )
     }
