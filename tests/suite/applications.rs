@@ -1,7 +1,7 @@
-//! The programs of the applications in `examples/`, at small sizes.
+//! Runs the programs of the applications in `examples/` at small sizes.
 //!
-//! Each comes with a check in plain Rust. These tests apply it, show that it objects to a wrong
-//! result, and add a case whose answer is known without it.
+//! Each application comes with a check in plain Rust. These tests apply that check, show that it
+//! rejects a wrong result, and add a case whose answer is known independently.
 
 use accel::*;
 
@@ -51,7 +51,8 @@ fn canny_keeps_the_weak_edges_that_touch_strong_ones(on: &Target) {
     let counts = [(12.0, 12.0), (3.0, 12.0), (3.0, 3.0)].map(|(l, h)| edges(&noise, l, h));
     assert!(0 < counts[0] && counts[0] < counts[1] && counts[1] < counts[2], "{counts:?}");
 
-    // A step that fades from the top down is one line, and only its top is strong.
+    // A vertical step in brightness that fades from the top down gives one edge, which is strong
+    // only at its top.
     let step = Matrix::from_fn([29, 37], |[i, j]| if j < 18 { 0 } else { 50 - i as u8 }).unwrap();
     assert_eq!([edges(&step, 2.0, 14.0), edges(&step, 2.0, 20.0)], [29, 0]);
 }
@@ -63,11 +64,11 @@ fn conjugate_gradients_find_a_known_solution(on: &Target) {
     let (want, b) = on.run((charges(17), poisson(&charges(17)))).unwrap();
 
     let early = improve.call(on.run(Solver::new(use_(&b))).unwrap()).unwrap();
-    assert_eq!(early.rounds.item().unwrap(), 40);
+    assert_eq!(early.iterations.item().unwrap(), 40);
     assert!(relative_residual(&early.x, &b).unwrap() > 1e-8);
 
     let done = improve.call(&early).unwrap();
-    assert!(done.rounds.item().unwrap() < 80);
+    assert!(done.iterations.item().unwrap() < 80);
     assert_below(relative_residual(&done.x, &b).unwrap(), 1e-10);
     for (got, want) in done.x.to_vec().unwrap().into_iter().zip(want.to_vec().unwrap()) {
         assert_below((got - want).abs(), 1e-9);

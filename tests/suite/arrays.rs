@@ -1,4 +1,4 @@
-//! Maps, zips and changes of index space.
+//! Tests maps, zips and index transformations such as `transpose` and `slice`, at every rank.
 
 use accel::*;
 
@@ -7,14 +7,14 @@ use crate::harness::{Suite, Target, assert_same, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere:
         results_from_accelerates_manual,
-        maps_have_right_tails,
+        maps_handle_partial_tiles,
         columns_of_mixed_widths,
         unaligned_slices,
         every_rank,
         zero_extents,
         operators_broadcast_scalars,
         sizes_from_inputs_and_from_data,
-        shared_values_do_not_explode,
+        shared_values_are_not_duplicated,
         many_kernel_arguments,
         prepared_functions_capture_and_chain,
     );
@@ -54,7 +54,7 @@ pub fn edge_sizes(on: &Target) -> Vec<usize> {
     (0..3).chain(edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1])).collect()
 }
 
-fn maps_have_right_tails(on: &Target) {
+fn maps_handle_partial_tiles(on: &Target) {
     let saxpy = on.run1(|x: Acc<f32, Dim1>, y: Acc<f32, Dim1>| 2.5 * x + y).unwrap();
     let bytes = on.run1(|x: Acc<u8, Dim1>| x.imap(|[i], x| x ^ i.cast::<u8>())).unwrap();
     for n in edge_sizes(on) {
@@ -68,16 +68,16 @@ fn maps_have_right_tails(on: &Target) {
 }
 
 fn columns_of_mixed_widths(on: &Target) {
-    let turn =
+    let shuffle =
         |xs: Acc<(u8, f64, i16, bool), Dim1>| xs.map(|(a, b, c, d)| (!d, c + 1, b * 2.0, a - 1));
-    let turn = on.run1(turn).unwrap();
+    let shuffle = on.run1(shuffle).unwrap();
     for n in edge_sizes(on) {
         let items = (0..n).map(|i| (i as u8, i as f64, i as i16, i % 3 == 0));
         let want: Vec<_> = items
             .clone()
             .map(|(a, b, c, d)| (!d, c.wrapping_add(1), b * 2.0, a.wrapping_sub(1)))
             .collect();
-        assert_same(&turn.call(Vector::from_iter(items)).unwrap().to_vec().unwrap(), &want);
+        assert_same(&shuffle.call(Vector::from_iter(items)).unwrap().to_vec().unwrap(), &want);
     }
 }
 
@@ -135,7 +135,7 @@ fn zero_extents(on: &Target) {
     on.check(counting([3, 0]).transpose(), &[0, 3], &[]);
     on.check(counting([4]).replicate(0, 0).reshape([7, 0, 2]), &[7, 0, 2], &[]);
     on.check(iota(0).map(|i| 1 / i), &[0], &[]);
-    // The size is -1 here, and no extent.
+    // `len() - 1` is -1 here, which is no error because it is not used as an extent.
     let none = counting([0]);
     on.check(none.backpermute([none.len()], |[i]| [none.len() - 1 - i]), &[0], &[]);
     on.check(fill([2, 2], ()), &[2, 2], &[(); 4]);
@@ -164,7 +164,7 @@ fn sizes_from_inputs_and_from_data(on: &Target) {
     on.check(second, &[5], &[0, 1, 4, 9, 16]);
 }
 
-fn shared_values_do_not_explode(on: &Target) {
+fn shared_values_are_not_duplicated(on: &Target) {
     let ones = vector(&[1i64, 1]);
     on.check(ones.map(|x| (0..60).fold(x, |x, _| x + x)), &[2], &[1 << 60; 2]);
     on.check((0..60).fold(ones.clone(), |x, _| &x + &x), &[2], &[1 << 60; 2]);
@@ -177,7 +177,8 @@ fn shared_values_do_not_explode(on: &Target) {
 }
 
 fn many_kernel_arguments(on: &Target) {
-    // Each has a pointer of 8 bytes, which makes more than the 4096 that a kernel may take.
+    // Each input needs an 8-byte pointer, so together they exceed a kernel's 4096 bytes of
+    // parameters.
     let inputs: Vec<_> = (0..600).map(|k| vector(&[k, 1])).collect();
     let total = generate([2], |index| inputs.iter().map(|xs| xs.at(index)).sum::<Exp<i32>>());
     on.check(total, &[2], &[600 * 599 / 2, 600]);

@@ -1,4 +1,5 @@
-//! What only the CPU back end promises, and the paths of its kernels that other tests seldom reach.
+//! Tests the guarantees that only the CPU back end makes, and the code paths of its kernels that
+//! other tests seldom reach.
 
 use std::fmt::Debug;
 use std::sync::mpsc;
@@ -13,25 +14,25 @@ pub fn register(suite: &mut Suite) {
         floats_do_not_depend_on_the_threads,
         the_first_failure_is_reported,
         long_sums_stay_accurate,
-        host_arrays_are_used_where_they_lie,
+        host_arrays_are_not_copied,
         a_result_that_is_kept_is_never_overwritten,
         library_functions_hold_over_their_whole_range,
-        halves_and_casts_are_exact_in_vectors,
-        a_busy_pool_delays_nothing,
-        the_builder_refuses_nonsense,
-        a_long_pass_reports_and_is_cancelled,
-        following_a_pass_changes_no_bit,
-        bands_reach_across_every_boundary,
+        vectorised_casts_and_half_floats_are_exact,
+        a_busy_rayon_pool_does_not_block_a_call,
+        the_builder_refuses_bad_options,
+        a_long_kernel_reports_progress_and_is_cancelled,
+        reporting_progress_changes_no_bit,
+        overlapped_tiles_handle_every_boundary,
         sorts_of_skewed_keys,
-        sorts_gather_lines_of_every_element_size,
+        sorts_buffer_cache_lines_of_every_element_size,
         extremes_of_long_rows_keep_nans_and_zeros,
-        copies_of_bins_are_all_combined,
-        groups_of_lanes_leave_no_point_out,
-        streamed_boxes_of_every_element_size,
+        privatised_bins_are_all_merged,
+        unrolled_vector_loops_cover_every_element,
+        non_temporal_transposes_of_every_element_size,
         a_narrowed_float_stays_narrow,
     );
     tests!(suite.compiled: too_many_locals_are_refused, the_extreme_of_two_nans_is_a_nan);
-    tests!(suite.compiled: loops_in_step, tests_of_the_position, products_are_rounded_before_sums);
+    tests!(suite.compiled: vectorised_loops_with_divergent_lanes, comparisons_of_the_index_split_the_loop, products_are_rounded_before_sums);
 }
 
 fn uniforms<S: IntoShape>(shape: S) -> Acc<f32, S::Dim> {
@@ -81,7 +82,7 @@ fn the_first_failure_is_reported() {
         gather(&wild, &table).scanl1(|a, b| a + b),
         gather(&wild, &table).sum().reshape([1]),
         wild.histogram(10),
-        // The zero that a failure leaves must not keep the loop going.
+        // A failed read yields zero, which must not keep this loop running for ever.
         wild.map(|i| {
             while_(|k: Exp<i64>| k.ne(1), |k| k + 2, select(table.at([i]).eq(i), 1i64, 0))
         }),
@@ -108,7 +109,7 @@ fn long_sums_stay_accurate() {
     }
 }
 
-fn host_arrays_are_used_where_they_lie() {
+fn host_arrays_are_not_copied() {
     let (cpu, items) = (cpu_with(2, Tuning::default()), vec![1i64; 100_000]);
     let address = items.as_ptr().addr();
     let native = Native::cpu("address", |_cpu, xs: Vector<i64>| {
@@ -117,7 +118,8 @@ fn host_arrays_are_used_where_they_lie() {
     let xs = use_(Vector::from(items));
     assert_eq!(eval(&cpu, &foreign(&native, |_| unit(0u64), &xs)), [address as u64]);
 
-    // The memory of a dropped result serves the next, even after a filter has cut it short.
+    // The next result reuses the memory of a dropped one, even if a filter has shortened that
+    // memory's array.
     let place = |result: Vector<i64>| (result.as_slice().unwrap().as_ptr().addr(), result.len());
     let (first, _) = place(cpu.run(&xs + 1).unwrap());
     assert_eq!(place(cpu.run(iota(100_000).filter(|i| (i % 2).eq(0))).unwrap()), (first, 50_000));
@@ -137,7 +139,8 @@ fn a_result_that_is_kept_is_never_overwritten() {
     assert_eq!(starts, [[0, 1, 2], [-1, 1, 2], [-1, -1, 2], [-1, -1, -1]]);
 }
 
-/// Any bits at all, numbers of usual sizes, and multiples of a right angle.
+/// Arguments for the library functions: arbitrary bit patterns, special values, numbers of ordinary
+/// size, and multiples of a right angle.
 fn arguments(seed: u64, from_bits: fn(u64) -> f64) -> Vec<f64> {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut one = |k: usize| match k % 8 {
@@ -178,10 +181,11 @@ fn library_functions_hold_over_their_whole_range() {
     check!(f64 f64::from_bits);
 }
 
-fn halves_and_casts_are_exact_in_vectors() {
+fn vectorised_casts_and_half_floats_are_exact() {
     use half::{bf16, f16};
     let cpu = cpu_with(1, Tuning::default()).into();
-    // For each sign and exponent: the floats at and beside some halves, and the ties between those.
+    // For each sign and exponent: some floats that are exact in half precision, the ties between
+    // them, and the neighbours of both.
     let fractions = [0, 1, 2, 3, 7, 8, 9, 24, 1023, 1024, 1025, 2046, 2047];
     let bits = (0..512u32).flat_map(|high| fractions.map(|low| high << 23 | low << 12));
     let floats = bits.flat_map(|bits| [bits.wrapping_sub(1), bits, bits + 1]).map(f32::from_bits);
@@ -202,7 +206,7 @@ fn halves_and_casts_are_exact_in_vectors() {
     );
 }
 
-fn a_busy_pool_delays_nothing() {
+fn a_busy_rayon_pool_does_not_block_a_call() {
     let (cpu, pool) = (
         Cpu::builder().cache_limit(0).build().unwrap(),
         rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap(),
@@ -217,7 +221,7 @@ fn a_busy_pool_delays_nothing() {
     drop(release);
 }
 
-fn the_builder_refuses_nonsense() {
+fn the_builder_refuses_bad_options() {
     for (options, kind) in [
         (Cpu::builder().threads(0), ErrorKind::Limit),
         (Cpu::builder().threads(usize::MAX), ErrorKind::Limit),
@@ -227,7 +231,7 @@ fn the_builder_refuses_nonsense() {
     }
 }
 
-fn a_long_pass_reports_and_is_cancelled() {
+fn a_long_kernel_reports_progress_and_is_cancelled() {
     const LEN: usize = 1 << 36;
     let mixed = iota(LEN).map(|i| i * i % 1009);
     for threads in [1, 3] {
@@ -247,7 +251,7 @@ fn a_long_pass_reports_and_is_cancelled() {
     }
 }
 
-fn following_a_pass_changes_no_bit() {
+fn reporting_progress_changes_no_bit() {
     let cpu = cpu_with(1, Tuning { task_work: 1, ..SHRUNKEN_CPU });
     let xs = use_(cpu.run(uniforms([20_000])).unwrap());
     let segments = Segments::offsets(use_(Vector::from_iter((0..=200i64).map(|k| 100 * k))));
@@ -264,7 +268,7 @@ fn following_a_pass_changes_no_bit() {
     }
 }
 
-fn bands_reach_across_every_boundary() {
+fn overlapped_tiles_handle_every_boundary() {
     let (cpu, m) = (
         cpu_with(2, SHRUNKEN_CPU).into(),
         iota(150 * 9).map(|i| i * i % 1009).compute().reshape([150, 9]),
@@ -290,13 +294,13 @@ fn bands_reach_across_every_boundary() {
     }
 }
 
-/// With the usual numbers, but for streaming all results.
-fn streaming() -> Backend {
+/// A back end with the default tuning, except that it writes every result past the caches.
+fn with_non_temporal_stores() -> Backend {
     cpu_with(3, Tuning { streamed_bytes: 0, ..Default::default() }).into()
 }
 
-fn groups_of_lanes_leave_no_point_out() {
-    for on in [cpu_with(3, Default::default()).into(), streaming()] {
+fn unrolled_vector_loops_cover_every_element() {
+    for on in [cpu_with(3, Default::default()).into(), with_non_temporal_stores()] {
         for width in [128, 131, 190, 1025] {
             let m = Random::new(3).uniforms::<f32, _>([130, width]);
             let m = use_(on.run((m * 200.0).cast::<i32>()).unwrap());
@@ -308,7 +312,7 @@ fn groups_of_lanes_leave_no_point_out() {
             agrees(&on, next.zip(next.minimum().replicate(1, width)));
             agrees(&on, m.sum().zip(m.maximum()));
             agrees(&on, xs.reshape([13 * width, 10]).sum());
-            // These columns start their lines of the cache at different elements.
+            // The three result columns reach a cache-line boundary at different elements.
             agrees(&on, xs.map(|x| (x + 1, x.cast::<u8>(), x.cast::<i64>())));
             agrees(&on, xs.zip(&xs).scanl(|(a, b), (c, d)| (a * c, b * c + d), (1, 0)));
             agrees(&on, m.map(|n| while_(|n| n.gt(5), |n| n / 2, n)));
@@ -319,13 +323,13 @@ fn groups_of_lanes_leave_no_point_out() {
     }
 }
 
-fn streamed_boxes_of_every_element_size() {
+fn non_temporal_transposes_of_every_element_size() {
     for shape in [[128, 256], [131, 200], [520, 67]] {
         let m = generate(shape, |[i, j]| {
             let x = i * 1000 + j;
             (x.cast::<i32>(), x.cast::<u8>(), x.cast::<i16>(), x, (x % 3).eq(0))
         });
-        agrees(&streaming(), use_(Interpreter.run(m).unwrap()).transpose());
+        agrees(&with_non_temporal_stores(), use_(Interpreter.run(m).unwrap()).transpose());
     }
 }
 
@@ -337,9 +341,9 @@ fn sorts_of_skewed_keys() {
     assert_same(&eval(&cpu, &use_(Vector::from(keys)).argsort()), &want);
 }
 
-fn sorts_gather_lines_of_every_element_size() {
-    let on = streaming();
-    // Few keys fill many lines each, and many fill none.
+fn sorts_buffer_cache_lines_of_every_element_size() {
+    let on = with_non_temporal_stores();
+    // With few distinct keys each bucket fills many cache lines, and with many no bucket fills one.
     for keys in [3, 200, 1 << 20] {
         let xs = use_(on.run(iota(70_001).map(|i| i * 2_654_435_761 % 1_000_003)).unwrap());
         let keys = &xs % keys;
@@ -372,7 +376,8 @@ fn extremes_of_long_rows_keep_nans_and_zeros() {
     agrees(&cpu.into(), m.argmin().zip(m.argmax()));
 }
 
-/// Their fractions share no bit.
+/// The two NaNs' mantissas share no set bit, so combining them with a bitwise AND would give an
+/// infinity.
 fn the_extreme_of_two_nans_is_a_nan(on: &Target) {
     let narrow = use_(Vector::from([f32::from_bits(0x7f80_0001), f32::NAN].repeat(100)));
     let wide = use_(Vector::from([f64::from_bits(0xfff0_0000_0000_0001), f64::NAN].repeat(100)));
@@ -386,10 +391,10 @@ fn the_extreme_of_two_nans_is_a_nan(on: &Target) {
     assert_same(&on.run(nans).unwrap().to_vec().unwrap(), &vec![[true; 4]; 200]);
 }
 
-fn copies_of_bins_are_all_combined() {
+fn privatised_bins_are_all_merged() {
     let on = cpu_with(3, SHRUNKEN_CPU).into();
     for bins in [1, 7, 256, 500] {
-        // Each group of points leaves most of its bins unused.
+        // Each private copy of the bins has most of its bins left unused.
         let xs = use_(Interpreter.run(iota(20_001)).unwrap());
         let keys = xs.map(|i| (i / 37 + i % 2) % bins as i64);
         agrees(&on, keys.histogram(bins));
@@ -397,9 +402,9 @@ fn copies_of_bins_are_all_combined() {
     }
 }
 
-/// Loops that the lanes of a vector leave at different times or all at once, and both within each
-/// other.
-fn loops_in_step(on: &Target) {
+/// Covers loops that the SIMD lanes leave at different iterations, loops that they all leave
+/// together, and the two kinds nested.
+fn vectorised_loops_with_divergent_lanes(on: &Target) {
     let (xs, table) =
         (iota(333).map(|i| (i * 37 % 101 + 1).cast::<i32>()).compute(), iota(7).compute());
     let collatz = |x: Exp<i32>| {
@@ -418,8 +423,9 @@ fn loops_in_step(on: &Target) {
     );
 }
 
-/// A loop over lanes is cut where such a test changes, and where its integers wrap.
-fn tests_of_the_position(on: &Target) {
+/// The vectorised loop is split where a comparison of the index changes its outcome, and where the
+/// compared integers wrap.
+fn comparisons_of_the_index_split_the_loop(on: &Target) {
     let (xs, m) = (iota(300).map(|i| i * i).compute(), iota(900).compute().reshape([9, 100]));
     agrees(on, xs.concat(0, &xs + 1).concat(0, xs.reverse(0)));
     agrees(on, m.concat(1, m.slice(1, 7..40)).sum());
@@ -442,14 +448,15 @@ fn tests_of_the_position(on: &Target) {
     }
 }
 
-/// Alternating differences and sums of products are what a compiler most wants to fuse.
+/// A complex product alternates differences and sums of products, which a C compiler is most eager
+/// to contract into fused multiply-adds.
 fn products_are_rounded_before_sums(on: &Target) {
     let zs = (1..200).map(|k| num_complex::Complex64::new(0.1, 0.3) * f64::from(k).sqrt());
     let zs = use_(Vector::from(Vec::from_iter(zs)));
     agrees(on, zip_with(|a, b| a * b, &zs, zs.reverse(0)));
 }
 
-/// GCC 12 drops both casts where it makes a vector of a few unrolled steps.
+/// GCC 12 drops a cast to `f32` and back when it vectorises a few unrolled iterations.
 fn a_narrowed_float_stays_narrow() {
     let cpu = cpu_with(1, SHRUNKEN_CPU).into();
     let xs = Vector::from_iter((0..4800).map(|k| f64::from(k).sqrt()));

@@ -1,4 +1,4 @@
-//! Tuples, arrays and derived structs as elements.
+//! Tests tuples, fixed-size arrays, and derived structs and enums as the elements of arrays.
 
 use accel::*;
 
@@ -95,7 +95,7 @@ enum Event {
     Hit(Packed, Option<Charge>),
 }
 
-/// The longest is enough for several threads, and ends in a part of a block.
+/// The longest array is converted by several threads, and ends in a partial block.
 fn large_arrays_turn_into_columns_and_back() {
     let event = |k: usize| match k % 3 {
         0 => Event::Moved { by: [k as f32, -1.0] },

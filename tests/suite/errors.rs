@@ -1,4 +1,5 @@
-//! Mistakes come back from `run` with their values and their line, and harm nothing.
+//! Tests that `run` reports a user's mistake with the offending values and the source line, and
+//! that the back end still works afterwards.
 
 use std::cell::Cell;
 
@@ -36,7 +37,8 @@ fn indices_are_checked(on: &Target) {
     on.fails(xs.map(|i| m.at((0, i * 3))), kind, "index [0, 3] is outside shape [2, 3] in `at`");
     on.fails(unit(counting([0]).at([0])), kind, "index [0] is outside shape [0] in `at`");
     on.fails(unit(m.at_linear(6)), kind, "position 6 is outside an array of 6 elements in at_linear");
-    // Fused away, so there is no memory to overrun.
+    // The array that is indexed is fused away, so the read touches no memory. It must be checked
+    // all the same.
     on.fails((&xs * 2).backpermute([3], |i| i).sum(), kind, "index [2] is outside shape [2] in backpermute");
     // Far enough to fault, were it not checked.
     on.fails(xs.map(|i| xs.at([i << 40])), kind, "index [1099511627776] is outside shape [2] in `at`");
@@ -70,7 +72,8 @@ fn guarded_operations_stay_guarded(on: &Target) {
     let twice =
         iota(3).map(|i| cond(i.lt(1), || one.at([i]), || 0) + cond(i.lt(1), || one.at([i]), || 0));
     on.check(twice, &[3], &[14, 0, 0]);
-    // Neither varies with the loop, and neither may leave its branch.
+    // The read and the division are both loop-invariant, but neither may be hoisted out of its
+    // branch.
     let zero = unit(0i64).compute();
     let invariant = iota(3).map(|i| cond(i.gt(5), || one.at([9]) + 1 / zero.the(), || i));
     on.check(invariant.sum(), &[], &[3]);
@@ -91,7 +94,7 @@ fn shapes_are_checked(on: &Target) {
     on.fails(m.slice(2, ..).sum(), ErrorKind::Shape, "an array of rank 2 has no axis 2 in slice");
     on.fails(iota(m.extent(2)), ErrorKind::Shape, "an array of rank 2 has no axis 2 in extent");
     on.fails(counting([2, 0]).fold1(|a, _| a), ErrorKind::Empty, "shape [2, 0] leaves nothing to fold in fold1");
-    // The second length is known only after a pass, and is longer than the first.
+    // One length is known only after a kernel has run, and it exceeds the other.
     on.fails(iota(m.sum_all()) + m.flatten(), ErrorKind::Shape, "shapes [15] and [6] differ in `+`");
 }
 
@@ -157,7 +160,7 @@ fn scopes_are_checked() {
 }
 
 fn a_trace_may_begin_inside_another() {
-    // As when a thread pool runs another job while a closure waits.
+    // This happens when a thread pool runs another task while a traced closure waits.
     let outer = iota(2).map(|x| {
         let before = x + 1;
         let inner = Interpreter.run(iota(3).map(|y| y * iota(5).at([2])).sum()).unwrap();

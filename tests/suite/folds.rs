@@ -1,11 +1,11 @@
-//! Folds, at every schedule and around every edge of their trees.
+//! Tests folds in every kernel variant, at lengths around each level of their reduction trees.
 
 use accel::*;
 
 use crate::arrays::{counting, vector};
+use crate::compiler_output::kernel_source;
 use crate::harness::{Suite, Target, assert_same, tests};
 use crate::sorts::manual_matrix;
-use crate::structure::kernels;
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere:
@@ -18,15 +18,15 @@ pub fn register(suite: &mut Suite) {
         the_operator_never_sees_padding,
         swapped_fields_are_not_duplicated,
         wide_elements,
-        siblings_and_maps_around_a_fold,
+        sibling_folds_and_maps_fuse_correctly,
         many_rows,
-        means_and_tests_of_all,
-        extremes_and_their_places,
-        places_among_computed_zeros_and_nans,
+        means_any_and_all,
+        extremes_and_their_indices,
+        argmin_and_argmax_of_computed_zeros_and_nans,
         floats_repeat_their_bits,
     );
     tests!(suite.on_gpu: a_sum_past_32_bits, sums_are_trees);
-    tests!(suite.plain: the_interpreter_sums_as_a_tree, distances_are_compared_as_numbers);
+    tests!(suite.plain: the_interpreter_sums_as_a_tree, argmin_of_distances_needs_no_bit_comparison);
 }
 
 /// An affine function `x -> a * x + b`. Composition is associative and does not commute.
@@ -40,7 +40,8 @@ pub fn compose_on_host((a, b): Affine, (c, d): Affine) -> Affine {
     (a.wrapping_mul(c), b.wrapping_mul(c).wrapping_add(d))
 }
 
-/// Functions with odd slopes, so that no prefix is forgotten.
+/// Random affine functions. Their slopes are odd, and so invertible, which makes a composition
+/// depend on every operand.
 pub fn affines(n: usize) -> Vec<Affine> {
     let mut random = fastrand::Rng::with_seed(n as u64);
     (0..n).map(|_| (random.u32(..) | 1, random.u32(..))).collect()
@@ -50,12 +51,12 @@ pub fn affines(n: usize) -> Vec<Affine> {
 pub fn tree_edges(on: &Target) -> Vec<usize> {
     let tuning = on.tuning;
     let (tile, fan_in) = (tuning.fold_tile_bytes / 4, tuning.fan_in as usize);
-    let (block, rounds) = (tile * tuning.threads as usize, tuning.iterations as usize);
+    let (block, iterations) = (tile * tuning.threads as usize, tuning.iterations as usize);
     let mut edges =
-        vec![tile, 4 * tile, 8 * tile, 32 * tile, 32 * tile * rounds, block, block * fan_in];
-    edges.push(block * rounds * tuning.busy_blocks as usize);
+        vec![tile, 4 * tile, 8 * tile, 32 * tile, 32 * tile * iterations, block, block * fan_in];
+    edges.push(block * iterations * tuning.busy_blocks as usize);
     if !on.is_gpu {
-        edges.extend([2, 3].map(|levels| block * rounds * fan_in.pow(levels)));
+        edges.extend([2, 3].map(|levels| block * iterations * fan_in.pow(levels)));
         edges.push(tuning.narrow_limit as usize);
     }
     edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1]).collect()
@@ -123,7 +124,8 @@ fn empty_rows(on: &Target) {
 }
 
 fn the_operator_never_sees_padding(on: &Target) {
-    // Each value is a run of positions. Anything but two adjacent runs divides by zero.
+    // Each value is a range of positions. The operator divides by zero unless its operands are
+    // adjacent ranges.
     let join = |(a, b): ExpOf<(i32, i32)>, (c, d): ExpOf<(i32, i32)>| {
         (a, d / (a.lt(b) & b.eq(c) & c.lt(d)).cast::<i32>())
     };
@@ -152,7 +154,7 @@ fn wide_elements(on: &Target) {
     on.check(mixed, &[], &[(70_000u32 as u8, 70_000.0, 70_000u32 as u16)]);
 }
 
-fn siblings_and_maps_around_a_fold(on: &Target) {
+fn sibling_folds_and_maps_fuse_correctly(on: &Target) {
     let all = |m: Acc<i64, Dim2>| {
         let doubled = &m * 2;
         (doubled.sum() + m.fold(Exp::max, 0), doubled, m.transpose().sum())
@@ -171,7 +173,7 @@ fn siblings_and_maps_around_a_fold(on: &Target) {
     }
 }
 
-fn extremes_and_their_places(on: &Target) {
+fn extremes_and_their_indices(on: &Target) {
     let all = |xs: Acc<f32, Dim1>| zip4(xs.minimum(), xs.maximum(), xs.argmin(), xs.argmax());
     let all = on.run1(all).unwrap();
     let of =
@@ -190,8 +192,9 @@ fn extremes_and_their_places(on: &Target) {
     );
 }
 
-/// The first six forms give no -0, and the others resemble them but do.
-fn places_among_computed_zeros_and_nans(on: &Target) {
+/// The first six formulas never give -0, so the compiler may compare their results as plain
+/// numbers. The others look similar but can give -0.
+fn argmin_and_argmax_of_computed_zeros_and_nans(on: &Target) {
     let forms: [fn(Exp<f32>) -> Exp<f32>; 13] = [
         |x| x.abs(),
         |x| x * x - 1.0,
@@ -224,9 +227,9 @@ fn places_among_computed_zeros_and_nans(on: &Target) {
     }
 }
 
-fn distances_are_compared_as_numbers() {
+fn argmin_of_distances_needs_no_bit_comparison() {
     let xs = vector(&[1.0f32, 2.0]);
-    let uses_bits = |xs: Acc<f32, Dim1>| kernels(xs.argmin()).contains("to_bits");
+    let uses_bits = |xs: Acc<f32, Dim1>| kernel_source(xs.argmin()).contains("to_bits");
     assert!(uses_bits(&xs - 1.5));
     assert!(!uses_bits((&xs - 1.5).abs() + 2.0 * &xs));
 }
@@ -261,13 +264,13 @@ fn the_interpreter_sums_as_a_tree() {
     );
 }
 
-fn means_and_tests_of_all(on: &Target) {
+fn means_any_and_all(on: &Target) {
     let m = iota(6).reshape([2, 3]);
     on.check(m.cast::<f64>().mean(), &[2], &[1.0, 4.0]);
     on.check(m.cast::<f32>().mean_all(), &[], &[2.5]);
     on.check(unit(3.0f32).mean_all(), &[], &[3.0]);
     assert!(on.eval(fill([0], 1.0f32).mean())[0].is_nan());
-    // Their sum is no `f16`.
+    // The sum of these elements overflows `f16`.
     on.check(fill([70], 1000.0f32).cast::<half::f16>().mean().cast::<f32>(), &[], &[1000.0]);
     let tests = |m: &Acc<i64, Dim2>| {
         zip3(m.any_all(|x| x.eq(5)), m.all_all(|x| x.lt(5)), m.all_all(|x| x.ge(0)))

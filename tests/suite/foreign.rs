@@ -1,4 +1,5 @@
-//! Native functions of arrays and of scalars, and their fallbacks.
+//! Tests `foreign` and `foreign_exp`, which call native code on the back ends that support it and
+//! run a fallback on the others.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
@@ -7,29 +8,30 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use accel::*;
 
 use crate::arrays::vector;
+use crate::compiler_output::kernel_count;
 use crate::harness::{Rig, Suite, Target, tests};
-use crate::structure::passes;
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.plain: plans_show_both_forms_and_kernels_no_name);
+    tests!(suite.plain: the_native_name_is_in_the_plan_but_not_in_kernels);
     tests!(suite.with_nvrtc: snippets_reach_cudas_own_functions);
     tests!(suite.everywhere:
         each_back_end_runs_its_own_form,
-        fallbacks_work_in_loops_and_on_groups,
+        fallbacks_work_in_loops_and_on_collections,
         scalar_functions_fuse_and_stay_under_their_guards,
     );
-    tests!(suite.rigged:
+    tests!(suite.on_both_drivers:
         a_native_function_runs_when_it_is_needed,
-        its_mistakes_name_the_line,
-        the_profile_shows_it,
+        native_errors_name_the_line,
+        the_profile_shows_native_calls,
         a_snippet_that_does_not_compile_names_the_line,
     );
 }
 
 type Ints = Vector<i64>;
 
-/// Adds 100, where the tests' fallbacks add 1. It declines more than four elements.
-fn hundred(calls: &Arc<AtomicUsize>) -> Native<Ints, Ints> {
+/// A native function that adds 100, whereas the tests' fallbacks add 1. It declines arrays of more
+/// than four elements.
+fn add_hundred(calls: &Arc<AtomicUsize>) -> Native<Ints, Ints> {
     let calls = calls.clone();
     Native::cuda("hundred\"); }", move |gpu, xs: Ints| {
         calls.fetch_add(1, Ordering::Relaxed);
@@ -41,15 +43,15 @@ fn is_cuda(on: &Target) -> bool {
     on.as_cuda().is_some() || on.as_gpus().is_some()
 }
 
-fn plans_show_both_forms_and_kernels_no_name() {
-    let plan = explain(foreign(&hundred(&Arc::default()), |xs| xs + 1, iota(3))).unwrap();
+fn the_native_name_is_in_the_plan_but_not_in_kernels() {
+    let plan = explain(foreign(&add_hundred(&Arc::default()), |xs| xs + 1, iota(3))).unwrap();
     assert!(plan.to_string().contains("native \"hundred\\\"); }\", or else {"), "{plan}");
     assert!(plan.graphviz().to_string().contains("fallback"));
     assert!(!plan.cuda_source().contains("hundred"));
 }
 
 fn each_back_end_runs_its_own_form(on: &Target) {
-    let (native, added) = (hundred(&Arc::default()), if is_cuda(on) { 100 } else { 1 });
+    let (native, added) = (add_hundred(&Arc::default()), if is_cuda(on) { 100 } else { 1 });
     let function =
         on.run1(|xs: Acc<i64, Dim1>| foreign(&native, |xs| xs + 1, &xs * 2) + xs).unwrap();
     let call = |n: i64| function.call(Ints::from_iter(0..n)).unwrap().to_vec().unwrap();
@@ -58,7 +60,7 @@ fn each_back_end_runs_its_own_form(on: &Target) {
         assert_eq!(call(5), [1, 4, 7, 10, 13]);
         assert!(call(0).is_empty());
     }
-    // Another function in the same place is another program.
+    // A different native function at the same source line must not reuse the cached plan.
     for shift in [7, 9] {
         let other =
             Native::cuda("other", move |gpu, xs: Ints| Ok(Some(gpu.run(use_(&xs) + shift)?)));
@@ -70,7 +72,7 @@ fn each_back_end_runs_its_own_form(on: &Target) {
     }
 }
 
-fn fallbacks_work_in_loops_and_on_groups(on: &Target) {
+fn fallbacks_work_in_loops_and_on_collections(on: &Target) {
     let declines = Native::cuda("declines", |_, _: (Ints, Vec<Scalar<i64>>)| Ok(None));
     let outer = iota(3).map(|i| i * 10).compute();
     let step = |k: Acc<i64, Dim0>, (xs, total): (Acc<i64, Dim1>, Acc<i64, Dim0>)| {
@@ -88,7 +90,7 @@ fn fallbacks_work_in_loops_and_on_groups(on: &Target) {
     }
     assert_eq!((xs.to_vec().unwrap(), total.item().unwrap()), (want.to_vec(), sum));
 
-    // Its argument is still needed, so the fallback must not overwrite it.
+    // The argument is used again afterwards, so the fallback must not update it in place.
     let (declines, xs) = (Native::cuda("declines", |_, _: Ints| Ok(None)), iota(3).compute());
     on.check(
         foreign(&declines, |xs| xs.update(0, 1, fill([1], 9i64)), &xs) + &xs,
@@ -99,22 +101,22 @@ fn fallbacks_work_in_loops_and_on_groups(on: &Target) {
 
 fn a_native_function_runs_when_it_is_needed(rig: &Rig) {
     let (gpu, calls) = (rig.open(), Arc::default());
-    let native = hundred(&calls);
+    let native = add_hundred(&calls);
     let count = |xs: Acc<i64, Dim1>| {
         (gpu.run(xs).and_then(Ints::into_vec), calls.swap(0, Ordering::Relaxed))
     };
     let apply = |xs: Acc<i64, Dim1>| foreign(&native, |xs| xs + 1, xs);
-    let (each_round, times) = count(afor(80, |_, xs| apply(xs), iota(1)));
-    assert_eq!((each_round.unwrap(), times), (vec![8000], 80));
+    let (each_iteration, times) = count(afor(80, |_, xs| apply(xs), iota(1)));
+    assert_eq!((each_iteration.unwrap(), times), (vec![8000], 80));
     let (once, times) = count(afor(80, |_, xs| xs + apply(iota(1)), iota(1)));
     assert_eq!((once.unwrap(), times), (vec![8000], 1));
     assert_eq!(count(acond(unit(false), || apply(iota(1)), || iota(1))).1, 0);
-    // It never sees what a failed check left.
+    // The native function is not called on the values that a failed check leaves behind.
     let (failed, times) = count(apply(iota(2).map(|i| 5 / i)));
     assert_eq!((failed.unwrap_err().kind(), times), (ErrorKind::DivideByZero, 0));
 }
 
-fn its_mistakes_name_the_line(rig: &Rig) {
+fn native_errors_name_the_line(rig: &Rig) {
     let gpu = rig.open();
     let broken = Native::cuda("broken", |_, _: Ints| Err::<Option<Ints>, _>("out of luck".into()));
     let (error, line) = (gpu.run(foreign(&broken, |xs| xs, iota(1))).unwrap_err(), line!());
@@ -133,14 +135,14 @@ fn its_mistakes_name_the_line(rig: &Rig) {
     assert!(
         error.to_string().starts_with("\"short\" gave `Vec`s of [1] arrays, and its fallback [2]")
     );
-    // Its shapes are its own, and are checked like any others.
+    // A native result may differ in shape from the fallback's, and is checked like any other array.
     let longer = Native::cuda("longer", |_, _: Ints| Ok(Some(Vector::from(vec![1i64; 9]))));
     let error = gpu.run(foreign(&longer, |xs| xs, iota(2)) + iota(2)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Shape);
 }
 
-fn the_profile_shows_it(rig: &Rig) {
-    let (gpu, native) = (rig.open(), hundred(&Arc::default()));
+fn the_profile_shows_native_calls(rig: &Rig) {
+    let (gpu, native) = (rig.open(), add_hundred(&Arc::default()));
     for (len, launches) in [(3, vec![(1, 48)]), (5, vec![])] {
         let (xs, profile) =
             gpu.profile(|| gpu.run(foreign(&native, |xs| xs + 1, iota(len)))).unwrap();
@@ -171,7 +173,7 @@ fn scalar_functions_fuse_and_stay_under_their_guards(on: &Target) {
     on.check(unit(mix(lift(3))), &[], &[want(3)]);
     let guarded = xs.map(|x| for_(0, 2, |_, sum| sum + cond(x.eq(4), || mix(x), || 0i64), 0i64));
     on.check(guarded.sum(), &[], &[2 * want(4)]);
-    assert_eq!(passes(xs.map(mix).sum()), 1);
+    assert_eq!(kernel_count(xs.map(mix).sum()), 1);
 
     // A fallback that does not run cannot fail.
     let risky = xs.map(|x| foreign_exp(&MIX, |(a, ..)| (1 / a).cast::<i64>(), (x, 0u8, false)));
@@ -185,7 +187,7 @@ fn snippets_reach_cudas_own_functions() {
     let plan =
         explain(iota(9).map(|x| foreign_exp(&BESSEL, |x| x.cosh(), x.cast::<f64>()))).unwrap();
     assert!(!plan.cuda_source().contains("cosh"));
-    crate::kernels::find(90, u32::MAX).unwrap().compile(&plan.cuda_source(), "").unwrap();
+    crate::nvrtc_compilation::find(90, u32::MAX).unwrap().compile(&plan.cuda_source(), "").unwrap();
 }
 
 fn a_snippet_that_does_not_compile_names_the_line(rig: &Rig) {

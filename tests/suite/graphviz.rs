@@ -1,4 +1,4 @@
-//! Plans as Graphviz.
+//! Tests the Graphviz rendering of plans.
 
 use std::process::Command;
 
@@ -8,10 +8,11 @@ use crate::arrays::vector;
 use crate::harness::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.plain: columns_join_the_passes, sorts_and_control_flow_are_clusters);
+    tests!(suite.plain: columns_are_edges_between_kernels, sorts_and_control_flow_are_clusters);
 }
 
-/// The graph of a computation, which `dot` must take without a word where it is installed.
+/// The graph of a computation. If `dot` is installed, it must accept the graph with no syntax
+/// error.
 fn graph(arrays: impl Arrays) -> String {
     let graph = explain(arrays).unwrap().graphviz();
     assert_eq!(graph.matches('{').count(), graph.matches('}').count(), "{graph}");
@@ -24,7 +25,7 @@ fn graph(arrays: impl Arrays) -> String {
     graph
 }
 
-fn columns_join_the_passes() {
+fn columns_are_edges_between_kernels() {
     let xs = vector(&[1.0f32, 2.0, 3.0]);
     let (total, line) = (xs.sum(), line!());
     let graph = graph(&xs / total);
@@ -32,7 +33,8 @@ fn columns_join_the_passes() {
         assert!(graph.contains(label), "{graph}");
     }
     assert!(graph.contains(&format!("graphviz.rs:{line}\\l")), "{graph}");
-    // The input goes to both passes, the total to the second, and the quotients out.
+    // There are four edges: from the input to both kernels, from the fold to the map, and from the
+    // map to the output.
     assert_eq!([" -> ", "subgraph cluster_"].map(|what| graph.matches(what).count()), [4, 2]);
 }
 

@@ -1,4 +1,8 @@
-//! Finds the back ends and the tools that are present, and runs each test with those that it needs.
+//! The test harness. It finds the back ends and tools that this machine has, and registers each
+//! test once for every target that the test applies to.
+//!
+//! Most targets use a shrunken tuning, with tiny tiles and thresholds, so that small inputs reach
+//! the code paths that only large inputs reach in production.
 
 use std::fmt::Debug;
 use std::ops::Deref;
@@ -16,7 +20,8 @@ use accel_runtime::exec::Splitting;
 use accel_runtime::settings::{Settings, Synchrony};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-/// The stack of every test, which is that of an ordinary spawned thread.
+/// The stack size of every test. It is that of an ordinary spawned thread, so a test overflows
+/// wherever a user's thread would.
 const STACK_BYTES: usize = 2 << 20;
 const EMULATED_BYTES: usize = 256 << 20;
 
@@ -39,7 +44,8 @@ static CACHE: LazyLock<Arc<Cache>> = LazyLock::new(|| {
     Arc::new(Cache::new(&Settings { cache_dir, cache_limit: 256 << 20, ..Settings::default() }))
 });
 
-/// With these numbers, the sizes that reach every path of the emulator do so on the CPU too.
+/// The CPU's counterpart of [`SHRUNKEN`]: the input sizes that reach every code path on the
+/// emulator do so on the CPU too.
 pub const SHRUNKEN_CPU: accel_cpu::Tuning = accel_cpu::Tuning {
     strip: 64,
     lanes: 16,
@@ -55,49 +61,51 @@ pub const SHRUNKEN_CPU: accel_cpu::Tuning = accel_cpu::Tuning {
     library_products: 64,
 };
 
-/// With these, every pass is cut into the shortest chunks that its kernel allows, or nearly.
+/// Splits every kernel into the shortest chunks that it allows, or nearly.
 pub const IN_CHUNKS: Splitting = Splitting { least_points: 1, chunk_bytes: 2048, is_forced: true };
-/// With these, every pass is shared, and stays on its devices.
-pub const SHARED: Splitting = Splitting { least_points: 2, chunk_bytes: 1 << 20, is_forced: false };
+/// Shards every kernel across the devices, with chunks large enough that each shard stays on its
+/// device.
+pub const SHARDED: Splitting =
+    Splitting { least_points: 2, chunk_bytes: 1 << 20, is_forced: false };
 
-/// How a target runs its passes.
+/// How a target splits its kernels.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Cutting {
+pub enum SplitMode {
     Whole,
     Chunks,
-    /// On three contexts. The CPU has no such form.
+    /// Sharded across three CUDA contexts. The CPU back end has no such mode.
     Devices,
 }
 
-impl Cutting {
-    /// That of the tests that are not about splitting.
-    fn usual() -> Cutting {
+impl SplitMode {
+    /// The mode of the tests that are not about splitting, which `ACCEL_TEST_SPLIT` chooses.
+    fn from_env() -> SplitMode {
         match std::env::var("ACCEL_TEST_SPLIT").as_deref() {
-            Ok("chunks") => Cutting::Chunks,
-            Ok("devices") => Cutting::Devices,
-            _ => Cutting::Whole,
+            Ok("chunks") => SplitMode::Chunks,
+            Ok("devices") => SplitMode::Devices,
+            _ => SplitMode::Whole,
         }
     }
 
     fn gpus(self, open: impl Fn(usize) -> Cuda) -> Backend {
         match self {
-            Cutting::Whole => open(0).into(),
-            Cutting::Chunks => accel::__rt::with_splitting(open(0).into(), IN_CHUNKS),
-            Cutting::Devices => {
-                accel::__rt::with_splitting(Gpus::new((0..3).map(open)).unwrap().into(), SHARED)
+            SplitMode::Whole => open(0).into(),
+            SplitMode::Chunks => accel::__rt::with_splitting(open(0).into(), IN_CHUNKS),
+            SplitMode::Devices => {
+                accel::__rt::with_splitting(Gpus::new((0..3).map(open)).unwrap().into(), SHARDED)
             }
         }
     }
 }
 
-/// The CPU back end.
+/// A CPU back end that shares the suite's compiler and kernel cache.
 pub fn cpu_with(threads: usize, tuning: accel_cpu::Tuning) -> Cpu {
     let options = accel_cpu::Options { threads: Some(threads), tuning, ..Default::default() };
     let processor = Processor::new(C_COMPILER.clone().unwrap(), CACHE.clone(), options);
     accel::__rt::from_processor(Arc::new(processor.unwrap()))
 }
 
-/// Something that a machine may lack.
+/// A tool or device that a test needs and a machine may lack.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Tool {
     Cpu,
@@ -112,7 +120,7 @@ impl Tool {
         format!("{self:?}").to_lowercase()
     }
 
-    fn absence(self) -> Option<String> {
+    fn why_absent(self) -> Option<String> {
         match self {
             Tool::Cpu => C_COMPILER.as_ref().err(),
             Tool::Cuda => CUDA.as_ref().err(),
@@ -143,7 +151,7 @@ impl Deref for Target {
 }
 
 impl Target {
-    /// One whose kernels have shrunken tiles.
+    /// A target whose kernels have shrunken tiles.
     pub fn shrunken(backend: Backend) -> Target {
         Target { backend, tuning: SHRUNKEN, is_gpu: false }
     }
@@ -187,7 +195,8 @@ pub fn assert_same<T: PartialEq + Debug>(got: &[T], want: &[T]) {
     }
 }
 
-/// Puts each kernel through NVRTC, and gives the host's build of it for the emulator to run.
+/// A compiler that checks that NVRTC accepts each kernel, and then returns the host's build of the
+/// kernel for the emulator to run.
 #[derive(Debug)]
 struct AlsoNvrtc(Arc<HostCompiler>, String);
 
@@ -197,7 +206,8 @@ impl Compiler for AlsoNvrtc {
     }
 
     fn compile(&self, source: &str, entry: &str) -> Result<Vec<u8>> {
-        // Compiling each for both architectures would add a quarter to the time of all tests.
+        // Each kernel is compiled for one of the two architectures. Compiling for both would add a
+        // quarter to the suite's time.
         let both = NVRTC.as_ref().map_err(Clone::clone)?;
         assert!(both[source.len() % 2].compile(source, entry)?.starts_with(b"\x7fELF"));
         let key = Key::new(&[self.0.identity(), source]);
@@ -205,7 +215,8 @@ impl Compiler for AlsoNvrtc {
     }
 }
 
-/// An emulated machine. At the end of the test it must have nothing to complain of.
+/// An emulated CUDA driver and its devices. The emulator records misuse and leaks, which
+/// [`Machine::audit`] turns into test failures.
 #[derive(Clone)]
 pub struct Machine(pub Arc<Emulator>);
 
@@ -214,7 +225,7 @@ impl Machine {
         Machine(Arc::new(Emulator::new(capacity)))
     }
 
-    /// A new context on it.
+    /// Opens a new context on this machine.
     pub fn gpu(&self) -> Result<Gpu> {
         self.gpu_with(HOST_COMPILER.clone()?)
     }
@@ -232,10 +243,11 @@ impl Machine {
         self.gpu().map(backend)
     }
 
-    /// Runs `test`, and checks that it gave everything back.
+    /// Runs `test`, and checks that it neither misused the driver nor leaked a resource.
     pub fn audit(&self, test: impl FnOnce(&Machine) + Send + 'static) {
         let machine = self.clone();
-        // A thread of its own, whose tracing arena is gone when it has been joined.
+        // The thread-local tracing arena can hold arrays, so the test runs on a thread that ends
+        // before leaks are counted.
         on_new_thread(move || test(&machine));
         assert_eq!(self.0.complaints(), [""; 0]);
     }
@@ -264,7 +276,7 @@ impl Rig {
         machine.open(Options { has_own_context: true, memory_limit, synchrony, ..shrunken() })
     }
 
-    /// A size that is small on the emulator, and 1024 times that on a GPU.
+    /// Returns `size` on the emulator, and 1024 times `size` on a real GPU.
     pub fn scaled(&self, size: usize) -> usize {
         if self.0.is_some() { size } else { size << 10 }
     }
@@ -279,7 +291,8 @@ fn on_new_thread(test: impl FnOnce() + Send + 'static) {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
-/// The tests.
+/// The registered tests. Each registering method prefixes a test's name with its target, such as
+/// `cuda::`.
 pub struct Suite {
     trials: Vec<Trial>,
     required: Vec<Tool>,
@@ -308,8 +321,8 @@ impl Suite {
 
     fn add(&mut self, name: String, tools: &[Tool], test: impl FnOnce() + Send + 'static) {
         let absent: Vec<(Tool, String)> =
-            tools.iter().filter_map(|&tool| Some((tool, tool.absence()?))).collect();
-        let is_excused = absent.iter().any(|(tool, _)| !self.required.contains(tool));
+            tools.iter().filter_map(|&tool| Some((tool, tool.why_absent()?))).collect();
+        let is_ignored = absent.iter().any(|(tool, _)| !self.required.contains(tool));
         let trial = Trial::test(name, move || match absent.first() {
             Some((tool, why)) => Err(Failed::from(format!("{} is absent: {why}", tool.name()))),
             None => {
@@ -317,7 +330,7 @@ impl Suite {
                 Ok(())
             }
         });
-        self.trials.push(trial.with_ignored_flag(is_excused));
+        self.trials.push(trial.with_ignored_flag(is_ignored));
     }
 
     /// A test that needs no back end.
@@ -337,7 +350,7 @@ impl Suite {
     }
 
     /// A test of the runtime, on the emulated driver and on the real one.
-    pub fn rigged(&mut self, name: &str, test: fn(&Rig)) {
+    pub fn on_both_drivers(&mut self, name: &str, test: fn(&Rig)) {
         let on = move |machine: &Machine| test(&Rig(Some(machine.clone())));
         let audited = move || Machine::new(EMULATED_BYTES).audit(on);
         self.add(format!("emulator::{name}"), &[Tool::Emulator], audited);
@@ -346,18 +359,19 @@ impl Suite {
 
     /// A test that only a real GPU can run.
     pub fn on_gpu(&mut self, name: &str, test: fn(&Target)) {
-        self.cut_on_gpu(name, Cutting::Whole, test);
+        self.split_on_gpu(name, SplitMode::Whole, test);
     }
 
-    fn cut_on_gpu(&mut self, name: &str, cutting: Cutting, test: fn(&Target)) {
+    fn split_on_gpu(&mut self, name: &str, mode: SplitMode, test: fn(&Target)) {
         self.add(format!("cuda::{name}"), &[Tool::Cuda], move || {
             let backend =
-                cutting.gpus(|k| if k == 0 { CUDA.clone().unwrap() } else { Rig(None).open() });
+                mode.gpus(|k| if k == 0 { CUDA.clone().unwrap() } else { Rig(None).open() });
             test(&Target { backend, tuning: Tuning::default(), is_gpu: true });
         });
     }
 
-    /// A test that starts ranks on the CPU, or with `Tool::Emulator` or `Tool::Cuda` on that.
+    /// A test that starts an MPI job. `device` is what its ranks compute on: `Tool::Cpu`,
+    /// `Tool::Emulator` or `Tool::Cuda`.
     pub fn on_ranks(&mut self, name: &str, device: Tool, test: impl FnOnce() + Send + 'static) {
         self.add(format!("mpi::{}::{name}", device.name()), &[Tool::Mpi, device], test);
     }
@@ -367,17 +381,18 @@ impl Suite {
         self.add(format!("cpu::{name}"), &[Tool::Cpu], test);
     }
 
-    /// A test of the back ends that compile: the CPU, the emulator, the same behind NVRTC, and the GPU.
+    /// A test of the back ends that compile kernels: the CPU, the emulator with and without NVRTC's
+    /// check, and the GPU.
     pub fn compiled(&mut self, name: &str, test: fn(&Target)) {
-        self.cut(name, Cutting::usual(), test);
+        self.with_split(name, SplitMode::from_env(), test);
     }
 
-    /// The same, with passes cut in one way.
-    pub fn cut(&mut self, name: &str, cutting: Cutting, test: fn(&Target)) {
-        if cutting != Cutting::Devices {
+    /// As [`Suite::compiled`], but with kernels split as `mode` says.
+    pub fn with_split(&mut self, name: &str, mode: SplitMode, test: fn(&Target)) {
+        if mode != SplitMode::Devices {
             self.add(format!("cpu::{name}"), &[Tool::Cpu], move || {
                 let cpu = cpu_with(3, SHRUNKEN_CPU).into();
-                let is_whole = cutting == Cutting::Whole;
+                let is_whole = mode == SplitMode::Whole;
                 test(&Target::shrunken(if is_whole {
                     cpu
                 } else {
@@ -387,7 +402,7 @@ impl Suite {
         }
         let emulated = move |compiler: Arc<dyn Compiler>| {
             Machine::new(EMULATED_BYTES).audit(move |machine| {
-                test(&Target::shrunken(cutting.gpus(|k| {
+                test(&Target::shrunken(mode.gpus(|k| {
                     let options = Options { ordinal: k % 2, has_own_context: k > 0, ..shrunken() };
                     let gpu = Gpu::new(machine.0.clone(), compiler.clone(), CACHE.clone(), options);
                     accel::__rt::from_gpu(Arc::new(gpu.unwrap()))
@@ -401,7 +416,7 @@ impl Suite {
                 format!("{} {}", host().identity(), NVRTC.as_ref().unwrap()[0].identity());
             emulated(Arc::new(AlsoNvrtc(host(), identity)));
         });
-        self.cut_on_gpu(name, cutting, test);
+        self.split_on_gpu(name, mode, test);
     }
 
     /// A test of every back end.

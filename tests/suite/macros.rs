@@ -1,4 +1,4 @@
-//! `#[accel::function]` and `exp!`, against plain Rust.
+//! Tests `#[accel::function]` and `exp!` against plain Rust.
 //!
 //! Most cases are written once, inside `agree!`, and compiled both with and without the macro. Since
 //! clippy sees both, these files also check that generated code raises no warnings.

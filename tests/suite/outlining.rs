@@ -1,4 +1,5 @@
-//! Long scalar code, which is printed as many short functions, gives what the interpreter gives.
+//! Tests long scalar code, which the code generator outlines into many short functions, against the
+//! interpreter.
 
 use std::fmt::Debug;
 
@@ -48,7 +49,7 @@ fn wide_stencils(on: &Target) {
 fn many_branches_and_gathers(on: &Target) {
     let next = counting([97]).map(|x| (x * 5 + 1) % 96).compute();
     let step = |(at, sum): (Exp<i64>, Exp<i64>), k: i64| {
-        // This offset is also used as a number.
+        // `after` is used both as an index and as a number.
         let after = at + 1;
         let far = cond((at & 1).eq(0), || next.at([after]), || sum & 63);
         (next.at([far]), sum * 3 + after + k % 2)

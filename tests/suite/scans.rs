@@ -1,4 +1,4 @@
-//! Scans, at every schedule and around every edge of their tiles and trees.
+//! Tests scans in every kernel variant, at lengths around each tile and each level of their trees.
 
 use accel::*;
 
@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
         swapped_fields_are_not_duplicated,
         maps_and_siblings_around_a_scan,
         many_rows,
-        ragged_rows_read_an_array_of_columns,
+        odd_rows_read_a_broadcast_vector,
         floats_repeat_their_bits,
     );
     tests!(suite.on_gpu: a_scan_past_32_bits);
@@ -161,7 +161,8 @@ fn empty_rows(on: &Target) {
 }
 
 fn the_operator_never_sees_padding(on: &Target) {
-    // Each value is a run of positions. Anything but two adjacent runs divides by zero.
+    // Each value is a range of positions. The operator divides by zero unless its operands are
+    // adjacent ranges.
     let join = |(a, b): ExpOf<(i32, i32)>, (c, d): ExpOf<(i32, i32)>| {
         (a, d / (a.lt(b) & b.eq(c) & c.lt(d)).cast::<i32>())
     };
@@ -228,8 +229,9 @@ fn floats_repeat_their_bits(on: &Target) {
     (0..runs).for_each(|_| assert_same(scan.call(&xs).unwrap().as_slice().unwrap(), &first));
 }
 
-/// A tile that is aligned in the matrix is not aligned in the vector.
-fn ragged_rows_read_an_array_of_columns(on: &Target) {
+/// The rows have odd lengths, so a tile that is aligned in the matrix is not aligned in the
+/// broadcast vector.
+fn odd_rows_read_a_broadcast_vector(on: &Target) {
     let rows = if on.is_gpu { 90_001 } else { 13 };
     for length in [31, 63, 127] {
         let steps = vector(&Vec::from_iter((0..length).map(|j| j as u8))).replicate(0, rows);

@@ -1,4 +1,5 @@
-//! `permute` and its kin, at every schedule.
+//! Tests `permute` and the operations that are built on it, such as `scatter`, `histogram` and
+//! `update`, in every kernel variant.
 
 use accel::*;
 
@@ -11,10 +12,10 @@ pub fn register(suite: &mut Suite) {
         no_collision_is_lost,
         every_operator_at_every_number_of_bins,
         pairs_in_one_cell,
-        retries_end_on_nan,
+        compare_and_swap_ends_on_nan,
         subnormals_are_not_flushed,
-        overwrites_are_whole,
-        places_are_checked,
+        overwrites_are_not_torn,
+        destinations_are_checked,
         updates_replace_blocks,
         what_a_caller_holds_is_never_overwritten,
     );
@@ -45,7 +46,8 @@ fn results_from_accelerates_manual(on: &Target) {
 
 fn no_collision_is_lost(on: &Target) {
     on.check(fill([1_000_000], 0u8).histogram(1), &[1], &[1_000_000]);
-    // No instruction does this, so it goes through the caches.
+    // No atomic instruction matches this operator, so updates go through each warp's cache of
+    // recent keys.
     let n = if on.is_gpu { 1_000_000 } else { 30_000 };
     let count = fill([n], 1i32).permute(|a, b| (a + 1) + (b - 1), unit(0), |_, _| ());
     on.check(count, &[], &[n as i32]);
@@ -73,7 +75,7 @@ fn every_operator_at_every_number_of_bins(on: &Target) {
     };
     let all = on.run1(all).unwrap();
     for bins in [1, 5, 33, n / 10, 2 * n + 1] {
-        // Half of the elements want one bin, and some want none.
+        // Half of the elements go to one bin, and some go to none.
         let key = |at: usize| {
             (at % 7 != 3)
                 .then(|| if random.bool() { bins / 2 } else { random.usize(..bins) } as u32)
@@ -108,7 +110,7 @@ fn pairs_in_one_cell(on: &Target) {
     on.check(pairs.permute(tangled, fill([1], (0, 0)), |_, _| [0]), &[1], &[(1024, 2048)]);
 }
 
-fn retries_end_on_nan(on: &Target) {
+fn compare_and_swap_ends_on_nan(on: &Target) {
     assert!(
         on.eval(vector(&[2.0f32, 3.0]).permute(|a, b| a * b, vector(&[f32::NAN]), |_, _| [0]))[0]
             .is_nan()
@@ -131,7 +133,7 @@ fn subnormals_are_not_flushed(on: &Target) {
     }
 }
 
-fn overwrites_are_whole(on: &Target) {
+fn overwrites_are_not_torn(on: &Target) {
     let n = if on.is_gpu { 500_000 } else { 5000 };
     for bins in [3, 1001] {
         let cells = iota(n)
@@ -150,7 +152,7 @@ fn overwrites_are_whole(on: &Target) {
 }
 
 #[rustfmt::skip]
-fn places_are_checked(on: &Target) {
+fn destinations_are_checked(on: &Target) {
     let (keys, bounds, shape) = (vector(&[0, 4, 1]), ErrorKind::OutOfBounds, ErrorKind::Shape);
     on.fails(keys.histogram(4), bounds, "index [4] is outside shape [4] in histogram");
     on.fails(vector(&[-1]).histogram(0), bounds, "index [-1] is outside shape [0] in histogram");

@@ -1,4 +1,4 @@
-//! Segmented folds and scans, and `expand`.
+//! Tests segmented folds and scans, and `expand`.
 
 use accel::*;
 
@@ -14,7 +14,7 @@ pub fn register(suite: &mut Suite) {
         scans_keep_operand_order,
         uncovered_elements_are_left_alone,
         bad_segments_are_errors,
-        expand_spreads_any_counts,
+        expand_handles_any_counts,
     );
 }
 
@@ -77,7 +77,8 @@ fn awkward_offsets(on: &Target, may_be_empty: bool) -> Vec<u32> {
     offsets
 }
 
-/// Two rows that are longer than `offsets` cover, and `f` of each segment of each.
+/// Returns a matrix of two rows that extend beyond the last offset, and `f` of every segment of
+/// both rows.
 fn by_segment(
     offsets: &[u32],
     f: impl Fn(&[Affine]) -> Vec<Affine>,
@@ -159,7 +160,7 @@ fn bad_segments_are_errors(on: &Target) {
     on.fails(xs.expand(|x| 2 - x, |x, _| x), shape, "element 3 has the negative count -1 in expand");
 }
 
-fn expand_spreads_any_counts(on: &Target) {
+fn expand_handles_any_counts(on: &Target) {
     let counts: Vec<i64> =
         awkward_offsets(on, true).windows(2).map(|w| (w[1] - w[0]).into()).collect();
     let want: Vec<_> = (0..).zip(&counts).flat_map(|(i, &n)| (0..n).map(move |k| (i, k))).collect();

@@ -1,4 +1,4 @@
-//! Sorting, searching and filtering.
+//! Tests sorting, searching and filtering.
 
 use std::collections::BTreeMap;
 
@@ -18,11 +18,11 @@ pub fn register(suite: &mut Suite) {
         keys_of_every_type,
         floats_have_a_total_order,
         the_zeros_are_one_key,
-        rows_are_sorted_apart,
+        rows_are_sorted_independently,
         wide_keys_and_elements,
         keys_that_are_fields_move_once,
         searching,
-        groups_fold_in_order,
+        reduce_by_key_keeps_operand_order,
     );
 }
 
@@ -100,7 +100,8 @@ fn filters_of_every_kind(on: &Target) {
 fn sorts_at_every_edge(on: &Target) {
     let both = on.run1(|xs: Acc<i16, Dim1>| (xs.sort(), xs.argsort())).unwrap();
     let tile = 2 * on.tuning.shared_bytes / 4;
-    // More tiles than run at once; or on the emulator, so many keys that their counts are wide.
+    // On a GPU, use more tiles than can run at once. Elsewhere, use so many keys that their counts
+    // need wide integers.
     let most = if on.is_gpu { 150 * tile } else { on.tuning.narrow_limit as usize / 2 };
     let edges = [1, 32, tile / 2, tile, 6 * tile, most];
     for n in edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1]) {
@@ -164,7 +165,7 @@ fn the_zeros_are_one_key(on: &Target) {
     on.check(extremes.map(|(a, b)| [a, b].map(Exp::is_sign_negative)), &[], &[[true, false]]);
 }
 
-fn rows_are_sorted_apart(on: &Target) {
+fn rows_are_sorted_independently(on: &Target) {
     let both = on.run1(|xs: Acc<u8, Dim3>| (xs.sort(), xs.argsort())).unwrap();
     for shape @ [a, b, n] in [[1, 1, 70], [2, 3, 100], [3, 100, 2], [4, 0, 2]] {
         let mut xs: Vec<u8> = words(a * b * n).into_iter().map(|x| x as u8).collect();
@@ -214,7 +215,7 @@ fn searching(on: &Target) {
     }
 }
 
-fn groups_fold_in_order(on: &Target) {
+fn reduce_by_key_keeps_operand_order(on: &Target) {
     let group = |keys: Acc<i16, Dim2>, xs: Acc<(u32, u32), Dim2>| xs.reduce_by_key(compose, keys);
     let group = on.run1(group).unwrap();
     for (n, distinct) in [(0, 1), (1, 1), (900, 3), (if on.is_gpu { 500_000 } else { 900 }, 1000)] {
@@ -236,7 +237,7 @@ fn keys_that_are_fields_move_once(on: &Target) {
     let mut items = Vec::from_iter((0..40).map(|k: i32| (k, (k * 7 % 5) as u8, k % 3 == 0)));
     let xs = vector(&items);
     let by_field = xs.sort_by_key(|(_, b, _)| b);
-    assert_eq!(crate::structure::passes(by_field.clone()), 1);
+    assert_eq!(crate::compiler_output::kernel_count(by_field.clone()), 1);
     let mut want = items.clone();
     want.sort_by_key(|item| item.1);
     on.check(by_field, &[40], &want);

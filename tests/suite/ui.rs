@@ -1,4 +1,5 @@
-//! What rustc says about a newcomer's likeliest mistakes, one to a file in `tests/ui`.
+//! Checks what rustc says about a newcomer's likeliest mistakes. Each file in `tests/ui` holds one
+//! mistake.
 //!
 //! `TRYBUILD=overwrite` writes the messages instead of comparing them.
 

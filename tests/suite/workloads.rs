@@ -1,17 +1,18 @@
-//! The benchmarks' programs at their full sizes, compiled but not run.
+//! Compiles the benchmarks' programs at their full sizes, without running them, and checks their
+//! kernel counts and that no register spills.
 
 use accel::*;
 use accel_cuda::nvrtc::Compiler;
 
 use crate::harness::{Suite, tests};
-use crate::kernels::find;
+use crate::nvrtc_compilation::find;
 
 #[allow(dead_code)]
 #[path = "../../benches/workloads/programs.rs"]
 mod programs;
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.with_nvrtc: each_has_few_passes_and_spills_no_register);
+    tests!(suite.with_nvrtc: each_has_few_kernels_and_spills_no_register);
 }
 
 /// Zeros that take no memory, since nothing touches them.
@@ -19,7 +20,7 @@ fn zeros<T: Prim + Default, S: Extents>(shape: S) -> Acc<T, S::Dim> {
     use_(Array::from_vec(shape, vec![T::default(); shape.as_ref().iter().product()]).unwrap())
 }
 
-fn each_has_few_passes_and_spills_no_register() {
+fn each_has_few_kernels_and_spills_no_register() {
     use programs::*;
     const N: usize = 1 << 28;
     let (v, square) = (|n: usize| zeros::<f32, _>([n]), || zeros([1 << 14, 1 << 14]));
@@ -52,14 +53,14 @@ fn each_has_few_passes_and_spills_no_register() {
         ("tiny", 1, explain(dot(v(1024), v(1024)))),
     ];
     let nvrtc = find(90, u32::MAX).unwrap().refusing_spills();
-    let fault = |(name, passes, explanation): (&str, usize, Result<Explanation>)| {
+    let fault = |(name, kernel_count, explanation): (&str, usize, Result<Explanation>)| {
         let explanation = explanation.unwrap();
         let source = explanation.cuda_source();
         match nvrtc.compile(&source, "") {
             Ok(_) if source.contains("_outlined_") => Some(format!("{name}: outlined")),
             Err(error) => Some(format!("{name}: {error}")),
-            Ok(_) => (explanation.passes() != passes)
-                .then(|| format!("{name}: {} passes", explanation.passes())),
+            Ok(_) => (explanation.passes() != kernel_count)
+                .then(|| format!("{name}: {} kernels", explanation.passes())),
         }
     };
     assert_eq!(all.into_iter().filter_map(fault).collect::<Vec<_>>(), [""; 0]);

@@ -1,4 +1,5 @@
-//! Files that are not what was asked for, or not `.npy` at all.
+//! Tests the errors for `.npy` input that is damaged, has the wrong type or rank, or is in another
+//! format.
 
 use std::fs;
 use std::io::{self, Read};
@@ -15,8 +16,8 @@ pub fn register(suite: &mut Suite) {
         a_wrong_type_or_rank_names_both,
         other_formats_are_named,
         a_wrong_length_names_both,
-        every_cut_is_an_error,
-        a_vast_claim_allocates_nothing,
+        every_truncation_is_an_error,
+        a_huge_declared_shape_allocates_nothing,
         malformed_headers_are_errors,
         mutated_headers_never_panic,
         errors_of_the_reader_are_passed_on,
@@ -76,7 +77,7 @@ fn a_wrong_length_names_both() {
     fails(Vector::<f32>::read_npy(header.chain(io::repeat(0))), Format, "more than 24");
 }
 
-fn every_cut_is_an_error() {
+fn every_truncation_is_an_error() {
     for name in ["f4.npy", "version3.npy"] {
         let bytes = fs::read(fixture(name)).unwrap();
         for len in 0..bytes.len() {
@@ -85,8 +86,9 @@ fn every_cut_is_an_error() {
     }
 }
 
-/// No host has room for these, so an attempt would give `OutOfMemory`.
-fn a_vast_claim_allocates_nothing() {
+/// No host has room for these shapes, so an attempt to allocate would give `OutOfMemory` instead of
+/// the expected error.
+fn a_huge_declared_shape_allocates_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("xs.npy");
     for extent in [1 << 58, i64::MAX] {

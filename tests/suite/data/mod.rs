@@ -1,13 +1,13 @@
-//! Data in and out: `ndarray` and `.npy`.
+//! Tests the import and export of data through `ndarray` and `.npy` files.
 
 #[cfg(feature = "npy")]
 mod damaged;
-#[cfg(feature = "npy")]
-mod files;
 #[cfg(feature = "ndarray")]
 mod ndarrays;
 #[cfg(feature = "npy")]
 mod npy;
+#[cfg(feature = "npy")]
+mod saving;
 
 use crate::harness::Suite;
 
@@ -18,11 +18,12 @@ pub fn register(_suite: &mut Suite) {
     {
         npy::register(_suite);
         damaged::register(_suite);
-        files::register(_suite);
+        saving::register(_suite);
     }
 }
 
-/// Checks that a call failed with these words in its message, and blames the line of this one.
+/// Checks that `result` is an error with `words` in its message, and that the error names the line
+/// that calls this function.
 #[cfg(any(feature = "ndarray", feature = "npy"))]
 #[track_caller]
 fn fails<T: std::fmt::Debug>(result: accel::Result<T>, kind: accel::ErrorKind, words: &str) {

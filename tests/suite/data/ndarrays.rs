@@ -1,4 +1,4 @@
-//! Conversions to and from `ndarray`.
+//! Tests conversions to and from `ndarray`, including which of them avoid a copy.
 
 use accel::*;
 use ndarray::{ArcArray, Array1, Array2, Array4, ArrayD, Axis, arr0, array, s};

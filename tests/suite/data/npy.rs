@@ -1,5 +1,5 @@
-//! `.npy` against real NumPy. `fixtures.py make` wrote the files that are read here, and `.ci/run`
-//! has `fixtures.py check` read those that are written.
+//! Tests reading and writing `.npy` against real NumPy. `fixtures.py make` wrote the files that
+//! these tests read, and `.ci/run` has `fixtures.py check` read the files that they write.
 
 use std::fs;
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use crate::harness::{Suite, Target, assert_same, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.plain:
-        every_type_and_rank_goes_both_ways,
+        every_type_and_rank_is_read_and_written,
         every_version_is_read,
         fortran_order_becomes_row_major,
         headers_of_other_writers_are_read,
@@ -72,7 +72,7 @@ fn both_orders<T: Prim>(code: &str, want: [T; 6]) {
 
 const FLOATS: [f32; 6] = [-1.5, 0.0, 0.25, 3.0, 1000.0, f32::INFINITY];
 
-fn every_type_and_rank_goes_both_ways() {
+fn every_type_and_rank_is_read_and_written() {
     // NumPy must not be shown the files of an earlier run.
     let _ = fs::remove_dir_all(written());
     fs::create_dir_all(written()).unwrap();
@@ -172,7 +172,8 @@ fn a_header_describes_its_file() {
     assert_eq!(NpyHeader::read(&vast[..]).unwrap().shape(), [1_000_000, 1000]);
 }
 
-/// Gives at most `most` bytes at a time, is interrupted before each, and counts the calls.
+/// A reader that returns at most `most` bytes at a time, is interrupted before each read, and
+/// counts its calls.
 struct Trickle<'a> {
     bytes: &'a [u8],
     most: usize,

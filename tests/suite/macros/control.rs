@@ -1,4 +1,4 @@
-//! Branches, variables, loops and jumps.
+//! Tests how the macros translate branches, mutable variables, loops and jumps.
 
 use crate::harness::{Suite, tests};
 
@@ -157,12 +157,12 @@ agree! {
             }
             x
         }
-        test_with_effects(a, b) {
-            let (mut x, mut rounds) = (a, 0);
+        condition_with_effects(a, b) {
+            let (mut x, mut iterations) = (a, 0);
             while { x += 2; x < b } {
-                rounds += 1;
+                iterations += 1;
             }
-            x * 20 + rounds
+            x * 20 + iterations
         }
         bounds_are_read_once(a, b) {
             let (mut end, mut total) = (b, 0);
@@ -204,7 +204,7 @@ agree! {
             }
             total
         }
-        test_is_not_made_after_a_break(a, b) {
+        condition_is_not_evaluated_after_a_break(a, b) {
             let mut x = a.abs() + 1;
             while 60 / x > b {
                 x -= 1;
@@ -262,7 +262,7 @@ agree! {
         }
         unrolled(a, b) {
             let mut total = 0;
-            'all: for round in [1, 2] {
+            'all: for iteration in [1, 2] {
                 for (k, quotient) in [0, 1, 2].into_iter().map(|k| (k, 60 / (a.abs() + 1 - k))) {
                     if a.abs() == k {
                         continue 'all;
@@ -273,7 +273,7 @@ agree! {
                     if b == 5 + k {
                         break 'all;
                     }
-                    total += quotient * round;
+                    total += quotient * iteration;
                 }
                 total += 1000;
             }

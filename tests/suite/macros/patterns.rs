@@ -1,4 +1,4 @@
-//! `match`, `if let`, `while let` and `let`-`else`.
+//! Tests how the macros translate `match`, `if let`, `while let` and `let`-`else`.
 
 use crate::harness::{Suite, tests};
 

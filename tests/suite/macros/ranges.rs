@@ -1,4 +1,4 @@
-//! `for` over ranges, with `rev` and `step_by`.
+//! Tests how the macros translate `for` over ranges, including `rev` and `step_by`.
 
 use accel::*;
 

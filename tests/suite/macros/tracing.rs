@@ -1,4 +1,5 @@
-//! What has no twin in plain Rust: arrays, generic code, failures, and the size of what is traced.
+//! Tests the uses of the macros that cannot be compared with plain Rust: arrays, generic code,
+//! failures, and the size of the traced program.
 
 use std::cell::Cell;
 

@@ -1,4 +1,4 @@
-//! k-means: a fold over a table that is never stored, and a reduction by index.
+//! Tests k-means, which folds a table of distances that is never stored, and then reduces by index.
 
 use accel::*;
 

@@ -1,4 +1,4 @@
-//! Programs over derived enums and generic structs.
+//! Tests programs whose elements are derived enums and generic structs.
 
 use accel::*;
 

@@ -1,4 +1,5 @@
-//! Stencils: one sweep, a chain of three, and sweeps until nothing changes.
+//! Tests stencil programs: one Jacobi sweep, a chain of three stencils, and sweeps until
+//! convergence.
 
 use accel::*;
 
@@ -67,8 +68,8 @@ fn jacobi_until_it_settles(on: &Target) {
             (want, steps) = (next, steps + 1);
         }
         assert_eq!(steps < limit, limit == 1000);
-        let (got, rounds) = relax.call((&grid, tolerance, limit)).unwrap();
-        assert_eq!(rounds.item().unwrap(), steps);
+        let (got, iterations) = relax.call((&grid, tolerance, limit)).unwrap();
+        assert_eq!(iterations.item().unwrap(), steps);
         assert_same(got.as_slice().unwrap(), want.as_slice().unwrap());
     }
 }

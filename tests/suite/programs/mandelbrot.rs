@@ -1,4 +1,5 @@
-//! The Mandelbrot set: a loop in each thread, whose counts must match exactly.
+//! Tests the Mandelbrot set, which runs a loop in each thread. The iteration counts must match
+//! plain Rust exactly.
 
 use accel::*;
 

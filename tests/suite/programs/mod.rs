@@ -1,13 +1,14 @@
-//! Whole programs, written as a user would write them and checked against plain Rust.
+//! Tests whole programs, which are written as a user would write them and checked against plain
+//! Rust.
 
 mod clustering;
-mod dynamic;
-mod elimination;
+mod dynamic_programming;
 mod enums;
+mod gaussian_elimination;
 mod grids;
 mod mandelbrot;
 mod nbody;
-mod options;
+mod option_pricing;
 mod rows;
 mod sparse;
 mod vectors;
@@ -18,13 +19,13 @@ use crate::harness::Suite;
 
 pub fn register(suite: &mut Suite) {
     clustering::register(suite);
-    dynamic::register(suite);
-    elimination::register(suite);
+    dynamic_programming::register(suite);
+    gaussian_elimination::register(suite);
     enums::register(suite);
     grids::register(suite);
     mandelbrot::register(suite);
     nbody::register(suite);
-    options::register(suite);
+    option_pricing::register(suite);
     rows::register(suite);
     sparse::register(suite);
     vectors::register(suite);

@@ -1,4 +1,4 @@
-//! Gravity between all pairs: a fold of vectors over a table that is never stored.
+//! Tests all-pairs gravity, which folds vectors over a table that is never stored.
 
 use std::array::from_fn;
 

@@ -1,4 +1,5 @@
-//! Programs that work along the rows or the columns of a matrix, some of them at any rank.
+//! Tests programs that work along the rows or the columns of a matrix. Some are generic over the
+//! rank.
 
 use accel::*;
 
@@ -131,7 +132,7 @@ fn a_generic_library(on: &Target) {
     assert_close(got.as_slice().unwrap(), &normalised(59), 1e-5);
 }
 
-/// The `K` largest of each row, falling.
+/// The `K` largest elements of each row, in descending order.
 fn top<const K: usize>(m: Acc<f32, Dim2>) -> Acc<[f32; K], Dim1> {
     generate([m.extent(0)], |[row]| {
         let insert = |col, best: [Exp<f32>; K]| {

@@ -1,4 +1,4 @@
-//! Sparse matrices in compressed rows: products with a vector, and conjugate gradients.
+//! Tests sparse matrices in CSR format: products with a vector, and conjugate gradients.
 
 use accel::*;
 

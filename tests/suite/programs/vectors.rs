@@ -1,4 +1,4 @@
-//! Short programs over one or two vectors.
+//! Tests short programs over one or two vectors.
 
 use accel::*;
 
@@ -9,7 +9,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere:
         statistics,
         mean_and_variance,
-        running_totals,
+        prefix_sums,
         a_linear_recurrence,
         filtering,
         histograms,
@@ -51,7 +51,7 @@ fn mean_and_variance(on: &Target) {
     assert_close(&got, &[mean, variance], 1e-12);
 }
 
-fn running_totals(on: &Target) {
+fn prefix_sums(on: &Target) {
     let totals = on.run1(|x: V<i32>| x.scanl1(|a, b| a + b)).unwrap();
     for mut xs in LENGTHS.map(integers) {
         let got = totals.call(Vector::from(xs.clone())).unwrap();

@@ -1,4 +1,4 @@
-//! Complex numbers, against the `num-complex` crate.
+//! Tests complex arithmetic against the `num-complex` crate.
 
 use accel::*;
 use num_complex::{Complex, Complex32, Complex64};
@@ -9,7 +9,7 @@ use crate::harness::{Suite, Target, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere: operators, functions, roots_at_the_edges, folds, as_elements);
-    tests!(suite.everywhere: nothing_overflows_on_the_way, results_in_range_are_right);
+    tests!(suite.everywhere: intermediates_do_not_overflow, results_in_range_are_right);
     tests!(suite.everywhere: one_part_of_exp_may_be_in_range);
     tests!(suite.plain: host_arrays_are_interleaved);
 }
@@ -61,7 +61,7 @@ fn operators(on: &Target) {
             let operators = [z + w, z - w, z * w, z / w, z % w, -z, k / z, z * k];
             let methods = [z.conj(), z.inv(), z.scale(w.re), z.unscale(w.im), z.im.into()];
             let all = got.0.into_iter().chain(got.1).zip(operators.into_iter().chain(methods));
-            // With these, `num-complex` overflows or underflows on the way.
+            // With such operands, `num-complex` overflows or underflows in an intermediate result.
             let is_extreme = |x: T| x == T::MAX || x.is_subnormal();
             let may_differ = [z.re, z.im, w.re, w.im].into_iter().any(is_extreme);
             let divides_or_multiplies = |k| [2, 3, 4, 6, 7, 9].contains(&k);
@@ -74,7 +74,7 @@ fn operators(on: &Target) {
     });
 }
 
-fn nothing_overflows_on_the_way(on: &Target) {
+fn intermediates_do_not_overflow(on: &Target) {
     each_part!(T, {
         let real = |x: T| Complex::<T>::new(x, 0.0);
         let (large, small) = (T::MAX.sqrt() * 1.5, T::MIN_POSITIVE * 100.0);
@@ -139,7 +139,8 @@ fn functions(on: &Target) {
         for (&z, got) in cases.iter().zip(on.eval(results)) {
             let polar = Complex::new(z.norm(), z.arg());
             let want = [z.exp(), z.ln(), polar, Complex::from_polar(z.re, z.im), z.sqrt()];
-            // `num-complex` gives NaN for some roots that have a limit, and -0 a root of -0.
+            // Square roots are compared only for finite arguments: `num-complex` gives NaN for some
+            // roots that have a limit, and gives -0 a root of -0.
             let count = if z.is_finite() { 5 } else { 4 };
             for k in 0..count {
                 let floor = if k == 1 { 1.0 } else { 0.0 };

@@ -1,4 +1,4 @@
-//! The methods of integers and floats, against Rust's own or against arithmetic in `i128`.
+//! Tests the methods of integers and floats against Rust's own, or against arithmetic in `i128`.
 
 use accel::*;
 
@@ -82,7 +82,7 @@ fn divisions(on: &Target) {
         ($($T:ident)*) => {$(
             let wide = |x: $T| x as i128;
             let multiple = |a: $T, b: $T| -floor(-wide(a), wide(b)) * wide(b);
-            // Zero is a dividend too, so as a divisor it is replaced.
+            // The same values serve as dividends and divisors, so a zero divisor is replaced.
             let safe = |b: Exp<$T>| select(b.eq(0), 5, b);
             let by = |b: $T| if b == 0 { 5 } else { b };
             agree!(on, awkward_integers!($T), i64, equal, |a, b|

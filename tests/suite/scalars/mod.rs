@@ -1,4 +1,4 @@
-//! Scalars against plain Rust, on every pair of awkward values.
+//! Tests scalar operations against plain Rust, on every pair of a set of awkward values.
 
 use accel::*;
 
@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
     #[cfg(feature = "complex")]
     complex::register(suite);
     #[cfg(feature = "half")]
-    halves::register(suite);
+    half_floats::register(suite);
     methods::register(suite);
 }
 
@@ -76,11 +76,11 @@ macro_rules! awkward_floats {
     }};
 }
 
-// After the macros, which they use.
+// These modules use the macros above, so they must be declared after them.
 #[cfg(feature = "complex")]
 mod complex;
 #[cfg(feature = "half")]
-mod halves;
+mod half_floats;
 mod methods;
 
 pub fn equal<T: PartialEq>(a: T, b: T) -> bool {

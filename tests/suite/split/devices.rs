@@ -1,12 +1,12 @@
-//! Several contexts as one back end.
+//! Tests `Gpus`, which shards arrays and kernels across several CUDA contexts.
 
 use accel::*;
 
 use super::{Members, noise};
-use crate::harness::{Rig, SHARED, Suite, assert_same, tests};
+use crate::harness::{Rig, SHARDED, Suite, assert_same, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.rigged:
+    tests!(suite.on_both_drivers:
         iterations_move_only_halos_and_scalars,
         an_input_is_uploaded_once,
         arrays_are_partitioned_and_gathered_by_hand,
@@ -16,7 +16,7 @@ pub fn register(suite: &mut Suite) {
 
 fn three(rig: &Rig) -> Gpus {
     let backend =
-        __rt::with_splitting(Gpus::new([0, 1, 2].map(|_| rig.open())).unwrap().into(), SHARED);
+        __rt::with_splitting(Gpus::new([0, 1, 2].map(|_| rig.open())).unwrap().into(), SHARDED);
     backend.as_gpus().unwrap().clone()
 }
 
@@ -36,7 +36,8 @@ fn iterations_move_only_halos_and_scalars(rig: &Rig) {
         scalars: 2,
     };
     members.a_stencil_moves_only_halos();
-    // Only the start went up, and only the end came down. A piece is read where it lies.
+    // Only the initial grid was uploaded, and only the final grid downloaded. Each shard is read on
+    // the device that holds it.
     let grid = super::SIDE as u64 * super::ROW_BYTES;
     assert!(total(&gpus, |counters| counters.bytes_uploaded) < grid * 5 / 4);
     assert_eq!(total(&gpus, |counters| counters.bytes_downloaded), grid);
@@ -56,8 +57,8 @@ fn an_input_is_uploaded_once(rig: &Rig) {
 
 fn arrays_are_partitioned_and_gathered_by_hand(rig: &Rig) {
     let (gpus, m) = (three(rig), Array::from_fn([400, 3], |[i, j]| (i as i64, j == 1)).unwrap());
-    let spread = gpus.distribute(&m).unwrap();
-    let firsts = gpus.run(use_(&spread).map(|(i, _)| i)).unwrap();
+    let sharded = gpus.distribute(&m).unwrap();
+    let firsts = gpus.run(use_(&sharded).map(|(i, _)| i)).unwrap();
     assert_eq!(
         total(&gpus, |counters| counters.bytes_uploaded + counters.bytes_from_peers),
         9 * 1200
@@ -76,8 +77,8 @@ fn arrays_are_partitioned_and_gathered_by_hand(rig: &Rig) {
     );
     let rows = (288..400).chain(160..288).chain(0..160);
     assert_same(&backwards.to_vec().unwrap(), &Vec::from_iter(rows.flat_map(|i| [i; 3])));
-    // Any other back end can read the pieces.
-    assert_same(&Interpreter.run(use_(&spread)).unwrap().to_vec().unwrap(), &m.to_vec().unwrap());
+    // Any other back end can read a sharded array.
+    assert_same(&Interpreter.run(use_(&sharded)).unwrap().to_vec().unwrap(), &m.to_vec().unwrap());
 }
 
 fn mistakes_are_errors(rig: &Rig) {

@@ -1,4 +1,4 @@
-//! Files that are read and written chunk by chunk.
+//! Tests `open_npy` and `to_npy`, which read and write files chunk by chunk.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,24 +10,24 @@ use tempfile::TempDir;
 
 use super::noise;
 use crate::harness::{
-    Cutting, IN_CHUNKS, Rig, SHRUNKEN_CPU, Suite, Target, assert_same, cpu_with, tests,
+    IN_CHUNKS, Rig, SHRUNKEN_CPU, SplitMode, Suite, Target, assert_same, cpu_with, tests,
 };
 
 pub fn register(suite: &mut Suite) {
     let (name, test) = ("split::files::results_reach_their_files", results_reach_their_files);
     suite.everywhere(name, test);
-    suite.cut(&format!("{name}_in_chunks"), Cutting::Chunks, test);
-    suite.cut(&format!("{name}_on_three_devices"), Cutting::Devices, test);
-    tests!(suite.rigged: each_byte_is_counted);
+    suite.with_split(&format!("{name}_in_chunks"), SplitMode::Chunks, test);
+    suite.with_split(&format!("{name}_on_three_devices"), SplitMode::Devices, test);
+    tests!(suite.on_both_drivers: each_byte_is_counted);
     tests!(suite.with_cpu:
         a_failed_run_leaves_the_old_file,
         a_long_run_reports_and_is_cancelled,
         no_file_has_a_name_until_all_are_written,
-        no_result_lies_in_the_file_of_another,
+        no_result_is_backed_by_the_file_of_another,
         a_transpose_reads_its_file_once,
         a_chain_reads_a_rotated_file_about_once,
-        a_chain_over_a_reshaped_file_is_one_pass,
-        narrow_strips_count_what_lies_between_their_runs,
+        a_chain_over_a_reshaped_file_is_one_kernel,
+        strided_reads_count_the_gaps,
     );
     tests!(suite.plain: unsuitable_files_are_refused, a_file_that_changes_is_an_error, any_byte_order_opens);
 }
@@ -58,7 +58,7 @@ fn results_reach_their_files(on: &Target) {
         (xs.scanl1(|a, b| a + b), xs.filter(|x| x.lt(70)), xs.reverse(0).lt(9))
     };
     let (a, b, c) = program(use_(Vector::open_npy(&path).unwrap()));
-    // The first replaces the input, and is read again for the last.
+    // The first result replaces the input file, and is read again to compute the last result.
     let (_, small, _, last) = on
         .run((a.to_npy(&path), b.to_npy(&kept), c.to_npy(&flags), (&a - a.maximum()).minimum()))
         .unwrap();
@@ -114,7 +114,7 @@ fn a_failed_run_leaves_the_old_file() {
     assert_eq!((fs::read(&path).unwrap(), files_in(folder.path())), (old, 1));
 }
 
-fn no_result_lies_in_the_file_of_another() {
+fn no_result_is_backed_by_the_file_of_another() {
     let ((folder, path), xs) = (folder_with(&noise(9)), iota(LEN) * 3);
     let all = (&xs, xs.to_npy(&path), xs.to_npy(folder.path().join("ys.npy")));
     let (plain, _, other) = in_chunks().run(all).unwrap();
@@ -156,7 +156,7 @@ fn a_chain_reads_a_rotated_file_about_once() {
     assert!((8 * 32_000..9 * 32_000).contains(&read), "{read}");
 }
 
-fn a_chain_over_a_reshaped_file_is_one_pass() {
+fn a_chain_over_a_reshaped_file_is_one_kernel() {
     let (xs, cpu) = (noise(2000 * 16), cpu_with(2, SHRUNKEN_CPU));
     let (_folder, path) = folder_with(&xs);
     let chains = |xs: &Vector<i64>| {
@@ -174,17 +174,17 @@ fn a_chain_over_a_reshaped_file_is_one_pass() {
     assert_eq!(both.progress().pass, 2);
 }
 
-fn narrow_strips_count_what_lies_between_their_runs() {
+fn strided_reads_count_the_gaps() {
     let m = noise(2000 * 33).reshape([2000, 33]).unwrap();
     let (folder, cpu) = (tempfile::tempdir().unwrap(), cpu_with(2, SHRUNKEN_CPU));
     let path = folder.path().join("tall.npy");
     m.save_npy(&path).unwrap();
     let splitting = Splitting { chunk_bytes: 100_000, ..IN_CHUNKS };
     let backend = __rt::with_splitting(cpu.clone().into(), splitting);
-    let turned = |m: &Matrix<i64>| backend.run(use_(m).transpose()).unwrap().to_vec().unwrap();
+    let transposed = |m: &Matrix<i64>| backend.run(use_(m).transpose()).unwrap().to_vec().unwrap();
     let want = Interpreter.run(use_(&m).transpose()).unwrap().to_vec().unwrap();
-    assert_same(&turned(&m), &want);
-    assert_same(&turned(&Matrix::open_npy(&path).unwrap()), &want);
+    assert_same(&transposed(&m), &want);
+    assert_same(&transposed(&Matrix::open_npy(&path).unwrap()), &want);
     // Each column is a strip, which is read in one piece from its first element to its last.
     assert_eq!(cpu.counters().bytes_from_files, 33 * 8 * (1999 * 33 + 1));
 }
@@ -208,7 +208,7 @@ fn a_long_run_reports_and_is_cancelled() {
 }
 
 fn no_file_has_a_name_until_all_are_written() {
-    // No pass makes this result, so it is written in blocks after the other is complete.
+    // No kernel computes this result, so it is written in blocks after the other file is complete.
     const LATE: usize = 100 << 20;
     let (folder, late) = (tempfile::tempdir().unwrap(), use_(Vector::from(vec![7u8; LATE])));
     let [first, second] = ["first.npy", "second.npy"].map(|name| folder.path().join(name));

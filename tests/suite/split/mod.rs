@@ -1,11 +1,12 @@
-//! Passes in parts: for a small memory, from and to files, on several devices and on several ranks.
+//! Tests kernels that are split: into chunks for a small memory or for files, and into shards for
+//! several devices or MPI ranks.
 
 mod devices;
 #[cfg(feature = "npy")]
 mod files;
-mod joins;
-mod memory;
 mod mpirun;
+mod out_of_core;
+mod primitives;
 #[cfg(feature = "mpi")]
 pub mod rank;
 
@@ -15,29 +16,30 @@ use crate::applications::conjugate_gradients::{Solver, charges, poisson, relativ
 use crate::harness::Suite;
 
 pub fn register(suite: &mut Suite) {
-    joins::register(suite);
-    memory::register(suite);
+    primitives::register(suite);
+    out_of_core::register(suite);
     devices::register(suite);
     mpirun::register(suite);
     #[cfg(feature = "npy")]
     files::register(suite);
 }
 
-/// Small numbers with no pattern that a part could get right by luck.
+/// Small numbers with no pattern, so that a misplaced chunk or shard cannot be right by luck.
 fn noise(len: usize) -> Vector<i64> {
     let mut random = fastrand::Rng::with_seed(len as u64);
     (0..len).map(|_| random.i64(0..100)).collect()
 }
 
-/// A back end with several members, each of which reads from at most `neighbours` others.
+/// A back end with several members, which are devices or ranks, and the traffic to expect between
+/// them.
 struct Members<'a> {
     backend: &'a Backend,
     /// The bytes that have passed between members, as far as this process has seen.
     moved: &'a dyn Fn() -> u64,
     gather: &'a dyn Fn(&Matrix<f64>) -> Matrix<f64>,
-    /// The rows that cross to those members in one exchange of halos.
+    /// The rows that `moved` sees in one halo exchange.
     halos: u64,
-    /// The most numbers that cross to them to share one scalar.
+    /// The most numbers that `moved` sees when one scalar is shared.
     scalars: u64,
 }
 
@@ -69,10 +71,15 @@ impl Members<'_> {
         let start = self.backend.run(Solver::new(use_(&b))).unwrap();
         let before = (self.moved)();
         let end = improve.call(&start).unwrap();
-        let (moved, rounds) = ((self.moved)() - before, end.rounds.item().unwrap() as u64);
-        // A round has one product with the matrix, two sums, and four scalars that follow from those.
-        let (halos, scalars) = (rounds * self.halos * ROW_BYTES, rounds * 6 * 8 * self.scalars);
-        assert!((halos..=halos + scalars).contains(&moved), "{moved} bytes in {rounds} rounds");
+        let (moved, iterations) = ((self.moved)() - before, end.iterations.item().unwrap() as u64);
+        // An iteration has one product with the matrix, two sums, and four scalars that are
+        // computed from those sums.
+        let (halos, scalars) =
+            (iterations * self.halos * ROW_BYTES, iterations * 6 * 8 * self.scalars);
+        assert!(
+            (halos..=halos + scalars).contains(&moved),
+            "{moved} bytes in {iterations} iterations"
+        );
         assert!(relative_residual(&(self.gather)(&end.x), &(self.gather)(&b)).unwrap() < 1e-6);
     }
 }

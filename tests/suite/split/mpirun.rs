@@ -1,14 +1,15 @@
-//! Starts jobs of this very program, whose ranks do what [`super::rank`] says.
+//! Starts this test binary under `mpirun`. Each rank then runs a task of [`super::rank`].
 
 use std::process::Command;
 
+use crate::child_processes::CHILD;
 use crate::harness::{Suite, Tool};
-use crate::process::CHILD;
 
 pub fn register(suite: &mut Suite) {
     let cpu =
-        [(1, "iterations"), (2, "iterations"), (3, "iterations"), (3, "joins"), (3, "random")];
-    let mistakes = [(2, "by_hand"), (3, "failures"), (2, "own_mpi"), (2, "retry"), (2, "give_up")];
+        [(1, "iterations"), (2, "iterations"), (3, "iterations"), (3, "primitives"), (3, "random")];
+    let mistakes =
+        [(2, "manual_sharding"), (3, "failures"), (2, "own_mpi"), (2, "retry"), (2, "give_up")];
     let jobs = cpu.into_iter().chain(mistakes).map(|job| (Tool::Cpu, job));
     let others = [Tool::Emulator, Tool::Cuda].map(|device| (device, (2, "iterations")));
     for (device, (ranks, task)) in jobs.chain(others) {
@@ -33,7 +34,7 @@ fn job(ranks: usize, task: &str) {
         .arg(std::env::current_exe().unwrap())
         .current_dir(folder.path())
         .env(CHILD, format!("rank {task}"))
-        // Containers run as root, and lack what copies between processes directly.
+        // Containers run as root, and do not allow direct copies between processes.
         .envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")])
         .envs([
             ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),

@@ -1,4 +1,4 @@
-//! What each rank of a job does.
+//! Holds the tasks that each rank of an MPI test runs. `mpirun.rs` starts the ranks.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -8,10 +8,11 @@ use accel_ir::Program;
 use accel_runtime::array::RawArray;
 use accel_runtime::exec::{Collective, Engine, Request, Routine, Splitting};
 
-use super::{Members, joins, noise};
-use crate::harness::{Machine, SHARED, SHRUNKEN_CPU, Target, cpu_with};
+use super::{Members, noise, primitives};
+use crate::harness::{Machine, SHARDED, SHRUNKEN_CPU, Target, cpu_with};
 
-/// Short, and no multiple of an element, so that most messages are cut.
+/// The limit on a message's size. It is small and no multiple of an element's size, so most
+/// transfers are split, even within an element.
 const MESSAGE_BYTES: usize = 1001;
 
 pub fn run(task: &str) -> ExitCode {
@@ -25,21 +26,21 @@ pub fn run(task: &str) -> ExitCode {
         __rt::ranks_with(own, splitting, MESSAGE_BYTES).unwrap()
     };
     match task {
-        "iterations" => iterations(&open(SHARED)),
-        "joins" => {
+        "iterations" => iterations(&open(SHARDED)),
+        "primitives" => {
             let both =
-                [SHARED, Splitting { chunk_bytes: 2048, is_forced: true, ..SHARED }].map(open);
+                [SHARDED, Splitting { chunk_bytes: 2048, is_forced: true, ..SHARDED }].map(open);
             for on in both.iter().map(gathering) {
-                // Errors read differently on each rank, which `failures` checks.
-                joins::ALL
+                // Error messages differ between ranks, so [`failures`] tests failed checks instead.
+                primitives::ALL
                     .iter()
                     .filter(|(name, _)| *name != "failed_checks")
                     .for_each(|(_, test)| test(&on));
             }
         }
-        "random" => crate::random::split::<{ 3 << 40 }>(&gathering(&open(SHARED))),
-        "by_hand" => by_hand(&open(SHARED)),
-        "failures" => failures(open(SHARED)),
+        "random" => crate::random_programs::split::<{ 3 << 40 }>(&gathering(&open(SHARDED))),
+        "manual_sharding" => manual_sharding(&open(SHARDED)),
+        "failures" => failures(open(SHARDED)),
         "retry" => retry(),
         "give_up" => assert_eq!(Ranks::on(no_compiler).unwrap_err().kind(), ErrorKind::Unavailable),
         _ => own_mpi(),
@@ -87,7 +88,7 @@ fn iterations(ranks: &Ranks) {
     members.conjugate_gradients_move_only_halos_and_scalars();
 }
 
-fn by_hand(ranks: &Ranks) {
+fn manual_sharding(ranks: &Ranks) {
     let rank = ranks.rank();
     let all = ranks.join(&Vector::from(vec![rank as i64; 100 + 400 * rank])).unwrap();
     assert_eq!((all.len(), ranks.run(use_(&all).sum()).unwrap().item().unwrap()), (600, 500));
@@ -126,7 +127,7 @@ fn by_hand(ranks: &Ranks) {
 fn failures(ranks: Ranks) {
     let rank = ranks.rank();
     let is_fine = || assert_eq!(ranks.run(iota(3000).sum()).unwrap().item().unwrap(), 4_498_500);
-    // The others have gone on to wait for a halo.
+    // Rank 1 fails when the other ranks have already gone on to wait for its halo.
     let quotients = iota(3000).map(|i| 6 / (1500 - i)).compute();
     let error = ranks.run(quotients.stencil(|w| w.at([1]), Boundary::Clamp)).unwrap_err();
     let start = if rank == 1 {
@@ -168,8 +169,8 @@ fn failures(ranks: Ranks) {
     is_fine();
     // Only samples of a long input are compared, and they miss this element.
     let counts = Vector::from_iter((0..3000).map(|k| if k == 100 { 2 + own } else { 0 }));
-    let rounds = unit(use_(counts).at([100]));
-    let uneven = afor(rounds, |_, xs: Acc<i64, Dim1>| xs.reverse(0), iota(3000));
+    let iterations = unit(use_(counts).at([100]));
+    let uneven = afor(iterations, |_, xs: Acc<i64, Dim1>| xs.reverse(0), iota(3000));
     assert_eq!(ranks.run(uneven).unwrap_err().kind(), ErrorKind::Ranks);
     is_fine();
     let error = Ranks::on(|_| {

@@ -1,0 +1,134 @@
+//! Generates seeded random programs, and checks them against the interpreter bit for bit. A few
+//! programs can fail, and then the kinds of the errors must agree.
+//!
+//! `ACCEL_TEST_PROGRAMS` sets how many run in each batch, and `ACCEL_TEST_SEED` the first seed.
+
+mod irregular;
+mod pool;
+mod rows;
+mod steps;
+mod types;
+
+use std::fmt::Write;
+
+use accel::*;
+
+use self::pool::{Pool, RESULTS, Results, StepRng};
+use crate::harness::{SplitMode, Suite, Target};
+
+const BATCHES: u64 = 4;
+
+pub fn register(suite: &mut Suite) {
+    let batches: [fn(&Target); BATCHES as usize] = [batch::<0>, batch::<1>, batch::<2>, batch::<3>];
+    for (number, batch) in batches.into_iter().enumerate() {
+        suite.compiled(&format!("random_programs::batch_{number}"), batch);
+    }
+    suite.with_split("random_programs::in_chunks", SplitMode::Chunks, split::<{ 1 << 40 }>);
+    suite.with_split("random_programs::on_three_devices", SplitMode::Devices, split::<{ 2 << 40 }>);
+}
+
+/// Runs fewer programs than a batch does, because splitting a kernel compiles several more.
+pub fn split<const FIRST: u64>(on: &Target) {
+    programs(on, FIRST, 3);
+}
+
+/// The seeds that determine a program. Each step draws its choices from a seed of its own and takes
+/// whichever arrays suit it, so shrinking can leave out any step.
+#[derive(Clone)]
+struct Recipe {
+    steps: Vec<u64>,
+    /// The seed of a last step that can fail.
+    fallible_step: Option<u64>,
+    /// Which results are asked for.
+    wanted: [bool; RESULTS],
+    /// Bounds the number of elements of every array.
+    max_len: usize,
+}
+
+fn batch<const NUMBER: u64>(on: &Target) {
+    programs(on, NUMBER, 10);
+}
+
+fn programs(on: &Target, offset: u64, count: u64) {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (count, first) = (setting("ACCEL_TEST_PROGRAMS", count), setting("ACCEL_TEST_SEED", 0));
+    for seed in (0..count).map(|k| first + k * BATCHES + offset) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let steps = (0..random.usize(3..14)).map(|_| random.u64(..)).collect();
+        let fallible_step = (random.usize(..12) == 0).then(|| random.u64(..));
+        let max_len = if on.is_gpu { 1 << 17 } else { 1 << 13 };
+        let recipe = Recipe { steps, fallible_step, wanted: [true; RESULTS], max_len };
+        if let Some(report) = disagreement(on, &recipe) {
+            panic!(
+                "seed {seed} disagrees with the interpreter. Shrunk:\n{}",
+                shrink(on, recipe, report)
+            );
+        }
+    }
+}
+
+type Contents = (Vec<usize>, Vec<i64>);
+
+fn contents<D: Dim>(array: Array<i64, D>) -> Result<Contents> {
+    Ok((array.shape().as_ref().to_vec(), array.to_vec()?))
+}
+
+/// Describes the program and its outcomes on the target and on the interpreter, if those differ.
+fn disagreement(on: &Target, recipe: &Recipe) -> Option<String> {
+    let mut pool = Pool::new(recipe.max_len, on.tuning);
+    recipe.steps.iter().for_each(|&seed| steps::apply(&mut pool, &mut StepRng::new(seed)));
+    let fallible_step = recipe
+        .fallible_step
+        .and_then(|seed| steps::fallible_step(&mut pool, &mut StepRng::new(seed)));
+    let (results, mut text) = pool.finish(recipe.wanted);
+    let outcome = |backend: &Backend| -> Result<Vec<Contents>> {
+        let [a, b] = results.clone();
+        let (a, b) = backend.run((a, b))?;
+        let each =
+            |(s, v, m, c): HostOf<Results>| [contents(s), contents(v), contents(m), contents(c)];
+        each(a).into_iter().chain(each(b)).collect()
+    };
+    let want = outcome(&Interpreter.into());
+    if let Err(error) = &want {
+        assert_eq!(Some(error.kind()), fallible_step, "{text}\n{error}");
+    }
+    match (outcome(on), want) {
+        (Ok(got), Ok(want)) => {
+            let (number, (got, want)) =
+                got.iter().zip(&want).enumerate().find(|(_, (a, b))| a != b)?;
+            let at = got.1.iter().zip(&want.1).position(|(a, b)| a != b).unwrap_or(0);
+            let [got, want] = [got, want].map(|(shape, items)| (shape, items.get(at)));
+            write!(text, "result {number} has shape and element {at} {got:?}, not {want:?}")
+                .unwrap();
+        }
+        (Err(got), Err(want)) if got.kind() == want.kind() => return None,
+        (Err(got), Err(want)) => write!(text, "it fails with {got:?}, not {want:?}").unwrap(),
+        (Err(got), Ok(_)) => write!(text, "it fails with {got:?}").unwrap(),
+        (Ok(_), Err(want)) => write!(text, "it does not fail with {want:?}").unwrap(),
+    }
+    Some(text)
+}
+
+/// Leaves out steps and results, and lowers sizes, for as long as the program still disagrees.
+fn shrink(on: &Target, mut recipe: Recipe, mut report: String) -> String {
+    loop {
+        let without = (0..recipe.steps.len()).rev().map(|skipped| {
+            let steps = [&recipe.steps[..skipped], &recipe.steps[skipped + 1..]].concat();
+            Recipe { steps, ..recipe.clone() }
+        });
+        let safe = recipe.fallible_step.map(|_| Recipe { fallible_step: None, ..recipe.clone() });
+        let fewer = (0..RESULTS).filter(|&at| recipe.wanted[at]).map(|at| {
+            let mut next = recipe.clone();
+            next.wanted[at] = false;
+            next
+        });
+        let smaller =
+            (recipe.max_len > 4).then(|| Recipe { max_len: recipe.max_len / 4, ..recipe.clone() });
+        let simpler = safe.into_iter().chain(without).chain(fewer).chain(smaller);
+        let mut simpler = simpler.collect::<Vec<_>>().into_iter();
+        match simpler.find_map(|next| Some((disagreement(on, &next)?, next))) {
+            Some(found) => (report, recipe) = found,
+            None => return report,
+        }
+    }
+}
