@@ -1,5 +1,5 @@
-//! Spreads heat over a plate that the ranks of an MPI job share. Each step moves only the rows at the
-//! edges of their shares.
+//! Simulates heat flow in a plate that is sharded across the ranks of an MPI job. Each step sends
+//! only the rows at the edges of the shards.
 //!
 //! ```sh
 //! cargo build --release --features mpi --example heat

@@ -1,5 +1,5 @@
-//! accel beside other CUDA code. The two share a context, read each other's memory with no copy, and
-//! order their streams without making the host wait. This needs a GPU.
+//! Uses accel beside other CUDA code. The two share a context, read each other's memory with no
+//! copy, and order their streams without making the host wait. This needs a GPU.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use cudarc::nvrtc::Ptx;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-/// A kernel that the program had before it met accel: `to[i] = from[i] * from[i]`, for `i < len`.
+/// An existing kernel, written without accel: `to[i] = from[i] * from[i]`, for `i < len`.
 const SQUARE: &str = "
 .version 7.0
 .target sm_75
@@ -39,7 +39,7 @@ const SQUARE: &str = "
     ret;
 }";
 
-/// Runs that kernel on cudarc's stream, from an array of accel's to a new one.
+/// Runs [`SQUARE`] on cudarc's stream, from an accel array into a new one.
 fn square(
     gpu: &Cuda,
     stream: &CudaStream,
@@ -73,7 +73,7 @@ fn main() -> Result<(), Failure> {
     // SAFETY: the clone keeps the context alive.
     let gpu = unsafe { Cuda::builder().adopt(context.cu_ctx().cast(), context.clone()) }.build()?;
 
-    // Memory of cudarc's becomes an array.
+    // Wrap memory that cudarc allocated as an accel array.
     let theirs = Arc::new(stream.clone_htod(&[1.0f32, 2.0, 3.0, 4.0])?);
     let (address, _) = theirs.device_ptr(&stream);
     // SAFETY: accel waits for the copy, and the clone keeps the four floats alive and unchanged.
@@ -82,7 +82,7 @@ fn main() -> Result<(), Failure> {
         gpu.wrap([4], address, theirs.clone())?
     };
 
-    // Their kernel becomes a step of a program, with a fallback for other back ends.
+    // Make the existing kernel a step of a program, with a fallback for other back ends.
     let native =
         Native::cuda("square", move |gpu, xs| Ok(Some(square(gpu, &stream, &kernel, &xs)?)));
     let program = foreign(&native, |xs| &xs * &xs, use_(&xs) + 1.0).sum();

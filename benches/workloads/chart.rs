@@ -7,7 +7,8 @@ use std::fmt::Write;
 use crate::measure::Outcome;
 
 const WIDTH: f64 = 640.0;
-/// The bars lie between these, with the names to their left and the ratios to their right.
+/// The bars lie between `LEFT` and `RIGHT`, with the names to their left and the ratios to their
+/// right.
 const LEFT: f64 = 140.0;
 const RIGHT: f64 = WIDTH - 64.0;
 const TOP: f64 = 48.0;

@@ -1,4 +1,4 @@
-//! Compares results with what plain Rust gives, on all cores.
+//! Compares results with what plain Rust gives. The inputs are large, so the checks use all cores.
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -16,13 +16,13 @@ pub enum Within {
     Relative(f64),
 }
 
-/// For a sum of positive terms that is grouped as a tree: 67 roundings that all go the same way.
-/// Losing 4,096 of 2^28 terms is four times as much.
+/// The tolerance for a tree sum of positive terms. It allows 67 roundings that all go the same way,
+/// whereas losing 4,096 of 2^28 terms gives four times that error.
 pub const TREE_SUM: Within = Within::Relative(4e-6);
 
-/// For up to 2^14 positive terms, which one thread may add in turn. That has a standard deviation
-/// of 2e-6, and losing a term is 6e-5.
-pub const RUNNING_SUM: Within = Within::Relative(2e-5);
+/// The tolerance for up to 2^14 positive terms, which one thread may add sequentially. Such a sum
+/// has a standard deviation of 2e-6, whereas losing a term gives an error of 6e-5.
+pub const SEQUENTIAL_SUM: Within = Within::Relative(2e-5);
 
 impl Within {
     /// Checks the element at position `at`. A NaN never passes.
@@ -42,7 +42,8 @@ fn threads() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// `job` of each of `0..count`, in order. Each thread takes the next one when it is free.
+/// Runs `job` on each of `0..count`, and returns the results in order. Each thread takes the next
+/// index when it is free.
 pub fn in_parallel<T: Send + Sync>(count: usize, job: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let (next, results) =
         (AtomicUsize::new(0), Vec::from_iter((0..count).map(|_| OnceLock::new())));
@@ -57,7 +58,8 @@ fn on_all_threads(work: &(dyn Fn() + Sync)) {
     std::thread::scope(|scope| (0..threads()).for_each(|_| _ = scope.spawn(work)));
 }
 
-/// `job` of each part of `0..len`, in order. Parts outnumber threads, since their costs may differ.
+/// Splits `0..len` into ranges, runs `job` on each, and returns the results in order. There are
+/// more ranges than threads, since their costs may differ.
 pub fn in_parts<T: Send + Sync>(len: usize, job: impl Fn(Range<usize>) -> T + Sync) -> Vec<T> {
     let parts = len.min(8 * threads());
     in_parallel(parts, |k| job(k * len / parts..(k + 1) * len / parts))

@@ -1,5 +1,5 @@
-//! Times programs whose data is larger than the GPU's memory limit, beside the staged transfers of
-//! their inputs and results. It needs no peer.
+//! Times programs whose data is larger than the GPU's memory limit, and compares each with the time
+//! of just transferring its input and result. It needs no peer.
 
 use std::time::Instant;
 
@@ -9,7 +9,7 @@ use crate::measure::{Outcome, guarded, verdict};
 use crate::programs::V;
 
 const LIMIT: u64 = 256 << 20;
-/// The least share of the transfers' speed.
+/// The least allowed ratio of the transfers' time to the program's.
 const FLOOR: f64 = 0.7;
 /// The length of a row, for the stencil.
 const WIDTH: usize = 1 << 10;
@@ -87,8 +87,9 @@ fn check(case: &Case, xs: &Vector<i32>, got: &Vector<i32>) -> Outcome<()> {
     }
 }
 
-/// The seconds of the transfers on a GPU with room, and of the whole program on one without: medians
-/// of three turns, after one that is checked.
+/// Returns the seconds that the transfers take on a GPU with enough memory, and that the whole
+/// program takes on one without. Each is the median of three runs, which follow one run whose
+/// result is checked.
 fn time(case: &Case, xs: &Vector<i32>, [ample, tight]: [&Cuda; 2]) -> Outcome<[f64; 2]> {
     let (whole, streamed) = (ample.run1(case.program)?, tight.run1(case.program)?);
     check(case, xs, &streamed.call(xs)?)?;
@@ -101,7 +102,7 @@ fn time(case: &Case, xs: &Vector<i32>, [ample, tight]: [&Cuda; 2]) -> Outcome<[f
         let start = Instant::now();
         result.download()?;
         *moved = (up + start.elapsed()).as_secs_f64();
-        // Otherwise the chunks would come from there.
+        // Otherwise the chunks would be copied from the device instead of from the host.
         ample.release(xs)?;
         drop(result);
         let (start, result) = (Instant::now(), streamed.call(xs)?);
@@ -111,7 +112,7 @@ fn time(case: &Case, xs: &Vector<i32>, [ample, tight]: [&Cuda; 2]) -> Outcome<[f
     Ok([moving, running].map(|mut times| *times.select_nth_unstable_by(1, f64::total_cmp).1))
 }
 
-/// For inputs of each of these numbers of GiB, or else of 1 and of 10.
+/// Runs every case on an input of each size in `sizes`, in GiB. The default sizes are 1 and 10.
 pub fn report(sizes: &[String]) -> Outcome<()> {
     let sizes = sizes.iter().map(|size| size.parse()).collect::<Result<Vec<usize>, _>>()?;
     let ample = Cuda::builder().memory_limit(u64::MAX).build()?;

@@ -6,12 +6,13 @@ use accel::*;
 
 use crate::measure::{Outcome, in_new_process, verdict};
 
-/// Makes this program run one of [`PROGRAMS`] and print the time. Its number and length follow.
+/// The flag that makes this binary run one of [`PROGRAMS`] and print the time. The next two
+/// arguments are the program's index and its length.
 pub const ONCE: &str = "--compile-once";
 
-const MOST_SECONDS: f64 = 3.0;
+const MAX_SECONDS: f64 = 3.0;
 /// Ten times the code may take this many times as long.
-const MOST_GROWTH: f64 = 15.0;
+const MAX_GROWTH: f64 = 15.0;
 const SIDE: usize = 256;
 
 type V = Acc<f32, Dim1>;
@@ -19,9 +20,9 @@ type V = Acc<f32, Dim1>;
 /// What must hold of a program's time.
 #[derive(Clone, Copy)]
 enum Bound {
-    /// At this length, it is under [`MOST_SECONDS`].
+    /// At this length, the time is under [`MAX_SECONDS`].
     At(i32),
-    /// From this length to ten times that, it grows by at most [`MOST_GROWTH`].
+    /// From this length to ten times as long, the time grows by a factor of at most [`MAX_GROWTH`].
     From(i32),
 }
 
@@ -106,8 +107,7 @@ pub fn report() -> Outcome<()> {
         for backend in backends {
             let times = lengths.iter().map(|&length| seconds(backend, number, length));
             let times = times.collect::<Outcome<Vec<f64>>>()?;
-            let is_slow =
-                times[0] > MOST_SECONDS || times[times.len() - 1] > MOST_GROWTH * times[0];
+            let is_slow = times[0] > MAX_SECONDS || times[times.len() - 1] > MAX_GROWTH * times[0];
             problems.extend(is_slow.then(|| format!("{name} takes {times:.2?} s on {backend}")));
             cells.push(Vec::from_iter(times.iter().map(|time| format!("{time:.2}"))).join(" and "));
         }

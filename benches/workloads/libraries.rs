@@ -11,7 +11,7 @@ use num_complex::Complex32;
 use crate::measure::{Outcome, median, milliseconds, verdict};
 use crate::programs::M;
 
-const MOST_RATIO: f64 = 1.05;
+const MAX_RATIO: f64 = 1.05;
 
 type Pointer = *mut c_void;
 #[rustfmt::skip]
@@ -91,8 +91,8 @@ fn bare_transform(
     }
 }
 
-/// Prints a row, and gives its problems. `bare` gets the address of the input and that of room for the
-/// output.
+/// Prints a row of the table, and returns its problems. `bare` receives the addresses of the input
+/// and of the output buffer.
 fn row<T: Num>(
     [gpu, without]: [&Cuda; 2],
     name: &str,
@@ -112,7 +112,7 @@ fn row<T: Num>(
     }?;
     let bare = made.ok_or("the array is empty")?;
 
-    // The GPU's clock sinks as it warms up, so the two take turns.
+    // The GPU's clock rate drops as it warms up, so the two measurements alternate.
     let mut times = [0.0; 2];
     let ratio = median(|| {
         let queued = || gpu.with_context(|| assert_eq!(bare(), 0));
@@ -140,7 +140,7 @@ fn row<T: Num>(
                 .then(|| format!("{name}: {whose} result is off by {gap}")),
         );
     }
-    problems.extend((ratio > MOST_RATIO).then(|| format!("{name} takes {ratio:.3} times as long")));
+    problems.extend((ratio > MAX_RATIO).then(|| format!("{name} takes {ratio:.3} times as long")));
     let is_library = matches!(&ran[..], [only] if only.starts_with("cu"));
     problems.extend((!is_library).then(|| format!("{name} ran {ran:?}")));
     Ok(problems)

@@ -3,6 +3,7 @@
 //! [`USAGE`] lists the other measurements. Each fails if a result is wrong, a peer cannot run or a
 //! figure misses its bound, but only after the rest have run.
 
+mod bare_transfers;
 mod cases;
 mod chart;
 mod check;
@@ -10,7 +11,6 @@ mod chunks;
 mod compilation;
 mod cpu;
 mod libraries;
-mod link;
 mod measure;
 mod overheads;
 mod peers;
@@ -50,7 +50,7 @@ fn bench() -> Outcome<()> {
     let mut steps = Steps { checks: true, times: true, profiles: false };
     let (mut names, mut with_peers, mut is_sweep, mut is_smoke) = (Vec::new(), true, false, false);
     let mut is_cpu = false;
-    // Cargo adds this one.
+    // `cargo bench` passes `--bench` to the binary.
     let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
     while let Some(argument) = arguments.next() {
         match argument.as_str() {

@@ -9,9 +9,9 @@ use accel::Backend;
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const BATCHES: usize = 5;
-const TURNS: usize = 11;
+const INTERLEAVED_BATCHES: usize = 11;
 const BATCH_SECONDS: f64 = 0.03;
-const MOST_CALLS: f64 = 200.0;
+const MAX_CALLS: f64 = 200.0;
 const SHORT_BATCH_SECONDS: f64 = 0.004;
 
 type Call<'a> = &'a dyn Fn() -> accel::Result<()>;
@@ -31,25 +31,26 @@ pub fn milliseconds<T>(
 ) -> Outcome<f64> {
     let (backend, call) = (backend.clone().into(), || call().map(drop));
     batch(&backend, &call, 1)?;
-    let calls = (BATCH_SECONDS / batch(&backend, &call, 1)?).clamp(1.0, MOST_CALLS) as u32;
+    let calls = (BATCH_SECONDS / batch(&backend, &call, 1)?).clamp(1.0, MAX_CALLS) as u32;
     median(|| Ok(1e3 * batch(&backend, &call, calls)?))
 }
 
-/// The median of each of two calls on the host, over batches that take turns. Whatever else the machine
-/// does then slows both alike.
-pub fn milliseconds_in_turns(calls: [Call<'_>; 2]) -> Outcome<[f64; 2]> {
+/// The median time of each of two calls on the host. Their batches alternate, so that other load on
+/// the machine slows both alike.
+pub fn milliseconds_interleaved(calls: [Call<'_>; 2]) -> Outcome<[f64; 2]> {
     let (host, mut times) = (Backend::from(accel::Interpreter), [Vec::new(), Vec::new()]);
     let mut counts = [1; 2];
-    for round in 0..2 + TURNS {
+    for pair in 0..2 + INTERLEAVED_BATCHES {
         for k in 0..2 {
             let seconds = batch(&host, calls[k], counts[k])?;
-            match round {
-                0 | 1 => counts[k] = (2.0 * BATCH_SECONDS / seconds).clamp(1.0, MOST_CALLS) as u32,
+            match pair {
+                0 | 1 => counts[k] = (2.0 * BATCH_SECONDS / seconds).clamp(1.0, MAX_CALLS) as u32,
                 _ => times[k].push(1e3 * seconds),
             }
         }
     }
-    Ok(times.map(|mut times| *times.select_nth_unstable_by(TURNS / 2, f64::total_cmp).1))
+    Ok(times
+        .map(|mut times| *times.select_nth_unstable_by(INTERLEAVED_BATCHES / 2, f64::total_cmp).1))
 }
 
 /// As [`milliseconds`] with short batches, for when there are hundreds of calls to time. A call
@@ -60,7 +61,7 @@ pub fn milliseconds_briefly(backend: &Backend, call: Call<'_>) -> Outcome<f64> {
     if once > SHORT_BATCH_SECONDS * BATCHES as f64 {
         return Ok(1e3 * once);
     }
-    let calls = (SHORT_BATCH_SECONDS / once).clamp(1.0, MOST_CALLS) as u32;
+    let calls = (SHORT_BATCH_SECONDS / once).clamp(1.0, MAX_CALLS) as u32;
     median(|| Ok(1e3 * batch(backend, call, calls)?))
 }
 

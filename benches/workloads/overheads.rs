@@ -8,7 +8,7 @@ use crate::cases::uniform;
 use crate::measure::{Outcome, in_new_process, median, milliseconds};
 use crate::programs::{self, V};
 
-/// Makes this program time its first result, and print that.
+/// The flag that makes this binary time its first result and print the time.
 pub const FIRST_RESULT: &str = "--first-result";
 
 fn timed<T>(job: impl FnOnce() -> Result<T>) -> Outcome<f64> {
@@ -23,7 +23,7 @@ pub fn first_result() -> Outcome<()> {
     Ok(())
 }
 
-/// That time in a new process, whose cache is `folder`.
+/// The time to the first result in a new process whose kernel cache is `folder`.
 fn with_cache(folder: &std::path::Path) -> Outcome<f64> {
     in_new_process(|command| command.arg(FIRST_RESULT).env("ACCEL_CACHE_DIR", folder))
 }
@@ -54,7 +54,7 @@ fn streaming(gpu: &Cuda) -> Outcome<[f64; 3]> {
             if sum? == 64.0 * 64.0 { Ok(time) } else { Err("a streamed result is wrong".into()) }
         })
     };
-    Ok([time(false)?, time(true)?, crate::link::both_ways(gpu, &inputs)?])
+    Ok([time(false)?, time(true)?, crate::bare_transfers::both_ways(gpu, &inputs)?])
 }
 
 /// For 1 GiB of structs, in GB/s: laying them out as columns, uploading those, downloading a result,
@@ -65,7 +65,8 @@ fn layout(gpu: &Cuda) -> Outcome<[f64; 4]> {
     let mut times = Vec::new();
     for _ in 0..5 {
         let (copy, mut columns, mut back) = (items.clone(), None, Vec::new());
-        // Unmapping the caller's vector is a cost of any vector, and takes as long as the rest.
+        // Freeing the caller's vector takes as long as the conversion but is a cost of any vector,
+        // so it is timed separately and subtracted.
         let unmapped = items.clone();
         let unmapping = timed(|| {
             drop(unmapped);
@@ -86,17 +87,17 @@ fn layout(gpu: &Cuda) -> Outcome<[f64; 4]> {
     }))
 }
 
-/// The time of `relax`, and how many of its rounds the device ran by itself.
+/// The time of `relax`, and how many of its iterations the device ran by itself.
 fn relax(gpu: &Cuda) -> Outcome<(f64, u64)> {
     let plate = uniform(gpu, 512 * 512, 1, 0.0, 1.0)?.reshape([512, 512])?;
     let (function, before) = (gpu.run1(programs::relax)?, gpu.counters().device_rounds);
     let relaxed = function.call(&plate)?;
-    let rounds = gpu.counters().device_rounds - before;
+    let iterations = gpu.counters().device_rounds - before;
     let (by_host, _) = gpu.profile(|| function.call(&plate))?;
     if relaxed.as_slice()? != by_host?.as_slice()? {
         return Err("relax differs between the device's loop and the host's".into());
     }
-    Ok((milliseconds(gpu, || function.call(&plate))?, rounds))
+    Ok((milliseconds(gpu, || function.call(&plate))?, iterations))
 }
 
 pub fn report() -> Outcome<()> {
@@ -105,7 +106,7 @@ pub fn report() -> Outcome<()> {
     with_cache(folder.path())?;
     let warm = median(|| with_cache(folder.path()))?;
     let gpu = Cuda::new(0)?;
-    let (extra, (looped, rounds)) = (repeated_run(&gpu)?, relax(&gpu)?);
+    let (extra, (looped, iterations)) = (repeated_run(&gpu)?, relax(&gpu)?);
     let [called, streamed, bare] = streaming(&gpu)?;
     let [split, up, down, join] = layout(&gpu)?;
     let gain = called / streamed;
@@ -121,9 +122,9 @@ pub fn report() -> Outcome<()> {
         ),
         (
             "`relax`",
-            format!("{looped:.1} ms, {rounds} of 1000 rounds on the device"),
+            format!("{looped:.1} ms, {iterations} of 1000 rounds on the device"),
             "1000 rounds",
-            rounds == 1000,
+            iterations == 1000,
         ),
     ];
     println!(

@@ -10,13 +10,14 @@ use crate::measure::{Outcome, in_new_process, median};
 
 const LENGTHS: [usize; 2] = [4_000, 40_000];
 /// Ten times the program may take this many times as long.
-const MOST: f64 = 15.0;
+const MAX_RATIO: f64 = 15.0;
 
 type V = Acc<f32, Dim1>;
 type Builder = fn(V, usize) -> V;
 
-/// Each value is made from the one before and from one drawn from all so far.
-fn tangle<X: Clone>(first: X, steps: usize, step: impl Fn(usize, &X, &X) -> X) -> X {
+/// Builds a chain of `steps` values, each computed from the previous value and from a random
+/// earlier one.
+fn random_dag<X: Clone>(first: X, steps: usize, step: impl Fn(usize, &X, &X) -> X) -> X {
     let (mut values, mut random) = (vec![first], fastrand::Rng::with_seed(0));
     for k in 0..steps {
         values.push(step(k, &values[k], &values[random.usize(..=k)]));
@@ -25,10 +26,10 @@ fn tangle<X: Clone>(first: X, steps: usize, step: impl Fn(usize, &X, &X) -> X) -
 }
 
 const PROGRAMS: [(&str, Builder); 4] = [
-    ("scalar code", |xs, n| xs.map(|x| tangle(x, n / 2, |_, &a, &b| a * b + a))),
-    ("whole-array operators", |xs, n| tangle(xs, n / 2, |_, a, b| a * b + a)),
+    ("scalar code", |xs, n| xs.map(|x| random_dag(x, n / 2, |_, &a, &b| a * b + a))),
+    ("whole-array operators", |xs, n| random_dag(xs, n / 2, |_, a, b| a * b + a)),
     ("folds, scans and stencils", |xs, n| {
-        tangle(xs, n / 2, |k, a, b| match k % 4 {
+        random_dag(xs, n / 2, |k, a, b| match k % 4 {
             0 => a - b.sum(),
             1 => a.scanl1(|x, y| x + y) * b,
             2 => a.stencil(|w| w.at([-1]) + w.at([1]), Boundary::Clamp) + b,
@@ -36,7 +37,7 @@ const PROGRAMS: [(&str, Builder); 4] = [
         })
     }),
     ("loops and updates", |xs, n| {
-        tangle(xs, n / 4, |k, a, b| match k % 3 {
+        random_dag(xs, n / 4, |k, a, b| match k % 3 {
             0 => afor(2, |_, state| &state * b + &state, a),
             1 => acond(a.len().gt(1), || a + b, || a),
             _ => a.update(0, 0, b.take(1)),
@@ -44,10 +45,11 @@ const PROGRAMS: [(&str, Builder); 4] = [
     }),
 ];
 
-/// Makes this program plan once, and print the time. The program's number and length follow.
+/// The flag that makes this binary plan one program and print the time. The next two arguments are
+/// the program's index and its length.
 pub const ONCE: &str = "--plan-once";
 
-/// In milliseconds.
+/// The milliseconds that it takes to trace and plan a program.
 fn time(build: Builder, length: usize) -> Outcome<f64> {
     let start = Instant::now();
     let results = Vec::from(views(build(use_(Vector::from(vec![1.0; 8])), length)).items);
@@ -62,8 +64,9 @@ pub fn once() -> Outcome<()> {
     Ok(())
 }
 
-/// A program is planned once, in memory that is new. Planned over and over, a short one stays in
-/// the processor's cache and in the allocator's pages, and a long one does not, so both are shown.
+/// Prints the times in a new process, and the ratio when planning is repeated in this one. In real
+/// use a program is planned once, in fresh memory. Repetition favours a short program, which stays
+/// in the processor's cache and in the allocator's pages.
 pub fn report() -> Outcome<()> {
     let [few, many] = LENGTHS;
     println!("| Program | {few} operations (ms) | {many} (ms) | Ratio | Ratio when repeated |");
@@ -76,7 +79,7 @@ pub fn report() -> Outcome<()> {
         let (short, long) = (fresh(few)?, fresh(many)?);
         let repeated = median(|| time(build, many))? / median(|| time(build, few))?;
         println!("| {name} | {short:.1} | {long:.1} | {:.1} | {repeated:.1} |", long / short);
-        steep.extend((long / short > MOST).then_some(name));
+        steep.extend((long / short > MAX_RATIO).then_some(name));
     }
     if steep.is_empty() {
         Ok(())

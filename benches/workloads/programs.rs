@@ -1,4 +1,5 @@
-//! The programs, as a user would write them. They are timed as they stand, with default settings.
+//! Holds the benchmarked programs, written as a user would write them. They are timed unchanged,
+//! with default settings.
 
 // The coefficients are written as they are published.
 #![allow(clippy::excessive_precision)]
@@ -13,7 +14,7 @@ pub fn saxpy(x: V, y: V) -> V {
     zip_with(|x, y| 2.5 * x + y, x, y)
 }
 
-/// Also `tiny`.
+/// The program of both `dot` and `tiny`.
 pub fn dot(x: V, y: V) -> S {
     fold(|a, b| a + b, 0.0, zip_with(|x, y| x * y, x, y))
 }
@@ -51,7 +52,7 @@ pub fn softmax(m: M) -> M {
     &e / e.sum().replicate(1, &width)
 }
 
-/// `sum_short_rows` and `sum_long_rows`.
+/// The program of both `sum_short_rows` and `sum_long_rows`.
 pub fn sum_rows(m: M) -> V {
     m.sum()
 }
@@ -72,7 +73,7 @@ pub fn large(x: V) -> V {
     x.filter(|x| x.gt(0.5))
 }
 
-/// `histogram` and `histogram_skewed`.
+/// The program of both `histogram` and `histogram_skewed`.
 pub fn bins(x: V) -> V<i64> {
     x.map(|x| (x * 256.0).cast::<i32>()).histogram(256)
 }

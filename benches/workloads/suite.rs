@@ -7,8 +7,8 @@ use crate::measure::{Outcome, guarded, verdict};
 use crate::peers::{Peers, Timing};
 use crate::trial::{Report, Scale, Steps, Trial};
 
-const LEAST_MEAN: f64 = 1.4;
-const MOST_FIRST_SECONDS: f64 = 1.0;
+const MIN_MEAN: f64 = 1.4;
+const MAX_FIRST_SECONDS: f64 = 1.0;
 const MIB: u64 = 1 << 20;
 
 /// Runs and checks each workload once on the interpreter, and gives what went wrong.
@@ -25,7 +25,7 @@ pub fn smoke(workloads: &[&Workload]) -> Vec<String> {
 
 /// Prints a line for each workload, and with peers the table of ratios.
 pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcome<()> {
-    let maker = Cuda::new(0)?;
+    let input_gpu = Cuda::new(0)?;
     let mut peers = with_peers.then(Peers::start).transpose()?;
     let (mut ours, mut problems) = (Vec::new(), Vec::new());
     for &workload in workloads {
@@ -33,7 +33,7 @@ pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcom
             // A failure is reported when the peers run.
             _ = peers.compiled();
         }
-        match guarded(|| (workload.run)(&Trial::on_gpu(&maker, Scale::FULL, steps)?)) {
+        match guarded(|| (workload.run)(&Trial::on_gpu(&input_gpu, Scale::FULL, steps)?)) {
             Ok(report) => {
                 problems.extend(line(workload, &report));
                 ours.push((workload, report.milliseconds));
@@ -45,7 +45,7 @@ pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcom
         }
     }
     // The peers need the memory.
-    drop(maker);
+    drop(input_gpu);
     if let Some(peers) = peers {
         let theirs = peers.time(&Vec::from_iter(workloads.iter().map(|workload| workload.name)));
         problems.extend(theirs.problems);
@@ -61,14 +61,14 @@ fn line(&Workload { name, copies, .. }: &Workload, report: &Report) -> Vec<Strin
     let [extra_mib, allowed_mib] = [extra, allowed].map(|bytes| bytes as f64 / MIB as f64);
     println!(
         "accel {name} {milliseconds:.4} ms, extra memory {extra_mib:.1} MiB (at most \
-         {allowed_mib:.1}), first result {first_seconds:.2} s (at most {MOST_FIRST_SECONDS})"
+         {allowed_mib:.1}), first result {first_seconds:.2} s (at most {MAX_FIRST_SECONDS})"
     );
     profile.iter().for_each(|profile| println!("{profile}"));
     let mut problems = Vec::new();
     if extra > allowed {
         problems.push(format!("{name} takes {extra_mib:.1} MiB more, over {allowed_mib:.1}"));
     }
-    if first_seconds > MOST_FIRST_SECONDS {
+    if first_seconds > MAX_FIRST_SECONDS {
         problems.push(format!("{name} takes {first_seconds:.2} s to its first result"));
     }
     problems
@@ -94,8 +94,8 @@ fn table(ours: &[(&Workload, f64)], timings: &[Timing]) -> Vec<String> {
         let count = ratios.len();
         let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / count as f64).exp();
         println!("\nGeometric mean of {count} ratios: {mean:.2}");
-        if count == WORKLOADS.len() && mean < LEAST_MEAN {
-            short.push(format!("the geometric mean is under {LEAST_MEAN}"));
+        if count == WORKLOADS.len() && mean < MIN_MEAN {
+            short.push(format!("the geometric mean is under {MIN_MEAN}"));
         }
     }
     short

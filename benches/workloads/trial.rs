@@ -42,7 +42,7 @@ pub struct Steps {
 pub struct Report {
     /// The time of a call, or of the first one if no other was timed.
     pub milliseconds: f64,
-    /// Preparing the program, calling it once and waiting for that.
+    /// The time to prepare the program, call it once and wait for the result.
     pub first_seconds: f64,
     /// The bytes of the inputs on the device.
     pub inputs: u64,
@@ -74,11 +74,11 @@ impl<A: Bytes> Bytes for (A, A, A, A) {
     }
 }
 
-/// A GPU that is opened for one workload. Its inputs are made in another, so its cache is cold and
-/// the peak of its memory is the workload's own.
-struct Fresh {
+/// A GPU back end that is opened for one workload. The inputs are made by `input_gpu`, so `gpu` has
+/// a cold kernel cache and its peak memory is the workload's own.
+struct ColdGpu {
     gpu: Cuda,
-    maker: Cuda,
+    input_gpu: Cuda,
     _cache: TempDir,
 }
 
@@ -87,53 +87,54 @@ pub struct Trial {
     pub backend: Backend,
     pub scale: Scale,
     pub steps: Steps,
-    fresh: Option<Fresh>,
-    /// On the host: the inputs, and then the first result.
+    cold: Option<ColdGpu>,
+    /// For a back end on the host, the inputs and then the first result, which the peers use.
     arrays: RefCell<Vec<Box<dyn Any>>>,
-    /// Times the workload in its own way.
-    pub referee: Option<Referee>,
+    /// If present, replaces the usual timing of the workload.
+    pub custom_timer: Option<CustomTimer>,
 }
 
-/// From the inputs and the first result of a workload, and a call of it, to that call's milliseconds.
-pub type Referee = Box<dyn Fn(&[Box<dyn Any>], &dyn Fn() -> Result<()>) -> Outcome<f64>>;
+/// Takes a workload's inputs and first result, and a call of the workload. Returns that call's
+/// milliseconds.
+pub type CustomTimer = Box<dyn Fn(&[Box<dyn Any>], &dyn Fn() -> Result<()>) -> Outcome<f64>>;
 
 impl Trial {
     /// On a back end that has no device memory.
     pub fn on_host(backend: Backend, scale: Scale, steps: Steps) -> Trial {
-        Trial { backend, scale, steps, fresh: None, arrays: RefCell::default(), referee: None }
+        Trial { backend, scale, steps, cold: None, arrays: RefCell::default(), custom_timer: None }
     }
 
-    /// On the device of `maker`, which computes the inputs.
-    pub fn on_gpu(maker: &Cuda, scale: Scale, steps: Steps) -> Outcome<Trial> {
+    /// On the device of `input_gpu`, which computes the inputs.
+    pub fn on_gpu(input_gpu: &Cuda, scale: Scale, steps: Steps) -> Outcome<Trial> {
         let cache = tempfile::tempdir()?;
-        let gpu = Cuda::builder().device(maker.ordinal()).cache_dir(cache.path()).build()?;
-        let fresh = Fresh { gpu: gpu.clone(), maker: maker.clone(), _cache: cache };
+        let gpu = Cuda::builder().device(input_gpu.ordinal()).cache_dir(cache.path()).build()?;
+        let cold = ColdGpu { gpu: gpu.clone(), input_gpu: input_gpu.clone(), _cache: cache };
         Ok(Trial {
             backend: gpu.into(),
             scale,
             steps,
-            fresh: Some(fresh),
+            cold: Some(cold),
             arrays: RefCell::default(),
-            referee: None,
+            custom_timer: None,
         })
     }
 
     fn gpu(&self) -> Option<&Cuda> {
-        self.fresh.as_ref().map(|fresh| &fresh.gpu)
+        self.cold.as_ref().map(|cold| &cold.gpu)
     }
 
     /// Keeps an input or a result for peers on the host.
     pub fn note(&self, arrays: impl Any) {
-        if self.fresh.is_none() {
+        if self.cold.is_none() {
             self.arrays.borrow_mut().push(Box::new(arrays));
         }
     }
 
     /// Computes an array, and leaves it on the host alone.
     pub fn compute<T: Elt, D: Dim>(&self, array: Acc<T, D>) -> Result<Array<T, D>> {
-        let Some(Fresh { maker, .. }) = &self.fresh else { return self.backend.run(array) };
-        let array = maker.run(array)?;
-        maker.release(&array).map(|()| array)
+        let Some(ColdGpu { input_gpu, .. }) = &self.cold else { return self.backend.run(array) };
+        let array = input_gpu.run(array)?;
+        input_gpu.release(&array).map(|()| array)
     }
 
     /// Puts an input where the workload runs.
@@ -161,7 +162,7 @@ impl Trial {
         let result = call(&function)?;
         self.backend.synchronize()?;
         let first =
-            First { seconds: start.elapsed().as_secs_f64(), inputs, outputs: result.bytes() };
+            FirstCall { seconds: start.elapsed().as_secs_f64(), inputs, outputs: result.bytes() };
         if self.steps.checks {
             check(&result)?;
         }
@@ -170,19 +171,20 @@ impl Trial {
         self.finish(first, &|| milliseconds(&self.backend, again), &again)
     }
 
-    /// The steps after the first call, whose result must have been dropped.
+    /// Times and profiles the workload after its first call, whose result must have been dropped.
     pub fn finish(
         &self,
-        First { seconds, inputs, outputs }: First,
+        FirstCall { seconds, inputs, outputs }: FirstCall,
         time: &dyn Fn() -> Outcome<f64>,
         call: &dyn Fn() -> Result<()>,
     ) -> Outcome<Report> {
-        let milliseconds = match &self.referee {
-            Some(referee) => referee(&self.arrays.borrow(), call)?,
+        let milliseconds = match &self.custom_timer {
+            Some(custom_timer) => custom_timer(&self.arrays.borrow(), call)?,
             None if self.steps.times => time()?,
             None => 1e3 * seconds,
         };
-        // Read only now, since later calls may run as a graph that holds more.
+        // The peak is read after the timing, since later calls may run as a CUDA graph, which holds
+        // more memory.
         let peak = self.gpu().map_or(0, |gpu| gpu.counters().peak_bytes_in_use);
         let profile = match self.gpu().filter(|_| self.steps.profiles) {
             Some(gpu) => {
@@ -195,9 +197,9 @@ impl Trial {
     }
 }
 
-/// How long the first call took, and the bytes that it took and gave.
+/// The time of the first call, and the bytes of its inputs and outputs.
 #[derive(Debug)]
-pub struct First {
+pub struct FirstCall {
     pub seconds: f64,
     pub inputs: u64,
     pub outputs: u64,

@@ -54,7 +54,8 @@ fn ridge(w: Window<Gradient, Dim2>) -> Exp<f32> {
     if size > before && size >= after { size } else { 0.0 }
 }
 
-/// Lets the strong pixels spread along the weak ones, a pixel a round, until none is added.
+/// Grows the strong pixels along the weak ones, by one pixel in each iteration, until no pixel is
+/// added.
 fn hysteresis(weak: Acc<bool, Dim2>, strong: Acc<bool, Dim2>) -> Acc<bool, Dim2> {
     let touches = |w: Window<bool, Dim2>| {
         let row = |i| w.at([i, -1]) | w.at([i, 0]) | w.at([i, 1]);

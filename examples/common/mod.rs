@@ -1,4 +1,4 @@
-//! What the applications share: arguments, timing, checks, progress and pictures.
+//! Holds what the applications share: argument parsing, timing, checks, progress and pictures.
 
 // Each application compiles this module for itself, and none needs all of it.
 #![allow(dead_code)]

@@ -1,4 +1,4 @@
-//! Pictures: colouring them on the device, and writing them to files.
+//! Colours pictures on the device, and writes them to files.
 
 use std::path::PathBuf;
 

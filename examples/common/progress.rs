@@ -1,4 +1,4 @@
-//! Progress, on standard error.
+//! Shows the progress of long work on standard error.
 
 use std::io::{IsTerminal, stderr};
 use std::time::{Duration, Instant};
@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 /// Work that ends sooner than this shows nothing.
 const INTERVAL: Duration = Duration::from_millis(500);
 
-/// One line that a terminal overwrites, or in a log a line for each tenth of the work.
+/// A progress display. On a terminal it overwrites one line, and in a log it prints a line for each
+/// tenth of the work.
 pub struct Progress {
     last_time: Instant,
     last_percent: Option<u32>,

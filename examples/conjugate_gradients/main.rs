@@ -12,7 +12,7 @@ use program::Solver;
 
 /// The norm of the residual to reach, as a share of the first.
 const TOLERANCE: f64 = 1e-7;
-/// The rounds between two looks at the progress.
+/// The iterations between two updates of the progress display.
 const BURST: i64 = 100;
 
 /// Finds the electric potential of some charges in an earthed box, by conjugate gradients.
@@ -34,7 +34,7 @@ fn main() -> std::process::ExitCode {
 
 fn solve(Arguments { size, steps, output }: Arguments) -> Outcome {
     let side = size.unwrap_or(by_backend(64, 512, 1536)?);
-    let most_rounds = steps.unwrap_or(10 * side) as i64;
+    let max_iterations = steps.unwrap_or(10 * side) as i64;
 
     let charges = run(program::charges(side))?;
     let mut solver = run(Solver::new(use_(&charges)))?;
@@ -44,14 +44,14 @@ fn solve(Arguments { size, steps, output }: Arguments) -> Outcome {
     improve.warm_up((&solver, goal))?;
     timed(&format!("{side} × {side} unknowns"), || {
         let mut progress = Progress::start();
-        while solver.error.item()? > goal && solver.rounds.item()? < most_rounds {
+        while solver.error.item()? > goal && solver.iterations.item()? < max_iterations {
             solver = improve.call((&solver, goal))?;
-            // The error falls about geometrically, so its logarithm measures the way gone.
+            // The error falls roughly geometrically, so its logarithm measures progress.
             progress.show((first / solver.error.item()?).log(first / goal));
         }
         Ok(())
     })?;
-    println!("{} rounds", solver.rounds.item()?);
+    println!("{} rounds", solver.iterations.item()?);
 
     // Rounding to a few levels shows the lines of equal potential.
     let potential = use_(&solver.x).cast::<f32>();

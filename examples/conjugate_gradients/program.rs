@@ -1,13 +1,13 @@
 //! Conjugate gradients, with a struct of arrays as the state of a loop.
 //!
-//! The method only ever multiplies by its matrix, so a function can stand for that. Here it is the
-//! stencil of Poisson's equation.
+//! The method only ever multiplies by its matrix, so a function can stand for the matrix. Here that
+//! function is the stencil of Poisson's equation.
 
 use accel::*;
 
 type Grid = Acc<f64, Dim2>;
 
-/// A solution of `A x = b` in the making.
+/// The solver's state on its way to a solution of `A x = b`.
 #[derive(Arrays)]
 pub struct Solver {
     pub x: Grid,
@@ -16,7 +16,7 @@ pub struct Solver {
     pub direction: Grid,
     /// The square of the residual's norm.
     pub error: Acc<f64, Dim0>,
-    pub rounds: Acc<i64, Dim0>,
+    pub iterations: Acc<i64, Dim0>,
 }
 
 fn dot(a: &Grid, b: &Grid) -> Acc<f64, Dim0> {
@@ -27,26 +27,27 @@ impl Solver {
     /// Starts from zero.
     pub fn new(b: Grid) -> Solver {
         let (x, error) = (fill(b.shape(), 0.0), dot(&b, &b));
-        Solver { x, residual: b.clone(), direction: b, error, rounds: unit(0) }
+        Solver { x, residual: b.clone(), direction: b, error, iterations: unit(0) }
     }
 
-    /// Goes on until the error is down to `goal`, but for at most `burst` more rounds. `times`
+    /// Iterates until the error is down to `goal`, but at most `burst` more times. `times`
     /// multiplies by `A`, which must be symmetric and positive definite.
     ///
-    /// The test is part of the program, so a GPU runs the whole loop without asking the host.
+    /// The loop's condition is part of the program, so a GPU runs the whole loop without asking the
+    /// host.
     pub fn improve(self, times: impl Fn(&Grid) -> Grid, goal: Acc<f64, Dim0>, burst: i64) -> Self {
-        let last = &self.rounds + burst;
-        awhile(|s| s.error.gt(goal) & s.rounds.lt(last), |s| s.round(times), self)
+        let last = &self.iterations + burst;
+        awhile(|s| s.error.gt(goal) & s.iterations.lt(last), |s| s.iterate(times), self)
     }
 
-    fn round(self, times: impl Fn(&Grid) -> Grid) -> Solver {
+    fn iterate(self, times: impl Fn(&Grid) -> Grid) -> Solver {
         let image = times(&self.direction);
         let length = &self.error / dot(&self.direction, &image);
         let x = self.x + &length * &self.direction;
         let residual = self.residual - length * image;
         let error = dot(&residual, &residual);
         let direction = &residual + &error / self.error * self.direction;
-        Solver { x, residual, direction, error, rounds: self.rounds + 1 }
+        Solver { x, residual, direction, error, iterations: self.iterations + 1 }
     }
 }
 
@@ -67,7 +68,8 @@ pub fn charges(side: usize) -> Grid {
     })
 }
 
-/// `|b - A x| / |b|` in plain Rust. It is computed afresh, where the solver only updates its own.
+/// `|b - A x| / |b|` in plain Rust. It is computed from `x`, whereas the solver only updates its
+/// residual incrementally.
 pub fn relative_residual(x: &Matrix<f64>, b: &Matrix<f64>) -> Result<f64> {
     let ([height, width], x, b) = (x.shape(), x.as_slice()?, b.as_slice()?);
     let at = |i: usize, j: usize| if i < height && j < width { x[i * width + j] } else { 0.0 };

@@ -31,8 +31,8 @@ pub fn shear_layers(side: usize) -> Fluid {
     Fluid { down, right, dye, pressure: fill([side, side], 0.0) }
 }
 
-/// Moves the fluid along itself, and then takes out of the flow what would compress it. The
-/// pressure that does so is found by `sweeps` rounds of relaxation.
+/// Advects the fluid along its own velocity, and then subtracts the pressure gradient to make the
+/// flow incompressible. The pressure is found by `sweeps` Jacobi iterations.
 pub fn step(fluid: Fluid, sweeps: usize) -> Fluid {
     let carried = |cell, down, right| {
         let sample = upstream(cell, [down, right]);
@@ -49,8 +49,8 @@ pub fn step(fluid: Fluid, sweeps: usize) -> Fluid {
     Fluid { down: down - ahead([1, 0]), right: right - ahead([0, 1]), dye, pressure }
 }
 
-/// Reads from any field what the flow brings to a cell: the value one step upstream, mixed from
-/// the four nearest cells. A mixture never overshoots, so the method is stable at any speed.
+/// Returns a function that samples a field one step upstream of `cell`, by bilinear interpolation.
+/// Interpolation never overshoots, so the method is stable at any speed.
 fn upstream(cell: [Exp<i64>; 2], velocity: [Exp<f32>; 2]) -> impl Fn(&Grid) -> Exp<f32> {
     let [y, x] = from_fn(|axis| cell[axis].cast::<f32>() - velocity[axis]);
     let around = |at: Exp<f32>| [0, 1].map(|k| at.floor().cast::<i64>() + k);

@@ -32,7 +32,7 @@ pub fn galaxies(count: usize, seed: u64) -> Acc<Body, Dim1> {
         } else {
             let radius = 0.15 + 0.75 * random.uniform::<f32>(0);
             let (sin, cos) = (TAU * random.uniform::<f32>(1)).sin_cos();
-            // That of a circular orbit around the core.
+            // The speed of a circular orbit around the core.
             let speed = radius * (CORE / (radius * radius + SOFTENING).powf(1.5)).sqrt();
             BodyExp {
                 position: [x + radius * cos, y + radius * sin, 0.02 * random.normal::<f32>(2)],
@@ -43,7 +43,7 @@ pub fn galaxies(count: usize, seed: u64) -> Acc<Body, Dim1> {
     }))
 }
 
-// `BodyExp` is the twin that the derive makes, with an `Exp` for each field.
+// `#[derive(Elt)]` generates `BodyExp`, which has an `Exp` for each field of `Body`.
 impl BodyExp {
     fn pull_from(self, other: BodyExp) -> [Exp<f32>; 3] {
         let apart: [_; 3] = from_fn(|k| other.position[k] - self.position[k]);

@@ -30,9 +30,9 @@ fn rank(Arguments { size, links }: Arguments) -> Outcome {
     let pagerank = run1(|links: Acc<Link, Dim1>| program::pagerank(links, pages))?;
     pagerank.warm_up(&links)?;
     let what = format!("{pages} pages and {} links", links.len());
-    let (ranks, rounds) = timed(&what, || pagerank.call(&links))?;
+    let (ranks, iterations) = timed(&what, || pagerank.call(&links))?;
 
-    println!("{} rounds\n{:>10} {:>10}", rounds.item()?, "page", "rank");
+    println!("{} rounds\n{:>10} {:>10}", iterations.item()?, "page", "rank");
     for (page, rank) in run(program::best(use_(&ranks), 5))?.to_vec()? {
         println!("{page:10} {rank:10.6}");
     }

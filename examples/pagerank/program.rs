@@ -4,7 +4,7 @@ use accel::*;
 
 /// The chance that a reader follows a link, instead of jumping to any page.
 const DAMPING: f64 = 0.85;
-/// The loop ends when a round moves less than this much rank in all.
+/// The loop ends when an iteration changes the ranks by less than this in total.
 pub const TOLERANCE: f64 = 1e-9;
 
 #[derive(Clone, Copy, Debug, Elt)]
@@ -23,32 +23,33 @@ pub fn web(pages: usize, links: usize, seed: u64) -> Acc<Link, Dim1> {
     })
 }
 
-/// The rank of each page, and the number of rounds that it took.
+/// The rank of each page, and the number of iterations that it took.
 pub fn pagerank(links: Acc<Link, Dim1>, pages: usize) -> (Acc<f64, Dim1>, Acc<i32, Dim0>) {
-    // With the links to each page side by side, a round is a fold of segments. Some pages have far
-    // more than others, but the work is divided by links and not by pages.
+    // Once the links are sorted by target, an iteration is a segmented fold. Some pages have far
+    // more links than others, but the work is divided by links and not by pages.
     let (sources, targets) = links.sort_by_key(|link| link.to).map(|l| (l.from, l.to)).unzip();
     let incoming = Segments::offsets(iota(pages + 1).cast::<u32>().lower_bound(targets));
     let outgoing = sources.histogram(pages);
 
-    let round = |ranks: &Acc<f64, Dim1>| {
-        // No link reads the share of a page that has none, so its division by zero does no harm.
+    let iterate = |ranks: &Acc<f64, Dim1>| {
+        // A page with no outgoing links divides by zero here, which is harmless because no link
+        // reads its share.
         let shares = compute(ranks / outgoing.cast::<f64>());
         let followed = DAMPING * gather(sources, shares).fold_seg(|a, b| a + b, 0.0, incoming);
         // The rest of the readers jump: by choice, or from a page with no links.
         let jumped = (1.0 - followed.sum()) / pages as f64;
         followed + jumped
     };
-    let (ranks, _, rounds) = awhile(
+    let (ranks, _, iterations) = awhile(
         |(_, change, _)| change.gt(TOLERANCE),
-        |(ranks, _, rounds)| {
-            let next = round(&ranks);
+        |(ranks, _, iterations)| {
+            let next = iterate(&ranks);
             let change = (&next - ranks).abs().sum();
-            (next, change, rounds + 1)
+            (next, change, iterations + 1)
         },
         (fill([pages], 1.0 / pages as f64), unit(f64::INFINITY), unit(0)),
     );
-    (ranks, rounds)
+    (ranks, iterations)
 }
 
 /// The best pages and their ranks, at most `count` of them.
@@ -56,7 +57,7 @@ pub fn best(ranks: Acc<f64, Dim1>, count: usize) -> Acc<(i64, f64), Dim1> {
     zip(iota(ranks.len()), ranks).sort_by_key(|(_, rank)| -rank).take(count)
 }
 
-/// How much rank one more round moves, in plain Rust. Only the true ranks give zero.
+/// How much one more iteration changes the ranks, in plain Rust. Only the true ranks give zero.
 pub fn residual(links: &[Link], ranks: &[f64]) -> f64 {
     let mut outgoing = vec![0u32; ranks.len()];
     for link in links {

@@ -63,7 +63,7 @@ pub fn orders(count: usize, seed: u64) -> Acc<Order, Dim1> {
 }
 
 impl OrderExp {
-    /// What the shop has earned from it.
+    /// What the shop has earned from this order.
     #[accel::function]
     fn revenue(self) -> Exp<i64> {
         let paid = self.price as i64 * (100 - self.percent_off.unwrap_or(0) as i64) / 100;

@@ -66,7 +66,7 @@ pub fn expose(
 ) -> Acc<Vec3, Dim2> {
     let [height, width] = film.shape().map(|extent| extent.get().cast::<f32>());
     film.imap(|[row, column], light| {
-        let random = draws(row, column, sample.the());
+        let random = path_random(row, column, sample.the());
         // Each path goes through another point of the pixel, which smooths the edges.
         let x = (column.cast::<f32>() + random.uniform::<f32>(0) - 0.5 * width) / height;
         let y = 0.5 - (row.cast::<f32>() + random.uniform::<f32>(1)) / height;
@@ -76,7 +76,7 @@ pub fn expose(
 }
 
 /// The random numbers of one path. It takes two to leave the camera, and two for each bounce.
-fn draws(row: Exp<i64>, column: Exp<i64>, sample: Exp<i64>) -> Random {
+fn path_random(row: Exp<i64>, column: Exp<i64>, sample: Exp<i64>) -> Random {
     Random::new(sample.cast::<u64>()).stream(row << 32 | column)
 }
 
@@ -149,8 +149,8 @@ fn through_glass(direction: Vec3Exp, normal: Vec3Exp, index: Exp<f32>, draw: Exp
 
 /// The mean difference of a pixel from plain Rust, for one pixel in every `stride`.
 ///
-/// The host follows the same paths, since it takes the same random numbers. A few part ways all the
-/// same, where the last bit of a sine decides between a hit and a miss.
+/// The host follows the same paths, since it uses the same random numbers. A few paths still
+/// diverge, where the last bit of a sine decides between a hit and a miss.
 pub fn error(
     on: &Backend,
     film: &Matrix<Vec3>,
@@ -163,7 +163,7 @@ pub fn error(
     let pixels = film.len().div_ceil(stride);
     let numbers = on.run(generate([pixels, samples, DRAWS], |[k, sample, n]| {
         let pixel = k * stride as i64;
-        draws(pixel / width as i64, pixel % width as i64, sample).uniform::<f32>(n)
+        path_random(pixel / width as i64, pixel % width as i64, sample).uniform::<f32>(n)
     }))?;
 
     let mut total = 0.0;

@@ -1,4 +1,4 @@
-//! Points, directions and colours.
+//! Defines a vector of three floats, which serves for points, directions and colours.
 
 use std::ops::{Add, Mul, Sub};
 
@@ -15,7 +15,7 @@ pub const fn vec3(x: f32, y: f32, z: f32) -> Vec3 {
     Vec3 { x, y, z }
 }
 
-/// The arithmetic reads the same for values on the host and for their twins in scalar code.
+/// Implements the same arithmetic for `Vec3` on the host and for `Vec3Exp` in scalar code.
 macro_rules! arithmetic {
     ($Vector:ident, $Number:ty) => {
         impl Add for $Vector {

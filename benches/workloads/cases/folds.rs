@@ -1,9 +1,11 @@
-//! The workloads that fold a whole array, its rows or its columns.
+//! Sets up and checks the workloads that fold a whole array, its rows or its columns.
 
 use accel::{Matrix, Scalar, Vector, zip_with4};
 
 use super::{N, SIDE, matrix, random};
-use crate::check::{RUNNING_SUM, TREE_SUM, Within, close, each, elements, in_parts, same, total};
+use crate::check::{
+    SEQUENTIAL_SUM, TREE_SUM, Within, close, each, elements, in_parts, same, total,
+};
 use crate::measure::Outcome;
 use crate::programs;
 use crate::trial::{Report, Trial};
@@ -51,7 +53,7 @@ pub fn stats(trial: &Trial) -> Outcome<Report> {
 }
 
 pub fn softmax(trial: &Trial) -> Outcome<Report> {
-    // A tree's sum, with 5 ulps for `exp` above the line and below it.
+    // The error of a tree sum, plus 5 ulps for `exp` in both the numerator and the denominator.
     const WITHIN: Within = Within::Relative(5.5e-6);
     let shape @ [rows, width] = [65536, 4096].map(|full| trial.scale.side(full));
     let m = matrix(trial, shape)?;
@@ -89,22 +91,23 @@ pub fn sum_columns(trial: &Trial) -> Outcome<Report> {
     let m = matrix(trial, [side, side])?;
     let xs = m.as_slice()?;
     let check = |got: &Vector<f32>| {
-        let bands = in_parts(side, |rows| {
+        let partials = in_parts(side, |rows| {
             let mut sums = vec![0.0; side];
             for row in xs[rows.start * side..rows.end * side].chunks(side) {
                 sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum += f64::from(x));
             }
             sums
         });
-        close(got, [side], RUNNING_SUM, |column| bands.iter().map(|sums| sums[column]).sum())
+        close(got, [side], SEQUENTIAL_SUM, |column| partials.iter().map(|sums| sums[column]).sum())
     };
     trial.run(programs::sum_columns, |f| f.call(&m), check)
 }
 
 pub fn nbody(trial: &Trial) -> Outcome<Report> {
-    // Pulls cancel, so the error is a share of the sum of their sizes. Adding 2^15 of them in turn
-    // has a standard deviation of 3e-6, and each has 1e-6 from `rsqrt` cubed.
-    const SHARE: f64 = 3e-5;
+    // The forces cancel, so the tolerance is relative to the sum of their magnitudes. Adding 2^15
+    // of them sequentially has a standard deviation of 3e-6, and each is off by 1e-6 from `rsqrt`
+    // cubed.
+    const RELATIVE_ERROR: f64 = 3e-5;
     let n = trial.scale.side(32768);
     let [x, y, z, mass] = [1, 2, 3, 4].map(|stream| random(n, stream));
     let input = trial.input(zip_with4(|x, y, z, mass| ([x, y, z], mass), x, y, z, mass))?;
@@ -122,7 +125,9 @@ pub fn nbody(trial: &Trial) -> Outcome<Report> {
                     size[k] += d[k].abs() * pull;
                 }
             }
-            (0..3).try_for_each(|k| Within::Absolute(SHARE * size[k]).check(at, got[at][k], sum[k]))
+            (0..3).try_for_each(|k| {
+                Within::Absolute(RELATIVE_ERROR * size[k]).check(at, got[at][k], sum[k])
+            })
         })
     };
     trial.run(programs::nbody, |f| f.call(&input), check)

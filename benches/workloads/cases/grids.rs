@@ -1,4 +1,4 @@
-//! The workloads that move a square grid's elements, or combine each with its neighbours.
+//! Sets up and checks the workloads on a square grid: the transpose and the stencils.
 
 use accel::Matrix;
 
@@ -28,7 +28,7 @@ fn mean<T: Copy + Into<f64>>(grid: &[T], side: usize, row: usize, column: usize)
 }
 
 pub fn jacobi(trial: &Trial) -> Outcome<Report> {
-    // A quarter of three roundings of numbers under 4.
+    // Three additions each round a number under 4, and the sum is then divided by 4.
     const WITHIN: Within = Within::Absolute(1e-7);
     let side = trial.scale.side(SIDE);
     let m = matrix(trial, [side, side])?;
@@ -55,10 +55,10 @@ pub fn edges(trial: &Trial) -> Outcome<Report> {
     let xs = m.as_slice()?;
     let check = |got: &Matrix<f32>| {
         let got = elements(got, [side, side])?;
-        let bands = in_parts(side, |band| {
+        let outcomes = in_parts(side, |range| {
             let beside = |row: usize, step: isize| blurred(xs, side, clamped(row, step, side));
-            let mut rows = [Vec::new(), beside(band.start, -1), beside(band.start, 0)];
-            for row in band {
+            let mut rows = [Vec::new(), beside(range.start, -1), beside(range.start, 0)];
+            for row in range {
                 rows.rotate_left(1);
                 rows[2] = beside(row, 1);
                 let [above, level, below] = &rows;
@@ -73,14 +73,14 @@ pub fn edges(trial: &Trial) -> Outcome<Report> {
             }
             Ok(())
         });
-        bands.into_iter().collect()
+        outcomes.into_iter().collect()
     };
     trial.run(programs::edges, |f| f.call(&m), check)
 }
 
 pub fn relax(trial: &Trial) -> Outcome<Report> {
-    // A step rounds by under 1e-7, and means damp what came before. On the full grid, one step too
-    // many or too few is off by over 1e-3.
+    // A step adds a rounding error under 1e-7, and averaging damps earlier errors. On the full
+    // grid, one step too many or too few is off by over 1e-3.
     const WITHIN: Within = Within::Absolute(1e-5);
     let side = trial.scale.side(512);
     let m = matrix(trial, [side, side])?;

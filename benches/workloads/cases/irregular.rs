@@ -1,9 +1,9 @@
-//! The workloads whose data decides where they read or write.
+//! Sets up and checks the workloads whose data decides where they read or write.
 
 use accel::{Vector, zip};
 
 use super::{N, random};
-use crate::check::{RUNNING_SUM, Within, close, equal, in_parts, same};
+use crate::check::{SEQUENTIAL_SUM, Within, close, equal, in_parts, same};
 use crate::measure::Outcome;
 use crate::programs::{self, V};
 use crate::trial::{Report, Trial};
@@ -33,7 +33,8 @@ pub fn histogram_skewed(trial: &Trial) -> Outcome<Report> {
     bins(trial, random(trial.scale.len(N), 1).map(|x| x.powi(16)))
 }
 
-/// The first of the nearest centres. This is in `f32`, where near ties fall as in the program.
+/// The index of the first nearest centre. It is computed in `f32`, so that near ties are resolved
+/// as in the program.
 fn nearest((x, y): (f32, f32), centres: &[(f32, f32)]) -> usize {
     let distances = centres.iter().map(|&(cx, cy)| (x - cx) * (x - cx) + (y - cy) * (y - cy));
     let closer = |best: (usize, f32), next: (usize, f32)| if next.1 < best.1 { next } else { best };
@@ -41,8 +42,9 @@ fn nearest((x, y): (f32, f32), centres: &[(f32, f32)]) -> usize {
 }
 
 pub fn kmeans(trial: &Trial) -> Outcome<Report> {
-    // Sums that collide have no promised grouping. Adding 2^16 partial sums in turn has a standard
-    // deviation of 5e-6; adding all of a centre's 2^22 points in turn is too coarse to pass.
+    // A scatter promises no grouping of its sums. Adding 2^16 partial sums sequentially has a
+    // standard deviation of 5e-6. Adding all of a centre's 2^22 points sequentially is too
+    // inaccurate to pass.
     const WITHIN: Within = Within::Relative(5e-5);
     let n = trial.scale.len(N / 4);
     let points = trial.input(zip(random(n, 1), random(n, 2)))?;
@@ -88,7 +90,7 @@ pub fn spmv(trial: &Trial) -> Outcome<Report> {
     let check = |got: &Vector<f32>| {
         let (offsets, columns) = (offsets.as_slice()?, columns.as_slice()?);
         let (values, xs) = (values.as_slice()?, x.as_slice()?);
-        close(got, [rows], RUNNING_SUM, |row| {
+        close(got, [rows], SEQUENTIAL_SUM, |row| {
             let entries = offsets[row] as usize..offsets[row + 1] as usize;
             entries.map(|k| f64::from(values[k]) * f64::from(xs[columns[k] as usize])).sum()
         })

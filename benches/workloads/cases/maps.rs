@@ -1,4 +1,4 @@
-//! The workloads in which each element is computed by itself.
+//! Sets up and checks the element-wise workloads.
 
 use std::time::Instant;
 
@@ -8,7 +8,7 @@ use super::{N, between, random};
 use crate::check::{Within, close, each, elements, equal};
 use crate::measure::{Outcome, median, milliseconds};
 use crate::programs;
-use crate::trial::{First, Report, Trial};
+use crate::trial::{FirstCall, Report, Trial};
 
 /// Two roundings of numbers under 4, each of at most 1.2e-7.
 const AFFINE: Within = Within::Absolute(2.5e-7);
@@ -52,7 +52,8 @@ pub fn black_scholes(trial: &Trial) -> Outcome<Report> {
 
 pub fn mandelbrot(trial: &Trial) -> Outcome<Report> {
     let side = trial.scale.side(8192);
-    // The orbit is chaotic, so `f64` would count otherwise. In `f32` every operation has Rust's bits.
+    // The orbit is chaotic, so `f64` would give different counts. In `f32`, every operation gives
+    // the same bits as in Rust.
     let steps = |at: usize| {
         let (row, column, side) = ((at / side) as f32, (at % side) as f32, side as f32);
         let (cr, ci) = (3.0 * column / side - 2.0, 3.0 * row / side - 1.5);
@@ -86,15 +87,15 @@ pub fn round_trip(trial: &Trial) -> Outcome<Report> {
     })?;
     let bytes = size_of_val(&items[..]) as u64;
     if trial.backend.as_cpu().is_some() {
-        // No vector is new to the CPU.
+        // The CPU uploads nothing, so every call can use the same vector.
         let host = trial.place(Vector::from(items.clone()))?;
         trial.note(programs::round_trip(&trial.backend, &host)?);
         let call = || programs::round_trip(&trial.backend, &host).map(drop);
-        let first = First { seconds, inputs: bytes, outputs: bytes };
+        let first = FirstCall { seconds, inputs: bytes, outputs: bytes };
         return trial.finish(first, &|| milliseconds(&trial.backend, call), &call);
     }
     trial.finish(
-        First { seconds, inputs: bytes, outputs: bytes },
+        FirstCall { seconds, inputs: bytes, outputs: bytes },
         &|| median(|| Ok(1e3 * call(&|_| Ok(()))?)),
         &|| programs::round_trip(&trial.backend, &Vector::from(items.clone())).map(drop),
     )

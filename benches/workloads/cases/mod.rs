@@ -1,4 +1,5 @@
-//! The workloads: their bounds here, and their inputs and checks in a module for each kind.
+//! Lists the workloads and their performance bounds. The submodules make each workload's inputs and
+//! check its results.
 //!
 //! Sizes and distributions are those of the peers, and must change together with them.
 
@@ -23,7 +24,7 @@ pub struct Workload {
     pub name: &'static str,
     /// The least allowed value of the best peer's time over ours.
     pub floor: f64,
-    /// How many more copies of its inputs it may hold.
+    /// How many extra copies of its inputs the workload may hold in device memory.
     pub copies: u64,
     /// Whether its time depends on the host, which must then be idle.
     pub times_the_host: bool,

@@ -1,4 +1,5 @@
-//! The workloads in which an element's value or place depends on all those before it.
+//! Sets up and checks the workloads in which an element's value or position depends on all the
+//! elements before it: scans, the filter and the sort.
 
 use accel::Vector;
 
@@ -12,7 +13,7 @@ pub fn scan(trial: &Trial) -> Outcome<Report> {
     let n = trial.scale.len(N);
     let x = trial.input(integers(n, 2))?;
     let xs = x.as_slice()?;
-    // By induction, the first element that is wrong is wrong beside the one before it.
+    // By induction, it is enough to check each sum against the one before it.
     let check = |got: &Vector<i32>| {
         let sums = got.as_slice()?;
         equal(got, [n], |at| if at == 0 { xs[0] } else { sums[at - 1].wrapping_add(xs[at]) })
@@ -49,7 +50,7 @@ pub fn filter(trial: &Trial) -> Outcome<Report> {
     trial.run(programs::large, |f| f.call(&x), check)
 }
 
-/// The same for any order of the same keys, and otherwise only with a chance of 2^-64.
+/// A hash of the keys that ignores their order. Different keys collide with a chance of 2^-64.
 fn fingerprint(keys: &[i32]) -> u64 {
     let mix = |&key: &i32| {
         let z = (key as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);

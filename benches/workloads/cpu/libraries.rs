@@ -1,14 +1,16 @@
-//! Times `fft` and `matmul` on the CPU, beside the crates that they go to, on one thread.
+//! Times `fft` and `matmul` on the CPU, and compares each with a single-threaded call of the crate
+//! that implements it.
 
 use accel::*;
 use num_complex::Complex64;
 use rustfft::FftPlanner;
 
-use crate::measure::{Outcome, milliseconds_in_turns, verdict};
+use crate::measure::{Outcome, milliseconds_interleaved, verdict};
 
-const MOST_RATIO: f64 = 1.5;
+const MAX_RATIO: f64 = 1.5;
 
-/// The two times of a transform, and the largest difference between the results.
+/// Returns accel's and the crate's time for a transform, and the largest difference between their
+/// results.
 fn transform(cpu: &Cpu, rows: usize, len: usize) -> Outcome<([f64; 2], f64)> {
     let noise = |seed: u64| Random::new(seed).normals::<f64, _>([rows, len]);
     let xs = cpu.run(zip_with(complex, noise(1), noise(2)))?;
@@ -17,10 +19,11 @@ fn transform(cpu: &Cpu, rows: usize, len: usize) -> Outcome<([f64; 2], f64)> {
     let bare = || xs.to_vec().map(|mut items| (plan.process(&mut items), items).1);
     let pairs = ours.call(&xs)?.to_vec()?.into_iter().zip(bare()?);
     let gap = pairs.map(|(a, b)| (a - b).norm()).fold(0.0, f64::max);
-    Ok((milliseconds_in_turns([&|| ours.call(&xs).map(drop), &|| bare().map(drop)])?, gap))
+    Ok((milliseconds_interleaved([&|| ours.call(&xs).map(drop), &|| bare().map(drop)])?, gap))
 }
 
-/// The same for a product. That of `ndarray` is one call of `matrixmultiply`.
+/// As [`transform`], for a matrix product. The product of `ndarray` is one call of
+/// `matrixmultiply`.
 fn product(cpu: &Cpu, side: usize) -> Outcome<([f64; 2], f64)> {
     let m = cpu.run(Random::new(1).normals::<f32, _>([side, side]))?;
     let ours = cpu.run1(|m: Acc<f32, Dim2>| m.matmul(&m))?;
@@ -31,7 +34,7 @@ fn product(cpu: &Cpu, side: usize) -> Outcome<([f64; 2], f64)> {
         std::hint::black_box(view.dot(&view));
         Ok(())
     };
-    Ok((milliseconds_in_turns([&|| ours.call(&m).map(drop), &bare])?, gap))
+    Ok((milliseconds_interleaved([&|| ours.call(&m).map(drop), &bare])?, gap))
 }
 
 pub fn report() -> Outcome<()> {
@@ -46,7 +49,7 @@ pub fn report() -> Outcome<()> {
     for (name, ([ours, bare], gap)) in rows {
         println!("| {name} | {ours:.2} | {bare:.2} |");
         problems.extend((gap > 1e-3).then(|| format!("{name} is off by {gap}")));
-        problems.extend((ours > MOST_RATIO * bare).then(|| format!("{name} is too slow")));
+        problems.extend((ours > MAX_RATIO * bare).then(|| format!("{name} is too slow")));
     }
     verdict(problems)
 }

@@ -1,37 +1,37 @@
 //! Times the CPU back end beside rayon and ndarray, on the same threads and the same inputs.
 
-mod idiomatic;
-mod lanes;
 pub mod libraries;
-mod race;
+mod ndarray_peers;
+mod peer_bench;
 mod rayon_folds;
 mod rayon_grids;
 mod rayon_maps;
 mod rayon_scans;
+mod simd;
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 use accel::{Backend, Cpu};
 
-use self::race::Race;
+use self::peer_bench::PeerBench;
 use crate::cases::{WORKLOADS, Workload};
 use crate::measure::{Outcome, guarded, milliseconds, verdict};
 use crate::trial::{Report, Scale, Steps, Trial};
 
 /// The least allowed values of a peer's time over ours.
-const LEAST_RATIO: f64 = 0.8;
-const LEAST_RAYON_MEAN: f64 = 1.3;
-const LEAST_NDARRAY_MEAN: f64 = 3.0;
+const MIN_RATIO: f64 = 0.8;
+const MIN_RAYON_MEAN: f64 = 1.3;
+const MIN_NDARRAY_MEAN: f64 = 3.0;
 /// What `tiny` may take beyond a plain loop.
-const MOST_OVERHEAD_MICROSECONDS: f64 = 2.0;
+const MAX_OVERHEAD_MICROSECONDS: f64 = 2.0;
 
 /// Runs a peer, checks its result against ours, and gives its milliseconds.
-type Peer = fn(&Race) -> Outcome<f64>;
+type Peer = fn(&PeerBench) -> Outcome<f64>;
 
-/// The version of a workload with rayon, and the one with ndarray if that can say it.
+/// The rayon version of a workload, and the ndarray version if ndarray can express the workload.
 fn peers(name: &str) -> Outcome<(Peer, Option<Peer>)> {
-    use idiomatic as nd;
+    use ndarray_peers as nd;
     use rayon_folds as folds;
     use rayon_grids as grids;
     use rayon_maps as maps;
@@ -62,7 +62,7 @@ fn peers(name: &str) -> Outcome<(Peer, Option<Peer>)> {
     })
 }
 
-/// Milliseconds.
+/// One row of the table. Times are in milliseconds, except for `first_seconds`.
 struct Row {
     ours: f64,
     first_seconds: f64,
@@ -77,15 +77,15 @@ fn row(workload: &Workload, scale: Scale, steps: Steps, with_peers: bool) -> Out
     let (times, (rayon, ndarray)) = (Rc::new(Cell::new([None; 2])), peers(workload.name)?);
     let noted = times.clone();
     if with_peers {
-        trial.referee = Some(Box::new(move |arrays, call| {
-            let race = |our_call| Race {
+        trial.custom_timer = Some(Box::new(move |arrays, call| {
+            let bench = |our_call| PeerBench {
                 arrays,
                 is_timed: steps.times,
                 our_call,
                 our_time: Cell::default(),
             };
-            let close = race(Some(call));
-            noted.set([Some(rayon(&close)?), ndarray.map(|peer| peer(&race(None))).transpose()?]);
+            let close = bench(Some(call));
+            noted.set([Some(rayon(&close)?), ndarray.map(|peer| peer(&bench(None))).transpose()?]);
             Ok(close.our_time.get())
         }));
     }
@@ -107,7 +107,7 @@ pub fn smoke(workloads: &[&Workload]) -> Outcome<Vec<String>> {
 }
 
 /// Whether the peers were built for narrower vectors than this processor has.
-fn are_peers_hobbled() -> bool {
+fn peers_lack_native_simd() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("avx2") && !cfg!(target_feature = "avx2")
         || is_x86_feature_detected!("avx512f") && !cfg!(target_feature = "avx512f");
@@ -116,7 +116,7 @@ fn are_peers_hobbled() -> bool {
 }
 
 pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcome<()> {
-    if with_peers && are_peers_hobbled() {
+    if with_peers && peers_lack_native_simd() {
         return Err("the peers need RUSTFLAGS='-C target-cpu=native'".into());
     }
     println!("On {} threads.\n", Cpu::new()?.threads());
@@ -125,7 +125,7 @@ pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcom
     );
     println!("|---|---|---|---|---|---|---|");
     let (mut ratios, mut problems) = ([Vec::new(), Vec::new()], Vec::new());
-    // That one measures only the cost of a call, which has a bound of its own.
+    // `tiny` measures only the overhead of a call, which has a bound of its own.
     for &workload in workloads.iter().filter(|workload| workload.name != "tiny") {
         let name = workload.name;
         let Row { ours, first_seconds, rayon, ndarray } =
@@ -148,13 +148,13 @@ pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcom
         for (ratios, time) in ratios.iter_mut().zip([rayon, ndarray]) {
             ratios.extend(time.map(|time| time / ours));
         }
-        let short = rayon.map(|time| time / ours).filter(|&ratio| ratio < LEAST_RATIO);
+        let short = rayon.map(|time| time / ours).filter(|&ratio| ratio < MIN_RATIO);
         problems.extend(
-            short.map(|ratio| format!("{name} is at {ratio:.3} of rayon, under {LEAST_RATIO}")),
+            short.map(|ratio| format!("{name} is at {ratio:.3} of rayon, under {MIN_RATIO}")),
         );
     }
     println!();
-    let bounds = [("rayon", LEAST_RAYON_MEAN), ("ndarray", LEAST_NDARRAY_MEAN)];
+    let bounds = [("rayon", MIN_RAYON_MEAN), ("ndarray", MIN_NDARRAY_MEAN)];
     for (ratios, (peer, least)) in
         ratios.iter().zip(bounds).filter(|(ratios, _)| !ratios.is_empty())
     {
@@ -179,6 +179,6 @@ fn overhead() -> Outcome<Option<String>> {
     let plain = || black_box(items).iter().zip(black_box(items)).map(|(x, y)| x * y).sum::<f32>();
     let plain = 1e3 * milliseconds(&cpu, || Ok(black_box(plain())))?;
     println!("A prepared dot of 1,024 takes {ours:.2} µs, and a plain loop {plain:.2} µs.");
-    let is_slow = ours - plain >= MOST_OVERHEAD_MICROSECONDS;
-    Ok(is_slow.then(|| format!("that is {MOST_OVERHEAD_MICROSECONDS} µs more, or worse")))
+    let is_slow = ours - plain >= MAX_OVERHEAD_MICROSECONDS;
+    Ok(is_slow.then(|| format!("that is {MAX_OVERHEAD_MICROSECONDS} µs more, or worse")))
 }

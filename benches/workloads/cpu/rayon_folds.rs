@@ -1,10 +1,10 @@
-//! With rayon: the workloads that fold, into one place or many.
+//! Implements with rayon the workloads that fold, into one result or into many.
 
 use accel::{Dim0, Dim1, Dim2, Scalar, Vector};
 use rayon::prelude::*;
 
-use super::lanes::{CHUNK, LANES, exp, fold, greater, lesser, sum};
-use super::race::{Race, agree};
+use super::peer_bench::{PeerBench, agree};
+use super::simd::{CHUNK, LANES, exp, fold, greater, lesser, sum};
 use crate::measure::Outcome;
 
 fn dot_of(xs: &[f32], ys: &[f32]) -> f32 {
@@ -16,9 +16,9 @@ fn dot_of(xs: &[f32], ys: &[f32]) -> f32 {
     lanes.into_iter().chain(x_rest.iter().zip(y_rest).map(|(x, y)| x * y)).sum()
 }
 
-pub fn dot(race: &Race) -> Outcome<f64> {
-    let (xs, ys) = (race.vector::<f32>(0)?, race.vector::<f32>(1)?);
-    race.filling::<f32, Dim0>(|out| {
+pub fn dot(bench: &PeerBench) -> Outcome<f64> {
+    let (xs, ys) = (bench.vector::<f32>(0)?, bench.vector::<f32>(1)?);
+    bench.time_into_buffer::<f32, Dim0>(|out| {
         out[0] = match xs.len() {
             ..=CHUNK => dot_of(xs, ys),
             _ => {
@@ -28,28 +28,28 @@ pub fn dot(race: &Race) -> Outcome<f64> {
     })
 }
 
-pub fn stats(race: &Race) -> Outcome<f64> {
-    const WAYS: usize = 16;
+pub fn stats(bench: &PeerBench) -> Outcome<f64> {
+    const SIMD_WIDTH: usize = 16;
     const SEEDS: [f32; 4] = [f32::INFINITY, f32::NEG_INFINITY, 0.0, 0.0];
     let join = |a: [f32; 4], b: [f32; 4]| {
         [lesser(a[0], b[0]), greater(a[1], b[1]), a[2] + b[2], a[3] + b[3]]
     };
     let of = |xs: &[f32]| {
-        let [mut low, mut high, mut sum, mut squares] = SEEDS.map(|seed| [seed; WAYS]);
-        for xs in xs.as_chunks::<WAYS>().0 {
+        let [mut low, mut high, mut sum, mut squares] = SEEDS.map(|seed| [seed; SIMD_WIDTH]);
+        for xs in xs.as_chunks::<SIMD_WIDTH>().0 {
             low = std::array::from_fn(|l| lesser(low[l], xs[l]));
             high = std::array::from_fn(|l| greater(high[l], xs[l]));
             sum = std::array::from_fn(|l| sum[l] + xs[l]);
             squares = std::array::from_fn(|l| xs[l].mul_add(xs[l], squares[l]));
         }
         let [low, high, sum, squares] = std::hint::black_box([low, high, sum, squares]);
-        (0..WAYS).map(|l| [low[l], high[l], sum[l], squares[l]]).fold(SEEDS, join)
+        (0..SIMD_WIDTH).map(|l| [low[l], high[l], sum[l], squares[l]]).fold(SEEDS, join)
     };
-    let xs = race.vector::<f32>(0)?;
+    let xs = bench.vector::<f32>(0)?;
     let (time, theirs) =
-        race.time(SEEDS, |out| *out = xs.par_chunks(CHUNK).map(of).reduce(|| SEEDS, join))?;
+        bench.time(SEEDS, |out| *out = xs.par_chunks(CHUNK).map(of).reduce(|| SEEDS, join))?;
     type S = Scalar<f32>;
-    let (a, b, c, d) = race.result::<(S, S, S, S)>()?;
+    let (a, b, c, d) = bench.result::<(S, S, S, S)>()?;
     [a, b, c, d]
         .iter()
         .zip(theirs)
@@ -57,9 +57,9 @@ pub fn stats(race: &Race) -> Outcome<f64> {
         .map(|()| time)
 }
 
-pub fn softmax(race: &Race) -> Outcome<f64> {
-    let (xs, width) = race.matrix()?;
-    race.filling::<f32, Dim2>(|out| {
+pub fn softmax(bench: &PeerBench) -> Outcome<f64> {
+    let (xs, width) = bench.matrix()?;
+    bench.time_into_buffer::<f32, Dim2>(|out| {
         out.par_chunks_mut(width).zip(xs.par_chunks(width)).for_each(|(out, row)| {
             let top = fold(row, f32::NEG_INFINITY, greater);
             out.iter_mut().zip(row).for_each(|(out, x)| *out = exp(x - top));
@@ -69,13 +69,13 @@ pub fn softmax(race: &Race) -> Outcome<f64> {
     })
 }
 
-pub fn sum_rows(race: &Race) -> Outcome<f64> {
-    let (xs, width) = race.matrix()?;
+pub fn sum_rows(bench: &PeerBench) -> Outcome<f64> {
+    let (xs, width) = bench.matrix()?;
     let halve = |row: &[f32; 16]| {
         let eight: [f32; 8] = std::array::from_fn(|l| row[l] + row[l + 8]);
         std::array::from_fn(|l| eight[l] + eight[l + 4])
     };
-    // In one step, the compiler would gather each column.
+    // Short rows are summed in two steps. In a single step, the compiler would gather each column.
     let short = |(out, xs): (&mut [f32], &[f32])| {
         for (out, xs) in out.chunks_mut(64).zip(xs.as_chunks().0.chunks(64)) {
             let mut fours = [[0.0; 4]; 64];
@@ -85,7 +85,7 @@ pub fn sum_rows(race: &Race) -> Outcome<f64> {
             out.iter_mut().zip(&fours).for_each(|(out, [a, b, c, d])| *out = (a + c) + (b + d));
         }
     };
-    race.filling::<f32, Dim1>(|out| match width {
+    bench.time_into_buffer::<f32, Dim1>(|out| match width {
         16 => out.par_chunks_mut(CHUNK / 16).zip(xs.par_chunks(CHUNK)).for_each(short),
         _ => out.par_iter_mut().zip(xs.par_chunks(width)).for_each(|(out, row)| {
             *out = row.par_chunks(CHUNK).map(sum).sum();
@@ -93,9 +93,10 @@ pub fn sum_rows(race: &Race) -> Outcome<f64> {
     })
 }
 
-pub fn sum_columns(race: &Race) -> Outcome<f64> {
-    let (xs, width) = race.matrix()?;
-    let band = (xs.len() / width / (4 * rayon::current_num_threads())).next_multiple_of(4).max(4);
+pub fn sum_columns(bench: &PeerBench) -> Outcome<f64> {
+    let (xs, width) = bench.matrix()?;
+    let block_rows =
+        (xs.len() / width / (4 * rayon::current_num_threads())).next_multiple_of(4).max(4);
     let of = |xs: &[f32]| {
         let mut sums = vec![0.0; width];
         for rows in xs.chunks_exact(4 * width) {
@@ -107,8 +108,8 @@ pub fn sum_columns(race: &Race) -> Outcome<f64> {
         }
         sums
     };
-    race.making::<f32, Dim1, _>(|| {
-        xs.par_chunks(band * width).map(of).reduce_with(add).unwrap_or_default()
+    bench.time_allocating::<f32, Dim1, _>(|| {
+        xs.par_chunks(block_rows * width).map(of).reduce_with(add).unwrap_or_default()
     })
 }
 
@@ -117,14 +118,14 @@ fn add<T: Copy + std::ops::AddAssign>(mut sums: Vec<T>, more: Vec<T>) -> Vec<T> 
     sums
 }
 
-pub fn histogram(race: &Race) -> Outcome<f64> {
-    let xs = race.vector::<f32>(0)?;
+pub fn histogram(bench: &PeerBench) -> Outcome<f64> {
+    let xs = bench.vector::<f32>(0)?;
     // Four copies of the bins, so that equal keys seldom wait for each other.
     let of = |xs: &[f32]| {
         let (mut bins, mut keys) = ([[0u32; 256]; 4], [0u8; 256]);
         for xs in xs.as_chunks::<256>().0 {
-            // Beside 2^23, the low bits of a float are an integer. That vectorises, and `as` does
-            // not.
+            // After adding 2^23, the low bits of a float hold its integer value. This conversion
+            // vectorises, whereas `as` does not.
             keys.iter_mut()
                 .zip(xs)
                 .for_each(|(key, x)| *key = ((x * 256.0).floor() + 8_388_608.0).to_bits() as u8);
@@ -134,22 +135,22 @@ pub fn histogram(race: &Race) -> Outcome<f64> {
         }
         Vec::from_iter((0..256).map(|key| bins.iter().map(|bins| bins[key]).sum::<u32>()))
     };
-    let (time, theirs) = race.time(Vec::new(), |out| {
+    let (time, theirs) = bench.time(Vec::new(), |out| {
         *out = xs.par_chunks(8 * CHUNK).map(of).reduce_with(add).unwrap_or_default()
     })?;
-    agree(&theirs, &Vec::from_iter(race.ours::<i64, Dim1>()?.iter().map(|&n| n as u32)))
+    agree(&theirs, &Vec::from_iter(bench.ours::<i64, Dim1>()?.iter().map(|&n| n as u32)))
         .map(|()| time)
 }
 
-pub fn kmeans(race: &Race) -> Outcome<f64> {
-    const WAYS: usize = 16;
+pub fn kmeans(bench: &PeerBench) -> Outcome<f64> {
+    const SIMD_WIDTH: usize = 16;
     let (xs, ys): (Vec<f32>, Vec<f32>) =
-        race.input::<Vector<(f32, f32)>>(0)?.to_vec()?.into_iter().unzip();
-    let centres = race.input::<Vector<(f32, f32)>>(1)?.to_vec()?;
-    let nearest = |xs: &[f32; WAYS], ys: &[f32; WAYS]| {
-        let (mut least, mut which) = ([f32::INFINITY; WAYS], [0u32; WAYS]);
+        bench.input::<Vector<(f32, f32)>>(0)?.to_vec()?.into_iter().unzip();
+    let centres = bench.input::<Vector<(f32, f32)>>(1)?.to_vec()?;
+    let nearest = |xs: &[f32; SIMD_WIDTH], ys: &[f32; SIMD_WIDTH]| {
+        let (mut least, mut which) = ([f32::INFINITY; SIMD_WIDTH], [0u32; SIMD_WIDTH]);
         for (k, &(cx, cy)) in (0..).zip(&centres) {
-            let distances: [f32; WAYS] = std::array::from_fn(|l| {
+            let distances: [f32; SIMD_WIDTH] = std::array::from_fn(|l| {
                 (xs[l] - cx).mul_add(xs[l] - cx, (ys[l] - cy) * (ys[l] - cy))
             });
             which = std::array::from_fn(|l| if distances[l] < least[l] { k } else { which[l] });
@@ -167,7 +168,7 @@ pub fn kmeans(race: &Race) -> Outcome<f64> {
         }
         sums.into_flattened()
     };
-    let (time, theirs) = race.time(Vec::new(), |out| {
+    let (time, theirs) = bench.time(Vec::new(), |out| {
         let sums = xs
             .par_chunks(CHUNK)
             .zip(ys.par_chunks(CHUNK))
@@ -176,15 +177,15 @@ pub fn kmeans(race: &Race) -> Outcome<f64> {
             .unwrap_or_default();
         *out = sums.chunks(4).flat_map(|sum| [sum[0] / sum[2], sum[1] / sum[2]]).collect();
     })?;
-    let ours = race.ours::<(f32, f32), Dim1>()?;
+    let ours = bench.ours::<(f32, f32), Dim1>()?;
     agree(&theirs, &Vec::from_iter(ours.into_iter().flat_map(<[f32; 2]>::from))).map(|()| time)
 }
 
-pub fn spmv(race: &Race) -> Outcome<f64> {
+pub fn spmv(bench: &PeerBench) -> Outcome<f64> {
     const ROWS: usize = 1024;
-    let (values, xs) = (race.vector::<f32>(0)?, race.vector::<f32>(1)?);
-    let (offsets, columns) = (race.vector::<i32>(2)?, race.vector::<i32>(3)?);
-    race.filling::<f32, Dim1>(|out| {
+    let (values, xs) = (bench.vector::<f32>(0)?, bench.vector::<f32>(1)?);
+    let (offsets, columns) = (bench.vector::<i32>(2)?, bench.vector::<i32>(3)?);
+    bench.time_into_buffer::<f32, Dim1>(|out| {
         out.par_chunks_mut(ROWS).enumerate().for_each(|(k, out)| {
             for (out, ends) in out.iter_mut().zip(offsets[k * ROWS..].windows(2)) {
                 let entries = ends[0] as usize..ends[1] as usize;
@@ -211,14 +212,14 @@ fn pulls(own: [&[f32; 8]; 3], bodies: &[([f32; 3], f32)], out: &mut [[f32; 8]; 3
     *out = sums;
 }
 
-pub fn nbody(race: &Race) -> Outcome<f64> {
-    let bodies = race.input::<Vector<([f32; 3], f32)>>(0)?.to_vec()?;
+pub fn nbody(bench: &PeerBench) -> Outcome<f64> {
+    let bodies = bench.input::<Vector<([f32; 3], f32)>>(0)?.to_vec()?;
     let axes = [0, 1, 2].map(|k| Vec::from_iter(bodies.iter().map(|body| body.0[k])));
-    let (time, theirs) = race.time(vec![[[0.0; 8]; 3]; bodies.len() / 8], |out| {
+    let (time, theirs) = bench.time(vec![[[0.0; 8]; 3]; bodies.len() / 8], |out| {
         out.par_iter_mut().enumerate().for_each(|(k, out)| {
             pulls(axes.each_ref().map(|axis| &axis.as_chunks().0[k]), &bodies, out);
         });
     })?;
     let theirs = theirs.iter().flat_map(|sums| (0..8).flat_map(|l| sums.map(|axis| axis[l])));
-    agree(&Vec::from_iter(theirs), race.ours::<[f32; 3], Dim1>()?.as_flattened()).map(|()| time)
+    agree(&Vec::from_iter(theirs), bench.ours::<[f32; 3], Dim1>()?.as_flattened()).map(|()| time)
 }

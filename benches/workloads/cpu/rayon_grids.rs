@@ -1,27 +1,28 @@
-//! With rayon: the workloads on square grids.
+//! Implements with rayon the workloads on square grids.
 
 use accel::Dim2;
 use rayon::prelude::*;
 
-use super::lanes::{fold, greater};
-use super::race::{Race, agree};
+use super::peer_bench::{PeerBench, agree};
+use super::simd::{fold, greater};
 use crate::measure::Outcome;
 
 /// The rows that a thread takes at a time.
-const BAND: usize = 64;
+const BLOCK_ROWS: usize = 64;
 
-/// Each box passes through a buffer, so that both memories are met in runs.
-pub fn transpose(race: &Race) -> Outcome<f64> {
-    let (xs, side) = race.matrix()?;
-    race.filling::<f32, Dim2>(|out| {
-        out.par_chunks_mut(BAND * side).enumerate().for_each(|(k, out)| {
-            let mut held = [[0.0; BAND]; BAND];
-            for corner in (0..side).step_by(BAND) {
+/// A tiled transpose. Each tile passes through a buffer, so that both the input and the output are
+/// accessed contiguously.
+pub fn transpose(bench: &PeerBench) -> Outcome<f64> {
+    let (xs, side) = bench.matrix()?;
+    bench.time_into_buffer::<f32, Dim2>(|out| {
+        out.par_chunks_mut(BLOCK_ROWS * side).enumerate().for_each(|(k, out)| {
+            let mut held = [[0.0; BLOCK_ROWS]; BLOCK_ROWS];
+            for corner in (0..side).step_by(BLOCK_ROWS) {
                 for (j, line) in held.iter_mut().enumerate() {
-                    line.copy_from_slice(&xs[(corner + j) * side + k * BAND..][..BAND]);
+                    line.copy_from_slice(&xs[(corner + j) * side + k * BLOCK_ROWS..][..BLOCK_ROWS]);
                 }
-                for i in 0..BAND {
-                    let out = &mut out[i * side + corner..][..BAND];
+                for i in 0..BLOCK_ROWS {
+                    let out = &mut out[i * side + corner..][..BLOCK_ROWS];
                     out.iter_mut().zip(&held).for_each(|(out, line)| *out = line[i]);
                 }
             }
@@ -33,8 +34,8 @@ fn row_of(xs: &[f32], side: usize, row: usize, step: isize) -> &[f32] {
     &xs[row.saturating_add_signed(step).min(side - 1) * side..][..side]
 }
 
-/// Writes `point` of the rows around each column: in a loop that vectorises, and clamped near the
-/// ends.
+/// Applies the stencil `point` at each column of `rows`. The interior runs in a loop that
+/// vectorises, and the border clamps its reads.
 #[inline(always)]
 fn across<const ROWS: usize, const WIDTH: usize>(
     out: &mut [f32],
@@ -62,9 +63,9 @@ fn smooth(out: &mut [f32], xs: &[f32], row: usize) {
     across(out, rows, |w: &[[f32; 3]; 3]| 0.25 * (w[0][1] + w[2][1] + w[1][0] + w[1][2]));
 }
 
-pub fn jacobi(race: &Race) -> Outcome<f64> {
-    let (xs, side) = race.matrix()?;
-    race.filling::<f32, Dim2>(|out| {
+pub fn jacobi(bench: &PeerBench) -> Outcome<f64> {
+    let (xs, side) = bench.matrix()?;
+    bench.time_into_buffer::<f32, Dim2>(|out| {
         out.par_chunks_mut(side).enumerate().for_each(|(row, out)| smooth(out, xs, row))
     })
 }
@@ -90,15 +91,15 @@ fn sobel(out: &mut [f32], rows: [&[f32]; 3]) {
     });
 }
 
-/// One pass, with three blurred rows at hand.
-pub fn edges(race: &Race) -> Outcome<f64> {
-    let (xs, side) = race.matrix()?;
-    race.filling::<f32, Dim2>(|out| {
-        out.par_chunks_mut(BAND * side).enumerate().for_each(|(k, out)| {
+/// Makes one pass over memory, keeping the last three blurred rows in buffers.
+pub fn edges(bench: &PeerBench) -> Outcome<f64> {
+    let (xs, side) = bench.matrix()?;
+    bench.time_into_buffer::<f32, Dim2>(|out| {
+        out.par_chunks_mut(BLOCK_ROWS * side).enumerate().for_each(|(k, out)| {
             let (mut rows, mut spare) = ([(); 3].map(|()| vec![0.0; side]), vec![0.0; side]);
-            blur(&mut rows[1], &mut spare, xs, (k * BAND).saturating_sub(1));
-            blur(&mut rows[2], &mut spare, xs, k * BAND);
-            for (row, out) in (k * BAND..).zip(out.chunks_mut(side)) {
+            blur(&mut rows[1], &mut spare, xs, (k * BLOCK_ROWS).saturating_sub(1));
+            blur(&mut rows[2], &mut spare, xs, k * BLOCK_ROWS);
+            for (row, out) in (k * BLOCK_ROWS..).zip(out.chunks_mut(side)) {
                 rows.rotate_left(1);
                 blur(&mut rows[2], &mut spare, xs, (row + 1).min(side - 1));
                 sobel(out, rows.each_ref().map(Vec::as_slice));
@@ -108,10 +109,10 @@ pub fn edges(race: &Race) -> Outcome<f64> {
 }
 
 fn step(next: &mut [f32], grid: &[f32], side: usize) -> f32 {
-    let band = side.div_ceil(rayon::current_num_threads()).max(BAND / 2);
+    let block_rows = side.div_ceil(rayon::current_num_threads()).max(BLOCK_ROWS / 2);
     let of = |(k, next): (usize, &mut [f32])| {
         let mut changes = vec![0.0; side];
-        for (row, next) in (k * band..).zip(next.chunks_mut(side)) {
+        for (row, next) in (k * block_rows..).zip(next.chunks_mut(side)) {
             smooth(next, grid, row);
             let pairs = next.iter().zip(&grid[row * side..]);
             changes
@@ -121,14 +122,14 @@ fn step(next: &mut [f32], grid: &[f32], side: usize) -> f32 {
         }
         fold(&changes, 0.0, greater)
     };
-    next.par_chunks_mut(band * side).enumerate().map(of).reduce(|| 0.0, greater)
+    next.par_chunks_mut(block_rows * side).enumerate().map(of).reduce(|| 0.0, greater)
 }
 
-pub fn relax(race: &Race) -> Outcome<f64> {
-    let (xs, side) = race.matrix()?;
-    let (time, [theirs, _]) = race.time([xs.to_vec(), xs.to_vec()], |[grid, next]| {
+pub fn relax(bench: &PeerBench) -> Outcome<f64> {
+    let (xs, side) = bench.matrix()?;
+    let (time, [theirs, _]) = bench.time([xs.to_vec(), xs.to_vec()], |[grid, next]| {
         grid.copy_from_slice(xs);
-        // From inside the pool, a step wakes no thread outside it.
+        // The loop runs inside the pool, so that no step has to wake a thread outside it.
         rayon::scope(|_| {
             for _ in 0..1000 {
                 let change = step(next, grid, side);
@@ -139,5 +140,5 @@ pub fn relax(race: &Race) -> Outcome<f64> {
             }
         });
     })?;
-    agree(&theirs, &race.ours::<f32, Dim2>()?).map(|()| time)
+    agree(&theirs, &bench.ours::<f32, Dim2>()?).map(|()| time)
 }

@@ -1,14 +1,14 @@
-//! With rayon: the workloads in which an element depends on all those before it. Each first finds
-//! what precedes each chunk, and then does the chunks side by side.
+//! Implements with rayon the workloads in which an element depends on all the elements before it.
+//! Each first computes a prefix for every chunk, and then processes the chunks in parallel.
 
 use accel::Dim1;
 use rayon::prelude::*;
 
-use super::lanes::CHUNK;
-use super::race::{Race, agree};
+use super::peer_bench::{PeerBench, agree};
+use super::simd::CHUNK;
 use crate::measure::Outcome;
 
-/// The fold of all before each item.
+/// The exclusive scan of `items`.
 fn starts<T, S: Copy>(items: Vec<T>, seed: S, next: impl Fn(S, T) -> S) -> Vec<S> {
     items
         .into_iter()
@@ -16,9 +16,9 @@ fn starts<T, S: Copy>(items: Vec<T>, seed: S, next: impl Fn(S, T) -> S) -> Vec<S
         .collect()
 }
 
-pub fn scan(race: &Race) -> Outcome<f64> {
-    let xs = race.vector::<i32>(0)?;
-    race.filling::<i32, Dim1>(|out| {
+pub fn scan(bench: &PeerBench) -> Outcome<f64> {
+    let xs = bench.vector::<i32>(0)?;
+    bench.time_into_buffer::<i32, Dim1>(|out| {
         let sums =
             xs.par_chunks(CHUNK).map(|xs| xs.iter().copied().fold(0, i32::wrapping_add)).collect();
         let chunks =
@@ -32,15 +32,16 @@ pub fn scan(race: &Race) -> Outcome<f64> {
     })
 }
 
-/// Each step waits for the last, so four runs go abreast.
-pub fn recurrence(race: &Race) -> Outcome<f64> {
-    // This keeps the runs in different sets of the cache.
+/// Each step depends on the previous one, so four independent runs are interleaved to hide the
+/// latency.
+pub fn recurrence(bench: &PeerBench) -> Outcome<f64> {
+    // This length keeps the four runs in different cache sets.
     const RUN: usize = 2064;
     fn runs(xs: &[f32]) -> [&[f32]; 4] {
         std::array::from_fn(|k| &xs[k * (xs.len() / 4)..][..xs.len() / 4])
     }
-    let (a, b) = (race.vector::<f32>(0)?, race.vector::<f32>(1)?);
-    race.filling::<f32, Dim1>(|out| {
+    let (a, b) = (bench.vector::<f32>(0)?, bench.vector::<f32>(1)?);
+    bench.time_into_buffer::<f32, Dim1>(|out| {
         let chunks = || a.par_chunks(4 * RUN).map(runs).zip(b.par_chunks(4 * RUN).map(runs));
         let maps = chunks().map(|(a, b)| {
             let mut maps = [(1.0f32, 0.0f32); 4];
@@ -71,9 +72,9 @@ fn parts<T>(mut items: &mut [T], lengths: impl Iterator<Item = usize>) -> Vec<&m
     lengths.filter_map(|len| items.split_off_mut(..len)).collect()
 }
 
-pub fn filter(race: &Race) -> Outcome<f64> {
-    let xs = race.vector::<f32>(0)?;
-    race.filling::<f32, Dim1>(|out| {
+pub fn filter(bench: &PeerBench) -> Outcome<f64> {
+    let xs = bench.vector::<f32>(0)?;
+    bench.time_into_buffer::<f32, Dim1>(|out| {
         let count = |xs: &[f32]| xs.iter().map(|&x| u32::from(x > 0.5)).sum::<u32>() as usize;
         let counts: Vec<usize> = xs.par_chunks(CHUNK).map(count).collect();
         parts(out, counts.into_iter()).into_par_iter().zip(xs.par_chunks(CHUNK)).for_each(
@@ -91,9 +92,9 @@ pub fn filter(race: &Race) -> Outcome<f64> {
 
 /// A radix sort, which is several times as fast as `par_sort_unstable`. Threads spread the keys by
 /// their highest digit, and each bucket is sorted in the cache.
-pub fn sort(race: &Race) -> Outcome<f64> {
+pub fn sort(bench: &PeerBench) -> Outcome<f64> {
     const DIGITS: usize = 1 << 11;
-    let xs = race.vector::<i32>(0)?;
+    let xs = bench.vector::<i32>(0)?;
     let digit = |x: i32, shift: u32| ((x as u32 ^ 1 << 31) >> shift) as usize % DIGITS;
     let count = |xs: &[i32], shift: u32| {
         let mut counts = [0u32; DIGITS];
@@ -110,7 +111,7 @@ pub fn sort(race: &Race) -> Outcome<f64> {
         }
     };
     let chunk = xs.len().div_ceil(2 * rayon::current_num_threads());
-    let (time, theirs) = race.time(vec![0; xs.len()], |out| {
+    let (time, theirs) = bench.time(vec![0; xs.len()], |out| {
         let counts: Vec<_> = xs.par_chunks(chunk).map(|xs| count(xs, 21)).collect();
         let lengths = |d: usize| counts.iter().map(move |counts| counts[d] as usize);
         let mut cursors = Vec::from_iter(counts.iter().map(|_| Vec::new()));
@@ -131,5 +132,5 @@ pub fn sort(race: &Race) -> Outcome<f64> {
             },
         );
     })?;
-    agree(&theirs, &race.ours::<i32, Dim1>()?).map(|()| time)
+    agree(&theirs, &bench.ours::<i32, Dim1>()?).map(|()| time)
 }

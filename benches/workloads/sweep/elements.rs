@@ -1,5 +1,5 @@
-//! The element types of the sweep. Their values are small whole numbers, so a float sum is exact
-//! however it is grouped, and back ends can be compared bit for bit.
+//! Defines the element types of the sweep. Their values are small whole numbers, so a float sum is
+//! exact however it is grouped, and back ends can be compared bit for bit.
 
 use accel::*;
 
@@ -7,12 +7,12 @@ pub trait Sample: Elt {
     const NAME: &str;
     /// The bytes of its fields, which have no padding between them in an array.
     const BYTES: usize;
-    const NOTHING: Self;
+    const ZERO: Self;
 
     /// An element whose fields are uniform in `0..8`.
     fn draw(bits: Exp<u64>) -> ExpOf<Self>;
     fn plus(a: ExpOf<Self>, b: ExpOf<Self>) -> ExpOf<Self>;
-    /// True of half of those that are drawn.
+    /// A predicate that holds for half of the elements that `draw` gives.
     fn is_large(x: ExpOf<Self>) -> Exp<bool>;
 }
 
@@ -21,7 +21,7 @@ macro_rules! numbers {
         impl Sample for $T {
             const NAME: &str = stringify!($T);
             const BYTES: usize = size_of::<$T>();
-            const NOTHING: $T = 0 as $T;
+            const ZERO: $T = 0 as $T;
 
             fn draw(bits: Exp<u64>) -> Exp<$T> {
                 (bits >> 61).cast::<$T>()
@@ -37,7 +37,7 @@ macro_rules! numbers {
 }
 numbers!(u8 f32 f64);
 
-/// Its columns have three widths, so no one length of vector suits them all.
+/// A struct whose columns have three widths, so that no one vector length suits them all.
 #[derive(Debug, Clone, Copy, Elt)]
 pub struct Particle {
     place: f32,
@@ -48,7 +48,7 @@ pub struct Particle {
 impl Sample for Particle {
     const NAME: &str = "struct";
     const BYTES: usize = f32::BYTES + f64::BYTES + u8::BYTES;
-    const NOTHING: Particle = Particle { place: 0.0, mass: 0.0, kind: 0 };
+    const ZERO: Particle = Particle { place: 0.0, mass: 0.0, kind: 0 };
 
     fn draw(bits: Exp<u64>) -> ExpOf<Particle> {
         ParticleExp {

@@ -1,5 +1,5 @@
-//! Looks for cliffs: times simple programs over many shapes and element types, and holds each to a
-//! share of the bandwidth of a copy. It needs no peer.
+//! Looks for performance cliffs. It times simple programs over many shapes and element types, and
+//! requires each to reach a fraction of the bandwidth of a copy. It needs no peer.
 //!
 //! Calls follow each other on the same input, so the smallest points get some help from the cache.
 
@@ -11,7 +11,7 @@ mod row_updates;
 use std::collections::HashSet;
 
 use accel::*;
-use point::{LEAST, Point, Program, compare};
+use point::{MIN_BYTES, Point, Program, compare};
 
 use crate::cases::uniform;
 use crate::check::in_parallel;
@@ -19,8 +19,9 @@ use crate::measure::{Outcome, guarded, milliseconds, milliseconds_briefly, verdi
 use crate::programs::V;
 use crate::trial::Steps;
 
-const LEAST_PERCENT: f64 = 60.0;
-/// The elements of a check. The interpreter takes under a second for them, and their sum is exact.
+const MIN_PERCENT: f64 = 60.0;
+/// The number of elements in a checked call. The interpreter takes under a second for so many, and
+/// their sum is exact.
 const CHECKED: usize = 1 << 19;
 const TINY: usize = 300;
 
@@ -38,8 +39,9 @@ fn chosen(filters: &[String]) -> Outcome<(Vec<Point>, bool)> {
     Ok((points, is_chosen(row_updates::NAME)))
 }
 
-/// Runs each point once on the interpreter, and gives what went wrong. The interpreter is what
-/// other back ends are compared with, so this checks only that a point is fit for that.
+/// Runs each point once on the interpreter, and returns what went wrong. The interpreter is the
+/// reference for other back ends, so this checks only that each point's result is exact and not
+/// trivial.
 pub fn smoke(filters: &[String]) -> Outcome<Vec<String>> {
     let (points, has_loop) = chosen(filters)?;
     let (backend, mut problems) = (Backend::from(Interpreter), Vec::new());
@@ -91,14 +93,14 @@ fn time(
     let backend = Backend::from(gpu.clone());
     let inputs = point.inputs(&backend, point.full_shape())?;
     let bytes = point.bytes(&inputs, &program(&inputs)?);
-    if bytes < LEAST {
+    if bytes < MIN_BYTES {
         return Err(format!("it moves only {bytes} bytes").into());
     }
     let call = || program(&inputs).map(drop);
     let time = milliseconds_briefly(&backend, &call)?;
     let percent = 100.0 * bytes as f64 / time / bandwidth;
     println!("{:<36} {time:>9.4} ms {percent:>5.1}%", point.name);
-    if steps.profiles && percent < LEAST_PERCENT {
+    if steps.profiles && percent < MIN_PERCENT {
         let (done, profile) = gpu.profile(call)?;
         done?;
         println!("{profile}");
@@ -118,7 +120,7 @@ pub fn report(filters: &[String], steps: Steps) -> Outcome<()> {
     let (mut slow, mut problems) = (Vec::new(), Vec::new());
     for (point @ Point { name, .. }, program) in points.iter().zip(programs) {
         match guarded(|| time(&gpu, point, &program?, bandwidth, steps)) {
-            Ok(percent) => slow.extend((percent < LEAST_PERCENT).then_some((percent, name))),
+            Ok(percent) => slow.extend((percent < MIN_PERCENT).then_some((percent, name))),
             Err(error) => {
                 println!("{name} failed: {error}");
                 problems.push(format!("{name}: {error}"));
@@ -129,7 +131,7 @@ pub fn report(filters: &[String], steps: Steps) -> Outcome<()> {
         problems.push(format!("{}: {error}", row_updates::NAME));
     }
 
-    let summary = format!("{} of {} points are under {LEAST_PERCENT}%", slow.len(), points.len());
+    let summary = format!("{} of {} points are under {MIN_PERCENT}%", slow.len(), points.len());
     println!("\n{summary}");
     slow.sort_by(|a, b| a.0.total_cmp(&b.0));
     slow.iter().for_each(|(percent, name)| println!("{name:<36} {percent:>5.1}%"));

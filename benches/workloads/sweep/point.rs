@@ -1,5 +1,5 @@
-//! One point of the sweep: a program and a shape, with their types erased, so that all the code
-//! that runs points is compiled once.
+//! Defines one point of the sweep, which is a program and a shape. Their types are erased, so that
+//! the code that runs points is compiled only once.
 
 use accel::*;
 use accel_core::lang::{from_raw, raw};
@@ -10,13 +10,14 @@ use crate::cases::random_bits;
 use crate::check::same;
 use crate::measure::Outcome;
 
-/// Stands for the extent that brings the input to its size. It is always odd.
+/// A placeholder in a shape for the extent that brings the input to its target size. That extent is
+/// always odd.
 pub const REST: usize = 0;
 
 /// The bytes of most inputs.
 const LARGE: usize = 256 << 20;
 /// The fewest bytes that a point may move.
-pub const LEAST: usize = 64 << 20;
+pub const MIN_BYTES: usize = 64 << 20;
 
 pub type Program = Box<dyn Fn(&[RawArray]) -> Result<RawArray> + Send + Sync>;
 type Prepare = Box<dyn Fn(&Backend) -> Result<Program> + Sync>;
@@ -26,7 +27,7 @@ pub struct Point {
     shape: Vec<usize>,
     input_bytes: usize,
     element_bytes: usize,
-    /// The axes of the first input that a second one has, if there is one.
+    /// If there is a second input, the axes of the first input that give its extents.
     second: Option<Vec<usize>>,
     /// An axis, and how many places at its start the program does not read.
     unread: (usize, usize),
@@ -73,7 +74,8 @@ impl Point {
         Point::boxed(what, shape, Box::new(program))
     }
 
-    /// Compiled once for each signature, and not for each closure.
+    /// Takes a boxed program, so that it is instantiated once for each signature instead of once
+    /// for each closure.
     fn boxed<T: Sample, D: Dim, U: Elt, E: Dim>(
         what: &str,
         shape: D::Extents,
@@ -117,9 +119,9 @@ impl Point {
         Point { unread: (axis, start), ..Point::new(&what, shape, sliced) }
     }
 
-    /// The same with an input of just over 64 MiB.
+    /// This point with an input of just over 64 MiB.
     pub fn small(self) -> Point {
-        Point { name: self.name + "/64MiB", input_bytes: LEAST, ..self }
+        Point { name: self.name + "/64MiB", input_bytes: MIN_BYTES, ..self }
     }
 
     fn with_rest(mut shape: Vec<usize>, count: usize) -> Vec<usize> {

@@ -1,4 +1,5 @@
-//! The points of the sweep. Each is named `program/element/shape`, where `n` is [`REST`].
+//! Lists the points of the sweep. Each is named `program/element/shape`, where `n` in a shape is
+//! [`REST`].
 
 use accel::*;
 
@@ -18,11 +19,11 @@ fn added<T: Sample, D: Dim>(a: Acc<T, D>, b: Acc<T, D>) -> Acc<T, D> {
 }
 
 fn folded<T: Sample, D: HasAxis>(xs: Acc<T, D>) -> Acc<T, D::Smaller> {
-    xs.fold(T::plus, T::NOTHING)
+    xs.fold(T::plus, T::ZERO)
 }
 
 fn folded_along<T: Sample, D: HasAxis>(axis: usize, shape: D::Extents) -> Point {
-    let program = move |xs: Acc<T, D>| xs.fold_axis(T::plus, T::NOTHING, axis);
+    let program = move |xs: Acc<T, D>| xs.fold_axis(T::plus, T::ZERO, axis);
     Point::new(&format!("fold_axis{axis}"), shape, program)
 }
 
@@ -106,7 +107,7 @@ fn vectors<T: Sample>() -> [Point; 7] {
     ]
 }
 
-/// What [`rows`] does for `f32`, at a few lengths.
+/// A few of the programs and row lengths of [`rows`], for element types other than `f32`.
 fn matrices<T: Sample>() -> [Point; 6] {
     [
         Point::new("fold", [REST, 17], folded::<T, Dim2>),
@@ -180,7 +181,7 @@ fn higher_ranks() -> Vec<Point> {
     ]
 }
 
-/// Where the fixed cost of a call weighs most.
+/// The points with the smallest inputs, where the fixed cost of a call matters most.
 fn smallest() -> [Point; 8] {
     [
         Point::new("map", [REST], doubled::<f32, Dim1>),

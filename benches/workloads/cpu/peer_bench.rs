@@ -6,23 +6,24 @@ use std::hint::black_box;
 
 use accel::{Array, Dim, Elt, Interpreter, Matrix, Prim, Vector};
 
-use crate::measure::{Outcome, milliseconds, milliseconds_in_turns};
+use crate::measure::{Outcome, milliseconds, milliseconds_interleaved};
 
-/// The peers group their sums less carefully. This share of the greatest element still catches a
-/// peer that leaves out work.
+/// The peers group their sums less carefully than accel does. This fraction of the greatest element
+/// still catches a peer that leaves out work.
 const TOLERANCE: f64 = 2e-3;
 
-/// The inputs of a workload, and then our result, which has been checked.
-pub struct Race<'a> {
+/// The context in which a peer runs. `arrays` holds the workload's inputs, followed by accel's
+/// result, which has been checked.
+pub struct PeerBench<'a> {
     pub arrays: &'a [Box<dyn Any>],
     pub is_timed: bool,
-    /// A call of ours, if that is to be timed in turns with the peer.
+    /// A call of accel's version, if its batches are to be interleaved with the peer's.
     pub our_call: Option<&'a dyn Fn() -> accel::Result<()>>,
-    /// Its milliseconds.
+    /// The milliseconds that `our_call` took.
     pub our_time: Cell<f64>,
 }
 
-impl Race<'_> {
+impl PeerBench<'_> {
     pub fn input<T: Any>(&self, position: usize) -> Outcome<&T> {
         let found = self.arrays.get(position).and_then(|array| array.downcast_ref());
         found.ok_or_else(|| format!("array {position} is no {}", type_name::<T>()).into())
@@ -47,7 +48,8 @@ impl Race<'_> {
         Ok(self.result::<Array<T, D>>()?.to_vec()?)
     }
 
-    /// Times `call`, which may keep its memory in `state`, and gives that too.
+    /// Times `call`, which may keep its memory in `state`. Returns the milliseconds and the final
+    /// state.
     pub fn time<S>(&self, state: S, call: impl Fn(&mut S)) -> Outcome<(f64, S)> {
         let state = RefCell::new(state);
         let once = || {
@@ -57,15 +59,15 @@ impl Race<'_> {
         once()?;
         let [ours, time] = match self.our_call {
             _ if !self.is_timed => [0.0; 2],
-            Some(ours) => milliseconds_in_turns([ours, &once])?,
+            Some(ours) => milliseconds_interleaved([ours, &once])?,
             None => [0.0, milliseconds(&Interpreter, once)?],
         };
         self.our_time.set(ours);
         Ok((time, state.into_inner()))
     }
 
-    /// Times a peer that fills memory which it has used before, and checks that against our result.
-    pub fn filling<T: Prim + Default + Into<f64>, D: Dim>(
+    /// Times a peer that writes into a reused buffer, and checks the buffer against our result.
+    pub fn time_into_buffer<T: Prim + Default + Into<f64>, D: Dim>(
         &self,
         call: impl Fn(&mut [T]),
     ) -> Outcome<f64> {
@@ -74,8 +76,8 @@ impl Race<'_> {
         agree(&theirs, &ours).map(|()| time)
     }
 
-    /// The same for one that makes a new array.
-    pub fn making<T: Prim + Into<f64>, D: Dim, A: IntoIterator<Item = T>>(
+    /// Times a peer that allocates a new array, and checks that array against our result.
+    pub fn time_allocating<T: Prim + Into<f64>, D: Dim, A: IntoIterator<Item = T>>(
         &self,
         call: impl Fn() -> A,
     ) -> Outcome<f64> {

@@ -1,15 +1,15 @@
-//! What the rayon peers share. They are safe Rust with no intrinsics, written so that it
-//! vectorises, and their results go to memory that they have used before.
+//! Holds the vectorisable helpers that the rayon peers share. The peers are safe Rust with no
+//! intrinsics, written so that the compiler vectorises them, and they write to reused memory.
 //!
-//! They need not keep accel's promises: they fuse products into sums, ignore NaNs, and have an
-//! `exp` and an `ln` for usual arguments only.
+//! The peers need not keep accel's promises: they use fused multiply-adds, ignore NaNs, and have an
+//! `exp` and an `ln` that are right only for ordinary arguments.
 
 /// The elements that a thread takes at a time.
 pub const CHUNK: usize = 1 << 15;
 /// Four vectors of AVX2.
 pub const LANES: usize = 32;
 
-/// Folds each lane, and then the lanes.
+/// Folds with one accumulator for each SIMD lane, and then combines the accumulators.
 #[inline(always)]
 pub fn fold(xs: &[f32], seed: f32, op: impl Fn(f32, f32) -> f32) -> f32 {
     let ((whole, rest), mut lanes) = (xs.as_chunks::<LANES>(), [seed; LANES]);
@@ -39,7 +39,7 @@ pub fn polynomial<const N: usize>(x: f32, highest_first: [f32; N]) -> f32 {
     highest_first[1..].iter().fold(highest_first[0], |sum, &term| sum.mul_add(x, term))
 }
 
-/// Of a number up to 88.
+/// The exponential of a number up to 88.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     const SHIFTER: f32 = 12_582_912.0;
@@ -50,7 +50,7 @@ pub fn exp(x: f32) -> f32 {
     f32::from_bits(power.to_bits().wrapping_add(shifted.to_bits() << 23))
 }
 
-/// Of a positive normal number.
+/// The natural logarithm of a positive normal number.
 #[inline(always)]
 pub fn ln(x: f32) -> f32 {
     let exponent = x.to_bits().wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits()) as i32 >> 23;

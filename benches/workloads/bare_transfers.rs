@@ -1,5 +1,5 @@
-//! Times the link between the host and the GPU with nothing but the driver, since no stream of calls can
-//! beat that.
+//! Times transfers between the host and the GPU through the driver alone. No stream of accel calls
+//! can be faster than these.
 #![allow(unsafe_code)]
 
 use std::time::Instant;

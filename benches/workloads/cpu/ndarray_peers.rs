@@ -1,51 +1,52 @@
-//! The workloads as a user of ndarray would write them: on one thread, by whole arrays, and with
-//! `Zip` for long formulas.
+//! Implements the workloads as a user of ndarray would: on one thread, by whole-array operations,
+//! and with `Zip` for long formulas.
 
 use accel::{Dim1, Dim2, Matrix, Vector};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, Zip, aview1, s};
 
-use super::lanes::option;
-use super::race::{Race, agree};
+use super::peer_bench::{PeerBench, agree};
+use super::simd::option;
 use crate::measure::Outcome;
 
-fn vector<'a>(race: &'a Race, position: usize) -> Outcome<ArrayView1<'a, f32>> {
-    race.vector(position).map(aview1)
+fn vector<'a>(bench: &'a PeerBench, position: usize) -> Outcome<ArrayView1<'a, f32>> {
+    bench.vector(position).map(aview1)
 }
 
-fn matrix<'a>(race: &'a Race) -> Outcome<ArrayView2<'a, f32>> {
-    let (xs, width) = race.matrix()?;
+fn matrix<'a>(bench: &'a PeerBench) -> Outcome<ArrayView2<'a, f32>> {
+    let (xs, width) = bench.matrix()?;
     Ok(ArrayView2::from_shape((xs.len() / width, width), xs)?)
 }
 
-pub fn saxpy(race: &Race) -> Outcome<f64> {
-    let (x, y) = (vector(race, 0)?, vector(race, 1)?);
-    race.making::<f32, Dim1, _>(|| 2.5 * &x + y)
+pub fn saxpy(bench: &PeerBench) -> Outcome<f64> {
+    let (x, y) = (vector(bench, 0)?, vector(bench, 1)?);
+    bench.time_allocating::<f32, Dim1, _>(|| 2.5 * &x + y)
 }
 
-pub fn round_trip(race: &Race) -> Outcome<f64> {
-    let x = vector(race, 0)?;
-    race.making::<f32, Dim1, _>(|| x.mapv(|x| x * 2.0 + 1.0))
+pub fn round_trip(bench: &PeerBench) -> Outcome<f64> {
+    let x = vector(bench, 0)?;
+    bench.time_allocating::<f32, Dim1, _>(|| x.mapv(|x| x * 2.0 + 1.0))
 }
 
-/// Its sums run in eight lanes, which at these lengths lose digits. So they are compared on a part.
+/// Times one of ndarray's sums. ndarray keeps only eight accumulators, which lose digits at these
+/// lengths, so the result is checked on a prefix of the input.
 fn summing(
-    race: &Race,
+    bench: &PeerBench,
     sum: impl Fn(usize) -> f32,
     exact: impl Fn(usize) -> f64,
     len: usize,
 ) -> Outcome<f64> {
     let part = len.min(1 << 16);
     agree(&[f64::from(sum(part))], &[(0..part).map(exact).sum()])?;
-    Ok(race.time(0.0, |out| *out = sum(len))?.0)
+    Ok(bench.time(0.0, |out| *out = sum(len))?.0)
 }
 
-pub fn dot(race: &Race) -> Outcome<f64> {
-    let (x, y) = (vector(race, 0)?, vector(race, 1)?);
-    summing(race, |n| x.slice(s![..n]).dot(&y.slice(s![..n])), |k| f64::from(x[k] * y[k]), x.len())
+pub fn dot(bench: &PeerBench) -> Outcome<f64> {
+    let (x, y) = (vector(bench, 0)?, vector(bench, 1)?);
+    summing(bench, |n| x.slice(s![..n]).dot(&y.slice(s![..n])), |k| f64::from(x[k] * y[k]), x.len())
 }
 
-pub fn stats(race: &Race) -> Outcome<f64> {
-    let x = vector(race, 0)?;
+pub fn stats(bench: &PeerBench) -> Outcome<f64> {
+    let x = vector(bench, 0)?;
     let all = |n: usize| {
         let x = x.slice(s![..n]);
         std::hint::black_box((
@@ -54,12 +55,12 @@ pub fn stats(race: &Race) -> Outcome<f64> {
         ));
         x.sum() + x.dot(&x)
     };
-    summing(race, all, |k| f64::from(x[k] + x[k] * x[k]), x.len())
+    summing(bench, all, |k| f64::from(x[k] + x[k] * x[k]), x.len())
 }
 
-pub fn black_scholes(race: &Race) -> Outcome<f64> {
-    let (s, x, t) = (vector(race, 0)?, vector(race, 1)?, vector(race, 2)?);
-    let (time, [calls, puts]) = race.time(<[Array1<f32>; 2]>::default(), |out| {
+pub fn black_scholes(bench: &PeerBench) -> Outcome<f64> {
+    let (s, x, t) = (vector(bench, 0)?, vector(bench, 1)?, vector(bench, 2)?);
+    let (time, [calls, puts]) = bench.time(<[Array1<f32>; 2]>::default(), |out| {
         let (mut calls, mut puts) = (Array1::zeros(s.len()), Array1::zeros(s.len()));
         Zip::from(&mut calls).and(&mut puts).and(s).and(x).and(t).for_each(
             |call, put, &s, &x, &t| {
@@ -68,15 +69,15 @@ pub fn black_scholes(race: &Race) -> Outcome<f64> {
         );
         *out = [calls, puts];
     })?;
-    let ours = race.result::<(Vector<f32>, Vector<f32>)>()?;
+    let ours = bench.result::<(Vector<f32>, Vector<f32>)>()?;
     agree(&calls.to_vec(), ours.0.as_slice()?)
         .and(agree(&puts.to_vec(), ours.1.as_slice()?))
         .map(|()| time)
 }
 
-pub fn softmax(race: &Race) -> Outcome<f64> {
-    let m = matrix(race)?;
-    race.making::<f32, Dim2, _>(|| {
+pub fn softmax(bench: &PeerBench) -> Outcome<f64> {
+    let m = matrix(bench)?;
+    bench.time_allocating::<f32, Dim2, _>(|| {
         let top = m.map_axis(Axis(1), |row| row.fold(f32::NEG_INFINITY, |a, &b| a.max(b)));
         let powers = (&m - &top.insert_axis(Axis(1))).mapv_into(f32::exp);
         let sums = powers.sum_axis(Axis(1)).insert_axis(Axis(1));
@@ -84,33 +85,35 @@ pub fn softmax(race: &Race) -> Outcome<f64> {
     })
 }
 
-pub fn sum_rows(race: &Race) -> Outcome<f64> {
-    let m = matrix(race)?;
-    race.making::<f32, Dim1, _>(|| m.sum_axis(Axis(1)))
+pub fn sum_rows(bench: &PeerBench) -> Outcome<f64> {
+    let m = matrix(bench)?;
+    bench.time_allocating::<f32, Dim1, _>(|| m.sum_axis(Axis(1)))
 }
 
-pub fn sum_columns(race: &Race) -> Outcome<f64> {
-    let m = matrix(race)?;
-    race.making::<f32, Dim1, _>(|| m.sum_axis(Axis(0)))
+pub fn sum_columns(bench: &PeerBench) -> Outcome<f64> {
+    let m = matrix(bench)?;
+    bench.time_allocating::<f32, Dim1, _>(|| m.sum_axis(Axis(0)))
 }
 
-pub fn scan(race: &Race) -> Outcome<f64> {
-    let x = aview1(race.vector::<i32>(0)?);
-    race.making::<i32, Dim1, _>(|| {
+pub fn scan(bench: &PeerBench) -> Outcome<f64> {
+    let x = aview1(bench.vector::<i32>(0)?);
+    bench.time_allocating::<i32, Dim1, _>(|| {
         let mut sums = x.to_owned();
         sums.accumulate_axis_inplace(Axis(0), |&before, own| *own += before);
         sums
     })
 }
 
-pub fn filter(race: &Race) -> Outcome<f64> {
-    let x = vector(race, 0)?;
-    race.making::<f32, Dim1, _>(|| Array1::from_iter(x.iter().copied().filter(|&x| x > 0.5)))
+pub fn filter(bench: &PeerBench) -> Outcome<f64> {
+    let x = vector(bench, 0)?;
+    bench.time_allocating::<f32, Dim1, _>(|| {
+        Array1::from_iter(x.iter().copied().filter(|&x| x > 0.5))
+    })
 }
 
-pub fn transpose(race: &Race) -> Outcome<f64> {
-    let m = matrix(race)?;
-    race.making::<f32, Dim2, _>(|| m.t().as_standard_layout().into_owned())
+pub fn transpose(bench: &PeerBench) -> Outcome<f64> {
+    let m = matrix(bench)?;
+    bench.time_allocating::<f32, Dim2, _>(|| m.t().as_standard_layout().into_owned())
 }
 
 /// The grid, with its edges repeated `by` times.
@@ -139,9 +142,9 @@ fn smooth(m: ArrayView2<'_, f32>) -> Array2<f32> {
     (&a + &b + c + d) * 0.25
 }
 
-pub fn jacobi(race: &Race) -> Outcome<f64> {
-    let m = matrix(race)?;
-    race.making::<f32, Dim2, _>(|| smooth(m))
+pub fn jacobi(bench: &PeerBench) -> Outcome<f64> {
+    let m = matrix(bench)?;
+    bench.time_allocating::<f32, Dim2, _>(|| smooth(m))
 }
 
 fn correlate(m: ArrayView2<'_, f32>, terms: &[([isize; 2], f32)]) -> Array2<f32> {
@@ -150,7 +153,7 @@ fn correlate(m: ArrayView2<'_, f32>, terms: &[([isize; 2], f32)]) -> Array2<f32>
     sums
 }
 
-pub fn edges(race: &Race) -> Outcome<f64> {
+pub fn edges(bench: &PeerBench) -> Outcome<f64> {
     let gauss =
         [(-2, 0.0625), (-1, 0.25), (0, 0.375), (1, 0.25), (2, 0.0625)].map(|(d, g)| ([0, d], g));
     let sobel = [
@@ -161,18 +164,18 @@ pub fn edges(race: &Race) -> Outcome<f64> {
         ([0, -1], -2.0),
         ([1, -1], -1.0),
     ];
-    let (m, turn) = (matrix(race)?, |([y, x], weight): ([isize; 2], f32)| ([x, y], weight));
-    race.making::<f32, Dim2, _>(|| {
-        let blurred = correlate(correlate(m, &gauss).view(), &gauss.map(turn));
+    let (m, transposed) = (matrix(bench)?, |([y, x], weight): ([isize; 2], f32)| ([x, y], weight));
+    bench.time_allocating::<f32, Dim2, _>(|| {
+        let blurred = correlate(correlate(m, &gauss).view(), &gauss.map(transposed));
         let (gx, gy) =
-            (correlate(blurred.view(), &sobel), correlate(blurred.view(), &sobel.map(turn)));
+            (correlate(blurred.view(), &sobel), correlate(blurred.view(), &sobel.map(transposed)));
         Zip::from(&gx).and(&gy).map_collect(|x, y| (x * x + y * y).sqrt())
     })
 }
 
-pub fn relax(race: &Race) -> Outcome<f64> {
-    let m = matrix(race)?;
-    race.making::<f32, Dim2, _>(|| {
+pub fn relax(bench: &PeerBench) -> Outcome<f64> {
+    let m = matrix(bench)?;
+    bench.time_allocating::<f32, Dim2, _>(|| {
         let mut grid = m.to_owned();
         for _ in 0..1000 {
             let next = smooth(grid.view());
@@ -188,8 +191,8 @@ pub fn relax(race: &Race) -> Outcome<f64> {
     })
 }
 
-pub fn nbody(race: &Race) -> Outcome<f64> {
-    let bodies = race.input::<Vector<([f32; 3], f32)>>(0)?.to_vec()?;
+pub fn nbody(bench: &PeerBench) -> Outcome<f64> {
+    let bodies = bench.input::<Vector<([f32; 3], f32)>>(0)?.to_vec()?;
     let axes = [0, 1, 2].map(|k| Array1::from_iter(bodies.iter().map(|body| body.0[k])));
     let masses = Array1::from_iter(bodies.iter().map(|body| body.1));
     let pull = |k: usize| {
@@ -202,12 +205,12 @@ pub fn nbody(race: &Race) -> Outcome<f64> {
         d.map(|d| d.dot(&pulls))
     };
     let (time, theirs) =
-        race.time(Vec::new(), |out| *out = (0..bodies.len()).flat_map(pull).collect())?;
-    agree(&theirs, race.ours::<[f32; 3], Dim1>()?.as_flattened()).map(|()| time)
+        bench.time(Vec::new(), |out| *out = (0..bodies.len()).flat_map(pull).collect())?;
+    agree(&theirs, bench.ours::<[f32; 3], Dim1>()?.as_flattened()).map(|()| time)
 }
 
-pub fn mandelbrot(race: &Race) -> Outcome<f64> {
-    let side = race.result::<Matrix<i32>>()?.shape()[0];
+pub fn mandelbrot(bench: &PeerBench) -> Outcome<f64> {
+    let side = bench.result::<Matrix<i32>>()?.shape()[0];
     let steps = |(row, column): (usize, usize)| {
         let [ci, cr] =
             [(row, 1.5), (column, 2.0)].map(|(k, shift)| 3.0 * k as f32 / side as f32 - shift);
@@ -217,5 +220,5 @@ pub fn mandelbrot(race: &Race) -> Outcome<f64> {
         }
         n
     };
-    race.making::<i32, Dim2, _>(|| Array2::from_shape_fn((side, side), steps))
+    bench.time_allocating::<i32, Dim2, _>(|| Array2::from_shape_fn((side, side), steps))
 }
