@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::Site;
-use accel_runtime::exec::{DeviceGroup, Engine, Executor, Splitting};
+use accel_runtime::exec::{DeviceGroup, Engine, Executor, PartitionLimits};
 use accel_runtime::settings::{BackendName, Settings, warn};
 
 #[cfg(feature = "mpi")]
@@ -283,7 +283,7 @@ pub fn from_engine(engine: Arc<dyn Engine>) -> Backend {
 
 /// Returns a back end on the same devices with other thresholds for partitioning, for tests. A back
 /// end that is not a `Cuda`, a `Cpu` or a `Gpus` is returned unchanged.
-pub fn with_splitting(backend: Backend, splitting: Splitting) -> Backend {
+pub fn with_splitting(backend: Backend, splitting: PartitionLimits) -> Backend {
     match backend.0 {
         Kind::Cuda(gpu) => {
             let group = DeviceGroup::of_devices(Vec::new(), splitting);

@@ -79,7 +79,7 @@ impl Cpu {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn counters(&self) -> Counters {
-        accel_cuda::runtime::tallied(self.0.device.tally())
+        accel_cuda::runtime::tallied(self.0.device.exec_counters())
     }
 
     /// How often kernels were found in the cache, and what the cache holds on disk.

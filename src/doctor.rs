@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use accel_cuda::driver::{Driver, Real};
+use accel_cuda::driver::{Driver, NvidiaDriver};
 use accel_cuda::libraries::{Blas, Fft, Search};
 use accel_cuda::nvrtc::Nvrtc;
 use accel_ir::text;
@@ -68,7 +68,7 @@ pub fn doctor() -> Diagnosis {
     let (settings, faults) = Settings::despite_errors();
     let mut findings = vec![finding("Variables", variables(&faults))];
 
-    let driver = Real::load().map_err(|unusable| unusable.error);
+    let driver = NvidiaDriver::load().map_err(|unusable| unusable.error);
     let devices = driver.clone().and_then(|driver| driver.devices());
     findings.push(finding("Driver", devices.clone().and(driver.clone()).map(|d| d.describe())));
     let devices = devices.unwrap_or_default();

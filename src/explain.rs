@@ -10,7 +10,7 @@ use accel_cuda::skeleton::{self, Source};
 use accel_cuda::strategy::Tuning;
 use accel_opt::kernel::{Kernel, Plan, Step};
 use accel_opt::partition::{SORT, describe};
-use accel_runtime::exec::{SurveyedStep, survey};
+use accel_runtime::exec::{DryRunStep, dry_run};
 use accel_trace::{Lowered, lower};
 
 use crate::{Arrays, Result};
@@ -34,9 +34,9 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let plan = accel_opt::plan(program, accel_cuda::strategy::COST_MODEL)?;
     let (tuning, mut sources, mut passes) = (Tuning::default(), Vec::new(), 0);
     let mut splits = Vec::new();
-    survey(&plan, &captured, &mut |SurveyedStep { step, state, .. }| {
+    dry_run(&plan, &captured, &mut |DryRunStep { step, state, .. }| {
         if let Step::Work(kernel) = step {
-            let suits = |kernel: &Kernel| tuning.suits(kernel, &state.sizes);
+            let suits = |kernel: &Kernel| tuning.prefers_fused(kernel, &state.sizes);
             let kernels =
                 kernel.kernels(&state.sizes, suits, |p| tuning.longest_sum(p, &state.sizes));
             for (kernel, letter) in kernels.iter().zip('a'..) {

@@ -8,7 +8,7 @@ use accel_core::lang::{from_raw, raw};
 use accel_cuda::runtime::Gpu;
 use accel_ir::error::{Site, error};
 use accel_runtime::array::RawArray;
-use accel_runtime::exec::{Collective, DeviceGroup, Executor, Splitting};
+use accel_runtime::exec::{Collective, DeviceGroup, Executor, PartitionLimits};
 
 use crate::{Array, Cuda, ErrorKind, HasAxis, Result};
 
@@ -64,7 +64,7 @@ impl Gpus {
                 ErrorKind::Unavailable,
                 format!("`Gpus` was given {:?} twice", members[k]),
             )),
-            None => Ok(Gpus::of(members, Splitting::default())),
+            None => Ok(Gpus::of(members, PartitionLimits::default())),
         }
     }
 
@@ -79,7 +79,7 @@ impl Gpus {
         Gpus::new(ordinals.into_iter().map(Cuda::new).collect::<Result<Vec<_>>>()?)
     }
 
-    pub(crate) fn of(members: Arc<[Cuda]>, splitting: Splitting) -> Gpus {
+    pub(crate) fn of(members: Arc<[Cuda]>, splitting: PartitionLimits) -> Gpus {
         let others = members[1..].iter().map(|gpu| gpu.0.device.clone()).collect();
         let group = DeviceGroup::of_devices(others, splitting);
         Gpus {

@@ -12,7 +12,7 @@ use accel_runtime::settings::Settings;
 use parking_lot::Mutex;
 
 use crate::card::choose;
-use crate::driver::{Driver, Properties, Real, Unusable};
+use crate::driver::{Driver, NvidiaDriver, Properties, Unusable};
 use crate::libraries::Search;
 use crate::nvrtc::Nvrtc;
 use crate::runtime::{Adopted, Gpu, Options};
@@ -49,7 +49,7 @@ static SHARED: Mutex<Shared> = Mutex::new(Shared { cache: None, gpus: Vec::new()
 
 /// The GPUs of this machine.
 pub fn devices() -> Result<Vec<Properties>> {
-    match Real::load() {
+    match NvidiaDriver::load() {
         Ok(driver) => driver.devices(),
         Err(unusable) if unusable.is_absent => Ok(Vec::new()),
         Err(unusable) => Err(unusable.error),
@@ -66,7 +66,7 @@ pub fn has_gpu() -> bool {
 /// The error for a missing driver or NVRTC lists what was tried, and how to mend it.
 pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
     let chosen = request.settings.nvrtc.as_deref();
-    let mut driver = Real::load().map_err(|Unusable { error: no_driver, .. }| {
+    let mut driver = NvidiaDriver::load().map_err(|Unusable { error: no_driver, .. }| {
         // Report a missing NVRTC too, so that the user can fix both problems at once.
         match Nvrtc::find(chosen, u32::MAX, u32::MAX) {
             Ok(_) => no_driver,

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use accel_ir::error::Result;
 use accel_ir::{ArrayId, ArrayOp, Program, Signature, Sort};
 use accel_runtime::array::{Host, RawArray};
-use accel_runtime::exec::{Engine, Environment, Request, Routine, Worker, save_all, walk};
+use accel_runtime::exec::{Engine, Environment, Evaluator, Request, Routine, save_all, walk};
 
 /// The interpreter, as a back end.
 #[derive(Debug, Clone, Copy)]
@@ -42,7 +42,7 @@ impl Routine for Interpreted {
 
 struct Call<'a>(&'a Signature);
 
-impl Worker<ArrayOp> for Call<'_> {
+impl Evaluator<ArrayOp> for Call<'_> {
     fn work(&mut self, op: &ArrayOp, state: &mut Environment) -> Result<()> {
         let columns = array::run(op, state, self.0).map_err(|error| op.site.claim(error))?;
         define(state, &op.results, columns);

@@ -3,7 +3,7 @@
 
 use accel_ir::error::Result;
 use accel_ir::{Signature, Sort};
-use accel_runtime::array::{Host, room_for};
+use accel_runtime::array::{Host, try_with_capacity};
 use accel_runtime::exec::Environment;
 
 /// Computes the results of `sort`.
@@ -13,7 +13,7 @@ pub(crate) fn run(sort: &Sort, state: &Environment, signature: &Signature) -> Re
     let key = &signature.arrays[sort.sources[0]];
     let len = state.sizes.count(&key.shape) as usize;
 
-    let mut order = room_for(len)?;
+    let mut order = try_with_capacity(len)?;
     order.extend(0..len);
     // Breaking ties by position makes the sort stable. The standard stable sort allocates, and
     // would abort if memory ran out.

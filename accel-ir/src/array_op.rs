@@ -80,7 +80,7 @@ pub struct Scatter {
     pub operator: Option<Code>,
     /// Whether this is stream compaction: the selected values go to 0, 1, 2 and so on, in row-major
     /// order.
-    pub packs: bool,
+    pub compacts: bool,
 }
 
 impl Kind {

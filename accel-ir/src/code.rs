@@ -306,7 +306,7 @@ impl Code {
             }
         });
         self.body.each_use(&self.values, &mut |value| {
-            if self.values[value].op.floats() {
+            if self.values[value].op.is_floating() {
                 visit(self.values[value].op);
             }
         });

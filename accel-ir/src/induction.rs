@@ -26,7 +26,8 @@ pub fn counter(repeat: &While, values: &Values) -> Option<(usize, SizeId)> {
         let ((first, end), (next, same_end)) = (below(repeat.init[flag])?, below(choice[1])?);
         let k = (0..step.params.len()).find(|&k| increments(next, k))?;
         let start = &values[repeat.init[k]];
-        let starts_there = repeat.init[k] == first || start.op.floats() && *start == values[first];
+        let starts_there =
+            repeat.init[k] == first || start.op.is_floating() && *start == values[first];
         (starts_there && end == same_end && values[choice[2]].op == Op::Const(0))
             .then_some((k, end))
     };

@@ -226,7 +226,7 @@ impl Binary {
 impl Op {
     /// Whether this operation yields a `ty` from arguments of the types `args`. It is false for
     /// reads, bound values and floating values.
-    pub fn suits(self, ty: Type, args: &[Type]) -> bool {
+    pub fn is_well_typed(self, ty: Type, args: &[Type]) -> bool {
         match (self, args) {
             (Op::Unary(op), &[a]) => op.result(a) == Some(ty),
             (Op::Binary(op), &[a, b]) => op.result(a, b) == Some(ty),
@@ -244,7 +244,7 @@ impl Op {
                 local.as_local().is_some_and(|(element, _)| element == ty)
             }
             (Op::Insert, &[local, index, element]) => {
-                local == ty && Op::Extract.suits(element, &[local, index])
+                local == ty && Op::Extract.is_well_typed(element, &[local, index])
             }
             (Op::Foreign(..), _) => args.first() == Some(&ty),
             (Op::Native(..), _) => true,
@@ -257,7 +257,7 @@ impl Op {
 
     /// Whether values of this operation are floating: they belong to no region, and so are in scope
     /// everywhere.
-    pub const fn floats(self) -> bool {
+    pub const fn is_floating(self) -> bool {
         matches!(self, Op::Const(_) | Op::Size(_) | Op::Inverse(_))
     }
 }

@@ -116,7 +116,9 @@ struct Writer {
 impl Writer {
     fn push(&mut self, ty: Type, op: Op, args: &[Value]) -> Value {
         let value = self.values.push(Def::new(ty, op, args));
-        self.region.stmts.extend((op != Op::Bound && !op.floats()).then_some(Stmt::Let(value)));
+        self.region
+            .stmts
+            .extend((op != Op::Bound && !op.is_floating()).then_some(Stmt::Let(value)));
         value
     }
 

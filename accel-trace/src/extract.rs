@@ -188,7 +188,7 @@ impl Extractor<'_> {
         };
         let args = self.values_of(args)?;
         let value = self.values.push(Def { ty, op, args });
-        if !op.floats() {
+        if !op.is_floating() {
             stmts.push(Stmt::Let(value));
         }
         Ok(Args::from_slice(&[value]))

@@ -29,8 +29,9 @@ impl Cuda {
     /// ```
     pub fn upload<T, D>(&self, array: &Array<T, D>) -> Result<()> {
         // Hold all the buffers until the end, so that uploading one column cannot evict another.
-        let bring =
-            |gpu: &Gpu| columns(array).map(|column| gpu.bring(column)).collect::<Result<Vec<_>>>();
+        let bring = |gpu: &Gpu| {
+            columns(array).map(|column| gpu.to_device(column)).collect::<Result<Vec<_>>>()
+        };
         self.retry_if_out_of_memory(|gpu| bring(gpu).map(drop))
     }
 
@@ -38,11 +39,11 @@ impl Cuda {
     pub(super) fn retry_if_out_of_memory<T>(&self, job: impl Fn(&Gpu) -> Result<T>) -> Result<T> {
         let gpu = self.gpu();
         let _entered = gpu.enter()?;
-        let shared = gpu.turns.read();
+        let shared = gpu.allocation_lock.read();
         match job(gpu) {
             Err(full) if full.kind() == ErrorKind::OutOfMemory => {
                 drop(shared);
-                let _exclusive = gpu.turns.write();
+                let _exclusive = gpu.allocation_lock.write();
                 job(gpu)
             }
             outcome => outcome,

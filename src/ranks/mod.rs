@@ -15,7 +15,7 @@ use std::sync::Arc;
 use accel_core::lang::{from_raw, raw};
 use accel_ir::error::{Site, error};
 use accel_runtime::array::RawArray;
-use accel_runtime::exec::{Collective, DeviceGroup, Executor, Splitting, World};
+use accel_runtime::exec::{Collective, DeviceGroup, Executor, PartitionLimits, World};
 use accel_runtime::settings::BackendName;
 
 use crate::{Array, Backend, Counters, Cpu, Cuda, ErrorKind, HasAxis, Result};
@@ -87,7 +87,11 @@ impl Ranks {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn on<B: Into<Backend>>(open: impl FnOnce(usize) -> Result<B>) -> Result<Ranks> {
-        ranks_with(|local| open(local).map(B::into), Splitting::default(), link::MESSAGE_BYTES)
+        ranks_with(
+            |local| open(local).map(B::into),
+            PartitionLimits::default(),
+            link::MESSAGE_BYTES,
+        )
     }
 
     /// The number of this process, from 0. See [`Ranks`] for an example.
@@ -198,7 +202,7 @@ impl fmt::Debug for Ranks {
 /// Opens a `Ranks` with thresholds and a message size that the public API cannot set, for tests.
 pub fn ranks_with(
     open: impl FnOnce(usize) -> Result<Backend>,
-    splitting: Splitting,
+    splitting: PartitionLimits,
     message_bytes: usize,
 ) -> Result<Ranks> {
     let (world, local) = link::world(message_bytes)?;
@@ -207,7 +211,7 @@ pub fn ranks_with(
     ranks
 }
 
-fn ranks_of(world: &Arc<World>, own: Result<Backend>, splitting: Splitting) -> Result<Ranks> {
+fn ranks_of(world: &Arc<World>, own: Result<Backend>, splitting: PartitionLimits) -> Result<Ranks> {
     let own = world.agree("open", own)?;
     let group: Result<Arc<dyn Collective>> = match (own.as_cuda(), own.as_cpu()) {
         (Some(gpu), _) => Ok(Arc::new(Executor::with_group(

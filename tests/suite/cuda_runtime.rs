@@ -154,9 +154,9 @@ fn one_function_on_many_threads(on: &Target) {
 }
 
 fn the_callers_context_is_untouched(on: &Target) {
-    use accel_cuda::driver::{Driver, Real};
+    use accel_cuda::driver::{Driver, NvidiaDriver};
     // Popping fails exactly when the thread has no current context.
-    let driver = Real::load().unwrap();
+    let driver = NvidiaDriver::load().unwrap();
     assert_eq!(on.eval(iota(4).sum()), [6]);
     assert!(driver.pop_context().is_err());
     driver.push_context(driver.retain_context(0).unwrap()).unwrap();

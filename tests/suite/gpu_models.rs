@@ -84,7 +84,7 @@ fn volta_is_told_to_install_cuda_12() {
 fn prefetch_distance_fits_l2() {
     assert_eq!(Tuning::for_card(&card("H100")), Tuning::default());
     for card in ["T4", "RTX 3060", "RTX A400"].map(card) {
-        let lead = Tuning::for_card(&card).lead_bytes as u64;
+        let lead = Tuning::for_card(&card).prefetch_bytes as u64;
         assert!(lead > 0 && 8 * lead <= card.l2_bytes.into(), "{lead} bytes on a {}", card.name);
     }
 }
@@ -144,7 +144,7 @@ fn each_model_runs_with_its_own_tuning(_: &Machine) {
             lower(&[], &Vec::from(accel_core::lang::views(programs(1 << 26).to_vec()).items));
         let lowered = lowered.unwrap();
         let plan = accel_opt::plan(lowered.program, accel_cuda::strategy::COST_MODEL).unwrap();
-        accel_runtime::exec::survey(&plan, &lowered.captured, &mut |sighting| {
+        accel_runtime::exec::dry_run(&plan, &lowered.captured, &mut |sighting| {
             if let accel_opt::kernel::Step::Work(kernel) = sighting.step {
                 let variant = tuning.choose_variant(kernel, &sighting.state.sizes, true);
                 assert!(

@@ -16,7 +16,7 @@ use accel_cuda::runtime::{Gpu, Options};
 use accel_cuda::strategy::Tuning;
 use accel_emulator::{Emulator, HostCompiler, SHRUNKEN};
 use accel_runtime::cache::{Cache, Key};
-use accel_runtime::exec::Splitting;
+use accel_runtime::exec::PartitionLimits;
 use accel_runtime::settings::{Settings, Synchrony};
 use libtest_mimic::{Arguments, Failed, Trial};
 
@@ -50,23 +50,24 @@ pub const SHRUNKEN_CPU: accel_cpu::Tuning = accel_cpu::Tuning {
     strip: 64,
     lanes: 16,
     block_bytes: 1024,
-    span: 16,
-    slight: 64,
+    sequential_steps: 16,
+    tiny_points: 64,
     large: SHRUNKEN.large,
     task_work: 512,
-    group: 256,
+    partition_points: 256,
     streamed_bytes: 8 << 10,
     overlapped_tile_bytes: 1024,
-    leaf: 64,
+    sort_leaf_keys: 64,
     library_products: 64,
 };
 
 /// Splits every kernel into the shortest chunks that it allows, or nearly.
-pub const IN_CHUNKS: Splitting = Splitting { least_points: 1, chunk_bytes: 2048, is_forced: true };
+pub const IN_CHUNKS: PartitionLimits =
+    PartitionLimits { least_points: 1, chunk_bytes: 2048, is_forced: true };
 /// Shards every kernel across the devices, with chunks large enough that each shard stays on its
 /// device.
-pub const SHARDED: Splitting =
-    Splitting { least_points: 2, chunk_bytes: 1 << 20, is_forced: false };
+pub const SHARDED: PartitionLimits =
+    PartitionLimits { least_points: 2, chunk_bytes: 1 << 20, is_forced: false };
 
 /// How a target splits its kernels.
 #[derive(Clone, Copy, PartialEq)]

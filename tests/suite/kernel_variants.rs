@@ -225,7 +225,7 @@ fn few_bins(on: &Target) {
 }
 
 fn filters(on: &Target) {
-    let block = on.tuning.held_bytes / 4 * 2 * on.tuning.threads as usize;
+    let block = on.tuning.register_bytes / 4 * 2 * on.tuning.threads as usize;
     for len in [8 * block - 1, 8 * block, 40 * block + 33] {
         agrees(on, noise::<u8, _>([len]).filter(|x| x.gt(99)));
         agrees(on, noise::<u16, _>([len]).slice(0, 1..).filter(|x| x.gt(65_000)));

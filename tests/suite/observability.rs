@@ -111,8 +111,8 @@ fn options_choose_the_gpu(_: &Target) {
 }
 
 fn the_callers_context_can_be_ours(_: &Target) {
-    use accel_cuda::driver::{Driver, Real};
-    let (driver, gpu) = (Real::load().unwrap(), Rig(None).open());
+    use accel_cuda::driver::{Driver, NvidiaDriver};
+    let (driver, gpu) = (NvidiaDriver::load().unwrap(), Rig(None).open());
     let use_driver = || driver.create_stream().and_then(|stream| driver.destroy_stream(stream));
     gpu.with_context(use_driver).unwrap().unwrap();
     let error = use_driver().unwrap_err();

@@ -169,5 +169,5 @@ fn a_local_in_a_loop_is_not_copied() {
         cond(x.lt(256), || seen.with(x, seen.at(x) + 1), || seen)
     };
     let text = kernel_source(counting([9]).map(|n| for_(0, n, count, Local::new([0; 256])).at(n)));
-    assert!(!text.contains("copy_lanes") && text.matches("[256]").count() == 1, "{text}");
+    assert!(!text.contains("copy_local") && text.matches("[256]").count() == 1, "{text}");
 }

@@ -28,7 +28,7 @@ pub fn register(suite: &mut Suite) {
 /// of its tree.
 pub fn scan_edges(on: &Target) -> Vec<usize> {
     let (tuning, fan_in) = (on.tuning, on.tuning.scan_fan_in() as usize);
-    let block = tuning.held_bytes / 8 * tuning.threads as usize;
+    let block = tuning.register_bytes / 8 * tuning.threads as usize;
     let mut edges =
         vec![2, 4, 16, 32, 128, 128 * tuning.iterations as usize, block / 2, block, 2 * block];
     let levels = if on.is_gpu { 2 } else { 3 };

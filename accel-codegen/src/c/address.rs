@@ -13,7 +13,7 @@ use crate::tile::MAX_SHIFT;
 impl Printer<'_> {
     /// The value that must be in scope wherever `value` is used. This is the base of an offset that
     /// is folded into addresses, and otherwise `value` itself.
-    pub fn stands_for(&self, value: Value) -> Value {
+    pub fn value_in_scope(&self, value: Value) -> Value {
         if self.folded_offsets.contains(&value) { self.code.values[value].args[0] } else { value }
     }
 

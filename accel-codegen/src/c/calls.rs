@@ -96,7 +96,7 @@ impl Printer<'_> {
             }
             let yields = stmt.regions().into_iter().flat_map(|region| region.yields.clone());
             for value in stmt.operands(&self.code.values).into_iter().chain(yields) {
-                let value = self.stands_for(value);
+                let value = self.value_in_scope(value);
                 let position = *positions.entry(value).or_insert(counts.len());
                 counts.extend((position == counts.len()).then_some((value, 0)));
                 counts[position].1 += 1;

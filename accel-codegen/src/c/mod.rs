@@ -22,7 +22,7 @@
 //! | `load_vector(lanes, p)`, `store_vector(p, lanes)` | A vector, at any address |
 //! | `clamp_index`, `mirror_index`, `wrap_index` | The boundaries of stencils |
 //! | `clamp_narrow_index` | `clamp_index` for `i32`, if positions have 32 bits |
-//! | `copy_lanes(to, from)` | Copies the elements of a `Local` |
+//! | `copy_local(to, from)` | Copies the elements of a `Local` |
 //! | `must_stop(failure, &spins)` | Counts an iteration, and periodically polls for a failed check or a cancelled call |
 //! | `fail(failure, check, operands...)` | Reports a failed check |
 //! | `Failure` | The type of `failure`, if the [`Dialect`] outlines effects |
@@ -86,7 +86,7 @@ pub struct Dialect {
     pub failure_test: Option<&'static str>,
     /// A hook for pure operations. It returns the whole expression, or returns `None` and may have
     /// rewritten the text of the arguments.
-    pub respell: fn(&Def, &Values, &mut [String]) -> Option<String>,
+    pub override_expression: fn(&Def, &Values, &mut [String]) -> Option<String>,
 }
 
 /// What a [`Printer`] has printed.
@@ -169,7 +169,7 @@ impl<'a> Printer<'a> {
             sizes: Vec::new(),
             numbering: Numbering::default(),
             aliases: FxHashMap::default(),
-            coalesced: accel_opt::kernel::homes(code),
+            coalesced: accel_opt::kernel::coalesce_locals(code),
             folded_offsets: address::folded_offsets(code),
             polls,
             temporaries: 0,
@@ -234,8 +234,7 @@ impl<'a> Printer<'a> {
         (self.is_outlining, self.exceeds_inline_limit) =
             (Some(is_outlining), self.exceeds_inline_limit || is_outlining);
         // Coalescing `Local`s relies on the order of the statements, so it rules out reordering.
-        let reordered =
-            (is_outlining && self.coalesced.is_empty()).then(|| self.reads_just_in_time(stmts));
+        let reordered = (is_outlining && self.coalesced.is_empty()).then(|| self.sink_reads(stmts));
         let stmts = reordered.as_deref().unwrap_or(stmts);
         let calls = if is_outlining { self.calls(stmts) } else { FxHashMap::default() };
         let (mut unreported, mut printed) = (Vec::new(), 0);
@@ -312,7 +311,7 @@ impl<'a> Printer<'a> {
             }
             _ => {
                 let mut args: Vec<String> = def.args.iter().map(|&arg| self.name(arg)).collect();
-                (self.dialect.respell)(def, &self.code.values, &mut args)
+                (self.dialect.override_expression)(def, &self.code.values, &mut args)
                     .unwrap_or_else(|| expression::expression(def, &self.code.values, &args))
             }
         };
@@ -417,7 +416,7 @@ fn declaration(ty: Type, name: &str) -> String {
 
 fn assignment(ty: Type, to: &str, from: &str) -> String {
     if ty.as_local().is_some() {
-        format!("copy_lanes({to}, {from});")
+        format!("copy_local({to}, {from});")
     } else {
         format!("{to} = {from};")
     }

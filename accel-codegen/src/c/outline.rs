@@ -183,7 +183,7 @@ impl Printer<'_> {
 
     /// Sinks each read, with the statements that compute its offset and its guard, down to its
     /// first use or to the next store. This keeps few values live at once.
-    pub fn reads_just_in_time(&self, stmts: &[Stmt]) -> Vec<Stmt> {
+    pub fn sink_reads(&self, stmts: &[Stmt]) -> Vec<Stmt> {
         let (values, mut feeds_reads) = (&self.code.values, FxHashSet::default());
         let mut is_movable = vec![false; stmts.len()];
         for (at, stmt) in stmts.iter().enumerate().rev() {

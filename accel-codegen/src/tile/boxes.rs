@@ -43,7 +43,7 @@ impl Tiler<'_> {
         let mut indices = vec![Vec::new()];
         for (axis, (&at, &extent)) in corner.iter().zip(extents).enumerate() {
             let (count, [before, after]) =
-                (u64::from(unroll[axis]), self.kernel.layout().margins[axis]);
+                (u64::from(unroll[axis]), self.kernel.layout().borders[axis]);
             let range = Some((extent, before as i64, (count + after) as i64));
             // Along the last axis a box always starts at a multiple of its extent. Along the others
             // it does so only if there is no margin.
@@ -55,7 +55,7 @@ impl Tiler<'_> {
             };
             indices = indices.iter().flat_map(longer).collect();
         }
-        let width = self.abreast(out, from, &nest.body, indices).len();
+        let width = self.unroll_and_jam(out, from, &nest.body, indices).len();
         let tile = Some(Tile { width, body: out.close(Vec::new()) });
         out.nest(Loop { body, tile, ..Loop::default() })
     }

@@ -66,7 +66,7 @@ impl Tiler<'_> {
                 if iteration < full_iterations { out.constant(Type::Bool, 1) } else { is_live };
             accumulator = match iteration {
                 0 => run,
-                _ => out.choose(is_live, |out, which| match which {
+                _ => out.if_else(is_live, |out, which| match which {
                     0 => from.region(out, self, &nest.operator, &[&accumulator[..], &run].concat()),
                     _ => accumulator.clone(),
                 }),

@@ -29,7 +29,7 @@ impl Tiler<'_> {
         let rows =
             self.indices(out, first, Run { in_row: count > 1, ..Run::adjacent(count) }, extents);
         match self.tiling.mapping {
-            ThreadMapping::Columns { .. } => _ = self.abreast(out, from, &nest.body, rows),
+            ThreadMapping::Columns { .. } => _ = self.unroll_and_jam(out, from, &nest.body, rows),
             _ => _ = from.region(out, self, &nest.body, &rows[0]),
         }
         let body = out.close(Vec::new());
@@ -85,7 +85,12 @@ impl Tiler<'_> {
     }
 
     /// Replaces the target index in what a point of a scatter yields by its linear offset.
-    pub fn aim(&mut self, out: &mut Builder, targets: &[ArrayId], entry: &mut Vec<Value>) {
+    pub fn linearise_target(
+        &mut self,
+        out: &mut Builder,
+        targets: &[ArrayId],
+        entry: &mut Vec<Value>,
+    ) {
         let index = 1..entry.len() - targets.len();
         let offset = self.offset(out, targets[0], &entry[index.clone()]);
         entry.splice(index, offset);
@@ -105,7 +110,7 @@ impl Tiler<'_> {
             Sink::Fold => points = vec![self.tree(out, from, nest, points)],
             Sink::Scan { .. } | Sink::Segment(_) => {}
             Sink::Scatter(targets) => {
-                points.iter_mut().for_each(|entry| self.aim(out, targets, entry))
+                points.iter_mut().for_each(|entry| self.linearise_target(out, targets, entry))
             }
         }
         out.close(points.concat())
@@ -129,7 +134,7 @@ impl Tiler<'_> {
         for (step, args) in points.iter_mut().enumerate() {
             args.extend(&params[1 + step * extra.len()..][..extra.len()]);
         }
-        self.abreast(out, from, region, points)
+        self.unroll_and_jam(out, from, region, points)
     }
 
     /// Builds one loop that folds for all `copies` of an outer body. Returns the results of each

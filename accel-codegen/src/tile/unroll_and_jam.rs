@@ -12,7 +12,7 @@ use super::{ThreadMapping, Tiler, fields};
 impl Tiler<'_> {
     /// Copies `region` once for each list in `args`, and returns what each copy yields. The copies
     /// of an inner loop are jammed into one loop, so that they share its reads.
-    pub fn abreast(
+    pub fn unroll_and_jam(
         &mut self,
         out: &mut Builder,
         from: &mut Copier<'_>,
@@ -118,12 +118,12 @@ impl Tiler<'_> {
             )
         };
         let has_points = out.binary(Binary::Lt, zero, end);
-        out.choose(has_points, |out, which| {
+        out.if_else(has_points, |out, which| {
             if which == 1 {
                 return out.zeros(&fields(&copies[0], nest).repeat(copies.len()));
             }
             let first = [vec![one], elements(self, out, copies, zero)].concat();
-            let last = out.repeat(first, true, |out, which, state| {
+            let last = out.while_loop(first, true, |out, which, state| {
                 if which == 0 {
                     return vec![out.binary(Binary::Lt, state[0], end)];
                 }

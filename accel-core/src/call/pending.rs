@@ -149,7 +149,7 @@ impl<O> Future for Pending<O> {
 #[diagnostic::do_not_recommend]
 impl<O> Input<O> for Pending<O> {
     fn __arrays(&self, out: &mut Inputs) {
-        out.leave_gap(self.promise.clone());
+        out.push_pending(self.promise.clone());
     }
 }
 

@@ -14,7 +14,7 @@ use accel_ir::error::{Result, Site};
 use accel_runtime::array::RawArray;
 use accel_runtime::cache::Lru;
 use accel_runtime::exec::{
-    Engine, Inputs, Lengths, Promise, Queued, Request, Results, Routine, Watch, resolve,
+    CallMonitor, Engine, Inputs, Lengths, Promise, Queued, Request, Results, Routine, resolve,
 };
 use accel_trace::{self as trace, Lowered};
 use parking_lot::Mutex;
@@ -94,7 +94,11 @@ impl Planned {
         Ok(Planned { routine: engine.prepare(program)?, captured, lengths, files })
     }
 
-    fn call(&self, mut inputs: Vec<Arc<RawArray>>, watch: Option<&Arc<Watch>>) -> Result<Results> {
+    fn call(
+        &self,
+        mut inputs: Vec<Arc<RawArray>>,
+        watch: Option<&Arc<CallMonitor>>,
+    ) -> Result<Results> {
         inputs.extend_from_slice(&self.captured);
         let sinks =
             &Vec::from_iter(self.files.iter().map(|(position, file)| (*position, file.sink())));
@@ -126,7 +130,7 @@ impl Function {
         Ok(Cow::Owned(planned))
     }
 
-    fn call(&self, mut inputs: Inputs, watch: Option<&Arc<Watch>>) -> Result<Results> {
+    fn call(&self, mut inputs: Inputs, watch: Option<&Arc<CallMonitor>>) -> Result<Results> {
         report_to_ranks(&*self.engine, self.planned(&mut inputs))?.call(inputs.items, watch)
     }
 }

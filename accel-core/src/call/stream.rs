@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::iter::Fuse;
 
 use accel_ir::error::Result;
-use accel_runtime::exec::{Queued, Results, Watch};
+use accel_runtime::exec::{CallMonitor, Queued, Results};
 
 use super::Pending;
 
@@ -53,11 +53,11 @@ impl<C, O> Drop for Stream<C, O> {
 }
 
 /// Brings results to the host, which also waits for the work that writes them.
-pub(super) fn download(results: Results, watch: &Watch) -> Result<Queued> {
+pub(super) fn download(results: Results, watch: &CallMonitor) -> Result<Queued> {
     for column in results.items.iter().flat_map(|array| &array.columns) {
         watch.unless_cancelled()?;
         // A result that is in a file, or held by other ranks, stays there.
-        if !column.is_on_disk() && column.require_here().is_ok() {
+        if !column.is_on_disk() && column.require_local().is_ok() {
             column.host()?;
         }
     }

@@ -2,7 +2,7 @@
 //! order. The conversion is a cache-blocked transpose on the host.
 
 use accel_ir::error::Result;
-use accel_runtime::array::room_for;
+use accel_runtime::array::try_with_capacity;
 
 /// The side of a square tile. Tiling lets both the reads and the writes use whole cache lines.
 const TILE: usize = 32;
@@ -14,7 +14,7 @@ pub(super) fn differs(shape: &[usize]) -> bool {
 
 /// `items`, which fill `shape` in Fortran order, in row-major order.
 pub(super) fn to_row_major<T: Copy>(items: &[T], shape: &[usize]) -> Result<Vec<T>> {
-    let mut out = room_for(items.len())?;
+    let mut out = try_with_capacity(items.len())?;
     out.extend_from_slice(items);
     if !differs(shape) {
         return Ok(out);

@@ -4,7 +4,7 @@
 //! the signatures here can match the ranks of the two crates without a trait for that purpose.
 
 use accel_ir::error::{ErrorKind, Result, Site};
-use accel_runtime::array::room_for;
+use accel_runtime::array::try_with_capacity;
 use ndarray::{ArrayBase, ArrayView, Data, Dimension, IxDyn};
 
 use super::fortran;
@@ -130,7 +130,7 @@ fn take_elements<T: Copy, I: Dimension>(array: ndarray::Array<T, I>) -> Result<V
     let start = offset.unwrap_or(0);
     if len < items.len().div_ceil(2) {
         // A small slice must not keep a large allocation alive.
-        let mut copy = room_for(len)?;
+        let mut copy = try_with_capacity(len)?;
         copy.extend_from_slice(&items[start..start + len]);
         return Ok(copy);
     }
@@ -145,7 +145,7 @@ fn copy_elements<T: Copy, I: Dimension>(view: ArrayView<'_, T, I>) -> Result<Vec
     {
         return fortran::to_row_major(items, view.shape());
     }
-    let mut items = room_for(view.len())?;
+    let mut items = try_with_capacity(view.len())?;
     match view.to_slice() {
         Some(all) => items.extend_from_slice(all),
         // `ndarray` runs this as a loop over rows, which `extend` would not.

@@ -133,7 +133,7 @@ COLD void report(Task* task, const i64* words, u64 bytes) {
 #define load(from) (*(from))
 #define load_scalar(from, value) (*(from))
 #define store(to, value) (*(to) = (value))
-#define copy_lanes(to, from) __builtin_memcpy(to, from, sizeof(to))
+#define copy_local(to, from) __builtin_memcpy(to, from, sizeof(to))
 
 // Floats.
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use accel_ir::Type;
 use accel_ir::error::{Result, internal};
-use accel_runtime::array::{Column, Spares, Stretch, zeroed};
+use accel_runtime::array::{Column, CopyRange, HostPool, zeroed};
 
 use super::Processor;
 use super::workers::Order;
@@ -23,7 +23,7 @@ pub struct HostBuffer {
 
 impl HostBuffer {
     /// Allocates a column with arbitrary contents. A kernel must write it before anything reads it.
-    pub(super) fn new(ty: Type, len: usize, spares: &Arc<Spares>) -> Result<HostBuffer> {
+    pub(super) fn new(ty: Type, len: usize, spares: &Arc<HostPool>) -> Result<HostBuffer> {
         HostBuffer::writing(&mut Column::blank(ty, len, spares)?)
             .ok_or_else(|| internal("a new column is shared"))
     }
@@ -43,11 +43,11 @@ impl HostBuffer {
 pub(super) fn assemble(
     ty: Type,
     len: usize,
-    stretches: &[Stretch],
-    spares: &Arc<Spares>,
+    stretches: &[CopyRange],
+    spares: &Arc<HostPool>,
 ) -> Result<HostBuffer> {
     let mut column = Column::filled(ty, len, Some(spares), |bytes| {
-        stretches.iter().try_for_each(|Stretch { at, column, range }| {
+        stretches.iter().try_for_each(|CopyRange { at, column, range }| {
             column.read(range.start, &mut bytes[at * ty.bytes()..][..range.len() * ty.bytes()])
         })
     })?;

@@ -20,10 +20,10 @@ use accel_ir::error::{ErrorKind, Result, Site, error, without_blame};
 use accel_ir::{Library, Sizes, Type};
 use accel_opt::CostModel;
 use accel_opt::kernel::{Fusion, Kernel};
-use accel_opt::partition::Units;
-use accel_runtime::array::{Column, RawArray, Spares, Stretch};
+use accel_opt::partition::CutUnits;
+use accel_runtime::array::{Column, CopyRange, HostPool, RawArray};
 use accel_runtime::cache::{Cache, Key, Lru, private_folder};
-use accel_runtime::exec::{Device, Launch, Sorting, Tally};
+use accel_runtime::exec::{Device, ExecCounters, Launch, SortLaunch};
 use accel_runtime::settings::{Log, Topic};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -63,8 +63,8 @@ pub struct Processor {
     sorters: Mutex<Lru<Vec<Type>, Arc<Module>>>,
     #[cfg(feature = "complex")]
     plans: library::Plans,
-    spares: Arc<Spares>,
-    tally: Tally,
+    spares: Arc<HostPool>,
+    exec_counters: ExecCounters,
 }
 
 /// A kernel that is compiled and loaded.
@@ -100,7 +100,7 @@ impl Processor {
             #[cfg(feature = "complex")]
             plans: library::Plans::default(),
             spares: Arc::default(),
-            tally: Tally::default(),
+            exec_counters: ExecCounters::default(),
         };
         let probe =
             [skeleton::PRELUDE, "EXPORT void accel_kernel(const u64* args, Task* task) {}\n"]
@@ -246,15 +246,15 @@ impl Device for Processor {
         Ok(())
     }
 
-    fn create(&self, ty: Type, len: usize, _is_answer: bool) -> Result<HostBuffer> {
+    fn allocate(&self, ty: Type, len: usize, _is_answer: bool) -> Result<HostBuffer> {
         HostBuffer::new(ty, len, &self.spares)
     }
 
-    fn hold(&self, _: Type, _: usize, buffer: Arc<HostBuffer>) -> Column {
+    fn wrap_buffer(&self, _: Type, _: usize, buffer: Arc<HostBuffer>) -> Column {
         buffer.column.clone()
     }
 
-    fn bring(&self, column: &Column) -> Result<Arc<HostBuffer>> {
+    fn to_device(&self, column: &Column) -> Result<Arc<HostBuffer>> {
         HostBuffer::reading(column).map(Arc::new)
     }
 
@@ -262,7 +262,7 @@ impl Device for Processor {
         column.on_host().is_some()
     }
 
-    fn assemble(&self, ty: Type, len: usize, stretches: &[Stretch]) -> Result<HostBuffer> {
+    fn assemble(&self, ty: Type, len: usize, stretches: &[CopyRange]) -> Result<HostBuffer> {
         memory::assemble(ty, len, stretches, &self.spares)
     }
 
@@ -274,7 +274,7 @@ impl Device for Processor {
         memory::copy(self, source)
     }
 
-    fn suits(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
+    fn prefers_fused(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
         let tuning = &self.options.tuning;
         match kernel.fusion {
             Some(Fusion::ShortFolds(length)) => tuning.suits_short_folds(kernel, sizes, length),
@@ -307,15 +307,15 @@ impl Device for Processor {
         }
     }
 
-    fn units(&self, variant: &KernelForm<Variant>, launch: &Launch<'_, HostBuffer>) -> Units {
+    fn units(&self, variant: &KernelForm<Variant>, launch: &Launch<'_, HostBuffer>) -> CutUnits {
         match variant {
             KernelForm::Single(variant) => self.options.tuning.units(variant, launch),
-            KernelForm::OverlappedTiles(_) => Units::of_rows(launch.slice()),
+            KernelForm::OverlappedTiles(_) => CutUnits::of_rows(launch.slice()),
         }
     }
 
-    fn tally(&self) -> &Tally {
-        &self.tally
+    fn exec_counters(&self) -> &ExecCounters {
+        &self.exec_counters
     }
 
     fn compile(
@@ -356,7 +356,7 @@ impl Device for Processor {
         }
     }
 
-    fn sort(&self, _: &mut (), sorting: &Sorting<HostBuffer>) -> Result<Vec<HostBuffer>> {
+    fn sort(&self, _: &mut (), sorting: &SortLaunch<HostBuffer>) -> Result<Vec<HostBuffer>> {
         sort::sort(self, sorting)
     }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use accel_opt::kernel::Purpose;
-use accel_runtime::exec::{Launch, Watch};
+use accel_runtime::exec::{CallMonitor, Launch};
 
 use super::workers::TaskError;
 
 /// The watch of a launch, if it has one, and the points that each task counts for.
 #[derive(Debug, Clone)]
-pub(super) struct ProgressMeter(Option<(Arc<Watch>, u64)>);
+pub(super) struct ProgressMeter(Option<(Arc<CallMonitor>, u64)>);
 
 impl ProgressMeter {
     /// Starts counting a launch of `tasks` tasks. A single task has no progress to report.

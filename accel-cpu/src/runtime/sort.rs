@@ -11,7 +11,7 @@ use std::sync::Arc;
 use accel_ir::Type;
 use accel_ir::error::Result;
 use accel_runtime::array::zeroed;
-use accel_runtime::exec::Sorting;
+use accel_runtime::exec::SortLaunch;
 use accel_runtime::settings::Topic;
 
 use super::Processor;
@@ -50,7 +50,7 @@ struct Sorter<'a> {
 
 pub(super) fn sort(
     processor: &Processor,
-    sorting: &Sorting<HostBuffer>,
+    sorting: &SortLaunch<HostBuffer>,
 ) -> Result<Vec<HostBuffer>> {
     let types = Vec::from_iter(sorting.columns.iter().map(|(ty, _)| *ty));
     let addresses = sorting.columns.iter().map(|(_, buffer)| buffer.address).collect();
@@ -61,7 +61,7 @@ pub(super) fn sort(
 
     // A leaf has about the same size in bytes for any element, and is small compared with the
     // whole.
-    let leaf = (processor.options.tuning.leaf * 4 / sorter.element_bytes().max(4)).max(1);
+    let leaf = (processor.options.tuning.sort_leaf_keys * 4 / sorter.element_bytes().max(4)).max(1);
     let largest = (len / 64).clamp(leaf, MAX_LEAF_FACTOR * leaf);
     let (mut open, mut leaves) = (vec![Bucket { range: 0..len, buffer_set: SOURCES }], Vec::new());
     while let Some(bucket) = open.pop() {

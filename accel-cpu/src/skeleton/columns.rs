@@ -26,7 +26,8 @@ impl<'a> Writer<'a> {
             },
         );
         // Each lane has its own reduction stack.
-        let levels = if self.variant.is_narrow { 32 } else { 64 } - self.tuning.span.ilog2();
+        let levels =
+            if self.variant.is_narrow { 32 } else { 64 } - self.tuning.sequential_steps.ilog2();
         self.scratch_bytes =
             self.lanes_at_once() * u64::from(levels) * struct_bytes(&self.kernel.element) as u64;
         Some(())
@@ -34,7 +35,7 @@ impl<'a> Writer<'a> {
 
     fn fold_lanes(&mut self, nest: &'a Loop, after: &'a [Stmt]) {
         self.operator(&nest.operator, None);
-        self.define("SPAN", self.tuning.span);
+        self.define("SPAN", self.tuning.sequential_steps);
         self.definitions.line(REDUCTION_STACK);
         let accumulators =
             Vec::from_iter(self.kernel.element.iter().map(|&ty| self.array("acc", ty) + "[l]"));

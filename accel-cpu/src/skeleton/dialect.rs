@@ -9,14 +9,14 @@ pub(super) const DIALECT: Dialect = Dialect {
     inline_limit: super::outline::INLINE_LIMIT,
     outlines_effects: false,
     failure_test: Some("failing"),
-    respell,
+    override_expression,
 };
 
 /// Works around three GCC miscompilations. GCC contracts a product into a vector of alternating
 /// subtractions and additions whatever its options say, and it loses the sign of zero in a cast
 /// from float to integer and back. `fence` prevents both by hiding where the operand came from. GCC
 /// also lets a later cast cancel a cast from `f64` to `f32`, which `f64_to_f32` prevents.
-fn respell(def: &Def, values: &Values, args: &mut [String]) -> Option<String> {
+fn override_expression(def: &Def, values: &Values, args: &mut [String]) -> Option<String> {
     let from = values[def.args[0]].ty;
     match def.op {
         Op::Cast if (from, def.ty) == (Type::F64, Type::F32) => {

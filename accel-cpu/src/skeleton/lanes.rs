@@ -41,7 +41,7 @@ impl<'a> Writer<'a> {
                 .for_each(|region| region.each_stmt(&mut |inner, _| note(inner)));
             stmt.each_use(&self.code.values, &mut |value| used.push(value));
         }
-        let spelled = used.iter().chain(more).map(|&value| self.printer.stands_for(value));
+        let spelled = used.iter().chain(more).map(|&value| self.printer.value_in_scope(value));
         spelled.filter(|&value| seen.insert(value)).collect()
     }
 

@@ -29,12 +29,12 @@ pub struct LineMapping {
 impl LineMapping {
     /// The number of points that meet a boundary at each end of the last axis of the loop at
     /// `depth`.
-    pub fn margins(kernel: &Kernel, depth: usize) -> [u64; 2] {
+    pub fn borders(kernel: &Kernel, depth: usize) -> [u64; 2] {
         let (own, before) = match &kernel.inner {
             Some(inner) if depth == 1 => (inner, kernel.outer.len()),
             _ => (&kernel.outer, 0),
         };
-        own.len().checked_sub(1).map_or([0; 2], |last| kernel.layout().margins[before + last])
+        own.len().checked_sub(1).map_or([0; 2], |last| kernel.layout().borders[before + last])
     }
 }
 
@@ -49,18 +49,18 @@ impl CustomMapping for LineMapping {
         depth: usize,
     ) -> Option<Vec<Value>> {
         let kernel = (depth == self.depth).then_some(tiler.kernel)?;
-        let mut copy = |region: &Region, margins| {
-            let mut yields = point(tiler, out, from, region, extents, margins);
+        let mut copy = |region: &Region, borders| {
+            let mut yields = point(tiler, out, from, region, extents, borders);
             if let Sink::Scatter(targets) = &nest.sink {
-                tiler.aim(out, targets, &mut yields);
+                tiler.linearise_target(out, targets, &mut yields);
             }
             out.close(yields)
         };
-        let (edges, margins) =
-            ((!self.is_flat).then_some([0; 2]), LineMapping::margins(kernel, self.depth));
+        let (edges, borders) =
+            ((!self.is_flat).then_some([0; 2]), LineMapping::borders(kernel, self.depth));
         let body = copy(&nest.body, edges);
-        let has_tile = !self.is_flat && self.steps == 0 && margins != [0; 2];
-        let tile = has_tile.then(|| Tile { width: 1, body: copy(&nest.body, Some(margins)) });
+        let has_tile = !self.is_flat && self.steps == 0 && borders != [0; 2];
+        let tile = has_tile.then(|| Tile { width: 1, body: copy(&nest.body, Some(borders)) });
         let sink = match &nest.sink {
             Sink::Scan { sweep, .. } => Sink::Scan { sweep: copy(sweep, edges), tile: None },
             Sink::Segment(offsets) => tiler.segments(out, from, offsets, extents),
@@ -95,7 +95,7 @@ impl CustomMapping for LineMapping {
     }
 }
 
-/// Opens a copy of `region` for a point that is clear of `margins`, or for any point of a flat loop
+/// Opens a copy of `region` for a point that is clear of `borders`, or for any point of a flat loop
 /// if there are none. Returns the copy's yields.
 fn point(
     tiler: &mut Tiler<'_>,
@@ -103,12 +103,12 @@ fn point(
     from: &mut Copier<'_>,
     region: &Region,
     extents: &[Value],
-    margins: Option<[u64; 2]>,
+    borders: Option<[u64; 2]>,
 ) -> Vec<Value> {
     let extra = region.params[extents.len()..].iter().map(|&param| from.source()[param].ty);
     let extra: Vec<Type> = [tiler.tiling.index].into_iter().chain(extra).collect();
     let params = tiler.open(out, extents, &extra);
-    let mut args = match (margins, extents.split_last()) {
+    let mut args = match (borders, extents.split_last()) {
         (Some([before, after]), Some((&last, rest))) => {
             let range = Some((last, before as i64, 1 + after as i64));
             let column = tiler.widen(out, params[0], Some(Start { multiple: 1, range }));
@@ -117,5 +117,5 @@ fn point(
         _ => tiler.index_at(out, params[0], 0, extents),
     };
     args.extend(&params[2..]);
-    tiler.abreast(out, from, region, vec![args]).concat()
+    tiler.unroll_and_jam(out, from, region, vec![args]).concat()
 }

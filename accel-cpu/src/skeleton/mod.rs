@@ -189,7 +189,7 @@ fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, LineMapping)> {
         code.each_op(|op| found |= matches!(op, Op::Inverse(size) if shape.contains(&size)));
         found
     };
-    match LineMapping::margins(kernel, depth) {
+    match LineMapping::borders(kernel, depth) {
         [0, 0] => with(true).and_then(|flat| {
             if shape.len() > 1 && divides(&flat.0) { with(false) } else { Ok(flat) }
         }),

@@ -55,7 +55,7 @@ fn held(ty: Type) -> Type {
 impl Writer<'_> {
     /// Prints statements whose uniformity is known. The values in `kept` stay bound afterwards.
     pub(super) fn outlined(&mut self, stmts: &[Stmt], kept: &[Value]) {
-        let ordered = self.printer.reads_just_in_time(stmts);
+        let ordered = self.printer.sink_reads(stmts);
         let mut steps = Vec::new();
         let stands_alone = |stmt: &Stmt| self.uniformity.placement(stmt) == Placement::Between;
         for run in ordered.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)) {

@@ -72,7 +72,10 @@ impl<'a> Writer<'a> {
         self.define("IS_VECTORIZABLE", is_vectorizable);
         if is_vectorizable {
             self.stage("ElementVector", "_lane", 16, &[]);
-            self.define("SCAN_LEAF", self.tuning.span.max(self.tuning.strip_len(self.kernel)));
+            self.define(
+                "SCAN_LEAF",
+                self.tuning.sequential_steps.max(self.tuning.strip_len(self.kernel)),
+            );
             let each = element
                 .iter()
                 .enumerate()

@@ -116,7 +116,7 @@ impl<'a> Writer<'a> {
             ));
             self.line(format_args!("if (column == {end}) column = 0, ++line;"));
             if let Some(inside) = inside {
-                let [before, after] = LineMapping::margins(self.kernel, self.lines.depth);
+                let [before, after] = LineMapping::borders(self.kernel, self.lines.depth);
                 self.open(format_args!("if (column < {before} || column + {after} >= {end}) {{"));
                 self.line("u64 count = 1;");
                 print(self, body);

@@ -126,7 +126,7 @@ impl Tuning {
     /// enough to fit in registers.
     pub(crate) fn accumulator_count(&self, kernel: &Kernel, variant: Variant) -> u64 {
         let (layout, strip) = (kernel.layout(), self.strip_len(kernel));
-        if variant.is_long && layout.commutes && !layout.has_margins {
+        if variant.is_long && layout.commutes && !layout.has_borders {
             strip.min(self.lanes)
         } else {
             strip
@@ -136,7 +136,7 @@ impl Tuning {
     /// The number of points in a leaf of a fold's reduction tree.
     pub(crate) fn leaf_len(&self, kernel: &Kernel, variant: Variant) -> u64 {
         let (accumulators, steps) =
-            (self.accumulator_count(kernel, variant), power_within(self.span.isqrt()));
+            (self.accumulator_count(kernel, variant), power_within(self.sequential_steps.isqrt()));
         match kernel.layout().commutes {
             true => (accumulators * 2).min(self.strip_len(kernel)) * steps,
             false => accumulators,
@@ -151,7 +151,8 @@ impl Tuning {
     /// Whether each point of a fused kernel should run its inner folds by itself.
     pub(crate) fn suits_short_folds(&self, kernel: &Kernel, sizes: &Sizes, length: SizeId) -> bool {
         let sized = SizedKernel::new(kernel, sizes, self.large);
-        sizes.count(&kernel.space()) > 0 && sized.suits_short_folds(sized.extent(length), self.span)
+        sizes.count(&kernel.space()) > 0
+            && sized.suits_short_folds(sized.extent(length), self.sequential_steps)
     }
 
     /// The longest chain of additions that a scatter makes into one element: a partition's
@@ -191,7 +192,7 @@ impl Tuning {
             is_long: chooser.is_large() && chooser.contiguous_points(schedule) >= 2 * self.lanes,
             prefetched_reads: read_mask(kernel, |read| chooser.bytes(read) >= self.streamed_bytes),
             streams: chooser.streams(schedule),
-            is_tiny: points <= self.slight && !chooser.layout.has_loops,
+            is_tiny: points <= self.tiny_points && !chooser.layout.has_loops,
         }
     }
 }
@@ -241,7 +242,7 @@ impl Chooser<'_> {
         // Unrolling cheap steps lets them share the loads and stores of their accumulators.
         let steps =
             if layout.has_loops { 1 } else { power_within(128 / kernel.size_bucket() as u64) };
-        is_wanted.then_some(Schedule::Columns(steps.min(self.tuning.span) as usize))
+        is_wanted.then_some(Schedule::Columns(steps.min(self.tuning.sequential_steps) as usize))
     }
 
     fn transpose(&self) -> Option<Schedule> {

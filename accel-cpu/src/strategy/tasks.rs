@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use accel_ir::struct_bytes;
 use accel_opt::kernel::{Geometry, Kernel, Purpose};
-use accel_opt::partition::Units;
+use accel_opt::partition::CutUnits;
 use accel_runtime::exec::Launch;
 
 use super::{POINTS_PER_BIN, Schedule, Tuning, Variant, bin_bytes, power_within};
@@ -165,23 +165,24 @@ fn scan_state_bytes(kernel: &Kernel, tasks: u64) -> u64 {
 
 impl Tuning {
     /// The boundaries at which a launch may be cut into chunks without changing its result.
-    pub(crate) fn units<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> Units {
-        let leaves = |leaf, carry_bytes| Units { outer: 1, inner: Some(leaf), carry_bytes };
+    pub(crate) fn units<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> CutUnits {
+        let leaves = |leaf, carry_bytes| CutUnits { outer: 1, inner: Some(leaf), carry_bytes };
         match variant.schedule {
-            Schedule::Transpose { .. } => Units::of_rows(launch.slice()),
+            Schedule::Transpose { .. } => CutUnits::of_rows(launch.slice()),
             Schedule::Fold => leaves(self.leaf_len(launch.kernel, *variant), 0),
-            Schedule::Columns(_) => leaves(self.span, 0),
+            Schedule::Columns(_) => leaves(self.sequential_steps, 0),
             Schedule::Scan | Schedule::Filter => {
                 leaves(self.block_len(launch.kernel), carried_bytes(launch.kernel))
             }
-            _ => Units::of_rows(1),
+            _ => CutUnits::of_rows(1),
         }
     }
 
     /// The number of partitions of a scatter, each of which has a private set of bins.
     pub(super) fn bin_sets(&self, points: u64, bins: u64) -> u64 {
         let most = if bins <= FEW_BINS { 4 * MAX_BIN_SETS } else { MAX_BIN_SETS };
-        power_within(points / self.group.max(bins.saturating_mul(POINTS_PER_BIN))).min(most)
+        power_within(points / self.partition_points.max(bins.saturating_mul(POINTS_PER_BIN)))
+            .min(most)
     }
 
     /// The number of tasks that `work` instructions are worth.
@@ -271,7 +272,7 @@ impl Tuning {
                 // runs.
                 let enough = if cost < LIGHT_COST { tasks.min(4 * threads()) } else { tasks };
                 let pieces = enough
-                    .div_ceil(length.div_ceil(self.span).max(1))
+                    .div_ceil(length.div_ceil(self.sequential_steps).max(1))
                     .max(tasks.min(rows / (32 * self.strip)));
                 folded(
                     SplitRange::into(
@@ -279,7 +280,7 @@ impl Tuning {
                         pieces,
                         power_within(rows / pieces).min(TASK_ALIGNMENT),
                     ),
-                    self.span,
+                    self.sequential_steps,
                 )
             }
             Schedule::Scan | Schedule::Filter => {
@@ -295,7 +296,8 @@ impl Tuning {
                 }
             }
             Schedule::Segments => {
-                let partitions = (points / self.group.div_ceil(2)).clamp(1, MAX_SEGMENT_PARTITIONS);
+                let partitions =
+                    (points / self.partition_points.div_ceil(2)).clamp(1, MAX_SEGMENT_PARTITIONS);
                 TaskPlan::whole(all(&outer), SplitRange::every(&(0..partitions), 1))
             }
             Schedule::Scatter => TaskPlan::whole(all(&outer), all(&inner)),

@@ -12,15 +12,15 @@ pub struct Tuning {
     /// The bytes that a scan stages in L2 while it waits for the earlier blocks.
     pub block_bytes: u64,
     /// The most steps that a lane folds sequentially. It must be a power of two.
-    pub span: u64,
+    pub sequential_steps: u64,
     /// A launch of at most this many points is compiled with less optimisation.
-    pub slight: u64,
+    pub tiny_points: u64,
     /// A launch of at least this many points gets a variant that is specialised for its shape.
     pub large: u64,
     /// The least work, in simple instructions, that is worth waking a thread for.
     pub task_work: u64,
     /// The fewest points in a partition of a scatter that has private bins.
-    pub group: u64,
+    pub partition_points: u64,
     /// Arrays of this many bytes do not stay in the caches, so they are prefetched when read and
     /// written with streaming stores.
     pub streamed_bytes: u64,
@@ -28,7 +28,7 @@ pub struct Tuning {
     /// takes twice as much.
     pub overlapped_tile_bytes: u64,
     /// The number of keys that one thread sorts by itself.
-    pub leaf: u64,
+    pub sort_leaf_keys: u64,
     /// A `matmul` with fewer multiplications than this does not repay the library's packing of its
     /// operands.
     pub library_products: usize,
@@ -40,14 +40,14 @@ impl Default for Tuning {
             strip: 256,
             lanes: 64,
             block_bytes: 64 << 10,
-            span: 1024,
-            slight: 64,
+            sequential_steps: 1024,
+            tiny_points: 64,
             large: 1 << 14,
             task_work: 1 << 18,
-            group: 1 << 16,
+            partition_points: 1 << 16,
             streamed_bytes: 16 << 20,
             overlapped_tile_bytes: 32 << 10,
-            leaf: 1 << 15,
+            sort_leaf_keys: 1 << 15,
             // A debug build does not optimise the library, which is then far slower than a kernel.
             library_products: if cfg!(debug_assertions) { usize::MAX } else { 1 << 10 },
         }

@@ -96,7 +96,7 @@ HELPER u32 mul_hi_u32(u32 a, u32 b) { return __umulhi(a, b); }
 HELPER i64 mul_hi_i64(i64 a, i64 b) { return __mul64hi(a, b); }
 HELPER u64 mul_hi_u64(u64 a, u64 b) { return __umul64hi(a, b); }
 
-template <class T, int N> HELPER void copy_lanes(T (&to)[N], const T (&from)[N]) {
+template <class T, int N> HELPER void copy_local(T (&to)[N], const T (&from)[N]) {
   for (int k = 0; k < N; ++k) to[k] = from[k];
 }
 

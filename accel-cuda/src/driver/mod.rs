@@ -9,17 +9,17 @@ mod call;
 #[allow(unsafe_code)]
 mod graph;
 #[allow(unsafe_code)]
-mod pinned;
+mod nvidia;
 #[allow(unsafe_code)]
-mod real;
+mod pinned;
 mod work;
 
 use std::fmt::Debug;
 use std::time::Duration;
 
 use accel_ir::error::Result;
+pub use nvidia::{NvidiaDriver, Unusable};
 pub use pinned::Pinned;
-pub use real::{Real, Unusable};
 pub use work::{Graph, KernelLaunch, Node, Word};
 
 /// A context, a stream, an event, a pool, a module, a function or a part of a graph.

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock, Weak};
 
 use accel_ir::error::{Error, Result, internal, reworded};
-use accel_runtime::array::{Place, Residents, Spares};
+use accel_runtime::array::{HostPool, Place, Residents};
 use accel_runtime::settings::Topic;
 use parking_lot::Mutex;
 
@@ -44,7 +44,7 @@ pub(super) struct Context {
     pub residents: Residents,
     /// The `Gpu` owns the spares. They refer to the context, so a strong reference here would be a
     /// cycle.
-    pub spares: Weak<Spares>,
+    pub spares: Weak<HostPool>,
     pub copy_streams: CopyStreams,
     pub result_slots: ResultSlots,
     pub signal_pool: SignalPool,
@@ -77,7 +77,7 @@ impl Context {
         driver: Arc<dyn Driver>,
         options: Options,
         adopted: Option<Adopted>,
-        spares: Weak<Spares>,
+        spares: Weak<HostPool>,
     ) -> Result<Context> {
         let ordinal = options.ordinal;
         let device = driver.devices()?.into_iter().nth(ordinal);

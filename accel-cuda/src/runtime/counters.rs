@@ -1,7 +1,7 @@
 //! Counts what a context has done: its launches, allocations and transfers.
 
 use accel_runtime::array::Place;
-use accel_runtime::exec::{Count, Tally};
+use accel_runtime::exec::{Counter, ExecCounters};
 
 /// What a back end has done since it was opened, as its `counters` gives it. The CPU counts only
 /// parts, and the bytes of files and ranks.
@@ -62,18 +62,18 @@ pub struct Counters {
 }
 
 /// The counters of a back end that keeps only the executor's tally, as the CPU does.
-pub fn tallied(tally: &Tally) -> Counters {
-    Counters::default().with(tally)
+pub fn tallied(exec_counters: &ExecCounters) -> Counters {
+    Counters::default().with(exec_counters)
 }
 
 impl Counters {
-    pub(super) fn with(self, tally: &Tally) -> Counters {
+    pub(super) fn with(self, exec_counters: &ExecCounters) -> Counters {
         Counters {
-            parts: tally.get(Count::Parts),
-            bytes_from_files: tally.get(Count::Read),
-            bytes_to_files: tally.get(Count::Written),
-            bytes_to_ranks: tally.get(Count::Sent),
-            bytes_from_ranks: tally.get(Count::Received),
+            parts: exec_counters.get(Counter::Parts),
+            bytes_from_files: exec_counters.get(Counter::Read),
+            bytes_to_files: exec_counters.get(Counter::Written),
+            bytes_to_ranks: exec_counters.get(Counter::Sent),
+            bytes_from_ranks: exec_counters.get(Counter::Received),
             ..self
         }
     }

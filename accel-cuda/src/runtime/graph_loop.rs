@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use accel_ir::error::Result;
-use accel_runtime::exec::{Advance, Repetition};
+use accel_runtime::exec::{LoopProgress, LoopReplay};
 
 use super::context::Event;
 use super::queue::{Label, OwnedGraph, Queue};
@@ -51,7 +51,7 @@ pub(super) fn copy(
 fn body(
     iteration: &[KernelLaunch],
     decider: &KernelLaunch,
-    plan: &Repetition<'_, Allocation>,
+    plan: &LoopReplay<'_, Allocation>,
 ) -> (Node, i64) {
     let address = |buffer: &Allocation| Word::Address(buffer.address);
     let [test, failure] = [plan.test, plan.failure].map(|b| b.map_or(Word::Plain(0), address));
@@ -101,9 +101,9 @@ fn body(
 pub(super) fn repeat(
     gpu: &Gpu,
     iteration: &Queue,
-    plan: &Repetition<'_, Allocation>,
-) -> Result<Advance> {
-    let (context, mut progress) = (&gpu.context, Advance::default());
+    plan: &LoopReplay<'_, Allocation>,
+) -> Result<LoopProgress> {
+    let (context, mut progress) = (&gpu.context, LoopProgress::default());
     if iteration.is_opaque {
         return Ok(progress);
     }
@@ -138,7 +138,7 @@ pub(super) fn repeat(
             plan.counter.address,
         )?;
         let [next, _, is_over, _] = control.map(i64::from_ne_bytes);
-        progress = Advance { iterations: next - plan.iterations.start, is_over: is_over != 0 };
+        progress = LoopProgress { iterations: next - plan.iterations.start, is_over: is_over != 0 };
         context.counters.lock().device_rounds += (next - first) as u64;
         gpu.lookback_state.add_uses(((next - first) * launches) as u32);
         let is_cancelled = plan.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed));
@@ -160,7 +160,7 @@ fn next_batch(iterations: i64, took: Duration) -> i64 {
     (iterations / excess / 2).max(1) * 2
 }
 
-fn has_failed(plan: &Repetition<'_, Allocation>) -> Result<bool> {
+fn has_failed(plan: &LoopReplay<'_, Allocation>) -> Result<bool> {
     let mut number = [0; 8];
     plan.failure
         .map(|record| super::transfer::download(record, 0, &mut number, false))

@@ -6,7 +6,7 @@
 use accel_ir::error::{ErrorKind, Result, error};
 use accel_ir::inverse;
 use accel_opt::kernel::Purpose;
-use accel_runtime::exec::{Binding, Launch, Resume};
+use accel_runtime::exec::{Binding, Launch, ScanResume};
 
 use super::memory::Scratch;
 use super::queue::{Label, Queue};
@@ -93,7 +93,7 @@ pub(super) fn launch(
             }
             Argument::LookbackState => match resume {
                 None => return reserve(queue, &gpu.lookback_state, grid.lookback_bytes() as usize),
-                Some(Resume { state, .. }) => {
+                Some(ScanResume { state, .. }) => {
                     // Resetting the counter restarts the tickets in the first epoch, which is that
                     // of the nodes that earlier chunks published.
                     context.driver.zero(context.stream, state.address, 8)?;

@@ -105,7 +105,7 @@ fn multiply(gpu: &Gpu, site: Site, a: &RawArray, b: &RawArray) -> Result<Option<
     let find = || or_warn(Blas::find(&libraries.search), "matmul", &WARNING);
     let Some(blas) = libraries.blas.get_or_init(find) else { return Ok(None) };
 
-    let operands = [gpu.bring(&a.columns[0])?, gpu.bring(&b.columns[0])?];
+    let operands = [gpu.to_device(&a.columns[0])?, gpu.to_device(&b.columns[0])?];
     let shape = [batch, &[*m, n]].concat();
     let mut held = libraries.handle.lock();
     if held.is_none() {
@@ -155,7 +155,7 @@ fn transform(
             plan
         }
     };
-    let from = gpu.bring(&xs.columns[0])?;
+    let from = gpu.to_device(&xs.columns[0])?;
     let Some(plan) = &mut *plan.1.lock() else { return Ok(None) };
     let work = (plan.work_bytes > 0).then(|| gpu.allocate(plan.work_bytes)).transpose()?;
     queue(gpu, "cufftExec", site, [xs], &xs.shape, |to| {

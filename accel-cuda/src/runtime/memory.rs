@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use accel_ir::error::{Error, ErrorKind, Result, error, internal, reworded};
 use accel_ir::text;
-use accel_runtime::array::{Buffer, Pin, Place, Residents, Spares};
+use accel_runtime::array::{Buffer, HostPool, Pin, Place, Residents};
 use accel_runtime::settings::Topic;
 use parking_lot::Mutex;
 
@@ -207,7 +207,7 @@ impl Buffer for Allocation {
         &self.context.residents
     }
 
-    fn is_promised(&self) -> bool {
+    fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1 || self.owner.is_some()
     }
 
@@ -222,7 +222,7 @@ impl Buffer for Allocation {
         self.context.within(|_| transfer::download(self, offset, into, is_pinned))
     }
 
-    fn spares(&self) -> &Weak<Spares> {
+    fn spares(&self) -> &Weak<HostPool> {
         &self.context.spares
     }
 

@@ -24,12 +24,12 @@ use accel_ir::error::{Result, Site};
 use accel_ir::{Library, Sizes, Type};
 use accel_opt::CostModel;
 use accel_opt::kernel::Kernel;
-use accel_opt::partition::{Units, WINDOW_ALIGNMENT};
-use accel_runtime::array::{Buffer, Column, Place, RawArray, Spares, Stretch};
+use accel_opt::partition::{CutUnits, WINDOW_ALIGNMENT};
+use accel_runtime::array::{Buffer, Column, CopyRange, HostPool, Place, RawArray};
 use accel_runtime::cache::{Cache, Key, Lru};
 use accel_runtime::exec::{
-    Advance, Binding, Device, FAILURE_WORDS, Fence, Launch, Loops, Records, Repetition, Signal,
-    Sorting, Tally,
+    Binding, Device, DeviceLoops, ExecCounters, FAILURE_WORDS, FailureRecords, Fence, Launch,
+    LoopProgress, LoopReplay, Signal, SortLaunch,
 };
 use accel_runtime::settings::{Log, Synchrony, Topic};
 use parking_lot::{Mutex, RwLock};
@@ -90,12 +90,12 @@ pub struct Gpu {
     lookback_state: Scratch,
     /// A failure record that no call is using.
     record: Mutex<Option<Allocation>>,
-    spares: Arc<Spares>,
+    spares: Arc<HostPool>,
     libraries: library::Libraries,
     profiler: Profiler,
-    tally: Tally,
-    /// See [`Device::turns`].
-    pub turns: RwLock<()>,
+    exec_counters: ExecCounters,
+    /// See [`Device::allocation_lock`].
+    pub allocation_lock: RwLock<()>,
 }
 
 /// A kernel variant that is compiled and loaded.
@@ -141,8 +141,8 @@ impl Gpu {
             record: Mutex::default(),
             libraries: library::Libraries::new(libraries),
             profiler: Profiler::default(),
-            tally: Tally::default(),
-            turns: RwLock::default(),
+            exec_counters: ExecCounters::default(),
+            allocation_lock: RwLock::default(),
         })
     }
 
@@ -173,7 +173,7 @@ impl Gpu {
 
     /// A snapshot of its counters.
     pub fn counters(&self) -> Counters {
-        self.context.counters.lock().clone().with(&self.tally)
+        self.context.counters.lock().clone().with(&self.exec_counters)
     }
 
     /// The bytes that came straight from `peer`.
@@ -262,16 +262,16 @@ impl Device for Gpu {
         self.context.enter()
     }
 
-    fn create(&self, ty: Type, len: usize, is_answer: bool) -> Result<Allocation> {
+    fn allocate(&self, ty: Type, len: usize, is_answer: bool) -> Result<Allocation> {
         let allocate = if is_answer { Allocation::for_result } else { Allocation::new };
         allocate(&self.context, len * ty.bytes())
     }
 
-    fn hold(&self, ty: Type, len: usize, buffer: Arc<Allocation>) -> Column {
+    fn wrap_buffer(&self, ty: Type, len: usize, buffer: Arc<Allocation>) -> Column {
         Column::on_device(ty, len, buffer)
     }
 
-    fn bring(&self, column: &Column) -> Result<Arc<Allocation>> {
+    fn to_device(&self, column: &Column) -> Result<Arc<Allocation>> {
         // The error of a peer copy may be the peer's, so it must not mark this context as faulted.
         let fetch = |peer: &Allocation| transfer::fetch(&self.context, peer, column.bytes());
         column.buffer(self.place(), fetch, |bytes, is_pinned| self.upload(bytes, is_pinned))
@@ -281,7 +281,7 @@ impl Device for Gpu {
         column.is_in(self.place())
     }
 
-    fn assemble(&self, ty: Type, len: usize, stretches: &[Stretch]) -> Result<Allocation> {
+    fn assemble(&self, ty: Type, len: usize, stretches: &[CopyRange]) -> Result<Allocation> {
         transfer::assemble(&self.context, ty.bytes(), len, stretches)
     }
 
@@ -296,8 +296,8 @@ impl Device for Gpu {
         })
     }
 
-    fn suits(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
-        self.tuning.suits(kernel, sizes)
+    fn prefers_fused(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
+        self.tuning.prefers_fused(kernel, sizes)
     }
 
     fn longest_sum(&self, kernel: &Kernel, sizes: &Sizes) -> u64 {
@@ -317,7 +317,7 @@ impl Device for Gpu {
         self.tuning.choose_variant(launch.kernel, launch.sizes, aligned)
     }
 
-    fn units(&self, variant: &Variant, launch: &Launch<'_, Allocation>) -> Units {
+    fn units(&self, variant: &Variant, launch: &Launch<'_, Allocation>) -> CutUnits {
         self.tuning.units(variant, launch)
     }
 
@@ -348,27 +348,27 @@ impl Device for Gpu {
         self.context.watch(launch::launch(self, queue, executable, launch))
     }
 
-    fn sort(&self, queue: &mut Queue, sorting: &Sorting<Allocation>) -> Result<Vec<Allocation>> {
+    fn sort(&self, queue: &mut Queue, sorting: &SortLaunch<Allocation>) -> Result<Vec<Allocation>> {
         self.context.watch(sort::sort(self, queue, sorting))
     }
 
-    fn tally(&self) -> &Tally {
-        &self.tally
+    fn exec_counters(&self) -> &ExecCounters {
+        &self.exec_counters
     }
 
-    fn room(&self) -> Option<u64> {
+    fn memory_limit(&self) -> Option<u64> {
         Some(self.context.limit)
     }
 
-    fn turns(&self) -> Option<&RwLock<()>> {
-        Some(&self.turns)
+    fn allocation_lock(&self) -> Option<&RwLock<()>> {
+        Some(&self.allocation_lock)
     }
 
-    fn records(&self) -> Option<&dyn Records<Allocation>> {
+    fn records(&self) -> Option<&dyn FailureRecords<Allocation>> {
         Some(self)
     }
 
-    fn loops(&self) -> Option<&dyn Loops<Gpu>> {
+    fn loops(&self) -> Option<&dyn DeviceLoops<Gpu>> {
         Some(self)
     }
 
@@ -421,7 +421,7 @@ impl Device for Gpu {
     }
 }
 
-impl Records<Allocation> for Gpu {
+impl FailureRecords<Allocation> for Gpu {
     fn new_record(&self) -> Result<Allocation> {
         let spare = self.record.lock().take();
         spare.map_or_else(|| Allocation::zeroed(&self.context, 8 * FAILURE_WORDS), Ok)
@@ -441,7 +441,7 @@ impl Records<Allocation> for Gpu {
     }
 }
 
-impl Loops<Gpu> for Gpu {
+impl DeviceLoops<Gpu> for Gpu {
     fn compile_loops(&self) -> Result<()> {
         let sources = [skeleton::loops::decide(), skeleton::loops::copy()];
         sources.iter().filter(|_| self.has_loops()).try_for_each(|one| self.module(one).map(drop))
@@ -458,7 +458,7 @@ impl Loops<Gpu> for Gpu {
         buffer.clone()
     }
 
-    fn repeat(&self, iteration: Queue, plan: &Repetition<'_, Allocation>) -> Result<Advance> {
+    fn repeat(&self, iteration: Queue, plan: &LoopReplay<'_, Allocation>) -> Result<LoopProgress> {
         self.context.watch(graph_loop::repeat(self, &iteration, plan))
     }
 }

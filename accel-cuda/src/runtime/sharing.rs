@@ -59,7 +59,7 @@ impl Gpu {
 
     /// The device memory of a non-empty column. It is not evicted while the result is held.
     pub fn lend(&self, column: &Column) -> Result<Arc<Allocation>> {
-        let buffer = self.bring(column)?;
+        let buffer = self.to_device(column)?;
         // Other code gets a copy of a result slot, since we could not tell when the slot is free
         // again.
         if buffer.is_on_host {

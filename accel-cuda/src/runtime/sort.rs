@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use accel_ir::Type;
 use accel_ir::error::Result;
-use accel_runtime::exec::Sorting;
+use accel_runtime::exec::SortLaunch;
 use accel_runtime::parallel;
 
 use super::module::Module;
@@ -40,7 +40,7 @@ pub(super) fn sort_modules(gpu: &Gpu, types: &Vec<Type>) -> Result<SortModules> 
 pub(super) fn sort(
     gpu: &Gpu,
     queue: &mut Queue,
-    sorting: &Sorting<Allocation>,
+    sorting: &SortLaunch<Allocation>,
 ) -> Result<Vec<Allocation>> {
     let (context, tuning, len) = (&gpu.context, &gpu.tuning, sorting.len);
     let types: Vec<Type> = sorting.columns.iter().map(|(ty, _)| *ty).collect();

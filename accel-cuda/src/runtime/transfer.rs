@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use accel_ir::error::Result;
-use accel_runtime::array::{Pin, Stretch};
+use accel_runtime::array::{CopyRange, Pin};
 use accel_runtime::parallel;
 use accel_runtime::settings::Synchrony;
 use parking_lot::{FairMutex, Mutex};
@@ -253,13 +253,13 @@ pub(super) fn assemble(
     context: &Arc<Context>,
     size: usize,
     len: usize,
-    stretches: &[Stretch],
+    stretches: &[CopyRange],
 ) -> Result<Allocation> {
     // This comes first, since it may evict a source.
     let to = context.watch(with_copy_stream(context, Direction::Up, |copy_stream| {
         allocate(context, copy_stream, len * size)
     }))?;
-    for Stretch { at, column, range } in stretches {
+    for CopyRange { at, column, range } in stretches {
         let (offset, bytes) = (range.start * size, range.len() * size);
         let mut near = column.buffers::<Allocation>();
         near.retain(|from| {
@@ -278,7 +278,7 @@ pub(super) fn assemble(
                 column.is_pinned(),
             )),
             (None, None) => {
-                let copy = column.excerpt(range.clone(), None)?;
+                let copy = column.copy_to_host(range.clone(), None)?;
                 context.watch(upload_into(&to, at * size, copy.host()?.bytes(), false))
             }
         }?;

@@ -42,7 +42,9 @@ pub(super) fn print(
         Schedule::StagedCompaction(tiles) => {
             format!("compact_staged<{warps}, {fan_in}, {tiles}, {width}>")
         }
-        _ => format!("compact_by_ballot<{warps}, {fan_in}, {width}, {}>", counting.is_only_counted),
+        _ => {
+            format!("compact_by_ballot<{warps}, {fan_in}, {width}, {}>", counting.ignores_unflagged)
+        }
     };
     text.gap();
     text.open(format_args!("const Partial<{index}> whole = {function}("));

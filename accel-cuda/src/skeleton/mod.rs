@@ -51,7 +51,7 @@ const DIALECT: Dialect = Dialect {
     inline_limit: 2048,
     outlines_effects: true,
     failure_test: None,
-    respell: |_, _, _| None,
+    override_expression: |_, _, _| None,
 };
 
 /// The name of an entry point mentions at most this many operations.

@@ -73,7 +73,7 @@ pub(super) fn for_later_block(
     }
     let bytes = lambda(printer, tiled, body) * span;
     let (lead, index) =
-        (tiled.tuning.lead_bytes.div_ceil(bytes.max(1)), tiled.variant.tiling.index);
+        (tiled.tuning.prefetch_bytes.div_ceil(bytes.max(1)), tiled.variant.tiling.index);
     printer.text.open(format_args!("if (block + {lead} < blocks) {{"));
     printer
         .text

@@ -80,8 +80,8 @@ impl Chooser<'_> {
         {
             return None;
         }
-        let room =
-            room.min(2 * self.tuning.held_bytes / (length * self.columns().sum::<usize>()).max(1));
+        let room = room
+            .min(2 * self.tuning.register_bytes / (length * self.columns().sum::<usize>()).max(1));
         let natural = VECTOR_BYTES / narrowest;
         // Just enough rows to fill whole vectors.
         let wanted = match self.kernel.layout().contiguous_axis {
@@ -154,8 +154,9 @@ impl Chooser<'_> {
             read.shape.len() >= rank || kernel.fusion.is_none() && !read.shape.is_empty()
         });
         let bytes = streamed.map(|read| read.ty.bytes().max(4)).sum::<usize>().max(4);
-        let points =
-            (tuning.held_bytes / bytes).min(2 * MAX_TILE_STATEMENTS / kernel.size_bucket()).max(1);
+        let points = (tuning.register_bytes / bytes)
+            .min(2 * MAX_TILE_STATEMENTS / kernel.size_bucket())
+            .max(1);
         let width =
             power_dividing(self.width(VECTOR_BYTES, 1).min(power_within(points)), self.length);
         let (tiles, max_iterations) = (self.length / width as u64, (points / width) as u64);

@@ -7,7 +7,7 @@
 
 use accel_codegen::tile::ThreadMapping;
 use accel_opt::kernel::{Geometry, Purpose};
-use accel_opt::partition::{Units, WINDOW_ALIGNMENT};
+use accel_opt::partition::{CutUnits, WINDOW_ALIGNMENT};
 use accel_runtime::exec::Launch;
 
 use super::scatter::POINTS_PER_BIN;
@@ -72,19 +72,22 @@ impl Tuning {
     }
 
     /// Where a launch of a whole kernel may be split. A leaf is the share of one block.
-    pub fn units<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> Units {
+    pub fn units<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> CutUnits {
         let one_row = Geometry { outer: 0..1, ..launch.geometry.clone() };
         let grid = || self.grid_of(variant, launch, &one_row);
         let warps = u64::from(variant.threads / WARP);
-        let leaves =
-            |outer, leaf: u64, carry_bytes| Units { outer, inner: Some(leaf.max(1)), carry_bytes };
+        let leaves = |outer, leaf: u64, carry_bytes| CutUnits {
+            outer,
+            inner: Some(leaf.max(1)),
+            carry_bytes,
+        };
         match (variant.schedule, variant.tiling.mapping) {
             (Schedule::Stencil | Schedule::TiledTranspose { .. }, _)
                 if launch.kernel.outer.len() > 1 =>
             {
-                Units::of_rows(launch.slice())
+                CutUnits::of_rows(launch.slice())
             }
-            (Schedule::PeeledScan(_) | Schedule::RegisterRows, _) => Units::of_rows(1),
+            (Schedule::PeeledScan(_) | Schedule::RegisterRows, _) => CutUnits::of_rows(1),
             (Schedule::LanesPerRow { .. }, _) => leaves(1, one_row.inner.end, 0),
             (Schedule::ColumnReduce(_), ThreadMapping::Columns { rows, .. }) => {
                 leaves(rows as u64, grid().span, 0)
@@ -96,7 +99,7 @@ impl Tuning {
                 | Schedule::BallotCompaction,
                 _,
             ) => leaves(1, grid().span * warps, grid().lookback_bytes()),
-            _ => Units::of_rows(WINDOW_ALIGNMENT),
+            _ => CutUnits::of_rows(WINDOW_ALIGNMENT),
         }
     }
 

@@ -47,7 +47,7 @@ impl Chooser<'_> {
             return self.runs(Schedule::Map, width);
         }
         let slices = self.extent(kernel.outer[0]);
-        let is_reread = layout.margins[0] != [0; 2]
+        let is_reread = layout.borders[0] != [0; 2]
             || layout.accesses.iter().any(|access| {
                 access.strides[0] == Stride::Invariant
                     && access.strides.contains(&Stride::Contiguous)
@@ -58,7 +58,7 @@ impl Chooser<'_> {
         let variant = self.runs(schedule, width);
         // A tile that may cross rows loads each neighbour separately. If there are many such loads,
         // adjacent lanes must take adjacent points so that they coalesce.
-        if layout.has_margins
+        if layout.has_borders
             && !variant.run().in_row
             && layout.accesses.len() > MANY_ACCESSES
             && kernel.fusion.is_none()
@@ -70,8 +70,8 @@ impl Chooser<'_> {
     }
 
     pub(super) fn stencil(&self) -> Option<Variant> {
-        let (space, margins) = (&self.kernel.outer, &self.layout.margins);
-        let (last, halo) = (space.len() - 1, |axis: usize| margins[axis][0] + margins[axis][1]);
+        let (space, borders) = (&self.kernel.outer, &self.layout.borders);
+        let (last, halo) = (space.len() - 1, |axis: usize| borders[axis][0] + borders[axis][1]);
         let is_wanted = self.kernel.fusion.is_some() || (0..last).any(|axis| halo(axis) > 0);
         if !is_wanted || self.layout.has_loops || !self.aligned {
             return None;
@@ -80,7 +80,7 @@ impl Chooser<'_> {
             self.kernel.chosen(|_| false).iter().map(|stage| stage.size_bucket()).sum();
         let bytes: usize = self.columns().map(|bytes| bytes.max(4)).sum();
         let mut room = power_within(
-            (4 * MAX_TILE_STATEMENTS / statement_count).min(2 * self.tuning.held_bytes / bytes),
+            (4 * MAX_TILE_STATEMENTS / statement_count).min(2 * self.tuning.register_bytes / bytes),
         );
 
         let (mut unroll, natural) = ([1; MAX_RANK], VECTOR_BYTES / self.narrowest());
@@ -122,7 +122,7 @@ impl Chooser<'_> {
     /// The part of `begin..end` along an axis that boxes of this extent fill, within the margins.
     pub(super) fn interior(&self, axis: usize, unroll: u64, [begin, end]: [u64; 2]) -> [u64; 2] {
         let ([before, after], extent) =
-            (self.layout.margins[axis], self.extent(self.kernel.outer[axis]));
+            (self.layout.borders[axis], self.extent(self.kernel.outer[axis]));
         let is_last = axis + 1 == self.kernel.outer.len();
         // In a long row, align the interior so that it shares no sector with the border.
         let sector = SECTOR_BYTES / self.narrowest() as u64;

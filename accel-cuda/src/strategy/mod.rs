@@ -153,7 +153,7 @@ impl Tuning {
     }
 
     /// Whether a fused kernel is better than its unfused fallback at these sizes.
-    pub fn suits(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
+    pub fn prefers_fused(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
         let chooser = self.chooser(kernel, sizes, true);
         match kernel.fusion {
             _ if chooser.rows == 0 || chooser.length == 0 => false,

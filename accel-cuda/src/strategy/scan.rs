@@ -65,7 +65,7 @@ impl Chooser<'_> {
     fn points_in_registers(&self, held: usize) -> usize {
         let by_code = 2 * MAX_TILE_STATEMENTS / self.kernel.size_bucket();
         let by_code = by_code / self.short_folds().unwrap_or(1).max(1) as usize;
-        (self.tuning.held_bytes / held).min(by_code)
+        (self.tuning.register_bytes / held).min(by_code)
     }
 
     /// The threads of a scan's block. Larger blocks make fewer look-backs.
@@ -109,7 +109,7 @@ impl Chooser<'_> {
     fn staged_compaction(&self, counting: &Counting, payload: &[Type]) -> Option<Variant> {
         let widest = payload.iter().map(|ty| ty.bytes()).max()?;
         let (bytes, threads) = (widest * payload.len(), self.tuning.threads as usize);
-        let suits = counting.is_only_counted && !counting.uses_index && bytes <= MAX_STAGED_BYTES;
+        let suits = counting.ignores_unflagged && !counting.uses_index && bytes <= MAX_STAGED_BYTES;
         (suits && self.is_large()).then_some(())?;
         let room = power_within(2 * self.tuning.shared_bytes / (bytes * threads));
         // A thread waits for each tile's loads, so its tiles are wide.

@@ -35,9 +35,9 @@ pub struct Tuning {
     pub border_percent: u32,
     /// The bytes that a thread holds in registers: of a row, or of a single-pass scan during its
     /// look-back.
-    pub held_bytes: usize,
+    pub register_bytes: usize,
     /// The prefetch distance of a single-pass scan.
-    pub lead_bytes: usize,
+    pub prefetch_bytes: usize,
     /// The shared memory that a block may use for a histogram or for staging a tile.
     pub shared_bytes: usize,
     /// The shared memory that a block may use for per-thread histograms. Every GPU gives a block 48
@@ -70,8 +70,8 @@ impl Tuning {
             resident_threads,
             large: 1 << 16,
             border_percent: 1,
-            held_bytes: 128,
-            lead_bytes: 1 << (l2_bytes / L2_SHARE).max(1).ilog2(),
+            register_bytes: 128,
+            prefetch_bytes: 1 << (l2_bytes / L2_SHARE).max(1).ilog2(),
             shared_bytes: 16 << 10,
             private_bytes: 48 << 10,
             locks: 1 << 18,

@@ -161,7 +161,7 @@ impl<'a> Copier<'a> {
             }
             Stmt::If(choice) => {
                 let test = self.translate_one(out, rules, choice.test);
-                let results = out.choose(test, |out, which| {
+                let results = out.if_else(test, |out, which| {
                     self.region(out, rules, &choice.branches[which], &[])
                 });
                 self.bind(&choice.results, &results);
@@ -169,7 +169,7 @@ impl<'a> Copier<'a> {
             Stmt::While(repeat) => {
                 let init: Vec<Value> = self.translate(out, rules, &repeat.init);
                 let counter = counter(repeat, self.source).map(|(k, end)| (k, init[k], end));
-                let results = out.repeat(init, repeat.is_bounded, |out, which, state| {
+                let results = out.while_loop(init, repeat.is_bounded, |out, which, state| {
                     if let (Some((k, first, end)), 1) = (counter, which) {
                         rules.counter(out, state[k], first, end);
                     }

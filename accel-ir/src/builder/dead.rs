@@ -5,7 +5,7 @@
 use crate::{Code, IdVec, Region, Stmt, Value, Values};
 
 /// Removes the statements that neither the yields nor the stores of `code` depend on.
-pub fn sweep(code: &mut Code) {
+pub fn remove_dead_code(code: &mut Code) {
     let mut live = IdVec::filled(code.values.len(), false);
     sweep_region(&mut code.body, &code.values, &mut live, true);
 }

@@ -10,7 +10,7 @@ mod dead;
 mod identities;
 
 pub use copy::{Copier, Plain, Rules, inline, rewrite};
-pub use dead::{keep, sweep};
+pub use dead::{keep, remove_dead_code};
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -70,7 +70,7 @@ impl Builder {
     pub fn finish(mut self, yields: Vec<Value>) -> Code {
         let body = self.close(yields);
         let mut code = Code { values: self.values, body };
-        sweep(&mut code);
+        remove_dead_code(&mut code);
         code
     }
 
@@ -137,7 +137,7 @@ impl Builder {
         }
         let depth = self.hoisting_depth(&def);
         let value = self.create(def.clone(), depth);
-        if !def.op.floats() {
+        if !def.op.is_floating() {
             self.open_regions[depth].region.stmts.push(Stmt::Let(value));
         }
         self.cse_table.insert(def, value);
@@ -147,7 +147,7 @@ impl Builder {
     /// Builds an `If` whose true branch is `branch(self, 0)` and whose false branch is
     /// `branch(self, 1)`. A constant test builds only the branch taken, and branches without
     /// statements become selects.
-    pub fn choose(
+    pub fn if_else(
         &mut self,
         test: Value,
         mut branch: impl FnMut(&mut Builder, usize) -> Vec<Value>,
@@ -173,7 +173,7 @@ impl Builder {
 
     /// Builds a sequential loop. `region(self, 0, state)` builds its test, and
     /// `region(self, 1, state)` builds the next state.
-    pub fn repeat(
+    pub fn while_loop(
         &mut self,
         init: Vec<Value>,
         is_bounded: bool,
@@ -266,7 +266,7 @@ impl Builder {
 
     /// The depth of the outermost region to which `def` may be hoisted.
     fn hoisting_depth(&self, def: &Def) -> usize {
-        if def.op.floats() {
+        if def.op.is_floating() {
             return 0;
         }
         let mut depth = self.open_regions.len() - 1;

@@ -30,7 +30,7 @@ impl Checker<'_> {
         for &value in values {
             ensure!(self.code.values.get(value).is_some(), value);
             let visible = self.states[value] == State::Visible;
-            ensure!(visible || self.code.values[value].op.floats(), value);
+            ensure!(visible || self.code.values[value].op.is_floating(), value);
         }
         Ok(())
     }
@@ -136,7 +136,7 @@ impl Checker<'_> {
         let args = self.code.types(&def.args);
         match def.op {
             Op::Read(array) => (self.layout)(array) == Some((def.ty, args)),
-            op => op.suits(def.ty, &args),
+            op => op.is_well_typed(def.ty, &args),
         }
     }
 }

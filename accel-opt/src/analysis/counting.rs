@@ -11,8 +11,8 @@ pub struct Counting {
     /// The type of each value that a point carries to the sweep, or `None` for the flag itself.
     pub carried: Vec<Option<Type>>,
     /// Whether the sweep has no effect where the flag is false, whatever its other parameters hold.
-    pub is_only_counted: bool,
-    /// As `is_only_counted`, but assuming that the other parameters hold their true values. The
+    pub ignores_unflagged: bool,
+    /// As `ignores_unflagged`, but assuming that the other parameters hold their true values. The
     /// sweep may then also read arrays.
     pub is_guarded: bool,
     /// Whether the sweep uses the index of its point.
@@ -40,11 +40,11 @@ impl Counting {
             _ => false,
         };
         let is_read = |stmt: &Stmt| matches!(stmt, Stmt::Let(value) if matches!(code.values[*value].op, Op::Read(_)));
-        let is_only_counted = sweep.stmts.iter().all(is_harmless);
+        let ignores_unflagged = sweep.stmts.iter().all(is_harmless);
         let is_guarded = sweep.stmts.iter().all(|stmt| is_harmless(stmt) || is_read(stmt));
         let mut uses_index = false;
         sweep.each_use(&code.values, &mut |value| uses_index |= index.contains(&value));
         let carried = carried.iter().map(|&value| (value != flag).then(|| code.values[value].ty));
-        Some(Counting { carried: carried.collect(), is_only_counted, is_guarded, uses_index })
+        Some(Counting { carried: carried.collect(), ignores_unflagged, is_guarded, uses_index })
     }
 }

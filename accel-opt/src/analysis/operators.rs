@@ -26,7 +26,7 @@ pub fn commutes(operator: &Region, values: &Values) -> bool {
     let mut bound = operator.params.clone();
     operator.each_use(values, &mut |value| {
         bound.extend(
-            (!values[value].op.floats() && !operator.params.contains(&value)).then_some(value),
+            (!values[value].op.is_floating() && !operator.params.contains(&value)).then_some(value),
         );
     });
     let (mut out, all) = Builder::new(&bound.iter().map(|&v| values[v].ty).collect::<Vec<_>>());

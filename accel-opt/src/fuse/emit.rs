@@ -268,7 +268,7 @@ impl Emitter<'_> {
             let is_positive = out.binary(Binary::Lt, zero, extent);
             has_points = out.binary(Binary::And, has_points, is_positive);
         }
-        out.choose(has_points, |out, which| match which {
+        out.if_else(has_points, |out, which| match which {
             0 => inline(out, self, &fold.operator, &[&seed, folded].concat()),
             _ => seed.clone(),
         })
@@ -318,7 +318,7 @@ impl Emitter<'_> {
                     Conversion::Fill => writes.extend(sums.before.iter().map(|&a| (a, None))),
                     Conversion::Round => writes.extend((0..results.len()).map(default)),
                 }
-                out.choose(entry[0], |out, which| {
+                out.if_else(entry[0], |out, which| {
                     if which == 0 {
                         sums.convert(conversion, out, both, index);
                     }
@@ -329,7 +329,7 @@ impl Emitter<'_> {
         if scatter.operator.is_some() {
             return;
         }
-        out.choose(entry[0], |out, which| {
+        out.if_else(entry[0], |out, which| {
             for (&array, &value) in results.iter().zip(values).filter(|_| which == 0) {
                 out.stmt(Stmt::Store(Store { array, index: index.into(), value }));
             }

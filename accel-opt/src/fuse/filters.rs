@@ -54,7 +54,8 @@ fn block(body: &mut Vec<Instr>, yields: &[Port], signature: &mut Signature) -> b
         let Instr::Trim(trim) = instr else { continue };
         let compaction =
             trim.sources.first().and_then(|source| work(body, *producers.get(source)?));
-        let is_filter = |op: &&ArrayOp| matches!(&op.kind, Kind::Scatter(scatter) if scatter.packs);
+        let is_filter =
+            |op: &&ArrayOp| matches!(&op.kind, Kind::Scatter(scatter) if scatter.compacts);
         let Some(compaction) = compaction.filter(is_filter) else { continue };
         if let Some(filter) = FilterFusion::find(body, trim, compaction, &users, &producers) {
             for &(at, sink) in &filter.sinks {
@@ -131,7 +132,7 @@ impl<'a> FilterFusion<'a> {
                     filter.maps.push(op);
                 }
                 Kind::Fold(_) => filter.sinks.push((at, op)),
-                Kind::Scatter(scatter) if !scatter.packs => filter.sinks.push((at, op)),
+                Kind::Scatter(scatter) if !scatter.compacts => filter.sinks.push((at, op)),
                 _ => return None,
             }
         }
@@ -150,7 +151,7 @@ impl<'a> FilterFusion<'a> {
         let entry = inline(&mut out, &mut Plain, &self.compaction.element, &index);
         let values = self.compaction.results.iter().zip(self.compaction.kind.value(&entry));
         let values: FxHashMap<_, _> = values.collect();
-        let yields = out.choose(entry[0], |out, which| {
+        let yields = out.if_else(entry[0], |out, which| {
             if which == 1 {
                 return dropped(out);
             }
@@ -227,7 +228,7 @@ impl<'a> FilterFusion<'a> {
 /// Combines two optional elements, whose first fields say whether they are present.
 fn combine_present(out: &mut Builder, operator: &Code, a: &[Value], b: &[Value]) -> Vec<Value> {
     let [both, either] = [Binary::And, Binary::Or].map(|op| out.binary(op, a[0], b[0]));
-    let values = out.choose(both, |out, which| match which {
+    let values = out.if_else(both, |out, which| match which {
         0 => inline(out, &mut Plain, operator, &[&a[1..], &b[1..]].concat()),
         _ => a[1..].iter().zip(&b[1..]).map(|(&x, &y)| out.select(a[0], x, y)).collect(),
     });

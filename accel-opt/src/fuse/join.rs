@@ -143,7 +143,7 @@ fn fusion(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) ->
 
 /// How many points a tile of a stencil reads for each of its own.
 fn halo(unit: &Unit<'_>, kernel: &Kernel) -> f64 {
-    let margins = kernel.layout().margins[..kernel.outer.len()].iter().rev();
+    let borders = kernel.layout().borders[..kernel.outer.len()].iter().rev();
     let extents = unit.model.stencil_tile.into_iter().chain(std::iter::repeat(1));
-    margins.zip(extents).map(|([a, b], tile)| (tile + a + b) as f64 / tile as f64).product()
+    borders.zip(extents).map(|([a, b], tile)| (tile + a + b) as f64 / tile as f64).product()
 }

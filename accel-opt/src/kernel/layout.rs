@@ -25,9 +25,9 @@ pub struct Layout {
     pub sizes: Vec<SizeId>,
     /// For each axis, the width of the border at its start and at its end: the points at which a
     /// boundary rule or a test of the index takes effect.
-    pub margins: [[u64; 2]; MAX_RANK],
+    pub borders: [[u64; 2]; MAX_RANK],
     /// Whether any margin is not zero.
-    pub has_margins: bool,
+    pub has_borders: bool,
     /// How the rows lie in memory, if the kernel has an inner loop.
     pub contiguous_axis: ContiguousAxis,
     /// Whether the operator rounds floats, so that the results depend on how operands are grouped.
@@ -133,8 +133,8 @@ impl Layout {
             Stmt::Let(value) => {
                 for (k, (&axis, &extent)) in axes.iter().zip(&space).enumerate() {
                     let wanted =
-                        margins(code, *value, &mut forms, axis, extent).unwrap_or_default();
-                    for (margin, wanted) in layout.margins[k].iter_mut().zip(wanted) {
+                        borders(code, *value, &mut forms, axis, extent).unwrap_or_default();
+                    for (margin, wanted) in layout.borders[k].iter_mut().zip(wanted) {
                         *margin = wanted.max(*margin);
                     }
                 }
@@ -147,8 +147,8 @@ impl Layout {
             let mut defs = stmt.results().iter().map(|&value| &code.values[value]);
             layout.has_locals |= defs.any(|def| def.ty.as_local().is_some() && !is_table(def));
         });
-        layout.has_margins = layout.margins != <[[u64; 2]; MAX_RANK]>::default();
-        layout.is_dense &= !layout.has_margins;
+        layout.has_borders = layout.borders != <[[u64; 2]; MAX_RANK]>::default();
+        layout.is_dense &= !layout.has_borders;
         layout.contiguous_axis = contiguous_axis(kernel.outer.len(), &layout.accesses);
 
         if let Some(nest) = loops(kernel).last() {
@@ -173,7 +173,7 @@ impl Layout {
 
 /// How many points at the start and at the end of an axis must be excluded for `value` to be a
 /// plain index or a constant.
-fn margins(
+fn borders(
     code: &Code,
     value: Value,
     forms: &mut Forms<'_>,

@@ -14,21 +14,25 @@ use super::Kernel;
 type Live = FxHashSet<Value>;
 
 /// Maps each `Local` that needs no variable of its own to the value whose variable it reuses.
-pub fn homes(code: &Code) -> FxHashMap<Value, Value> {
-    let mut coalescer =
-        Coalescer { values: &code.values, live_across: <_>::default(), homes: <_>::default() };
+pub fn coalesce_locals(code: &Code) -> FxHashMap<Value, Value> {
+    let mut coalescer = Coalescer {
+        values: &code.values,
+        live_across: <_>::default(),
+        coalesce_locals: <_>::default(),
+    };
     if code.values.iter().any(|(value, _)| coalescer.is_local(value)) {
         coalescer.liveness(&code.body, &mut Live::default());
         coalescer.coalesce(&code.body);
     }
-    coalescer.homes
+    coalescer.coalesce_locals
 }
 
 /// Refuses a kernel whose `Local`s could overflow a thread's stack.
 pub fn check_stack(kernel: &Kernel) -> Result<()> {
-    let (values, homes, mut bytes) = (&kernel.code.values, homes(&kernel.code), 0);
+    let (values, coalesce_locals, mut bytes) =
+        (&kernel.code.values, coalesce_locals(&kernel.code), 0);
     kernel.code.body.each_stmt(&mut |stmt, _| {
-        let own = stmt.results().iter().filter(|value| !homes.contains_key(value));
+        let own = stmt.results().iter().filter(|value| !coalesce_locals.contains_key(value));
         let locals = own.map(|&value| values[value].ty).filter(|ty| ty.as_local().is_some());
         bytes += locals.map(|ty| ty.bytes()).sum::<usize>();
     });
@@ -45,7 +49,7 @@ struct Coalescer<'a> {
     /// For each `Local` that a statement defines, the other `Local`s that are live across that
     /// statement.
     live_across: FxHashMap<Value, Vec<Value>>,
-    homes: FxHashMap<Value, Value>,
+    coalesce_locals: FxHashMap<Value, Value>,
 }
 
 impl Coalescer<'_> {
@@ -54,7 +58,7 @@ impl Coalescer<'_> {
     }
 
     fn home(&self, value: Value) -> Value {
-        self.homes.get(&value).copied().unwrap_or(value)
+        self.coalesce_locals.get(&value).copied().unwrap_or(value)
     }
 
     /// Updates `live` from the `Local`s that are live after `region` to those that are live before
@@ -128,7 +132,7 @@ impl Coalescer<'_> {
                     for inner in &repeat.regions {
                         for (&param, &result) in inner.params.iter().zip(&repeat.results) {
                             if self.is_local(param) {
-                                self.homes.insert(param, self.home(result));
+                                self.coalesce_locals.insert(param, self.home(result));
                             }
                         }
                         self.coalesce(inner);
@@ -149,7 +153,7 @@ impl Coalescer<'_> {
                 !taken.contains(home) && live_across.iter().all(|&other| self.home(other) != *home)
             };
             if let Some(home) = choices(self, k).into_iter().find(is_vacant) {
-                self.homes.insert(result, home);
+                self.coalesce_locals.insert(result, home);
                 taken.push(home);
             }
         }

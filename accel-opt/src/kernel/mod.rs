@@ -20,7 +20,7 @@ use accel_ir::{
 };
 pub use contiguous_axis::ContiguousAxis;
 pub use layout::{Access, Layout, accesses};
-pub use locals::{check_stack, homes};
+pub use locals::{check_stack, coalesce_locals};
 use rustc_hash::FxHashSet;
 pub use wide_sum::WideSum;
 pub use windows::{Windows, hull};

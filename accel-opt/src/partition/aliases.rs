@@ -57,7 +57,7 @@ impl Rules for Aliaser<'_> {
             return value;
         }
         let value = match is_choice {
-            true => out.choose(index.args[0], |out, which| {
+            true => out.if_else(index.args[0], |out, which| {
                 vec![self.read(out, array, &def, [index.args[1 + which]; 2], 0)]
             })[0],
             false => self.wrapping(out, array, &def, &index),
@@ -93,13 +93,13 @@ impl Aliaser<'_> {
     fn wrapping(&mut self, out: &mut Builder, array: ArrayId, def: &Def, index: &Def) -> Value {
         let (at, extent) = (index.args[0], index.args[1]);
         let is_inside = out.binary(Binary::InBounds, at, extent);
-        out.choose(is_inside, |out, which| {
+        out.if_else(is_inside, |out, which| {
             if which == 0 {
                 return vec![self.read(out, array, def, [at; 2], 0)];
             }
             let last = out.constant(index.ty, u64::MAX);
             let is_before = out.binary(Binary::Le, at, last);
-            out.choose(is_before, |out, which| {
+            out.if_else(is_before, |out, which| {
                 // This changes no index that reaches this branch, but lets interval analysis bound
                 // it.
                 let (op, limit, edge) = [(Binary::Min, last, -1), (Binary::Max, extent, 1)][which];

@@ -6,7 +6,7 @@ use accel_ir::error::Site;
 
 use super::chunks::length;
 use super::describe::reader;
-use super::{Chunks, Sized, Units};
+use super::{Chunks, CutUnits, SizedForm};
 use crate::kernel::{Geometry, Purpose};
 
 /// Where typical chunks are sampled, in percent of the shard. These avoid the ends and simple
@@ -35,9 +35,9 @@ pub struct Budget {
 #[derive(Debug, Clone, Copy)]
 pub struct Candidate<'a> {
     /// The form, at the sizes of the call.
-    pub sized: Sized<'a>,
+    pub sized: SizedForm<'a>,
     /// Where the form's kernel may be cut.
-    pub units: Units,
+    pub units: CutUnits,
     /// `None` unless the form cuts the inner loop. Otherwise, whether a chunk can hold only one
     /// row.
     pub is_by_rows: Option<bool>,
@@ -96,7 +96,7 @@ fn scaled(bytes: u64, part: &Geometry, shard: &Geometry) -> u64 {
 impl<'a> Strategy<'a> {
     fn new(candidate: &'a Candidate<'a>, mut chunks: Chunks<'a>, budget: Budget) -> Strategy<'a> {
         let (sized, shard) = (chunks.sized, chunks.shard());
-        let windows = sized.windows(&shard).into_iter().zip(&chunks.steady);
+        let windows = sized.windows(&shard).into_iter().zip(&chunks.stays_on_device);
         let kept = sized.read_bytes(windows.map(|(all, &stays)| if stays { all } else { 0..0 }));
         let [scattered, _] = sized.written_bytes(&shard);
         let fixed = kept.saturating_add(scattered).saturating_add(candidate.units.carry_bytes);
@@ -134,19 +134,22 @@ impl<'a> Strategy<'a> {
         let samples = samples.each_ref().map(|part| (part, chunks.sized.lengths(part)));
         for (k, all) in chunks.sized.lengths(&shard).into_iter().enumerate() {
             let transferred = samples.each_ref().map(|(part, own)| scaled(own[k], part, &shard));
-            chunks.steady[k] |= median(transferred) / CHEAP_TRAFFIC > all;
+            chunks.stays_on_device[k] |= median(transferred) / CHEAP_TRAFFIC > all;
         }
-        (chunks.steady != self.chunks.steady).then(|| Strategy::new(self.candidate, chunks, budget))
+        (chunks.stays_on_device != self.chunks.stays_on_device)
+            .then(|| Strategy::new(self.candidate, chunks, budget))
     }
 
     fn shortfall(&self) -> Shortfall {
-        let Chunks { sized, steady, .. } = &self.chunks;
+        let Chunks { sized, stays_on_device, .. } = &self.chunks;
         let windows = sized.windows(&self.chunks.shard());
         let bytes = |k: &usize| {
-            let len = if steady[*k] { length(&windows[*k]) } else { 0 };
+            let len = if stays_on_device[*k] { length(&windows[*k]) } else { 0 };
             len.saturating_mul(sized.form.kernel.reads[*k].ty.bytes() as u64)
         };
-        let read = (0..steady.len()).max_by_key(bytes).filter(|k| bytes(k) > self.least_bytes / 4);
+        let read = (0..stays_on_device.len())
+            .max_by_key(bytes)
+            .filter(|k| bytes(k) > self.least_bytes / 4);
         Shortfall { bytes: self.least_bytes, reader: read.map(|k| reader(sized.form, k)) }
     }
 }
@@ -188,7 +191,7 @@ pub fn cut<'a>(
         for min_lengths in candidate.lengths() {
             let mut chunks = Chunks::resident(candidate.sized, sections);
             chunks.min_lengths = min_lengths;
-            chunks.steady = needed_by_all(&chunks);
+            chunks.stays_on_device = needed_by_all(&chunks);
             let strategy = Strategy::new(candidate, chunks, budget);
             let other = (!is_within(&strategy, CHEAP_TRAFFIC))
                 .then(|| strategy.keeping_more(budget))

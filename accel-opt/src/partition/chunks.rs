@@ -6,13 +6,13 @@
 
 use std::ops::Range;
 
-use super::{Shards, Sized};
+use super::{Shards, SizedForm};
 use crate::kernel::Geometry;
 
 /// How a shard is divided into chunks.
 #[derive(Debug, Clone)]
 pub struct Chunks<'a> {
-    pub(super) sized: Sized<'a>,
+    pub(super) sized: SizedForm<'a>,
     sections: &'a [Geometry],
     /// The least length of a chunk along the outer loop and along the inner loop, or `None` for a
     /// loop that is not cut. The innermost loop that is cut is halved as needed. If both are cut,
@@ -21,7 +21,7 @@ pub struct Chunks<'a> {
     /// The memory above which a chunk is halved.
     pub(super) max_bytes: u64,
     /// For each read, whether it stays on the device for all chunks.
-    pub steady: Vec<bool>,
+    pub stays_on_device: Vec<bool>,
     /// Roughly how much memory running the chunks takes.
     pub bytes: u64,
 }
@@ -49,10 +49,17 @@ pub(super) fn length(range: &Range<u64>) -> u64 {
 
 impl<'a> Chunks<'a> {
     /// One chunk for each section of the shard.
-    pub(super) fn resident(sized: Sized<'a>, sections: &'a [Geometry]) -> Chunks<'a> {
+    pub(super) fn resident(sized: SizedForm<'a>, sections: &'a [Geometry]) -> Chunks<'a> {
         let bytes = Shards::span(sections).map_or(0, |shard| sized.bytes(&shard));
-        let steady = vec![false; sized.form.sources.len()];
-        Chunks { sized, sections, min_lengths: [None; 2], max_bytes: u64::MAX, steady, bytes }
+        let stays_on_device = vec![false; sized.form.sources.len()];
+        Chunks {
+            sized,
+            sections,
+            min_lengths: [None; 2],
+            max_bytes: u64::MAX,
+            stays_on_device,
+            bytes,
+        }
     }
 
     /// Whether each section is one chunk, so that the results stay on the device.
@@ -138,7 +145,7 @@ impl<'a> Chunks<'a> {
     /// The memory of one chunk, apart from what stays on the device for all chunks.
     pub(super) fn chunk_bytes(&self, part: &Geometry) -> u64 {
         self.sized
-            .chunk_read_bytes(part, &self.steady)
+            .chunk_read_bytes(part, &self.stays_on_device)
             .saturating_add(self.sized.written_bytes(part)[1])
     }
 }

@@ -23,9 +23,9 @@ pub struct Split {
     pub flat: Option<Form>,
     /// As `rows`, but reading each array of several axes through a packed
     /// [`Subarray`](super::Subarray).
-    pub framed: Option<Form>,
+    pub with_subarrays: Option<Form>,
     /// The forms for parts of the inner loop, if there is one that can be cut.
-    pub steps: Option<Steps>,
+    pub steps: Option<InnerForms>,
     /// For a scatter whose operator has an identity: the bits of each field of the identity, and
     /// the map that merges two copies of the target.
     pub merge: Option<(Vec<u64>, Combiner)>,
@@ -33,7 +33,7 @@ pub struct Split {
 
 /// The forms for cutting an inner loop.
 #[derive(Debug)]
-pub struct Steps {
+pub struct InnerForms {
     /// Runs a range of the inner loop, and writes that range's total.
     pub part: Form,
     /// Combines the totals of adjacent parts.
@@ -43,20 +43,20 @@ pub struct Steps {
     /// The columns to which `part` writes a total, and from which `finish` reads one.
     pub totals: Vec<ArrayId>,
     /// The further forms for a scan whose points need the prefix of all earlier parts.
-    pub carrying: Option<Carrying>,
+    pub sharded_scan: Option<ShardedScan>,
 }
 
-impl Steps {
+impl InnerForms {
     /// Whether a part can hold only one row.
     pub fn is_by_rows(&self) -> bool {
         let is_own = |output: &Output| matches!(output, Output::Own | Output::Mirrored);
-        self.carrying.is_some() || self.part.outputs.iter().any(is_own)
+        self.sharded_scan.is_some() || self.part.outputs.iter().any(is_own)
     }
 }
 
 /// The forms that let several devices scan one row at once, by reducing and then scanning.
 #[derive(Debug)]
-pub struct Carrying {
+pub struct ShardedScan {
     /// Computes only the total of a shard, and stores none of the scan's results.
     pub survey: Form,
     /// Scans one shard, starting from the prefix of the earlier shards. The total that it writes
@@ -90,7 +90,7 @@ impl Split {
         Split {
             rows: deriver.rows(&code),
             flat: is_map.then(|| hide_access_pattern(deriver.rows(&code))),
-            framed: kernel
+            with_subarrays: kernel
                 .fusion
                 .is_none()
                 .then(|| deriver.rows(&code).with_subarrays(size_count))
@@ -212,7 +212,7 @@ impl<'p> Deriver<'p> {
         })
     }
 
-    fn steps(&mut self, nest: &'p Loop) -> Steps {
+    fn steps(&mut self, nest: &'p Loop) -> InnerForms {
         let Deriver { kernel, outer, .. } = *self;
         let types = &kernel.element;
         let (inside, needs_prefix) = outputs::of_steps(kernel, outer, nest);
@@ -246,22 +246,22 @@ impl<'p> Deriver<'p> {
         let rest = self.by_rows(|array| !inside.contains_key(&array));
         let finish = hide_access_pattern(self.form(&map, &code, &rest, false));
 
-        let carrying = match &nest.sink {
+        let sharded_scan = match &nest.sink {
             Sink::Scan { sweep, .. } if needs_prefix => {
-                Some(self.carrying(nest, sweep, &totals, [&folded, &writes]))
+                Some(self.sharded_scan(nest, sweep, &totals, [&folded, &writes]))
             }
             _ => None,
         };
-        Steps { part, combine, finish, totals, carrying }
+        InnerForms { part, combine, finish, totals, sharded_scan }
     }
 
-    fn carrying(
+    fn sharded_scan(
         &mut self,
         nest: &Loop,
         sweep: &Region,
         totals: &[ArrayId],
         [folded, writes]: [&[(ArrayId, Output)]; 2],
-    ) -> Carrying {
+    ) -> ShardedScan {
         let (kernel, none) = (self.kernel, &Shape::new());
         let (types, fields) = (&kernel.element, kernel.element.len());
         let code = self.replacing_inner_loop(|out, from, row| {
@@ -292,7 +292,7 @@ impl<'p> Deriver<'p> {
                 from.region(out, &mut Plain, &nest.operator, &[&earlier, own].concat())
             };
             let through = follow(out, &rest[..fields]);
-            let before = out.choose(is_first, |out, which| match which {
+            let before = out.if_else(is_first, |out, which| match which {
                 0 => earlier.clone(),
                 _ => follow(out, &rest[fields..2 * fields]),
             });
@@ -306,7 +306,7 @@ impl<'p> Deriver<'p> {
             let total = out.nest(Loop { extents, body, operator, sink, ..Loop::default() });
             store(out, totals, row, &total);
         });
-        Carrying {
+        ShardedScan {
             survey,
             carried: self.form(kernel, &code, writes, false),
             carry,

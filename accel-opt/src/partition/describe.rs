@@ -6,7 +6,7 @@ use accel_ir::error::{Error, ErrorKind, Site};
 use accel_ir::text::{self, commas};
 use accel_ir::{ArrayId, Op, Region, Sizes, Stmt};
 
-use super::{Axis, Form, Output, Shortfall, Sized, Split, Units, shard};
+use super::{Axis, CutUnits, Form, Output, Shortfall, SizedForm, Split, shard};
 use crate::kernel::{Geometry, Kernel, Purpose, hull};
 
 /// Why a sort is never split.
@@ -17,8 +17,8 @@ const SEGMENTS: &str = "its segments may lie anywhere";
 /// kernel in two.
 pub fn describe(kernel: &Kernel, sizes: &Sizes) -> String {
     let split = Split::of(kernel, sizes.len());
-    let rows = Sized { form: &split.rows, sizes, scalar: &|_| None };
-    let units = Units { outer: 1, inner: Some(1), carry_bytes: 0 };
+    let rows = SizedForm { form: &split.rows, sizes, scalar: &|_| None };
+    let units = CutUnits { outer: 1, inner: Some(1), carry_bytes: 0 };
     let (form, axis) = match (shard(&split, rows, units, 2).map(|shards| shards.axis), &split.steps)
     {
         (Some(Axis::Inner), Some(steps)) => (&steps.part, Axis::Inner),
@@ -38,13 +38,13 @@ pub fn describe(kernel: &Kernel, sizes: &Sizes) -> String {
         } else {
             Geometry { outer: range, ..whole }
         };
-        Sized { form, ..rows }.windows(&half)
+        SizedForm { form, ..rows }.windows(&half)
     });
     // A chunk may need less of an input than a device's shard would, by reading a packed sub-array.
     let has_strips = |k: usize| {
-        split.framed.as_ref().filter(|_| !is_inner).is_some_and(|form| {
+        split.with_subarrays.as_ref().filter(|_| !is_inner).is_some_and(|form| {
             let (sized, whole) =
-                (Sized { form, sizes: &form.sizes(sizes), ..rows }, kernel.whole(sizes));
+                (SizedForm { form, sizes: &form.sizes(sizes), ..rows }, kernel.whole(sizes));
             let slice = Geometry { outer: 0..sizes.count(&shape[1..]), ..whole.clone() };
             sized.lengths(&slice)[k] < sized.lengths(&whole)[k] / 2
         })
@@ -67,7 +67,7 @@ pub fn describe(kernel: &Kernel, sizes: &Sizes) -> String {
     });
     let outputs = form.writes().filter_map(|(write, output)| {
         let join = match output {
-            Output::Own | Output::Mirrored | Output::Packed(_) => "is concatenated",
+            Output::Own | Output::Mirrored | Output::Compacted(_) => "is concatenated",
             Output::Scattered if split.merge.is_some() => {
                 "is held whole, and copies are combined in order"
             }
@@ -76,9 +76,9 @@ pub fn describe(kernel: &Kernel, sizes: &Sizes) -> String {
         };
         Some(format!("{} {join}", write.array))
     });
-    let join = split.steps.as_ref().filter(|_| is_inner).map(|steps| match steps.carrying {
+    let join = split.steps.as_ref().filter(|_| is_inner).map(|steps| match steps.sharded_scan {
         Some(_) => "the scan is carried".to_string(),
-        None if steps.part.packs() => "lengths are added up".to_string(),
+        None if steps.part.compacts() => "lengths are added up".to_string(),
         None => "folds are combined in order".to_string(),
     });
     format!("splits along {}: {}", shape[0], commas(inputs.chain(outputs).chain(join)))
@@ -125,7 +125,7 @@ pub(super) fn reader(form: &Form, position: usize) -> Site {
 }
 
 /// The error for a kernel that does not fit in `room` bytes, however it is cut.
-pub fn refusal(form: &Form, Shortfall { bytes, reader }: Shortfall, room: u64) -> Error {
+pub fn out_of_memory(form: &Form, Shortfall { bytes, reader }: Shortfall, room: u64) -> Error {
     let is_scattered = form.outputs.contains(&Output::Scattered);
     let (site, why) = match reader {
         _ if form.kernel.purpose == Purpose::Segments => (form.kernel.site(), SEGMENTS),

@@ -18,7 +18,7 @@ pub enum Output {
     /// As `Own`, but each row is written from its end.
     Mirrored,
     /// Each part writes compacted elements from position 0 on. This field of its total counts them.
-    Packed(usize),
+    Compacted(usize),
     /// The column holds this field of each row's total, without any seed.
     Total(usize),
     /// Any point may write anywhere, so each part in turn needs the whole column.
@@ -60,8 +60,8 @@ impl Form {
     }
 
     /// Whether the form compacts the elements that a filter keeps.
-    pub fn packs(&self) -> bool {
-        self.outputs.iter().any(|output| matches!(output, Output::Packed(_)))
+    pub fn compacts(&self) -> bool {
+        self.outputs.iter().any(|output| matches!(output, Output::Compacted(_)))
     }
 
     pub(super) fn new(
@@ -100,7 +100,7 @@ impl Form {
     }
 
     /// Whether a chunk takes the read at `position` through a packed sub-array.
-    pub fn is_framed(&self, position: usize) -> bool {
+    pub fn reads_subarray(&self, position: usize) -> bool {
         !self.pitches.is_empty() && self.kernel.reads[position].shape.len() > 1
     }
 
@@ -122,7 +122,7 @@ impl Form {
 
 /// A form at the sizes of a call.
 #[derive(Clone, Copy)]
-pub struct Sized<'a> {
+pub struct SizedForm<'a> {
     /// The form.
     pub form: &'a Form,
     /// The sizes.
@@ -131,13 +131,13 @@ pub struct Sized<'a> {
     pub scalar: &'a (dyn Fn(ArrayId) -> Option<u64> + Sync),
 }
 
-impl std::fmt::Debug for Sized<'_> {
+impl std::fmt::Debug for SizedForm<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.form.fmt(f)
     }
 }
 
-impl Sized<'_> {
+impl SizedForm<'_> {
     /// The window that `part` may touch of each read. Windows on one column that overlap or touch
     /// are all widened to their union.
     pub fn windows(&self, part: &Geometry) -> Vec<Range<u64>> {
@@ -200,16 +200,16 @@ impl Sized<'_> {
         .collect()
     }
 
-    /// The memory that a chunk needs for its reads, apart from the `steady` reads that stay on the
+    /// The memory that a chunk needs for its reads, apart from the `stays_on_device` reads that stay on the
     /// device.
-    pub(super) fn chunk_read_bytes(&self, part: &Geometry, steady: &[bool]) -> u64 {
+    pub(super) fn chunk_read_bytes(&self, part: &Geometry, stays_on_device: &[bool]) -> u64 {
         let (mut windows, mut packed) = (self.windows(part), 0u64);
         for (k, subarray) in self.subarrays(part).into_iter().enumerate() {
-            if let Some(subarray) = subarray.filter(|_| !steady[k]) {
+            if let Some(subarray) = subarray.filter(|_| !stays_on_device[k]) {
                 packed =
                     packed.saturating_add(bytes(&self.form.kernel.reads[k], &subarray.window()));
             }
-            if steady[k] || self.form.is_framed(k) {
+            if stays_on_device[k] || self.form.reads_subarray(k) {
                 windows[k] = 0..0;
             }
         }
@@ -222,7 +222,7 @@ impl Sized<'_> {
         let shape = &kernel.writes[position].shape;
         match self.form.outputs[position] {
             Output::Scattered => 0..self.sizes.count(shape),
-            Output::Packed(_) => 0..inner.end - inner.start,
+            Output::Compacted(_) => 0..inner.end - inner.start,
             Output::Total(_) => outer.clone(),
             output => {
                 let row = self.sizes.count(&shape[kernel.outer.len()..]);

@@ -26,9 +26,9 @@ mod subarrays;
 
 pub use chunking::{Budget, Candidate, Shortfall, cut};
 pub use chunks::{Chunk, Chunks};
-pub use derive::{Carrying, Combiner, Split, Steps};
-pub use describe::{SORT, describe, refusal};
-pub use form::{Form, Output, Sized};
+pub use derive::{Combiner, InnerForms, ShardedScan, Split};
+pub use describe::{SORT, describe, out_of_memory};
+pub use form::{Form, Output, SizedForm};
 pub use shards::{Axis, Shards, shard};
 pub use subarrays::Subarray;
 
@@ -38,7 +38,7 @@ pub const WINDOW_ALIGNMENT: u64 = 32;
 
 /// Where a compiled kernel may be cut without changing how it groups operands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Units {
+pub struct CutUnits {
     /// Ranges of the outer loop start at multiples of this.
     pub outer: u64,
     /// If the inner loop may be cut, the number of points in a leaf. A fold combines its leaves in
@@ -48,10 +48,10 @@ pub struct Units {
     pub carry_bytes: u64,
 }
 
-impl Units {
+impl CutUnits {
     /// The units of a kernel that takes only whole rows.
-    pub fn of_rows(outer: u64) -> Units {
-        Units { outer: outer.max(1), inner: None, carry_bytes: 0 }
+    pub fn of_rows(outer: u64) -> CutUnits {
+        CutUnits { outer: outer.max(1), inner: None, carry_bytes: 0 }
     }
 }
 
@@ -64,7 +64,7 @@ mod tests {
     use crate::testing::*;
 
     const LEN: u64 = 1 << 16;
-    const UNITS: Units = Units { outer: 32, inner: Some(256), carry_bytes: 0 };
+    const UNITS: CutUnits = CutUnits { outer: 32, inner: Some(256), carry_bytes: 0 };
 
     /// The last kernel of a plan, and sizes that are all `LEN`.
     fn last_kernel(results: impl Arrays) -> (Kernel, Sizes) {
@@ -85,7 +85,7 @@ mod tests {
     fn chunked(map: impl Arrays, room: u64) -> Result<Vec<Chunk>, Shortfall> {
         let (kernel, sizes) = last_kernel(map);
         let (split, whole) = (Split::of(&kernel, sizes.len()), [kernel.whole(&sizes)]);
-        let sized = Sized { form: &split.rows, sizes: &sizes, scalar: &|_| None };
+        let sized = SizedForm { form: &split.rows, sizes: &sizes, scalar: &|_| None };
         let candidates = [Candidate { sized, units: UNITS, is_by_rows: None }];
         let budget = Budget { room, chunk: room, prefers_chunks: false };
         let chunks = Vec::from_iter(cut(&candidates, &whole, budget)?.1.iter());
@@ -113,7 +113,7 @@ mod tests {
     fn points_that_read_a_halo_are_a_section_of_their_own() {
         let (kernel, sizes) = last_kernel(blurred());
         let split = Split::of(&kernel, sizes.len());
-        let rows = Sized { form: &split.rows, sizes: &sizes, scalar: &|_| None };
+        let rows = SizedForm { form: &split.rows, sizes: &sizes, scalar: &|_| None };
         let members = shard(&split, rows, UNITS, 2).unwrap().members;
         let sections = |k: usize| Vec::from_iter(members[k].iter().map(|part| part.outer.clone()));
         let (middle, edge) = (LEN / 2, WINDOW_ALIGNMENT);

@@ -78,10 +78,10 @@ pub(super) fn of_steps(
             let output = match (within, field) {
                 (Some(index), _) if index == axes => Output::Own,
                 (Some(&[at]), _) if is_mirrored(at) => Output::Mirrored,
-                (_, Some(field)) => Output::Packed(field),
+                (_, Some(field)) => Output::Compacted(field),
                 _ => Output::Scattered,
             };
-            places += usize::from(matches!(output, Output::Packed(_)));
+            places += usize::from(matches!(output, Output::Compacted(_)));
             record(&mut found, store.array, output);
         });
     }
@@ -93,7 +93,7 @@ pub(super) fn of_steps(
     let is_exact = kernel.element.iter().all(|ty| ty.is_int() || *ty == Type::Bool);
     let needs_prefix = sweep.is_some() && (uses > places || !is_exact);
     for output in
-        found.values_mut().filter(|output| needs_prefix && matches!(output, Output::Packed(_)))
+        found.values_mut().filter(|output| needs_prefix && matches!(output, Output::Compacted(_)))
     {
         *output = Output::Scattered;
     }

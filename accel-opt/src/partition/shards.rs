@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use accel_ir::SizeId;
 
-use super::{Sized, Split, Units, WINDOW_ALIGNMENT};
+use super::{CutUnits, SizedForm, Split, WINDOW_ALIGNMENT};
 use crate::kernel::{Geometry, Purpose};
 
 /// The loop that is cut.
@@ -64,15 +64,20 @@ impl Shards {
 
 /// Divides a kernel among `members`, or returns `None` if it cannot be divided. `rows` is
 /// [`Split::rows`] at the sizes of the call.
-pub fn shard(split: &Split, rows: Sized<'_>, units: Units, members: usize) -> Option<Shards> {
+pub fn shard(
+    split: &Split,
+    rows: SizedForm<'_>,
+    units: CutUnits,
+    members: usize,
+) -> Option<Shards> {
     let kernel = &rows.form.kernel;
     let by_rows = !kernel.outer.is_empty() && kernel.purpose != Purpose::Segments;
     let outer = by_rows.then(|| shard_along(rows, Axis::Outer, units.outer, true, members));
     let steps = split.steps.as_ref().filter(|steps| kernel.outer.is_empty() || !steps.is_by_rows());
     let inner = steps.filter(|_| units.inner.is_some()).map(|steps| {
-        let has_edges = steps.carrying.is_none() && !steps.part.packs();
+        let has_edges = steps.sharded_scan.is_none() && !steps.part.compacts();
         shard_along(
-            Sized { form: &steps.part, ..rows },
+            SizedForm { form: &steps.part, ..rows },
             Axis::Inner,
             WINDOW_ALIGNMENT,
             has_edges,
@@ -90,7 +95,7 @@ pub fn shard(split: &Split, rows: Sized<'_>, units: Units, members: usize) -> Op
 /// Cuts `axis` into shards that start at multiples of `unit`. Also returns the memory of the first
 /// shard.
 fn shard_along(
-    sized: Sized<'_>,
+    sized: SizedForm<'_>,
     axis: Axis,
     unit: u64,
     has_edges: bool,

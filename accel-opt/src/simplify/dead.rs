@@ -4,7 +4,7 @@
 //! A failed check is a value like any other, so a check that no result depends on is never
 //! reported.
 
-use accel_ir::builder::{keep, sweep};
+use accel_ir::builder::{keep, remove_dead_code};
 use accel_ir::{ArrayId, ArrayOp, IdVec, Instr, Kind, Port, Program, columns_of};
 
 /// Removes the columns that no output, size or control flow depends on.
@@ -52,7 +52,7 @@ fn narrow(op: &mut ArrayOp, used: &[bool]) {
     if let Kind::Scatter(scatter) = &mut op.kind {
         keep(&mut scatter.defaults, used);
     }
-    sweep(&mut op.element);
+    remove_dead_code(&mut op.element);
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use accel_ir::error::{Error, ErrorKind, Result, error};
 
-use super::{Column, Spares};
+use super::{Column, HostPool};
 use crate::parallel;
 
 /// Each thread of a parallel copy or read takes this many bytes at a time.
@@ -73,7 +73,7 @@ impl Backing {
 
 /// One contiguous copy that helps to fill a window: its source, and its place in the window.
 #[derive(Debug)]
-pub struct Stretch {
+pub struct CopyRange {
     /// The position in the window of the first element.
     pub at: usize,
     /// The source, which is whole in some memory.
@@ -107,7 +107,7 @@ impl Column {
     }
 
     /// Fails if the column is distributed over ranks and has not been gathered.
-    pub fn require_here(&self) -> Result<()> {
+    pub fn require_local(&self) -> Result<()> {
         if let Some(Backing::Ranks(..)) = self.backing() { Err(ungathered()) } else { Ok(()) }
     }
 
@@ -137,7 +137,11 @@ impl Column {
     }
 
     /// Copies a range of the elements into a new column on the host.
-    pub fn excerpt(&self, range: Range<usize>, spares: Option<&Arc<Spares>>) -> Result<Column> {
+    pub fn copy_to_host(
+        &self,
+        range: Range<usize>,
+        spares: Option<&Arc<HostPool>>,
+    ) -> Result<Column> {
         Column::filled(self.ty(), range.len(), spares, |bytes| self.read(range.start, bytes))
     }
 
@@ -145,15 +149,15 @@ impl Column {
     pub fn stretches(
         &self,
         range: Range<usize>,
-        spares: Option<&Arc<Spares>>,
-    ) -> Result<Vec<Stretch>> {
+        spares: Option<&Arc<HostPool>>,
+    ) -> Result<Vec<CopyRange>> {
         let pieces = match self.backing() {
-            None => return Ok(vec![Stretch { at: 0, column: self.clone(), range }]),
+            None => return Ok(vec![CopyRange { at: 0, column: self.clone(), range }]),
             Some(Backing::File(_)) => {
-                return Ok(vec![Stretch {
+                return Ok(vec![CopyRange {
                     at: 0,
                     range: 0..range.len(),
-                    column: self.excerpt(range, spares)?,
+                    column: self.copy_to_host(range, spares)?,
                 }]);
             }
             Some(Backing::Pieces(pieces)) => pieces,
@@ -167,7 +171,7 @@ impl Column {
                 all.extend(
                     inner
                         .into_iter()
-                        .map(|one| Stretch { at: one.at + start - range.start, ..one }),
+                        .map(|one| CopyRange { at: one.at + start - range.start, ..one }),
                 );
             }
         }

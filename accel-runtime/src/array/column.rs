@@ -14,8 +14,8 @@ use accel_ir::error::{Result, internal};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::spares::Spare;
-use super::{Backing, Host, Piece, Residents, Spares};
+use super::host_pool::Spare;
+use super::{Backing, Host, HostPool, Piece, Residents};
 
 /// A prefix reuses the column's host allocation only if that is at most this many times its size.
 const MAX_WASTE: usize = 16;
@@ -43,7 +43,7 @@ pub trait Buffer: Any + Debug + Send + Sync {
     fn residents(&self) -> &Residents;
 
     /// Whether work that is not yet queued refers to this buffer, so that it must not be evicted.
-    fn is_promised(&self) -> bool;
+    fn is_in_use(&self) -> bool;
 
     /// Whether a kernel may update this buffer in place.
     fn is_updatable(&self) -> bool;
@@ -52,7 +52,7 @@ pub trait Buffer: Any + Debug + Send + Sync {
     fn download(&self, offset: usize, into: &mut [u8], is_pinned: bool) -> Result<()>;
 
     /// The pool that provides host memory for downloads, and takes it back when they are dropped.
-    fn spares(&self) -> &Weak<Spares>;
+    fn spares(&self) -> &Weak<HostPool>;
 
     /// Page-locks host memory, if that would help transfers.
     fn pin(&self, memory: &[u8]) -> Result<Option<Pin>>;
@@ -73,7 +73,7 @@ struct Copies {
     /// out.
     host: OnceLock<Host>,
     /// The pool that gets the host's copy when the column is dropped, if a back end allocated it.
-    return_pool: OnceLock<Weak<Spares>>,
+    return_pool: OnceLock<Weak<HostPool>>,
     /// The length of the host's copy before `into_prefix` shortened it.
     whole_len: usize,
     /// The copies on devices. Nothing is allocated or transferred under this lock.
@@ -185,9 +185,9 @@ impl Column {
 
     /// A column on the host with unspecified contents. Its memory may come from `spares`, and
     /// returns there when the column is dropped.
-    pub fn blank(ty: Type, len: usize, spares: &Arc<Spares>) -> Result<Column> {
+    pub fn blank(ty: Type, len: usize, spares: &Arc<HostPool>) -> Result<Column> {
         let bytes = len.saturating_mul(ty.bytes());
-        let is_kept = Spares::would_keep(bytes);
+        let is_kept = HostPool::would_keep(bytes);
         let host = match is_kept.then(|| spares.take(ty, bytes)).flatten() {
             Some(spare) => spare.into_host(),
             None => Host::zeroed(ty, len).or_else(|_| {
@@ -211,7 +211,7 @@ impl Column {
     pub fn filled(
         ty: Type,
         len: usize,
-        spares: Option<&Arc<Spares>>,
+        spares: Option<&Arc<HostPool>>,
         write: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Column> {
         let Some(spares) = spares.filter(|_| ty != Type::Bool) else {
@@ -310,7 +310,7 @@ impl Column {
             return Ok(host);
         }
         if self.backing().is_some() {
-            self.require_here()?;
+            self.require_local()?;
             let host = Host::written(self.0.ty, self.0.len, |bytes| self.read(0, bytes))?;
             return Ok(self.0.host.get_or_init(|| host));
         }
@@ -327,7 +327,8 @@ impl Column {
     /// Sets the host's copy. The caller holds `downloading`.
     fn download(&self, buffer: &dyn Buffer) -> Result<&Host> {
         let (ty, bytes) = (self.0.ty, self.bytes());
-        let return_pool = Some(buffer.spares()).filter(|_| Spares::would_download_into(ty, bytes));
+        let return_pool =
+            Some(buffer.spares()).filter(|_| HostPool::would_download_into(ty, bytes));
         let host = match return_pool.and_then(|spares| spares.upgrade()?.take(ty, bytes)) {
             Some(mut spare) => {
                 if spare.pin.is_none() {
@@ -392,7 +393,7 @@ impl Column {
         // busy.
         let _guard = self.0.downloading.lock();
         let is_idle = |buffer: &Arc<dyn Buffer>| {
-            buffer.place() == place && Arc::strong_count(buffer) == 1 && !buffer.is_promised()
+            buffer.place() == place && Arc::strong_count(buffer) == 1 && !buffer.is_in_use()
         };
         self.0.buffers.lock().iter().any(is_idle).then(|| self.0.last_use.load(Ordering::Relaxed))
     }

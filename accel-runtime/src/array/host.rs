@@ -46,7 +46,7 @@ fn exhausted(count: usize, size: usize) -> Error {
 }
 
 /// An empty vector with room for `len` items, or an error.
-pub fn room_for<T>(len: usize) -> Result<Vec<T>> {
+pub fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
     items.try_reserve_exact(len).map_err(|_| exhausted(len, size_of::<T>()))?;
     expect_writes(items.spare_capacity_mut());
@@ -213,7 +213,7 @@ macro_rules! columns {
             pub fn prefix(&self, len: usize) -> Result<Host> {
                 Ok(match self {
                     $($(#[$only])? Host::$Variant(items) => {
-                        let mut copy = room_for(len)?;
+                        let mut copy = try_with_capacity(len)?;
                         copy.extend_from_slice(&items[..len]);
                         Host::$Variant(copy)
                     })*

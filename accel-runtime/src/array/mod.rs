@@ -7,17 +7,17 @@
 mod backing;
 mod column;
 mod host;
+mod host_pool;
 #[allow(unsafe_code)]
 mod pages;
 mod residents;
-mod spares;
 
-pub use backing::{Backing, Piece, Store, Stretch};
+pub use backing::{Backing, CopyRange, Piece, Store};
 pub use column::{Buffer, Column, Pin, Place};
-pub use host::{Host, HostBuilder, Primitive, Span, room_for, zeroed};
+pub use host::{Host, HostBuilder, Primitive, Span, try_with_capacity, zeroed};
+pub use host_pool::HostPool;
 pub use residents::Residents;
 use smallvec::SmallVec;
-pub use spares::Spares;
 
 /// An array of any element type and rank.
 #[derive(Debug, Clone)]

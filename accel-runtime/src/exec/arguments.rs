@@ -54,7 +54,7 @@ pub(super) struct Placeholder {
 impl Inputs {
     /// Appends a placeholder for the results of an earlier call. [`resolve`](super::resolve) fills
     /// it.
-    pub fn leave_gap(&mut self, promise: Promise) {
+    pub fn push_pending(&mut self, promise: Promise) {
         self.placeholders.push(Placeholder {
             item: self.items.len(),
             length: self.lengths.len(),

@@ -17,7 +17,7 @@ use rustc_hash::FxHashSet;
 use super::control_flow::{is_straight_line, walk};
 use super::launch::{Call, is_cancellable};
 use super::partitioned::Session;
-use super::{Device, DeviceGroup, Launch, Request, Routine, SurveyedStep, output_files, survey};
+use super::{Device, DeviceGroup, DryRunStep, Launch, Request, Routine, dry_run, output_files};
 use crate::array::{Column, RawArray};
 use crate::parallel;
 
@@ -62,7 +62,7 @@ type CachedExecutable<D> = ((usize, <D as Device>::Variant, bool), Arc<<D as Dev
 enum CompileJob<'p, D: Device> {
     Kernel(&'p Kernel, D::Variant),
     Sort(Vec<Type>),
-    Loops,
+    DeviceLoops,
 }
 
 impl<D: Device> CompiledPlan<D> {
@@ -135,13 +135,13 @@ impl<D: Device> CompiledPlan<D> {
         include_unlikely: bool,
     ) -> Result<()> {
         let mut jobs = Vec::<CompileJob<'_, D>>::new();
-        survey(&self.plan, inputs, &mut |SurveyedStep { step, state, is_uncertain }| {
+        dry_run(&self.plan, inputs, &mut |DryRunStep { step, state, is_uncertain }| {
             let is_empty = |shape: &[_]| shape.iter().any(|&size| state.sizes[size] == 0);
             let job = match step {
                 _ if is_uncertain && !include_unlikely => None,
                 Step::Work(kernel) => {
                     let (device, sizes) = (&self.device, &state.sizes);
-                    let suits = |kernel: &Kernel| device.suits(kernel, sizes);
+                    let suits = |kernel: &Kernel| device.prefers_fused(kernel, sizes);
                     let kernels =
                         kernel.kernels(sizes, suits, |kernel| device.longest_sum(kernel, sizes));
                     jobs.extend(kernels.into_iter().filter(|kernel| !is_empty(&kernel.outer)).map(
@@ -160,9 +160,9 @@ impl<D: Device> CompiledPlan<D> {
                         sort.sources.iter().map(|&array| arrays[array].ty).collect(),
                     ))
                 }
-                Step::Control(control) if control.is_loop() => {
-                    (include_unlikely || control.flow == Flow::While).then_some(CompileJob::Loops)
-                }
+                Step::Control(control) if control.is_loop() => (include_unlikely
+                    || control.flow == Flow::While)
+                    .then_some(CompileJob::DeviceLoops),
                 _ => None,
             };
             jobs.extend(job);
@@ -175,7 +175,7 @@ impl<D: Device> CompiledPlan<D> {
                     self.executable(kernel, variant, request).map(drop)
                 }
                 CompileJob::Sort(types) => self.device.compile_sort(&types),
-                CompileJob::Loops => {
+                CompileJob::DeviceLoops => {
                     self.device.loops().map_or(Ok(()), |loops| loops.compile_loops())
                 }
             }
@@ -225,7 +225,7 @@ impl<D: Device> CompiledPlan<D> {
             Some(session) => Ok(session.fetch(&[(column, vec![vec![range]])])?.remove(0)),
             None => Ok(column.clone()),
         };
-        output_files::save(request, results, self.device.tally(), is_writer, &fetch)?;
+        output_files::save(request, results, self.device.exec_counters(), is_writer, &fetch)?;
         session.map_or(Ok(()), |session| session.agree("saved", None, 0).map(drop))?;
         if is_writer { output_files::commit(request) } else { Ok(()) }
     }
@@ -242,8 +242,9 @@ impl<D: Device> Routine for CompiledPlan<D> {
             self.plan.work().into_iter().map(|kernel| kernel.site().location.line()),
         );
         let call = (sites, request.fingerprint);
-        self.group
-            .with_session(self.device.tally(), call, |session| self.run(inputs, request, session))
+        self.group.with_session(self.device.exec_counters(), call, |session| {
+            self.run(inputs, request, session)
+        })
     }
 
     fn warm_up(&self, inputs: &[Arc<RawArray>]) -> Result<()> {

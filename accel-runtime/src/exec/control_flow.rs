@@ -1,7 +1,7 @@
 //! Steps through a program or a plan on the host.
 //!
 //! This module computes sizes, follows branches and loops, and frees arrays. It leaves all work on
-//! elements to a [`Worker`], so the executor and the interpreter share it. It also decides when to
+//! elements to a [`Evaluator`], so the executor and the interpreter share it. It also decides when to
 //! offload the rest of a loop to a worker that can repeat iterations without the host.
 
 use std::ops::Range;
@@ -12,7 +12,7 @@ use accel_ir::error::{Result, Site, internal};
 use accel_ir::{ArrayId, Block, Control, Flow, Instr, Native, Program, Sort, Work};
 
 use super::environment::scalar;
-use super::{Advance, Environment, Request};
+use super::{Environment, LoopProgress, Request};
 use crate::array::{Column, Host, RawArray};
 
 /// A counted loop looks for failed checks once in this many iterations.
@@ -26,7 +26,7 @@ const ITERATIONS_BEFORE_RECORDING: i64 = 8;
 
 /// Computes the elements of a call's arrays. `W` is the unit of work: a kernel in a plan, or an
 /// array operation in an unoptimised program.
-pub trait Worker<W> {
+pub trait Evaluator<W> {
     /// Runs one unit of work, and defines its results in `state`.
     fn work(&mut self, work: &W, state: &mut Environment) -> Result<()>;
 
@@ -63,7 +63,7 @@ pub trait Worker<W> {
         _recorded: Option<IterationResults>,
         _iterations: Range<i64>,
         _cancel: Option<&AtomicBool>,
-    ) -> Result<(Vec<RawArray>, Advance)> {
+    ) -> Result<(Vec<RawArray>, LoopProgress)> {
         Err(internal("no round was recorded"))
     }
 }
@@ -93,7 +93,7 @@ pub fn walk<W: Work>(
     program: &Program<W>,
     inputs: &[Arc<RawArray>],
     request: Request<'_>,
-    worker: &mut impl Worker<W>,
+    worker: &mut impl Evaluator<W>,
 ) -> Result<Vec<RawArray>> {
     let mut walk = Walk { state: Environment::new(&program.signature, inputs), request, worker };
     walk.state.watch = request.watch.cloned();
@@ -111,7 +111,7 @@ struct Walk<'a, K> {
 impl<K> Walk<'_, K> {
     fn instr<W: Work>(&mut self, instr: &Instr<W>) -> Result<()>
     where
-        K: Worker<W>,
+        K: Evaluator<W>,
     {
         self.request.unless_cancelled()?;
         let state = &mut self.state;
@@ -151,7 +151,7 @@ impl<K> Walk<'_, K> {
 
     fn control<W: Work>(&mut self, control: &Control<W>) -> Result<Vec<RawArray>>
     where
-        K: Worker<W>,
+        K: Evaluator<W>,
     {
         let (blocks, mut arrays) = (&control.blocks, self.state.take_ports(&control.init)?);
         match control.flow {
@@ -200,7 +200,7 @@ impl<K> Walk<'_, K> {
         mut arrays: Vec<RawArray>,
     ) -> Result<Vec<RawArray>>
     where
-        K: Worker<W>,
+        K: Evaluator<W>,
     {
         let [test, step] = [&control.blocks[0], &control.blocks[1]];
         let name = test.yields[0].columns[0];
@@ -215,8 +215,8 @@ impl<K> Walk<'_, K> {
                 let progress = self.offload(control, &mut arrays, 0..i64::MAX)?;
                 iterations += progress.iterations;
                 match progress {
-                    Advance { is_over: true, .. } => break,
-                    Advance { iterations: 1.., .. } => continue,
+                    LoopProgress { is_over: true, .. } => break,
+                    LoopProgress { iterations: 1.., .. } => continue,
                     _ => {
                         offload_at =
                             Some(ITERATIONS_BEFORE_RECORDING).filter(|&later| later > iterations)
@@ -232,7 +232,7 @@ impl<K> Walk<'_, K> {
 
     fn test_holds<W: Work>(&mut self, test: &Block<W>, arrays: &[RawArray]) -> Result<bool>
     where
-        K: Worker<W>,
+        K: Evaluator<W>,
     {
         let verdict = self.block(test, arrays.to_vec())?;
         self.worker.raise_failure()?;
@@ -246,16 +246,16 @@ impl<K> Walk<'_, K> {
         control: &Control<W>,
         arrays: &mut Vec<RawArray>,
         iterations: Range<i64>,
-    ) -> Result<Advance>
+    ) -> Result<LoopProgress>
     where
-        K: Worker<W>,
+        K: Evaluator<W>,
     {
         self.request.unless_cancelled()?;
         let blocks = &control.blocks;
         if !blocks.iter().all(|block| is_straight_line(&block.body, true)) {
-            return Ok(Advance::default());
+            return Ok(LoopProgress::default());
         }
-        let Some(counter) = self.worker.record(arrays) else { return Ok(Advance::default()) };
+        let Some(counter) = self.worker.record(arrays) else { return Ok(LoopProgress::default()) };
         let state = std::mem::take(arrays);
         let recorded = match control.flow {
             Flow::While => self.block(&blocks[1], state).and_then(|state| {
@@ -282,7 +282,7 @@ impl<K> Walk<'_, K> {
         mut arrays: Vec<RawArray>,
     ) -> Result<Vec<RawArray>>
     where
-        K: Worker<W>,
+        K: Evaluator<W>,
     {
         arrays
             .insert(0, RawArray { shape: [][..].into(), columns: [counter].into_iter().collect() });
@@ -291,7 +291,7 @@ impl<K> Walk<'_, K> {
 
     fn block<W: Work>(&mut self, block: &Block<W>, args: Vec<RawArray>) -> Result<Vec<RawArray>>
     where
-        K: Worker<W>,
+        K: Evaluator<W>,
     {
         self.request.unless_cancelled()?;
         self.state.bind(&block.params, args);

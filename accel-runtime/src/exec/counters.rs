@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 /// What is counted.
 #[derive(Debug, Clone, Copy)]
-pub enum Count {
+pub enum Counter {
     /// Launches of a shard or a chunk of a kernel.
     Parts,
     /// Bytes from files.
@@ -18,17 +18,17 @@ pub enum Count {
     Received,
 }
 
-/// A total for each [`Count`].
+/// A total for each [`Counter`].
 #[derive(Debug, Default)]
-pub struct Tally([AtomicU64; 5]);
+pub struct ExecCounters([AtomicU64; 5]);
 
-impl Tally {
-    pub(super) fn add(&self, count: Count, amount: usize) {
+impl ExecCounters {
+    pub(super) fn add(&self, count: Counter, amount: usize) {
         self.0[count as usize].fetch_add(amount as u64, Ordering::Relaxed);
     }
 
     /// Returns the total for one counter.
-    pub fn get(&self, count: Count) -> u64 {
+    pub fn get(&self, count: Counter) -> u64 {
         self.0[count as usize].load(Ordering::Relaxed)
     }
 }

@@ -12,11 +12,11 @@ use accel_ir::error::{Result, Site};
 use accel_ir::{Library, MAX_CHECK_OPERANDS, Sizes, Type};
 use accel_opt::CostModel;
 use accel_opt::kernel::{Geometry, Kernel};
-use accel_opt::partition::Units;
+use accel_opt::partition::CutUnits;
 use parking_lot::RwLock;
 
-use super::{Fence, Signal, Tally, Watch};
-use crate::array::{Column, RawArray, Stretch};
+use super::{CallMonitor, ExecCounters, Fence, Signal};
+use crate::array::{Column, CopyRange, RawArray};
 use crate::settings::Log;
 
 /// The length of a call's failure record, in 64-bit words. The first word is zero until a check
@@ -58,21 +58,21 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
 
     /// Allocates uninitialised memory for `len` elements, where `len` is not zero. A host scalar is
     /// a single element that the host is more likely to read than a kernel is.
-    fn create(&self, ty: Type, len: usize, is_host_scalar: bool) -> Result<Self::Buffer>;
+    fn allocate(&self, ty: Type, len: usize, is_host_scalar: bool) -> Result<Self::Buffer>;
 
     /// Wraps a buffer as a column. The elements need only be there once the queued work is done.
-    fn hold(&self, ty: Type, len: usize, buffer: Arc<Self::Buffer>) -> Column;
+    fn wrap_buffer(&self, ty: Type, len: usize, buffer: Arc<Self::Buffer>) -> Column;
 
     /// Returns the buffer of a non-empty column on this device, and transfers the column if need
     /// be.
-    fn bring(&self, column: &Column) -> Result<Arc<Self::Buffer>>;
+    fn to_device(&self, column: &Column) -> Result<Arc<Self::Buffer>>;
 
     /// Whether [`bring`](Device::bring) would return without a transfer.
     fn holds(&self, column: &Column) -> bool;
 
     /// Allocates memory for `len` elements, where `len` is not zero, and copies `stretches` into it
     /// from wherever they are. The copies are complete when this returns.
-    fn assemble(&self, ty: Type, len: usize, stretches: &[Stretch]) -> Result<Self::Buffer>;
+    fn assemble(&self, ty: Type, len: usize, stretches: &[CopyRange]) -> Result<Self::Buffer>;
 
     /// Takes the buffer of a column for an update in place, if the buffer is on this device and
     /// nothing else holds it. The caller must then drop the column.
@@ -87,7 +87,7 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     ) -> Result<Self::Buffer>;
 
     /// Whether a fused kernel is better than its unfused fallback at these sizes.
-    fn suits(&self, kernel: &Kernel, sizes: &Sizes) -> bool;
+    fn prefers_fused(&self, kernel: &Kernel, sizes: &Sizes) -> bool;
 
     /// The longest run of sequential additions into one element that an unpartitioned launch of a
     /// scatter can make. This decides whether the scatter needs wider accumulators.
@@ -97,7 +97,7 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     fn choose_variant(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Variant;
 
     /// The boundaries at which a launch of this variant may be cut into shards or chunks.
-    fn units(&self, variant: &Self::Variant, launch: &Launch<'_, Self::Buffer>) -> Units;
+    fn units(&self, variant: &Self::Variant, launch: &Launch<'_, Self::Buffer>) -> CutUnits;
 
     /// Compiles one variant of a kernel. If `is_cancellable`, its loops poll a [`Signal`].
     fn compile(
@@ -127,32 +127,32 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     fn sort(
         &self,
         queue: &mut Self::Queue,
-        sorting: &Sorting<Self::Buffer>,
+        sorting: &SortLaunch<Self::Buffer>,
     ) -> Result<Vec<Self::Buffer>>;
 
     /// The counters in which the executor records this device's partitioned launches and its
     /// traffic with files and other ranks.
-    fn tally(&self) -> &Tally;
+    fn exec_counters(&self) -> &ExecCounters;
 
     /// The memory limit in bytes, or `None` if the device shares the host's memory.
-    fn room(&self) -> Option<u64> {
+    fn memory_limit(&self) -> Option<u64> {
         None
     }
 
     /// The allocation lock of a device that can evict. Each step holds it for reading while it
     /// allocates. A step that runs out of memory retries with the write lock: no other step then
     /// pins any buffer, so all of theirs can be evicted.
-    fn turns(&self) -> Option<&RwLock<()>> {
+    fn allocation_lock(&self) -> Option<&RwLock<()>> {
         None
     }
 
     /// The allocator of failure records, or `None` if a launch returns its failed checks directly.
-    fn records(&self) -> Option<&dyn Records<Self::Buffer>> {
+    fn records(&self) -> Option<&dyn FailureRecords<Self::Buffer>> {
         None
     }
 
     /// The support for running a loop over arrays without the host, if the device has any.
-    fn loops(&self) -> Option<&dyn Loops<Self>> {
+    fn loops(&self) -> Option<&dyn DeviceLoops<Self>> {
         None
     }
 
@@ -196,7 +196,7 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
 }
 
 /// Manages the failure records of a device. Each is [`FAILURE_WORDS`] long.
-pub trait Records<B> {
+pub trait FailureRecords<B> {
     /// Returns a record that holds zeros.
     fn new_record(&self) -> Result<B>;
 
@@ -208,7 +208,7 @@ pub trait Records<B> {
 }
 
 /// Runs loops over arrays on the device, by recording one iteration and replaying it.
-pub trait Loops<D: Device> {
+pub trait DeviceLoops<D: Device> {
     /// Compiles the kernels that [`repeat`](Loops::repeat) needs.
     fn compile_loops(&self) -> Result<()>;
 
@@ -225,16 +225,16 @@ pub trait Loops<D: Device> {
     fn repeat(
         &self,
         recording: D::Queue,
-        repetition: &Repetition<'_, D::Buffer>,
-    ) -> Result<Advance>;
+        repetition: &LoopReplay<'_, D::Buffer>,
+    ) -> Result<LoopProgress>;
 }
 
 /// Describes how to replay a recorded iteration.
 #[derive(Debug)]
-pub struct Repetition<'a, B> {
+pub struct LoopReplay<'a, B> {
     /// The numbers of the iterations to run.
     pub iterations: Range<i64>,
-    /// The iteration counter that [`Loops::record`] returned.
+    /// The iteration counter that [`DeviceLoops::record`] returned.
     pub counter: &'a B,
     /// For each column of the loop's state, the buffer that an iteration reads and the buffer that
     /// it writes. The two are swapped after each iteration.
@@ -249,7 +249,7 @@ pub struct Repetition<'a, B> {
 
 /// Reports how much of a loop the device has run.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Advance {
+pub struct LoopProgress {
     /// The number of iterations that ran.
     pub iterations: i64,
     /// Whether the loop has ended, because the test of the last iteration was false.
@@ -291,7 +291,7 @@ pub struct Launch<'a, B> {
     pub kernel: &'a Kernel,
     /// The sizes of the call.
     pub sizes: &'a Sizes,
-    /// The points to run. Their bounds respect the [`Units`] of the kernel variant.
+    /// The points to run. Their bounds respect the [`CutUnits`] of the kernel variant.
     pub geometry: Geometry,
     /// A binding for each of the kernel's [operands](Kernel::operands).
     pub bindings: Vec<Binding<B>>,
@@ -302,15 +302,15 @@ pub struct Launch<'a, B> {
     /// The [address](Signal::address) of the call's signal, if the kernel is cancellable.
     pub signal: Option<u64>,
     /// Set if this launch scans only part of a row, and other launches scan the rest.
-    pub resume: Option<Resume<'a, B>>,
+    pub resume: Option<ScanResume<'a, B>>,
     /// Where to report progress, if this launch covers the whole kernel and the call is
     /// asynchronous.
-    pub watch: Option<&'a Arc<Watch>>,
+    pub watch: Option<&'a Arc<CallMonitor>>,
 }
 
 /// One run of a [`Sort`](accel_ir::Sort).
 #[derive(Debug)]
-pub struct Sorting<B> {
+pub struct SortLaunch<B> {
     /// The key, then the columns that move with it.
     pub columns: Vec<(Type, Arc<B>)>,
     /// The length of each column, which is not zero.
@@ -324,7 +324,7 @@ pub struct Sorting<B> {
 /// Links the consecutive launches that scan one row, so that they group their operations exactly as
 /// a single launch would.
 #[derive(Debug)]
-pub struct Resume<'a, B> {
+pub struct ScanResume<'a, B> {
     /// The points of all the launches together. Every launch but the last covers the same number of
     /// leaves of the scan's tree.
     pub whole: Range<u64>,

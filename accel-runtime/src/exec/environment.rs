@@ -7,7 +7,7 @@ use std::sync::Arc;
 use accel_ir::error::{Result, internal};
 use accel_ir::{ArrayId, HostStmt, IdVec, Port, Signature, Sizes, columns_of};
 
-use super::Watch;
+use super::CallMonitor;
 use crate::array::{Column, RawArray};
 
 /// The sizes and the columns of one call.
@@ -21,7 +21,7 @@ pub struct Environment {
     /// environment, so that their consumer can reuse their memory.
     pub(super) moved: Vec<ArrayId>,
     /// Set if another thread may cancel the call.
-    pub watch: Option<Arc<Watch>>,
+    pub watch: Option<Arc<CallMonitor>>,
 }
 
 impl Environment {

@@ -14,7 +14,7 @@ use accel_opt::kernel::Plan;
 use super::compiled_plan::CompiledPlan;
 use super::partitioned::{FingerprintedRoutine, fingerprint};
 use super::plan_cache::PlanCache;
-use super::{Device, DeviceGroup, Engine, Fence, Routine, Splitting};
+use super::{Device, DeviceGroup, Engine, Fence, PartitionLimits, Routine};
 use crate::settings::Topic;
 
 /// The [`Engine`] for one device, or for a [`DeviceGroup`] that this device leads in this process.
@@ -40,7 +40,10 @@ impl<D: Device> fmt::Debug for Executor<D> {
 impl<D: Device> Executor<D> {
     /// An executor for a single device.
     pub fn new(device: Arc<D>) -> Self {
-        Executor::with_group(device, DeviceGroup::of_devices(Vec::new(), Splitting::default()))
+        Executor::with_group(
+            device,
+            DeviceGroup::of_devices(Vec::new(), PartitionLimits::default()),
+        )
     }
 
     /// An executor that shards large kernels between `device` and the rest of `group`.
@@ -77,7 +80,7 @@ impl<D: Device> Engine for Executor<D> {
     }
 
     fn agree(&self, outcome: Result<()>) -> Result<()> {
-        self.group.with_session(self.device.tally(), "prepare", |_| outcome)
+        self.group.with_session(self.device.exec_counters(), "prepare", |_| outcome)
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -13,7 +13,7 @@
 //!
 //! `asynchronous` runs the same calls on background threads. `arguments`, `request` and
 //! `environment` hold the data of a call, `output_files` writes results to files, `counters` counts
-//! traffic, and `survey` predicts a call's sizes without running it.
+//! traffic, and `dry_run` predicts a call's sizes without running it.
 
 mod arguments;
 mod asynchronous;
@@ -21,6 +21,7 @@ mod compiled_plan;
 mod control_flow;
 mod counters;
 mod device;
+mod dry_run;
 mod environment;
 mod executor;
 mod launch;
@@ -28,7 +29,6 @@ mod output_files;
 mod partitioned;
 mod plan_cache;
 mod request;
-mod survey;
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -37,17 +37,18 @@ use accel_ir::Program;
 use accel_ir::error::Result;
 pub use arguments::{CustomCode, Inputs, Lengths, Results};
 pub use asynchronous::{Promise, Queued, resolve};
-pub use control_flow::{Worker, walk};
-pub use counters::{Count, Tally};
+pub use control_flow::{Evaluator, walk};
+pub use counters::{Counter, ExecCounters};
 pub use device::{
-    Advance, Binding, Device, FAILURE_WORDS, Launch, Loops, Records, Repetition, Resume, Sorting,
+    Binding, Device, DeviceLoops, FAILURE_WORDS, FailureRecords, Launch, LoopProgress, LoopReplay,
+    ScanResume, SortLaunch,
 };
+pub use dry_run::{DryRunStep, dry_run};
 pub use environment::Environment;
 pub use executor::Executor;
 pub use output_files::save_all;
-pub use partitioned::{Collective, DeviceGroup, Link, Splitting, World};
-pub use request::{Destination, Progress, Request, Signal, Sink, Watch, cancelled};
-pub use survey::{SurveyedStep, survey};
+pub use partitioned::{Collective, DeviceGroup, Link, PartitionLimits, World};
+pub use request::{CallMonitor, Destination, Progress, Request, Signal, Sink, cancelled};
 
 use crate::array::RawArray;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use accel_ir::error::Result;
 
-use super::{Count, Request, Sink, Tally};
+use super::{Counter, ExecCounters, Request, Sink};
 use crate::array::{Backing, Column, RawArray, Store};
 
 /// Results are written to a file in blocks of this size, which bounds the staging memory.
@@ -43,7 +43,7 @@ fn is_backed_by(column: &Column, sink: &Arc<dyn Sink>) -> bool {
 pub(super) fn save(
     request: Request<'_>,
     results: &mut [RawArray],
-    tally: &Tally,
+    exec_counters: &ExecCounters,
     is_writer: bool,
     fetch: &dyn Fn(&Column, Range<usize>) -> Result<Column>,
 ) -> Result<()> {
@@ -65,8 +65,8 @@ pub(super) fn save(
             request.watch.inspect(|watch| watch.advance(range.len() as u64));
             if is_writer {
                 write(&**sink, first, &here, range, &mut staging)?;
-                tally.add(Count::Read, if column.is_on_disk() { bytes } else { 0 });
-                tally.add(Count::Written, bytes);
+                exec_counters.add(Counter::Read, if column.is_on_disk() { bytes } else { 0 });
+                exec_counters.add(Counter::Written, bytes);
             }
         }
         if is_writer {
@@ -92,7 +92,7 @@ fn detach(request: Request<'_>, results: &mut [RawArray]) -> Result<()> {
                     Some((_, sink)) => {
                         Column::backed(column.ty(), len, Backing::File(sink.clone()))
                     }
-                    None => column.excerpt(0..len, None)?,
+                    None => column.copy_to_host(0..len, None)?,
                 };
             }
         }
@@ -108,6 +108,6 @@ pub(super) fn commit(request: Request<'_>) -> Result<()> {
 
 /// Writes and commits the files of a call that ran in a single process, without counting the bytes.
 pub fn save_all(request: Request<'_>, results: &mut [RawArray]) -> Result<()> {
-    save(request, results, &Tally::default(), true, &|column, _| Ok(column.clone()))?;
+    save(request, results, &ExecCounters::default(), true, &|column, _| Ok(column.clone()))?;
     commit(request)
 }

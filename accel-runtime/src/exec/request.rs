@@ -41,7 +41,7 @@ pub struct Progress {
 /// The state that a running call shares with other threads, which read its progress and may cancel
 /// it.
 #[derive(Debug, Default)]
-pub struct Watch {
+pub struct CallMonitor {
     pub(super) is_cancelled: AtomicBool,
     pub(super) progress: Mutex<Progress>,
     signals: Mutex<Vec<Weak<dyn Signal>>>,
@@ -69,7 +69,7 @@ impl Signal for AtomicU64 {
     }
 }
 
-impl Watch {
+impl CallMonitor {
     pub(super) fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::Relaxed);
         let signals = std::mem::take(&mut *self.signals.lock());
@@ -143,7 +143,7 @@ pub trait Sink: Store {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Request<'a> {
     /// Set if another thread may read the call's progress or cancel it.
-    pub watch: Option<&'a Arc<Watch>>,
+    pub watch: Option<&'a Arc<CallMonitor>>,
     /// The results that go to files, each with its position among the results.
     pub sinks: &'a [(usize, Arc<dyn Sink>)],
     /// On several ranks, a hash of the program and its inputs.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use accel::*;
-use accel_runtime::exec::Splitting;
+use accel_runtime::exec::PartitionLimits;
 use accel_runtime::settings::Synchrony;
 use tempfile::TempDir;
 
@@ -129,7 +129,7 @@ fn a_transpose_reads_its_file_once() {
     m.save_npy(&from).unwrap();
     let opened = Matrix::<i64>::open_npy(&from).unwrap();
     assert_eq!(format!("{opened:?}"), format!("{m:?}"));
-    let splitting = Splitting { chunk_bytes: 100_000, ..IN_CHUNKS };
+    let splitting = PartitionLimits { chunk_bytes: 100_000, ..IN_CHUNKS };
     let backend = __rt::with_splitting(cpu.clone().into(), splitting);
     backend.run(use_(&opened).transpose().to_npy(&to)).unwrap();
     assert_same(&fs::read(to).unwrap(), &bytes_of(use_(&m).transpose()));
@@ -148,7 +148,7 @@ fn a_chain_reads_a_rotated_file_about_once() {
         let (rotated, edge) = (use_(other).rotate_left(0, 5), || Boundary::Clamp);
         stencil2(|w, v| sum(w) + v.at([0, 0]), edge(), &m, edge(), rotated).stencil(sum, edge())
     };
-    let splitting = Splitting { chunk_bytes: 40_000, ..IN_CHUNKS };
+    let splitting = PartitionLimits { chunk_bytes: 40_000, ..IN_CHUNKS };
     let backend = __rt::with_splitting(cpu.clone().into(), splitting);
     let got = backend.run(chain(&Matrix::open_npy(&path).unwrap())).unwrap();
     assert_same(&got.to_vec().unwrap(), &Interpreter.run(chain(&m)).unwrap().to_vec().unwrap());
@@ -166,7 +166,8 @@ fn a_chain_over_a_reshaped_file_is_one_kernel() {
         let m = m.stencil(flat, Boundary::Clamp).stencil(flat, Boundary::Mirror);
         (m, cube.stencil(deep, Boundary::Constant(5)).stencil(deep, Boundary::Clamp))
     };
-    let backend = __rt::with_splitting(cpu.into(), Splitting { chunk_bytes: 40_000, ..IN_CHUNKS });
+    let backend =
+        __rt::with_splitting(cpu.into(), PartitionLimits { chunk_bytes: 40_000, ..IN_CHUNKS });
     let both = backend.run_async(chains(&Vector::open_npy(&path).unwrap()));
     let (got, want) = (both.wait().unwrap(), Interpreter.run(chains(&xs)).unwrap());
     assert_same(&got.0.to_vec().unwrap(), &want.0.to_vec().unwrap());
@@ -179,7 +180,7 @@ fn strided_reads_count_the_gaps() {
     let (folder, cpu) = (tempfile::tempdir().unwrap(), cpu_with(2, SHRUNKEN_CPU));
     let path = folder.path().join("tall.npy");
     m.save_npy(&path).unwrap();
-    let splitting = Splitting { chunk_bytes: 100_000, ..IN_CHUNKS };
+    let splitting = PartitionLimits { chunk_bytes: 100_000, ..IN_CHUNKS };
     let backend = __rt::with_splitting(cpu.clone().into(), splitting);
     let transposed = |m: &Matrix<i64>| backend.run(use_(m).transpose()).unwrap().to_vec().unwrap();
     let want = Interpreter.run(use_(&m).transpose()).unwrap().to_vec().unwrap();

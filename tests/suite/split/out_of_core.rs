@@ -5,7 +5,7 @@ use accel::*;
 use accel_cuda::runtime::Options;
 use accel_cuda::strategy::Tuning;
 use accel_emulator::SHRUNKEN;
-use accel_runtime::exec::Splitting;
+use accel_runtime::exec::PartitionLimits;
 use accel_runtime::settings::Synchrony;
 
 use super::noise;
@@ -206,7 +206,7 @@ fn a_chain_that_cannot_be_split_runs_in_stages(rig: &Rig) {
 /// If a scan carried more than its reduction stack from one chunk to the next, a block could
 /// mistake a total that the previous chunk posted for that of a block that is still running.
 fn narrow_scans_carry_only_their_reduction_stack() {
-    let splitting = Splitting { chunk_bytes: 9000, ..IN_CHUNKS };
+    let splitting = PartitionLimits { chunk_bytes: 9000, ..IN_CHUNKS };
     let backend = __rt::with_splitting(cpu_with(3, SHRUNKEN_CPU).into(), splitting);
     let xs = use_(noise(60_033));
     for scan in [

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use accel::*;
 use accel_ir::Program;
 use accel_runtime::array::RawArray;
-use accel_runtime::exec::{Collective, Engine, Request, Routine, Splitting};
+use accel_runtime::exec::{Collective, Engine, PartitionLimits, Request, Routine};
 
 use super::{Members, noise, primitives};
 use crate::harness::{Machine, SHARDED, SHRUNKEN_CPU, Target, cpu_with};
@@ -28,8 +28,8 @@ pub fn run(task: &str) -> ExitCode {
     match task {
         "iterations" => iterations(&open(SHARDED)),
         "primitives" => {
-            let both =
-                [SHARDED, Splitting { chunk_bytes: 2048, is_forced: true, ..SHARDED }].map(open);
+            let both = [SHARDED, PartitionLimits { chunk_bytes: 2048, is_forced: true, ..SHARDED }]
+                .map(open);
             for on in both.iter().map(gathering) {
                 // Error messages differ between ranks, so [`failures`] tests failed checks instead.
                 primitives::ALL

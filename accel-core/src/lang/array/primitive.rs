@@ -152,12 +152,12 @@ fn scatter_node(
     space: &[Ref],
     target: &View,
     operator: Option<&Function>,
-    packs: bool,
+    compacts: bool,
     entry: impl FnOnce(&[Handle]) -> ScatterEntry,
 ) -> View {
     let mut builder = OpBuilder::new(site);
     let scatter = Scatter {
-        packs,
+        compacts,
         shape: target.shape.iter().map(|extent| builder.depend_on(extent)).collect(),
         defaults: target.columns.iter().map(|(column, _)| builder.depend_on(column)).collect(),
         operator: operator

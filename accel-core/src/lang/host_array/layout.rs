@@ -10,7 +10,7 @@ use accel_runtime::parallel;
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
-use super::room_for;
+use super::try_with_capacity;
 use crate::lang::{Elt, RowReader, RowWriter};
 
 /// The approximate size of the block that a thread converts at a time, chosen to fit a core's
@@ -80,7 +80,8 @@ fn join_by<T: Elt>(blocking: Blocking, columns: &[&Host], len: usize) -> Result<
     if let Some(unwrap) = T::__UNWRAP.filter(|_| threads == 1) {
         return columns[0].prefix(len).map(unwrap);
     }
-    let (mut items, reader) = (room_for(len)?, || T::__reader(RowReader::new(columns, 0..len)));
+    let (mut items, reader) =
+        (try_with_capacity(len)?, || T::__reader(RowReader::new(columns, 0..len)));
     // Safe code can fill a new vector from several threads only through rayon.
     match (threads > 1).then(|| ThreadPoolBuilder::new().num_threads(threads).build()) {
         Some(Ok(pool)) => pool.install(|| {

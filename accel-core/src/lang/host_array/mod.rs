@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use accel_ir::element_count;
 use accel_ir::error::{ErrorKind, Result, Site};
-use accel_runtime::array::{Column, Host, RawArray, room_for};
+use accel_runtime::array::{Column, Host, RawArray, try_with_capacity};
 pub use rows::{RowReader, RowWriter};
 
 use crate::lang::{Dim, Dim0, Dim1, Dim2, Elt, Extents, Prim};
@@ -113,7 +113,7 @@ impl<T: Elt, D: Dim> Array<T, D> {
     #[track_caller]
     pub fn from_fn<S: Extents<Dim = D>>(shape: S, mut f: impl FnMut(S) -> T) -> Result<Self> {
         let len = count(Site::here("from_fn"), shape.as_ref())?;
-        let (mut items, mut index) = (room_for(len)?, S::default());
+        let (mut items, mut index) = (try_with_capacity(len)?, S::default());
         for _ in 0..len {
             items.push(f(index));
             for (at, &extent) in index.as_mut().iter_mut().zip(shape.as_ref()).rev() {
@@ -314,7 +314,8 @@ impl<T: Elt + fmt::Debug, D: Dim> fmt::Debug for Array<T, D> {
         let ends = if len <= 2 * SHOWN { [0..len, 0..0] } else { [0..SHOWN, len - SHOWN..len] };
         // The array may be in a file that is larger than memory.
         let elements = |range: Range<usize>| {
-            let copies = self.0.columns.iter().map(|column| column.excerpt(range.clone(), None));
+            let copies =
+                self.0.columns.iter().map(|column| column.copy_to_host(range.clone(), None));
             let copies: Vec<Column> = copies.collect::<Result<_>>()?;
             let hosts: Vec<&Host> = copies.iter().map(Column::host).collect::<Result<_>>()?;
             layout::join::<T>(&hosts, range.len())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use accel_ir::error::Result;
 use accel_ir::{FFT_HEADROOM, Type};
-use accel_runtime::array::{RawArray, room_for};
+use accel_runtime::array::{RawArray, try_with_capacity};
 use accel_runtime::cache::Lru;
 use accel_runtime::settings::Topic;
 use parking_lot::Mutex;
@@ -155,7 +155,7 @@ impl Axis {
 }
 
 fn zeros<T: FftNum>(len: usize) -> Result<Vec<Complex<T>>> {
-    let mut items = room_for(len)?;
+    let mut items = try_with_capacity(len)?;
     items.resize(len, Complex::zero());
     Ok(items)
 }

@@ -16,7 +16,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::fences::FenceQueue;
 use super::thread_pool;
-use crate::exec::{Engine, Fence, Inputs, Progress, Results, Watch, cancelled};
+use crate::exec::{CallMonitor, Engine, Fence, Inputs, Progress, Results, cancelled};
 
 /// A handle to the future results of a call. The results live as long as any handle does.
 #[derive(Clone)]
@@ -54,7 +54,7 @@ impl Queued {
 }
 
 struct Task {
-    watch: Arc<Watch>,
+    watch: Arc<CallMonitor>,
     state: Mutex<State>,
     advanced: Condvar,
 }
@@ -78,7 +78,7 @@ enum Stage {
     Ended(Result<()>),
 }
 
-type Body = Box<dyn FnOnce(Inputs, &Arc<Watch>) -> Result<Queued> + Send>;
+type Body = Box<dyn FnOnce(Inputs, &Arc<CallMonitor>) -> Result<Queued> + Send>;
 
 struct PendingCall {
     inputs: Inputs,
@@ -101,7 +101,7 @@ impl Promise {
     /// Runs `body` on a worker, as soon as every call among `inputs` is queued.
     pub fn start(
         inputs: Inputs,
-        body: impl FnOnce(Inputs, &Arc<Watch>) -> Result<Queued> + Send + 'static,
+        body: impl FnOnce(Inputs, &Arc<CallMonitor>) -> Result<Queued> + Send + 'static,
     ) -> Promise {
         let sources: Vec<_> = inputs
             .placeholders

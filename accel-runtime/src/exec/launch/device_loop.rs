@@ -14,7 +14,7 @@ use accel_ir::error::{Result, internal};
 use super::Call;
 use crate::array::{Column, RawArray};
 use crate::exec::control_flow::IterationResults;
-use crate::exec::{Advance, Device, Repetition};
+use crate::exec::{Device, LoopProgress, LoopReplay};
 
 /// The state from which a recorded iteration starts.
 pub(in crate::exec) struct Recording<B> {
@@ -48,7 +48,7 @@ impl<D: Device> Call<'_, D> {
         // recording.
         let fits = |column: &Column| {
             column.backing().is_none()
-                && device.room().is_none_or(|room| column.bytes() as u64 <= room / 2)
+                && device.memory_limit().is_none_or(|room| column.bytes() as u64 <= room / 2)
         };
         let runs_whole = self.compiled.group.runs_kernels_whole()
             && arrays.iter().flat_map(|array| &array.columns).all(fits);
@@ -64,7 +64,7 @@ impl<D: Device> Call<'_, D> {
         let counter = Arc::new(counter);
         self.queue = queue;
         self.recording = Some(Recording { empty_state, state, counter: counter.clone() });
-        Some(device.hold(Type::I64, 1, counter))
+        Some(device.wrap_buffer(Type::I64, 1, counter))
     }
 
     /// Ends the recording, and has the device replay it. Returns the state after the last iteration
@@ -74,7 +74,7 @@ impl<D: Device> Call<'_, D> {
         iteration: Option<IterationResults>,
         iterations: Range<i64>,
         cancel: Option<&AtomicBool>,
-    ) -> Result<(Vec<RawArray>, Advance)> {
+    ) -> Result<(Vec<RawArray>, LoopProgress)> {
         let device = &*self.compiled.device;
         let recorded = self.recording.take().zip(device.loops());
         let (start, loops) = recorded.ok_or_else(|| internal("no round was recorded"))?;
@@ -88,11 +88,11 @@ impl<D: Device> Call<'_, D> {
             .and_then(|iteration| self.make_swappable(iteration, &start).ok());
         let queue = std::mem::take(&mut self.queue);
 
-        let mut progress = Advance::default();
+        let mut progress = LoopProgress::default();
         let mut buffers = Vec::new();
         if let Some(OutputBuffers { state, test }) = end {
             let swaps = start.state.iter().zip(&state).map(|((old, _), new)| [old, &**new]);
-            let repetition = Repetition {
+            let repetition = LoopReplay {
                 iterations,
                 counter: &*start.counter,
                 swaps: swaps.collect(),
@@ -108,7 +108,7 @@ impl<D: Device> Call<'_, D> {
         }
         let mut arrays = start.empty_state;
         for ((column, len), buffer) in nonempty_columns(&mut arrays).zip(buffers) {
-            *column = device.hold(column.ty(), len, buffer);
+            *column = device.wrap_buffer(column.ty(), len, buffer);
         }
         Ok((arrays, progress))
     }
@@ -122,7 +122,7 @@ impl<D: Device> Call<'_, D> {
     ) -> Result<OutputBuffers<D::Buffer>> {
         let device = &*self.compiled.device;
         let IterationResults { state: mut arrays, test } = iteration;
-        let test = test.map(|column| device.bring(&column)).transpose()?;
+        let test = test.map(|column| device.to_device(&column)).transpose()?;
         let mut state = Vec::new();
         for (position, (column, _)) in nonempty_columns(&mut arrays).enumerate() {
             let bytes = column.bytes();

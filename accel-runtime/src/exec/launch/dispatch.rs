@@ -14,7 +14,7 @@ use accel_opt::partition::Split;
 use super::Call;
 use crate::array::Column;
 use crate::exec::partitioned::{Columns, PartitionedKernel};
-use crate::exec::{Count, Device, Environment, Sink};
+use crate::exec::{Counter, Device, Environment, Sink};
 
 fn bytes(operand: &Operand, sizes: &Sizes) -> u64 {
     sizes.count(&operand.shape).saturating_mul(operand.ty.bytes() as u64)
@@ -37,9 +37,9 @@ impl<D: Device> Call<'_, D> {
             kernel.code.each_op(|op| wraps |= op == Op::Binary(Binary::Wrap));
             wraps && !self.runs_whole(kernel, state, defaults)
         };
-        let mut suits = self.compiled.device.suits(kernel, &state.sizes)
+        let mut suits = self.compiled.device.prefers_fused(kernel, &state.sizes)
             && !((kernel.fusion == Some(Fusion::Stencils)
-                || self.compiled.device.room().is_none())
+                || self.compiled.device.memory_limit().is_none())
                 && wraps())
             && self
                 .wide_sum(kernel, &state.sizes, || !self.runs_whole(kernel, state, defaults))
@@ -69,7 +69,7 @@ impl<D: Device> Call<'_, D> {
         let needed = || kernel.operands().map(|one| bytes(one, sizes)).fold(0, u64::saturating_add);
         let reads = kernel.reads.iter().filter_map(|read| state.columns[read.array].as_ref());
         (group.runs_kernels_whole() || may_be_unsharded && is_small())
-            && self.compiled.device.room().is_none_or(|room| needed() <= room)
+            && self.compiled.device.memory_limit().is_none_or(|room| needed() <= room)
             && reads.chain(defaults).all(|column| column.backing().is_none())
             && kernel.writes.iter().all(|write| self.sink(write, sizes).is_none())
     }
@@ -78,7 +78,9 @@ impl<D: Device> Call<'_, D> {
     pub(super) fn may_split(&self, error: &Error) -> bool {
         // A rank cannot retry alone, since the other ranks would not follow.
         let can_retry = self.session.is_none() && self.recording.is_none() && !self.has_lost_work;
-        error.kind() == ErrorKind::OutOfMemory && self.compiled.device.room().is_some() && can_retry
+        error.kind() == ErrorKind::OutOfMemory
+            && self.compiled.device.memory_limit().is_some()
+            && can_retry
     }
 
     /// The sink to which a kernel may stream an output. The output must be large, and must be a
@@ -149,7 +151,7 @@ impl<D: Device> Call<'_, D> {
     pub(super) fn gather(&self, columns: &[&Column]) -> Result<()> {
         self.session.map_or(Ok(()), |session| session.gather(columns.iter().copied()))?;
         for column in columns.iter().filter(|column| column.is_on_disk()) {
-            self.compiled.device.tally().add(Count::Read, column.host()?.bytes().len());
+            self.compiled.device.exec_counters().add(Counter::Read, column.host()?.bytes().len());
         }
         Ok(())
     }

@@ -28,7 +28,8 @@ use crate::exec::compiled_plan::CompiledPlan;
 use crate::exec::control_flow::IterationResults;
 use crate::exec::partitioned::Session;
 use crate::exec::{
-    Advance, Binding, Device, Environment, Launch, Request, Signal, Sorting, Worker, cancelled,
+    Binding, Device, Environment, Evaluator, Launch, LoopProgress, Request, Signal, SortLaunch,
+    cancelled,
 };
 
 /// The state of one run of a plan on one device.
@@ -58,7 +59,7 @@ pub(super) fn is_cancellable(kernel: &Kernel, request: Request<'_>) -> bool {
     request.watch.is_some() && kernel.layout().has_unbounded_loops
 }
 
-impl<D: Device> Worker<Kernel> for Call<'_, D> {
+impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
     fn work(&mut self, kernel: &Kernel, state: &mut Environment) -> Result<()> {
         let mut defaults = state.take(kernel.defaults())?;
         if let Some(session) = self.session.filter(|_| state.sizes.count(&kernel.outer) == 0) {
@@ -97,15 +98,16 @@ impl<D: Device> Worker<Kernel> for Call<'_, D> {
                     .collect::<Result<Vec<_>>>()?,
             )?;
             let column =
-                |&array: &ArrayId| Ok((arrays[array].ty, device.bring(state.column(array)?)?));
+                |&array: &ArrayId| Ok((arrays[array].ty, device.to_device(state.column(array)?)?));
             let buffers = self
                 .retry_if_out_of_memory(|call| {
                     let columns = sort.sources.iter().map(column).collect::<Result<_>>()?;
-                    device.sort(&mut call.queue, &Sorting { columns, len, bits, site: sort.site })
+                    device
+                        .sort(&mut call.queue, &SortLaunch { columns, len, bits, site: sort.site })
                 })
                 .map_err(|error| explain_unsplittable(error, sort.site, SORT))?;
             let column = |(&array, buffer): (&ArrayId, D::Buffer)| {
-                device.hold(arrays[array].ty, len as usize, Arc::new(buffer))
+                device.wrap_buffer(arrays[array].ty, len as usize, Arc::new(buffer))
             };
             sort.results.iter().zip(buffers).map(column).collect()
         };
@@ -127,7 +129,7 @@ impl<D: Device> Worker<Kernel> for Call<'_, D> {
             (&self.compiled.device, || args.iter().flat_map(|array| &array.columns));
         match native {
             // A library cannot read an array that is distributed over ranks, but the fallback can.
-            Native::Library(_) if columns().any(|column| column.require_here().is_err()) => {
+            Native::Library(_) if columns().any(|column| column.require_local().is_err()) => {
                 Ok(None)
             }
             Native::Library(function) => {
@@ -168,7 +170,7 @@ impl<D: Device> Worker<Kernel> for Call<'_, D> {
         iteration: Option<IterationResults>,
         iterations: Range<i64>,
         cancel: Option<&AtomicBool>,
-    ) -> Result<(Vec<RawArray>, Advance)> {
+    ) -> Result<(Vec<RawArray>, LoopProgress)> {
         self.finish_recording(iteration, iterations, cancel)
     }
 }
@@ -280,7 +282,7 @@ impl<'a, D: Device> Call<'a, D> {
         &mut self,
         mut step: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let Some(lock) = self.compiled.device.turns() else { return step(self) };
+        let Some(lock) = self.compiled.device.allocation_lock() else { return step(self) };
         let shared = lock.read();
         match step(self) {
             Err(full) if full.kind() == ErrorKind::OutOfMemory && self.recording.is_none() => {
@@ -380,8 +382,8 @@ impl<'a, D: Device> Call<'a, D> {
                         let is_host_scalar =
                             len == 1 && self.compiled.host_scalars.contains(&operand.array);
                         let buffer =
-                            Arc::new(device.create(operand.ty, len as usize, is_host_scalar)?);
-                        (device.hold(operand.ty, len as usize, buffer.clone()), buffer)
+                            Arc::new(device.allocate(operand.ty, len as usize, is_host_scalar)?);
+                        (device.wrap_buffer(operand.ty, len as usize, buffer.clone()), buffer)
                     }
                 };
                 (column, Binding::Buffer { buffer, origin: 0 })
@@ -402,9 +404,9 @@ impl<'a, D: Device> Call<'a, D> {
         let (device, ty, bytes) = (&*self.compiled.device, column.ty(), column.bytes());
         let buffer = match device.take(column) {
             Some(buffer) => buffer,
-            None => Arc::new(device.copy(&mut self.queue, &*device.bring(column)?, bytes)?),
+            None => Arc::new(device.copy(&mut self.queue, &*device.to_device(column)?, bytes)?),
         };
-        *column = device.hold(ty, bytes / ty.bytes(), buffer.clone());
+        *column = device.wrap_buffer(ty, bytes / ty.bytes(), buffer.clone());
         Ok(buffer)
     }
 
@@ -420,7 +422,7 @@ impl<'a, D: Device> Call<'a, D> {
         if column.bytes() == 0 {
             return Ok(Binding::Empty);
         }
-        Ok(Binding::Buffer { buffer: self.compiled.device.bring(column)?, origin: 0 })
+        Ok(Binding::Buffer { buffer: self.compiled.device.to_device(column)?, origin: 0 })
     }
 }
 

@@ -12,15 +12,15 @@ use std::sync::Arc;
 use accel_ir::error::Result;
 use accel_ir::{Sizes, Type};
 use accel_opt::kernel::{Geometry, Purpose};
-use accel_opt::partition::{Candidate, Chunk, Chunks, Output, Sized};
+use accel_opt::partition::{Candidate, Chunk, Chunks, Output, SizedForm};
 
 use super::Columns;
 use super::chunk_results::{ChunkDestination, ChunkOutput, PartialFold, ReductionStack, count_of};
 use super::pipeline::overlap;
 use super::shard_runner::{ShardOutputs, ShardRunner};
 use super::windows::{Retention, WindowBinder, to_usize};
-use crate::array::{Backing, Column, Host, HostBuilder, Piece, Stretch};
-use crate::exec::{Binding, Count, Device, Launch, Resume};
+use crate::array::{Backing, Column, CopyRange, Host, HostBuilder, Piece};
+use crate::exec::{Binding, Counter, Device, Launch, ScanResume};
 use crate::settings::Topic;
 
 /// The bindings of a form's operands, with the reads first. An operand that is not yet bound is
@@ -37,7 +37,7 @@ struct LoadedChunk<'a, D: Device> {
 
 /// The state that is the same for all chunks of a shard.
 struct ChunkContext<'a, D: Device> {
-    sized: Sized<'a>,
+    sized: SizedForm<'a>,
     chunks: &'a Chunks<'a>,
     columns: &'a Columns,
     binder: WindowBinder<'a, D>,
@@ -107,7 +107,7 @@ pub(super) fn run<D: Device>(
         chunk_outputs.into_iter().try_for_each(|ChunkOutput { write, piece }| {
             destinations[write]
                 .as_mut()
-                .map_or(Ok(()), |destination| destination.store(piece, device.tally()))
+                .map_or(Ok(()), |destination| destination.store(piece, device.exec_counters()))
         })
     };
     if chunks.is_resident() || chunks.iter().nth(1).is_none() {
@@ -120,7 +120,7 @@ pub(super) fn run<D: Device>(
     for (k, ((write, output), destination)) in form.writes().zip(destinations).enumerate() {
         let window = context.written(k, &shard);
         let range = match output {
-            Output::Packed(field) => 0..chunk_loop.counts[field],
+            Output::Compacted(field) => 0..chunk_loop.counts[field],
             _ => window.clone(),
         };
         let piece = match (output, destination, &context.persistent[kernel.reads.len() + k]) {
@@ -160,7 +160,7 @@ impl<'a, D: Device> ChunkContext<'a, D> {
                 // If the device has most of the window already, bind it for each segment instead,
                 // so that only the segments at the edges need copies.
                 true => (!binder.holds_most(column, &window)).then_some(Retention::Cached),
-                false => chunks.steady[k].then_some(if is_all {
+                false => chunks.stays_on_device[k].then_some(if is_all {
                     Retention::Cached
                 } else {
                     Retention::Isolated
@@ -242,7 +242,7 @@ impl<D: Device> ChunkLoop<'_, D> {
         let steps = partitioned.split.steps.as_ref();
         let resumes = matches!(form.kernel.purpose, Purpose::Scan(_))
             && part != tree
-            && steps.is_some_and(|steps| steps.carrying.is_some());
+            && steps.is_some_and(|steps| steps.sharded_scan.is_some());
         self.launch(runner, &chunk, bindings, &sizes, resumes)?;
         if form.kernel.inner.is_some() == partitioned.kernel.inner.is_some() {
             partitioned.request.watch.inspect(|watch| watch.advance(part.points()));
@@ -277,18 +277,18 @@ impl<D: Device> ChunkLoop<'_, D> {
         if resumes && part.inner.start == tree.inner.start {
             let len = self.state_bytes.div_ceil(8) as usize;
             let column = Host::zeroed(Type::U64, len)?.into();
-            let zeros = Stretch { at: 0, column, range: 0..len };
+            let zeros = CopyRange { at: 0, column, range: 0..len };
             self.state = Some(device.assemble(Type::U64, len, &[zeros])?);
         }
         let state = self.state.as_ref().filter(|_| resumes);
         let launch = Launch {
             geometry: part.clone(),
             bindings: bindings.into_iter().flatten().collect(),
-            resume: state.map(|state| Resume { whole: tree.inner.clone(), state }),
+            resume: state.map(|state| ScanResume { whole: tree.inner.clone(), state }),
             ..Launch::whole(&sized.form.kernel, sizes)
         };
         runner.call.launch(launch, &self.executable)?;
-        device.tally().add(Count::Parts, 1);
+        device.exec_counters().add(Counter::Parts, 1);
         if !chunks.is_resident() {
             // The memory of this chunk's inputs is free for the next only once the launch has
             // ended.
@@ -307,7 +307,7 @@ impl<D: Device> ChunkLoop<'_, D> {
         let outputs = &self.context.sized.form.outputs;
         for (write, (&output, piece)) in outputs.iter().zip(pieces).enumerate() {
             let piece = match output {
-                Output::Packed(field) => {
+                Output::Compacted(field) => {
                     self.counts[field] = before[field] + count_of(fold, field)?;
                     let range = before[field]..self.counts[field];
                     piece.map(|piece| Piece { origin: range.start, range, ..piece })

@@ -10,7 +10,7 @@ use accel_opt::partition::Chunk;
 
 use super::windows::to_usize;
 use crate::array::{Column, HostBuilder, Piece};
-use crate::exec::{Count, Sink, Tally, output_files};
+use crate::exec::{Counter, ExecCounters, Sink, output_files};
 
 /// Where the chunks of an output column go when they leave the device.
 pub(super) enum ChunkDestination {
@@ -31,7 +31,7 @@ impl ChunkDestination {
     pub fn store(
         &mut self,
         Piece { range, origin, column, .. }: Piece,
-        tally: &Tally,
+        exec_counters: &ExecCounters,
     ) -> Result<()> {
         let Some(column) = column else { return Ok(()) };
         let (size, own) = (column.ty().bytes(), range.start - origin..range.end - origin);
@@ -41,7 +41,7 @@ impl ChunkDestination {
                 &mut builder.bytes()[(range.start - *first) * size..][..own.len() * size],
             ),
             ChunkDestination::File(sink, staging) => {
-                tally.add(Count::Written, own.len() * size);
+                exec_counters.add(Counter::Written, own.len() * size);
                 output_files::write(&**sink, range.start, &column, own, staging)
             }
         }

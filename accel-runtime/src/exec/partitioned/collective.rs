@@ -14,7 +14,7 @@ use super::Session;
 use super::fingerprint::array_fingerprint;
 use super::windows::to_usize;
 use crate::array::{Backing, Column, Piece, RawArray};
-use crate::exec::{Count, Device, Engine, Executor};
+use crate::exec::{Counter, Device, Engine, Executor};
 
 /// An engine with several devices or ranks. Every rank must make each call, and no array may have
 /// rank 0.
@@ -39,9 +39,13 @@ fn copy<D: Device>(device: &D, column: &Column, window: Range<usize>) -> Result<
     let (_entered, ty) = (device.enter()?, column.ty());
     let stretches = column.stretches(window.clone(), None)?;
     device
-        .tally()
-        .add(Count::Read, if column.is_on_disk() { window.len() * ty.bytes() } else { 0 });
-    Ok(device.hold(ty, window.len(), Arc::new(device.assemble(ty, window.len(), &stretches)?)))
+        .exec_counters()
+        .add(Counter::Read, if column.is_on_disk() { window.len() * ty.bytes() } else { 0 });
+    Ok(device.wrap_buffer(
+        ty,
+        window.len(),
+        Arc::new(device.assemble(ty, window.len(), &stretches)?),
+    ))
 }
 
 impl<D: Device> Executor<D> {
@@ -56,7 +60,7 @@ impl<D: Device> Executor<D> {
         call: impl std::hash::Hash,
         body: impl FnOnce(Option<&Session<'_>>) -> Result<T>,
     ) -> Result<T> {
-        self.group.with_session(self.device.tally(), call, body)
+        self.group.with_session(self.device.exec_counters(), call, body)
     }
 }
 
@@ -94,7 +98,7 @@ impl<D: Device> Collective for Executor<D> {
             let all: Vec<(usize, Option<&RawArray>)> = match session {
                 None => parts.iter().map(|part| (part.shape[0], Some(part))).collect(),
                 Some(session) => {
-                    first.columns.iter().try_for_each(Column::require_here)?;
+                    first.columns.iter().try_for_each(Column::require_local)?;
                     let types = Vec::from_iter(first.columns.iter().map(Column::ty));
                     let extents =
                         session.agree(types, None, first.shape[0] as u64)?.into_iter().enumerate();

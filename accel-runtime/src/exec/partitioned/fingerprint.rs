@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use accel_ir::error::Result;
 
-use super::Splitting;
+use super::PartitionLimits;
 use crate::array::{Column, Host, RawArray};
 use crate::exec::{Request, Routine};
 
@@ -25,7 +25,7 @@ const SAMPLE_LEN: usize = 64;
 
 /// Hashes the shape and the elements of an array, or samples of them. A column that is distributed
 /// over the ranks contributes its identifier instead of its elements.
-pub(super) fn array_fingerprint(array: &RawArray, splitting: Splitting) -> u64 {
+pub(super) fn array_fingerprint(array: &RawArray, splitting: PartitionLimits) -> u64 {
     let (mut hasher, len) = (DefaultHasher::new(), array.count());
     array.shape.hash(&mut hasher);
     let (samples, each) =
@@ -36,7 +36,7 @@ pub(super) fn array_fingerprint(array: &RawArray, splitting: Splitting) -> u64 {
         for sample in (0..samples).filter(|_| id.is_none()) {
             let start = ((len - each) as u128 * sample as u128 / (SAMPLES - 1) as u128) as usize;
             // A read error is ignored here, since the call itself will report it.
-            let copy = column.excerpt(start..start + each, None).ok();
+            let copy = column.copy_to_host(start..start + each, None).ok();
             copy.as_ref().and_then(Column::on_host).map(Host::bytes).hash(&mut hasher);
         }
     }
@@ -48,7 +48,7 @@ pub(in crate::exec) struct FingerprintedRoutine {
     pub routine: Arc<dyn Routine>,
     /// The hash of the program as it was traced, with its constants.
     pub program: u64,
-    pub splitting: Splitting,
+    pub splitting: PartitionLimits,
 }
 
 impl Routine for FingerprintedRoutine {

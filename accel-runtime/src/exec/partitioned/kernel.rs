@@ -7,7 +7,7 @@ use std::sync::Arc;
 use accel_ir::error::Result;
 use accel_ir::{ArrayId, Sizes, Work};
 use accel_opt::kernel::{Geometry, Kernel, Operand};
-use accel_opt::partition::{Form, Shards, Sized, Split, Units};
+use accel_opt::partition::{CutUnits, Form, Shards, SizedForm, Split};
 use rustc_hash::FxHashMap;
 
 use super::shard_runner::{ShardTask, scalar_of};
@@ -32,7 +32,7 @@ pub(in crate::exec) struct PartitionedKernel<'a, D: Device> {
 
 impl<'a, D: Device> PartitionedKernel<'a, D> {
     /// The kernel variant for a form on a device, and the boundaries at which it may be cut.
-    pub(super) fn variant_of(&self, device: &D, form: &Form) -> (D::Variant, Units) {
+    pub(super) fn variant_of(&self, device: &D, form: &Form) -> (D::Variant, CutUnits) {
         let sizes = form.sizes(self.sizes);
         let launch =
             Launch::whole(if form.keeps_variant { self.kernel } else { &form.kernel }, &sizes);
@@ -86,7 +86,7 @@ impl<'a, D: Device> PartitionedKernel<'a, D> {
         arrays.sort_unstable();
         let nothing = |array| (&columns[array], vec![Vec::new(); session.size()]);
         let mut needs = Vec::from_iter(arrays.iter().map(nothing));
-        let sized = Sized { form, sizes: self.sizes, scalar: &scalar_of(columns) };
+        let sized = SizedForm { form, sizes: self.sizes, scalar: &scalar_of(columns) };
         for (rank, segments) in shards.iter().enumerate() {
             let Some(shard) = Shards::span(segments) else { continue };
             let reads = form.sources.iter().copied().zip(sized.windows(&shard));

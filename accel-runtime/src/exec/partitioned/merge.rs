@@ -6,7 +6,7 @@
 use accel_ir::ArrayId;
 use accel_ir::error::Result;
 use accel_opt::kernel::Geometry;
-use accel_opt::partition::{Combiner, Form, Output, Sized, Steps};
+use accel_opt::partition::{Combiner, Form, InnerForms, Output, SizedForm};
 
 use super::chunk_results::{ChunkDestination, PartialFold, count_of};
 use super::shard_runner::{ShardOutputs, ShardRunner};
@@ -26,7 +26,7 @@ impl<D: Device> PartitionedKernel<'_, D> {
     /// Returns each shard's partial fold, in every process.
     pub(super) fn partial_folds(
         &self,
-        steps: &Steps,
+        steps: &InnerForms,
         shard_results: &[ShardResult],
     ) -> Result<Vec<PartialFold>> {
         self.collect_from_members(&steps.part, &steps.totals, shard_results)
@@ -88,8 +88,10 @@ impl<D: Device> PartitionedKernel<'_, D> {
                 (Some(sink), _) => {
                     // A member that ran its shard at once still has its piece, so write that now.
                     let mut destination = ChunkDestination::File(sink.clone(), Vec::new());
-                    let tally = self.compiled.device.tally();
-                    pieces.into_iter().try_for_each(|piece| destination.store(piece, tally))?;
+                    let exec_counters = self.compiled.device.exec_counters();
+                    pieces
+                        .into_iter()
+                        .try_for_each(|piece| destination.store(piece, exec_counters))?;
                     Backing::File(sink.clone())
                 }
                 (None, Some(session)) => session.distributed_backing(pieces),
@@ -114,13 +116,13 @@ impl<D: Device> PartitionedKernel<'_, D> {
         shard_results: &[ShardResult],
         folds: &[PartialFold],
     ) -> Result<Vec<Piece>> {
-        let sized = Sized { form, sizes: self.sizes, scalar: &|_| None };
+        let sized = SizedForm { form, sizes: self.sizes, scalar: &|_| None };
         let mut pieces = Vec::<Piece>::new();
         for (position, ShardResult { member, shard, produced }) in shard_results.iter().enumerate()
         {
             let own = produced.get(&form.kernel.writes[k].array).cloned();
             let (range, shift) = match (form.outputs[k], &own) {
-                (Output::Packed(field), _) => {
+                (Output::Compacted(field), _) => {
                     let start = pieces.last().map_or(0, |last| last.range.end);
                     (start..start + count_of(&folds[position], field)?, start)
                 }

@@ -38,7 +38,7 @@ pub(super) use self::fingerprint::{FingerprintedRoutine, fingerprint};
 pub(super) use self::kernel::PartitionedKernel;
 pub(super) use self::ranks::Session;
 pub use self::ranks::{Link, World};
-use super::Tally;
+use super::ExecCounters;
 use crate::array::Column;
 
 /// The columns that the forms of a kernel may read.
@@ -46,7 +46,7 @@ pub(super) type Columns = FxHashMap<ArrayId, Column>;
 
 /// The thresholds for partitioning. Tests shrink them, so that small inputs reach every path.
 #[derive(Debug, Clone, Copy)]
-pub struct Splitting {
+pub struct PartitionLimits {
     /// A kernel with fewer points is not sharded, and a result with fewer elements is gathered on
     /// every rank.
     pub least_points: u64,
@@ -56,23 +56,23 @@ pub struct Splitting {
     pub is_forced: bool,
 }
 
-impl Splitting {
+impl PartitionLimits {
     /// Whether an array of this length is replicated on every rank.
     pub(super) fn is_small(self, len: usize) -> bool {
         (len as u64) < self.least_points.max(2)
     }
 }
 
-impl Default for Splitting {
-    fn default() -> Splitting {
-        Splitting { least_points: 1 << 16, chunk_bytes: 64 << 20, is_forced: false }
+impl Default for PartitionLimits {
+    fn default() -> PartitionLimits {
+        PartitionLimits { least_points: 1 << 16, chunk_bytes: 64 << 20, is_forced: false }
     }
 }
 
 /// The devices or ranks with which an executor's own device shares its kernels.
 #[derive(Debug)]
 pub struct DeviceGroup<D> {
-    pub(super) splitting: Splitting,
+    pub(super) splitting: PartitionLimits,
     /// The other devices of this process.
     pub(super) others: Vec<Arc<D>>,
     /// The other processes. A group has either these or `others`, never both.
@@ -81,12 +81,12 @@ pub struct DeviceGroup<D> {
 
 impl<D> DeviceGroup<D> {
     /// A group with some more devices of this process. `others` may be empty.
-    pub fn of_devices(others: Vec<Arc<D>>, splitting: Splitting) -> DeviceGroup<D> {
+    pub fn of_devices(others: Vec<Arc<D>>, splitting: PartitionLimits) -> DeviceGroup<D> {
         DeviceGroup { splitting, others, world: None }
     }
 
     /// A group of the processes in `world`, each with one device.
-    pub fn of_ranks(world: Arc<World>, splitting: Splitting) -> DeviceGroup<D> {
+    pub fn of_ranks(world: Arc<World>, splitting: PartitionLimits) -> DeviceGroup<D> {
         DeviceGroup { splitting, others: Vec::new(), world: Some(world) }
     }
 
@@ -98,12 +98,12 @@ impl<D> DeviceGroup<D> {
     /// Runs `body`, with a session if the group has several ranks. See [`World::in_session`].
     pub(super) fn with_session<T>(
         &self,
-        tally: &Tally,
+        exec_counters: &ExecCounters,
         call: impl Hash,
         body: impl FnOnce(Option<&Session<'_>>) -> Result<T>,
     ) -> Result<T> {
         match self.world.as_ref().filter(|world| world.size() > 1) {
-            Some(world) => world.in_session(tally, call, |session| body(Some(session))),
+            Some(world) => world.in_session(exec_counters, call, |session| body(Some(session))),
             None => body(None),
         }
     }

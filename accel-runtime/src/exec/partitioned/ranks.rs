@@ -15,7 +15,7 @@ use accel_ir::error::{Error, ErrorKind, KINDS, Result, error, number_of};
 use parking_lot::ReentrantMutex;
 
 use crate::array::{Backing, Column, Host, HostBuilder, Piece};
-use crate::exec::{Count, Tally};
+use crate::exec::{Counter, ExecCounters};
 
 /// The transport between the processes of a job, such as MPI. All processes make the same calls in
 /// the same order.
@@ -66,20 +66,20 @@ impl World {
     /// Returns `outcome` if every rank has succeeded and has passed the same `what`, and otherwise
     /// an error.
     pub fn agree<T>(&self, what: impl Hash, outcome: Result<T>) -> Result<T> {
-        self.in_session(&Tally::default(), what, |_| outcome)
+        self.in_session(&ExecCounters::default(), what, |_| outcome)
     }
 
     /// Runs a call, which must communicate only through its session. If any rank fails, all do.
     pub(super) fn in_session<T>(
         &self,
-        tally: &Tally,
+        exec_counters: &ExecCounters,
         call: impl Hash,
         body: impl FnOnce(&Session<'_>) -> Result<T>,
     ) -> Result<T> {
         let (_guard, fingerprint) = (self.lock.lock(), super::fingerprint(call));
         let next_id = (self.calls.fetch_add(1, Ordering::Relaxed) << 32).into();
         let is_over = false.into();
-        let session = Session { link: &*self.link, tally, fingerprint, next_id, is_over };
+        let session = Session { link: &*self.link, exec_counters, fingerprint, next_id, is_over };
         let outcome = body(&session);
         if session.is_over.swap(true, Ordering::Relaxed) {
             return outcome;
@@ -108,7 +108,7 @@ pub(super) struct Transfer {
 /// One call's use of a link.
 pub(in crate::exec) struct Session<'a> {
     link: &'a dyn Link,
-    tally: &'a Tally,
+    exec_counters: &'a ExecCounters,
     /// A hash that is equal on ranks that make the same call.
     fingerprint: u64,
     /// The identifier for the next distributed column. The high 32 bits are the number of the call,
@@ -195,7 +195,7 @@ impl Session<'_> {
             let copy = last
                 .take()
                 .filter(is_same)
-                .map_or_else(|| column.excerpt(range.clone(), None), |(_, copy)| Ok(copy))?;
+                .map_or_else(|| column.copy_to_host(range.clone(), None), |(_, copy)| Ok(copy))?;
             outgoing.push((*to, copy.clone(), 0..range.len()));
             last = Some((transfer, copy));
         }
@@ -215,8 +215,9 @@ impl Session<'_> {
             .filter_map(|(one, builder)| Some((one.from, builder.as_mut()?.bytes())));
         let mut receives = Vec::from_iter(arriving);
         self.link.exchange(&sends, &mut receives);
-        self.tally.add(Count::Sent, sends.iter().map(|(_, bytes)| bytes.len()).sum());
-        self.tally.add(Count::Received, receives.iter().map(|(_, bytes)| bytes.len()).sum());
+        self.exec_counters.add(Counter::Sent, sends.iter().map(|(_, bytes)| bytes.len()).sum());
+        self.exec_counters
+            .add(Counter::Received, receives.iter().map(|(_, bytes)| bytes.len()).sum());
         let arrived = transfers
             .iter()
             .zip(builders)

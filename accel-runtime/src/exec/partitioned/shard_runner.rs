@@ -9,7 +9,9 @@ use std::sync::Arc;
 use accel_ir::ArrayId;
 use accel_ir::error::{ErrorKind, Result};
 use accel_opt::kernel::Geometry;
-use accel_opt::partition::{Budget, Candidate, Combiner, Form, Shards, Sized, Steps, cut, refusal};
+use accel_opt::partition::{
+    Budget, Candidate, Combiner, Form, InnerForms, Shards, SizedForm, cut, out_of_memory,
+};
 use rustc_hash::FxHashMap;
 
 use super::chunk_results::PartialFold;
@@ -70,7 +72,7 @@ impl<'a, D: Device> ShardRunner<'a, D> {
         columns: &Columns,
     ) -> Result<ShardOutputs> {
         let device = self.binder.device;
-        let (Some(lock), Some(limit)) = (device.turns(), device.room()) else {
+        let (Some(lock), Some(limit)) = (device.allocation_lock(), device.memory_limit()) else {
             let mut unbounded = u64::MAX;
             return self.attempt(task, segments, columns, &mut unbounded);
         };
@@ -110,13 +112,14 @@ impl<'a, D: Device> ShardRunner<'a, D> {
         let mut forms = vec![partitioned.form(task)];
         if let ShardTask::Rows = task {
             forms.extend(split.flat.iter().chain(split.steps.as_ref().map(|steps| &steps.part)));
-            forms.extend(&split.framed);
+            forms.extend(&split.with_subarrays);
         }
         let sizes = Vec::from_iter(forms.iter().map(|form| form.sizes(partitioned.sizes)));
         let candidates = Vec::from_iter(forms.iter().zip(&sizes).map(|(form, sizes)| Candidate {
-            sized: Sized { form, sizes, scalar: &scalar },
+            sized: SizedForm { form, sizes, scalar: &scalar },
             units: partitioned.variant_of(self.binder.device, form).1,
-            is_by_rows: split.steps.as_ref().filter(|_| form.has_totals()).map(Steps::is_by_rows),
+            is_by_rows:
+                split.steps.as_ref().filter(|_| form.has_totals()).map(InnerForms::is_by_rows),
         }));
         let splitting = partitioned.compiled.group.splitting;
         let budget = Budget {
@@ -125,7 +128,7 @@ impl<'a, D: Device> ShardRunner<'a, D> {
             prefers_chunks: splitting.is_forced || partitioned.has_files(forms[0], columns),
         };
         let (chosen, chunks) = cut(&candidates, segments, budget)
-            .map_err(|short| refusal(forms[0], short, budget.room))?;
+            .map_err(|short| out_of_memory(forms[0], short, budget.room))?;
         *room = chunks.bytes.max(1);
         let mut produced = chunk_loop::run(self, chosen, &chunks, columns)?;
 
@@ -160,7 +163,7 @@ impl<'a, D: Device> ShardRunner<'a, D> {
         columns.extend(combiner.operands.concat().into_iter().zip(operands.concat()));
         let (geometry, window) =
             (Geometry { outer: places.clone(), inner: 0..1 }, to_usize(places));
-        let windows = Sized { form, sizes: partitioned.sizes, scalar: &scalar_of(&columns) }
+        let windows = SizedForm { form, sizes: partitioned.sizes, scalar: &scalar_of(&columns) }
             .windows(&geometry);
         let (mut bindings, mut fold) = (vec![None; windows.len()], PartialFold::new());
         self.binder.bind_all(

@@ -6,7 +6,7 @@
 
 use accel_ir::error::Result;
 use accel_opt::kernel::{Geometry, Operand};
-use accel_opt::partition::{Axis, Carrying, Form, Output, Shards, Sized, Steps, shard};
+use accel_opt::partition::{Axis, Form, InnerForms, Output, ShardedScan, Shards, SizedForm, shard};
 use parking_lot::Mutex;
 
 use super::chunk_results::PartialFold;
@@ -32,7 +32,7 @@ impl<'a, D: Device> PartitionedKernel<'a, D> {
         let (split, group, whole) =
             (self.split, &self.compiled.group, self.kernel.whole(self.sizes));
         let scalar = scalar_of(&columns);
-        let rows = Sized { form: &split.rows, sizes: self.sizes, scalar: &scalar };
+        let rows = SizedForm { form: &split.rows, sizes: self.sizes, scalar: &scalar };
         let is_sharded = group.size() > 1
             && whole.points() >= group.splitting.least_points
             && !whole.inner.is_empty();
@@ -44,7 +44,7 @@ impl<'a, D: Device> PartitionedKernel<'a, D> {
         for (write, output) in split.rows.writes().chain(inside) {
             // A shard's offset in a stream compaction is unknown until the earlier shards are done,
             // so its elements cannot go straight to the file.
-            let has_unknown_offset = matches!(output, Output::Packed(_)) && shards.is_some();
+            let has_unknown_offset = matches!(output, Output::Compacted(_)) && shards.is_some();
             if has_unknown_offset || output == Output::Scattered {
                 self.sinks.remove(&write.array);
             }
@@ -111,14 +111,14 @@ impl<'a, D: Device> PartitionedKernel<'a, D> {
     /// that follows the loop.
     fn run_inner_shards(
         &self,
-        steps: &'a Steps,
+        steps: &'a InnerForms,
         shards: &[Vec<Geometry>],
         columns: &Columns,
     ) -> Result<Columns> {
         let here = self.fetch_remote_inputs(&steps.part, shards, columns)?;
         let mut assignments = assign(ShardTask::Form(&steps.part), shards, &here);
         let mut total = None;
-        if let Some(Carrying { survey, carried, carry, first }) = &steps.carrying {
+        if let Some(ShardedScan { survey, carried, carry, first }) = &steps.sharded_scan {
             let mut earlier = assign(ShardTask::Form(survey), shards, &here);
             earlier.pop();
             let folds = self.partial_folds(steps, &self.run_concurrently(earlier)?)?;
@@ -133,9 +133,9 @@ impl<'a, D: Device> PartitionedKernel<'a, D> {
         }
         let (shard_results, mut results) = self.run_shards(&steps.part, assignments, &here)?;
         // For a scan, `total` already holds the fold of all shards but the last.
-        let skipped = if steps.carrying.is_some() { shard_results.len() - 1 } else { 0 };
+        let skipped = if steps.sharded_scan.is_some() { shard_results.len() - 1 } else { 0 };
         let unfolded = &shard_results[skipped..];
-        let is_wanted = steps.part.packs() || !steps.finish.outputs.is_empty();
+        let is_wanted = steps.part.compacts() || !steps.finish.outputs.is_empty();
         let folds = self.partial_folds(steps, if is_wanted { unfolded } else { &[] })?;
         results.extend(self.concatenate(&steps.part, &shard_results, &folds)?);
         if !steps.finish.outputs.is_empty() {

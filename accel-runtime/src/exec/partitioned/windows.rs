@@ -14,8 +14,8 @@ use accel_opt::partition::{Form, Subarray, WINDOW_ALIGNMENT};
 use rustc_hash::FxHashMap;
 
 use super::Columns;
-use crate::array::{Column, Piece, Spares, Stretch};
-use crate::exec::{Binding, Count, Device};
+use crate::array::{Column, CopyRange, HostPool, Piece};
+use crate::exec::{Binding, Counter, Device};
 
 /// Reading through a gap of this size costs less than another system call.
 const MAX_GAP_BYTES: usize = 2 << 10;
@@ -37,7 +37,7 @@ pub(super) enum Retention {
 pub(super) struct WindowBinder<'a, D> {
     pub device: &'a D,
     /// The memory that chunks of files are read into.
-    pub spares: Arc<Spares>,
+    pub spares: Arc<HostPool>,
 }
 
 pub(super) fn to_usize(range: Range<u64>) -> Range<usize> {
@@ -82,7 +82,7 @@ impl<D: Device> WindowBinder<'_, D> {
     ) -> Result<Binding<D::Buffer>> {
         let (device, ty) = (self.device, operand.ty);
         let whole = |column: &Column, origin: usize| {
-            Ok(Binding::Buffer { buffer: device.bring(column)?, origin: origin as u64 })
+            Ok(Binding::Buffer { buffer: device.to_device(column)?, origin: origin as u64 })
         };
         if operand.shape.is_empty() {
             self.count_file_read(column, 1);
@@ -93,7 +93,7 @@ impl<D: Device> WindowBinder<'_, D> {
             return Ok(Binding::Empty);
         }
         let is_all = window.len() * ty.bytes() == column.bytes();
-        let may_borrow = retention != Retention::Isolated || device.room().is_none();
+        let may_borrow = retention != Retention::Isolated || device.memory_limit().is_none();
         if may_borrow && device.holds(column) {
             return whole(column, 0);
         } else if retention == Retention::Cached
@@ -113,16 +113,16 @@ impl<D: Device> WindowBinder<'_, D> {
             return whole(&piece, origin);
         }
         let origin = origin(&window);
-        if column.is_on_disk() && device.room().is_none() {
+        if column.is_on_disk() && device.memory_limit().is_none() {
             self.count_file_read(column, window.end - origin);
-            return whole(&column.excerpt(origin..window.end, Some(&self.spares))?, origin);
+            return whole(&column.copy_to_host(origin..window.end, Some(&self.spares))?, origin);
         }
         let buffer = self.copy(ty, Some(column), &window)?;
         if retention == Retention::Cached && !column.is_on_disk() {
             let copy = Piece::new(
                 window.clone(),
                 origin,
-                device.hold(ty, window.end - origin, buffer.clone()),
+                device.wrap_buffer(ty, window.end - origin, buffer.clone()),
             );
             column.keep_window(copy, |old| {
                 // Replace the cached windows that the new one covers. That includes those evicted
@@ -148,9 +148,9 @@ impl<D: Device> WindowBinder<'_, D> {
                 bytes[(to - origin) * size..][..run.len()].copy_from_slice(run);
             })
         })?;
-        let buffer = match self.device.room() {
+        let buffer = match self.device.memory_limit() {
             Some(_) => self.copy(ty, Some(&packed), &(0..len))?,
-            None => self.device.bring(&packed)?,
+            None => self.device.to_device(&packed)?,
         };
         Ok(Binding::Buffer { buffer, origin: origin as u64 })
     }
@@ -243,7 +243,7 @@ impl<D: Device> WindowBinder<'_, D> {
         window: &Range<usize>,
     ) -> Option<Piece> {
         let Binding::Buffer { buffer, .. } = target else { return None };
-        let column = self.device.hold(ty, window.end - origin(window), buffer.clone());
+        let column = self.device.wrap_buffer(ty, window.end - origin(window), buffer.clone());
         Some(Piece::new(window.clone(), origin(window), column))
     }
 
@@ -256,17 +256,19 @@ impl<D: Device> WindowBinder<'_, D> {
         window: &Range<usize>,
     ) -> Result<Arc<D::Buffer>> {
         let (len, skipped) = (window.end - origin(window), window.start - origin(window));
-        let Some(source) = source else { return self.device.create(ty, len, false).map(Arc::new) };
+        let Some(source) = source else {
+            return self.device.allocate(ty, len, false).map(Arc::new);
+        };
         self.count_file_read(source, window.len());
         let stretches = source.stretches(window.clone(), Some(&self.spares))?.into_iter();
         let stretches =
-            Vec::from_iter(stretches.map(|one| Stretch { at: one.at + skipped, ..one }));
+            Vec::from_iter(stretches.map(|one| CopyRange { at: one.at + skipped, ..one }));
         self.device.assemble(ty, len, &stretches).map(Arc::new)
     }
 
     fn count_file_read(&self, column: &Column, len: usize) {
         if column.is_on_disk() {
-            self.device.tally().add(Count::Read, len * column.ty().bytes());
+            self.device.exec_counters().add(Counter::Read, len * column.ty().bytes());
         }
     }
 }

@@ -34,7 +34,7 @@ struct ScheduleInputs {
     size_bucket: usize,
     contiguous_axis: ContiguousAxis,
     is_dense: bool,
-    has_margins: bool,
+    has_borders: bool,
     commutes: bool,
 }
 
@@ -105,17 +105,17 @@ impl ScheduleInputs {
             size_bucket: kernel.size_bucket(),
             contiguous_axis: layout.contiguous_axis,
             is_dense: layout.is_dense,
-            has_margins: layout.has_margins,
+            has_borders: layout.has_borders,
             commutes: layout.commutes,
         }
     }
 
     fn impose(&self, kernel: &mut Kernel) {
-        let ScheduleInputs { size_bucket, contiguous_axis, is_dense, has_margins, commutes } =
+        let ScheduleInputs { size_bucket, contiguous_axis, is_dense, has_borders, commutes } =
             *self;
         let mut layout = kernel.layout().clone();
         (layout.contiguous_axis, layout.is_dense) = (contiguous_axis, is_dense);
-        (layout.has_margins, layout.commutes) = (has_margins, commutes);
+        (layout.has_borders, layout.commutes) = (has_borders, commutes);
         kernel.assume(size_bucket, layout);
     }
 }

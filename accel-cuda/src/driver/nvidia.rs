@@ -19,7 +19,7 @@ const CONDITIONS_VERSION: u32 = 12_040;
 
 /// The installed driver, loaded and initialised.
 #[derive(Debug, Clone, Copy)]
-pub struct Real {
+pub struct NvidiaDriver {
     version: u32,
     /// Whether a thread sleeps while it waits, instead of spinning.
     pub sleeps: bool,
@@ -34,9 +34,9 @@ pub struct Unusable {
     pub is_absent: bool,
 }
 
-impl Real {
+impl NvidiaDriver {
     /// Loads the driver.
-    pub fn load() -> Result<Real, Unusable> {
+    pub fn load() -> Result<NvidiaDriver, Unusable> {
         let unusable = |why: String, remedy: &str, is_absent| {
             let message = format!("no usable CUDA driver. Tried:\n  {why}\nTo mend this, {remedy}");
             Unusable { error: error(ErrorKind::Unavailable, message), is_absent }
@@ -56,7 +56,7 @@ impl Real {
         // SAFETY: the pointer is to a local.
         unsafe { call!(cuDriverGetVersion(&mut version)) }.map_err(broken)?;
         match version as u32 {
-            version @ OLDEST_VERSION.. => Ok(Real { version, sleeps: false }),
+            version @ OLDEST_VERSION.. => Ok(NvidiaDriver { version, sleeps: false }),
             old => {
                 Err(unusable(format!("{LIBRARY}: it is for CUDA {}", old / 1000), install, false))
             }
@@ -121,7 +121,7 @@ impl Real {
 }
 
 // "Live" below is the trait's contract: the caller owns each handle and address that it passes.
-impl Driver for Real {
+impl Driver for NvidiaDriver {
     fn machine(&self) -> usize {
         0
     }

@@ -15,9 +15,9 @@ use crate::array::RawArray;
 /// The value assumed for a size that only running the program would give.
 const ASSUMED_SIZE: i64 = 1 << 20;
 
-/// A kernel, a sort or a control-flow step, as [`survey`] reaches it.
+/// A kernel, a sort or a control-flow step, as [`dry_run`] reaches it.
 #[derive(Debug)]
-pub struct SurveyedStep<'a, 'p> {
+pub struct DryRunStep<'a, 'p> {
     /// The step of the plan.
     pub step: &'p Step,
     /// The sizes at that point.
@@ -28,19 +28,19 @@ pub struct SurveyedStep<'a, 'p> {
 
 /// Visits each step of `plan` once, including those in both branches of a choice. Fails only with
 /// the size errors that a real call would be sure to meet.
-pub fn survey<'p>(
+pub fn dry_run<'p>(
     plan: &'p Plan,
     inputs: &[Arc<RawArray>],
-    visit: &mut dyn FnMut(SurveyedStep<'_, 'p>) -> Result<()>,
+    visit: &mut dyn FnMut(DryRunStep<'_, 'p>) -> Result<()>,
 ) -> Result<()> {
     let state = Environment::new(&plan.signature, inputs);
-    let mut survey = Survey { state, visit, is_uncertain: false, is_sure_to_run: true };
-    plan.body.iter().try_for_each(|step| survey.step(step))
+    let mut dry_run = Survey { state, visit, is_uncertain: false, is_sure_to_run: true };
+    plan.body.iter().try_for_each(|step| dry_run.step(step))
 }
 
 struct Survey<'a, 'p> {
     state: Environment,
-    visit: &'a mut dyn FnMut(SurveyedStep<'_, 'p>) -> Result<()>,
+    visit: &'a mut dyn FnMut(DryRunStep<'_, 'p>) -> Result<()>,
     is_uncertain: bool,
     is_sure_to_run: bool,
 }
@@ -60,10 +60,10 @@ impl<'p> Survey<'_, 'p> {
                 self.is_uncertain = true;
             }
             Step::Work(_) | Step::Sort(_) => {
-                (self.visit)(SurveyedStep { step, state, is_uncertain: self.is_uncertain })?;
+                (self.visit)(DryRunStep { step, state, is_uncertain: self.is_uncertain })?;
             }
             Step::Control(control) => {
-                (self.visit)(SurveyedStep { step, state, is_uncertain: self.is_uncertain })?;
+                (self.visit)(DryRunStep { step, state, is_uncertain: self.is_uncertain })?;
                 self.is_sure_to_run = false;
                 let was_uncertain = self.is_uncertain;
                 // The fallback of a foreign function seldom runs, so its kernels count as

@@ -36,15 +36,15 @@ impl Spare {
 
 /// The spare host memory of one back end, the oldest first.
 #[derive(Debug, Default)]
-pub struct Spares(Mutex<VecDeque<Spare>>);
+pub struct HostPool(Mutex<VecDeque<Spare>>);
 
-impl Spares {
+impl HostPool {
     pub(super) fn would_keep(bytes: usize) -> bool {
         KEPT_LENGTHS.contains(&bytes)
     }
 
     pub(super) fn would_download_into(ty: Type, bytes: usize) -> bool {
-        ty != Type::Bool && Spares::would_keep(bytes) && bytes <= MAX_DOWNLOAD_BYTES
+        ty != Type::Bool && HostPool::would_keep(bytes) && bytes <= MAX_DOWNLOAD_BYTES
     }
 
     pub(super) fn take(&self, ty: Type, bytes: usize) -> Option<Spare> {
