@@ -31,6 +31,11 @@
 //! that gives the operation, the values and your file and line; the `Errors` section of each
 //! operation names the [`ErrorKind`]. An error in a value that no result depends on may go
 //! unreported.
+//!
+//! To read the source, start at `src/backend.rs`, which defines [`run`]. `accel-core` defines the
+//! operations, `accel-trace` records them as a program, `accel-opt` fuses that program into
+//! kernels, and `accel-runtime` runs the kernels through `accel-cuda` or `accel-cpu`.
+//! `docs/architecture.md` follows one computation through all of these crates.
 
 mod backend;
 mod cpu;

@@ -1,9 +1,12 @@
 //! The CUDA back end of accel. This is not a stable API: use `accel`.
 //!
-//! [`strategy`] chooses a variant of a kernel, [`skeleton`] prints it as CUDA C, [`nvrtc`] compiles
-//! that text, and [`runtime`] loads and launches the result through the narrow trait in [`driver`].
-//! Nothing is linked against CUDA: the driver and NVRTC are found when a GPU is opened, and the
-//! [`libraries`] when they are first needed.
+//! The executor of `accel-runtime` enters this crate through [`runtime::Gpu`], which implements its
+//! `Device` trait.
+//!
+//! [`strategy`] chooses a variant of a kernel for the sizes of a launch, [`skeleton`] prints that
+//! variant as CUDA C, [`nvrtc`] compiles that text, and [`runtime`] loads and launches the result
+//! through the narrow trait in [`driver`]. Nothing is linked against CUDA: the driver and NVRTC are
+//! found when a GPU is opened, and the [`libraries`] when they are first needed.
 
 mod card;
 pub mod driver;

@@ -1,8 +1,10 @@
 //! The optimiser of accel. This is not a stable API: use `accel`.
 //!
-//! [`plan`] lists the optimiser's passes in order. They turn a traced program into a plan of
-//! [`kernel`]s, which a back end compiles. When a kernel runs on several devices, or its arrays do
-//! not fit one, the runtime asks [`partition`] how to split it.
+//! [`plan`] lists the optimiser's passes in order. They turn a traced program into a [`Plan`]: a
+//! program whose array operations have been fused into [`kernel`]s, each the work of one launch.
+//! The executor of `accel-runtime` calls the optimiser, and then has a back end compile and launch
+//! the kernels. When a kernel runs on several devices, or its arrays do not fit one, the runtime
+//! asks [`partition`] how to split it.
 
 pub mod analysis;
 mod fuse;

@@ -1,5 +1,7 @@
-//! Defines [`Cuda`], the public handle to one GPU. `accel-cuda` generates the kernels and talks to
-//! the driver.
+//! Defines [`Cuda`], the public handle to one GPU.
+//!
+//! A `Cuda` wraps an [`Executor`] of `accel-runtime`, which plans and runs programs. The executor's
+//! device is a `Gpu` of `accel-cuda`, which generates the kernels and talks to the driver.
 
 mod builder;
 mod memory;

@@ -2,6 +2,8 @@
 //! stream.
 //!
 //! This is the typed layer over `accel_runtime::exec`. It sees a back end only as an `Engine`.
+//! `prepared` implements `run` and `run1`, `pending` holds the result of an asynchronous call, and
+//! `stream` overlaps the calls of one function.
 
 mod pending;
 mod prepared;

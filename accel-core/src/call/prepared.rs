@@ -1,6 +1,9 @@
 //! Implements `run`, `run_async` and `run1`: lowers `Acc`s to a program, has a back end plan and
 //! run it, and wraps the results as `Array`s.
 //!
+//! `accel_trace::lower` writes the program. [`Engine::prepare`] *plans* it, which means fusing its
+//! operations into kernels, and returns a [`Routine`]. [`Routine::call`] then runs those kernels.
+//!
 //! A function with a `Vec` parameter cannot be traced until the `Vec`'s length is known. So it is
 //! traced and planned at its first call with each combination of lengths, and those plans are
 //! cached.

@@ -1,4 +1,4 @@
-//! Computes the grid and the arguments of a launch, and queues it.
+//! Computes the grid and the arguments of a launch, and pushes the launch onto the [`Queue`].
 //!
 //! Each [`Argument`] of the kernel's signature becomes one 64-bit word. The context must be
 //! current.

@@ -1,5 +1,9 @@
 //! Implements the executor's [`Device`] trait for one GPU: its context, its memory and its modules.
 //!
+//! To compile a kernel, [`Gpu`] has [`skeleton`] print it, compiles the text with NVRTC unless the
+//! kernel cache has the result, and loads it as a `module`. To run the kernel, `launch` computes
+//! its grid and arguments, and `queue` hands it to the driver.
+//!
 //! All kernels go on one stream, so freeing memory and sharing scratch memory need no events.
 
 mod context;

@@ -1,5 +1,6 @@
 //! Receives the launches of one call, and either submits each at once or holds them back to build a
-//! CUDA graph.
+//! CUDA graph. A single launch is submitted through `Driver::launch`, which `driver/nvidia.rs`
+//! implements with `cuLaunchKernel`.
 //!
 //! A launch that is held back keeps its module and its buffers alive. When a plan makes the same
 //! sequence of launches twice in a row, the sequence becomes a graph, which later calls update and

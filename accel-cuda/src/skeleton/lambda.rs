@@ -1,7 +1,8 @@
-//! Prints the regions of a loop as C++ lambdas, for the templates in `cuh/` to call.
+//! Prints the regions (the blocks of scalar code) of a loop as C++ lambdas, for the templates in
+//! `cuh/` to call.
 //!
 //! Values cross that interface as structs with numbered fields. An `Element` is an operand of the
-//! loop's operator, and an `Item` is all that a point produces.
+//! loop's operator, and an `Item` is all that one iteration of the loop produces.
 
 use accel_codegen::c::Printer;
 use accel_ir::{Loop, Region, Type, Value};

@@ -1,4 +1,5 @@
-//! Prints the CUDA C of a kernel.
+//! Prints the CUDA C of a kernel. `accel-codegen` tiles the kernel and prints its scalar code, and
+//! this module adds the parallel code around that.
 //!
 //! Each [`Schedule`] has a *skeleton*: a module that wraps the kernel's scalar code in a parallel
 //! algorithm. Most skeletons print the scalar code as lambdas and pass those to a hand-written

@@ -1,9 +1,9 @@
-//! Single-pass tree reduction of each row (`reduce.cuh`), by a group of lanes or by one or more
-//! blocks.
+//! Single-pass tree reduction of each row (`reduce.cuh`), by a group of a warp's threads or by one
+//! or more blocks.
 //!
-//! Unlike the usual reduction, it needs no identity, keeps the order of operands unless they
-//! commute, and groups them independently of timing. After the printed code, only one thread for
-//! each row is still running, with the result in `total`.
+//! Unlike the usual reduction, it needs no identity element, keeps the order of operands unless
+//! they commute, and groups them independently of timing. After the printed code, only one thread
+//! for each row is still running, with the result in `total`.
 
 use accel_codegen::c::Printer;
 use accel_ir::Loop;

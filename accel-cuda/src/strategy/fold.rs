@@ -1,4 +1,5 @@
-//! Chooses the schedule of a fold (a reduction).
+//! Chooses the schedule (the parallel algorithm) of a fold. A *row* is the set of elements that are
+//! folded into one result.
 //!
 //! The choice depends mainly on the length of a row and on which axis is contiguous. A row goes to
 //! one thread, to a group of threads or to several blocks. If adjacent rows are adjacent in memory,

@@ -1,7 +1,7 @@
-//! Computes the launch configuration of a kernel variant: the number of blocks, and the share of
-//! each.
+//! Computes the launch configuration of a kernel variant: the number of blocks, and how much of the
+//! work each block takes.
 //!
-//! For folds and scans, the share of a block follows from the sizes of the whole kernel, and not
+//! For folds and scans, the work of a block follows from the sizes of the whole kernel, and not
 //! from the range of one launch. Splitting a kernel into chunks therefore does not regroup its
 //! operands.
 

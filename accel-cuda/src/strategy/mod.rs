@@ -1,10 +1,11 @@
 //! Chooses a kernel variant and a grid from a kernel and its sizes. Every scheduling decision is
 //! made here, and none while printing.
 //!
-//! The grouping of a fold or a scan follows from the kernel, its shapes and the [`Tuning`], and
-//! never from timing, free memory or addresses, so float results are reproducible. A small launch
-//! gets one of a few general variants, so that varying sizes cause little compilation. A large
-//! launch gets a variant that is specialised for its shape.
+//! The *grouping* of a fold or a scan is the shape of the tree in which it combines its operands.
+//! The grouping follows from the kernel, its shapes and the [`Tuning`], and never from timing, free
+//! memory or addresses, so float results are reproducible. A small launch gets one of a few general
+//! variants, so that varying sizes cause little compilation. A large launch gets a variant that is
+//! specialised for its shape.
 
 mod fold;
 mod grid;

@@ -1,7 +1,9 @@
-//! Joins a pass to the first that uses its results, where that saves trips through memory.
+//! This pass fuses a kernel into the first kernel that uses its results, which saves writing those
+//! results to memory and reading them back. `splice` emits the fused code.
 //!
-//! Whether it does depends on the sizes: a row may not fit in registers, or a fold may be long. So a
-//! joint pass keeps its parts, and a back end chooses between the two forms for each launch.
+//! Whether this fusion pays depends on the sizes: a row may not fit in registers, or a fold may be
+//! long. So the fused kernel keeps the original kernels as its unfused fallback, and a back end
+//! chooses between the two forms for each launch.
 
 use std::collections::BTreeSet;
 

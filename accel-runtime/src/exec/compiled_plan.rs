@@ -1,8 +1,11 @@
 //! Runs the calls of one plan, and keeps its compiled kernels from one call to the next.
 //!
-//! A kernel is compiled when a launch first needs one of its variants. To save time, the first call
-//! predicts those variants and compiles them in parallel. Later calls of a straight-line plan
-//! submit all their launches as one batch. Several threads may call the same plan at once.
+//! Each call steps through the plan with `control_flow`, which hands every kernel to `launch`.
+//!
+//! A *variant* is a version of a kernel that is specialised for a class of sizes. It is compiled
+//! when a launch first needs it. To save time, the first call predicts the variants that it will
+//! need and compiles them in parallel. Later calls of a straight-line plan submit all their
+//! launches as one batch. Several threads may call the same plan at once.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};

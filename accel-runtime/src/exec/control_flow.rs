@@ -1,8 +1,11 @@
 //! Steps through a program or a plan on the host.
 //!
 //! This module computes sizes, follows branches and loops, and frees arrays. It leaves all work on
-//! elements to a [`Evaluator`], so the executor and the interpreter share it. It also decides when to
-//! offload the rest of a loop to a worker that can repeat iterations without the host.
+//! elements to an [`Evaluator`], so the executor and the interpreter share this module. The
+//! executor's evaluator is the `Call` in `launch`.
+//!
+//! This module also decides when to offload the rest of a loop to a device that can repeat
+//! iterations without the host.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,7 +1,8 @@
 //! Defines the interface that a back end implements for the executor.
 //!
 //! A [`Device`] allocates memory, compiles kernels and launches them. The executor does the rest:
-//! sizes, control flow, buffer lifetimes, partitioning and the reporting of failed checks.
+//! sizes, control flow, buffer lifetimes, partitioning and the reporting of failed checks. The
+//! `runtime` modules of `accel-cuda` and `accel-cpu` implement the trait.
 
 use std::fmt::Debug;
 use std::ops::Range;

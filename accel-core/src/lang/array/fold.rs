@@ -1,7 +1,8 @@
 //! The folds, and the reductions that are built on them: `sum`, `product`, `all`, `any` and `mean`.
 //!
-//! All of them go through `fold_axes`, which records one fold over the trailing axes. Back ends
-//! group a fold as a tree, so its operator must be associative.
+//! All of them go through `fold_axes`, which records one fold over the trailing axes as a node of
+//! the traced graph. Back ends combine the elements in a tree rather than from left to right, so
+//! the operator must be associative.
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Fold, Kind, Rule, Type};

@@ -1,5 +1,9 @@
-//! The element-wise operations on one array: `map`, `imap`, `indexed` and `compute`. Each is a
-//! generate that reads its operand at the same index.
+//! The element-wise operations on one array: `map`, `imap`, `indexed` and `compute`.
+//!
+//! Each is a *generate*, the primitive that computes every element of an array from its index. Here
+//! that computation reads the operand at the same index. The user's closure is called once, on
+//! symbolic values, and [`OpBuilder`] records what it does as a node of the traced graph. No
+//! element is computed until the graph is run by [`call`](crate::call).
 
 use accel_ir::error::Site;
 use accel_macros::also_method;

@@ -1,6 +1,6 @@
 //! Untyped constructors for the IR's array primitives, and the scalar helpers that the array
-//! operations share. They work on `View`s and `Handle`s, and assume that their callers have checked
-//! types, shapes and bounds.
+//! operations share. They work on the tracer's untyped arrays ([`View`]) and scalars ([`Handle`]),
+//! and assume that their callers have checked types, shapes and bounds.
 
 use accel_ir::error::{Result, Site};
 use accel_ir::{Binary, Kind, Library, Native, Scan, Scatter, Type};

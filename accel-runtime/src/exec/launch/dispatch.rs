@@ -1,8 +1,8 @@
 //! Decides how each kernel of a call runs: fused or unfused, and whole or partitioned.
 //!
 //! These choices depend on sizes, on free memory and on where the inputs are, so they are made anew
-//! at each call. All ranks must make the same ones. Kernels that do not run whole go to
-//! [`partitioned`](crate::exec::partitioned).
+//! at each call. In an MPI job, all ranks must make the same choices. Kernels that do not run whole
+//! go to [`partitioned`](crate::exec::partitioned).
 
 use std::sync::Arc;
 

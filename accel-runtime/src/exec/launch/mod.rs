@@ -1,9 +1,12 @@
 //! Turns the kernels of a plan into launches on a [`Device`].
 //!
 //! A [`Call`] is the state of one run of a plan. For each kernel it allocates the outputs, brings
-//! the inputs to the device, looks up the compiled variant and queues the launch. Checks fail
-//! asynchronously, so the call also owns the failure record, which it reads only when the host is
-//! about to depend on a computed value. The device must be current throughout.
+//! the inputs to the device, looks up the compiled variant and queues the launch. The calling
+//! thread must have [entered](Device::enter) the device, which on a GPU makes its context current.
+//!
+//! A kernel reports a failed check, such as an index out of bounds, by writing a buffer called the
+//! *failure record*. The call owns that record, and reads it only when the host is about to depend
+//! on a computed value.
 //!
 //! - `dispatch` decides whether a kernel runs fused or unfused, and whole or partitioned.
 //! - `wide_sum` runs the form of a scatter that accumulates in `f64`.
