@@ -9,8 +9,6 @@ use accel_ir::error::Site;
 use accel_runtime::exec::{DeviceGroup, Engine, Executor, PartitionLimits};
 use accel_runtime::settings::{BackendName, Settings, warn};
 
-#[cfg(feature = "mpi")]
-use crate::Ranks;
 use crate::{ArrayFn, Arrays, Cpu, Cuda, Gpus, Pending, Prepared, Result};
 
 /// Runs a computation on the [default back end](Backend::from_env).
@@ -263,13 +261,6 @@ impl From<Gpus> for Backend {
     }
 }
 
-#[cfg(feature = "mpi")]
-impl From<Ranks> for Backend {
-    fn from(ranks: Ranks) -> Backend {
-        from_engine(ranks.engine())
-    }
-}
-
 impl From<Cpu> for Backend {
     fn from(cpu: Cpu) -> Backend {
         Backend(Kind::Cpu(cpu))
@@ -298,9 +289,9 @@ pub fn with_splitting(backend: Backend, splitting: PartitionLimits) -> Backend {
     }
 }
 
+/// Defines `run` and its relatives as methods of each back end, given the way to its engine.
 macro_rules! backends {
-    ($($(#[$only:meta])? $Backend:ident |$this:pat_param| $engine:expr;)*) => {$(
-        $(#[$only])?
+    ($($Backend:ident |$this:pat_param| $engine:expr;)*) => {$(
         impl $Backend {
             // Inlined, this would make the user's crate instantiate the whole executor for its vtable.
             #[inline(never)]
@@ -332,13 +323,13 @@ macro_rules! backends {
         }
     )*};
 }
+#[cfg(feature = "mpi")]
+pub(crate) use backends;
 
 backends! {
     Interpreter |_| Arc::new(accel_interp::Interpreter);
     Cuda |gpu| gpu.0.clone();
     Gpus |gpus| gpus.executor.clone();
-    #[cfg(feature = "mpi")]
-    Ranks |ranks| ranks.group.clone();
     Cpu |cpu| cpu.0.clone();
     Backend |backend| match &backend.0 {
         Kind::Cuda(gpu) => gpu.engine(),

@@ -10,7 +10,7 @@ use accel_ir::error::{ErrorKind, Result, driver_error, error, internal};
 use parking_lot::Mutex;
 
 use crate::fibers::Module;
-use crate::state::{CURRENT, Object, Outcome, State, current, kind, new_handle};
+use crate::state::{CURRENT, Counts, Object, Outcome, State, current, kind, new_handle};
 
 /// `CUDA_ERROR_UNKNOWN`, after which a context goes on working.
 const UNKNOWN: u32 = 999;
@@ -25,31 +25,6 @@ pub struct Emulator {
     /// The free memory that loading a module needs.
     module_bytes: usize,
     state: Mutex<State>,
-}
-
-/// What an [`Emulator`] has been asked to do, and what it holds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Counts {
-    /// Calls of any kind.
-    pub calls: usize,
-    /// Times that the host waited for the device.
-    pub waits: usize,
-    /// Kernels launched, in graphs too.
-    pub launches: usize,
-    /// Bytes copied to the device.
-    pub uploaded: usize,
-    /// Bytes copied to the host.
-    pub downloaded: usize,
-    /// Bytes copied within the device.
-    pub copied: usize,
-    /// Modules loaded, ever.
-    pub links: usize,
-    /// Modules loaded now.
-    pub modules: usize,
-    /// Bytes allocated now.
-    pub bytes: usize,
-    /// The most bytes that were ever allocated.
-    pub peak_bytes: usize,
 }
 
 impl Emulator {

@@ -19,7 +19,8 @@ mod state;
 
 use accel_cuda::strategy::Tuning;
 pub use compiler::HostCompiler;
-pub use driver::{Counts, Emulator};
+pub use driver::Emulator;
+pub use state::Counts;
 
 /// Small blocks and a low fan-in, so that a few thousand elements reach every path of a kernel.
 pub const SHRUNKEN: Tuning = Tuning {

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use accel_cuda::driver::{Address, Handle, KernelLaunch, Node};
 
-use crate::Counts;
 use crate::fibers::{Function, Module};
 use crate::memory::Memory;
 
@@ -23,6 +22,31 @@ pub enum Object {
     Function(Function, Handle, Option<Handle>),
     /// A graph, with the number of its conditions and its nodes.
     Graph(usize, Vec<Node>),
+}
+
+/// What an [`Emulator`](crate::Emulator) has been asked to do, and what it holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Calls of any kind.
+    pub calls: usize,
+    /// Times that the host waited for the device.
+    pub waits: usize,
+    /// Kernels launched, in graphs too.
+    pub launches: usize,
+    /// Bytes copied to the device.
+    pub uploaded: usize,
+    /// Bytes copied to the host.
+    pub downloaded: usize,
+    /// Bytes copied within the device.
+    pub copied: usize,
+    /// Modules loaded, ever.
+    pub links: usize,
+    /// Modules loaded now.
+    pub modules: usize,
+    /// Bytes allocated now.
+    pub bytes: usize,
+    /// The most bytes that were ever allocated.
+    pub peak_bytes: usize,
 }
 
 #[derive(Debug, Default)]

@@ -1,7 +1,7 @@
 //! This module defines the array primitives: generate, fold, scan and scatter. Every other array
 //! operation of the language is library code over these four, the sort and control flow.
 
-use super::{ArrayId, Code, Op, Shape, SizeId, Type, Work};
+use super::{ArrayId, Code, Op, Shape, SizeId, Type};
 use crate::error::Site;
 
 /// An array primitive. It computes an element at each point of an index space, and its [`Kind`]
@@ -189,27 +189,5 @@ impl Code {
             }
         });
         sizes
-    }
-}
-
-impl Work for ArrayOp {
-    fn reads(&self) -> Vec<ArrayId> {
-        self.codes().flat_map(Code::reads).collect()
-    }
-
-    fn defaults(&self) -> Vec<ArrayId> {
-        match &self.kind {
-            Kind::Scatter(scatter) => scatter.defaults.clone(),
-            _ => Vec::new(),
-        }
-    }
-
-    fn sizes(&self) -> Vec<SizeId> {
-        let extents = self.shapes().concat().into_iter().chain(self.space.iter().copied());
-        extents.chain(self.codes().flat_map(Code::sizes)).collect()
-    }
-
-    fn results(&self) -> Vec<ArrayId> {
-        self.results.clone()
     }
 }

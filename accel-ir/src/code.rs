@@ -6,6 +6,7 @@
 
 use smallvec::SmallVec;
 
+use crate::error::Site;
 use crate::{ArrayId, IdVec, Op, Type, Value};
 
 /// The arguments of an operation.
@@ -310,6 +311,17 @@ impl Code {
                 visit(self.values[value].op);
             }
         });
+    }
+
+    /// The site of the first call of a snippet in this code, if there is any.
+    pub fn snippet_site(&self) -> Option<Site> {
+        let mut found = None;
+        self.each_op(|op| {
+            if let Op::Native(_, site) = op {
+                found.get_or_insert(site);
+            }
+        });
+        found
     }
 
     /// Visits every statement except those computed only from constants and from the rank-0 columns

@@ -29,12 +29,12 @@ pub use array_op::{ArrayOp, Fold, Kind, Scan, Scatter};
 pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
 pub use code::{Args, Code, Def, If, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While};
 pub use id::{ArrayId, Id, IdVec, SizeId, Value};
-pub use native::{Custom, FFT_HEADROOM, Library, Native, Snippet};
-pub use op::{Binary, Op, Unary, inverse};
+pub use native::{Custom, FFT_HEADROOM, Library, Native};
+pub use op::{Binary, Op, Snippet, Unary, inverse};
 pub use program::{
-    ArrayType, Block, Control, Flow, Instr, Port, Program, Shape, Signature, Sort, Trim, Work,
-    columns_of, sizes_of,
+    ArrayType, Block, Control, Flow, Instr, Port, Program, Signature, Sort, Trim, Work, columns_of,
+    sizes_of,
 };
-pub use size::{HostStmt, Requirement, Rule, SizeDef, SizeOp, Sizes, element_count};
+pub use size::{HostStmt, Requirement, Rule, Shape, SizeDef, SizeOp, Sizes, element_count};
 pub use types::{Type, struct_bytes};
 pub use widen::{Widened, rounded_fields};

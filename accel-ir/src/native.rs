@@ -1,14 +1,11 @@
-//! This module describes native implementations: library calls, and code that the user wrote
-//! outside the language. Each comes with a fallback in the program, which a back end runs if it
-//! cannot run the native implementation.
+//! This module describes native implementations of array functions: library calls, and code that
+//! the user wrote outside the language. Each comes with a fallback in the program, which a back end
+//! runs if it cannot run the native implementation.
 
 use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-
-use crate::error::Site;
-use crate::{Instr, Op, Program};
 
 /// A native implementation that may replace the fallback block of a
 /// [`Flow::Foreign`](super::Flow::Foreign).
@@ -79,54 +76,3 @@ impl fmt::Display for Native {
 /// No sum in a Fourier transform overflows if the input could be doubled this many times without
 /// overflowing. The sums grow by at most the product of the length and the padded length.
 pub const FFT_HEADROOM: i32 = 68;
-
-/// The user's implementation of a scalar function.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Snippet {
-    /// Identifies the back ends that can compile the snippet.
-    pub dialect: &'static str,
-    /// A callable expression. This is the only text from the user that enters generated code.
-    pub callee: &'static str,
-}
-
-impl Program {
-    /// Turns each [`Op::Foreign`] of this dialect into an [`Op::Native`], whose fallback is then
-    /// dead.
-    pub fn choose_snippets(&mut self, dialect: &str) {
-        choose(&mut self.body, dialect);
-    }
-}
-
-fn choose(body: &mut [Instr], dialect: &str) {
-    for instr in body {
-        match instr {
-            Instr::Work(op) => {
-                for def in op.codes_mut().flat_map(|code| code.values.items_mut()) {
-                    if let Op::Foreign(snippet, site) = def.op
-                        && snippet.dialect == dialect
-                    {
-                        def.op = Op::Native(snippet, site);
-                        def.args.remove(0);
-                    }
-                }
-            }
-            Instr::Control(control) => {
-                control.blocks.iter_mut().for_each(|block| choose(&mut block.body, dialect));
-            }
-            _ => {}
-        }
-    }
-}
-
-impl super::Code {
-    /// The site of the first call of a snippet in this code, if there is any.
-    pub fn snippet_site(&self) -> Option<Site> {
-        let mut found = None;
-        self.each_op(|op| {
-            if let Op::Native(_, site) = op {
-                found.get_or_insert(site);
-            }
-        });
-        found
-    }
-}

@@ -1,7 +1,7 @@
 //! This module lists the scalar operations and their typing rules. [`eval`](super::eval) defines
 //! their semantics.
 
-use super::{ArrayId, Check, MAX_CHECK_OPERANDS, SizeId, Snippet, Type};
+use super::{ArrayId, Check, MAX_CHECK_OPERANDS, SizeId, Type};
 use crate::error::Site;
 
 /// How a value is computed from its arguments.
@@ -45,6 +45,15 @@ pub enum Op {
     Foreign(&'static Snippet, Site),
     /// A call of a snippet.
     Native(&'static Snippet, Site),
+}
+
+/// The user's implementation of a scalar function.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Snippet {
+    /// Identifies the back ends that can compile the snippet.
+    pub dialect: &'static str,
+    /// A callable expression. This is the only text from the user that enters generated code.
+    pub callee: &'static str,
 }
 
 /// The value of [`Op::Inverse`] for a size.

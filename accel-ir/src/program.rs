@@ -3,11 +3,8 @@
 //! A traced program and a fused plan differ only in their [`Work`]: the first holds array
 //! operations, and the second holds kernels.
 
-use super::{ArrayId, ArrayOp, HostStmt, IdVec, Native, SizeId, Type};
+use super::{ArrayId, ArrayOp, Code, HostStmt, IdVec, Kind, Native, Op, Shape, SizeId, Type};
 use crate::error::Site;
-
-/// The extents of an array or an index space, outermost first.
-pub type Shape = Vec<SizeId>;
 
 /// A function from arrays to arrays.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -60,6 +57,28 @@ pub trait Work {
     fn sizes(&self) -> Vec<SizeId>;
     /// The columns that the work defines.
     fn results(&self) -> Vec<ArrayId>;
+}
+
+impl Work for ArrayOp {
+    fn reads(&self) -> Vec<ArrayId> {
+        self.codes().flat_map(Code::reads).collect()
+    }
+
+    fn defaults(&self) -> Vec<ArrayId> {
+        match &self.kind {
+            Kind::Scatter(scatter) => scatter.defaults.clone(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn sizes(&self) -> Vec<SizeId> {
+        let extents = self.shapes().concat().into_iter().chain(self.space.iter().copied());
+        extents.chain(self.codes().flat_map(Code::sizes)).collect()
+    }
+
+    fn results(&self) -> Vec<ArrayId> {
+        self.results.clone()
+    }
 }
 
 /// One step of a program. `Hoisted`, `Free` and `Move` appear only after liveness analysis.
@@ -294,5 +313,34 @@ impl<W: Work> Program<W> {
             });
         }
         all
+    }
+}
+
+impl Program {
+    /// Turns each [`Op::Foreign`] of this dialect into an [`Op::Native`], whose fallback is then
+    /// dead.
+    pub fn choose_snippets(&mut self, dialect: &str) {
+        choose(&mut self.body, dialect);
+    }
+}
+
+fn choose(body: &mut [Instr], dialect: &str) {
+    for instr in body {
+        match instr {
+            Instr::Work(op) => {
+                for def in op.codes_mut().flat_map(|code| code.values.items_mut()) {
+                    if let Op::Foreign(snippet, site) = def.op
+                        && snippet.dialect == dialect
+                    {
+                        def.op = Op::Native(snippet, site);
+                        def.args.remove(0);
+                    }
+                }
+            }
+            Instr::Control(control) => {
+                control.blocks.iter_mut().for_each(|block| choose(&mut block.body, dialect));
+            }
+            _ => {}
+        }
     }
 }

@@ -3,6 +3,9 @@
 use super::{ArrayId, IdVec, SizeId};
 use crate::error::{ErrorKind, Result, Site, internal};
 
+/// The extents of an array or an index space, outermost first.
+pub type Shape = Vec<SizeId>;
+
 /// The value of each size during one run. A size may be negative until it is used as an extent.
 pub type Sizes = IdVec<SizeId, i64>;
 

@@ -6,7 +6,6 @@
 
 mod derive_arrays;
 mod derive_elt;
-mod derive_enum;
 mod fields;
 mod method;
 mod rewrite;

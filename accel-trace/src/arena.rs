@@ -6,7 +6,7 @@
 //! never reused, so a stale handle is always recognised.
 //!
 //! An entry of a closure keeps alive the sizes and columns that it reads. A root entry does so only
-//! until it is first used, and from then on holds just a soft reference (see `soft`).
+//! until it is first used, and from then on holds just a soft reference (see `graph::soft`).
 //!
 //! Recording checks nothing. `extract` finds scope errors later, from the values that a closure's
 //! results use. It cannot go by which closure happens to be open, because a thread pool may start
@@ -21,8 +21,7 @@ use accel_ir::limits::MAX_OPERATIONS;
 use accel_ir::{Op, Type};
 use smallvec::SmallVec;
 
-use crate::graph::Ref;
-use crate::soft::{SoftCache, SoftRef};
+use crate::graph::{Ref, SoftCache, SoftRef};
 
 /// The capacity of each root segment, in entries.
 const ROOT_ENTRIES: usize = 1 << 16;

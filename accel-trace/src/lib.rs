@@ -2,7 +2,7 @@
 //! [`Program`](accel_ir::Program). A value that the user's code uses twice is computed once.
 //!
 //! Array operations form a `graph` of shared nodes that belongs to no thread. Scalar operations are
-//! entries in a per-thread `arena`. When a closure returns, `extract` turns the entries that its
+//! entries in a per-thread `arena`. When a closure returns, `builder` extracts the entries that its
 //! results need into self-contained code for a node. `lower` then walks the graph once to write the
 //! program.
 //!
@@ -11,19 +11,13 @@
 
 mod arena;
 mod builder;
-pub mod complex;
 mod control;
-mod extract;
 mod function;
 mod graph;
-mod half;
-mod limit;
-pub mod local;
 mod lower;
 mod negative_zero;
 pub mod scalar;
 mod scopes;
-mod soft;
 
 pub use arena::{Handle, Handles, count_run};
 pub use builder::OpBuilder;
@@ -31,3 +25,4 @@ pub use control::{ControlKind, control};
 pub use function::Function;
 pub use graph::{Ref, View};
 pub use lower::{Lowered, lower};
+pub use scalar::{complex, local};

@@ -11,8 +11,7 @@ use accel_ir::limits::{MAX_ARRAY_NESTING, MAX_OPERATIONS};
 use rustc_hash::FxHashMap;
 
 use crate::Ref;
-use crate::graph::{Node, NodeKind};
-use crate::limit::too_many_operations;
+use crate::graph::{Node, NodeKind, too_many_operations};
 
 /// The program's top level, or one block of a control node.
 #[derive(Default)]

@@ -15,10 +15,16 @@ use std::sync::Arc;
 use accel_core::lang::{from_raw, raw};
 use accel_ir::error::{Site, error};
 use accel_runtime::array::RawArray;
-use accel_runtime::exec::{Collective, DeviceGroup, Executor, PartitionLimits, World};
+use accel_runtime::exec::{Collective, DeviceGroup, Engine, Executor, PartitionLimits, World};
 use accel_runtime::settings::BackendName;
 
-use crate::{Array, Backend, Counters, Cpu, Cuda, ErrorKind, HasAxis, Result};
+use crate::backend::{backends, from_engine};
+use crate::{
+    Array, ArrayFn, Arrays, Backend, Counters, Cpu, Cuda, ErrorKind, HasAxis, Pending, Prepared,
+    Result,
+};
+#[cfg(doc)]
+use crate::{run, run_async, run1, synchronize};
 
 /// The processes that `mpirun` has started, each with a GPU or its CPU, as one back end. Needs the
 /// feature `mpi`.
@@ -46,7 +52,7 @@ use crate::{Array, Backend, Counters, Cpu, Cuda, ErrorKind, HasAxis, Result};
 /// ```
 #[derive(Clone)]
 pub struct Ranks {
-    pub(crate) group: Arc<dyn Collective>,
+    group: Arc<dyn Collective>,
     world: Arc<World>,
     own: Backend,
 }
@@ -190,6 +196,16 @@ impl Ranks {
     #[doc(alias = "gather")]
     pub fn collect<T, D>(&self, array: &Array<T, D>) -> Result<Array<T, D>> {
         self.group.gather(raw(array)).map(from_raw)
+    }
+}
+
+backends! {
+    Ranks |ranks| ranks.group.clone();
+}
+
+impl From<Ranks> for Backend {
+    fn from(ranks: Ranks) -> Backend {
+        from_engine(ranks.engine())
     }
 }
 

@@ -12,7 +12,7 @@ use std::ops;
 
 use accel_ir::{Binary, Op, Type, Unary};
 
-use crate::scalar::{choose, op, zero};
+use super::{choose, op, zero};
 use crate::{Handle, Handles};
 
 /// The real or the imaginary part of a complex number. It has Rust's operators to keep the formulas

@@ -16,7 +16,7 @@ use accel_ir::error::Error;
 use accel_runtime::array::RawArray;
 use parking_lot::Mutex;
 
-use crate::graph::{Node, NodeKind, Ref};
+use super::{Node, NodeKind, Ref};
 
 /// The capacities of a thread's caches of saved nodes and of their input arrays.
 const SAVED_NODE_BYTES: usize = 32 << 20;
@@ -27,7 +27,7 @@ const OPERATION_BYTES: usize = 80;
 
 /// One output of a node that may have been dropped.
 #[derive(Clone)]
-pub(super) struct SoftRef {
+pub(crate) struct SoftRef {
     slot: Arc<Slot>,
     output: usize,
 }
@@ -50,7 +50,7 @@ enum SavedNode {
 
 /// Owns the saved nodes and the small input arrays that one thread's soft references may need.
 #[derive(Default)]
-pub(super) struct SoftCache {
+pub(crate) struct SoftCache {
     saved: FifoCache<SavedNode, SAVED_NODE_BYTES>,
     inputs: FifoCache<RawArray, INPUT_BYTES>,
 }

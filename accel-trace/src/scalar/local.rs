@@ -7,8 +7,8 @@
 use accel_ir::{Op, Type};
 use rustc_hash::FxHashMap;
 
+use super::{int, op};
 use crate::arena::{EntryKind, peek};
-use crate::scalar::{int, op};
 use crate::{Handle, Handles};
 
 /// The `Local` that a handle was read from, and the index of the read, if that is a constant.

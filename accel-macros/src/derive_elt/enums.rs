@@ -8,7 +8,7 @@ use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
 use syn::{DataEnum, DeriveInput, Error, Ident, Index, Result, Type, Variant};
 
-use crate::derive_elt::{accessors, element_generics, expression_type};
+use super::{accessors, element_generics, expression_type};
 use crate::fields::mirror;
 
 /// One variant, with the types of the other variants' fields that are stored before and after its

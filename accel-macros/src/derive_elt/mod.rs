@@ -1,8 +1,10 @@
-//! Expands `#[derive(Elt)]` on a struct, and hands an enum to `derive_enum`.
+//! Expands `#[derive(Elt)]` on a struct, and hands an enum to `enums`.
 //!
 //! The expansion declares the type's *twin*, `NameExp`, which has an expression for each field. It
 //! implements `Elt`, `Lift` and `IntoExp` by flattening the fields in declaration order. A macro
 //! sees no types, so primitives are recognised by name.
+
+mod enums;
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
@@ -20,7 +22,7 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     refuse_non_elements(&input.data)?;
     match &input.data {
         Data::Struct(data) => Ok(structure(input, &data.fields)),
-        Data::Enum(data) => crate::derive_enum::expand(input, data),
+        Data::Enum(data) => enums::expand(input, data),
         Data::Union(_) => Err(Error::new_spanned(&input.ident, "a union cannot be an element")),
     }
 }
@@ -56,7 +58,7 @@ fn is_primitive_param(param: &syn::TypeParam) -> bool {
 /// The type of a field in scalar code. `Exp<..>` is spelled out wherever the syntax allows, which
 /// infers and reads better than the projection; rustc 1.95 also crashes on `..base` in a closure
 /// when a field has a projection type.
-pub fn expression_type(ty: &Type, generics: &Generics) -> TokenStream {
+fn expression_type(ty: &Type, generics: &Generics) -> TokenStream {
     match ty {
         Type::Group(group) => expression_type(&group.elem, generics),
         Type::Paren(paren) => expression_type(&paren.elem, generics),
@@ -81,7 +83,7 @@ pub fn expression_type(ty: &Type, generics: &Generics) -> TokenStream {
 }
 
 /// The generics, with every type parameter required to be an element.
-pub fn element_generics(generics: &Generics) -> Generics {
+fn element_generics(generics: &Generics) -> Generics {
     let mut generics = generics.clone();
     for param in generics.type_params_mut().filter(|param| !is_primitive_param(param)) {
         param.bounds.push(parse_quote!(::accel::Elt));
@@ -90,7 +92,7 @@ pub fn element_generics(generics: &Generics) -> Generics {
 }
 
 /// For each field, the expressions that take its reader and its writer from `_columns`.
-pub fn accessors(types: &[&Type]) -> [Vec<TokenStream>; 2] {
+fn accessors(types: &[&Type]) -> [Vec<TokenStream>; 2] {
     [quote!(__reader), quote!(__writer)].map(|make| {
         types
             .iter()

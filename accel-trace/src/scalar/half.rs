@@ -9,8 +9,8 @@
 
 use accel_ir::{Binary, Op, Type, Unary};
 
+use super::{op, zero};
 use crate::Handle;
-use crate::scalar::{op, zero};
 
 const SIGN: Handle = Handle::Const(Type::U16, 0x8000);
 const MAGNITUDE: Handle = Handle::Const(Type::U16, 0x7fff);

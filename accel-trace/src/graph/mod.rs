@@ -5,6 +5,9 @@
 //! the `Ref`s that make up an array. Building a node never fails: an error becomes a *poison* node,
 //! which is reported only if a run depends on it.
 
+mod limit;
+mod soft;
+
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -12,8 +15,9 @@ use accel_ir::error::{Error, Site};
 use accel_ir::{ArrayOp, Control, Rule, SizeOp, Type};
 use accel_runtime::array::RawArray;
 
-use crate::limit;
-use crate::soft::Slot;
+pub(crate) use self::limit::too_many_operations;
+use self::soft::Slot;
+pub(crate) use self::soft::{SoftCache, SoftRef};
 
 /// One step of a computation. Its outputs are sizes or columns.
 pub(super) struct Node {
@@ -24,7 +28,7 @@ pub(super) struct Node {
     /// Whether its outputs are sizes that need no element of any array.
     is_shape_only: bool,
     /// Shared with the soft references to this node. It is created along with the first of them.
-    pub slot: OnceLock<Arc<Slot>>,
+    slot: OnceLock<Arc<Slot>>,
 }
 
 #[derive(Clone)]

@@ -4,13 +4,17 @@
 //! numbers are expanded as they are recorded, by `half` and `complex`. A check is an ordinary `If`
 //! whose other branch reports the failure.
 
+pub mod complex;
+mod half;
+pub mod local;
+
 use accel_ir::error::Site;
 use accel_ir::eval::Bits;
 use accel_ir::{Binary, Check, Fault, Op, Type, Unary};
 
+use self::local::Layout;
 use crate::arena::{EntryKind, OpenRegion, Target, peek, record, record_reads, stale};
-use crate::local::Layout;
-use crate::{Handle, Handles, Ref, View, complex, half};
+use crate::{Handle, Handles, Ref, View};
 
 /// An `i64` constant.
 pub const fn int(value: i64) -> Handle {

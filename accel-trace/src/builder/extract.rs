@@ -8,9 +8,10 @@ use accel_ir::limits::MAX_NESTING;
 use accel_ir::{Args, Code, Def, Id, If, Op, Region, Stmt, Type, Value, Values, While};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::OpBuilder;
+use crate::Handle;
 use crate::arena::{Address, Arena, EntryKind, Target, TracedRegion, UniqueId};
-use crate::limit::too_many_operations;
-use crate::{Handle, OpBuilder};
+use crate::graph::too_many_operations;
 
 fn escaped(site: Site) -> Error {
     site.advise(

@@ -13,7 +13,7 @@ use accel_ir::error::{Error, ErrorKind, Result, Site, error};
 use accel_ir::limits::MAX_OPERATIONS;
 use rustc_hash::FxHashSet;
 
-use crate::graph::{Node, NodeKind, Ref};
+use super::{Node, NodeKind, Ref};
 
 thread_local! {
     /// How many more operations this thread must trace before its next exact count.
@@ -21,7 +21,7 @@ thread_local! {
 }
 
 /// The error for a program that exceeds the limit at `site`.
-pub(super) fn too_many_operations(site: Option<Site>) -> Error {
+pub(crate) fn too_many_operations(site: Option<Site>) -> Error {
     let what = format!("the program has more than {MAX_OPERATIONS} operations");
     let hint = "write long repetitions with `afor` or `for_`";
     match site {

@@ -3,13 +3,15 @@
 //! The builder traces the operation's scalar functions, and collects the sizes and columns that
 //! they read as the node's dependencies. If tracing finds an error, the node becomes a poison node.
 
+mod extract;
+
 use accel_ir::error::{Error, ErrorKind, Site};
 use accel_ir::limits::{MAX_COMBINED_BYTES, MAX_FIELDS};
 use accel_ir::{ArrayOp, Code, Id, Kind, Type};
 use rustc_hash::FxHashMap;
 
+use self::extract::extract;
 use crate::arena::{self, OpenRegion};
-use crate::extract::extract;
 use crate::graph::NodeKind;
 use crate::{Handle, Handles, Ref, View};
 
