@@ -1,6 +1,7 @@
 //! Defines `run` and its relatives for every back end, and chooses the default back end.
 //!
-//! Each back end is a thin handle to an [`Engine`], which does the work.
+//! Each back end is a thin handle to an [`Engine`] of `accel-runtime`. `run` passes that engine and
+//! the user's arrays to `accel_core::call`, which lowers them to a program and calls it.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};

@@ -292,7 +292,7 @@ fn without_a_c_compiler_run_warns_once_and_answers() {
 fn the_cpu_runs_fused_kernels_in_overlapped_tiles() {
     let (out, log) = child("fused", &[("ACCEL_LOG", "launch")]);
     assert_eq!(out, "25 0.00390625\n");
-    assert_eq!(log, "accel: launch pass 1 in 32 bands of 32 rows\n".repeat(2));
+    assert_eq!(log, "accel: launch pass 1 in 32 overlapped tiles of 32 rows\n".repeat(2));
 }
 
 fn the_cpu_compiles_once_for_each_compiler() {

@@ -71,7 +71,7 @@ pub enum ThreadMapping {
     /// result; the skeleton combines those, and gives every thread the fold of the row.
     Rows(ThreadGroup),
     /// A register-tiled stencil. The body takes one index. The tile takes the corner of a box with
-    /// these extents, which lies inside the [margins](accel_opt::kernel::Layout::margins) and so
+    /// these extents, which lies inside the [borders](accel_opt::kernel::Layout::borders) and so
     /// needs no boundary conditions.
     Boxes([u8; MAX_RANK]),
     /// A tiled transpose. The body takes an index, and yields the reads whose contiguous axis

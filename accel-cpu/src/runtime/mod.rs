@@ -22,7 +22,7 @@ use accel_opt::CostModel;
 use accel_opt::kernel::{Fusion, Kernel};
 use accel_opt::partition::CutUnits;
 use accel_runtime::array::{Column, CopyRange, HostPool, RawArray};
-use accel_runtime::cache::{Cache, Key, Lru, private_folder};
+use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru, private_folder};
 use accel_runtime::exec::{Device, ExecCounters, Launch, SortLaunch};
 use accel_runtime::settings::{Log, Topic};
 use parking_lot::Mutex;
@@ -35,9 +35,6 @@ use crate::compiler::{Compiler, unusable};
 use crate::skeleton::{self, Source};
 use crate::strategy::{Tuning, Variant};
 
-/// How many modules stay loaded in case their programs run again. A prepared function keeps its own
-/// modules alive.
-const LOADED_MODULES: usize = 256;
 const LOADED_SORTERS: usize = 32;
 
 /// How to open a [`Processor`].
@@ -160,7 +157,7 @@ impl Processor {
     /// compiles.
     fn module(&self, text: &str, is_tiny: bool, log: Log) -> Result<Arc<Module>> {
         let key =
-            Key::new(&[self.compiler.identity(), if is_tiny { "slight" } else { "full" }, text]);
+            Key::new(&[self.compiler.identity(), if is_tiny { "tiny" } else { "full" }, text]);
         if let Some(module) = self.modules.lock().get(&key) {
             return Ok(module);
         }

@@ -98,7 +98,7 @@ pub(super) fn launch(
     let (fused, sizes, options) = (launch.kernel, launch.sizes, &processor.options);
     let found = options.tuning.overlapped_tiles(fused, sizes).zip(fused.layout().halos.as_ref());
     let (OverlappedTiles { height, .. }, halos) =
-        found.ok_or_else(|| internal("a pass has lost its bands"))?;
+        found.ok_or_else(|| internal("a fused kernel has lost its overlapped tiles"))?;
     let bound =
         fused.operands().zip(words(launch)).map(|(operand, word)| Ok((operand.array, word?)));
     let bound = bound.collect::<Result<Vec<_>>>()?;
@@ -143,7 +143,10 @@ pub(super) fn launch(
 
     let (range, extent) = (launch.slices(), sizes[fused.outer[0]] as u64);
     let (number, count) = (fused.number + 1, (range.end - range.start).div_ceil(height));
-    options.log.say(Topic::Launch, format_args!("pass {number} in {count} bands of {height} rows"));
+    options.log.say(
+        Topic::Launch,
+        format_args!("pass {number} in {count} overlapped tiles of {height} rows"),
+    );
     let meter = ProgressMeter::begin(launch, count);
     let run = |pipeline: Vec<TileKernel>| {
         let (range, meter) = (range.clone(), meter.clone());

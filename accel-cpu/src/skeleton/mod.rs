@@ -230,7 +230,7 @@ pub fn print(
     tuning: &Tuning,
 ) -> Result<Source> {
     let (code, lines) = tiled(kernel, variant)?;
-    let no_loop = || internal("a pass lost a loop in tiling");
+    let no_loop = || internal("a kernel lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
     let write = |uniformity| {
         let mut writer = Writer {

@@ -30,7 +30,7 @@ use accel_opt::CostModel;
 use accel_opt::kernel::Kernel;
 use accel_opt::partition::{CutUnits, WINDOW_ALIGNMENT};
 use accel_runtime::array::{Buffer, Column, CopyRange, HostPool, Place, RawArray};
-use accel_runtime::cache::{Cache, Key, Lru};
+use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru};
 use accel_runtime::exec::{
     Binding, Device, DeviceLoops, ExecCounters, FAILURE_WORDS, FailureRecords, Fence, Launch,
     LoopProgress, LoopReplay, Signal, SortLaunch,
@@ -53,8 +53,6 @@ use crate::nvrtc::Compiler;
 use crate::skeleton::{self, Signature, Source};
 use crate::strategy::{Tuning, Variant};
 
-/// How many modules stay loaded for programs that may come again. A prepared function holds its own.
-const LOADED_MODULES: usize = 256;
 /// How many sets of sort kernels stay loaded. No prepared function holds these.
 const LOADED_SORTS: usize = 32;
 

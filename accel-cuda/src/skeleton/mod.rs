@@ -179,7 +179,7 @@ pub fn print(
     tuning: &Tuning,
 ) -> Result<Source> {
     let code = tile(kernel, variant.tiling, None)?;
-    let no_loop = || internal("a pass lost a loop in tiling");
+    let no_loop = || internal("a kernel lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
     let mut printer = Printer::new(kernel, &code, DIALECT, is_cancellable);
     // A stencil that is long only because its box is unrolled was unrolled for speed, which

@@ -165,7 +165,7 @@ impl Tuning {
         }
     }
 
-    /// Chooses the variant of a kernel, which must [suit](Self::suits) its sizes. `aligned` is as
+    /// Chooses the variant of a kernel, which must [suit](Self::prefers_fused) its sizes. `aligned` is as
     /// in [`Tiling`].
     pub fn choose_variant(&self, kernel: &Kernel, sizes: &Sizes, aligned: bool) -> Variant {
         let chooser = self.chooser(kernel, sizes, aligned);

@@ -21,6 +21,10 @@ pub use trust::private_folder;
 
 use crate::settings::{Log, Settings, Topic};
 
+/// How many compiled kernels a back end keeps loaded for programs that may come again. A prepared
+/// function keeps its own loaded.
+pub const LOADED_MODULES: usize = 256;
+
 /// Part of every key, so that entries in another format are misses.
 const FORMAT: &[u8] = b"accel kernel cache 1";
 const MEMORY_ENTRIES: usize = 1024;

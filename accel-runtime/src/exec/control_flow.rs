@@ -50,11 +50,11 @@ pub trait Evaluator<W> {
         true
     }
 
-    /// Stores the answer for the next [`was_short`](Worker::was_short).
+    /// Stores the answer for the next [`was_short`](Evaluator::was_short).
     fn note_length(&mut self, _test: ArrayId, _is_short: bool) {}
 
     /// Starts to record work instead of running it, and returns the column that will hold the
-    /// number of the iteration. Returns `None` if this worker cannot run the loop without the host.
+    /// number of the iteration. Returns `None` if this evaluator cannot run the loop without the host.
     fn record(&mut self, _state: &mut [RawArray]) -> Option<Column> {
         None
     }
@@ -67,7 +67,7 @@ pub trait Evaluator<W> {
         _iterations: Range<i64>,
         _cancel: Option<&AtomicBool>,
     ) -> Result<(Vec<RawArray>, LoopProgress)> {
-        Err(internal("no round was recorded"))
+        Err(internal("no iteration was recorded"))
     }
 }
 
@@ -96,19 +96,19 @@ pub fn walk<W: Work>(
     program: &Program<W>,
     inputs: &[Arc<RawArray>],
     request: Request<'_>,
-    worker: &mut impl Evaluator<W>,
+    evaluator: &mut impl Evaluator<W>,
 ) -> Result<Vec<RawArray>> {
-    let mut walk = Walk { state: Environment::new(&program.signature, inputs), request, worker };
+    let mut walk = Walk { state: Environment::new(&program.signature, inputs), request, evaluator };
     walk.state.watch = request.watch.cloned();
     program.body.iter().try_for_each(|instr| walk.instr(instr))?;
-    walk.worker.raise_failure()?;
+    walk.evaluator.raise_failure()?;
     walk.state.take_ports(&program.signature.outputs)
 }
 
 struct Walk<'a, K> {
     state: Environment,
     request: Request<'a>,
-    worker: &'a mut K,
+    evaluator: &'a mut K,
 }
 
 impl<K> Walk<'_, K> {
@@ -121,16 +121,16 @@ impl<K> Walk<'_, K> {
         match instr {
             Instr::Host(stmt) => {
                 if stmt.array().is_some() {
-                    self.worker.raise_failure()?;
+                    self.evaluator.raise_failure()?;
                 }
                 state.run(stmt)?;
             }
-            Instr::Work(work) => self.worker.work(work, state)?,
+            Instr::Work(work) => self.evaluator.work(work, state)?,
             Instr::Sort(sort) => {
-                self.worker.sort(sort, state).map_err(|error| sort.site.claim(error))?
+                self.evaluator.sort(sort, state).map_err(|error| sort.site.claim(error))?
             }
             Instr::Trim(trim) => {
-                self.worker.raise_failure()?;
+                self.evaluator.raise_failure()?;
                 let len = state.scalar(trim.count)? as usize;
                 let columns = state.take(trim.sources.iter().copied())?;
                 let columns = columns.into_iter().map(|column| column.into_prefix(len));
@@ -159,11 +159,11 @@ impl<K> Walk<'_, K> {
         let (blocks, mut arrays) = (&control.blocks, self.state.take_ports(&control.init)?);
         match control.flow {
             Flow::If(test) => {
-                self.worker.raise_failure()?;
+                self.evaluator.raise_failure()?;
                 return self.block(&blocks[usize::from(self.state.scalar(test)? == 0)], arrays);
             }
             Flow::Foreign(ref native) => {
-                let outcome = self.worker.native(native, control.site, &arrays);
+                let outcome = self.evaluator.native(native, control.site, &arrays);
                 return match outcome.map_err(|error| control.site.claim(error))? {
                     Some(results) => Ok(results),
                     None => self.block(&blocks[0], arrays),
@@ -189,7 +189,7 @@ impl<K> Walk<'_, K> {
                     )?;
                     iteration += 1;
                     if iteration % ITERATIONS_BETWEEN_CHECKS == 0 {
-                        self.worker.raise_failure()?;
+                        self.evaluator.raise_failure()?;
                     }
                 }
             }
@@ -207,7 +207,7 @@ impl<K> Walk<'_, K> {
     {
         let [test, step] = [&control.blocks[0], &control.blocks[1]];
         let name = test.yields[0].columns[0];
-        let host_iterations = match self.worker.was_short(name) {
+        let host_iterations = match self.evaluator.was_short(name) {
             true => ITERATIONS_BEFORE_RECORDING,
             // The host runs the first iteration if that has hoisted arrays to compute.
             false => step.body.iter().any(|instr| matches!(instr, Instr::Hoisted(_))).into(),
@@ -229,7 +229,7 @@ impl<K> Walk<'_, K> {
             arrays = self.block(step, arrays)?;
             iterations += 1;
         }
-        self.worker.note_length(name, iterations <= ITERATIONS_BEFORE_RECORDING);
+        self.evaluator.note_length(name, iterations <= ITERATIONS_BEFORE_RECORDING);
         Ok(arrays)
     }
 
@@ -238,11 +238,11 @@ impl<K> Walk<'_, K> {
         K: Evaluator<W>,
     {
         let verdict = self.block(test, arrays.to_vec())?;
-        self.worker.raise_failure()?;
+        self.evaluator.raise_failure()?;
         Ok(scalar(&verdict[0].columns[0])? != 0)
     }
 
-    /// Records one iteration, and lets the worker repeat it for as many of `iterations` as it
+    /// Records one iteration, and lets the evaluator repeat it for as many of `iterations` as it
     /// chooses. The test of a `while` loop must already have held for the first of them.
     fn offload<W: Work>(
         &mut self,
@@ -258,7 +258,9 @@ impl<K> Walk<'_, K> {
         if !blocks.iter().all(|block| is_straight_line(&block.body, true)) {
             return Ok(LoopProgress::default());
         }
-        let Some(counter) = self.worker.record(arrays) else { return Ok(LoopProgress::default()) };
+        let Some(counter) = self.evaluator.record(arrays) else {
+            return Ok(LoopProgress::default());
+        };
         let state = std::mem::take(arrays);
         let recorded = match control.flow {
             Flow::While => self.block(&blocks[1], state).and_then(|state| {
@@ -274,8 +276,8 @@ impl<K> Walk<'_, K> {
         self.state.moved.clear();
         let progress;
         (*arrays, progress) =
-            self.worker.repeat(recorded.ok(), iterations, self.request.cancel())?;
-        self.worker.raise_failure().map(|()| progress)
+            self.evaluator.repeat(recorded.ok(), iterations, self.request.cancel())?;
+        self.evaluator.raise_failure().map(|()| progress)
     }
 
     fn counted_iteration<W: Work>(

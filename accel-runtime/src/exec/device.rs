@@ -68,7 +68,7 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     /// be.
     fn to_device(&self, column: &Column) -> Result<Arc<Self::Buffer>>;
 
-    /// Whether [`bring`](Device::bring) would return without a transfer.
+    /// Whether [`to_device`](Device::to_device) would return without a transfer.
     fn holds(&self, column: &Column) -> bool;
 
     /// Allocates memory for `len` elements, where `len` is not zero, and copies `stretches` into it
@@ -210,7 +210,7 @@ pub trait FailureRecords<B> {
 
 /// Runs loops over arrays on the device, by recording one iteration and replaying it.
 pub trait DeviceLoops<D: Device> {
-    /// Compiles the kernels that [`repeat`](Loops::repeat) needs.
+    /// Compiles the kernels that [`repeat`](DeviceLoops::repeat) needs.
     fn compile_loops(&self) -> Result<()>;
 
     /// Starts a recording, or returns `None` if the device cannot run a loop now. Returns a queue
@@ -329,7 +329,7 @@ pub struct ScanResume<'a, B> {
     /// The points of all the launches together. Every launch but the last covers the same number of
     /// leaves of the scan's tree.
     pub whole: Range<u64>,
-    /// The [state](Units::carry_bytes) that each launch leaves for the next. It starts as zeros.
+    /// The [state](CutUnits::carry_bytes) that each launch leaves for the next. It starts as zeros.
     pub state: &'a B,
 }
 

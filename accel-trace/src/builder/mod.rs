@@ -1,4 +1,5 @@
-//! Builds the graph node of one array operation: a generate, a fold, a scan or a scatter.
+//! Builds the graph node of one array operation: a generate (which computes each element from its
+//! index), a fold, a scan or a scatter.
 //!
 //! The builder traces the operation's scalar functions, and collects the sizes and columns that
 //! they read as the node's dependencies. If tracing finds an error, the node becomes a poison node.

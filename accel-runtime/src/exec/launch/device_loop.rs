@@ -77,7 +77,7 @@ impl<D: Device> Call<'_, D> {
     ) -> Result<(Vec<RawArray>, LoopProgress)> {
         let device = &*self.compiled.device;
         let recorded = self.recording.take().zip(device.loops());
-        let (start, loops) = recorded.ok_or_else(|| internal("no round was recorded"))?;
+        let (start, loops) = recorded.ok_or_else(|| internal("no iteration was recorded"))?;
         let keeps_shapes = |iteration: &IterationResults| {
             iteration.state.iter().zip(&start.empty_state).all(|(a, b)| a.shape == b.shape)
         };

@@ -113,7 +113,7 @@ impl<D: Device> Call<'_, D> {
         state: &mut Environment,
     ) -> Result<()> {
         if self.recording.is_some() {
-            return Err(internal("only the host can run a pass in parts"));
+            return Err(internal("only the host can run a kernel in shards or chunks"));
         }
         kernel.writes.iter().for_each(|write| state.columns[write.array] = None);
         // Shards and chunks have failure records of their own, so they would not see an earlier
