@@ -3,7 +3,11 @@
 //!
 //! `ACCEL_TEST_PROGRAMS` sets how many run in each batch, and `ACCEL_TEST_SEED` the first seed.
 
+mod columns;
+mod contractions;
 mod irregular;
+mod loop_bodies;
+mod loops;
 mod pool;
 mod rows;
 mod steps;
@@ -14,6 +18,7 @@ use std::fmt::Write;
 use accel::*;
 
 use self::pool::{Pool, RESULTS, Results, StepRng};
+use self::steps::Theme;
 use crate::harness::{SplitMode, Suite, Target};
 
 const BATCHES: u64 = 4;
@@ -25,17 +30,24 @@ pub fn register(suite: &mut Suite) {
     }
     suite.with_split("random_programs::in_chunks", SplitMode::Chunks, split::<{ 1 << 40 }>);
     suite.with_split("random_programs::on_three_devices", SplitMode::Devices, split::<{ 2 << 40 }>);
+    suite.compiled("random_programs::loops", |on| programs(on, Theme::Loops, 0, 16));
+    suite.compiled("random_programs::contractions", |on| programs(on, Theme::Contractions, 1, 10));
+    suite.compiled("random_programs::columns", |on| programs(on, Theme::Columns, 2, 4));
 }
 
 /// Runs fewer programs than a batch does, because splitting a kernel compiles several more.
 pub fn split<const FIRST: u64>(on: &Target) {
-    programs(on, FIRST, 3);
+    programs(on, Theme::Mixed, FIRST, 3);
+    programs(on, Theme::Loops, FIRST + 1, 2);
+    programs(on, Theme::Contractions, FIRST + 2, 1);
+    programs(on, Theme::Columns, FIRST + 3, 1);
 }
 
 /// The seeds that determine a program. Each step draws its choices from a seed of its own and takes
 /// whichever arrays suit it, so shrinking can leave out any step.
 #[derive(Clone)]
 struct Recipe {
+    theme: Theme,
     steps: Vec<u64>,
     /// The seed of a last step that can fail.
     fallible_step: Option<u64>,
@@ -46,18 +58,20 @@ struct Recipe {
 }
 
 fn batch<const NUMBER: u64>(on: &Target) {
-    programs(on, NUMBER, 10);
+    programs(on, Theme::Mixed, NUMBER, 10);
 }
 
-fn programs(on: &Target, offset: u64, count: u64) {
+fn programs(on: &Target, theme: Theme, offset: u64, count: u64) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (count, first) = (setting("ACCEL_TEST_PROGRAMS", count), setting("ACCEL_TEST_SEED", 0));
     for seed in (0..count).map(|k| first + k * BATCHES + offset) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let steps = (0..random.usize(3..14)).map(|_| random.u64(..)).collect();
-        let fallible_step = (random.usize(..12) == 0).then(|| random.u64(..));
+        let lengths = if theme == Theme::Mixed { 3..14 } else { 1..5 };
+        let steps = (0..random.usize(lengths)).map(|_| random.u64(..)).collect();
+        let odds = if theme == Theme::Loops { 6 } else { 12 };
+        let fallible_step = (random.usize(..odds) == 0).then(|| random.u64(..));
         let max_len = if on.is_gpu { 1 << 17 } else { 1 << 13 };
-        let recipe = Recipe { steps, fallible_step, wanted: [true; RESULTS], max_len };
+        let recipe = Recipe { theme, steps, fallible_step, wanted: [true; RESULTS], max_len };
         if let Some(report) = disagreement(on, &recipe) {
             panic!(
                 "seed {seed} disagrees with the interpreter. Shrunk:\n{}",
@@ -76,10 +90,12 @@ fn contents<D: Dim>(array: Array<i64, D>) -> Result<Contents> {
 /// Describes the program and its outcomes on the target and on the interpreter, if those differ.
 fn disagreement(on: &Target, recipe: &Recipe) -> Option<String> {
     let mut pool = Pool::new(recipe.max_len, on.tuning);
-    recipe.steps.iter().for_each(|&seed| steps::apply(&mut pool, &mut StepRng::new(seed)));
+    for &seed in &recipe.steps {
+        steps::apply(&mut pool, &mut StepRng::new(seed), recipe.theme);
+    }
     let fallible_step = recipe
         .fallible_step
-        .and_then(|seed| steps::fallible_step(&mut pool, &mut StepRng::new(seed)));
+        .and_then(|seed| steps::fallible_step(&mut pool, &mut StepRng::new(seed), recipe.theme));
     let (results, mut text) = pool.finish(recipe.wanted);
     let outcome = |backend: &Backend| -> Result<Vec<Contents>> {
         let [a, b] = results.clone();

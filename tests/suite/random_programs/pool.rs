@@ -17,12 +17,26 @@ pub enum Any {
     Rank3(Acc<i64, Dim3>),
 }
 
+/// Evaluates an expression with the array in an [`Any`], whatever its rank.
+macro_rules! any_rank {
+    ($any:expr, |$xs:ident| $body:expr) => {
+        match $any {
+            Any::Rank0($xs) => $body,
+            Any::Rank1($xs) => $body,
+            Any::Rank2($xs) => $body,
+            Any::Rank3($xs) => $body,
+        }
+    };
+}
+pub(super) use any_rank;
+
 /// How many arrays a program gives at most.
 pub const RESULTS: usize = 5;
 
 /// Lets generic code put arrays into an [`Any`] and take them out.
 pub trait Rank: Dim {
     type Offset: Offset<Self> + TryFrom<Vec<i32>>;
+    type Position: IntoIndex<Self> + TryFrom<Vec<Exp<i64>>>;
 
     fn wrap(xs: Acc<i64, Self>) -> Any;
     fn unwrap(any: &Any) -> Acc<i64, Self>;
@@ -32,6 +46,7 @@ macro_rules! ranks {
     ($($D:ident $Variant:ident)*) => {$(
         impl Rank for $D {
             type Offset = [i32; $D::RANK];
+            type Position = [Exp<i64>; $D::RANK];
 
             fn wrap(xs: Acc<i64, $D>) -> Any {
                 Any::$Variant(xs)
@@ -97,10 +112,29 @@ impl Pool {
     }
 
     pub fn add<D: Rank>(&mut self, xs: Acc<i64, D>, shape: &[usize], text: impl Display) -> Named {
-        let name = format!("x{}", self.arrays.len());
+        self.add_any(D::wrap(xs), shape, text)
+    }
+
+    pub fn add_any(&mut self, any: Any, shape: &[usize], text: impl Display) -> Named {
+        let name = format!("x{}", self.text.lines().count());
         writeln!(self.text, "let {name} = {text}; // {shape:?}").unwrap();
-        self.arrays.push(Named { name, any: D::wrap(xs), shape: shape.to_vec() });
+        self.arrays.push(Named { name, any, shape: shape.to_vec() });
         self.arrays[self.arrays.len() - 1].clone()
+    }
+
+    /// How many arrays can be picked.
+    pub fn count(&self) -> usize {
+        self.arrays.len()
+    }
+
+    /// The arrays that were added after the first `count`.
+    pub fn since(&self, count: usize) -> &[Named] {
+        &self.arrays[count..]
+    }
+
+    /// Hides all but the first `count` arrays from later steps. Their text stays.
+    pub fn truncate(&mut self, count: usize) {
+        self.arrays.truncate(count);
     }
 
     /// Adds an array whose shape depends on its elements, unless it is too large.
@@ -137,6 +171,23 @@ impl Pool {
         for _ in 0..rank {
             let room = self.max_len / shape.iter().product::<usize>().max(1);
             shape.insert(rng.below(shape.len() + 1), self.extent(rng, room));
+        }
+        shape
+    }
+
+    /// A shape of at most `max_len` elements in which no axis crowds out the others, and none is
+    /// empty.
+    pub fn balanced_shape(&self, rng: &mut StepRng, rank: usize, max_len: usize) -> Vec<usize> {
+        let mut shape = Vec::new();
+        for axes_left in (1..=rank).rev() {
+            let room = (max_len / shape.iter().product::<usize>()).max(1);
+            let limit = room.min(2 * (room as f64).powf(1.0 / axes_left as f64) as usize);
+            let extent = match rng.below(4) {
+                0 => self.extent(rng, limit).max(1),
+                1 => 1 + rng.below(limit.min(20)),
+                _ => limit - rng.below(limit * 3 / 4),
+            };
+            shape.insert(rng.below(shape.len() + 1), extent);
         }
         shape
     }

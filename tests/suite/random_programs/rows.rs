@@ -4,7 +4,7 @@
 use accel::*;
 
 use super::pool::{Named, Pool, Rank, StepRng};
-use super::steps::{compose, operator, partner};
+use super::steps::{boundary, compose, operator, partner};
 
 /// Segments within `extent`, and their text. None is empty unless they `may_be_empty`.
 fn segments(rng: &mut StepRng, extent: usize, may_be_empty: bool) -> (Segments<i32>, String) {
@@ -81,9 +81,7 @@ pub fn step<D: Rank + HasAxis<Smaller: Rank>>(
             _ => shown!(sort_by_key(|x| (x % 9).cast::<f32>()), "(x % 9) as f32"),
         },
         9 | 10 => {
-            let boundary =
-                [Boundary::Clamp, Boundary::Mirror, Boundary::Wrap, Boundary::Constant(5)]
-                    [rng.below(4)];
+            let boundary = boundary(rng);
             let mut offset = || {
                 (0..D::RANK).map(|_| [0, 0, 0, 1, -1, 2, -5][rng.below(7)]).collect::<Vec<i32>>()
             };

@@ -5,10 +5,31 @@
 use accel::*;
 
 use super::pool::{Any, Named, Pool, Rank, StepRng};
-use super::{irregular, rows, types};
+use super::{columns, contractions, irregular, loops, rows, types};
 
-/// Adds an array or two to the pool.
-pub fn apply(pool: &mut Pool, rng: &mut StepRng) {
+/// The steps that a program favours. Those that loop or contract need large samples of their own,
+/// because each draws many more choices than another step does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Theme {
+    Mixed,
+    Loops,
+    Contractions,
+    Columns,
+}
+
+/// Adds an array or a few to the pool.
+pub fn apply(pool: &mut Pool, rng: &mut StepRng, theme: Theme) {
+    let step = match (theme, rng.below(24)) {
+        (Theme::Loops, ..16) | (Theme::Mixed, 0) => loops::step,
+        (Theme::Contractions, ..16) | (Theme::Mixed, 1) => contractions::step,
+        (Theme::Columns, ..16) | (Theme::Mixed, 2) => columns::step,
+        _ => return simple_step(pool, rng),
+    };
+    let x = pool.pick(rng, |_| true).filter(|_| rng.below(4) > 0);
+    step(pool, rng, x);
+}
+
+fn simple_step(pool: &mut Pool, rng: &mut StepRng) {
     let is_new = rng.below(8) == 0;
     let Some(x) = pool.pick(rng, |_| true).filter(|_| !is_new) else {
         let rank = [1, 1, 2, 2, 3][rng.below(5)];
@@ -43,7 +64,7 @@ pub fn apply(pool: &mut Pool, rng: &mut StepRng) {
 /// Adds a step that may fail at some elements, and returns the kind of its error. The step must be
 /// the program's last: its array is then a result, so no back end may skip it, and the program has
 /// no other error.
-pub fn fallible_step(pool: &mut Pool, rng: &mut StepRng) -> Option<ErrorKind> {
+pub fn fallible_step(pool: &mut Pool, rng: &mut StepRng, theme: Theme) -> Option<ErrorKind> {
     fn of_rank<D: Rank>(pool: &mut Pool, rng: &mut StepRng, x: &Named) -> ErrorKind {
         // About one element in `n` fails, which is often just one of the whole array.
         let (xs, n) = (D::unwrap(&x.any), [2, x.len() / 4 + 2][rng.below(2)] as i64);
@@ -57,7 +78,12 @@ pub fn fallible_step(pool: &mut Pool, rng: &mut StepRng) -> Option<ErrorKind> {
         pool.add(ys, &x.shape, format!("{x}.map({text})"));
         kind
     }
-    let x = pool.pick(rng, |_| true)?;
+    let x = pool.pick(rng, |_| true);
+    if theme == Theme::Loops {
+        loops::fallible_step(pool, rng, x);
+        return Some(ErrorKind::OutOfBounds);
+    }
+    let x = x?;
     let of_rank = [of_rank::<Dim0>, of_rank::<Dim1>, of_rank::<Dim2>, of_rank::<Dim3>];
     Some(of_rank[x.shape.len()](pool, rng, &x))
 }
@@ -76,6 +102,10 @@ pub fn operator(rng: &mut StepRng) -> Operator {
     let all: [Operator; 4] =
         [(compose, "compose"), (compose, "compose"), (|a, b| a + b, "add"), (Exp::max, "max")];
     all[rng.below(all.len())]
+}
+
+pub fn boundary(rng: &mut StepRng) -> Boundary<i64> {
+    [Boundary::Clamp, Boundary::Mirror, Boundary::Wrap, Boundary::Constant(5)][rng.below(4)]
 }
 
 /// A new input, held in columns of some width.
