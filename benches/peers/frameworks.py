@@ -1,4 +1,4 @@
-"""Times the workloads in one array framework: frameworks.py torch|jax|cupy [WORKLOAD...].
+"""Times the suite `core` in one array framework: frameworks.py torch|jax|cupy [WORKLOAD...].
 
 Prints `peer workload milliseconds`, or `peer workload failed: why`. A workload that the framework
 has no form of is passed over. Inputs and outputs stay on the GPU, except in `tiny` and
@@ -7,18 +7,13 @@ has no form of is passed over. Inputs and outputs stay on the GPU, except in `ti
 
 import importlib
 import os
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-# The three frameworks share no array type.
-Array = Any
-Function = Callable[..., Any]
-Shape = tuple[int, ...]
+from timing import Array, Function, Shape, report
 
 N = 1 << 28
 SIDE = 16384
@@ -62,21 +57,6 @@ class Framework:
     reset: Callable[[], Any]
     # A square matrix from its values, columns and offsets on the host.
     sparse: Function | None = None
-
-
-def milliseconds(call: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
-    """The median over five batches of back-to-back calls, each closed by `wait`."""
-
-    def seconds(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls - 1):
-            call()
-        wait(call())
-        return (time.perf_counter() - start) / calls
-
-    seconds(1)
-    calls = max(1, min(200, int(0.03 / seconds(1))))
-    return 1e3 * statistics.median(seconds(calls) for _ in range(5))
 
 
 def sparse_parts() -> tuple[Array, Array, Array]:
@@ -324,22 +304,13 @@ def open_cupy() -> Framework:
     )
 
 
-def report(framework: Framework, peer: str, name: str) -> None:
-    try:
-        framework.reset()
-        call = partial(framework.peers[peer][name], *inputs(name, framework))
-        outcome = f"{milliseconds(call, framework.wait):.4f}"
-    except Exception as error:
-        outcome = "failed: " + " ".join(f"{type(error).__name__}: {error}".split())[:300]
-    print(peer, name, outcome, flush=True)
-
-
 def main(choice: str, *names: str) -> None:
     framework = {"torch": open_torch, "jax": open_jax, "cupy": open_cupy}[choice]()
     for peer, functions in framework.peers.items():
         for name in functions:
             if name in names or not names:
-                report(framework, peer, name)
+                arguments = partial(inputs, name, framework)
+                report(peer, name, functions[name], arguments, framework.wait, framework.reset)
 
 
 if __name__ == "__main__":

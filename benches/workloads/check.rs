@@ -14,6 +14,11 @@ use crate::measure::Outcome;
 pub enum Within {
     Absolute(f64),
     Relative(f64),
+    /// The sum of the two.
+    Both {
+        absolute: f64,
+        relative: f64,
+    },
 }
 
 /// The tolerance for a tree sum of positive terms. It allows 67 roundings that all go the same way,
@@ -26,12 +31,14 @@ pub const SEQUENTIAL_SUM: Within = Within::Relative(2e-5);
 
 impl Within {
     /// Checks the element at position `at`. A NaN never passes.
-    pub fn check(self, at: usize, got: f32, want: f64) -> Outcome<()> {
+    pub fn check(self, at: usize, got: impl Into<f64>, want: f64) -> Outcome<()> {
+        let got = got.into();
         let most = match self {
             Within::Absolute(most) => most,
             Within::Relative(share) => share * want.abs(),
+            Within::Both { absolute, relative } => absolute + relative * want.abs(),
         };
-        if (f64::from(got) - want).abs() <= most {
+        if (got - want).abs() <= most {
             return Ok(());
         }
         Err(format!("element {at} is {got}, not within {most:.1e} of {want}").into())
@@ -70,6 +77,22 @@ pub fn each(len: usize, check: impl Fn(usize) -> Outcome<()> + Sync) -> Outcome<
     in_parts(len, |mut part| part.try_for_each(&check)).into_iter().collect()
 }
 
+/// As [`each`], for about `count` positions, where checking all would be slow. They are the first,
+/// the last, and a random one from each of `count` equal ranges, so that they fall on every part of
+/// a tile.
+pub fn sample(
+    len: usize,
+    count: usize,
+    check: impl Fn(usize) -> Outcome<()> + Sync,
+) -> Outcome<()> {
+    if len <= count {
+        return each(len, check);
+    }
+    let from_range = |k: usize| k * len / count..(k + 1) * len / count;
+    each(count, |k| check(fastrand::Rng::with_seed(k as u64).usize(from_range(k))))?;
+    check(0).and_then(|()| check(len - 1))
+}
+
 /// The sum of `term` over `0..len`.
 pub fn total(len: usize, term: impl Fn(usize) -> f64 + Sync) -> f64 {
     in_parts(len, |part| part.map(&term).sum::<f64>()).into_iter().sum()
@@ -87,14 +110,25 @@ pub fn elements<T: Prim, D: Dim>(got: &Array<T, D>, shape: D::Extents) -> Outcom
 }
 
 /// Checks the shape, and every element against `want` of its position.
-pub fn close<D: Dim>(
-    got: &Array<f32, D>,
+pub fn close<T: Prim + Into<f64>, D: Dim>(
+    got: &Array<T, D>,
     shape: D::Extents,
     within: Within,
     want: impl Fn(usize) -> f64 + Sync,
 ) -> Outcome<()> {
     let got = elements(got, shape)?;
     each(got.len(), |at| within.check(at, got[at], want(at)))
+}
+
+/// As [`close`], for a [`sample`] of the elements.
+pub fn sampled<T: Prim + Into<f64>, D: Dim>(
+    got: &Array<T, D>,
+    shape: D::Extents,
+    within: Within,
+    want: impl Fn(usize) -> f64 + Sync,
+) -> Outcome<()> {
+    let got = elements(got, shape)?;
+    sample(got.len(), 1 << 16, |at| within.check(at, got[at], want(at)))
 }
 
 /// As [`close`], with no tolerance.

@@ -22,14 +22,14 @@ mod trial;
 
 use std::process::ExitCode;
 
-use cases::{WORKLOADS, Workload};
+use cases::Selection;
 use measure::{Outcome, verdict};
 use trial::Steps;
 
 const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
-  [--no-peers] [--no-check] [--profile] [WORKLOAD...]   the workloads, beside the peers
+  [--no-peers] [--no-check] [--profile] [NAME...]       the workloads, beside the peers
   --sweep [--no-check] [--profile] [FILTER...]          many shapes and types, beside a copy
-  --cpu [WORKLOAD...]                                   the workloads on the CPU, beside rayon
+  --cpu [--no-peers] [--no-check] [NAME...]             the workloads on the CPU, beside rayon or JAX
   --chunks [GIB...]                                     data beyond the GPU's memory limit
   --smoke                                               all four of those, tiny, with no GPU
   --overheads                                           the runtime
@@ -37,7 +37,8 @@ const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
   --cpu-libraries                                       the same on the CPU
   --planning                                            the compiler
   --compilation                                         the first result of long scalar code
-  --chart FILE < TABLE                                  an SVG chart of a saved table of ratios";
+  --chart FILE < TABLE                                  an SVG chart of a saved table of ratios
+A NAME is that of a workload, or of a suite: core or ordinary.";
 
 fn main() -> ExitCode {
     bench().map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
@@ -77,9 +78,10 @@ fn bench() -> Outcome<()> {
         }
     }
     if is_smoke {
-        let mut problems = if is_sweep { Vec::new() } else { suite::smoke(&chosen(&names)?) };
+        let mut problems =
+            if is_sweep { Vec::new() } else { suite::smoke(&Selection::named(&names)?) };
         if !is_sweep {
-            problems.extend(cpu::smoke(&chosen(&names)?)?);
+            problems.extend(cpu::smoke(&Selection::named(&names)?)?);
         }
         if is_sweep || names.is_empty() {
             problems.extend(sweep::smoke(&names)?);
@@ -90,22 +92,12 @@ fn bench() -> Outcome<()> {
         return verdict(problems);
     }
     let outcome = match is_sweep {
-        _ if is_cpu => cpu::report(&chosen(&names)?, steps, with_peers),
+        _ if is_cpu => cpu::report(&Selection::named(&names)?, steps, with_peers),
         true => sweep::report(&names, steps),
-        false => suite::report(&chosen(&names)?, steps, with_peers),
+        false => suite::report(&Selection::named(&names)?, steps, with_peers),
     };
     if !steps.checks {
         println!("\nNo result was checked, because of --no-check.");
     }
     outcome
-}
-
-/// The workloads with these names, or all if there are none.
-fn chosen(names: &[String]) -> Outcome<Vec<&'static Workload>> {
-    let known = Vec::from_iter(WORKLOADS.iter().map(|workload| workload.name));
-    if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
-        return Err(format!("{name} is not one of {known:?}").into());
-    }
-    let is_chosen = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
-    Ok(WORKLOADS.iter().filter(|workload| is_chosen(workload.name)).collect())
 }

@@ -75,6 +75,12 @@ pub fn verdict(problems: Vec<String>) -> Outcome<()> {
     if problems.is_empty() { Ok(()) } else { Err(problems.join("\n").into()) }
 }
 
+/// The geometric mean, if there are any ratios.
+pub fn geometric_mean(ratios: &[f64]) -> Option<f64> {
+    let sum: f64 = ratios.iter().map(|ratio| ratio.ln()).sum();
+    (!ratios.is_empty()).then(|| (sum / ratios.len() as f64).exp())
+}
+
 /// The median of five measurements.
 pub fn median(mut measure: impl FnMut() -> Outcome<f64>) -> Outcome<f64> {
     let mut times = (0..BATCHES).map(|_| measure()).collect::<Outcome<Vec<f64>>>()?;

@@ -2,14 +2,38 @@
 //! that a machine needs beside nvcc and the Python packages.
 
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
+use crate::cases::{Selection, Suite};
 use crate::measure::Outcome;
 
-const CUB: &str = include_str!("../peers/cub.cu");
-const FRAMEWORKS: &str = include_str!("../peers/frameworks.py");
+const SOURCES: [(&str, &str); 6] = [
+    ("cub.cu", include_str!("../peers/cub.cu")),
+    ("dense.py", include_str!("../peers/dense.py")),
+    ("frameworks.py", include_str!("../peers/frameworks.py")),
+    ("ordinary.py", include_str!("../peers/ordinary.py")),
+    ("simulations.py", include_str!("../peers/simulations.py")),
+    ("timing.py", include_str!("../peers/timing.py")),
+];
+
+/// The scripts that hold a suite's peers, each with the frameworks that it can use on a GPU.
+fn scripts(suite: Suite) -> &'static [(&'static str, &'static [&'static str])] {
+    match suite {
+        Suite::Core => &[("frameworks.py", &["torch", "jax", "cupy"])],
+        Suite::Ordinary => {
+            &[("dense.py", &["torch", "jax"]), ("simulations.py", &["torch", "jax", "cupy"])]
+        }
+    }
+}
+
+fn write_sources() -> Outcome<TempDir> {
+    let folder = tempfile::tempdir()?;
+    SOURCES.iter().try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
+    Ok(folder)
+}
 
 /// One peer's time for one workload.
 pub struct Timing {
@@ -21,50 +45,58 @@ pub struct Timing {
 /// The times of the peers, and what went wrong where they gave none.
 #[derive(Default)]
 pub struct Timings {
-    pub timings: Vec<Timing>,
+    timings: Vec<Timing>,
     pub problems: Vec<String>,
 }
 
-/// The peers' sources in a folder, and the compiler that is at work on CUB's.
+/// One suite's peers: their sources in a folder, and the compiler that is at work on CUB's, if CUB
+/// is among them.
 pub struct Peers {
+    suite: Suite,
     folder: TempDir,
-    compiler: std::io::Result<Child>,
+    compiler: Option<std::io::Result<Child>>,
 }
 
 impl Peers {
     /// Starts the compiler, which takes one core and leaves the GPU idle.
-    pub fn start() -> Outcome<Peers> {
-        let folder = tempfile::tempdir()?;
-        std::fs::write(folder.path().join("cub.cu"), CUB)?;
-        std::fs::write(folder.path().join("frameworks.py"), FRAMEWORKS)?;
+    pub fn start(suite: Suite) -> Outcome<Peers> {
+        let folder = write_sources()?;
         let options = ["-O3", "-std=c++17", "-arch=native", "-o", "cub", "cub.cu"];
-        let compiler = Command::new("nvcc").args(options).current_dir(folder.path()).spawn();
-        Ok(Peers { folder, compiler })
+        let compiler = (suite == Suite::Core)
+            .then(|| Command::new("nvcc").args(options).current_dir(folder.path()).spawn());
+        Ok(Peers { suite, folder, compiler })
     }
 
     /// Waits for the compiler.
     pub fn compiled(&mut self) -> Outcome<()> {
-        finish("nvcc", self.compiler.as_mut().map_err(|error| format!("nvcc: {error}"))?)
+        let Some(compiler) = &mut self.compiler else { return Ok(()) };
+        finish("nvcc", compiler.as_mut().map_err(|error| format!("nvcc: {error}"))?)
     }
 
     /// Times `workloads` in one peer after another, and prints each time as it comes.
     pub fn time(mut self, workloads: &[&str]) -> Timings {
-        let (mut all, folder) = (Timings::default(), self.folder.path().to_owned());
-        let mut outcomes = vec![(
-            "cub",
-            self.compiled()
-                .and_then(|()| all.read(Command::new(folder.join("cub")).args(workloads))),
-        )];
-        for name in ["torch", "jax", "cupy"] {
-            let mut python = Command::new("python3");
-            python.arg(folder.join("frameworks.py")).arg(name).args(workloads);
-            outcomes.push((name, all.read(&mut python)));
+        let mut all = Timings::default();
+        if self.compiler.is_some() {
+            let mut cub = Command::new(self.folder.path().join("cub"));
+            let outcome = self.compiled().and_then(|()| all.read(cub.args(workloads)));
+            all.problems.extend(outcome.err().map(|error| format!("cub: {error}")));
         }
-        for (name, outcome) in outcomes {
-            all.problems.extend(outcome.err().map(|error| format!("{name}: {error}")));
+        for (script, frameworks) in scripts(self.suite) {
+            for framework in *frameworks {
+                all.read_script(&self.folder.path().join(script), framework, workloads);
+            }
         }
         all
     }
+}
+
+/// Times some ordinary programs in JAX on the CPU, at the sizes of `Scale::CPU`.
+pub fn time_jax_on_cpu(selection: &Selection) -> Outcome<Timings> {
+    let (mut all, folder) = (Timings::default(), write_sources()?);
+    for (script, _) in scripts(selection.suite) {
+        all.read_script(&folder.path().join(script), "jax-cpu", &selection.names());
+    }
+    Ok(all)
 }
 
 fn finish(program: &str, child: &mut Child) -> Outcome<()> {
@@ -73,6 +105,17 @@ fn finish(program: &str, child: &mut Child) -> Outcome<()> {
 }
 
 impl Timings {
+    /// The shortest time for a workload.
+    pub fn best(&self, workload: &str) -> Option<&Timing> {
+        let timings = self.timings.iter().filter(|timing| timing.workload == workload);
+        timings.min_by(|a, b| a.milliseconds.total_cmp(&b.milliseconds))
+    }
+
+    fn read_script(&mut self, script: &Path, framework: &str, workloads: &[&str]) {
+        let outcome = self.read(Command::new("python3").arg(script).arg(framework).args(workloads));
+        self.problems.extend(outcome.err().map(|error| format!("{framework}: {error}")));
+    }
+
     /// Runs a peer. What it printed counts even if it then dies.
     fn read(&mut self, command: &mut Command) -> Outcome<()> {
         let program = command.get_program().to_string_lossy().into_owned();

@@ -2,17 +2,17 @@
 
 use accel::{Cuda, Interpreter};
 
-use crate::cases::{WORKLOADS, Workload};
-use crate::measure::{Outcome, guarded, verdict};
-use crate::peers::{Peers, Timing};
+use crate::cases::{Selection, Suite, Workload};
+use crate::measure::{Outcome, geometric_mean, guarded, verdict};
+use crate::peers::{Peers, Timings};
 use crate::trial::{Report, Scale, Steps, Trial};
 
-const MIN_MEAN: f64 = 1.4;
-const MAX_FIRST_SECONDS: f64 = 1.0;
+/// The ordinary programs have only their floors.
+const MIN_CORE_MEAN: f64 = 1.4;
 const MIB: u64 = 1 << 20;
 
 /// Runs and checks each workload once on the interpreter, and gives what went wrong.
-pub fn smoke(workloads: &[&Workload]) -> Vec<String> {
+pub fn smoke(selections: &[Selection]) -> Vec<String> {
     let steps = Steps { checks: true, times: false, profiles: false };
     let trial = Trial::on_host(Interpreter.into(), Scale::TINY, steps);
     let problem = |&&Workload { name, run, .. }: &&Workload| {
@@ -20,22 +20,31 @@ pub fn smoke(workloads: &[&Workload]) -> Vec<String> {
         println!("{name} {}", if outcome.is_ok() { "ok" } else { "FAILED" });
         outcome.err().map(|error| format!("{name}: {error}"))
     };
-    workloads.iter().filter_map(problem).collect()
+    selections.iter().flat_map(|selection| &selection.workloads).filter_map(problem).collect()
 }
 
-/// Prints a line for each workload, and with peers the table of ratios.
-pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcome<()> {
+/// Prints a line for each workload, and with peers each suite's table of ratios.
+pub fn report(selections: &[Selection], steps: Steps, with_peers: bool) -> Outcome<()> {
+    let mut problems = Vec::new();
+    for selection in selections {
+        problems.extend(one_suite(selection, steps, with_peers)?);
+    }
+    verdict(problems)
+}
+
+/// Measures some workloads of one suite, and gives what went wrong or falls short.
+fn one_suite(selection: &Selection, steps: Steps, with_peers: bool) -> Outcome<Vec<String>> {
     let input_gpu = Cuda::new(0)?;
-    let mut peers = with_peers.then(Peers::start).transpose()?;
+    let mut peers = with_peers.then(|| Peers::start(selection.suite)).transpose()?;
     let (mut ours, mut problems) = (Vec::new(), Vec::new());
-    for &workload in workloads {
+    for &workload in &selection.workloads {
         if let Some(peers) = peers.as_mut().filter(|_| workload.times_the_host) {
             // A failure is reported when the peers run.
             _ = peers.compiled();
         }
         match guarded(|| (workload.run)(&Trial::on_gpu(&input_gpu, Scale::FULL, steps)?)) {
             Ok(report) => {
-                problems.extend(line(workload, &report));
+                problems.extend(line(selection.suite, workload, &report));
                 ours.push((workload, report.milliseconds));
             }
             Err(error) => {
@@ -47,41 +56,50 @@ pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcom
     // The peers need the memory.
     drop(input_gpu);
     if let Some(peers) = peers {
-        let theirs = peers.time(&Vec::from_iter(workloads.iter().map(|workload| workload.name)));
+        let theirs = peers.time(&selection.names());
+        problems.extend(table(selection, &ours, &theirs));
         problems.extend(theirs.problems);
-        problems.extend(table(&ours, &theirs.timings));
     }
-    verdict(problems)
+    Ok(problems)
 }
 
 /// Prints what was measured of a workload, and gives the bounds that it breaks.
-fn line(&Workload { name, copies, .. }: &Workload, report: &Report) -> Vec<String> {
+fn line(suite: Suite, workload: &Workload, report: &Report) -> Vec<String> {
+    let &Workload { name, copies, max_milliseconds, .. } = workload;
     let &Report { milliseconds, first_seconds, inputs, extra, ref profile } = report;
-    let allowed = inputs / 20 + 4 * MIB + copies * inputs;
-    let [extra_mib, allowed_mib] = [extra, allowed].map(|bytes| bytes as f64 / MIB as f64);
+    let mib = |bytes: u64| bytes as f64 / MIB as f64;
+    // Ordinary programs may store what they like, such as the scores of `attention`.
+    let (max_first_seconds, allowed_mib) = match suite {
+        Suite::Core => (1.0, Some(mib(inputs / 20 + 4 * MIB + copies * inputs))),
+        Suite::Ordinary => (3.0, None),
+    };
+    let extra_mib = mib(extra);
+    let at_most = allowed_mib.map_or(String::new(), |most| format!(" (at most {most:.1})"));
     println!(
-        "accel {name} {milliseconds:.4} ms, extra memory {extra_mib:.1} MiB (at most \
-         {allowed_mib:.1}), first result {first_seconds:.2} s (at most {MAX_FIRST_SECONDS})"
+        "accel {name} {milliseconds:.4} ms, extra memory {extra_mib:.1} MiB{at_most}, first result \
+         {first_seconds:.2} s (at most {max_first_seconds})"
     );
     profile.iter().for_each(|profile| println!("{profile}"));
     let mut problems = Vec::new();
-    if extra > allowed {
-        problems.push(format!("{name} takes {extra_mib:.1} MiB more, over {allowed_mib:.1}"));
+    if let Some(most) = allowed_mib.filter(|&most| extra_mib > most) {
+        problems.push(format!("{name} takes {extra_mib:.1} MiB more, over {most:.1}"));
     }
-    if first_seconds > MAX_FIRST_SECONDS {
+    if first_seconds > max_first_seconds {
         problems.push(format!("{name} takes {first_seconds:.2} s to its first result"));
+    }
+    if milliseconds >= max_milliseconds {
+        problems.push(format!("{name} takes {milliseconds:.2} ms, not under {max_milliseconds}"));
     }
     problems
 }
 
 /// Prints the table, and gives what falls short.
-fn table(ours: &[(&Workload, f64)], timings: &[Timing]) -> Vec<String> {
+fn table(selection: &Selection, ours: &[(&Workload, f64)], timings: &Timings) -> Vec<String> {
     println!("\n| Workload | accel (ms) | Best peer | Its time (ms) | Ratio | Floor |");
     println!("|---|---|---|---|---|---|");
     let (mut ratios, mut short) = (Vec::new(), Vec::new());
     for &(&Workload { name, floor, .. }, ours) in ours {
-        let peers = timings.iter().filter(|timing| timing.workload == name);
-        let Some(best) = peers.min_by(|a, b| a.milliseconds.total_cmp(&b.milliseconds)) else {
+        let Some(best) = timings.best(name) else {
             short.push(format!("no peer ran {name}"));
             continue;
         };
@@ -90,12 +108,11 @@ fn table(ours: &[(&Workload, f64)], timings: &[Timing]) -> Vec<String> {
         short.extend((ratio < floor).then(|| format!("{name} is at {ratio:.3}, under {floor}")));
         ratios.push(ratio);
     }
-    if !ratios.is_empty() {
-        let count = ratios.len();
-        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / count as f64).exp();
-        println!("\nGeometric mean of {count} ratios: {mean:.2}");
-        if count == WORKLOADS.len() && mean < MIN_MEAN {
-            short.push(format!("the geometric mean is under {MIN_MEAN}"));
+    if let Some(mean) = geometric_mean(&ratios) {
+        let (count, suite) = (ratios.len(), selection.suite);
+        println!("\nGeometric mean of {count} ratios in the suite `{}`: {mean:.2}\n", suite.name());
+        if suite == Suite::Core && selection.is_whole() && mean < MIN_CORE_MEAN {
+            short.push(format!("the geometric mean of `core` is under {MIN_CORE_MEAN}"));
         }
     }
     short

@@ -10,13 +10,22 @@ use tempfile::TempDir;
 use crate::measure::{Outcome, milliseconds};
 
 /// How many times the number of elements of a workload is halved.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Scale(u32);
 
 impl Scale {
     pub const FULL: Scale = Scale(0);
     pub const CPU: Scale = Scale(2);
     pub const TINY: Scale = Scale(16);
+
+    /// The size for this scale, of a workload that states all three.
+    pub fn pick<T>(self, full: T, cpu: T, tiny: T) -> T {
+        match self {
+            Scale::FULL => full,
+            Scale::CPU => cpu,
+            _ => tiny,
+        }
+    }
 
     /// The extent of the one axis that shrinks.
     pub fn len(self, full: usize) -> usize {
@@ -65,6 +74,12 @@ impl<T: Elt, D: Dim> Bytes for Array<T, D> {
 impl<A: Bytes> Bytes for (A, A) {
     fn bytes(&self) -> u64 {
         self.0.bytes() + self.1.bytes()
+    }
+}
+
+impl<A: Bytes> Bytes for (A, A, A) {
+    fn bytes(&self) -> u64 {
+        self.0.bytes() + self.1.bytes() + self.2.bytes()
     }
 }
 

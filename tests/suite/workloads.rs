@@ -1,18 +1,21 @@
-//! Compiles the benchmarks' programs at their full sizes, without running them, and checks their
-//! kernel counts and that no register spills.
+//! Compiles the benchmarks' programs at their full sizes, without running them, and checks that no
+//! register spills. For the suite `core`, it also checks their kernel counts.
 
 use accel::*;
 use accel_cuda::nvrtc::Compiler;
+use half::bf16;
+use half::vec::HalfBitsVecExt;
 
 use crate::harness::{Suite, tests};
 use crate::nvrtc_compilation::find;
 
 #[allow(dead_code)]
-#[path = "../../benches/workloads/programs.rs"]
+#[path = "../../benches/workloads/programs/mod.rs"]
 mod programs;
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.with_nvrtc: each_has_few_kernels_and_spills_no_register);
+    tests!(suite.with_nvrtc: dense_programs_spill_no_register, simulations_spill_no_register);
 }
 
 /// Zeros that take no memory, since nothing touches them.
@@ -64,4 +67,71 @@ fn each_has_few_kernels_and_spills_no_register() {
         }
     };
     assert_eq!(all.into_iter().filter_map(fault).collect::<Vec<_>>(), [""; 0]);
+}
+
+/// As [`zeros`]. `vec!` would write every element of a type that it does not know.
+fn zero_halves<S: Extents>(shape: S) -> Acc<bf16, S::Dim> {
+    let bits = vec![0u16; shape.as_ref().iter().product()];
+    use_(Array::from_vec(shape, bits.reinterpret_into()).unwrap())
+}
+
+fn scalar<T: Elt>(x: T) -> Acc<T, Dim0> {
+    use_(Scalar::new(x))
+}
+
+fn assert_no_spills<const N: usize>(all: [(&str, Result<Explanation>); N]) {
+    let nvrtc = find(90, u32::MAX).unwrap().refusing_spills();
+    let fault = |(name, explanation): (&str, Result<Explanation>)| {
+        let error = nvrtc.compile(&explanation.unwrap().cuda_source(), "").err()?;
+        Some(format!("{name}: {error}"))
+    };
+    assert_eq!(all.into_iter().filter_map(fault).collect::<Vec<_>>(), [""; 0]);
+}
+
+fn dense_programs_spill_no_register() {
+    use programs::dense::*;
+    let (v, m) = (|n: usize| zeros([n]), |rows: usize, columns: usize| zeros([rows, columns]));
+    let (heads, fours) = (|| zeros([8, 16, 1024, 64]), || zeros([1 << 22, 4, 4]));
+    let halves = |rows: usize, columns: usize| zero_halves([rows, columns]);
+    let (n, bias) = (1 << 26, || zero_halves([4096]));
+    assert_no_spills([
+        ("layer_norm", explain(layer_norm(m(1 << 17, 768), v(768), v(768)))),
+        ("cross_entropy", explain(cross_entropy(m(4096, 50257), zeros([4096])))),
+        ("batch_norm", explain(batch_norm(zeros([128, 256, 56, 56]), v(256), v(256)))),
+        ("gelu_bias", explain(gelu_bias(halves(32768, 4096), bias()))),
+        ("adam_step", explain(adam_step(v(n), v(n), v(n), v(n), scalar(10.0)))),
+        ("embedding", explain(embedding(m(50257, 768), zeros([1 << 18])))),
+        ("attention", explain(attention(heads(), heads(), heads()))),
+        ("mlp", explain(mlp(halves(16384, 1024), halves(1024, 4096), bias(), halves(4096, 1024)))),
+        ("conv2d", explain(conv2d(zeros([32, 64, 56, 56]), zeros([64, 64, 3, 3])))),
+        ("matvec", explain(matvec(m(16384, 16384), v(16384)))),
+        ("min_plus", explain(min_plus(m(2048, 2048), m(2048, 2048)))),
+        ("matmul_4x4", explain(matmul_4x4(fours(), fours()))),
+        ("matmul_4x4_fused", explain(matmul_4x4_fused(fours(), fours()))),
+        ("cumsum_columns", explain(cumsum_columns(m(16384, 8192)))),
+        ("nhwc_to_nchw", explain(nhwc_to_nchw(zeros([128, 112, 112, 64])))),
+        ("resize", explain(resize(zeros([4320, 7680, 3]), scalar(6912), scalar(12288)))),
+        ("monte_carlo", explain(monte_carlo(scalar(1), scalar(1 << 28)))),
+    ]);
+}
+
+fn simulations_spill_no_register() {
+    use programs::simulations::*;
+    let (cube, options) = (|| zeros([384; 3]), || zeros([4096]));
+    let (columns, rows) = (|| zeros([256, 65536]), || zeros([65536, 256]));
+    // An `Array` of `[f32; 9]` would copy each field to its column.
+    let fields = [(); 9].map(|()| zeros::<f32, _>([4096; 2]));
+    let cells = generate(fields[0].shape(), |at| fields.each_ref().map(|field| field.at(at)));
+    assert_no_spills([
+        ("heat3d", explain(heat3d(zeros([384; 3])))),
+        ("wave3d", explain(wave3d(cube(), cube(), cube()))),
+        ("lbm", explain(lbm(cells))),
+        ("life", explain(life(zeros([8192; 2])))),
+        ("pathfinder", explain(pathfinder(zeros([1000, 100_000])))),
+        ("tridiagonal", explain(tridiagonal(columns(), columns(), columns(), columns()))),
+        ("tridiagonal_scan", explain(tridiagonal_scan(rows(), rows(), rows(), rows()))),
+        ("batched_cholesky", explain(batched_cholesky(zeros([1 << 17, 16, 16])))),
+        ("binomial", explain(binomial(options(), options(), options(), scalar(1024)))),
+        ("cg", explain(cg(zeros([1024; 2])))),
+    ]);
 }

@@ -1,15 +1,23 @@
-//! Lists the workloads and their performance bounds. The submodules make each workload's inputs and
-//! check its results.
+//! Lists the workloads and their performance bounds, in two suites. The submodules make each
+//! workload's inputs and check its results.
 //!
 //! Sizes and distributions are those of the peers, and must change together with them.
 
 mod folds;
 mod grids;
+mod images;
 mod irregular;
+mod layers;
 mod maps;
+mod products;
 mod scans;
+mod solvers;
+mod stepping;
+
+use std::ops::Range;
 
 use accel::*;
+use half::bf16;
 
 use crate::measure::Outcome;
 use crate::programs::V;
@@ -24,7 +32,10 @@ pub struct Workload {
     pub name: &'static str,
     /// The least allowed value of the best peer's time over ours.
     pub floor: f64,
-    /// How many extra copies of its inputs the workload may hold in device memory.
+    /// The time that it must stay under on the GPU, whatever the peers take.
+    pub max_milliseconds: f64,
+    /// How many extra copies of its inputs the workload may hold in device memory, if its suite
+    /// bounds that.
     pub copies: u64,
     /// Whether its time depends on the host, which must then be idle.
     pub times_the_host: bool,
@@ -32,10 +43,71 @@ pub struct Workload {
 }
 
 const fn workload(name: &'static str, floor: f64, run: Case) -> Workload {
-    Workload { name, floor, copies: 0, times_the_host: false, run }
+    Workload { name, floor, max_milliseconds: f64::INFINITY, copies: 0, times_the_host: false, run }
 }
 
-pub const WORKLOADS: &[Workload] = &[
+/// A set of workloads that share their peers and a table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Suite {
+    /// One primitive or fusion each, at which the compiler's kernels were tuned.
+    Core,
+    /// Programs that were written plainly from the manual, after the algorithms of public suites.
+    Ordinary,
+}
+
+impl Suite {
+    const ALL: [Suite; 2] = [Suite::Core, Suite::Ordinary];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Suite::Core => "core",
+            Suite::Ordinary => "ordinary",
+        }
+    }
+
+    fn workloads(self) -> &'static [Workload] {
+        match self {
+            Suite::Core => CORE,
+            Suite::Ordinary => ORDINARY,
+        }
+    }
+}
+
+/// Some of one suite's workloads.
+pub struct Selection {
+    pub suite: Suite,
+    pub workloads: Vec<&'static Workload>,
+}
+
+impl Selection {
+    /// The workloads that have these names or whose suite has, or all if there are no names. A
+    /// suite of which none is chosen is left out.
+    pub fn named(names: &[String]) -> Outcome<Vec<Selection>> {
+        let workloads = Suite::ALL.into_iter().flat_map(Suite::workloads).map(|one| one.name);
+        let known = Vec::from_iter(Suite::ALL.map(Suite::name).into_iter().chain(workloads));
+        if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+            return Err(format!("{name} is not one of {known:?}").into());
+        }
+        let is_named = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
+        let select = |suite: Suite| {
+            let is_chosen = |one: &&Workload| is_named(suite.name()) || is_named(one.name);
+            let workloads = Vec::from_iter(suite.workloads().iter().filter(is_chosen));
+            (!workloads.is_empty()).then_some(Selection { suite, workloads })
+        };
+        Ok(Suite::ALL.into_iter().filter_map(select).collect())
+    }
+
+    /// Whether it is all of its suite. Only then does a bound on the mean apply.
+    pub fn is_whole(&self) -> bool {
+        self.workloads.len() == self.suite.workloads().len()
+    }
+
+    pub fn names(&self) -> Vec<&'static str> {
+        self.workloads.iter().map(|workload| workload.name).collect()
+    }
+}
+
+const CORE: &[Workload] = &[
     workload("saxpy", 0.95, maps::saxpy),
     workload("dot", 0.93, folds::dot),
     workload("black_scholes", 0.93, maps::black_scholes),
@@ -57,9 +129,44 @@ pub const WORKLOADS: &[Workload] = &[
     workload("nbody", 0.85, folds::nbody),
     workload("mandelbrot", 3.5, maps::mandelbrot),
     Workload { copies: 1, ..workload("sort", 0.7, scans::sort) },
-    Workload { copies: 1, times_the_host: true, ..workload("relax", 3.0, grids::relax) },
+    Workload {
+        max_milliseconds: 3.5,
+        copies: 1,
+        times_the_host: true,
+        ..workload("relax", 3.0, grids::relax)
+    },
     Workload { times_the_host: true, ..workload("tiny", 2.0, folds::tiny) },
     Workload { times_the_host: true, ..workload("round_trip", 3.5, maps::round_trip) },
+];
+
+const ORDINARY: &[Workload] = &[
+    workload("layer_norm", 0.93, layers::layer_norm),
+    workload("cross_entropy", 0.9, layers::cross_entropy),
+    workload("batch_norm", 0.75, layers::batch_norm),
+    workload("gelu_bias", 0.93, layers::gelu_bias),
+    workload("adam_step", 0.93, layers::adam_step),
+    workload("embedding", 0.93, layers::embedding),
+    workload("attention", 0.8, layers::attention),
+    workload("mlp", 0.9, layers::mlp),
+    workload("conv2d", 0.5, products::conv2d),
+    workload("matvec", 0.93, products::matvec),
+    workload("min_plus", 3.3, products::min_plus),
+    workload("matmul_4x4", 1.0, products::matmul_4x4),
+    workload("matmul_4x4_fused", 0.93, products::matmul_4x4_fused),
+    workload("cumsum_columns", 2.0, images::cumsum_columns),
+    workload("nhwc_to_nchw", 0.93, images::nhwc_to_nchw),
+    workload("resize", 1.2, images::resize),
+    workload("monte_carlo", 0.88, solvers::monte_carlo),
+    workload("heat3d", 1.6, stepping::heat3d),
+    workload("wave3d", 1.0, stepping::wave3d),
+    workload("lbm", 3.5, stepping::lbm),
+    workload("life", 3.0, stepping::life),
+    workload("pathfinder", 4.0, stepping::pathfinder),
+    workload("tridiagonal", 4.0, solvers::tridiagonal),
+    workload("tridiagonal_scan", 2.2, solvers::tridiagonal_scan),
+    workload("batched_cholesky", 2.0, solvers::batched_cholesky),
+    workload("binomial", 8.0, solvers::binomial),
+    workload("cg", 1.5, solvers::cg),
 ];
 
 /// The bits at position `at` of the SplitMix64 stream `stream`.
@@ -75,9 +182,19 @@ fn integers(n: usize, bits: u64) -> V<i32> {
     iota(n).map(|at| (random_bits(at, 1) >> (64 - bits)).cast::<i32>())
 }
 
+/// `n` integers, uniform in `0..end`.
+fn uniform_integers(n: usize, end: usize) -> V<i32> {
+    iota(n).map(|at| (((random_bits(at, 5) >> 32) * end as u64) >> 32).cast::<i32>())
+}
+
+/// The number at position `at` of a stream that is uniform in `0..1`.
+fn random_at(at: Exp<i64>, stream: u64) -> Exp<f32> {
+    (random_bits(at, stream) >> 40).cast::<f32>() / (1 << 24) as f32
+}
+
 /// `n` numbers, uniform in `0..1`.
 fn random(n: usize, stream: u64) -> V {
-    iota(n).map(|at| (random_bits(at, stream) >> 40).cast::<f32>() / (1 << 24) as f32)
+    iota(n).map(|at| random_at(at, stream))
 }
 
 fn between(n: usize, stream: u64, low: f32, high: f32) -> V {
@@ -89,7 +206,36 @@ pub fn uniform(gpu: &Cuda, n: usize, stream: u64, low: f32, high: f32) -> Result
     gpu.run(between(n, stream, low, high))
 }
 
+/// An input of this shape, whose elements `flat` gives from their number.
+fn shaped<T: Elt, S: Extents>(
+    trial: &Trial,
+    shape: S,
+    flat: impl FnOnce(usize) -> V<T>,
+) -> Result<Array<T, S::Dim>> {
+    trial.place(trial.compute(flat(shape.as_ref().iter().product()))?.reshape(shape)?)
+}
+
 /// An input that is uniform in `0..1`.
-fn matrix(trial: &Trial, [rows, columns]: [usize; 2]) -> Result<Matrix<f32>> {
-    trial.place(trial.compute(random(rows * columns, 1))?.reshape([rows, columns])?)
+fn matrix(trial: &Trial, shape: [usize; 2]) -> Result<Matrix<f32>> {
+    shaped(trial, shape, |n| random(n, 1))
+}
+
+/// An input that is uniform in `range`.
+fn floats<S: Extents>(
+    trial: &Trial,
+    shape: S,
+    stream: u64,
+    range: Range<f32>,
+) -> Result<Array<f32, S::Dim>> {
+    shaped(trial, shape, |n| between(n, stream, range.start, range.end))
+}
+
+/// An input that is uniform in `-limit..limit`, rounded to `bf16`.
+fn halves<S: Extents>(
+    trial: &Trial,
+    shape: S,
+    stream: u64,
+    limit: f32,
+) -> Result<Array<bf16, S::Dim>> {
+    shaped(trial, shape, |n| between(n, stream, -limit, limit).cast::<bf16>())
 }

@@ -1,5 +1,7 @@
-//! Times the CPU back end beside rayon and ndarray, on the same threads and the same inputs.
+//! Times the CPU back end. The suite `core` runs beside rayon and ndarray, on the same threads and
+//! the same inputs, and [`jax`] has the suite `ordinary`.
 
+mod jax;
 pub mod libraries;
 mod ndarray_peers;
 mod peer_bench;
@@ -15,8 +17,8 @@ use std::rc::Rc;
 use accel::{Backend, Cpu};
 
 use self::peer_bench::PeerBench;
-use crate::cases::{WORKLOADS, Workload};
-use crate::measure::{Outcome, guarded, milliseconds, verdict};
+use crate::cases::{Selection, Suite, Workload};
+use crate::measure::{Outcome, geometric_mean, guarded, milliseconds, verdict};
 use crate::trial::{Report, Scale, Steps, Trial};
 
 /// The least allowed values of a peer's time over ours.
@@ -70,10 +72,18 @@ struct Row {
     ndarray: Option<f64>,
 }
 
+/// A trial with no cache on disk, so that its first result includes compiling.
+fn cold_trial(scale: Scale, steps: Steps) -> Outcome<Trial> {
+    Ok(Trial::on_host(Backend::from(Cpu::builder().cache_limit(0).build()?), scale, steps))
+}
+
+/// A time with three significant digits.
+fn rounded(time: f64) -> String {
+    format!("{time:.*}", (2.0 - time.log10().floor()).max(0.0) as usize)
+}
+
 fn row(workload: &Workload, scale: Scale, steps: Steps, with_peers: bool) -> Outcome<Row> {
-    // With no cache on disk, the first result includes compiling.
-    let backend = Backend::from(Cpu::builder().cache_limit(0).build()?);
-    let mut trial = Trial::on_host(backend, scale, steps);
+    let mut trial = cold_trial(scale, steps)?;
     let (times, (rayon, ndarray)) = (Rc::new(Cell::new([None; 2])), peers(workload.name)?);
     let noted = times.clone();
     if with_peers {
@@ -94,16 +104,23 @@ fn row(workload: &Workload, scale: Scale, steps: Steps, with_peers: bool) -> Out
     Ok(Row { ours, first_seconds, rayon, ndarray })
 }
 
-/// Runs and checks each workload and its peers once, and gives what went wrong.
-pub fn smoke(workloads: &[&Workload]) -> Outcome<Vec<String>> {
+/// Runs and checks each workload and its peers in Rust once, and gives what went wrong.
+pub fn smoke(selections: &[Selection]) -> Outcome<Vec<String>> {
     Cpu::new()?;
     let steps = Steps { checks: true, times: false, profiles: false };
-    let problem = |&workload: &&Workload| {
-        let outcome = guarded(|| row(workload, Scale::TINY, steps, true));
-        println!("{} on the CPU {}", workload.name, if outcome.is_ok() { "ok" } else { "FAILED" });
-        outcome.err().map(|error| format!("{} on the CPU: {error}", workload.name))
-    };
-    Ok(workloads.iter().filter_map(problem).collect())
+    let mut problems = Vec::new();
+    for Selection { suite, workloads } in selections {
+        for &workload in workloads {
+            let outcome = guarded(|| match suite {
+                Suite::Core => row(workload, Scale::TINY, steps, true).map(drop),
+                Suite::Ordinary => (workload.run)(&cold_trial(Scale::TINY, steps)?).map(drop),
+            });
+            let name = workload.name;
+            println!("{name} on the CPU {}", if outcome.is_ok() { "ok" } else { "FAILED" });
+            problems.extend(outcome.err().map(|error| format!("{name} on the CPU: {error}")));
+        }
+    }
+    Ok(problems)
 }
 
 /// Whether the peers were built for narrower vectors than this processor has.
@@ -115,11 +132,26 @@ fn peers_lack_native_simd() -> bool {
     false
 }
 
-pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcome<()> {
+/// Prints a table for each suite.
+pub fn report(selections: &[Selection], steps: Steps, with_peers: bool) -> Outcome<()> {
+    let mut problems = Vec::new();
+    for selection in selections {
+        println!("The suite `{}`, on {} threads.\n", selection.suite.name(), Cpu::new()?.threads());
+        problems.extend(match selection.suite {
+            Suite::Core => beside_rayon(selection, steps, with_peers)?,
+            Suite::Ordinary => jax::report(selection, steps, with_peers)?,
+        });
+        println!();
+    }
+    verdict(problems)
+}
+
+/// Prints the table, and gives what went wrong or falls short.
+fn beside_rayon(selection: &Selection, steps: Steps, with_peers: bool) -> Outcome<Vec<String>> {
+    let workloads = &selection.workloads;
     if with_peers && peers_lack_native_simd() {
         return Err("the peers need RUSTFLAGS='-C target-cpu=native'".into());
     }
-    println!("On {} threads.\n", Cpu::new()?.threads());
     println!(
         "| Workload | accel (ms) | rayon (ms) | Ratio | ndarray (ms) | Ratio | First result (s) |"
     );
@@ -136,12 +168,11 @@ pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcom
                     continue;
                 }
             };
-        let show = |time: f64| format!("{time:.*}", (2.0 - time.log10().floor()).max(0.0) as usize);
         let cells = [rayon, ndarray]
-            .map(|time| time.map_or(" | ".into(), |t| format!("{} | {:.2}", show(t), t / ours)));
+            .map(|time| time.map_or(" | ".into(), |t| format!("{} | {:.2}", rounded(t), t / ours)));
         println!(
             "| `{name}` | {} | {} | {} | {first_seconds:.2} |",
-            show(ours),
+            rounded(ours),
             cells[0],
             cells[1]
         );
@@ -155,19 +186,17 @@ pub fn report(workloads: &[&Workload], steps: Steps, with_peers: bool) -> Outcom
     }
     println!();
     let bounds = [("rayon", MIN_RAYON_MEAN), ("ndarray", MIN_NDARRAY_MEAN)];
-    for (ratios, (peer, least)) in
-        ratios.iter().zip(bounds).filter(|(ratios, _)| !ratios.is_empty())
-    {
-        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+    for (ratios, (peer, least)) in ratios.iter().zip(bounds) {
+        let Some(mean) = geometric_mean(ratios) else { continue };
         println!("Geometric mean of {} ratios to {peer}: {mean:.2}", ratios.len());
-        if workloads.len() == WORKLOADS.len() && mean < least {
+        if selection.is_whole() && mean < least {
             problems.push(format!("the geometric mean beside {peer} is under {least}"));
         }
     }
     if workloads.iter().any(|workload| workload.name == "tiny") {
         problems.extend(overhead()?);
     }
-    verdict(problems)
+    Ok(problems)
 }
 
 /// Times a prepared `dot` of 1,024 elements beside a plain loop.

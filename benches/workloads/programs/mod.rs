@@ -1,14 +1,20 @@
 //! Holds the benchmarked programs, written as a user would write them. They are timed unchanged,
-//! with default settings.
+//! with default settings. This file has those of the suite `core`, and its submodules have those of
+//! the suite `ordinary`.
 
 // The coefficients are written as they are published.
 #![allow(clippy::excessive_precision)]
+
+pub mod dense;
+pub mod simulations;
 
 use accel::*;
 
 pub type V<T = f32> = Acc<T, Dim1>;
 pub type M<T = f32> = Acc<T, Dim2>;
 pub type S<T = f32> = Acc<T, Dim0>;
+pub type T3<T = f32> = Acc<T, Dim3>;
+pub type T4<T = f32> = Acc<T, Dim4>;
 
 pub fn saxpy(x: V, y: V) -> V {
     zip_with(|x, y| 2.5 * x + y, x, y)
