@@ -51,7 +51,9 @@ INPUTS: Inputs = {
     "gelu_bias": lambda f: [halves(f, (f.size(32768, 16384), 4096), 4), halves(f, (4096,), 1)],
     "adam_step": adam_inputs,
     "embedding": lambda f: [f.uniform((VOCABULARY, 768)), ids(f, f.size(1 << 18, 1 << 17))],
-    "attention": lambda f: [f.uniform((f.size(8, 1), 16, 1024, 64), -k, k) for k in (2, 2, 1)],
+    "attention": lambda f: [
+        f.uniform((f.size(8, 1), f.size(16, 8), 1024, 64), -k, k) for k in (2, 2, 1)
+    ],
     "mlp": lambda f: [
         halves(f, (f.size(16384, 512), 1024), 1),
         halves(f, (1024, 4096), 0.0625),
@@ -66,13 +68,13 @@ INPUTS: Inputs = {
     "cumsum_columns": lambda f: [f.uniform((f.size(16384, 8192), 8192))],
     "nhwc_to_nchw": lambda f: [f.uniform((f.size(128, 64), 112, 112, 64))],
     "resize": lambda f: [f.integers((f.size(4320, 1440), f.size(7680, 2560), 3), 256, f.xp.uint8)],
-    # The volatility is an argument, so that the call has one that is on the device.
+    # The volatility is an argument, so that no compiler can compute the result beforehand.
     "monte_carlo": lambda f: [scalar(f, 0.2)],
 }
 
 
 def paths(f: Framework) -> int:
-    return f.size(1 << 28, 1 << 24)
+    return f.size(1 << 28, 1 << 22)
 
 
 def enlarged(extent: int) -> int:

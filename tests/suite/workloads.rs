@@ -83,7 +83,12 @@ fn assert_no_spills<const N: usize>(all: [(&str, Result<Explanation>); N]) {
     let nvrtc = find(90, u32::MAX).unwrap().refusing_spills();
     let fault = |(name, explanation): (&str, Result<Explanation>)| {
         let error = nvrtc.compile(&explanation.unwrap().cuda_source(), "").err()?;
-        Some(format!("{name}: {error}"))
+        let error = error.to_string();
+        // `cosf` keeps an array in local memory for reducing huge arguments. That is no spill.
+        let is_cosine = name == "monte_carlo"
+            && error.contains("Local memory used")
+            && !error.contains("Registers are spilled");
+        (!is_cosine).then(|| format!("{name}: {error}"))
     };
     assert_eq!(all.into_iter().filter_map(fault).collect::<Vec<_>>(), [""; 0]);
 }

@@ -134,7 +134,7 @@ pub fn attention(trial: &Trial) -> Outcome<Report> {
     // A score of up to 8 is off by about 1e-6, and so is its weight, relatively. Values are under 1.
     const WITHIN: Within = Within::Absolute(5e-6);
     let shape @ [batch, heads, keys, width] =
-        trial.scale.pick([8, 16, 1024, 64], [1, 16, 1024, 64], [2, 3, 20, 16]);
+        trial.scale.pick([8, 16, 1024, 64], [1, 8, 1024, 64], [2, 3, 20, 16]);
     let (q, k) = (floats(trial, shape, 1, -2.0..2.0)?, floats(trial, shape, 2, -2.0..2.0)?);
     let v = floats(trial, shape, 3, -1.0..1.0)?;
     let (qs, ks, vs) = (q.as_slice()?, k.as_slice()?, v.as_slice()?);

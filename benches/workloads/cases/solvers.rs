@@ -137,7 +137,7 @@ pub fn binomial(trial: &Trial) -> Outcome<Report> {
 }
 
 pub fn monte_carlo(trial: &Trial) -> Outcome<Report> {
-    let paths: i64 = trial.scale.pick(1 << 28, 1 << 24, 1 << 13);
+    let paths: i64 = trial.scale.pick(1 << 28, 1 << 22, 1 << 13);
     // The payoff's moments, by the rectangle rule over ten standard deviations each way.
     let moment = |power: i32| {
         let term = |z: f64| {

@@ -57,7 +57,7 @@ pub fn heat3d(trial: &Trial) -> Outcome<Report> {
 pub fn wave3d(trial: &Trial) -> Outcome<Report> {
     // Nothing damps the error of a step, which is about 5e-7, and later steps amplify it.
     const WITHIN: Within = Within::Absolute(2e-5);
-    const WEIGHTS: [f32; 5] = [3.0 * -2.8472222, 1.6, -0.2, 0.025396825, -0.0017857143];
+    const WEIGHTS: [f32; 5] = [3.0 * -2.847222, 1.6, -0.2, 0.025396825, -0.0017857143];
     let side = trial.scale.pick(384, 192, 11);
     let cube = |stream, range| floats(trial, [side; 3], stream, range);
     let (first, second, speed) = (cube(1, 0.0..1.0)?, cube(2, 0.0..1.0)?, cube(3, 0.02..0.07)?);

@@ -19,6 +19,7 @@ pub fn heat3d(u: T3<f64>) -> T3<f64> {
 }
 
 /// Ten steps of the acoustic wave equation, of eighth order in space.
+#[allow(clippy::assign_op_pattern)]
 pub fn wave3d(before: T3, now: T3, speed: T3) -> T3 {
     let laplacian = |w: Window<f32, Dim3>| {
         let mut sum = 3.0 * -2.8472222 * w.at([0, 0, 0]);

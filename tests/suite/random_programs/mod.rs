@@ -1,7 +1,8 @@
 //! Generates seeded random programs, and checks them against the interpreter bit for bit. A few
 //! programs can fail, and then the kinds of the errors must agree.
 //!
-//! `ACCEL_TEST_PROGRAMS` sets how many run in each batch, and `ACCEL_TEST_SEED` the first seed.
+//! `ACCEL_TEST_PROGRAMS` sets how many run in each batch, of each [`Theme`] that the batch has, and
+//! `ACCEL_TEST_SEED` the first seed.
 
 mod columns;
 mod contractions;
