@@ -10,7 +10,7 @@ use accel_cuda::skeleton::{self, Source};
 use accel_cuda::strategy::Tuning;
 use accel_opt::kernel::{Kernel, Plan, Step};
 use accel_opt::partition::{SORT, describe};
-use accel_runtime::exec::{DryRunStep, dry_run};
+use accel_runtime::exec::{DryRunStep, all_iterations, dry_run};
 use accel_trace::{Lowered, lower};
 
 use crate::{Arrays, Result};
@@ -34,7 +34,7 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let plan = accel_opt::plan(program, accel_cuda::strategy::COST_MODEL)?;
     let (tuning, mut sources, mut passes) = (Tuning::default(), Vec::new(), 0);
     let mut splits = Vec::new();
-    dry_run(&plan, &captured, &mut |DryRunStep { step, state, .. }| {
+    dry_run(&plan, &captured, &mut |DryRunStep { step, state, is_uncertain }| {
         if let Step::Work(kernel) = step {
             let suits = |kernel: &Kernel| tuning.prefers_fused(kernel, &state.sizes);
             let kernels =
@@ -53,6 +53,15 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
                     ));
                 }
             }
+        } else if let Step::Control(control) = step
+            && let Some(kernel) = control.fused.as_deref().filter(|_| !is_uncertain)
+            && let iterations = all_iterations(control, &state.sizes)
+            && let Some((variant, _)) =
+                tuning.choose_loop_variant(kernel, &state.sizes, &iterations)
+        {
+            let name = format!("from_pass{}_of_{}", kernel.number + 1, kernel.slot);
+            sources.push((skeleton::pipeline::print(kernel, &variant, &tuning)?, name));
+            splits.push(format!("{} runs as one kernel, unless it must be split", control.site));
         } else if let Step::Sort(sort) = step {
             let types: Vec<_> = sort.sources.iter().map(|&a| plan.signature.arrays[a].ty).collect();
             let steps = skeleton::sort::print(&types, &tuning);

@@ -5,5 +5,6 @@
 //! resulting scalar code.
 
 pub mod c;
+pub mod pipeline;
 pub mod tile;
 pub mod variant;

@@ -43,6 +43,8 @@ impl Emulator {
             clock_khz: 1_000_000,
             l2_bytes: 1 << 20,
             resident_threads: 2048,
+            shared_bytes: 48 << 10,
+            has_cooperative_launches: true,
             has_pools: true,
             is_integrated: false,
         }
@@ -444,6 +446,16 @@ impl Driver for Emulator {
             };
             let found = found.ok_or(format!("there is no {name}"))?;
             Ok(state.add(Object::Function(found, module, current().flatten())))
+        })
+    }
+
+    fn allow_shared_memory(&self, function: Handle, bytes: u32) -> Result<()> {
+        self.fallible("allow_shared_memory", |state| match state.objects.get_mut(&function.0) {
+            Some(Object::Function(function, ..)) if bytes <= self.card.shared_bytes => {
+                function.shared_bytes = bytes;
+                Ok(())
+            }
+            _ => Err(format!("{function:?} cannot have {bytes} bytes of shared memory")),
         })
     }
 

@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::io::Write;
+use std::time::{Duration, Instant};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -14,6 +15,8 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 use crate::memory::Memory;
 
 const WARP: usize = 32;
+/// A block of a cooperative launch that waits this long for the others is taken to wait for ever.
+const PATIENCE: Duration = Duration::from_secs(60);
 const STACK_BYTES: usize = 1 << 20;
 
 /// A word from each lane of a warp.
@@ -30,6 +33,8 @@ pub struct Module(libloading::Library);
 pub struct Function {
     entry: Entry,
     arity: usize,
+    /// The dynamic shared memory that it is allowed.
+    pub shared_bytes: u32,
 }
 
 impl Module {
@@ -46,7 +51,7 @@ impl Module {
         unsafe {
             let entry = *self.0.get::<Entry>(format!("{name}_thread")).ok()?;
             let arity = **self.0.get::<*const u32>(format!("{name}_arity")).ok()?;
-            Some(Function { entry, arity: arity as usize })
+            Some(Function { entry, arity: arity as usize, shared_bytes: 0 })
         }
     }
 }
@@ -81,7 +86,8 @@ enum Wait {
         mask: u32,
         value: u32,
     },
-    /// Waiting for another block or for a lock. This never ends, since nothing else runs meanwhile.
+    /// Waiting for another block or for a lock. Outside a cooperative launch this never ends, since
+    /// nothing else runs meanwhile.
     Stall,
     /// Stopped for good, just before this invalid access.
     Fault {
@@ -131,17 +137,45 @@ impl Function {
         let mut order = (1..blocks).step_by(2).chain((0..blocks).step_by(2).rev());
         order.try_for_each(|block| {
             let failed = |what| format!("in block {block} of {blocks}, {what}");
-            self.run_block(memory, block, blocks, threads, words).map_err(failed)
+            self.run_block(memory, [block, blocks, threads], words, &mut || false).map_err(failed)
         })
     }
 
-    fn run_block(
+    /// As [`launch`](Self::launch), for blocks that wait for each other. Each has a thread of the host,
+    /// for the sake of its shared memory, but only one runs at a time.
+    pub fn launch_together(
         self,
         memory: &Memory,
-        block: u32,
         blocks: u32,
         threads: u32,
         words: &[u64],
+    ) -> Result<(), String> {
+        let outcome = parking_lot::FairMutex::new(Ok(()));
+        let run = |block: u32| {
+            let (mut turn, start) = (outcome.lock(), Instant::now());
+            let mut let_others_run = || {
+                parking_lot::FairMutexGuard::unlocked(&mut turn, std::thread::yield_now);
+                turn.is_ok() && start.elapsed() < PATIENCE
+            };
+            let own = self.run_block(memory, [block, blocks, threads], words, &mut let_others_run);
+            if turn.is_ok() {
+                *turn = own.map_err(|what| format!("in block {block} of {blocks}, {what}"));
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..blocks).rev().for_each(|block| _ = scope.spawn(move || run(block)))
+        });
+        outcome.into_inner()
+    }
+
+    /// Runs one block. When a thread waits for another block, `let_others_run` does so and says whether
+    /// to go on.
+    fn run_block(
+        self,
+        memory: &Memory,
+        [block, blocks, threads]: [u32; 3],
+        words: &[u64],
+        let_others_run: &mut dyn FnMut() -> bool,
     ) -> Result<(), String> {
         let inboxes = vec![Cell::new([0; WARP]); threads as usize];
         let mut fibers = Vec::new();
@@ -162,6 +196,7 @@ impl Function {
             fibers.push(unsafe { Coroutine::with_stack_unchecked(stack, body) });
         }
         let outcome = schedule(&inboxes, |thread| match fibers[thread].resume(()) {
+            CoroutineResult::Yield(Wait::Stall) if let_others_run() => Wait::Ready,
             CoroutineResult::Yield(wait) => wait,
             CoroutineResult::Return(()) => Wait::Done,
         });
@@ -194,12 +229,9 @@ fn schedule(inboxes: &[Cell<Lanes>], mut resume: impl FnMut(usize) -> Wait) -> R
         }
         if waits.iter().all(|wait| *wait == Wait::Barrier) {
             waits.fill(Wait::Ready);
-        } else if waits
-            .chunks_mut(WARP)
-            .zip(inboxes.chunks(WARP))
-            .map(finish_exchanges)
-            .sum::<usize>()
-            == 0
+        } else if !waits.contains(&Wait::Ready)
+            && waits.chunks_mut(WARP).zip(inboxes.chunks(WARP)).map(finish_exchanges).sum::<usize>()
+                == 0
         {
             return Err(format!("the threads wait for each other for ever: {waits:?}"));
         }

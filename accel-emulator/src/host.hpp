@@ -11,6 +11,7 @@
 #define __launch_bounds__(...)
 // The threads of a block are fibers of one host thread, and blocks run one at a time.
 #define __shared__ static thread_local
+#define SHARED_MEMORY(name, bytes) unsigned char* const name = emulated::dynamic_shared<bytes>()
 #define TOUCH(pointer) emulated::touch((const void*)(pointer), sizeof(*(pointer)))
 
 namespace emulated {
@@ -28,7 +29,19 @@ struct Thread {
 
 static thread_local const Thread* self;
 
+// The block's dynamic shared memory.
+static thread_local unsigned long long shared_begin, shared_end;
+
+template <unsigned BYTES> unsigned char* dynamic_shared() {
+  alignas(16) static thread_local unsigned char memory[BYTES];
+  shared_begin = (unsigned long long)memory;
+  shared_end = shared_begin + BYTES;
+  return memory;
+}
+
 inline void touch(const void* address, unsigned long long bytes) {
+  const unsigned long long at = (unsigned long long)address;
+  if (shared_begin <= at && at + bytes <= shared_end && at % bytes == 0) return;
   self->touch(self->fiber, address, bytes);
 }
 
@@ -117,8 +130,12 @@ extern "C" void cudaGraphSetConditional(unsigned long long condition, unsigned v
 }
 
 // Kernels sleep only in spin loops. Blocks run one at a time and fibers are never preempted, so
-// such a loop could never end, and is reported as a deadlock.
-inline void __nanosleep(unsigned) { emulated::self->stall(emulated::self->fiber); }
+// outside a cooperative launch such a loop could never end, and is reported as a deadlock.
+inline void __nanosleep(unsigned) {
+  const emulated::Thread* me = emulated::self;
+  me->stall(me->fiber);
+  emulated::self = me;
+}
 
 inline void __syncwarp() { emulated::exchange(~0u, 0); }
 

@@ -6,7 +6,7 @@
 //! misaligned one, a barrier that not all threads reach, a call with no current context, a stale
 //! handle and a leak. It can also make any call fail, and take on the attributes of any card.
 //!
-//! Blocks run one at a time, in a scrambled order. So it cannot show races between blocks or
+//! Blocks run one at a time, in a scrambled order. Those of a cooperative launch take turns at its barriers. So it cannot show races between blocks or
 //! streams, and its maths library is the host's.
 
 mod compiler;
@@ -17,7 +17,7 @@ mod fibers;
 mod memory;
 mod state;
 
-use accel_cuda::strategy::Tuning;
+use accel_cuda::strategy::{Chip, Tuning};
 pub use compiler::HostCompiler;
 pub use driver::Emulator;
 pub use state::Counts;
@@ -40,4 +40,12 @@ pub const SHRUNKEN: Tuning = Tuning {
     narrow_limit: 1 << 14,
     max_arguments: 24,
     staging_bytes: 16 << 10,
+    chip: Chip {
+        multiprocessors: 3,
+        shared_bytes: 48 << 10,
+        max_threads: 64,
+        max_points: 4,
+        launch_cycles: 100_000,
+        has_grid_barrier: true,
+    },
 };

@@ -145,7 +145,7 @@ impl State {
         conditions: &[Cell<u32>],
     ) -> Outcome<()> {
         self.expect(stream, kind!(Stream))?;
-        let &KernelLaunch { function, blocks, threads, ref arguments } = work;
+        let &KernelLaunch { function, blocks, threads, ref arguments, .. } = work;
         let Some(&Object::Function(function, module, context)) = self.objects.get(&function.0)
         else {
             return Err(format!("{function:?} is no function"));
@@ -161,7 +161,13 @@ impl State {
         let handles: Vec<u64> =
             conditions.iter().map(|value| value.as_ptr().expose_provenance() as u64).collect();
         let words: Vec<u64> = arguments.iter().map(|word| word.bits(&handles)).collect();
-        function.launch(&self.memory, blocks, threads, &words)
+        if work.shared_bytes != function.shared_bytes {
+            return Err(format!("{} bytes of shared memory were not allowed", work.shared_bytes));
+        }
+        match work.is_cooperative {
+            true => function.launch_together(&self.memory, blocks, threads, &words),
+            false => function.launch(&self.memory, blocks, threads, &words),
+        }
     }
 
     pub fn run(&mut self, stream: Handle, nodes: &[Node], conditions: &[Cell<u32>]) -> Outcome<()> {

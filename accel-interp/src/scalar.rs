@@ -78,7 +78,7 @@ impl<'a> Function<'a> {
                     self.assign(&choice.results, &branch.yields);
                 }
                 Stmt::While(repeat) => self.repeat(repeat)?,
-                Stmt::Loop(_) | Stmt::Store(_) | Stmt::Vector(_) => {
+                _ => {
                     return Err(internal("the interpreter was given fused code"));
                 }
             }

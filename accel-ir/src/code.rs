@@ -69,6 +69,21 @@ pub enum Stmt {
     Store(Store),
     /// Reads or writes adjacent elements at once.
     Vector(Box<Vector>),
+    /// Waits for all the threads of a level, and makes their stores visible to each other.
+    Barrier(Level),
+    /// Asks for the element at an offset of a column to be brought into the cache.
+    Prefetch(ArrayId, Value),
+}
+
+/// A set of threads that can cooperate, from the smallest to the largest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Level {
+    /// The threads that execute in lockstep, and can shuffle values.
+    Warp,
+    /// The threads that share fast memory.
+    Block,
+    /// All the threads of a launch, which must then be resident at once.
+    Grid,
 }
 
 /// A choice between two regions without parameters.
@@ -190,7 +205,7 @@ impl Stmt {
             Stmt::While(repeat) => &repeat.results,
             Stmt::Loop(nest) => &nest.results,
             Stmt::Vector(vector) if !vector.stores => &vector.lanes,
-            Stmt::Store(_) | Stmt::Vector(_) => &[],
+            Stmt::Store(_) | Stmt::Vector(_) | Stmt::Barrier(_) | Stmt::Prefetch(..) => &[],
         }
     }
 
@@ -202,6 +217,8 @@ impl Stmt {
             Stmt::While(repeat) => Args::from_slice(&repeat.init),
             Stmt::Loop(nest) => Args::from_slice(&nest.extents),
             Stmt::Store(store) => store.index.iter().copied().chain([store.value]).collect(),
+            Stmt::Barrier(_) => Args::new(),
+            Stmt::Prefetch(_, offset) => Args::from_slice(&[*offset]),
             Stmt::Vector(vector) => {
                 let written = if vector.stores { &vector.lanes[..] } else { &[] };
                 written.iter().copied().chain([vector.base]).collect()
@@ -224,7 +241,11 @@ impl Stmt {
                 }
                 regions
             }
-            Stmt::Let(_) | Stmt::Store(_) | Stmt::Vector(_) => SmallVec::new(),
+            Stmt::Let(_)
+            | Stmt::Store(_)
+            | Stmt::Vector(_)
+            | Stmt::Barrier(_)
+            | Stmt::Prefetch(..) => SmallVec::new(),
         }
     }
 
@@ -243,14 +264,18 @@ impl Stmt {
                 }
                 regions
             }
-            Stmt::Let(_) | Stmt::Store(_) | Stmt::Vector(_) => SmallVec::new(),
+            Stmt::Let(_)
+            | Stmt::Store(_)
+            | Stmt::Vector(_)
+            | Stmt::Barrier(_)
+            | Stmt::Prefetch(..) => SmallVec::new(),
         }
     }
 
-    /// Whether this statement, or any statement nested in it, writes memory.
+    /// Whether this statement, or any statement nested in it, has an effect on memory.
     pub fn writes(&self) -> bool {
         match self {
-            Stmt::Store(_) => true,
+            Stmt::Store(_) | Stmt::Barrier(_) | Stmt::Prefetch(..) => true,
             Stmt::Vector(vector) => vector.stores,
             Stmt::Loop(nest) if matches!(nest.sink, Sink::Scatter(_)) => true,
             _ => self.regions().iter().any(|region| region.stmts.iter().any(Stmt::writes)),

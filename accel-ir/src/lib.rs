@@ -27,7 +27,9 @@ mod widen;
 
 pub use array_op::{ArrayOp, Fold, Kind, Scan, Scatter};
 pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
-pub use code::{Args, Code, Def, If, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While};
+pub use code::{
+    Args, Code, Def, If, Level, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While,
+};
 pub use id::{ArrayId, Id, IdVec, SizeId, Value};
 pub use native::{Custom, FFT_HEADROOM, Library, Native};
 pub use op::{Binary, Op, Snippet, Unary, inverse};

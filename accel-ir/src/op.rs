@@ -38,6 +38,9 @@ pub enum Op {
     Extract,
     /// A copy of a `Local` in which the element at an in-bounds `i64` index is the third argument.
     Insert,
+    /// The first argument, as the lane of this warp that the second argument names has it. Only
+    /// code for a GPU's threads has this.
+    Shuffle,
     /// Reports a failed check with the arguments as its operands, and yields zero.
     Fail(Check),
     /// The first argument, which is the fallback. A back end that can compile the snippet may call
@@ -255,6 +258,7 @@ impl Op {
             (Op::Insert, &[local, index, element]) => {
                 local == ty && Op::Extract.is_well_typed(element, &[local, index])
             }
+            (Op::Shuffle, _) => args == [ty, Type::U32],
             (Op::Foreign(..), _) => args.first() == Some(&ty),
             (Op::Native(..), _) => true,
             (Op::Fail(_), _) => {

@@ -140,6 +140,9 @@ pub struct Control<W = ArrayOp> {
     pub init: Vec<Port>,
     /// See [`Flow`].
     pub blocks: Vec<Block<W>>,
+    /// For a loop in a plan, a kernel that runs many iterations in one launch. It replaces the
+    /// loop-varying work of the blocks at the sizes for which the back end prefers it.
+    pub fused: Option<Box<W>>,
     /// The results: what the chosen branch yields, or the final state.
     pub results: Vec<Port>,
 }
@@ -300,6 +303,19 @@ impl<W: Work> Program<W> {
     /// Visits all the program's [work](Self::work), for changing it.
     pub fn each_work_mut(&mut self, visit: &mut impl FnMut(&mut W)) {
         self.body.iter_mut().for_each(|instr| instr.each_work_mut(visit));
+    }
+
+    /// The [fused](Control::fused) form of each loop that has one, in order.
+    pub fn fused_loops(&self) -> Vec<&W> {
+        let mut all = Vec::new();
+        for instr in &self.body {
+            instr.each(&mut |instr| {
+                if let Instr::Control(control) = instr {
+                    all.extend(control.fused.as_deref());
+                }
+            });
+        }
+        all
     }
 
     /// All the program's work, in order. The work in a loop's body is listed once.

@@ -29,7 +29,8 @@ pub enum SizeDef {
     Read(ArrayId),
 }
 
-/// The arithmetic of sizes. Each is Rust's operation of the same name on `i64`.
+/// The arithmetic of sizes. Each is Rust's operation of the same name on `i64`. The wrapping ones
+/// stand for scalar code that was moved to the host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum SizeOp {
@@ -41,6 +42,9 @@ pub enum SizeOp {
     DivCeil,
     Min,
     Max,
+    WrappingAdd,
+    WrappingSub,
+    WrappingMul,
 }
 
 /// A rule, applied to some sizes.
@@ -113,6 +117,9 @@ impl SizeOp {
             SizeOp::DivCeil => "div_ceil",
             SizeOp::Min => "min",
             SizeOp::Max => "max",
+            SizeOp::WrappingAdd => "wrapping_add",
+            SizeOp::WrappingSub => "wrapping_sub",
+            SizeOp::WrappingMul => "wrapping_mul",
         }
     }
 
@@ -132,6 +139,9 @@ impl SizeOp {
             }
             SizeOp::Min => Some(a.min(b)),
             SizeOp::Max => Some(a.max(b)),
+            SizeOp::WrappingAdd => Some(a.wrapping_add(b)),
+            SizeOp::WrappingSub => Some(a.wrapping_sub(b)),
+            SizeOp::WrappingMul => Some(a.wrapping_mul(b)),
         };
         result.ok_or_else(|| {
             site.blame(ErrorKind::Limit, format!("the size {a} {} {b} overflows", self.name()))

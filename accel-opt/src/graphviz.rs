@@ -107,7 +107,7 @@ impl Graph<'_> {
     }
 
     fn control(&mut self, control: &Control<Kernel>, note: &str) {
-        let Control { site, flow, init, blocks, results } = control;
+        let Control { site, flow, init, blocks, results, .. } = control;
         self.cluster(format!("{site}{note}"), |graph| {
             let end = match flow {
                 Flow::If(test) => graph.conditional(*test, blocks),

@@ -7,12 +7,14 @@
 //! asks [`partition`] how to split it.
 
 pub mod analysis;
+mod counters;
 mod fuse;
 mod graphviz;
 pub mod kernel;
 pub mod lifetimes;
 mod number;
 pub mod partition;
+pub mod pipeline;
 mod simplify;
 #[cfg(test)]
 mod testing;
@@ -26,7 +28,9 @@ use self::kernel::Plan;
 
 /// Runs the compiler's passes on a traced program.
 pub fn plan(program: Program, model: CostModel) -> Result<Plan> {
+    let program = counters::compute_sizes_on_host(program);
     let program = simplify::simplify(program);
+    let program = counters::index_by_counters(program);
     let program = fuse::fuse_filters(program);
     verify::after("simplifying", || verify::program(&program))?;
     let mut plan = fuse::fuse(program, model);

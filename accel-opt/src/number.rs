@@ -6,7 +6,20 @@ use accel_ir::Instr;
 use crate::kernel::{Kernel, Plan, Step};
 
 pub(crate) fn number_kernels(plan: &mut Plan) {
-    Numberer::default().number(&mut plan.body, false);
+    let mut numberer = Numberer::default();
+    numberer.number(&mut plan.body, false);
+    number_fused_loops(&mut plan.body, &mut numberer.slots);
+}
+
+/// Gives the fused loops the slots after those of all other kernels.
+fn number_fused_loops(steps: &mut [Step], slots: &mut usize) {
+    for step in steps {
+        let Instr::Control(control) = step else { continue };
+        if let Some(fused) = &mut control.fused {
+            (fused.slot, *slots) = (*slots, *slots + 1);
+        }
+        control.blocks.iter_mut().for_each(|block| number_fused_loops(&mut block.body, slots));
+    }
 }
 
 /// What precedes the current point of the plan.
@@ -52,6 +65,9 @@ impl Numberer {
                     (self.kernels, self.has_checks) = (self.kernels + 1, self.has_checks | after);
                 }
                 Instr::Control(control) => {
+                    if let Some(fused) = &mut control.fused {
+                        (fused.number, fused.follows_checks) = (self.kernels, self.has_checks);
+                    }
                     let is_repeated = is_repeated || control.is_loop();
                     control.blocks.iter_mut().for_each(|b| self.number(&mut b.body, is_repeated));
                 }

@@ -67,6 +67,7 @@ pub fn control(
         flow,
         init: all.ports(init, None),
         blocks: Vec::new(),
+        fused: None,
         results: Vec::new(),
     };
     for (number, params_and_yields) in blocks.iter().enumerate() {

@@ -54,7 +54,11 @@ fn a_row_stays_in_registers() {
     // Each element is loaded once, and the costly part computed once.
     let weights = shifted.exp().ln_1p();
     let text = kernel_source(&weights / weights.sum().replicate(1, m.extent(1)));
-    assert_eq!(text.matches("log1pf(").count(), 4 * text.matches("load_aligned(").count(), "{text}");
+    assert_eq!(
+        text.matches("log1pf(").count(),
+        4 * text.matches("load_aligned(").count(),
+        "{text}"
+    );
     // A kernel that holds one row in registers does not have the sums of the columns.
     assert_eq!(kernel_count(&m - m.transpose().sum().replicate(0, m.extent(0))), 2);
 }

@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock};
 
 use accel::{Acc, Backend, Cpu, Cuda, Dim, Elt, ErrorKind, Gpus, Interpreter, Result};
 use accel_cpu::Processor;
+use accel_cuda::driver::{Driver, NvidiaDriver};
 use accel_cuda::nvrtc::{Compiler, Nvrtc};
 use accel_cuda::runtime::{Gpu, Options};
 use accel_cuda::strategy::Tuning;
@@ -265,6 +266,23 @@ pub struct Rig(pub Option<Machine>);
 impl Rig {
     pub fn open(&self) -> Cuda {
         self.open_with(None, Synchrony::Off).unwrap()
+    }
+
+    /// Opens a context whose tuning `change` has altered.
+    pub fn open_tuned(&self, memory_limit: Option<u64>, change: fn(&mut Tuning)) -> Cuda {
+        let mut options = Options { memory_limit, has_own_context: true, ..shrunken() };
+        if let Some(machine) = &self.0 {
+            change(&mut options.tuning);
+            return machine.open(options).unwrap();
+        }
+        let driver = NvidiaDriver::load().map_err(|unusable| unusable.error).unwrap();
+        let card = driver.devices().unwrap().remove(0);
+        let nvrtc = Nvrtc::find(None, card.architecture, card.newest_major(driver.major_version()))
+            .unwrap();
+        options.tuning = Tuning::for_card(&card);
+        change(&mut options.tuning);
+        let gpu = Gpu::new(Arc::new(driver), Arc::new(nvrtc), CACHE.clone(), options).unwrap();
+        accel::__rt::from_gpu(Arc::new(gpu))
     }
 
     pub fn open_with(&self, memory_limit: Option<u64>, synchrony: Synchrony) -> Result<Cuda> {

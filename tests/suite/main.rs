@@ -27,6 +27,7 @@ mod expression_lifetimes;
 mod fft;
 mod folds;
 mod foreign;
+mod fused_loops;
 mod fusion;
 mod fusion_barriers;
 mod gpu_models;
@@ -86,6 +87,7 @@ fn main() -> std::process::ExitCode {
     fft::register(&mut suite);
     folds::register(&mut suite);
     foreign::register(&mut suite);
+    fused_loops::register(&mut suite);
     fusion::register(&mut suite);
     fusion_barriers::register(&mut suite);
     gpu_models::register(&mut suite);

@@ -21,6 +21,7 @@ pub(super) fn expression(def: &Def, values: &Values, args: &[String]) -> String 
             let may_be_minus_one = !matches!(values[def.args[1]].op, Op::Const(x) if x != u64::MAX);
             int_binary(op, from, a, b, may_be_minus_one)
         }
+        (Op::Shuffle, _) => format!("shuffle_lane({})", commas(args)),
         (Op::MulAdd, _) => library("fma", from, args),
         (Op::Select, [test, a, b]) => format!("{test} ? {a} : {b}"),
         (Op::Cast, [a]) if from.is_half() || def.ty.is_half() => {

@@ -25,6 +25,8 @@
 //! | `copy_local(to, from)` | Copies the elements of a `Local` |
 //! | `must_stop(failure, &spins)` | Counts an iteration, and periodically polls for a failed check or a cancelled call |
 //! | `fail(failure, check, operands...)` | Reports a failed check |
+//! | `shuffle_lane(x, lane)`, `warp_barrier()`, `block_barrier()`, `grid_barrier(arrivals)` | Cooperation among threads, if the code has any |
+//! | `prefetch(p)` | Brings an element into the cache, if the code asks for that |
 //! | `Failure` | The type of `failure`, if the [`Dialect`] outlines effects |
 //! | `OUTLINED` | Stands before a function that must not be inlined |
 //!
@@ -40,7 +42,9 @@ pub mod outline;
 
 use accel_ir::print::Numbering;
 use accel_ir::text::{Text, commas};
-use accel_ir::{ArrayId, Check, Code, Def, If, Op, Stmt, Type, Value, Values, Vector, While};
+use accel_ir::{
+    ArrayId, Check, Code, Def, If, Level, Op, Stmt, Type, Value, Values, Vector, While,
+};
 use accel_opt::kernel::Kernel;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -192,6 +196,11 @@ impl<'a> Printer<'a> {
         self.aliases.insert(value, expression.into());
     }
 
+    /// Prints `array`, which is none of the kernel's operands, as the pointer `expression`.
+    pub fn bind_array(&mut self, array: ArrayId, expression: String) {
+        self.arrays.insert(array, (expression, None));
+    }
+
     /// Undoes [`bind`](Self::bind), so that the definition of `value` can be printed again.
     pub fn unbind(&mut self, value: Value) {
         self.aliases.remove(&value);
@@ -274,6 +283,15 @@ impl<'a> Printer<'a> {
                     self.text.line(format_args!("store({address}, {value});"));
                 }
                 Stmt::Vector(vector) => self.vector(vector),
+                Stmt::Prefetch(array, offset) => {
+                    let address = self.address(*array, Some(*offset));
+                    self.text.line(format_args!("prefetch({address});"));
+                }
+                Stmt::Barrier(level) => self.text.line(match level {
+                    Level::Warp => "warp_barrier();",
+                    Level::Block => "block_barrier();",
+                    Level::Grid => "grid_barrier(arrivals);",
+                }),
                 Stmt::Loop(_) => unreachable!("skeletons print loops"),
             }
         }

@@ -12,6 +12,7 @@
 mod address;
 mod boxes;
 mod index;
+mod loop_free;
 mod register_rows;
 mod run;
 mod unroll_and_jam;
@@ -146,27 +147,7 @@ pub struct ThreadGroup {
 
 /// Returns the flat, tiled code of a kernel. `custom` is for [`ThreadMapping::Custom`].
 pub fn tile(kernel: &Kernel, tiling: Tiling, custom: Option<&dyn CustomMapping>) -> Result<Code> {
-    let length = match kernel.fusion {
-        Some(Fusion::ShortFolds(length)) => Some(length),
-        _ => kernel.inner.as_ref().and_then(|inner| inner.last().copied()),
-    };
-    let shapes = kernel.operands().flat_map(|operand| operand.shape.iter().copied());
-    let mut tiler = Tiler {
-        kernel,
-        tiling,
-        custom,
-        short: length.zip(tiling.short),
-        operands: kernel.operands().map(|operand| (operand.array, operand)).collect(),
-        extents: shapes.chain(kernel.space()).chain(length).collect(),
-        polynomials: Forms::default(),
-        starts: FxHashMap::default(),
-        in_range: FxHashSet::default(),
-        axes: FxHashMap::default(),
-        addresses: FxHashMap::default(),
-        rewritten: FxHashMap::default(),
-        depth: 0,
-        thread: None,
-    };
+    let mut tiler = Tiler::new(kernel, tiling, custom);
     let mut code = rewrite(&mut tiler, &kernel.code);
     if tiling.mapping == ThreadMapping::Custom {
         // Without addresses no access is vectorised, but loads are still scheduled first.
@@ -264,7 +245,31 @@ impl Rules for Tiler<'_> {
     }
 }
 
-impl Tiler<'_> {
+impl<'a> Tiler<'a> {
+    fn new(kernel: &'a Kernel, tiling: Tiling, custom: Option<&'a dyn CustomMapping>) -> Self {
+        let length = match kernel.fusion {
+            Some(Fusion::ShortFolds(length)) => Some(length),
+            _ => kernel.inner.as_ref().and_then(|inner| inner.last().copied()),
+        };
+        let shapes = kernel.operands().flat_map(|operand| operand.shape.iter().copied());
+        Tiler {
+            kernel,
+            tiling,
+            custom,
+            short: length.zip(tiling.short),
+            operands: kernel.operands().map(|operand| (operand.array, operand)).collect(),
+            extents: shapes.chain(kernel.space()).chain(length).collect(),
+            polynomials: Forms::default(),
+            starts: FxHashMap::default(),
+            in_range: FxHashSet::default(),
+            axes: FxHashMap::default(),
+            addresses: FxHashMap::default(),
+            rewritten: FxHashMap::default(),
+            depth: 0,
+            thread: None,
+        }
+    }
+
     fn size(&self, out: &mut Builder, size: SizeId) -> Value {
         match self.short {
             Some((short, length)) if short == size => out.constant(Type::I64, length.into()),

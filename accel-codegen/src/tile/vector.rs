@@ -43,7 +43,7 @@ pub(super) fn group(
     }
 }
 
-fn group_tile(
+pub(super) fn group_tile(
     tile: &mut Region,
     values: &Values,
     addresses: &FxHashMap<Value, Address>,
@@ -104,7 +104,7 @@ fn run_length(row: &[Access], bytes: usize) -> usize {
 }
 
 /// Drops the offsets of the scalar accesses that were replaced.
-fn drop_unused(tile: &mut Region, values: &Values) {
+pub(super) fn drop_unused(tile: &mut Region, values: &Values) {
     let mut live: FxHashSet<Value> = tile.yields.iter().copied().collect();
     tile.stmts.reverse();
     tile.stmts.retain(|stmt| {

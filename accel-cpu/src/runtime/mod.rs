@@ -9,15 +9,19 @@ mod module;
 mod overlapped_tiles;
 mod progress;
 mod sort;
+mod tiled_loop;
 mod worker_slots;
 mod workers;
 
+use crate::strategy::LoopTiles;
+use accel_runtime::exec::LoopLaunches;
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::{ErrorKind, Result, Site, error, without_blame};
-use accel_ir::{Library, Sizes, Type};
+use accel_ir::{Check, Library, Sizes, Type};
 use accel_opt::CostModel;
 use accel_opt::kernel::{Fusion, Kernel};
 use accel_opt::partition::CutUnits;
@@ -72,16 +76,19 @@ pub struct Executable {
     source: Source,
     /// The instructions that a point takes, roughly.
     cost: u64,
+    /// The checks of its kernel, by the numbers that it reports.
+    checks: Vec<Check>,
     /// The version that reports which check failed. It is compiled at the first failure.
     reporting_module: OnceLock<Arc<Module>>,
 }
 
 /// One `T` for a kernel, or one for each unfused kernel of a fused kernel that runs in overlapped
-/// tiles.
-#[derive(Debug, PartialEq)]
+/// tiles, or one for each stage of a tiled loop.
+#[derive(Debug, Clone, PartialEq)]
 pub enum KernelForm<T> {
     Single(T),
     OverlappedTiles(Vec<T>),
+    TiledLoop(Arc<LoopTiles>, Vec<T>),
 }
 
 impl Processor {
@@ -190,6 +197,7 @@ impl Processor {
             variant,
             source,
             cost: launch::cost(kernel),
+            checks: kernel.checks.clone(),
             reporting_module: OnceLock::new(),
         })
     }
@@ -304,10 +312,28 @@ impl Device for Processor {
         }
     }
 
+    fn choose_loop_variant(
+        &self,
+        kernel: &Kernel,
+        sizes: &Sizes,
+        iterations: &Range<i64>,
+    ) -> Option<LoopLaunches<KernelForm<Variant>>> {
+        let (pipeline, threads) = (kernel.pipeline.as_deref()?, self.threads() as u64);
+        let (tiles, variants, iterations) =
+            self.options.tuning.loop_tiles(pipeline, sizes, iterations, threads)?;
+        Some(LoopLaunches {
+            variant: KernelForm::TiledLoop(Arc::new(tiles), variants),
+            iterations,
+            is_exact: false,
+        })
+    }
+
     fn units(&self, variant: &KernelForm<Variant>, launch: &Launch<'_, HostBuffer>) -> CutUnits {
         match variant {
             KernelForm::Single(variant) => self.options.tuning.units(variant, launch),
-            KernelForm::OverlappedTiles(_) => CutUnits::of_rows(launch.slice()),
+            KernelForm::OverlappedTiles(_) | KernelForm::TiledLoop(..) => {
+                CutUnits::of_rows(launch.slice())
+            }
         }
     }
 
@@ -332,6 +358,13 @@ impl Device for Processor {
                     });
                 executables.collect::<Result<_>>().map(KernelForm::OverlappedTiles)
             }
+            KernelForm::TiledLoop(tiles, variants) => {
+                let stages = kernel.pipeline.iter().flat_map(|pipeline| tiles.kernels(pipeline));
+                let executables = stages
+                    .zip(variants)
+                    .map(|(stage, &variant)| self.executable(&stage, variant, false));
+                Ok(KernelForm::TiledLoop(tiles.clone(), executables.collect::<Result<_>>()?))
+            }
         }
     }
 
@@ -349,6 +382,9 @@ impl Device for Processor {
             KernelForm::Single(executable) => launch::launch(self, executable, launch),
             KernelForm::OverlappedTiles(executables) => {
                 overlapped_tiles::launch(self, executables, launch)
+            }
+            KernelForm::TiledLoop(tiles, executables) => {
+                tiled_loop::launch(self, tiles, executables, launch)
             }
         }
     }

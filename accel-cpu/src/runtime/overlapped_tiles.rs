@@ -76,18 +76,18 @@ impl TileKernel {
         // SAFETY: the halos ensure that these rows touch only those rows of an intermediate that
         // the scratch holds.
         let outcome = unsafe { self.module.call(&args, task_range, memory, context) };
-        outcome.map_err(|mut failure| {
-            if let TaskError::Check(words) = &mut failure
-                && words[0] != GAVE_UP
-            {
-                words[0] = self
-                    .checks
-                    .get((words[0] as usize).wrapping_sub(1))
-                    .map_or(0, |known| known + 1);
-            }
-            failure
-        })
+        outcome.map_err(|failure| renumbered(failure, &self.checks))
     }
+}
+
+/// Gives a failed check its number in a fused kernel. `checks` has those numbers for the kernel that failed.
+pub(super) fn renumbered(mut failure: TaskError, checks: &[i64]) -> TaskError {
+    if let TaskError::Check(words) = &mut failure
+        && words[0] != GAVE_UP
+    {
+        words[0] = checks.get((words[0] as usize).wrapping_sub(1)).map_or(0, |known| known + 1);
+    }
+    failure
 }
 
 pub(super) fn launch(

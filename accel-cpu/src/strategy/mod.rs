@@ -9,6 +9,7 @@
 //! and a *step* is an iteration of the inner loop. A *strip* is a run of points that is staged in
 //! L1, and a *block* is a run of strips that a scan stages in L2.
 
+mod loop_tiles;
 mod overlapped_tiles;
 mod tasks;
 mod tuning;
@@ -17,6 +18,7 @@ pub use accel_codegen::variant::power_within;
 use accel_codegen::variant::{NARROW_LIMIT, SizedKernel};
 use accel_ir::{Binary, SizeId, Sizes, Type, struct_bytes};
 use accel_opt::kernel::{ContiguousAxis, Kernel, Layout, Operand, Purpose};
+pub use loop_tiles::LoopTiles;
 pub use overlapped_tiles::OverlappedTiles;
 pub(crate) use tasks::carried_bytes;
 pub use tasks::{Phase, TaskRange};

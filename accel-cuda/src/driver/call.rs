@@ -128,7 +128,9 @@ fn failure(function: &'static str, status: u32) -> Error {
     };
     let [name, meaning] =
         ["cuGetErrorName", "cuGetErrorString"].map(|f| describe(f).unwrap_or("unknown".into()));
-    let is_full = status == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
+    // A grid is too large to be resident if the context has only some of the GPU's multiprocessors.
+    let is_full = status == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32
+        || status == CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE as u32;
     let kind = if is_full { ErrorKind::OutOfMemory } else { ErrorKind::Device };
     let message = format!("{function} failed with {name} ({status}): {meaning}");
     driver_error(kind, function, status, message)

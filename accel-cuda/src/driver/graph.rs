@@ -41,7 +41,7 @@ fn parameters(work: &KernelLaunch, arguments: *mut *mut c_void) -> sys::CUDA_KER
         blockDimX: work.threads,
         blockDimY: 1,
         blockDimZ: 1,
-        sharedMemBytes: 0,
+        sharedMemBytes: work.shared_bytes,
         kernelParams: arguments,
         extra: null_mut(),
         kern: null_mut(),

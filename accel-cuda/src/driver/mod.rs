@@ -46,6 +46,10 @@ pub struct Properties {
     pub l2_bytes: u32,
     /// The threads that one multiprocessor holds at a time.
     pub resident_threads: u32,
+    /// The most shared memory that a block can be allowed.
+    pub shared_bytes: u32,
+    /// Whether it can launch a grid whose blocks are all resident at once.
+    pub has_cooperative_launches: bool,
     /// Whether it has stream-ordered memory pools.
     pub has_pools: bool,
     /// Whether its memory is the host's.
@@ -148,6 +152,8 @@ pub trait Driver: Debug + Send + Sync {
     fn unload_module(&self, module: Handle) -> Result<()>;
     /// A kernel of a module.
     fn function(&self, module: Handle, name: &str) -> Result<Handle>;
+    /// Lets each block of a kernel have this much dynamic shared memory.
+    fn allow_shared_memory(&self, function: Handle, bytes: u32) -> Result<()>;
     /// Queues a kernel.
     fn launch(&self, stream: Handle, work: &KernelLaunch) -> Result<()>;
 

@@ -114,6 +114,11 @@ impl NvidiaDriver {
             resident_threads: attribute(
                 Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
             )?,
+            shared_bytes: attribute(
+                Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+            )?,
+            has_cooperative_launches: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)?
+                != 0,
             has_pools: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
             is_integrated: attribute(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         })
@@ -408,13 +413,37 @@ impl Driver for NvidiaDriver {
         create(|found| unsafe { call!(cuModuleGetFunction(found, pointer(module), name.as_ptr())) })
     }
 
+    fn allow_shared_memory(&self, function: Handle, bytes: u32) -> Result<()> {
+        let which = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is live.
+        unsafe { call!(cuFuncSetAttribute(pointer(function), which, bytes as c_int)) }
+    }
+
     fn launch(&self, stream: Handle, work: &KernelLaunch) -> Result<()> {
+        let shared = work.shared_bytes;
         let (kernel, stream, grid, block) =
             (pointer(work.function), pointer(stream), work.blocks, work.threads);
         // SAFETY: there is a word for each parameter, which the driver only reads, and before it
         // returns. The kernel touches only live buffers, at offsets that are proved or checked.
         with_arguments(work, &[], |words| unsafe {
-            call!(cuLaunchKernel(kernel, grid, 1, 1, block, 1, 1, 0, stream, words, null_mut()))
+            match work.is_cooperative {
+                true => call!(cuLaunchCooperativeKernel(
+                    kernel, grid, 1, 1, block, 1, 1, shared, stream, words
+                )),
+                false => call!(cuLaunchKernel(
+                    kernel,
+                    grid,
+                    1,
+                    1,
+                    block,
+                    1,
+                    1,
+                    shared,
+                    stream,
+                    words,
+                    null_mut()
+                )),
+            }
         })
     }
 

@@ -32,7 +32,7 @@ impl Word {
 }
 
 /// One launch.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct KernelLaunch {
     /// The kernel.
     pub function: Handle,
@@ -40,6 +40,10 @@ pub struct KernelLaunch {
     pub blocks: u32,
     /// The size of a block.
     pub threads: u32,
+    /// The dynamic shared memory of a block.
+    pub shared_bytes: u32,
+    /// Whether all blocks must be resident at once. No graph holds such a launch.
+    pub is_cooperative: bool,
     /// The arguments. The driver reads each parameter from the first bytes of its word.
     pub arguments: Vec<Word>,
 }

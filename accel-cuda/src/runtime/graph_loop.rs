@@ -109,8 +109,12 @@ pub(super) fn repeat(
     }
     // Until the graph is launched, any failure just leaves the loop to the host.
     let Ok(module) = gpu.module(&loops::decide()) else { return Ok(progress) };
-    let decider =
-        KernelLaunch { function: module.function, blocks: 1, threads: 1, arguments: Vec::new() };
+    let decider = KernelLaunch {
+        function: module.function,
+        blocks: 1,
+        threads: 1,
+        ..KernelLaunch::default()
+    };
     let (node, unit) = body(&iteration.work, &decider, plan);
     let launches = iteration.work.len().max(1) as i64;
     let total = (plan.iterations.end - plan.iterations.start).min(LAUNCHES_PER_GRAPH / launches)

@@ -8,11 +8,12 @@ use accel_ir::inverse;
 use accel_opt::kernel::Purpose;
 use accel_runtime::exec::{Binding, Launch, ScanResume};
 
+use super::AnyVariant;
 use super::memory::Scratch;
 use super::queue::{Label, Queue};
 use super::{Allocation, Executable, Gpu, transfer};
-use crate::driver::Word;
-use crate::skeleton::Argument;
+use crate::driver::{KernelLaunch, Word};
+use crate::skeleton::{Argument, Signature};
 
 const MAX_BLOCKS: u64 = i32::MAX as u64;
 
@@ -25,8 +26,18 @@ pub(super) fn launch(
     let (context, kernel) = (&gpu.context, launch.kernel);
     let (outer, resume) = (&launch.geometry.outer, launch.resume.as_ref());
     let inner = resume.map_or(&launch.geometry.inner, |resume| &resume.whole);
-    let (tuning, grid) = (&gpu.tuning, gpu.tuning.grid(&executable.variant, launch));
-    let (blocks, threads) = (grid.blocks, executable.variant.threads);
+    let tuning = &gpu.tuning;
+    let (grid, threads, is_cooperative) = match &executable.variant {
+        AnyVariant::Kernel(variant) => (tuning.grid(variant, launch), variant.threads, false),
+        AnyVariant::Loop(variant) => {
+            let schedule = &variant.schedule;
+            (tuning.loop_grid(variant, launch.sizes), schedule.threads(), schedule.is_cooperative())
+        }
+    };
+    let (blocks, &Signature { shared_bytes, exchange_bytes, .. }) =
+        (grid.blocks, &executable.signature);
+    let has_test = kernel.pipeline.as_ref().is_some_and(|pipeline| pipeline.test.is_some());
+    let progress = has_test.then(|| Allocation::zeroed(context, 8)).transpose()?;
     let bins = if let Purpose::Scatter { shape, .. } = &kernel.purpose {
         launch.sizes.count(shape)
     } else {
@@ -86,6 +97,11 @@ pub(super) fn launch(
             Argument::Control => return Ok(Word::Control),
             Argument::EndsIteration => return Ok(Word::EndsIteration),
             Argument::Test => return Ok(Word::Test),
+            Argument::Exchange => {
+                return reserve(queue, &gpu.partials, exchange_bytes as usize);
+            }
+            Argument::Barrier => return reserve(queue, &gpu.barrier, 4),
+            Argument::Progress => progress.as_ref().map_or(0, |progress| progress.address),
             Argument::Partials => return reserve(queue, &gpu.partials, slots * slot_bytes),
             Argument::Arrivals => return reserve(queue, &gpu.zeros, 4 * slots),
             Argument::Locks => {
@@ -119,5 +135,15 @@ pub(super) fn launch(
     });
     let bytes = if gpu.profiler.is_active() { stored.sum() } else { 0 };
     let label = Label { sites: &kernel.sites, bytes };
-    queue.push(gpu, &executable.module, [blocks as u32, threads], words, label)
+    let (function, blocks, arguments) = (executable.module.function, blocks as u32, words);
+    let work = KernelLaunch { function, blocks, threads, shared_bytes, is_cooperative, arguments };
+    queue.push_launch(gpu, &executable.module, work, label)?;
+    if kernel.pipeline.is_some() {
+        let mut iterations = (inner.end - inner.start).to_ne_bytes();
+        progress
+            .map(|progress| transfer::download(&progress, 0, &mut iterations, false))
+            .transpose()?;
+        context.counters.lock().device_rounds += u64::from_ne_bytes(iterations);
+    }
+    Ok(())
 }

@@ -21,7 +21,10 @@ mod signal;
 mod sort;
 mod transfer;
 
+use accel_codegen::pipeline::Form;
+use accel_runtime::exec::LoopLaunches;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use accel_ir::error::{Result, Site};
@@ -51,7 +54,7 @@ use crate::driver::Driver;
 use crate::libraries::Search;
 use crate::nvrtc::Compiler;
 use crate::skeleton::{self, Signature, Source};
-use crate::strategy::{Tuning, Variant};
+use crate::strategy::{LoopVariant, Tuning, Variant};
 
 /// How many sets of sort kernels stay loaded. No prepared function holds these.
 const LOADED_SORTS: usize = 32;
@@ -90,6 +93,8 @@ pub struct Gpu {
     zeros: Scratch,
     /// Only look-back uses this, because it tells new values from stale ones by their epoch.
     lookback_state: Scratch,
+    /// The word of the grid barrier.
+    barrier: Scratch,
     /// A failure record that no call is using.
     record: Mutex<Option<Allocation>>,
     spares: Arc<HostPool>,
@@ -100,11 +105,20 @@ pub struct Gpu {
     pub allocation_lock: RwLock<()>,
 }
 
+/// A variant of a kernel, or of a fused loop.
+#[derive(Debug, Clone, PartialEq)]
+pub enum AnyVariant {
+    /// Of a kernel.
+    Kernel(Variant),
+    /// Of a fused loop.
+    Loop(Arc<LoopVariant>),
+}
+
 /// A kernel variant that is compiled and loaded.
 #[derive(Debug)]
 pub struct Executable {
     module: Arc<Module>,
-    variant: Variant,
+    variant: AnyVariant,
     signature: Signature,
 }
 
@@ -140,6 +154,7 @@ impl Gpu {
             sort_kernels: Mutex::new(Lru::new(LOADED_SORTS)),
             zeros: Scratch::default(),
             lookback_state: Scratch::default(),
+            barrier: Scratch::default(),
             record: Mutex::default(),
             libraries: library::Libraries::new(libraries),
             profiler: Profiler::default(),
@@ -198,7 +213,9 @@ impl Gpu {
     pub fn trim(&self) -> Result<()> {
         self.spares.clear();
         self.libraries.clear();
-        [&self.partials, &self.zeros, &self.lookback_state].into_iter().for_each(Scratch::clear);
+        [&self.partials, &self.zeros, &self.lookback_state, &self.barrier]
+            .into_iter()
+            .for_each(Scratch::clear);
         drop(self.record.lock().take());
         self.context.within(|_| self.context.trim())
     }
@@ -235,6 +252,9 @@ impl Gpu {
             Ok(image)
         })?;
         let module = self.context.watch(Module::load(&self.context, &image, name))?;
+        if let bytes @ 1.. = source.signature.shared_bytes {
+            self.context.watch(self.context.driver.allow_shared_memory(module.function, bytes))?;
+        }
         Ok(slot.insert(Arc::new(module)).clone())
     }
 }
@@ -247,7 +267,7 @@ impl fmt::Debug for Gpu {
 
 impl Device for Gpu {
     type Buffer = Allocation;
-    type Variant = Variant;
+    type Variant = AnyVariant;
     type Executable = Executable;
     type Queue = Queue;
     type Replay = Replay;
@@ -306,7 +326,7 @@ impl Device for Gpu {
         self.tuning.longest_sum(kernel, sizes)
     }
 
-    fn choose_variant(&self, launch: &Launch<'_, Allocation>) -> Variant {
+    fn choose_variant(&self, launch: &Launch<'_, Allocation>) -> AnyVariant {
         let (is_aligned_position, geometry) =
             (|position: u64| position.is_multiple_of(WINDOW_ALIGNMENT), &launch.geometry);
         let is_aligned = |binding: &Binding<Allocation>| match binding {
@@ -316,21 +336,42 @@ impl Device for Gpu {
         let aligned = is_aligned_position(geometry.outer.start)
             && is_aligned_position(geometry.inner.start)
             && launch.bindings.iter().all(is_aligned);
-        self.tuning.choose_variant(launch.kernel, launch.sizes, aligned)
+        AnyVariant::Kernel(self.tuning.choose_variant(launch.kernel, launch.sizes, aligned))
     }
 
-    fn units(&self, variant: &Variant, launch: &Launch<'_, Allocation>) -> CutUnits {
-        self.tuning.units(variant, launch)
+    fn choose_loop_variant(
+        &self,
+        kernel: &Kernel,
+        sizes: &Sizes,
+        iterations: &Range<i64>,
+    ) -> Option<LoopLaunches<AnyVariant>> {
+        let (variant, iterations) = self.tuning.choose_loop_variant(kernel, sizes, iterations)?;
+        let is_exact = matches!(variant.schedule.form, Form::Streamed { .. });
+        Some(LoopLaunches { variant: AnyVariant::Loop(Arc::new(variant)), iterations, is_exact })
+    }
+
+    fn units(&self, variant: &AnyVariant, launch: &Launch<'_, Allocation>) -> CutUnits {
+        match variant {
+            AnyVariant::Kernel(variant) => self.tuning.units(variant, launch),
+            AnyVariant::Loop(_) => CutUnits::of_rows(1),
+        }
     }
 
     fn compile(
         &self,
         kernel: &Kernel,
-        &variant: &Variant,
+        variant: &AnyVariant,
         is_cancellable: bool,
     ) -> Result<Executable> {
-        let source = skeleton::print(kernel, variant, is_cancellable, &self.tuning)?;
-        Ok(Executable { module: self.module(&source)?, variant, signature: source.signature })
+        let source = match variant {
+            AnyVariant::Kernel(own) => skeleton::print(kernel, *own, is_cancellable, &self.tuning)?,
+            AnyVariant::Loop(own) => skeleton::pipeline::print(kernel, own, &self.tuning)?,
+        };
+        Ok(Executable {
+            module: self.module(&source)?,
+            variant: variant.clone(),
+            signature: source.signature,
+        })
     }
 
     fn new_signal(&self) -> Result<Arc<dyn Signal>> {

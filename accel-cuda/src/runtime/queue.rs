@@ -86,9 +86,27 @@ impl Queue {
         arguments: Vec<Word>,
         label: Label<'_>,
     ) -> Result<()> {
-        let (context, name) = (&gpu.context, &module.name);
+        let work = KernelLaunch {
+            function: module.function,
+            blocks,
+            threads,
+            arguments,
+            ..KernelLaunch::default()
+        };
+        self.push_launch(gpu, module, work, label)
+    }
+
+    /// As [`push`](Self::push), for a launch that is already described.
+    pub(super) fn push_launch(
+        &mut self,
+        gpu: &Gpu,
+        module: &Arc<Module>,
+        work: KernelLaunch,
+        label: Label<'_>,
+    ) -> Result<()> {
+        let (context, name, KernelLaunch { blocks, threads, .. }) =
+            (&gpu.context, &module.name, &work);
         context.say(Topic::Launch, format_args!("{name} on {blocks} blocks of {threads}"));
-        let work = KernelLaunch { function: module.function, blocks, threads, arguments };
         if self.mode == Mode::Direct {
             let outcome = gpu.profiler.time(context, name, label, || launch(context, &work));
             self.buffers.clear();

@@ -12,6 +12,7 @@ mod compaction;
 mod lambda;
 pub mod loops;
 mod map;
+pub mod pipeline;
 mod prefetch;
 mod reduce;
 mod register_rows;
@@ -115,6 +116,12 @@ pub enum Argument {
     EndsIteration,
     /// Where an iteration writes the loop's test, or null.
     Test,
+    /// The scratch memory through which the blocks of a fused loop publish their elements.
+    Exchange,
+    /// The word of a grid barrier.
+    Barrier,
+    /// Where a fused `awhile` leaves the number of iterations that it ran.
+    Progress,
 }
 
 struct Parameter {
@@ -161,6 +168,10 @@ pub struct Signature {
     /// Whether the kernel instead has one parameter, which points to the arguments in device
     /// memory.
     pub is_indirect: bool,
+    /// The dynamic shared memory of a block.
+    pub shared_bytes: u32,
+    /// The global memory through which the blocks of a fused loop publish their elements.
+    pub exchange_bytes: u32,
 }
 
 impl Source {
@@ -257,20 +268,37 @@ pub fn print(
         headers.insert(0, "#define OUTLINES_FAILURES");
     }
     let mut parameters = operands(kernel, &sizes);
-    if has_record {
-        parameters.push(Parameter::new(Argument::Failure, "u64*", "record"));
-        parameters.push(Parameter::new(Argument::FailureFlag, "u64*", "failure_flag"));
-        parameters.push(Parameter::new(Argument::FirstCheck, Type::U64, names::FIRST_CHECK));
-    }
+    parameters.extend(has_record.then(failure_parameters).into_iter().flatten());
     parameters
         .extend(is_cancellable.then(|| Parameter::new(Argument::Signal, "const u64*", "signal")));
     parameters.extend(launch);
 
+    let (head, signature) =
+        entry_point(&name, [variant.threads, variant.resident], &parameters, tuning);
+    Ok(Source { name, headers, function: functions + &head + &body + "}\n", signature })
+}
+
+fn failure_parameters() -> [Parameter; 3] {
+    [
+        Parameter::new(Argument::Failure, "u64*", "record"),
+        Parameter::new(Argument::FailureFlag, "u64*", "failure_flag"),
+        Parameter::new(Argument::FirstCheck, Type::U64, names::FIRST_CHECK),
+    ]
+}
+
+/// The text of an entry point up to its first statement, and how to call it. `resident` blocks of
+/// `threads` should fit on a multiprocessor.
+fn entry_point(
+    name: &str,
+    [threads, resident]: [u32; 2],
+    parameters: &[Parameter],
+    tuning: &Tuning,
+) -> (String, Signature) {
     let is_indirect = parameters.len() > tuning.max_arguments;
     let mut text = Text::default();
-    let bounds = match variant.resident {
-        1 => format!("__launch_bounds__({})", variant.threads),
-        blocks => format!("__launch_bounds__({}, RESIDENT({blocks}))", variant.threads),
+    let bounds = match resident {
+        1 => format!("__launch_bounds__({threads})"),
+        blocks => format!("__launch_bounds__({threads}, RESIDENT({blocks}))"),
     };
     text.open(format_args!("extern \"C\" __global__ void {bounds} {name}("));
     if is_indirect {
@@ -290,8 +318,7 @@ pub fn print(
         text.reopen(") {");
     }
     let arguments = parameters.iter().map(|parameter| parameter.argument).collect();
-    let signature = Signature { arguments, is_indirect };
-    Ok(Source { name, headers, function: functions + &text.finish() + &body + "}\n", signature })
+    (text.finish(), Signature { arguments, is_indirect, ..Signature::default() })
 }
 
 /// A name that is recognisable in a profiler: the kind of kernel, then its last operations.

@@ -10,6 +10,7 @@
 mod fold;
 mod grid;
 mod map;
+mod pipeline;
 mod scan;
 mod scatter;
 mod sort;
@@ -21,6 +22,7 @@ use accel_ir::limits::MAX_RANK;
 use accel_ir::{Sizes, Type, struct_bytes};
 use accel_opt::kernel::{Fusion, Kernel, Purpose};
 pub use grid::Grid;
+pub use pipeline::{Chip, LoopVariant};
 pub use scatter::is_atomic;
 pub use sort::RADIX;
 pub use tuning::Tuning;

@@ -4,6 +4,7 @@
 
 use accel_codegen::variant::NARROW_LIMIT;
 
+use super::Chip;
 use crate::driver::Properties;
 
 /// The threads of a block of the usual size.
@@ -52,15 +53,29 @@ pub struct Tuning {
     pub max_arguments: usize,
     /// Pageable memory travels through page-locked buffers of this many bytes.
     pub staging_bytes: usize,
+    /// What a loop over arrays may use to keep its state on chip.
+    pub chip: Chip,
 }
 
 impl Tuning {
     /// For a card with these attributes.
     pub fn for_card(card: &Properties) -> Tuning {
-        Tuning::new(card.multiprocessors, card.resident_threads, card.l2_bytes)
+        let mut tuning = Tuning::new(
+            card.multiprocessors,
+            card.resident_threads,
+            card.l2_bytes,
+            card.shared_bytes,
+        );
+        tuning.chip.has_grid_barrier = card.has_cooperative_launches;
+        tuning
     }
 
-    fn new(multiprocessors: u32, resident_threads: u32, l2_bytes: u32) -> Tuning {
+    fn new(
+        multiprocessors: u32,
+        resident_threads: u32,
+        l2_bytes: u32,
+        shared_bytes: u32,
+    ) -> Tuning {
         Tuning {
             threads: THREADS,
             fan_in: 256,
@@ -78,6 +93,14 @@ impl Tuning {
             narrow_limit: NARROW_LIMIT,
             max_arguments: 500,
             staging_bytes: 2 << 20,
+            chip: Chip {
+                multiprocessors,
+                shared_bytes,
+                max_threads: 1024,
+                max_points: 40,
+                launch_cycles: 4000,
+                has_grid_barrier: true,
+            },
         }
     }
 
@@ -89,6 +112,6 @@ impl Tuning {
 /// The tuning for an H100.
 impl Default for Tuning {
     fn default() -> Tuning {
-        Tuning::new(132, 2048, 50 << 20)
+        Tuning::new(132, 2048, 50 << 20, 227 << 10)
     }
 }

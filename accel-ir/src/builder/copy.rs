@@ -186,7 +186,9 @@ impl<'a> Copier<'a> {
                 let value = self.translate_one(out, rules, store.value);
                 rules.store(out, Store { array: store.array, index, value });
             }
-            Stmt::Vector(_) => unreachable!("vectors are made last, and never copied"),
+            Stmt::Vector(_) | Stmt::Barrier(_) | Stmt::Prefetch(..) => {
+                unreachable!("the code of a thread is made last, and never copied")
+            }
         }
     }
 }

@@ -287,6 +287,8 @@ impl Builder {
             Op::Fail(_) | Op::Pack => false,
             // The user's snippet may be costly, or defined only where the program calls it.
             Op::Native(..) => false,
+            // All the lanes of a warp must reach a shuffle together.
+            Op::Shuffle => false,
             Op::Read(_) => def.args.is_empty(),
             Op::Binary(Binary::Div | Binary::Rem) if def.ty.is_int() => {
                 self.as_const(def.args[1]).is_some_and(|divisor| divisor != 0)

@@ -68,6 +68,7 @@ impl Printer<'_> {
             Op::Bitcast => "bitcast",
             Op::Foreign(..) => "foreign",
             Op::Native(..) => "native",
+            Op::Shuffle => "shuffle",
             Op::Pack => "local",
             Op::Extract => "extract",
             Op::Insert => "insert",
@@ -154,6 +155,11 @@ impl Printer<'_> {
             Stmt::Store(store) => {
                 let (index, value) = (self.names(&store.index), self.name(store.value));
                 self.text.line(format_args!("{}[{index}] <- {value}", store.array));
+            }
+            Stmt::Barrier(level) => self.text.line(format_args!("barrier {level:?}")),
+            Stmt::Prefetch(array, offset) => {
+                let offset = self.name(*offset);
+                self.text.line(format_args!("prefetch {array}[{offset}]"));
             }
             Stmt::Vector(vector) => {
                 let (base, lanes) = (self.name(vector.base), self.names(&vector.lanes));

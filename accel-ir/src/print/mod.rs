@@ -70,6 +70,9 @@ fn control<W: Show>(text: &mut Text, control: &Control<W>, signature: &Signature
     };
     ports(text, "start", &control.init, signature);
     text.open(format_args!("{first} {{ // {}", control.site));
+    if control.fused.is_some() {
+        text.line("// runs many iterations in each launch, if its state can stay on chip");
+    }
     for (which, block) in control.blocks.iter().enumerate() {
         if which > 0 {
             text.reopen(format_args!("}} {second} {{"));

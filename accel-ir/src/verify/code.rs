@@ -85,6 +85,13 @@ impl Checker<'_> {
                 let found = (ty(store.value), types(&store.index));
                 ensure!((self.layout)(store.array) == Some(found), store);
             }
+            Stmt::Barrier(_) => {}
+            Stmt::Prefetch(array, offset) => {
+                ensure!(
+                    (self.layout)(*array).is_some_and(|(_, index)| index == [ty(*offset)]),
+                    array
+                );
+            }
             Stmt::Vector(vector) => {
                 ensure!(vector.lanes.len().is_power_of_two(), vector);
                 for &lane in &vector.lanes {

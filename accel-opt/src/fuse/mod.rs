@@ -9,6 +9,8 @@
 //! 3. `join` fuses the kernels for which that pays at some sizes only.
 //! 4. `in_place` lets maps overwrite dead arrays.
 //!
+//! Between steps 2 and 3, the kernels of a loop over arrays also become a [`pipeline`].
+//!
 //! Filter fusion, in `filters`, is a separate pass that runs first.
 
 mod cost;
@@ -27,7 +29,8 @@ use rustc_hash::FxHashMap;
 
 use self::wide_sum::Accumulators;
 use crate::analysis::LoopInvariance;
-use crate::kernel::{Plan, Step};
+use crate::kernel::{Kernel, Plan, Step};
+use crate::pipeline;
 
 /// Groups the array operations of a simplified program into kernels.
 pub(crate) fn fuse(mut program: Program, model: CostModel) -> Plan {
@@ -71,7 +74,16 @@ impl<'a> Unit<'a> {
     }
 
     fn fuse(&self) -> Vec<Step> {
-        let mut steps = join::join(self, emit::steps(self, &placement::place(self)));
+        self.finish(self.emit())
+    }
+
+    /// The steps that placement gives, before any fusion that depends on sizes.
+    fn emit(&self) -> Vec<Step> {
+        emit::steps(self, &placement::place(self))
+    }
+
+    fn finish(&self, steps: Vec<Step>) -> Vec<Step> {
+        let mut steps = join::join(self, steps);
         in_place::overwrite(self, &mut steps);
         steps
     }
@@ -86,23 +98,36 @@ impl<'a> Unit<'a> {
     /// The step for an instruction that is not an array operation. Nested blocks are fused
     /// recursively.
     fn fixed(&self, at: usize) -> Step {
-        let fuse = |Block { params, body, yields }: &Block| Block {
-            params: params.clone(),
-            body: self.with_body(body, yields).fuse(),
-            yields: yields.clone(),
-        };
         match &self.body[at] {
             Instr::Host(stmt) => Instr::Host(stmt.clone()),
             Instr::Sort(sort) => Instr::Sort(sort.clone()),
             Instr::Trim(trim) => Instr::Trim(trim.clone()),
-            Instr::Control(control) => Instr::Control(Box::new(Control {
-                site: control.site,
-                flow: control.flow.clone(),
-                init: control.init.clone(),
-                blocks: control.blocks.iter().map(fuse).collect(),
-                results: control.results.clone(),
-            })),
+            Instr::Control(control) => Instr::Control(Box::new(self.control(control))),
             _ => unreachable!("a simplified program has no other instructions"),
         }
+    }
+
+    fn control(&self, control: &'a Control) -> Control<Kernel> {
+        let units =
+            Vec::from_iter(control.blocks.iter().map(|b| self.with_body(&b.body, &b.yields)));
+        let emit = |(block, unit): (&Block, &Unit<'_>)| Block {
+            params: block.params.clone(),
+            body: unit.emit(),
+            yields: block.yields.clone(),
+        };
+        let mut planned = Control {
+            site: control.site,
+            flow: control.flow.clone(),
+            init: control.init.clone(),
+            blocks: control.blocks.iter().zip(&units).map(emit).collect(),
+            fused: None,
+            results: control.results.clone(),
+        };
+        planned.fused =
+            pipeline::fuse_loop(&planned, self.signature, self.invariance).map(Box::new);
+        for (block, unit) in planned.blocks.iter_mut().zip(&units) {
+            block.body = unit.finish(std::mem::take(&mut block.body));
+        }
+        planned
     }
 }

@@ -10,7 +10,7 @@ mod wide_sum;
 mod windows;
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::Site;
 use accel_ir::verify::{self, Verdict, Verify};
@@ -26,6 +26,7 @@ pub use wide_sum::WideSum;
 pub use windows::{Windows, hull};
 
 use crate::analysis::fieldwise;
+use crate::pipeline::Pipeline;
 
 /// What a back end runs.
 pub type Plan = Program<Kernel>;
@@ -88,6 +89,9 @@ pub struct Kernel {
     pub unfused: Vec<Kernel>,
     /// For a scatter that adds narrow floats, the form that accumulates in `f64`.
     pub wide: Option<Box<WideSum>>,
+    /// For the fused form of a loop over arrays, the stages of an iteration. Such a kernel has no
+    /// code of its own, and its inner positions are the numbers of the iterations.
+    pub pipeline: Option<Arc<Pipeline>>,
     pub(crate) layout: OnceLock<Layout>,
 }
 
@@ -237,6 +241,7 @@ impl Kernel {
             fusion: None,
             unfused: Vec::new(),
             wide: None,
+            pipeline: None,
             layout: OnceLock::new(),
         }
     }

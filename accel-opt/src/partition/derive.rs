@@ -192,7 +192,7 @@ impl<'p> Deriver<'p> {
         let (outer, purpose) = (outer.clone(), Purpose::Map);
         // Short folds may come before or after the inner loop.
         let fusion = self.kernel.fusion.filter(|_| self.kernel.inner.is_some()).or(fusion);
-        Kernel { outer, inner, purpose, element, fusion, unfused: unfused, ..self.kernel.clone() }
+        Kernel { outer, inner, purpose, element, fusion, unfused, ..self.kernel.clone() }
     }
 
     /// The kernel's code up to its inner loop, followed by what `rest` builds in place of that loop

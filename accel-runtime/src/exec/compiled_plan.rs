@@ -7,6 +7,10 @@
 //! need and compiles them in parallel. Later calls of a straight-line plan submit all their
 //! launches as one batch. Several threads may call the same plan at once.
 
+use super::all_iterations;
+use crate::cache::Lru;
+use accel_ir::Sizes;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -26,6 +30,9 @@ use crate::parallel;
 
 /// The most kernels that are compiled in parallel.
 const COMPILERS: usize = 16;
+
+/// For how many sets of sizes a fused loop remembers its variant.
+const LOOP_VARIANTS: usize = 64;
 
 /// A plan for one device, with the kernels that have been compiled for it so far.
 pub(super) struct CompiledPlan<D: Device> {
@@ -56,7 +63,12 @@ pub(super) struct KernelState<D: Device> {
     executables: Mutex<Vec<CachedExecutable<D>>>,
     /// The forms that partitioning needs. They are derived when the kernel is first partitioned.
     pub split: OnceLock<Box<Split>>,
+    /// For a fused loop, the latest choices of the device, which take long to make.
+    loop_variants: Mutex<Lru<(Vec<i64>, Range<i64>), LoopChoice<D>>>,
 }
+
+/// What [`Device::choose_loop_variant`] returns.
+type LoopChoice<D> = Option<super::LoopLaunches<<D as Device>::Variant>>;
 
 /// Compiled code with its key: the kernel's derivation, its variant and whether it is cancellable.
 type CachedExecutable<D> = ((usize, <D as Device>::Variant, bool), Arc<<D as Device>::Executable>);
@@ -73,9 +85,15 @@ impl<D: Device> CompiledPlan<D> {
     pub fn new(device: &Arc<D>, group: &Arc<DeviceGroup<D>>, plan: &Arc<Plan>) -> Self {
         let mut checks = Vec::new();
         let mut kernels = Vec::new();
-        for kernel in plan.work().into_iter().flat_map(Kernel::forms) {
+        for kernel in plan.work().into_iter().flat_map(Kernel::forms).chain(plan.fused_loops()) {
             let (executables, split) = Default::default();
-            kernels.push(KernelState { first_check: checks.len() as u64, executables, split });
+            let loop_variants = Mutex::new(Lru::new(LOOP_VARIANTS));
+            kernels.push(KernelState {
+                first_check: checks.len() as u64,
+                executables,
+                split,
+                loop_variants,
+            });
             checks.extend(&kernel.checks);
         }
         let scalars = plan.signature.outputs.iter().filter(|port| port.shape.is_empty());
@@ -99,7 +117,7 @@ impl<D: Device> CompiledPlan<D> {
             kernels,
             checks,
             host_scalars,
-            is_straight_line: is_straight_line(&plan.body, false),
+            is_straight_line: is_straight_line(&plan.body),
             was_called: false.into(),
             replay: Default::default(),
             short_loops: Mutex::default(),
@@ -129,6 +147,28 @@ impl<D: Device> CompiledPlan<D> {
         Ok(executable)
     }
 
+    /// As [`Device::choose_loop_variant`], but remembered.
+    pub fn loop_variant(
+        &self,
+        kernel: &Kernel,
+        sizes: &Sizes,
+        iterations: Range<i64>,
+    ) -> LoopChoice<D> {
+        let used = kernel.pipeline.as_ref()?.sizes.iter().map(|&size| sizes[size]);
+        let (key, known) = ((used.collect(), iterations), &self.kernels[kernel.slot].loop_variants);
+        let key = {
+            let mut key: (Vec<i64>, _) = key;
+            key.0.extend(std::thread::current().name().unwrap_or("").bytes().map(i64::from));
+            key
+        }; //TMP
+        if let Some(choice) = known.lock().get(&key) {
+            return choice;
+        }
+        let choice = self.device.choose_loop_variant(kernel, sizes, &key.1);
+        known.lock().insert(key, choice.clone());
+        choice
+    }
+
     /// Compiles in parallel the kernels that a call with these inputs would need. Kernels that the
     /// call might never need are skipped, unless `include_unlikely` is set.
     fn compile_ahead(
@@ -138,10 +178,25 @@ impl<D: Device> CompiledPlan<D> {
         include_unlikely: bool,
     ) -> Result<()> {
         let mut jobs = Vec::<CompileJob<'_, D>>::new();
+        let mut replaced = FxHashSet::default();
         dry_run(&self.plan, inputs, &mut |DryRunStep { step, state, is_uncertain }| {
             let is_empty = |shape: &[_]| shape.iter().any(|&size| state.sizes[size] == 0);
             let job = match step {
                 _ if is_uncertain && !include_unlikely => None,
+                Step::Work(kernel) if replaced.contains(&kernel.slot) && !include_unlikely => None,
+                Step::Control(control)
+                    if let Some(kernel) = control.fused.as_deref()
+                        && let iterations = all_iterations(control, &state.sizes)
+                        && let Some(launches) =
+                            self.loop_variant(kernel, &state.sizes, iterations) =>
+                {
+                    for inner in &control.blocks[control.blocks.len() - 1].body {
+                        if let Step::Work(kernel) = inner {
+                            replaced.insert(kernel.slot);
+                        }
+                    }
+                    Some(CompileJob::Kernel(kernel, launches.variant))
+                }
                 Step::Work(kernel) => {
                     let (device, sizes) = (&self.device, &state.sizes);
                     let suits = |kernel: &Kernel| device.prefers_fused(kernel, sizes);

@@ -3,29 +3,16 @@
 //! This module computes sizes, follows branches and loops, and frees arrays. It leaves all work on
 //! elements to an [`Evaluator`], so the executor and the interpreter share this module. The
 //! executor's evaluator is the `Call` in `launch`.
-//!
-//! This module also decides when to offload the rest of a loop to a device that can repeat
-//! iterations without the host.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use accel_ir::error::{Result, Site, internal};
-use accel_ir::{ArrayId, Block, Control, Flow, Instr, Native, Program, Sort, Work};
+use accel_ir::{ArrayId, Block, Control, Flow, HostStmt, Instr, Native, Program, Sort, Work};
 
-use super::environment::scalar;
 use super::{Environment, LoopProgress, Request};
-use crate::array::{Column, Host, RawArray};
-
-/// A counted loop looks for failed checks once in this many iterations.
-const ITERATIONS_BETWEEN_CHECKS: i64 = 1024;
-/// Offloading a loop to the device costs about as much as launching this many iterations.
-const ITERATIONS_WORTH_RECORDING: i64 = 64;
-/// A `while` loop that last ended within this many iterations is offloaded only after as many. If
-/// the device refuses a loop earlier than that, the loop is offered again at this point, since its
-/// shapes may have stopped changing.
-const ITERATIONS_BEFORE_RECORDING: i64 = 8;
+use crate::array::{Column, RawArray};
 
 /// Computes the elements of a call's arrays. `W` is the unit of work: a kernel in a plan, or an
 /// array operation in an unoptimised program.
@@ -53,6 +40,24 @@ pub trait Evaluator<W> {
     /// Stores the answer for the next [`was_short`](Evaluator::was_short).
     fn note_length(&mut self, _test: ArrayId, _is_short: bool) {}
 
+    /// Whether [`iterate`](Evaluator::iterate) may ever run an iteration in this call.
+    fn may_fuse_loops(&self) -> bool {
+        false
+    }
+
+    /// Advances a loop's state `arrays` by its [fused](Control::fused) kernel, through some of
+    /// `iterations` from the first on, and returns their number. A `while` loop may have ended sooner.
+    /// The loop's sizes and its hoisted arrays are defined in `state`, and hold for all `iterations`.
+    fn iterate(
+        &mut self,
+        _fused: &W,
+        _state: &mut Environment,
+        _arrays: &mut [RawArray],
+        _iterations: Range<i64>,
+    ) -> Result<i64> {
+        Ok(0)
+    }
+
     /// Starts to record work instead of running it, and returns the column that will hold the
     /// number of the iteration. Returns `None` if this evaluator cannot run the loop without the host.
     fn record(&mut self, _state: &mut [RawArray]) -> Option<Column> {
@@ -79,14 +84,12 @@ pub struct IterationResults {
     pub(super) test: Option<Column>,
 }
 
-/// Whether the host can queue all of `body` without reading a computed element. Hoisted steps are
-/// allowed only if the loop `has_run`, since they are then skipped.
-pub(super) fn is_straight_line<W>(body: &[Instr<W>], has_run: bool) -> bool {
+/// Whether the host can queue all of `body` without reading a computed element.
+pub(super) fn is_straight_line<W>(body: &[Instr<W>]) -> bool {
     body.iter().all(|instr| match instr {
         Instr::Host(stmt) => stmt.array().is_none(),
         Instr::Work(_) | Instr::Sort(_) | Instr::Free(_) | Instr::Move(_) => true,
-        Instr::Hoisted(_) => has_run,
-        Instr::Trim(_) | Instr::Control(_) => false,
+        Instr::Hoisted(_) | Instr::Trim(_) | Instr::Control(_) => false,
     })
 }
 
@@ -98,32 +101,38 @@ pub fn walk<W: Work>(
     request: Request<'_>,
     evaluator: &mut impl Evaluator<W>,
 ) -> Result<Vec<RawArray>> {
-    let mut walk = Walk { state: Environment::new(&program.signature, inputs), request, evaluator };
+    let mut walk = Walk {
+        state: Environment::new(&program.signature, inputs),
+        request,
+        evaluator,
+        is_recording: false,
+    };
     walk.state.watch = request.watch.cloned();
     program.body.iter().try_for_each(|instr| walk.instr(instr))?;
     walk.evaluator.raise_failure()?;
     walk.state.take_ports(&program.signature.outputs)
 }
 
-struct Walk<'a, K> {
-    state: Environment,
-    request: Request<'a>,
-    evaluator: &'a mut K,
+pub(super) struct Walk<'a, K> {
+    pub state: Environment,
+    pub request: Request<'a>,
+    pub evaluator: &'a mut K,
+    /// Set while an iteration is recorded. Its host statements have then run already.
+    pub is_recording: bool,
 }
 
 impl<K> Walk<'_, K> {
-    fn instr<W: Work>(&mut self, instr: &Instr<W>) -> Result<()>
+    pub(super) fn instr<W: Work>(&mut self, instr: &Instr<W>) -> Result<()>
     where
         K: Evaluator<W>,
     {
         self.request.unless_cancelled()?;
         let state = &mut self.state;
         match instr {
+            Instr::Host(_) if self.is_recording => {}
             Instr::Host(stmt) => {
-                if stmt.array().is_some() {
-                    self.evaluator.raise_failure()?;
-                }
-                state.run(stmt)?;
+                self.await_operand(stmt)?;
+                self.state.run(stmt)?;
             }
             Instr::Work(work) => self.evaluator.work(work, state)?,
             Instr::Sort(sort) => {
@@ -152,149 +161,46 @@ impl<K> Walk<'_, K> {
         Ok(())
     }
 
+    /// Makes sure that the element which a host statement reads, if any, can be trusted.
+    pub(super) fn await_operand<W>(&mut self, stmt: &HostStmt) -> Result<()>
+    where
+        K: Evaluator<W>,
+    {
+        match stmt.array() {
+            Some(array) if self.state.column(array)?.on_host().is_none() => {
+                self.evaluator.raise_failure()
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn control<W: Work>(&mut self, control: &Control<W>) -> Result<Vec<RawArray>>
     where
         K: Evaluator<W>,
     {
-        let (blocks, mut arrays) = (&control.blocks, self.state.take_ports(&control.init)?);
+        let (blocks, arrays) = (&control.blocks, self.state.take_ports(&control.init)?);
         match control.flow {
             Flow::If(test) => {
                 self.evaluator.raise_failure()?;
-                return self.block(&blocks[usize::from(self.state.scalar(test)? == 0)], arrays);
+                self.block(&blocks[usize::from(self.state.scalar(test)? == 0)], arrays)
             }
             Flow::Foreign(ref native) => {
                 let outcome = self.evaluator.native(native, control.site, &arrays);
-                return match outcome.map_err(|error| control.site.claim(error))? {
+                match outcome.map_err(|error| control.site.claim(error))? {
                     Some(results) => Ok(results),
                     None => self.block(&blocks[0], arrays),
-                };
-            }
-            Flow::While => return self.while_loop(control, arrays),
-            Flow::For(count) => {
-                let (mut iteration, count, mut may_offload) = (0, self.state.sizes[count], true);
-                while iteration < count {
-                    // The host runs the first iteration, which computes the hoisted arrays.
-                    if may_offload
-                        && iteration > 0
-                        && count - iteration >= ITERATIONS_WORTH_RECORDING
-                    {
-                        let done = self.offload(control, &mut arrays, iteration..count)?.iterations;
-                        (iteration, may_offload) = (iteration + done, done > 0);
-                        continue;
-                    }
-                    arrays = self.counted_iteration(
-                        &blocks[0],
-                        Host::I64(vec![iteration]).into(),
-                        arrays,
-                    )?;
-                    iteration += 1;
-                    if iteration % ITERATIONS_BETWEEN_CHECKS == 0 {
-                        self.evaluator.raise_failure()?;
-                    }
                 }
             }
+            Flow::While => self.while_loop(control, arrays),
+            Flow::For(count) => self.counted_loop(control, self.state.sizes[count], arrays),
         }
-        Ok(arrays)
     }
 
-    fn while_loop<W: Work>(
-        &mut self,
-        control: &Control<W>,
-        mut arrays: Vec<RawArray>,
-    ) -> Result<Vec<RawArray>>
-    where
-        K: Evaluator<W>,
-    {
-        let [test, step] = [&control.blocks[0], &control.blocks[1]];
-        let name = test.yields[0].columns[0];
-        let host_iterations = match self.evaluator.was_short(name) {
-            true => ITERATIONS_BEFORE_RECORDING,
-            // The host runs the first iteration if that has hoisted arrays to compute.
-            false => step.body.iter().any(|instr| matches!(instr, Instr::Hoisted(_))).into(),
-        };
-        let (mut iterations, mut offload_at) = (0, Some(host_iterations));
-        while self.test_holds(test, &arrays)? {
-            if offload_at.is_some_and(|first| iterations >= first) {
-                let progress = self.offload(control, &mut arrays, 0..i64::MAX)?;
-                iterations += progress.iterations;
-                match progress {
-                    LoopProgress { is_over: true, .. } => break,
-                    LoopProgress { iterations: 1.., .. } => continue,
-                    _ => {
-                        offload_at =
-                            Some(ITERATIONS_BEFORE_RECORDING).filter(|&later| later > iterations)
-                    }
-                }
-            }
-            arrays = self.block(step, arrays)?;
-            iterations += 1;
-        }
-        self.evaluator.note_length(name, iterations <= ITERATIONS_BEFORE_RECORDING);
-        Ok(arrays)
-    }
-
-    fn test_holds<W: Work>(&mut self, test: &Block<W>, arrays: &[RawArray]) -> Result<bool>
-    where
-        K: Evaluator<W>,
-    {
-        let verdict = self.block(test, arrays.to_vec())?;
-        self.evaluator.raise_failure()?;
-        Ok(scalar(&verdict[0].columns[0])? != 0)
-    }
-
-    /// Records one iteration, and lets the evaluator repeat it for as many of `iterations` as it
-    /// chooses. The test of a `while` loop must already have held for the first of them.
-    fn offload<W: Work>(
-        &mut self,
-        control: &Control<W>,
-        arrays: &mut Vec<RawArray>,
-        iterations: Range<i64>,
-    ) -> Result<LoopProgress>
-    where
-        K: Evaluator<W>,
-    {
-        self.request.unless_cancelled()?;
-        let blocks = &control.blocks;
-        if !blocks.iter().all(|block| is_straight_line(&block.body, true)) {
-            return Ok(LoopProgress::default());
-        }
-        let Some(counter) = self.evaluator.record(arrays) else {
-            return Ok(LoopProgress::default());
-        };
-        let state = std::mem::take(arrays);
-        let recorded = match control.flow {
-            Flow::While => self.block(&blocks[1], state).and_then(|state| {
-                let test = self.block(&blocks[0], state.clone())?.remove(0).columns.pop();
-                Ok(IterationResults { state, test })
-            }),
-            _ => self
-                .counted_iteration(&blocks[0], counter, state)
-                .map(|state| IterationResults { state, test: None }),
-        };
-        // If recording failed, the host runs the iteration again and meets the error in program
-        // order.
-        self.state.moved.clear();
-        let progress;
-        (*arrays, progress) =
-            self.evaluator.repeat(recorded.ok(), iterations, self.request.cancel())?;
-        self.evaluator.raise_failure().map(|()| progress)
-    }
-
-    fn counted_iteration<W: Work>(
+    pub(super) fn block<W: Work>(
         &mut self,
         block: &Block<W>,
-        counter: Column,
-        mut arrays: Vec<RawArray>,
+        args: Vec<RawArray>,
     ) -> Result<Vec<RawArray>>
-    where
-        K: Evaluator<W>,
-    {
-        arrays
-            .insert(0, RawArray { shape: [][..].into(), columns: [counter].into_iter().collect() });
-        self.block(block, arrays)
-    }
-
-    fn block<W: Work>(&mut self, block: &Block<W>, args: Vec<RawArray>) -> Result<Vec<RawArray>>
     where
         K: Evaluator<W>,
     {

@@ -34,7 +34,7 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     type Buffer: Send + Sync;
     /// A kernel variant: every choice that is compiled into a kernel but depends on the sizes of a
     /// launch. A kernel has few variants, so that new sizes seldom need a compilation.
-    type Variant: PartialEq + Send + Sync;
+    type Variant: Clone + PartialEq + Send + Sync;
     /// A kernel that has been compiled for one variant.
     type Executable: Send + Sync;
     /// Receives the work of one call. The `Default` queue submits work immediately.
@@ -96,6 +96,17 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
 
     /// Chooses the kernel variant for a launch.
     fn choose_variant(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Variant;
+
+    /// Chooses how a [fused loop](Kernel::pipeline) runs some of its iterations. Returns `None` if the
+    /// loop's own kernels should be launched instead.
+    fn choose_loop_variant(
+        &self,
+        _kernel: &Kernel,
+        _sizes: &Sizes,
+        _iterations: &Range<i64>,
+    ) -> Option<LoopLaunches<Self::Variant>> {
+        None
+    }
 
     /// The boundaries at which a launch of this variant may be cut into shards or chunks.
     fn units(&self, variant: &Self::Variant, launch: &Launch<'_, Self::Buffer>) -> CutUnits;
@@ -228,6 +239,19 @@ pub trait DeviceLoops<D: Device> {
         recording: D::Queue,
         repetition: &LoopReplay<'_, D::Buffer>,
     ) -> Result<LoopProgress>;
+}
+
+/// How a device launches a fused loop. The iterations of a launch are its
+/// [inner positions](Launch::geometry).
+#[derive(Debug, Clone)]
+pub struct LoopLaunches<V> {
+    /// The variant of the fused kernel.
+    pub variant: V,
+    /// The most iterations of one launch.
+    pub iterations: u64,
+    /// Whether each launch must have exactly that many. If that is one, the kernel does not write the
+    /// columns that are only [shifted](accel_opt::pipeline::Pipeline::shifted_from).
+    pub is_exact: bool,
 }
 
 /// Describes how to replay a recorded iteration.

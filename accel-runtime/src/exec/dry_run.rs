@@ -5,8 +5,10 @@
 
 use std::sync::Arc;
 
+use crate::array::Host;
 use accel_ir::error::Result;
-use accel_ir::{Flow, Native, Port, sizes_of};
+use accel_ir::{Control, Flow, Native, Port, sizes_of};
+use accel_opt::kernel::Kernel;
 use accel_opt::kernel::{Plan, Step};
 
 use super::Environment;
@@ -63,8 +65,15 @@ impl<'p> Survey<'_, 'p> {
                 (self.visit)(DryRunStep { step, state, is_uncertain: self.is_uncertain })?;
             }
             Step::Control(control) => {
-                (self.visit)(DryRunStep { step, state, is_uncertain: self.is_uncertain })?;
                 self.is_sure_to_run = false;
+                if let Flow::For(_) = control.flow {
+                    let counter = control.blocks[0].params[0].columns[0];
+                    state.columns[counter] = Some(Host::I64(vec![0]).into());
+                }
+                // The form of a fused loop depends on the sizes inside it.
+                let is_uncertain =
+                    self.is_uncertain | (control.fused.is_some() && self.look_inside(control));
+                (self.visit)(DryRunStep { step, state: &self.state, is_uncertain })?;
                 let was_uncertain = self.is_uncertain;
                 // The fallback of a foreign function seldom runs, so its kernels count as
                 // uncertain.
@@ -85,6 +94,26 @@ impl<'p> Survey<'_, 'p> {
             Step::Free(_) | Step::Move(_) => {}
         }
         Ok(())
+    }
+
+    /// Computes the sizes in the first iteration of a loop, and returns whether any is uncertain.
+    fn look_inside(&mut self, control: &Control<Kernel>) -> bool {
+        let mut is_uncertain = false;
+        for block in &control.blocks {
+            self.copy_sizes(&block.params, &control.init);
+            for step in &block.body {
+                is_uncertain |= match step {
+                    Step::Host(stmt)
+                        if stmt.array().is_none_or(|array| self.state.columns[array].is_some()) =>
+                    {
+                        self.state.run(stmt).is_err()
+                    }
+                    Step::Hoisted(inner) => !inner.new_sizes().is_empty(),
+                    _ => !step.new_sizes().is_empty(),
+                };
+            }
+        }
+        is_uncertain
     }
 
     fn copy_sizes(&mut self, to: &[Port], from: &[Port]) {

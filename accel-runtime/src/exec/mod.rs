@@ -6,7 +6,8 @@
 //! 1. `executor` prepares a traced program: it gets a plan from the `plan_cache` or the optimiser.
 //! 2. `compiled_plan` is the resulting [`Routine`]. It starts each call, and keeps the compiled
 //!    kernels from one call to the next.
-//! 3. `control_flow` steps through the plan on the host: sizes, branches, loops and frees.
+//! 3. `control_flow` steps through the plan on the host: sizes, branches and frees. `loops` drives
+//!    each loop over arrays, and leaves as many iterations to the device as it can.
 //! 4. `launch` allocates and binds the buffers of each kernel, and queues the launch.
 //! 5. `partitioned` takes over a kernel that is sharded across devices or run in chunks.
 //! 6. `device` is the interface through which a back end receives the launch.
@@ -25,6 +26,7 @@ mod dry_run;
 mod environment;
 mod executor;
 mod launch;
+mod loops;
 mod output_files;
 mod partitioned;
 mod plan_cache;
@@ -40,12 +42,13 @@ pub use asynchronous::{Promise, Queued, resolve};
 pub use control_flow::{Evaluator, walk};
 pub use counters::{Counter, ExecCounters};
 pub use device::{
-    Binding, Device, DeviceLoops, FAILURE_WORDS, FailureRecords, Launch, LoopProgress, LoopReplay,
-    ScanResume, SortLaunch,
+    Binding, Device, DeviceLoops, FAILURE_WORDS, FailureRecords, Launch, LoopLaunches,
+    LoopProgress, LoopReplay, ScanResume, SortLaunch,
 };
 pub use dry_run::{DryRunStep, dry_run};
 pub use environment::Environment;
 pub use executor::Executor;
+pub use loops::all_iterations;
 pub use output_files::save_all;
 pub use partitioned::{Collective, DeviceGroup, Link, PartitionLimits, World};
 pub use request::{CallMonitor, Destination, Progress, Request, Signal, Sink, cancelled};

@@ -10,10 +10,12 @@
 //!
 //! - `dispatch` decides whether a kernel runs fused or unfused, and whole or partitioned.
 //! - `wide_sum` runs the form of a scatter that accumulates in `f64`.
+//! - `fused_loop` launches the kernel that runs many iterations of a loop with its state on chip.
 //! - `device_loop` records one iteration of a loop, for the device to repeat without the host.
 
 mod device_loop;
 mod dispatch;
+mod fused_loop;
 mod wide_sum;
 
 use std::ops::Range;
@@ -162,6 +164,21 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
     fn note_length(&mut self, test: ArrayId, is_short: bool) {
         let mut known = self.compiled.short_loops.lock();
         _ = if is_short { known.insert(test) } else { known.remove(&test) };
+    }
+
+    fn may_fuse_loops(&self) -> bool {
+        self.compiled.group.runs_kernels_whole() && self.session.is_none()
+    }
+
+    fn iterate(
+        &mut self,
+        kernel: &Kernel,
+        state: &mut Environment,
+        arrays: &mut [RawArray],
+        iterations: Range<i64>,
+    ) -> Result<i64> {
+        self.run_fused_loop(kernel, state, arrays, iterations)
+            .map_err(|error| kernel.site().claim(error))
     }
 
     fn record(&mut self, state: &mut [RawArray]) -> Option<Column> {

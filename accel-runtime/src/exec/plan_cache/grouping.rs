@@ -7,11 +7,12 @@
 
 use accel_ir::Type;
 use accel_opt::kernel::{ContiguousAxis, Fusion, Kernel, Plan, Purpose};
+use accel_opt::pipeline::{Stage, StageSummary};
 
 /// Everything but the sizes that decides the grouping, for each kernel that rounds floats in a fold
-/// or a scan.
+/// or a scan, and for each fused loop that holds such a kernel.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Groupings(Vec<(FusedShape, ScheduleInputs)>);
+pub(super) struct Groupings(Vec<(FusedShape, ScheduleInputs)>, Vec<Vec<StageSummary>>);
 
 /// The properties of a kernel that result from fusion, and so cannot be forced on another plan.
 #[derive(Debug, Clone, PartialEq)]
@@ -48,8 +49,15 @@ impl Groupings {
     pub fn of(plan: &Plan) -> Groupings {
         let kernels = plan.work().into_iter().filter(|kernel| is_grouped(kernel));
         let forms = kernels.flat_map(|kernel| [kernel].into_iter().chain(&kernel.unfused));
+        let pipelines =
+            plan.fused_loops().into_iter().filter_map(|kernel| kernel.pipeline.as_deref());
+        let pipelines = pipelines
+            .filter(|pipeline| pipeline.stages.iter().any(|stage| is_grouped(&stage.kernel)));
         Groupings(
             forms.map(|kernel| (FusedShape::of(kernel), ScheduleInputs::of(kernel))).collect(),
+            pipelines
+                .map(|pipeline| pipeline.stages.iter().map(Stage::summary).collect())
+                .collect(),
         )
     }
 

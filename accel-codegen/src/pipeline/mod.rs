@@ -1,0 +1,280 @@
+//! Lowers a [`Pipeline`] to the code of one GPU thread, which runs many iterations of a loop over
+//! arrays with the state on chip.
+//!
+//! Each thread owns a box of the pipeline's [`Domain`], and keeps its elements of every array in
+//! registers. It *publishes* the elements that other threads read, in shared memory, or in global
+//! memory if the domain is spread over the whole grid. There are two forms:
+//!
+//! - `held` keeps a whole tile on chip, and loops over the iterations. This is loop interchange along
+//!   the axes whose points are independent, overlapped tiling along those with a bounded reach, and
+//!   a persistent kernel if the tile is the whole grid.
+//! - `streamed` sweeps a tile along the first axis, and keeps only a few planes of each of a fixed
+//!   number of iterations. This is known as 3.5D blocking.
+//!
+//! Every stage computes exactly the operations that its own kernel would, so results differ only in
+//! the grouping of folds. Threads outside the domain or in a stale part of a halo run the same code
+//! on valid indices, and neither store nor report what they compute.
+
+mod barriers;
+mod buffers;
+mod exchange;
+mod held;
+mod promote;
+mod reduce;
+mod skew;
+mod stage;
+mod streamed;
+mod threads;
+mod unroll;
+
+use accel_ir::builder::{Builder, Rules};
+use accel_ir::error::Result;
+use accel_ir::limits::MAX_RANK;
+use accel_ir::{ArrayId, Code, Def, Op, Stmt, Store, Type, Value, verify};
+use accel_opt::kernel::Kernel;
+use accel_opt::pipeline::{Domain, Pipeline};
+
+use self::buffers::Buffers;
+pub use self::buffers::{Memory, Pointer};
+pub use self::skew::{Node, Queue, Skew};
+use self::promote::Promotion;
+use self::stage::StageCode;
+use self::threads::Threads;
+use crate::tile::Tiler;
+
+/// The threads of a warp.
+const WARP: u32 = 32;
+
+/// Everything that the code of a pipeline is specialised for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Schedule {
+    /// The pipeline's domain.
+    pub domain: Domain,
+    /// How each axis of the domain is divided.
+    pub tiles: Vec<AxisTile>,
+    /// What a thread keeps on chip.
+    pub form: Form,
+    /// As [`Tiling::multiples`](crate::tile::Tiling::multiples).
+    pub multiples: (u32, u32),
+}
+
+/// The division of one axis among blocks and threads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AxisTile {
+    /// The threads of a block along the axis, a power of two.
+    pub threads: u32,
+    /// The adjacent points of each thread.
+    pub points: u32,
+    /// How blocks share the axis.
+    pub cut: Cut,
+    /// The points at the start and at the end of a tile that it computes only for the sake of others.
+    pub halo: [u32; 2],
+    /// Whether an end of the axis or of a halo may fall between the points of one thread.
+    pub is_ragged: bool,
+}
+
+/// How the blocks of a launch share an axis.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cut {
+    /// Each block holds all of it.
+    Whole,
+    /// Each block has a tile, which overlaps its neighbours by its halo. Blocks do not communicate.
+    Tiled,
+    /// Each block has a part, and blocks communicate through global memory and grid barriers.
+    Spread,
+}
+
+/// What a thread keeps on chip.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// Its whole box, for any number of iterations.
+    Held {
+        /// The iterations whose loop-invariant arrays are loaded together, to hide their latency.
+        unroll: u32,
+        /// Whether the elements that every iteration reads of such arrays stay in registers.
+        holds_inputs: bool,
+        /// A bit for each of the first [held columns](Pipeline::held_columns), which is set if the column
+        /// lives in shared memory instead of registers.
+        parked: u32,
+        /// The most blocks of a grid that is spread.
+        most_blocks: u32,
+    },
+    /// A few planes across the first axis, for each of a fixed number of iterations.
+    Streamed {
+        /// The iterations of a launch.
+        iterations: u32,
+        /// The steps of the sweep that are unrolled, which saves moving planes between registers.
+        unroll: u32,
+    },
+}
+
+impl AxisTile {
+    /// The points that each block is responsible for.
+    pub fn stride(&self) -> u32 {
+        self.threads * self.points - self.halo[0] - self.halo[1]
+    }
+
+    /// Whether the box of each thread spans exactly the whole axis, whose extent is thus a constant.
+    fn is_one_box(&self) -> bool {
+        self.cut == Cut::Whole && self.threads == 1 && !self.is_ragged
+    }
+}
+
+impl Schedule {
+    /// The threads of a block.
+    pub fn threads(&self) -> u32 {
+        self.tiles.iter().map(|tile| tile.threads).product()
+    }
+
+    /// The most blocks that share the memory of an exchange.
+    fn sharing_blocks(&self) -> u32 {
+        if let Form::Held { most_blocks: blocks @ 1.., .. } = self.form { blocks } else { 1 }
+    }
+
+    /// Whether blocks wait for each other, so that all must be resident at once.
+    pub fn is_cooperative(&self) -> bool {
+        self.tiles.iter().any(|tile| tile.cut == Cut::Spread)
+    }
+}
+
+/// The code of one thread.
+#[derive(Debug)]
+pub struct Lowered {
+    /// It takes the numbers of its thread and its block; the first iteration and the end of the
+    /// iterations; the planes of a streamed tile; and the number of blocks along each axis.
+    pub code: Code,
+    /// Where each array lies that the code accesses beside the kernel's operands.
+    pub pointers: Vec<(ArrayId, Pointer)>,
+    /// The shared memory of a block.
+    pub shared_bytes: u32,
+    /// The global memory through which the blocks of a spread grid publish.
+    pub exchange_bytes: u32,
+}
+
+/// A point relative to the corner of a thread's box. It is 0 along the axes that its array lacks.
+type Point = [i32; MAX_RANK];
+
+/// The state of lowering that all its parts share.
+struct Lowering<'a> {
+    pipeline: &'a Pipeline,
+    schedule: &'a Schedule,
+    tiler: Tiler<'a>,
+    threads: Threads<'a>,
+    buffers: Buffers,
+promotion: Promotion,
+}
+
+/// Lowers the fused kernel of a loop, whose pipeline is `pipeline`.
+pub fn lower(kernel: &Kernel, pipeline: &Pipeline, schedule: &Schedule) -> Result<Lowered> {
+    let mut types = vec![Type::U32, Type::U32, Type::I64, Type::I64, Type::U32];
+    types.extend(schedule.tiles.iter().map(|_| Type::U32));
+    let (mut out, params) = Builder::new(&types);
+    let extents = schedule.domain.axes.iter().map(|axis| axis.extent);
+    let tiler = Tiler::without_loops(kernel, schedule.multiples, extents);
+    let threads = Threads::new(&mut out, schedule, [params[0], params[1]], &params[5..]);
+    let mut lowering = Lowering { pipeline, schedule, tiler, threads, buffers: Buffers::default(), promotion: Promotion::default() };
+    let specialise = |(number, stage)| StageCode::new(&lowering, number, stage);
+    let stages = Vec::from_iter(pipeline.stages.iter().enumerate().map(specialise));
+    match schedule.form {
+        Form::Held { .. } => held::lower(&mut out, &mut lowering, &stages, [params[2], params[3]]),
+        Form::Streamed { .. } => {
+            streamed::lower(&mut out, &mut lowering, &stages, params[2], params[4])
+        }
+    }
+    let Lowering { tiler, buffers, .. } = lowering;
+    let mut code = out.finish(Vec::new());
+    barriers::insert(&mut code, &buffers);
+    tiler.vectorise(&mut code);
+    let layout = |array| {
+        let operand = |array| kernel.operands().find(|operand| operand.array == array);
+        let of_operand = |array| operand(array).map(|one| (one.ty, one.shape.len().min(1)));
+        let (ty, rank) = match buffers.pointer(array) {
+            Some(Pointer::Operand(array)) => of_operand(array)?,
+            Some(Pointer::Scratch { ty, .. }) => (ty, 1),
+            None => of_operand(array)?,
+        };
+        Some((ty, vec![Type::U32; rank]))
+    };
+    verify::after("lowering a pipeline", || verify::scalar_code(&code, &layout))?;
+    Ok(buffers.finish(code))
+}
+
+impl Lowering<'_> {
+    /// The index of a point, in an array with these places in the domain.
+    fn index(&mut self, out: &mut Builder, places: &[Option<usize>], point: Point) -> Vec<Value> {
+        let zero = out.constant(Type::I64, 0);
+        let mut at = |place: usize| self.threads.index(out, &mut self.tiler, place, point[place]);
+        places.iter().map(|place| place.map_or(zero, &mut at)).collect()
+    }
+
+    /// Loads the element at `point` of the operand `from`, which lies in the domain as the
+    /// pipeline's column `like` does.
+    fn load(&mut self, out: &mut Builder, from: ArrayId, like: ArrayId, point: Point) -> Value {
+        let index = self.index(out, &self.schedule.domain.arrays[&like], point);
+        self.tiler.value(out, Def::new(self.pipeline.columns[&like].ty, Op::Read(from), &index))
+    }
+
+    /// Brings an operand's element into L2. Only the first of the thread's adjacent points does so.
+    fn prefetch(&mut self, out: &mut Builder, array: ArrayId, index: &[Value], point: Point) {
+        if point[self.schedule.tiles.len() - 1] == 0
+            && let Some(offset) = self.tiler.offset_in(out, array, index)
+        {
+            out.stmt(Stmt::Prefetch(array, offset));
+        }
+    }
+
+    /// Stores to the operand `to` the elements that the thread is responsible for. The operand lies
+    /// in the domain as `like` does.
+    fn store(
+        &mut self,
+        out: &mut Builder,
+        to: ArrayId,
+        like: ArrayId,
+        elements: &[(Point, Value)],
+    ) {
+        let places = &self.schedule.domain.arrays[&like];
+        let guard = |&(point, value): &(Point, Value)| {
+            (self.threads.writes(out, places, point), point, value)
+        };
+        let guarded = Vec::from_iter(elements.iter().map(guard));
+        for run in guarded.chunk_by(|a, b| a.0 == b.0) {
+            when(out, run[0].0, |out| {
+                for &(_, point, value) in run {
+                    let index = self.index(out, places, point).into();
+                    self.tiler.store(out, Store { array: to, index, value });
+                }
+            });
+        }
+    }
+}
+
+/// Builds statements that run only if `test` holds.
+fn when(out: &mut Builder, test: Value, mut then: impl FnMut(&mut Builder)) {
+    out.if_else(test, |out, which| {
+        if which == 0 {
+            then(out);
+        }
+        Vec::new()
+    });
+}
+
+/// Stores `value` at `offset` in a buffer.
+fn store_at(out: &mut Builder, array: ArrayId, offset: Value, value: Value) {
+    out.stmt(Stmt::Store(Store { array, index: [offset][..].into(), value }));
+}
+
+fn uint(out: &mut Builder, number: u32) -> Value {
+    out.constant(Type::U32, number.into())
+}
+
+/// All the points whose coordinate along each listed axis lies in its range, in row-major order. The
+/// other coordinates are those of `base`.
+fn points(base: Point, ranges: impl IntoIterator<Item = (usize, [i32; 2])>) -> Vec<Point> {
+    ranges.into_iter().fold(vec![base], |all, (place, [low, high])| {
+        let moved = |point: Point| {
+            (low..=high)
+                .map(move |at| std::array::from_fn(|k| if k == place { at } else { point[k] }))
+        };
+        all.into_iter().flat_map(moved).collect()
+    })
+}

@@ -1,0 +1,197 @@
+//! Chooses how a loop over arrays runs on chip, if that is faster than a launch for each kernel.
+//!
+//! `candidates` lists the ways to divide the pipeline's domain among blocks and threads, `profile`
+//! summarises what the stages need, and `estimate` predicts the registers and the time of each way.
+//! The choice follows from sizes and the [`Tuning`] alone, so it is the same on every run.
+
+mod candidates;
+mod estimate;
+mod profile;
+
+use std::ops::Range;
+
+use accel_codegen::pipeline::{AxisTile, Cut, Form, Schedule};
+use accel_codegen::variant::NARROW_LIMIT;
+use accel_ir::Sizes;
+use accel_opt::kernel::{Kernel, Operand};
+use accel_opt::pipeline::Domain;
+
+use self::estimate::Estimate;
+use self::profile::Profile;
+use super::{Grid, Tuning};
+
+/// An `awhile` is scheduled as if it ran this many iterations.
+const ASSUMED_ITERATIONS: u64 = 100;
+
+/// A launch runs for about this many cycles at most, so that the host soon sees a failed check or a
+/// cancellation, and a display's watchdog stays quiet.
+const MAX_LAUNCH_CYCLES: f64 = 3e7;
+
+/// What a GPU offers to a loop that stays on chip.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Chip {
+    /// Its multiprocessors. With none, no loop stays on chip.
+    pub multiprocessors: u32,
+    /// The most shared memory that a block can have.
+    pub shared_bytes: u32,
+    /// The most threads of a block.
+    pub max_threads: u32,
+    /// The most points of a thread.
+    pub max_points: u32,
+    /// The cycles that a launch takes, however little it does.
+    pub launch_cycles: u32,
+    /// Whether the blocks of a grid can wait for each other.
+    pub has_grid_barrier: bool,
+}
+
+/// Everything that the kernel of a fused loop is specialised for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LoopVariant {
+    /// How the pipeline is lowered.
+    pub schedule: Schedule,
+    /// The blocks that should fit on a multiprocessor.
+    pub resident: u32,
+}
+
+impl Tuning {
+    /// Chooses a variant of a fused loop for some of its iterations, and the most iterations that one
+    /// launch of it takes. Returns `None` if separate launches of its kernels would be faster.
+    pub fn choose_loop_variant(
+        &self,
+        kernel: &Kernel,
+        sizes: &Sizes,
+        iterations: &Range<i64>,
+    ) -> Option<(LoopVariant, u64)> {
+        let pipeline = kernel.pipeline.as_deref().filter(|_| self.chip.multiprocessors > 0)?;
+        (!iterations.is_empty()).then_some(())?;
+        let domain = Domain::of(pipeline, sizes, iterations)?;
+        let is_narrow = |operand: &Operand| sizes.count(&operand.shape) < NARROW_LIMIT;
+        let are_axes_narrow =
+            domain.axes.iter().all(|axis| (sizes[axis.extent] as u64) < NARROW_LIMIT);
+        (are_axes_narrow && kernel.operands().all(is_narrow)).then_some(())?;
+        let count = match pipeline.test {
+            Some(_) => ASSUMED_ITERATIONS,
+            None => (iterations.end - iterations.start) as u64,
+        };
+        let profile = Profile::of(pipeline, &domain, sizes, self.chip, count);
+        let (mut least, mut best) = (profile.unfused_cycles(), None::<(Vec<AxisTile>, Estimate)>);
+        let mut all = Vec::new(); //TMP
+        candidates::each(&profile, &mut |tiles, iterations| {
+            if let Some(estimate) = profile.estimate(tiles, iterations) {
+                all.push((tiles.to_vec(), estimate));
+            } //TMP
+            if let Some(estimate) =
+                profile.estimate(tiles, iterations).filter(|one| one.cycles < least)
+            {
+                (least, best) = (estimate.cycles, Some((tiles.to_vec(), estimate)));
+            }
+        });
+        tmp_override(&profile, all, &mut best); //TMP
+ if let Ok(v) = std::env::var("OFF") { if v == "all" || (v == "while") == pipeline.test.is_some() { return None; } } //TMP
+        let (tiles, Estimate { form, resident, iterations, cycles, .. }) = best?;
+        let iterations =
+            iterations.unwrap_or((MAX_LAUNCH_CYCLES * count as f64 / cycles) as u64).max(1);
+        let unit = tiles.last().map_or(1, |tile| 1 << tile.points.trailing_zeros().min(4));
+        let divisible = kernel
+            .layout()
+            .sizes
+            .iter()
+            .zip(0..)
+            .map(|(&size, bit)| u32::from(unit > 1 && sizes[size] % unit == 0) << bit);
+        let multiples = (unit as u32, divisible.sum());
+        Some((
+            LoopVariant { schedule: Schedule { domain, tiles, form, multiples }, resident },
+            iterations,
+        ))
+    }
+
+    /// The grid of a launch of a fused loop. The first number of each axis is its count of blocks,
+    /// and the span is the planes of each block of a sweep.
+    pub fn loop_grid(
+        &self,
+        LoopVariant { schedule, resident }: &LoopVariant,
+        sizes: &Sizes,
+    ) -> Grid {
+        let extents =
+            Vec::from_iter(schedule.domain.axes.iter().map(|axis| sizes[axis.extent] as u64));
+        let mut blocks = Vec::from_iter(
+            schedule.tiles.iter().zip(&extents).map(|(tile, &n)| tiles_along(tile, n)),
+        );
+        let mut span = 0;
+        if let Form::Streamed { iterations, .. } = schedule.form {
+            let warm_up = estimate::warm_up(&schedule.domain, iterations);
+            let slots = u64::from(self.chip.multiprocessors * resident);
+            span = estimate::span(extents[0], blocks[1..].iter().product(), warm_up, slots);
+            blocks[0] = extents[0].div_ceil(span);
+        }
+        let axes = blocks.iter().map(|&count| [count, 0, 0, 0]).collect();
+        Grid { blocks: blocks.iter().product(), span, axes, ..Grid::default() }
+    }
+}
+
+/// The blocks along an axis with this extent.
+fn tiles_along(tile: &AxisTile, extent: u64) -> u64 {
+    if tile.cut == Cut::Whole { 1 } else { extent.div_ceil(tile.stride().into()) }
+}
+
+//TMP-BEGIN
+fn tmp_override(
+    profile: &Profile<'_>,
+    mut all: Vec<(Vec<AxisTile>, Estimate)>,
+    best: &mut Option<(Vec<AxisTile>, Estimate)>,
+) {
+    let Some(want) =
+        std::thread::current().name().and_then(|n| n.strip_prefix("want ").map(String::from))
+    else {
+        return;
+    };
+    let show = |(tiles, e): &(Vec<AxisTile>, Estimate)| {
+        let t: String = tiles
+            .iter()
+            .map(|t| {
+                format!(
+                    "{}{}x{}{} ",
+                    &format!("{:?}", t.cut)[..1],
+                    t.threads,
+                    t.points,
+                    if t.is_ragged { "r" } else { "" }
+                )
+            })
+            .collect();
+        let f = match e.form {
+            Form::Held { unroll, holds_inputs, parked, .. } => {
+                format!("held u{unroll} i{} p{parked}", holds_inputs as u8)
+            }
+            Form::Streamed { unroll, .. } => format!("stream u{unroll}"),
+        };
+        format!(
+            "{t}{f} t{} res{} regs{} {:.3}ms",
+            e.iterations.unwrap_or(0),
+            e.resident,
+            e.registers,
+            e.cycles / 1.755e6
+        )
+    };
+    all.sort_by(|a, b| a.1.cycles.total_cmp(&b.1.cycles));
+    if want == "list" {
+        eprintln!("{} candidates, unfused {:.3}", all.len(), profile.unfused_cycles() / 1.755e6);
+        all.iter().take(12).for_each(|c| eprintln!("  {}", show(c)));
+        return;
+    }
+    if want == "off" {
+        *best = None;
+        eprintln!("  [off] off");
+        return;
+    }
+    let (nth, pats): (Vec<_>, Vec<_>) = want.split(',').partition(|p| p.starts_with('#'));
+    let nth = nth.first().map_or(0, |n| n[1..].parse().unwrap());
+    *best = all
+        .into_iter()
+        .filter(|c| {
+            let s = show(c);
+            pats.iter().all(|p| s.contains(p))
+        })
+        .nth(nth);
+    eprintln!("  [{want}] {}", best.as_ref().map_or("none".into(), show));
+}
+//TMP-END

@@ -1,0 +1,332 @@
+//! This module analyses one stage of a pipeline, without knowing any size: where it reads and writes
+//! the arrays of the pipeline, which loop-invariant arrays it reads, and how much work it does.
+
+use accel_ir::builder::{Plain, rewrite};
+use accel_ir::{ArrayId, Binary, Code, Def, IdVec, Op, Region, SizeId, Stmt, Type, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::guards::{Guard, guards, is_check};
+use crate::analysis::statement_cost;
+use crate::kernel::{Kernel, Operand, Purpose};
+
+/// An index further than this from its axis counts as irregular.
+const MAX_OFFSET: i64 = 32;
+
+/// A kernel, as a stage of a pipeline.
+#[derive(Debug)]
+pub struct Stage {
+    /// A map or a fold. Its axes are numbered through its outer loop and then its inner loop.
+    pub kernel: Kernel,
+    /// Its reads and stores of the pipeline's own columns.
+    pub accesses: Vec<Access>,
+    /// Its reads of loop-invariant arrays of rank 1 or more.
+    pub inputs: Vec<Input>,
+    /// What each value of its code changes with.
+    pub variance: IdVec<Value, Variance>,
+    /// The estimated instructions of one point, not counting index arithmetic.
+    pub work: u64,
+    /// For each branch that depends on no element: a bit for each axis that it does depend on, and the
+    /// part of the work that lies inside it.
+    pub branches: Vec<(u32, u64)>,
+    /// Whether it has checks that no sizes can prove.
+    pub has_data_checks: bool,
+    pub(super) guards: Vec<Guard>,
+}
+
+/// What a value changes with, from one iteration to the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Variance {
+    /// Nothing: the value is loop-invariant.
+    Invariant,
+    /// Only the iteration number, so the value can be computed ahead of its iteration.
+    Counter,
+    /// The loop's state.
+    State,
+}
+
+/// A read or a store of one of the pipeline's own columns.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Access {
+    /// The column.
+    pub array: ArrayId,
+    /// The value that a read defines, or `None` for a store.
+    pub value: Option<Value>,
+    /// For each axis of the column, how the index follows an axis of the stage, if it does.
+    pub index: Vec<Option<Near>>,
+}
+
+/// An index that stays within a constant distance of one axis of its stage.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Near {
+    /// That axis.
+    pub axis: usize,
+    /// The least and the greatest offset from the axis. They differ if a boundary rule may move the
+    /// index back towards the point.
+    pub offsets: [i64; 2],
+    /// Whether the offset is taken modulo the extent.
+    pub wraps: bool,
+    /// The extents that the boundary rules use. The offsets hold only if each equals the axis's.
+    pub bounds: SmallVec<[SizeId; 1]>,
+}
+
+/// A read of a loop-invariant array.
+#[derive(Debug, Clone, Copy)]
+pub struct Input {
+    /// The column.
+    pub array: ArrayId,
+    /// The size of an element.
+    pub bytes: u64,
+    /// A bit for each axis of the stage that the index depends on.
+    pub axes: u32,
+    /// What the index changes with.
+    pub variance: Variance,
+}
+
+/// What a stage does, without the names of its columns and sizes, so that two plans can be compared.
+#[derive(Debug, Clone, PartialEq)]
+pub struct StageSummary {
+    costs: [u64; 2],
+    flags: [bool; 2],
+    branches: Vec<(u32, u64)>,
+    indices: Vec<Vec<Option<NearSummary>>>,
+    inputs: Vec<(u64, u32, Variance)>,
+}
+
+type NearSummary = (usize, [i64; 2], bool);
+
+impl Near {
+    /// Whether the index is the axis itself.
+    pub fn is_own(&self) -> bool {
+        self.offsets == [0, 0]
+    }
+}
+
+impl Stage {
+    /// Analyses a kernel, or returns `None` if it cannot be a stage. A back end also computes points
+    /// whose inputs are stale, and discards them, so the code must be harmless on any input.
+    pub(super) fn of(
+        kernel: Kernel,
+        columns: &FxHashMap<ArrayId, Operand>,
+        counter: Option<ArrayId>,
+    ) -> Option<Stage> {
+        let (code, layout) = (&kernel.code, kernel.layout());
+        let is_harmless = !layout.has_unbounded_loops
+            && !layout.has_locals
+            && !layout.may_tear
+            && code.snippet_site().is_none();
+        (is_harmless && matches!(kernel.purpose, Purpose::Map | Purpose::Fold)).then_some(())?;
+        let loops = std::iter::successors(code.body.first_loop(), |nest| nest.body.first_loop());
+        let axes = Vec::from_iter(loops.flat_map(|nest| nest.body.params.clone()));
+        let mut walk = Walk {
+            code,
+            columns,
+            counter,
+            facts: IdVec::filled(code.values.len(), Fact::INDEX),
+            axes: &axes,
+            accesses: Vec::new(),
+            inputs: Vec::new(),
+            work: 0,
+            branches: Vec::new(),
+        };
+        axes.iter().enumerate().for_each(|(k, &axis)| walk.facts[axis].axes = 1 << k);
+        walk.region(&code.body);
+        let Walk { facts, accesses, inputs, work, branches, .. } = walk;
+        // A store to a column without a default defines each element at its own index.
+        let is_dense = |store: &&Access| {
+            let is_own = |(k, near): (usize, &Option<Near>)| {
+                near.as_ref().is_some_and(|near| near.axis == k && near.is_own())
+            };
+            store.index.iter().enumerate().all(is_own)
+                || kernel.writes.iter().any(|w| w.array == store.array && w.default.is_some())
+        };
+        accesses
+            .iter()
+            .filter(|access| access.value.is_none())
+            .all(|s| is_dense(&s))
+            .then_some(())?;
+        let mut variance = IdVec::default();
+        facts.iter().for_each(|(_, fact)| _ = variance.push(fact.variance));
+        let guards = guards(code, &axes, counter);
+        let mut stage = Stage {
+            kernel,
+            accesses,
+            inputs,
+            variance,
+            work,
+            branches,
+            has_data_checks: false,
+            guards,
+        };
+        stage.has_data_checks =
+            !stage.kernel.checks.is_empty() && !stage.unchecked_kernel().checks.is_empty();
+        Some(stage)
+    }
+
+    /// All that a back end may choose a schedule by, apart from sizes.
+    pub fn summary(&self) -> StageSummary {
+        let near =
+            |near: &Option<Near>| near.as_ref().map(|near| (near.axis, near.offsets, near.wraps));
+        StageSummary {
+            costs: [self.work, self.kernel.statement_count as u64],
+            flags: [self.has_data_checks, self.kernel.layout().commutes],
+            branches: self.branches.clone(),
+            indices: self
+                .accesses
+                .iter()
+                .map(|access| access.index.iter().map(near).collect())
+                .collect(),
+            inputs: self
+                .inputs
+                .iter()
+                .map(|input| (input.bytes, input.axes, input.variance))
+                .collect(),
+        }
+    }
+
+    /// The stage's code, in which the tests of its affine bounds checks are true. Its values keep their
+    /// numbers.
+    pub fn unchecked_code(&self) -> Code {
+        let mut code = self.kernel.code.clone();
+        for guard in &self.guards {
+            code.values[guard.test] = Def::new(Type::Bool, Op::Const(1), &[]);
+        }
+        code
+    }
+
+    /// The stage's kernel, without its affine bounds checks.
+    pub fn unchecked_kernel(&self) -> Kernel {
+        let (code, mut checks) =
+            (rewrite(&mut Plain, &self.unchecked_code()), FxHashSet::default());
+        code.each_op(|op| checks.extend(if let Op::Fail(check) = op { Some(check) } else { None }));
+        let mut kernel = Kernel { code, ..self.kernel.clone() };
+        kernel.checks.retain(|check| checks.contains(check));
+        kernel
+    }
+
+    /// The stage's reads of the pipeline's own columns.
+    pub fn reads(&self) -> impl Iterator<Item = &Access> {
+        self.accesses.iter().filter(|access| access.value.is_some())
+    }
+}
+
+/// What a value depends on.
+#[derive(Clone, Copy)]
+struct Fact {
+    variance: Variance,
+    axes: u32,
+    /// Whether it depends on an element of an array, and so is more than index arithmetic.
+    is_data: bool,
+}
+
+impl Fact {
+    const INDEX: Fact = Fact { variance: Variance::Invariant, axes: 0, is_data: false };
+    const STATE: Fact = Fact { variance: Variance::State, axes: u32::MAX, is_data: true };
+
+    fn join(self, other: Fact) -> Fact {
+        Fact {
+            variance: self.variance.max(other.variance),
+            axes: self.axes | other.axes,
+            is_data: self.is_data || other.is_data,
+        }
+    }
+}
+
+struct Walk<'a> {
+    code: &'a Code,
+    columns: &'a FxHashMap<ArrayId, Operand>,
+    counter: Option<ArrayId>,
+    axes: &'a [Value],
+    facts: IdVec<Value, Fact>,
+    accesses: Vec<Access>,
+    inputs: Vec<Input>,
+    work: u64,
+    branches: Vec<(u32, u64)>,
+}
+
+impl Walk<'_> {
+    fn region(&mut self, region: &Region) {
+        let values = &self.code.values;
+        for stmt in &region.stmts {
+            let work_before = self.work;
+            for inner in stmt.regions() {
+                let params = inner.params.iter().filter(|param| !self.axes.contains(param));
+                params.for_each(|&param| self.facts[param] = Fact::STATE);
+                self.region(inner);
+            }
+            if let Stmt::If(choice) = stmt
+                && !self.facts[choice.test].is_data
+                && !is_check(choice, values)
+            {
+                self.branches.push((self.facts[choice.test].axes, self.work - work_before));
+            }
+            let mut fact = Fact::INDEX;
+            stmt.each_use(values, &mut |value| fact = fact.join(self.facts[value]));
+            match stmt {
+                Stmt::Store(store) => self.access(store.array, None, &store.index),
+                Stmt::Let(value) if let Op::Read(array) = values[*value].op => {
+                    let Fact { variance, axes, .. } = fact;
+                    if self.columns.contains_key(&array) {
+                        self.access(array, Some(*value), &values[*value].args);
+                        fact = Fact::STATE;
+                    } else if Some(array) == self.counter {
+                        fact.variance = Variance::Counter;
+                    } else if !values[*value].args.is_empty() {
+                        let bytes = values[*value].ty.bytes() as u64;
+                        self.inputs.push(Input { array, bytes, axes, variance });
+                        fact.is_data = true;
+                    }
+                }
+                // Away from the edges, a branch on the index needs no select for its results.
+                Stmt::If(choice) if !self.facts[choice.test].is_data => {}
+                _ if fact.is_data => self.work += statement_cost(stmt, values),
+                _ => {}
+            }
+            stmt.results().iter().for_each(|&value| self.facts[value] = fact);
+        }
+    }
+
+    fn access(&mut self, array: ArrayId, value: Option<Value>, index: &[Value]) {
+        let index = index.iter().map(|&at| self.near(at)).collect();
+        self.accesses.push(Access { array, value, index });
+    }
+
+    /// Follows an index back through shifts and boundary rules to an axis.
+    fn near(&self, mut index: Value) -> Option<Near> {
+        let (values, mut steps) = (&self.code.values, Vec::new());
+        let axis = loop {
+            match self.axes.iter().position(|&axis| axis == index) {
+                Some(axis) => break axis,
+                None if steps.len() < MAX_OFFSET as usize => {
+                    let def = &values[index];
+                    steps.push((def.op, values[*def.args.get(1)?].op));
+                    index = def.args[0];
+                }
+                None => return None,
+            }
+        };
+        let mut near = Near { axis, offsets: [0, 0], wraps: false, bounds: SmallVec::new() };
+        for step in steps.into_iter().rev() {
+            let [low, high] = near.offsets;
+            match step {
+                (Op::Binary(Binary::Add), Op::Const(bits)) => {
+                    near.offsets = [low.checked_add(bits as i64)?, high.checked_add(bits as i64)?];
+                }
+                (Op::Binary(rule), Op::Size(bound)) => {
+                    near.bounds.push(bound);
+                    match rule {
+                        Binary::Wrap => near.wraps = true,
+                        Binary::Clamp => near.offsets = [low.min(0), high.max(0)],
+                        Binary::Mirror => near.offsets = [low.min(-high), high.max(-low)],
+                        _ => return None,
+                    }
+                    // Another rule would compare positions from different periods.
+                    (!near.wraps || rule == Binary::Wrap && low == high).then_some(())?;
+                }
+                _ => return None,
+            }
+            (-MAX_OFFSET <= near.offsets[0] && near.offsets[1] <= MAX_OFFSET).then_some(())?;
+        }
+        Some(near)
+    }
+}

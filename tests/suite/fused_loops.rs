@@ -1,0 +1,325 @@
+//! Tests the loops over arrays that run many iterations in one launch, with their state on chip.
+//!
+//! Each program must give the interpreter's result on every back end. On the emulator it also runs
+//! under several limits on what a GPU holds, and the test names the forms that those must lead to.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+
+use accel::*;
+use accel_codegen::pipeline::Form;
+use accel_cuda::runtime::Options;
+use accel_cuda::strategy::{COST_MODEL, Chip, Tuning};
+use accel_emulator::SHRUNKEN;
+use accel_opt::kernel::Step;
+use accel_runtime::exec::{all_iterations, dry_run};
+
+use crate::harness::{Machine, Suite, Target, assert_same, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.compiled:
+        every_program_agrees_with_the_interpreter,
+        an_index_that_leaves_its_array_is_reported_exactly,
+        a_check_fails_only_for_points_of_the_domain,
+    );
+    tests!(suite.emulated:
+        stencils_in_one_dimension,
+        stencils_in_several_dimensions,
+        independent_slices,
+        folds_and_tests,
+        updates_in_place,
+        indexing_by_the_iteration_number_never_waits_for_the_device,
+    );
+}
+
+type S<T = i32> = Acc<T, Dim0>;
+type V<T = i32> = Acc<T, Dim1>;
+type M<T = i32> = Acc<T, Dim2>;
+type Cube<T = i32> = Acc<T, Dim3>;
+
+/// Small numbers with no pattern.
+fn noise<E: Extents>(shape: E, seed: u64) -> Acc<i32, E::Dim> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let items = (0..shape.as_ref().iter().product()).map(|_| random.i32(-50..50)).collect();
+    use_(Array::from_vec(shape, items).unwrap())
+}
+
+const BOUNDARIES: [fn() -> Boundary<i32>; 4] =
+    [|| Boundary::Clamp, || Boundary::Wrap, || Boundary::Mirror, || Boundary::Constant(7)];
+
+/// Reaches further back than ahead, and adds a row of `wall` in each iteration.
+fn skewed_line(n: usize, boundary: Boundary<i32>) -> V {
+    let wall = noise([12, n], 1);
+    let step = |k: S<i64>, xs: V| {
+        wall.index_axis(0, k + 1) + xs.stencil(|w| w.at([-2]) - 3 * w.at([1]) + w.at([0]), boundary)
+    };
+    afor(11, step, wall.index_axis(0, 0))
+}
+
+/// Two fields, each of which reads the other's neighbours, corners included.
+fn coupled_fields(shape: [usize; 2], count: usize, boundary: fn() -> Boundary<i32>) -> M {
+    let step = |k: S<i64>, (u, v): (M, M)| {
+        let u = u + v.stencil(|w| w.at([-1, 1]) - w.at([0, 0]), boundary());
+        let v = v - u.stencil(|w| w.at([1, 0]) + 2 * w.at([0, -1]), boundary());
+        (u, v + k.cast::<i32>())
+    };
+    let (u, v) = afor(count, step, (noise(shape, 1), noise(shape, 2)));
+    u * 3 + v
+}
+
+/// A scheme of second order in time, whose older state is the newer one of the iteration before.
+fn wave(shape: [usize; 3], count: usize, boundary: fn() -> Boundary<i32>) -> Cube {
+    let speed = noise(shape, 3);
+    let star = |w: Window<i32, Dim3>| {
+        w.at([-2, 0, 0]) + w.at([1, 0, 0]) - w.at([0, 1, 0]) + w.at([0, 0, -1])
+    };
+    let step = |_, (before, now): (Cube, Cube)| {
+        (now.clone(), &now - before + &speed * now.stencil(star, boundary()))
+    };
+    let (before, now) = afor(count, step, (noise(shape, 1), noise(shape, 2)));
+    before * 5 + now
+}
+
+/// Each row is a tree of its own.
+fn backward_induction(shape: [usize; 2]) -> M {
+    let weight = noise([shape[0]], 4).replicate(1, shape[1]);
+    afor(9, |_, v: M| &weight * v.stencil(|w| w.at([0, 1]), Boundary::Clamp) + v, noise(shape, 1))
+}
+
+/// Each matrix reads its own row and column `k`.
+fn eliminations(matrices: usize, side: usize) -> Cube {
+    let step = |k: S<i64>, a: Cube| {
+        let k = k.the();
+        a.imap(|[m, i, j], x| {
+            cond(j.gt(k), || x - a.at([m, i, k]) * a.at([m, k, j]), || x + a.at([m, j, i]))
+        })
+    };
+    afor(side, step, noise([matrices, side, side], 1))
+}
+
+/// Gathers from an array whose axes lie in the other order.
+fn transposed_pair([m, n]: [usize; 2]) -> M {
+    let step = |k: S<i64>, (a, b): (M, M)| {
+        (a.imap(|[i, j], x| x + b.at([j, k.the()]) + b.at([k.the(), i])), b + a.transpose())
+    };
+    afor(4, step, (noise([m, n], 1), noise([n, m], 2))).0
+}
+
+/// Stops by a scalar that a scatter overwrites.
+fn flagged() -> V {
+    let step = |(xs, go): (V, S<bool>)| {
+        let stop = xs.filter(|x| x.gt(90)).map(|_| lift(false));
+        (&xs + 7, permute(|new, _| new, go, |_, _| [lift(0i64); 0], stop))
+    };
+    awhile(|(_, go)| go, step, (noise([40], 1), unit(true))).0
+}
+
+/// Folds each row, with an operator that does not commute, and then each column.
+fn rescaled(shape: [usize; 2]) -> M {
+    let step = |_, m: M| {
+        let maps = m.map(|x| (x | 1, x)).fold1(|(a, b), (c, d)| (a * c, b * c + d));
+        let m = &m + maps.map(|(_, offset)| offset).replicate(1, m.extent(1));
+        &m ^ m.transpose().maximum().replicate(0, m.extent(0))
+    };
+    afor(4, step, noise(shape, 1))
+}
+
+/// Has the structure of conjugate gradients, and stops by a test.
+fn solver(shape: [usize; 2]) -> M {
+    let step = |(x, r, p, _, steps): (M, M, M, S, S)| {
+        let product =
+            p.stencil(|w| 4 * w.at([0, 0]) - w.at([-1, 0]) - w.at([0, 1]), Boundary::Constant(0));
+        let alpha = (&p * &product).sum_all();
+        let (x, r) = (x + &p * &alpha, r - product * &alpha);
+        let norm = (&r * &r).sum_all();
+        (x, r.clone(), r + p * &norm, norm, steps + 1)
+    };
+    let (b, zero) = (noise(shape, 1), unit(0i32));
+    let (x, _, _, norm, steps) =
+        awhile(|state| state.4.lt(5) & state.3.ne(1), step, (&b * 0, &b, &b, &zero, &zero));
+    x + norm + steps
+}
+
+/// Multiplies a vector by a matrix again and again.
+fn power_iteration(n: usize) -> V {
+    let m = noise([n, n], 1);
+    afor(5, |_, x: V| (&m * x.replicate(0, n)).sum(), noise([n], 2))
+}
+
+/// Fills a table row by row, from the row before. Only the neighbours couple its columns.
+fn table(shape: [usize; 2], reach: i32) -> M {
+    let costs = noise(shape, 1);
+    let step = |k: S<i64>, table: M| {
+        let above =
+            table.index_axis(0, &k).stencil(|w| w.at([-reach]).max(w.at([0])), Boundary::Clamp);
+        table.update(0, &k + 1, (above + costs.index_axis(0, &k + 1)).replicate(0, 1))
+    };
+    afor(shape[0] - 1, step, &costs)
+}
+
+/// Records each row of a recurrence, from the last row to the first.
+fn history(shape: [usize; 2], reach: i32) -> M {
+    let terms = noise(shape, 1);
+    let step = |k: S<i64>, (rows, x): (M, V)| {
+        let row = terms.extent(0) - 1 - k;
+        let x = x.stencil(|w| 3 * w.at([reach]), Boundary::Wrap) + terms.index_axis(0, &row);
+        (rows.update(0, &row, x.replicate(0, 1)), x)
+    };
+    afor(terms.extent(0), step, (&terms * 0, noise([shape[1]], 2))).0
+}
+
+fn every_program_agrees_with_the_interpreter(on: &Target) {
+    fn agrees<T: Elt + PartialEq + Debug, D: Dim>(on: &Target, program: Acc<T, D>) {
+        assert_same(
+            &on.eval(program.clone()),
+            &Interpreter.run(program).unwrap().to_vec().unwrap(),
+        );
+    }
+    for scale in if on.is_gpu { vec![1, 12] } else { vec![1] } {
+        for (k, boundary) in BOUNDARIES.into_iter().enumerate() {
+            agrees(on, skewed_line(scale * scale * (900 + k), boundary()));
+            agrees(on, coupled_fields([scale * 31, scale * (60 + k)], 7, boundary));
+        }
+        agrees(on, wave([scale * 9, 14, scale * 21], 3, BOUNDARIES[3]));
+        agrees(on, backward_induction([scale * 37, 65]));
+        agrees(on, eliminations(scale * 21, 6));
+        agrees(on, transposed_pair([scale * 6, scale * 10]));
+        agrees(on, flagged());
+        agrees(on, rescaled([scale * 5, 27]));
+        agrees(on, solver([scale * 20, scale * 24]));
+        agrees(on, power_iteration(scale * 19));
+        agrees(on, table([9, scale * 150], 1));
+        agrees(on, history([11, scale * 700], 0));
+    }
+}
+
+/// Limits that lead to different forms for one program.
+fn chips() -> [Chip; 3] {
+    let usual = SHRUNKEN.chip;
+    [
+        usual,
+        Chip { has_grid_barrier: false, max_points: 3, ..usual },
+        Chip { multiprocessors: 1, max_threads: 128, max_points: 12, ..usual },
+    ]
+}
+
+/// The form in which the only loop of a program runs.
+fn form_of<D: Dim>(program: &Acc<i32, D>, tuning: &Tuning) -> &'static str {
+    let outputs = accel_core::lang::views(program).take_outputs().0;
+    let lowered = accel_trace::lower(&[], &outputs).unwrap();
+    let (plan, mut form) = (accel_opt::plan(lowered.program, COST_MODEL).unwrap(), "launched");
+    dry_run(&plan, &lowered.captured, &mut |at| {
+        if let Step::Control(control) = at.step
+            && let Some(kernel) = &control.fused
+            && let iterations = all_iterations(control, &at.state.sizes)
+            && let Some((variant, _)) =
+                tuning.choose_loop_variant(kernel, &at.state.sizes, &iterations)
+        {
+            form = match variant.schedule.form {
+                Form::Streamed { .. } => "streamed",
+                _ if variant.schedule.is_cooperative() => "resident",
+                _ if variant.schedule.tiles.iter().any(|tile| tile.halo != [0; 2]) => "overlapped",
+                _ => "interchanged",
+            };
+        }
+        Ok(())
+    })
+    .unwrap();
+    form
+}
+
+/// Checks each program on each chip, and that the forms `wanted` were among those that ran.
+#[track_caller]
+fn check<D: Dim>(
+    machine: &Machine,
+    programs: impl IntoIterator<Item = Acc<i32, D>>,
+    wanted: &[&str],
+) {
+    let mut forms = BTreeSet::new();
+    for program in programs {
+        let want = Interpreter.run(&program).unwrap().to_vec().unwrap();
+        for chip in chips() {
+            let tuning = Tuning { chip, ..SHRUNKEN };
+            let (gpu, form) = (
+                machine.open(Options { tuning, ..Options::default() }).unwrap(),
+                form_of(&program, &tuning),
+            );
+            assert_same(&gpu.run(&program).unwrap().to_vec().unwrap(), &want);
+            assert!(form == "launched" || gpu.counters().device_rounds > 0, "{form}");
+            forms.insert(form);
+        }
+    }
+    assert!(wanted.iter().all(|form| forms.contains(form)), "{forms:?}");
+}
+
+fn stencils_in_one_dimension(machine: &Machine) {
+    let sized = |n| BOUNDARIES.map(|boundary| skewed_line(n, boundary()));
+    check(machine, [2, 96, 1501].into_iter().flat_map(sized), &["interchanged", "overlapped"]);
+}
+
+fn stencils_in_several_dimensions(machine: &Machine) {
+    let fields = BOUNDARIES.into_iter().zip([[20, 24], [40, 96], [37, 71], [50, 90]]);
+    check(
+        machine,
+        fields.map(|(boundary, shape)| coupled_fields(shape, 7, boundary)),
+        &["streamed"],
+    );
+    let waves = BOUNDARIES.into_iter().zip([[12, 9, 20], [9, 16, 16], [2, 3, 5], [14, 11, 13]]);
+    check(machine, waves.map(|(boundary, shape)| wave(shape, 5, boundary)), &["streamed"]);
+}
+
+fn independent_slices(machine: &Machine) {
+    check(machine, [[37, 65], [5, 8], [1, 33]].map(backward_induction), &["interchanged"]);
+    check(machine, [eliminations(21, 6), eliminations(1, 20)], &["interchanged", "resident"]);
+}
+
+fn folds_and_tests(machine: &Machine) {
+    check(machine, [[6, 10], [24, 32]].map(transposed_pair), &["interchanged"]);
+    check(machine, [[5, 27], [3, 4]].map(rescaled), &["interchanged"]);
+    check(machine, [[20, 24], [7, 9], [23, 25]].map(solver), &["interchanged", "resident"]);
+    check(machine, [5, 19].map(power_iteration), &["interchanged", "resident"]);
+}
+
+fn updates_in_place(machine: &Machine) {
+    check(
+        machine,
+        [table([9, 700], 0), table([9, 100], 1), table([9, 601], 1)],
+        &["interchanged", "resident"],
+    );
+    check(
+        machine,
+        [history([11, 700], 0), history([20, 1000], 1)],
+        &["interchanged", "overlapped"],
+    );
+}
+
+fn an_index_that_leaves_its_array_is_reported_exactly(on: &Target) {
+    let rows = noise([70, 5], 1);
+    let sum = afor(100, |k, sum| sum + rows.index_axis(0, 2 * k + 1), noise([5], 2));
+    let error = on.run(sum).unwrap_err();
+    assert!(error.to_string().starts_with("index 71 is outside extent 70"), "{error}");
+}
+
+fn a_check_fails_only_for_points_of_the_domain(on: &Target) {
+    // A point beyond the end would divide by zero, and would index the table out of bounds.
+    let (table, start) = (noise([9], 1).abs() % 8, noise([601], 2).abs() % 8 + 1);
+    let program = |least: i32| {
+        let lookup = |w: Window<i32, Dim1>| table.at([(w.at([-1]) + 8 / w.at([1])) / 2]) + least;
+        afor(20, |_, xs: V| xs.stencil(lookup, Boundary::Clamp), &start)
+    };
+    assert_same(&on.eval(program(1)), &Interpreter.run(program(1)).unwrap().to_vec().unwrap());
+    assert_eq!(on.run(program(100)).unwrap_err().kind(), ErrorKind::OutOfBounds);
+}
+
+fn indexing_by_the_iteration_number_never_waits_for_the_device(machine: &Machine) {
+    // The scan keeps the loop from being fused, so the device replays a recording.
+    let rows = noise([200, 6], 1);
+    let step = |k: S<i64>, xs: V| (xs + rows.index_axis(0, (k * 3 + 1) % 200)).scanl1(|a, b| a + b);
+    let (program, gpu) =
+        (afor(150, step, noise([6], 2)), machine.open(crate::harness::shrunken()).unwrap());
+    assert_same(
+        &gpu.run(&program).unwrap().to_vec().unwrap(),
+        &Interpreter.run(&program).unwrap().to_vec().unwrap(),
+    );
+    assert_eq!(gpu.counters().device_rounds, 149);
+}
