@@ -18,6 +18,7 @@ mod native;
 mod op;
 pub mod poly;
 pub mod print;
+mod product;
 mod program;
 mod size;
 pub mod text;
@@ -33,6 +34,7 @@ pub use code::{
 pub use id::{ArrayId, Id, IdVec, SizeId, Value};
 pub use native::{Custom, FFT_HEADROOM, Library, Native};
 pub use op::{Binary, Op, Snippet, Unary, inverse};
+pub use product::{Epilogue, Factor, Product, Scalar, Strided};
 pub use program::{
     ArrayType, Block, Control, Flow, Instr, Port, Program, Signature, Sort, Trim, Work, columns_of,
     sizes_of,

@@ -7,12 +7,16 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use crate::Product;
+
 /// A native implementation that may replace the fallback block of a
 /// [`Flow::Foreign`](super::Flow::Foreign).
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Native {
     /// A function that a back end may find in a library.
     Library(Library),
+    /// A matrix product that a back end may give to a library.
+    Product(Box<Product>),
     /// An implementation that the user supplied.
     Custom(Custom),
 }
@@ -20,7 +24,8 @@ pub enum Native {
 /// The functions that a library may provide. Each argument, and the result, is a single column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Library {
-    /// From `[.., m, k]` and `[.., k, n]` to `[.., m, n]`.
+    /// From `[.., m, k]` and `[.., k, n]` to `[.., m, n]`. No back end sees this function, since
+    /// the optimiser turns it into a [`Native::Product`].
     Matmul,
     /// The discrete Fourier transform of complex numbers, not scaled in either direction.
     Fft {
@@ -68,6 +73,7 @@ impl fmt::Display for Native {
         match self {
             Native::Library(Library::Matmul) => f.write_str("native matmul"),
             Native::Library(Library::Fft { .. }) => f.write_str("native fft"),
+            Native::Product(product) => write!(f, "native {product}"),
             Native::Custom(custom) => write!(f, "native {custom:?}"),
         }
     }

@@ -3,7 +3,7 @@
 //! A traced program and a fused plan differ only in their [`Work`]: the first holds array
 //! operations, and the second holds kernels.
 
-use super::{ArrayId, ArrayOp, Code, HostStmt, IdVec, Kind, Native, Op, Shape, SizeId, Type};
+use super::{ArrayId, ArrayOp, Code, HostStmt, IdVec, Kind, Native, Op, Product, Shape, SizeId, Type};
 use crate::error::Site;
 
 /// A function from arrays to arrays.
@@ -43,7 +43,8 @@ pub struct ArrayType {
 pub struct Port {
     /// Its extents.
     pub shape: Shape,
-    /// A column for each primitive field of the element.
+    /// A column for each primitive field of the element. Where a port passes an array on, the
+    /// optimiser may name a column of another shape with as many elements, which reshapes it.
     pub columns: Vec<ArrayId>,
 }
 
@@ -159,8 +160,11 @@ pub enum Flow {
     /// and then the state.
     For(SizeId),
     /// Runs a native implementation if the back end can, and otherwise the only block, which is the
-    /// fallback.
+    /// fallback. A fallback takes the arguments as its parameters, or has no parameters.
     Foreign(Native),
+    /// Runs the first of two equivalent blocks if the back end would give a product of these sizes
+    /// to a library, and otherwise the second. Only the optimiser makes this choice.
+    Versions(Box<Product>),
 }
 
 /// A sequence of instructions. They see everything defined earlier in the enclosing blocks.
@@ -222,7 +226,7 @@ impl<W: Work> Instr<W> {
             Instr::Trim(trim) => [&trim.sources[..], &[trim.count]].concat(),
             Instr::Control(control) => match control.flow {
                 Flow::If(test) => vec![test],
-                Flow::While | Flow::For(_) | Flow::Foreign(_) => Vec::new(),
+                Flow::While | Flow::For(_) | Flow::Foreign(_) | Flow::Versions(_) => Vec::new(),
             },
             Instr::Hoisted(_) | Instr::Free(_) | Instr::Move(_) => Vec::new(),
         }
@@ -257,6 +261,9 @@ impl<W: Work> Instr<W> {
             Instr::Sort(sort) => sort.bound.into_iter().collect(),
             Instr::Control(control) => match control.flow {
                 Flow::For(count) => sizes_of(&control.init).chain([count]).collect(),
+                Flow::Foreign(Native::Product(ref product)) | Flow::Versions(ref product) => {
+                    sizes_of(&control.init).chain(product.sizes()).collect()
+                }
                 Flow::If(_) | Flow::While | Flow::Foreign(_) => sizes_of(&control.init).collect(),
             },
             _ => Vec::new(),

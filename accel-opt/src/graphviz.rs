@@ -110,7 +110,8 @@ impl Graph<'_> {
         let Control { site, flow, init, blocks, results, .. } = control;
         self.cluster(format!("{site}{note}"), |graph| {
             let end = match flow {
-                Flow::If(test) => graph.conditional(*test, blocks),
+                Flow::If(test) => graph.conditional(Some(*test), blocks),
+                Flow::Versions(_) => graph.conditional(None, blocks),
                 Flow::Foreign(native) => graph.foreign(&native.to_string(), init, &blocks[0]),
                 Flow::While => graph.array_loop("while", init, blocks),
                 Flow::For(count) => graph.array_loop(&format!("{count} times"), init, blocks),
@@ -119,10 +120,11 @@ impl Graph<'_> {
         });
     }
 
-    /// Draws a conditional, and returns the node at which its branches meet.
-    fn conditional(&mut self, test: ArrayId, blocks: &[Block<Kernel>]) -> Node {
+    /// Draws a conditional, and returns the node at which its branches meet. A choice by size has
+    /// no column as its `test`.
+    fn conditional(&mut self, test: Option<ArrayId>, blocks: &[Block<Kernel>]) -> Node {
         let chosen = self.node("diamond", ["choose"]);
-        self.edges(chosen, [test], ", style=dotted");
+        self.edges(chosen, test, ", style=dotted");
         for (block, title) in blocks.iter().zip(["then", "else"]) {
             self.block(title, block);
             self.reads(chosen, columns_of(&block.yields));

@@ -15,6 +15,8 @@ pub mod lifetimes;
 mod number;
 pub mod partition;
 pub mod pipeline;
+mod products;
+mod reshapes;
 mod simplify;
 #[cfg(test)]
 mod testing;
@@ -28,10 +30,15 @@ use self::kernel::Plan;
 
 /// Runs the compiler's passes on a traced program.
 pub fn plan(program: Program, model: CostModel) -> Result<Plan> {
-    let program = counters::compute_sizes_on_host(program);
-    let program = simplify::simplify(program);
+    let mut program = counters::compute_sizes_on_host(program);
+    let extents = simplify::simplify(&mut program);
+    simplify::share_folds(&mut program);
+    reshapes::simplify_reshapes(&mut program, &extents);
+    products::absorb_views(&mut program);
+    products::absorb_epilogues(&mut program);
     let program = counters::index_by_counters(program);
-    let program = fuse::fuse_filters(program);
+    let mut program = fuse::fuse_filters(program);
+    products::add_generated_versions(&mut program);
     verify::after("simplifying", || verify::program(&program))?;
     let mut plan = fuse::fuse(program, model);
     number::number_kernels(&mut plan);

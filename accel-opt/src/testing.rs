@@ -26,7 +26,8 @@ pub fn traced(results: impl Arrays) -> Program {
 
 /// The program after simplification.
 pub fn simplified(results: impl Arrays) -> Program {
-    let program = crate::simplify::simplify(traced(results));
+    let mut program = traced(results);
+    crate::simplify::simplify(&mut program);
     verify::program(&program).unwrap();
     program
 }

@@ -268,7 +268,7 @@ impl Lowering {
             control.init.iter().map(|port| (port.shape.len(), self.types(&port.columns))).collect();
         match &mut control.flow {
             Flow::If(test) => self.resolve(test, deps),
-            Flow::While | Flow::Foreign(_) => {}
+            Flow::While | Flow::Foreign(_) | Flow::Versions(_) => {}
             Flow::For(count) => {
                 self.resolve(count, deps);
                 state.insert(0, (0, vec![Type::I64]));

@@ -166,8 +166,8 @@ fn an_adopted_context_and_a_stream_from_cudarc(_: &Target) {
         };
         assert_eq!(total.call(&copy).unwrap().item().unwrap(), LEN as i64);
     }
-    let ones = fill([8, 8], 1.0f32);
-    assert_eq!(gpu.run(ones.matmul(&ones).sum_all()).unwrap().item().unwrap(), 512.0);
+    let ones = fill([32, 32], 1.0f32);
+    assert_eq!(gpu.run(ones.matmul(&ones).sum_all()).unwrap().item().unwrap(), 32768.0);
 
     drop((slow, total, gpu));
     assert_eq!(Arc::strong_count(&owner), 1);

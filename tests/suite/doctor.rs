@@ -25,7 +25,7 @@ pub fn print() -> ExitCode {
 
 /// Runs in a child process. Calls `matmul` twice, so that a repeated warning would show.
 pub fn use_libraries() -> Result<()> {
-    let ones = fill([2, 2], 1.0f32);
+    let ones = fill([32, 32], 1.0f32);
     println!("{}", run(ones.matmul(&ones).matmul(&ones).sum_all())?.item()?);
     Ok(())
 }
@@ -100,6 +100,6 @@ fn a_missing_library_warns_once(_: &Target) {
     let folder = tempfile::tempdir().unwrap();
     let (out, warning) =
         child("libraries", &[("ACCEL_LIBRARIES", folder.path().to_str().unwrap())]);
-    assert_eq!((&*out, warning.matches("matmul will be slow").count()), ("16\n", 1));
+    assert_eq!((&*out, warning.matches("matmul will be slow").count()), ("1048576\n", 1));
     assert_eq!(child("libraries", &[("ACCEL_LIBRARIES", "off")]), (out, String::new()));
 }

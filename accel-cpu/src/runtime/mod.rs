@@ -27,7 +27,7 @@ use accel_opt::kernel::{Fusion, Kernel};
 use accel_opt::partition::CutUnits;
 use accel_runtime::array::{Column, CopyRange, HostPool, RawArray};
 use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru, private_folder};
-use accel_runtime::exec::{Device, ExecCounters, Launch, SortLaunch};
+use accel_runtime::exec::{Device, ExecCounters, Gemm, GemmShape, Launch, SortLaunch};
 use accel_runtime::settings::{Log, Topic};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -395,5 +395,13 @@ impl Device for Processor {
 
     fn library(&self, function: Library, _: Site, args: &[RawArray]) -> Result<Option<RawArray>> {
         library::call(self, function, args)
+    }
+
+    fn prefers_library(&self, shape: &GemmShape) -> bool {
+        library::prefers_library(self, shape)
+    }
+
+    fn multiply(&self, gemm: &Gemm<'_>, _: Site) -> Result<Option<Column>> {
+        library::multiply(self, gemm)
     }
 }

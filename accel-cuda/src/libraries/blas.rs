@@ -1,15 +1,14 @@
-//! Bindings to cuBLAS, for matrix products.
-//!
-//! accel's matrices are row-major and cuBLAS's are column-major, so each product is computed with
-//! its operands exchanged.
+//! Bindings to cuBLAS, for matrix products. `gemm` gives the layouts of their operands.
 
 use std::ffi::{c_int, c_longlong, c_void};
 use std::path::{Path, PathBuf};
 
-use accel_ir::Type;
 use accel_ir::error::Result;
+use accel_runtime::exec::PerArray;
 
 use super::StatusKind::{Declined, Fault, OutOfMemory};
+use super::blas_lt::{BlasLt, LtPlan};
+use super::gemm::Calls;
 use super::{OrDeclined, Search, Statuses};
 use crate::driver::{Address, Handle};
 use crate::loader::{load_after, symbol};
@@ -20,7 +19,7 @@ const NAMES: [&str; 2] = if cfg!(windows) {
     ["libcublas.so.13", "libcublas.so.12"]
 };
 
-const STATUSES: Statuses = Statuses(&[
+pub(super) const STATUSES: Statuses = Statuses(&[
     (1, "CUBLAS_STATUS_NOT_INITIALIZED", OutOfMemory),
     (3, "CUBLAS_STATUS_ALLOC_FAILED", OutOfMemory),
     (7, "CUBLAS_STATUS_INVALID_VALUE", Fault),
@@ -30,10 +29,7 @@ const STATUSES: Statuses = Statuses(&[
     (14, "CUBLAS_STATUS_INTERNAL_ERROR", Fault),
     (15, "CUBLAS_STATUS_NOT_SUPPORTED", Declined),
 ]);
-const NOT_TRANSPOSED: c_int = 0;
 const DEFAULT_ALGORITHM: c_int = -1;
-const COMPUTE_32F: c_int = 68;
-const COMPUTE_64F: c_int = 70;
 /// The default math mode, except that partial sums of 16-bit floats stay in `f32`.
 const FULL_PRECISION: c_int = 16;
 
@@ -64,16 +60,8 @@ pub struct Blas {
     set_math_mode: unsafe extern "C" fn(usize, c_int) -> c_int,
     gemm: Gemm,
     batched_gemm: BatchedGemm,
-}
-
-/// A batch of products of row-major matrices, `[m, k]` by `[k, n]`. No extent is zero.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct GemmShape {
-    pub ty: Type,
-    pub batch: c_int,
-    pub m: c_int,
-    pub k: c_int,
-    pub n: c_int,
+    /// Without cuBLASLt, products have no epilogue beyond a scale.
+    lt: Option<BlasLt>,
 }
 
 /// A cuBLAS handle that is bound to one stream. It must be dropped while its context is current.
@@ -99,6 +87,7 @@ impl Blas {
                 set_math_mode: symbol(library, path, "cublasSetMathMode")?,
                 gemm: symbol(library, path, "cublasGemmEx")?,
                 batched_gemm: symbol(library, path, "cublasGemmStridedBatchedEx")?,
+                lt: BlasLt::beside(path).ok(),
             })
         }
     }
@@ -124,58 +113,47 @@ impl Blas {
 }
 
 impl BlasHandle {
-    /// Queues `c = a * b`.
+    /// Queues `alpha * a * b`, whose arrays are in `columns`.
     pub fn multiply(
         &mut self,
-        product: GemmShape,
-        [a, b, c]: [Address; 3],
+        calls: &Calls,
+        alpha: f64,
+        columns: PerArray<Address>,
     ) -> Result<OrDeclined<()>> {
-        let (BlasHandle(blas, handle), GemmShape { ty, batch, m, k, n }) = (&*self, product);
-        let (data, compute) = match ty {
-            Type::F32 => (0, COMPUTE_32F),
-            Type::F64 => (1, COMPUTE_64F),
-            Type::F16 => (2, COMPUTE_32F),
-            Type::C32 => (4, COMPUTE_32F),
-            Type::C64 => (5, COMPUTE_64F),
-            Type::BF16 => (14, COMPUTE_32F),
-            _ => return Ok(Err(format!("cuBLAS has no {ty}"))),
-        };
-        // A real scaling factor is the first half of a complex one, which cuBLAS wants aligned as a
-        // whole.
-        #[repr(C, align(16))]
-        struct Factor<T>([T; 2]);
-        let (single, double, zero) =
-            (Factor([1.0f32, 0.0]), Factor([1.0f64, 0.0]), Factor([0.0f64; 2]));
-        let one = if compute == COMPUTE_32F {
-            single.0.as_ptr().cast()
-        } else {
-            double.0.as_ptr().cast()
-        };
-        let (zero, plain) = (zero.0.as_ptr().cast(), NOT_TRANSPOSED);
-        let size = |rows: c_int, columns: c_int| c_longlong::from(rows) * c_longlong::from(columns);
-
-        // Read in column-major order, each matrix is its transpose, so the operands are exchanged.
-        //
+        let (BlasHandle(blas, handle), &Calls { data, compute, k, batch, a, b, result, .. }) =
+            (&*self, calls);
+        let ([n, m], [alpha, zero]) = (result.extents, [alpha, 0.0].map(|x| calls.factor(x)));
         // SAFETY: the handle is live and borrowed by this call alone, the factors are read before
-        // it returns, and the caller's memory holds matrices of these extents.
+        // it returns, and the caller's memory holds matrices of these layouts.
         #[rustfmt::skip]
-        let status = unsafe {
+        let call = |[left, right, _, to]: PerArray<Address>| unsafe {
             match batch {
                 1 => (blas.gemm)(
-                    *handle, plain, plain, n, m, k,
-                    one, b, data, n, a, data, k,
-                    zero, c, data, n,
+                    *handle, b.operation, a.operation, n, m, k,
+                    alpha.as_ptr(), right, data, b.leading, left, data, a.leading,
+                    zero.as_ptr(), to, data, result.leading,
                     compute, DEFAULT_ALGORITHM,
                 ),
                 _ => (blas.batched_gemm)(
-                    *handle, plain, plain, n, m, k,
-                    one, b, data, n, size(k, n), a, data, k, size(m, k),
-                    zero, c, data, n, size(m, n),
+                    *handle, b.operation, a.operation, n, m, k,
+                    alpha.as_ptr(), right, data, b.leading, b.stride, left, data, a.leading, a.stride,
+                    zero.as_ptr(), to, data, result.leading, result.stride,
                     batch, compute, DEFAULT_ALGORITHM,
                 ),
             }
         };
-        STATUSES.check(&mut [("cublasGemmEx", &mut || status)])
+        let failure = calls.starts(columns).map(call).find(|&status| status != 0);
+        STATUSES.check(&mut [("cublasGemmEx", &mut || failure.unwrap_or(0))])
+    }
+
+    /// Has cuBLASLt plan a product with its addend and perhaps a ReLU, if it can.
+    pub fn plan<'a>(
+        &'a mut self,
+        calls: &'a Calls,
+        columns: PerArray<Address>,
+        has_relu: bool,
+    ) -> Option<LtPlan<'a>> {
+        self.0.lt.as_ref()?.plan(&self.1, calls, columns, has_relu)
     }
 }
 

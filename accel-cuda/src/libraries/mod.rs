@@ -1,4 +1,4 @@
-//! Finds and calls cuBLAS and cuFFT, which are optional and loaded at run time.
+//! Finds and calls cuBLAS, cuBLASLt and cuFFT, which are optional and loaded at run time.
 //!
 //! As with the [driver](crate::driver), the caller must ensure that a context is current, and that
 //! each address points to live memory of the right length.
@@ -6,7 +6,10 @@
 #[allow(unsafe_code)]
 mod blas;
 #[allow(unsafe_code)]
+mod blas_lt;
+#[allow(unsafe_code)]
 mod fft;
+mod gemm;
 
 use std::ffi::c_int;
 use std::path::Path;
@@ -14,9 +17,10 @@ use std::path::Path;
 use accel_ir::error::{ErrorKind, Result, error};
 use accel_runtime::settings::Libraries;
 pub use blas::Blas;
-pub(crate) use blas::{BlasHandle, GemmShape};
+pub(crate) use blas::BlasHandle;
 pub use fft::Fft;
 pub(crate) use fft::{FftPlan, Transform};
+pub(crate) use gemm::Calls;
 
 use crate::search::{self, LibrarySpec};
 

@@ -1,12 +1,13 @@
-//! Runs matrix products with cuBLAS and Fourier transforms with cuFFT, on the compute stream.
+//! Holds a context's state of NVIDIA's libraries, and runs Fourier transforms with cuFFT. Matrix
+//! products are in `matmul`. All library calls go on the compute stream.
 //!
 //! If a library is missing or declines the call, the process gets one warning, and the executor
 //! runs the operation's fallback instead.
 
 use std::sync::{Arc, Once, OnceLock};
 
-use accel_ir::Library;
 use accel_ir::error::{Result, Site, internal};
+use accel_ir::{Library, Type};
 use accel_runtime::array::{Column, RawArray};
 use accel_runtime::cache::Lru;
 use accel_runtime::exec::Device;
@@ -16,7 +17,7 @@ use parking_lot::Mutex;
 use super::context::Context;
 use super::queue::Label;
 use super::{Allocation, Gpu};
-use crate::libraries::{Blas, BlasHandle, Fft, FftPlan, GemmShape, OrDeclined, Search, Transform};
+use crate::libraries::{Blas, BlasHandle, Fft, FftPlan, OrDeclined, Search, Transform};
 
 /// The number of cuFFT plans that are cached. Each holds tables in device memory.
 const KEPT_PLANS: usize = 16;
@@ -24,16 +25,16 @@ const KEPT_PLANS: usize = 16;
 /// The library state of a context. Each part is created when it is first needed.
 #[derive(Debug)]
 pub(super) struct Libraries {
-    search: Search,
-    blas: OnceLock<Option<Blas>>,
+    pub search: Search,
+    pub blas: OnceLock<Option<Blas>>,
+    pub handle: Mutex<Option<Owned<BlasHandle>>>,
     fft: OnceLock<Option<Fft>>,
-    handle: Mutex<Option<Owned<BlasHandle>>>,
     plans: Mutex<Lru<Transform, Arc<Owned<FftPlan>>>>,
 }
 
 /// An object of a library, destroyed in its context after the work that uses it.
 #[derive(Debug)]
-struct Owned<T>(Arc<Context>, Mutex<Option<T>>);
+pub(super) struct Owned<T>(pub Arc<Context>, pub Mutex<Option<T>>);
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
@@ -67,7 +68,7 @@ impl Libraries {
 }
 
 /// The library, or `None` after one warning for the process.
-fn or_warn<T>(found: Result<Option<T>>, function: &str, warning: &Once) -> Option<T> {
+pub(super) fn or_warn<T>(found: Result<Option<T>>, function: &str, warning: &Once) -> Option<T> {
     found.unwrap_or_else(|why| {
         warning.call_once(|| warn(format_args!("{function} will be slow, since there is {why}")));
         None
@@ -75,7 +76,11 @@ fn or_warn<T>(found: Result<Option<T>>, function: &str, warning: &Once) -> Optio
 }
 
 /// The library's result, or `None` if it declined, after one warning for the process.
-fn or_warn_declined<T>(answer: OrDeclined<T>, function: &str, warning: &Once) -> Option<T> {
+pub(super) fn or_warn_declined<T>(
+    answer: OrDeclined<T>,
+    function: &str,
+    warning: &Once,
+) -> Option<T> {
     let say = |why: &String| warn(format_args!("{function} will be slow, since {why}"));
     answer.inspect_err(|why| warning.call_once(|| say(why))).ok()
 }
@@ -89,36 +94,9 @@ pub(super) fn call(
 ) -> Result<Option<RawArray>> {
     match (function, args) {
         _ if args.iter().any(|array| array.count() == 0) => Ok(None),
-        (Library::Matmul, [a, b]) => multiply(gpu, site, a, b),
         (Library::Fft { axes, is_inverse }, [xs]) => transform(gpu, site, xs, axes, is_inverse),
         _ => Err(internal("a library's function has the wrong arguments")),
     }
-}
-
-fn multiply(gpu: &Gpu, site: Site, a: &RawArray, b: &RawArray) -> Result<Option<RawArray>> {
-    static WARNING: Once = Once::new();
-    let (Gpu { libraries, context, .. }, ty) = (gpu, a.columns[0].ty());
-    let ([batch @ .., m, k], &[.., n]) = (&a.shape[..], &b.shape[..]) else { return Ok(None) };
-    let extents = [batch.iter().product(), *m, *k, n].map(i32::try_from);
-    let [Ok(count), Ok(rows), Ok(inner), Ok(columns)] = extents else { return Ok(None) };
-    let product = GemmShape { ty, batch: count, m: rows, k: inner, n: columns };
-    let find = || or_warn(Blas::find(&libraries.search), "matmul", &WARNING);
-    let Some(blas) = libraries.blas.get_or_init(find) else { return Ok(None) };
-
-    let operands = [gpu.to_device(&a.columns[0])?, gpu.to_device(&b.columns[0])?];
-    let shape = [batch, &[*m, n]].concat();
-    let mut held = libraries.handle.lock();
-    if held.is_none() {
-        let handle = context.making_room(|| blas.handle(context.stream))?;
-        *held = Some(Owned(context.clone(), or_warn_declined(handle, "matmul", &WARNING).into()));
-    }
-    let Some(handle) = held.as_mut().and_then(|owned| owned.1.get_mut().as_mut()) else {
-        return Ok(None);
-    };
-    queue(gpu, "cublasGemmEx", site, [a, b], &shape, |to| {
-        let addresses = [operands[0].address, operands[1].address, to.address];
-        Ok(or_warn_declined(handle.multiply(product, addresses)?, "matmul", &WARNING).is_some())
-    })
 }
 
 fn transform(
@@ -158,27 +136,32 @@ fn transform(
     let from = gpu.to_device(&xs.columns[0])?;
     let Some(plan) = &mut *plan.1.lock() else { return Ok(None) };
     let work = (plan.work_bytes > 0).then(|| gpu.allocate(plan.work_bytes)).transpose()?;
-    queue(gpu, "cufftExec", site, [xs], &xs.shape, |to| {
+    let ty = xs.columns[0].ty();
+    let result = queue(gpu, "cufftExec", site, ty, xs.count(), &xs.shape, |to| {
         let work = work.as_ref().map(|work| work.address);
         Ok(or_warn_declined(plan.run(from.address, to.address, work, is_inverse)?, "fft", &WARNING)
             .is_some())
-    })
+    })?;
+    Ok(result.map(|buffer| {
+        let column = Column::on_device(ty, xs.count(), Arc::new(buffer));
+        RawArray { shape: xs.shape.clone(), columns: [column].into_iter().collect() }
+    }))
 }
 
-/// Allocates a result with the element type of `args`, and has `call` write it. Returns `None` if
-/// `call` declines.
-fn queue<const N: usize>(
+/// Allocates a result of `shape`, and has `call` write it from `read` elements of the same type.
+/// Returns `None` if `call` declines.
+pub(super) fn queue(
     gpu: &Gpu,
     name: &str,
     site: Site,
-    args: [&RawArray; N],
+    ty: Type,
+    read: usize,
     shape: &[usize],
     mut call: impl FnMut(&Allocation) -> Result<bool>,
-) -> Result<Option<RawArray>> {
-    let (context, ty, len) =
-        (&gpu.context, args[0].columns[0].ty(), shape.iter().product::<usize>());
+) -> Result<Option<Allocation>> {
+    let (context, len) = (&gpu.context, shape.iter().product::<usize>());
     let to = gpu.allocate(len.saturating_mul(ty.bytes()).min(isize::MAX as usize))?;
-    let bytes = args.iter().map(|array| array.columns[0].bytes()).sum::<usize>() + to.bytes;
+    let bytes = read * ty.bytes() + to.bytes;
     let label = Label { sites: &[site], bytes: bytes as u64 };
     context.say(Topic::Launch, format_args!("{name} for {shape:?}"));
     let taken = gpu
@@ -187,6 +170,5 @@ fn queue<const N: usize>(
     if context.options.synchrony == Synchrony::Launches {
         context.synchronize()?;
     }
-    let column = Column::on_device(ty, len, Arc::new(to));
-    Ok(taken.map(|()| RawArray { shape: shape.into(), columns: [column].into_iter().collect() }))
+    Ok(taken.map(|()| to))
 }

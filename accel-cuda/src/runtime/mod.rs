@@ -11,10 +11,12 @@ mod counters;
 mod graph_loop;
 mod launch;
 mod library;
+mod matmul;
 mod memory;
 mod module;
 mod profile;
 mod queue;
+mod relu;
 mod result_slots;
 mod sharing;
 mod signal;
@@ -35,8 +37,8 @@ use accel_opt::partition::{CutUnits, WINDOW_ALIGNMENT};
 use accel_runtime::array::{Buffer, Column, CopyRange, HostPool, Place, RawArray};
 use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru};
 use accel_runtime::exec::{
-    Binding, Device, DeviceLoops, ExecCounters, FAILURE_WORDS, FailureRecords, Fence, Launch,
-    LoopProgress, LoopReplay, Signal, SortLaunch,
+    Binding, Device, DeviceLoops, ExecCounters, FAILURE_WORDS, FailureRecords, Fence, Gemm,
+    GemmShape, Launch, LoopProgress, LoopReplay, Signal, SortLaunch,
 };
 use accel_runtime::settings::{Log, Synchrony, Topic};
 use parking_lot::{Mutex, RwLock};
@@ -422,6 +424,14 @@ impl Device for Gpu {
         args: &[RawArray],
     ) -> Result<Option<RawArray>> {
         self.context.watch(library::call(self, function, site, args))
+    }
+
+    fn prefers_library(&self, shape: &GemmShape) -> bool {
+        matmul::prefers_library(self, shape)
+    }
+
+    fn multiply(&self, gemm: &Gemm<'_>, site: Site) -> Result<Option<Column>> {
+        self.context.watch(matmul::multiply(self, gemm, site))
     }
 
     fn observe(

@@ -65,6 +65,9 @@ fn control<W: Show>(text: &mut Text, control: &Control<W>, signature: &Signature
     let (first, second) = match &control.flow {
         Flow::Foreign(native) => (format!("{native}, or else"), ""),
         Flow::If(test) => (format!("if {test}[]"), "else"),
+        Flow::Versions(product) => {
+            (format!("if [{}] suits a library", commas(&product.space)), "else")
+        }
         Flow::While => ("while".to_string(), "do"),
         Flow::For(count) => (format!("{count} times"), ""),
     };

@@ -180,7 +180,10 @@ impl Defined<'_> {
         let kinds = |ports: &[Port]| ports.iter().map(kind).collect::<Vec<_>>();
         let (state, scalar) = (kinds(&control.results), |ty| vec![(0, vec![ty])]);
         let wanted = match control.flow {
-            Flow::If(_) => vec![(Vec::new(), state.clone()); 2],
+            Flow::If(_) | Flow::Versions(_) => vec![(Vec::new(), state.clone()); 2],
+            Flow::Foreign(_) if control.blocks.iter().all(|block| block.params.is_empty()) => {
+                vec![(Vec::new(), state.clone())]
+            }
             Flow::Foreign(_) => vec![(kinds(&control.init), state.clone())],
             Flow::While => {
                 vec![(state.clone(), scalar(Type::Bool)), (state.clone(), state.clone())]

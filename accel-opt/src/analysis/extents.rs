@@ -12,8 +12,8 @@
 
 use accel_ir::poly::{Atom, Poly, SizeForms};
 use accel_ir::{
-    ArrayId, HostStmt, Id, IdVec, Instr, Port, Program, Requirement, Rule, SizeDef, SizeId, SizeOp,
-    columns_of, sizes_of,
+    ArrayId, Flow, HostStmt, Id, IdVec, Instr, Library, Native, Port, Program, Requirement, Rule,
+    SizeDef, SizeId, SizeOp, columns_of, sizes_of,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -118,6 +118,13 @@ impl Extents {
             let (key, defined) = ((current, 1), instr.new_sizes());
             if !defined.is_empty() {
                 current = self.begin_stage(defined);
+            }
+            // A product has the shape that its fallback yields, whose sizes come from outside.
+            if let Instr::Control(call) = &instr
+                && call.flow == Flow::Foreign(Native::Library(Library::Matmul))
+            {
+                let pairs = sizes_of(&call.blocks[0].yields).zip(sizes_of(&call.results));
+                pairs.for_each(|(known, size)| self.union(known, size, current));
             }
             keyed.push((key, instr));
         }

@@ -2,6 +2,7 @@
 //! sizes, index ranges, access patterns, properties of operators, costs and loop invariance.
 
 mod counting;
+mod dataflow;
 mod extents;
 mod invariance;
 mod operators;
@@ -10,10 +11,11 @@ mod reads;
 mod work;
 
 pub use counting::Counting;
+pub(crate) use dataflow::Dataflow;
 pub use extents::{Extents, analyse_extents};
 pub use invariance::LoopInvariance;
 pub use operators::{commutes, fieldwise};
 pub use ranges::is_in_bounds;
-pub(crate) use reads::find_accesses;
 pub use reads::{Reach, Read, Stride, reads};
+pub(crate) use reads::{find_accesses, position};
 pub(crate) use work::{region_cost, statement_cost};

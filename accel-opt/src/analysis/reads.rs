@@ -4,7 +4,7 @@
 use std::fmt;
 
 use accel_ir::poly::{Atom, Forms, Poly};
-use accel_ir::{Args, ArrayId, Code, IdVec, Op, Region, Signature, SizeId, Stmt, Value};
+use accel_ir::{Args, ArrayId, Code, IdVec, Op, Region, Signature, SizeId, Stmt, Value, Values};
 use rustc_hash::FxHashMap;
 
 /// How an address changes with one step along an axis.
@@ -87,6 +87,18 @@ pub fn find_accesses<'a>(
     finder.found
 }
 
+/// The position of `index` in an array of `shape`, in row-major order.
+pub fn position(
+    forms: &mut Forms<'_>,
+    values: &Values,
+    index: &[Value],
+    shape: &[SizeId],
+) -> Option<Poly> {
+    index.iter().zip(shape).try_fold(Poly::default(), |outer, (&value, &extent)| {
+        outer.times(&Atom::Size(extent).into())?.plus(&forms.of(values, value))
+    })
+}
+
 struct AccessFinder<'a> {
     code: &'a Code,
     axes: &'a [Value],
@@ -131,7 +143,7 @@ impl<'a> AccessFinder<'a> {
 
     fn read(&mut self, array: ArrayId, index: &'a Args, value: Option<Value>, place: [usize; 2]) {
         let ([region, nesting], shape) = (place, (self.shape_of)(array));
-        let address = self.address(index, shape);
+        let address = position(&mut self.forms, &self.code.values, index, shape);
         let slopes: Vec<Option<Poly>> =
             (0..self.axes.len()).map(|k| self.slope(address.as_ref()?, k)).collect();
         let strides: Vec<Stride> = slopes.iter().map(|slope| stride(slope.as_ref())).collect();
@@ -147,13 +159,6 @@ impl<'a> AccessFinder<'a> {
         let next = self.groups.len();
         let group = *self.groups.entry((region, index)).or_insert(next);
         self.found.push(Read { array, group, nesting, strides, reach, value, address, slopes });
-    }
-
-    /// The position of `index` in row-major order.
-    fn address(&mut self, index: &[Value], shape: &[SizeId]) -> Option<Poly> {
-        index.iter().zip(shape).try_fold(Poly::default(), |outer, (&value, &extent)| {
-            outer.times(&Atom::Size(extent).into())?.plus(&self.forms.of(&self.code.values, value))
-        })
     }
 
     /// How much `address` grows with each step along axis `k`, if that is always the same.

@@ -67,6 +67,7 @@ mod tests {
     }
 
     #[test]
+    #[allow(clippy::erasing_op)]
     fn an_array_whose_reads_fold_away_is_removed() {
         let xs = input::<i32>();
         let ys = xs.zip_with(|x, y| x + y * 0, xs.scanl1(|a, b| a + b));

@@ -3,24 +3,27 @@
 //! copying each scalar function through the IR's builder.
 
 mod dead;
+mod share;
 
 use accel_ir::builder::{Builder, Rules, rewrite};
 use accel_ir::poly::{Forms, SizeForms};
 use accel_ir::{ArrayOp, Binary, Def, Id, Instr, Kind, Op, Program, SizeId, Type, Value};
 pub(crate) use dead::remove_dead_columns;
 use rustc_hash::FxHashSet;
+pub(crate) use share::share_folds;
 
 use crate::analysis::{self, Extents};
 
 /// Simplifies a traced program. Afterwards, sizes that are known to be equal have one name in all
-/// array operations, and each host statement is as early as it can be.
-pub fn simplify(mut program: Program) -> Program {
-    let extents = analysis::analyse_extents(&mut program);
+/// array operations, and each host statement is as early as it can be. Returns what is known of the
+/// sizes.
+pub fn simplify(program: &mut Program) -> Extents {
+    let extents = analysis::analyse_extents(program);
     let arrays = program.signature.arrays.items_mut().iter_mut();
     arrays.flat_map(|array| &mut array.shape).for_each(|size| *size = extents.canonical(*size));
     block(&mut program.body, &extents);
-    dead::remove_dead_columns(&mut program);
-    program
+    dead::remove_dead_columns(program);
+    extents
 }
 
 fn block(body: &mut Vec<Instr>, extents: &Extents) {

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::{Result, blame_snippet};
-use accel_ir::{ArrayId, Check, Flow, Type, Work};
+use accel_ir::{ArrayId, Check, Flow, Product, Sizes, Type, Work};
 use accel_opt::kernel::{Kernel, Plan, Step};
 use accel_opt::partition::Split;
 use parking_lot::Mutex;
@@ -24,7 +24,9 @@ use rustc_hash::FxHashSet;
 use super::control_flow::{is_straight_line, walk};
 use super::launch::{Call, is_cancellable};
 use super::partitioned::Session;
-use super::{Device, DeviceGroup, DryRunStep, Launch, Request, Routine, dry_run, output_files};
+use super::{
+    Device, DeviceGroup, DryRunStep, GemmShape, Launch, Request, Routine, dry_run, output_files,
+};
 use crate::array::{Column, RawArray};
 use crate::parallel;
 
@@ -156,17 +158,17 @@ impl<D: Device> CompiledPlan<D> {
     ) -> LoopChoice<D> {
         let used = kernel.pipeline.as_ref()?.sizes.iter().map(|&size| sizes[size]);
         let (key, known) = ((used.collect(), iterations), &self.kernels[kernel.slot].loop_variants);
-        let key = {
-            let mut key: (Vec<i64>, _) = key;
-            key.0.extend(std::thread::current().name().unwrap_or("").bytes().map(i64::from));
-            key
-        }; //TMP
         if let Some(choice) = known.lock().get(&key) {
             return choice;
         }
         let choice = self.device.choose_loop_variant(kernel, sizes, &key.1);
         known.lock().insert(key, choice.clone());
         choice
+    }
+
+    /// Whether a product of these sizes should go to the device's library.
+    pub fn prefers_library(&self, product: &Product, sizes: &Sizes) -> bool {
+        GemmShape::of(product, sizes).is_some_and(|shape| self.device.prefers_library(&shape))
     }
 
     /// Compiles in parallel the kernels that a call with these inputs would need. Kernels that the
@@ -179,10 +181,14 @@ impl<D: Device> CompiledPlan<D> {
     ) -> Result<()> {
         let mut jobs = Vec::<CompileJob<'_, D>>::new();
         let mut replaced = FxHashSet::default();
-        dry_run(&self.plan, inputs, &mut |DryRunStep { step, state, is_uncertain }| {
+        dry_run(&self.plan, inputs, &mut |DryRunStep { step, state, is_uncertain, version }| {
+            let is_passed_over = version.is_some_and(|(product, calls_library)| {
+                !is_uncertain && calls_library != self.prefers_library(product, &state.sizes)
+            });
             let is_empty = |shape: &[_]| shape.iter().any(|&size| state.sizes[size] == 0);
             let job = match step {
                 _ if is_uncertain && !include_unlikely => None,
+                _ if is_passed_over => None,
                 Step::Work(kernel) if replaced.contains(&kernel.slot) && !include_unlikely => None,
                 Step::Control(control)
                     if let Some(kernel) = control.fused.as_deref()

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use accel_ir::error::{Result, Site, internal};
-use accel_ir::{ArrayId, Block, Control, Flow, HostStmt, Instr, Native, Program, Sort, Work};
+use accel_ir::{ArrayId, Block, Control, Flow, HostStmt, Instr, Native, Product, Program, Sizes, Sort, Work};
 
 use super::{Environment, LoopProgress, Request};
 use crate::array::{Column, RawArray};
@@ -28,8 +28,19 @@ pub trait Evaluator<W> {
     fn raise_failure(&mut self) -> Result<()>;
 
     /// Runs a native function. Returns `None` if the fallback must run instead.
-    fn native(&mut self, _: &Native, _: Site, _: &[RawArray]) -> Result<Option<Vec<RawArray>>> {
+    fn native(
+        &mut self,
+        _: &Native,
+        _: Site,
+        _: &[RawArray],
+        _: &Sizes,
+    ) -> Result<Option<Vec<RawArray>>> {
         Ok(None)
+    }
+
+    /// Whether a product of these sizes should go to a library.
+    fn prefers_library(&self, _: &Product, _: &Sizes) -> bool {
+        false
     }
 
     /// Whether the `while` loop with this test ended after a few iterations when it last ran.
@@ -184,8 +195,12 @@ impl<K> Walk<'_, K> {
                 self.evaluator.raise_failure()?;
                 self.block(&blocks[usize::from(self.state.scalar(test)? == 0)], arrays)
             }
+            Flow::Versions(ref product) => {
+                let is_generated = !self.evaluator.prefers_library(product, &self.state.sizes);
+                self.block(&blocks[usize::from(is_generated)], arrays)
+            }
             Flow::Foreign(ref native) => {
-                let outcome = self.evaluator.native(native, control.site, &arrays);
+                let outcome = self.evaluator.native(native, control.site, &arrays, &self.state.sizes);
                 match outcome.map_err(|error| control.site.claim(error))? {
                     Some(results) => Ok(results),
                     None => self.block(&blocks[0], arrays),

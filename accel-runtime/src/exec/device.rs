@@ -16,7 +16,7 @@ use accel_opt::kernel::{Geometry, Kernel};
 use accel_opt::partition::CutUnits;
 use parking_lot::RwLock;
 
-use super::{CallMonitor, ExecCounters, Fence, Signal};
+use super::{CallMonitor, ExecCounters, Fence, Gemm, GemmShape, Signal};
 use crate::array::{Column, CopyRange, RawArray};
 use crate::settings::Log;
 
@@ -170,6 +170,18 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
 
     /// Queues a library function. Returns `None` if no library handles these arguments.
     fn library(&self, _: Library, _: Site, _args: &[RawArray]) -> Result<Option<RawArray>> {
+        Ok(None)
+    }
+
+    /// Whether a library is at hand that computes products of this shape faster than a generated
+    /// fold does.
+    fn prefers_library(&self, _: &GemmShape) -> bool {
+        false
+    }
+
+    /// Queues a matrix product whose shape [suits the library](Self::prefers_library), and returns
+    /// its elements. Returns `None` if the library declines its strides or its epilogue.
+    fn multiply(&self, _: &Gemm<'_>, _: Site) -> Result<Option<Column>> {
         Ok(None)
     }
 

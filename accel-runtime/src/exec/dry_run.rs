@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::array::Host;
 use accel_ir::error::Result;
-use accel_ir::{Control, Flow, Native, Port, sizes_of};
+use accel_ir::{Control, Flow, Native, Port, Product, sizes_of};
 use accel_opt::kernel::Kernel;
 use accel_opt::kernel::{Plan, Step};
 
@@ -26,6 +26,9 @@ pub struct DryRunStep<'a, 'p> {
     pub state: &'a Environment,
     /// Whether the prediction is uncertain, as it is once any size has been assumed.
     pub is_uncertain: bool,
+    /// If the step belongs to one of the [versions](Flow::Versions) of a product, that product, and
+    /// whether this is the version that calls a library.
+    pub version: Option<(&'p Product, bool)>,
 }
 
 /// Visits each step of `plan` once, including those in both branches of a choice. Fails only with
@@ -36,7 +39,8 @@ pub fn dry_run<'p>(
     visit: &mut dyn FnMut(DryRunStep<'_, 'p>) -> Result<()>,
 ) -> Result<()> {
     let state = Environment::new(&plan.signature, inputs);
-    let mut dry_run = Survey { state, visit, is_uncertain: false, is_sure_to_run: true };
+    let mut dry_run =
+        Survey { state, visit, is_uncertain: false, is_sure_to_run: true, version: None };
     plan.body.iter().try_for_each(|step| dry_run.step(step))
 }
 
@@ -45,11 +49,12 @@ struct Survey<'a, 'p> {
     visit: &'a mut dyn FnMut(DryRunStep<'_, 'p>) -> Result<()>,
     is_uncertain: bool,
     is_sure_to_run: bool,
+    version: Option<(&'p Product, bool)>,
 }
 
 impl<'p> Survey<'_, 'p> {
     fn step(&mut self, step: &'p Step) -> Result<()> {
-        let state = &mut self.state;
+        let (state, version) = (&mut self.state, self.version);
         match step {
             Step::Host(stmt) if stmt.array().is_none_or(|array| state.columns[array].is_some()) => {
                 match state.run(stmt) {
@@ -62,7 +67,7 @@ impl<'p> Survey<'_, 'p> {
                 self.is_uncertain = true;
             }
             Step::Work(_) | Step::Sort(_) => {
-                (self.visit)(DryRunStep { step, state, is_uncertain: self.is_uncertain })?;
+                (self.visit)(DryRunStep { step, state, is_uncertain: self.is_uncertain, version })?;
             }
             Step::Control(control) => {
                 self.is_sure_to_run = false;
@@ -73,20 +78,24 @@ impl<'p> Survey<'_, 'p> {
                 // The form of a fused loop depends on the sizes inside it.
                 let is_uncertain =
                     self.is_uncertain | (control.fused.is_some() && self.look_inside(control));
-                (self.visit)(DryRunStep { step, state: &self.state, is_uncertain })?;
+                (self.visit)(DryRunStep { step, state: &self.state, is_uncertain, version })?;
                 let was_uncertain = self.is_uncertain;
                 // The fallback of a foreign function seldom runs, so its kernels count as
                 // uncertain.
                 self.is_uncertain |= matches!(control.flow, Flow::Foreign(_));
-                for block in &control.blocks {
+                for (position, block) in control.blocks.iter().enumerate() {
+                    if let Flow::Versions(product) = &control.flow {
+                        self.version = Some((product, position == 0));
+                    }
                     // A loop counter has rank 0, so it does not shift the sizes that are paired
                     // here.
                     self.copy_sizes(&block.params, &control.init);
                     block.body.iter().try_for_each(|inner| self.step(inner))?;
                     self.copy_sizes(&control.results, &block.yields);
                 }
+                self.version = version;
                 // A library function's result has the same shape as its fallback's.
-                if matches!(control.flow, Flow::Foreign(Native::Library(_))) {
+                if matches!(control.flow, Flow::Foreign(Native::Library(_) | Native::Product(_))) {
                     self.is_uncertain = was_uncertain;
                 }
             }

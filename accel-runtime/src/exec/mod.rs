@@ -14,7 +14,8 @@
 //!
 //! `asynchronous` runs the same calls on background threads. `arguments`, `request` and
 //! `environment` hold the data of a call, `output_files` writes results to files, `counters` counts
-//! traffic, and `dry_run` predicts a call's sizes without running it.
+//! traffic, `gemm` gives a matrix product the numbers that a library takes, and `dry_run` predicts
+//! a call's sizes without running it.
 
 mod arguments;
 mod asynchronous;
@@ -25,6 +26,7 @@ mod device;
 mod dry_run;
 mod environment;
 mod executor;
+mod gemm;
 mod launch;
 mod loops;
 mod output_files;
@@ -49,6 +51,7 @@ pub use dry_run::{DryRunStep, dry_run};
 pub use environment::Environment;
 pub use executor::Executor;
 pub use loops::all_iterations;
+pub use gemm::{Gemm, GemmAxis, GemmShape, PerArray};
 pub use output_files::save_all;
 pub use partitioned::{Collective, DeviceGroup, Link, PartitionLimits, World};
 pub use request::{CallMonitor, Destination, Progress, Request, Signal, Sink, cancelled};

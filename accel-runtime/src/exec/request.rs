@@ -121,7 +121,8 @@ pub trait Sink: Store {
     /// is done. `taken` lists the files of the call's other sinks, and this sink adds its own.
     fn open(&self, taken: &mut Vec<PathBuf>) -> Result<()>;
 
-    /// Declares the shape, before any element is written. A vector's length may still change.
+    /// Declares the shape, before any element is written. A vector's length may still change, and
+    /// the array may still be reshaped.
     fn begin(&self, shape: &[usize]) -> Result<()>;
 
     /// Writes elements from position `first` on. Several threads may do so at once.

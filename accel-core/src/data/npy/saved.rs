@@ -164,8 +164,9 @@ impl Sink for NpySink {
     }
 
     fn begin(&self, shape: &[usize]) -> Result<()> {
-        // A vector's length may still change. That moves no element, because headers are padded to
-        // 64 bytes and so all those of rank 1 are equally long.
+        // A vector's length may still change, and a result may be a reshape of what a kernel wrote.
+        // That moves no element: padding makes the headers of all arrays with elements equally
+        // long.
         let offset = header::encode(self.file.name.origin(), self.file.ty, shape)?.len() as u64;
         self.elements.write().iter_mut().for_each(|elements| elements.offset = offset);
         Ok(())

@@ -9,14 +9,15 @@
 use std::f64::consts::PI;
 
 use accel_ir::error::Site;
-use accel_ir::{Binary, FFT_HEADROOM, Library, Rule, SizeOp, Type, Unary};
+use accel_ir::{Binary, FFT_HEADROOM, Library, Native, Rule, SizeOp, Type, Unary};
 use accel_trace::complex::multiply_in_range as times;
 use accel_trace::scalar::{size, zero};
 use accel_trace::{ControlKind, Handle, Handles, Ref, View, control};
 use num_complex::Complex;
 
 use super::fold::fold_axes;
-use super::primitive::{either, generate, library, one, parameter_like, shaped, store};
+use super::primitive::{either, generate, one, store};
+use super::zip::common_shape;
 use crate::lang::acc::count;
 use crate::lang::scalar::{complex, lift};
 use crate::lang::{Acc, Dim0, Exp, Float, HasAxis, IntoAcc, Num};
@@ -270,4 +271,31 @@ impl Axis {
 fn square_modulo(k: Exp<i64>, modulus: Exp<i64>) -> Exp<i64> {
     let reduced = |x: Exp<i64>| x.binary::<i64>(Binary::Rem, modulus);
     reduced(reduced(reduced(k * (k >> 21)) << 21) + reduced(k * (k & ((1 << 21) - 1))))
+}
+
+/// A call of a library function whose result has `shape`. A back end without the library runs
+/// `fallback` on the same arguments.
+fn library(
+    site: Site,
+    function: Library,
+    args: &[View],
+    shape: &[Ref],
+    fallback: impl FnOnce(&[View]) -> View,
+) -> View {
+    let params = Vec::from_iter(args.iter().map(|xs| parameter_like(site, xs)));
+    let seen = params.iter().zip(args).map(|(param, xs)| shaped(site, param, &xs.shape));
+    let yields = vec![fallback(&Vec::from_iter(seen))];
+    let control_kind = ControlKind::Foreign(Native::Library(function));
+    shaped(site, &control(site, control_kind, args, &[[params, yields]])[0], shape)
+}
+
+/// A parameter of the rank and the types of `xs`.
+fn parameter_like(site: Site, xs: &View) -> View {
+    View::parameter(site, xs.shape.len(), &xs.types())
+}
+
+/// `xs`, with a check that its shape equals `shape`. The check always passes, and lets the compiler
+/// treat the two as equal.
+fn shaped(site: Site, xs: &View, shape: &[Ref]) -> View {
+    View { shape: common_shape(site, &xs.shape, shape), columns: xs.columns.clone() }
 }

@@ -3,11 +3,10 @@
 //! and assume that their callers have checked types, shapes and bounds.
 
 use accel_ir::error::{Result, Site};
-use accel_ir::{Binary, Kind, Library, Native, Scan, Scatter, Type};
+use accel_ir::{Binary, Kind, Scan, Scatter, Type};
 use accel_trace::scalar::{self, choose, int};
-use accel_trace::{ControlKind, Function, Handle, Handles, OpBuilder, Ref, View, control};
+use accel_trace::{Function, Handle, Handles, OpBuilder, Ref, View};
 
-use super::zip::common_shape;
 use crate::lang::elt::{assemble, handles, types};
 use crate::lang::{Acc, Dim, Elt, ExpOf, IntoExp};
 
@@ -30,33 +29,6 @@ pub(super) fn store(site: Site, shape: &[Ref], element: impl FnOnce(&[Handle]) -
     let [array] =
         OpBuilder::new(site).finish(Kind::Generate { barrier: true }, shape, [shape], element);
     array
-}
-
-/// A call of a library function whose result has `shape`. A back end without the library runs
-/// `fallback` on the same arguments.
-pub(super) fn library(
-    site: Site,
-    function: Library,
-    args: &[View],
-    shape: &[Ref],
-    fallback: impl FnOnce(&[View]) -> View,
-) -> View {
-    let params = Vec::from_iter(args.iter().map(|xs| parameter_like(site, xs)));
-    let seen = params.iter().zip(args).map(|(param, xs)| shaped(site, param, &xs.shape));
-    let yields = vec![fallback(&Vec::from_iter(seen))];
-    let control_kind = ControlKind::Foreign(Native::Library(function));
-    shaped(site, &control(site, control_kind, args, &[[params, yields]])[0], shape)
-}
-
-/// A parameter of the rank and the types of `xs`.
-pub(super) fn parameter_like(site: Site, xs: &View) -> View {
-    View::parameter(site, xs.shape.len(), &xs.types())
-}
-
-/// `xs`, with a check that its shape equals `shape`. The check always passes, and lets the compiler
-/// treat the two as equal.
-pub(super) fn shaped(site: Site, xs: &View, shape: &[Ref]) -> View {
-    View { shape: common_shape(site, &xs.shape, shape), columns: xs.columns.clone() }
 }
 
 /// The user's operator, traced.

@@ -86,7 +86,8 @@ fn in_shape(builder: OpBuilder, xs: &View, shape: &[Ref]) -> View {
     })
 }
 
-/// The same elements, in row-major order, in another shape.
+/// The same elements, in row-major order, in another shape. A result or a loop's state that only
+/// reshapes a stored array shares that array's memory.
 ///
 /// # Errors
 /// `Shape` if `shape` holds another number of elements.

@@ -1,11 +1,14 @@
-//! Computes batched matrix products with `matrixmultiply`. The result is cut into tiles, each of
-//! which is one library call over the whole inner dimension.
+//! Computes batched matrix products with `matrixmultiply`, which takes any strides. The result is
+//! cut into tiles, each of which is one library call over the whole inner dimension. A tile's
+//! epilogue runs right after that call, while the tile is in the cache.
+
+use std::ops::{Add, Mul};
 
 use accel_ir::Type;
 use accel_ir::error::Result;
-use accel_runtime::array::RawArray;
+use accel_runtime::array::Column;
+use accel_runtime::exec::{Gemm, GemmAxis, GemmShape, PerArray};
 use accel_runtime::settings::Topic;
-use smallvec::SmallVec;
 
 use super::{HostBuffer, Processor, element, run_tasks};
 
@@ -21,54 +24,58 @@ const LONGEST_SUM: usize = 1 << 22;
 /// An operand in a larger file is left to the fallback, which reads it in chunks.
 const LARGEST_FILE: usize = 64 << 20;
 
-/// A batch of products `[m, k]` by `[k, n]`.
-#[derive(Debug, Clone, Copy)]
+/// What the tasks know of a call.
+#[derive(Debug, Clone)]
 struct Product {
-    ty: Type,
-    batch: usize,
-    m: usize,
-    k: usize,
-    n: usize,
+    shape: GemmShape,
+    alpha: f64,
+    beta: f64,
+    has_relu: bool,
 }
 
-/// Returns the shape and elements of the product, or `None` if the fallback suits it better.
-pub(super) fn multiply(
+/// Whether the library is faster for this shape than a generated fold.
+pub(in crate::runtime) fn prefers_library(processor: &Processor, shape: &GemmShape) -> bool {
+    shape.m.extent.min(shape.n.extent) >= NARROWEST
+        && shape.terms() >= processor.options.tuning.library_products
+        && shape.k.extent <= LONGEST_SUM
+}
+
+/// Returns the elements of the product, or `None` if the fallback suits it better.
+pub(in crate::runtime) fn multiply(
     processor: &Processor,
-    a: &RawArray,
-    b: &RawArray,
-) -> Result<Option<(SmallVec<[usize; 4]>, HostBuffer)>> {
-    let ([batch @ .., m, k], &[.., n]) = (&a.shape[..], &b.shape[..]) else { return Ok(None) };
-    let columns = [&a.columns[0], &b.columns[0]];
-    let product = Product { ty: columns[0].ty(), batch: batch.iter().product(), m: *m, k: *k, n };
+    gemm: &Gemm<'_>,
+) -> Result<Option<Column>> {
+    let &Gemm { ref shape, ref extents, ref columns, alpha, beta, has_relu } = gemm;
     let is_streamed = columns.iter().any(|one| one.is_on_disk() && one.bytes() > LARGEST_FILE);
-    let fewest = processor.options.tuning.library_products;
-    let is_small = n.min(*m) < NARROWEST || (m * k).saturating_mul(n) < fewest;
-    if is_streamed || is_small || *k > LONGEST_SUM {
+    // Halves are widened a whole column at a time, which is wasteful for a small slice of one.
+    let needed = |array: usize| shape.elements(array).max(gemm.result_len()) * shape.ty.bytes();
+    let is_sparse = |array: usize| 4 * needed(array) < columns[array].bytes();
+    if is_streamed || shape.ty.is_half() && (0..columns.len()).any(is_sparse) {
         return Ok(None);
     }
-    let shape = [batch, &[*m, n]].concat();
-    processor.options.log.say(Topic::Launch, format_args!("matrixmultiply for {shape:?}"));
-    let [a, b] = [HostBuffer::reading(columns[0])?, HostBuffer::reading(columns[1])?];
-    let result = match product.ty {
+    processor.options.log.say(Topic::Launch, format_args!("matrixmultiply for {extents:?}"));
+    let product = Product { shape: shape.clone(), alpha, beta, has_relu };
+    let arrays =
+        columns.iter().map(|column| HostBuffer::reading(column)).collect::<Result<Vec<_>>>()?;
+    let result = match shape.ty {
         #[cfg(feature = "half")]
-        Type::F16 => halves::multiply::<half::f16>(processor, product, [&a, &b])?,
+        Type::F16 => halves::multiply::<half::f16>(processor, product, &arrays)?,
         #[cfg(feature = "half")]
-        Type::BF16 => halves::multiply::<half::bf16>(processor, product, [&a, &b])?,
-        _ => in_tiles(processor, product, [&a, &b])?,
+        Type::BF16 => halves::multiply::<half::bf16>(processor, product, &arrays)?,
+        _ => in_tiles(processor, product, &arrays)?,
     };
-    Ok(Some((shape[..].into(), result)))
+    Ok(Some(result.column))
 }
 
-fn in_tiles(
-    processor: &Processor,
-    product: Product,
-    operands: [&HostBuffer; 2],
-) -> Result<HostBuffer> {
-    let Product { ty, batch, m, k, n } = product;
-    let result = processor.buffer(ty, batch * m * n)?;
-    let addresses = [operands[0].address, operands[1].address, result.address];
+/// Computes a product from `arrays`: its operands, and then any addend.
+fn in_tiles(processor: &Processor, product: Product, arrays: &[HostBuffer]) -> Result<HostBuffer> {
+    let (shape, count) = (&product.shape, product.shape.count());
+    let [m, n, k] = [shape.m.extent, shape.n.extent, shape.k.extent];
+    let result = processor.buffer(shape.ty, count * m * n)?;
+    let addend = arrays.get(2).map_or(0, |addend| addend.address);
+    let addresses = [arrays[0].address, arrays[1].address, addend, result.address];
     let [down, across] = [m, n].map(|extent| extent.div_ceil(TILE));
-    let (tiles, tile_products) = (batch * down * across, m.min(TILE) * n.min(TILE) * k);
+    let (tiles, tile_products) = (count * down * across, m.min(TILE) * n.min(TILE) * k);
     let tiles_per_task = TASK_PRODUCTS.div_ceil(tile_products);
     run_tasks(processor, tiles.div_ceil(tiles_per_task), move |task| {
         for tile in task * tiles_per_task..tiles.min((task + 1) * tiles_per_task) {
@@ -76,7 +83,7 @@ fn in_tiles(
             let corner = [within / across * TILE, within % across * TILE];
             // SAFETY: the buffers hold the matrices of `product` and outlive the tasks, and no
             // other task writes this tile.
-            unsafe { one_tile(product, addresses, matrix, corner) };
+            unsafe { one_tile(&product, addresses, matrix, corner) };
         }
         Ok(())
     })?;
@@ -86,34 +93,73 @@ fn in_tiles(
 /// Computes the tile that starts at a row and a column of one matrix of the result.
 ///
 /// # Safety
-/// The addresses are those of the two operands and the result, and nothing else uses the tile.
-unsafe fn one_tile(product: Product, [a, b, c]: [u64; 3], matrix: usize, [i, j]: [usize; 2]) {
-    let Product { ty, m, k, n, .. } = product;
-    let (rows, columns) = (TILE.min(m - i), TILE.min(n - j));
-    let starts = [(matrix * m + i) * k, matrix * k * n + j, (matrix * m + i) * n + j];
+/// The addresses are those of the product's arrays, and nothing else uses the tile.
+unsafe fn one_tile(product: &Product, addresses: PerArray<u64>, matrix: usize, [i, j]: [usize; 2]) {
+    let &Product { shape: GemmShape { ty, ref batch, m, n, k, offsets }, alpha, beta, .. } =
+        product;
+    let extents @ [rows, columns] = [TILE.min(m.extent - i), TILE.min(n.extent - j)];
+    let starts = GemmAxis::starts(batch, matrix, offsets);
+    let starts = std::array::from_fn(|at| starts[at] + i * m.strides[at] + j * n.strides[at]);
+    let [a, b, _, c] = addresses;
+    let [down, across, along] = [m, n, k].map(|axis| axis.strides.map(|stride| stride as isize));
     macro_rules! gemm {
-        ($function:ident($($option:expr),*), $one:expr, $zero:expr) => {
-            // SAFETY: each pointer and its strides stay within one matrix. With a factor of zero,
-            // the library never reads the result.
-            unsafe {
-                matrixmultiply::$function(
-                    $($option,)* rows, k, columns,
-                    $one, element(a, starts[0]), k as isize, 1, element(b, starts[1]), n as isize, 1,
-                    $zero, element(c, starts[2]), n as isize, 1,
-                )
-            }
+        ($function:ident($($option:expr),*), $alpha:expr, $zero:expr) => {
+            matrixmultiply::$function(
+                $($option,)* rows, k.extent, columns, $alpha,
+                element(a, starts[0]), down[0], along[0],
+                element(b, starts[1]), along[1], across[1],
+                $zero, element(c, starts[3]), down[3], 1,
+            )
         };
     }
     #[cfg(feature = "complex")]
     use matrixmultiply::CGemmOption::Standard;
-    match ty {
-        Type::F32 => gemm!(sgemm(), 1.0, 0.0),
-        Type::F64 => gemm!(dgemm(), 1.0, 0.0),
-        #[cfg(feature = "complex")]
-        Type::C32 => gemm!(cgemm(Standard, Standard), [1.0, 0.0], [0.0; 2]),
-        #[cfg(feature = "complex")]
-        Type::C64 => gemm!(zgemm(Standard, Standard), [1.0, 0.0], [0.0; 2]),
-        _ => unreachable!("only floats and complex numbers go to a library"),
+    // SAFETY: each pointer and its strides stay within one matrix. With a factor of zero, the
+    // library never reads the result, and it writes all of the tile before the epilogue reads it.
+    unsafe {
+        match ty {
+            Type::F32 => {
+                gemm!(sgemm(), alpha as f32, 0.0);
+                finish_tile(product, addresses, starts, extents, beta as f32);
+            }
+            Type::F64 => {
+                gemm!(dgemm(), alpha, 0.0);
+                finish_tile(product, addresses, starts, extents, beta);
+            }
+            // A complex product has no epilogue.
+            #[cfg(feature = "complex")]
+            Type::C32 => gemm!(cgemm(Standard, Standard), [1.0, 0.0], [0.0; 2]),
+            #[cfg(feature = "complex")]
+            Type::C64 => gemm!(zgemm(Standard, Standard), [1.0, 0.0], [0.0; 2]),
+            _ => unreachable!("only floats and complex numbers go to a library"),
+        }
+    }
+}
+
+/// Adds the addend to a tile of the result, and applies the ReLU.
+///
+/// # Safety
+/// As for [`one_tile`]. The tile has been written, and its elements have the type `T`.
+unsafe fn finish_tile<T: Copy + Default + PartialOrd + Add<Output = T> + Mul<Output = T>>(
+    product: &Product,
+    [.., addend, result]: PerArray<u64>,
+    starts: PerArray,
+    [rows, columns]: [usize; 2],
+    beta: T,
+) {
+    let (down, zero) = (product.shape.m.strides, T::default());
+    for row in 0..rows {
+        let [from, to] = [2, 3].map(|array| starts[array] + row * down[array]);
+        // SAFETY: the row lies within the tile.
+        let sums = unsafe { std::slice::from_raw_parts_mut(element::<T>(result, to), columns) };
+        if product.beta != 0.0 {
+            // SAFETY: there is an addend, and its rows are contiguous and as long.
+            let terms = unsafe { std::slice::from_raw_parts(element::<T>(addend, from), columns) };
+            sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = *sum + beta * term);
+        }
+        if product.has_relu {
+            sums.iter_mut().for_each(|sum| *sum = if *sum > zero { *sum } else { zero });
+        }
     }
 }
 
@@ -128,16 +174,17 @@ mod halves {
 
     pub(super) fn multiply<H: 'static>(
         processor: &Processor,
-        product: Product,
-        [a, b]: [&HostBuffer; 2],
+        mut product: Product,
+        arrays: &[HostBuffer],
     ) -> Result<HostBuffer>
     where
         [H]: HalfFloatSliceExt,
     {
         let widen = |from| convert(processor, from, Type::F32, <[H]>::convert_to_f32_slice);
-        let singles = Product { ty: Type::F32, ..product };
-        let wide = in_tiles(processor, singles, [&widen(a)?, &widen(b)?])?;
-        convert(processor, &wide, product.ty, |from, to: &mut [H]| to.convert_from_f32_slice(from))
+        let ty = std::mem::replace(&mut product.shape.ty, Type::F32);
+        let singles = arrays.iter().map(widen).collect::<Result<Vec<_>>>()?;
+        let wide = in_tiles(processor, product, &singles)?;
+        convert(processor, &wide, ty, |from, to: &mut [H]| to.convert_from_f32_slice(from))
     }
 
     /// Converts the elements of `source` from `A` to `B`. `ty` is the type of `B`.

@@ -15,27 +15,27 @@ use accel_runtime::array::RawArray;
 
 #[cfg(feature = "complex")]
 pub(super) use self::fft::Plans;
+pub(super) use self::matmul::{multiply, prefers_library};
 use super::Processor;
 use super::memory::HostBuffer;
 use super::workers::{Order, TaskError};
 
 /// Returns `None` if the function's fallback must run instead.
+#[cfg_attr(not(feature = "complex"), allow(unused_variables))]
 pub(super) fn call(
     processor: &Processor,
     function: Library,
     args: &[RawArray],
 ) -> Result<Option<RawArray>> {
-    let result = match (function, args) {
-        _ if args.iter().any(|array| array.count() == 0) => None,
-        (Library::Matmul, [a, b]) => matmul::multiply(processor, a, b)?,
+    match (function, args) {
+        (_, [xs]) if xs.count() == 0 => Ok(None),
         #[cfg(feature = "complex")]
         (Library::Fft { axes, is_inverse }, [xs]) => {
-            Some((xs.shape.clone(), fft::transform(processor, xs, axes, is_inverse)?))
+            let column = fft::transform(processor, xs, axes, is_inverse)?.column;
+            Ok(Some(RawArray { shape: xs.shape.clone(), columns: [column].into_iter().collect() }))
         }
-        _ => return Err(internal("a library's function has the wrong arguments")),
-    };
-    Ok(result
-        .map(|(shape, buffer)| RawArray { shape, columns: [buffer.column].into_iter().collect() }))
+        _ => Err(internal("a library's function has the wrong arguments")),
+    }
 }
 
 /// Runs some numbered tasks, and waits for them all.

@@ -11,11 +11,13 @@
 //! - `dispatch` decides whether a kernel runs fused or unfused, and whole or partitioned.
 //! - `wide_sum` runs the form of a scatter that accumulates in `f64`.
 //! - `fused_loop` launches the kernel that runs many iterations of a loop with its state on chip.
+//! - `product` gives matrix products to a library.
 //! - `device_loop` records one iteration of a loop, for the device to repeat without the host.
 
 mod device_loop;
 mod dispatch;
 mod fused_loop;
+mod product;
 mod wide_sum;
 
 use std::ops::Range;
@@ -23,7 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use accel_ir::error::{Error, ErrorKind, Result, Site, error, internal, reworded};
-use accel_ir::{ArrayId, Native, Sort, Work, text};
+use accel_ir::{ArrayId, Native, Product, Sizes, Sort, Work, text};
 use accel_opt::kernel::{Fusion, Kernel, Operand};
 use accel_opt::partition::SORT;
 
@@ -129,12 +131,15 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
         native: &Native,
         site: Site,
         args: &[RawArray],
+        sizes: &Sizes,
     ) -> Result<Option<Vec<RawArray>>> {
         let (device, columns) =
             (&self.compiled.device, || args.iter().flat_map(|array| &array.columns));
         match native {
             // A library cannot read an array that is distributed over ranks, but the fallback can.
-            Native::Library(_) if columns().any(|column| column.require_local().is_err()) => {
+            Native::Library(_) | Native::Product(_)
+                if columns().any(|column| column.require_local().is_err()) =>
+            {
                 Ok(None)
             }
             Native::Library(function) => {
@@ -145,6 +150,7 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
                     explain_unsplittable(error, site, "a library needs its arguments whole")
                 })
             }
+            Native::Product(product) => self.multiply(product, site, args, sizes),
             Native::Custom(custom) => {
                 // After a failed check the arguments may hold garbage, which the user's code would
                 // trust.
@@ -155,6 +161,10 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
                 device.observe(&custom.name, site, args, &|| code(device.clone(), args))
             }
         }
+    }
+
+    fn prefers_library(&self, product: &Product, sizes: &Sizes) -> bool {
+        self.compiled.prefers_library(product, sizes)
     }
 
     fn was_short(&self, test: ArrayId) -> bool {

@@ -1,0 +1,95 @@
+//! This pass applies CSE to folds, so that equal folds keep one accumulator and read their input
+//! once.
+//!
+//! It numbers the generates of a block by value too, since equal folds may read equal arrays that
+//! were traced apart. It does not merge those: within a kernel the builder's CSE does that, and
+//! across kernels a shared generate might have to be stored.
+
+use std::collections::hash_map::Entry;
+
+use accel_ir::builder::Builder;
+use accel_ir::{ArrayId, ArrayOp, Def, Instr, Kind, Op, Program, Type};
+use rustc_hash::FxHashMap;
+
+/// Replaces each fold that repeats an earlier one of its block by a view of the earlier results.
+pub(crate) fn share_folds(program: &mut Program) {
+    if block(&mut program.body) {
+        super::remove_dead_columns(program);
+    }
+}
+
+/// Returns whether any fold was replaced.
+fn block(body: &mut [Instr]) -> bool {
+    let is_fold = |op: &ArrayOp| matches!(op.kind, Kind::Fold(_));
+    let folds = body.iter().filter(|instr| matches!(instr, Instr::Work(op) if is_fold(op))).count();
+    let mut representatives = FxHashMap::<ArrayId, ArrayId>::default();
+    let (mut known, mut has_changed) = (FxHashMap::default(), false);
+    for instr in body {
+        let op = match instr {
+            Instr::Work(op) if folds > 1 => op,
+            Instr::Control(control) => {
+                control.blocks.iter_mut().for_each(|inner| has_changed |= block(&mut inner.body));
+                continue;
+            }
+            _ => continue,
+        };
+        if !is_fold(op) && op.kind != (Kind::Generate { barrier: false }) {
+            continue;
+        }
+        let mut key = ArrayOp::clone(op);
+        for def in key.codes_mut().flat_map(|code| code.values.items_mut()) {
+            if let Op::Read(array) = &mut def.op {
+                *array = representatives.get(array).copied().unwrap_or(*array);
+            }
+        }
+        match known.entry((key.space, key.element, key.kind)) {
+            Entry::Vacant(entry) => _ = entry.insert(key.results),
+            Entry::Occupied(earlier) => {
+                representatives.extend(op.results.iter().zip(earlier.get()));
+                if is_fold(op) {
+                    **op = view_of(earlier.get(), op);
+                    has_changed = true;
+                }
+            }
+        }
+    }
+    has_changed
+}
+
+/// A generate that defines the results of `fold` by reading `sources`.
+fn view_of(sources: &[ArrayId], fold: &ArrayOp) -> ArrayOp {
+    let (mut out, index) = Builder::new(&vec![Type::I64; fold.rows().len()]);
+    let read = |(&source, ty)| out.push(Def::new(ty, Op::Read(source), &index));
+    let yields = sources.iter().zip(fold.fields()).map(read).collect();
+    ArrayOp {
+        site: fold.site,
+        space: fold.rows().to_vec(),
+        element: out.finish(yields),
+        kind: Kind::Generate { barrier: false },
+        results: fold.results.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::*;
+
+    fn accumulators(results: impl Arrays) -> usize {
+        planned(results).work().iter().map(|kernel| kernel.element.len()).sum()
+    }
+
+    #[test]
+    fn equal_folds_keep_one_accumulator() {
+        let xs = input::<f32>();
+        assert_eq!(accumulators((xs.sum(), xs.sum())), 1);
+        assert_eq!(accumulators(xs.sin().sum() + xs.sin().mean()), 1);
+    }
+
+    #[test]
+    fn folds_that_differ_in_any_part_stay() {
+        let xs = input::<f32>();
+        assert_eq!(accumulators((xs.sum(), xs.product(), xs.sin().sum())), 3);
+        assert_eq!(accumulators((xs.sum(), xs.fold(|a, b| a + b, 1.0))), 2);
+        assert_eq!(accumulators((xs.sum(), input::<f32>().sum())), 2);
+    }
+}
