@@ -7,7 +7,7 @@ use std::fmt;
 
 use accel_core::lang::views;
 use accel_cuda::skeleton::{self, Source};
-use accel_cuda::strategy::Tuning;
+use accel_cuda::strategy::{Tuning, suits_cublas};
 use accel_opt::kernel::{Kernel, Plan, Step};
 use accel_opt::partition::{SORT, describe};
 use accel_runtime::exec::{DryRunStep, all_iterations, dry_run};
@@ -34,7 +34,11 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let plan = accel_opt::plan(program, accel_cuda::strategy::COST_MODEL)?;
     let (tuning, mut sources, mut passes) = (Tuning::default(), Vec::new(), 0);
     let mut splits = Vec::new();
-    dry_run(&plan, &captured, &mut |DryRunStep { step, state, is_uncertain }| {
+    dry_run(&plan, &captured, &mut |reached| {
+        let DryRunStep { step, state, is_uncertain, .. } = reached;
+        if reached.is_passed_over(suits_cublas) {
+            return Ok(());
+        }
         if let Step::Work(kernel) = step {
             let suits = |kernel: &Kernel| tuning.prefers_fused(kernel, &state.sizes);
             let kernels =

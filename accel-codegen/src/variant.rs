@@ -3,15 +3,24 @@
 //! A variant is everything that the generated code is specialised for. Sizes are passed as
 //! arguments, so one variant serves many launches.
 
+use std::ops::Range;
+
 use accel_ir::{SizeId, Sizes};
-use accel_opt::kernel::{ContiguousAxis, Fusion, Kernel, Layout};
+use accel_opt::kernel::{ContiguousAxis, Contraction, Fusion, Kernel, Layout};
 
 use crate::tile::MAX_SHIFT;
 
 /// A loop of up to this many iterations may be fully unrolled.
 pub const MAX_UNROLLED_LENGTH: u64 = 16;
+/// The last axis of a map may be compiled in if it has at most this many indices.
+pub const MAX_TINY_EXTENT: u64 = 4;
 /// Positions below this fit an `i32`, with room for the shifts of a tile.
 pub const NARROW_LIMIT: u64 = (1 << 31) - 4 * MAX_SHIFT;
+
+/// A contraction is tiled only if the operands of one output take more bytes than this.
+const MIN_CONTRACTED_BYTES: u64 = 128;
+/// A contraction is tiled only if each side has at least this many indices.
+const MIN_SIDE: u64 = 4;
 
 /// A kernel, with the sizes of one launch.
 #[derive(Debug, Clone, Copy)]
@@ -60,6 +69,67 @@ impl<'a> SizedKernel<'a> {
             .all(|one| points(one) < limit)
     }
 
+    /// The points of a line of the innermost loop: its last axis, and the axes that are
+    /// [merged](Layout::merged_axes) with it.
+    pub fn line(&self) -> u64 {
+        let space = self.kernel.inner.as_ref().unwrap_or(&self.kernel.outer);
+        self.sizes.count(&space[space.len().saturating_sub(1 + self.layout.merged_axes)..])
+    }
+
+    /// The checks that a variant leaves out, as in [`Tiling`](crate::tile::Tiling). A small launch
+    /// keeps them all, so that its variant serves any sizes.
+    pub fn proven_checks(&self) -> u64 {
+        let is_long = || self.layout.has_loops || self.kernel.fusion.is_some();
+        let is_worthwhile = self.is_large() || is_long() && self.rows >= self.large / 16;
+        if is_worthwhile { self.layout.checks.proven(self.sizes) } else { 0 }
+    }
+
+    /// The kernel's contraction, if the launch is large and each operand would be used often enough
+    /// to repay its staging. Also returns the extents of the batch and of each side.
+    pub fn contraction(&self) -> Option<(Contraction, [u64; 3])> {
+        let contraction = self.layout.contraction.filter(|_| self.is_large())?;
+        let extents = self.group_ranges(&contraction, &(0..self.rows)).map(|range| range.end);
+        let bytes: usize = contraction.sides.iter().map(|side| side.bytes).sum();
+        let is_deep = self.length.saturating_mul(bytes as u64) > MIN_CONTRACTED_BYTES;
+        (is_deep && extents[1].min(extents[2]) >= MIN_SIDE).then_some((contraction, extents))
+    }
+
+    /// The positions in the batch and in each side of a contraction that make up `rows`, which must
+    /// be a box that is not empty.
+    pub fn group_ranges(&self, contraction: &Contraction, rows: &Range<u64>) -> [Range<u64>; 3] {
+        contraction.groups(self.kernel.outer.len()).map(|axes| {
+            let [first, last] = [rows.start, rows.end - 1].map(|mut rest| {
+                let (mut position, mut stride) = (0, 1);
+                for (axis, &size) in self.kernel.outer.iter().enumerate().rev() {
+                    let extent = self.extent(size);
+                    if axes >> axis & 1 == 1 {
+                        (position, stride) = (position + rest % extent * stride, stride * extent);
+                    }
+                    rest /= extent;
+                }
+                position
+            });
+            first..last + 1
+        })
+    }
+
+    /// The scan itself, without any map that was fused into it. Its schedule is chosen from this,
+    /// so that the fused kernel and its fallback give the same bits.
+    pub fn unfused_scan(&self) -> SizedKernel<'a> {
+        match self.kernel.fusion {
+            Some(Fusion::ColumnScan) => Self::new(&self.kernel.unfused[0], self.sizes, self.large),
+            _ => *self,
+        }
+    }
+
+    /// The number of columns that are adjacent in memory, if the launch is a large scan down
+    /// several columns.
+    pub fn adjacent_columns(&self) -> Option<u64> {
+        let axis = self.layout.column_axis.filter(|_| self.is_large())?;
+        let is_plain = self.kernel.fusion.is_none();
+        Some(self.extent(self.kernel.outer[axis])).filter(|&columns| is_plain && columns > 1)
+    }
+
     /// Whether to fully unroll a loop of `length` iterations, given a budget of `most` statements.
     pub fn can_unroll(&self, length: u64, most: u64) -> bool {
         self.is_large()
@@ -77,12 +147,17 @@ impl<'a> SizedKernel<'a> {
 
     /// Whether each point of a fused kernel should run its folds of `length` elements sequentially.
     /// Short folds always should. Longer ones must have at most `longest` elements, the launch must
-    /// be large, and the reads of adjacent points must coalesce.
+    /// be large, and the reads of adjacent points must coalesce. A deep contraction gains more from
+    /// tiles than from this fusion.
     pub fn suits_short_folds(&self, length: u64, longest: u64) -> bool {
         let folds = &self.kernel.unfused[..self.kernel.unfused.len() - 1];
         let is_coalesced =
             || folds.iter().all(|fold| fold.layout().contiguous_axis != ContiguousAxis::Inner);
-        length <= MAX_UNROLLED_LENGTH || length <= longest && self.is_large() && is_coalesced()
+        let is_tiled =
+            |fold| SizedKernel::new(fold, self.sizes, self.large).contraction().is_some();
+        let is_deep = || length >= 2 * MAX_UNROLLED_LENGTH && folds.iter().any(is_tiled);
+        length <= MAX_UNROLLED_LENGTH
+            || length <= longest && self.is_large() && is_coalesced() && !is_deep()
     }
 }
 

@@ -3,7 +3,9 @@
 //! A traced program and a fused plan differ only in their [`Work`]: the first holds array
 //! operations, and the second holds kernels.
 
-use super::{ArrayId, ArrayOp, Code, HostStmt, IdVec, Kind, Native, Op, Product, Shape, SizeId, Type};
+use super::{
+    ArrayId, ArrayOp, Code, HostStmt, IdVec, Kind, Native, Op, Product, Shape, SizeId, Type,
+};
 use crate::error::Site;
 
 /// A function from arrays to arrays.

@@ -109,7 +109,7 @@ fn transposed_pair([m, n]: [usize; 2]) -> M {
 fn flagged() -> V {
     let step = |(xs, go): (V, S<bool>)| {
         let stop = xs.filter(|x| x.gt(90)).map(|_| lift(false));
-        (&xs + 7, permute(|new, _| new, go, |_, _| [lift(0i64); 0], stop))
+        (&xs + 7, permute(|new, _| new, go, |_, _| [] as [Exp<i64>; 0], stop))
     };
     awhile(|(_, go)| go, step, (noise([40], 1), unit(true))).0
 }
@@ -136,7 +136,7 @@ fn solver(shape: [usize; 2]) -> M {
     };
     let (b, zero) = (noise(shape, 1), unit(0i32));
     let (x, _, _, norm, steps) =
-        awhile(|state| state.4.lt(5) & state.3.ne(1), step, (&b * 0, &b, &b, &zero, &zero));
+        awhile(|state| state.4.lt(5) & state.3.ne(1), step, (&b + 1, &b, &b, &zero, &zero));
     x + norm + steps
 }
 
@@ -165,7 +165,7 @@ fn history(shape: [usize; 2], reach: i32) -> M {
         let x = x.stencil(|w| 3 * w.at([reach]), Boundary::Wrap) + terms.index_axis(0, &row);
         (rows.update(0, &row, x.replicate(0, 1)), x)
     };
-    afor(terms.extent(0), step, (&terms * 0, noise([shape[1]], 2))).0
+    afor(terms.extent(0), step, (terms.map(|x| x ^ x), noise([shape[1]], 2))).0
 }
 
 fn every_program_agrees_with_the_interpreter(on: &Target) {

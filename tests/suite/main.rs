@@ -56,6 +56,7 @@ mod split;
 mod stencil_chains;
 mod stencils_and_axes;
 mod sum_accuracy;
+mod tiled_kernels;
 mod ui;
 mod workloads;
 
@@ -95,6 +96,7 @@ fn main() -> std::process::ExitCode {
     gpu_models::register(&mut suite);
     graphviz::register(&mut suite);
     kernel_variants::register(&mut suite);
+    tiled_kernels::register(&mut suite);
     loop_invariance::register(&mut suite);
     macros::register(&mut suite);
     matmul::register(&mut suite);

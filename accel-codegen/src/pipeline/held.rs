@@ -79,7 +79,11 @@ pub(super) fn lower(
             }
             let last = out.offset(end, -i64::from(count));
             let remain = out.binary(Binary::Le, state[0], last);
-            vec![if pipeline.test.is_some() { out.binary(Binary::And, remain, state[1]) } else { remain }]
+            vec![if pipeline.test.is_some() {
+                out.binary(Binary::And, remain, state[1])
+            } else {
+                remain
+            }]
         });
     }
 

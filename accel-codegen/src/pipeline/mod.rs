@@ -36,8 +36,8 @@ use accel_opt::pipeline::{Domain, Pipeline};
 
 use self::buffers::Buffers;
 pub use self::buffers::{Memory, Pointer};
-pub use self::skew::{Node, Queue, Skew};
 use self::promote::Promotion;
+pub use self::skew::{Node, Queue, Skew};
 use self::stage::StageCode;
 use self::threads::Threads;
 use crate::tile::Tiler;
@@ -161,7 +161,7 @@ struct Lowering<'a> {
     tiler: Tiler<'a>,
     threads: Threads<'a>,
     buffers: Buffers,
-promotion: Promotion,
+    promotion: Promotion,
 }
 
 /// Lowers the fused kernel of a loop, whose pipeline is `pipeline`.
@@ -172,7 +172,14 @@ pub fn lower(kernel: &Kernel, pipeline: &Pipeline, schedule: &Schedule) -> Resul
     let extents = schedule.domain.axes.iter().map(|axis| axis.extent);
     let tiler = Tiler::without_loops(kernel, schedule.multiples, extents);
     let threads = Threads::new(&mut out, schedule, [params[0], params[1]], &params[5..]);
-    let mut lowering = Lowering { pipeline, schedule, tiler, threads, buffers: Buffers::default(), promotion: Promotion::default() };
+    let mut lowering = Lowering {
+        pipeline,
+        schedule,
+        tiler,
+        threads,
+        buffers: Buffers::default(),
+        promotion: Promotion::default(),
+    };
     let specialise = |(number, stage)| StageCode::new(&lowering, number, stage);
     let stages = Vec::from_iter(pipeline.stages.iter().enumerate().map(specialise));
     match schedule.form {

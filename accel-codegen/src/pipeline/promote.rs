@@ -48,7 +48,8 @@ impl Promotion {
     /// Notes that each of `others` was computed as one of `defined` was, in an earlier step or by
     /// another thread, and so has their bound.
     pub fn share_bound(&mut self, out: &mut Builder, defined: &[Value], others: &[Value]) {
-        let Some(ty) = defined.first().map(|&one| out.values()[one].ty).filter(|&ty| is_narrow(ty)) else {
+        let Some(ty) = defined.first().map(|&one| out.values()[one].ty).filter(|&ty| is_narrow(ty))
+        else {
             return;
         };
         let bounds = defined.iter().map(|&one| {

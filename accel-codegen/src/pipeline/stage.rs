@@ -4,7 +4,6 @@ use accel_ir::builder::{Builder, Plain, remove_dead_code, rewrite};
 use accel_ir::{ArrayId, Code, Def, Id, IdVec, Op, Region, Stmt, Type, Value};
 use accel_opt::kernel::Operand;
 use accel_opt::pipeline::{Near, Stage, Variance};
-
 use rustc_hash::FxHashSet;
 
 use super::unroll::{Mode, Source, Unroller};
@@ -19,8 +18,8 @@ pub(super) struct StageCode<'a> {
     /// The place in the domain of each of its axes.
     pub places: &'a [Option<usize>],
     /// The columns that it defines.
-pub writes: &'a [Operand],
-/// The reads that depend on the loop's state.
+    pub writes: &'a [Operand],
+    /// The reads that depend on the loop's state.
     pub reads: Vec<Read<'a>>,
 }
 
@@ -94,8 +93,12 @@ impl<'a> StageCode<'a> {
             reads.push(Read { array, kind, along, may_be_stale });
         });
         remove_dead_code(&mut code);
-        let mut stage =
-            StageCode { code: rewrite(&mut Plain, &code), places: &domain.stages[number], writes: &stage.kernel.writes, reads };
+        let mut stage = StageCode {
+            code: rewrite(&mut Plain, &code),
+            places: &domain.stages[number],
+            writes: &stage.kernel.writes,
+            reads,
+        };
         let mut lifted = stage.code.clone();
         stage.lift_gathers(&mut lifted.body);
         stage.code = rewrite(&mut Plain, &lifted);

@@ -200,7 +200,7 @@ impl Sweep<'_> {
             &mut entries,
             |stage, out, lowering, planes, counter| {
                 stage.emit(out, lowering, planes, counter);
-planes.share_bounds(out, lowering, stage);
+                planes.share_bounds(out, lowering, stage);
             },
         );
         for (carried, node) in &self.results {
@@ -281,8 +281,18 @@ impl Planes<'_> {
     fn share_bounds(&self, out: &mut Builder, lowering: &mut Lowering<'_>, stage: &StageCode<'_>) {
         for write in stage.writes {
             let node = (self.iteration, write.array);
-            let of_node = self.entries.range((node, [i32::MIN; _], 0)..).take_while(|(entry, _)| entry.0 == node);
-            let of_age = |is_new: bool| Vec::from_iter(of_node.clone().filter(|(entry, _)| (entry.2 == 0) == is_new).map(|(_, &value)| value));
+            let of_node = self
+                .entries
+                .range((node, [i32::MIN; _], 0)..)
+                .take_while(|(entry, _)| entry.0 == node);
+            let of_age = |is_new: bool| {
+                Vec::from_iter(
+                    of_node
+                        .clone()
+                        .filter(|(entry, _)| (entry.2 == 0) == is_new)
+                        .map(|(_, &value)| value),
+                )
+            };
             lowering.promotion.share_bound(out, &of_age(true), &of_age(false));
         }
     }

@@ -10,7 +10,6 @@ use accel_ir::{ArrayId, Binary, Code, Def, Op, Stmt, Store, Type, Value};
 use accel_opt::pipeline::Near;
 
 use super::exchange::Coordinate;
-
 use super::reduce::{Partial, Reduction};
 use super::stage::{Read, ReadKind, StageCode};
 use super::threads::mul_add;
@@ -289,7 +288,11 @@ impl<S: Source> Rules for Unroller<'_, '_, S> {
                 self.lowering.prefetch(out, array, &def.args, self.point);
                 self.lowering.tiler.value(out, def)
             }
-            _ => self.lowering.promotion.promote(out, &def).unwrap_or_else(|| self.lowering.tiler.value(out, def)),
+            _ => self
+                .lowering
+                .promotion
+                .promote(out, &def)
+                .unwrap_or_else(|| self.lowering.tiler.value(out, def)),
         }
     }
 

@@ -29,7 +29,8 @@ impl Tiler<'_> {
     }
 
     /// Tiles a stencil for [`ThreadMapping::Boxes`](super::ThreadMapping::Boxes). The body computes
-    /// one border point, and the tile a whole interior box with the extents `unroll`.
+    /// one border point, and the tile a whole interior box with the extents `unroll`. If an axis is
+    /// `walked`, the box is the body of a loop along that axis.
     pub(super) fn boxes(
         &mut self,
         out: &mut Builder,
@@ -37,9 +38,13 @@ impl Tiler<'_> {
         nest: &Loop,
         extents: &[Value],
         unroll: &[u8],
+        walked: Option<usize>,
     ) -> Vec<Value> {
         let body = self.indexed(out, from, &nest.body, extents.len());
-        let corner = out.open(Runs::Repeatedly, &vec![self.tiling.index; extents.len()]);
+        let mut corner = out.open(Runs::Repeatedly, &vec![self.tiling.index; extents.len()]);
+        if let Some(axis) = walked {
+            corner[axis] = out.open(Runs::Repeatedly, &[self.tiling.index])[0];
+        }
         let mut indices = vec![Vec::new()];
         for (axis, (&at, &extent)) in corner.iter().zip(extents).enumerate() {
             let (count, [before, after]) =
@@ -48,7 +53,11 @@ impl Tiler<'_> {
             // Along the last axis a box always starts at a multiple of its extent. Along the others
             // it does so only if there is no margin.
             let multiple = if axis + 1 == extents.len() || before == 0 { count } else { 1 };
-            let first = self.widen(out, at, Some(Start { multiple, range }));
+            let first = match out.as_const(extent) {
+                // The box holds the whole of an axis whose extent is compiled in.
+                Some(whole) if whole == count => out.constant(Type::I64, 0),
+                _ => self.widen(out, at, Some(Start { multiple, range })),
+            };
             let steps: Vec<Value> = (0..count).map(|step| out.offset(first, step as i64)).collect();
             let longer = |index: &Vec<Value>| {
                 Vec::from_iter(steps.iter().map(|&at| [&index[..], &[at]].concat()))
@@ -56,6 +65,10 @@ impl Tiler<'_> {
             indices = indices.iter().flat_map(longer).collect();
         }
         let width = self.unroll_and_jam(out, from, &nest.body, indices).len();
+        if walked.is_some() {
+            let body = out.close(Vec::new());
+            out.nest(Loop { body, ..Loop::default() });
+        }
         let tile = Some(Tile { width, body: out.close(Vec::new()) });
         out.nest(Loop { body, tile, ..Loop::default() })
     }

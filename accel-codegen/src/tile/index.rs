@@ -7,7 +7,7 @@ use accel_ir::builder::Builder;
 use accel_ir::poly::{Atom, Poly};
 use accel_ir::{Binary, Def, Op, Type, Unary, Value};
 
-use super::{MAX_SHIFT, Run, Tiler};
+use super::{Lines, MAX_SHIFT, Run, Tiler};
 
 /// What is known of the index at which a tile starts along one axis.
 #[derive(Debug, Clone, Copy)]
@@ -57,6 +57,19 @@ impl Tiler<'_> {
         step: i64,
         extents: &[Value],
     ) -> Vec<Value> {
+        self.index_with(out, start, step, extents, &[])
+    }
+
+    /// As [`Tiler::index_at`], given the positions of the point within the first axis, within the
+    /// first two, and so on, as far as `known` goes.
+    fn index_with(
+        &mut self,
+        out: &mut Builder,
+        start: Value,
+        step: i64,
+        extents: &[Value],
+        known: &[Value],
+    ) -> Vec<Value> {
         // Only the division uses the index type. The rest uses `i64`, where `Forms` can see it and
         // cancel it when an address linearises the index again. That is also why a remainder is
         // written as a difference.
@@ -65,7 +78,10 @@ impl Tiler<'_> {
         wide = out.offset(wide, step);
         let mut index = vec![wide; extents.len()];
         for (axis, &extent) in extents.iter().enumerate().skip(1).rev() {
-            narrow = self.quotient(out, narrow, extent);
+            narrow = match known.get(axis - 1) {
+                Some(&position) => position,
+                None => self.quotient(out, narrow, extent),
+            };
             let quotient = self.widen(out, narrow, None);
             let whole = out.binary(Binary::Mul, quotient, extent);
             index[axis] = out.binary(Binary::Sub, wide, whole);
@@ -76,6 +92,44 @@ impl Tiler<'_> {
             self.axes.extend(index.iter().copied().zip(extents.iter().copied()));
         }
         index
+    }
+
+    /// The index of each of `width` adjacent points from `start` on, which touch at most two lines.
+    /// Only the ends of the run are divided, and each point takes the quotients of one of them.
+    fn indices_in_lines(
+        &mut self,
+        out: &mut Builder,
+        start: Value,
+        width: usize,
+        extents: &[Value],
+    ) -> Vec<Vec<Value>> {
+        let leading = extents.len() - 1 - self.kernel.layout().merged_axes;
+        let [first, last] = [0, width as i64 - 1].map(|step| {
+            let mut positions = vec![out.offset(start, step); extents.len()];
+            for axis in (1..extents.len()).rev() {
+                positions[axis - 1] = self.quotient(out, positions[axis], extents[axis]);
+            }
+            positions[..leading].to_vec()
+        });
+        let mut end = out.offset(first[leading - 1], 1);
+        for &extent in &extents[leading..] {
+            let extent = out.cast(extent, self.tiling.index);
+            end = out.binary(Binary::Mul, end, extent);
+        }
+        let room = out.binary(Binary::Sub, end, start);
+        let index = |step: usize| {
+            let is_first = match self.tiling.lines {
+                Lines::Two if step > 0 => {
+                    let step = out.constant(self.tiling.index, step as u64);
+                    out.binary(Binary::Lt, step, room)
+                }
+                _ => out.constant(Type::Bool, 1),
+            };
+            let known = first.iter().zip(&last).map(|(&a, &b)| out.select(is_first, a, b));
+            let known = Vec::from_iter(known);
+            self.index_with(out, start, step as i64, extents, &known)
+        };
+        (0..width).map(index).collect()
     }
 
     /// The index of each point of a whole run from the position `start`.
@@ -92,6 +146,9 @@ impl Tiler<'_> {
             extents.split_last().filter(|(_, rest)| in_row || rest.is_empty())
         else {
             self.widen(out, start, Some(Start { multiple, range: None }));
+            if width > 1 && self.tiling.lines != Lines::Any {
+                return self.indices_in_lines(out, start, width, extents);
+            }
             return steps.map(|step| self.index_at(out, start, step, extents)).collect();
         };
         let (mut row, mut column) = (Vec::new(), start);

@@ -16,7 +16,15 @@ impl<'a> Tiler<'a> {
         extents: impl IntoIterator<Item = SizeId>,
     ) -> Self {
         let mapping = ThreadMapping::Run(0, Run::adjacent(1));
-        let tiling = Tiling { index: Type::U32, aligned: true, mapping, multiples, short: None };
+        let tiling = Tiling {
+            index: Type::U32,
+            aligned: true,
+            mapping,
+            multiples,
+            short: None,
+            lines: super::Lines::Any,
+            proven_checks: 0,
+        };
         let mut tiler = Tiler::new(kernel, tiling, None);
         tiler.extents.extend(extents);
         tiler

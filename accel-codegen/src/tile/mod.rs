@@ -11,6 +11,7 @@
 
 mod address;
 mod boxes;
+mod contraction;
 mod index;
 mod loop_free;
 mod register_rows;
@@ -23,10 +24,11 @@ use accel_ir::error::Result;
 use accel_ir::limits::MAX_RANK;
 use accel_ir::poly::Forms;
 use accel_ir::{ArrayId, Code, Def, Loop, Op, SizeId, Stmt, Store, Type, Value, verify};
-use accel_opt::kernel::{Fusion, Kernel, Operand};
+use accel_opt::kernel::{Axes, Fusion, Kernel, Operand};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::address::Address;
+pub use self::contraction::ContractionCode;
 pub use self::index::Start;
 
 /// The widest access that `vector` makes, and the alignment that [`Tiling::aligned`] stands for.
@@ -49,8 +51,27 @@ pub struct Tiling {
     /// sizes](accel_opt::kernel::Layout::sizes) that is a multiple of it.
     pub multiples: (u32, u32),
     /// The trip count of the inner loops that a thread runs sequentially, if the variant is
-    /// specialised for it. Those loops are then fully unrolled.
+    /// specialised for it. Those loops are then fully unrolled. For a kernel without such loops, it
+    /// is the extent of the last axis.
     pub short: Option<u32>,
+    /// A bit for each of the kernel's checks that the sizes prove, and that is therefore left out.
+    pub proven_checks: u64,
+    /// What is known of how a run that may cross rows lies in the kernel's lines.
+    pub lines: Lines,
+}
+
+/// How many lines an adjacent [`Run`] touches. A line is the last axis of the innermost loop, with
+/// the axes that are [merged](accel_opt::kernel::Layout::merged_axes) with it. If there are at most
+/// two, a run divides its position once, and not once for each point.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Lines {
+    /// Any number.
+    #[default]
+    Any,
+    /// One, since the width of a run divides the length of a line.
+    One,
+    /// At most two, since a line is at least as long as a run.
+    Two,
 }
 
 /// How points are mapped to threads. This also decides the parameters of the tiled loop's regions.
@@ -71,13 +92,27 @@ pub enum ThreadMapping {
     /// number in its group. Each inner loop is reduced to a stub that yields the thread's partial
     /// result; the skeleton combines those, and gives every thread the fold of the row.
     Rows(ThreadGroup),
+    /// As `Rows`, but the group holds only the head of each row. Before each stub comes a loop for
+    /// the rest of the row, with the tile `rest`, whose stride is the number of threads.
+    LongRows {
+        /// The points of the head that each thread holds.
+        held: u32,
+        /// The tile of the loop over the rest.
+        rest: Run,
+    },
     /// A register-tiled stencil. The body takes one index. The tile takes the corner of a box with
     /// these extents, which lies inside the [borders](accel_opt::kernel::Layout::borders) and so
     /// needs no boundary conditions.
     Boxes([u8; MAX_RANK]),
+    /// As `Boxes`, but the tile ends in a loop whose body takes the box's index along this axis.
+    /// What does not depend on that index is hoisted out of the loop.
+    WalkedBoxes([u8; MAX_RANK], usize),
     /// A tiled transpose. The body takes an index, and yields the reads whose contiguous axis
     /// differs from the kernel's. A sweep takes the index and those values, and does the rest.
     Transpose,
+    /// A contraction whose batch, left side and right side have these axes. See
+    /// [`ContractionCode`].
+    Contraction([Axes; 3]),
     /// The back end's [`CustomMapping`] decides. No accesses are grouped into vectors.
     Custom,
 }
@@ -148,8 +183,11 @@ pub struct ThreadGroup {
 /// Returns the flat, tiled code of a kernel. `custom` is for [`ThreadMapping::Custom`].
 pub fn tile(kernel: &Kernel, tiling: Tiling, custom: Option<&dyn CustomMapping>) -> Result<Code> {
     let mut tiler = Tiler::new(kernel, tiling, custom);
-    let mut code = rewrite(&mut tiler, &kernel.code);
-    if tiling.mapping == ThreadMapping::Custom {
+    let mut code = match tiling.proven_checks {
+        0 => rewrite(&mut tiler, &kernel.code),
+        proven => rewrite(&mut tiler, &kernel.code_without_checks(proven)),
+    };
+    if matches!(tiling.mapping, ThreadMapping::Custom | ThreadMapping::Contraction(_)) {
         // Without addresses no access is vectorised, but loads are still scheduled first.
         tiler.addresses.clear();
     }
@@ -229,12 +267,25 @@ impl Rules for Tiler<'_> {
             }
             (ThreadMapping::Run(..), _) => self.rows(out, from, nest, &extents, 1),
             (ThreadMapping::Columns { rows, .. }, _) => self.rows(out, from, nest, &extents, rows),
-            (ThreadMapping::Rows(_), 0) => self.group_outer_loop(out, from, nest, &extents),
+            (ThreadMapping::Rows(_) | ThreadMapping::LongRows { .. }, 0) => {
+                self.group_outer_loop(out, from, nest, &extents)
+            }
+            (ThreadMapping::LongRows { held, rest }, _) => {
+                self.long_inner_loop(out, from, nest, &extents, held, rest)
+            }
             (ThreadMapping::Rows(group), _) => {
                 self.group_inner_loop(out, from, nest, &extents, group)
             }
-            (ThreadMapping::Boxes(unroll), _) => self.boxes(out, from, nest, &extents, &unroll),
+            (ThreadMapping::Boxes(unroll), _) => {
+                self.boxes(out, from, nest, &extents, &unroll, None)
+            }
+            (ThreadMapping::WalkedBoxes(unroll, axis), _) => {
+                self.boxes(out, from, nest, &extents, &unroll, Some(axis))
+            }
             (ThreadMapping::Transpose, _) => self.tiled_transpose(out, from, nest),
+            (ThreadMapping::Contraction(groups), _) => {
+                self.contraction(out, from, nest, &extents, groups)
+            }
             (ThreadMapping::Custom, depth) => self
                 .custom
                 .and_then(|custom| custom.nest(self, out, from, nest, &extents, depth))

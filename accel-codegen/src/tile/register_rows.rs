@@ -2,7 +2,7 @@
 //!
 //! Every loop over the row is unrolled over all the points of one thread, into a single region. CSE
 //! then shares whatever a later loop reads or computes again with the earlier loop, so the row is
-//! loaded once.
+//! loaded once. Of a row that is too long for that, only the head is unrolled.
 
 use accel_ir::builder::{Builder, Copier, Runs};
 use accel_ir::{Binary, Loop, Type, Value};
@@ -72,6 +72,40 @@ impl Tiler<'_> {
                 }),
             };
         }
+        self.stub(out, from, nest, accumulator)
+    }
+
+    /// Unrolls a loop over the `held` points that a thread has of the row's head, and leaves a loop
+    /// with the tile `rest` for the other points. The operator must commute.
+    pub(super) fn long_inner_loop(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        nest: &Loop,
+        extents: &[Value],
+        held: u32,
+        rest: Run,
+    ) -> Vec<Value> {
+        let first = self.widen(out, self.thread.expect("the outer loop is open"), None);
+        let point = |k: usize| {
+            let at = out.offset(first, (k * rest.stride) as i64);
+            from.region(out, self, &nest.body, &[at])
+        };
+        let points = (0..held as usize).map(point).collect();
+        let own = self.tree(out, from, nest, points);
+        let tail = self.run(out, from, nest, extents, rest);
+        let head = self.stub(out, from, nest, own);
+        from.region(out, self, &nest.operator, &[head, tail].concat())
+    }
+
+    /// The loop that stands for the fold of every thread's `accumulator`.
+    fn stub(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        nest: &Loop,
+        accumulator: Vec<Value>,
+    ) -> Vec<Value> {
         if accumulator.is_empty() {
             return accumulator;
         }

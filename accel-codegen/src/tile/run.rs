@@ -138,7 +138,7 @@ impl Tiler<'_> {
     }
 
     /// Builds one loop that folds for all `copies` of an outer body. Returns the results of each
-    /// copy in turn.
+    /// copy in turn. A scan must have one copy, and a run of one step.
     pub(super) fn columns(
         &mut self,
         out: &mut Builder,
@@ -163,6 +163,11 @@ impl Tiler<'_> {
         let (first, second) = both.split_at(both.len() / 2);
         let combined = self.combine(out, copies, nest, first, second);
         let operator = out.close(combined);
-        out.nest(Loop { body, operator, tile, ..Loop::default() })
+        let mut sink = Sink::Fold;
+        if let Sink::Scan { sweep, .. } = &nest.sink {
+            self.unroll(out, &mut copies[0], sweep, &extents, steps);
+            sink = Sink::Scan { sweep: out.close(Vec::new()), tile: None };
+        }
+        out.nest(Loop { body, operator, sink, tile, ..Loop::default() })
     }
 }

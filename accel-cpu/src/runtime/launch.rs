@@ -15,6 +15,7 @@ use super::module::{Memory, Module, with_scratch};
 use super::progress::ProgressMeter;
 use super::workers::{Order, TaskError};
 use super::{Executable, Processor};
+use crate::strategy::Schedule;
 
 pub(super) type Arguments = SmallVec<[u64; 16]>;
 
@@ -95,7 +96,11 @@ pub(super) fn launch(
     launch: &Launch<'_, HostBuffer>,
 ) -> Result<()> {
     let (kernel, options) = (launch.kernel, &processor.options);
-    let args = arguments(executable, kernel, launch.sizes, words(launch))?;
+    let mut args = arguments(executable, kernel, launch.sizes, words(launch))?;
+    if let Schedule::Contraction(_) = executable.variant.schedule {
+        let ranges = options.tuning.contraction_ranges(launch);
+        args.extend(ranges.iter().flat_map(|range| [range.start, range.end]));
+    }
     let cost = executable.cost.saturating_mul(
         executable.variant.short.filter(|_| kernel.fusion.is_some()).map_or(1, u64::from),
     );

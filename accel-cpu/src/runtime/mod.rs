@@ -13,8 +13,6 @@ mod tiled_loop;
 mod worker_slots;
 mod workers;
 
-use crate::strategy::LoopTiles;
-use accel_runtime::exec::LoopLaunches;
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -27,7 +25,9 @@ use accel_opt::kernel::{Fusion, Kernel};
 use accel_opt::partition::CutUnits;
 use accel_runtime::array::{Column, CopyRange, HostPool, RawArray};
 use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru, private_folder};
-use accel_runtime::exec::{Device, ExecCounters, Gemm, GemmShape, Launch, SortLaunch};
+use accel_runtime::exec::{
+    Device, ExecCounters, Gemm, GemmShape, Launch, LoopLaunches, SortLaunch,
+};
 use accel_runtime::settings::{Log, Topic};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -37,7 +37,7 @@ use self::module::Module;
 use self::workers::Workers;
 use crate::compiler::{Compiler, unusable};
 use crate::skeleton::{self, Source};
-use crate::strategy::{Tuning, Variant};
+use crate::strategy::{LoopTiles, Tuning, Variant};
 
 const LOADED_SORTERS: usize = 32;
 
@@ -283,6 +283,7 @@ impl Device for Processor {
         let tuning = &self.options.tuning;
         match kernel.fusion {
             Some(Fusion::ShortFolds(length)) => tuning.suits_short_folds(kernel, sizes, length),
+            Some(Fusion::ColumnScan) => tuning.suits_column_scan(kernel, sizes),
             _ => tuning.overlapped_tiles(kernel, sizes).is_some_and(|overlapped_tiles| {
                 overlapped_tiles.count >= 2 * self.threads() as u64
             }),
@@ -299,7 +300,7 @@ impl Device for Processor {
     ) -> KernelForm<Variant> {
         let tuning = &self.options.tuning;
         match kernel.fusion {
-            None | Some(Fusion::ShortFolds(_)) => {
+            None | Some(Fusion::ShortFolds(_) | Fusion::ColumnScan) => {
                 KernelForm::Single(tuning.choose_variant(kernel, sizes))
             }
             _ => KernelForm::OverlappedTiles(

@@ -12,7 +12,18 @@ use super::walk::FixedBatches;
 
 impl<'a> Writer<'a> {
     pub(super) fn columns(&mut self, outer: &'a Loop) -> Option<()> {
-        let (before, nest, after) = outer.body.split_at_loop()?;
+        let (_, nest, after) = outer.body.split_at_loop()?;
+        self.rows_in_lanes(outer, &|this| this.fold_lanes(nest, after))
+    }
+
+    /// Prints the loop over batches of adjacent rows, and the statements before the inner loop.
+    /// `finish` prints the rest of a batch.
+    pub(super) fn rows_in_lanes(
+        &mut self,
+        outer: &'a Loop,
+        finish: &dyn Fn(&mut Self),
+    ) -> Option<()> {
+        let (before, ..) = outer.body.split_at_loop()?;
         let rest = &outer.body.stmts[before.len()..];
         self.batches(
             &outer.body,
@@ -22,7 +33,7 @@ impl<'a> Writer<'a> {
             &|this, _| {
                 let live_out = this.inputs(rest, &[]);
                 this.lanes(before, Continuation { live_out: &live_out, ..Continuation::default() });
-                this.fold_lanes(nest, after);
+                finish(this);
             },
         );
         // Each lane has its own reduction stack.

@@ -2,7 +2,8 @@
 //! axis.
 //!
 //! Everything that depends only on the other axes is then invariant within a line, and the C
-//! compiler can vectorise the rest.
+//! compiler can vectorise the rest. A tiny last axis, such as the channels of a pixel, is unrolled
+//! within each lane, and the lines then run along the axis before it.
 
 use accel_codegen::tile::{CustomMapping, Run, Start, Tiler};
 use accel_ir::builder::{Builder, Copier};
@@ -22,19 +23,29 @@ pub struct LineMapping {
     /// If this is not zero, an inner loop is kept and gets a tile that is unrolled by this many
     /// steps.
     pub steps: usize,
+    /// The extent of the last axis, if each lane takes all of it. Positions then leave it out.
+    pub channels: Option<u32>,
+    /// How many earlier axes are [merged](accel_opt::kernel::Layout::merged_axes) into each line.
+    pub merged: usize,
     /// Whether positions would fit in 32 bits, whatever their type.
     pub is_narrow: bool,
 }
 
 impl LineMapping {
     /// The number of points that meet a boundary at each end of the last axis of the loop at
-    /// `depth`.
-    pub fn borders(kernel: &Kernel, depth: usize) -> [u64; 2] {
+    /// `depth`, or of the axis before it if the last one `has_channels`.
+    pub fn borders(kernel: &Kernel, depth: usize, has_channels: bool) -> [u64; 2] {
         let (own, before) = match &kernel.inner {
             Some(inner) if depth == 1 => (inner, kernel.outer.len()),
             _ => (&kernel.outer, 0),
         };
-        own.len().checked_sub(1).map_or([0; 2], |last| kernel.layout().borders[before + last])
+        let last = own.len().checked_sub(1 + usize::from(has_channels));
+        last.map_or([0; 2], |last| kernel.layout().borders[before + last])
+    }
+
+    /// The number of points that meet a boundary at each end of a line.
+    pub fn line_borders(&self, kernel: &Kernel) -> [u64; 2] {
+        LineMapping::borders(kernel, self.depth, self.channels.is_some())
     }
 }
 
@@ -50,14 +61,13 @@ impl CustomMapping for LineMapping {
     ) -> Option<Vec<Value>> {
         let kernel = (depth == self.depth).then_some(tiler.kernel)?;
         let mut copy = |region: &Region, borders| {
-            let mut yields = point(tiler, out, from, region, extents, borders);
+            let mut yields = point(tiler, out, from, region, extents, borders, self);
             if let Sink::Scatter(targets) = &nest.sink {
                 tiler.linearise_target(out, targets, &mut yields);
             }
             out.close(yields)
         };
-        let (edges, borders) =
-            ((!self.is_flat).then_some([0; 2]), LineMapping::borders(kernel, self.depth));
+        let (edges, borders) = ((!self.is_flat).then_some([0; 2]), self.line_borders(kernel));
         let body = copy(&nest.body, edges);
         let has_tile = !self.is_flat && self.steps == 0 && borders != [0; 2];
         let tile = has_tile.then(|| Tile { width: 1, body: copy(&nest.body, Some(borders)) });
@@ -96,7 +106,7 @@ impl CustomMapping for LineMapping {
 }
 
 /// Opens a copy of `region` for a point that is clear of `borders`, or for any point of a flat loop
-/// if there are none. Returns the copy's yields.
+/// if there are none. With `channels`, it is unrolled over the last axis. Returns the copy's yields.
 fn point(
     tiler: &mut Tiler<'_>,
     out: &mut Builder,
@@ -104,11 +114,18 @@ fn point(
     region: &Region,
     extents: &[Value],
     borders: Option<[u64; 2]>,
+    &LineMapping { channels, merged, .. }: &LineMapping,
 ) -> Vec<Value> {
     let extra = region.params[extents.len()..].iter().map(|&param| from.source()[param].ty);
     let extra: Vec<Type> = [tiler.tiling.index].into_iter().chain(extra).collect();
     let params = tiler.open(out, extents, &extra);
+    let extents = &extents[..extents.len() - usize::from(channels.is_some())];
     let mut args = match (borders, extents.split_last()) {
+        (Some(_), _) if merged > 0 => {
+            let (rest, line) = extents.split_at(extents.len() - 1 - merged);
+            [tiler.index_at(out, params[1], 0, rest), tiler.index_at(out, params[0], 0, line)]
+                .concat()
+        }
         (Some([before, after]), Some((&last, rest))) => {
             let range = Some((last, before as i64, 1 + after as i64));
             let column = tiler.widen(out, params[0], Some(Start { multiple: 1, range }));
@@ -117,5 +134,10 @@ fn point(
         _ => tiler.index_at(out, params[0], 0, extents),
     };
     args.extend(&params[2..]);
-    tiler.unroll_and_jam(out, from, region, vec![args]).concat()
+    let with_channel = |k: u32| [&args[..], &[out.constant(Type::I64, k.into())]].concat();
+    let points = match channels {
+        Some(channels) => (0..channels).map(with_channel).collect(),
+        None => vec![args],
+    };
+    tiler.unroll_and_jam(out, from, region, points).concat()
 }

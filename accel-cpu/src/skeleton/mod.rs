@@ -6,7 +6,9 @@
 //! they fill a *stage*, which is a struct of arrays, and the templates in `h/` fold, scan or
 //! compact the stage.
 
+mod column_scan;
 mod columns;
+mod contraction;
 mod dialect;
 mod element;
 mod filter;
@@ -28,7 +30,7 @@ mod walk;
 use std::fmt::Display;
 
 use accel_codegen::c::{Printed, Printer, names};
-use accel_codegen::tile::{CustomMapping, ThreadMapping, Tiling, tile};
+use accel_codegen::tile::{CustomMapping, Lines, ThreadMapping, Tiling, tile};
 use accel_ir::error::{Result, internal};
 use accel_ir::text::Text;
 use accel_ir::{ArrayId, Binary, Code, Loop, Op, Sink, Stmt, Type, Unary};
@@ -60,7 +62,8 @@ const STREAMED_LANES: u64 = 128;
 const STACK_BYTES: u64 = 512 << 10;
 
 /// A printed kernel. Its arguments are, in order: its extents, the number of elements in a
-/// scatter's target, each operand's address (or its bits, for a scalar input), and `sizes`.
+/// scatter's target, each operand's address (or its bits, for a scalar input), and `sizes`. A
+/// contraction also takes the start and the end of its batch and of each side.
 #[derive(Debug, Clone, Default)]
 pub struct Source {
     pub text: String,
@@ -134,8 +137,10 @@ impl Writer<'_> {
             Schedule::Transpose { side, .. } => side,
             _ if self.has_masks => self.tuning.lanes,
             // Rows are read in long runs.
-            Schedule::Columns(_) => power_within(4 * LANE_ARRAY_BYTES / self.bytes_per_lane.max(1))
-                .min(32 * self.tuning.strip),
+            Schedule::Columns(_) | Schedule::ColumnScan => {
+                power_within(4 * LANE_ARRAY_BYTES / self.bytes_per_lane.max(1))
+                    .min(32 * self.tuning.strip)
+            }
             _ if self.bytes_per_lane == 0 => 1 << 30,
             // Long batches amortise the call of an outlined loop.
             _ if self.uniformity.is_outlined => {
@@ -166,12 +171,21 @@ fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, LineMapping)> {
     let (depth, steps) = match variant.schedule {
         Schedule::Fold | Schedule::Scan | Schedule::Filter | Schedule::Segments => (1, 0),
         Schedule::Columns(steps) => (0, steps),
+        Schedule::ColumnScan => (0, 1),
         _ => (0, 0),
     };
-    let with = |is_flat| {
-        let lines = LineMapping { depth, is_flat, steps, is_narrow: variant.is_narrow };
+    let with = |is_flat: bool| {
+        let channels = variant.channels.filter(|_| !is_flat);
+        let is_innermost = depth == usize::from(kernel.inner.is_some());
+        let merged = if is_innermost { kernel.layout().merged_axes } else { 0 };
+        let is_narrow = variant.is_narrow;
+        let lines = LineMapping { depth, is_flat, steps, channels, merged, is_narrow };
         let (mapping, custom) = match variant.schedule {
             Schedule::Transpose { .. } => (ThreadMapping::Transpose, None),
+            Schedule::Contraction(_) if let Some(contraction) = kernel.layout().contraction => {
+                let groups = contraction.groups(kernel.outer.len());
+                (ThreadMapping::Contraction(groups), Some(&lines as &dyn CustomMapping))
+            }
             _ => (ThreadMapping::Custom, Some(&lines as &dyn CustomMapping)),
         };
         let tiling = Tiling {
@@ -179,7 +193,9 @@ fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, LineMapping)> {
             aligned: false,
             mapping,
             multiples: (1, 0),
-            short: variant.short,
+            short: variant.short.or(channels),
+            proven_checks: variant.proven_checks,
+            lines: Lines::Any,
         };
         Ok((tile(kernel, tiling, custom)?, lines))
     };
@@ -189,7 +205,7 @@ fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, LineMapping)> {
         code.each_op(|op| found |= matches!(op, Op::Inverse(size) if shape.contains(&size)));
         found
     };
-    match LineMapping::borders(kernel, depth) {
+    match LineMapping::borders(kernel, depth, false) {
         [0, 0] => with(true).and_then(|flat| {
             if shape.len() > 1 && divides(&flat.0) { with(false) } else { Ok(flat) }
         }),
@@ -268,11 +284,17 @@ impl<'a> Writer<'a> {
     fn skeleton(&mut self, nest: &'a Loop) -> Option<()> {
         match self.variant.schedule {
             Schedule::Points => {
-                self.walk(nest, ["first_row", "end_row"], FixedBatches::Any, &|_, _| {});
+                let range = ["first_row", "end_row"].map(|end| match self.lines.channels {
+                    Some(channels) => format!("{end} / {channels}"),
+                    None => end.to_string(),
+                });
+                self.walk(nest, [&range[0], &range[1]], FixedBatches::Any, &|_, _| {});
                 Some(())
             }
             Schedule::Transpose { axis, side } => self.transpose(nest, axis, side),
             Schedule::Columns(_) => self.columns(nest),
+            Schedule::ColumnScan => self.column_scan(nest),
+            Schedule::Contraction(tile) => self.contraction(nest, tile),
             Schedule::Fold => self.fold(nest),
             Schedule::Scan => self.scan(nest),
             Schedule::Filter => self.filter(nest),
@@ -303,6 +325,7 @@ impl<'a> Writer<'a> {
             }
             _ => fixed_lanes.to_string(),
         };
+        let is_contraction = matches!(self.variant.schedule, Schedule::Contraction(_));
         let Writer { printer, code, kernel, definitions, streams, scratch_bytes, .. } = self;
         let Printed { functions, body, sizes, .. } = printer.finish();
         let has_reporting_version = !kernel.checks.is_empty() && is_repeatable(kernel, code);
@@ -324,7 +347,7 @@ impl<'a> Writer<'a> {
         text.line(format_args!("#define LANES {lanes}\n#define FIXED_LANES {fixed_lanes}"));
         text.line(functions + &definitions.finish());
         text.open("EXPORT void accel_kernel(const u64* args, Task* task) {");
-        arguments(&mut text, kernel, &sizes);
+        arguments(&mut text, kernel, &sizes, is_contraction);
         let mut epilogue = Text::indented();
         for (k, write) in
             kernel.writes.iter().enumerate().filter(|(_, w)| streams.contains(&w.array))
@@ -344,7 +367,7 @@ impl<'a> Writer<'a> {
 }
 
 /// Declares a C variable for each argument and for the fields of the task.
-fn arguments(text: &mut Text, kernel: &Kernel, sizes: &[(Op, Type)]) {
+fn arguments(text: &mut Text, kernel: &Kernel, sizes: &[(Op, Type)], is_contraction: bool) {
     let mut position = 0..;
     let mut next = || position.next().unwrap_or(0);
     for axis in 0..kernel.space().len() {
@@ -362,6 +385,12 @@ fn arguments(text: &mut Text, kernel: &Kernel, sizes: &[(Op, Type)]) {
     }
     for (k, (_, ty)) in sizes.iter().enumerate() {
         text.line(format_args!("const {ty} {} = args[{}];", names::size(k), next()));
+    }
+    for group in (0..3).filter(|_| is_contraction) {
+        let [begin, end] = [next(), next()];
+        text.line(format_args!(
+            "const u64 begin{group} = args[{begin}], end{group} = args[{end}];"
+        ));
     }
     text.line("const u64 first_row = task->first_row, end_row = task->end_row;");
     text.line(

@@ -7,7 +7,6 @@
 use accel_ir::{Loop, Region, Stmt, Value};
 
 use super::lanes::Continuation;
-use super::lines::LineMapping;
 use super::uniformity::{Placement, Variation};
 use super::{Writer, reads_own_results};
 
@@ -43,7 +42,14 @@ impl<'a> Writer<'a> {
     pub(super) fn width(&self) -> String {
         let rank =
             if self.lines.depth == 0 { self.kernel.outer.len() } else { self.kernel.space().len() };
-        format!("extent{}", rank - 1)
+        let last = rank - 1 - usize::from(self.lines.channels.is_some());
+        let extents =
+            Vec::from_iter((last - self.lines.merged..=last).map(|k| format!("extent{k}")));
+        if let [extent] = &extents[..] {
+            extent.clone()
+        } else {
+            format!("({})", extents.join(" * "))
+        }
     }
 
     /// Returns `wanted` if `region` can run in fixed batches, or else `None`. A region that splits
@@ -116,7 +122,7 @@ impl<'a> Writer<'a> {
             ));
             self.line(format_args!("if (column == {end}) column = 0, ++line;"));
             if let Some(inside) = inside {
-                let [before, after] = LineMapping::borders(self.kernel, self.lines.depth);
+                let [before, after] = self.lines.line_borders(self.kernel);
                 self.open(format_args!("if (column < {before} || column + {after} >= {end}) {{"));
                 self.line("u64 count = 1;");
                 print(self, body);

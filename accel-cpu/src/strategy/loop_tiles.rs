@@ -145,9 +145,6 @@ impl Tuning {
         threads: u64,
     ) -> Option<(LoopTiles, Vec<Variant>, u64)> {
         (iterations.end - iterations.start > 1).then_some(())?;
-        if std::env::var("OFF").is_ok() {
-            return None;
-        } //TMP
         let tiles = LoopTiles::of(pipeline, &Domain::of(pipeline, sizes, iterations)?)?;
         let (rows, height) =
             (sizes[tiles.extent] as u64, self.loop_tile_height(pipeline, &tiles, sizes, threads));

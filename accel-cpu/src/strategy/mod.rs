@@ -9,15 +9,17 @@
 //! and a *step* is an iteration of the inner loop. A *strip* is a run of points that is staged in
 //! L1, and a *block* is a run of strips that a scan stages in L2.
 
+mod contraction;
 mod loop_tiles;
 mod overlapped_tiles;
 mod tasks;
 mod tuning;
 
 pub use accel_codegen::variant::power_within;
-use accel_codegen::variant::{NARROW_LIMIT, SizedKernel};
+use accel_codegen::variant::{MAX_TINY_EXTENT, NARROW_LIMIT, SizedKernel};
 use accel_ir::{Binary, SizeId, Sizes, Type, struct_bytes};
 use accel_opt::kernel::{ContiguousAxis, Kernel, Layout, Operand, Purpose};
+pub use contraction::CacheTile;
 pub use loop_tiles::LoopTiles;
 pub use overlapped_tiles::OverlappedTiles;
 pub(crate) use tasks::carried_bytes;
@@ -49,6 +51,10 @@ pub enum Schedule {
     },
     /// Each lane folds one of several adjacent rows. The inner loop is unrolled by this many steps.
     Columns(usize),
+    /// Each lane scans one of several adjacent rows.
+    ColumnScan,
+    /// A contraction, in cache tiles whose operands are packed, and in blocks of registers.
+    Contraction(CacheTile),
     /// Each row is folded strip by strip.
     Fold,
     /// Each row is scanned block by block.
@@ -71,6 +77,8 @@ pub struct Variant {
     pub schedule: Schedule,
     /// The length of the inner loops, if that is compiled in.
     pub short: Option<u32>,
+    /// The extent of a map's last axis, if it is so tiny that each lane may take all of it.
+    pub channels: Option<u32>,
     /// Whether every position fits an `i32`, with room for shifts.
     pub is_narrow: bool,
     /// Whether the launch is large and its contiguous runs hold at least twice [`Tuning::lanes`]
@@ -82,6 +90,8 @@ pub struct Variant {
     pub streams: bool,
     /// Whether the launch takes far less time than compiling its kernel.
     pub is_tiny: bool,
+    /// Bit `k` is set if the sizes prove that check `k` holds, so that it is left out.
+    pub proven_checks: u64,
 }
 
 /// The identity of each field's operation, if every field has one.
@@ -112,6 +122,11 @@ fn staged_bytes(kernel: &Kernel) -> u64 {
 /// A mask whose bit `k` says whether read `k` satisfies `holds`. Reads after the 32nd are left out.
 fn read_mask(kernel: &Kernel, holds: impl Fn(&Operand) -> bool) -> u32 {
     (0..u32::BITS).zip(&kernel.reads).map(|(k, read)| u32::from(holds(read)) << k).sum()
+}
+
+/// Whether a scan has enough adjacent rows to fill the lanes.
+fn is_column_scan(sized: &SizedKernel<'_>) -> bool {
+    sized.unfused_scan().adjacent_columns().is_some_and(|columns| columns >= LONG_RUN)
 }
 
 fn is_filter(layout: &Layout) -> bool {
@@ -157,6 +172,11 @@ impl Tuning {
             && sized.suits_short_folds(sized.extent(length), self.sequential_steps)
     }
 
+    /// Whether a scan down columns should run the map that was fused into it.
+    pub(crate) fn suits_column_scan(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
+        is_column_scan(&SizedKernel::new(kernel, sizes, self.large))
+    }
+
     /// The longest chain of additions that a scatter makes into one element: a partition's
     /// additions into one copy of a bin, and then one addition for each partition.
     pub(crate) fn longest_sum(&self, kernel: &Kernel, sizes: &Sizes) -> u64 {
@@ -170,13 +190,16 @@ impl Tuning {
         }
     }
 
-    pub(crate) fn choose_variant(&self, kernel: &Kernel, sizes: &Sizes) -> Variant {
+    /// Chooses the variant of a kernel for these sizes.
+    pub fn choose_variant(&self, kernel: &Kernel, sizes: &Sizes) -> Variant {
         let chooser = Chooser { sized: SizedKernel::new(kernel, sizes, self.large), tuning: self };
         let SizedKernel { rows, length, .. } = chooser.sized;
         let (mut short, points) =
             (chooser.unrolled_folds(MAX_STATEMENTS), rows.saturating_mul(length.max(1)));
         let schedule = match &kernel.purpose {
             Purpose::Map => chooser.transpose().unwrap_or(Schedule::Points),
+            Purpose::Fold if let Some(tiled) = chooser.tiled_contraction() => tiled,
+            Purpose::Scan(_) if is_column_scan(&chooser) => Schedule::ColumnScan,
             Purpose::Fold | Purpose::Scan(_) if chooser.has_short_rows() => {
                 short = Some(length as u32);
                 Schedule::Points
@@ -190,11 +213,13 @@ impl Tuning {
         Variant {
             schedule,
             short,
+            channels: chooser.channels(schedule),
             is_narrow: chooser.is_narrow(NARROW_LIMIT),
             is_long: chooser.is_large() && chooser.contiguous_points(schedule) >= 2 * self.lanes,
             prefetched_reads: read_mask(kernel, |read| chooser.bytes(read) >= self.streamed_bytes),
             streams: chooser.streams(schedule),
             is_tiny: points <= self.tiny_points && !chooser.layout.has_loops,
+            proven_checks: chooser.proven_checks(),
         }
     }
 }
@@ -216,6 +241,16 @@ impl<'a> std::ops::Deref for Chooser<'a> {
 impl Chooser<'_> {
     fn last_of(&self, shape: &[SizeId]) -> u64 {
         shape.last().map_or(1, |&size| self.sizes[size] as u64)
+    }
+
+    fn channels(&self, schedule: Schedule) -> Option<u32> {
+        let SizedKernel { kernel, layout, .. } = self.sized;
+        let extent = self.last_of(&kernel.outer);
+        let is_plain = kernel.fusion.is_none() && !layout.is_dense && !layout.may_tear;
+        // Only a straight-line map with several axes has its work analysed.
+        let suits = is_plain && schedule == Schedule::Points && !layout.work_by_axes.is_empty();
+        let is_tiny = extent <= MAX_TINY_EXTENT && layout.merged_axes == 0;
+        (suits && is_tiny && self.can_unroll(extent, MAX_STATEMENTS)).then_some(extent as u32)
     }
 
     fn has_short_rows(&self) -> bool {
@@ -278,11 +313,12 @@ impl Chooser<'_> {
     fn contiguous_points(&self, schedule: Schedule) -> u64 {
         match (schedule, &self.kernel.inner) {
             (_, None) if self.layout.is_dense => self.rows,
-            (Schedule::Points | Schedule::Columns(_), _) | (_, None) => {
+            (_, None) => self.line(),
+            (Schedule::Points | Schedule::Columns(_) | Schedule::ColumnScan, _) => {
                 self.last_of(&self.kernel.outer)
             }
             (_, Some(_)) if self.layout.is_dense => self.length,
-            (_, Some(inner)) => self.last_of(inner),
+            (_, Some(_)) => self.line(),
         }
     }
 

@@ -166,7 +166,8 @@ fn scan_state_bytes(kernel: &Kernel, tasks: u64) -> u64 {
 impl Tuning {
     /// The boundaries at which a launch may be cut into chunks without changing its result.
     pub(crate) fn units<B>(&self, variant: &Variant, launch: &Launch<'_, B>) -> CutUnits {
-        let leaves = |leaf, carry_bytes| CutUnits { outer: 1, inner: Some(leaf), carry_bytes };
+        let leaves =
+            |leaf, carry_bytes| CutUnits { inner: Some(leaf), carry_bytes, ..CutUnits::of_rows(1) };
         match variant.schedule {
             Schedule::Transpose { .. } => CutUnits::of_rows(launch.slice()),
             Schedule::Fold => leaves(self.leaf_len(launch.kernel, *variant), 0),
@@ -174,7 +175,8 @@ impl Tuning {
             Schedule::Scan | Schedule::Filter => {
                 leaves(self.block_len(launch.kernel), carried_bytes(launch.kernel))
             }
-            _ => CutUnits::of_rows(1),
+            Schedule::Contraction(tile) => CutUnits { in_boxes: true, ..leaves(tile.depth, 0) },
+            _ => CutUnits::of_rows(variant.channels.map_or(1, u64::from)),
         }
     }
 
@@ -234,7 +236,23 @@ impl Tuning {
             Schedule::Points if kernel.layout().may_tear => {
                 TaskPlan::whole(all(&outer), all(&inner))
             }
-            Schedule::Points => by_rows(power_within(rows / tasks).min(TASK_ALIGNMENT)),
+            Schedule::Points => {
+                let channels = variant.channels.map_or(1, u64::from);
+                by_rows(channels * power_within(rows / tasks).min(TASK_ALIGNMENT))
+            }
+            Schedule::Contraction(tile) => {
+                let count = tile.count(&self.contraction_ranges(launch));
+                let tiles = SplitRange::into(&(0..count), tasks, 1);
+                // Sharing the steps of a tile takes memory, so it is only for idle threads.
+                let enough = if tasks == 1 { 1 } else { tasks.min(4 * threads()) };
+                let wanted = length.div_ceil(enough.div_ceil(count)).max(tile.depth);
+                let steps = SplitRange::every(&inner, wanted.next_power_of_two());
+                let bytes = count * steps.count() * tile.outputs() * element_bytes();
+                match steps.count() {
+                    1 => TaskPlan::whole(tiles, steps),
+                    _ => TaskPlan::partial(tiles, steps, bytes).finishing(tiles, all(&inner)),
+                }
+            }
             Schedule::Transpose { axis, side } => {
                 let extent = |k: usize| match k {
                     0 => launch.slices().end - launch.slices().start,
@@ -263,6 +281,11 @@ impl Tuning {
                 && !matches!(variant.schedule, Schedule::Segments | Schedule::Bins(_)) =>
             {
                 by_rows(1)
+            }
+            Schedule::ColumnScan => {
+                // Few tasks keep the runs of adjacent rows long.
+                let pieces = tasks.min(threads().max(rows / (32 * self.strip)));
+                TaskPlan::whole(SplitRange::into(&outer, pieces, self.lanes / 4), all(&inner))
             }
             Schedule::Fold => {
                 folded(SplitRange::into(&outer, tasks, 1), self.leaf_len(kernel, *variant))

@@ -65,6 +65,12 @@ HELPER f64 maximum_f64(f64 a, f64 b) { return a == a && b == b ? fmax(a, b) : f6
 HELPER i32 f32_to_i32(f32 x) { return __float2int_rz(x); }
 HELPER u32 f32_to_u32(f32 x) { return __float2uint_rz(x); }
 
+// Rust's `as` for a type that is narrower than 32 bits, without a branch.
+HELPER i32 f32_to_narrow(f32 x, i32 least, i32 greatest) {
+  const i32 wide = f32_to_i32(x), below = wide < greatest ? wide : greatest;
+  return below > least ? below : least;
+}
+
 template <class T> HELPER T power(T base, i32 exponent) {
   T product = 1;
   for (u32 rest = exponent < 0 ? 0u - (u32)exponent : (u32)exponent; rest != 0; rest >>= 1) {

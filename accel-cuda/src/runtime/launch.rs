@@ -8,10 +8,9 @@ use accel_ir::inverse;
 use accel_opt::kernel::Purpose;
 use accel_runtime::exec::{Binding, Launch, ScanResume};
 
-use super::AnyVariant;
 use super::memory::Scratch;
 use super::queue::{Label, Queue};
-use super::{Allocation, Executable, Gpu, transfer};
+use super::{Allocation, AnyVariant, Executable, Gpu, transfer};
 use crate::driver::{KernelLaunch, Word};
 use crate::skeleton::{Argument, Signature};
 

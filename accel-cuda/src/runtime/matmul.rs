@@ -1,5 +1,4 @@
-//! Runs matrix products with cuBLAS, and those that add or clamp with cuBLASLt. It also decides
-//! which products are better left to a generated kernel.
+//! Runs matrix products with cuBLAS, and those that add or clamp with cuBLASLt.
 //!
 //! If cuBLAS is missing or does not support the GPU, the process gets one warning.
 
@@ -12,12 +11,7 @@ use accel_runtime::exec::{Device, Gemm, GemmShape};
 use super::library::{Owned, or_warn, or_warn_declined, queue};
 use super::{Gpu, relu};
 use crate::libraries::{Blas, Calls};
-
-/// cuBLAS gives each matrix at least one block of threads, which takes as long as a generated
-/// kernel does for this many multiplications.
-const FEWEST_TERMS: usize = 8192;
-/// If two of a product's three extents are at most this, cuBLAS's tiles are mostly padding.
-const THIN: usize = 8;
+use crate::strategy::suits_cublas;
 
 static WARNING: Once = Once::new();
 
@@ -28,12 +22,7 @@ fn blas(gpu: &Gpu) -> Option<&Blas> {
 
 /// Whether cuBLAS is installed, and is faster for this shape than a generated kernel.
 pub(super) fn prefers_library(gpu: &Gpu, shape: &GemmShape) -> bool {
-    let [m, n, k] = [shape.m, shape.n, shape.k].map(|axis| axis.extent);
-    let is_thin = [m, n, k].into_iter().filter(|&extent| extent <= THIN).count() >= 2;
-    // A generated kernel spreads its threads along `n`, which does not suit long rows times a
-    // column.
-    let is_matrix_by_vector = n == 1 && m > 1 && k > THIN;
-    shape.terms() > FEWEST_TERMS && (!is_thin || is_matrix_by_vector) && blas(gpu).is_some()
+    suits_cublas(shape) && blas(gpu).is_some()
 }
 
 /// Returns the elements of the product, or `None` if the fallback must run.

@@ -23,12 +23,11 @@ mod signal;
 mod sort;
 mod transfer;
 
-use accel_codegen::pipeline::Form;
-use accel_runtime::exec::LoopLaunches;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use accel_codegen::pipeline::Form;
 use accel_ir::error::{Result, Site};
 use accel_ir::{Library, Sizes, Type};
 use accel_opt::CostModel;
@@ -38,7 +37,7 @@ use accel_runtime::array::{Buffer, Column, CopyRange, HostPool, Place, RawArray}
 use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru};
 use accel_runtime::exec::{
     Binding, Device, DeviceLoops, ExecCounters, FAILURE_WORDS, FailureRecords, Fence, Gemm,
-    GemmShape, Launch, LoopProgress, LoopReplay, Signal, SortLaunch,
+    GemmShape, Launch, LoopLaunches, LoopProgress, LoopReplay, Signal, SortLaunch,
 };
 use accel_runtime::settings::{Log, Synchrony, Topic};
 use parking_lot::{Mutex, RwLock};

@@ -7,8 +7,11 @@
 //! [`strategy`](crate::strategy) chose.
 
 mod boxes;
+mod cached_rows;
 mod column_reduce;
+mod column_scan;
 mod compaction;
+mod contraction;
 mod lambda;
 pub mod loops;
 mod map;
@@ -29,7 +32,7 @@ use accel_codegen::c::{Dialect, Printed, Printer, names};
 use accel_codegen::tile::tile;
 use accel_ir::error::{Result, internal};
 use accel_ir::text::Text;
-use accel_ir::{Loop, Op, SizeId, Type, Values};
+use accel_ir::{Def, Loop, Op, SizeId, Type, Values};
 use accel_opt::kernel::{Kernel, Purpose};
 
 use crate::strategy::{Schedule, Tuning, Variant};
@@ -40,6 +43,9 @@ const WARP: &str = include_str!("../cuh/warp.cuh");
 const BOXES: &str = include_str!("../cuh/boxes.cuh");
 const LOOKBACK: &str = include_str!("../cuh/lookback.cuh");
 const COLUMN_REDUCE: &str = include_str!("../cuh/column_reduce.cuh");
+const CACHED_ROWS: &str = include_str!("../cuh/cached_rows.cuh");
+const COLUMN_SCAN: &str = include_str!("../cuh/column_scan.cuh");
+const CONTRACTION: &str = include_str!("../cuh/contraction.cuh");
 const COMPACTION: &str = include_str!("../cuh/compaction.cuh");
 const REDUCE: &str = include_str!("../cuh/reduce.cuh");
 const SCAN: &str = include_str!("../cuh/scan.cuh");
@@ -53,8 +59,17 @@ const DIALECT: Dialect = Dialect {
     inline_limit: 2048,
     outlines_effects: true,
     failure_test: None,
-    override_expression: |_, _, _| None,
+    override_expression: saturate,
 };
+
+/// Converts an `f32` to a narrow integer by the saturating instruction, which needs no branch.
+fn saturate(def: &Def, values: &Values, args: &mut [String]) -> Option<String> {
+    let is_narrow = def.op == Op::Cast && def.ty.is_int() && def.ty.bytes() < 4;
+    (is_narrow && values[def.args[0]].ty == Type::F32).then(|| {
+        let (least, greatest) = def.ty.range();
+        format!("({})f32_to_narrow({}, {least}, {greatest})", def.ty, args[0])
+    })
+}
 
 /// The name of an entry point mentions at most this many operations.
 const NAMED_OPERATIONS: usize = 3;
@@ -196,7 +211,8 @@ pub fn print(
     // A stencil that is long only because its box is unrolled was unrolled for speed, which
     // outlining would undo.
     let point_cost = cost(&kernel.code.body.stmts, &kernel.code.values);
-    if variant.schedule == Schedule::Stencil && point_cost <= printer.dialect.inline_limit {
+    let has_boxes = matches!(variant.schedule, Schedule::Stencil | Schedule::WalkedBoxes(_));
+    if has_boxes && point_cost <= printer.dialect.inline_limit {
         printer.dialect.inline_limit *= 3;
     }
     if kernel.is_repeated {
@@ -227,7 +243,18 @@ pub fn print(
     let tiled = TiledKernel { kernel, nest, values: &code.values, variant, tuning };
     let (templates, launch): (&[_], _) = match variant.schedule {
         Schedule::Map | Schedule::BlockSwizzle => (&[], Some(map::print(&mut printer, tiled))),
-        Schedule::Stencil => (&[BOXES, STENCIL], stencil::print(&mut printer, tiled)),
+        Schedule::Stencil | Schedule::WalkedBoxes(_) => {
+            (&[BOXES, STENCIL], stencil::print(&mut printer, tiled))
+        }
+        Schedule::CachedRows => {
+            (&[WARP, REDUCE, CACHED_ROWS], cached_rows::print(&mut printer, tiled))
+        }
+        Schedule::Contraction(tile) => {
+            (&[WARP, COLUMN_REDUCE, CONTRACTION], contraction::print(&mut printer, tiled, tile))
+        }
+        Schedule::ColumnScan(strip) => {
+            (&[WARP, LOOKBACK, SCAN, COLUMN_SCAN], column_scan::print(&mut printer, tiled, strip))
+        }
         Schedule::TiledTranspose { logs, order } => {
             (&[BOXES, TRANSPOSE], transpose::print(&mut printer, tiled, &logs, &order))
         }
@@ -273,8 +300,11 @@ pub fn print(
         .extend(is_cancellable.then(|| Parameter::new(Argument::Signal, "const u64*", "signal")));
     parameters.extend(launch);
 
-    let (head, signature) =
-        entry_point(&name, [variant.threads, variant.resident], &parameters, tuning);
+    // Without a minimum, the assembler may spill a few registers to fit one more block.
+    let fills_registers =
+        matches!(variant.schedule, Schedule::Contraction(_) | Schedule::CachedRows);
+    let resident = (variant.resident > 1 || fills_registers).then_some(variant.resident);
+    let (head, signature) = entry_point(&name, variant.threads, resident, &parameters, tuning);
     Ok(Source { name, headers, function: functions + &head + &body + "}\n", signature })
 }
 
@@ -290,15 +320,17 @@ fn failure_parameters() -> [Parameter; 3] {
 /// `threads` should fit on a multiprocessor.
 fn entry_point(
     name: &str,
-    [threads, resident]: [u32; 2],
+    threads: u32,
+    resident: Option<u32>,
     parameters: &[Parameter],
     tuning: &Tuning,
 ) -> (String, Signature) {
     let is_indirect = parameters.len() > tuning.max_arguments;
     let mut text = Text::default();
     let bounds = match resident {
-        1 => format!("__launch_bounds__({threads})"),
-        blocks => format!("__launch_bounds__({threads}, RESIDENT({blocks}))"),
+        None => format!("__launch_bounds__({threads})"),
+        Some(1) => format!("__launch_bounds__({threads}, 1)"),
+        Some(blocks) => format!("__launch_bounds__({threads}, RESIDENT({blocks}))"),
     };
     text.open(format_args!("extern \"C\" __global__ void {bounds} {name}("));
     if is_indirect {

@@ -108,8 +108,9 @@ pub fn print(kernel: &Kernel, variant: &LoopVariant, tuning: &Tuning) -> Result<
     parameters.extend(kernel.sees_failures().then(failure_parameters).into_iter().flatten());
     parameters.extend(launch);
     let name = entry_name("accel_loop", kernel);
+    let resident = Some(variant.resident).filter(|&blocks| blocks > 1);
     let (head, mut signature) =
-        entry_point(&name, [schedule.threads(), variant.resident], &parameters, tuning);
+        entry_point(&name, schedule.threads(), resident, &parameters, tuning);
     (signature.shared_bytes, signature.exchange_bytes) = (shared_bytes, exchange_bytes);
     Ok(Source {
         name,

@@ -6,21 +6,22 @@
 //! total in `total`.
 
 use accel_codegen::c::Printer;
-use accel_ir::{Loop, Region, Value};
+use accel_ir::{Loop, Region, Type, Value};
 
 use super::TiledKernel;
 use super::lambda::{bind_fields, items, lambda, operator, structure};
 use crate::strategy::{Schedule, WARP};
 
-pub(super) fn print(
+/// Prints the scan's lambdas, and `ops`, which holds them all. Returns the width of a tile.
+pub(super) fn ops(
     printer: &mut Printer<'_>,
-    TiledKernel { variant, tuning, .. }: TiledKernel<'_>,
+    index: Type,
     nest: &Loop,
     sweep: &Region,
     tile_sweep: Option<&Region>,
-) {
+) -> usize {
     operator(printer, &nest.operator, "");
-    let (index, fields) = (variant.tiling.index, nest.results.len());
+    let fields = nest.results.len();
     structure(printer, "Item", &["Element element"], &nest.body.yields[fields..]);
     let (width, tile) = items(printer, nest, index, |printer, yields| {
         format!("{{{}}}, {}", printer.names(&yields[..fields]), printer.names(&yields[fields..]))
@@ -50,7 +51,18 @@ pub(super) fn print(
         "const auto ops = make_scan_ops(point, {tile}, combine, finish, {finish_tile});"
     ));
     text.gap();
+    width
+}
 
+pub(super) fn print(
+    printer: &mut Printer<'_>,
+    TiledKernel { variant, tuning, .. }: TiledKernel<'_>,
+    nest: &Loop,
+    sweep: &Region,
+    tile_sweep: Option<&Region>,
+) {
+    let width = ops(printer, variant.tiling.index, nest, sweep, tile_sweep);
+    let text = &mut printer.text;
     if let Schedule::LanesPerRow { lanes, .. } | Schedule::PeeledScan(lanes) = variant.schedule {
         text.line(format_args!("// A group of {lanes} lanes scans the row."));
         let call = match variant.schedule {

@@ -3,10 +3,11 @@
 //!
 //! The choice depends mainly on the length of a row and on which axis is contiguous. A row goes to
 //! one thread, to a group of threads or to several blocks. If adjacent rows are adjacent in memory,
-//! the fold is a column reduction.
+//! the fold is a column reduction. If rows share their operands, it may be a tiled
+//! [contraction](super::contraction).
 
 use accel_codegen::tile::{Run, ThreadGroup, ThreadMapping, VECTOR_BYTES};
-use accel_opt::kernel::{ContiguousAxis, Fusion};
+use accel_opt::kernel::{ContiguousAxis, Fusion, Kernel};
 
 use super::{
     Chooser, MAX_TILE_STATEMENTS, MAX_UNROLLED_LENGTH, Schedule, Variant, WARP, power_dividing,
@@ -20,6 +21,9 @@ const MAX_SEQUENTIAL_FOLD: u64 = 1024;
 const ITERATION_COUNTS: [u32; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
 /// The bytes of loads that each thread must have in flight to saturate memory.
 const IN_FLIGHT_BYTES: usize = 64;
+/// Much of a row of this size is still in a multiprocessor's L1, or in its share of L2, when a
+/// later loop reads it again.
+const MAX_CACHED_BYTES: u64 = 640 << 10;
 /// The registers of a multiprocessor, on every card.
 const REGISTERS: usize = 1 << 16;
 /// If there are enough rows to fill the GPU, a warp takes a row of up to this many times its usual
@@ -31,9 +35,10 @@ impl Chooser<'_> {
         let is_specialised =
             self.is_large() && !self.kernel.outer.is_empty() && self.kernel.fusion.is_none();
         let special = match self.kernel.fusion {
-            Some(Fusion::Rows) => self.register_rows(),
+            Some(Fusion::Rows) => self.fused_rows(),
             _ if is_specialised => self
-                .short_rows(3 * VECTOR_BYTES)
+                .tiled_contraction()
+                .or_else(|| self.short_rows(3 * VECTOR_BYTES))
                 .or_else(|| self.column_reduce())
                 .or_else(|| self.register_rows()),
             _ => None,
@@ -139,8 +144,48 @@ impl Chooser<'_> {
         Some(self.variant(Schedule::ColumnReduce(threads_x), mapping, rows))
     }
 
+    /// The variant that runs all the loops of a fused kernel while their row is on the chip.
+    pub(super) fn fused_rows(&self) -> Option<Variant> {
+        self.register_rows().or_else(|| self.cached_rows())
+    }
+
+    /// The variant in which a block takes each row, if there are enough rows to fill the GPU and
+    /// those in progress mostly stay in the caches.
+    fn cached_rows(&self) -> Option<Variant> {
+        let (kernel, tuning) = (self.kernel, self.tuning);
+        let (threads, blocks) = (4 * tuning.threads, tuning.multiprocessors());
+        let streamed = kernel.reads.iter().filter(|read| read.shape.len() > kernel.outer.len());
+        let bytes = streamed.map(|read| read.ty.bytes()).sum::<usize>().max(1);
+        let suits = |stage: &Kernel| {
+            let (layout, element) = (stage.layout(), struct_bytes(&stage.element));
+            let is_light = layout.commutes && element <= VECTOR_BYTES;
+            !layout.has_loops
+                && !layout.has_locals
+                && (stage.inner.is_none()
+                    || is_light && layout.contiguous_axis != ContiguousAxis::Outer)
+        };
+        // The last round of rows must not leave many multiprocessors idle.
+        let is_busy = 4 * self.rows >= 3 * self.rows.next_multiple_of(blocks);
+        let most = MAX_CACHED_BYTES / bytes as u64;
+        let fits = (2 * u64::from(threads)..=most).contains(&self.length);
+        // A thread of so large a block has 64 registers. Long code and wide arithmetic leave fewer
+        // of them for the row.
+        let along = kernel.reads.iter().filter(|read| read.shape.last() == kernel.space().last());
+        let words = along.map(|read| read.ty.bytes().max(4)).sum::<usize>().max(4);
+        let is_wide = |stage: &Kernel| struct_bytes(&stage.element) > 4;
+        let room = tuning.register_bytes >> usize::from(kernel.unfused.iter().any(is_wide));
+        let points = (room / words).min(MAX_TILE_STATEMENTS / kernel.size_bucket());
+        let steps = (self.length / u64::from(threads)) as usize;
+        let held = points.min(steps.saturating_sub(1)).max(1);
+        let width = power_within((points / 4).max(points.min(4)).min(steps.saturating_sub(held)));
+        let rest = Run { width, stride: threads as usize, in_row: false };
+        let mapping = ThreadMapping::LongRows { held: held as u32, rest };
+        (is_busy && fits && kernel.unfused.iter().all(suits))
+            .then(|| Variant { threads, ..self.variant(Schedule::CachedRows, mapping, 1) })
+    }
+
     /// The variant in which a group of threads holds each row in registers, if a row fits.
-    pub(super) fn register_rows(&self) -> Option<Variant> {
+    fn register_rows(&self) -> Option<Variant> {
         let (kernel, tuning) = (self.kernel, self.tuning);
         let unfused = kernel.chosen(|_| false);
         let folds = || unfused.iter().filter(|stage| stage.inner.is_some());

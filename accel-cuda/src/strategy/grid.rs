@@ -39,7 +39,7 @@ pub struct Grid {
     /// The bytes of a partial result.
     pub slot_bytes: usize,
     /// For each axis of a stencil or a transpose: the start and end of the launch, and then the
-    /// start and end of its boxes.
+    /// start and end of its boxes. A contraction has an entry for its batch and for each side.
     pub axes: Vec<[u64; 4]>,
     /// The number of blocks that compute a stencil's border.
     pub border_blocks: u64,
@@ -54,7 +54,7 @@ impl Grid {
 }
 
 /// The nodes of a tree over `leaves`, apart from its root.
-fn inner_nodes(leaves: u64, fan_in: u32) -> u64 {
+pub(super) fn inner_nodes(leaves: u64, fan_in: u32) -> u64 {
     let levels = std::iter::successors(Some(leaves), |n| Some(n.div_ceil(fan_in.into())));
     levels.take_while(|&count| count > 1).sum()
 }
@@ -80,14 +80,24 @@ impl Tuning {
             outer,
             inner: Some(leaf.max(1)),
             carry_bytes,
+            in_boxes: false,
         };
         match (variant.schedule, variant.tiling.mapping) {
-            (Schedule::Stencil | Schedule::TiledTranspose { .. }, _)
+            (Schedule::Stencil | Schedule::WalkedBoxes(_) | Schedule::TiledTranspose { .. }, _)
                 if launch.kernel.outer.len() > 1 =>
             {
                 CutUnits::of_rows(launch.slice())
             }
-            (Schedule::PeeledScan(_) | Schedule::RegisterRows, _) => CutUnits::of_rows(1),
+            (Schedule::PeeledScan(_) | Schedule::RegisterRows | Schedule::CachedRows, _) => {
+                CutUnits::of_rows(1)
+            }
+            (Schedule::Contraction(_), _) => {
+                CutUnits { in_boxes: true, ..leaves(1, grid().span, 0) }
+            }
+            (Schedule::ColumnScan(strip), _) if strip.looks_back => {
+                leaves(1, strip.steps(variant), grid().lookback_bytes())
+            }
+            (Schedule::ColumnScan(_), _) => CutUnits::of_rows(1),
             (Schedule::LanesPerRow { .. }, _) => leaves(1, one_row.inner.end, 0),
             (Schedule::ColumnReduce(_), ThreadMapping::Columns { rows, .. }) => {
                 leaves(rows as u64, grid().span, 0)
@@ -146,6 +156,13 @@ impl Tuning {
             (Schedule::Stencil, ThreadMapping::Boxes(unroll)) => {
                 chooser.box_grid(launch, &unroll, threads)
             }
+            (Schedule::WalkedBoxes(steps), ThreadMapping::WalkedBoxes(mut unroll, axis)) => {
+                unroll[axis] *= steps;
+                chooser.box_grid(launch, &unroll, threads)
+            }
+            (Schedule::Contraction(tile), _) => chooser.contraction_grid(&tile, geometry),
+            (Schedule::ColumnScan(strip), _) => chooser.column_scan_grid(variant, strip, geometry),
+            (Schedule::CachedRows, _) => plain(rows.min(self.multiprocessors())),
             (Schedule::TiledTranspose { logs, .. }, _) => {
                 let axes =
                     Vec::from_iter(chooser.ranges(launch).map(|[from, to]| [from, to, from, to]));

@@ -1,7 +1,8 @@
 //! Chooses the schedule of a map, a kernel whose points are independent.
 //!
 //! A large map becomes a tiled transpose if it reads along a different axis than it writes, and a
-//! register-tiled stencil if it reads neighbours. Any other map is a flat loop over tiles.
+//! register-tiled stencil if it reads neighbours. Any other map is a flat loop over tiles, unless
+//! [boxes](super::boxes) would save much of its arithmetic.
 
 use accel_codegen::tile::{Run, ThreadMapping, VECTOR_BYTES};
 use accel_ir::limits::MAX_RANK;
@@ -32,7 +33,12 @@ impl Chooser<'_> {
         };
         let is_plain =
             matches!(self.kernel.fusion, Some(Fusion::ShortFolds(_))) || !self.is_large();
-        if is_plain { self.flat() } else { special().unwrap_or_else(|| self.flat()) }
+        let general = || {
+            let flat = self.flat();
+            let is_flat = flat.schedule == Schedule::BlockSwizzle || self.kernel.fusion.is_some();
+            if is_flat { flat } else { self.walked_boxes(&flat).unwrap_or(flat) }
+        };
+        if is_plain { self.flat() } else { special().unwrap_or_else(general) }
     }
 
     fn flat(&self) -> Variant {

@@ -7,21 +7,28 @@
 //! variants, so that varying sizes cause little compilation. A large launch gets a variant that is
 //! specialised for its shape.
 
+mod boxes;
+mod column_scan;
+mod contraction;
 mod fold;
 mod grid;
 mod map;
+mod matmul;
 mod pipeline;
 mod scan;
 mod scatter;
 mod sort;
 mod tuning;
 
-use accel_codegen::tile::{Run, ThreadMapping, Tiling, VECTOR_BYTES};
+use accel_codegen::tile::{Lines, Run, ThreadMapping, Tiling, VECTOR_BYTES};
 use accel_codegen::variant::{MAX_UNROLLED_LENGTH, SizedKernel, power_within};
 use accel_ir::limits::MAX_RANK;
 use accel_ir::{Sizes, Type, struct_bytes};
 use accel_opt::kernel::{Fusion, Kernel, Purpose};
+pub use column_scan::ColumnStrip;
+pub use contraction::{ContractionTile, TileSide};
 pub use grid::Grid;
+pub use matmul::suits_cublas;
 pub use pipeline::{Chip, LoopVariant};
 pub use scatter::is_atomic;
 pub use sort::RADIX;
@@ -45,6 +52,9 @@ pub enum Schedule {
     /// A register-tiled stencil. Each thread takes a box of the interior, and extra blocks take the
     /// border.
     Stencil,
+    /// Like `Stencil`, but each thread takes this many boxes in turn, so that they share the terms
+    /// that ignore one axis.
+    WalkedBoxes(u8),
     /// Each block reads a box in one order and writes it in another, through shared memory.
     TiledTranspose {
         /// The logarithm of the box's extent along each axis.
@@ -61,6 +71,13 @@ pub enum Schedule {
     },
     /// A group of threads holds each row in registers.
     RegisterRows,
+    /// A block runs all the loops over a row, which stays in registers and caches. Each
+    /// multiprocessor has one block, which takes rows in turn.
+    CachedRows,
+    /// A contraction, in tiles whose operands pass through shared memory.
+    Contraction(ContractionTile),
+    /// A scan in which adjacent threads take adjacent rows.
+    ColumnScan(ColumnStrip),
     /// A column reduction. This many adjacent threads fold adjacent rows, and the rest of the block
     /// shares the steps of those rows.
     ColumnReduce(u32),
@@ -113,10 +130,14 @@ impl Variant {
     /// The run of a tile along the innermost axis that threads share.
     pub fn run(&self) -> Run {
         match self.tiling.mapping {
-            ThreadMapping::Run(_, run) | ThreadMapping::Columns { steps: run, .. } => run,
+            ThreadMapping::Run(_, run)
+            | ThreadMapping::Columns { steps: run, .. }
+            | ThreadMapping::LongRows { rest: run, .. } => run,
             ThreadMapping::Rows(_)
             | ThreadMapping::Boxes(_)
+            | ThreadMapping::WalkedBoxes(..)
             | ThreadMapping::Transpose
+            | ThreadMapping::Contraction(_)
             | ThreadMapping::Custom => Run::adjacent(1),
         }
     }
@@ -160,7 +181,8 @@ impl Tuning {
         let chooser = self.chooser(kernel, sizes, true);
         match kernel.fusion {
             _ if chooser.rows == 0 || chooser.length == 0 => false,
-            Some(Fusion::Rows) => chooser.register_rows().is_some(),
+            Some(Fusion::Rows) => chooser.fused_rows().is_some(),
+            Some(Fusion::ColumnScan) => chooser.column_scan().is_some(),
             Some(Fusion::Stencils) => chooser.is_large() && chooser.stencil().is_some(),
             Some(Fusion::ShortFolds(length)) => chooser.suits_short_folds(sizes[length] as u64),
             None => true,
@@ -181,6 +203,7 @@ impl Tuning {
             }
         };
         variant.tiling.short = variant.tiling.short.or_else(|| chooser.short_folds());
+        variant.tiling.proven_checks = chooser.proven_checks();
         variant.resident = variant.resident.min(self.resident_threads / variant.threads).max(1);
         variant
     }
@@ -204,7 +227,8 @@ impl Chooser<'_> {
             divisible |= u32::from(is_asked && self.sizes[size] % unit as i64 == 0) << bit;
         }
         let multiples = (if divisible == 0 { 1 } else { unit as u32 }, divisible);
-        let tiling = Tiling { index, aligned: self.aligned, mapping, multiples, short: None };
+        let (aligned, short, lines) = (self.aligned, None, Lines::Any);
+        let tiling = Tiling { index, aligned, mapping, multiples, short, proven_checks: 0, lines };
         Variant { schedule, threads: tuning.threads, resident: 1, tiling }
     }
 
@@ -214,18 +238,24 @@ impl Chooser<'_> {
         let last = space.last().map_or(1, |&size| self.extent(size));
         // A tile that lies within one row computes the row's index only once, which can be worth a
         // narrower tile.
-        let within = power_dividing(width, last);
-        let in_row = self.is_large()
-            && self.aligned
-            && !self.layout.is_dense
-            && space.len() > 1
-            && (within == width || within >= 4);
-        let run = Run { in_row, ..Run::adjacent(if in_row { within } else { width }) };
-        self.variant(
-            schedule,
-            ThreadMapping::Run(self.kernel.inner.is_some().into(), run),
-            run.width,
-        )
+        let divides = self.is_large() && space.len() > 1;
+        let within = |extent: u64| {
+            let within = power_dividing(width, extent);
+            let is_wide = within == width || within >= 4;
+            (divides && !self.layout.is_dense && self.aligned && is_wide).then_some(within)
+        };
+        let (run, lines) = match (within(last), within(self.line())) {
+            (Some(within), _) => (Run { in_row: true, ..Run::adjacent(within) }, Lines::Any),
+            (_, Some(within)) => (Run::adjacent(within), Lines::One),
+            _ if divides && self.kernel.inner.is_some() && self.line() >= width as u64 => {
+                (Run::adjacent(width), Lines::Two)
+            }
+            _ => (Run::adjacent(width), Lines::Any),
+        };
+        let mapping = ThreadMapping::Run(self.kernel.inner.is_some().into(), run);
+        let mut variant = self.variant(schedule, mapping, run.width);
+        variant.tiling.lines = lines;
+        variant
     }
 
     /// The element sizes of the columns that the points touch. Scalars are loaded before a tile, and

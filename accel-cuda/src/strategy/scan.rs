@@ -1,7 +1,8 @@
 //! Chooses the schedule of a scan.
 //!
 //! A scan of one row that only counts selected points becomes stream compaction. Otherwise a short
-//! row goes to one thread or to some lanes of a warp, and a long row to a single-pass scan.
+//! row goes to one thread or to some lanes of a warp, and a long row to a single-pass scan. Rows
+//! that are adjacent in memory get a [column scan](super::column_scan).
 
 use accel_codegen::tile::{Run, ThreadMapping, VECTOR_BYTES};
 use accel_ir::Type;
@@ -13,7 +14,7 @@ use super::{Chooser, MAX_TILE_STATEMENTS, Schedule, Variant, WARP, power_within}
 const MAX_STAGED_BYTES: usize = 2;
 
 /// The bytes of the registers that hold some values.
-fn registers(types: &[Type]) -> usize {
+pub(super) fn registers(types: &[Type]) -> usize {
     types.iter().map(|ty| ty.bytes().max(4)).sum()
 }
 
@@ -27,6 +28,9 @@ impl Chooser<'_> {
             return self
                 .staged_compaction(counting, &payload)
                 .unwrap_or_else(|| self.ballot_compaction(&payload));
+        }
+        if let Some(variant) = self.column_scan() {
+            return variant;
         }
         let is_specialised = self.is_large() && self.rows > 1;
         if let Some(variant) =
@@ -62,7 +66,7 @@ impl Chooser<'_> {
     }
 
     /// The points that a thread can hold, if each takes `held` bytes.
-    fn points_in_registers(&self, held: usize) -> usize {
+    pub(super) fn points_in_registers(&self, held: usize) -> usize {
         let by_code = 2 * MAX_TILE_STATEMENTS / self.kernel.size_bucket();
         let by_code = by_code / self.short_folds().unwrap_or(1).max(1) as usize;
         (self.tuning.register_bytes / held).min(by_code)

@@ -11,7 +11,7 @@ use accel_ir::{ArrayId, Instr, Kind, Work, columns_of};
 use rustc_hash::FxHashMap;
 
 use super::splice::splice;
-use super::{Unit, cost};
+use super::{Unit, cost, transposed_scan};
 use crate::kernel::{Fusion, Kernel, Purpose, Step};
 
 /// No joint pass has more statements than this, or more parts.
@@ -82,14 +82,18 @@ fn parts(kernel: &Kernel) -> &[Kernel] {
 /// One pass that does the work of both, and stores the `kept` results of the first.
 fn attempt(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) -> Option<Kernel> {
     let fusion = fusion(unit, first, second, kept)?;
-    let most = if fusion == Fusion::Rows { MAX_ROW_STATEMENTS } else { MAX_STATEMENTS };
+    let is_unrolled = matches!(fusion, Fusion::Rows | Fusion::ColumnScan);
+    let most = if is_unrolled { MAX_ROW_STATEMENTS } else { MAX_STATEMENTS };
     let is_alike = |kernel: &Kernel| kernel.fusion.is_none_or(|own| own == fusion);
     let fits = first.statement_count + second.statement_count <= most
         && parts(first).len() + parts(second).len() <= MAX_PARTS;
     if !(is_alike(first) && is_alike(second) && fits) {
         return None;
     }
-    let code = splice(first, second, fusion, kept, 2 * most)?;
+    let code = match fusion {
+        Fusion::ColumnScan => transposed_scan::splice(first, second)?,
+        _ => splice(first, second, fusion, kept, 2 * most)?,
+    };
 
     let all = || parts(first).iter().chain(parts(second));
     let writes = kept.iter().map(|&array| (array, None));
@@ -108,7 +112,7 @@ fn attempt(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) -
         Fusion::Stencils => halo(unit, &kernel) <= MAX_HALO,
         // Constant folding may have left no fold.
         Fusion::Rows => kernel.purpose == Purpose::Fold && kernel.inner == first.inner,
-        Fusion::ShortFolds(_) => true,
+        Fusion::ShortFolds(_) | Fusion::ColumnScan => true,
     };
     (pays && kernel.statement_count <= most).then(|| Kernel {
         fusion: Some(fusion),
@@ -128,6 +132,15 @@ fn fusion(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) ->
         (Purpose::Fold, Some([_])) if second.space() == first.space() => {
             let is_fold = second.purpose == Purpose::Fold && second.outer == first.outer;
             (is_map || is_fold).then_some(Fusion::Rows).filter(|_| !first.layout().has_loops)
+        }
+        (Purpose::Scan(_), _) if is_map && kept.is_empty() => {
+            let is_plain = |kernel: &Kernel| {
+                let layout = kernel.layout();
+                let is_straight = !layout.has_loops && !layout.has_locals;
+                is_straight && kernel.fusion.is_none() && kernel.defaults().is_empty()
+            };
+            let is_wanted = first.layout().column_axis.is_some();
+            (is_wanted && is_plain(first) && is_plain(second)).then_some(Fusion::ColumnScan)
         }
         (Purpose::Map, _) if is_map && second.outer == first.outer && kept.is_empty() => {
             let work: u64 = parts(first)

@@ -20,6 +20,7 @@ mod in_place;
 mod join;
 mod placement;
 mod splice;
+mod transposed_scan;
 mod wide_sum;
 
 use accel_ir::{ArrayId, ArrayOp, Block, Control, Instr, Port, Program, Signature};

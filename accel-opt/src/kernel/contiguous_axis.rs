@@ -17,6 +17,19 @@ pub enum ContiguousAxis {
     Shared,
 }
 
+/// The last of a scan's `outer` axes along which more of the bytes that it reads are contiguous
+/// than along its steps.
+pub(super) fn column_axis(outer: usize, accesses: &[Access]) -> Option<usize> {
+    let moves = |access: &&Access| {
+        !access.stores && access.strides[outer..].iter().any(|own| *own != Stride::Invariant)
+    };
+    let bytes = |axis: usize| -> usize {
+        let along = |access: &&Access| access.strides.get(axis) == Some(&Stride::Contiguous);
+        accesses.iter().filter(moves).filter(along).map(|access| access.bytes).sum()
+    };
+    (0..outer).rfind(|&axis| bytes(axis) > bytes(outer))
+}
+
 /// Chooses the axis along which more bytes are contiguous, for a kernel with `outer` axes around
 /// its inner loop.
 pub(super) fn contiguous_axis(outer: usize, accesses: &[Access]) -> ContiguousAxis {

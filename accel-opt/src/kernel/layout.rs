@@ -6,9 +6,11 @@ use accel_ir::poly::{Atom, Forms, Poly};
 use accel_ir::{Binary, Code, Def, Loop, Op, Sink, SizeId, Stmt, Type, Value, rounded_fields};
 use rustc_hash::FxHashMap;
 
-use super::contiguous_axis::contiguous_axis;
+use super::contiguous_axis::{column_axis, contiguous_axis};
+use super::dependence::work_by_axes;
 use super::halos::halos;
-use super::{ContiguousAxis, Kernel, Operand};
+use super::lines::merged_axes;
+use super::{Axes, ContiguousAxis, Contraction, Kernel, Operand, ProvableChecks, Purpose};
 use crate::analysis::{Counting, Reach, Read, Stride, commutes, find_accesses};
 
 /// The widest margin. A test of an index against a position further from the edge gets no margin.
@@ -51,6 +53,16 @@ pub struct Layout {
     /// How the count is used, if the kernel is a scan that counts the points at which a `bool` is
     /// true.
     pub counting: Option<Counting>,
+    /// How many axes before the last one of the innermost loop form a single line with it.
+    pub merged_axes: usize,
+    /// How the operands are shared, if the kernel is a contraction.
+    pub contraction: Option<Contraction>,
+    /// If the kernel is a scan down columns, the outer axis along which its reads are contiguous.
+    pub column_axis: Option<usize>,
+    /// For a map with several axes, the instructions of a point by the axes that they depend on.
+    pub work_by_axes: Vec<(Axes, u64)>,
+    /// What decides whether the sizes of a launch make some checks needless.
+    pub checks: ProvableChecks,
 }
 
 /// One read or store.
@@ -106,7 +118,8 @@ impl Layout {
     /// Analyses a kernel.
     pub fn of(kernel: &Kernel) -> Layout {
         let (code, mut layout) = (&kernel.code, Layout { is_dense: true, ..Layout::default() });
-        for (access, read) in accesses(kernel) {
+        let (accesses, reads): (Vec<Access>, Vec<Read>) = accesses(kernel).into_iter().unzip();
+        for (access, read) in accesses.into_iter().zip(&reads) {
             layout.is_dense &= read.reach == Reach::Same;
             let is_whole = |write: &Operand| write.array != read.array || !write.ty.is_complex();
             layout.may_tear |= access.stores
@@ -155,6 +168,19 @@ impl Layout {
             layout.operator(code, nest);
         }
         layout.halos = halos(kernel);
+        if kernel.fusion.is_none() {
+            layout.merged_axes = merged_axes(kernel, &axes, &reads);
+        }
+        if !layout.has_loops && !layout.has_locals {
+            layout.contraction = Contraction::of(kernel, &reads);
+            layout.work_by_axes = work_by_axes(kernel);
+            if matches!(kernel.purpose, Purpose::Scan(_)) && axes.len() == kernel.outer.len() + 1 {
+                layout.column_axis = column_axis(kernel.outer.len(), &layout.accesses);
+            }
+        }
+        if !kernel.checks.is_empty() {
+            layout.checks = ProvableChecks::of(kernel);
+        }
         layout
     }
 

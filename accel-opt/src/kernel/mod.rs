@@ -2,10 +2,14 @@
 //! kernels. Kernels are independent of the back end and of the values of sizes.
 
 mod contiguous_axis;
+mod contraction;
+mod dependence;
 mod halos;
 mod layout;
+mod lines;
 mod locals;
 mod print;
+mod provable_checks;
 mod wide_sum;
 mod windows;
 
@@ -19,8 +23,11 @@ use accel_ir::{
     Stmt, Type, Work,
 };
 pub use contiguous_axis::ContiguousAxis;
+pub use contraction::{Contraction, Operands, Side, sections};
+pub use dependence::Axes;
 pub use layout::{Access, Layout, accesses};
 pub use locals::{check_stack, coalesce_locals};
+pub use provable_checks::ProvableChecks;
 use rustc_hash::FxHashSet;
 pub use wide_sum::WideSum;
 pub use windows::{Windows, hull};
@@ -104,6 +111,8 @@ pub enum Fusion {
     Stencils,
     /// Each point holds folds of this many elements, as plain loops.
     ShortFolds(SizeId),
+    /// A scan down columns also runs the map that transposes its result back.
+    ColumnScan,
 }
 
 /// The kinds of [`Kernel`].

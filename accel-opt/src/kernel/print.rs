@@ -30,7 +30,8 @@ fn describe(text: &mut Text, kernel: &Kernel, signature: &Signature) {
         let (unfused, what) = (
             kernel.unfused.len(),
             match fusion {
-                Fusion::Rows => "a row fits in registers",
+                Fusion::Rows => "a row fits on the chip",
+                Fusion::ColumnScan => "it is large and runs whole on one device",
                 Fusion::Stencils => "most points lie away from the edges",
                 Fusion::ShortFolds(_) => "the inner folds are short",
             },

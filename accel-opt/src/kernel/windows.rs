@@ -17,9 +17,9 @@ use super::{Geometry, Kernel};
 use crate::analysis::find_accesses;
 
 /// The least and the greatest of some numbers.
-type Interval = [i128; 2];
+pub(super) type Interval = [i128; 2];
 
-const ANY: Interval = [i128::MIN, i128::MAX];
+pub(super) const ANY: Interval = [i128::MIN, i128::MAX];
 
 /// The part of the window analysis of one kernel that does not depend on sizes.
 #[derive(Debug)]
@@ -288,7 +288,7 @@ impl IntervalAnalysis<'_> {
     }
 }
 
-fn union(a: Interval, b: Interval) -> Interval {
+pub(super) fn union(a: Interval, b: Interval) -> Interval {
     [a[0].min(b[0]), a[1].max(b[1])]
 }
 
@@ -299,7 +299,7 @@ fn corners(a: Interval, b: Interval, f: fn(i128, i128) -> Option<i128>) -> Optio
 }
 
 /// The range of an operation on integers, before it wraps.
-fn binary(op: Binary, ty: Type, a: Interval, b: Interval) -> Option<Interval> {
+pub(super) fn binary(op: Binary, ty: Type, a: Interval, b: Interval) -> Option<Interval> {
     use Binary::*;
     let verdict = |is_sure: bool, is_possible: bool| [is_sure.into(), is_possible.into()];
     let (meet, are_one) = (a[0] <= b[1] && b[0] <= a[1], a == b && a[0] == a[1]);

@@ -190,7 +190,7 @@ pub fn cut<'a>(
     for candidate in candidates {
         for min_lengths in candidate.lengths() {
             let mut chunks = Chunks::resident(candidate.sized, sections);
-            chunks.min_lengths = min_lengths;
+            (chunks.min_lengths, chunks.in_boxes) = (min_lengths, candidate.units.in_boxes);
             chunks.stays_on_device = needed_by_all(&chunks);
             let strategy = Strategy::new(candidate, chunks, budget);
             let other = (!is_within(&strategy, CHEAP_TRAFFIC))

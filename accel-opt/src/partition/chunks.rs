@@ -18,6 +18,8 @@ pub struct Chunks<'a> {
     /// loop that is not cut. The innermost loop that is cut is halved as needed. If both are cut,
     /// the outer loop is cut to exactly its least length.
     pub(super) min_lengths: [Option<u64>; 2],
+    /// As [`CutUnits::in_boxes`](super::CutUnits::in_boxes).
+    pub(super) in_boxes: bool,
     /// The memory above which a chunk is halved.
     pub(super) max_bytes: u64,
     /// For each read, whether it stays on the device for all chunks.
@@ -56,6 +58,7 @@ impl<'a> Chunks<'a> {
             sized,
             sections,
             min_lengths: [None; 2],
+            in_boxes: false,
             max_bytes: u64::MAX,
             stays_on_device,
             bytes,
@@ -101,9 +104,19 @@ impl<'a> Chunks<'a> {
         if let [Some(rows), Some(_)] = self.min_lengths { rows } else { u64::MAX }
     }
 
+    /// The points of one index along the first axis on which a box of `points` has several.
+    fn slice_within(&self, points: u64) -> Option<u64> {
+        let outer = &self.sized.form.kernel.outer;
+        let mut slices = (1..=outer.len()).map(|axis| self.sized.sizes.count(&outer[axis..]));
+        slices.find(|&slice| slice < points)
+    }
+
     /// The halves of `part`, if it is too large and can be halved.
     fn halves(&self, part: &Geometry) -> Option<[Geometry; 2]> {
-        let unit = self.min_lengths[1].or(self.min_lengths[0])?;
+        let unit = match self.min_lengths {
+            [Some(_), None] if self.in_boxes => self.slice_within(length(&part.outer))?,
+            [outer, inner] => inner.or(outer)?,
+        };
         let range = if self.min_lengths[1].is_some() { &part.inner } else { &part.outer };
         let units = length(range).div_ceil(unit);
         if units <= 1 || self.chunk_bytes(part) <= self.max_bytes {

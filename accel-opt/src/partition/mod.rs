@@ -46,12 +46,15 @@ pub struct CutUnits {
     pub inner: Option<u64>,
     /// The size of the state that a scan of one row carries from leaf to leaf.
     pub carry_bytes: u64,
+    /// Whether each range of the outer loop must be a box: one index along some axes, a range along
+    /// the next, and all of the rest. `outer` must then be 1.
+    pub in_boxes: bool,
 }
 
 impl CutUnits {
     /// The units of a kernel that takes only whole rows.
     pub fn of_rows(outer: u64) -> CutUnits {
-        CutUnits { outer: outer.max(1), inner: None, carry_bytes: 0 }
+        CutUnits { outer: outer.max(1), inner: None, carry_bytes: 0, in_boxes: false }
     }
 }
 
@@ -64,7 +67,8 @@ mod tests {
     use crate::testing::*;
 
     const LEN: u64 = 1 << 16;
-    const UNITS: CutUnits = CutUnits { outer: 32, inner: Some(256), carry_bytes: 0 };
+    const UNITS: CutUnits =
+        CutUnits { outer: 32, inner: Some(256), carry_bytes: 0, in_boxes: false };
 
     /// The last kernel of a plan, and sizes that are all `LEN`.
     fn last_kernel(results: impl Arrays) -> (Kernel, Sizes) {

@@ -55,6 +55,7 @@ impl<'a> BlockCopier<'a> {
         result: ArrayId,
     ) -> Instr {
         Instr::Control(Box::new(Control {
+            fused: None,
             site: original.site,
             flow: Flow::Foreign(Native::Product(Box::new(product))),
             init: args.iter().map(|&array| port(self.signature, array)).collect(),
@@ -96,7 +97,14 @@ impl<'a> BlockCopier<'a> {
         self.body = outer;
         let result = self.define(call.results[0].columns[0]);
         let results = vec![result_port(self.signature, result)];
-        Control { site: call.site, flow: call.flow.clone(), init, blocks: vec![fallback], results }
+        Control {
+            site: call.site,
+            flow: call.flow.clone(),
+            init,
+            blocks: vec![fallback],
+            results,
+            fused: None,
+        }
     }
 }
 

@@ -45,6 +45,7 @@ fn block(body: &mut Vec<Instr>, yields: &[Port], signature: &mut Signature) {
             copier.finish(&results)
         });
         let choice = Control {
+            fused: None,
             site: call.site,
             flow: Flow::Versions(Box::new(product.clone())),
             init: Vec::new(),

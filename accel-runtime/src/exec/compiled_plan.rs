@@ -7,9 +7,6 @@
 //! need and compiles them in parallel. Later calls of a straight-line plan submit all their
 //! launches as one batch. Several threads may call the same plan at once.
 
-use super::all_iterations;
-use crate::cache::Lru;
-use accel_ir::Sizes;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -25,10 +22,15 @@ use super::control_flow::{is_straight_line, walk};
 use super::launch::{Call, is_cancellable};
 use super::partitioned::Session;
 use super::{
-    Device, DeviceGroup, DryRunStep, GemmShape, Launch, Request, Routine, dry_run, output_files,
+    Device, DeviceGroup, DryRunStep, GemmShape, Launch, Request, Routine, all_iterations, dry_run,
+    output_files,
 };
 use crate::array::{Column, RawArray};
+use crate::cache::Lru;
 use crate::parallel;
+
+/// The sizes that a fused loop uses, and the iterations that it should run.
+type LoopSizes = (Vec<i64>, Range<i64>);
 
 /// The most kernels that are compiled in parallel.
 const COMPILERS: usize = 16;
@@ -66,7 +68,7 @@ pub(super) struct KernelState<D: Device> {
     /// The forms that partitioning needs. They are derived when the kernel is first partitioned.
     pub split: OnceLock<Box<Split>>,
     /// For a fused loop, the latest choices of the device, which take long to make.
-    loop_variants: Mutex<Lru<(Vec<i64>, Range<i64>), LoopChoice<D>>>,
+    loop_variants: Mutex<Lru<LoopSizes, LoopChoice<D>>>,
 }
 
 /// What [`Device::choose_loop_variant`] returns.
@@ -181,14 +183,12 @@ impl<D: Device> CompiledPlan<D> {
     ) -> Result<()> {
         let mut jobs = Vec::<CompileJob<'_, D>>::new();
         let mut replaced = FxHashSet::default();
-        dry_run(&self.plan, inputs, &mut |DryRunStep { step, state, is_uncertain, version }| {
-            let is_passed_over = version.is_some_and(|(product, calls_library)| {
-                !is_uncertain && calls_library != self.prefers_library(product, &state.sizes)
-            });
+        dry_run(&self.plan, inputs, &mut |reached| {
+            let DryRunStep { step, state, is_uncertain, .. } = reached;
             let is_empty = |shape: &[_]| shape.iter().any(|&size| state.sizes[size] == 0);
             let job = match step {
                 _ if is_uncertain && !include_unlikely => None,
-                _ if is_passed_over => None,
+                _ if reached.is_passed_over(|shape| self.device.prefers_library(shape)) => None,
                 Step::Work(kernel) if replaced.contains(&kernel.slot) && !include_unlikely => None,
                 Step::Control(control)
                     if let Some(kernel) = control.fused.as_deref()

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use accel_ir::error::{Result, Site, internal};
-use accel_ir::{ArrayId, Block, Control, Flow, HostStmt, Instr, Native, Product, Program, Sizes, Sort, Work};
+use accel_ir::{
+    ArrayId, Block, Control, Flow, HostStmt, Instr, Native, Product, Program, Sizes, Sort, Work,
+};
 
 use super::{Environment, LoopProgress, Request};
 use crate::array::{Column, RawArray};
@@ -200,7 +202,8 @@ impl<K> Walk<'_, K> {
                 self.block(&blocks[usize::from(is_generated)], arrays)
             }
             Flow::Foreign(ref native) => {
-                let outcome = self.evaluator.native(native, control.site, &arrays, &self.state.sizes);
+                let outcome =
+                    self.evaluator.native(native, control.site, &arrays, &self.state.sizes);
                 match outcome.map_err(|error| control.site.claim(error))? {
                     Some(results) => Ok(results),
                     None => self.block(&blocks[0], arrays),

@@ -5,14 +5,12 @@
 
 use std::sync::Arc;
 
-use crate::array::Host;
 use accel_ir::error::Result;
 use accel_ir::{Control, Flow, Native, Port, Product, sizes_of};
-use accel_opt::kernel::Kernel;
-use accel_opt::kernel::{Plan, Step};
+use accel_opt::kernel::{Kernel, Plan, Step};
 
-use super::Environment;
-use crate::array::RawArray;
+use super::{Environment, GemmShape};
+use crate::array::{Host, RawArray};
 
 /// The value assumed for a size that only running the program would give.
 const ASSUMED_SIZE: i64 = 1 << 20;
@@ -28,7 +26,17 @@ pub struct DryRunStep<'a, 'p> {
     pub is_uncertain: bool,
     /// If the step belongs to one of the [versions](Flow::Versions) of a product, that product, and
     /// whether this is the version that calls a library.
-    pub version: Option<(&'p Product, bool)>,
+    version: Option<(&'p Product, bool)>,
+}
+
+impl DryRunStep<'_, '_> {
+    /// Whether the step belongs to the version of a product that would not be chosen.
+    pub fn is_passed_over(&self, prefers_library: impl Fn(&GemmShape) -> bool) -> bool {
+        self.version.filter(|_| !self.is_uncertain).is_some_and(|(product, calls_library)| {
+            let shape = GemmShape::of(product, &self.state.sizes);
+            calls_library != shape.as_ref().is_some_and(prefers_library)
+        })
+    }
 }
 
 /// Visits each step of `plan` once, including those in both branches of a choice. Fails only with

@@ -50,8 +50,8 @@ pub use device::{
 pub use dry_run::{DryRunStep, dry_run};
 pub use environment::Environment;
 pub use executor::Executor;
-pub use loops::all_iterations;
 pub use gemm::{Gemm, GemmAxis, GemmShape, PerArray};
+pub use loops::all_iterations;
 pub use output_files::save_all;
 pub use partitioned::{Collective, DeviceGroup, Link, PartitionLimits, World};
 pub use request::{CallMonitor, Destination, Progress, Request, Signal, Sink, cancelled};

@@ -43,7 +43,6 @@ const MAX_UNROLL: u64 = 8;
 pub(super) struct Estimate {
     pub form: Form,
     pub resident: u32,
-    pub registers: u64, //TMP
     /// The most iterations of a launch, if its halos limit them.
     pub iterations: Option<u64>,
     /// The time of all the iterations.
@@ -241,7 +240,8 @@ impl Candidate<'_> {
         let by_shared =
             u64::from(self.profile.chip.shared_bytes) / (needs.shared_bytes * self.threads + 1024);
         // Each of a multiprocessor's four schedulers has its own registers.
-        let warps = 4 * (REGISTERS[0] / 4 / (needs.registers.next_multiple_of(8) * u64::from(WARP)));
+        let warps =
+            4 * (REGISTERS[0] / 4 / (needs.registers.next_multiple_of(8) * u64::from(WARP)));
         let by_registers = warps / self.threads.div_ceil(WARP.into());
         Some(by_shared.min(by_registers).min(16))
             .filter(|&blocks| blocks > 0 && needs.registers <= REGISTERS[1])
@@ -387,7 +387,6 @@ impl Candidate<'_> {
         Some(Estimate {
             form: Form::Held { unroll: unroll as u32, holds_inputs, parked, most_blocks },
             resident: 1,
-            registers: needs.registers, //TMP
             iterations: most,
             cycles: launch * profile.count.div_ceil(per_launch) as f64,
         })
@@ -449,7 +448,8 @@ impl Candidate<'_> {
         (count * statements <= MAX_STATEMENTS).then_some(())?;
         // Threads that share nothing gain little from a large block, and small ones balance the load better.
         (needs.shared_bytes > 0 || self.threads <= MAX_INDEPENDENT_THREADS).then_some(())?;
-        let resident = self.resident(&needs)?; let in_plane = self.tiles.iter().zip(&profile.extents).skip(1);
+        let resident = self.resident(&needs)?;
+        let in_plane = self.tiles.iter().zip(&profile.extents).skip(1);
         let columns: u64 = in_plane.map(|(tile, &extent)| tiles_along(tile, extent)).product();
         let warm_up = warm_up(profile.domain, iterations);
         let span = span(
@@ -473,7 +473,6 @@ impl Candidate<'_> {
         Some(Estimate {
             form: Form::Streamed { iterations, unroll },
             resident: resident as u32,
-            registers: needs.registers, //TMP
             iterations: Some(count),
             cycles: launch * launches,
         })

@@ -75,20 +75,14 @@ impl Tuning {
         };
         let profile = Profile::of(pipeline, &domain, sizes, self.chip, count);
         let (mut least, mut best) = (profile.unfused_cycles(), None::<(Vec<AxisTile>, Estimate)>);
-        let mut all = Vec::new(); //TMP
         candidates::each(&profile, &mut |tiles, iterations| {
-            if let Some(estimate) = profile.estimate(tiles, iterations) {
-                all.push((tiles.to_vec(), estimate));
-            } //TMP
             if let Some(estimate) =
                 profile.estimate(tiles, iterations).filter(|one| one.cycles < least)
             {
                 (least, best) = (estimate.cycles, Some((tiles.to_vec(), estimate)));
             }
         });
-        tmp_override(&profile, all, &mut best); //TMP
- if let Ok(v) = std::env::var("OFF") { if v == "all" || (v == "while") == pipeline.test.is_some() { return None; } } //TMP
-        let (tiles, Estimate { form, resident, iterations, cycles, .. }) = best?;
+        let (tiles, Estimate { form, resident, iterations, cycles }) = best?;
         let iterations =
             iterations.unwrap_or((MAX_LAUNCH_CYCLES * count as f64 / cycles) as u64).max(1);
         let unit = tiles.last().map_or(1, |tile| 1 << tile.points.trailing_zeros().min(4));
@@ -133,65 +127,3 @@ impl Tuning {
 fn tiles_along(tile: &AxisTile, extent: u64) -> u64 {
     if tile.cut == Cut::Whole { 1 } else { extent.div_ceil(tile.stride().into()) }
 }
-
-//TMP-BEGIN
-fn tmp_override(
-    profile: &Profile<'_>,
-    mut all: Vec<(Vec<AxisTile>, Estimate)>,
-    best: &mut Option<(Vec<AxisTile>, Estimate)>,
-) {
-    let Some(want) =
-        std::thread::current().name().and_then(|n| n.strip_prefix("want ").map(String::from))
-    else {
-        return;
-    };
-    let show = |(tiles, e): &(Vec<AxisTile>, Estimate)| {
-        let t: String = tiles
-            .iter()
-            .map(|t| {
-                format!(
-                    "{}{}x{}{} ",
-                    &format!("{:?}", t.cut)[..1],
-                    t.threads,
-                    t.points,
-                    if t.is_ragged { "r" } else { "" }
-                )
-            })
-            .collect();
-        let f = match e.form {
-            Form::Held { unroll, holds_inputs, parked, .. } => {
-                format!("held u{unroll} i{} p{parked}", holds_inputs as u8)
-            }
-            Form::Streamed { unroll, .. } => format!("stream u{unroll}"),
-        };
-        format!(
-            "{t}{f} t{} res{} regs{} {:.3}ms",
-            e.iterations.unwrap_or(0),
-            e.resident,
-            e.registers,
-            e.cycles / 1.755e6
-        )
-    };
-    all.sort_by(|a, b| a.1.cycles.total_cmp(&b.1.cycles));
-    if want == "list" {
-        eprintln!("{} candidates, unfused {:.3}", all.len(), profile.unfused_cycles() / 1.755e6);
-        all.iter().take(12).for_each(|c| eprintln!("  {}", show(c)));
-        return;
-    }
-    if want == "off" {
-        *best = None;
-        eprintln!("  [off] off");
-        return;
-    }
-    let (nth, pats): (Vec<_>, Vec<_>) = want.split(',').partition(|p| p.starts_with('#'));
-    let nth = nth.first().map_or(0, |n| n[1..].parse().unwrap());
-    *best = all
-        .into_iter()
-        .filter(|c| {
-            let s = show(c);
-            pats.iter().all(|p| s.contains(p))
-        })
-        .nth(nth);
-    eprintln!("  [{want}] {}", best.as_ref().map_or("none".into(), show));
-}
-//TMP-END

@@ -41,6 +41,8 @@ impl<D: Device> Call<'_, D> {
             && !((kernel.fusion == Some(Fusion::Stencils)
                 || self.compiled.device.memory_limit().is_none())
                 && wraps())
+            // The parts of a fused column scan would each write all over its result.
+            && (kernel.fusion != Some(Fusion::ColumnScan) || self.runs_whole(kernel, state, defaults))
             && self
                 .wide_sum(kernel, &state.sizes, || !self.runs_whole(kernel, state, defaults))
                 .is_none();

@@ -75,11 +75,12 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
             session.gather(&defaults)?;
         }
         let kernels = self.fused_or_unfused(kernel, state, &defaults)?;
-        let is_stencil_chain = kernel.fusion == Some(Fusion::Stencils) && kernels.len() == 1;
+        let may_unfuse = matches!(kernel.fusion, Some(Fusion::Stencils | Fusion::ColumnScan))
+            && kernels.len() == 1;
         match self.run_sequence(kernel, kernels, &mut defaults, state) {
-            // The unfused stencils have narrower halos and more chunking strategies than their
+            // These unfused kernels have narrower windows and more chunking strategies than their
             // fused kernel, and give the same bits.
-            Err(full) if is_stencil_chain && self.may_split(&full) => {
+            Err(full) if may_unfuse && self.may_split(&full) => {
                 self.run_sequence(kernel, &kernel.unfused, &mut defaults, state)
             }
             outcome => outcome,

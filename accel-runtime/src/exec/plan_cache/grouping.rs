@@ -6,7 +6,7 @@
 //! plan is forced to follow it.
 
 use accel_ir::Type;
-use accel_opt::kernel::{ContiguousAxis, Fusion, Kernel, Plan, Purpose};
+use accel_opt::kernel::{ContiguousAxis, Contraction, Fusion, Kernel, Plan, Purpose};
 use accel_opt::pipeline::{Stage, StageSummary};
 
 /// Everything but the sizes that decides the grouping, for each kernel that rounds floats in a fold
@@ -26,6 +26,9 @@ struct FusedShape {
     has_loops: bool,
     /// Whether the kernel has `Local`s. They matter only if its rows could be folded side by side.
     has_locals: bool,
+    contraction: Option<Contraction>,
+    column_axis: Option<usize>,
+    merged_axes: usize,
 }
 
 /// The properties from which a back end chooses a schedule. They can be forced on the promoted
@@ -102,6 +105,9 @@ impl FusedShape {
             fusion: kernel.fusion.as_ref().map(std::mem::discriminant),
             has_loops: layout.has_loops,
             has_locals: layout.has_locals && layout.contiguous_axis != ContiguousAxis::Inner,
+            contraction: layout.contraction,
+            column_axis: layout.column_axis,
+            merged_axes: layout.merged_axes,
         }
     }
 }
