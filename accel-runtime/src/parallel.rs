@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 
 /// A stack that is large enough to run a compiler.
 const STACK_BYTES: usize = 8 << 20;
+/// The stack of [`on_deep_stack`]. The system maps only the pages that are touched.
+const DEEP_STACK_BYTES: usize = 64 << 20;
 /// The C library keeps stacks of this size for the next threads, and would map larger ones anew each time.
 const COPIER_STACK_BYTES: usize = 2 << 20;
 
@@ -39,6 +41,16 @@ pub fn copying<I: ExactSizeIterator + Send>(
 ) -> Result<()> {
     let threads = useful_threads(threads, items.len());
     run_jobs(items, threads, COPIER_STACK_BYTES, job)
+}
+
+/// Runs `job` on a thread with a deep stack, or on this one if the system refuses that thread.
+pub fn on_deep_stack<T: Send>(job: impl Fn() -> T + Sync) -> T {
+    thread::scope(|scope| {
+        match thread::Builder::new().stack_size(DEEP_STACK_BYTES).spawn_scoped(scope, &job) {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => job(),
+        }
+    })
 }
 
 fn useful_threads(threads: usize, jobs: usize) -> usize {

@@ -26,11 +26,6 @@ pub fn register(suite: &mut Suite) {
 
 type V = Acc<i64, Dim1>;
 
-/// Opens a GPU that fuses no loop, so that these small ones become graphs too.
-fn open(rig: &Rig, memory_limit: Option<u64>) -> Cuda {
-    rig.open_tuned(memory_limit, |tuning| tuning.chip.multiprocessors = 0)
-}
-
 /// Checks a program against the interpreter, and returns how many loop iterations the device ran by
 /// itself.
 #[track_caller]
@@ -51,10 +46,10 @@ fn until(count: i64) -> V {
 }
 
 fn a_while_loop_stops_after_any_iteration(rig: &Rig) {
-    let gpu = open(rig, None);
+    let gpu = rig.open_without_fused_loops(None);
     let counts = [0, 1, 2, 15, 16, 17, 100];
     assert_eq!(
-        counts.map(|count| device_iterations(&open(rig, None), until(count))),
+        counts.map(|count| device_iterations(&rig.open_without_fused_loops(None), until(count))),
         counts.map(|n| n as u64)
     );
     // The host drives the first iterations of a loop that was short the last time it ran.
@@ -62,7 +57,7 @@ fn a_while_loop_stops_after_any_iteration(rig: &Rig) {
 }
 
 fn a_loop_does_not_return_to_the_host(machine: &Machine) {
-    let backend = open(&Rig(Some(machine.clone())), None);
+    let backend = Rig(Some(machine.clone())).open_without_fused_loops(None);
     let waits = [20, 20, 1000].map(|count| {
         let before = machine.0.counts().waits;
         backend.run(until(count)).unwrap();
@@ -72,7 +67,7 @@ fn a_loop_does_not_return_to_the_host(machine: &Machine) {
 }
 
 fn a_counted_loop_runs_every_iteration(rig: &Rig) {
-    let gpu = open(rig, None);
+    let gpu = rig.open_without_fused_loops(None);
     for count in [64, 65, 66, 131] {
         let numbered = afor(size(count), |iteration, xs: V| xs.reverse(0) * 3 + iteration, iota(5));
         assert_eq!(
@@ -85,7 +80,7 @@ fn a_counted_loop_runs_every_iteration(rig: &Rig) {
 }
 
 fn state_may_be_exchanged_shared_or_kept(rig: &Rig) {
-    let (gpu, given) = (open(rig, None), Vector::from(vec![5i64, 7, 9, 11, 13]));
+    let (gpu, given) = (rig.open_without_fused_loops(None), Vector::from(vec![5i64, 7, 9, 11, 13]));
     for count in [70, 71] {
         let start =
             (iota(5), use_(&given), iota(5) * 2, iota(5) * 3, use_(&given), unit(0i64), iota(0));
@@ -106,7 +101,7 @@ fn state_may_be_exchanged_shared_or_kept(rig: &Rig) {
 }
 
 fn an_iteration_may_update_sort_and_scan(rig: &Rig) {
-    let gpu = open(rig, None);
+    let gpu = rig.open_without_fused_loops(None);
     for count in [65, 66] {
         let bump = |iteration: Acc<i64, Dim0>, xs: V| {
             permute(|a, b| a + b, xs, |_, x| [x % 9], iota(2) + iteration)
@@ -120,7 +115,7 @@ fn an_iteration_may_update_sort_and_scan(rig: &Rig) {
 }
 
 fn a_failure_ends_a_loop(rig: &Rig) {
-    let (gpu, table) = (open(rig, None), use_(Vector::from(vec![1i64; 41])));
+    let (gpu, table) = (rig.open_without_fused_loops(None), use_(Vector::from(vec![1i64; 41])));
     let endless = awhile(|k| k.ge(0), |k| k.map(|k| k + table.at([k])), unit(0i64));
     let error = gpu.run(endless).unwrap_err();
     assert!(error.to_string().starts_with("index [41] is outside shape [41]"), "{error}");
@@ -129,17 +124,17 @@ fn a_failure_ends_a_loop(rig: &Rig) {
 
 fn a_loop_that_changes_shape_stays_with_the_host(rig: &Rig) {
     let growing = afor(70, |iteration, xs: V| xs.concat(0, iota(1) + iteration), iota(1));
-    assert_eq!(device_iterations(&open(rig, None), growing), 0);
+    assert_eq!(device_iterations(&rig.open_without_fused_loops(None), growing), 0);
 }
 
 fn a_loop_goes_to_the_device_once_its_shape_settles(rig: &Rig) {
     let step = |(xs, k): (V, Acc<i64, Dim0>)| (xs.reverse(0).take(3) + &k, k + 1);
     let (xs, _) = awhile(|(_, k)| k.lt(100), step, (iota(9), unit(0i64)));
-    assert_eq!(device_iterations(&open(rig, None), xs), 92);
+    assert_eq!(device_iterations(&rig.open_without_fused_loops(None), xs), 92);
 }
 
 fn a_loop_too_large_to_record_stays_with_the_host(rig: &Rig) {
-    let gpu = open(rig, Some(4 * 800));
+    let gpu = rig.open_without_fused_loops(Some(4 * 800));
     let stages = |_, xs: V| (0..6).fold(xs, |xs, _| (xs.reverse(0) + 1).compute());
     assert_eq!(device_iterations(&gpu, afor(70, stages, iota(100))), 0);
     let step = |xs: V| (xs.reverse(0) + 1).compute();
@@ -150,7 +145,7 @@ fn a_loop_too_large_to_record_stays_with_the_host(rig: &Rig) {
 }
 
 fn a_cancellable_loop_gives_the_same_result(rig: &Rig) {
-    let gpu = open(rig, None);
+    let gpu = rig.open_without_fused_loops(None);
     for count in [10, 11, 300] {
         let want = Interpreter.run(until(count)).unwrap().to_vec().unwrap();
         assert_eq!(gpu.run_async(until(count)).wait().unwrap().to_vec().unwrap(), want);
@@ -161,7 +156,7 @@ fn a_cancellable_loop_gives_the_same_result(rig: &Rig) {
 /// By the emulated device's clock these iterations are quick, however long the host waits for them,
 /// so each graph launch runs twice as many as the last.
 fn a_cancellable_loop_is_paced_by_the_devices_clock(machine: &Machine) {
-    let gpu = open(&Rig(Some(machine.clone())), None);
+    let gpu = Rig(Some(machine.clone())).open_without_fused_loops(None);
     let start = (iota(100_000), unit(0i64));
     let long = awhile(|(_, k)| k.lt(60), |(xs, k)| (xs.reverse(0) + 1, k + 1), start);
     gpu.run_async(long).wait().unwrap();

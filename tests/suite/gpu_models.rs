@@ -82,7 +82,8 @@ fn volta_is_told_to_install_cuda_12() {
 }
 
 fn prefetch_distance_fits_l2() {
-    assert_eq!(Tuning::for_card(&card("H100")), Tuning::default());
+    let h100 = Properties { shared_bytes: 227 << 10, ..card("H100") };
+    assert_eq!(Tuning::for_card(&h100), Tuning::default());
     for card in ["T4", "RTX 3060", "RTX A400"].map(card) {
         let lead = Tuning::for_card(&card).prefetch_bytes as u64;
         assert!(lead > 0 && 8 * lead <= card.l2_bytes.into(), "{lead} bytes on a {}", card.name);

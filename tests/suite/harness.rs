@@ -268,6 +268,11 @@ impl Rig {
         self.open_with(None, Synchrony::Off).unwrap()
     }
 
+    /// Opens a context in which even a small loop launches each of its kernels, or becomes a graph.
+    pub fn open_without_fused_loops(&self, memory_limit: Option<u64>) -> Cuda {
+        self.open_tuned(memory_limit, |tuning| tuning.chip.multiprocessors = 0)
+    }
+
     /// Opens a context whose tuning `change` has altered.
     pub fn open_tuned(&self, memory_limit: Option<u64>, change: fn(&mut Tuning)) -> Cuda {
         let mut options = Options { memory_limit, has_own_context: true, ..shrunken() };

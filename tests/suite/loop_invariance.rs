@@ -3,7 +3,7 @@
 use accel::*;
 
 use crate::arrays::{counting, vector};
-use crate::harness::{Machine, Suite, Target, tests};
+use crate::harness::{Machine, Rig, Suite, Target, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere: state_is_checked_against_an_invariant_shape);
@@ -24,7 +24,8 @@ fn an_array_zipped_with_the_state_is_still_hoisted(machine: &Machine) {
         || fill([vector(&[0; 4]).len() + 1], 1i64).prescanl(|a, b| a + b, 0).compute(),
         || counting([9]).filter(|x| x.lt(5)).scanl1(Exp::max).compute(),
     ];
-    let backend = machine.backend().unwrap();
+    // A fused loop would be one launch, whatever it computed.
+    let backend = Rig(Some(machine.clone())).open_without_fused_loops(None);
     for invariant in invariants {
         let launches = |iterations: usize| {
             let before = machine.0.counts().launches;

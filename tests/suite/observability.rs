@@ -13,7 +13,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn a_profile_names_kernels_and_lines(rig: &Rig) {
-    let (gpu, xs) = (rig.open(), use_(Vector::from(vec![1i32; 1000])));
+    let (gpu, xs) = (rig.open_without_fused_loops(None), use_(Vector::from(vec![1i32; 1000])));
     let (looped, line) = (afor(100, |_, xs: Acc<i32, Dim1>| xs.map(|x| x + 1), xs), line!());
     let (sum, profile) = gpu.profile(|| gpu.run(looped.sum())).unwrap();
     assert_eq!(sum.unwrap().item().unwrap(), 101_000);
@@ -21,6 +21,12 @@ fn a_profile_names_kernels_and_lines(rig: &Rig) {
     assert_eq!((&*map.name, map.launches, map.bytes), ("accel_map__map", 100, 100 * 8000));
     assert_eq!((&*fold.name, fold.launches, fold.bytes), ("accel_fold__sum", 1, 4004));
     assert!(map.time > fold.time && map.bandwidth() > 0.0);
+    assert!(profile.to_string().contains(&format!("map at {}:{line}", file!())), "{profile}");
+
+    let gpu = rig.open();
+    let (_, profile) = gpu.profile(|| gpu.run(&looped)).unwrap();
+    let [fused] = &profile.kernels[..] else { panic!("{profile}") };
+    assert_eq!((&*fused.name, fused.launches, fused.bytes), ("accel_loop__map", 1, 8000));
     assert!(profile.to_string().contains(&format!("map at {}:{line}", file!())), "{profile}");
 }
 

@@ -158,7 +158,7 @@ fn convolutions(on: &Target) {
 
 fn boxes_of_maps(on: &Target) {
     let image = noise::<u8, _>([23, 19, 3]);
-    let resized = generate((67, 41, image.extent(2)), |[row, column, c]| {
+    let resized = generate((67, 44, image.extent(2)), |[row, column, c]| {
         let [y, x] = [row, column].map(|at| (at.cast::<f32>() + 0.5) * 0.37 - 0.5);
         let at = |step: i64| {
             let [y, x] = [y, x].map(|at| at.floor().cast::<i64>() + step);

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 use accel_ir::error::{Error, ErrorKind, Result, error, internal};
+use accel_runtime::parallel;
 
 use crate::loader::{load_after, symbol};
 
@@ -84,6 +85,11 @@ impl Library {
 
     /// Compiles `source` to a cubin, or to PTX with its terminating zero.
     pub fn compile(&self, source: &str, options: &[String], wants_ptx: bool) -> Result<Vec<u8>> {
+        // NVRTC recurses along chains of dependent operations, which can overflow a caller's stack.
+        parallel::on_deep_stack(|| self.compile_here(source, options, wants_ptx))
+    }
+
+    fn compile_here(&self, source: &str, options: &[String], wants_ptx: bool) -> Result<Vec<u8>> {
         let c_string = |text: &str| CString::new(text).map_err(internal);
         let source = c_string(source)?;
         let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;

@@ -54,9 +54,8 @@ const SEGMENTED_REDUCE: &str = include_str!("../cuh/segmented_reduce.cuh");
 const STENCIL: &str = include_str!("../cuh/stencil.cuh");
 const TRANSPOSE: &str = include_str!("../cuh/transpose.cuh");
 
-/// NVRTC takes about a second for code at this limit.
 const DIALECT: Dialect = Dialect {
-    inline_limit: 2048,
+    inline_limit: crate::strategy::INLINE_LIMIT,
     outlines_effects: true,
     failure_test: None,
     override_expression: saturate,

@@ -34,6 +34,10 @@ pub use scatter::is_atomic;
 pub use sort::RADIX;
 pub use tuning::Tuning;
 
+/// Code whose [cost](accel_codegen::c::outline::cost) is greater than this is outlined.
+/// NVRTC takes about a second for code at this limit.
+pub(crate) const INLINE_LIMIT: usize = 2048;
+
 /// What fusion assumes of a GPU.
 pub const COST_MODEL: accel_opt::CostModel =
     accel_opt::CostModel { has_costly_arithmetic: false, stencil_tile: [4, 8, 2] };

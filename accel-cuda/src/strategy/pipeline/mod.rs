@@ -17,8 +17,8 @@ use accel_opt::kernel::{Kernel, Operand};
 use accel_opt::pipeline::Domain;
 
 use self::estimate::Estimate;
-use self::profile::Profile;
-use super::{Grid, Tuning};
+use self::profile::{Profile, compile_cost};
+use super::{Grid, INLINE_LIMIT, Tuning};
 
 /// An `awhile` is scheduled as if it ran this many iterations.
 const ASSUMED_ITERATIONS: u64 = 100;
@@ -64,6 +64,9 @@ impl Tuning {
     ) -> Option<(LoopVariant, u64)> {
         let pipeline = kernel.pipeline.as_deref().filter(|_| self.chip.multiprocessors > 0)?;
         (!iterations.is_empty()).then_some(())?;
+        // Longer code compiles quickly only if it is outlined, and it gains little from fusion.
+        let cost: usize = pipeline.stages.iter().map(|stage| compile_cost(&stage.kernel)).sum();
+        (cost <= INLINE_LIMIT).then_some(())?;
         let domain = Domain::of(pipeline, sizes, iterations)?;
         let is_narrow = |operand: &Operand| sizes.count(&operand.shape) < NARROW_LIMIT;
         let are_axes_narrow =

@@ -3,6 +3,7 @@
 use accel_codegen::pipeline::Skew;
 use accel_ir::limits::MAX_RANK;
 use accel_ir::{ArrayId, Sizes, struct_bytes};
+use accel_opt::kernel::Kernel;
 use accel_opt::pipeline::{Domain, Input, Pipeline, Variance};
 
 use super::Chip;
@@ -38,6 +39,7 @@ pub(super) struct StageProfile {
     pub work: u64,
     /// As [`Stage::branches`](accel_opt::pipeline::Stage::branches), with the axes of the domain.
     pub branches: Vec<(Axes, u64)>,
+    /// Its statements, of which a library function counts as many.
     pub statements: u64,
     /// Its reads of arrays on chip, and how many of those are irregular.
     pub reads: [u64; 2],
@@ -71,6 +73,11 @@ pub(super) struct Stream {
     pub variance: Variance,
     /// Whether it is the first access to its array, and so the one that pays for the traffic.
     pub is_first: bool,
+}
+
+/// How much a stage adds to the time of compiling, each time that it is unrolled.
+pub(super) fn compile_cost(kernel: &Kernel) -> usize {
+    accel_codegen::c::outline::cost(&kernel.code.body.stmts, &kernel.code.values)
 }
 
 fn mask(places: &[Option<usize>]) -> Axes {
@@ -141,7 +148,7 @@ impl<'a> Profile<'a> {
             element: [kernel.element.len() as u64, struct_bytes(&kernel.element) as u64],
             work: stage.work,
             branches: stage.branches.iter().map(|&(axes, work)| (in_domain(axes), work)).collect(),
-            statements: kernel.statement_count as u64,
+            statements: kernel.statement_count.max(compile_cost(kernel) / 2) as u64,
             reads: [0; 2],
             bounded_reads: [0; MAX_RANK],
             unfused_bytes: touched.sum(),
