@@ -38,7 +38,7 @@ const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
   --planning                                            the compiler
   --compilation                                         the first result of long scalar code
   --chart FILE < TABLE                                  an SVG chart of a saved table of ratios
-A NAME is that of a workload, or of a suite: core or ordinary.";
+A NAME is that of a workload, or of a suite: core, ordinary or classics.";
 
 fn main() -> ExitCode {
     bench().map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {

@@ -10,7 +10,8 @@ use tempfile::TempDir;
 use crate::cases::{Selection, Suite};
 use crate::measure::Outcome;
 
-const SOURCES: [(&str, &str); 6] = [
+const SOURCES: [(&str, &str); 7] = [
+    ("classics.py", include_str!("../peers/classics.py")),
     ("cub.cu", include_str!("../peers/cub.cu")),
     ("dense.py", include_str!("../peers/dense.py")),
     ("frameworks.py", include_str!("../peers/frameworks.py")),
@@ -23,6 +24,7 @@ const SOURCES: [(&str, &str); 6] = [
 fn scripts(suite: Suite) -> &'static [(&'static str, &'static [&'static str])] {
     match suite {
         Suite::Core => &[("frameworks.py", &["torch", "jax", "cupy"])],
+        Suite::Classics => &[("classics.py", &["torch", "jax"])],
         Suite::Ordinary => {
             &[("dense.py", &["torch", "jax"]), ("simulations.py", &["torch", "jax", "cupy"])]
         }

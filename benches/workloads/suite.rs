@@ -7,8 +7,6 @@ use crate::measure::{Outcome, geometric_mean, guarded, verdict};
 use crate::peers::{Peers, Timings};
 use crate::trial::{Report, Scale, Steps, Trial};
 
-/// The ordinary programs have only their floors.
-const MIN_CORE_MEAN: f64 = 1.4;
 const MIB: u64 = 1 << 20;
 
 /// Runs and checks each workload once on the interpreter, and gives what went wrong.
@@ -71,7 +69,7 @@ fn line(suite: Suite, workload: &Workload, report: &Report) -> Vec<String> {
     // Ordinary programs may store what they like, such as the scores of `attention`.
     let (max_first_seconds, allowed_mib) = match suite {
         Suite::Core => (1.0, Some(mib(inputs / 20 + 4 * MIB + copies * inputs))),
-        Suite::Ordinary => (3.0, None),
+        Suite::Ordinary | Suite::Classics => (3.0, None),
     };
     let extra_mib = mib(extra);
     let at_most = allowed_mib.map_or(String::new(), |most| format!(" (at most {most:.1})"));
@@ -111,8 +109,8 @@ fn table(selection: &Selection, ours: &[(&Workload, f64)], timings: &Timings) ->
     if let Some(mean) = geometric_mean(&ratios) {
         let (count, suite) = (ratios.len(), selection.suite);
         println!("\nGeometric mean of {count} ratios in the suite `{}`: {mean:.2}\n", suite.name());
-        if suite == Suite::Core && selection.is_whole() && mean < MIN_CORE_MEAN {
-            short.push(format!("the geometric mean of `core` is under {MIN_CORE_MEAN}"));
+        if selection.is_whole() && mean < suite.min_mean() {
+            short.push(format!("the mean of `{}` is under {}", suite.name(), suite.min_mean()));
         }
     }
     short

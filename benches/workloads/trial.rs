@@ -71,7 +71,7 @@ impl<T: Elt, D: Dim> Bytes for Array<T, D> {
     }
 }
 
-impl<A: Bytes> Bytes for (A, A) {
+impl<A: Bytes, B: Bytes> Bytes for (A, B) {
     fn bytes(&self) -> u64 {
         self.0.bytes() + self.1.bytes()
     }

@@ -1,8 +1,9 @@
-//! Lists the workloads and their performance bounds, in two suites. The submodules make each
+//! Lists the workloads and their performance bounds, in three suites. The submodules make each
 //! workload's inputs and check its results.
 //!
 //! Sizes and distributions are those of the peers, and must change together with them.
 
+mod classics;
 mod folds;
 mod grids;
 mod images;
@@ -53,15 +54,27 @@ pub enum Suite {
     Core,
     /// Programs that were written plainly from the manual, after the algorithms of public suites.
     Ordinary,
+    /// More such programs, at odd sizes, which were written after the compiler's rules.
+    Classics,
 }
 
 impl Suite {
-    const ALL: [Suite; 2] = [Suite::Core, Suite::Ordinary];
+    const ALL: [Suite; 3] = [Suite::Core, Suite::Ordinary, Suite::Classics];
 
     pub fn name(self) -> &'static str {
         match self {
             Suite::Core => "core",
             Suite::Ordinary => "ordinary",
+            Suite::Classics => "classics",
+        }
+    }
+
+    /// The least allowed geometric mean of its ratios. The ordinary programs have only their floors.
+    pub fn min_mean(self) -> f64 {
+        match self {
+            Suite::Core => 1.4,
+            Suite::Ordinary => 0.0,
+            Suite::Classics => 1.25,
         }
     }
 
@@ -69,6 +82,7 @@ impl Suite {
         match self {
             Suite::Core => CORE,
             Suite::Ordinary => ORDINARY,
+            Suite::Classics => CLASSICS,
         }
     }
 }
@@ -167,6 +181,19 @@ const ORDINARY: &[Workload] = &[
     workload("batched_cholesky", 2.0, solvers::batched_cholesky),
     workload("binomial", 8.0, solvers::binomial),
     workload("cg", 1.5, solvers::cg),
+];
+
+const CLASSICS: &[Workload] = &[
+    workload("jacobi_2d", 0.7, classics::jacobi_2d),
+    workload("fdtd_2d", 0.7, classics::fdtd_2d),
+    workload("floyd_warshall", 0.7, classics::floyd_warshall),
+    workload("correlation", 0.7, classics::correlation),
+    workload("gemver", 0.7, classics::gemver),
+    workload("bicg", 0.7, classics::bicg),
+    workload("hdiff", 0.7, classics::hdiff),
+    workload("srad", 0.7, classics::srad),
+    workload("lu", 0.7, classics::lu),
+    workload("needleman_wunsch", 0.7, classics::needleman_wunsch),
 ];
 
 /// The bits at position `at` of the SplitMix64 stream `stream`.

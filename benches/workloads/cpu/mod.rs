@@ -1,5 +1,5 @@
 //! Times the CPU back end. The suite `core` runs beside rayon and ndarray, on the same threads and
-//! the same inputs, and [`jax`] has the suite `ordinary`.
+//! the same inputs, and [`jax`] has the other suites.
 
 mod jax;
 pub mod libraries;
@@ -113,7 +113,9 @@ pub fn smoke(selections: &[Selection]) -> Outcome<Vec<String>> {
         for &workload in workloads {
             let outcome = guarded(|| match suite {
                 Suite::Core => row(workload, Scale::TINY, steps, true).map(drop),
-                Suite::Ordinary => (workload.run)(&cold_trial(Scale::TINY, steps)?).map(drop),
+                Suite::Ordinary | Suite::Classics => {
+                    (workload.run)(&cold_trial(Scale::TINY, steps)?).map(drop)
+                }
             });
             let name = workload.name;
             println!("{name} on the CPU {}", if outcome.is_ok() { "ok" } else { "FAILED" });
@@ -139,7 +141,7 @@ pub fn report(selections: &[Selection], steps: Steps, with_peers: bool) -> Outco
         println!("The suite `{}`, on {} threads.\n", selection.suite.name(), Cpu::new()?.threads());
         problems.extend(match selection.suite {
             Suite::Core => beside_rayon(selection, steps, with_peers)?,
-            Suite::Ordinary => jax::report(selection, steps, with_peers)?,
+            Suite::Ordinary | Suite::Classics => jax::report(selection, steps, with_peers)?,
         });
         println!();
     }

@@ -1,10 +1,11 @@
 //! Holds the benchmarked programs, written as a user would write them. They are timed unchanged,
 //! with default settings. This file has those of the suite `core`, and its submodules have those of
-//! the suite `ordinary`.
+//! the other suites.
 
 // The coefficients are written as they are published.
 #![allow(clippy::excessive_precision)]
 
+pub mod classics;
 pub mod dense;
 pub mod simulations;
 
