@@ -3,6 +3,7 @@
 //! Kernel variants are chosen with the default tuning, so no GPU is needed. The output calls each
 //! kernel of the plan a "pass", as the public API does.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use accel_core::lang::views;
@@ -10,7 +11,7 @@ use accel_cuda::skeleton::{self, Source};
 use accel_cuda::strategy::{Tuning, suits_cublas};
 use accel_opt::kernel::{Kernel, Plan, Step};
 use accel_opt::partition::{SORT, describe};
-use accel_runtime::exec::{DryRunStep, all_iterations, dry_run};
+use accel_runtime::exec::{DryRunStep, all_iterations, dry_run, replaced_kernels};
 use accel_trace::{Lowered, lower};
 
 use crate::{Arrays, Result};
@@ -33,13 +34,15 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     program.choose_snippets(accel_cuda::DIALECT);
     let plan = accel_opt::plan(program, accel_cuda::strategy::COST_MODEL)?;
     let (tuning, mut sources, mut passes) = (Tuning::default(), Vec::new(), 0);
-    let mut splits = Vec::new();
+    // `replaced` has the slots of the kernels whose work a fused loop does.
+    let (mut splits, mut replaced) = (Vec::new(), HashSet::new());
     dry_run(&plan, &captured, &mut |reached| {
         let DryRunStep { step, state, is_uncertain, .. } = reached;
         if reached.is_passed_over(suits_cublas) {
             return Ok(());
         }
         if let Step::Work(kernel) = step {
+            let is_replaced = replaced.contains(&kernel.slot);
             let suits = |kernel: &Kernel| tuning.prefers_fused(kernel, &state.sizes);
             let kernels =
                 kernel.kernels(&state.sizes, suits, |p| tuning.longest_sum(p, &state.sizes));
@@ -47,7 +50,9 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
                 let variant = tuning.choose_variant(kernel, &state.sizes, true);
                 let letter = String::from_iter((kernels.len() > 1).then_some(letter));
                 let name = format!("pass{}{letter}", kernel.number + 1);
-                sources.push((skeleton::print(kernel, variant, false, &tuning)?, name));
+                if !is_replaced {
+                    sources.push((skeleton::print(kernel, variant, false, &tuning)?, name));
+                }
                 if !kernel.space().is_empty() {
                     passes += 1;
                     splits.push(format!(
@@ -63,6 +68,7 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
             && let Some((variant, _)) =
                 tuning.choose_loop_variant(kernel, &state.sizes, &iterations)
         {
+            replaced.extend(replaced_kernels(control));
             let name = format!("from_pass{}_of_{}", kernel.number + 1, kernel.slot);
             sources.push((skeleton::pipeline::print(kernel, &variant, &tuning)?, name));
             splits.push(format!("{} runs as one kernel, unless it must be split", control.site));

@@ -196,11 +196,7 @@ impl<D: Device> CompiledPlan<D> {
                         && let Some(launches) =
                             self.loop_variant(kernel, &state.sizes, iterations) =>
                 {
-                    for inner in &control.blocks[control.blocks.len() - 1].body {
-                        if let Step::Work(kernel) = inner {
-                            replaced.insert(kernel.slot);
-                        }
-                    }
+                    replaced.extend(super::replaced_kernels(control));
                     Some(CompileJob::Kernel(kernel, launches.variant))
                 }
                 Step::Work(kernel) => {

@@ -52,6 +52,12 @@ pub fn dry_run<'p>(
     plan.body.iter().try_for_each(|step| dry_run.step(step))
 }
 
+/// The slots of the kernels that are not launched when a loop runs fused.
+pub fn replaced_kernels(control: &Control<Kernel>) -> impl Iterator<Item = usize> {
+    let body = control.blocks.last().into_iter().flat_map(|block| &block.body);
+    body.filter_map(|step| if let Step::Work(kernel) = step { Some(kernel.slot) } else { None })
+}
+
 struct Survey<'a, 'p> {
     state: Environment,
     visit: &'a mut dyn FnMut(DryRunStep<'_, 'p>) -> Result<()>,

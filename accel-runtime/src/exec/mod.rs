@@ -47,7 +47,7 @@ pub use device::{
     Binding, Device, DeviceLoops, FAILURE_WORDS, FailureRecords, Launch, LoopLaunches,
     LoopProgress, LoopReplay, ScanResume, SortLaunch,
 };
-pub use dry_run::{DryRunStep, dry_run};
+pub use dry_run::{DryRunStep, dry_run, replaced_kernels};
 pub use environment::Environment;
 pub use executor::Executor;
 pub use gemm::{Gemm, GemmAxis, GemmShape, PerArray};
