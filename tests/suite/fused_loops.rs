@@ -21,6 +21,8 @@ pub fn register(suite: &mut Suite) {
         every_program_agrees_with_the_interpreter,
         an_index_that_leaves_its_array_is_reported_exactly,
         a_check_fails_only_for_points_of_the_domain,
+        a_step_may_yield_a_reshaped_invariant,
+        an_ordered_fold_skips_the_blocks_that_a_grid_lacks,
     );
     tests!(suite.emulated:
         stencils_in_one_dimension,
@@ -42,6 +44,35 @@ fn noise<E: Extents>(shape: E, seed: u64) -> Acc<i32, E::Dim> {
     let mut random = fastrand::Rng::with_seed(seed);
     let items = (0..shape.as_ref().iter().product()).map(|_| random.i32(-50..50)).collect();
     use_(Array::from_vec(shape, items).unwrap())
+}
+
+fn a_step_may_yield_a_reshaped_invariant(on: &Target) {
+    let sources = [noise([6, 4], 2).reshape([4, 6]), noise([24], 2).reshape([4, 6])];
+    for next in sources.into_iter().chain([noise([1, 24], 2).reshape([4, 6])]) {
+        let step = |_, (v, total): (M, M)| (next.clone(), total + v);
+        let total = afor(71, step, (noise([4, 6], 1), noise([4, 6], 3))).1;
+        assert_same(&on.eval(total.clone()), &Interpreter.run(total).unwrap().to_vec().unwrap());
+    }
+}
+
+/// The operator has no known identity, so the partial results carry flags. On a real GPU these
+/// lengths leave the last lane that folds the blocks' totals with one to four of its five.
+fn an_ordered_fold_skips_the_blocks_that_a_grid_lacks(on: &Target) {
+    let compose = |f: Exp<i64>, g: Exp<i64>| {
+        let unpack = |x: Exp<i64>| ((x >> 32).cast::<u32>() | 1, x.cast::<u32>());
+        let ((a, b), (c, d)) = (unpack(f), unpack(g));
+        (a * c).cast::<i64>() << 32 | (b * c + d).cast::<i64>()
+    };
+    let step = |(k, xs): (S<i64>, V<u8>)| {
+        let ys = xs.cast::<i64>() * 5 + &k;
+        let total = zip_with(compose, &k, ys.fold(compose, 7));
+        (k + 1, ((ys * 3 - total) % 251).cast::<u8>())
+    };
+    let goes_on = |(k, xs): (S<i64>, V<u8>)| k.lt(8) & xs.cast::<i64>().sum().ne(0);
+    for n in if on.is_gpu { [9700, 9800, 9861, 10_000] } else { [100, 300, 500, 700] } {
+        let xs = awhile(goes_on, step, (unit(0i64), noise([n], 1).cast::<u8>())).1;
+        assert_same(&on.eval(xs.clone()), &Interpreter.run(xs).unwrap().to_vec().unwrap());
+    }
 }
 
 const BOUNDARIES: [fn() -> Boundary<i32>; 4] =

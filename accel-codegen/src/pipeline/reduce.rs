@@ -18,7 +18,8 @@ use super::{Cut, Memory, Point, WARP, store_at, uint, when};
 #[derive(Clone)]
 pub(super) struct Partial {
     pub fields: Vec<Value>,
-    /// Whether any of the points is in the domain. The fields mean nothing otherwise.
+    /// Whether any of the points is in the domain, as a `bool` or as a `u32` of 0 or 1. The fields
+    /// mean nothing otherwise.
     pub is_live: Value,
 }
 
@@ -68,6 +69,9 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
         let Some(identities) = (0..types.len()).map(identity).collect::<Option<Vec<_>>>() else {
             return partial;
         };
+        if out.as_const(partial.is_live) == Some(1) {
+            return partial;
+        }
         let pad = |k: usize| {
             let identity = out.constant(types[k], identities[k]);
             out.select(partial.is_live, partial.fields[k], identity)
@@ -85,8 +89,12 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
         first: &Partial,
         second: &Partial,
     ) -> Partial {
-        let are_both = out.binary(Binary::And, first.is_live, second.is_live);
-        let either = choose(out, first.is_live, &first.fields, &second.fields);
+        // These flags are integers because CUDA 13.0's assembler merges the AND and the OR of two
+        // predicates into one instruction, and gets the OR wrong when it recomputes that later.
+        let [a, b] = [first, second].map(|one| out.cast(one.is_live, Type::U32));
+        let (both, zero) = (out.binary(Binary::And, a, b), uint(out, 0));
+        let [are_both, is_first] = [both, a].map(|flag| out.binary(Binary::Ne, flag, zero));
+        let either = choose(out, is_first, &first.fields, &second.fields);
         let (point, from) = &mut self.rows[row];
         self.unroller.point = *point;
         let fields = out.if_else(are_both, |out, which| match which {
@@ -98,7 +106,7 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
             ),
             _ => either.clone(),
         });
-        Partial { fields, is_live: out.binary(Binary::Or, first.is_live, second.is_live) }
+        Partial { fields, is_live: out.binary(Binary::Or, a, b) }
     }
 
     /// Folds partial results in a balanced tree.

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use accel_ir::builder::{Builder, Runs};
 use accel_ir::{
-    ArrayId, Control, Flow, Instr, Loop, Op, Signature, SizeId, Stmt, Work, columns_of,
+    ArrayId, Control, Flow, Instr, Loop, Op, Shape, Signature, SizeId, Stmt, Work, columns_of,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -41,6 +41,9 @@ pub struct Pipeline {
     pub state: Vec<ArrayId>,
     /// The columns of the state that change.
     pub carried: Vec<Carried>,
+    /// The shapes of each carried column and of its successor. They differ if the step ends in a
+    /// reshape, which copies nothing.
+    pub carried_shapes: Vec<[Shape; 2]>,
     /// The iteration number of an `afor`.
     pub counter: Option<ArrayId>,
     /// The `bool` that says whether an `awhile` continues after this iteration.
@@ -135,11 +138,23 @@ pub(crate) fn fuse_loop(
     let operands = kernels.iter().flat_map(Kernel::operands).chain(columns.values());
     let sizes =
         operands.flat_map(|one| one.shape.clone()).chain(kernels.iter().flat_map(Work::sizes));
+    let shapes = |one: &Carried| [one.current, one.next].map(|array| operand(array).shape);
+    let carried_shapes = Vec::from_iter(carried.iter().map(shapes));
+    let sizes = sizes.chain(carried_shapes.iter().flatten().flatten().copied());
     let sizes = Vec::from_iter(BTreeSet::from_iter(sizes));
     let stage = |kernel| Stage::of(kernel, &columns, counter);
     let stages = kernels.into_iter().map(stage).collect::<Option<_>>()?;
-    let pipeline =
-        Pipeline { stages, state: params, carried, counter, test, in_memory, columns, sizes };
+    let pipeline = Pipeline {
+        stages,
+        state: params,
+        carried,
+        carried_shapes,
+        counter,
+        test,
+        in_memory,
+        columns,
+        sizes,
+    };
     if pipeline.carried.iter().map(|one| one.next).chain(test).any(|array| Some(array) == counter) {
         return None;
     }
