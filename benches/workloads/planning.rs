@@ -25,7 +25,7 @@ fn random_dag<X: Clone>(first: X, steps: usize, step: impl Fn(usize, &X, &X) -> 
     values[steps].clone()
 }
 
-const PROGRAMS: [(&str, Builder); 4] = [
+const PROGRAMS: [(&str, Builder); 5] = [
     ("scalar code", |xs, n| xs.map(|x| random_dag(x, n / 2, |_, &a, &b| a * b + a))),
     ("whole-array operators", |xs, n| random_dag(xs, n / 2, |_, a, b| a * b + a)),
     ("folds, scans and stencils", |xs, n| {
@@ -42,6 +42,11 @@ const PROGRAMS: [(&str, Builder); 4] = [
             1 => acond(a.len().gt(1), || a + b, || a),
             _ => a.update(0, 0, b.take(1)),
         })
+    }),
+    ("products and reshapes", |xs, n| {
+        let weights = xs.replicate(0, xs.len());
+        let layer = |x: V, _| &x + x.reshape((1, x.len())).matmul(&weights).sin().flatten();
+        (0..n / 16).fold(xs, layer)
     }),
 ];
 

@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
         tiny_products_fuse_with_their_neighbours,
         products_in_loops_and_branches,
     );
-    tests!(suite.with_cpu: the_library_rounds_an_epilogue_once);
+    tests!(suite.with_cpu: the_library_rounds_an_epilogue_once, a_factor_keeps_its_rounding);
     tests!(suite.on_gpu:
         cublas_needs_no_other_kernel,
         tiny_products_avoid_cublas,
@@ -138,6 +138,14 @@ fn biased_sums(on: &Backend) -> Vec<bf16> {
 fn the_library_rounds_an_epilogue_once() {
     assert_same(&biased_sums(&Interpreter.into()), &[bf16::from_f32(256.0); M * N]);
     assert_same(&biased_sums(&cpu_with(2, SHRUNKEN_CPU).into()), &[bf16::from_f32(258.0); M * N]);
+}
+
+fn a_factor_keeps_its_rounding() {
+    let ones = |shape| use_(Interpreter.run(fill(shape, half::f16::from_f32(64.0))).unwrap());
+    let tiny = use_(Scalar::new(2e-8f32));
+    let scaled = ones([M, K]).matmul(ones([K, N])).map(|x| x * tiny.the().cast::<half::f16>());
+    let got = cpu_with(2, SHRUNKEN_CPU).run(scaled).unwrap().to_vec().unwrap();
+    assert_same(&got, &[half::f16::ZERO; M * N]);
 }
 
 /// The names of the kernels and library calls that compute `xs`.

@@ -300,7 +300,7 @@ impl<'a> Tiler<'a> {
     fn new(kernel: &'a Kernel, tiling: Tiling, custom: Option<&'a dyn CustomMapping>) -> Self {
         let length = match kernel.fusion {
             Some(Fusion::ShortFolds(length)) => Some(length),
-            _ => kernel.inner.as_ref().and_then(|inner| inner.last().copied()),
+            _ => kernel.space().last().copied(),
         };
         let shapes = kernel.operands().flat_map(|operand| operand.shape.iter().copied());
         Tiler {

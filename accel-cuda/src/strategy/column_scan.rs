@@ -62,7 +62,8 @@ impl Chooser<'_> {
         // In a narrow strip, runs of steps would spread a warp's stores over many sectors.
         let width = if columns < 8 { 1 } else { items.min(4) };
         let strip = ColumnStrip { columns, iterations: (items / width) as u32, looks_back };
-        let shared = 3 * threads as usize * struct_bytes(&scan.kernel.element);
+        // A look-back also keeps its ticket in shared memory.
+        let shared = 3 * threads as usize * struct_bytes(&scan.kernel.element) + size_of::<u64>();
         let mapping = ThreadMapping::Run(1, Run::adjacent(width));
         (shared <= tuning.private_bytes).then(|| Variant {
             threads,

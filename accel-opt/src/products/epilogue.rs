@@ -221,7 +221,7 @@ impl<'a> Matcher<'a> {
         let is_input = |array| columns_of(&self.signature.inputs).any(|input| input == array);
         match def.op {
             Op::Const(bits) => Some((Scalar::Constant(def.ty.float(bits).to_bits()), None)),
-            Op::Read(array) if def.args.is_empty() && is_input(array) => {
+            Op::Read(array) if def.args.is_empty() && def.ty == self.ty && is_input(array) => {
                 Some((Scalar::Argument, Some(array)))
             }
             _ => None,

@@ -7,6 +7,7 @@
 //! the library's version fuses as well as it would without this pass.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use accel_ir::{ArrayId, Control, Flow, Instr, Port, Program, Signature, SizeId};
 use rustc_hash::FxHashMap;
@@ -59,44 +60,56 @@ fn block(body: &mut Vec<Instr>, yields: &[Port], signature: &mut Signature) {
     body.retain(|_| is_moved.next() == Some(false));
 }
 
-/// The components of a block, and which of them no product has taken yet.
+/// A component that no product has taken yet.
+struct Component {
+    members: Vec<usize>,
+    /// The positions at which all of its operations could run together.
+    places: RangeInclusive<usize>,
+}
+
+/// The components of a block.
 struct Components<'a> {
     flow: &'a Dataflow<'a>,
-    is_taken: Vec<bool>,
-    /// The position of the instruction that defines each of the block's own sizes.
-    sizes: FxHashMap<SizeId, usize>,
-    /// The positions of the host statements.
-    host: BTreeSet<usize>,
+    /// For each array operation, the number of its component.
+    numbers: Vec<Option<usize>>,
+    all: Vec<Component>,
 }
 
 impl<'a> Components<'a> {
     fn of(flow: &'a Dataflow<'a>) -> Self {
-        let (mut sizes, mut host) = (FxHashMap::default(), BTreeSet::new());
-        for (at, instr) in flow.body.iter().enumerate() {
-            sizes.extend(instr.new_sizes().into_iter().map(|size| (size, at)));
-            host.extend(matches!(instr, Instr::Host(_)).then_some(at));
+        let mut components =
+            Components { flow, numbers: vec![None; flow.body.len()], all: Vec::new() };
+        let earliest = earliest_places(flow);
+        for start in (0..flow.body.len()).filter(|&at| flow.op(at).is_some()) {
+            if components.numbers[start].is_some() {
+                continue;
+            }
+            let number = components.all.len();
+            let (mut members, mut pending) = (Vec::new(), vec![start]);
+            while let Some(member) = pending.pop() {
+                if components.numbers[member].replace(number).is_none() {
+                    members.push(member);
+                    pending.extend(components.neighbours(member));
+                }
+            }
+            let first = members.iter().map(|&member| earliest[member]).max().unwrap_or(0);
+            let results = members.iter().flat_map(|&member| flow.body[member].results());
+            let users = results.flat_map(|array| flow.users(array)).copied();
+            let last = users.filter(|&user| flow.op(user).is_none()).min().unwrap_or(usize::MAX);
+            components.all.push(Component { members, places: first..=last });
         }
-        Components { flow, is_taken: vec![false; flow.body.len()], sizes, host }
+        components
     }
 
     /// Takes the components next to the product at position `at` that can run at that position, and
     /// returns their operations.
     fn take_around(&mut self, at: usize) -> BTreeSet<usize> {
-        let (mut taken, mut seen) = (BTreeSet::new(), BTreeSet::new());
-        for start in self.neighbours(at) {
-            if self.is_taken[start] || seen.contains(&start) {
-                continue;
+        let mut taken = BTreeSet::new();
+        for number in self.neighbours(at).into_iter().filter_map(|op| self.numbers[op]) {
+            let Component { members, places } = &mut self.all[number];
+            if places.contains(&at) {
+                taken.extend(std::mem::take(members));
             }
-            let (mut component, mut pending) = (BTreeSet::from([start]), vec![start]);
-            while let Some(member) = pending.pop() {
-                pending
-                    .extend(self.neighbours(member).into_iter().filter(|&n| component.insert(n)));
-            }
-            if component.iter().all(|&member| self.can_move(member, at)) {
-                component.iter().for_each(|&member| self.is_taken[member] = true);
-                taken.extend(&component);
-            }
-            seen.extend(component);
         }
         taken
     }
@@ -109,19 +122,23 @@ impl<'a> Components<'a> {
         all.retain(|&other| flow.op(other).is_some());
         all
     }
+}
 
-    /// Whether the operation at `member` may move to position `to`, along with its component.
-    fn can_move(&self, member: usize, to: usize) -> bool {
-        let (flow, instr) = (self.flow, &self.flow.body[member]);
-        let is_inside = |other: usize| other == to || flow.op(other).is_some();
-        if member < to {
-            let is_later = |&user: &usize| user > to || is_inside(user);
-            return instr.results().into_iter().all(|array| flow.users(array).iter().all(is_later));
-        }
-        let is_earlier = |producer: usize| producer < to || is_inside(producer);
+/// For each instruction, the first position to which it could move if the array operations that it
+/// depends on moved with it.
+fn earliest_places(flow: &Dataflow<'_>) -> Vec<usize> {
+    let (mut sizes, mut after_host) = (FxHashMap::<SizeId, usize>::default(), 0);
+    let earliest = |(at, instr): (usize, &Instr)| {
+        let producers = instr.uses().into_iter().filter_map(|array| flow.producer(array));
+        let fixed = producers.filter(|&producer| flow.op(producer).is_none());
+        let defined = instr.sizes().into_iter().filter_map(|size| sizes.get(&size).copied());
         // A host statement may be the check that keeps the operation's reads in bounds.
-        self.host.range(to..member).next().is_none()
-            && instr.uses().into_iter().filter_map(|array| flow.producer(array)).all(is_earlier)
-            && instr.sizes().iter().all(|size| self.sizes.get(size).is_none_or(|&at| at < to))
-    }
+        let first = fixed.chain(defined).fold(after_host, usize::max);
+        sizes.extend(instr.new_sizes().into_iter().map(|size| (size, at + 1)));
+        if matches!(instr, Instr::Host(_)) {
+            after_host = at + 1;
+        }
+        first
+    };
+    flow.body.iter().enumerate().map(earliest).collect()
 }

@@ -45,6 +45,10 @@ pub(super) fn split_for(
             // The rows of a fold exist even if they are empty, so their number must not change.
             let keeps_rows = *is_exact || axis >= kept || parts[k].len() == 1;
             (is_whole && keeps_rows && !def.args[..k].contains(index)).then_some(())?;
+            // An operand that is shared along other axes may be that of a contraction, which has
+            // register tiles only if its steps are one axis.
+            let splits_steps = axis + 1 == op.space.len() && parts[k].len() > 1;
+            (!splits_steps || def.args.len() == op.space.len()).then_some(())?;
             axes[axis] = parts[k].clone();
         }
         Some((axes, *is_exact))

@@ -1,6 +1,8 @@
 //! This module tells which shapes hold equally many elements at a point of a program, and defines
 //! the extents into which a merged axis is split.
 
+use std::hash::Hash;
+
 use accel_ir::error::Site;
 use accel_ir::poly::{Atom, Poly, SizeForms};
 use accel_ir::{HostStmt, Instr, Requirement, Rule, Shape, Signature, SizeDef, SizeId, SizeOp};
@@ -14,9 +16,31 @@ pub(super) struct SizeFacts<'a> {
     /// The polynomials of the sizes that this pass has defined, which `extents` does not know.
     forms: FxHashMap<SizeId, Poly>,
     /// The definitions of those sizes that are in scope, so that equal ones get one name.
-    defined: Vec<((SizeOp, SizeId, SizeId), SizeId)>,
+    defined: Scoped<(SizeOp, SizeId, SizeId), SizeId>,
     /// The pairs of shapes that the checks in scope have found to hold equally many elements.
-    equal_counts: Vec<[Shape; 2]>,
+    equal_counts: Scoped<[Shape; 2], ()>,
+}
+
+/// A map that can forget its latest entries.
+struct Scoped<K, V> {
+    entries: FxHashMap<K, V>,
+    order: Vec<K>,
+}
+
+impl<K: Clone + Eq + Hash, V> Scoped<K, V> {
+    fn new() -> Self {
+        Scoped { entries: FxHashMap::default(), order: Vec::new() }
+    }
+
+    fn insert(&mut self, key: K, value: V) {
+        if self.entries.insert(key.clone(), value).is_none() {
+            self.order.push(key);
+        }
+    }
+
+    fn truncate(&mut self, len: usize) {
+        self.order.drain(len..).for_each(|key| _ = self.entries.remove(&key));
+    }
 }
 
 /// Marks the facts that were known at the start of a block.
@@ -24,12 +48,12 @@ pub(super) struct Scope([usize; 2]);
 
 impl<'a> SizeFacts<'a> {
     pub fn new(extents: &'a Extents) -> Self {
-        let (forms, defined, equal_counts) = Default::default();
+        let (forms, defined, equal_counts) = (FxHashMap::default(), Scoped::new(), Scoped::new());
         SizeFacts { extents, forms, defined, equal_counts }
     }
 
     pub fn scope(&self) -> Scope {
-        Scope([self.defined.len(), self.equal_counts.len()])
+        Scope([self.defined.order.len(), self.equal_counts.order.len()])
     }
 
     /// Forgets what has been learnt since `scope` began.
@@ -46,7 +70,7 @@ impl<'a> SizeFacts<'a> {
         {
             let mut from = Vec::from_iter(operands.iter().map(|&n| self.extents.canonical(n)));
             let to = from.split_off(*rank);
-            self.equal_counts.push([from, to]);
+            self.equal_counts.insert([from, to], ());
         }
     }
 
@@ -57,7 +81,7 @@ impl<'a> SizeFacts<'a> {
 
     /// Whether two shapes hold equally many elements, by their definitions or by a check.
     pub fn hold_as_many(&self, from: &[SizeId], to: &[SizeId]) -> bool {
-        self.equal_counts.iter().any(|[a, b]| a == from && b == to)
+        self.equal_counts.entries.contains_key(&[from.to_vec(), to.to_vec()])
             || self.are_equal_products(from, to)
     }
 
@@ -75,14 +99,14 @@ impl<'a> SizeFacts<'a> {
         body: &mut Vec<Instr>,
     ) -> Shape {
         let mut define = |key @ (op, a, b)| {
-            if let Some(&(_, size)) = self.defined.iter().find(|(known, _)| *known == key) {
+            if let Some(&size) = self.defined.entries.get(&key) {
                 return size;
             }
             let size = signature.new_size();
             body.push(Instr::Host(HostStmt::Size(size, SizeDef::Binary(op, a, b, site))));
             let form = self.product(&[a, b]).filter(|_| op == SizeOp::Mul);
             self.forms.insert(size, form.unwrap_or_else(|| Atom::Size(size).into()));
-            self.defined.push((key, size));
+            self.defined.insert(key, size);
             size
         };
         let product =
