@@ -207,11 +207,11 @@ pub fn print(
     let no_loop = || internal("a kernel lost a loop in tiling");
     let (hoisted, nest, _) = code.body.split_at_loop().ok_or_else(no_loop)?;
     let mut printer = Printer::new(kernel, &code, DIALECT, is_cancellable);
-    // A stencil that is long only because its box is unrolled was unrolled for speed, which
-    // outlining would undo.
+    // Code that is long only because its tile is unrolled was unrolled for speed, which outlining
+    // would undo. The points of a box share much of their code, so each may be longer.
     let point_cost = cost(&kernel.code.body.stmts, &kernel.code.values);
     let has_boxes = matches!(variant.schedule, Schedule::Stencil | Schedule::WalkedBoxes(_));
-    if has_boxes && point_cost <= printer.dialect.inline_limit {
+    if point_cost <= printer.dialect.inline_limit / if has_boxes { 1 } else { 3 } {
         printer.dialect.inline_limit *= 3;
     }
     if kernel.is_repeated {
