@@ -3,12 +3,14 @@
 //! copying each scalar function through the IR's builder.
 
 mod dead;
+mod rematerialise;
 mod share;
 
 use accel_ir::builder::{Builder, Rules, rewrite};
 use accel_ir::poly::{Forms, SizeForms};
 use accel_ir::{ArrayOp, Binary, Def, Id, Instr, Kind, Op, Program, SizeId, Type, Value};
 pub(crate) use dead::remove_dead_columns;
+pub(crate) use rematerialise::rematerialise;
 use rustc_hash::FxHashSet;
 pub(crate) use share::share_folds;
 
