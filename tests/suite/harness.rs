@@ -58,6 +58,8 @@ pub const SHRUNKEN_CPU: accel_cpu::Tuning = accel_cpu::Tuning {
     partition_points: 256,
     streamed_bytes: 8 << 10,
     overlapped_tile_bytes: 1024,
+    overlapped_iterations: 2,
+    loop_tile_bytes: 256 << 10,
     sort_leaf_keys: 64,
     library_products: 64,
 };

@@ -37,7 +37,8 @@ pub fn register(suite: &mut Suite) {
             suite.with_split(&format!("tiled_kernels::{name}_{suffix}"), mode, test);
         }
     }
-    tests!(suite.compiled: long_float_sums);
+    tests!(suite.compiled: long_float_sums, merged_axes_leave_a_contraction_whole, short_branchy_lines);
+    tests!(suite.with_nvrtc: wide_column_scans_fit_shared_memory);
     tests!(suite.emulated: chunks_change_no_bit_on_a_gpu);
     tests!(suite.with_cpu: chunks_and_threads_change_no_bit);
 }
@@ -213,6 +214,33 @@ fn folds_over_several_axes(on: &Target) {
     }
     let xs = noise::<i32, _>([40, 11]);
     agrees(on, xs.imap(|[i, j], x| x * (i - j).cast::<i32>()).sum_all(), ["lines: Two", ""]);
+}
+
+fn merged_axes_leave_a_contraction_whole(on: &Target) {
+    let (xs, ys) = (noise::<i32, _>([21, 5, 7]), noise::<i32, _>([35, 23]));
+    let merged = xs.swap_axes(1, 2).reshape((xs.extent(0), xs.extent(1) * xs.extent(2)));
+    agrees(on, merged.matmul(&ys), ["Contraction"; 2]);
+    agrees(on, pairs(&merged, &ys).map(|(a, b)| a ^ b).sum(), ["Contraction"; 2]);
+}
+
+fn short_branchy_lines(on: &Target) {
+    let (xs, k) = (noise::<i32, _>([300, 2, 2]), use_(Scalar::new(1i64)));
+    let branchy = xs.imap(|[m, i, j], x| {
+        let lower = || cond(j.lt(k.the()), || x, || x - xs.at([m, j, i]));
+        cond(j.gt(i), || lift(0i32), lower)
+    });
+    agrees(on, branchy, ["", "has_short_lines: true"]);
+}
+
+/// Three elements of 64 bytes for each thread would take all of a block's shared memory.
+fn wide_column_scans_fit_shared_memory() {
+    use accel_cuda::nvrtc::Compiler;
+    type Wide = [Exp<u64>; 8];
+    let wide =
+        noise::<u64, _>([4096, 32]).map(|x| -> Wide { std::array::from_fn(|k| x + k as u64) });
+    let sums = wide.transpose().scanl1(|a, b| -> Wide { std::array::from_fn(|k| a[k] + b[k]) });
+    let nvrtc = crate::nvrtc_compilation::find(90, u32::MAX).unwrap();
+    assert!(!nvrtc.compile(&explain(sums).unwrap().cuda_source(), "").unwrap().is_empty());
 }
 
 fn long_float_sums(on: &Target) {

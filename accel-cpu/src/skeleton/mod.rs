@@ -271,11 +271,14 @@ pub fn print(
         writer.skeleton(nest).map(|()| writer).ok_or_else(no_loop)
     };
     let uniformity = Uniformity::new(kernel, &code);
-    match write(uniformity.clone())? {
-        writer if writer.bytes_per_lane * writer.lanes_at_once() <= STACK_BYTES => {
-            Ok(writer.finish())
-        }
-        _ => write(uniformity.verbatim()).map(Writer::finish),
+    let writer = write(uniformity.clone())?;
+    // Several splits would cut a short line into pieces that are too small for vectors.
+    let is_fragmented = variant.has_short_lines
+        && lines.line_borders(kernel) == [0; 2]
+        && writer.uniformity.split_count() > 1;
+    match is_fragmented || writer.bytes_per_lane * writer.lanes_at_once() > STACK_BYTES {
+        true => write(uniformity.verbatim()).map(Writer::finish),
+        false => Ok(writer.finish()),
     }
 }
 

@@ -103,6 +103,11 @@ impl<'a> Uniformity<'a> {
         !self.is_verbatim && !self.is_outlined
     }
 
+    /// The number of comparisons at which batches are split.
+    pub fn split_count(&self) -> usize {
+        self.split_tests.len()
+    }
+
     pub fn variation(&self, value: Value) -> Variation {
         self.variations.get(&value).copied().unwrap_or(Variation::Uniform)
     }

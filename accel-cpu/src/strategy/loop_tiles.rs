@@ -20,9 +20,6 @@ const INDEPENDENT_FACTOR: u64 = 2;
 /// Those of an overlapped tile take this many times as much, which is about the size of L2.
 const OVERLAPPED_FACTOR: u64 = 16;
 
-/// No tile takes more than this many times as much, since it would not stay in any cache.
-const MAX_FACTOR: u64 = 256;
-
 /// A tile is at least this many times as high as its halos are at first, which bounds the redundant work.
 const HEIGHT_PER_HALO: u64 = 4;
 
@@ -161,8 +158,8 @@ impl Tuning {
         if overlap > 0 {
             most = most.min(height / (HEIGHT_PER_HALO * overlap));
         }
-        let fits = row_bytes(pipeline, &tiles, sizes).saturating_mul(height)
-            <= MAX_FACTOR * self.overlapped_tile_bytes;
+        let fits =
+            row_bytes(pipeline, &tiles, sizes).saturating_mul(height) <= self.loop_tile_bytes;
         let is_parallel = rows.div_ceil(height) >= threads || points < self.large;
         // Every tile repeats the stages that lack the axis.
         let repeats_little = points_of(false) <= points / rows * height;
@@ -188,8 +185,8 @@ impl Tuning {
         let (rows, overlap) = (sizes[tiles.extent] as u64, tiles.reach[0] + tiles.reach[1]);
         let factor = if overlap == 0 { INDEPENDENT_FACTOR } else { OVERLAPPED_FACTOR };
         let bytes = row_bytes(pipeline, tiles, sizes);
-        let height =
-            (factor * self.overlapped_tile_bytes / bytes).max(2 * HEIGHT_PER_HALO * overlap).max(1);
+        let least = self.overlapped_iterations * HEIGHT_PER_HALO * overlap;
+        let height = (factor * self.overlapped_tile_bytes / bytes).max(least).max(1);
         // All threads get equally many tiles, unless the loop is too small to share.
         let is_shared = rows.saturating_mul(bytes) > self.overlapped_tile_bytes;
         let count = (rows / height).max(1).next_multiple_of(if is_shared { threads } else { 1 });

@@ -84,6 +84,8 @@ pub struct Variant {
     /// Whether the launch is large and its contiguous runs hold at least twice [`Tuning::lanes`]
     /// points.
     pub is_long: bool,
+    /// Whether the launch is a large map whose lines are at most a few vectors long.
+    pub has_short_lines: bool,
     /// Bit `k` is set if read `k` is prefetched, because its column is too large for the caches.
     pub prefetched_reads: u32,
     /// Whether results are written with streaming (non-temporal) stores, which bypass the caches.
@@ -216,6 +218,9 @@ impl Tuning {
             channels: chooser.channels(schedule),
             is_narrow: chooser.is_narrow(NARROW_LIMIT),
             is_long: chooser.is_large() && chooser.contiguous_points(schedule) >= 2 * self.lanes,
+            has_short_lines: kernel.purpose == Purpose::Map
+                && chooser.is_large()
+                && chooser.contiguous_points(schedule) <= self.lanes / 2,
             prefetched_reads: read_mask(kernel, |read| chooser.bytes(read) >= self.streamed_bytes),
             streams: chooser.streams(schedule),
             is_tiny: points <= self.tiny_points && !chooser.layout.has_loops,

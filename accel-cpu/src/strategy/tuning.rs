@@ -27,6 +27,11 @@ pub struct Tuning {
     /// The target size of the intermediate arrays of one overlapped tile. A tile of a transpose
     /// takes twice as much.
     pub overlapped_tile_bytes: u64,
+    /// The overlapped tiles of a loop must have room for this many iterations. Fewer would not
+    /// repay the redundant rows, and the copy of each tile to the result.
+    pub overlapped_iterations: u64,
+    /// The most that the arrays of one tile of a loop may take.
+    pub loop_tile_bytes: u64,
     /// The number of keys that one thread sorts by itself.
     pub sort_leaf_keys: u64,
     /// A `matmul` with fewer multiplications than this does not repay the library's packing of its
@@ -47,6 +52,8 @@ impl Default for Tuning {
             partition_points: 1 << 16,
             streamed_bytes: 16 << 20,
             overlapped_tile_bytes: 32 << 10,
+            overlapped_iterations: 8,
+            loop_tile_bytes: 2 << 20,
             sort_leaf_keys: 1 << 15,
             // A debug build does not optimise the library, which is then far slower than a kernel.
             library_products: if cfg!(debug_assertions) { usize::MAX } else { 1 << 10 },
