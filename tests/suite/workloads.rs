@@ -123,6 +123,7 @@ fn dense_programs_spill_no_register() {
 fn classics_spill_no_register() {
     use programs::classics::*;
     let (field, v) = (|| zeros([1999, 2601]), |n: usize| zeros([n]));
+    let tall = || zeros([4_000_001, 17]);
     assert_no_spills([
         ("jacobi_2d", explain(jacobi_2d(zeros([4001, 4003])))),
         ("fdtd_2d", explain(fdtd_2d(field(), field(), field(), v(51)))),
@@ -134,6 +135,16 @@ fn classics_spill_no_register() {
         ("srad", explain(srad(zeros([3071, 4099])))),
         ("lu", explain(lu(zeros([1301; 2])))),
         ("needleman_wunsch", explain(needleman_wunsch(zeros([2049]), zeros([8191])))),
+        ("gramschmidt", explain(gramschmidt(zeros([2001, 601])))),
+        ("trisolv", explain(trisolv(zeros([3001; 2]), zeros([3001])))),
+        ("durbin", explain(durbin(zeros([3001])))),
+        ("doitgen", explain(doitgen(zeros([501, 443, 161]), zeros([161; 2])))),
+        ("syrk", explain(syrk(zeros([4001, 501]), zeros([4001; 2])))),
+        ("backprop", explain(backprop(v(4_000_001), tall(), tall(), v(17)))),
+        ("max_pool", explain(max_pool(zeros([127, 111, 111, 67])))),
+        ("deriche", explain(deriche(zeros([2161, 4099])))),
+        ("hotspot3d", explain(hotspot3d(zeros([9, 1021, 1027]), zeros([9, 1021, 1027])))),
+        ("channel_flow", explain(channel_flow(zeros([601, 803]), zeros([601, 803])))),
     ]);
 }
 

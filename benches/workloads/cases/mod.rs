@@ -194,6 +194,16 @@ const CLASSICS: &[Workload] = &[
     workload("srad", 0.7, classics::srad),
     workload("lu", 0.7, classics::lu),
     workload("needleman_wunsch", 0.7, classics::needleman_wunsch),
+    workload("gramschmidt", 0.7, classics::gramschmidt),
+    workload("trisolv", 0.7, classics::trisolv),
+    workload("durbin", 0.7, classics::durbin),
+    workload("doitgen", 0.7, classics::doitgen),
+    workload("syrk", 0.7, classics::syrk),
+    workload("backprop", 0.7, classics::backprop),
+    workload("max_pool", 0.7, classics::max_pool),
+    workload("deriche", 0.7, classics::deriche),
+    workload("hotspot3d", 0.7, classics::hotspot3d),
+    workload("channel_flow", 0.7, classics::channel_flow),
 ];
 
 /// The bits at position `at` of the SplitMix64 stream `stream`.

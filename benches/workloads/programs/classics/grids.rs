@@ -1,9 +1,8 @@
-//! Holds programs after the algorithms of PolyBench, NPBench and Rodinia. Each was written before
-//! its plan was looked at, to test whether the compiler's rules carry over to new programs.
+//! Holds the classics that work on neighbours in a grid or a table.
 
 use accel::*;
 
-use super::{M, S, T3, V};
+use super::super::{M, S, T3, T4, V};
 
 /// Forty steps of Jacobi's method, which leave the edge as it is.
 pub fn jacobi_2d(a: M<f64>) -> M<f64> {
@@ -28,37 +27,6 @@ pub fn fdtd_2d(ex: M, ey: M, hz: M, source: V) -> (M, M, M) {
         (ex, ey, hz - curl * 0.7)
     };
     afor(source.len(), step, (ex, ey, hz))
-}
-
-/// The shortest paths between all pairs of vertices.
-pub fn floyd_warshall(lengths: M<i32>) -> M<i32> {
-    let through = |k: S<i64>, d: M<i32>| {
-        d.imap(|[i, j], direct| direct.min(d.at([i, k.the()]) + d.at([k.the(), j])))
-    };
-    afor(lengths.extent(0), through, &lengths)
-}
-
-/// The correlation of each pair of columns.
-pub fn correlation(data: M) -> M {
-    let rows = data.extent(0);
-    let centred = &data - data.transpose().mean().replicate(0, &rows);
-    let norms = (&centred * &centred).transpose().sum().sqrt();
-    let scaled = centred / norms.replicate(0, &rows);
-    scaled.transpose().matmul(&scaled)
-}
-
-/// An update of rank two, and then a product with the transpose and one with the matrix.
-pub fn gemver(a: M, [u1, v1, u2, v2]: [V; 4], y: V, z: V) -> (M, V) {
-    let a = a.imap(|[i, j], a| a + u1.at([i]) * v1.at([j]) + u2.at([i]) * v2.at([j]));
-    let x = (a.transpose() * y.replicate(0, a.extent(1))).sum() * 1.2 + z;
-    let w = (&a * x.replicate(0, a.extent(0))).sum() * 1.5;
-    (a, w)
-}
-
-/// The two products of a step of BiCGSTAB.
-pub fn bicg(a: M, p: V, r: V) -> (V, V) {
-    let s = (a.transpose() * r.replicate(0, a.extent(1))).sum();
-    (s, (&a * p.replicate(0, a.extent(0))).sum())
 }
 
 /// COSMO's horizontal diffusion with a flux limiter. The field has two more points on each side
@@ -109,24 +77,6 @@ pub fn srad(image: M) -> M {
     afor(20, step, image)
 }
 
-/// Both factors of an LU decomposition without pivoting, in one matrix.
-pub fn lu(matrix: M) -> M {
-    let eliminate = |k: S<i64>, a: M| {
-        let k = k.the();
-        let factors = generate([a.extent(0)], |[i]| a.at([i, k]) / a.at([k, k]));
-        a.imap(exp!(|[i, j], x| {
-            if i <= k || j < k {
-                x
-            } else if j == k {
-                factors.at([i])
-            } else {
-                x - factors.at([i]) * a.at([k, j])
-            }
-        }))
-    };
-    afor(matrix.extent(0), eliminate, &matrix)
-}
-
 /// The last row of the scores of a global alignment. A gap costs 2, a match earns 3 and a mismatch
 /// costs 1. The gaps within a row are a running maximum.
 pub fn needleman_wunsch(down: V<u8>, across: V<u8>) -> V<i32> {
@@ -144,4 +94,60 @@ pub fn needleman_wunsch(down: V<u8>, across: V<u8>) -> V<i32> {
         (best + &gaps).scanl1(Exp::max) - &gaps
     };
     afor(down.len(), next, -&gaps)
+}
+
+/// The maximum of each window of 3 by 3, at strides of 2, of `[image, row, column, channel]`.
+pub fn max_pool(x: T4) -> T4 {
+    let pooled = |axis: usize| (x.extent(axis) - 1) / 2;
+    generate([x.extent(0), pooled(1), pooled(2), x.extent(3)], |[n, i, j, c]| {
+        let tap = |k: i64| x.at([n, 2 * i + k / 3, 2 * j + k % 3, c]);
+        (1..9).map(tap).fold(tap(0), Exp::max)
+    })
+}
+
+/// Deriche's recursive smoothing filter, along the columns and then along the rows.
+pub fn deriche(image: M) -> M {
+    let sweep = |xs: &M, row: &dyn Fn(S<i64>) -> Size| {
+        let step = |k: S<i64>, (ys, x1, y1, y2): (M, V, V, V)| {
+            let (i, x) = (row(k.clone()), xs.index_axis(0, row(k)));
+            let y = &x * 0.11 - x1 * 0.06 + &y1 * 0.84 - y2 * 0.3;
+            (ys.update(0, i, y.replicate(0, 1)), x, y, y1)
+        };
+        let zeros = fill([xs.extent(1)], 0.0f32);
+        afor(xs.extent(0), step, (fill(xs.shape(), 0.0f32), &zeros, &zeros, &zeros)).0
+    };
+    let smooth = |xs: M| sweep(&xs, &Size::new) + sweep(&xs, &|k| xs.extent(0) - 1 - k);
+    smooth(smooth(image).transpose()).transpose()
+}
+
+/// A hundred steps of the temperature in the layers of a chip.
+pub fn hotspot3d(temperature: T3, power: T3) -> T3 {
+    let conduct = |w: Window<f32, Dim3>| {
+        0.4 * w.at([0, 0, 0])
+            + 0.12 * (w.at([0, -1, 0]) + w.at([0, 1, 0]) + w.at([0, 0, -1]) + w.at([0, 0, 1]))
+            + 0.05 * (w.at([-1, 0, 0]) + w.at([1, 0, 0]))
+    };
+    afor(100, |_, t| t.stencil(conduct, Boundary::Clamp) + &power * 0.3 + 1.6, temperature)
+}
+
+/// Twenty steps of viscous flow in a periodic box. Each relaxes the pressure thirty times.
+pub fn channel_flow(u: M<f64>, v: M<f64>) -> (M<f64>, M<f64>) {
+    type Field = M<f64>;
+    let slope = |f: &Field, [i, j]: [i32; 2]| {
+        f.stencil(|w| 0.5 * (w.at([i, j]) - w.at([-i, -j])), Boundary::Wrap)
+    };
+    let around = |f: &Field| {
+        f.stencil(|w| w.at([-1, 0]) + w.at([1, 0]) + w.at([0, -1]) + w.at([0, 1]), Boundary::Wrap)
+    };
+    let step = |_, (u, v, p): (Field, Field, Field)| {
+        let source = (slope(&u, [0, 1]) + slope(&v, [1, 0])) * 10.0;
+        let p = afor(30, |_, p| (around(&p) - &source) * 0.25, p);
+        let advance = |f: &Field, axis| {
+            let carried = &u * slope(f, [0, 1]) + &v * slope(f, [1, 0]);
+            f + (around(f) - f * 4.0 - carried - slope(&p, axis)) * 0.1
+        };
+        (advance(&u, [0, 1]), advance(&v, [1, 0]), p.clone())
+    };
+    let (u, v, _) = afor(20, step, (&u, v, fill(u.shape(), 0.0)));
+    (u, v)
 }
