@@ -141,7 +141,7 @@ fn the_library_rounds_an_epilogue_once() {
 }
 
 fn a_factor_keeps_its_rounding() {
-    let ones = |shape| use_(Interpreter.run(fill(shape, half::f16::from_f32(64.0))).unwrap());
+    let ones = |shape| use_(Interpreter.run(fill(shape, half::f16::from_f32(16.0))).unwrap());
     let tiny = use_(Scalar::new(2e-8f32));
     let scaled = ones([M, K]).matmul(ones([K, N])).map(|x| x * tiny.the().cast::<half::f16>());
     let got = cpu_with(2, SHRUNKEN_CPU).run(scaled).unwrap().to_vec().unwrap();
