@@ -294,7 +294,8 @@ pub fn with_splitting(backend: Backend, splitting: PartitionLimits) -> Backend {
 macro_rules! backends {
     ($($Backend:ident |$this:pat_param| $engine:expr;)*) => {$(
         impl $Backend {
-            // Inlined, this would make the user's crate instantiate the whole executor for its vtable.
+            // Inlined, this would make the user's crate instantiate the whole executor for its
+            // vtable.
             #[inline(never)]
             fn engine(&self) -> Arc<dyn Engine> {
                 let $this = self;

@@ -141,8 +141,8 @@ impl Function {
         })
     }
 
-    /// As [`launch`](Self::launch), for blocks that wait for each other. Each has a thread of the host,
-    /// for the sake of its shared memory, but only one runs at a time.
+    /// As [`launch`](Self::launch), for blocks that wait for each other. Each has a thread of the
+    /// host, for the sake of its shared memory, but only one runs at a time.
     pub fn launch_together(
         self,
         memory: &Memory,
@@ -168,8 +168,8 @@ impl Function {
         outcome.into_inner()
     }
 
-    /// Runs one block. When a thread waits for another block, `let_others_run` does so and says whether
-    /// to go on.
+    /// Runs one block. When a thread waits for another block, `let_others_run` does so and says
+    /// whether to go on.
     fn run_block(
         self,
         memory: &Memory,

@@ -2,12 +2,13 @@
 //!
 //! [`HostCompiler`] gives the host's C++ compiler the same text that NVRTC would get, and
 //! [`Emulator`] runs its threads as fibers, so barriers, shuffles and atomics work. It is stricter
-//! than the real driver: new memory holds junk, and it objects to an access outside an allocation, a
-//! misaligned one, a barrier that not all threads reach, a call with no current context, a stale
+//! than the real driver: new memory holds junk, and it objects to an access outside an allocation,
+//! a misaligned one, a barrier that not all threads reach, a call with no current context, a stale
 //! handle and a leak. It can also make any call fail, and take on the attributes of any card.
 //!
-//! Blocks run one at a time, in a scrambled order. Those of a cooperative launch take turns at its barriers. So it cannot show races between blocks or
-//! streams, and its maths library is the host's.
+//! Blocks run one at a time, in a scrambled order. Those of a cooperative launch take turns at its
+//! barriers. So it cannot show races between blocks or streams, and its maths library is the
+//! host's.
 
 mod compiler;
 mod driver;

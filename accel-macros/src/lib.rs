@@ -30,8 +30,8 @@ pub fn derive_elt(input: TokenStream) -> TokenStream {
 
 /// Lets a struct of `Acc`s be a result, a parameter or the state of a loop.
 ///
-/// Each field must be `Arrays` and hold no reference. Beside `Name` this defines `NameHost`, with an
-/// `Array` for each `Acc`. The trait `Arrays` has an example.
+/// Each field must be `Arrays` and hold no reference. Beside `Name` this defines `NameHost`, with
+/// an `Array` for each `Acc`. The trait `Arrays` has an example.
 #[proc_macro_derive(Arrays)]
 pub fn derive_arrays(input: TokenStream) -> TokenStream {
     or_error(derive_arrays::expand(&parse_macro_input!(input)))

@@ -1,11 +1,11 @@
 //! These two passes keep the iteration number of an `afor` from costing a round trip between the
 //! host and the device.
 //!
-//! `xs.index_axis(0, k + 1)` is traced as a kernel that computes `k + 1`, a size that the host reads
-//! from its result, a check of that size, and code that uses the size. The first pass moves the
-//! arithmetic to the host, which knows `k`. The second makes the code compute the index from `k`
-//! itself, so that every iteration launches the same kernels with the same sizes. The host's checks
-//! stay, and the executor runs them ahead of the iterations that it leaves to the device.
+//! `xs.index_axis(0, k + 1)` is traced as a kernel that computes `k + 1`, a size that the host
+//! reads from its result, a check of that size, and code that uses the size. The first pass moves
+//! the arithmetic to the host, which knows `k`. The second makes the code compute the index from
+//! `k` itself, so that every iteration launches the same kernels with the same sizes. The host's
+//! checks stay, and the executor runs them ahead of the iterations that it leaves to the device.
 
 use accel_ir::builder::{Builder, Plain, Rules, rewrite};
 use accel_ir::error::Site;

@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 const STACK_BYTES: usize = 8 << 20;
 /// The stack of [`on_deep_stack`]. The system maps only the pages that are touched.
 const DEEP_STACK_BYTES: usize = 64 << 20;
-/// The C library keeps stacks of this size for the next threads, and would map larger ones anew each time.
+/// The C library keeps stacks of this size for the next threads, and would map larger ones anew
+/// each time.
 const COPIER_STACK_BYTES: usize = 2 << 20;
 
 /// How many threads can run at once. Finding that out reads files, so it is done only once.

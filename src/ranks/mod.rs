@@ -183,8 +183,8 @@ impl Ranks {
     /// call this. `array` itself keeps the copy too.
     ///
     /// # Errors
-    /// [`ErrorKind::Ranks`] if the ranks give different arrays, and [`ErrorKind::OutOfMemory`] if some
-    /// rank has no room for it.
+    /// [`ErrorKind::Ranks`] if the ranks give different arrays, and [`ErrorKind::OutOfMemory`] if
+    /// some rank has no room for it.
     ///
     /// ```no_run
     /// # use accel::*;

@@ -512,7 +512,8 @@ fn version_architecture_and_options_are_in_the_key() {
     }
 }
 
-/// [`answer`] leaves one array in a static and one in a thread-local, and [`child`] checks the status.
+/// [`answer`] leaves one array in a static and one in a thread-local, and [`child`] checks the
+/// status.
 fn arrays_held_at_exit_are_silent(task: &str) {
     let (out, err) = child(task, &[("ACCEL_CACHE_LIMIT", "0")]);
     assert!(out.starts_with("Cuda(") && out.ends_with(" 14\n") && err.is_empty(), "{out}{err}");

@@ -156,8 +156,8 @@ fn an_adopted_context_and_a_stream_from_cudarc(_: &Target) {
         let theirs = stream.alloc_zeros::<i64>(LEN).unwrap();
         let (address, raw) = (theirs.device_ptr(&stream).0, stream.cu_stream());
         let ours = gpu.borrow(&slow.call(iteration).unwrap()).unwrap();
-        // SAFETY: the stream is of this context, both buffers are this long, and the copy is ordered
-        // between accel's steps.
+        // SAFETY: the stream is of this context, both buffers are this long, and the copy is
+        // ordered between accel's steps.
         let copy = unsafe {
             gpu.make_stream_wait(raw.cast()).unwrap();
             result::memcpy_dtod_async(address, ours.address(), 8 * LEN, raw).unwrap();

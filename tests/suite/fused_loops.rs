@@ -196,7 +196,7 @@ fn history(shape: [usize; 2], reach: i32) -> M {
         let x = x.stencil(|w| 3 * w.at([reach]), Boundary::Wrap) + terms.index_axis(0, &row);
         (rows.update(0, &row, x.replicate(0, 1)), x)
     };
-    afor(terms.extent(0), step, (terms.map(|x| x ^ x), noise([shape[1]], 2))).0
+    afor(terms.extent(0), step, (&terms + 1, noise([shape[1]], 2))).0
 }
 
 fn every_program_agrees_with_the_interpreter(on: &Target) {

@@ -2,7 +2,8 @@
 //!
 //! A barrier goes just before the first statement that conflicts with an access since the previous
 //! barrier, so one barrier serves all the buffers that were written before it. The analysis assumes
-//! that the code is a sequence of statements and loops over iterations, which all threads run alike.
+//! that the code is a sequence of statements and loops over iterations, which all threads run
+//! alike.
 
 use std::collections::BTreeMap;
 

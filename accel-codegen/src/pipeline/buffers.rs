@@ -1,7 +1,7 @@
 //! Lays out the memory through which threads cooperate, and names its versions.
 //!
-//! The builder takes two reads of one array at one offset to be equal. So each *version* of a buffer,
-//! which is its contents between two writes, gets an array name of its own.
+//! The builder takes two reads of one array at one offset to be equal. So each *version* of a
+//! buffer, which is its contents between two writes, gets an array name of its own.
 
 use accel_ir::{ArrayId, Code, Id, Level, Type};
 
@@ -44,7 +44,8 @@ pub enum Memory {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Buffer {
     pub pointer: Pointer,
-    /// The threads that see each other's elements, or `None` if no barrier needs to be placed for it.
+    /// The threads that see each other's elements, or `None` if no barrier needs to be placed for
+    /// it.
     pub level: Option<Level>,
     /// Whether it has two halves, for even and for odd iterations.
     pub is_double: bool,

@@ -1,8 +1,9 @@
 //! Passes the elements of one array between threads.
 //!
-//! The buffer has a row for each published point of a box, and in each row an element for each thread
-//! of the group. Adjacent threads thus access adjacent elements, which avoids bank conflicts. If all
-//! reads are at constant offsets, only the points at the faces of a box are published.
+//! The buffer has a row for each published point of a box, and in each row an element for each
+//! thread of the group. Adjacent threads thus access adjacent elements, which avoids bank
+//! conflicts. If all reads are at constant offsets, only the points at the faces of a box are
+//! published.
 
 use accel_ir::builder::Builder;
 use accel_ir::{ArrayId, Binary, Def, Level, Op, Type, Value};
@@ -47,8 +48,9 @@ pub(super) fn in_box(schedule: &Schedule, mut point: Point) -> Point {
     point
 }
 
-/// Moves `point` into the thread's box along each axis that the thread holds alone. That is right if
-/// the axis wraps, and otherwise the point lies outside the domain and its element is never used.
+/// Moves `point` into the thread's box along each axis that the thread holds alone. That is right
+/// if the axis wraps, and otherwise the point lies outside the domain and its element is never
+/// used.
 pub(super) fn folded(schedule: &Schedule, mut point: Point) -> Point {
     for (at, tile) in point.iter_mut().zip(&schedule.tiles) {
         if tile.threads == 1 && tile.cut == Cut::Whole {
@@ -141,8 +143,8 @@ impl Exchange {
         self.read(out, lowering, version, row, (&steps, own != point))
     }
 
-    /// Reads the element with these coordinates along the array's axes, each given with its place in
-    /// the domain and in the order of those places. All points must have been published.
+    /// Reads the element with these coordinates along the array's axes, each given with its place
+    /// in the domain and in the order of those places. All points must have been published.
     pub fn gather(
         &self,
         out: &mut Builder,

@@ -1,8 +1,8 @@
 //! Lowers a pipeline whose tile stays on chip while a sequential loop runs the iterations.
 //!
 //! The loop's state is the thread's elements of the carried columns. An element that other threads
-//! read is published as soon as it is defined and its buffer is no longer needed, so that one barrier
-//! can serve several arrays and the fold that follows them.
+//! read is published as soon as it is defined and its buffer is no longer needed, so that one
+//! barrier can serve several arrays and the fold that follows them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -33,7 +33,8 @@ struct Iteration<'a> {
     counter: Value,
     /// The thread's own elements that are in registers.
     elements: FxHashMap<(ArrayId, Point), Value>,
-    /// For each array that has been published, the array whose buffer holds it, and its version there.
+    /// For each array that has been published, the array whose buffer holds it, and its version
+    /// there.
     published: FxHashMap<ArrayId, (ArrayId, Version)>,
     /// The arrays whose buffers this iteration has yet to write.
     unwritten: Vec<ArrayId>,

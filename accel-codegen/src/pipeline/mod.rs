@@ -5,9 +5,9 @@
 //! registers. It *publishes* the elements that other threads read, in shared memory, or in global
 //! memory if the domain is spread over the whole grid. There are two forms:
 //!
-//! - `held` keeps a whole tile on chip, and loops over the iterations. This is loop interchange along
-//!   the axes whose points are independent, overlapped tiling along those with a bounded reach, and
-//!   a persistent kernel if the tile is the whole grid.
+//! - `held` keeps a whole tile on chip, and loops over the iterations. This is loop interchange
+//!   along the axes whose points are independent, overlapped tiling along those with a bounded
+//!   reach, and a persistent kernel if the tile is the whole grid.
 //! - `streamed` sweeps a tile along the first axis, and keeps only a few planes of each of a fixed
 //!   number of iterations. This is known as 3.5D blocking.
 //!
@@ -67,7 +67,8 @@ pub struct AxisTile {
     pub points: u32,
     /// How blocks share the axis.
     pub cut: Cut,
-    /// The points at the start and at the end of a tile that it computes only for the sake of others.
+    /// The points at the start and at the end of a tile that it computes only for the sake of
+    /// others.
     pub halo: [u32; 2],
     /// Whether an end of the axis or of a halo may fall between the points of one thread.
     pub is_ragged: bool,
@@ -93,8 +94,8 @@ pub enum Form {
         unroll: u32,
         /// Whether the elements that every iteration reads of such arrays stay in registers.
         holds_inputs: bool,
-        /// A bit for each of the first [held columns](Pipeline::held_columns), which is set if the column
-        /// lives in shared memory instead of registers.
+        /// A bit for each of the first [held columns](Pipeline::held_columns), which is set if the
+        /// column lives in shared memory instead of registers.
         parked: u32,
         /// The most blocks of a grid that is spread.
         most_blocks: u32,
@@ -114,7 +115,8 @@ impl AxisTile {
         self.threads * self.points - self.halo[0] - self.halo[1]
     }
 
-    /// Whether the box of each thread spans exactly the whole axis, whose extent is thus a constant.
+    /// Whether the box of each thread spans exactly the whole axis, whose extent is thus a
+    /// constant.
     fn is_one_box(&self) -> bool {
         self.cut == Cut::Whole && self.threads == 1 && !self.is_ragged
     }
@@ -274,8 +276,8 @@ fn uint(out: &mut Builder, number: u32) -> Value {
     out.constant(Type::U32, number.into())
 }
 
-/// All the points whose coordinate along each listed axis lies in its range, in row-major order. The
-/// other coordinates are those of `base`.
+/// All the points whose coordinate along each listed axis lies in its range, in row-major order.
+/// The other coordinates are those of `base`.
 fn points(base: Point, ranges: impl IntoIterator<Item = (usize, [i32; 2])>) -> Vec<Point> {
     ranges.into_iter().fold(vec![base], |all, (place, [low, high])| {
         let moved = |point: Point| {

@@ -1,9 +1,9 @@
 //! Computes on integers of 8 and 16 bits in whole registers (integer promotion).
 //!
-//! The assembler would otherwise keep such values in half registers, and spend as many instructions on
-//! packing and masking them as on arithmetic. Sums, products and bitwise operations have the right low
-//! bits whatever the high bits of their operands hold, so only a comparison needs a mask, and not even that if
-//! range analysis shows the high bits to be zero.
+//! The assembler would otherwise keep such values in half registers, and spend as many instructions
+//! on packing and masking them as on arithmetic. Sums, products and bitwise operations have the
+//! right low bits whatever the high bits of their operands hold, so only a comparison needs a mask,
+//! and not even that if range analysis shows the high bits to be zero.
 
 use accel_ir::builder::Builder;
 use accel_ir::{Binary, Def, Op, Type, Value};
@@ -62,7 +62,8 @@ impl Promotion {
         }
     }
 
-    /// Computes `def` on whole registers, if it is an operation on narrow integers that allows that.
+    /// Computes `def` on whole registers, if it is an operation on narrow integers that allows
+    /// that.
     pub fn promote(&mut self, out: &mut Builder, def: &Def) -> Option<Value> {
         use Binary::*;
         if def.op == Op::Cast && is_narrow(def.ty) {

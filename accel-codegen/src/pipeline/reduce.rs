@@ -2,8 +2,8 @@
 //!
 //! Each thread folds its own points in a tree. Lanes then combine by a butterfly of shuffles, warps
 //! through shared memory, and the blocks of a spread grid through global memory. Operands stay in
-//! order, and every thread applies the same operations, so all get the same bits. Points outside the
-//! domain are replaced by the operator's identity if that is known, and are otherwise flagged.
+//! order, and every thread applies the same operations, so all get the same bits. Points outside
+//! the domain are replaced by the operator's identity if that is known, and are otherwise flagged.
 
 use accel_ir::builder::{Builder, Copier};
 use accel_ir::{Binary, Def, Level, Op, Region, Type, Value};
@@ -61,7 +61,8 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
         totals.into_iter().map(|total| total.fields).collect()
     }
 
-    /// Replaces the fields by identities where a partial result is not live, if the operator has any.
+    /// Replaces the fields by identities where a partial result is not live, if the operator has
+    /// any.
     fn padded(&self, out: &mut Builder, partial: Partial) -> Partial {
         let ops = fieldwise(self.operator, self.rows[0].1.source()).unwrap_or_default();
         let types = out.types(&partial.fields);
@@ -226,7 +227,8 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
 }
 
 impl Partial {
-    /// Applies `pass` to each field with its number, and then to the flag unless that is a constant.
+    /// Applies `pass` to each field with its number, and then to the flag unless that is a
+    /// constant.
     fn map(
         &self,
         out: &mut Builder,

@@ -1,9 +1,9 @@
 //! Skews the stages of several iterations along the first axis, so that one sweep can run them all.
 //!
-//! At step `z` of the sweep, each stage computes its plane `z - lag`. A stage lags far enough behind
-//! its inputs that all the planes which it reads exist. A plane that other threads read, or that is
-//! loaded from memory, must be at least one step old: one barrier in each step then suffices, and a
-//! load has a whole step in which to arrive.
+//! At step `z` of the sweep, each stage computes its plane `z - lag`. A stage lags far enough
+//! behind its inputs that all the planes which it reads exist. A plane that other threads read, or
+//! that is loaded from memory, must be at least one step old: one barrier in each step then
+//! suffices, and a load has a whole step in which to arrive.
 
 use std::collections::BTreeMap;
 
@@ -37,14 +37,16 @@ pub struct Queue {
     pub needed: [i32; 2],
     /// The greatest age at which a plane is read.
     pub oldest: i32,
-    /// The least and the greatest age at which a thread reads a plane off its own points, if it does.
+    /// The least and the greatest age at which a thread reads a plane off its own points, if it
+    /// does.
     pub foreign: Option<[i32; 2]>,
     /// Whether threads load those elements again from memory, instead of exchanging them. A single
     /// iteration does so for its state, and then often needs no halo and no barrier.
     pub is_reloaded: bool,
 }
 
-/// The column that `array` names in an iteration. For a carried column, an earlier iteration made it.
+/// The column that `array` names in an iteration. For a carried column, an earlier iteration made
+/// it.
 pub(super) fn node(pipeline: &Pipeline, iteration: u32, array: ArrayId) -> Node {
     match pipeline.carried.iter().find(|carried| carried.current == array) {
         Some(carried) if iteration > 0 => node(pipeline, iteration - 1, carried.next),

@@ -1,4 +1,5 @@
-//! Specialises the code of each stage of a pipeline for its domain, and classifies the stage's reads.
+//! Specialises the code of each stage of a pipeline for its domain, and classifies the stage's
+//! reads.
 
 use accel_ir::builder::{Builder, Plain, remove_dead_code, rewrite};
 use accel_ir::{ArrayId, Code, Def, Id, IdVec, Op, Region, Stmt, Type, Value};
@@ -105,8 +106,8 @@ impl<'a> StageCode<'a> {
         stage
     }
 
-    /// Moves each gather out of the branches that do not compute its index, so that points can share it.
-    /// A gather is safe at any index.
+    /// Moves each gather out of the branches that do not compute its index, so that points can
+    /// share it. A gather is safe at any index.
     fn lift_gathers(&self, region: &mut Region) {
         for mut stmt in std::mem::take(&mut region.stmts) {
             stmt.regions_mut().into_iter().for_each(|inner| self.lift_gathers(inner));

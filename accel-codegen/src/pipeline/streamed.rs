@@ -1,10 +1,10 @@
-//! Lowers a pipeline whose tile sweeps along the first axis, with a fixed number of iterations skewed
-//! behind each other.
+//! Lowers a pipeline whose tile sweeps along the first axis, with a fixed number of iterations
+//! skewed behind each other.
 //!
-//! A thread keeps a queue of the latest planes of each column in registers. In each step it publishes
-//! the edges of some planes, waits at one barrier, fetches its neighbours' edges, and then advances
-//! every stage of every iteration by one plane. A sweep starts early and ends late, by the planes that
-//! its first and last results depend on.
+//! A thread keeps a queue of the latest planes of each column in registers. In each step it
+//! publishes the edges of some planes, waits at one barrier, fetches its neighbours' edges, and
+//! then advances every stage of every iteration by one plane. A sweep starts early and ends late,
+//! by the planes that its first and last results depend on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,8 +19,8 @@ use super::threads::mul_add;
 use super::unroll::{Mode, Source};
 use super::{Form, Lowering, Point, promote};
 
-/// Planes are brought into L2 this many steps before they are loaded, since one step's loads alone are
-/// too few to keep memory busy.
+/// Planes are brought into L2 this many steps before they are loaded, since one step's loads alone
+/// are too few to keep memory busy.
 const PREFETCH_STEPS: i64 = 2;
 
 /// An element of a queue: its column, its point in the plane, and its age.
@@ -133,8 +133,8 @@ impl Sweep<'_> {
     }
 
     /// Makes the thread's points those of the plane that lags this far behind `step`. No result
-    /// depends on a plane that lies more than `needed` before or after the tile, so in place of such a
-    /// plane the points take one that is in the cache.
+    /// depends on a plane that lies more than `needed` before or after the tile, so in place of
+    /// such a plane the points take one that is in the cache.
     fn move_to(
         &self,
         out: &mut Builder,
@@ -277,7 +277,8 @@ impl Sweep<'_> {
 }
 
 impl Planes<'_> {
-    /// Extends what is known of the range of a stage's new elements to the older ones in its queues.
+    /// Extends what is known of the range of a stage's new elements to the older ones in its
+    /// queues.
     fn share_bounds(&self, out: &mut Builder, lowering: &mut Lowering<'_>, stage: &StageCode<'_>) {
         for write in stage.writes {
             let node = (self.iteration, write.array);

@@ -2,8 +2,8 @@
 //!
 //! The number of a thread within its block holds one bit field for each axis, with the last axis in
 //! the lowest bits. Every point has a valid index, even outside the domain: the index wraps if the
-//! axis has periodic boundaries, and is clamped otherwise. Nothing that a point reads therefore needs
-//! a guard.
+//! axis has periodic boundaries, and is clamped otherwise. Nothing that a point reads therefore
+//! needs a guard.
 
 use accel_ir::builder::Builder;
 use accel_ir::{Binary, Level, Type, Value};
@@ -21,8 +21,8 @@ pub(super) struct Threads<'a> {
     /// The number of blocks in the grid.
     pub blocks: Value,
     pub axes: Vec<ThreadAxis>,
-    /// Its number in the *group* of threads that publish to each other, which is the grid if that is
-    /// spread, and otherwise the block.
+    /// Its number in the *group* of threads that publish to each other, which is the grid if that
+    /// is spread, and otherwise the block.
     pub position: Value,
 }
 
@@ -100,7 +100,8 @@ impl<'a> Threads<'a> {
         if tile.is_one_box() {
             return out.constant(Type::I64, at.rem_euclid(tile.points as i32) as u64);
         }
-        // A box that lies wholly inside or outside the axis moves as one, so its accesses stay adjacent.
+        // A box that lies wholly inside or outside the axis moves as one, so its accesses stay
+        // adjacent.
         let count = if tile.is_ragged { 1 } else { tile.points };
         let (step, extent) = (at.rem_euclid(count as i32), out.size(axis.extent));
         let first = out.offset(self.axes[place].origin, (at - step).into());
@@ -168,8 +169,8 @@ fn all(out: &mut Builder, tests: impl Iterator<Item = Value>) -> Value {
     tests.fold(out.constant(Type::Bool, 1), |all, test| out.binary(Binary::And, all, test))
 }
 
-/// The `i32` index of the first point of a thread along an axis, which may lie outside the axis, and
-/// whether the thread owns each of its points.
+/// The `i32` index of the first point of a thread along an axis, which may lie outside the axis,
+/// and whether the thread owns each of its points.
 fn locate(
     out: &mut Builder,
     schedule: &Schedule,

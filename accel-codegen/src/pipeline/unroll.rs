@@ -2,7 +2,8 @@
 //!
 //! A read at a constant offset becomes the value of another point. If a boundary rule may move the
 //! index, the read selects among the points that it could reach, and range analysis removes that
-//! choice wherever the offset stays within the box. Any other read is a gather from published points.
+//! choice wherever the offset stays within the box. Any other read is a gather from published
+//! points.
 
 use accel_ir::builder::{Builder, Copier, Rules};
 use accel_ir::poly::Forms;
@@ -134,8 +135,8 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
         }
     }
 
-    /// Moves to a point, and returns its index. The elements that the point may read are fetched now,
-    /// so that the branches of its boundary rules hold no loads and become selects.
+    /// Moves to a point, and returns its index. The elements that the point may read are fetched
+    /// now, so that the branches of its boundary rules hold no loads and become selects.
     fn enter(
         &mut self,
         out: &mut Builder,
@@ -225,8 +226,8 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
         self.source.gather(out, self.lowering, read.array, &coordinates)
     }
 
-    /// The index of a read from `operand`, with each part that may be stale clamped. The program need
-    /// not have checked such an index, if it knows how the element behind it was made.
+    /// The index of a read from `operand`, with each part that may be stale clamped. The program
+    /// need not have checked such an index, if it knows how the element behind it was made.
     fn clamped(
         &self,
         out: &mut Builder,

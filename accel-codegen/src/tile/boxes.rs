@@ -11,7 +11,8 @@ use super::Tiler;
 use super::index::Start;
 
 impl Tiler<'_> {
-    /// A copy of `region` that takes an index in the index type, and then the rest of its parameters.
+    /// A copy of `region` that takes an index in the index type, and then the rest of its
+    /// parameters.
     fn indexed(
         &mut self,
         out: &mut Builder,

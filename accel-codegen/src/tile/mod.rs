@@ -42,8 +42,8 @@ pub struct Tiling {
     /// The type of positions and offsets: `U32` if they all fit with room for [`MAX_SHIFT`], and
     /// otherwise `U64`.
     pub index: Type,
-    /// Whether element 0 of each column lies at a multiple of [`VECTOR_BYTES`], and the launch starts
-    /// at a multiple of any tile.
+    /// Whether element 0 of each column lies at a multiple of [`VECTOR_BYTES`], and the launch
+    /// starts at a multiple of any tile.
     pub aligned: bool,
     /// Which points each thread computes.
     pub mapping: ThreadMapping,

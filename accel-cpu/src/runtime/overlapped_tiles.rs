@@ -80,7 +80,8 @@ impl TileKernel {
     }
 }
 
-/// Gives a failed check its number in a fused kernel. `checks` has those numbers for the kernel that failed.
+/// Gives a failed check its number in a fused kernel. `checks` has those numbers for the kernel
+/// that failed.
 pub(super) fn renumbered(mut failure: TaskError, checks: &[i64]) -> TaskError {
     if let TaskError::Check(words) = &mut failure
         && words[0] != GAVE_UP

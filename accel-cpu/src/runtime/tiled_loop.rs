@@ -1,8 +1,8 @@
 //! Runs many iterations of a loop over arrays on one cache-sized tile after another.
 //!
-//! A task keeps its rows of every array that the loop defines in scratch memory, and calls the loop's
-//! own kernels on them. The first iteration reads the state where it lies, and the rows of the last are
-//! copied to the results.
+//! A task keeps its rows of every array that the loop defines in scratch memory, and calls the
+//! loop's own kernels on them. The first iteration reads the state where it lies, and the rows of
+//! the last are copied to the results.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -44,7 +44,8 @@ struct TiledLoop {
 struct Stage {
     module: Arc<Module>,
     args: Arguments,
-    /// For each operand: its position among the arguments, its column, and whether it goes by value.
+    /// For each operand: its position among the arguments, its column, and whether it goes by
+    /// value.
     operands: Vec<(usize, usize, bool)>,
     /// As [`LoopTiles::halos`].
     halo: Option<[u64; 2]>,
@@ -191,7 +192,8 @@ impl TiledLoop {
         })
     }
 
-    /// The rows within `margins` of a tile. They are two ranges if they wrap around an end of the axis.
+    /// The rows within `margins` of a tile. They are two ranges if they wrap around an end of the
+    /// axis.
     fn around(&self, tile: &Range<u64>, [before, after]: [u64; 2]) -> [Range<u64>; 2] {
         let rows = self.rows[0];
         let inside = tile.start.saturating_sub(before)..rows.min(tile.end + after);
@@ -207,8 +209,8 @@ impl TiledLoop {
         let [rows, height] = self.rows;
         let tile = context.number * height..rows.min((context.number + 1) * height);
         let [near, far] = self.around(&tile, self.margins);
-        // Kernels compute addresses from true indices, so a tile that wraps needs room for the whole
-        // axis. The system maps only the pages that it touches.
+        // Kernels compute addresses from true indices, so a tile that wraps needs room for the
+        // whole axis. The system maps only the pages that it touches.
         let held = if far.is_empty() { near } else { 0..rows };
         let (mut buffers, mut bytes) = (Vec::new(), 0u64);
         for column in &self.columns {
@@ -241,8 +243,9 @@ impl TiledLoop {
     /// Runs all the iterations on a tile, and stores its rows of the results.
     ///
     /// # Safety
-    /// `buffers` has the addresses of row 0 of each column's buffers, which hold the rows within the
-    /// margins of `tile`. No other task has these rows, and the launch holds its operands meanwhile.
+    /// `buffers` has the addresses of row 0 of each column's buffers, which hold the rows within
+    /// the margins of `tile`. No other task has these rows, and the launch holds its operands
+    /// meanwhile.
     unsafe fn run(
         &self,
         tile: &Range<u64>,

@@ -106,7 +106,8 @@ impl CustomMapping for LineMapping {
 }
 
 /// Opens a copy of `region` for a point that is clear of `borders`, or for any point of a flat loop
-/// if there are none. With `channels`, it is unrolled over the last axis. Returns the copy's yields.
+/// if there are none. With `channels`, it is unrolled over the last axis. Returns the copy's
+/// yields.
 fn point(
     tiler: &mut Tiler<'_>,
     out: &mut Builder,

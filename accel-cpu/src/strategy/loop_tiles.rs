@@ -1,9 +1,9 @@
 //! Plans the cache tiling of a loop over arrays.
 //!
-//! The leading axis of the loop's domain is cut into tiles of *rows*, and a thread runs many iterations
-//! on one tile before it takes the next. If rows are independent, this is loop interchange. If they
-//! reach their neighbours, tiles overlap, and each iteration computes fewer rows than the one before.
-//! The stages are the loop's own kernels, so tiling changes no result.
+//! The leading axis of the loop's domain is cut into tiles of *rows*, and a thread runs many
+//! iterations on one tile before it takes the next. If rows are independent, this is loop
+//! interchange. If they reach their neighbours, tiles overlap, and each iteration computes fewer
+//! rows than the one before. The stages are the loop's own kernels, so tiling changes no result.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,7 +20,8 @@ const INDEPENDENT_FACTOR: u64 = 2;
 /// Those of an overlapped tile take this many times as much, which is about the size of L2.
 const OVERLAPPED_FACTOR: u64 = 16;
 
-/// A tile is at least this many times as high as its halos are at first, which bounds the redundant work.
+/// A tile is at least this many times as high as its halos are at first, which bounds the redundant
+/// work.
 const HEIGHT_PER_HALO: u64 = 4;
 
 /// A launch computes about this many points at most, so that it can soon be cancelled.
@@ -35,7 +36,8 @@ pub struct LoopTiles {
     pub wraps: bool,
     /// The rows before and after a tile that one iteration needs of the iteration before.
     pub reach: [u64; 2],
-    /// For each stage that has the axis, the rows that it computes before and after those of the state.
+    /// For each stage that has the axis, the rows that it computes before and after those of the
+    /// state.
     pub halos: Vec<Option<[u64; 2]>>,
     /// The columns that have the axis. It is the first of theirs whose extent is not 1.
     pub tiled: Vec<ArrayId>,
@@ -79,8 +81,8 @@ impl LoopTiles {
         }
         let reach =
             pipeline.carried.iter().filter_map(|one| needs.get(&one.current)).fold([0; 2], further);
-        // A tile must be able to run again, to find which check failed, and must not update a row that
-        // another tile owns.
+        // A tile must be able to run again, to find which check failed, and must not update a row
+        // that another tile owns.
         let reads_memory = || {
             pipeline
                 .stages
@@ -132,8 +134,8 @@ fn further(a: [u64; 2], b: &[u64; 2]) -> [u64; 2] {
 }
 
 impl Tuning {
-    /// The tiles of a loop, the variant of each of its stages and the most iterations of a launch, if
-    /// tiling pays.
+    /// The tiles of a loop, the variant of each of its stages and the most iterations of a launch,
+    /// if tiling pays.
     pub(crate) fn loop_tiles(
         &self,
         pipeline: &Pipeline,

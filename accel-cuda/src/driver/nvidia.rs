@@ -381,7 +381,8 @@ impl Driver for NvidiaDriver {
     }
 
     fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()> {
-        // SAFETY: the memory is live and long enough, and `from` is borrowed until the copy is done.
+        // SAFETY: the memory is live and long enough, and `from` is borrowed until the copy is
+        // done.
         unsafe {
             call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), pointer(stream)))?
         };

@@ -33,7 +33,8 @@ const DEFAULT_ALGORITHM: c_int = -1;
 /// The default math mode, except that partial sums of 16-bit floats stay in `f32`.
 const FULL_PRECISION: c_int = 16;
 
-// Handles and addresses are pointers, which are as wide as these integers on every system with CUDA.
+// Handles and addresses are pointers, which are as wide as these integers on every system with
+// CUDA.
 #[rustfmt::skip]
 type Gemm = unsafe extern "C" fn(
     usize, c_int, c_int, c_int, c_int, c_int,

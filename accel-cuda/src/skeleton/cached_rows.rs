@@ -1,5 +1,6 @@
-//! Fused loops over rows that are too long for registers (`cached_rows.cuh`), as in a softmax over a
-//! vocabulary. The head of a row stays in registers between the loops, and the rest in the caches.
+//! Fused loops over rows that are too long for registers (`cached_rows.cuh`), as in a softmax over
+//! a vocabulary. The head of a row stays in registers between the loops, and the rest in the
+//! caches.
 //!
 //! The grid is only as large as the caches allow, and each block takes one row after another.
 

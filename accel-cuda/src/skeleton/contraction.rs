@@ -73,7 +73,8 @@ fn core(
     }
     close_section(printer);
     if !is_unrolled {
-        // `is_first` is not a constant here, and one branch costs less than a select for each output.
+        // `is_first` is not a constant here, and one branch costs less than a select for each
+        // output.
         printer.text.open("if (is_first) {");
         each_output(printer, "leaves[k] = next[k];");
         printer.text.reopen("} else {");

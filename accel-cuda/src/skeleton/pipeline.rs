@@ -18,8 +18,8 @@ use crate::strategy::{LoopVariant, Tuning};
 
 const COOPERATE: &str = include_str!("../cuh/cooperate.cuh");
 
-/// Hides that an integer was a `bool`. The optimiser would keep such a state in predicates, of which a
-/// thread has only seven.
+/// Hides that an integer was a `bool`. The optimiser would keep such a state in predicates, of
+/// which a thread has only seven.
 fn hide_flags(def: &Def, values: &Values, args: &mut [String]) -> Option<String> {
     let is_flag = (def.op, def.ty) == (Op::Cast, Type::U32) && values[def.args[0]].ty == Type::Bool;
     is_flag.then(|| format!("hidden_flag({})", args[0]))

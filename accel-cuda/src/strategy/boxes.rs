@@ -40,7 +40,8 @@ impl Chooser<'_> {
         own.sum::<f64>() + 2.0 * accesses + per_box / sharers(0) as f64
     }
 
-    /// The variant in which threads walk with boxes, if it saves much of the work of the `flat` one.
+    /// The variant in which threads walk with boxes, if it saves much of the work of the `flat`
+    /// one.
     pub(super) fn walked_boxes(&self, flat: &Variant) -> Option<Variant> {
         let (kernel, layout) = (self.kernel, self.layout);
         if layout.is_dense || layout.work_by_axes.is_empty() || !self.aligned {

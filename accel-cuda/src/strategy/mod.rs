@@ -193,8 +193,8 @@ impl Tuning {
         }
     }
 
-    /// Chooses the variant of a kernel, which must [suit](Self::prefers_fused) its sizes. `aligned` is as
-    /// in [`Tiling`].
+    /// Chooses the variant of a kernel, which must [suit](Self::prefers_fused) its sizes. `aligned`
+    /// is as in [`Tiling`].
     pub fn choose_variant(&self, kernel: &Kernel, sizes: &Sizes, aligned: bool) -> Variant {
         let chooser = self.chooser(kernel, sizes, aligned);
         let mut variant = match &kernel.purpose {
@@ -262,8 +262,8 @@ impl Chooser<'_> {
         variant
     }
 
-    /// The element sizes of the columns that the points touch. Scalars are loaded before a tile, and
-    /// a row's results are stored after it.
+    /// The element sizes of the columns that the points touch. Scalars are loaded before a tile,
+    /// and a row's results are stored after it.
     fn columns(&self) -> impl Iterator<Item = usize> + Clone {
         let rank = self.kernel.outer.len() + self.kernel.inner.as_ref().map_or(0, Vec::len);
         let reads = self.kernel.reads.iter().filter(|read| !read.shape.is_empty());

@@ -14,9 +14,9 @@ use super::splice::splice;
 use super::{Unit, cost, transposed_scan};
 use crate::kernel::{Fusion, Kernel, Purpose, Step};
 
-/// No joint pass has more statements than this, or more parts.
+/// No fused kernel has more statements than this, or stands for more kernels.
 const MAX_STATEMENTS: usize = 1024;
-const MAX_PARTS: usize = 8;
+const MAX_UNFUSED: usize = 8;
 /// A thread unrolls each point of a row, so those have fewer.
 const MAX_ROW_STATEMENTS: usize = 256;
 /// The points that a stencil's tile needs of the first stage are at most this many times its own.
@@ -67,26 +67,26 @@ pub(super) fn join(unit: &Unit<'_>, steps: Vec<Step>) -> Vec<Step> {
         }
         let kept: Vec<ArrayId> =
             results.into_iter().filter(|&array| users.next(&[array], next).is_some()).collect();
-        if let Some(joined) = attempt(unit, first, second, &kept) {
+        if let Some(fused) = attempt(unit, first, second, &kept) {
             users.add(reads, next);
-            (steps[at], steps[next]) = (None, Some(Instr::Work(Box::new(joined))));
+            (steps[at], steps[next]) = (None, Some(Instr::Work(Box::new(fused))));
         }
     }
     steps.into_iter().flatten().collect()
 }
 
-fn parts(kernel: &Kernel) -> &[Kernel] {
+fn unfused(kernel: &Kernel) -> &[Kernel] {
     kernel.chosen(|_| false)
 }
 
-/// One pass that does the work of both, and stores the `kept` results of the first.
+/// One kernel that does the work of both, and stores the `kept` results of the first.
 fn attempt(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) -> Option<Kernel> {
     let fusion = fusion(unit, first, second, kept)?;
     let is_unrolled = matches!(fusion, Fusion::Rows | Fusion::ColumnScan);
     let most = if is_unrolled { MAX_ROW_STATEMENTS } else { MAX_STATEMENTS };
     let is_alike = |kernel: &Kernel| kernel.fusion.is_none_or(|own| own == fusion);
     let fits = first.statement_count + second.statement_count <= most
-        && parts(first).len() + parts(second).len() <= MAX_PARTS;
+        && unfused(first).len() + unfused(second).len() <= MAX_UNFUSED;
     if !(is_alike(first) && is_alike(second) && fits) {
         return None;
     }
@@ -95,11 +95,11 @@ fn attempt(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) -
         _ => splice(first, second, fusion, kept, 2 * most)?,
     };
 
-    let all = || parts(first).iter().chain(parts(second));
+    let all = || unfused(first).iter().chain(unfused(second));
     let writes = kept.iter().map(|&array| (array, None));
     let writes: Vec<_> = writes.chain(second.writes.iter().map(|w| (w.array, w.default))).collect();
     let mut sites = Vec::new();
-    for site in all().flat_map(|part| &part.sites) {
+    for site in all().flat_map(|kernel| &kernel.sites) {
         sites.extend((!sites.contains(site)).then_some(*site));
     }
     let is_input = |array| !unit.producers.contains_key(&array);
@@ -121,7 +121,7 @@ fn attempt(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) -
     })
 }
 
-/// How two passes might be joined, judging by their shapes and their costs.
+/// How two kernels might be fused, judging by their shapes and their costs.
 fn fusion(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) -> Option<Fusion> {
     let is_map = second.purpose == Purpose::Map;
     match (&first.purpose, first.inner.as_deref()) {
@@ -143,9 +143,9 @@ fn fusion(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) ->
             (is_wanted && is_plain(first) && is_plain(second)).then_some(Fusion::ColumnScan)
         }
         (Purpose::Map, _) if is_map && second.outer == first.outer && kept.is_empty() => {
-            let work: u64 = parts(first)
+            let work: u64 = unfused(first)
                 .iter()
-                .map(|part| crate::analysis::region_cost(&part.code.body, &part.code.values))
+                .map(|kernel| crate::analysis::region_cost(&kernel.code.body, &kernel.code.values))
                 .sum();
             let bytes = first.writes.iter().map(|write| write.ty.bytes() as u64).sum::<u64>();
             let again = work as f64 * (halo(unit, second) - 1.0);

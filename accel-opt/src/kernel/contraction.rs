@@ -115,7 +115,8 @@ impl<'a> Operands<'a> {
 
 /// Cuts a `core` with many `operands` wherever a single value of its own is live, as it is between
 /// the taps of a convolution. If a tile runs one section for all its outputs before the next, it
-/// holds only a few operands at a time. Returns the end of each section but the last, and the value.
+/// holds only a few operands at a time. Returns the end of each section but the last, and the
+/// value.
 pub fn sections<'a>(
     core: impl IntoIterator<Item = &'a Stmt>,
     yields: &[Value],

@@ -37,7 +37,8 @@ pub struct Axis {
     pub extent: SizeId,
     /// How far back and how far ahead along the axis a point depends on the previous iteration.
     pub reach: [u64; 2],
-    /// Whether any point may depend on any other along the axis, so that it cannot be cut into tiles.
+    /// Whether any point may depend on any other along the axis, so that it cannot be cut into
+    /// tiles.
     pub is_whole: bool,
     /// Whether some reads wrap around its ends.
     pub wraps: bool,
@@ -83,8 +84,8 @@ impl Classes {
 }
 
 impl Domain {
-    /// The domain of a pipeline for some of its iterations. Returns `None` if anything is empty, if a
-    /// carried column is reshaped, or if no stage has all the axes.
+    /// The domain of a pipeline for some of its iterations. Returns `None` if anything is empty, if
+    /// a carried column is reshaped, or if no stage has all the axes.
     pub fn of(pipeline: &Pipeline, sizes: &Sizes, iterations: &Range<i64>) -> Option<Domain> {
         let spaces = Vec::from_iter(pipeline.stages.iter().map(|stage| stage.kernel.space()));
         let operands = pipeline.stages.iter().flat_map(|stage| stage.kernel.operands());
@@ -182,8 +183,8 @@ impl Domain {
         self.stages[stage][pipeline.stages[stage].kernel.outer.len()..].iter().flatten().copied()
     }
 
-    /// Whether every access to a column in memory is at the point's own place along an axis, so that
-    /// different places never touch the same element.
+    /// Whether every access to a column in memory is at the point's own place along an axis, so
+    /// that different places never touch the same element.
     pub fn is_private(&self, pipeline: &Pipeline, root: ArrayId, place: usize) -> bool {
         pipeline.stages.iter().enumerate().all(|(k, stage)| {
             stage.accesses.iter().filter(|access| pipeline.root(access.array) == root).all(
@@ -268,4 +269,49 @@ fn unite_by_accesses(pipeline: &Pipeline, classes: &mut Classes) -> Option<()> {
     reads.sort_by_key(|(_, read)| read.index.iter().filter(|near| near.is_none()).count());
     reads.into_iter().for_each(|read| unite(classes, read));
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use accel_ir::{Instr, Sizes};
+
+    use super::Domain;
+    use crate::testing::*;
+
+    type M = Acc<i32, Dim2>;
+
+    /// For each axis of a loop over a square: its reach, and whether it must stay whole.
+    fn dependences(step: impl Fn(M) -> M) -> Option<Vec<([u64; 2], bool)>> {
+        let square = use_(Matrix::from_vec([8, 8], vec![0; 64]).unwrap());
+        let plan = planned(afor(3, |_, xs| step(xs), square));
+        let pipeline = plan.body.iter().find_map(|instr| match instr {
+            Instr::Control(control) => control.fused.as_ref()?.pipeline.clone(),
+            _ => None,
+        })?;
+        let domain = Domain::of(&pipeline, &Sizes::filled(plan.signature.size_count, 8), &(0..3))?;
+        Some(domain.axes.iter().map(|axis| (axis.reach, axis.is_whole)).collect())
+    }
+
+    #[test]
+    fn a_map_couples_no_axis() {
+        assert_eq!(dependences(|xs| xs + 1).unwrap(), [([0, 0], false); 2]);
+    }
+
+    #[test]
+    fn the_reaches_of_stages_add_up() {
+        let shift = |xs: M| xs.stencil(|w| w.at([0, -2]) + w.at([0, 1]), Boundary::Clamp);
+        let twice = dependences(|xs| shift(shift(xs).compute()));
+        assert_eq!(twice.unwrap(), [([0, 0], false), ([4, 2], false)]);
+    }
+
+    #[test]
+    fn a_fold_keeps_only_its_own_axis_whole() {
+        let centred = dependences(|xs| &xs - xs.sum().replicate(1, xs.extent(1)));
+        assert_eq!(centred.unwrap(), [([0, 0], false), ([0, 0], true)]);
+    }
+
+    #[test]
+    fn a_scan_is_no_stage() {
+        assert_eq!(dependences(|xs| xs.scanl1(|a, b| a + b)), None);
+    }
 }

@@ -1,10 +1,10 @@
-//! A *pipeline* is the body of a loop over arrays, seen as a sequence of *stages* that one launch can
-//! run for many iterations while the arrays between them stay on chip.
+//! A *pipeline* is the body of a loop over arrays, seen as a sequence of *stages* that one launch
+//! can run for many iterations while the arrays between them stay on chip.
 //!
 //! Whether that is possible, and whether it pays, depends on sizes. So this module only collects
 //! the stages, and `stage` records how each one accesses the arrays of the others. When sizes are
-//! known, [`Domain`] lines up the axes of all stages, and finds along which of them points depend on
-//! each other. From that a back end derives its schedule: loop interchange where points are
+//! known, [`Domain`] lines up the axes of all stages, and finds along which of them points depend
+//! on each other. From that a back end derives its schedule: loop interchange where points are
 //! independent, overlapped tiles where they reach a bounded distance, and otherwise one group of
 //! threads that holds the whole axis.
 

@@ -1,5 +1,6 @@
-//! This module analyses one stage of a pipeline, without knowing any size: where it reads and writes
-//! the arrays of the pipeline, which loop-invariant arrays it reads, and how much work it does.
+//! This module analyses one stage of a pipeline, without knowing any size: where it reads and
+//! writes the arrays of the pipeline, which loop-invariant arrays it reads, and how much work it
+//! does.
 
 use accel_ir::builder::{Plain, rewrite};
 use accel_ir::{ArrayId, Binary, Code, Def, IdVec, Op, Region, SizeId, Stmt, Type, Value};
@@ -26,8 +27,8 @@ pub struct Stage {
     pub variance: IdVec<Value, Variance>,
     /// The estimated instructions of one point, not counting index arithmetic.
     pub work: u64,
-    /// For each branch that depends on no element: a bit for each axis that it does depend on, and the
-    /// part of the work that lies inside it.
+    /// For each branch that depends on no element: a bit for each axis that it does depend on, and
+    /// the part of the work that lies inside it.
     pub branches: Vec<(u32, u64)>,
     /// Whether it has checks that no sizes can prove.
     pub has_data_checks: bool,
@@ -83,7 +84,8 @@ pub struct Input {
     pub variance: Variance,
 }
 
-/// What a stage does, without the names of its columns and sizes, so that two plans can be compared.
+/// What a stage does, without the names of its columns and sizes, so that two plans can be
+/// compared.
 #[derive(Debug, Clone, PartialEq)]
 pub struct StageSummary {
     costs: [u64; 2],
@@ -103,8 +105,8 @@ impl Near {
 }
 
 impl Stage {
-    /// Analyses a kernel, or returns `None` if it cannot be a stage. A back end also computes points
-    /// whose inputs are stale, and discards them, so the code must be harmless on any input.
+    /// Analyses a kernel, or returns `None` if it cannot be a stage. A back end also computes
+    /// points whose inputs are stale, and discards them, so the code must be harmless on any input.
     pub(super) fn of(
         kernel: Kernel,
         columns: &FxHashMap<ArrayId, Operand>,
@@ -184,8 +186,8 @@ impl Stage {
         }
     }
 
-    /// The stage's code, in which the tests of its affine bounds checks are true. Its values keep their
-    /// numbers.
+    /// The stage's code, in which the tests of its affine bounds checks are true. Its values keep
+    /// their numbers.
     pub fn unchecked_code(&self) -> Code {
         let mut code = self.kernel.code.clone();
         for guard in &self.guards {

@@ -59,8 +59,9 @@ pub trait Evaluator<W> {
     }
 
     /// Advances a loop's state `arrays` by its [fused](Control::fused) kernel, through some of
-    /// `iterations` from the first on, and returns their number. A `while` loop may have ended sooner.
-    /// The loop's sizes and its hoisted arrays are defined in `state`, and hold for all `iterations`.
+    /// `iterations` from the first on, and returns their number. A `while` loop may have ended
+    /// sooner. The loop's sizes and its hoisted arrays are defined in `state`, and hold for all
+    /// `iterations`.
     fn iterate(
         &mut self,
         _fused: &W,
@@ -72,7 +73,8 @@ pub trait Evaluator<W> {
     }
 
     /// Starts to record work instead of running it, and returns the column that will hold the
-    /// number of the iteration. Returns `None` if this evaluator cannot run the loop without the host.
+    /// number of the iteration. Returns `None` if this evaluator cannot run the loop without the
+    /// host.
     fn record(&mut self, _state: &mut [RawArray]) -> Option<Column> {
         None
     }

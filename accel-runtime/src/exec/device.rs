@@ -97,8 +97,8 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     /// Chooses the kernel variant for a launch.
     fn choose_variant(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Variant;
 
-    /// Chooses how a [fused loop](Kernel::pipeline) runs some of its iterations. Returns `None` if the
-    /// loop's own kernels should be launched instead.
+    /// Chooses how a [fused loop](Kernel::pipeline) runs some of its iterations. Returns `None` if
+    /// the loop's own kernels should be launched instead.
     fn choose_loop_variant(
         &self,
         _kernel: &Kernel,
@@ -261,8 +261,8 @@ pub struct LoopLaunches<V> {
     pub variant: V,
     /// The most iterations of one launch.
     pub iterations: u64,
-    /// Whether each launch must have exactly that many. If that is one, the kernel does not write the
-    /// columns that are only [shifted](accel_opt::pipeline::Pipeline::shifted_from).
+    /// Whether each launch must have exactly that many. If that is one, the kernel does not write
+    /// the columns that are only [shifted](accel_opt::pipeline::Pipeline::shifted_from).
     pub is_exact: bool,
 }
 

@@ -72,8 +72,8 @@ impl<K> Walk<'_, K> {
         Ok(arrays)
     }
 
-    /// Runs some of `iterations` by the loop's fused kernel, and returns their number. The test of a
-    /// `while` loop must already have held for the first of them.
+    /// Runs some of `iterations` by the loop's fused kernel, and returns their number. The test of
+    /// a `while` loop must already have held for the first of them.
     fn run_fused<W: Work>(
         &mut self,
         control: &Control<W>,
@@ -95,8 +95,9 @@ impl<K> Walk<'_, K> {
         }
     }
 
-    /// The longest run of steady iterations at the start of `iterations`, whose first is about to run
-    /// from the state `arrays`. If there are any, the loop's sizes and hoisted arrays are then defined.
+    /// The longest run of steady iterations at the start of `iterations`, whose first is about to
+    /// run from the state `arrays`. If there are any, the loop's sizes and hoisted arrays are then
+    /// defined.
     fn steady_iterations<W: Work>(
         &mut self,
         control: &Control<W>,
@@ -259,8 +260,8 @@ impl<K> Walk<'_, K> {
     }
 }
 
-/// The first of `iterations` in which one of the host's `stmts` fails, or changes a size that `step`
-/// uses on the device. `sizes` are those of the first iteration.
+/// The first of `iterations` in which one of the host's `stmts` fails, or changes a size that
+/// `step` uses on the device. `sizes` are those of the first iteration.
 fn first_unsteady<W: Work>(
     step: &Block<W>,
     stmts: &[&HostStmt],

@@ -131,7 +131,8 @@ pub fn embedding(trial: &Trial) -> Outcome<Report> {
 }
 
 pub fn attention(trial: &Trial) -> Outcome<Report> {
-    // A score of up to 8 is off by about 1e-6, and so is its weight, relatively. Values are under 1.
+    // A score of up to 8 is off by about 1e-6, and so is its weight, relatively. Values are under
+    // 1.
     const WITHIN: Within = Within::Absolute(5e-6);
     let shape @ [batch, heads, keys, width] =
         trial.scale.pick([8, 16, 1024, 64], [1, 8, 1024, 64], [2, 3, 20, 16]);

@@ -69,7 +69,8 @@ impl Suite {
         }
     }
 
-    /// The least allowed geometric mean of its ratios. The ordinary programs have only their floors.
+    /// The least allowed geometric mean of its ratios. The ordinary programs have only their
+    /// floors.
     pub fn min_mean(self) -> f64 {
         match self {
             Suite::Core => 1.4,

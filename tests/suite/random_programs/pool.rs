@@ -156,7 +156,8 @@ impl Pool {
         found.get(at % found.len().clamp(1, reach)).map(|&named| named.clone())
     }
 
-    /// An extent of at most `max_len`, near the edge of a tile, a warp, a block or a group of blocks.
+    /// An extent of at most `max_len`, near the edge of a tile, a warp, a block or a group of
+    /// blocks.
     pub fn extent(&self, rng: &mut StepRng, max_len: usize) -> usize {
         let block = self.tuning.threads as usize;
         let edges =

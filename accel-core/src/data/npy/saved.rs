@@ -20,8 +20,8 @@ use super::replace::{Replacement, Target};
 use super::{header, positions};
 use crate::lang::{Acc, Array, Arrays, Dim, Now, Prim, Source, Views};
 
-/// A computation whose result goes to a `.npy` file, as [`Acc::to_npy`] makes it. It can only be run,
-/// by itself or in a tuple or a `Vec` with others.
+/// A computation whose result goes to a `.npy` file, as [`Acc::to_npy`] makes it. It can only be
+/// run, by itself or in a tuple or a `Vec` with others.
 #[must_use = "nothing is written until it is run"]
 #[derive(Clone)]
 pub struct ToNpy<T, D> {
@@ -30,17 +30,18 @@ pub struct ToNpy<T, D> {
 }
 
 impl<T: Prim, D: Dim> Acc<T, D> {
-    /// Makes a run write this result to a `.npy` file, as [`Array::save_npy`] would. Needs the feature
-    /// `npy`.
+    /// Makes a run write this result to a `.npy` file, as [`Array::save_npy`] would. Needs the
+    /// feature `npy`.
     ///
-    /// A large result is written chunk by chunk while it is computed, so it need not fit in any memory.
-    /// Except on several ranks, the run then gives it as [`Array::open_npy`] would. The old file is
-    /// replaced only once the whole run has succeeded, so it may also be an input. A prepared function
-    /// writes it on each call.
+    /// A large result is written chunk by chunk while it is computed, so it need not fit in any
+    /// memory. Except on several ranks, the run then gives it as [`Array::open_npy`] would. The old
+    /// file is replaced only once the whole run has succeeded, so it may also be an input. A
+    /// prepared function writes it on each call.
     ///
     /// # Errors
     /// Those of [`Array::save_npy`]; also [`ErrorKind::Io`] for a pipe, a device or a file that two
-    /// results go to, and [`ErrorKind::Scope`] if it is given to a loop or a choice instead of a run.
+    /// results go to, and [`ErrorKind::Scope`] if it is given to a loop or a choice instead of a
+    /// run.
     ///
     /// ```
     /// # use accel::*;

@@ -47,13 +47,13 @@ macro_rules! transforms {
 }
 
 transforms! {
-    /// The discrete Fourier transform of each row: element `k` is the sum of `x[j] * exp(-2πi jk / n)`,
-    /// as in NumPy. Rows may have any length. For real numbers, first `cast` them.
+    /// The discrete Fourier transform of each row: element `k` is the sum of `x[j] * exp(-2πi jk /
+    /// n)`, as in NumPy. Rows may have any length. For real numbers, first `cast` them.
     ///
-    /// It goes to `rustfft` on the CPU, and to cuFFT on a GPU if that is installed, so the operand is
-    /// stored. Otherwise it is a program of `log n` passes, or of several times as many unless `n` is
-    /// a power of two. Either way the error is a few epsilon times `log n`, relative to the norm of
-    /// the row.
+    /// It goes to `rustfft` on the CPU, and to cuFFT on a GPU if that is installed, so the operand
+    /// is stored. Otherwise it is a program of `log n` passes, or of several times as many unless
+    /// `n` is a power of two. Either way the error is a few epsilon times `log n`, relative to the
+    /// norm of the row.
     ///
     /// ```
     /// # use accel::*;

@@ -82,8 +82,8 @@ impl Search<'_> {
         axis.is_whole || axis.reach != [0; 2]
     }
 
-    /// Tries each division of the first `rank` axes. The later axes have taken `threads` and `points`,
-    /// and `cuts` of them are coupled and yet cut.
+    /// Tries each division of the first `rank` axes. The later axes have taken `threads` and
+    /// `points`, and `cuts` of them are coupled and yet cut.
     fn divide(&mut self, rank: usize, [threads, points, cuts]: [u32; 3]) {
         let Some(place) = rank.checked_sub(1) else { return self.finish(threads, cuts) };
         let (chip, extent, is_last) =
@@ -109,8 +109,8 @@ impl Search<'_> {
         }
     }
 
-    /// The ways in which some threads can hold a whole axis: with as few points as possible, and with
-    /// a few more if that divides the extent.
+    /// The ways in which some threads can hold a whole axis: with as few points as possible, and
+    /// with a few more if that divides the extent.
     fn whole(
         &self,
         place: usize,

@@ -54,8 +54,8 @@ pub struct LoopVariant {
 }
 
 impl Tuning {
-    /// Chooses a variant of a fused loop for some of its iterations, and the most iterations that one
-    /// launch of it takes. Returns `None` if separate launches of its kernels would be faster.
+    /// Chooses a variant of a fused loop for some of its iterations, and the most iterations that
+    /// one launch of it takes. Returns `None` if separate launches of its kernels would be faster.
     pub fn choose_loop_variant(
         &self,
         kernel: &Kernel,

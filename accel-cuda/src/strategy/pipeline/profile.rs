@@ -59,8 +59,8 @@ pub(super) struct ArrayProfile {
     /// The first and the last boundary between stages at which it is live. Boundary 0 precedes the
     /// first stage.
     pub live: [usize; 2],
-    /// If it may live in shared memory, the array that then lives there too: the next value of a carried
-    /// column, and otherwise itself.
+    /// If it may live in shared memory, the array that then lives there too: the next value of a
+    /// carried column, and otherwise itself.
     pub parks_with: Option<ArrayId>,
     /// Whether it is a carried column that only takes over another's value.
     pub is_shifted: bool,
@@ -182,7 +182,8 @@ impl<'a> Profile<'a> {
         self.stages.push(own);
     }
 
-    /// Finds how far each array is read from, which arrays outlive the iteration, and which may park.
+    /// Finds how far each array is read from, which arrays outlive the iteration, and which may
+    /// park.
     fn finish_arrays(&mut self) {
         let (pipeline, domain) = (self.pipeline, self.domain);
         for array in &mut self.arrays {
@@ -223,8 +224,8 @@ impl<'a> Profile<'a> {
         }
     }
 
-    /// Whether tiles may overlap. A test would have to see all of them. A check that failed in a halo
-    /// would go unreported there, and its zero could then fail another check first.
+    /// Whether tiles may overlap. A test would have to see all of them. A check that failed in a
+    /// halo would go unreported there, and its zero could then fail another check first.
     pub fn may_overlap(&self) -> bool {
         self.pipeline.test.is_none() && !self.domain.may_fail(self.pipeline)
     }

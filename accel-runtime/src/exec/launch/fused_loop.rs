@@ -1,8 +1,9 @@
-//! Launches the fused kernel of a loop over arrays, which runs many iterations with the state on chip.
+//! Launches the fused kernel of a loop over arrays, which runs many iterations with the state on
+//! chip.
 //!
-//! Each launch reads the state from its columns and writes new ones, except for the columns that the
-//! loop updates in place. The fused kernel is never partitioned: if its operands do not fit the device,
-//! the loop's own kernels run instead.
+//! Each launch reads the state from its columns and writes new ones, except for the columns that
+//! the loop updates in place. The fused kernel is never partitioned: if its operands do not fit the
+//! device, the loop's own kernels run instead.
 
 use std::ops::Range;
 
@@ -69,8 +70,8 @@ impl<D: Device> Call<'_, D> {
         Ok(next - iterations.start)
     }
 
-    /// Replaces the state's `columns` by those after some iterations, or returns false if the kernel
-    /// would have to be partitioned. After an error the state is unchanged.
+    /// Replaces the state's `columns` by those after some iterations, or returns false if the
+    /// kernel would have to be partitioned. After an error the state is unchanged.
     fn advance(
         &mut self,
         kernel: &Kernel,

@@ -1,0 +1,154 @@
+//! Estimates a candidate whose tile stays on chip while a loop runs the iterations.
+
+use accel_codegen::pipeline::{Cut, Form};
+use accel_opt::pipeline::Variance;
+
+use super::super::profile::ArrayProfile;
+use super::super::tiles_along;
+use super::{
+    ACCESS_COST, BLOCK_BARRIER_CYCLES, Candidate, Estimate, L2_COST, LOAD_CYCLES, MAX_STATEMENTS,
+    Needs, REGISTERS, SPARE_REGISTERS, words,
+};
+use crate::strategy::WARP;
+
+const GRID_BARRIER_CYCLES: f64 = 2800.0;
+const SHUFFLE_CYCLES: f64 = 30.0;
+/// The most iterations whose loads are issued together.
+const MAX_UNROLL: u64 = 8;
+
+impl Candidate<'_> {
+    /// The most registers that the arrays take at once, if those in `parked` take none.
+    fn live_registers(&self, parked: u32) -> u64 {
+        let arrays = &self.profile.arrays;
+        let is_parked = |k: usize| k < 32 && parked >> k & 1 == 1;
+        let replaces_parked = |array: &ArrayProfile| {
+            (0..arrays.len()).any(|k| is_parked(k) && arrays[k].parks_with == Some(array.array))
+        };
+        let live = |boundary: usize| {
+            let held = arrays.iter().enumerate().filter(|&(k, array)| {
+                (array.live[0]..=array.live[1]).contains(&boundary)
+                    && !is_parked(k)
+                    && (parked == 0 || !replaces_parked(array))
+            });
+            held.map(|(_, array)| {
+                (self.points(array.axes) + self.faces(array, 0)[0] / 2) * words(array.bytes)
+            })
+            .sum()
+        };
+        (0..=self.profile.stages.len()).map(live).max().unwrap_or(0)
+    }
+
+    /// Adds what exchanges and folds need, or returns `None` if a fold cannot be lowered.
+    fn cooperation(&self, needs: &mut Needs) -> Option<()> {
+        let mut is_exchanged = false;
+        for array in &self.profile.arrays {
+            let [fetched, published] = self.faces(array, 0);
+            let cost = if self.is_spread { 2 * ACCESS_COST } else { ACCESS_COST };
+            needs.instructions += (fetched + published) * words(array.bytes) * cost;
+            needs.shared_bytes += if self.is_spread { 0 } else { published * array.bytes };
+            is_exchanged |= published > 0;
+        }
+        let exchange =
+            if self.is_spread { GRID_BARRIER_CYCLES } else { 2.0 * BLOCK_BARRIER_CYCLES };
+        needs.waits += if is_exchanged || !self.profile.pipeline.in_memory.is_empty() {
+            exchange
+        } else {
+            0.0
+        };
+        for stage in self.profile.stages.iter().filter(|stage| stage.folded != 0) {
+            let threads: u64 =
+                self.along(stage.folded).map(|(_, tile)| u64::from(tile.threads)).product();
+            let (rows, steps) =
+                (self.points(stage.axes & !stage.folded), u64::from(threads.ilog2()));
+            needs.instructions +=
+                rows * stage.element[0] * (5 * steps + 4 * threads / u64::from(WARP));
+            needs.waits += SHUFFLE_CYCLES * steps as f64 + BLOCK_BARRIER_CYCLES;
+            needs.shared_bytes += if threads > 1 { rows * (stage.element[1] + 1) } else { 0 };
+            if self.along(stage.folded).any(|(_, tile)| tile.cut == Cut::Spread) {
+                (stage.folded.count_ones() as usize == self.tiles.len()).then_some(())?;
+                needs.waits += GRID_BARRIER_CYCLES;
+            }
+        }
+        Some(())
+    }
+
+    pub(super) fn held(&self, most: Option<u64>) -> Option<Estimate> {
+        let (profile, [instructions, statements]) = (self.profile, self.stages());
+        let mut needs = Needs { instructions, ..Needs::default() };
+        self.cooperation(&mut needs)?;
+        let budget = (REGISTERS[0] / self.threads).min(REGISTERS[1]);
+        let (mut parked, mut parkable) =
+            (0, profile.arrays.iter().enumerate().filter(|(_, array)| array.parks_with.is_some()));
+        // Loads from L2 are issued long before their use, which takes more registers.
+        let needed = |parked| {
+            SPARE_REGISTERS + self.live_registers(parked) * if self.is_spread { 6 } else { 5 } / 4
+        };
+        while needed(parked) > budget {
+            let (k, array) = parkable.next()?;
+            parked |= 1 << k;
+            needs.shared_bytes += self.points(array.axes) * array.bytes;
+            needs.instructions += 3 * ACCESS_COST * self.points(array.axes) * words(array.bytes);
+        }
+        needs.registers = needed(parked);
+
+        let streams =
+            |variance| profile.streams.iter().filter(move |stream| stream.variance == variance);
+        let registers = |variance| {
+            streams(variance).map(|one| self.points(one.axes) * words(one.bytes)).sum::<u64>()
+        };
+        let holds_inputs = needs.registers + registers(Variance::Invariant) <= budget;
+        needs.registers += if holds_inputs { registers(Variance::Invariant) } else { 0 };
+        let (ahead, per_launch) =
+            (registers(Variance::Counter), most.unwrap_or(u64::MAX).min(profile.count));
+        let has_folds = profile.stages.iter().any(|stage| stage.folded != 0);
+        let may_unroll =
+            ahead > 0 && !self.is_spread && !has_folds && profile.pipeline.test.is_none();
+        let fits = |unroll: u64| {
+            needs.registers + unroll * ahead <= budget.min(128)
+                && (unroll + 1) * statements <= MAX_STATEMENTS / 2
+                && unroll <= per_launch
+        };
+        let unroll = [MAX_UNROLL, MAX_UNROLL / 2, 2]
+            .into_iter()
+            .find(|&unroll| may_unroll && fits(unroll))
+            .unwrap_or(1);
+        needs.registers += if unroll > 1 { unroll * ahead } else { 0 };
+        (statements <= MAX_STATEMENTS).then_some(())?;
+
+        let (mut traffic, mut wait) = (self.state_traffic(true), 0.0f64);
+        for stream in &profile.streams {
+            let bytes = if stream.is_first {
+                self.traffic(stream.axes, stream.bytes, self.redundancy())
+            } else {
+                0.0
+            };
+            let (times, latency) = match stream.variance {
+                Variance::Invariant if holds_inputs => (1.0, 0.0),
+                Variance::Invariant => (1.0 + L2_COST * per_launch as f64, LOAD_CYCLES / 2.0),
+                Variance::Counter => (per_launch as f64, LOAD_CYCLES / unroll as f64),
+                Variance::State => (per_launch as f64, LOAD_CYCLES),
+            };
+            (traffic, wait) = (traffic + bytes * times, wait.max(latency));
+            needs.instructions +=
+                if latency > 0.0 { self.access_cost(stream.axes, stream.bytes) } else { 0 };
+        }
+        needs.waits += wait;
+        let blocks = self
+            .tiles
+            .iter()
+            .zip(&profile.extents)
+            .map(|(tile, &n)| tiles_along(tile, n))
+            .product();
+        let resident = self.resident(&needs)?;
+        let steps = per_launch as f64 + (self.state_cost() + 40) as f64 / needs.instructions as f64;
+        let launch =
+            profile.launch_cycles(traffic, self.compute_cycles(&needs, resident, blocks, steps));
+        let most_blocks = if self.is_spread { profile.chip.multiprocessors } else { 0 };
+        Some(Estimate {
+            form: Form::Held { unroll: unroll as u32, holds_inputs, parked, most_blocks },
+            resident: 1,
+            iterations: most,
+            cycles: launch * profile.count.div_ceil(per_launch) as f64,
+        })
+    }
+}
