@@ -9,6 +9,7 @@ use std::fmt;
 use accel_core::lang::views;
 use accel_cuda::skeleton::{self, Source};
 use accel_cuda::strategy::{Tuning, suits_cublas};
+use accel_ir::{Flow, Native};
 use accel_opt::kernel::{Kernel, Plan, Step};
 use accel_opt::partition::{SORT, describe};
 use accel_runtime::exec::{DryRunStep, all_iterations, dry_run, replaced_kernels};
@@ -37,7 +38,7 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     // `replaced` has the slots of the kernels whose work a fused loop does.
     let (mut splits, mut replaced) = (Vec::new(), HashSet::new());
     dry_run(&plan, &captured, &mut |reached| {
-        let DryRunStep { step, state, is_uncertain, .. } = reached;
+        let DryRunStep { step, state, is_uncertain, is_in_product, .. } = reached;
         if reached.is_passed_over(suits_cublas) {
             return Ok(());
         }
@@ -54,7 +55,7 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
                     sources.push((skeleton::print(kernel, variant, false, &tuning)?, name));
                 }
                 if !kernel.space().is_empty() {
-                    passes += 1;
+                    passes += usize::from(!is_in_product);
                     splits.push(format!(
                         "pass {}{letter} {}",
                         kernel.number + 1,
@@ -72,6 +73,9 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
             let name = format!("from_pass{}_of_{}", kernel.number + 1, kernel.slot);
             sources.push((skeleton::pipeline::print(kernel, &variant, &tuning)?, name));
             splits.push(format!("{} runs as one kernel, unless it must be split", control.site));
+        } else if let Step::Control(control) = step {
+            let is_product = matches!(control.flow, Flow::Foreign(Native::Product(_)));
+            passes += usize::from(is_product && !is_in_product);
         } else if let Step::Sort(sort) = step {
             let types: Vec<_> = sort.sources.iter().map(|&a| plan.signature.arrays[a].ty).collect();
             let steps = skeleton::sort::print(&types, &tuning);
@@ -108,7 +112,8 @@ pub struct Explanation {
 
 impl Explanation {
     /// The number of passes over arrays of rank 1 or more. The body of a loop counts once, both
-    /// branches of a choice count, and so does each sort by one column.
+    /// branches of a choice count, and so does each sort by one column and each call of a library for
+    /// `matmul`.
     ///
     /// ```
     /// # use accel::*;

@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         tiny_products_fuse_with_their_neighbours,
         products_in_loops_and_branches,
     );
+    tests!(suite.plain: explain_counts_the_version_that_would_run);
     tests!(suite.with_cpu: the_library_rounds_an_epilogue_once, a_factor_keeps_its_rounding);
     tests!(suite.on_gpu:
         cublas_needs_no_other_kernel,
@@ -138,6 +139,17 @@ fn biased_sums(on: &Backend) -> Vec<bf16> {
 fn the_library_rounds_an_epilogue_once() {
     assert_same(&biased_sums(&Interpreter.into()), &[bf16::from_f32(256.0); M * N]);
     assert_same(&biased_sums(&cpu_with(2, SHRUNKEN_CPU).into()), &[bf16::from_f32(258.0); M * N]);
+}
+
+fn explain_counts_the_version_that_would_run() {
+    let (a, b, tiny) = (whole(1, [K, M]), whole(2, [K, N]), whole(3, [9, 4, 4]));
+    let product = || a.transpose().matmul(&b);
+    let layer = (product() * 2.0 + b.index_axis(0, 0).replicate(0, a.extent(1))).max(0.0);
+    assert_eq!(
+        [product(), layer, product().tanh()].map(|xs| explain(xs).unwrap().passes()),
+        [1, 1, 2]
+    );
+    assert_eq!(explain(tiny.matmul(&tiny).tanh()).unwrap().passes(), 1);
 }
 
 fn a_factor_keeps_its_rounding() {

@@ -24,15 +24,17 @@ pub struct DryRunStep<'a, 'p> {
     pub state: &'a Environment,
     /// Whether the prediction is uncertain, as it is once any size has been assumed.
     pub is_uncertain: bool,
-    /// If the step belongs to one of the [versions](Flow::Versions) of a product, that product, and
-    /// whether this is the version that calls a library.
+    /// Whether the step belongs to the fallback of a matrix product.
+    pub is_in_product: bool,
+    /// If the step belongs to one of the [versions](Flow::Versions) of a product whose sizes are
+    /// certain, that product, and whether this is the version that calls a library.
     version: Option<(&'p Product, bool)>,
 }
 
 impl DryRunStep<'_, '_> {
     /// Whether the step belongs to the version of a product that would not be chosen.
     pub fn is_passed_over(&self, prefers_library: impl Fn(&GemmShape) -> bool) -> bool {
-        self.version.filter(|_| !self.is_uncertain).is_some_and(|(product, calls_library)| {
+        self.version.is_some_and(|(product, calls_library)| {
             let shape = GemmShape::of(product, &self.state.sizes);
             calls_library != shape.as_ref().is_some_and(prefers_library)
         })
@@ -47,8 +49,14 @@ pub fn dry_run<'p>(
     visit: &mut dyn FnMut(DryRunStep<'_, 'p>) -> Result<()>,
 ) -> Result<()> {
     let state = Environment::new(&plan.signature, inputs);
-    let mut dry_run =
-        Survey { state, visit, is_uncertain: false, is_sure_to_run: true, version: None };
+    let mut dry_run = Survey {
+        state,
+        visit,
+        is_uncertain: false,
+        is_sure_to_run: true,
+        is_in_product: false,
+        version: None,
+    };
     plan.body.iter().try_for_each(|step| dry_run.step(step))
 }
 
@@ -63,12 +71,13 @@ struct Survey<'a, 'p> {
     visit: &'a mut dyn FnMut(DryRunStep<'_, 'p>) -> Result<()>,
     is_uncertain: bool,
     is_sure_to_run: bool,
+    is_in_product: bool,
     version: Option<(&'p Product, bool)>,
 }
 
 impl<'p> Survey<'_, 'p> {
     fn step(&mut self, step: &'p Step) -> Result<()> {
-        let (state, version) = (&mut self.state, self.version);
+        let (state, version, is_in_product) = (&mut self.state, self.version, self.is_in_product);
         match step {
             Step::Host(stmt) if stmt.array().is_none_or(|array| state.columns[array].is_some()) => {
                 match state.run(stmt) {
@@ -81,7 +90,13 @@ impl<'p> Survey<'_, 'p> {
                 self.is_uncertain = true;
             }
             Step::Work(_) | Step::Sort(_) => {
-                (self.visit)(DryRunStep { step, state, is_uncertain: self.is_uncertain, version })?;
+                (self.visit)(DryRunStep {
+                    step,
+                    state,
+                    is_uncertain: self.is_uncertain,
+                    is_in_product,
+                    version,
+                })?;
             }
             Step::Control(control) => {
                 self.is_sure_to_run = false;
@@ -92,14 +107,21 @@ impl<'p> Survey<'_, 'p> {
                 // The form of a fused loop depends on the sizes inside it.
                 let is_uncertain =
                     self.is_uncertain | (control.fused.is_some() && self.look_inside(control));
-                (self.visit)(DryRunStep { step, state: &self.state, is_uncertain, version })?;
+                (self.visit)(DryRunStep {
+                    step,
+                    state: &self.state,
+                    is_uncertain,
+                    is_in_product,
+                    version,
+                })?;
+                self.is_in_product |= matches!(control.flow, Flow::Foreign(Native::Product(_)));
                 let was_uncertain = self.is_uncertain;
                 // The fallback of a foreign function seldom runs, so its kernels count as
                 // uncertain.
                 self.is_uncertain |= matches!(control.flow, Flow::Foreign(_));
                 for (position, block) in control.blocks.iter().enumerate() {
                     if let Flow::Versions(product) = &control.flow {
-                        self.version = Some((product, position == 0));
+                        self.version = (!was_uncertain).then_some((product, position == 0));
                     }
                     // A loop counter has rank 0, so it does not shift the sizes that are paired
                     // here.
@@ -107,7 +129,7 @@ impl<'p> Survey<'_, 'p> {
                     block.body.iter().try_for_each(|inner| self.step(inner))?;
                     self.copy_sizes(&control.results, &block.yields);
                 }
-                self.version = version;
+                (self.version, self.is_in_product) = (version, is_in_product);
                 // A library function's result has the same shape as its fallback's.
                 if matches!(control.flow, Flow::Foreign(Native::Library(_) | Native::Product(_))) {
                     self.is_uncertain = was_uncertain;
