@@ -33,6 +33,8 @@ pub fn plan(program: Program, model: CostModel) -> Result<Plan> {
     let mut program = counters::compute_sizes_on_host(program);
     let extents = simplify::simplify(&mut program);
     simplify::share_folds(&mut program);
+    simplify::updates_to_generates(&mut program, &extents);
+    simplify::inline_offsets(&mut program, &extents);
     simplify::rematerialise(&mut program);
     reshapes::simplify_reshapes(&mut program, &extents);
     products::absorb_views(&mut program);

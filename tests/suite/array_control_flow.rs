@@ -40,7 +40,7 @@ fn a_loop_of_no_iterations_skips_its_body(on: &Target) {
         |k: Acc<i64, Dim0>, x: Acc<i64, Dim0>| acond(k.lt(9), || &x + &k, || empty.maximum());
     on.check(afor(4, step, unit(5i64)), &[], &[11]);
     let error = on.run(afor(Size::new(1) - 2, |_, x| x, unit(0))).unwrap_err();
-    assert!(error.to_string().starts_with("the number of rounds, -1, is negative in afor at "));
+    assert!(error.to_string().starts_with("the number of iterations, -1, is negative in afor at "));
 }
 
 fn shapes_change_between_iterations(on: &Target) {

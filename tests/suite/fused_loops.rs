@@ -30,6 +30,8 @@ pub fn register(suite: &mut Suite) {
         independent_slices,
         folds_and_tests,
         updates_in_place,
+        updates_as_boundary_conditions,
+        shrinking_slices_stay_with_the_host,
         indexing_by_the_iteration_number_never_waits_for_the_device,
     );
 }
@@ -188,6 +190,29 @@ fn table(shape: [usize; 2], reach: i32) -> M {
     afor(shape[0] - 1, step, &costs)
 }
 
+/// A stencil whose first and last elements are pinned, with a source that moves.
+fn pinned_line(n: usize) -> V {
+    let step = |k: S<i64>, xs: V| {
+        let xs = xs.stencil(|w| w.at([-1]) - 3 * w.at([1]), Boundary::Mirror);
+        let pinned = xs.update(0, 0, fill([2], 5i32)).update(0, xs.len() - 1, fill([1], 9i32));
+        pinned.update(0, &k * 3, fill([1], k.the().cast::<i32>()))
+    };
+    afor(11, step, noise([n], 1))
+}
+
+/// A step of the interior, written with slices as in NumPy.
+fn sliced_interior(shape: [usize; 2]) -> M {
+    let step = |_, a: M| {
+        let part = |xs: &M, axis: usize, from: usize| {
+            xs.slice(axis, Size::new(from)..a.extent(axis) - 2 + from)
+        };
+        let near = |i, j| part(&part(&a, 0, i), 1, j);
+        let inner = near(0, 1) + 2 * near(2, 1) - near(1, 0) + near(1, 2);
+        a.update(0, 1, part(&a, 0, 1).update(1, 1, inner))
+    };
+    afor(7, step, noise(shape, 1))
+}
+
 /// Records each row of a recurrence, from the last row to the first.
 fn history(shape: [usize; 2], reach: i32) -> M {
     let terms = noise(shape, 1);
@@ -216,6 +241,8 @@ fn every_program_agrees_with_the_interpreter(on: &Target) {
         agrees(on, eliminations(scale * 21, 6));
         agrees(on, transposed_pair([scale * 6, scale * 10]));
         agrees(on, flagged());
+        agrees(on, pinned_line(scale * scale * 901));
+        agrees(on, sliced_interior([scale * 31, scale * 61]));
         agrees(on, rescaled([scale * 5, 27]));
         agrees(on, solver([scale * 20, scale * 24]));
         agrees(on, power_iteration(scale * 19));
@@ -309,6 +336,20 @@ fn folds_and_tests(machine: &Machine) {
     check(machine, [[5, 27], [3, 4]].map(rescaled), &["interchanged"]);
     check(machine, [[20, 24], [7, 9], [23, 25]].map(solver), &["interchanged", "resident"]);
     check(machine, [5, 19].map(power_iteration), &["interchanged", "resident"]);
+}
+
+fn updates_as_boundary_conditions(machine: &Machine) {
+    check(machine, [40, 901].map(pinned_line), &["interchanged", "overlapped"]);
+    check(machine, [[2, 5], [7, 9], [61, 90]].map(sliced_interior), &["interchanged", "streamed"]);
+}
+
+fn shrinking_slices_stay_with_the_host(machine: &Machine) {
+    let program = afor(70, |k, xs: V| &xs + xs.slice(0, &k..).sum(), noise([90], 1));
+    assert_eq!(form_of(&program, &SHRUNKEN), "launched");
+    let gpu = machine.open(crate::harness::shrunken()).unwrap();
+    let want = Interpreter.run(&program).unwrap().to_vec().unwrap();
+    assert_same(&gpu.run(&program).unwrap().to_vec().unwrap(), &want);
+    assert_eq!(gpu.counters().device_rounds, 0);
 }
 
 fn updates_in_place(machine: &Machine) {

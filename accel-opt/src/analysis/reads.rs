@@ -31,7 +31,7 @@ pub enum Reach {
     Repeated,
 }
 
-/// One access to one column. Only [`find_accesses`] returns stores as well as reads.
+/// One access to one column. Only `find_accesses` returns stores as well as reads.
 #[derive(Debug, Clone)]
 pub struct Read {
     /// The column.

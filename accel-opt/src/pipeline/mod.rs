@@ -142,6 +142,9 @@ pub(crate) fn fuse_loop(
     let carried_shapes = Vec::from_iter(carried.iter().map(shapes));
     let sizes = sizes.chain(carried_shapes.iter().flatten().flatten().copied());
     let sizes = Vec::from_iter(BTreeSet::from_iter(sizes));
+    // A schedule and its kernel serve many iterations only if those have the same sizes.
+    let varying = sizes_from_counter(&step.body, counter);
+    sizes.iter().all(|size| !varying.contains(size)).then_some(())?;
     let stage = |kernel| Stage::of(kernel, &columns, counter);
     let stages = kernels.into_iter().map(stage).collect::<Option<_>>()?;
     let pipeline = Pipeline {
@@ -178,6 +181,20 @@ fn varying_kernels(
         }
     }
     Some(kernels)
+}
+
+/// The sizes that a block computes from the iteration number.
+fn sizes_from_counter(body: &[Instr<Kernel>], counter: Option<ArrayId>) -> FxHashSet<SizeId> {
+    let mut sizes = FxHashSet::default();
+    for instr in body {
+        if let Instr::Host(stmt) = instr
+            && (counter.is_some() && stmt.array() == counter
+                || stmt.operands().iter().any(|size| sizes.contains(size)))
+        {
+            sizes.extend(instr.new_sizes());
+        }
+    }
+    sizes
 }
 
 /// `kernel`, reading other columns.

@@ -3,16 +3,20 @@
 //! copying each scalar function through the IR's builder.
 
 mod dead;
+mod offsets;
 mod rematerialise;
 mod share;
+mod updates;
 
 use accel_ir::builder::{Builder, Rules, rewrite};
 use accel_ir::poly::{Forms, SizeForms};
 use accel_ir::{ArrayOp, Binary, Def, Id, Instr, Kind, Op, Program, SizeId, Type, Value};
 pub(crate) use dead::remove_dead_columns;
+pub(crate) use offsets::inline_offsets;
 pub(crate) use rematerialise::rematerialise;
 use rustc_hash::FxHashSet;
 pub(crate) use share::share_folds;
+pub(crate) use updates::updates_to_generates;
 
 use crate::analysis::{self, Extents};
 

@@ -218,7 +218,7 @@ impl<K> Walk<'_, K> {
         self.request.unless_cancelled()?;
         let blocks = &control.blocks;
         let iterations = self.steady_iterations(control, arrays, iterations)?;
-        if iterations.is_empty() {
+        if iterations.end - iterations.start < ITERATIONS_WORTH_RECORDING {
             return Ok(LoopProgress::default());
         }
         let Some(counter) = self.evaluator.record(arrays) else {

@@ -130,7 +130,7 @@ pub fn afor<S: Arrays>(
 ) -> S::Owned {
     let (site, Views { items, lengths, .. }) = (Site::here("afor"), views(init));
     let control_kind =
-        ControlKind::For(at_least(site, n, 0, "the number of rounds, {0}, is negative"));
+        ControlKind::For(at_least(site, n, 0, "the number of iterations, {0}, is negative"));
     let ((iteration, state), params) = parameters::<(Acc<i64, Dim0>, S)>(site, &lengths);
     let steps = vec![(params, views(step(iteration, state)))];
     results::<S>(site, control_kind, &lengths, &Vec::from(items), None, steps)
