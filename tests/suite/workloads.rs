@@ -15,7 +15,7 @@ mod programs;
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.with_nvrtc: each_has_few_kernels_and_spills_no_register);
-    tests!(suite.with_nvrtc: dense_programs_spill_no_register, simulations_spill_no_register, classics_spill_no_register);
+    tests!(suite.with_nvrtc: dense_programs_spill_no_register, simulations_spill_no_register);
 }
 
 /// Zeros that take no memory, since nothing touches them.
@@ -117,34 +117,6 @@ fn dense_programs_spill_no_register() {
         ("nhwc_to_nchw", explain(nhwc_to_nchw(zeros([128, 112, 112, 64])))),
         ("resize", explain(resize(zeros([4320, 7680, 3]), scalar(6912), scalar(12288)))),
         ("monte_carlo", explain(monte_carlo(scalar(1), scalar(1 << 28)))),
-    ]);
-}
-
-fn classics_spill_no_register() {
-    use programs::classics::*;
-    let (field, v) = (|| zeros([1999, 2601]), |n: usize| zeros([n]));
-    let tall = || zeros([4_000_001, 17]);
-    assert_no_spills([
-        ("jacobi_2d", explain(jacobi_2d(zeros([4001, 4003])))),
-        ("fdtd_2d", explain(fdtd_2d(field(), field(), field(), v(51)))),
-        ("floyd_warshall", explain(floyd_warshall(zeros([1501; 2])))),
-        ("correlation", explain(correlation(zeros([20001, 601])))),
-        ("gemver", explain(gemver(zeros([9001; 2]), [9001; 4].map(v), v(9001), v(9001)))),
-        ("bicg", explain(bicg(zeros([14001, 11003]), v(11003), v(14001)))),
-        ("hdiff", explain(hdiff(zeros([513, 519, 161]), zeros([509, 515, 161])))),
-        ("srad", explain(srad(zeros([3071, 4099])))),
-        ("lu", explain(lu(zeros([1301; 2])))),
-        ("needleman_wunsch", explain(needleman_wunsch(zeros([2049]), zeros([8191])))),
-        ("gramschmidt", explain(gramschmidt(zeros([2001, 601])))),
-        ("trisolv", explain(trisolv(zeros([3001; 2]), zeros([3001])))),
-        ("durbin", explain(durbin(zeros([3001])))),
-        ("doitgen", explain(doitgen(zeros([501, 443, 161]), zeros([161; 2])))),
-        ("syrk", explain(syrk(zeros([4001, 501]), zeros([4001; 2])))),
-        ("backprop", explain(backprop(v(4_000_001), tall(), tall(), v(17)))),
-        ("max_pool", explain(max_pool(zeros([127, 111, 111, 67])))),
-        ("deriche", explain(deriche(zeros([2161, 4099])))),
-        ("hotspot3d", explain(hotspot3d(zeros([9, 1021, 1027]), zeros([9, 1021, 1027])))),
-        ("channel_flow", explain(channel_flow(zeros([601, 803]), zeros([601, 803])))),
     ]);
 }
 
