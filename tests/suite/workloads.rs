@@ -9,7 +9,7 @@ use half::vec::HalfBitsVecExt;
 use crate::harness::{Suite, tests};
 use crate::nvrtc_compilation::find;
 
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../benches/workloads/programs/mod.rs"]
 mod programs;
 
