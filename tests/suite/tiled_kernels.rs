@@ -224,12 +224,13 @@ fn merged_axes_leave_a_contraction_whole(on: &Target) {
 }
 
 fn short_branchy_lines(on: &Target) {
-    let (xs, k) = (noise::<i32, _>([300, 2, 2]), use_(Scalar::new(1i64)));
+    let (xs, k) = (noise::<i32, _>([30, 7, 7]), use_(Scalar::new(3i64)));
     let branchy = xs.imap(|[m, i, j], x| {
         let lower = || cond(j.lt(k.the()), || x, || x - xs.at([m, j, i]));
         cond(j.gt(i), || lift(0i32), lower)
     });
-    agrees(on, branchy, ["", "has_short_lines: true"]);
+    agrees(on, branchy.clone(), ["", "has_short_lines: true"]);
+    agrees(on, branchy, ["", "channels: Some(7)"]);
 }
 
 /// Three elements of 64 bytes for each thread would take all of a block's shared memory.

@@ -16,7 +16,7 @@ mod tasks;
 mod tuning;
 
 pub use accel_codegen::variant::power_within;
-use accel_codegen::variant::{MAX_TINY_EXTENT, NARROW_LIMIT, SizedKernel};
+use accel_codegen::variant::{MAX_TINY_EXTENT, MAX_UNROLLED_LENGTH, NARROW_LIMIT, SizedKernel};
 use accel_ir::{Binary, SizeId, Sizes, Type, struct_bytes};
 use accel_opt::kernel::{ContiguousAxis, Kernel, Layout, Operand, Purpose};
 pub use contraction::CacheTile;
@@ -77,7 +77,7 @@ pub struct Variant {
     pub schedule: Schedule,
     /// The length of the inner loops, if that is compiled in.
     pub short: Option<u32>,
-    /// The extent of a map's last axis, if it is so tiny that each lane may take all of it.
+    /// The extent of a map's last axis, if it is so short that each lane may take all of it.
     pub channels: Option<u32>,
     /// Whether every position fits an `i32`, with room for shifts.
     pub is_narrow: bool,
@@ -254,7 +254,9 @@ impl Chooser<'_> {
         let is_plain = kernel.fusion.is_none() && !layout.is_dense && !layout.may_tear;
         // Only a straight-line map with several axes has its work analysed.
         let suits = is_plain && schedule == Schedule::Points && !layout.work_by_axes.is_empty();
-        let is_tiny = extent <= MAX_TINY_EXTENT && layout.merged_axes == 0;
+        // Several branches would cut a short line into pieces. Unrolled, they are cheap to predict.
+        let most = if layout.index_branches > 1 { MAX_UNROLLED_LENGTH } else { MAX_TINY_EXTENT };
+        let is_tiny = extent <= most && layout.merged_axes == 0;
         (suits && is_tiny && self.can_unroll(extent, MAX_STATEMENTS)).then_some(extent as u32)
     }
 

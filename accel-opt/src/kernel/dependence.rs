@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use accel_ir::{IdVec, Stmt, Value, Values};
+use accel_ir::{Binary, IdVec, Op, Stmt, Value, Values};
 
 use super::{Kernel, Purpose};
 use crate::analysis::statement_cost;
@@ -64,4 +64,21 @@ pub(super) fn work_by_axes(kernel: &Kernel) -> Vec<(Axes, u64)> {
         *found.entry(dependence.of(stmt)).or_default() += work(stmt, values);
     }
     found.into_iter().collect()
+}
+
+/// The number of branches of a map whose test compares the index along the last axis.
+pub(super) fn branches_on_last_axis(kernel: &Kernel) -> usize {
+    let (values, mut count) = (&kernel.code.values, 0);
+    let nest = kernel.code.body.first_loop().filter(|_| kernel.purpose == Purpose::Map);
+    let Some((nest, last)) = nest.and_then(|nest| Some((nest, nest.body.params.last()?))) else {
+        return 0;
+    };
+    nest.body.each_stmt(&mut |stmt, _| {
+        let Stmt::If(choice) = stmt else { return };
+        let test = &values[choice.test];
+        let compares =
+            matches!(test.op, Op::Binary(Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le));
+        count += usize::from(compares && test.args.contains(last));
+    });
+    count
 }

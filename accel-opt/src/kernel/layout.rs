@@ -7,7 +7,7 @@ use accel_ir::{Binary, Code, Def, Loop, Op, Sink, SizeId, Stmt, Type, Value, rou
 use rustc_hash::FxHashMap;
 
 use super::contiguous_axis::{column_axis, contiguous_axis};
-use super::dependence::work_by_axes;
+use super::dependence::{branches_on_last_axis, work_by_axes};
 use super::halos::halos;
 use super::lines::merged_axes;
 use super::{Axes, ContiguousAxis, Contraction, Kernel, Operand, ProvableChecks, Purpose};
@@ -61,6 +61,8 @@ pub struct Layout {
     pub column_axis: Option<usize>,
     /// For a map with several axes, the instructions of a point by the axes that they depend on.
     pub work_by_axes: Vec<(Axes, u64)>,
+    /// For a map, how many of its branches compare the index along the last axis.
+    pub index_branches: usize,
     /// What decides whether the sizes of a launch make some checks needless.
     pub checks: ProvableChecks,
 }
@@ -174,6 +176,7 @@ impl Layout {
         if !layout.has_loops && !layout.has_locals {
             layout.contraction = Contraction::of(kernel, &reads);
             layout.work_by_axes = work_by_axes(kernel);
+            layout.index_branches = branches_on_last_axis(kernel);
             if matches!(kernel.purpose, Purpose::Scan(_)) && axes.len() == kernel.outer.len() + 1 {
                 layout.column_axis = column_axis(kernel.outer.len(), &layout.accesses);
             }
