@@ -32,7 +32,7 @@ fn blur(xs: V, side: i32, boundary: Boundary<f32>) -> V {
     let shifts = || -side / 2..=side / 2;
     let taps = || shifts().flat_map(|i| shifts().map(move |j| [i, j]));
     let sum = |w: Window<f32, Dim2>| taps().map(|tap| w.at(tap)).sum::<Exp<f32>>();
-    xs.reshape([SIDE, SIDE]).stencil(sum, boundary).flatten()
+    xs.reshape([SIDE, SIDE]).stencil(sum, boundary).compute().flatten()
 }
 
 fn repeat<T: Num + Ordered>(xs: V, times: i32, step: impl Fn(Exp<T>, i32) -> Exp<T>) -> V {

@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
         the_first_failure_is_reported,
         long_code_in_loops_and_operators,
         long_code_updates_in_place,
+        wide_stencils_keep_their_borders,
     );
     tests!(suite.plain: repeated_code_is_printed_once);
 }
@@ -75,6 +76,17 @@ fn long_code_in_loops_and_operators(on: &Target) {
     agrees(on, xs.fold1(greater));
     agrees(on, xs.reduce_by_index(|a, b| a + b, 0, 8, xs.map(|x| mix(x, 500) & 7)));
     agrees(on, xs.map(|x| Local::<i64, 2>::new([mix(x, 500), x]).at(x & 1)));
+}
+
+fn wide_stencils_keep_their_borders(on: &Target) {
+    let taps = |w: Window<i64, Dim3>| {
+        let offset = |k: i32| [k % 3 - 2, k / 3 % 7 - 1, k / 21 - 6];
+        (0..231).fold(lift(0i64), |sum, k| sum * 3 + w.at(offset(k)))
+    };
+    for (shape, boundary) in [([5, 9, 31], Boundary::Constant(7)), ([4, 8, 13], Boundary::Mirror)] {
+        let cube = counting([shape.iter().product()]).reshape(shape);
+        agrees(on, cube.stencil(taps, boundary).compute().flatten());
+    }
 }
 
 fn long_code_updates_in_place(on: &Target) {

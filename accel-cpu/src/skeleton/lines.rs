@@ -7,7 +7,7 @@
 
 use accel_codegen::tile::{CustomMapping, Run, Start, Tiler};
 use accel_ir::builder::{Builder, Copier};
-use accel_ir::{Def, Loop, Op, Region, Sink, Tile, Type, Value};
+use accel_ir::{Binary, Def, Loop, Op, Region, Sink, Tile, Type, Value};
 use accel_opt::kernel::Kernel;
 
 /// Maps the loop at `depth`. The loop's regions take an index along its last axis, then the line's
@@ -27,6 +27,9 @@ pub struct LineMapping {
     pub channels: Option<u32>,
     /// How many earlier axes are [merged](accel_opt::kernel::Layout::merged_axes) into each line.
     pub merged: usize,
+    /// Whether the tile is also clear of the borders along the earlier axes. Lines near those then
+    /// run point by point, but long code has no conditions left to vectorise.
+    pub skips_border_lines: bool,
     /// Whether positions would fit in 32 bits, whatever their type.
     pub is_narrow: bool,
 }
@@ -105,6 +108,26 @@ impl CustomMapping for LineMapping {
     }
 }
 
+/// The index of the line at `position` among `extents`, which is known to be clear of the borders.
+fn interior_line(
+    tiler: &mut Tiler<'_>,
+    out: &mut Builder,
+    mut position: Value,
+    extents: &[Value],
+) -> Vec<Value> {
+    let mut index = Vec::new();
+    for (axis, &extent) in extents.iter().enumerate().rev() {
+        let ([before, after], mut at) = (tiler.kernel.layout().borders[axis], position);
+        if axis > 0 {
+            let divisor = out.cast(extent, tiler.tiling.index);
+            [at, position] = [Binary::Rem, Binary::Div].map(|op| out.binary(op, at, divisor));
+        }
+        let range = Some((extent, before as i64, 1 + after as i64));
+        index.insert(0, tiler.widen(out, at, Some(Start { multiple: 1, range })));
+    }
+    index
+}
+
 /// Opens a copy of `region` for a point that is clear of `borders`, or for any point of a flat loop
 /// if there are none. With `channels`, it is unrolled over the last axis. Returns the copy's
 /// yields.
@@ -115,7 +138,7 @@ fn point(
     region: &Region,
     extents: &[Value],
     borders: Option<[u64; 2]>,
-    &LineMapping { channels, merged, .. }: &LineMapping,
+    &LineMapping { channels, merged, skips_border_lines, .. }: &LineMapping,
 ) -> Vec<Value> {
     let extra = region.params[extents.len()..].iter().map(|&param| from.source()[param].ty);
     let extra: Vec<Type> = [tiler.tiling.index].into_iter().chain(extra).collect();
@@ -130,7 +153,11 @@ fn point(
         (Some([before, after]), Some((&last, rest))) => {
             let range = Some((last, before as i64, 1 + after as i64));
             let column = tiler.widen(out, params[0], Some(Start { multiple: 1, range }));
-            [tiler.index_at(out, params[1], 0, rest), vec![column]].concat()
+            let line = match skips_border_lines && [before, after] != [0; 2] {
+                true => interior_line(tiler, out, params[1], rest),
+                false => tiler.index_at(out, params[1], 0, rest),
+            };
+            [line, vec![column]].concat()
         }
         _ => tiler.index_at(out, params[0], 0, extents),
     };

@@ -29,6 +29,7 @@ mod walk;
 
 use std::fmt::Display;
 
+use accel_codegen::c::outline::cost;
 use accel_codegen::c::{Printed, Printer, names};
 use accel_codegen::tile::{CustomMapping, Lines, ThreadMapping, Tiling, tile};
 use accel_ir::error::{Result, internal};
@@ -179,7 +180,12 @@ fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, LineMapping)> {
         let is_innermost = depth == usize::from(kernel.inner.is_some());
         let merged = if is_innermost { kernel.layout().merged_axes } else { 0 };
         let is_narrow = variant.is_narrow;
-        let lines = LineMapping { depth, is_flat, steps, channels, merged, is_narrow };
+        let skips_border_lines = variant.schedule == Schedule::Points
+            && kernel.inner.is_none()
+            && (channels, merged) == (None, 0)
+            && cost(&kernel.code.body.stmts, &kernel.code.values) > outline::INLINE_LIMIT;
+        let lines =
+            LineMapping { depth, is_flat, steps, channels, merged, skips_border_lines, is_narrow };
         let (mapping, custom) = match variant.schedule {
             Schedule::Transpose { .. } => (ThreadMapping::Transpose, None),
             Schedule::Contraction(_) if let Some(contraction) = kernel.layout().contraction => {

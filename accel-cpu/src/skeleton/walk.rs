@@ -52,6 +52,19 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// The further tests, each after `||`, for a line that the tile [skips](super::LineMapping).
+    fn border_line_tests(&self) -> String {
+        let (mut tests, mut position) = (String::new(), "line".to_string());
+        let earlier = if self.lines.skips_border_lines { self.kernel.outer.len() - 1 } else { 0 };
+        for axis in (0..earlier).rev() {
+            let [before, after] = self.kernel.layout().borders[axis];
+            let at = if axis > 0 { format!("{position} % extent{axis}") } else { position.clone() };
+            tests += &format!(" || {at} < {before} || {at} + {after} >= extent{axis}");
+            position += &format!(" / extent{axis}");
+        }
+        tests
+    }
+
     /// Returns `wanted` if `region` can run in fixed batches, or else `None`. A region that splits
     /// its batches cannot.
     pub(super) fn fixed_batches(&self, region: &Region, wanted: FixedBatches) -> FixedBatches {
@@ -123,7 +136,10 @@ impl<'a> Writer<'a> {
             self.line(format_args!("if (column == {end}) column = 0, ++line;"));
             if let Some(inside) = inside {
                 let [before, after] = self.lines.line_borders(self.kernel);
-                self.open(format_args!("if (column < {before} || column + {after} >= {end}) {{"));
+                let others = self.border_line_tests();
+                self.open(format_args!(
+                    "if (column < {before} || column + {after} >= {end}{others}) {{"
+                ));
                 self.line("u64 count = 1;");
                 print(self, body);
                 self.line("++at, ++column;");
