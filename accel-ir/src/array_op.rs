@@ -1,6 +1,8 @@
 //! This module defines the array primitives: generate, fold, scan and scatter. Every other array
 //! operation of the language is library code over these four, the sort and control flow.
 
+use rustc_hash::FxHashMap;
+
 use super::{ArrayId, Code, Op, Shape, SizeId, Type};
 use crate::error::Site;
 
@@ -178,6 +180,15 @@ impl Code {
             }
         });
         arrays
+    }
+
+    /// Makes this code read other columns. Those that `names` lacks stay.
+    pub fn rename_reads(&mut self, names: &FxHashMap<ArrayId, ArrayId>) {
+        for def in self.values.items_mut() {
+            if let Op::Read(array) = &mut def.op {
+                *array = names.get(array).copied().unwrap_or(*array);
+            }
+        }
     }
 
     /// The sizes that this code uses, perhaps with repeats.

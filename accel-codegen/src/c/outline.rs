@@ -10,7 +10,7 @@ use std::slice;
 
 use accel_ir::print::Numbering;
 use accel_ir::text::{Text, commas};
-use accel_ir::{ArrayId, Binary, Def, Op, Stmt, Type, Unary, Value, Values};
+use accel_ir::{ArrayId, Binary, Code, Def, Op, Stmt, Type, Unary, Value, Values};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Printer;
@@ -31,6 +31,11 @@ pub fn cost(stmts: &[Stmt], values: &Values) -> usize {
         }
     };
     stmts.iter().map(one).sum()
+}
+
+/// The [`cost`] of a whole function.
+pub fn code_cost(code: &Code) -> usize {
+    cost(&code.body.stmts, &code.values)
 }
 
 fn operation_cost(Def { op, ty, args }: &Def, values: &Values) -> usize {

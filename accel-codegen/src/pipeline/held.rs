@@ -53,7 +53,7 @@ pub(super) fn lower(
     let (pipeline, plan) = (lowering.pipeline, &Plan::new(lowering, stages, parked));
     let mut start = Iteration::new(plan, first, &[]);
     for carried in pipeline.on_chip() {
-        for point in own_points(lowering, carried.current) {
+        for point in lowering.own_points(carried.current) {
             let element = lowering.load(out, carried.current, carried.current, point);
             start.define(carried.current, point, element);
         }
@@ -91,7 +91,7 @@ pub(super) fn lower(
     let mut last = Iteration::new(plan, state[0], &state[2..]);
     last.find_state(out, lowering);
     for carried in pipeline.on_chip() {
-        let points = own_points(lowering, carried.current).into_iter();
+        let points = lowering.own_points(carried.current).into_iter();
         let elements =
             Vec::from_iter(points.map(|at| (at, last.element(out, lowering, carried.current, at))));
         lowering.store(out, carried.result, carried.current, &elements);
@@ -149,10 +149,6 @@ fn trip(
     state
 }
 
-fn own_points(lowering: &Lowering<'_>, array: ArrayId) -> Vec<Point> {
-    lowering.threads.points(Point::default(), &lowering.schedule.domain.arrays[&array])
-}
-
 impl<'a> Plan<'a> {
     fn new(lowering: &mut Lowering<'_>, stages: &'a [StageCode<'a>], parked: u32) -> Self {
         let (pipeline, schedule, level) =
@@ -160,7 +156,7 @@ impl<'a> Plan<'a> {
         let mut wanted = BTreeMap::<ArrayId, BTreeSet<Point>>::new();
         for stage in stages {
             for read in stage.reads_of(ReadKind::Gather) {
-                wanted.entry(read.array).or_default().extend(own_points(lowering, read.array));
+                wanted.entry(read.array).or_default().extend(lowering.own_points(read.array));
             }
             for read in stage.reads_of(ReadKind::Regular) {
                 let points = lowering.threads.points(Point::default(), stage.places);
@@ -183,7 +179,7 @@ impl<'a> Plan<'a> {
         for (array, _) in
             pipeline.held_columns().zip(0..u32::BITS).filter(|(_, bit)| parked >> bit & 1 == 1)
         {
-            let points = own_points(lowering, array);
+            let points = lowering.own_points(array);
             exchanges.insert(array, Exchange::new(lowering, ty(array), points, None, false));
         }
         let is_parked =
@@ -191,7 +187,7 @@ impl<'a> Plan<'a> {
         let in_registers = pipeline.on_chip().filter(|carried| !is_parked(carried.current));
         let registers = in_registers
             .flat_map(|&carried| {
-                own_points(lowering, carried.current).into_iter().map(move |at| (carried, at))
+                lowering.own_points(carried.current).into_iter().map(move |at| (carried, at))
             })
             .collect();
         Plan { stages, exchanges, registers }

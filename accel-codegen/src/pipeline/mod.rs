@@ -43,7 +43,7 @@ use self::threads::Threads;
 use crate::tile::Tiler;
 
 /// The threads of a warp.
-const WARP: u32 = 32;
+pub const WARP: u32 = 32;
 
 /// Everything that the code of a pipeline is specialised for.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -209,6 +209,11 @@ pub fn lower(kernel: &Kernel, pipeline: &Pipeline, schedule: &Schedule) -> Resul
 }
 
 impl Lowering<'_> {
+    /// The points of the thread's box in one of the pipeline's columns.
+    fn own_points(&self, array: ArrayId) -> Vec<Point> {
+        self.threads.points(Point::default(), &self.schedule.domain.arrays[&array])
+    }
+
     /// The index of a point, in an array with these places in the domain.
     fn index(&mut self, out: &mut Builder, places: &[Option<usize>], point: Point) -> Vec<Value> {
         let zero = out.constant(Type::I64, 0);

@@ -164,12 +164,9 @@ impl Sweep<'_> {
         let (pipeline, step) = (lowering.pipeline, state[0]);
         let mut entries =
             BTreeMap::from_iter(self.kept.iter().copied().zip(state[1..].iter().copied()));
-        let own_points = |lowering: &Lowering<'_>, array| {
-            lowering.threads.points(Point::default(), &lowering.schedule.domain.arrays[&array])
-        };
         let later = out.offset(step, PREFETCH_STEPS);
         for &Carried { current, .. } in &pipeline.carried {
-            let (queue, points) = (self.skew.queues[&(0, current)], own_points(lowering, current));
+            let (queue, points) = (self.skew.queues[&(0, current)], lowering.own_points(current));
             self.move_to(out, lowering, step, queue.lag, queue.needed);
             for &point in &points {
                 entries
@@ -211,7 +208,7 @@ impl Sweep<'_> {
                 self.skew.queues[node].lag,
                 self.skew.queues[node].needed,
             );
-            let points = own_points(lowering, carried.current).into_iter();
+            let points = lowering.own_points(carried.current).into_iter();
             let elements = Vec::from_iter(points.map(|point| (point, entries[&(*node, point, 0)])));
             lowering.store(out, carried.result, carried.current, &elements);
         }

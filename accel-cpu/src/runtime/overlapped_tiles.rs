@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
-use accel_ir::ArrayId;
 use accel_ir::error::{Result, internal};
+use accel_ir::{ArrayId, Check};
+use accel_opt::kernel::Kernel;
 use accel_runtime::exec::Launch;
 use accel_runtime::settings::Topic;
 
@@ -80,6 +81,13 @@ impl TileKernel {
     }
 }
 
+/// The position of each of `checks` among those of a fused kernel, or -1 where that lacks it.
+pub(super) fn check_numbers(checks: &[Check], fused: &Kernel) -> Vec<i64> {
+    let position =
+        |check| fused.checks.iter().position(|own| own == check).map_or(-1, |k| k as i64);
+    checks.iter().map(position).collect()
+}
+
 /// Gives a failed check its number in a fused kernel. `checks` has those numbers for the kernel
 /// that failed.
 pub(super) fn renumbered(mut failure: TaskError, checks: &[i64]) -> TaskError {
@@ -123,8 +131,6 @@ pub(super) fn launch(
             (first_operand(kernel)..).zip(kernel.operands()).filter_map(|(position, operand)| {
                 Some((position, *held.iter().find(|one| one.array == operand.array)?))
             });
-        let position =
-            |check| fused.checks.iter().position(|own| own == check).map_or(-1, |k| k as i64);
         pipeline.push(TileKernel {
             module: executable.module.clone(),
             args: arguments(
@@ -137,7 +143,7 @@ pub(super) fn launch(
             halo,
             stride: launch.sizes.count(&kernel.outer[1..]),
             length: launch.sizes.count(kernel.inner.as_deref().unwrap_or_default()),
-            checks: kernel.checks.iter().map(position).collect(),
+            checks: check_numbers(&kernel.checks, fused),
             signal: launch.signal.unwrap_or(0),
         });
     }

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::launch::{Arguments, arguments, first_operand, into_result, words};
 use super::memory::{AlignedMemory, HostBuffer};
 use super::module::{Memory, Module, with_scratch};
-use super::overlapped_tiles::renumbered;
+use super::overlapped_tiles::{check_numbers, renumbered};
 use super::workers::{Order, TaskContext, TaskError};
 use super::{Executable, Processor};
 use crate::strategy::{LoopTiles, Phase, TaskRange};
@@ -159,8 +159,6 @@ impl TiledLoop {
                     k < kernel.reads.len() && one.is_scalar_input,
                 )
             };
-            let position =
-                |check| fused.checks.iter().position(|own| own == check).map_or(-1, |k| k as i64);
             stages.push(Stage {
                 module: executable.module.clone(),
                 args: arguments(executable, kernel, sizes, kernel.operands().map(|_| Ok(0)))?,
@@ -168,7 +166,7 @@ impl TiledLoop {
                 halo,
                 points: [&kernel.outer[..], kernel.inner.as_deref().unwrap_or_default()]
                     .map(|shape| sizes.count(shape)),
-                checks: executable.checks.iter().map(position).collect(),
+                checks: check_numbers(&executable.checks, fused),
             });
         }
         let on_chip = pipeline

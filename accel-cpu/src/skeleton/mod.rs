@@ -29,7 +29,7 @@ mod walk;
 
 use std::fmt::Display;
 
-use accel_codegen::c::outline::cost;
+use accel_codegen::c::outline::code_cost;
 use accel_codegen::c::{Printed, Printer, names};
 use accel_codegen::tile::{CustomMapping, Lines, ThreadMapping, Tiling, tile};
 use accel_ir::error::{Result, internal};
@@ -183,7 +183,7 @@ fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, LineMapping)> {
         let skips_border_lines = variant.schedule == Schedule::Points
             && kernel.inner.is_none()
             && (channels, merged) == (None, 0)
-            && cost(&kernel.code.body.stmts, &kernel.code.values) > outline::INLINE_LIMIT;
+            && code_cost(&kernel.code) > outline::INLINE_LIMIT;
         let lines =
             LineMapping { depth, is_flat, steps, channels, merged, skips_border_lines, is_narrow };
         let (mapping, custom) = match variant.schedule {

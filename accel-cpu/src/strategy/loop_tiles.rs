@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use accel_ir::{ArrayId, SizeId, Sizes};
 use accel_opt::kernel::Kernel;
-use accel_opt::pipeline::{Domain, Pipeline};
+use accel_opt::pipeline::{Domain, Pipeline, further};
 
 use super::{Schedule, Tuning, Variant};
 
@@ -64,7 +64,7 @@ impl LoopTiles {
                 .kernel
                 .writes
                 .iter()
-                .filter_map(|write| needs.get(&write.array))
+                .filter_map(|write| needs.get(&write.array).copied())
                 .fold([0; 2], further);
             for read in stage.reads() {
                 let near = domain
@@ -74,13 +74,16 @@ impl LoopTiles {
                 let need = needs.entry(read.array).or_default();
                 *need = further(
                     *need,
-                    &[halo[0] + low.min(0).unsigned_abs(), halo[1] + high.max(0) as u64],
+                    [halo[0] + low.min(0).unsigned_abs(), halo[1] + high.max(0) as u64],
                 );
             }
             halos.insert(0, has_axis(&domain.stages[number])?.then_some(halo));
         }
-        let reach =
-            pipeline.carried.iter().filter_map(|one| needs.get(&one.current)).fold([0; 2], further);
+        let reach = pipeline
+            .carried
+            .iter()
+            .filter_map(|one| needs.get(&one.current).copied())
+            .fold([0; 2], further);
         // A tile must be able to run again, to find which check failed, and must not update a row
         // that another tile owns.
         let reads_memory = || {
@@ -124,13 +127,9 @@ impl LoopTiles {
 
     /// The rows before and after a tile that any stage computes, in a launch of some iterations.
     pub fn margins(&self, iterations: u64) -> [u64; 2] {
-        let widest = self.halos.iter().flatten().fold([0; 2], further);
+        let widest = self.halos.iter().flatten().copied().fold([0; 2], further);
         [0, 1].map(|end| widest[end] + self.reach[end] * (iterations - 1))
     }
-}
-
-fn further(a: [u64; 2], b: &[u64; 2]) -> [u64; 2] {
-    [a[0].max(b[0]), a[1].max(b[1])]
 }
 
 impl Tuning {

@@ -27,7 +27,7 @@ pub mod sort;
 mod stencil;
 mod transpose;
 
-use accel_codegen::c::outline::cost;
+use accel_codegen::c::outline::code_cost;
 use accel_codegen::c::{Dialect, Printed, Printer, names};
 use accel_codegen::tile::tile;
 use accel_ir::error::{Result, internal};
@@ -209,7 +209,7 @@ pub fn print(
     let mut printer = Printer::new(kernel, &code, DIALECT, is_cancellable);
     // Code that is long only because its tile is unrolled was unrolled for speed, which outlining
     // would undo. The points of a box share much of their code, so each may be longer.
-    let point_cost = cost(&kernel.code.body.stmts, &kernel.code.values);
+    let point_cost = code_cost(&kernel.code);
     let has_boxes = matches!(variant.schedule, Schedule::Stencil | Schedule::WalkedBoxes(_));
     if point_cost <= printer.dialect.inline_limit / if has_boxes { 1 } else { 3 } {
         printer.dialect.inline_limit *= 3;

@@ -20,6 +20,7 @@ mod scatter;
 mod sort;
 mod tuning;
 
+pub use accel_codegen::pipeline::WARP;
 use accel_codegen::tile::{Lines, Run, ThreadMapping, Tiling, VECTOR_BYTES};
 use accel_codegen::variant::{MAX_UNROLLED_LENGTH, SizedKernel, power_within};
 use accel_ir::limits::MAX_RANK;
@@ -41,9 +42,6 @@ pub(crate) const INLINE_LIMIT: usize = 2048;
 /// What fusion assumes of a GPU.
 pub const COST_MODEL: accel_opt::CostModel =
     accel_opt::CostModel { has_costly_arithmetic: false, stencil_tile: [4, 8, 2] };
-
-/// The threads of a warp.
-pub const WARP: u32 = 32;
 
 /// The parallel algorithm of a kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

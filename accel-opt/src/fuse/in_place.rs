@@ -3,7 +3,7 @@
 //! The map must read the array only at each point's own index, and write a result of the same type
 //! and shape there.
 
-use accel_ir::{ArrayId, Instr, Op, Stmt, Work, columns_of};
+use accel_ir::{ArrayId, Instr, Stmt, Work, columns_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Unit;
@@ -55,11 +55,7 @@ fn reuse_buffers(unit: &Unit<'_>, kernel: &mut Kernel, dead: &[ArrayId]) {
     // Reading the result in place of the old column is safe: tiling puts every load before every
     // store.
     kernel.reads.retain(|read| !reused_by.contains_key(&read.array));
-    for def in kernel.code.values.items_mut() {
-        if let Op::Read(array) = &mut def.op {
-            *array = reused_by.get(array).copied().unwrap_or(*array);
-        }
-    }
+    kernel.code.rename_reads(&reused_by);
 }
 
 #[cfg(test)]

@@ -237,7 +237,8 @@ impl Domain {
     }
 }
 
-fn further(a: [u64; 2], b: [u64; 2]) -> [u64; 2] {
+/// The least reach, back and ahead, that covers both of these.
+pub fn further(a: [u64; 2], b: [u64; 2]) -> [u64; 2] {
     [a[0].max(b[0]), a[1].max(b[1])]
 }
 

@@ -17,11 +17,11 @@ use std::sync::Arc;
 
 use accel_ir::builder::{Builder, Runs};
 use accel_ir::{
-    ArrayId, Control, Flow, Instr, Loop, Op, Shape, Signature, SizeId, Stmt, Work, columns_of,
+    ArrayId, Control, Flow, Instr, Loop, Shape, Signature, SizeId, Stmt, Work, columns_of,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::domain::{Axis, Domain};
+pub use self::domain::{Axis, Domain, further};
 pub use self::stage::{Access, Input, Near, Stage, StageSummary, Variance};
 use crate::analysis::LoopInvariance;
 use crate::kernel::{Kernel, Layout, Operand};
@@ -200,11 +200,7 @@ fn sizes_from_counter(body: &[Instr<Kernel>], counter: Option<ArrayId>) -> FxHas
 /// `kernel`, reading other columns.
 fn renamed(mut kernel: Kernel, names: &FxHashMap<ArrayId, ArrayId>) -> Kernel {
     let rename = |array: &mut ArrayId| *array = names.get(array).copied().unwrap_or(*array);
-    for def in kernel.code.values.items_mut() {
-        if let Op::Read(array) = &mut def.op {
-            rename(array);
-        }
-    }
+    kernel.code.rename_reads(names);
     let mut seen = FxHashSet::default();
     kernel.reads.iter_mut().for_each(|read| rename(&mut read.array));
     kernel.reads.retain(|read| seen.insert(read.array));

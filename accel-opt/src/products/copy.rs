@@ -2,7 +2,7 @@
 //! columns, and reads the copies of any earlier instructions in place of their originals.
 
 use accel_ir::{
-    ArrayId, ArrayOp, Block, Control, Flow, Instr, Kind, Native, Op, Port, Product, Signature,
+    ArrayId, ArrayOp, Block, Control, Flow, Instr, Kind, Native, Port, Product, Signature,
     columns_of,
 };
 use rustc_hash::FxHashMap;
@@ -76,11 +76,7 @@ impl<'a> BlockCopier<'a> {
 
     fn op(&mut self, op: &ArrayOp) -> ArrayOp {
         let mut op = op.clone();
-        for def in op.codes_mut().flat_map(|code| code.values.items_mut()) {
-            if let Op::Read(array) = &mut def.op {
-                *array = self.copy_of(*array);
-            }
-        }
+        op.codes_mut().for_each(|code| code.rename_reads(&self.copies));
         if let Kind::Scatter(scatter) = &mut op.kind {
             scatter.defaults.iter_mut().for_each(|array| *array = self.copy_of(*array));
         }

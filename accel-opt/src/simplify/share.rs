@@ -37,11 +37,7 @@ fn block(body: &mut [Instr]) -> bool {
             continue;
         }
         let mut key = ArrayOp::clone(op);
-        for def in key.codes_mut().flat_map(|code| code.values.items_mut()) {
-            if let Op::Read(array) = &mut def.op {
-                *array = representatives.get(array).copied().unwrap_or(*array);
-            }
-        }
+        key.codes_mut().for_each(|code| code.rename_reads(&representatives));
         match known.entry((key.space, key.element, key.kind)) {
             Entry::Vacant(entry) => _ = entry.insert(key.results),
             Entry::Occupied(earlier) => {

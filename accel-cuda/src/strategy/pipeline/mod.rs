@@ -10,6 +10,7 @@ mod profile;
 
 use std::ops::Range;
 
+use accel_codegen::c::outline::code_cost;
 use accel_codegen::pipeline::{AxisTile, Cut, Form, Schedule};
 use accel_codegen::variant::NARROW_LIMIT;
 use accel_ir::Sizes;
@@ -17,7 +18,7 @@ use accel_opt::kernel::{Kernel, Operand};
 use accel_opt::pipeline::Domain;
 
 use self::estimate::Estimate;
-use self::profile::{Profile, compile_cost};
+use self::profile::Profile;
 use super::{Grid, INLINE_LIMIT, Tuning};
 
 /// An `awhile` is scheduled as if it ran this many iterations.
@@ -65,7 +66,7 @@ impl Tuning {
         let pipeline = kernel.pipeline.as_deref().filter(|_| self.chip.multiprocessors > 0)?;
         (!iterations.is_empty()).then_some(())?;
         // Longer code compiles quickly only if it is outlined, and it gains little from fusion.
-        let cost: usize = pipeline.stages.iter().map(|stage| compile_cost(&stage.kernel)).sum();
+        let cost: usize = pipeline.stages.iter().map(|stage| code_cost(&stage.kernel.code)).sum();
         (cost <= INLINE_LIMIT).then_some(())?;
         let domain = Domain::of(pipeline, sizes, iterations)?;
         let is_narrow = |operand: &Operand| sizes.count(&operand.shape) < NARROW_LIMIT;

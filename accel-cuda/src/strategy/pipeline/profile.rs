@@ -1,9 +1,9 @@
 //! Summarises a pipeline and its domain in the terms that estimates need, once for all candidates.
 
+use accel_codegen::c::outline::code_cost;
 use accel_codegen::pipeline::Skew;
 use accel_ir::limits::MAX_RANK;
 use accel_ir::{ArrayId, Sizes, struct_bytes};
-use accel_opt::kernel::Kernel;
 use accel_opt::pipeline::{Domain, Input, Pipeline, Variance};
 
 use super::Chip;
@@ -75,11 +75,6 @@ pub(super) struct Stream {
     pub is_first: bool,
 }
 
-/// How much a stage adds to the time of compiling, each time that it is unrolled.
-pub(super) fn compile_cost(kernel: &Kernel) -> usize {
-    accel_codegen::c::outline::cost(&kernel.code.body.stmts, &kernel.code.values)
-}
-
 fn mask(places: &[Option<usize>]) -> Axes {
     places.iter().flatten().map(|place| 1 << place).sum()
 }
@@ -148,7 +143,7 @@ impl<'a> Profile<'a> {
             element: [kernel.element.len() as u64, struct_bytes(&kernel.element) as u64],
             work: stage.work,
             branches: stage.branches.iter().map(|&(axes, work)| (in_domain(axes), work)).collect(),
-            statements: kernel.statement_count.max(compile_cost(kernel) / 2) as u64,
+            statements: kernel.statement_count.max(code_cost(&kernel.code) / 2) as u64,
             reads: [0; 2],
             bounded_reads: [0; MAX_RANK],
             unfused_bytes: touched.sum(),
