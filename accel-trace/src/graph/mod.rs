@@ -157,6 +157,11 @@ impl Ref {
         Ref::first(NodeKind::Const(value), Vec::new())
     }
 
+    /// The value of a size, if it is a constant.
+    pub fn as_constant(&self) -> Option<i64> {
+        if let NodeKind::Const(value) = self.node.kind { Some(value) } else { None }
+    }
+
     /// A size that is computed from two others.
     pub fn arithmetic(site: Site, op: SizeOp, a: Ref, b: Ref) -> Ref {
         Ref::first(NodeKind::Arithmetic(op, site), vec![a, b])

@@ -131,21 +131,23 @@ pub fn reverse<T: Elt, D: HasAxis>(axis: usize, xs: impl IntoAcc<T, D>) -> Acc<T
     })
 }
 
-/// Rotates the elements along `axis`. `first` takes the extent and `by` modulo the extent, and
-/// returns the coordinate of the element that comes first in the result.
-fn rotated(
-    site: Site,
-    xs: &View,
-    axis: usize,
-    by: impl IntoSize,
-    first: impl FnOnce(Handle, Handle) -> Handle,
-) -> Result<View> {
+/// A rotation by a constant up to this is compiled in, as the offset of a periodic stencil is.
+const MAX_STENCIL_ROTATION: i64 = 4;
+
+/// Rotates the elements along `axis`, towards its start or else towards its end.
+fn rotated(site: Site, xs: &View, axis: usize, by: impl IntoSize, is_left: bool) -> Result<View> {
     require_axis(site, axis, xs.shape.len())?;
     let extent = &xs.shape[axis];
+    let by = Size(by.__size(site));
+    if let Some(by @ 1..=MAX_STENCIL_ROTATION) = by.0.as_constant() {
+        let wrapped =
+            |at| plus(at, if is_left { by } else { -by }).binary(Binary::Wrap, size(extent));
+        return Ok(along(site, xs, axis, extent.clone(), wrapped));
+    }
     let period = Ref::arithmetic(site, SizeOp::Max, extent.clone(), Ref::constant(1));
     let by = Ref::arithmetic(site, SizeOp::Rem, at_least(site, by, 0, NEGATIVE), period);
     Ok(along(site, xs, axis, extent.clone(), |at| {
-        let first = first(size(extent), size(&by));
+        let first = if is_left { size(&by) } else { size(extent).binary(Binary::Sub, size(&by)) };
         let wrapped = at.binary(Binary::Sub, size(extent).binary(Binary::Sub, first));
         wrapped.binary(Binary::Lt, scalar::int(0)).select(at.binary(Binary::Add, first), wrapped)
     }))
@@ -170,7 +172,7 @@ pub fn rotate_left<T: Elt, D: HasAxis>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let (site, xs) = (Site::here("rotate_left"), xs.__view());
-    or_poison(&xs, || rotated(site, &xs, axis, by, |_, by| by))
+    or_poison(&xs, || rotated(site, &xs, axis, by, true))
 }
 
 /// Moves the elements `by` places towards the end of `axis`. Those that fall off come in at the
@@ -192,7 +194,7 @@ pub fn rotate_right<T: Elt, D: HasAxis>(
     xs: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let (site, xs) = (Site::here("rotate_right"), xs.__view());
-    or_poison(&xs, || rotated(site, &xs, axis, by, |extent, by| extent.binary(Binary::Sub, by)))
+    or_poison(&xs, || rotated(site, &xs, axis, by, false))
 }
 
 /// Exchanges two axes.
