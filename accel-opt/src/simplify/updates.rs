@@ -5,7 +5,7 @@
 //! interior as an update of the state. As scatters they would each be a kernel, and would keep the
 //! loop's state in memory. As generates they fuse with their neighbours.
 
-use accel_ir::builder::{Builder, Plain, inline};
+use accel_ir::builder::{Builder, Plain, Rules, inline};
 use accel_ir::poly::{Forms, Poly, SizeForms};
 use accel_ir::{
     ArrayId, ArrayOp, Binary, Block, Def, Instr, Kind, Op, Program, Scatter, SizeId, Type, Value,
@@ -14,6 +14,9 @@ use accel_ir::{
 use rustc_hash::FxHashSet;
 
 use crate::analysis::{Dataflow, Extents};
+
+/// A copy is followed through this many views, such as a `replicate` of an `index_axis`.
+const MAX_VIEWS: usize = 2;
 
 /// Rewrites the updates in all the loops of a simplified program.
 pub(crate) fn updates_to_generates(program: &mut Program, extents: &Extents) {
@@ -30,6 +33,7 @@ pub(crate) fn updates_to_generates(program: &mut Program, extents: &Extents) {
         }
     }
     visit(&mut program.body, extents);
+    super::remove_dead_columns(program);
 }
 
 fn block(block: &mut Block, extents: &Extents) {
@@ -53,9 +57,10 @@ fn block(block: &mut Block, extents: &Extents) {
 
     let (mut generates, mut converted) = (Vec::new(), FxHashSet::default());
     for (at, update) in &updates {
+        let shift = update.shift(&flow, extents);
         let is_written_anyway = |target: &ArrayId| {
             let is_generated = flow.generate(*target).is_some() || converted.contains(target);
-            is_generated && flow.users(*target) == [*at]
+            is_generated && (shift.is_some() || flow.users(*target) == [*at])
         };
         let targets = &update.scatter.defaults;
         if update.is_nearly_whole(extents)
@@ -63,7 +68,7 @@ fn block(block: &mut Block, extents: &Extents) {
             || only_read.contains(at) && targets.iter().all(|target| state.contains(target))
         {
             converted.extend(update.op.results.iter().copied());
-            generates.push((*at, update.as_generate(extents)));
+            generates.push((*at, update.as_generate(extents, shift)));
         }
     }
     generates.into_iter().for_each(|(at, op)| block.body[at] = Instr::Work(Box::new(op)));
@@ -123,7 +128,34 @@ impl<'a> Update<'a> {
             && whole.minus(part).is_some_and(|rest| rest.as_constant().is_some())
     }
 
-    fn as_generate(&self, extents: &Extents) -> ArrayOp {
+    /// If the block is a copy of nearby slices of the target itself, as at a reflecting boundary,
+    /// how far along the axis those lie.
+    fn shift(&self, flow: &Dataflow<'_>, extents: &Extents) -> Option<i64> {
+        let &Update { op, scatter, axis, start } = self;
+        let (mut out, mut index) = Builder::new(&vec![Type::I64; op.space.len()]);
+        if extents.form(op.space[axis]).as_constant() == Some(1) {
+            index[axis] = out.constant(Type::I64, 0);
+        }
+        let mut views = Views { flow, targets: &scatter.defaults, depth: 0 };
+        let entry = inline(&mut out, &mut views, &op.element, &index);
+        let (values, element) = (out.values(), op.kind.value(&entry));
+        let source = &values[element[0]].args;
+        let is_copy = |(&value, &target): (&Value, &ArrayId)| {
+            values[value].op == Op::Read(target) && values[value].args == *source
+        };
+        let is_aligned = || (0..index.len()).all(|k| k == axis || source[k] == index[k]);
+        (element.iter().zip(&scatter.defaults).all(is_copy) && is_aligned()).then_some(())?;
+        let mut forms = Forms::expanding(extents);
+        let start = match start {
+            Start::Constant(constant) => constant.into(),
+            Start::Size(size) => extents.form(size).clone(),
+        };
+        let own = forms.of(values, index[axis]).plus(&start)?;
+        forms.of(values, source[axis]).minus(&own)?.as_constant()
+    }
+
+    /// The generate that does the same. With a [`shift`](Self::shift) it is a view of the target.
+    fn as_generate(&self, extents: &Extents, shift: Option<i64>) -> ArrayOp {
         let &Update { op, scatter, axis, start } = self;
         let (mut out, index) = Builder::new(&vec![Type::I64; op.space.len()]);
         let extent = scatter.shape[axis];
@@ -153,9 +185,15 @@ impl<'a> Update<'a> {
         let has_begun = out.binary(Binary::Le, first, index[axis]);
         let goes_on = out.binary(Binary::Lt, index[axis], end);
         let is_inside = out.binary(Binary::And, has_begun, goes_on);
-        let yields = out.if_else(is_inside, |out, which| {
+        let (mut source, mut is_new) = (index.clone(), is_inside);
+        if let Some(shift) = shift {
+            let moved = out.offset(index[axis], shift);
+            source[axis] = out.select(is_inside, moved, index[axis]);
+            is_new = out.constant(Type::Bool, 0);
+        }
+        let yields = out.if_else(is_new, |out, which| {
             if which == 1 {
-                let old = |(&target, ty)| out.push(Def::new(ty, Op::Read(target), &index));
+                let old = |(&target, ty)| out.push(Def::new(ty, Op::Read(target), &source));
                 return scatter.defaults.iter().zip(op.fields()).map(old).collect();
             }
             let mut within = index.clone();
@@ -172,6 +210,31 @@ impl<'a> Update<'a> {
             kind: Kind::Generate { barrier: false },
             results: op.results.clone(),
         }
+    }
+}
+
+/// Inlines the views through which some code reads `targets`.
+struct Views<'a> {
+    flow: &'a Dataflow<'a>,
+    targets: &'a [ArrayId],
+    depth: usize,
+}
+
+impl Rules for Views<'_> {
+    fn value(&mut self, out: &mut Builder, def: Def) -> Value {
+        if let Op::Read(array) = def.op
+            && self.depth < MAX_VIEWS
+            && !self.targets.contains(&array)
+            && let Some((_, view)) = self.flow.generate(array)
+            && view.element.reads().len() <= view.results.len()
+            && let Some(field) = view.results.iter().position(|&result| result == array)
+        {
+            self.depth += 1;
+            let fields = inline(out, self, &view.element, &def.args);
+            self.depth -= 1;
+            return fields[field];
+        }
+        out.push(def)
     }
 }
 
@@ -201,6 +264,15 @@ mod tests {
     fn boundary_conditions_fuse_with_a_stencil() {
         assert_eq!(kernels(|_, xs| pin_ends(blur(xs))), [1, 0]);
         assert_eq!(kernels(|_, xs| blur(pin_ends(xs))), [1, 0]);
+    }
+
+    #[test]
+    fn copies_to_the_edges_fuse_with_a_stencil() {
+        let reflect = |xs: V| {
+            let xs = xs.update(0, 0, xs.slice(0, 1..2));
+            xs.update(0, xs.len() - 1, xs.index_axis(0, xs.len() - 2).replicate(0, 1))
+        };
+        assert_eq!(kernels(|_, xs| reflect(blur(xs))), [1, 0]);
     }
 
     #[test]
