@@ -54,6 +54,8 @@ pub(super) struct Profile {
     bytes: u64,
     /// Whether the operation only rearranges elements, without computing any.
     is_view: bool,
+    /// Whether it could run in the kernel of a fold that it reads, after each row.
+    follows_fold: bool,
 }
 
 /// How an array would be evaluated if it were inlined.
@@ -80,6 +82,10 @@ impl Profile {
         let Demand { copies, loops, repeated, every_iteration } = demand;
         if self.is_view && copies <= MAX_VIEW_COPIES {
             return true;
+        }
+        // Storing it in place of the fold's result costs nothing.
+        if repeated && self.follows_fold {
+            return false;
         }
         if repeated || every_iteration {
             // If the array is stored, each iteration loads only the element itself.
@@ -136,10 +142,19 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
             cost.work = cost.work.saturating_add(extra.work);
             cost.bytes = cost.bytes.saturating_add(if once { extra.bytes } else { 0 });
         }
+        let follows = |read: &Read| {
+            let at = unit.producers.get(&read.array).filter(|_| read.reach == Reach::Same);
+            at.is_some_and(|&at| match unit.op(at).kind {
+                Kind::Fold(_) => true,
+                _ => profiles[at].as_ref().is_some_and(|own| own.is_optional && own.follows_fold),
+            })
+        };
+        let follows_fold = !op.space.is_empty() && reads.iter().any(follows);
         let element = &op.element;
         let is_moved = |&value| matches!(element.values[value].op, Op::Read(_) | Op::Const(_));
         profiles.push(Some(Profile {
             reads,
+            follows_fold,
             statement_count,
             is_optional: matches!(op.kind, Kind::Generate { barrier: false })
                 && !op.results.iter().any(|array| in_memory.contains(array)),
