@@ -180,16 +180,22 @@ template <class L, class R, u32 DEPTH, class A, class B> struct ContractionTile 
 
   // Calls `finish` for each output of the thread that lies within the edges. `gather` first gets
   // the number and the outputs of each of the thread's left items, and says whether to finish them.
-  template <class V, class I, class Gather, class Finish>
+  // Only the first LEFTS and RIGHTS items belong to this tile, and the compiler drops the work on the
+  // rest.
+  template <u32 LEFTS, u32 RIGHTS, class V, class I, class Gather, class Finish>
   static HELPER void finish_all(const Outputs<V, R::ITEMS> (&totals)[L::ITEMS], const I (&first)[2],
                                 const I (&last)[2], Gather gather, Finish finish) {
 #pragma unroll 1
-    for (u32 i = 0; i < L::ITEMS; ++i) {
-      Outputs<V, R::ITEMS> outputs = select_item(totals, i);
+    for (u32 i = 0; i < LEFTS; ++i) {
+      Outputs<V, R::ITEMS> outputs = totals[0];
+#pragma unroll
+      for (u32 k = 1; k < LEFTS; ++k) {
+        if (k == i) outputs = totals[k];
+      }
       const I left = first[0] + i * L::THREADS + y();
       if (!gather(i, outputs) || left > last[0]) continue;
 #pragma unroll
-      for (u32 j = 0; j < R::ITEMS; ++j) {
+      for (u32 j = 0; j < RIGHTS; ++j) {
         const I right = first[1] + j * R::THREADS + x();
         if (right <= last[1]) finish(left, right, outputs.items[j]);
       }

@@ -6,6 +6,7 @@
 
 use accel_codegen::c::Printer;
 use accel_codegen::tile::ContractionCode;
+use accel_ir::text::commas;
 use accel_ir::{Stmt, Value, Values};
 use accel_opt::kernel::sections;
 
@@ -91,10 +92,10 @@ pub(super) fn print(
 ) -> Option<Vec<Parameter>> {
     let ContractionTile { sides, depth, unroll, leaf, prefetches, is_split } = tile;
     let (code, index) = (ContractionCode::of(nest)?, variant.tiling.index);
-    let [left, right] = sides.map(|TileSide { threads, items, follows_steps }| {
+    let [left, right] = sides.map(|TileSide { threads, items, follows_steps, .. }| {
         format!("Side<{threads}, {items}, {follows_steps}>")
     });
-    let [height, width] = sides.map(TileSide::size);
+    let [height, width] = sides.map(TileSide::stride);
     for line in [
         &format!("const u32 down = (end1 - begin1 + {}) / {height};", height - 1),
         &format!("const u32 across = (end2 - begin2 + {}) / {width};", width - 1),
@@ -151,7 +152,8 @@ pub(super) fn print(
     text.line(format_args!(
         "Tile::fold<{unroll}, {leaf}, {prefetches}>(totals, first, last, from, to, left, right, core, combine);"
     ));
-    text.line("Tile::finish_all(totals, first, last, gather, finish);");
+    let used = commas(sides.map(|side| side.used));
+    text.line(format_args!("Tile::finish_all<{used}>(totals, first, last, gather, finish);"));
 
     let bound = |group, k: usize| {
         Parameter::new(Argument::Axis(group, k), index, format!("{}{group}", ["begin", "end"][k]))

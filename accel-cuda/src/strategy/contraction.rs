@@ -20,10 +20,14 @@ const MAX_HELD_WORDS: u32 = 204;
 const FEW_HELD_WORDS: u32 = 108;
 /// The most words that a thread prefetches.
 const MAX_FETCHED_WORDS: u32 = 28;
-/// The instructions that it takes to fetch one word of an operand and to stage it.
+/// The fewest instructions that it takes to fetch one word of an operand and to stage it.
 const STAGING_WORK: u32 = 12;
-/// The instructions that are lost at the barrier of each stage.
+/// The instructions that are lost at the barrier of each stage, for each so many threads of a
+/// block. Fewer blocks leave a multiprocessor less to do meanwhile.
 const BARRIER_WORK: u32 = 128;
+const BARRIER_THREADS: u32 = 128;
+/// The instructions that each thread of a busy multiprocessor could issue while a stage is fetched.
+const FETCH_WORK: u32 = 256;
 /// The instructions that a word of an operand costs a fold without tiles, which reads it from L1.
 const UNTILED_WORK: u64 = 5;
 
@@ -34,6 +38,8 @@ pub struct TileSide {
     pub threads: u32,
     /// The indices that each thread takes, a multiple of 4.
     pub items: u32,
+    /// How many of those it folds. Tiles lie that much closer, so that the last wastes little.
+    pub used: u32,
     /// Whether adjacent threads fetch adjacent steps, and not adjacent indices.
     pub follows_steps: bool,
 }
@@ -42,6 +48,11 @@ impl TileSide {
     /// The indices of a tile along this side.
     pub fn size(self) -> u32 {
         self.threads * self.items
+    }
+
+    /// The distance between tiles along this side.
+    pub fn stride(self) -> u32 {
+        self.threads * self.used
     }
 }
 
@@ -76,6 +87,10 @@ impl Chooser<'_> {
         let leaf = if is_long { self.max_leaf() as u32 / 2 } else { 0 };
         let operands = contraction.sides.map(|side| words(side.bytes));
 
+        let staging = contraction.sides.map(|side| {
+            let least = words(side.bytes) * STAGING_WORK;
+            side.work.clamp(least.into(), (4 * least).into()) as u32
+        });
         // With fewer threads than this, a multiprocessor waits out its latencies.
         let busy = u64::from(self.tuning.threads);
         // The instructions that the busiest multiprocessor issues for each step.
@@ -84,15 +99,23 @@ impl Chooser<'_> {
             let per_side =
                 |count: fn(TileSide) -> u32| count(left) * operands[0] + count(right) * operands[1];
             let threads = left.threads * right.threads;
-            let per_thread = left.items * right.items * contraction.work as u32
+            let per_thread = left.used * right.used * contraction.work as u32
                 + 2 * per_side(|side| side.items)
-                + per_side(TileSide::size) * STAGING_WORK / threads
-                + BARRIER_WORK / tile.depth;
+                + (left.size() * staging[0] + right.size() * staging[1]) / threads
+                + BARRIER_WORK * threads.div_ceil(BARRIER_THREADS) / tile.depth;
             let blocks = (tiles(tile, extents) * splits).div_ceil(multiprocessors);
-            (blocks * u64::from(threads)).max(busy).saturating_mul(per_thread.into())
+            let issued = (blocks * u64::from(threads)).max(busy).saturating_mul(per_thread.into());
+            issued.max((self.tuning.threads * FETCH_WORK / tile.depth).into())
         };
         let shapes = SIDES.iter().flat_map(|&left| SIDES.map(|right| [left, right]));
         let fitting = shapes.filter_map(|shape| self.tile(&contraction, shape, leaf, splits > 1));
+        let fitting = fitting.map(|(mut tile, held)| {
+            for (side, extent) in tile.sides.iter_mut().zip(&extents[1..]).filter(|_| splits == 1) {
+                let tiles = extent.div_ceil(side.size().into());
+                side.used = extent.div_ceil(tiles * u64::from(side.threads)) as u32;
+            }
+            (tile, held)
+        });
         let (time, (tile, held)) =
             fitting.map(|fit| (time(&fit), fit)).min_by_key(|(time, _)| *time)?;
 
@@ -135,7 +158,7 @@ impl Chooser<'_> {
     ) -> Option<(ContractionTile, u32)> {
         let sides = [0, 1].map(|k| {
             let ([threads, items], follows_steps) = (shape[k], contraction.sides[k].follows_steps);
-            TileSide { threads, items, follows_steps }
+            TileSide { threads, items, used: items, follows_steps }
         });
         let (threads, outputs) = (shape[0][0] * shape[1][0], shape[0][1] * shape[1][1]);
         let work = outputs * contraction.work as u32;
@@ -202,6 +225,6 @@ impl Chooser<'_> {
 
 /// The number of tiles that cover a batch and two sides with these extents.
 fn tiles(tile: &ContractionTile, [batch, left, right]: [u64; 3]) -> u64 {
-    let [height, width] = tile.sides.map(|side| u64::from(side.size()));
+    let [height, width] = tile.sides.map(|side| u64::from(side.stride()));
     batch * left.div_ceil(height) * right.div_ceil(width)
 }

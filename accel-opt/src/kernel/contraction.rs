@@ -42,6 +42,8 @@ pub struct Side {
     pub axes: Axes,
     /// The size of a struct of this side's operands for one step.
     pub bytes: usize,
+    /// The instructions that compute them, apart from those that all steps share.
+    pub work: u64,
     /// The most bytes of them that one of the core's [`sections`] uses.
     pub section_bytes: usize,
     /// Whether the operands of adjacent steps lie closer in memory than those of adjacent indices.
@@ -167,7 +169,7 @@ impl Contraction {
     /// Analyses a kernel that has no sequential loops and no `Local`s, and makes these `reads`.
     pub(super) fn of(kernel: &Kernel, reads: &[Read]) -> Option<Contraction> {
         let (values, rank) = (&kernel.code.values, kernel.outer.len());
-        (kernel.purpose == Purpose::Fold && kernel.fusion.is_none() && rank > 1).then_some(())?;
+        (kernel.purpose == Purpose::Fold && kernel.nesting.is_none() && rank > 1).then_some(())?;
         let outer = kernel.code.body.first_loop()?;
         let nest =
             outer.body.first_loop().filter(|own| !own.body.stmts.iter().any(Stmt::writes))?;
@@ -181,6 +183,10 @@ impl Contraction {
         let axes = [read_along[0] & !read_along[1], all & !read_along[0]];
         let operands = element.divide(values, axes);
         let core = operands.core.iter().map(|stmt| work(stmt, values)).sum::<u64>();
+        let fetches = operands.stmts.each_ref().map(|stmts| {
+            let varying = stmts.iter().filter(|stmt| element.dependence.of(stmt) >> rank != 0);
+            varying.map(|stmt| work(stmt, values)).sum::<u64>()
+        });
         let work = (core + region_cost(&nest.operator, values)).max(1);
         let is_scalar = |&value: &Value| values[value].ty.as_local().is_none();
         let has_operands = |own: &Vec<Value>| !own.is_empty() && own.iter().all(is_scalar);
@@ -203,6 +209,7 @@ impl Contraction {
         let side = |k: usize| Side {
             section_bytes: (0..ends.len()).map(|at| section_bytes(k, at)).max().unwrap_or(0),
             axes: axes[k],
+            work: fetches[k],
             bytes: struct_bytes(&kernel.code.types(&operands.values[k])),
             follows_steps: follows_steps(reads, axes[k], element.axes.len() - 1),
         };
