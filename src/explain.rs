@@ -44,15 +44,26 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
         }
         if let Step::Work(kernel) = step {
             let is_replaced = replaced.contains(&kernel.slot);
-            let suits = |kernel: &Kernel| tuning.prefers_fused(kernel, &state.sizes);
+            let on_chip =
+                |kernel: &Kernel| tuning.choose_pipeline_variant(kernel, &state.sizes, &(0..1));
+            let suits = |kernel: &Kernel| match kernel.pipeline {
+                Some(_) => on_chip(kernel).is_some(),
+                None => tuning.prefers_fused(kernel, &state.sizes),
+            };
             let kernels =
                 kernel.kernels(&state.sizes, suits, |p| tuning.longest_sum(p, &state.sizes));
             for (kernel, letter) in kernels.iter().zip('a'..) {
-                let variant = tuning.choose_variant(kernel, &state.sizes, true);
                 let letter = String::from_iter((kernels.len() > 1).then_some(letter));
                 let name = format!("pass{}{letter}", kernel.number + 1);
                 if !is_replaced {
-                    sources.push((skeleton::print(kernel, variant, false, &tuning)?, name));
+                    let source = match on_chip(kernel) {
+                        Some((variant, _)) => skeleton::pipeline::print(kernel, &variant, &tuning),
+                        None => {
+                            let variant = tuning.choose_variant(kernel, &state.sizes, true);
+                            skeleton::print(kernel, variant, false, &tuning)
+                        }
+                    };
+                    sources.push((source?, name));
                 }
                 if !kernel.space().is_empty() {
                     passes += usize::from(!is_in_product);
@@ -67,7 +78,7 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
             && let Some(kernel) = control.fused.as_deref().filter(|_| !is_uncertain)
             && let iterations = all_iterations(control, &state.sizes)
             && let Some((variant, _)) =
-                tuning.choose_loop_variant(kernel, &state.sizes, &iterations)
+                tuning.choose_pipeline_variant(kernel, &state.sizes, &iterations)
         {
             replaced.extend(replaced_kernels(control));
             let name = format!("from_pass{}_of_{}", kernel.number + 1, kernel.slot);

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use accel_ir::{SizeId, Sizes};
-use accel_opt::kernel::{ContiguousAxis, Contraction, Fusion, Kernel, Layout};
+use accel_opt::kernel::{ContiguousAxis, Contraction, Kernel, Layout};
 
 use crate::tile::MAX_SHIFT;
 
@@ -79,7 +79,7 @@ impl<'a> SizedKernel<'a> {
     /// The checks that a variant leaves out, as in [`Tiling`](crate::tile::Tiling). A small launch
     /// keeps them all, so that its variant serves any sizes.
     pub fn proven_checks(&self) -> u64 {
-        let is_long = || self.layout.has_loops || self.kernel.fusion.is_some();
+        let is_long = || self.layout.has_loops || self.kernel.nesting.is_some();
         let is_worthwhile = self.is_large() || is_long() && self.rows >= self.large / 16;
         if is_worthwhile { self.layout.checks.proven(self.sizes) } else { 0 }
     }
@@ -116,9 +116,9 @@ impl<'a> SizedKernel<'a> {
     /// The scan itself, without any map that was fused into it. Its schedule is chosen from this,
     /// so that the fused kernel and its fallback give the same bits.
     pub fn unfused_scan(&self) -> SizedKernel<'a> {
-        match self.kernel.fusion {
-            Some(Fusion::ColumnScan) => Self::new(&self.kernel.unfused[0], self.sizes, self.large),
-            _ => *self,
+        match self.kernel.is_interchanged() {
+            true => Self::new(&self.kernel.unfused[0], self.sizes, self.large),
+            false => *self,
         }
     }
 
@@ -126,7 +126,7 @@ impl<'a> SizedKernel<'a> {
     /// several columns.
     pub fn adjacent_columns(&self) -> Option<u64> {
         let axis = self.layout.column_axis.filter(|_| self.is_large())?;
-        let is_plain = self.kernel.fusion.is_none();
+        let is_plain = self.kernel.nesting.is_none();
         Some(self.extent(self.kernel.outer[axis])).filter(|&columns| is_plain && columns > 1)
     }
 
@@ -140,8 +140,7 @@ impl<'a> SizedKernel<'a> {
     /// The length of the folds that each point of a fused kernel holds, if they are to be unrolled
     /// into at most `most` statements.
     pub fn unrolled_folds(&self, most: u64) -> Option<u32> {
-        let Some(Fusion::ShortFolds(length)) = self.kernel.fusion else { return None };
-        let length = self.extent(length);
+        let length = self.extent(self.kernel.point_folds()?);
         self.can_unroll(length, most).then_some(length as u32)
     }
 

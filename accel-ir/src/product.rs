@@ -24,6 +24,9 @@ pub struct Product {
     pub operands: [Strided; 2],
     /// What is done to each sum before it is stored.
     pub epilogue: Epilogue,
+    /// Whether the product is inside a loop over arrays, which a library's call would tie to the
+    /// host.
+    pub is_repeated: bool,
 }
 
 /// The position of an element in its column, as an affine function of a point of

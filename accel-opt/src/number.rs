@@ -1,9 +1,11 @@
 //! This pass numbers the kernels of a plan, and marks those that are inside a loop or may start
-//! after a check has failed.
+//! after a check has failed. It also alternates the direction of the kernels that pass over one
+//! array.
 
-use accel_ir::Instr;
+use accel_ir::{ArrayId, Flow, Instr, Native, columns_of};
+use rustc_hash::FxHashMap;
 
-use crate::kernel::{Kernel, Plan, Step};
+use crate::kernel::{Kernel, Plan, Purpose, Step};
 
 pub(crate) fn number_kernels(plan: &mut Plan) {
     let mut numberer = Numberer::default();
@@ -28,6 +30,8 @@ struct Numberer {
     kernels: usize,
     slots: usize,
     has_checks: bool,
+    /// For each column that has been passed over, whether the last pass descended.
+    descended: FxHashMap<ArrayId, bool>,
 }
 
 impl Numberer {
@@ -37,6 +41,15 @@ impl Numberer {
         (kernel.number, kernel.slot) = (self.kernels, self.slots);
         (kernel.follows_checks, kernel.is_repeated) = (self.has_checks, is_repeated);
         self.slots += 1;
+        let widest = kernel.reads.iter().map(|read| read.shape.len()).max();
+        let mut inputs = kernel.reads.iter().filter(|read| Some(read.shape.len()) == widest);
+        kernel.descends = matches!(kernel.purpose, Purpose::Map | Purpose::Fold)
+            && inputs.any(|read| self.descended.get(&read.array) == Some(&false));
+        kernel.unfused.iter_mut().for_each(|part| self.mark(part, is_repeated));
+        self.descended.extend(kernel.operands().map(|operand| (operand.array, kernel.descends)));
+        for form in kernel.wide.iter_mut().flat_map(|wide| wide.all_mut()) {
+            self.mark(form, is_repeated);
+        }
         self.has_checks |= !kernel.checks.is_empty();
     }
 
@@ -53,21 +66,19 @@ impl Numberer {
             }
             match step {
                 Instr::Work(kernel) => {
-                    let before = self.has_checks;
                     self.mark(kernel, is_repeated);
-                    let after = std::mem::replace(&mut self.has_checks, before);
-                    kernel.unfused.iter_mut().for_each(|unfused| self.mark(unfused, is_repeated));
-                    let of_unfused =
-                        kernel.unfused.iter_mut().filter_map(|unfused| unfused.wide.as_mut());
-                    for form in of_unfused.chain(&mut kernel.wide).flat_map(|wide| wide.all_mut()) {
-                        self.mark(form, is_repeated);
-                    }
-                    (self.kernels, self.has_checks) = (self.kernels + 1, self.has_checks | after);
+                    self.kernels += 1;
                 }
                 Instr::Control(control) => {
                     if let Some(fused) = &mut control.fused {
                         (fused.number, fused.follows_checks) = (self.kernels, self.has_checks);
                     }
+                    if let Flow::Foreign(Native::Product(product)) | Flow::Versions(product) =
+                        &mut control.flow
+                    {
+                        product.is_repeated = is_repeated;
+                    }
+                    self.descended.extend(columns_of(&control.results).map(|array| (array, false)));
                     let is_repeated = is_repeated || control.is_loop();
                     control.blocks.iter_mut().for_each(|b| self.number(&mut b.body, is_repeated));
                 }

@@ -11,6 +11,7 @@ pub fn register(suite: &mut Suite) {
         a_counted_loop_runs_every_iteration,
         state_may_be_exchanged_shared_or_kept,
         an_iteration_may_update_sort_and_scan,
+        an_iteration_may_multiply_small_matrices,
         a_failure_ends_a_loop,
         a_loop_that_changes_shape_stays_with_the_host,
         a_loop_goes_to_the_device_once_its_shape_settles,
@@ -64,6 +65,14 @@ fn a_loop_does_not_return_to_the_host(machine: &Machine) {
         machine.0.counts().waits - before
     });
     assert_eq!(waits[1], waits[2]);
+}
+
+/// The floats hold small integers, so every product is exact.
+fn an_iteration_may_multiply_small_matrices(rig: &Rig) {
+    let matrix = |seed: i64| generate([33, 33], move |[i, j]| ((i * seed + j) % 5).cast::<f32>());
+    let (weights, gpu) = (matrix(3).compute(), rig.open());
+    let step = |k: Acc<i64, Dim0>, h: Acc<f32, Dim2>| (h.matmul(&weights) + k.cast::<f32>()) % 7.0;
+    assert_eq!(device_iterations(&gpu, afor(size(70), step, matrix(2)).cast().flatten()), 69);
 }
 
 fn a_counted_loop_runs_every_iteration(rig: &Rig) {

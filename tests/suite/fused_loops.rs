@@ -14,7 +14,9 @@ use accel_emulator::SHRUNKEN;
 use accel_opt::kernel::Step;
 use accel_runtime::exec::{all_iterations, dry_run};
 
-use crate::harness::{Machine, Suite, Target, assert_same, tests};
+use crate::harness::{
+    IN_CHUNKS, Machine, Rig, SplitMode, Suite, Target, assert_same, shrunken, tests,
+};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.compiled:
@@ -24,7 +26,14 @@ pub fn register(suite: &mut Suite) {
         a_step_may_yield_a_reshaped_invariant,
         an_ordered_fold_skips_the_blocks_that_a_grid_lacks,
     );
+    for (name, mode) in [("in_chunks", SplitMode::Chunks), ("on_three_devices", SplitMode::Devices)]
+    {
+        suite.with_split(&format!("fused_loops::{name}"), mode, loops_over_slices_agree);
+    }
     tests!(suite.emulated:
+        a_loop_stays_fused_when_it_is_split,
+        rotations,
+        scans,
         stencils_in_one_dimension,
         stencils_in_several_dimensions,
         independent_slices,
@@ -241,6 +250,8 @@ fn every_program_agrees_with_the_interpreter(on: &Target) {
         agrees(on, eliminations(scale * 21, 6));
         agrees(on, transposed_pair([scale * 6, scale * 10]));
         agrees(on, flagged());
+        agrees(on, reflected([scale * 31, scale * 17]));
+        agrees(on, rolled([scale * 30, scale * 41]));
         agrees(on, pinned_line(scale * scale * 901));
         agrees(on, sliced_interior([scale * 31, scale * 61]));
         agrees(on, rescaled([scale * 5, 27]));
@@ -248,6 +259,69 @@ fn every_program_agrees_with_the_interpreter(on: &Target) {
         agrees(on, power_iteration(scale * 19));
         agrees(on, table([9, scale * 150], 1));
         agrees(on, history([11, scale * 700], 0));
+    }
+}
+
+/// Copies the cells next to each edge to that edge.
+fn reflected(shape: [usize; 2]) -> M {
+    let step = |_, m: M| {
+        let m = m.stencil(|w| w.at([0, 1]) - 2 * w.at([-1, 0]), Boundary::Clamp);
+        let (rows, columns) = (m.extent(0), m.extent(1));
+        let m = m.update(0, 0, m.slice(0, 1..3));
+        let m = m.update(0, &rows - 1, m.index_axis(0, rows - 2).replicate(0, 1));
+        m.update(1, &columns - 1, m.slice(1, &columns - 3..&columns - 2))
+    };
+    afor(5, step, noise(shape, 1))
+}
+
+/// A periodic stencil that is written with rotations.
+fn rolled(shape: [usize; 2]) -> M {
+    afor(8, |_, m: M| m.rotate_left(0, 1) - m.rotate_right(1, 2) * 3 + m, noise(shape, 1))
+}
+
+/// Scans each row in both directions in each iteration.
+fn smoothed(shape: [usize; 2]) -> M {
+    afor(5, |_, m: M| m.scanl1(|a, b| a + b) % 97 - m.scanr1(Exp::max), noise(shape, 1))
+}
+
+fn scans(machine: &Machine) {
+    check(machine, [smoothed([1, 150]), smoothed([23, 37])], &["interchanged"]);
+}
+
+/// Loops whose launches can be cut along the first axis, with halos or without.
+fn loops_over_slices(scale: usize) -> [V; 6] {
+    let step = |_, xs: V| xs.stencil(|w| w.at([-2]) - 3 * w.at([1]), Boundary::Mirror);
+    [
+        afor(11, step, noise([scale * scale * 900], 1)),
+        coupled_fields([scale * 71, scale * 30], 7, BOUNDARIES[0]).flatten(),
+        wave([scale * 40, 7, scale * 9], 3, BOUNDARIES[3]).flatten(),
+        backward_induction([scale * 37, 65]).flatten(),
+        eliminations(scale * 61, 6).flatten(),
+        smoothed([scale * 43, 37]).flatten(),
+    ]
+}
+
+fn rotations(machine: &Machine) {
+    check(machine, [rolled([30, 41]), rolled([2, 1])], &["streamed"]);
+}
+
+fn loops_over_slices_agree(on: &Target) {
+    for program in loops_over_slices(if on.is_gpu { 6 } else { 1 }) {
+        assert_same(
+            &on.eval(program.clone()),
+            &Interpreter.run(program).unwrap().to_vec().unwrap(),
+        );
+    }
+}
+
+fn a_loop_stays_fused_when_it_is_split(machine: &Machine) {
+    let gpu = machine.open(shrunken()).unwrap();
+    let in_chunks = accel::__rt::with_splitting(gpu.clone().into(), IN_CHUNKS);
+    for program in loops_over_slices(1) {
+        let before = gpu.counters();
+        in_chunks.run(program).unwrap();
+        let after = gpu.counters();
+        assert!(after.device_rounds > before.device_rounds && after.parts > before.parts + 1);
     }
 }
 
@@ -271,7 +345,7 @@ fn form_of<D: Dim>(program: &Acc<i32, D>, tuning: &Tuning) -> &'static str {
             && let Some(kernel) = &control.fused
             && let iterations = all_iterations(control, &at.state.sizes)
             && let Some((variant, _)) =
-                tuning.choose_loop_variant(kernel, &at.state.sizes, &iterations)
+                tuning.choose_pipeline_variant(kernel, &at.state.sizes, &iterations)
         {
             form = match variant.schedule.form {
                 Form::Streamed { .. } => "streamed",
@@ -384,11 +458,11 @@ fn a_check_fails_only_for_points_of_the_domain(on: &Target) {
 }
 
 fn indexing_by_the_iteration_number_never_waits_for_the_device(machine: &Machine) {
-    // The scan keeps the loop from being fused, so the device replays a recording.
+    // The loop is kept from being fused, so the device replays a recording.
     let rows = noise([200, 6], 1);
     let step = |k: S<i64>, xs: V| (xs + rows.index_axis(0, (k * 3 + 1) % 200)).scanl1(|a, b| a + b);
     let (program, gpu) =
-        (afor(150, step, noise([6], 2)), machine.open(crate::harness::shrunken()).unwrap());
+        (afor(150, step, noise([6], 2)), Rig(Some(machine.clone())).open_without_fused_loops(None));
     assert_same(
         &gpu.run(&program).unwrap().to_vec().unwrap(),
         &Interpreter.run(&program).unwrap().to_vec().unwrap(),

@@ -28,6 +28,7 @@ mod fft;
 mod folds;
 mod foreign;
 mod fused_loops;
+mod fused_slices;
 mod fusion;
 mod fusion_barriers;
 mod gpu_models;
@@ -91,6 +92,7 @@ fn main() -> std::process::ExitCode {
     folds::register(&mut suite);
     foreign::register(&mut suite);
     fused_loops::register(&mut suite);
+    fused_slices::register(&mut suite);
     fusion::register(&mut suite);
     fusion_barriers::register(&mut suite);
     gpu_models::register(&mut suite);

@@ -17,7 +17,11 @@ use crate::harness::{
 
 type Test = fn(&Target);
 
-const ALL: [(&str, Test); 9] = [
+const ALL: [(&str, Test); 13] = [
+    ("convolutions_that_sum_twice", convolutions_that_sum_twice),
+    ("sliding_windows", sliding_windows),
+    ("divisions_of_indices", divisions_of_indices),
+    ("passes_in_both_directions", passes_in_both_directions),
     ("proven_checks", proven_checks),
     ("products_with_any_operator", products_with_any_operator),
     ("products_of_few_outputs", products_of_few_outputs),
@@ -63,9 +67,11 @@ fn variants<T: Elt, D: Dim>(xs: &Acc<T, D>) -> [String; 2] {
     let (gpu, mut found): (Tuning, [String; 2]) = (shrunken().tuning, Default::default());
     dry_run(&plan, &lowered.captured, &mut |visit| {
         if let (Step::Work(kernel), sizes) = (visit.step, &visit.state.sizes) {
-            for own in kernel.chosen(|fused| gpu.prefers_fused(fused, sizes)) {
+            for own in
+                kernel.chosen(&|fused| fused.pipeline.is_none() && gpu.prefers_fused(fused, sizes))
+            {
                 found[0] +=
-                    &format!("{:?} {:?}\n", own.fusion, gpu.choose_variant(own, sizes, true));
+                    &format!("{:?} {:?}\n", own.nesting, gpu.choose_variant(own, sizes, true));
             }
             found[1] += &format!("{:?}\n", SHRUNKEN_CPU.choose_variant(kernel, sizes));
         }
@@ -84,6 +90,60 @@ fn agrees<T: Elt + PartialEq + Debug, D: Dim>(on: &Target, xs: Acc<T, D>, wanted
     }
     let want = Interpreter.run(&xs).unwrap();
     on.check(xs, want.shape().as_ref(), &want.to_vec().unwrap());
+}
+
+fn sliding_windows(on: &Target) {
+    let boxes = ["schedule: Stencil", ""];
+    let (line, taps) = (noise::<i32, _>([701]), noise::<i32, _>([19]));
+    let shape = [line.len() - taps.len() + 1, taps.len()];
+    let terms = generate(shape, |[i, k]| (line.at([i + k]) | 1, taps.at([k])));
+    agrees(on, terms.fold1(|(a, b), (c, d)| (a * c, b * c + d)), boxes);
+
+    let (image, weights) = (noise::<i32, _>([67, 43]), noise::<i32, _>([3, 5]));
+    let [rows, columns] = image.shape();
+    let down = generate([&rows, &columns, &taps.len()], |[i, j, k]| {
+        image.at_with([i - k + 9, j], Boundary::Mirror) * taps.at([k])
+    });
+    agrees(on, down.sum(), boxes);
+    let both = generate([rows, columns, weights.extent(0), weights.extent(1)], |[i, j, a, b]| {
+        image.at_with([i + a - 1, j + b - 2], Boundary::Constant(3)) ^ weights.at([a, b])
+    });
+    agrees(on, both.sum().maximum(), boxes);
+}
+
+fn convolutions_that_sum_twice(on: &Target) {
+    let terms = |taps: usize| {
+        let (x, w) = (noise::<i32, _>([2, 9, 41]), noise::<i32, _>([11, 9, taps]));
+        let shape = [x.extent(0), w.extent(0), x.extent(2) - 4, x.extent(1), w.extent(2)];
+        generate(shape, |[n, o, t, c, k]| x.at([n, c, t + k]) * w.at([o, c, k]))
+    };
+    agrees(on, terms(5).sum().sum() + 1, ["Contraction"; 2]);
+    agrees(on, terms(4).minimum().minimum(), ["Contraction"; 2]);
+    agrees(on, terms(0).sum().sum(), [""; 2]);
+    let zeros = (terms(3).cast::<f32>().abs() * -0.0).sum().fold1(|a, b| a + b);
+    agrees(on, zeros.map(Exp::to_bits), [""; 2]);
+}
+
+fn divisions_of_indices(on: &Target) {
+    for width in [1, 7, 64] {
+        let table = noise::<i32, _>([11, width]);
+        let extent = table.extent(1).get();
+        let decoded = generate([table.len() * 3], |[k]| {
+            table.at([k / extent / 3, k % extent]) + ((k + 5) % 9 - (k - 5) / extent).cast::<i32>()
+        });
+        agrees(on, decoded, [""; 2]);
+    }
+}
+
+/// The second pass over a large array starts at its end.
+fn passes_in_both_directions(on: &Target) {
+    let (xs, descends) =
+        (noise::<i32, _>([if on.is_gpu { 4001 } else { 13 }, 1111]), ["descends: true", ""]);
+    let total = xs.sum_all();
+    agrees(on, &xs - &total, descends);
+    agrees(on, (&xs ^ &total).sum(), descends);
+    agrees(on, (&xs ^ &total).transpose().sum(), descends);
+    agrees(on, (&xs ^ &total).sum_all(), descends);
 }
 
 /// The pairs of a row of `a` and a column of `b`, with the steps along the last axis.
@@ -176,7 +236,7 @@ fn boxes_of_maps(on: &Target) {
 }
 
 fn scans_of_many_columns(on: &Target) {
-    let fused = ["Some(ColumnScan) Variant { schedule: ColumnScan", "ColumnScan"];
+    let fused = ["}) Variant { schedule: ColumnScan", "ColumnScan"];
     agrees(on, down_columns(&noise::<i32, _>([37, 70])), ["looks_back: false", "ColumnScan"]);
     agrees(on, down_columns(&noise::<u8, _>([3, 300])), fused);
 

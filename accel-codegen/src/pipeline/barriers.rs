@@ -35,8 +35,11 @@ impl Event {
     }
 }
 
-pub(super) fn insert(code: &mut Code, buffers: &Buffers) {
+pub(super) fn insert(code: &mut Code, buffers: &Buffers, is_loop: bool) {
     let Code { values, body } = code;
+    if !is_loop {
+        return insert_in_body(body, values, buffers, 1);
+    }
     let mut stmts = Vec::new();
     let mut pending = None;
     for mut stmt in std::mem::take(&mut body.stmts) {
@@ -45,7 +48,7 @@ pub(super) fn insert(code: &mut Code, buffers: &Buffers) {
         if let Stmt::While(iterations) = &mut stmt {
             // Each loop starts with no access outstanding.
             stmts.extend(pending.take().map(Stmt::Barrier));
-            insert_in_loop(&mut iterations.regions[1], values, buffers);
+            insert_in_body(&mut iterations.regions[1], values, buffers, TRIPS);
         }
         pending = pending.max(level);
         stmts.push(stmt);
@@ -53,10 +56,10 @@ pub(super) fn insert(code: &mut Code, buffers: &Buffers) {
     body.stmts = stmts;
 }
 
-fn insert_in_loop(body: &mut Region, values: &Values, buffers: &Buffers) {
+fn insert_in_body(body: &mut Region, values: &Values, buffers: &Buffers, trips: u32) {
     let accesses = Vec::from_iter(body.stmts.iter().map(|stmt| events(stmt, values, buffers)));
     let (mut barriers, mut pending) = (BTreeMap::<usize, Level>::new(), Vec::<Event>::new());
-    for trip in 0..TRIPS {
+    for trip in 0..trips {
         for (at, own) in accesses.iter().enumerate() {
             // Only a loop that is not unrolled has buffers with two halves.
             let own = own.iter().map(|event| Event { iteration: event.iteration + trip, ..*event });

@@ -10,7 +10,7 @@ use accel_ir::{ArrayId, Binary, Def, Level, Op, Type, Value};
 
 use super::buffers::Buffer;
 use super::threads::{Threads, mul_add};
-use super::{Cut, Lowering, Memory, Point, Schedule, store_at, uint};
+use super::{AxisTile, Cut, Lowering, Memory, Point, Schedule, Stripes, store_at, uint};
 
 /// The buffer of one array.
 pub(super) struct Exchange {
@@ -156,7 +156,7 @@ impl Exchange {
         let (mut row, mut may_leave) = (uint(out, 0), false);
         let mut steps = vec![row; schedule.tiles.len()];
         for &(place, coordinate) in coordinates {
-            let points = schedule.tiles[place].points;
+            let tile @ AxisTile { points, .. } = schedule.tiles[place];
             let count = uint(out, points);
             let within = match coordinate {
                 Coordinate::Near(at) => {
@@ -166,11 +166,11 @@ impl Exchange {
                 }
                 Coordinate::Any(at) => {
                     // The index may be stale, or outside the branch that checks it.
-                    let (axis, owner) = (&threads.axes[place], out.binary(Binary::Div, at, count));
+                    let (axis, [owner, within]) = (&threads.axes[place], owner_of(out, tile, at));
                     let last = out.offset(axis.length, -1);
                     let owner = out.binary(Binary::Min, owner, last);
                     steps[place] = out.binary(Binary::Sub, owner, axis.coordinate);
-                    out.binary(Binary::Rem, at, count)
+                    within
                 }
             };
             row = mul_add(out, row, count, within);
@@ -200,6 +200,21 @@ impl Exchange {
         let offset = self.offset(out, version, row, position);
         out.push(Def::new(self.ty, Op::Read(version.array), &[offset]))
     }
+}
+
+/// The thread that has the `u32` position `at` along an axis, and the number of that point in its
+/// box.
+fn owner_of(out: &mut Builder, tile: AxisTile, at: Value) -> [Value; 2] {
+    let mut split = |value: Value, count: u32| {
+        let count = uint(out, count);
+        [Binary::Div, Binary::Rem].map(|op| out.binary(op, value, count))
+    };
+    let Some(Stripes { run, lanes }) = tile.stripes else { return split(at, tile.points) };
+    let [runs, in_run] = split(at, run);
+    let [stripes, lane] = split(runs, lanes);
+    let [group, stripe] = split(stripes, tile.points / run);
+    let [lanes, run] = [lanes, run].map(|count| uint(out, count));
+    [mul_add(out, group, lanes, lane), mul_add(out, stripe, run, in_run)]
 }
 
 /// How many threads away along an axis the owner of the point at `at` is, modulo 2^32.

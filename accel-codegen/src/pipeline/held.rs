@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use accel_ir::builder::{Builder, Rules};
 use accel_ir::{ArrayId, Binary, Def, Level, Op, Type, Value};
+use accel_opt::kernel::Operand;
 use accel_opt::pipeline::{Carried, Variance};
 use rustc_hash::FxHashMap;
 
@@ -102,6 +103,25 @@ pub(super) fn lower(
         let (count, at) = (out.binary(Binary::Sub, state[0], first), uint(out, 0));
         let writes = lowering.threads.writes(out, &[], Point::default());
         when(out, writes, |out| store_at(out, name, at, count));
+    }
+}
+
+/// Lowers straight-line code. Each stage first issues all its loads, and stores its outputs as soon
+/// as it has them.
+pub(super) fn lower_once(out: &mut Builder, lowering: &mut Lowering<'_>, stages: &[StageCode<'_>]) {
+    let (plan, zero) = (&Plan::new(lowering, stages, 0), out.constant(Type::I64, 0));
+    let (mut once, outputs) = (Iteration::new(plan, zero, &[]), &lowering.pipeline.outputs);
+    for stage in stages {
+        stage.preload(out, lowering, &mut once, zero, (Variance::Invariant, Mode::Preload));
+        stage.emit(out, lowering, &mut once, zero);
+        once.done += 1;
+        once.publish(out, lowering);
+        for &Operand { array, .. } in stage.writes.iter().filter(|one| outputs.contains(&one.array))
+        {
+            let points = lowering.own_points(array).into_iter();
+            let elements = Vec::from_iter(points.map(|at| (at, once.elements[&(array, at)])));
+            lowering.store(out, array, array, &elements);
+        }
     }
 }
 

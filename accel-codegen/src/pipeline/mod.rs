@@ -1,18 +1,18 @@
-//! Lowers a [`Pipeline`] to the code of one GPU thread, which runs many iterations of a loop over
-//! arrays with the state on chip.
+//! Lowers a [`Pipeline`] to the code of one GPU thread, which runs all the stages with their arrays
+//! on chip, and for a loop over arrays does so for many iterations.
 //!
 //! Each thread owns a box of the pipeline's [`Domain`], and keeps its elements of every array in
 //! registers. It *publishes* the elements that other threads read, in shared memory, or in global
 //! memory if the domain is spread over the whole grid. There are two forms:
 //!
-//! - `held` keeps a whole tile on chip, and loops over the iterations. This is loop interchange
+//! - `held` keeps a whole tile on chip, and loops over any iterations. This is loop interchange
 //!   along the axes whose points are independent, overlapped tiling along those with a bounded
 //!   reach, and a persistent kernel if the tile is the whole grid.
 //! - `streamed` sweeps a tile along the first axis, and keeps only a few planes of each of a fixed
 //!   number of iterations. This is known as 3.5D blocking.
 //!
 //! Every stage computes exactly the operations that its own kernel would, so results differ only in
-//! the grouping of folds. Threads outside the domain or in a stale part of a halo run the same code
+//! the grouping of folds and scans. Threads outside the domain or in a stale part of a halo run the same code
 //! on valid indices, and neither store nor report what they compute.
 
 mod barriers;
@@ -21,6 +21,7 @@ mod exchange;
 mod held;
 mod promote;
 mod reduce;
+mod scan;
 mod skew;
 mod stage;
 mod streamed;
@@ -32,7 +33,7 @@ use accel_ir::error::Result;
 use accel_ir::limits::MAX_RANK;
 use accel_ir::{ArrayId, Code, Def, Op, Stmt, Store, Type, Value, verify};
 use accel_opt::kernel::Kernel;
-use accel_opt::pipeline::{Domain, Pipeline};
+use accel_opt::pipeline::{Domain, Pipeline, Variance};
 
 use self::buffers::Buffers;
 pub use self::buffers::{Memory, Pointer};
@@ -63,15 +64,29 @@ pub struct Schedule {
 pub struct AxisTile {
     /// The threads of a block along the axis, a power of two.
     pub threads: u32,
-    /// The adjacent points of each thread.
+    /// The points of each thread. They are adjacent unless there are `stripes`.
     pub points: u32,
+    /// How the points of several threads interleave, if they do. The axis is then whole, and no
+    /// point reads a neighbour along it.
+    pub stripes: Option<Stripes>,
     /// How blocks share the axis.
     pub cut: Cut,
     /// The points at the start and at the end of a tile that it computes only for the sake of
     /// others.
     pub halo: [u32; 2],
-    /// Whether an end of the axis or of a halo may fall between the points of one thread.
+    /// Whether an end of the axis or of a halo may fall between adjacent points of one thread.
     pub is_ragged: bool,
+}
+
+/// A striped arrangement, in which adjacent threads take adjacent runs of points, so that their
+/// accesses to memory coalesce.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stripes {
+    /// The points of a run, a power of two that divides the points of a thread.
+    pub run: u32,
+    /// The threads whose runs make a stripe. Each such group has adjacent stripes. If one group has
+    /// the whole axis, only its last stripe may pass the end.
+    pub lanes: u32,
 }
 
 /// How the blocks of a launch share an axis.
@@ -115,6 +130,23 @@ impl AxisTile {
         self.threads * self.points - self.halo[0] - self.halo[1]
     }
 
+    /// The adjacent points of a thread.
+    pub fn run(&self) -> u32 {
+        self.stripes.map_or(self.points, |stripes| stripes.run)
+    }
+
+    /// How far a thread's point number `at` lies from its first.
+    fn distance(&self, at: i32) -> i32 {
+        let Some(Stripes { run, lanes }) = self.stripes else { return at };
+        at / run as i32 * (run * lanes) as i32 + at % run as i32
+    }
+
+    /// How many of the first points of every thread are known to lie inside the axis.
+    fn inside(&self) -> u32 {
+        let is_one_group = self.stripes.is_some_and(|stripes| stripes.lanes == self.threads);
+        if is_one_group { self.points - self.run() } else { 0 }
+    }
+
     /// Whether the box of each thread spans exactly the whole axis, whose extent is thus a
     /// constant.
     fn is_one_box(&self) -> bool {
@@ -133,6 +165,24 @@ impl Schedule {
         if let Form::Held { most_blocks: blocks @ 1.., .. } = self.form { blocks } else { 1 }
     }
 
+    /// The slices before and after a range of the first axis that a launch over that range reads, if
+    /// such a launch is possible and worthwhile.
+    pub fn halo(&self, pipeline: &Pipeline) -> Option<[u64; 2]> {
+        // Each part would need the whole of an input of which each iteration takes another slice.
+        let mut inputs = pipeline.stages.iter().flat_map(|stage| &stage.inputs);
+        let is_streamed =
+            inputs.any(|input| input.variance == Variance::Counter && input.axes != 0);
+        let keeps_shapes = pipeline.carried_shapes.iter().all(|[a, b]| a.len() == b.len());
+        let is_plain = pipeline.test.is_none() && pipeline.in_memory.is_empty() && !is_streamed;
+        (is_plain && keeps_shapes && self.domain.has_slices() && self.tiles[0].cut == Cut::Tiled)
+            .then(|| match self.form {
+                Form::Held { .. } => self.tiles[0].halo.map(u64::from),
+                Form::Streamed { iterations, .. } => {
+                    self.domain.axes[0].reach.map(|reach| reach * u64::from(iterations))
+                }
+            })
+    }
+
     /// Whether blocks wait for each other, so that all must be resident at once.
     pub fn is_cooperative(&self) -> bool {
         self.tiles.iter().any(|tile| tile.cut == Cut::Spread)
@@ -142,8 +192,9 @@ impl Schedule {
 /// The code of one thread.
 #[derive(Debug)]
 pub struct Lowered {
-    /// It takes the numbers of its thread and its block; the first iteration and the end of the
-    /// iterations; the planes of a streamed tile; and the number of blocks along each axis.
+    /// It takes the numbers of its thread and its block; the range of the iterations; the range of
+    /// the first axis, if the kernel [holds slices](Kernel::holds_slices); the planes of a streamed
+    /// tile; and the number of blocks along each axis.
     pub code: Code,
     /// Where each array lies that the code accesses beside the kernel's operands.
     pub pointers: Vec<(ArrayId, Pointer)>,
@@ -166,14 +217,16 @@ struct Lowering<'a> {
     promotion: Promotion,
 }
 
-/// Lowers the fused kernel of a loop, whose pipeline is `pipeline`.
+/// Lowers the fused kernel whose pipeline is `pipeline`.
 pub fn lower(kernel: &Kernel, pipeline: &Pipeline, schedule: &Schedule) -> Result<Lowered> {
-    let mut types = vec![Type::U32, Type::U32, Type::I64, Type::I64, Type::U32];
+    let mut types = [&[Type::U32; 2][..], &[Type::I64; 4], &[Type::U32]].concat();
     types.extend(schedule.tiles.iter().map(|_| Type::U32));
     let (mut out, params) = Builder::new(&types);
     let extents = schedule.domain.axes.iter().map(|axis| axis.extent);
     let tiler = Tiler::without_loops(kernel, schedule.multiples, extents);
-    let threads = Threads::new(&mut out, schedule, [params[0], params[1]], &params[5..]);
+    let halo = schedule.halo(pipeline).filter(|_| kernel.holds_slices());
+    let slices = halo.map(|[_, after]| ([params[4], params[5]], after));
+    let threads = Threads::new(&mut out, schedule, [params[0], params[1]], &params[7..], slices);
     let mut lowering = Lowering {
         pipeline,
         schedule,
@@ -185,14 +238,15 @@ pub fn lower(kernel: &Kernel, pipeline: &Pipeline, schedule: &Schedule) -> Resul
     let specialise = |(number, stage)| StageCode::new(&lowering, number, stage);
     let stages = Vec::from_iter(pipeline.stages.iter().enumerate().map(specialise));
     match schedule.form {
+        _ if !pipeline.is_loop() => held::lower_once(&mut out, &mut lowering, &stages),
         Form::Held { .. } => held::lower(&mut out, &mut lowering, &stages, [params[2], params[3]]),
         Form::Streamed { .. } => {
-            streamed::lower(&mut out, &mut lowering, &stages, params[2], params[4])
+            streamed::lower(&mut out, &mut lowering, &stages, params[2], params[6])
         }
     }
     let Lowering { tiler, buffers, .. } = lowering;
     let mut code = out.finish(Vec::new());
-    barriers::insert(&mut code, &buffers);
+    barriers::insert(&mut code, &buffers, pipeline.is_loop());
     tiler.vectorise(&mut code);
     let layout = |array| {
         let operand = |array| kernel.operands().find(|operand| operand.array == array);

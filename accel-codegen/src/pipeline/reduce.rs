@@ -6,13 +6,13 @@
 //! the domain are replaced by the operator's identity if that is known, and are otherwise flagged.
 
 use accel_ir::builder::{Builder, Copier};
-use accel_ir::{Binary, Def, Level, Op, Region, Type, Value};
+use accel_ir::{ArrayId, Binary, Def, Level, Op, Region, Type, Value};
 use accel_opt::analysis::{commutes, fieldwise};
 
 use super::buffers::Buffer;
 use super::threads::mul_add;
 use super::unroll::{Source, Unroller};
-use super::{Cut, Memory, Point, WARP, store_at, uint, when};
+use super::{Cut, Lowering, Memory, Point, WARP, store_at, uint, when};
 
 /// The fold of some points.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub(super) struct Partial {
     pub is_live: Value,
 }
 
-/// The all-reduce of one stage.
+/// The all-reduce of one stage, or its [scan](super::scan).
 pub(super) struct Reduction<'r, 'a, 'l, 'c, S> {
     pub unroller: &'r mut Unroller<'a, 'l, S>,
     /// The thread's rows, each with the copy of the stage's code that has reached its fold.
@@ -41,11 +41,7 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
         places: &[Option<usize>],
         points: Vec<Vec<Partial>>,
     ) -> Vec<Vec<Value>> {
-        let lowering = &*self.unroller.lowering;
-        let tiles = &lowering.schedule.tiles;
-        let field =
-            |&place: &usize| (tiles[place].threads - 1) << lowering.threads.axes[place].shift;
-        let bits: u32 = places.iter().flatten().map(field).sum();
+        let (tiles, bits) = (&self.unroller.lowering.schedule.tiles, self.thread_bits(places));
         let is_spread = places.iter().flatten().any(|&place| tiles[place].cut == Cut::Spread);
         let mut totals = Vec::new();
         for (row, points) in points.into_iter().enumerate() {
@@ -63,7 +59,7 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
 
     /// Replaces the fields by identities where a partial result is not live, if the operator has
     /// any.
-    fn padded(&self, out: &mut Builder, partial: Partial) -> Partial {
+    pub fn padded(&self, out: &mut Builder, partial: Partial) -> Partial {
         let ops = fieldwise(self.operator, self.rows[0].1.source()).unwrap_or_default();
         let types = out.types(&partial.fields);
         let identity = |k: usize| ops.get(k)?.identity(types[k]);
@@ -83,7 +79,7 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
         }
     }
 
-    fn combine(
+    pub fn combine(
         &mut self,
         out: &mut Builder,
         row: usize,
@@ -95,7 +91,8 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
         let [a, b] = [first, second].map(|one| out.cast(one.is_live, Type::U32));
         let (both, zero) = (out.binary(Binary::And, a, b), uint(out, 0));
         let [are_both, is_first] = [both, a].map(|flag| out.binary(Binary::Ne, flag, zero));
-        let either = choose(out, is_first, &first.fields, &second.fields);
+        let pairs = first.fields.iter().zip(&second.fields);
+        let either = Vec::from_iter(pairs.map(|(&a, &b)| out.select(is_first, a, b)));
         let (point, from) = &mut self.rows[row];
         self.unroller.point = *point;
         let fields = out.if_else(are_both, |out, which| match which {
@@ -111,7 +108,7 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
     }
 
     /// Folds partial results in a balanced tree.
-    fn tree(&mut self, out: &mut Builder, row: usize, partials: Vec<Partial>) -> Partial {
+    pub fn tree(&mut self, out: &mut Builder, row: usize, partials: Vec<Partial>) -> Partial {
         let mut level = Vec::from_iter(partials.into_iter().map(|one| self.padded(out, one)));
         while level.len() > 1 {
             let pair = |pair: &[Partial]| match pair {
@@ -123,6 +120,27 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
         level.remove(0)
     }
 
+    /// The bits of a thread's number that tell apart the threads along some axes.
+    pub fn thread_bits(&self, places: &[Option<usize>]) -> u32 {
+        let Lowering { schedule, threads, .. } = &*self.unroller.lowering;
+        let field =
+            |&place: &usize| (schedule.tiles[place].threads - 1) << threads.axes[place].shift;
+        places.iter().flatten().map(field).sum()
+    }
+
+    pub fn commutes(&self) -> bool {
+        commutes(self.operator, self.rows[0].1.source())
+    }
+
+    /// What the lane whose number differs from this one's in `bit` has in place of `own`.
+    pub fn of_other_lane(&self, out: &mut Builder, own: &Partial, bit: u32) -> Partial {
+        let bit = uint(out, bit);
+        let lane = out.binary(Binary::Xor, self.unroller.lowering.threads.thread, bit);
+        own.map(out, |out, _, value| {
+            out.push(Def::new(out.values()[value].ty, Op::Shuffle, &[value, lane]))
+        })
+    }
+
     /// Folds over the lanes whose numbers differ only in `bits`.
     fn across_lanes(
         &mut self,
@@ -131,31 +149,29 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
         mut own: Partial,
         bits: u32,
     ) -> Partial {
-        let thread = self.unroller.lowering.threads.thread;
-        let is_ordered = !commutes(self.operator, self.rows[row].1.source());
+        let (thread, is_ordered) = (self.unroller.lowering.threads.thread, !self.commutes());
         for bit in (0..WARP.ilog2()).map(|k| 1 << k).filter(|bit| bits & bit != 0) {
+            let other = self.of_other_lane(out, &own, bit);
             let [bit, zero] = [bit, 0].map(|number| uint(out, number));
-            let lane = out.binary(Binary::Xor, thread, bit);
-            let other = own.map(out, |out, _, value| {
-                out.push(Def::new(out.values()[value].ty, Op::Shuffle, &[value, lane]))
-            });
             let masked = out.binary(Binary::And, thread, bit);
             let is_first = if is_ordered {
                 out.binary(Binary::Eq, masked, zero)
             } else {
                 out.constant(Type::Bool, 1)
             };
-            let [first, second] = [[&own, &other], [&other, &own]].map(|[a, b]| Partial {
-                fields: choose(out, is_first, &a.fields, &b.fields),
-                is_live: out.select(is_first, a.is_live, b.is_live),
-            });
+            let [first, second] =
+                [[&own, &other], [&other, &own]].map(|[a, b]| choose(out, is_first, a, b));
             own = self.combine(out, row, &first, &second);
         }
         own
     }
 
-    /// Folds over the warps of the threads whose numbers differ only in `bits`.
-    fn across_warps(&mut self, out: &mut Builder, totals: Vec<Partial>, bits: u32) -> Vec<Partial> {
+    /// Stores each row's total in shared memory, and returns the arrays that hold its parts.
+    pub fn share_among_warps(
+        &mut self,
+        out: &mut Builder,
+        totals: &[Partial],
+    ) -> Vec<Vec<ArrayId>> {
         let lowering = &mut *self.unroller.lowering;
         let (thread, threads) = (lowering.threads.thread, lowering.schedule.threads());
         let mut names = vec![Vec::new(); totals.len()];
@@ -168,20 +184,40 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
                 value
             });
         }
+        names
+    }
+
+    /// Reads from the arrays `names` what each warp has in place of `own`, of the threads whose
+    /// numbers differ only in `bits`. Each comes with those bits of its first thread.
+    pub fn of_warps(
+        &self,
+        out: &mut Builder,
+        own: &Partial,
+        names: &[ArrayId],
+        bits: u32,
+    ) -> Vec<(u32, Partial)> {
+        let Lowering { schedule, threads, .. } = &*self.unroller.lowering;
         let others = uint(out, !bits);
-        let first = out.binary(Binary::And, thread, others);
-        let warps = (0..threads).step_by(WARP as usize).filter(|warp| warp & !bits == 0);
-        let total = |(row, (own, names)): (usize, (&Partial, &Vec<_>))| {
-            let of_warp = |warp: u32| {
-                let at = out.offset(first, warp.into());
-                own.map(out, |out, k, value| {
-                    out.push(Def::new(out.values()[value].ty, Op::Read(names[k]), &[at]))
-                })
+        let first = out.binary(Binary::And, threads.thread, others);
+        let of_warp = |warp: u32| {
+            let at = out.offset(first, warp.into());
+            let read = |out: &mut Builder, k: usize, value: Value| {
+                out.push(Def::new(out.values()[value].ty, Op::Read(names[k]), &[at]))
             };
-            let partials = warps.clone().map(of_warp).collect();
-            self.tree(out, row, partials)
+            (warp, own.map(out, read))
         };
-        totals.iter().zip(&names).enumerate().map(total).collect()
+        let warps = (0..schedule.threads()).step_by(WARP as usize);
+        warps.filter(|warp| warp & !bits == 0).map(of_warp).collect()
+    }
+
+    /// Folds over the warps of the threads whose numbers differ only in `bits`.
+    fn across_warps(&mut self, out: &mut Builder, totals: Vec<Partial>, bits: u32) -> Vec<Partial> {
+        let names = self.share_among_warps(out, &totals);
+        let total = |(row, own): (usize, &Partial)| {
+            let warps = self.of_warps(out, own, &names[row], bits);
+            self.tree(out, row, warps.into_iter().map(|(_, partial)| partial).collect())
+        };
+        totals.iter().enumerate().map(total).collect()
     }
 
     /// Folds the totals of all blocks. Each lane of each warp takes some adjacent blocks.
@@ -243,6 +279,8 @@ impl Partial {
     }
 }
 
-fn choose(out: &mut Builder, test: Value, a: &[Value], b: &[Value]) -> Vec<Value> {
-    a.iter().zip(b).map(|(&a, &b)| out.select(test, a, b)).collect()
+/// `a` if `test` holds, and otherwise `b`.
+pub(super) fn choose(out: &mut Builder, test: Value, a: &Partial, b: &Partial) -> Partial {
+    let fields = a.fields.iter().zip(&b.fields).map(|(&a, &b)| out.select(test, a, b)).collect();
+    Partial { fields, is_live: out.select(test, a.is_live, b.is_live) }
 }

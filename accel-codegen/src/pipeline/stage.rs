@@ -18,6 +18,8 @@ pub(super) struct StageCode<'a> {
     code: Code,
     /// The place in the domain of each of its axes.
     pub places: &'a [Option<usize>],
+    /// As [`Stage::is_reversed`].
+    pub is_reversed: bool,
     /// The columns that it defines.
     pub writes: &'a [Operand],
     /// The reads that depend on the loop's state.
@@ -97,6 +99,7 @@ impl<'a> StageCode<'a> {
         let mut stage = StageCode {
             code: rewrite(&mut Plain, &code),
             places: &domain.stages[number],
+            is_reversed: stage.is_reversed,
             writes: &stage.kernel.writes,
             reads,
         };

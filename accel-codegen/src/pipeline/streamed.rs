@@ -60,11 +60,13 @@ pub(super) fn lower(
 ) {
     let (pipeline, domain) = (lowering.pipeline, &lowering.schedule.domain);
     let Form::Streamed { iterations, unroll } = lowering.schedule.form else { return };
-    let (extent, tile) = (out.size(domain.axes[0].extent), lowering.threads.axes[0].block);
-    let [extent, tile, span] = [extent, tile, span].map(|value| out.cast(value, Type::I32));
-    let beyond = mul_add(out, tile, span, span);
-    let planes = [out.binary(Binary::Mul, tile, span), out.binary(Binary::Min, beyond, extent)];
-    let is_stored = |carried: &&Carried| iterations > 1 || pipeline.shifted_from(carried).is_none();
+    let ([begin, end], tile) = (lowering.threads.axes[0].range, lowering.threads.axes[0].block);
+    let [begin, end, tile, span] = [begin, end, tile, span].map(|value| out.cast(value, Type::I32));
+    let own = mul_add(out, tile, span, begin);
+    let beyond = out.binary(Binary::Add, own, span);
+    let planes = [own, out.binary(Binary::Min, beyond, end)];
+    let stores_all = iterations > 1 || lowering.tiler.kernel.holds_slices();
+    let is_stored = |carried: &&Carried| stores_all || pipeline.shifted_from(carried).is_none();
     let result = |&carried: &Carried| (carried, node(pipeline, iterations, carried.current));
     let results = pipeline.carried.iter().filter(is_stored).map(result).collect();
     let (skew, (exchanges, fetched, kept)) =

@@ -8,7 +8,7 @@
 use accel_ir::builder::Builder;
 use accel_ir::{Binary, Level, Type, Value};
 
-use super::{AxisTile, Cut, Point, Schedule, WARP, points, uint};
+use super::{AxisTile, Cut, Point, Schedule, Stripes, WARP, points, uint};
 use crate::tile::{Start, Tiler};
 
 /// The place of the current thread.
@@ -40,6 +40,10 @@ pub(super) struct ThreadAxis {
     pub shift: u32,
     /// The `i32` index of its first point, before that is moved into the axis.
     pub origin: Value,
+    /// The range of the axis that the launch is responsible for.
+    pub range: [Value; 2],
+    /// The end of what it may read.
+    end: Value,
     /// Whether each point lies in the domain and outside the halo.
     pub is_owned: Vec<Value>,
     /// Whether it is the one that stores the arrays which lack this axis.
@@ -47,12 +51,14 @@ pub(super) struct ThreadAxis {
 }
 
 impl<'a> Threads<'a> {
-    /// `counts` has the number of blocks along each axis.
+    /// `counts` has the number of blocks along each axis. If there are `slices`, the launch takes
+    /// only that range of the first axis, and may read so many slices past it.
     pub fn new(
         out: &mut Builder,
         schedule: &'a Schedule,
         [thread, block]: [Value; 2],
         counts: &[Value],
+        slices: Option<([Value; 2], u64)>,
     ) -> Self {
         let [zero, one] = [0, 1].map(|number| uint(out, number));
         let (mut rest, mut blocks, mut group, mut position) = (block, one, one, zero);
@@ -72,7 +78,15 @@ impl<'a> Threads<'a> {
                 ),
                 Cut::Whole | Cut::Tiled => (local, threads),
             };
-            let (origin, is_owned) = locate(out, schedule, place, [own_block, local]);
+            let whole = [out.constant(Type::I64, 0), out.size(schedule.domain.axes[place].extent)];
+            let (range, end) = match slices.filter(|_| place == 0) {
+                Some((range, after)) => {
+                    let beyond = out.offset(range[1], after as i64);
+                    (range, out.binary(Binary::Min, beyond, whole[1]))
+                }
+                None => (whole, whole[1]),
+            };
+            let (origin, is_owned) = locate(out, *tile, range, [own_block, local]);
             let either = out.binary(Binary::Or, own_block, local);
             let is_first = out.binary(Binary::Eq, either, zero);
             let (block, stride) = (own_block, group);
@@ -83,6 +97,8 @@ impl<'a> Threads<'a> {
                 stride,
                 shift,
                 origin,
+                range,
+                end,
                 is_owned,
                 is_first,
             });
@@ -100,16 +116,24 @@ impl<'a> Threads<'a> {
         if tile.is_one_box() {
             return out.constant(Type::I64, at.rem_euclid(tile.points as i32) as u64);
         }
-        // A box that lies wholly inside or outside the axis moves as one, so its accesses stay
+        // A run that lies wholly inside or outside the axis moves as one, so its accesses stay
         // adjacent.
-        let count = if tile.is_ragged { 1 } else { tile.points };
+        let count = if tile.is_ragged { 1 } else { tile.run() };
         let (step, extent) = (at.rem_euclid(count as i32), out.size(axis.extent));
-        let first = out.offset(self.axes[place].origin, (at - step).into());
+        if (0..tile.inside() as i32).contains(&at) {
+            let slack = tile.distance(tile.inside() as i32 - 1) + 1;
+            let start = Start { multiple: count.into(), range: Some((extent, 0, slack.into())) };
+            let narrow = out.cast(self.axes[place].origin, Type::U32);
+            let first = tiler.widen(out, narrow, Some(start));
+            return out.offset(first, tile.distance(at).into());
+        }
+        let first = out.offset(self.axes[place].origin, tile.distance(at - step).into());
         let first = if axis.wraps {
             let wide = out.cast(first, Type::I64);
             out.binary(Binary::Wrap, wide, extent)
         } else {
-            let (length, zero) = (out.cast(extent, Type::I32), out.constant(Type::I32, 0));
+            let (length, zero) =
+                (out.cast(self.axes[place].end, Type::I32), out.constant(Type::I32, 0));
             let last = out.offset(length, -i64::from(count));
             let below = out.binary(Binary::Min, first, last);
             out.binary(Binary::Max, below, zero)
@@ -173,21 +197,29 @@ fn all(out: &mut Builder, tests: impl Iterator<Item = Value>) -> Value {
 /// and whether the thread owns each of its points.
 fn locate(
     out: &mut Builder,
-    schedule: &Schedule,
-    place: usize,
+    tile @ AxisTile { points, halo, is_ragged, .. }: AxisTile,
+    [begin, end]: [Value; 2],
     [block, local]: [Value; 2],
 ) -> (Value, Vec<Value>) {
-    let tile @ AxisTile { points, halo, is_ragged, .. } = schedule.tiles[place];
-    let extent = out.size(schedule.domain.axes[place].extent);
-    let [length, block, local] = [extent, block, local].map(|value| out.cast(value, Type::I32));
+    let [begin, length, block, local] =
+        [begin, end, block, local].map(|value| out.cast(value, Type::I32));
     let [count, stride] = [points, tile.stride()].map(|n| out.constant(Type::I32, n.into()));
-    let in_tile = out.binary(Binary::Mul, local, count);
+    let mut in_tile = out.binary(Binary::Mul, local, count);
+    if let Some(Stripes { run, lanes }) = tile.stripes {
+        let [mask, gap] = [lanes - 1, points - run].map(|n| out.constant(Type::I32, n.into()));
+        let lane = out.binary(Binary::And, local, mask);
+        let skipped = out.binary(Binary::Mul, lane, gap);
+        in_tile = out.binary(Binary::Sub, in_tile, skipped);
+    }
     let past_halo = out.offset(in_tile, -i64::from(halo[0]));
     let origin = mul_add(out, block, stride, past_halo);
+    let origin = out.binary(Binary::Add, origin, begin);
     let owns = |step: u32| {
-        let [at, own] = [origin, past_halo]
-            .map(|base| out.offset(base, if is_ragged { step.into() } else { 0 }));
-        let is_inside = (!tile.is_one_box()).then(|| out.binary(Binary::Lt, at, length));
+        let distance =
+            tile.distance(if is_ragged { step } else { step - step % tile.run() } as i32);
+        let [at, own] = [origin, past_halo].map(|base| out.offset(base, distance.into()));
+        let may_leave = !tile.is_one_box() && step >= tile.inside();
+        let is_inside = may_leave.then(|| out.binary(Binary::Lt, at, length));
         let [own, stride] = [own, stride].map(|value| out.cast(value, Type::U32));
         let is_central = (halo != [0; 2]).then(|| out.binary(Binary::Lt, own, stride));
         all(out, is_inside.into_iter().chain(is_central))

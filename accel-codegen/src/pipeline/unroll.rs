@@ -7,11 +7,12 @@
 
 use accel_ir::builder::{Builder, Copier, Rules};
 use accel_ir::poly::Forms;
-use accel_ir::{ArrayId, Binary, Code, Def, Op, Stmt, Store, Type, Value};
+use accel_ir::{ArrayId, Binary, Code, Def, Loop, Op, Sink, Stmt, Store, Type, Value};
 use accel_opt::pipeline::Near;
 
 use super::exchange::Coordinate;
 use super::reduce::{Partial, Reduction};
+use super::scan::Scanned;
 use super::stage::{Read, ReadKind, StageCode};
 use super::threads::mul_add;
 use super::{Cut, Lowering, Point, uint, when};
@@ -104,15 +105,16 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
             }
             return;
         };
-        let (mut copiers, mut partials) = (Vec::new(), Vec::new());
+        let (mut copiers, mut partials, mut carried) = (Vec::new(), Vec::new(), Vec::new());
         for &row in &rows {
             let (mut from, index) = (from.clone(), self.enter(out, row, row_places));
             from.bind(&outer.body.params, &index);
             from.stmts(out, self, before);
             let points = self.lowering.threads.points(row, step_places);
             let step = |point: Point| {
-                let index = self.enter(out, point, all);
-                let fields = from.region(out, self, &inner.body, &index[rank..]);
+                let steps = self.enter_step(out, &mut from, inner, point);
+                let mut fields = from.region(out, self, &inner.body, &steps);
+                carried.push(fields.split_off(inner.results.len()));
                 Partial { fields, is_live: self.lowering.threads.owns(out, step_places, point) }
             };
             partials.push(Vec::from_iter(points.into_iter().map(step)));
@@ -123,7 +125,26 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
             self.places = row_places;
             let (operator, counter) = (&inner.operator, self.counter);
             let mut reduction = Reduction { unroller: self, rows: &mut copiers, operator, counter };
-            let totals = reduction.all_reduce(out, step_places, partials);
+            let totals = match &inner.sink {
+                Sink::Scan { sweep, .. } => {
+                    let is_reversed = reduction.unroller.stage.is_reversed;
+                    let rows = reduction.scan(out, step_places[0], is_reversed, partials);
+                    let mut carried = carried.into_iter();
+                    let finish = |((row, from), Scanned { prefixes, total }): (&mut (_, _), _)| {
+                        let points = self.lowering.threads.points(*row, step_places);
+                        for ((point, prefixes), carried) in
+                            points.into_iter().zip(prefixes).zip(&mut carried)
+                        {
+                            let step = self.enter_step(out, from, inner, point)[0];
+                            let args = self.sweep_arguments(out, step, prefixes);
+                            from.region(out, self, sweep, &[args, carried].concat());
+                        }
+                        total
+                    };
+                    copiers.iter_mut().zip(rows).map(finish).collect()
+                }
+                _ => reduction.all_reduce(out, step_places, partials),
+            };
             copiers
                 .iter_mut()
                 .zip(totals)
@@ -133,6 +154,40 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
             self.enter(out, row, row_places);
             from.stmts(out, self, after);
         }
+    }
+
+    /// Moves to a point of the inner loop, and returns the parameters of that loop there.
+    fn enter_step(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        inner: &Loop,
+        point: Point,
+    ) -> Vec<Value> {
+        let places = self.stage.places;
+        let mut steps =
+            self.enter(out, point, places).split_off(places.len() - inner.extents.len());
+        if self.stage.is_reversed {
+            let extents: Vec<Value> = from.translate(out, self, &inner.extents);
+            let last = out.offset(extents[0], -1);
+            steps[0] = out.binary(Binary::Sub, last, steps[0]);
+        }
+        steps
+    }
+
+    /// The step and the two prefixes that a scan's sweep takes. The first exclusive prefix is zero.
+    fn sweep_arguments(
+        &mut self,
+        out: &mut Builder,
+        step: Value,
+        [inclusive, exclusive]: [Vec<Value>; 2],
+    ) -> Vec<Value> {
+        let (narrow, zero) = (out.cast(step, Type::U32), uint(out, 0));
+        let is_first = out.binary(Binary::Eq, narrow, zero);
+        let zeros = out.zeros(&out.types(&exclusive));
+        let exclusive =
+            zeros.iter().zip(exclusive).map(|(&zero, own)| out.select(is_first, zero, own));
+        [step].into_iter().chain(inclusive).chain(exclusive).collect()
     }
 
     /// Moves to a point, and returns its index. The elements that the point may read are fetched

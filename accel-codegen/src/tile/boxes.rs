@@ -25,7 +25,7 @@ impl Tiler<'_> {
         types[..rank].fill(self.tiling.index);
         let mut args = out.open(Runs::Repeatedly, &types);
         args[..rank].iter_mut().for_each(|at| *at = self.widen(out, *at, None));
-        let yields = from.region(out, self, region, &args);
+        let yields = self.unroll_and_jam(out, from, region, vec![args]).concat();
         out.close(yields)
     }
 

@@ -49,6 +49,31 @@ impl Tiler<'_> {
         out.binary(Binary::Shr, product, shift)
     }
 
+    /// Computes a division of an index by an extent or by a constant as positions are divided, if
+    /// `def` is one or its remainder.
+    pub(super) fn divided(&mut self, out: &mut Builder, def: &Def) -> Option<Value> {
+        let Op::Binary(op @ (Binary::Div | Binary::Rem)) = def.op else { return None };
+        let (index, divisor) = (def.args[0], def.args[1]);
+        let is_positive = |value| out.as_const(value).is_some_and(|n| (1..=MAX_SHIFT).contains(&n));
+        let shifted = &out.values()[index];
+        let is_index = self.in_range.contains(&index)
+            || shifted.op == Op::Binary(Binary::Add)
+                && self.in_range.contains(&shifted.args[0])
+                && is_positive(shifted.args[1]);
+        let is_extent =
+            matches!(out.values()[divisor].op, Op::Size(size) if self.extents.contains(&size));
+        let is_wanted = self.custom.is_none() && self.tiling.index == Type::U32;
+        (is_wanted && is_index && (is_extent || is_positive(divisor))).then_some(())?;
+        let narrow = out.cast(index, Type::U32);
+        let quotient = self.quotient(out, narrow, divisor);
+        let quotient = self.widen(out, quotient, None);
+        let whole = out.binary(Binary::Mul, quotient, divisor);
+        let result =
+            if op == Binary::Div { quotient } else { out.binary(Binary::Sub, index, whole) };
+        self.in_range.insert(result);
+        Some(result)
+    }
+
     /// The index of the point `step` places after the position `start`.
     pub fn index_at(
         &mut self,

@@ -22,6 +22,7 @@ impl<'a> Tiler<'a> {
             mapping,
             multiples,
             short: None,
+            point_folds: None,
             lines: super::Lines::Any,
             proven_checks: 0,
         };

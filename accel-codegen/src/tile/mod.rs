@@ -24,7 +24,7 @@ use accel_ir::error::Result;
 use accel_ir::limits::MAX_RANK;
 use accel_ir::poly::Forms;
 use accel_ir::{ArrayId, Code, Def, Loop, Op, SizeId, Stmt, Store, Type, Value, verify};
-use accel_opt::kernel::{Axes, Fusion, Kernel, Operand};
+use accel_opt::kernel::{Axes, Kernel, Operand};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::address::Address;
@@ -50,10 +50,11 @@ pub struct Tiling {
     /// Known divisibility: a power of two, and a mask with a bit set for each of the [layout's
     /// sizes](accel_opt::kernel::Layout::sizes) that is a multiple of it.
     pub multiples: (u32, u32),
-    /// The trip count of the inner loops that a thread runs sequentially, if the variant is
-    /// specialised for it. Those loops are then fully unrolled. For a kernel without such loops, it
-    /// is the extent of the last axis.
+    /// The extent of the kernel's last axis, if the variant is specialised for it. An inner loop
+    /// along that axis is then fully unrolled.
     pub short: Option<u32>,
+    /// The same for the length of the [folds that each point runs](Kernel::point_folds).
+    pub point_folds: Option<u32>,
     /// A bit for each of the kernel's checks that the sizes prove, and that is therefore left out.
     pub proven_checks: u64,
     /// What is known of how a run that may cross rows lies in the kernel's lines.
@@ -208,8 +209,8 @@ pub struct Tiler<'a> {
     /// The back end's choices.
     pub tiling: Tiling,
     custom: Option<&'a dyn CustomMapping>,
-    /// The size that the variant is specialised for, and its value.
-    short: Option<(SizeId, u32)>,
+    /// The sizes that the variant is specialised for, and their values.
+    constants: FxHashMap<SizeId, u32>,
     operands: FxHashMap<ArrayId, &'a Operand>,
     /// The sizes that are known to fit the index type.
     extents: FxHashSet<SizeId>,
@@ -244,6 +245,7 @@ impl Rules for Tiler<'_> {
             _ if let Some(better) = self.custom.and_then(|custom| custom.value(out, &def)) => {
                 better
             }
+            _ if let Some(narrow) = self.divided(out, &def) => narrow,
             _ => match self.fold_by_range(out, &def).or_else(|| self.narrowed(out, &def)) {
                 Some(simpler) => simpler,
                 None => return out.push(def),
@@ -298,16 +300,17 @@ impl Rules for Tiler<'_> {
 
 impl<'a> Tiler<'a> {
     fn new(kernel: &'a Kernel, tiling: Tiling, custom: Option<&'a dyn CustomMapping>) -> Self {
-        let length = match kernel.fusion {
-            Some(Fusion::ShortFolds(length)) => Some(length),
-            _ => kernel.space().last().copied(),
-        };
+        let (last, length) = (kernel.space().last().copied(), kernel.point_folds());
         let shapes = kernel.operands().flat_map(|operand| operand.shape.iter().copied());
         Tiler {
             kernel,
             tiling,
             custom,
-            short: length.zip(tiling.short),
+            constants: last
+                .zip(tiling.short)
+                .into_iter()
+                .chain(length.zip(tiling.point_folds))
+                .collect(),
             operands: kernel.operands().map(|operand| (operand.array, operand)).collect(),
             extents: shapes.chain(kernel.space()).chain(length).collect(),
             polynomials: Forms::default(),
@@ -322,9 +325,9 @@ impl<'a> Tiler<'a> {
     }
 
     fn size(&self, out: &mut Builder, size: SizeId) -> Value {
-        match self.short {
-            Some((short, length)) if short == size => out.constant(Type::I64, length.into()),
-            _ => out.size(size),
+        match self.constants.get(&size) {
+            Some(&length) => out.constant(Type::I64, length.into()),
+            None => out.size(size),
         }
     }
 

@@ -31,7 +31,9 @@ impl Tiler<'_> {
             };
             copies.iter_mut().for_each(|copy| copy.stmts(out, self, plain));
             let Some(nest) = nest else { continue };
-            let results = match (self.tiling.mapping, self.short) {
+            let extents: Vec<Value> = copies[0].translate(out, self, &nest.extents);
+            let length = if let [extent] = extents[..] { out.as_const(extent) } else { None };
+            let results = match (self.tiling.mapping, length) {
                 (ThreadMapping::Columns { steps, .. }, _) => {
                     self.columns(out, &mut copies, nest, steps)
                 }
@@ -39,7 +41,7 @@ impl Tiler<'_> {
                     self.columns(out, &mut copies, nest, steps)
                 }
                 (_, None) => self.sequential_fold(out, &mut copies, nest),
-                (_, Some((_, length))) => copies
+                (_, Some(length)) => copies
                     .iter_mut()
                     .flat_map(|copy| self.unrolled(out, copy, nest, length))
                     .collect(),
@@ -75,11 +77,11 @@ impl Tiler<'_> {
         out: &mut Builder,
         from: &mut Copier<'_>,
         nest: &Loop,
-        length: u32,
+        length: u64,
     ) -> Vec<Value> {
-        let steps: Vec<Value> = (0..length).map(|k| out.constant(Type::I64, k.into())).collect();
-        let points: Vec<_> =
-            steps.iter().map(|&at| from.region(out, self, &nest.body, &[at])).collect();
+        let steps: Vec<Value> = (0..length).map(|k| out.constant(Type::I64, k)).collect();
+        let args = steps.iter().map(|&at| vec![at]).collect();
+        let points = self.unroll_and_jam(out, from, &nest.body, args);
         let mut exclusive = out.zeros(&fields(from, nest));
         let Sink::Scan { sweep, .. } = &nest.sink else {
             return if length == 0 { exclusive } else { self.tree(out, from, nest, points) };

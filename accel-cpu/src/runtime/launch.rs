@@ -102,7 +102,7 @@ pub(super) fn launch(
         args.extend(ranges.iter().flat_map(|range| [range.start, range.end]));
     }
     let cost = executable.cost.saturating_mul(
-        executable.variant.short.filter(|_| kernel.fusion.is_some()).map_or(1, u64::from),
+        executable.variant.short.filter(|_| kernel.nesting.is_some()).map_or(1, u64::from),
     );
     let plan =
         options.tuning.plan_tasks(&executable.variant, launch, cost, || processor.threads() as u64);

@@ -21,12 +21,12 @@ use std::sync::{Arc, OnceLock};
 use accel_ir::error::{ErrorKind, Result, Site, error, without_blame};
 use accel_ir::{Check, Library, Sizes, Type};
 use accel_opt::CostModel;
-use accel_opt::kernel::{Fusion, Kernel};
+use accel_opt::kernel::Kernel;
 use accel_opt::partition::CutUnits;
 use accel_runtime::array::{Column, CopyRange, HostPool, RawArray};
 use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru, private_folder};
 use accel_runtime::exec::{
-    Device, ExecCounters, Gemm, GemmShape, Launch, LoopLaunches, SortLaunch,
+    Device, ExecCounters, Gemm, GemmShape, Launch, PipelineLaunches, SortLaunch,
 };
 use accel_runtime::settings::{Log, Topic};
 use parking_lot::Mutex;
@@ -82,12 +82,12 @@ pub struct Executable {
     reporting_module: OnceLock<Arc<Module>>,
 }
 
-/// One `T` for a kernel, or one for each unfused kernel of a fused kernel that runs in overlapped
-/// tiles, or one for each stage of a tiled loop.
+/// One `T` for a kernel, or one for each kernel that runs on an overlapped tile, with that kernel's
+/// slot, or one for each stage of a tiled loop.
 #[derive(Debug, Clone, PartialEq)]
 pub enum KernelForm<T> {
     Single(T),
-    OverlappedTiles(Vec<T>),
+    OverlappedTiles(Vec<(usize, T)>),
     TiledLoop(Arc<LoopTiles>, Vec<T>),
 }
 
@@ -281,9 +281,9 @@ impl Device for Processor {
 
     fn prefers_fused(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
         let tuning = &self.options.tuning;
-        match kernel.fusion {
-            Some(Fusion::ShortFolds(length)) => tuning.suits_short_folds(kernel, sizes, length),
-            Some(Fusion::ColumnScan) => tuning.suits_column_scan(kernel, sizes),
+        match kernel.point_folds() {
+            Some(_) => tuning.suits_short_folds(kernel, sizes),
+            None if kernel.is_interchanged() => tuning.suits_column_scan(kernel, sizes),
             _ => tuning.overlapped_tiles(kernel, sizes).is_some_and(|overlapped_tiles| {
                 overlapped_tiles.count >= 2 * self.threads() as u64
             }),
@@ -299,33 +299,32 @@ impl Device for Processor {
         &Launch { kernel, sizes, .. }: &Launch<'_, HostBuffer>,
     ) -> KernelForm<Variant> {
         let tuning = &self.options.tuning;
-        match kernel.fusion {
-            None | Some(Fusion::ShortFolds(_) | Fusion::ColumnScan) => {
-                KernelForm::Single(tuning.choose_variant(kernel, sizes))
-            }
-            _ => KernelForm::OverlappedTiles(
-                kernel
-                    .unfused
-                    .iter()
-                    .map(|unfused| tuning.choose_unfused_variant(kernel, unfused, sizes))
-                    .collect(),
-            ),
+        match kernel.holds_slices() || kernel.recomputes_halos() {
+            true => KernelForm::OverlappedTiles(tuning.choose_tile_variants(kernel, sizes)),
+            false => KernelForm::Single(tuning.choose_variant(kernel, sizes)),
         }
     }
 
-    fn choose_loop_variant(
+    fn choose_pipeline_variant(
         &self,
         kernel: &Kernel,
         sizes: &Sizes,
         iterations: &Range<i64>,
-    ) -> Option<LoopLaunches<KernelForm<Variant>>> {
+    ) -> Option<PipelineLaunches<KernelForm<Variant>>> {
         let (pipeline, threads) = (kernel.pipeline.as_deref()?, self.threads() as u64);
+        if !pipeline.is_loop() {
+            let variant = self.choose_variant(&Launch::whole(kernel, sizes));
+            let launches =
+                PipelineLaunches { variant, iterations: 1, is_exact: false, slices: None };
+            return self.prefers_fused(kernel, sizes).then_some(launches);
+        }
         let (tiles, variants, iterations) =
             self.options.tuning.loop_tiles(pipeline, sizes, iterations, threads)?;
-        Some(LoopLaunches {
+        Some(PipelineLaunches {
             variant: KernelForm::TiledLoop(Arc::new(tiles), variants),
             iterations,
             is_exact: false,
+            slices: None,
         })
     }
 
@@ -353,10 +352,10 @@ impl Device for Processor {
                 self.executable(kernel, *variant, is_cancellable).map(KernelForm::Single)
             }
             KernelForm::OverlappedTiles(variants) => {
-                let executables =
-                    kernel.unfused.iter().zip(variants).map(|(unfused, &variant)| {
-                        self.executable(unfused, variant, is_cancellable)
-                    });
+                let forms = kernel.forms();
+                let executables = variants.iter().map(|&(slot, variant)| {
+                    Ok((slot, self.executable(forms[slot - kernel.slot], variant, is_cancellable)?))
+                });
                 executables.collect::<Result<_>>().map(KernelForm::OverlappedTiles)
             }
             KernelForm::TiledLoop(tiles, variants) => {

@@ -50,13 +50,13 @@ struct TileKernel {
 
 impl TileKernel {
     /// # Safety
-    /// As for [`Module::call`]; `scratch` has room for all intermediates, and the earlier kernels
-    /// have run on this tile.
+    /// As for [`Module::call`]; `scratch` has room for all intermediates, `stage` is the kernel's own
+    /// scratch, and the earlier kernels have run on this tile.
     unsafe fn run(
         &self,
         [first, end]: [u64; 2],
         extent: u64,
-        scratch: u64,
+        [scratch, stage]: [u64; 2],
         context: TaskContext<'_>,
     ) -> Result<(), TaskError> {
         let mut args = self.args.clone();
@@ -73,7 +73,7 @@ impl TileKernel {
             partition: 0,
             partitions: 1,
         };
-        let memory = Memory { signal: self.signal, ..Memory::default() };
+        let memory = Memory { signal: self.signal, scratch: stage, ..Memory::default() };
         // SAFETY: the halos ensure that these rows touch only those rows of an intermediate that
         // the scratch holds.
         let outcome = unsafe { self.module.call(&args, task_range, memory, context) };
@@ -101,7 +101,7 @@ pub(super) fn renumbered(mut failure: TaskError, checks: &[i64]) -> TaskError {
 
 pub(super) fn launch(
     processor: &Processor,
-    executables: &[Executable],
+    executables: &[(usize, Executable)],
     launch: &Launch<'_, HostBuffer>,
 ) -> Result<()> {
     let (fused, sizes, options) = (launch.kernel, launch.sizes, &processor.options);
@@ -113,7 +113,9 @@ pub(super) fn launch(
     let bound = bound.collect::<Result<Vec<_>>>()?;
 
     let (mut pipeline, mut held, mut scratch_bytes) = (Vec::new(), Vec::new(), 0);
-    for ((kernel, executable), &halo) in fused.unfused.iter().zip(executables).zip(halos) {
+    // Only the stages of a pipeline stay fused in a tile, and those have no halos.
+    let kernels = options.tuning.tile_kernels(fused, sizes);
+    for ((kernel, (_, executable)), &halo) in kernels.into_iter().zip(executables).zip(halos) {
         for write in
             kernel.writes.iter().filter(|write| OverlappedTiles::is_intermediate(fused, write))
         {
@@ -148,6 +150,7 @@ pub(super) fn launch(
         });
     }
 
+    let stage_bytes = executables.iter().map(|(_, own)| own.source.scratch_bytes).fold(0, u64::max);
     let (range, extent) = (launch.slices(), sizes[fused.outer[0]] as u64);
     let (number, count) = (fused.number + 1, (range.end - range.start).div_ceil(height));
     options.log.say(
@@ -163,18 +166,18 @@ pub(super) fn launch(
             let task = |scratch| {
                 // SAFETY: the launch holds its columns until the tasks are done, and each tile
                 // writes only its own rows of them.
-                pipeline
-                    .iter()
-                    .try_for_each(|step| unsafe { step.run(tile, extent, scratch, context) })
+                pipeline.iter().try_for_each(|step| unsafe {
+                    step.run(tile, extent, [scratch, scratch + scratch_bytes], context)
+                })
             };
-            meter.run(|| with_scratch(scratch_bytes, task))
+            meter.run(|| with_scratch(scratch_bytes + stage_bytes, task))
         })
     };
     let rerun = executables
         .iter()
-        .any(|executable| executable.source.has_reporting_version)
+        .any(|(_, executable)| executable.source.has_reporting_version)
         .then_some(|| {
-            let reporting = |(step, executable): (&TileKernel, _)| {
+            let reporting = |(step, (_, executable)): (&TileKernel, &(_, _))| {
                 Ok(TileKernel { module: processor.reporting(executable)?, ..step.clone() })
             };
             Ok(run(pipeline.iter().zip(executables).map(reporting).collect::<Result<_>>()?))

@@ -199,7 +199,8 @@ fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, LineMapping)> {
             aligned: false,
             mapping,
             multiples: (1, 0),
-            short: variant.short.or(channels),
+            short: variant.short.filter(|_| kernel.point_folds().is_none()).or(channels),
+            point_folds: variant.short,
             proven_checks: variant.proven_checks,
             lines: Lines::Any,
         };
@@ -323,7 +324,7 @@ impl<'a> Writer<'a> {
         let (lanes, fixed_lanes) = (self.lanes_at_once(), self.tuning.lanes);
         // All lanes of a masked loop wait for the slowest, so its batch is only four vectors.
         let is_masked = self.has_masks && matches!(self.variant.schedule, Schedule::Points);
-        let is_strided = self.variant.short.is_some() && self.kernel.fusion.is_none();
+        let is_strided = self.variant.short.is_some() && self.kernel.nesting.is_none();
         let fixed_lanes = match self.variant.short {
             _ if is_masked => {
                 format!("({fixed_lanes} < VECTOR_BYTES ? {fixed_lanes} : VECTOR_BYTES)")

@@ -168,7 +168,8 @@ impl Tuning {
     }
 
     /// Whether each point of a fused kernel should run its inner folds by itself.
-    pub(crate) fn suits_short_folds(&self, kernel: &Kernel, sizes: &Sizes, length: SizeId) -> bool {
+    pub(crate) fn suits_short_folds(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
+        let Some(length) = kernel.point_folds() else { return false };
         let sized = SizedKernel::new(kernel, sizes, self.large);
         sizes.count(&kernel.space()) > 0
             && sized.suits_short_folds(sized.extent(length), self.sequential_steps)
@@ -251,7 +252,7 @@ impl Chooser<'_> {
     fn channels(&self, schedule: Schedule) -> Option<u32> {
         let SizedKernel { kernel, layout, .. } = self.sized;
         let extent = self.last_of(&kernel.outer);
-        let is_plain = kernel.fusion.is_none() && !layout.is_dense && !layout.may_tear;
+        let is_plain = kernel.nesting.is_none() && !layout.is_dense && !layout.may_tear;
         // Only a straight-line map with several axes has its work analysed.
         let suits = is_plain && schedule == Schedule::Points && !layout.work_by_axes.is_empty();
         // Several branches would cut a short line into pieces. Unrolled, they are cheap to predict.
@@ -261,7 +262,7 @@ impl Chooser<'_> {
     }
 
     fn has_short_rows(&self) -> bool {
-        let is_plain = self.kernel.fusion.is_none() && !self.kernel.outer.is_empty();
+        let is_plain = self.kernel.nesting.is_none() && !self.kernel.outer.is_empty();
         is_plain
             && self.kernel.inner.as_ref().is_some_and(|inner| inner.len() == 1)
             && self.can_unroll(self.length, MAX_STATEMENTS)
@@ -273,7 +274,7 @@ impl Chooser<'_> {
         let SizedKernel { kernel, layout, .. } = self.sized;
         if !self.is_large()
             || kernel.outer.is_empty()
-            || kernel.fusion.is_some()
+            || kernel.nesting.is_some()
             || layout.has_locals
         {
             return None;
@@ -292,7 +293,7 @@ impl Chooser<'_> {
     fn transpose(&self) -> Option<Schedule> {
         let SizedKernel { kernel, layout, .. } = self.sized;
         let transposed = || layout.accesses.iter().filter(|access| access.is_transposed());
-        let is_plain = self.is_large() && kernel.fusion.is_none() && !layout.has_loops;
+        let is_plain = self.is_large() && kernel.nesting.is_none() && !layout.has_loops;
         let axis = transposed().next().filter(|_| is_plain)?.order[0];
         let bytes: u64 = transposed().map(|access| access.bytes as u64).sum();
         let side = power_within((2 * self.tuning.overlapped_tile_bytes / bytes).isqrt())

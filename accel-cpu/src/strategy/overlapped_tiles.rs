@@ -36,6 +36,12 @@ impl OverlappedTiles {
 }
 
 impl Tuning {
+    /// The kernels that run on each tile. A part that one kernel would run without tiles stays
+    /// fused, so that tiles change no result.
+    pub(crate) fn tile_kernels<'k>(&self, fused: &'k Kernel, sizes: &Sizes) -> Vec<&'k Kernel> {
+        fused.chosen(&|part| self.suits_short_folds(part, sizes))
+    }
+
     /// The tiles of a fused kernel, if it can be tiled. Tiling changes no result.
     pub(crate) fn overlapped_tiles(
         &self,
@@ -44,7 +50,8 @@ impl Tuning {
     ) -> Option<OverlappedTiles> {
         let points = sizes.count(&fused.space());
         let halos = fused.layout().halos.as_ref().filter(|_| points >= self.large)?;
-        let writes = fused.unfused.iter().flat_map(|kernel| &kernel.writes);
+        let kernels = self.tile_kernels(fused, sizes);
+        let writes = kernels.iter().flat_map(|kernel| &kernel.writes);
         let held = writes.filter(|write| OverlappedTiles::is_intermediate(fused, write));
         let held = held
             .fold(0u64, |all, write| all.saturating_add(OverlappedTiles::row_bytes(sizes, write)));
@@ -54,37 +61,54 @@ impl Tuning {
             .max(MIN_HEIGHT_PER_OVERLAP * overlap)
             .max(1);
 
-        let is_by_rows = |kernel: &Kernel| {
+        let is_by_rows = |kernel: &&Kernel| {
             let schedule = self.choose_variant(kernel, sizes).schedule;
-            matches!(schedule, Schedule::Points | Schedule::Fold) && !kernel.layout().may_tear
+            matches!(
+                schedule,
+                Schedule::Points | Schedule::Fold | Schedule::Scan | Schedule::Columns(_)
+            ) && !kernel.layout().may_tear
         };
         let fits = held.saturating_mul(height + overlap)
             <= MAX_SCRATCH_FACTOR * self.overlapped_tile_bytes;
-        (fits && fused.unfused.iter().all(is_by_rows))
+        (fits && kernels.len() > 1 && kernels.iter().all(is_by_rows))
             .then_some(OverlappedTiles { height, count: rows.div_ceil(height) })
     }
 
-    /// Chooses the variant of one of the unfused kernels that run on each tile.
-    pub(crate) fn choose_unfused_variant(
+    /// Chooses the variant of each of the kernels that run on each tile.
+    pub(crate) fn choose_tile_variants(
         &self,
         fused: &Kernel,
+        sizes: &Sizes,
+    ) -> Vec<(usize, Variant)> {
+        let all = self.tile_kernels(fused, sizes);
+        all.iter()
+            .map(|own| (own.slot, self.choose_tile_variant(fused, &all, own, sizes)))
+            .collect()
+    }
+
+    fn choose_tile_variant(
+        &self,
+        fused: &Kernel,
+        all: &[&Kernel],
         kernel: &Kernel,
         sizes: &Sizes,
     ) -> Variant {
         let variant = self.choose_variant(kernel, sizes);
-        let is_last = fused.unfused.last().is_some_and(|last| last.slot == kernel.slot);
+        let is_last = all.last().is_some_and(|last| last.slot == kernel.slot);
         // Of the kernels that read a column, the one with the most arithmetic prefetches it. Memory
         // would otherwise be idle while that kernel works from the cache.
         let prefetcher = |read: &Operand| {
             let reads = |kernel: &&Kernel| kernel.reads.iter().any(|own| own.array == read.array);
-            fused.unfused.iter().filter(reads).max_by_key(|kernel| kernel.instructions())
+            all.iter().copied().filter(reads).max_by_key(|kernel| kernel.instructions())
         };
         let prefetched = read_mask(kernel, |read| {
             !OverlappedTiles::is_intermediate(fused, read)
                 && prefetcher(read).is_some_and(|own| own.slot == kernel.slot)
         });
         Variant {
-            streams: variant.streams && is_last,
+            streams: variant.streams
+                && is_last
+                && kernel.writes.iter().all(|one| !OverlappedTiles::is_intermediate(fused, one)),
             prefetched_reads: variant.prefetched_reads & prefetched,
             ..variant
         }

@@ -25,10 +25,30 @@ HELPER V reduce_along_y(V mine, u32 live, Combine combine) {
   return mine;
 }
 
+// Reduces the points from `first` on that lie STRIDE apart and before `end`. There is at least one,
+// and there are fewer than WIDTH. If they are BATCHED, their loads are all issued before any is used.
+template <u32 WIDTH, u32 STRIDE, bool BATCHED, class I, class Point, class Combine>
+HELPER auto reduce_partial_tile(I first, I end, Point point, Combine combine) {
+  auto total = point(first);
+  if constexpr (BATCHED && WIDTH > 2) {
+    decltype(total) later[WIDTH - 2];
+#pragma unroll
+    for (u32 k = 1; k + 1 < WIDTH; ++k) later[k - 1] = point(first + k * STRIDE < end ? first + k * STRIDE : first);
+#pragma unroll
+    for (u32 k = 1; k + 1 < WIDTH; ++k) {
+      if (first + k * STRIDE < end) total = combine(total, later[k - 1]);
+    }
+  } else {
+#pragma unroll 1
+    for (I at = first + STRIDE; at < end; at += STRIDE) total = combine(total, point(at));
+  }
+  return total;
+}
+
 // Reduces the steps from `begin` to `end`, of which there are at most `span`. A tile is WIDTH steps
 // that lie STRIDE apart. With a STRIDE of 1 each y takes a contiguous slice of the steps, and
-// otherwise the steps are interleaved.
-template <u32 THREADS_X, u32 THREADS_Y, u32 WIDTH, u32 STRIDE, class I, class Tile, class Point,
+// otherwise the steps are interleaved. BATCHED is as for `reduce_partial_tile`.
+template <u32 THREADS_X, u32 THREADS_Y, u32 WIDTH, u32 STRIDE, bool BATCHED, class I, class Tile, class Point,
           class Combine>
 HELPER auto reduce_strip(I begin, I end, I span, Tile tile, Point point, Combine combine) {
   const I slice = STRIDE == 1 ? span / THREADS_Y : 1, from = begin + threadIdx.x / THREADS_X * slice;
@@ -40,9 +60,8 @@ HELPER auto reduce_strip(I begin, I end, I span, Tile tile, Point point, Combine
     const auto next = tile(at);
     accumulator = at == from ? next : combine(accumulator, next);
   }
-#pragma unroll 1
-  for (; WIDTH > 1 && at < to; at += STRIDE) {
-    const auto next = point(at);
+  if (WIDTH > 1 && at < to) {
+    const auto next = reduce_partial_tile<WIDTH, STRIDE, BATCHED>(at, to, point, combine);
     accumulator = at == from ? next : combine(accumulator, next);
   }
   const I live = (end - begin + slice - 1) / slice;

@@ -165,6 +165,7 @@ mod tests {
     /// A batch of `[m, 8]` by `[8, 16]`, with these strides of `a` along its rows and its columns.
     fn shape(m: usize, a: [usize; 2], batch: &[GemmAxis]) -> GemmShape {
         GemmShape {
+            is_repeated: false,
             ty: Type::F32,
             batch: batch.into(),
             m: GemmAxis { extent: m, strides: [a[0], 0, 0, 16] },

@@ -28,9 +28,11 @@ pub(super) fn launch(
     let tuning = &gpu.tuning;
     let (grid, threads, is_cooperative) = match &executable.variant {
         AnyVariant::Kernel(variant) => (tuning.grid(variant, launch), variant.threads, false),
-        AnyVariant::Loop(variant) => {
+        AnyVariant::Pipeline(variant) => {
             let schedule = &variant.schedule;
-            (tuning.loop_grid(variant, launch.sizes), schedule.threads(), schedule.is_cooperative())
+            let slices = kernel.holds_slices().then_some(outer.end - outer.start);
+            let grid = tuning.pipeline_grid(variant, launch.sizes, slices);
+            (grid, schedule.threads(), schedule.is_cooperative())
         }
     };
     let (blocks, &Signature { shared_bytes, exchange_bytes, .. }) =
@@ -137,7 +139,8 @@ pub(super) fn launch(
     let (function, blocks, arguments) = (executable.module.function, blocks as u32, words);
     let work = KernelLaunch { function, blocks, threads, shared_bytes, is_cooperative, arguments };
     queue.push_launch(gpu, &executable.module, work, label)?;
-    if kernel.pipeline.is_some() {
+    // Only the first part of a loop that is cut counts its iterations.
+    if kernel.pipeline.as_ref().is_some_and(|pipeline| pipeline.is_loop()) && outer.start == 0 {
         let mut iterations = (inner.end - inner.start).to_ne_bytes();
         progress
             .map(|progress| transfer::download(&progress, 0, &mut iterations, false))

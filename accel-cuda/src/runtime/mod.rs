@@ -37,7 +37,7 @@ use accel_runtime::array::{Buffer, Column, CopyRange, HostPool, Place, RawArray}
 use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru};
 use accel_runtime::exec::{
     Binding, Device, DeviceLoops, ExecCounters, FAILURE_WORDS, FailureRecords, Fence, Gemm,
-    GemmShape, Launch, LoopLaunches, LoopProgress, LoopReplay, Signal, SortLaunch,
+    GemmShape, Launch, LoopProgress, LoopReplay, PipelineLaunches, Signal, Slices, SortLaunch,
 };
 use accel_runtime::settings::{Log, Synchrony, Topic};
 use parking_lot::{Mutex, RwLock};
@@ -55,7 +55,7 @@ use crate::driver::Driver;
 use crate::libraries::Search;
 use crate::nvrtc::Compiler;
 use crate::skeleton::{self, Signature, Source};
-use crate::strategy::{LoopVariant, Tuning, Variant};
+use crate::strategy::{PipelineVariant, Tuning, Variant};
 
 /// How many sets of sort kernels stay loaded. No prepared function holds these.
 const LOADED_SORTS: usize = 32;
@@ -106,13 +106,13 @@ pub struct Gpu {
     pub allocation_lock: RwLock<()>,
 }
 
-/// A variant of a kernel, or of a fused loop.
+/// A variant of a kernel, or of a pipeline.
 #[derive(Debug, Clone, PartialEq)]
 pub enum AnyVariant {
     /// Of a kernel.
     Kernel(Variant),
     /// Of a fused loop.
-    Loop(Arc<LoopVariant>),
+    Pipeline(Arc<PipelineVariant>),
 }
 
 /// A kernel variant that is compiled and loaded.
@@ -340,21 +340,30 @@ impl Device for Gpu {
         AnyVariant::Kernel(self.tuning.choose_variant(launch.kernel, launch.sizes, aligned))
     }
 
-    fn choose_loop_variant(
+    fn choose_pipeline_variant(
         &self,
         kernel: &Kernel,
         sizes: &Sizes,
         iterations: &Range<i64>,
-    ) -> Option<LoopLaunches<AnyVariant>> {
-        let (variant, iterations) = self.tuning.choose_loop_variant(kernel, sizes, iterations)?;
+    ) -> Option<PipelineLaunches<AnyVariant>> {
+        let (variant, iterations) =
+            self.tuning.choose_pipeline_variant(kernel, sizes, iterations)?;
         let is_exact = matches!(variant.schedule.form, Form::Streamed { .. });
-        Some(LoopLaunches { variant: AnyVariant::Loop(Arc::new(variant)), iterations, is_exact })
+        let halo = kernel.pipeline.as_ref().and_then(|pipeline| variant.schedule.halo(pipeline));
+        let slices =
+            halo.map(|halo| Slices { halo, unit: variant.schedule.tiles[0].points.into() });
+        Some(PipelineLaunches {
+            slices,
+            variant: AnyVariant::Pipeline(Arc::new(variant)),
+            iterations,
+            is_exact,
+        })
     }
 
     fn units(&self, variant: &AnyVariant, launch: &Launch<'_, Allocation>) -> CutUnits {
         match variant {
             AnyVariant::Kernel(variant) => self.tuning.units(variant, launch),
-            AnyVariant::Loop(_) => CutUnits::of_rows(1),
+            AnyVariant::Pipeline(own) => CutUnits::of_rows(own.schedule.tiles[0].points.into()),
         }
     }
 
@@ -366,7 +375,7 @@ impl Device for Gpu {
     ) -> Result<Executable> {
         let source = match variant {
             AnyVariant::Kernel(own) => skeleton::print(kernel, *own, is_cancellable, &self.tuning)?,
-            AnyVariant::Loop(own) => skeleton::pipeline::print(kernel, own, &self.tuning)?,
+            AnyVariant::Pipeline(own) => skeleton::pipeline::print(kernel, own, &self.tuning)?,
         };
         Ok(Executable {
             module: self.module(&source)?,

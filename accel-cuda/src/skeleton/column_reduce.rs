@@ -10,6 +10,7 @@ use accel_ir::Type;
 
 use super::lambda::{bind_fields, elements, operator};
 use super::{Argument, Parameter, TiledKernel, rows};
+use crate::strategy::batches_partial_tiles;
 
 pub(super) fn print(
     printer: &mut Printer<'_>,
@@ -23,7 +24,7 @@ pub(super) fn print(
     let (before, nest, after) = tiled.nest.body.split_at_loop()?;
     let (index, threads_y) = (variant.tiling.index, variant.threads / threads_x);
     for line in [
-        "const u32 strip = blockIdx.x % strips, block = blockIdx.x / strips;",
+        &format!("const u32 strip = {0} % strips, block = {0} / strips;", variant.block()),
         &format!(
             "const {index} own = first_row + (({index})strip * {threads_x} + threadIdx.x % {threads_x}) * {rows_per_thread};"
         ),
@@ -44,8 +45,9 @@ pub(super) fn print(
             "const {index} from = begin + block * span, to = from + count_before(from, end, span);"
         ),
         &format!(
-            "Element total = reduce_strip<{shape}, {width}, {}>(from, to, span, {tile}, point, combine);",
-            steps.stride
+            "Element total = reduce_strip<{shape}, {width}, {}, {}>(from, to, span, {tile}, point, combine);",
+            steps.stride,
+            batches_partial_tiles(tiled.kernel)
         ),
         &format!("partials += (u64)strip * slots * {threads_x} * Words<Element>::COUNT;"),
         "arrivals += (u64)strip * slots;",

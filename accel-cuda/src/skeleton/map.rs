@@ -21,7 +21,7 @@ pub(super) fn print(
         Parameter::new(Argument::OuterBegin, index, "begin"),
         Parameter::new(Argument::OuterEnd, index, "end"),
     ];
-    let mut block = "blockIdx.x";
+    let mut block = variant.block();
     if variant.schedule == Schedule::BlockSwizzle {
         block = "(blockIdx.x % slices * (gridDim.x / slices) + blockIdx.x / slices)";
         parameters.push(Parameter::new(Argument::Trees, "u32", "slices"));

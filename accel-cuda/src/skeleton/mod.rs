@@ -214,22 +214,8 @@ pub fn print(
     if point_cost <= printer.dialect.inline_limit / if has_boxes { 1 } else { 3 } {
         printer.dialect.inline_limit *= 3;
     }
-    if kernel.is_repeated {
-        printer.text.line("if (is_halted(control)) return;");
-    }
     let has_record = kernel.sees_failures() || is_cancellable;
-    if has_record {
-        let signal = if is_cancellable { ", signal" } else { "" };
-        printer.text.line(format_args!(
-            "const Failure {} = {{record, failure_flag{signal}}};",
-            names::FAILURE
-        ));
-    }
-    if kernel.follows_checks {
-        let (record, first) = (names::FAILURE, names::FIRST_CHECK);
-        let leave = if kernel.is_repeated { "return halt(control)" } else { "return" };
-        printer.text.line(format_args!("if (failed_before({record}, {first})) {leave};"));
-    }
+    prologue(&mut printer.text, kernel, is_cancellable);
     let name = match kernel.purpose {
         Purpose::Map => "accel_map",
         Purpose::Fold | Purpose::Segments => "accel_fold",
@@ -305,6 +291,22 @@ pub fn print(
     let resident = (variant.resident > 1 || fills_registers).then_some(variant.resident);
     let (head, signature) = entry_point(&name, variant.threads, resident, &parameters, tuning);
     Ok(Source { name, headers, function: functions + &head + &body + "}\n", signature })
+}
+
+/// Prints the statements that leave a kernel if its loop has ended or a check has failed.
+fn prologue(text: &mut Text, kernel: &Kernel, is_cancellable: bool) {
+    let (record, first) = (names::FAILURE, names::FIRST_CHECK);
+    if kernel.is_repeated {
+        text.line("if (is_halted(control)) return;");
+    }
+    if kernel.sees_failures() || is_cancellable {
+        let signal = if is_cancellable { ", signal" } else { "" };
+        text.line(format_args!("const Failure {record} = {{record, failure_flag{signal}}};"));
+    }
+    if kernel.follows_checks {
+        let leave = if kernel.is_repeated { "return halt(control)" } else { "return" };
+        text.line(format_args!("if (failed_before({record}, {first})) {leave};"));
+    }
 }
 
 fn failure_parameters() -> [Parameter; 3] {

@@ -1,4 +1,4 @@
-//! The kernel of a fused loop, which runs many iterations with the state on chip.
+//! The kernel of a pipeline, which runs all its stages with their arrays on chip.
 //!
 //! [`accel_codegen::pipeline`] lowers the whole algorithm to the code of one thread, and says where
 //! it departs from the usual forms. This skeleton only binds that code to the thread's numbers, to
@@ -7,14 +7,15 @@
 use accel_codegen::c::{Dialect, Printed, Printer, names};
 use accel_codegen::pipeline::{Form, Lowered, Memory, Pointer, lower};
 use accel_ir::error::{Result, internal};
+use accel_ir::text::commas;
 use accel_ir::{Def, Op, Type, Values};
 use accel_opt::kernel::Kernel;
 
 use super::{
-    Argument, DIALECT, PRELUDE, Parameter, Source, WARP, entry_name, entry_point,
-    failure_parameters, operands,
+    Argument, DIALECT, LOOP_CONTROL, PRELUDE, Parameter, Source, WARP, entry_name, entry_point,
+    failure_parameters, loops, operands, prologue,
 };
-use crate::strategy::{LoopVariant, Tuning};
+use crate::strategy::{PipelineVariant, Tuning};
 
 const COOPERATE: &str = include_str!("../cuh/cooperate.cuh");
 
@@ -25,8 +26,8 @@ fn hide_flags(def: &Def, values: &Values, args: &mut [String]) -> Option<String>
     is_flag.then(|| format!("hidden_flag({})", args[0]))
 }
 
-/// Prints one variant of a fused loop.
-pub fn print(kernel: &Kernel, variant: &LoopVariant, tuning: &Tuning) -> Result<Source> {
+/// Prints one variant of a pipeline.
+pub fn print(kernel: &Kernel, variant: &PipelineVariant, tuning: &Tuning) -> Result<Source> {
     let (schedule, pipeline) = (&variant.schedule, kernel.pipeline.as_deref());
     let pipeline = pipeline.ok_or_else(|| internal("a fused loop has no pipeline"))?;
     let Lowered { code, pointers, shared_bytes, exchange_bytes } =
@@ -47,16 +48,12 @@ pub fn print(kernel: &Kernel, variant: &LoopVariant, tuning: &Tuning) -> Result<
         }
         Form::Held { .. } => "// Each block holds an independent tile.",
     });
-    if kernel.sees_failures() {
-        text.line(format_args!("const Failure {} = {{record, failure_flag}};", names::FAILURE));
-    }
-    if kernel.follows_checks {
-        text.line(format_args!(
-            "if (failed_before({}, {})) return;",
-            names::FAILURE,
-            names::FIRST_CHECK
-        ));
-    }
+    let shares = schedule.tiles.iter().map(|tile| match tile.stripes {
+        Some(stripes) => format!("{} x {} in runs of {}", tile.threads, tile.points, stripes.run),
+        None => format!("{} x {}", tile.threads, tile.points),
+    });
+    text.line(format_args!("// Its threads and their points along each axis: {}.", commas(shares)));
+    prologue(text, kernel, false);
     if shared_bytes > 0 {
         text.line(format_args!("SHARED_MEMORY(shared, {shared_bytes});"));
     }
@@ -79,6 +76,8 @@ pub fn print(kernel: &Kernel, variant: &LoopVariant, tuning: &Tuning) -> Result<
     let mut launch = vec![
         Parameter::new(Argument::InnerBegin, Type::I64, "first_iteration"),
         Parameter::new(Argument::InnerEnd, Type::I64, "end_iteration"),
+        Parameter::new(Argument::OuterBegin, Type::I64, "first_slice"),
+        Parameter::new(Argument::OuterEnd, Type::I64, "end_slice"),
         Parameter::new(Argument::Span, Type::U32, "span"),
     ];
     launch.extend(
@@ -94,6 +93,11 @@ pub fn print(kernel: &Kernel, variant: &LoopVariant, tuning: &Tuning) -> Result<
     }
     launch.extend(pipeline.test.map(|_| Parameter::new(Argument::Progress, "i64*", "progress")));
     printer.stmts(&code.body.stmts);
+    let mut headers = vec![PRELUDE, WARP, COOPERATE];
+    if kernel.is_repeated {
+        headers.push(LOOP_CONTROL);
+        launch.extend(loops::end_iteration(&mut printer.text, kernel));
+    }
 
     let Printed { body, sizes, .. } = printer.finish();
     let mut parameters = operands(kernel, &sizes);
@@ -107,15 +111,10 @@ pub fn print(kernel: &Kernel, variant: &LoopVariant, tuning: &Tuning) -> Result<
     }
     parameters.extend(kernel.sees_failures().then(failure_parameters).into_iter().flatten());
     parameters.extend(launch);
-    let name = entry_name("accel_loop", kernel);
+    let name = entry_name(if pipeline.is_loop() { "accel_loop" } else { "accel_slices" }, kernel);
     let resident = Some(variant.resident).filter(|&blocks| blocks > 1);
     let (head, mut signature) =
         entry_point(&name, schedule.threads(), resident, &parameters, tuning);
     (signature.shared_bytes, signature.exchange_bytes) = (shared_bytes, exchange_bytes);
-    Ok(Source {
-        name,
-        headers: vec![PRELUDE, WARP, COOPERATE],
-        function: head + &body + "}\n",
-        signature,
-    })
+    Ok(Source { name, headers, function: head + &body + "}\n", signature })
 }

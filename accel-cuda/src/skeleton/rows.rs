@@ -38,7 +38,8 @@ pub(super) fn row_of_group(
     let (index, groups) = (variant.tiling.index, variant.threads / threads);
     let text = &mut printer.text;
     text.line(format_args!(
-        "const {index} own = first_row + ({index})blockIdx.x * {groups} + threadIdx.x / {threads};"
+        "const {index} own = first_row + ({index}){} * {groups} + threadIdx.x / {threads};",
+        variant.block()
     ));
     if threads == 1 || threads >= WARP {
         text.line("if (own >= end_row) return;");
@@ -64,7 +65,7 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
         // Only a derived kernel, which runs in chunks, can resume an earlier scan.
         let resumes = schedule != Schedule::BlockReduce && tiled.kernel.derivation > 0;
         let block = match schedule {
-            Schedule::BlockReduce => "blockIdx.x",
+            Schedule::BlockReduce => tiled.variant.block(),
             _ if resumes => "(first_block + ticket.number)",
             _ => "ticket.number",
         };

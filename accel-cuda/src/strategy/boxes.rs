@@ -86,6 +86,9 @@ impl Chooser<'_> {
         let (after, axis, steps) =
             walks.unwrap_or_else(|| (self.work_in_boxes(&extents[..rank], 4 * last), 0, 1));
         let row_bytes = self.sizes.count(&kernel.outer[along..]) * self.narrowest() as u64;
+        // Wide elements in rows that no box divides are stored faster by a flat map.
+        let has_vectors = is_tiny || extent(along).is_multiple_of(extents[along]);
+        (has_vectors || self.narrowest() < 4).then_some(())?;
         let is_aligned = along == 0 || row_bytes.is_multiple_of(4);
         let after = if is_aligned { after } else { after.max(UNALIGNED_WORK) };
 

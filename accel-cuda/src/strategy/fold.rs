@@ -7,7 +7,7 @@
 //! [contraction](super::contraction).
 
 use accel_codegen::tile::{Run, ThreadGroup, ThreadMapping, VECTOR_BYTES};
-use accel_opt::kernel::{ContiguousAxis, Fusion, Kernel};
+use accel_opt::kernel::{ContiguousAxis, Kernel};
 
 use super::{
     Chooser, MAX_TILE_STATEMENTS, MAX_UNROLLED_LENGTH, Schedule, Variant, WARP, power_dividing,
@@ -30,18 +30,22 @@ const REGISTERS: usize = 1 << 16;
 /// iterations.
 const MANY_ROWS_FACTOR: u64 = 32;
 
+/// With rows for this many waves of warps, the last wave matters little.
+const MANY_WAVES: u64 = 4;
+
 impl Chooser<'_> {
     pub(super) fn fold(&self) -> Variant {
         let is_specialised =
-            self.is_large() && !self.kernel.outer.is_empty() && self.kernel.fusion.is_none();
-        let special = match self.kernel.fusion {
-            Some(Fusion::Rows) => self.fused_rows(),
-            _ if is_specialised => self
+            self.is_large() && !self.kernel.outer.is_empty() && self.kernel.nesting.is_none();
+        let special = match self.kernel.holds_slices() {
+            true => self.fused_rows(),
+            false if is_specialised => self
                 .tiled_contraction()
+                .or_else(|| self.sliding_window())
                 .or_else(|| self.short_rows(3 * VECTOR_BYTES))
                 .or_else(|| self.column_reduce())
                 .or_else(|| self.register_rows()),
-            _ => None,
+            false => self.sliding_window(),
         };
         special.unwrap_or_else(|| {
             // Each store should fill the sectors that it touches.
@@ -49,7 +53,13 @@ impl Chooser<'_> {
                 self.kernel.writes.iter().any(|write| write.shape.len() > self.kernel.outer.len());
             let bytes = if stores { VECTOR_BYTES } else { self.tuning.fold_tile_bytes };
             let width = self.width(bytes, 1);
-            self.runs(self.lanes_per_row(width).unwrap_or(Schedule::BlockReduce), width)
+            // A last wave of few warps would leave the GPU idle for as long as a whole row takes.
+            let waves = self.rows * u64::from(WARP)
+                / (self.tuning.busy_blocks * u64::from(self.tuning.threads));
+            let fills_block = self.length >= 4 * u64::from(self.tuning.threads) * width as u64;
+            let prefers_block = fills_block && waves < MANY_WAVES;
+            let in_warp = self.lanes_per_row(width).filter(|_| !prefers_block);
+            self.runs(in_warp.unwrap_or(Schedule::BlockReduce), width)
         })
     }
 
@@ -97,11 +107,14 @@ impl Chooser<'_> {
         let rows = wanted.min(power_within(room));
         let last = self.extent(*self.kernel.outer.last()?);
         let in_row = self.aligned && !self.layout.is_dense && last.is_multiple_of(rows as u64);
-        let mut variant = self.variant(
-            Schedule::Map,
-            ThreadMapping::Run(0, Run { in_row, ..Run::adjacent(rows) }),
-            rows,
-        );
+        // Rows that lie in different lines share nothing, so adjacent threads should take adjacent
+        // ones.
+        let is_scattered = !in_row
+            && self.kernel.outer.len() > 1
+            && self.layout.contiguous_axis != ContiguousAxis::Inner;
+        let run =
+            if is_scattered { Run::adjacent(1) } else { Run { in_row, ..Run::adjacent(rows) } };
+        let mut variant = self.variant(Schedule::Map, ThreadMapping::Run(0, run), run.width);
         variant.tiling.short = Some(length as u32);
         Some(variant)
     }
@@ -187,7 +200,7 @@ impl Chooser<'_> {
     /// The variant in which a group of threads holds each row in registers, if a row fits.
     fn register_rows(&self) -> Option<Variant> {
         let (kernel, tuning) = (self.kernel, self.tuning);
-        let unfused = kernel.chosen(|_| false);
+        let unfused = kernel.stages();
         let folds = || unfused.iter().filter(|stage| stage.inner.is_some());
         if self.length == 0
             || self.is_large()
@@ -197,7 +210,7 @@ impl Chooser<'_> {
         }
         let rank = kernel.outer.len() + 1;
         let streamed = kernel.reads.iter().filter(|read| {
-            read.shape.len() >= rank || kernel.fusion.is_none() && !read.shape.is_empty()
+            read.shape.len() >= rank || kernel.nesting.is_none() && !read.shape.is_empty()
         });
         let bytes = streamed.map(|read| read.ty.bytes().max(4)).sum::<usize>().max(4);
         let points = (tuning.register_bytes / bytes)
@@ -215,7 +228,7 @@ impl Chooser<'_> {
         let group_size =
             tiles.div_ceil(wanted).next_power_of_two().max(fewest.min(tiles.next_power_of_two()));
         let max_group_size =
-            if kernel.fusion.is_some() { 4 * tuning.threads } else { tuning.threads };
+            if kernel.nesting.is_some() { 4 * tuning.threads } else { tuning.threads };
         let group_size = match group_size.min(tuning.threads.into()) {
             usual if tiles.div_ceil(usual) <= max_iterations => usual,
             _ => tiles.div_ceil(max_iterations).next_power_of_two(),

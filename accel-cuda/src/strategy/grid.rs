@@ -249,7 +249,9 @@ impl Chooser<'_> {
         // Each block writes a partial result, which should be small compared with what the block
         // has read.
         let least = (16 * self.tuning.iterations).div_ceil(step).max(self.tuning.iterations / 2);
-        let most = wanted.max(least).min(MAX_COLUMN_ITERATIONS);
+        // Combining the results of blocks takes as long as a few iterations.
+        let least = if in_row <= self.tuning.iterations { in_row } else { least };
+        let most = wanted.max(least).clamp(1, MAX_COLUMN_ITERATIONS);
         step * in_row.div_ceil(in_row.div_ceil(most).max(1)).max(1)
     }
 

@@ -7,7 +7,6 @@
 use accel_codegen::tile::{Run, ThreadMapping, VECTOR_BYTES};
 use accel_ir::limits::MAX_RANK;
 use accel_opt::analysis::Stride;
-use accel_opt::kernel::Fusion;
 
 use super::{Chooser, MAX_TILE_STATEMENTS, Schedule, Variant, power_dividing, power_within};
 
@@ -23,7 +22,7 @@ const LONG_RUN_BYTES: u64 = 128;
 
 impl Chooser<'_> {
     pub(super) fn map(&self) -> Variant {
-        let is_fused_stencil = self.kernel.fusion == Some(Fusion::Stencils);
+        let is_fused_stencil = self.kernel.recomputes_halos();
         let special = || {
             if is_fused_stencil {
                 self.stencil()
@@ -31,11 +30,10 @@ impl Chooser<'_> {
                 self.tiled_transpose().or_else(|| self.stencil())
             }
         };
-        let is_plain =
-            matches!(self.kernel.fusion, Some(Fusion::ShortFolds(_))) || !self.is_large();
+        let is_plain = self.kernel.point_folds().is_some() || !self.is_large();
         let general = || {
             let flat = self.flat();
-            let is_flat = flat.schedule == Schedule::BlockSwizzle || self.kernel.fusion.is_some();
+            let is_flat = flat.schedule == Schedule::BlockSwizzle || self.kernel.nesting.is_some();
             if is_flat { flat } else { self.walked_boxes(&flat).unwrap_or(flat) }
         };
         if is_plain { self.flat() } else { special().unwrap_or_else(general) }
@@ -67,7 +65,7 @@ impl Chooser<'_> {
         if layout.has_borders
             && !variant.run().in_row
             && layout.accesses.len() > MANY_ACCESSES
-            && kernel.fusion.is_none()
+            && kernel.nesting.is_none()
         {
             let run = Run { width: width.min(8), stride: tuning.threads as usize, in_row: false };
             return self.variant(schedule, ThreadMapping::Run(0, run), 1);
@@ -78,19 +76,19 @@ impl Chooser<'_> {
     pub(super) fn stencil(&self) -> Option<Variant> {
         let (space, borders) = (&self.kernel.outer, &self.layout.borders);
         let (last, halo) = (space.len() - 1, |axis: usize| borders[axis][0] + borders[axis][1]);
-        let is_wanted = self.kernel.fusion.is_some() || (0..last).any(|axis| halo(axis) > 0);
+        let is_wanted = self.kernel.nesting.is_some() || (0..last).any(|axis| halo(axis) > 0);
         if !is_wanted || self.layout.has_loops || !self.aligned {
             return None;
         }
         let statement_count: usize =
-            self.kernel.chosen(|_| false).iter().map(|stage| stage.size_bucket()).sum();
+            self.kernel.stages().iter().map(|stage| stage.size_bucket()).sum();
         let bytes: usize = self.columns().map(|bytes| bytes.max(4)).sum();
         let mut room = power_within(
             (4 * MAX_TILE_STATEMENTS / statement_count).min(2 * self.tuning.register_bytes / bytes),
         );
 
         let (mut unroll, natural) = ([1; MAX_RANK], VECTOR_BYTES / self.narrowest());
-        let natural = natural.min(if self.kernel.fusion.is_some() { 4 } else { 8 });
+        let natural = natural.min(if self.kernel.nesting.is_some() { 4 } else { 8 });
         let within =
             if last == 0 { natural } else { power_dividing(natural, self.extent(space[last])) };
         unroll[last] = within.max(natural.min(4)).min(room);
@@ -118,7 +116,7 @@ impl Chooser<'_> {
             threads: self.tuning.threads / 2,
             ..self.variant(Schedule::Stencil, mapping, within)
         };
-        let is_needed = self.kernel.fusion.is_some() || self.narrowest() < 4;
+        let is_needed = self.kernel.nesting.is_some() || self.narrowest() < 4;
         // Where a flat map would be slow too, a larger border is acceptable.
         let most = self.tuning.border_percent * if is_needed { 10 } else { 1 };
         let border = 1.0 - (0..=last).map(interior_share).product::<f64>();

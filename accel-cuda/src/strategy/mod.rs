@@ -19,18 +19,19 @@ mod scan;
 mod scatter;
 mod sort;
 mod tuning;
+mod windows;
 
 pub use accel_codegen::pipeline::WARP;
 use accel_codegen::tile::{Lines, Run, ThreadMapping, Tiling, VECTOR_BYTES};
 use accel_codegen::variant::{MAX_UNROLLED_LENGTH, SizedKernel, power_within};
 use accel_ir::limits::MAX_RANK;
 use accel_ir::{Sizes, Type, struct_bytes};
-use accel_opt::kernel::{Fusion, Kernel, Purpose};
+use accel_opt::kernel::{Kernel, Purpose};
 pub use column_scan::ColumnStrip;
 pub use contraction::{ContractionTile, TileSide};
 pub use grid::Grid;
 pub use matmul::suits_cublas;
-pub use pipeline::{Chip, LoopVariant};
+pub use pipeline::{Chip, PipelineVariant};
 pub use scatter::is_atomic;
 pub use sort::RADIX;
 pub use tuning::Tuning;
@@ -124,11 +125,18 @@ pub struct Variant {
     pub threads: u32,
     /// The blocks that must fit on a multiprocessor, which bounds their registers.
     pub resident: u32,
+    /// Whether the first blocks take the last points, as [`Kernel::descends`] asks.
+    pub descends: bool,
     /// How its code is unrolled.
     pub tiling: Tiling,
 }
 
 impl Variant {
+    /// The expression for the number of a block's share of the points.
+    pub(crate) fn block(&self) -> &'static str {
+        if self.descends { "(gridDim.x - 1 - blockIdx.x)" } else { "blockIdx.x" }
+    }
+
     /// The run of a tile along the innermost axis that threads share.
     pub fn run(&self) -> Run {
         match self.tiling.mapping {
@@ -150,6 +158,12 @@ impl Variant {
 const MAX_TILE_STATEMENTS: usize = 1024;
 /// A tile holds at most this many bytes of elements, so that it fits in the spare registers.
 const MAX_TILE_BYTES: usize = 256;
+
+/// Whether a fold computes the points of a partial tile together, and not one after another. That
+/// hides their latency, but takes a second copy of the tile's code.
+pub(crate) fn batches_partial_tiles(kernel: &Kernel) -> bool {
+    kernel.size_bucket() <= 32 && !kernel.layout().has_loops
+}
 
 /// The greatest power of two up to `width` that divides `extent`.
 fn power_dividing(width: usize, extent: u64) -> usize {
@@ -178,16 +192,15 @@ impl Tuning {
         Chooser { sized: SizedKernel::new(kernel, sizes, self.large), tuning: self, aligned }
     }
 
-    /// Whether a fused kernel is better than its unfused fallback at these sizes.
+    /// Whether a spliced kernel is better than its unfused fallback at these sizes.
     pub fn prefers_fused(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
         let chooser = self.chooser(kernel, sizes, true);
-        match kernel.fusion {
+        match kernel.point_folds() {
             _ if chooser.rows == 0 || chooser.length == 0 => false,
-            Some(Fusion::Rows) => chooser.fused_rows().is_some(),
-            Some(Fusion::ColumnScan) => chooser.column_scan().is_some(),
-            Some(Fusion::Stencils) => chooser.is_large() && chooser.stencil().is_some(),
-            Some(Fusion::ShortFolds(length)) => chooser.suits_short_folds(sizes[length] as u64),
-            None => true,
+            Some(length) => chooser.suits_short_folds(sizes[length] as u64),
+            None if kernel.holds_slices() => chooser.fused_rows().is_some(),
+            None if kernel.is_interchanged() => chooser.column_scan().is_some(),
+            None => chooser.is_large() && chooser.stencil().is_some(),
         }
     }
 
@@ -204,7 +217,10 @@ impl Tuning {
                 chooser.scatter(fieldwise.as_deref(), sizes.count(shape))
             }
         };
-        variant.tiling.short = variant.tiling.short.or_else(|| chooser.short_folds());
+        variant.tiling.point_folds = variant.tiling.point_folds.or_else(|| chooser.short_folds());
+        // Fewer points stay in L2 as a whole.
+        variant.descends =
+            kernel.descends && chooser.rows.saturating_mul(chooser.length) >= 64 * self.large;
         variant.tiling.proven_checks = chooser.proven_checks();
         variant.resident = variant.resident.min(self.resident_threads / variant.threads).max(1);
         variant
@@ -221,17 +237,19 @@ impl Chooser<'_> {
         // does not matter.
         let is_flat = layout.is_dense
             && (kernel.outer.is_empty() || kernel.inner.is_none())
-            && kernel.fusion.is_none();
+            && kernel.nesting.is_none();
         let unit = unit.min(VECTOR_BYTES / self.narrowest());
         let mut divisible = 0;
         for (bit, &size) in layout.sizes.iter().enumerate() {
-            let is_asked = unit > 1 && !is_flat && (self.is_large() || kernel.fusion.is_some());
+            let is_asked = unit > 1 && !is_flat && (self.is_large() || kernel.nesting.is_some());
             divisible |= u32::from(is_asked && self.sizes[size] % unit as i64 == 0) << bit;
         }
         let multiples = (if divisible == 0 { 1 } else { unit as u32 }, divisible);
-        let (aligned, short, lines) = (self.aligned, None, Lines::Any);
-        let tiling = Tiling { index, aligned, mapping, multiples, short, proven_checks: 0, lines };
-        Variant { schedule, threads: tuning.threads, resident: 1, tiling }
+        let (aligned, (short, point_folds, proven_checks, lines)) =
+            (self.aligned, Default::default());
+        let tiling =
+            Tiling { index, aligned, mapping, multiples, short, point_folds, proven_checks, lines };
+        Variant { schedule, threads: tuning.threads, resident: 1, descends: false, tiling }
     }
 
     /// Builds a variant whose tiles are runs along the innermost loop that threads share.

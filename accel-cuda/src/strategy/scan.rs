@@ -33,8 +33,9 @@ impl Chooser<'_> {
             return variant;
         }
         let is_specialised = self.is_large() && self.rows > 1;
-        if let Some(variant) =
-            self.short_rows(VECTOR_BYTES).filter(|_| is_specialised && self.kernel.fusion.is_none())
+        if let Some(variant) = self
+            .short_rows(VECTOR_BYTES)
+            .filter(|_| is_specialised && self.kernel.nesting.is_none())
         {
             return variant;
         }

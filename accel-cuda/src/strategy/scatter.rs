@@ -67,7 +67,7 @@ impl Chooser<'_> {
             Schedule::GlobalAtomics
         };
         let is_light =
-            matches!(schedule, Schedule::BlockHistogram(_)) && self.kernel.fusion.is_none();
+            matches!(schedule, Schedule::BlockHistogram(_)) && self.kernel.nesting.is_none();
         let tile_bytes = if is_light { tuning.fold_tile_bytes } else { VECTOR_BYTES };
         let width =
             if self.kernel.outer.is_empty() { 1 } else { self.width(tile_bytes, 4 + bytes) };

@@ -21,7 +21,7 @@ pub(super) fn overwrite(unit: &Unit<'_>, steps: &mut [Step]) {
         dead.retain(|&array| needed.insert(array) && own.contains(&array));
         if let Instr::Work(kernel) = step
             && kernel.purpose == Purpose::Map
-            && kernel.fusion.is_none()
+            && kernel.nesting.is_none()
             && !kernel.outer.is_empty()
             && kernel.defaults().is_empty()
             && !dead.is_empty()

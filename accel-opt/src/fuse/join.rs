@@ -1,9 +1,18 @@
-//! This pass fuses a kernel into the first kernel that uses its results, which saves writing those
-//! results to memory and reading them back. `splice` emits the fused code.
+//! This pass places each kernel inside the first kernel that uses its results, which saves writing
+//! those results to memory and reading them back.
 //!
-//! Whether this fusion pays depends on the sizes: a row may not fit in registers, or a fold may be
-//! long. So the fused kernel keeps the original kernels as its unfused fallback, and a back end
-//! chooses between the two forms for each launch.
+//! There is one rule: the producer runs inside the consumer's loop over the leading axes that the
+//! two share, and there computes the window that the consumer reads. [`Nesting`] records that place.
+//! Once [`nested_folds`] have been merged, the rule is applied in two rounds.
+//!
+//! 1. Kernels whose producers all stand at one place are [spliced](splice) into one piece of code,
+//!    for which the back ends have specialised schedules.
+//! 2. Any kernels that share their first axis, spliced or not, become one [`pipeline`]. That takes
+//!    any mix of folds, scans and gathers along any of the other axes.
+//!
+//! Whether this fusion pays depends on the sizes: a slice may not fit on chip, or a fold may be
+//! long. So a fused kernel keeps its parts as its unfused fallback, and a back end chooses among
+//! these versions for each launch.
 
 use std::collections::BTreeSet;
 
@@ -11,8 +20,10 @@ use accel_ir::{ArrayId, Instr, Kind, Work, columns_of};
 use rustc_hash::FxHashMap;
 
 use super::splice::splice;
-use super::{Unit, cost, transposed_scan};
-use crate::kernel::{Fusion, Kernel, Purpose, Step};
+use super::{Unit, cost, nested_folds, transposed_scan};
+use crate::analysis::region_cost;
+use crate::kernel::{Kernel, Nesting, Purpose, Step};
+use crate::pipeline;
 
 /// No fused kernel has more statements than this, or stands for more kernels.
 const MAX_STATEMENTS: usize = 1024;
@@ -37,7 +48,26 @@ impl Positions {
     }
 }
 
+/// Makes one kernel of a producer and a consumer, which stores the given results of the producer.
+type Fuse = fn(&Unit<'_>, &Kernel, &Kernel, &[ArrayId]) -> Option<Kernel>;
+
 pub(super) fn join(unit: &Unit<'_>, steps: Vec<Step>) -> Vec<Step> {
+    let rounds: [Fuse; 3] = [nested_folds::merged, spliced, pipelined];
+    let mut steps = rounds.into_iter().fold(steps, |steps, fuse| place_in_users(unit, steps, fuse));
+    // A fold that is too long for one thread may still fit a group of them.
+    for step in &mut steps {
+        if let Instr::Work(kernel) = step
+            && kernel.point_folds().is_some()
+            && let Some(general) =
+                pipeline::fuse_slices(&[kernel], &kernel.results(), unit.signature)
+        {
+            **kernel = general;
+        }
+    }
+    steps
+}
+
+fn place_in_users(unit: &Unit<'_>, steps: Vec<Step>, fuse: Fuse) -> Vec<Step> {
     let (mut users, mut takers) = (Positions::default(), Positions::default());
     for (at, step) in steps.iter().enumerate() {
         users.add(step.uses(), at);
@@ -67,7 +97,7 @@ pub(super) fn join(unit: &Unit<'_>, steps: Vec<Step>) -> Vec<Step> {
         }
         let kept: Vec<ArrayId> =
             results.into_iter().filter(|&array| users.next(&[array], next).is_some()).collect();
-        if let Some(fused) = attempt(unit, first, second, &kept) {
+        if let Some(fused) = fuse(unit, first, second, &kept) {
             users.add(reads, next);
             (steps[at], steps[next]) = (None, Some(Instr::Work(Box::new(fused))));
         }
@@ -75,84 +105,104 @@ pub(super) fn join(unit: &Unit<'_>, steps: Vec<Step>) -> Vec<Step> {
     steps.into_iter().flatten().collect()
 }
 
-fn unfused(kernel: &Kernel) -> &[Kernel] {
-    kernel.chosen(|_| false)
+/// One kernel that does the work of both as a pipeline, and stores the `kept` results of the first.
+fn pipelined(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) -> Option<Kernel> {
+    let parts = [first, second].into_iter().flat_map(|kernel| match kernel.pipeline {
+        Some(_) => &kernel.unfused[..],
+        None => std::slice::from_ref(kernel),
+    });
+    let outputs = [kept, &second.results()].concat();
+    pipeline::fuse_slices(&Vec::from_iter(parts), &outputs, unit.signature)
 }
 
-/// One kernel that does the work of both, and stores the `kept` results of the first.
-fn attempt(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) -> Option<Kernel> {
-    let fusion = fusion(unit, first, second, kept)?;
-    let is_unrolled = matches!(fusion, Fusion::Rows | Fusion::ColumnScan);
+/// One kernel that has the code of both, and stores the `kept` results of the first.
+fn spliced(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) -> Option<Kernel> {
+    let nesting = nesting(first, second)?;
+    let is_unrolled = nesting.depth < nesting.rank;
     let most = if is_unrolled { MAX_ROW_STATEMENTS } else { MAX_STATEMENTS };
-    let is_alike = |kernel: &Kernel| kernel.fusion.is_none_or(|own| own == fusion);
-    let fits = first.statement_count + second.statement_count <= most
-        && unfused(first).len() + unfused(second).len() <= MAX_UNFUSED;
-    if !(is_alike(first) && is_alike(second) && fits) {
+    let is_alike = |kernel: &Kernel| kernel.nesting.is_none_or(|own| own == nesting);
+    let all = [first.stages(), second.stages()].concat();
+    let fits = first.statement_count + second.statement_count <= most && all.len() <= MAX_UNFUSED;
+    if !(is_alike(first) && is_alike(second) && fits && may_pay(unit, nesting, first, second, kept))
+    {
         return None;
     }
-    let code = match fusion {
-        Fusion::ColumnScan => transposed_scan::splice(first, second)?,
-        _ => splice(first, second, fusion, kept, 2 * most)?,
+    let code = match nesting.depth {
+        0 => transposed_scan::splice(first, second)?,
+        _ => splice(first, second, nesting, kept, 2 * most)?,
     };
 
-    let all = || unfused(first).iter().chain(unfused(second));
     let writes = kept.iter().map(|&array| (array, None));
     let writes: Vec<_> = writes.chain(second.writes.iter().map(|w| (w.array, w.default))).collect();
     let mut sites = Vec::new();
-    for site in all().flat_map(|kernel| &kernel.sites) {
+    for site in all.iter().flat_map(|kernel| &kernel.sites) {
         sites.extend((!sites.contains(site)).then_some(*site));
     }
     let is_input = |array| !unit.producers.contains_key(&array);
     let mut kernel = Kernel::new(code, &writes, sites, unit.signature, is_input);
-    if let Fusion::ShortFolds(_) = fusion {
+    if !is_unrolled {
         (kernel.inner, kernel.purpose) = (second.inner.clone(), second.purpose.clone());
         kernel.element = second.element.clone();
     }
-    let pays = match fusion {
-        Fusion::Stencils => halo(unit, &kernel) <= MAX_HALO,
+    let pays = match nesting.length {
+        _ if nesting.depth == 0 => true,
+        None => halo(unit, &kernel) <= MAX_HALO,
         // Constant folding may have left no fold.
-        Fusion::Rows => kernel.purpose == Purpose::Fold && kernel.inner == first.inner,
-        Fusion::ShortFolds(_) | Fusion::ColumnScan => true,
+        Some(_) => !is_unrolled || kernel.purpose == Purpose::Fold && kernel.inner == first.inner,
     };
     (pays && kernel.statement_count <= most).then(|| Kernel {
-        fusion: Some(fusion),
-        unfused: all().cloned().collect(),
+        nesting: Some(nesting),
+        unfused: all.into_iter().cloned().collect(),
         ..kernel
     })
 }
 
-/// How two kernels might be fused, judging by their shapes and their costs.
-fn fusion(unit: &Unit<'_>, first: &Kernel, second: &Kernel, kept: &[ArrayId]) -> Option<Fusion> {
+/// Where `first` would stand in `second`, if it has at most one loop of its own there.
+fn nesting(first: &Kernel, second: &Kernel) -> Option<Nesting> {
+    let space = second.space();
+    let length = match first.inner.as_deref() {
+        None => None,
+        Some(&[length]) => Some(length),
+        Some(_) => return None,
+    };
+    let depth = match first.purpose {
+        _ if first.outer.is_empty() || second.purpose == Purpose::Segments => return None,
+        Purpose::Map | Purpose::Fold if space.starts_with(&first.outer) => first.outer.len(),
+        Purpose::Scan(_) if first.layout().column_axis.is_some() => 0,
+        _ => return None,
+    };
+    Some(Nesting { depth, rank: space.len(), length })
+}
+
+/// Whether a specialised schedule could take the two kernels, judging by their shapes and costs.
+fn may_pay(
+    unit: &Unit<'_>,
+    Nesting { depth, rank, length }: Nesting,
+    first: &Kernel,
+    second: &Kernel,
+    kept: &[ArrayId],
+) -> bool {
     let is_map = second.purpose == Purpose::Map;
-    match (&first.purpose, first.inner.as_deref()) {
-        _ if first.outer.is_empty() || second.purpose == Purpose::Segments => None,
-        (Purpose::Fold, Some(&[length])) if second.space() == first.outer => {
-            first.fusion.is_none().then_some(Fusion::ShortFolds(length))
-        }
-        (Purpose::Fold, Some([_])) if second.space() == first.space() => {
-            let is_fold = second.purpose == Purpose::Fold && second.outer == first.outer;
-            (is_map || is_fold).then_some(Fusion::Rows).filter(|_| !first.layout().has_loops)
-        }
-        (Purpose::Scan(_), _) if is_map && kept.is_empty() => {
-            let is_plain = |kernel: &Kernel| {
-                let layout = kernel.layout();
-                let is_straight = !layout.has_loops && !layout.has_locals;
-                is_straight && kernel.fusion.is_none() && kernel.defaults().is_empty()
-            };
-            let is_wanted = first.layout().column_axis.is_some();
-            (is_wanted && is_plain(first) && is_plain(second)).then_some(Fusion::ColumnScan)
-        }
-        (Purpose::Map, _) if is_map && second.outer == first.outer && kept.is_empty() => {
-            let work: u64 = unfused(first)
-                .iter()
-                .map(|kernel| crate::analysis::region_cost(&kernel.code.body, &kernel.code.values))
-                .sum();
-            let bytes = first.writes.iter().map(|write| write.ty.bytes() as u64).sum::<u64>();
-            let again = work as f64 * (halo(unit, second) - 1.0);
-            (again > 0.0 && again <= (2 * bytes * cost::WORK_PER_BYTE) as f64)
-                .then_some(Fusion::Stencils)
-        }
-        _ => None,
+    let is_plain = |kernel: &Kernel| {
+        let is_straight = !kernel.layout().has_loops && !kernel.layout().has_locals;
+        is_straight && kernel.nesting.is_none() && kernel.defaults().is_empty()
+    };
+    if depth == 0 {
+        is_map && kept.is_empty() && is_plain(first) && is_plain(second)
+    } else if depth < rank {
+        let is_fold = second.purpose == Purpose::Fold && second.outer == first.outer;
+        second.space() == first.space() && (is_map || is_fold) && !first.layout().has_loops
+    } else if length.is_some() {
+        first.nesting.is_none()
+    } else {
+        let cost = |stage: &&Kernel| region_cost(&stage.code.body, &stage.code.values);
+        let work: u64 = first.stages().iter().map(cost).sum();
+        let bytes = first.writes.iter().map(|write| write.ty.bytes() as u64).sum::<u64>();
+        let again = work as f64 * (halo(unit, second) - 1.0);
+        is_map
+            && kept.is_empty()
+            && again > 0.0
+            && again <= (2 * bytes * cost::WORK_PER_BYTE) as f64
     }
 }
 

@@ -6,7 +6,7 @@
 //!    are read (vertical fusion) and which loops are **merged** (horizontal fusion).
 //! 2. `emit` writes each kernel through a builder, which **hoists** loop-invariant code and applies
 //!    CSE. `wide_sum` adds a second form to the scatters that add narrow floats.
-//! 3. `join` fuses the kernels for which that pays at some sizes only.
+//! 3. `join` nests the kernels for which that pays at some sizes only.
 //! 4. `in_place` lets maps overwrite dead arrays.
 //!
 //! Between steps 2 and 3, the kernels of a loop over arrays also become a [`pipeline`].
@@ -18,6 +18,7 @@ mod emit;
 mod filters;
 mod in_place;
 mod join;
+mod nested_folds;
 mod placement;
 mod splice;
 mod transposed_scan;

@@ -6,14 +6,14 @@ use accel_ir::poly::{Atom, Forms};
 use accel_ir::{Args, ArrayId, Code, Def, Loop, Op, Region, Stmt, Store, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::kernel::{Fusion, Kernel};
+use crate::kernel::{Kernel, Nesting};
 
 /// Returns `None` if the second kernel reads at an index where the first cannot be computed for it,
 /// or if the code would have more than `most` values.
 pub(super) fn splice(
     first: &Kernel,
     second: &Kernel,
-    fusion: Fusion,
+    nesting: Nesting,
     kept: &[ArrayId],
     most: usize,
 ) -> Option<Code> {
@@ -27,7 +27,7 @@ pub(super) fn splice(
     producer.stmts(&mut out, &mut Plain, hoisted);
     let (known, index, forms) = (FxHashMap::default(), Vec::new(), Forms::interior());
     let mut splicer = Splicer {
-        fusion,
+        nesting,
         outer,
         producer,
         sources,
@@ -64,7 +64,7 @@ fn sources(outer: &Loop) -> FxHashMap<ArrayId, &Region> {
 }
 
 struct Splicer<'a> {
-    fusion: Fusion,
+    nesting: Nesting,
     /// The outermost loop of the first kernel.
     outer: &'a Loop,
     producer: Copier<'a>,
@@ -108,7 +108,7 @@ impl Splicer<'_> {
     fn enter(&mut self, out: &mut Builder, axes: &[Value]) {
         self.index.extend(axes);
         let is_whole = !axes.is_empty() && self.index.len() == self.outer.extents.len();
-        if is_whole && self.fusion != Fusion::Stencils {
+        if is_whole && self.nesting.length.is_some() {
             self.produce(out, &self.outer.body, &self.index.clone(), self.kept);
         }
     }
@@ -133,13 +133,11 @@ impl Rules for Splicer<'_> {
         };
         let (index, rank) = (&key.1[..], self.outer.extents.len());
         if find(self, out).is_none() && self.is_sound && out.values().len() < self.most {
-            let fusion = self.fusion;
-            match fusion {
-                Fusion::Stencils if self.is_near(out, index) => {
-                    self.produce(out, source, index, &[])
-                }
+            let Nesting { length, rank: own_rank, .. } = self.nesting;
+            match length {
+                None if self.is_near(out, index) => self.produce(out, source, index, &[]),
                 // Unrolling will find that the earlier loop has computed the same.
-                Fusion::Rows if index.len() > rank && index == self.index => {
+                Some(_) if rank < own_rank && index == self.index => {
                     self.produce(out, source, &index[rank..], &[]);
                 }
                 _ => {}

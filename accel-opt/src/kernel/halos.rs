@@ -5,7 +5,7 @@
 use accel_ir::{ArrayId, Binary, Op, SizeId, Stmt, Value, Values};
 use rustc_hash::FxHashMap;
 
-use super::{Fusion, Kernel, Operand, Purpose};
+use super::{Kernel, Operand, Purpose};
 
 /// The largest constant offset that the analysis accepts in an index.
 const MAX_REACH: i64 = 64;
@@ -16,7 +16,7 @@ const MAX_TERMS: usize = 64;
 /// so that the fused kernel's results are right within that range. No other rows of the
 /// intermediate columns are then touched. Returns `None` unless that can be proved.
 pub(super) fn halos(fused: &Kernel) -> Option<Vec<[u64; 2]>> {
-    matches!(fused.fusion, Some(Fusion::Rows | Fusion::Stencils)).then_some(())?;
+    (fused.holds_slices() || fused.recomputes_halos()).then_some(())?;
     let extent = *fused.outer.first()?;
     let is_fused_result = |array| fused.writes.iter().any(|write| write.array == array);
     let is_produced =
@@ -57,7 +57,7 @@ pub(super) fn halos(fused: &Kernel) -> Option<Vec<[u64; 2]>> {
         is_known.then(|| halos.push(halo))?;
     }
     halos.reverse();
-    (fused.fusion == Some(Fusion::Rows) || reads_in_one_place(fused)).then_some(halos)
+    (fused.holds_slices() || reads_in_one_place(fused)).then_some(halos)
 }
 
 /// Whether the stages read each input only near their own row, or else just once and at an index

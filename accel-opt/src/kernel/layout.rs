@@ -57,6 +57,8 @@ pub struct Layout {
     pub merged_axes: usize,
     /// How the operands are shared, if the kernel is a contraction.
     pub contraction: Option<Contraction>,
+    /// The outer axes along which the window of a fold slides.
+    pub sliding_axes: Axes,
     /// If the kernel is a scan down columns, the outer axis along which its reads are contiguous.
     pub column_axis: Option<usize>,
     /// For a map with several axes, the instructions of a point by the axes that they depend on.
@@ -119,6 +121,9 @@ pub fn accesses(kernel: &Kernel) -> Vec<(Access, Read)> {
 impl Layout {
     /// Analyses a kernel.
     pub fn of(kernel: &Kernel) -> Layout {
+        if kernel.pipeline.is_some() {
+            return Layout::of_pipeline(kernel);
+        }
         let (code, mut layout) = (&kernel.code, Layout { is_dense: true, ..Layout::default() });
         let (accesses, reads): (Vec<Access>, Vec<Read>) = accesses(kernel).into_iter().unzip();
         for (access, read) in accesses.into_iter().zip(&reads) {
@@ -170,7 +175,8 @@ impl Layout {
             layout.operator(code, nest);
         }
         layout.halos = halos(kernel);
-        if kernel.fusion.is_none() {
+        layout.sliding_axes = super::sliding::sliding_axes(kernel);
+        if kernel.nesting.is_none() {
             layout.merged_axes = merged_axes(kernel, &axes, &reads);
         }
         if !layout.has_loops && !layout.has_locals {
@@ -185,6 +191,17 @@ impl Layout {
             layout.checks = ProvableChecks::of(kernel);
         }
         layout
+    }
+
+    /// A pipeline is scheduled by its stages, so it needs only its sizes, and its slices have no
+    /// halos.
+    fn of_pipeline(kernel: &Kernel) -> Layout {
+        let mut sizes = Vec::new();
+        for size in kernel.operands().flat_map(|operand| &operand.shape) {
+            sizes.extend((sizes.len() < 32 && !sizes.contains(size)).then_some(*size));
+        }
+        let halos = kernel.holds_slices().then(|| vec![[0; 2]; kernel.stages().len()]);
+        Layout { sizes, halos, ..Layout::default() }
     }
 
     fn operator(&mut self, code: &Code, nest: &Loop) {

@@ -8,8 +8,10 @@ mod halos;
 mod layout;
 mod lines;
 mod locals;
+mod nesting;
 mod print;
 mod provable_checks;
+mod sliding;
 mod wide_sum;
 mod windows;
 
@@ -27,6 +29,7 @@ pub use contraction::{Contraction, Operands, Side, sections};
 pub use dependence::Axes;
 pub use layout::{Access, Layout, accesses};
 pub use locals::{check_stack, coalesce_locals};
+pub use nesting::Nesting;
 pub use provable_checks::ProvableChecks;
 use rustc_hash::FxHashSet;
 pub use wide_sum::WideSum;
@@ -50,7 +53,7 @@ const MIN_SIZE_BUCKET: usize = 32;
 ///
 /// The loop may scatter, or its body may hold one inner loop, which folds or scans. The code before
 /// the inner loop was hoisted out of it and has no effects; the code after it finishes each row. A
-/// kernel with a [`Fusion`] has more loops.
+/// kernel with a [`Nesting`] has more loops.
 #[derive(Debug, Clone)]
 pub struct Kernel {
     /// The code, which has no parameters and yields nothing.
@@ -74,6 +77,9 @@ pub struct Kernel {
     pub follows_checks: bool,
     /// Whether the kernel is inside a loop over arrays.
     pub is_repeated: bool,
+    /// Whether the kernel should take its points from the last to the first. The kernel before it
+    /// went the other way through one of its inputs, whose end is thus still in the cache.
+    pub descends: bool,
     /// The kernel's position in its plan. Unfused fallbacks and wide forms share the number of the
     /// kernel that they replace.
     pub number: usize,
@@ -90,29 +96,17 @@ pub struct Kernel {
     /// The user's operations that the kernel performs, in program order.
     pub sites: Vec<Site>,
     /// How the kernels in `unfused` were fused, if there are any.
-    pub fusion: Option<Fusion>,
+    pub nesting: Option<Nesting>,
     /// The unfused fallback: kernels that do the same work in sequence, for the sizes at which the
-    /// fused kernel would be slower.
+    /// fused kernel would be slower. Those of a pipeline may be fused themselves.
     pub unfused: Vec<Kernel>,
     /// For a scatter that adds narrow floats, the form that accumulates in `f64`.
     pub wide: Option<Box<WideSum>>,
-    /// For the fused form of a loop over arrays, the stages of an iteration. Such a kernel has no
-    /// code of its own, and its inner positions are the numbers of the iterations.
+    /// The stages of a kernel that has no code of its own. For a loop over arrays, its inner
+    /// positions are the numbers of the iterations. Otherwise its outer loop is over the slices,
+    /// and its inner loop is over the points of a slice.
     pub pipeline: Option<Arc<Pipeline>>,
     pub(crate) layout: OnceLock<Layout>,
-}
-
-/// The kinds of fusion that pay only at some sizes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fusion {
-    /// The outer loop holds several loops over one row, and each may use the folds before it.
-    Rows,
-    /// Each point computes the neighbours that it needs of earlier stages.
-    Stencils,
-    /// Each point holds folds of this many elements, as plain loops.
-    ShortFolds(SizeId),
-    /// A scan down columns also runs the map that transposes its result back.
-    ColumnScan,
 }
 
 /// The kinds of [`Kernel`].
@@ -241,13 +235,14 @@ impl Kernel {
             checks,
             follows_checks: false,
             is_repeated: false,
+            descends: false,
             number: 0,
             slot: 0,
             derivation: 0,
             statement_count,
             size_bucket: statement_count.max(MIN_SIZE_BUCKET).next_power_of_two(),
             sites,
-            fusion: None,
+            nesting: None,
             unfused: Vec::new(),
             wide: None,
             pipeline: None,
@@ -276,28 +271,20 @@ impl Kernel {
         self.unfused.last().unwrap_or(self).wide.as_deref()
     }
 
-    /// This kernel and all the kernels that may run in its place, in the order of their slots.
-    pub fn forms(&self) -> impl Iterator<Item = &Kernel> {
-        [self]
-            .into_iter()
-            .chain(&self.unfused)
-            .chain(self.wide_sum().into_iter().flat_map(WideSum::all))
-    }
-
     /// The kernels to launch for this one on a single device. `suits` says whether a fused kernel
     /// pays at these sizes. `longest_sum` gives the longest run of sequential additions that the
     /// back end would make for a scatter, which decides whether the wide form is needed.
     pub fn kernels(
         &self,
         sizes: &Sizes,
-        suits: impl FnOnce(&Kernel) -> bool,
+        suits: impl Fn(&Kernel) -> bool,
         longest_sum: impl Fn(&Kernel) -> u64,
     ) -> Vec<&Kernel> {
         let is_accurate = |kernel: &Kernel| {
             kernel.wide_sum().is_none_or(|wide| !wide.is_needed(sizes, || longest_sum(kernel)))
         };
         let mut kernels = Vec::new();
-        for kernel in self.chosen(|kernel| suits(kernel) && is_accurate(kernel)) {
+        for kernel in self.chosen(&|kernel| suits(kernel) && is_accurate(kernel)) {
             match kernel.wide.as_deref().filter(|_| !is_accurate(kernel)) {
                 Some(wide) => kernels.extend(wide.kernels(sizes)),
                 None => kernels.push(kernel),
@@ -312,16 +299,6 @@ impl Kernel {
             .body
             .first_loop()
             .map_or(0, |nest| crate::analysis::region_cost(&nest.body, &self.code.values))
-    }
-
-    /// The kernels to run: this one if it has no fallback or if `suits` accepts it, and otherwise
-    /// its unfused fallback.
-    pub fn chosen(&self, suits: impl FnOnce(&Kernel) -> bool) -> &[Kernel] {
-        if self.unfused.is_empty() || suits(self) {
-            std::slice::from_ref(self)
-        } else {
-            &self.unfused
-        }
     }
 
     /// Whether the kernel needs the call's failure record.

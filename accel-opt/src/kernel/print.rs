@@ -5,19 +5,30 @@ use accel_ir::Signature;
 use accel_ir::print::{Show, statements};
 use accel_ir::text::{Text, commas};
 
-use super::{Fusion, Kernel};
+use super::Kernel;
 use crate::analysis;
 
 impl Show for Kernel {
     fn show(&self, text: &mut Text, signature: &Signature) {
         text.open(format_args!("pass {} {{", self.number + 1));
-        describe(text, self, signature);
-        for write in &self.writes {
-            write.default.iter().for_each(|old| text.line(format_args!("{} = {old}", write.array)));
+        if self.pipeline.is_some() {
+            text.line(
+                "// one kernel if a slice of the first axis fits on the chip, and else these",
+            );
+            self.unfused.iter().for_each(|part| body(text, part, signature));
+        } else {
+            body(text, self, signature);
         }
-        statements(text, &self.code);
         text.close("}");
     }
+}
+
+fn body(text: &mut Text, kernel: &Kernel, signature: &Signature) {
+    describe(text, kernel, signature);
+    for write in &kernel.writes {
+        write.default.iter().for_each(|old| text.line(format_args!("{} = {old}", write.array)));
+    }
+    statements(text, &kernel.code);
 }
 
 /// Prints comments that list a kernel's operations and say how it reads memory.
@@ -26,16 +37,13 @@ fn describe(text: &mut Text, kernel: &Kernel, signature: &Signature) {
     if kernel.wide_sum().is_some() {
         text.line("// accumulates in f64 if one place could take many additions in a row");
     }
-    if let Some(fusion) = kernel.fusion {
-        let (unfused, what) = (
-            kernel.unfused.len(),
-            match fusion {
-                Fusion::Rows => "a row fits on the chip",
-                Fusion::ColumnScan => "it is large and runs whole on one device",
-                Fusion::Stencils => "most points lie away from the edges",
-                Fusion::ShortFolds(_) => "the inner folds are short",
-            },
-        );
+    if let unfused @ 1.. = kernel.unfused.len() {
+        let what = match kernel.point_folds() {
+            Some(_) => "the inner folds are short",
+            None if kernel.holds_slices() => "a row fits on the chip",
+            None if kernel.recomputes_halos() => "most points lie away from the edges",
+            None => "it is large and runs whole on one device",
+        };
         return text.line(format_args!("// one kernel if {what}, and else {unfused}"));
     }
     let mut axes = Vec::new();

@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 use super::form::has_overlapped_tiles;
 use super::names::Names;
 use super::{Form, Output, aliases, outputs};
-use crate::kernel::{Fusion, Kernel, Layout, Purpose};
+use crate::kernel::{Kernel, Layout, Purpose};
 
 /// All the forms of one kernel.
 #[derive(Debug)]
@@ -83,15 +83,15 @@ impl Split {
         let (_, outer, _) =
             kernel.code.body.split_at_loop().expect("a kernel has its outermost loop");
         let mut deriver = Deriver { kernel, outer, names: Names::of(kernel), derivations: 0 };
-        let nest = outer.body.first_loop().filter(|_| kernel.fusion != Some(Fusion::Rows));
+        let nest = outer.body.first_loop().filter(|_| !kernel.holds_slices());
         let nest = nest.filter(|_| matches!(kernel.purpose, Purpose::Fold | Purpose::Scan(_)));
         let (code, is_map) =
-            (deriver.out_of_place(), kernel.purpose == Purpose::Map && kernel.fusion.is_none());
+            (deriver.out_of_place(), kernel.purpose == Purpose::Map && kernel.nesting.is_none());
         Split {
             rows: deriver.rows(&code),
             flat: is_map.then(|| hide_access_pattern(deriver.rows(&code))),
             with_subarrays: kernel
-                .fusion
+                .nesting
                 .is_none()
                 .then(|| deriver.rows(&code).with_subarrays(size_count))
                 .flatten(),
@@ -113,7 +113,7 @@ impl<'p> Deriver<'p> {
     /// that input under a separate name.
     fn out_of_place(&mut self) -> Code {
         let (mut code, Region { params, stmts, .. }) = (self.kernel.code.clone(), &self.outer.body);
-        for stmt in stmts.iter().filter(|_| self.kernel.fusion.is_none()) {
+        for stmt in stmts.iter().filter(|_| self.kernel.nesting.is_none()) {
             if let Stmt::Store(Store { array, index, .. }) = stmt
                 && index[..] == params[..]
                 && self.names.operand(*array).shape == self.kernel.outer
@@ -188,11 +188,11 @@ impl<'p> Deriver<'p> {
 
     /// A copy of the kernel that is described as a map over `outer`. The caller replaces its code.
     fn as_map(&self, outer: &Shape) -> Kernel {
-        let (inner, fusion, element, unfused) = Default::default();
+        let (inner, element, unfused) = Default::default();
         let (outer, purpose) = (outer.clone(), Purpose::Map);
         // Short folds may come before or after the inner loop.
-        let fusion = self.kernel.fusion.filter(|_| self.kernel.inner.is_some()).or(fusion);
-        Kernel { outer, inner, purpose, element, fusion, unfused, ..self.kernel.clone() }
+        let nesting = self.kernel.nesting.filter(|_| self.kernel.inner.is_some());
+        Kernel { outer, inner, purpose, element, nesting, unfused, ..self.kernel.clone() }
     }
 
     /// The kernel's code up to its inner loop, followed by what `rest` builds in place of that loop

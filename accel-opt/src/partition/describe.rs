@@ -7,7 +7,7 @@ use accel_ir::text::{self, commas};
 use accel_ir::{ArrayId, Op, Region, Sizes, Stmt};
 
 use super::{Axis, CutUnits, Form, Output, Shortfall, SizedForm, Split, shard};
-use crate::kernel::{Fusion, Geometry, Kernel, Purpose, hull};
+use crate::kernel::{Geometry, Kernel, Purpose, hull};
 
 /// Why a sort is never split.
 pub const SORT: &str = "a sort needs all its elements at once";
@@ -16,7 +16,7 @@ const SEGMENTS: &str = "its segments may lie anywhere";
 /// The line that `explain` shows for a kernel with at least one axis. It is based on splitting the
 /// kernel in two.
 pub fn describe(kernel: &Kernel, sizes: &Sizes) -> String {
-    if kernel.fusion == Some(Fusion::ColumnScan) {
+    if kernel.is_interchanged() {
         let each = Vec::from_iter(kernel.unfused.iter().map(|own| describe(own, sizes)));
         return format!("is unfused to be split, and {}", each.join("; and then "));
     }

@@ -8,7 +8,7 @@ use accel_ir::{ArrayId, Id, SizeId, Sizes};
 
 use super::Subarray;
 use super::chunks::length;
-use crate::kernel::{Fusion, Geometry, Kernel, Operand, Windows, hull};
+use crate::kernel::{Geometry, Kernel, Operand, Windows, hull};
 
 /// How the parts of a kernel write a column, which determines how their results are combined.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,8 +48,7 @@ pub struct Form {
 
 /// Whether a device may replace a fused kernel by its unfused stages, run as overlapped tiles.
 pub(super) fn has_overlapped_tiles(kernel: &Kernel) -> bool {
-    matches!(kernel.fusion, Some(Fusion::Rows | Fusion::Stencils))
-        && kernel.layout().halos.is_some()
+    (kernel.holds_slices() || kernel.recomputes_halos()) && kernel.layout().halos.is_some()
 }
 
 impl Form {
@@ -71,8 +70,8 @@ impl Form {
         keeps_variant: bool,
     ) -> Form {
         let stage_windows = kernel
-            .unfused
-            .iter()
+            .tile_stages()
+            .into_iter()
             .filter(|_| has_overlapped_tiles(&kernel))
             .map(Windows::of)
             .collect();
@@ -143,8 +142,10 @@ impl SizedForm<'_> {
     pub fn windows(&self, part: &Geometry) -> Vec<Range<u64>> {
         let Form { kernel, sources, windows, stage_windows, .. } = self.form;
         let mut found = windows.find(kernel, self.sizes, part, self.scalar);
-        let halos =
-            stage_windows.iter().zip(&kernel.unfused).zip(kernel.layout().halos.iter().flatten());
+        let halos = stage_windows
+            .iter()
+            .zip(kernel.tile_stages())
+            .zip(kernel.layout().halos.iter().flatten());
         for ((windows, stage), [before, after]) in halos {
             let [stride, own] =
                 [kernel, stage].map(|kernel| self.sizes.count(&kernel.outer[1..]).max(1));
@@ -153,7 +154,16 @@ impl SizedForm<'_> {
                 (part.outer.end.div_ceil(stride) + after).min(self.sizes[kernel.outer[0]] as u64);
             let tile = Geometry { outer: first * own..end * own, ..stage.whole(self.sizes) };
             let more = windows.find(stage, self.sizes, &tile, self.scalar);
-            for (read, window) in stage.reads.iter().zip(more) {
+            // A loop holds the slices of its state even if no stage reads them.
+            let carried = kernel.pipeline.iter().flat_map(|pipeline| &pipeline.carried);
+            let is_state = |read: &&Operand| {
+                carried.clone().any(|one| [one.current, one.next].contains(&read.array))
+            };
+            let state = kernel.reads.iter().filter(is_state).map(|read| {
+                let slice = self.sizes.count(&read.shape[1..]);
+                (read, first * slice..end * slice)
+            });
+            for (read, window) in stage.reads.iter().zip(more).chain(state) {
                 if let Some(k) = sources.iter().position(|&source| source == read.array) {
                     found[k] = hull(&found[k], &window);
                 }

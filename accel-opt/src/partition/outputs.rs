@@ -28,7 +28,8 @@ fn record(found: &mut FxHashMap<ArrayId, Output>, array: ArrayId, output: Output
 /// Classifies the stored columns, for parts that hold whole rows. A column that is never stored is
 /// left out.
 pub(super) fn of_rows(kernel: &Kernel, outer: &Loop) -> FxHashMap<ArrayId, Output> {
-    let mut found = FxHashMap::default();
+    let of_slices = kernel.writes.iter().filter(|_| kernel.pipeline.is_some());
+    let mut found = FxHashMap::from_iter(of_slices.map(|write| (write.array, Output::Own)));
     each_store(&outer.body, |store| {
         let is_own = store.index.starts_with(&outer.body.params)
             && kernel

@@ -169,6 +169,15 @@ impl Domain {
         })
     }
 
+    /// Whether the first axis of the domain is the first of every stage and every column, and can
+    /// be cut into ranges with halos.
+    pub fn has_slices(&self) -> bool {
+        let mut all = self.stages.iter().chain(self.arrays.values());
+        all.all(|places| places.first() == Some(&Some(0)))
+            && !self.axes[0].is_whole
+            && !self.axes[0].wraps
+    }
+
     /// Whether any check of the pipeline may fail.
     pub fn may_fail(&self, pipeline: &Pipeline) -> bool {
         pipeline
@@ -312,7 +321,10 @@ mod tests {
     }
 
     #[test]
-    fn a_scan_is_no_stage() {
-        assert_eq!(dependences(|xs| xs.scanl1(|a, b| a + b)), None);
+    fn a_scan_needs_its_whole_axis() {
+        assert_eq!(
+            dependences(|xs| xs.scanl1(|a, b| a + b)),
+            Some(vec![([0, 0], false), ([0, 0], true)])
+        );
     }
 }

@@ -3,7 +3,10 @@
 //! does.
 
 use accel_ir::builder::{Plain, rewrite};
-use accel_ir::{ArrayId, Binary, Code, Def, IdVec, Op, Region, SizeId, Stmt, Type, Value};
+use accel_ir::poly::{Atom, Forms, Poly};
+use accel_ir::{
+    ArrayId, Binary, Code, Def, IdVec, Loop, Op, Region, Sink, SizeId, Stmt, Type, Value,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -17,8 +20,12 @@ const MAX_OFFSET: i64 = 32;
 /// A kernel, as a stage of a pipeline.
 #[derive(Debug)]
 pub struct Stage {
-    /// A map or a fold. Its axes are numbered through its outer loop and then its inner loop.
+    /// A map, a fold or a scan. Its axes are numbered through its outer loop and then its inner
+    /// loop.
     pub kernel: Kernel,
+    /// Whether it is a scan that starts at the end of its axis. Its inner loop then counts from
+    /// there, but its accesses are described by the index along the axis.
+    pub is_reversed: bool,
     /// Its reads and stores of the pipeline's own columns.
     pub accesses: Vec<Access>,
     /// Its reads of loop-invariant arrays of rank 1 or more.
@@ -72,7 +79,7 @@ pub struct Near {
 }
 
 /// A read of a loop-invariant array.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Input {
     /// The column.
     pub array: ArrayId,
@@ -80,6 +87,8 @@ pub struct Input {
     pub bytes: u64,
     /// A bit for each axis of the stage that the index depends on.
     pub axes: u32,
+    /// The same for each part of the index.
+    pub index: SmallVec<[u32; 4]>,
     /// What the index changes with.
     pub variance: Variance,
 }
@@ -117,21 +126,38 @@ impl Stage {
             && !layout.has_locals
             && !layout.may_tear
             && code.snippet_site().is_none();
-        (is_harmless && matches!(kernel.purpose, Purpose::Map | Purpose::Fold)).then_some(())?;
+        let is_supported = match kernel.purpose {
+            Purpose::Map | Purpose::Fold => true,
+            Purpose::Scan(_) => kernel.inner.as_ref().is_some_and(|inner| inner.len() == 1),
+            Purpose::Segments | Purpose::Scatter { .. } => false,
+        };
+        (is_harmless && is_supported).then_some(())?;
         let loops = std::iter::successors(code.body.first_loop(), |nest| nest.body.first_loop());
-        let axes = Vec::from_iter(loops.flat_map(|nest| nest.body.params.clone()));
+        let axes = Vec::from_iter(loops.clone().flat_map(|nest| nest.body.params.clone()));
+        let mut params: FxHashMap<_, _> = axes.iter().copied().zip(0..).collect();
+        let (mut indices, mut is_reversed) = (params.clone(), false);
+        if let Some(nest @ Loop { sink: Sink::Scan { sweep, .. }, .. }) = loops.last() {
+            let (steps, last) = ([nest.body.params[0], sweep.params[0]], axes.len() - 1);
+            let mirrored = mirrored_indices(code, nest, steps);
+            is_reversed = !mirrored.is_empty();
+            params.insert(steps[1], last);
+            indices.remove(&steps[0]);
+            let own = if is_reversed { &mirrored[..] } else { &steps };
+            indices.extend(own.iter().map(|&index| (index, last)));
+        }
         let mut walk = Walk {
             code,
             columns,
             counter,
             facts: IdVec::filled(code.values.len(), Fact::INDEX),
-            axes: &axes,
+            params: &params,
+            indices,
             accesses: Vec::new(),
             inputs: Vec::new(),
             work: 0,
             branches: Vec::new(),
         };
-        axes.iter().enumerate().for_each(|(k, &axis)| walk.facts[axis].axes = 1 << k);
+        params.iter().for_each(|(&param, &axis)| walk.facts[param].axes = 1 << axis);
         walk.region(&code.body);
         let Walk { facts, accesses, inputs, work, branches, .. } = walk;
         // A store to a column without a default defines each element at its own index.
@@ -152,6 +178,7 @@ impl Stage {
         let guards = guards(code, &axes, counter);
         let mut stage = Stage {
             kernel,
+            is_reversed,
             accesses,
             inputs,
             variance,
@@ -212,6 +239,23 @@ impl Stage {
     }
 }
 
+/// The values in a scan's loop that count back from the end of its axis, as its `steps` count up.
+/// There are none unless the scan stores at such an index.
+fn mirrored_indices(code: &Code, nest: &Loop, steps: [Value; 2]) -> Vec<Value> {
+    let (values, mut forms) = (&code.values, Forms::default());
+    let last = forms.of(values, nest.extents[0]).minus(&1.into());
+    let mirrors = steps.map(|step| last.as_ref()?.minus(&Poly::from(Atom::Value(step))));
+    let (mut found, mut is_stored) = (Vec::new(), false);
+    code.body.each_stmt(&mut |stmt, _| match stmt {
+        Stmt::Let(value) if values[*value].ty == Type::I64 => {
+            found.extend(mirrors.contains(&Some(forms.of(values, *value))).then_some(*value));
+        }
+        Stmt::Store(store) => is_stored |= store.index.iter().any(|at| found.contains(at)),
+        _ => {}
+    });
+    if is_stored { found } else { Vec::new() }
+}
+
 /// What a value depends on.
 #[derive(Clone, Copy)]
 struct Fact {
@@ -238,7 +282,10 @@ struct Walk<'a> {
     code: &'a Code,
     columns: &'a FxHashMap<ArrayId, Operand>,
     counter: Option<ArrayId>,
-    axes: &'a [Value],
+    /// The parameters of the loops, each with its axis.
+    params: &'a FxHashMap<Value, usize>,
+    /// The values that are the index along an axis, each with that axis.
+    indices: FxHashMap<Value, usize>,
     facts: IdVec<Value, Fact>,
     accesses: Vec<Access>,
     inputs: Vec<Input>,
@@ -252,7 +299,7 @@ impl Walk<'_> {
         for stmt in &region.stmts {
             let work_before = self.work;
             for inner in stmt.regions() {
-                let params = inner.params.iter().filter(|param| !self.axes.contains(param));
+                let params = inner.params.iter().filter(|param| !self.params.contains_key(param));
                 params.for_each(|&param| self.facts[param] = Fact::STATE);
                 self.region(inner);
             }
@@ -275,7 +322,9 @@ impl Walk<'_> {
                         fact.variance = Variance::Counter;
                     } else if !values[*value].args.is_empty() {
                         let bytes = values[*value].ty.bytes() as u64;
-                        self.inputs.push(Input { array, bytes, axes, variance });
+                        let index =
+                            values[*value].args.iter().map(|&at| self.facts[at].axes).collect();
+                        self.inputs.push(Input { array, bytes, axes, index, variance });
                         fact.is_data = true;
                     }
                 }
@@ -297,8 +346,8 @@ impl Walk<'_> {
     fn near(&self, mut index: Value) -> Option<Near> {
         let (values, mut steps) = (&self.code.values, Vec::new());
         let axis = loop {
-            match self.axes.iter().position(|&axis| axis == index) {
-                Some(axis) => break axis,
+            match self.indices.get(&index) {
+                Some(&axis) => break axis,
                 None if steps.len() < MAX_OFFSET as usize => {
                     let def = &values[index];
                     steps.push((def.op, values[*def.args.get(1)?].op));

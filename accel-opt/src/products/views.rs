@@ -55,6 +55,7 @@ fn described(flow: &Dataflow<'_>, call: &Control, signature: &mut Signature) -> 
         |which: usize, axes| layouts(flow, signature, call.init[which].columns[0], rank, axes);
     let (a, b) = (find(0, [m, k]), find(1, [k, n]));
     let product = |a: &Operand, b: &Operand| Product {
+        is_repeated: false,
         ty: signature.arrays[result].ty,
         space: fold.space.clone(),
         operands: [a.layout.clone(), b.layout.clone()],

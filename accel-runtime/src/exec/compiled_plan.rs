@@ -30,13 +30,13 @@ use crate::cache::Lru;
 use crate::parallel;
 
 /// The sizes that a fused loop uses, and the iterations that it should run.
-type LoopSizes = (Vec<i64>, Range<i64>);
+type PipelineSizes = (Vec<i64>, Range<i64>);
 
 /// The most kernels that are compiled in parallel.
 const COMPILERS: usize = 16;
 
 /// For how many sets of sizes a fused loop remembers its variant.
-const LOOP_VARIANTS: usize = 64;
+const PIPELINE_VARIANTS: usize = 64;
 
 /// A plan for one device, with the kernels that have been compiled for it so far.
 pub(super) struct CompiledPlan<D: Device> {
@@ -68,11 +68,11 @@ pub(super) struct KernelState<D: Device> {
     /// The forms that partitioning needs. They are derived when the kernel is first partitioned.
     pub split: OnceLock<Box<Split>>,
     /// For a fused loop, the latest choices of the device, which take long to make.
-    loop_variants: Mutex<Lru<LoopSizes, LoopChoice<D>>>,
+    pipeline_variants: Mutex<Lru<PipelineSizes, PipelineChoice<D>>>,
 }
 
-/// What [`Device::choose_loop_variant`] returns.
-type LoopChoice<D> = Option<super::LoopLaunches<<D as Device>::Variant>>;
+/// What [`Device::choose_pipeline_variant`] returns.
+type PipelineChoice<D> = Option<super::PipelineLaunches<<D as Device>::Variant>>;
 
 /// Compiled code with its key: the kernel's derivation, its variant and whether it is cancellable.
 type CachedExecutable<D> = ((usize, <D as Device>::Variant, bool), Arc<<D as Device>::Executable>);
@@ -91,12 +91,12 @@ impl<D: Device> CompiledPlan<D> {
         let mut kernels = Vec::new();
         for kernel in plan.work().into_iter().flat_map(Kernel::forms).chain(plan.fused_loops()) {
             let (executables, split) = Default::default();
-            let loop_variants = Mutex::new(Lru::new(LOOP_VARIANTS));
+            let pipeline_variants = Mutex::new(Lru::new(PIPELINE_VARIANTS));
             kernels.push(KernelState {
                 first_check: checks.len() as u64,
                 executables,
                 split,
-                loop_variants,
+                pipeline_variants,
             });
             checks.extend(&kernel.checks);
         }
@@ -151,21 +151,39 @@ impl<D: Device> CompiledPlan<D> {
         Ok(executable)
     }
 
-    /// As [`Device::choose_loop_variant`], but remembered.
-    pub fn loop_variant(
+    /// As [`Device::choose_pipeline_variant`], but remembered.
+    pub fn pipeline_variant(
         &self,
         kernel: &Kernel,
         sizes: &Sizes,
         iterations: Range<i64>,
-    ) -> LoopChoice<D> {
+    ) -> PipelineChoice<D> {
         let used = kernel.pipeline.as_ref()?.sizes.iter().map(|&size| sizes[size]);
-        let (key, known) = ((used.collect(), iterations), &self.kernels[kernel.slot].loop_variants);
+        let (key, known) =
+            ((used.collect(), iterations), &self.kernels[kernel.slot].pipeline_variants);
         if let Some(choice) = known.lock().get(&key) {
             return choice;
         }
-        let choice = self.device.choose_loop_variant(kernel, sizes, &key.1);
+        let choice = self.device.choose_pipeline_variant(kernel, sizes, &key.1);
         known.lock().insert(key, choice.clone());
         choice
+    }
+
+    /// Whether any fused kernel is better than its unfused fallback at these sizes.
+    pub fn prefers_fused(&self, kernel: &Kernel, sizes: &Sizes) -> bool {
+        match kernel.pipeline {
+            Some(_) => self.pipeline_variant(kernel, sizes, 0..1).is_some(),
+            None => self.device.prefers_fused(kernel, sizes),
+        }
+    }
+
+    /// The variant of a launch on `device`. All the devices of a group share this one's choice for a
+    /// pipeline, which must be [preferred](Self::prefers_fused).
+    pub fn variant(&self, device: &D, launch: &Launch<'_, D::Buffer>) -> D::Variant {
+        match self.pipeline_variant(launch.kernel, launch.sizes, 0..1) {
+            Some(launches) => launches.variant,
+            None => device.choose_variant(launch),
+        }
     }
 
     /// Whether a product of these sizes should go to the device's library.
@@ -194,21 +212,21 @@ impl<D: Device> CompiledPlan<D> {
                     if let Some(kernel) = control.fused.as_deref()
                         && let iterations = all_iterations(control, &state.sizes)
                         && let Some(launches) =
-                            self.loop_variant(kernel, &state.sizes, iterations) =>
+                            self.pipeline_variant(kernel, &state.sizes, iterations) =>
                 {
                     replaced.extend(super::replaced_kernels(control));
                     Some(CompileJob::Kernel(kernel, launches.variant))
                 }
                 Step::Work(kernel) => {
                     let (device, sizes) = (&self.device, &state.sizes);
-                    let suits = |kernel: &Kernel| device.prefers_fused(kernel, sizes);
+                    let suits = |kernel: &Kernel| self.prefers_fused(kernel, sizes);
                     let kernels =
                         kernel.kernels(sizes, suits, |kernel| device.longest_sum(kernel, sizes));
                     jobs.extend(kernels.into_iter().filter(|kernel| !is_empty(&kernel.outer)).map(
                         |kernel| {
                             CompileJob::Kernel(
                                 kernel,
-                                self.device.choose_variant(&Launch::whole(kernel, &state.sizes)),
+                                self.variant(device, &Launch::whole(kernel, &state.sizes)),
                             )
                         },
                     ));

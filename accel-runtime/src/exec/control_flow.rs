@@ -53,11 +53,6 @@ pub trait Evaluator<W> {
     /// Stores the answer for the next [`was_short`](Evaluator::was_short).
     fn note_length(&mut self, _test: ArrayId, _is_short: bool) {}
 
-    /// Whether [`iterate`](Evaluator::iterate) may ever run an iteration in this call.
-    fn may_fuse_loops(&self) -> bool {
-        false
-    }
-
     /// Advances a loop's state `arrays` by its [fused](Control::fused) kernel, through some of
     /// `iterations` from the first on, and returns their number. A `while` loop may have ended
     /// sooner. The loop's sizes and its hoisted arrays are defined in `state`, and hold for all

@@ -87,24 +87,25 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
         bytes: usize,
     ) -> Result<Self::Buffer>;
 
-    /// Whether a fused kernel is better than its unfused fallback at these sizes.
+    /// Whether a fused kernel other than a pipeline is better than its unfused fallback at these
+    /// sizes.
     fn prefers_fused(&self, kernel: &Kernel, sizes: &Sizes) -> bool;
 
     /// The longest run of sequential additions into one element that an unpartitioned launch of a
     /// scatter can make. This decides whether the scatter needs wider accumulators.
     fn longest_sum(&self, kernel: &Kernel, sizes: &Sizes) -> u64;
 
-    /// Chooses the kernel variant for a launch.
+    /// Chooses the variant for a launch of a kernel other than a pipeline.
     fn choose_variant(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Variant;
 
-    /// Chooses how a [fused loop](Kernel::pipeline) runs some of its iterations. Returns `None` if
-    /// the loop's own kernels should be launched instead.
-    fn choose_loop_variant(
+    /// Chooses how a [pipeline](Kernel::pipeline) runs some of its iterations, of which straight-line
+    /// code has one. Returns `None` if its own kernels should be launched instead.
+    fn choose_pipeline_variant(
         &self,
         _kernel: &Kernel,
         _sizes: &Sizes,
         _iterations: &Range<i64>,
-    ) -> Option<LoopLaunches<Self::Variant>> {
+    ) -> Option<PipelineLaunches<Self::Variant>> {
         None
     }
 
@@ -253,10 +254,10 @@ pub trait DeviceLoops<D: Device> {
     ) -> Result<LoopProgress>;
 }
 
-/// How a device launches a fused loop. The iterations of a launch are its
+/// How a device launches a pipeline. The iterations of a launch of a loop are its
 /// [inner positions](Launch::geometry).
 #[derive(Debug, Clone)]
-pub struct LoopLaunches<V> {
+pub struct PipelineLaunches<V> {
     /// The variant of the fused kernel.
     pub variant: V,
     /// The most iterations of one launch.
@@ -264,6 +265,17 @@ pub struct LoopLaunches<V> {
     /// Whether each launch must have exactly that many. If that is one, the kernel does not write
     /// the columns that are only [shifted](accel_opt::pipeline::Pipeline::shifted_from).
     pub is_exact: bool,
+    /// How a launch of a loop may take only a range of the first axis, if it may.
+    pub slices: Option<Slices>,
+}
+
+/// How the launches of a fused loop are cut along the first axis of all its columns.
+#[derive(Debug, Clone, Copy, Hash)]
+pub struct Slices {
+    /// The slices before and after its range that a launch reads.
+    pub halo: [u64; 2],
+    /// Ranges start at multiples of this.
+    pub unit: u64,
 }
 
 /// Describes how to replay a recorded iteration.

@@ -37,6 +37,8 @@ pub struct GemmShape {
     pub k: GemmAxis,
     /// The position of the first element of each array.
     pub offsets: PerArray,
+    /// As [`Product::is_repeated`].
+    pub is_repeated: bool,
 }
 
 /// A call that computes `alpha * a * b + beta * addend` into a new column. Every position that the
@@ -116,7 +118,15 @@ impl GemmShape {
             m = rows;
             batch.pop();
         }
-        Some(GemmShape { ty: product.ty, batch, m, n, k, offsets })
+        Some(GemmShape {
+            ty: product.ty,
+            batch,
+            m,
+            n,
+            k,
+            offsets,
+            is_repeated: product.is_repeated,
+        })
     }
 
     /// The number of matrices in the batch.

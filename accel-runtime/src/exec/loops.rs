@@ -9,7 +9,9 @@
 use std::ops::Range;
 
 use accel_ir::error::Result;
-use accel_ir::{Block, Control, Flow, HostStmt, Instr, Sizes, Work, columns_of, sizes_of};
+use accel_ir::{
+    Block, Control, Flow, HostStmt, Instr, Native, Product, Sizes, Work, columns_of, sizes_of,
+};
 use rustc_hash::FxHashSet;
 
 use super::LoopProgress;
@@ -83,8 +85,7 @@ impl<K> Walk<'_, K> {
     where
         K: Evaluator<W>,
     {
-        let Some(fused) = control.fused.as_deref().filter(|_| self.evaluator.may_fuse_loops())
-        else {
+        let Some(fused) = control.fused.as_deref() else {
             return Ok(0);
         };
         self.request.unless_cancelled()?;
@@ -116,7 +117,8 @@ impl<K> Walk<'_, K> {
             Instr::Host(stmt) => {
                 stmt.array().is_some_and(|a| Some(a) != counter && varying.contains(&a))
             }
-            _ => matches!(instr, Instr::Trim(_) | Instr::Control(_)),
+            Instr::Control(_) => product_of(instr).is_none(),
+            _ => matches!(instr, Instr::Trim(_)),
         };
         if instrs().any(waits) {
             return Ok(first..first);
@@ -139,6 +141,11 @@ impl<K> Walk<'_, K> {
                         stmts.push(stmt)
                     }
                     Instr::Host(_) => return Ok(first..first),
+                    _ if let Some(product) = product_of(instr)
+                        && self.evaluator.prefers_library(product, &self.state.sizes) =>
+                    {
+                        return Ok(first..first);
+                    }
                     _ => {}
                 }
             }
@@ -260,6 +267,16 @@ impl<K> Walk<'_, K> {
     }
 }
 
+/// The product that an instruction computes, if it is one. Unless a library takes the product, the
+/// instruction only launches kernels.
+fn product_of<W>(instr: &Instr<W>) -> Option<&Product> {
+    let Instr::Control(control) = instr else { return None };
+    let (Flow::Foreign(Native::Product(product)) | Flow::Versions(product)) = &control.flow else {
+        return None;
+    };
+    Some(product)
+}
+
 /// The first of `iterations` in which one of the host's `stmts` fails, or changes a size that
 /// `step` uses on the device. `sizes` are those of the first iteration.
 fn first_unsteady<W: Work>(
@@ -281,8 +298,11 @@ fn first_unsteady<W: Work>(
     if stmts.is_empty() {
         return iterations.end;
     }
-    let on_device = step.body.iter().filter(|instr| !matches!(instr, Instr::Host(_)));
-    let used = on_device.flat_map(Instr::sizes).chain(sizes_of(&step.yields));
+    let mut on_device = Vec::new();
+    for instr in step.body.iter().filter(|instr| !matches!(instr, Instr::Host(_))) {
+        instr.each(&mut |inner| on_device.push(inner));
+    }
+    let used = on_device.into_iter().flat_map(Instr::sizes).chain(sizes_of(&step.yields));
     let (watched, mut later) =
         (Vec::from_iter(used.filter(|size| derived.contains(size))), sizes.clone());
     let end = iterations.end.min(iterations.start.saturating_add(ITERATIONS_CHECKED_AHEAD));

@@ -44,8 +44,8 @@ pub use asynchronous::{Promise, Queued, resolve};
 pub use control_flow::{Evaluator, walk};
 pub use counters::{Counter, ExecCounters};
 pub use device::{
-    Binding, Device, DeviceLoops, FAILURE_WORDS, FailureRecords, Launch, LoopLaunches,
-    LoopProgress, LoopReplay, ScanResume, SortLaunch,
+    Binding, Device, DeviceLoops, FAILURE_WORDS, FailureRecords, Launch, LoopProgress, LoopReplay,
+    PipelineLaunches, ScanResume, Slices, SortLaunch,
 };
 pub use dry_run::{DryRunStep, dry_run, replaced_kernels};
 pub use environment::Environment;

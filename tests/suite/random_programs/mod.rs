@@ -11,6 +11,7 @@ mod loop_bodies;
 mod loops;
 mod pool;
 mod rows;
+mod slices;
 mod steps;
 mod types;
 
@@ -34,6 +35,7 @@ pub fn register(suite: &mut Suite) {
     suite.compiled("random_programs::loops", |on| programs(on, Theme::Loops, 0, 16));
     suite.compiled("random_programs::contractions", |on| programs(on, Theme::Contractions, 1, 10));
     suite.compiled("random_programs::columns", |on| programs(on, Theme::Columns, 2, 4));
+    suite.compiled("random_programs::slices", |on| programs(on, Theme::Slices, 3, 8));
 }
 
 /// Runs fewer programs than a batch does, because splitting a kernel compiles several more.
@@ -42,6 +44,7 @@ pub fn split<const FIRST: u64>(on: &Target) {
     programs(on, Theme::Loops, FIRST + 1, 2);
     programs(on, Theme::Contractions, FIRST + 2, 1);
     programs(on, Theme::Columns, FIRST + 3, 1);
+    programs(on, Theme::Slices, FIRST + 4, 1);
 }
 
 /// The seeds that determine a program. Each step draws its choices from a seed of its own and takes

@@ -15,6 +15,7 @@ pub enum Theme {
     Loops,
     Contractions,
     Columns,
+    Slices,
 }
 
 /// Adds an array or a few to the pool.
@@ -23,6 +24,7 @@ pub fn apply(pool: &mut Pool, rng: &mut StepRng, theme: Theme) {
         (Theme::Loops, ..16) | (Theme::Mixed, 0) => loops::step,
         (Theme::Contractions, ..16) | (Theme::Mixed, 1) => contractions::step,
         (Theme::Columns, ..16) | (Theme::Mixed, 2) => columns::step,
+        (Theme::Slices, ..20) => super::slices::step,
         _ => return simple_step(pool, rng),
     };
     let x = pool.pick(rng, |_| true).filter(|_| rng.below(4) > 0);

@@ -95,7 +95,7 @@ fn in_tiles(processor: &Processor, product: Product, arrays: &[HostBuffer]) -> R
 /// # Safety
 /// The addresses are those of the product's arrays, and nothing else uses the tile.
 unsafe fn one_tile(product: &Product, addresses: PerArray<u64>, matrix: usize, [i, j]: [usize; 2]) {
-    let &Product { shape: GemmShape { ty, ref batch, m, n, k, offsets }, alpha, beta, .. } =
+    let &Product { shape: GemmShape { ty, ref batch, m, n, k, offsets, .. }, alpha, beta, .. } =
         product;
     let extents @ [rows, columns] = [TILE.min(m.extent - i), TILE.min(n.extent - j)];
     let starts = GemmAxis::starts(batch, matrix, offsets);

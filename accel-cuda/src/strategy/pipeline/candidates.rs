@@ -4,7 +4,7 @@
 //! whole domain; or tiles may sweep along the first axis. Within each, the numbers of threads are
 //! powers of two, and so are the numbers of points unless an axis is held whole.
 
-use accel_codegen::pipeline::{AxisTile, Cut};
+use accel_codegen::pipeline::{AxisTile, Cut, Stripes};
 
 use super::profile::Profile;
 use super::tiles_along;
@@ -20,6 +20,16 @@ const USUAL_THREADS: u32 = 128;
 /// would take most of a tile, and the candidates would be too many to estimate.
 const MAX_CUT_AXES: u32 = 2;
 
+/// The tile of a single point.
+const UNIT: AxisTile = AxisTile {
+    threads: 1,
+    points: 1,
+    stripes: None,
+    cut: Cut::Tiled,
+    halo: [0; 2],
+    is_ragged: false,
+};
+
 /// How many iterations a launch runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Iterations {
@@ -33,9 +43,8 @@ pub(super) enum Iterations {
 
 /// Visits each candidate.
 pub(super) fn each(profile: &Profile<'_>, visit: &mut dyn FnMut(&[AxisTile], Iterations)) {
-    let unit = AxisTile { threads: 1, points: 1, cut: Cut::Tiled, halo: [0; 2], is_ragged: false };
     let mut search = |iterations, is_spread| {
-        let tiles = vec![unit; profile.extents.len()];
+        let tiles = vec![UNIT; profile.extents.len()];
         Search { profile, iterations, is_spread, tiles, visit }
             .divide(profile.extents.len(), [1, 1, 0]);
     };
@@ -43,6 +52,7 @@ pub(super) fn each(profile: &Profile<'_>, visit: &mut dyn FnMut(&[AxisTile], Ite
     let chip = profile.chip;
     let points = profile.extents.iter().fold(1u64, |all, &extent| all.saturating_mul(extent));
     if chip.has_grid_barrier
+        && profile.pipeline.is_loop()
         && points <= u64::from(chip.multiprocessors * chip.max_threads * chip.max_points)
     {
         search(Iterations::Any, true);
@@ -99,7 +109,8 @@ impl Search<'_> {
             let whole = self.whole(place, own_threads, most_points);
             let cut =
                 powers(most_points.min(16)).filter_map(|own| self.cut(place, own_threads, own));
-            for tile in Vec::from_iter(whole.chain(cut)) {
+            let striped = self.striped(place, [threads, own_threads], most_points);
+            for tile in Vec::from_iter(whole.chain(striped).chain(cut)) {
                 let cuts = cuts + u32::from(tile.cut != Cut::Whole && self.is_coupled(place));
                 if cuts <= MAX_CUT_AXES {
                     self.tiles[place] = tile;
@@ -127,8 +138,34 @@ impl Search<'_> {
             threads,
             points: points as u32,
             cut: Cut::Whole,
-            halo: [0; 2],
             is_ragged: !extent.is_multiple_of(points),
+            ..UNIT
+        })
+    }
+
+    /// The ways in which some threads can hold a whole axis in stripes, if the later axes have taken
+    /// `inner` threads. A scan needs the stripes of each warp to be adjacent.
+    fn striped(
+        &self,
+        place: usize,
+        [inner, threads]: [u32; 2],
+        most_points: u32,
+    ) -> impl Iterator<Item = AxisTile> {
+        let (profile, extent) = (self.profile, self.profile.extents[place]);
+        let lanes = if profile.is_scanned(place) { threads.min(WARP / inner) } else { threads };
+        let is_wanted = lanes > 1 && self.is_coupled(place) && profile.may_stripe(place);
+        // Longer runs save a scan shuffles, even if they cannot be vectors.
+        let is_useful = move |run: u32| {
+            extent.is_multiple_of(run.into()) || run <= 4 && profile.is_scanned(place)
+        };
+        let runs = powers(16).filter(move |&run| is_wanted && is_useful(run));
+        runs.filter_map(move |run| {
+            let points =
+                u32::try_from(extent.div_ceil((threads * run).into()) * u64::from(run)).ok()?;
+            let stripes = Some(Stripes { run, lanes });
+            let is_ragged = !extent.is_multiple_of(run.into());
+            let tile = AxisTile { threads, points, stripes, cut: Cut::Whole, is_ragged, ..UNIT };
+            (run < points && points <= most_points).then_some(tile)
         })
     }
 
@@ -136,7 +173,7 @@ impl Search<'_> {
     fn cut(&self, place: usize, threads: u32, points: u32) -> Option<AxisTile> {
         let (axis, extent) = (self.profile.domain.axes[place], self.profile.extents[place]);
         let is_ragged = !extent.is_multiple_of(points.into());
-        let mut tile = AxisTile { threads, points, cut: Cut::Tiled, halo: [0; 2], is_ragged };
+        let mut tile = AxisTile { threads, points, is_ragged, ..UNIT };
         let length = u64::from(threads * points);
         (u64::from(points) <= extent).then_some(())?;
         match self.iterations {

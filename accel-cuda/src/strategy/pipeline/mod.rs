@@ -1,4 +1,4 @@
-//! Chooses how a loop over arrays runs on chip, if that is faster than a launch for each kernel.
+//! Chooses how a pipeline runs on chip, if that is faster than a launch for each of its kernels.
 //!
 //! `candidates` lists the ways to divide the pipeline's domain among blocks and threads, `profile`
 //! summarises what the stages need, and `estimate` predicts the registers and the time of each way.
@@ -7,6 +7,7 @@
 mod candidates;
 mod estimate;
 mod profile;
+mod transfers;
 
 use std::ops::Range;
 
@@ -28,10 +29,14 @@ const ASSUMED_ITERATIONS: u64 = 100;
 /// cancellation, and a display's watchdog stays quiet.
 const MAX_LAUNCH_CYCLES: f64 = 3e7;
 
-/// What a GPU offers to a loop that stays on chip.
+/// Straight-line code is fused only if that should take at most this share of the time, since the
+/// kernels that it replaces have schedules of their own.
+const MAX_SHARE_OF_FALLBACK: f64 = 0.95;
+
+/// What a GPU offers to a pipeline.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Chip {
-    /// Its multiprocessors. With none, no loop stays on chip.
+    /// Its multiprocessors. With none, no pipeline is fused.
     pub multiprocessors: u32,
     /// The most shared memory that a block can have.
     pub shared_bytes: u32,
@@ -45,9 +50,9 @@ pub struct Chip {
     pub has_grid_barrier: bool,
 }
 
-/// Everything that the kernel of a fused loop is specialised for.
+/// Everything that the kernel of a pipeline is specialised for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct LoopVariant {
+pub struct PipelineVariant {
     /// How the pipeline is lowered.
     pub schedule: Schedule,
     /// The blocks that should fit on a multiprocessor.
@@ -55,16 +60,21 @@ pub struct LoopVariant {
 }
 
 impl Tuning {
-    /// Chooses a variant of a fused loop for some of its iterations, and the most iterations that
-    /// one launch of it takes. Returns `None` if separate launches of its kernels would be faster.
-    pub fn choose_loop_variant(
+    /// Chooses a variant of a pipeline for some of its iterations, and the most iterations that one
+    /// launch of it takes. Straight-line code has one. Returns `None` if separate launches of its
+    /// kernels would be faster.
+    pub fn choose_pipeline_variant(
         &self,
         kernel: &Kernel,
         sizes: &Sizes,
         iterations: &Range<i64>,
-    ) -> Option<(LoopVariant, u64)> {
+    ) -> Option<(PipelineVariant, u64)> {
         let pipeline = kernel.pipeline.as_deref().filter(|_| self.chip.multiprocessors > 0)?;
         (!iterations.is_empty()).then_some(())?;
+        let launched =
+            kernel.chosen(&|part| part.pipeline.is_none() && self.prefers_fused(part, sizes));
+        let may_gain = launched.len() > 1 && sizes.count(&kernel.space()) >= self.large;
+        (pipeline.is_loop() || may_gain).then_some(())?;
         // Longer code compiles quickly only if it is outlined, and it gains little from fusion.
         let cost: usize = pipeline.stages.iter().map(|stage| code_cost(&stage.kernel.code)).sum();
         (cost <= INLINE_LIMIT).then_some(())?;
@@ -73,12 +83,17 @@ impl Tuning {
         let are_axes_narrow =
             domain.axes.iter().all(|axis| (sizes[axis.extent] as u64) < NARROW_LIMIT);
         (are_axes_narrow && kernel.operands().all(is_narrow)).then_some(())?;
+        (pipeline.is_loop() || domain.axes.len() > 1 && domain.has_slices()).then_some(())?;
         let count = match pipeline.test {
             Some(_) => ASSUMED_ITERATIONS,
             None => (iterations.end - iterations.start) as u64,
         };
-        let profile = Profile::of(pipeline, &domain, sizes, self.chip, count);
-        let (mut least, mut best) = (profile.unfused_cycles(), None::<(Vec<AxisTile>, Estimate)>);
+        let profile = Profile::of((kernel, pipeline), &domain, sizes, self.chip, count);
+        let mut least = match pipeline.is_loop() {
+            true => profile.unfused_cycles(),
+            false => MAX_SHARE_OF_FALLBACK * profile.fallback_cycles(&launched, sizes),
+        };
+        let mut best = None::<(Vec<AxisTile>, Estimate)>;
         candidates::each(&profile, &mut |tiles, iterations| {
             if let Some(estimate) =
                 profile.estimate(tiles, iterations).filter(|one| one.cycles < least)
@@ -89,7 +104,7 @@ impl Tuning {
         let (tiles, Estimate { form, resident, iterations, cycles }) = best?;
         let iterations =
             iterations.unwrap_or((MAX_LAUNCH_CYCLES * count as f64 / cycles) as u64).max(1);
-        let unit = tiles.last().map_or(1, |tile| 1 << tile.points.trailing_zeros().min(4));
+        let unit = tiles.last().map_or(1, |tile| 1 << tile.run().trailing_zeros().min(4));
         let divisible = kernel
             .layout()
             .sizes
@@ -98,20 +113,23 @@ impl Tuning {
             .map(|(&size, bit)| u32::from(unit > 1 && sizes[size] % unit == 0) << bit);
         let multiples = (unit as u32, divisible.sum());
         Some((
-            LoopVariant { schedule: Schedule { domain, tiles, form, multiples }, resident },
+            PipelineVariant { schedule: Schedule { domain, tiles, form, multiples }, resident },
             iterations,
         ))
     }
 
-    /// The grid of a launch of a fused loop. The first number of each axis is its count of blocks,
-    /// and the span is the planes of each block of a sweep.
-    pub fn loop_grid(
+    /// The grid of a launch of a pipeline, which takes only some `slices` of the first axis if
+    /// it can be cut. The first number of each axis is its count of blocks, and the span is the planes of each
+    /// block of a sweep.
+    pub fn pipeline_grid(
         &self,
-        LoopVariant { schedule, resident }: &LoopVariant,
+        PipelineVariant { schedule, resident }: &PipelineVariant,
         sizes: &Sizes,
+        slices: Option<u64>,
     ) -> Grid {
-        let extents =
+        let mut extents =
             Vec::from_iter(schedule.domain.axes.iter().map(|axis| sizes[axis.extent] as u64));
+        slices.into_iter().for_each(|count| extents[0] = count);
         let mut blocks = Vec::from_iter(
             schedule.tiles.iter().zip(&extents).map(|(tile, &n)| tiles_along(tile, n)),
         );

@@ -4,9 +4,11 @@ use accel_codegen::c::outline::code_cost;
 use accel_codegen::pipeline::Skew;
 use accel_ir::limits::MAX_RANK;
 use accel_ir::{ArrayId, Sizes, struct_bytes};
+use accel_opt::kernel::{Kernel, Operand, Purpose};
 use accel_opt::pipeline::{Domain, Input, Pipeline, Variance};
 
 use super::Chip;
+use super::transfers::{Transfer, in_domain, transfers};
 
 /// The numbers of iterations that a sweep may skew.
 const STREAMED_ITERATIONS: [u32; 8] = [1, 2, 3, 4, 5, 6, 8, 10];
@@ -26,14 +28,19 @@ pub(super) struct Profile<'a> {
     pub arrays: Vec<ArrayProfile>,
     /// The accesses that each iteration makes to global memory.
     pub streams: Vec<Stream>,
+    /// The accesses that straight-line code makes to global memory.
+    pub transfers: Vec<Transfer>,
+    /// The bytes of the operands of straight-line code.
+    pub operand_bytes: f64,
     /// For each number of iterations that can be streamed, the skew of the sweep.
     pub sweeps: Vec<(u32, Skew)>,
 }
 
 pub(super) struct StageProfile {
     pub axes: Axes,
-    /// The axes along which it folds.
+    /// The axes along which it folds or scans.
     pub folded: Axes,
+    pub is_scan: bool,
     /// The fields of the element that it folds, and an upper bound on their bytes.
     pub element: [u64; 2],
     pub work: u64,
@@ -76,12 +83,19 @@ pub(super) struct Stream {
 }
 
 fn mask(places: &[Option<usize>]) -> Axes {
-    places.iter().flatten().map(|place| 1 << place).sum()
+    in_domain(places, u32::MAX)
+}
+
+/// The bytes of the arrays that a kernel accesses, but no more elements of each than it has points.
+pub(super) fn touched_bytes(kernel: &Kernel, sizes: &Sizes) -> f64 {
+    let points = kernel.stages().iter().map(|stage| sizes.count(&stage.space())).fold(0, u64::max);
+    let bytes = |one: &Operand| sizes.count(&one.shape).min(points) as f64 * one.ty.bytes() as f64;
+    kernel.operands().map(bytes).sum()
 }
 
 impl<'a> Profile<'a> {
     pub fn of(
-        pipeline: &'a Pipeline,
+        (kernel, pipeline): (&Kernel, &'a Pipeline),
         domain: &'a Domain,
         sizes: &Sizes,
         chip: Chip,
@@ -89,8 +103,23 @@ impl<'a> Profile<'a> {
     ) -> Self {
         let extents = domain.axes.iter().map(|axis| sizes[axis.extent] as u64).collect();
         let (stages, arrays, streams, sweeps) = Default::default();
-        let mut profile =
-            Profile { pipeline, domain, chip, extents, count, stages, arrays, streams, sweeps };
+        let (transfers, operand_bytes) = match pipeline.is_loop() {
+            true => Default::default(),
+            false => (transfers(pipeline, domain, sizes), touched_bytes(kernel, sizes)),
+        };
+        let mut profile = Profile {
+            pipeline,
+            domain,
+            chip,
+            extents,
+            count,
+            stages,
+            arrays,
+            streams,
+            transfers,
+            operand_bytes,
+            sweeps,
+        };
         pipeline.held_columns().for_each(|array| profile.add_array(array));
         for number in 0..pipeline.stages.len() {
             profile.add_stage(number, sizes);
@@ -128,25 +157,18 @@ impl<'a> Profile<'a> {
         let (pipeline, domain) = (self.pipeline, self.domain);
         let (stage, places) = (&pipeline.stages[number], &domain.stages[number]);
         let kernel = &stage.kernel;
-        let in_domain = |axes: u32| {
-            mask(&Vec::from_iter(
-                places.iter().enumerate().map(|(k, place)| place.filter(|_| axes >> k & 1 == 1)),
-            ))
-        };
-        let points = sizes.count(&kernel.space());
-        let touched = kernel
-            .operands()
-            .map(|one| sizes.count(&one.shape).min(points) as f64 * one.ty.bytes() as f64);
+        let in_domain = |axes: u32| in_domain(places, axes);
         let mut own = StageProfile {
             axes: mask(places),
             folded: mask(&places[kernel.outer.len()..]),
+            is_scan: matches!(kernel.purpose, Purpose::Scan(_)),
             element: [kernel.element.len() as u64, struct_bytes(&kernel.element) as u64],
             work: stage.work,
             branches: stage.branches.iter().map(|&(axes, work)| (in_domain(axes), work)).collect(),
             statements: kernel.statement_count.max(code_cost(&kernel.code) / 2) as u64,
             reads: [0; 2],
             bounded_reads: [0; MAX_RANK],
-            unfused_bytes: touched.sum(),
+            unfused_bytes: touched_bytes(kernel, sizes),
         };
         for access in &stage.accesses {
             let Some(position) = self.position(access.array) else {
@@ -170,7 +192,7 @@ impl<'a> Profile<'a> {
             array.is_gathered |= is_gather;
             own.reads = [own.reads[0] + 1, own.reads[1] + u64::from(is_gather)];
         }
-        for (k, &Input { array, bytes, axes, variance }) in stage.inputs.iter().enumerate() {
+        for (k, &Input { array, bytes, axes, variance, .. }) in stage.inputs.iter().enumerate() {
             let is_first = stage.inputs[..k].iter().all(|earlier| earlier.array != array);
             self.streams.push(Stream { axes: in_domain(axes), bytes, variance, is_first });
         }
@@ -222,7 +244,24 @@ impl<'a> Profile<'a> {
     /// Whether tiles may overlap. A test would have to see all of them. A check that failed in a
     /// halo would go unreported there, and its zero could then fail another check first.
     pub fn may_overlap(&self) -> bool {
-        self.pipeline.test.is_none() && !self.domain.may_fail(self.pipeline)
+        self.pipeline.is_loop()
+            && self.pipeline.test.is_none()
+            && !self.domain.may_fail(self.pipeline)
+    }
+
+    /// Whether the threads' points may interleave along an axis, and would coalesce better for it.
+    pub fn may_stripe(&self, place: usize) -> bool {
+        let axis = self.domain.axes[place];
+        let mut stages = self.stages.iter().zip(&self.pipeline.stages);
+        let is_ordered = stages.any(|(own, stage)| {
+            own.folded >> place & 1 == 1 && !own.is_scan && !stage.kernel.layout().commutes
+        });
+        let is_contiguous = self.transfers.iter().any(|transfer| transfer.is_contiguous(place));
+        is_contiguous && !is_ordered && !axis.wraps && axis.reach == [0; 2]
+    }
+
+    pub fn is_scanned(&self, place: usize) -> bool {
+        self.stages.iter().any(|stage| stage.is_scan && stage.folded >> place & 1 == 1)
     }
 
     /// Whether the pipeline is only stencils, of which some reach along the first of several axes.

@@ -4,11 +4,12 @@
 //! at each call. In an MPI job, all ranks must make the same choices. Kernels that do not run whole
 //! go to [`partitioned`](crate::exec::partitioned).
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use accel_ir::error::{Error, ErrorKind, Result, internal};
 use accel_ir::{ArrayId, Binary, Op, Sizes, Work};
-use accel_opt::kernel::{Fusion, Kernel, Operand, Step};
+use accel_opt::kernel::{Kernel, Operand, Step};
 use accel_opt::partition::Split;
 
 use super::Call;
@@ -21,35 +22,32 @@ fn bytes(operand: &Operand, sizes: &Sizes) -> u64 {
 }
 
 impl<D: Device> Call<'_, D> {
-    /// Returns the kernels to run: `kernel` itself, or its unfused fallback if that is better here.
-    pub(super) fn fused_or_unfused<'p>(
+    /// Whether to run a fused kernel itself here, rather than its unfused fallback.
+    pub(super) fn should_fuse(
         &self,
-        kernel: &'p Kernel,
+        kernel: &Kernel,
         state: &Environment,
         defaults: &[Column],
-    ) -> Result<&'p [Kernel]> {
-        if kernel.unfused.is_empty() {
-            return Ok(std::slice::from_ref(kernel));
-        }
+    ) -> Result<bool> {
         // A stencil chain that wraps around would need both ends of its input in one window.
         let wraps = || {
             let mut wraps = false;
             kernel.code.each_op(|op| wraps |= op == Op::Binary(Binary::Wrap));
             wraps && !self.runs_whole(kernel, state, defaults)
         };
-        let mut suits = self.compiled.device.prefers_fused(kernel, &state.sizes)
-            && !((kernel.fusion == Some(Fusion::Stencils)
+        let mut suits = self.compiled.prefers_fused(kernel, &state.sizes)
+            && !((kernel.recomputes_halos()
                 || self.compiled.device.memory_limit().is_none())
                 && wraps())
             // The parts of a fused column scan would each write all over its result.
-            && (kernel.fusion != Some(Fusion::ColumnScan) || self.runs_whole(kernel, state, defaults))
+            && (!kernel.is_interchanged() || self.runs_whole(kernel, state, defaults))
             && self
                 .wide_sum(kernel, &state.sizes, || !self.runs_whole(kernel, state, defaults))
                 .is_none();
         if let Some(session) = self.session {
             suits = !session.agree(("suits", kernel.slot), None, suits.into())?.contains(&0);
         }
-        Ok(kernel.chosen(|_| suits))
+        Ok(suits)
     }
 
     /// Whether a kernel should run as one launch on this device, with all its operands whole.
@@ -114,6 +112,21 @@ impl<D: Device> Call<'_, D> {
         defaults: &[Column],
         state: &mut Environment,
     ) -> Result<()> {
+        let derive = || Box::new(Split::of(kernel, state.sizes.len()));
+        let split = self.compiled.kernels[kernel.slot].split.get_or_init(derive);
+        self.run_split(kernel, split, None, defaults, state)
+    }
+
+    /// As [`run_partitioned`](Self::run_partitioned), given the kernel's forms. For a fused loop,
+    /// `repeat` is as in [`PartitionedKernel`].
+    pub(super) fn run_split(
+        &mut self,
+        kernel: &Kernel,
+        split: &Split,
+        repeat: Option<(D::Variant, Range<u64>)>,
+        defaults: &[Column],
+        state: &mut Environment,
+    ) -> Result<()> {
         if self.recording.is_some() {
             return Err(internal("only the host can run a kernel in shards or chunks"));
         }
@@ -128,10 +141,8 @@ impl<D: Device> Call<'_, D> {
             columns.insert(read.array, state.column(read.array)?.clone());
         }
         let sink = |write: &Operand| Some((write.array, self.sink(write, sizes)?.clone()));
-        let sinks = kernel.writes.iter().filter_map(sink).collect();
-        let split = compiled.kernels[kernel.slot]
-            .split
-            .get_or_init(|| Box::new(Split::of(kernel, sizes.len())));
+        // A loop writes its results many times over.
+        let sinks = kernel.writes.iter().filter(|_| repeat.is_none()).filter_map(sink).collect();
         let partitioned = PartitionedKernel {
             compiled,
             session: self.session,
@@ -140,6 +151,7 @@ impl<D: Device> Call<'_, D> {
             split,
             sizes,
             sinks,
+            repeat,
         };
         let mut results = partitioned.run(columns)?;
         kernel

@@ -26,7 +26,7 @@ use std::sync::atomic::AtomicBool;
 
 use accel_ir::error::{Error, ErrorKind, Result, Site, error, internal, reworded};
 use accel_ir::{ArrayId, Native, Product, Sizes, Sort, Work, text};
-use accel_opt::kernel::{Fusion, Kernel, Operand};
+use accel_opt::kernel::{Kernel, Operand};
 use accel_opt::partition::SORT;
 
 use self::device_loop::Recording;
@@ -74,17 +74,7 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
             // whole.
             session.gather(&defaults)?;
         }
-        let kernels = self.fused_or_unfused(kernel, state, &defaults)?;
-        let may_unfuse = matches!(kernel.fusion, Some(Fusion::Stencils | Fusion::ColumnScan))
-            && kernels.len() == 1;
-        match self.run_sequence(kernel, kernels, &mut defaults, state) {
-            // These unfused kernels have narrower windows and more chunking strategies than their
-            // fused kernel, and give the same bits.
-            Err(full) if may_unfuse && self.may_split(&full) => {
-                self.run_sequence(kernel, &kernel.unfused, &mut defaults, state)
-            }
-            outcome => outcome,
-        }
+        self.run_fused_or_unfused(kernel, &mut defaults, state)
     }
 
     fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()> {
@@ -177,10 +167,6 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
         _ = if is_short { known.insert(test) } else { known.remove(&test) };
     }
 
-    fn may_fuse_loops(&self) -> bool {
-        self.compiled.group.runs_kernels_whole() && self.session.is_none()
-    }
-
     fn iterate(
         &mut self,
         kernel: &Kernel,
@@ -207,25 +193,45 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
 }
 
 impl<'a, D: Device> Call<'a, D> {
-    /// Runs `kernels` in order, each whole or partitioned. They are either `kernel` itself or its
-    /// unfused fallback.
-    fn run_sequence(
+    /// Runs a kernel, or its unfused fallback if that is better here.
+    fn run_fused_or_unfused(
         &mut self,
         kernel: &Kernel,
-        kernels: &[Kernel],
         defaults: &mut [Column],
         state: &mut Environment,
     ) -> Result<()> {
+        if !kernel.unfused.is_empty() && !self.should_fuse(kernel, state, defaults)? {
+            return self.run_unfused(kernel, defaults, state);
+        }
+        // These unfused kernels have narrower windows and more chunking strategies than their fused
+        // kernel. Only those of a pipeline may group floats differently.
+        let may_unfuse =
+            kernel.recomputes_halos() || kernel.is_interchanged() || kernel.pipeline.is_some();
+        match self.run_whole_or_partitioned(kernel, defaults, state) {
+            Err(full) if may_unfuse && self.may_split(&full) => {
+                self.run_unfused(kernel, defaults, state)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Runs the unfused fallback of a kernel.
+    fn run_unfused(
+        &mut self,
+        kernel: &Kernel,
+        defaults: &mut [Column],
+        state: &mut Environment,
+    ) -> Result<()> {
+        let kernels = &kernel.unfused;
         for (position, current) in kernels.iter().enumerate() {
             // Only the last kernel has outputs that start from a default.
             let defaults = if position + 1 == kernels.len() { &mut *defaults } else { &mut [] };
-            self.run_whole_or_partitioned(current, defaults, state)?;
+            self.run_fused_or_unfused(current, defaults, state)?;
             // Free each intermediate array once the last kernel that reads it has run.
             let (done, left) = kernels.split_at(position + 1);
-            let needed = || left.iter().flat_map(|later| &later.reads).chain(&kernel.writes);
-            for write in
-                done.iter().flat_map(|current| &current.writes).filter(|_| kernels.len() > 1)
-            {
+            let later = Vec::from_iter(left.iter().flat_map(Kernel::stages));
+            let needed = || later.iter().flat_map(|later| &later.reads).chain(&kernel.writes);
+            for write in done.iter().flat_map(|current| &current.writes) {
                 if needed().all(|operand| operand.array != write.array) {
                     state.columns[write.array] = None;
                 }
@@ -251,9 +257,7 @@ impl<'a, D: Device> Call<'a, D> {
             }
         }
         match self.wide_sum(kernel, &state.sizes, || is_split) {
-            Some(_) if !kernel.unfused.is_empty() => {
-                self.run_sequence(kernel, &kernel.unfused, defaults, state)
-            }
+            Some(_) if !kernel.unfused.is_empty() => self.run_unfused(kernel, defaults, state),
             Some(wide) => self.run_wide_sum(kernel, wide, defaults, state),
             None => self
                 .run_partitioned(kernel, defaults, state)
@@ -360,7 +364,8 @@ impl<'a, D: Device> Call<'a, D> {
         bindings.extend(written);
         let launch =
             Launch { bindings, watch: self.request.watch, ..Launch::whole(kernel, &state.sizes) };
-        let executable = self.executable(kernel, self.compiled.device.choose_variant(&launch))?;
+        let executable =
+            self.executable(kernel, self.compiled.variant(&self.compiled.device, &launch))?;
         self.launch(launch, &executable)
     }
 

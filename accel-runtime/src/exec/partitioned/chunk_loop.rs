@@ -281,8 +281,10 @@ impl<D: Device> ChunkLoop<'_, D> {
             self.state = Some(device.assemble(Type::U64, len, &[zeros])?);
         }
         let state = self.state.as_ref().filter(|_| resumes);
+        let inner =
+            runner.partitioned.repeat.as_ref().map_or(&part.inner, |(_, iterations)| iterations);
         let launch = Launch {
-            geometry: part.clone(),
+            geometry: Geometry { outer: part.outer.clone(), inner: inner.clone() },
             bindings: bindings.into_iter().flatten().collect(),
             resume: state.map(|state| ScanResume { whole: tree.inner.clone(), state }),
             ..Launch::whole(&sized.form.kernel, sizes)

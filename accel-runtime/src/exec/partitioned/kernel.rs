@@ -2,6 +2,7 @@
 //!
 //! `sharding` and `merge` add the methods that run the shards and combine their results.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use accel_ir::error::Result;
@@ -28,6 +29,8 @@ pub(in crate::exec) struct PartitionedKernel<'a, D: Device> {
     pub sizes: &'a Sizes,
     /// The outputs that may be streamed straight to a file.
     pub sinks: FxHashMap<ArrayId, Arc<dyn Sink>>,
+    /// For a fused loop, its variant and the iterations that each part runs.
+    pub repeat: Option<(D::Variant, Range<u64>)>,
 }
 
 impl<'a, D: Device> PartitionedKernel<'a, D> {
@@ -36,7 +39,8 @@ impl<'a, D: Device> PartitionedKernel<'a, D> {
         let sizes = form.sizes(self.sizes);
         let launch =
             Launch::whole(if form.keeps_variant { self.kernel } else { &form.kernel }, &sizes);
-        let variant = device.choose_variant(&launch);
+        let given = self.repeat.as_ref().map(|(variant, _)| variant.clone());
+        let variant = given.unwrap_or_else(|| self.compiled.variant(device, &launch));
         let units = device.units(&variant, &launch);
         (variant, units)
     }

@@ -6,11 +6,11 @@
 //! plan is forced to follow it.
 
 use accel_ir::Type;
-use accel_opt::kernel::{ContiguousAxis, Contraction, Fusion, Kernel, Plan, Purpose};
+use accel_opt::kernel::{ContiguousAxis, Contraction, Kernel, Plan, Purpose};
 use accel_opt::pipeline::{Stage, StageSummary};
 
 /// Everything but the sizes that decides the grouping, for each kernel that rounds floats in a fold
-/// or a scan, and for each fused loop that holds such a kernel.
+/// or a scan, and for each pipeline that holds such a kernel.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Groupings(Vec<(FusedShape, ScheduleInputs)>, Vec<Vec<StageSummary>>);
 
@@ -22,13 +22,15 @@ struct FusedShape {
     ranks: [usize; 2],
     /// The element size and the rank of each column that is not a scalar.
     columns: Vec<(usize, usize)>,
-    fusion: Option<std::mem::Discriminant<Fusion>>,
+    /// The depth of the kernel's nesting, and whether its producers have a loop there.
+    nesting: Option<(usize, bool)>,
     has_loops: bool,
     /// Whether the kernel has `Local`s. They matter only if its rows could be folded side by side.
     has_locals: bool,
     contraction: Option<Contraction>,
     column_axis: Option<usize>,
     merged_axes: usize,
+    sliding_axes: u32,
 }
 
 /// The properties from which a back end chooses a schedule. They can be forced on the promoted
@@ -48,12 +50,23 @@ fn is_grouped(kernel: &Kernel) -> bool {
         || kernel.unfused.iter().any(is_grouped)
 }
 
+/// A kernel, and the kernels of its unfused fallback at any depth.
+fn versions(kernel: &Kernel) -> Vec<&Kernel> {
+    [kernel].into_iter().chain(kernel.unfused.iter().flat_map(versions)).collect()
+}
+
+/// Imposes the next of `wanted` on each of a kernel's [`versions`].
+fn impose<'a>(kernel: &mut Kernel, wanted: &mut impl Iterator<Item = &'a ScheduleInputs>) {
+    wanted.next().into_iter().for_each(|inputs| inputs.impose(kernel));
+    kernel.unfused.iter_mut().for_each(|part| impose(part, wanted));
+}
+
 impl Groupings {
     pub fn of(plan: &Plan) -> Groupings {
         let kernels = plan.work().into_iter().filter(|kernel| is_grouped(kernel));
-        let forms = kernels.flat_map(|kernel| [kernel].into_iter().chain(&kernel.unfused));
-        let pipelines =
-            plan.fused_loops().into_iter().filter_map(|kernel| kernel.pipeline.as_deref());
+        let forms = kernels.flat_map(versions);
+        let fused = plan.work().into_iter().chain(plan.fused_loops());
+        let pipelines = fused.filter_map(|kernel| kernel.pipeline.as_deref());
         let pipelines = pipelines
             .filter(|pipeline| pipeline.stages.iter().any(|stage| is_grouped(&stage.kernel)));
         Groupings(
@@ -71,16 +84,10 @@ impl Groupings {
     /// Forces these groupings on a promoted plan. Returns `None` if that plan was fused
     /// differently.
     pub fn imposed_on(&self, mut plan: Plan) -> Option<Plan> {
-        let mut wanted = self.0.iter();
-        let mut impose = |kernel: &mut Kernel| {
-            if let Some((_, inputs)) = wanted.next() {
-                inputs.impose(kernel);
-            }
-        };
+        let mut wanted = self.0.iter().map(|(_, inputs)| inputs);
         plan.each_work_mut(&mut |kernel| {
             if is_grouped(kernel) {
-                impose(kernel);
-                kernel.unfused.iter_mut().for_each(&mut impose);
+                impose(kernel, &mut wanted);
             }
         });
         (Groupings::of(&plan) == *self).then_some(plan)
@@ -102,12 +109,13 @@ impl FusedShape {
             element: kernel.element.clone(),
             ranks: [kernel.outer.len(), kernel.inner.as_ref().map_or(0, Vec::len)],
             columns,
-            fusion: kernel.fusion.as_ref().map(std::mem::discriminant),
+            nesting: kernel.nesting.map(|nesting| (nesting.depth, nesting.length.is_some())),
             has_loops: layout.has_loops,
             has_locals: layout.has_locals && layout.contiguous_axis != ContiguousAxis::Inner,
             contraction: layout.contraction,
             column_axis: layout.column_axis,
             merged_axes: layout.merged_axes,
+            sliding_axes: layout.sliding_axes,
         }
     }
 }

@@ -39,7 +39,7 @@ impl Candidate<'_> {
     }
 
     /// Adds what exchanges and folds need, or returns `None` if a fold cannot be lowered.
-    fn cooperation(&self, needs: &mut Needs) -> Option<()> {
+    pub(super) fn cooperation(&self, needs: &mut Needs) -> Option<()> {
         let mut is_exchanged = false;
         for array in &self.profile.arrays {
             let [fetched, published] = self.faces(array, 0);
@@ -62,10 +62,17 @@ impl Candidate<'_> {
                 (self.points(stage.axes & !stage.folded), u64::from(threads.ilog2()));
             needs.instructions +=
                 rows * stage.element[0] * (5 * steps + 4 * threads / u64::from(WARP));
+            // A scan shuffles once for each run, and combines twice for each point.
+            for (_, tile) in self.along(stage.folded).filter(|_| stage.is_scan) {
+                let shuffles = u64::from(tile.points / tile.run() * tile.threads.min(WARP).ilog2());
+                needs.instructions +=
+                    rows * stage.element[0] * (7 * shuffles + 3 * u64::from(tile.points));
+            }
             needs.waits += SHUFFLE_CYCLES * steps as f64 + BLOCK_BARRIER_CYCLES;
             needs.shared_bytes += if threads > 1 { rows * (stage.element[1] + 1) } else { 0 };
             if self.along(stage.folded).any(|(_, tile)| tile.cut == Cut::Spread) {
-                (stage.folded.count_ones() as usize == self.tiles.len()).then_some(())?;
+                let is_total = stage.folded.count_ones() as usize == self.tiles.len();
+                (is_total && !stage.is_scan).then_some(())?;
                 needs.waits += GRID_BARRIER_CYCLES;
             }
         }

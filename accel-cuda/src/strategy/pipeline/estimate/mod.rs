@@ -1,11 +1,12 @@
-//! The cost model of fused loops. It predicts the registers, the shared memory and the time of a
-//! candidate, and the time of launching each kernel of the loop by itself.
+//! The cost model of pipelines. It predicts the registers, the shared memory and the time of a
+//! candidate, and the time of launching each kernel by itself.
 //!
 //! Time is in cycles of a multiprocessor. A launch is bound by its instructions, by the latency of
 //! one thread's chain of them, or by its traffic with memory. The constants are those of an H100;
 //! other cards have less bandwidth for each instruction, which only favours fusing more.
 
 mod held;
+mod slices;
 mod streamed;
 
 use accel_codegen::pipeline::{AxisTile, Cut, Form};
@@ -108,6 +109,7 @@ impl Profile<'_> {
         let is_spread = tiles.iter().any(|tile| tile.cut == Cut::Spread);
         let candidate = Candidate { profile: self, tiles, threads, is_spread };
         match iterations {
+            _ if !self.pipeline.is_loop() => candidate.slices(),
             Iterations::Any => candidate.held(None),
             Iterations::AtMost(most) => candidate.held(Some(most.into())),
             Iterations::Streamed(iterations) => candidate.streamed(iterations),

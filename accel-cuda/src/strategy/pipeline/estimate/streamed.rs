@@ -12,6 +12,8 @@ use crate::strategy::WARP;
 
 /// A load of a neighbour from global memory costs this many more, for its address and its latency.
 const RELOAD_COST: u64 = 8;
+/// The cost of exchanging an element that is narrower than the register which holds it.
+const NARROW_ACCESS_COST: u64 = 3 * ACCESS_COST;
 /// The most threads of a block whose threads exchange nothing.
 const MAX_INDEPENDENT_THREADS: u64 = 256;
 
@@ -51,7 +53,8 @@ impl Candidate<'_> {
             let published = if queue.is_reloaded { 0 } else { published };
             let kept = queue.foreign.map_or(0, |[newest, oldest]| (oldest - newest) as u64);
             needs.registers += (own + fetched * kept + fetched / 2) * words;
-            needs.instructions += ((fetched + published) * ACCESS_COST + own / 2) * words;
+            let access = if array.bytes < 4 { NARROW_ACCESS_COST } else { ACCESS_COST };
+            needs.instructions += ((fetched + published) * access + own / 2) * words;
             needs.shared_bytes += 2 * published * array.bytes;
             if queue.is_reloaded {
                 let in_vector = self.vector_bytes(array.axes, array.bytes) / array.bytes;
@@ -104,17 +107,17 @@ impl Candidate<'_> {
         let warps = (resident * self.threads) as f64 / f64::from(WARP);
         let idle = 2.0 / warps + if resident == 1 { 0.15 } else { 0.0 };
         let traffic = traffic * (1.0 + 0.5 * warm_up as f64 / span as f64 + idle);
-        let launch =
-            profile.launch_cycles(traffic, self.compute_cycles(&needs, resident, blocks, steps));
-        // The iterations that remain need a kernel of their own.
-        let launches = (profile.count / count) as f64
-            + if profile.count.is_multiple_of(count) { 0.0 } else { 1.2 };
+        let compute = self.compute_cycles(&needs, resident, blocks, steps);
+        let launch = |own: u64| profile.launch_cycles(traffic, compute * own as f64 / count as f64);
+        // The iterations that remain need a launch of their own.
+        let rest =
+            if profile.count.is_multiple_of(count) { 0.0 } else { launch(profile.count % count) };
         let unroll = if 2 * count * statements <= MAX_STATEMENTS { 2 } else { 1 };
         Some(Estimate {
             form: Form::Streamed { iterations, unroll },
             resident: resident as u32,
             iterations: Some(count),
-            cycles: launch * launches,
+            cycles: launch(count) * (profile.count / count) as f64 + rest,
         })
     }
 }
