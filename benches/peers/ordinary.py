@@ -1,7 +1,7 @@
 """Opens a framework for the peers of the ordinary programs, and times them in it.
 
-`dense.py`, `simulations.py` and `classics.py` hold those peers. Each takes the framework and then
-the workloads: `dense.py torch|jax|jax-cpu [WORKLOAD...]`.
+`dense.py`, `simulations.py`, `classics.py` and `signals.py` hold those peers. Each takes the
+framework and then the workloads: `dense.py torch|jax|jax-cpu [WORKLOAD...]`.
 `jax-cpu` runs on every core, at the CPU's sizes.
 Products of `f32` are never rounded to TF32, since accel's are not.
 """

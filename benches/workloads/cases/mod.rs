@@ -205,6 +205,16 @@ const CLASSICS: &[Workload] = &[
     workload("deriche", 0.7, classics::deriche),
     workload("hotspot3d", 0.7, classics::hotspot3d),
     workload("channel_flow", 0.7, classics::channel_flow),
+    workload("gesummv", 0.7, classics::gesummv),
+    workload("sinkhorn", 0.7, classics::sinkhorn),
+    workload("fir", 0.7, classics::fir),
+    workload("blur", 0.7, classics::blur),
+    workload("cumulative_softmax", 0.7, classics::cumulative_softmax),
+    workload("drawdown", 0.7, classics::drawdown),
+    workload("instance_norm", 0.7, classics::instance_norm),
+    workload("mixture", 0.7, classics::mixture),
+    workload("rnn", 0.7, classics::rnn),
+    workload("flux", 0.7, classics::flux),
 ];
 
 /// The bits at position `at` of the SplitMix64 stream `stream`.

@@ -2,10 +2,12 @@
 
 mod algebra;
 mod grids;
+mod signals;
 
 use accel::*;
 pub use algebra::*;
 pub use grids::*;
+pub use signals::*;
 
 use crate::check::{Within, close, in_parallel};
 use crate::measure::Outcome;

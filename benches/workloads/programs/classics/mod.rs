@@ -3,6 +3,8 @@
 
 mod algebra;
 mod grids;
+mod signals;
 
 pub use algebra::*;
 pub use grids::*;
+pub use signals::*;
