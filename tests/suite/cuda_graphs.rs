@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
         state_may_be_exchanged_shared_or_kept,
         an_iteration_may_update_sort_and_scan,
         an_iteration_may_multiply_small_matrices,
+        an_invariant_operand_of_a_product_is_computed_before_recording,
         a_failure_ends_a_loop,
         a_loop_that_changes_shape_stays_with_the_host,
         a_loop_goes_to_the_device_once_its_shape_settles,
@@ -73,6 +74,20 @@ fn an_iteration_may_multiply_small_matrices(rig: &Rig) {
     let (weights, gpu) = (matrix(3).compute(), rig.open());
     let step = |k: Acc<i64, Dim0>, h: Acc<f32, Dim2>| (h.matmul(&weights) + k.cast::<f32>()) % 7.0;
     assert_eq!(device_iterations(&gpu, afor(size(70), step, matrix(2)).cast().flatten()), 69);
+}
+
+fn an_invariant_operand_of_a_product_is_computed_before_recording(rig: &Rig) {
+    let matrix = |seed: i64| generate([4, 4], move |[i, j]| ((i * seed + j) % 3).cast::<f32>());
+    let (weights, long) = (matrix(1).compute(), use_(Vector::from_iter(0..30_000i64)));
+    let step = |(k, h): (Acc<i64, Dim0>, Acc<f32, Dim2>)| {
+        let h = h.matmul((&weights * 1.5).map(|x| x.exp().floor())) % 17.0;
+        let zero = long.map(|x| x * h.at([0, 0]).cast::<i64>()).minimum();
+        (k + zero + 1, h)
+    };
+    let looped = awhile(|(k, _)| k.lt(3), step, (unit(0i64), matrix(2))).1.cast().flatten();
+    assert_eq!(device_iterations(&rig.open_without_fused_loops(None), looped.clone()), 2);
+    // The long vector now needs chunks, so the recording is abandoned.
+    assert_eq!(device_iterations(&rig.open_without_fused_loops(Some(100_000)), looped), 0);
 }
 
 fn a_counted_loop_runs_every_iteration(rig: &Rig) {

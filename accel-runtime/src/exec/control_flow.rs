@@ -161,10 +161,12 @@ impl<K> Walk<'_, K> {
                 let results = self.control(control)?;
                 self.state.bind(&control.results, results);
             }
-            Instr::Hoisted(inner) if state.columns[inner.results()[0]].is_none() => {
-                self.instr(inner)?
+            Instr::Hoisted(inner) if state.columns[inner.results()[0]].is_some() => {}
+            // A recording would define the array, which outlives it, without computing it.
+            Instr::Hoisted(_) if self.is_recording => {
+                return Err(internal("a hoisted array cannot be recorded"));
             }
-            Instr::Hoisted(_) => {}
+            Instr::Hoisted(inner) => self.instr(inner)?,
             Instr::Free(array) => state.columns[*array] = None,
             Instr::Move(array) => state.moved.push(*array),
         }

@@ -117,7 +117,10 @@ impl<K> Walk<'_, K> {
             Instr::Host(stmt) => {
                 stmt.array().is_some_and(|a| Some(a) != counter && varying.contains(&a))
             }
-            Instr::Control(_) => product_of(instr).is_none(),
+            Instr::Control(own) => {
+                let mut generated = own.blocks.last().into_iter().flat_map(|block| &block.body);
+                product_of(instr).is_none() || generated.any(|own| matches!(own, Instr::Host(_)))
+            }
             _ => matches!(instr, Instr::Trim(_)),
         };
         if instrs().any(waits) {
@@ -168,10 +171,14 @@ impl<K> Walk<'_, K> {
     {
         let [test, step] = [&control.blocks[0], &control.blocks[1]];
         let name = test.yields[0].columns[0];
+        let mut has_hoisted = false;
+        for instr in &step.body {
+            instr.each(&mut |inner| has_hoisted |= matches!(inner, Instr::Hoisted(_)));
+        }
         let host_iterations = match self.evaluator.was_short(name) {
             true => ITERATIONS_BEFORE_RECORDING,
             // The host runs the first iteration if that has hoisted arrays to compute.
-            false => step.body.iter().any(|instr| matches!(instr, Instr::Hoisted(_))).into(),
+            false => has_hoisted.into(),
         };
         let (mut iterations, mut offload_at) = (0, Some(host_iterations));
         let mut may_fuse = true;
