@@ -120,6 +120,11 @@ fn convolutions_that_sum_twice(on: &Target) {
     agrees(on, terms(5).sum().sum() + 1, ["Contraction"; 2]);
     agrees(on, terms(4).minimum().minimum(), ["Contraction"; 2]);
     agrees(on, terms(0).sum().sum(), [""; 2]);
+    for [rows, columns, a, b] in [[54, 63, 2, 6], [60, 60, 3, 3], [3, 300, 4, 16]] {
+        let (x, y) = (noise::<i32, _>([rows, a, b]), noise::<i32, _>([columns, a, b]));
+        let products = x.replicate(1, y.extent(0)) * y.replicate(0, x.extent(0));
+        agrees(on, products.sum().sum(), [""; 2]);
+    }
     let zeros = (terms(3).cast::<f32>().abs() * -0.0).sum().fold1(|a, b| a + b);
     agrees(on, zeros.map(Exp::to_bits), [""; 2]);
 }

@@ -203,6 +203,7 @@ impl Chooser<'_> {
         let unfused = kernel.stages();
         let folds = || unfused.iter().filter(|stage| stage.inner.is_some());
         if self.length == 0
+            || folds().any(|stage| stage.inner.as_ref().is_some_and(|axes| axes.len() > 1))
             || self.is_large()
                 && folds().any(|stage| stage.layout().contiguous_axis == ContiguousAxis::Outer)
         {
