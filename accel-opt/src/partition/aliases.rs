@@ -2,9 +2,9 @@
 //! column, so that each pattern gets its own window. `xs[i] - xs[0]` then needs two short ranges,
 //! and not everything between them.
 
-use accel_ir::builder::{Builder, Rules, rewrite};
+use accel_ir::builder::{Builder, Copier, Rules, rewrite};
 use accel_ir::poly::{Atom, Forms, Term};
-use accel_ir::{ArrayId, Binary, Code, Def, Id, IdVec, Op, Value, Values};
+use accel_ir::{ArrayId, Binary, Code, Def, Id, IdVec, Loop, Op, Value, Values};
 use rustc_hash::FxHashMap;
 
 use super::names::Names;
@@ -31,16 +31,27 @@ struct Aliaser<'a> {
     /// The reads that have been turned into branches, with an alias in each.
     branched: FxHashMap<Def, Value>,
     plain: IdVec<Value, bool>,
+    /// The indices of the loops.
+    axes: Vec<Value>,
 }
 
 /// Rewrites `code` to read through aliases, which it adds to `names`.
 pub(super) fn separate(code: &Code, names: &mut Names) -> Code {
-    let (aliases, branched, plain) = Default::default();
-    rewrite(&mut Aliaser { names, forms: Forms::interior(), aliases, branched, plain }, code)
+    let (aliases, branched, plain, axes) = Default::default();
+    rewrite(&mut Aliaser { names, forms: Forms::interior(), aliases, branched, plain, axes }, code)
 }
 
 impl Rules for Aliaser<'_> {
-    fn value(&mut self, out: &mut Builder, def: Def) -> Value {
+    fn nest(&mut self, out: &mut Builder, from: &mut Copier<'_>, nest: &Loop) -> Vec<Value> {
+        from.nest(out, self, nest, |own, _, axes| own.axes.extend(axes))
+    }
+
+    fn value(&mut self, out: &mut Builder, mut def: Def) -> Value {
+        if def.op == Op::Binary(Binary::Wrap)
+            && let Some((axis, offset)) = self.congruent(out, def.args[0], def.args[1])
+        {
+            def.args[0] = out.offset(axis, offset);
+        }
         let (Op::Read(array), Some(&first)) = (def.op, def.args.first()) else {
             return out.push(def);
         };
@@ -68,6 +79,23 @@ impl Rules for Aliaser<'_> {
 }
 
 impl Aliaser<'_> {
+    /// An axis and an offset whose sum is congruent to `index` modulo `extent`, if `index` has
+    /// already wrapped around that extent. A chain of periodic stencils then wraps only once.
+    fn congruent(&self, out: &Builder, index: Value, extent: Value) -> Option<(Value, i64)> {
+        // Short offsets cannot make an axis overflow.
+        let split = |index: Value| match &out.values()[index] {
+            Def { op: Op::Binary(Binary::Add), args, .. } => {
+                Some((args[0], i64::from(i32::try_from(out.as_const(args[1])? as i64).ok()?)))
+            }
+            _ => Some((index, 0)),
+        };
+        let (inner, last) = split(index)?;
+        let Def { op, args, .. } = &out.values()[inner];
+        (*op == Op::Binary(Binary::Wrap) && args[1] == extent).then_some(())?;
+        let (axis, first) = split(args[0])?;
+        self.axes.contains(&axis).then_some((axis, first + last))
+    }
+
     /// Whether a value depends on axes and sizes alone, perhaps through the divisions of a reshape.
     fn is_plain(&mut self, values: &Values, value: Value) -> bool {
         while self.plain.len() <= value.index() {

@@ -193,8 +193,13 @@ fn a_chain_that_cannot_be_split_runs_in_stages(rig: &Rig) {
             |w: Window<i32, Dim2>| w.at([-1, 0]) + w.at([1, 0]) * 3 + w.at([0, 1]) + w.at([0, -1]);
         m.stencil(sum, Boundary::Clamp)
     };
+    let ring = |m: &Acc<i32, Dim2>| m.stencil(|w| w.at([0, 1]) * 3 + w.at([-1, 0]), Boundary::Wrap);
     let rows = 1024 * scale;
     for chain in [
+        ring(&ring(&matrix(rows, 64))),
+        ring(&ring(&ring(&matrix(32 * rows + 3, 2)))),
+        ring(&matrix(rows, 64).rotate_left(0, 2)).rotate_right(0, 1),
+        afor(3, |_, m| ring(&ring(&m)), matrix(rows, 64)),
         blur(&blur(&matrix(rows, 64))) + matrix(64, rows).transpose(),
         blur(&blur(&matrix(16, 4 * rows))),
     ] {
