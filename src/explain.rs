@@ -123,8 +123,8 @@ pub struct Explanation {
 
 impl Explanation {
     /// The number of passes over arrays of rank 1 or more. The body of a loop counts once, both
-    /// branches of a choice count, and so does each sort by one column and each call of a library for
-    /// `matmul`.
+    /// branches of a choice count, and so does each sort by one column and each call of a library
+    /// for `matmul`.
     ///
     /// ```
     /// # use accel::*;

@@ -1,6 +1,6 @@
 //! This pass numbers the kernels of a plan, and marks those that are inside a loop or may start
-//! after a check has failed. It also alternates the direction of the kernels that pass over one
-//! array.
+//! after a check has failed. It also alternates the direction of successive kernels that use
+//! one array.
 
 use accel_ir::{ArrayId, Flow, Instr, Native, columns_of};
 use rustc_hash::FxHashMap;
@@ -30,7 +30,7 @@ struct Numberer {
     kernels: usize,
     slots: usize,
     has_checks: bool,
-    /// For each column that has been passed over, whether the last pass descended.
+    /// For each column that a kernel has used, whether the latest of them descended.
     descended: FxHashMap<ArrayId, bool>,
 }
 

@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         suite.with_split(&format!("reshapes::folds_in_{name}"), mode, folds_over_merged_axes);
         suite.with_split(&format!("reshapes::states_in_{name}"), mode, reshaped_results_and_states);
     }
+    #[cfg(feature = "npy")]
     suite.with_split("reshapes::files_in_chunks", SplitMode::Chunks, reshaped_files);
     tests!(suite.plain: reshapes_need_no_pass, merged_axes_need_no_division);
 }
@@ -57,6 +58,7 @@ fn reshaped_results_and_states(on: &Target) {
 }
 
 /// The kernel streams a vector to the file, whose header must still give the result's shape.
+#[cfg(feature = "npy")]
 fn reshaped_files(on: &Target) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("reshaped.npy");

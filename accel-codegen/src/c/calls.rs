@@ -8,9 +8,10 @@ use std::slice;
 
 use accel_ir::text::commas;
 use accel_ir::{Op, Stmt, Value};
+use accel_opt::analysis::compile_cost::{COSTLY, cost};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::outline::{COSTLY, cost, each_nested, literals, runs};
+use super::outline::{each_nested, literals, runs};
 use super::{Printer, names};
 
 /// The highest [`cost`] of one outlined function.

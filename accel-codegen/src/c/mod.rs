@@ -45,6 +45,7 @@ use accel_ir::text::{Text, commas};
 use accel_ir::{
     ArrayId, Check, Code, Def, If, Level, Op, Stmt, Type, Value, Values, Vector, While,
 };
+use accel_opt::analysis::compile_cost::cost;
 use accel_opt::kernel::Kernel;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -81,7 +82,7 @@ pub mod names {
 /// How a back end wants its scalar code spelled.
 #[derive(Debug, Clone, Copy)]
 pub struct Dialect {
-    /// Statements that [cost](outline::cost) more than this together are outlined.
+    /// Statements that [`cost`] more than this together are outlined.
     pub inline_limit: usize,
     /// Whether outlined functions may read columns, report failures and poll for them.
     pub outlines_effects: bool,
@@ -238,8 +239,8 @@ impl<'a> Printer<'a> {
     /// limit.
     pub fn stmts(&mut self, stmts: &[Stmt]) {
         let outer = self.is_outlining;
-        let is_outlining = outer
-            .unwrap_or_else(|| outline::cost(stmts, &self.code.values) > self.dialect.inline_limit);
+        let is_outlining =
+            outer.unwrap_or_else(|| cost(stmts, &self.code.values) > self.dialect.inline_limit);
         (self.is_outlining, self.exceeds_inline_limit) =
             (Some(is_outlining), self.exceeds_inline_limit || is_outlining);
         // Coalescing `Local`s relies on the order of the statements, so it rules out reordering.

@@ -12,8 +12,8 @@
 //!   number of iterations. This is known as 3.5D blocking.
 //!
 //! Every stage computes exactly the operations that its own kernel would, so results differ only in
-//! the grouping of folds and scans. Threads outside the domain or in a stale part of a halo run the same code
-//! on valid indices, and neither store nor report what they compute.
+//! the grouping of folds and scans. Threads outside the domain or in a stale part of a halo run the
+//! same code on valid indices, and neither store nor report what they compute.
 
 mod barriers;
 mod buffers;
@@ -165,8 +165,8 @@ impl Schedule {
         if let Form::Held { most_blocks: blocks @ 1.., .. } = self.form { blocks } else { 1 }
     }
 
-    /// The slices before and after a range of the first axis that a launch over that range reads, if
-    /// such a launch is possible and worthwhile.
+    /// The slices before and after a range of the first axis that a launch over that range reads,
+    /// if such a launch is possible and worthwhile.
     pub fn halo(&self, pipeline: &Pipeline) -> Option<[u64; 2]> {
         // Each part would need the whole of an input of which each iteration takes another slice.
         let mut inputs = pipeline.stages.iter().flat_map(|stage| &stage.inputs);

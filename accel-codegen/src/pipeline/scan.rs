@@ -165,8 +165,8 @@ impl<S: Source> Reduction<'_, '_, '_, '_, S> {
         (before, total)
     }
 
-    /// The fold of those `warps` that precede this thread's. They are in the order of the scan, each
-    /// with the number of its first thread.
+    /// The fold of those `warps` that precede this thread's. They are in the order of the scan,
+    /// each with the number of its first thread.
     fn of_earlier_warps(
         &mut self,
         out: &mut Builder,

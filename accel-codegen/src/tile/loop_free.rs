@@ -8,7 +8,7 @@ use accel_opt::kernel::Kernel;
 use super::{Run, ThreadMapping, Tiler, Tiling, vector};
 
 impl<'a> Tiler<'a> {
-    /// A tiler for whole, aligned operands with 32-bit offsets. `multiples` is as in [`Tiling`],
+    /// A tiler for aligned operands with 32-bit offsets. `multiples` is as in [`Tiling`],
     /// and `extents` are further sizes that fit 32 bits.
     pub(crate) fn without_loops(
         kernel: &'a Kernel,

@@ -299,7 +299,7 @@ impl Device for Processor {
         &Launch { kernel, sizes, .. }: &Launch<'_, HostBuffer>,
     ) -> KernelForm<Variant> {
         let tuning = &self.options.tuning;
-        match kernel.holds_slices() || kernel.recomputes_halos() {
+        match kernel.has_tiles() {
             true => KernelForm::OverlappedTiles(tuning.choose_tile_variants(kernel, sizes)),
             false => KernelForm::Single(tuning.choose_variant(kernel, sizes)),
         }

@@ -50,8 +50,8 @@ struct TileKernel {
 
 impl TileKernel {
     /// # Safety
-    /// As for [`Module::call`]; `scratch` has room for all intermediates, `stage` is the kernel's own
-    /// scratch, and the earlier kernels have run on this tile.
+    /// As for [`Module::call`]; `scratch` has room for all intermediates, `stage` is the kernel's
+    /// own scratch, and the earlier kernels have run on this tile.
     unsafe fn run(
         &self,
         [first, end]: [u64; 2],

@@ -29,12 +29,12 @@ mod walk;
 
 use std::fmt::Display;
 
-use accel_codegen::c::outline::code_cost;
 use accel_codegen::c::{Printed, Printer, names};
 use accel_codegen::tile::{CustomMapping, Lines, ThreadMapping, Tiling, tile};
 use accel_ir::error::{Result, internal};
 use accel_ir::text::Text;
 use accel_ir::{ArrayId, Binary, Code, Loop, Op, Sink, Stmt, Type, Unary};
+use accel_opt::analysis::compile_cost::code_cost;
 use accel_opt::kernel::Kernel;
 
 use self::lines::LineMapping;

@@ -6,8 +6,8 @@
 
 use std::slice;
 
-use accel_codegen::c::outline::cost;
 use accel_ir::{Binary, Code, Def, If, Op, Region, Stmt, Type, Unary, Value, Values, While};
+use accel_opt::analysis::compile_cost::cost;
 use accel_opt::kernel::Kernel;
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -111,7 +111,7 @@ pub struct Gpu {
 pub enum AnyVariant {
     /// Of a kernel.
     Kernel(Variant),
-    /// Of a fused loop.
+    /// Of a pipeline.
     Pipeline(Arc<PipelineVariant>),
 }
 

@@ -27,12 +27,12 @@ pub mod sort;
 mod stencil;
 mod transpose;
 
-use accel_codegen::c::outline::code_cost;
 use accel_codegen::c::{Dialect, Printed, Printer, names};
 use accel_codegen::tile::tile;
 use accel_ir::error::{Result, internal};
 use accel_ir::text::Text;
 use accel_ir::{Def, Loop, Op, SizeId, Type, Values};
+use accel_opt::analysis::compile_cost::code_cost;
 use accel_opt::kernel::{Kernel, Purpose};
 
 use crate::strategy::{Schedule, Tuning, Variant};

@@ -29,7 +29,7 @@ fn hide_flags(def: &Def, values: &Values, args: &mut [String]) -> Option<String>
 /// Prints one variant of a pipeline.
 pub fn print(kernel: &Kernel, variant: &PipelineVariant, tuning: &Tuning) -> Result<Source> {
     let (schedule, pipeline) = (&variant.schedule, kernel.pipeline.as_deref());
-    let pipeline = pipeline.ok_or_else(|| internal("a fused loop has no pipeline"))?;
+    let pipeline = pipeline.ok_or_else(|| internal("a kernel has no pipeline"))?;
     let Lowered { code, pointers, shared_bytes, exchange_bytes } =
         lower(kernel, pipeline, schedule)?;
     // The strategy has bounded the length of the code, and a function cannot hold a barrier.

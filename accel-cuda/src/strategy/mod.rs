@@ -36,7 +36,7 @@ pub use scatter::is_atomic;
 pub use sort::RADIX;
 pub use tuning::Tuning;
 
-/// Code whose [cost](accel_codegen::c::outline::cost) is greater than this is outlined.
+/// Code whose [cost](accel_opt::analysis::compile_cost::cost) is greater than this is outlined.
 /// NVRTC takes about a second for code at this limit.
 pub(crate) const INLINE_LIMIT: usize = 2048;
 

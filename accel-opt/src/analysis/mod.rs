@@ -1,6 +1,7 @@
 //! These analyses compute facts about programs and scalar code, and keep them in side tables: equal
 //! sizes, index ranges, access patterns, properties of operators, costs and loop invariance.
 
+pub mod compile_cost;
 mod counting;
 mod dataflow;
 mod extents;

@@ -2,8 +2,8 @@
 //! those results to memory and reading them back.
 //!
 //! There is one rule: the producer runs inside the consumer's loop over the leading axes that the
-//! two share, and there computes the window that the consumer reads. [`Nesting`] records that place.
-//! Once [`nested_folds`] have been merged, the rule is applied in two rounds.
+//! two share, and there computes the window that the consumer reads. [`Nesting`] records that
+//! place. Once [`nested_folds`] have been merged, the rule is applied in two rounds.
 //!
 //! 1. Kernels whose producers all stand at one place are [spliced](splice) into one piece of code,
 //!    for which the back ends have specialised schedules.

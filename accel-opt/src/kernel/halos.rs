@@ -16,7 +16,7 @@ const MAX_TERMS: usize = 64;
 /// so that the fused kernel's results are right within that range. No other rows of the
 /// intermediate columns are then touched. Returns `None` unless that can be proved.
 pub(super) fn halos(fused: &Kernel) -> Option<Vec<[u64; 2]>> {
-    (fused.holds_slices() || fused.recomputes_halos()).then_some(())?;
+    fused.has_tiles().then_some(())?;
     let extent = *fused.outer.first()?;
     let is_fused_result = |array| fused.writes.iter().any(|write| write.array == array);
     let is_produced =

@@ -36,6 +36,11 @@ impl Kernel {
         self.nesting.is_some_and(|nesting| (1..nesting.rank).contains(&nesting.depth))
     }
 
+    /// Whether a range of the outer loop computes the part of each producer that it needs.
+    pub fn has_tiles(&self) -> bool {
+        self.holds_slices() || self.recomputes_halos()
+    }
+
     /// Whether the consumer runs inside its producer, which is then a scan down columns.
     pub fn is_interchanged(&self) -> bool {
         self.nesting.is_some_and(|nesting| nesting.depth == 0)
@@ -46,8 +51,8 @@ impl Kernel {
         self.chosen(&|_| false)
     }
 
-    /// The stages that [`Layout::halos`](super::Layout::halos) describes, which for a loop are those
-    /// of one iteration.
+    /// The stages that [`Layout::halos`](super::Layout::halos) describes, which for a loop are
+    /// those of one iteration.
     pub(crate) fn tile_stages(&self) -> Vec<&Kernel> {
         match &self.pipeline {
             Some(pipeline) => pipeline.stages.iter().map(|stage| &stage.kernel).collect(),

@@ -48,7 +48,7 @@ pub struct Form {
 
 /// Whether a device may replace a fused kernel by its unfused stages, run as overlapped tiles.
 pub(super) fn has_overlapped_tiles(kernel: &Kernel) -> bool {
-    (kernel.holds_slices() || kernel.recomputes_halos()) && kernel.layout().halos.is_some()
+    kernel.has_tiles() && kernel.layout().halos.is_some()
 }
 
 impl Form {
@@ -210,8 +210,8 @@ impl SizedForm<'_> {
         .collect()
     }
 
-    /// The memory that a chunk needs for its reads, apart from the `stays_on_device` reads that stay on the
-    /// device.
+    /// The memory that a chunk needs for its reads, apart from the `stays_on_device` reads that
+    /// stay on the device.
     pub(super) fn chunk_read_bytes(&self, part: &Geometry, stays_on_device: &[bool]) -> u64 {
         let (mut windows, mut packed) = (self.windows(part), 0u64);
         for (k, subarray) in self.subarrays(part).into_iter().enumerate() {

@@ -86,8 +86,8 @@ pub(crate) fn fuse_loop(
     Some(fused_kernel(pipeline, signature, &operand))
 }
 
-/// The fused kernel of a loop, changed so that each launch takes a range of the first axis and reads
-/// this `halo` around it. The loop's domain must [have slices](super::Domain::has_slices).
+/// The fused kernel of a loop, changed so that each launch takes a range of the first axis and
+/// reads this `halo` around it. The loop's domain must [have slices](super::Domain::has_slices).
 pub fn sliced_loop(kernel: &Kernel, halo: [u64; 2]) -> Kernel {
     let stages = kernel.tile_stages();
     let space = stages.iter().map(|stage| stage.space()).max_by_key(Vec::len).unwrap_or_default();
@@ -96,7 +96,7 @@ pub fn sliced_loop(kernel: &Kernel, halo: [u64; 2]) -> Kernel {
         code: super::empty_loop(&space[..1]),
         outer: space[..1].to_vec(),
         inner: Some(space[1..].to_vec()),
-        // The iterations count as an axis.
+        // The iterations count as an axis, so that even the loop over a vector holds slices.
         nesting: Some(Nesting { depth: 1, rank: space.len() + 1, length: None }),
         layout: layout.into(),
         ..kernel.clone()

@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::guards::{Guard, guards, is_check};
+use crate::analysis::compile_cost::code_cost;
 use crate::analysis::statement_cost;
 use crate::kernel::{Kernel, Operand, Purpose};
 
@@ -97,11 +98,11 @@ pub struct Input {
 /// compared.
 #[derive(Debug, Clone, PartialEq)]
 pub struct StageSummary {
-    costs: [u64; 2],
+    costs: [u64; 3],
     flags: [bool; 2],
     branches: Vec<(u32, u64)>,
     indices: Vec<Vec<Option<NearSummary>>>,
-    inputs: Vec<(u64, u32, Variance)>,
+    inputs: Vec<(u64, u32, SmallVec<[u32; 4]>, Variance)>,
 }
 
 type NearSummary = (usize, [i64; 2], bool);
@@ -197,7 +198,11 @@ impl Stage {
         let near =
             |near: &Option<Near>| near.as_ref().map(|near| (near.axis, near.offsets, near.wraps));
         StageSummary {
-            costs: [self.work, self.kernel.statement_count as u64],
+            costs: [
+                self.work,
+                self.kernel.statement_count as u64,
+                code_cost(&self.kernel.code) as u64,
+            ],
             flags: [self.has_data_checks, self.kernel.layout().commutes],
             branches: self.branches.clone(),
             indices: self
@@ -208,7 +213,7 @@ impl Stage {
             inputs: self
                 .inputs
                 .iter()
-                .map(|input| (input.bytes, input.axes, input.variance))
+                .map(|input| (input.bytes, input.axes, input.index.clone(), input.variance))
                 .collect(),
         }
     }

@@ -29,13 +29,13 @@ use crate::array::{Column, RawArray};
 use crate::cache::Lru;
 use crate::parallel;
 
-/// The sizes that a fused loop uses, and the iterations that it should run.
+/// The sizes that a pipeline uses, and the iterations that it should run.
 type PipelineSizes = (Vec<i64>, Range<i64>);
 
 /// The most kernels that are compiled in parallel.
 const COMPILERS: usize = 16;
 
-/// For how many sets of sizes a fused loop remembers its variant.
+/// For how many sets of sizes a pipeline remembers its variant.
 const PIPELINE_VARIANTS: usize = 64;
 
 /// A plan for one device, with the kernels that have been compiled for it so far.
@@ -67,7 +67,7 @@ pub(super) struct KernelState<D: Device> {
     executables: Mutex<Vec<CachedExecutable<D>>>,
     /// The forms that partitioning needs. They are derived when the kernel is first partitioned.
     pub split: OnceLock<Box<Split>>,
-    /// For a fused loop, the latest choices of the device, which take long to make.
+    /// For a pipeline, the latest choices of the device, which take long to make.
     pipeline_variants: Mutex<Lru<PipelineSizes, PipelineChoice<D>>>,
 }
 
@@ -177,8 +177,8 @@ impl<D: Device> CompiledPlan<D> {
         }
     }
 
-    /// The variant of a launch on `device`. All the devices of a group share this one's choice for a
-    /// pipeline, which must be [preferred](Self::prefers_fused).
+    /// The variant of a launch on `device`. All the devices of a group share this one's choice for
+    /// a pipeline, which must be [preferred](Self::prefers_fused).
     pub fn variant(&self, device: &D, launch: &Launch<'_, D::Buffer>) -> D::Variant {
         match self.pipeline_variant(launch.kernel, launch.sizes, 0..1) {
             Some(launches) => launches.variant,

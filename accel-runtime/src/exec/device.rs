@@ -98,8 +98,8 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     /// Chooses the variant for a launch of a kernel other than a pipeline.
     fn choose_variant(&self, launch: &Launch<'_, Self::Buffer>) -> Self::Variant;
 
-    /// Chooses how a [pipeline](Kernel::pipeline) runs some of its iterations, of which straight-line
-    /// code has one. Returns `None` if its own kernels should be launched instead.
+    /// Chooses how a [pipeline](Kernel::pipeline) runs some of its iterations, of which
+    /// straight-line code has one. Returns `None` if its own kernels should be launched instead.
     fn choose_pipeline_variant(
         &self,
         _kernel: &Kernel,
@@ -265,16 +265,16 @@ pub struct PipelineLaunches<V> {
     /// Whether each launch must have exactly that many. If that is one, the kernel does not write
     /// the columns that are only [shifted](accel_opt::pipeline::Pipeline::shifted_from).
     pub is_exact: bool,
-    /// How a launch of a loop may take only a range of the first axis, if it may.
+    /// How a launch may take only a range of the first axis, if it may.
     pub slices: Option<Slices>,
 }
 
-/// How the launches of a fused loop are cut along the first axis of all its columns.
+/// How the launches of a pipeline are cut along the first axis of all its columns.
 #[derive(Debug, Clone, Copy, Hash)]
 pub struct Slices {
     /// The slices before and after its range that a launch reads.
     pub halo: [u64; 2],
-    /// Ranges start at multiples of this.
+    /// Ranges start at multiples of this, as in [`Device::units`]. Ranks must agree on it.
     pub unit: u64,
 }
 

@@ -143,8 +143,8 @@ impl Search<'_> {
         })
     }
 
-    /// The ways in which some threads can hold a whole axis in stripes, if the later axes have taken
-    /// `inner` threads. A scan needs the stripes of each warp to be adjacent.
+    /// The ways in which some threads can hold a whole axis in stripes, if the later axes have
+    /// taken `inner` threads. A scan needs the stripes of each warp to be adjacent.
     fn striped(
         &self,
         place: usize,

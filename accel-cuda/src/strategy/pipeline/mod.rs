@@ -11,10 +11,10 @@ mod transfers;
 
 use std::ops::Range;
 
-use accel_codegen::c::outline::code_cost;
 use accel_codegen::pipeline::{AxisTile, Cut, Form, Schedule};
 use accel_codegen::variant::NARROW_LIMIT;
 use accel_ir::Sizes;
+use accel_opt::analysis::compile_cost::code_cost;
 use accel_opt::kernel::{Kernel, Operand};
 use accel_opt::pipeline::Domain;
 
@@ -119,8 +119,8 @@ impl Tuning {
     }
 
     /// The grid of a launch of a pipeline, which takes only some `slices` of the first axis if
-    /// it can be cut. The first number of each axis is its count of blocks, and the span is the planes of each
-    /// block of a sweep.
+    /// it can be cut. The first number of each axis is its count of blocks, and the span is the
+    /// planes of each block of a sweep.
     pub fn pipeline_grid(
         &self,
         PipelineVariant { schedule, resident }: &PipelineVariant,

@@ -1,9 +1,9 @@
 //! Summarises a pipeline and its domain in the terms that estimates need, once for all candidates.
 
-use accel_codegen::c::outline::code_cost;
 use accel_codegen::pipeline::Skew;
 use accel_ir::limits::MAX_RANK;
 use accel_ir::{ArrayId, Sizes, struct_bytes};
+use accel_opt::analysis::compile_cost::code_cost;
 use accel_opt::kernel::{Kernel, Operand, Purpose};
 use accel_opt::pipeline::{Domain, Input, Pipeline, Variance};
 

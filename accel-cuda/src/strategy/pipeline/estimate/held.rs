@@ -13,6 +13,7 @@ use crate::strategy::WARP;
 
 const GRID_BARRIER_CYCLES: f64 = 2800.0;
 const SHUFFLE_CYCLES: f64 = 30.0;
+const FLAG_BYTES: u64 = 4;
 /// The most iterations whose loads are issued together.
 const MAX_UNROLL: u64 = 8;
 
@@ -69,7 +70,9 @@ impl Candidate<'_> {
                     rows * stage.element[0] * (7 * shuffles + 3 * u64::from(tile.points));
             }
             needs.waits += SHUFFLE_CYCLES * steps as f64 + BLOCK_BARRIER_CYCLES;
-            needs.shared_bytes += if threads > 1 { rows * (stage.element[1] + 1) } else { 0 };
+            // A word beside each partial result may say whether it is empty.
+            needs.shared_bytes +=
+                if threads > 1 { rows * (stage.element[1] + FLAG_BYTES) } else { 0 };
             if self.along(stage.folded).any(|(_, tile)| tile.cut == Cut::Spread) {
                 let is_total = stage.folded.count_ones() as usize == self.tiles.len();
                 (is_total && !stage.is_scan).then_some(())?;
