@@ -31,7 +31,10 @@ use self::kernel::Plan;
 /// Runs the compiler's passes on a traced program.
 pub fn plan(program: Program, model: CostModel) -> Result<Plan> {
     let mut program = counters::compute_sizes_on_host(program);
-    let extents = simplify::simplify(&mut program);
+    let mut extents = simplify::simplify(&mut program);
+    if simplify::drop_overwritten_states(&mut program, &extents) {
+        extents = simplify::simplify(&mut program);
+    }
     simplify::share_folds(&mut program);
     simplify::updates_to_generates(&mut program, &extents);
     simplify::inline_offsets(&mut program, &extents);

@@ -25,10 +25,13 @@ pub fn register(suite: &mut Suite) {
         a_check_fails_only_for_points_of_the_domain,
         a_step_may_yield_a_reshaped_invariant,
         an_ordered_fold_skips_the_blocks_that_a_grid_lacks,
+        collected_slices_need_no_initial_contents,
     );
     for (name, mode) in [("in_chunks", SplitMode::Chunks), ("on_three_devices", SplitMode::Devices)]
     {
         suite.with_split(&format!("fused_loops::{name}"), mode, loops_over_slices_agree);
+        let name = format!("fused_loops::collected_slices_{name}");
+        suite.with_split(&name, mode, collected_slices_need_no_initial_contents);
     }
     tests!(suite.emulated:
         a_loop_stays_fused_when_it_is_split,
@@ -55,6 +58,24 @@ fn noise<E: Extents>(shape: E, seed: u64) -> Acc<i32, E::Dim> {
     let mut random = fastrand::Rng::with_seed(seed);
     let items = (0..shape.as_ref().iter().product()).map(|_| random.i32(-50..50)).collect();
     use_(Array::from_vec(shape, items).unwrap())
+}
+
+fn collected_slices_need_no_initial_contents(on: &Target) {
+    for (rows, skipped) in [(70, 0), (70, 1), (5, 0), (0, 0)] {
+        let xs = noise([rows, 301], 1);
+        let step = |k: S<i64>, (down, up, sums): (Acc<(i32, bool), Dim2>, M, V)| {
+            let sums = sums * 3 + xs.index_axis(0, &k);
+            let down = down.update(0, &k, sums.map(|x| (x, x.lt(0))).replicate(0, 1));
+            (down, up.update(1, xs.extent(0) - 1 - &k, sums.replicate(1, 1)), sums)
+        };
+        let start = (fill(xs.shape(), (7, true)), fill(xs.transpose().shape(), 9), fill([301], 0));
+        let (down, up, _) = afor(xs.extent(0) - skipped, step, start);
+        // The first loop is then computed inside the second, as an invariant.
+        let again = |k: S<i64>, ys: M| ys.update(0, &k, up.index_axis(1, &k).replicate(0, 1));
+        let both = zip(down, afor(xs.extent(0), again, fill(xs.shape(), 5)));
+        let want = Interpreter.run(&both).unwrap();
+        on.check(both, want.shape().as_ref(), &want.to_vec().unwrap());
+    }
 }
 
 fn a_step_may_yield_a_reshaped_invariant(on: &Target) {

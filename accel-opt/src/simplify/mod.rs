@@ -4,6 +4,7 @@
 
 mod dead;
 mod offsets;
+mod overwritten;
 mod rematerialise;
 mod share;
 mod updates;
@@ -13,6 +14,7 @@ use accel_ir::poly::{Forms, SizeForms};
 use accel_ir::{ArrayOp, Binary, Def, Id, Instr, Kind, Op, Program, SizeId, Type, Value};
 pub(crate) use dead::remove_dead_columns;
 pub(crate) use offsets::inline_offsets;
+pub(crate) use overwritten::drop_overwritten_states;
 pub(crate) use rematerialise::rematerialise;
 use rustc_hash::FxHashSet;
 pub(crate) use share::share_folds;

@@ -40,7 +40,7 @@ fn block(block: &mut Block, extents: &Extents) {
     let flow = Dataflow::of(&block.body, &block.yields);
     let state = FxHashSet::<ArrayId>::from_iter(columns_of(&block.params));
     let updates =
-        (0..block.body.len()).filter_map(|at| Some((at, Update::of(flow.op(at)?, extents)?)));
+        (0..block.body.len()).filter_map(|at| Some((at, Update::of(flow.op(at)?, extents, &[])?)));
     let updates = Vec::from_iter(updates);
 
     // The updates whose results kernels only read, perhaps after further such updates.
@@ -75,22 +75,23 @@ fn block(block: &mut Block, extents: &Extents) {
 }
 
 /// A scatter that copies a block to a place along one axis of its target.
-struct Update<'a> {
-    op: &'a ArrayOp,
-    scatter: &'a Scatter,
-    axis: usize,
-    start: Start,
+pub(super) struct Update<'a> {
+    pub op: &'a ArrayOp,
+    pub scatter: &'a Scatter,
+    pub axis: usize,
+    pub start: Start,
 }
 
 /// Where a block starts along its axis.
 #[derive(Clone, Copy)]
-enum Start {
+pub(super) enum Start {
     Constant(i64),
     Size(SizeId),
 }
 
 impl<'a> Update<'a> {
-    fn of(op: &'a ArrayOp, extents: &Extents) -> Option<Self> {
+    /// Recognises an update. `equal` has pairs of sizes that are equal though their names differ.
+    pub fn of(op: &'a ArrayOp, extents: &Extents, equal: &[[SizeId; 2]]) -> Option<Self> {
         let Kind::Scatter(scatter) = &op.kind else { return None };
         let (values, body) = (&op.element.values, &op.element.body);
         let is_copy = scatter.operator.is_none()
@@ -99,7 +100,9 @@ impl<'a> Update<'a> {
             && scatter.shape.len() == op.space.len()
             && values[body.yields[0]].op == Op::Const(1);
         let index = &body.yields[1..];
-        let differs = |&k: &usize| index[k] != body.params[k] || op.space[k] != scatter.shape[k];
+        let is_equal = |a, b| a == b || equal.contains(&[a, b]);
+        let differs =
+            |&k: &usize| index[k] != body.params[k] || !is_equal(scatter.shape[k], op.space[k]);
         let mut axes = is_copy.then_some(0..op.space.len())?.filter(differs);
         let (axis, None) = (axes.next()?, axes.next()) else { return None };
 
