@@ -26,8 +26,11 @@ const OPTIONS: [&str; 10] = [
     "-w",
 ];
 
-/// These options turn off GCC passes that would prevent vectorisation or only lengthen a loop.
-const GCC_OPTIONS: [&str; 9] = [
+/// These options turn off GCC passes that would prevent vectorisation or only lengthen a loop. The
+/// first two find little that is new, and take a third of the time of a kernel with many branches.
+const GCC_OPTIONS: [&str; 11] = [
+    "-fno-gcse",
+    "-fno-gcse-after-reload",
     "-fno-tree-pre",
     "-fno-code-hoisting",
     "-fno-peel-loops",
