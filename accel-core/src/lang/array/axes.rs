@@ -226,8 +226,8 @@ pub fn swap_axes<T: Elt, D: HasAxis>(a: usize, b: usize, xs: impl IntoAcc<T, D>)
 ///
 /// ```
 /// # use accel::*;
-/// assert_eq!(run(iota(6).reshape([2, 3]).gather_axis(1, Vector::from(vec![2, 0])))?.to_vec()?, [2,
-/// 0, 5, 3]); # Ok::<(), Error>(())
+/// assert_eq!(run(iota(6).reshape([2, 3]).gather_axis(1, Vector::from(vec![2, 0])))?.to_vec()?, [2, 0, 5, 3]);
+/// # Ok::<(), Error>(())
 /// ```
 #[also_method]
 #[track_caller]
@@ -263,8 +263,8 @@ pub fn gather_axis<T: Elt, D: HasAxis, I: Int>(
 ///
 /// ```
 /// # use accel::*;
-/// assert_eq!(run(concat(1, fill([2, 1], 9), iota(4).reshape([2, 2])))?.to_vec()?, [9, 0, 1, 9, 2,
-/// 3]); # Ok::<(), Error>(())
+/// assert_eq!(run(concat(1, fill([2, 1], 9), iota(4).reshape([2, 2])))?.to_vec()?, [9, 0, 1, 9, 2, 3]);
+/// # Ok::<(), Error>(())
 /// ```
 #[track_caller]
 pub fn concat<T: Elt, D: HasAxis>(
