@@ -325,14 +325,19 @@ class JaxPrograms(Programs):
         return [join([x[:1], x[:-1]]), join([x[1:], x[-1:]]), *across]
 
 
-def torch_peers(framework: Framework) -> Peers:
-    torch, programs = framework.xp, TorchPrograms(framework)
-    straight = ["correlation", "gemver", "bicg", "hdiff", "doitgen", "syrk", "backprop", "max_pool"]
-    loops = [name for name in INPUTS if name not in straight]
+def compiled(torch: Any, programs: Programs, straight: list[str], loops: list[str]) -> Peers:
+    """Compiles the programs of these names, and runs those that have loops as CUDA graphs."""
     return {
         "torch.compile": {name: torch.compile(getattr(programs, name)) for name in straight},
         "torch.compile+graph": {name: in_graph(torch, getattr(programs, name)) for name in loops},
     }
+
+
+def torch_peers(framework: Framework) -> Peers:
+    torch, programs = framework.xp, TorchPrograms(framework)
+    straight = ["correlation", "gemver", "bicg", "hdiff", "doitgen", "syrk", "backprop", "max_pool"]
+    loops = [name for name in INPUTS if name not in straight]
+    return compiled(torch, programs, straight, loops)
 
 
 def jax_peers(framework: Framework) -> Peers:

@@ -5,9 +5,8 @@
 
 import importlib
 
-from classics import JaxPrograms, Programs, TorchPrograms, grids
+from classics import JaxPrograms, Programs, TorchPrograms, compiled, grids
 from ordinary import Framework, Inputs, Peers, main
-from simulations import in_graph
 from timing import Array
 
 
@@ -122,10 +121,7 @@ class JaxSignals(JaxPrograms, Signals):
 def torch_peers(framework: Framework) -> Peers:
     torch, programs, loops = framework.xp, TorchSignals(framework), ["sinkhorn", "rnn"]
     straight = [name for name in INPUTS if name not in loops]
-    return {
-        "torch.compile": {name: torch.compile(getattr(programs, name)) for name in straight},
-        "torch.compile+graph": {name: in_graph(torch, getattr(programs, name)) for name in loops},
-    }
+    return compiled(torch, programs, straight, loops)
 
 
 def jax_peers(framework: Framework) -> Peers:
