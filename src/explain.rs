@@ -11,8 +11,8 @@ use accel_cuda::skeleton::{self, Source};
 use accel_cuda::strategy::{Tuning, suits_cublas};
 use accel_ir::{Flow, Native};
 use accel_opt::kernel::{Kernel, Plan, Step};
-use accel_opt::partition::{SORT, describe};
-use accel_runtime::exec::{DryRunStep, all_iterations, dry_run, replaced_kernels};
+use accel_opt::partition::describe;
+use accel_runtime::exec::{DryRunStep, SortKind, all_iterations, dry_run, replaced_kernels};
 use accel_trace::{Lowered, lower};
 
 use crate::{Arrays, Result};
@@ -37,7 +37,7 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let (tuning, mut sources, mut passes) = (Tuning::default(), Vec::new(), 0);
     // `replaced` has the slots of the kernels whose work a fused loop does.
     let (mut splits, mut replaced) = (Vec::new(), HashSet::new());
-    dry_run(&plan, &captured, &mut |reached| {
+    dry_run(&plan, &captured, &tuning.capacities(u64::MAX), &mut |reached| {
         let DryRunStep { step, state, is_uncertain, is_in_product, .. } = reached;
         if reached.is_passed_over(suits_cublas) {
             return Ok(());
@@ -88,10 +88,13 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
             let is_product = matches!(control.flow, Flow::Foreign(Native::Product(_)));
             passes += usize::from(is_product && !is_in_product);
         } else if let Step::Sort(sort) = step {
-            let types: Vec<_> = sort.sources.iter().map(|&a| plan.signature.arrays[a].ty).collect();
-            let steps = skeleton::sort::print(&types, &tuning);
+            let kind = SortKind::of(sort, &plan.signature, &state.sizes);
+            let steps = skeleton::radix_sort::print(&kind, &tuning);
             sources.extend(steps.map(|source| (source, sort.results[0].to_string())));
-            splits.push(format!("{} cannot be split: {SORT}, in {}", sort.results[0], sort.site));
+            splits.push(format!(
+                "the sort of {} splits into sorted runs, and then into ranges of keys",
+                sort.results[0]
+            ));
             passes += 1;
         }
         Ok(())

@@ -67,6 +67,7 @@ pub(crate) fn run(
         Kind::Fold(fold) => evaluator.fold(fold)?,
         Kind::Scan(scan) => evaluator.scan(scan)?,
         Kind::Scatter(scatter) => evaluator.scatter(scatter)?,
+        Kind::Sort(_) => return Err(internal("only the optimiser sorts within a kernel")),
     }
     Ok(columns)
 }
@@ -99,12 +100,13 @@ impl<'a> Evaluator<'a> {
         let mut seed = seed.as_ref().map(|seed| self.function(seed)).transpose()?;
         let mut offsets = offsets.as_ref().map(|offsets| self.function(offsets)).transpose()?;
         for row in 0..self.rows {
-            let mut offset = |k: u64| match &mut offsets {
-                Some(offsets) => offsets.call(&[&[k.into()]]).map(|offset| offset[0] as u64),
-                None => Ok(k * self.length),
-            };
-            let start = offset(row)?;
-            let length = offset(row + 1)? - start;
+            let (mut start, mut length) = (row * self.length, self.length);
+            if let Some(offsets) = &mut offsets {
+                let segment = row % self.elements.extents[self.elements.extents.len() - 2];
+                let mut offset = |k: u64| offsets.call(&[&[k.into()]]).map(|own| own[0] as u64);
+                let first = offset(segment)?;
+                (start, length) = (start + first, offset(segment + 1)? - first);
+            }
             let seed = seed.as_mut().map(|seed| seed.call(&[])).transpose()?;
             let folded =
                 (length > 0).then(|| fold_tree(start, length, &mut self.elements, &mut operator));

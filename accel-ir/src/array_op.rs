@@ -1,5 +1,6 @@
 //! This module defines the array primitives: generate, fold, scan and scatter. Every other array
-//! operation of the language is library code over these four, the sort and control flow.
+//! operation of the language is library code over these four, the sort and control flow. The
+//! optimiser adds a fifth, which sorts rows within one kernel.
 
 use rustc_hash::FxHashMap;
 
@@ -37,6 +38,8 @@ pub enum Kind {
     /// Each element is a `bool`, an index and a value. The value goes to the index if the `bool` is
     /// true.
     Scatter(Box<Scatter>),
+    /// The elements are sorted along the last axis.
+    Sort(Box<RowSort>),
 }
 
 /// The parameters of a fold.
@@ -49,9 +52,10 @@ pub struct Fold {
     /// Computes the value that enters each row once, on the left. If there is no seed, no row is
     /// empty.
     pub seed: Option<Code>,
-    /// For a segmented fold, the function from `k` to offset `k`. The space then has two axes.
-    /// Offsets never decrease, and lie within the second axis. Row `k` holds the points from offset
-    /// `k` to offset `k + 1`, and the element function does not use the row's index.
+    /// For a segmented fold, the function from `k` to offset `k`. The last kept axis then numbers
+    /// the segments, and one more axis follows it. Offsets never decrease, and lie within that last
+    /// axis. Segment `k` holds the points from offset `k` to offset `k + 1`, and the element
+    /// function does not use `k`. Only a fold with no other kept axis reaches fusion.
     pub offsets: Option<Code>,
 }
 
@@ -78,16 +82,31 @@ pub struct Scatter {
     /// never reads an element that the scatter did not write.
     pub defaults: Vec<ArrayId>,
     /// Combines a new value with the old one. Without an operator, values are simply stored, and
-    /// two may go to the same index only if they have a single field.
+    /// two may go to the same index only if they are a single word.
     pub operator: Option<Code>,
     /// Whether this is stream compaction: the selected values go to 0, 1, 2 and so on, in row-major
     /// order.
     pub compacts: bool,
 }
 
+/// The parameters of a sort whose rows each stay with one group of threads.
+///
+/// Its elements are *words*: unsigned integers that compare field by field. Equal elements cannot
+/// be told apart, so the sort need not be stable.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct RowSort {
+    /// The shape of the results. Only its last extent may differ from that of the space.
+    pub shape: Shape,
+    /// For a selection, the rank in the sorted row of the first result. The elements of a row must
+    /// then be distinct.
+    pub first: Option<SizeId>,
+    /// The function from the index of a row and a sorted element to the fields of its result.
+    pub finish: Code,
+}
+
 impl Kind {
     /// The scalar functions other than the element function: the operator first, then any seed and
-    /// offsets.
+    /// offsets. A sort has only its `finish`.
     pub fn codes(&self) -> Vec<&Code> {
         match self {
             Kind::Generate { .. } => Vec::new(),
@@ -96,6 +115,7 @@ impl Kind {
             }
             Kind::Scan(scan) => vec![&scan.operator],
             Kind::Scatter(scatter) => scatter.operator.iter().collect(),
+            Kind::Sort(sort) => vec![&sort.finish],
         }
     }
 
@@ -109,6 +129,7 @@ impl Kind {
             }
             Kind::Scan(scan) => vec![&mut scan.operator],
             Kind::Scatter(scatter) => scatter.operator.iter_mut().collect(),
+            Kind::Sort(sort) => vec![&mut sort.finish],
         }
     }
 
@@ -127,18 +148,22 @@ impl Kind {
 }
 
 impl ArrayOp {
-    /// The axes along which nothing is folded or scanned.
+    /// The axes along which nothing is folded, scanned or sorted.
     pub fn rows(&self) -> &[SizeId] {
         match &self.kind {
             Kind::Generate { .. } | Kind::Scatter(_) => &self.space,
             Kind::Fold(fold) => &self.space[..fold.kept],
             Kind::Scan(scan) => &self.space[..scan.kept],
+            Kind::Sort(_) => &self.space[..self.space.len() - 1],
         }
     }
 
     /// The types of the fields of a value.
     pub fn fields(&self) -> Vec<Type> {
-        self.element.types(self.kind.value(&self.element.body.yields))
+        match &self.kind {
+            Kind::Sort(sort) => sort.finish.types(&sort.finish.body.yields),
+            kind => self.element.types(kind.value(&self.element.body.yields)),
+        }
     }
 
     /// The shape of each group of results. A group has a column for each field.
@@ -147,6 +172,7 @@ impl ArrayOp {
             Kind::Generate { .. } | Kind::Fold(_) => vec![self.rows()],
             Kind::Scan(_) => vec![self.rows(), &self.space, &self.space],
             Kind::Scatter(scatter) => vec![&scatter.shape],
+            Kind::Sort(sort) => vec![&sort.shape],
         }
     }
 
@@ -154,6 +180,7 @@ impl ArrayOp {
     pub fn extents_mut(&mut self) -> impl Iterator<Item = &mut SizeId> {
         let target = match &mut self.kind {
             Kind::Scatter(scatter) => &mut scatter.shape[..],
+            Kind::Sort(sort) => &mut sort.shape[..],
             _ => &mut [],
         };
         self.space.iter_mut().chain(target)

@@ -155,6 +155,14 @@ pub enum Sink {
     /// atomically updated together at the index, to the operator's result for the new element and
     /// the old one.
     Scatter(Vec<ArrayId>),
+    /// The yields are the words of an element to [sort](super::RowSort). The loop has no operator.
+    Sort {
+        /// For a selection, the first rank that is wanted, and the number of ranks.
+        window: Option<[Value; 2]>,
+        /// Runs for each wanted element. It takes the element's position among those, and its
+        /// words.
+        finish: Region,
+    },
 }
 
 /// A loop's body, unrolled over some points.
@@ -215,7 +223,12 @@ impl Stmt {
             Stmt::Let(value) => values[*value].args.clone(),
             Stmt::If(choice) => Args::from_slice(&[choice.test]),
             Stmt::While(repeat) => Args::from_slice(&repeat.init),
-            Stmt::Loop(nest) => Args::from_slice(&nest.extents),
+            Stmt::Loop(nest) => match nest.sink {
+                Sink::Sort { window: Some(window), .. } => {
+                    nest.extents.iter().copied().chain(window).collect()
+                }
+                _ => Args::from_slice(&nest.extents),
+            },
             Stmt::Store(store) => store.index.iter().copied().chain([store.value]).collect(),
             Stmt::Barrier(_) => Args::new(),
             Stmt::Prefetch(_, offset) => Args::from_slice(&[*offset]),
@@ -236,7 +249,7 @@ impl Stmt {
                 regions.extend(nest.tile.as_ref().map(|tile| &tile.body));
                 match &nest.sink {
                     Sink::Scan { sweep, tile } => regions.extend([sweep].into_iter().chain(tile)),
-                    Sink::Segment(offsets) => regions.push(offsets),
+                    Sink::Segment(own) | Sink::Sort { finish: own, .. } => regions.push(own),
                     Sink::Fold | Sink::Scatter(_) => {}
                 }
                 regions
@@ -259,7 +272,7 @@ impl Stmt {
                 regions.extend(nest.tile.as_mut().map(|tile| &mut tile.body));
                 match &mut nest.sink {
                     Sink::Scan { sweep, tile } => regions.extend([sweep].into_iter().chain(tile)),
-                    Sink::Segment(offsets) => regions.push(offsets),
+                    Sink::Segment(own) | Sink::Sort { finish: own, .. } => regions.push(own),
                     Sink::Fold | Sink::Scatter(_) => {}
                 }
                 regions

@@ -7,6 +7,7 @@
 
 mod array_op;
 pub mod builder;
+mod capacity;
 mod check;
 mod code;
 pub mod error;
@@ -26,7 +27,8 @@ mod types;
 pub mod verify;
 mod widen;
 
-pub use array_op::{ArrayOp, Fold, Kind, Scan, Scatter};
+pub use array_op::{ArrayOp, Fold, Kind, RowSort, Scan, Scatter};
+pub use capacity::{Capacities, Capacity};
 pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
 pub use code::{
     Args, Code, Def, If, Level, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While,

@@ -17,6 +17,8 @@ pub enum Native {
     Library(Library),
     /// A matrix product that a back end may give to a library.
     Product(Box<Product>),
+    /// Two vectors, one after the other. The executor joins them without a copy.
+    Append,
     /// An implementation that the user supplied.
     Custom(Custom),
 }
@@ -71,6 +73,7 @@ impl fmt::Debug for Custom {
 impl fmt::Display for Native {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Native::Append => f.write_str("append in place"),
             Native::Library(Library::Matmul) => f.write_str("native matmul"),
             Native::Library(Library::Fft { .. }) => f.write_str("native fft"),
             Native::Product(product) => write!(f, "native {product}"),

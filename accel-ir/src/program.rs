@@ -4,7 +4,8 @@
 //! operations, and the second holds kernels.
 
 use super::{
-    ArrayId, ArrayOp, Code, HostStmt, IdVec, Kind, Native, Op, Product, Shape, SizeId, Type,
+    ArrayId, ArrayOp, Capacity, Code, HostStmt, IdVec, Kind, Native, Op, Product, Shape, SizeId,
+    Sizes, Type,
 };
 use crate::error::Site;
 
@@ -25,6 +26,8 @@ pub struct Signature {
     pub arrays: IdVec<ArrayId, ArrayType>,
     /// How many sizes there are.
     pub size_count: usize,
+    /// The sizes that the device defines before the program starts.
+    pub capacities: Vec<(SizeId, Capacity)>,
     /// The arguments. Each defines its extents and its columns.
     pub inputs: Vec<Port>,
     /// The results.
@@ -76,7 +79,8 @@ impl Work for ArrayOp {
 
     fn sizes(&self) -> Vec<SizeId> {
         let extents = self.shapes().concat().into_iter().chain(self.space.iter().copied());
-        extents.chain(self.codes().flat_map(Code::sizes)).collect()
+        let first = if let Kind::Sort(sort) = &self.kind { sort.first } else { None };
+        extents.chain(first).chain(self.codes().flat_map(Code::sizes)).collect()
     }
 
     fn results(&self) -> Vec<ArrayId> {
@@ -107,16 +111,20 @@ pub enum Instr<W = ArrayOp> {
     Move(ArrayId),
 }
 
-/// A stable sort of columns of one shape, in row-major order, with the first column as the key.
+/// A stable sort of stored columns of one shape, along their last axis.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Sort {
     /// The user's operation.
     pub site: Site,
-    /// The key, then the columns that move with it. The keys 0 and -0 are equal, and all NaNs are
-    /// equal and sort last.
+    /// The fields of the key, then the columns that move with it. The keys 0 and -0 are equal, and
+    /// all NaNs are equal and sort last.
     pub sources: Vec<ArrayId>,
-    /// If present, every key is known to be at least zero and less than this size.
-    pub bound: Option<SizeId>,
+    /// The number of the key's fields, which is at least one. In a plan it is exactly one.
+    pub keys: usize,
+    /// If present, the sort only has to bring most equal keys together, and keep those in their
+    /// order. It may order the elements by this many bytes of a hash, from 1 to 3. The key must
+    /// then be one field of at least 4 bytes.
+    pub hashed: Option<SizeId>,
     /// A column for each source.
     pub results: Vec<ArrayId>,
 }
@@ -167,6 +175,8 @@ pub enum Flow {
     /// Runs the first of two equivalent blocks if the back end would give a product of these sizes
     /// to a library, and otherwise the second. Only the optimiser makes this choice.
     Versions(Box<Product>),
+    /// Runs the first of two equivalent blocks if this size is positive, and otherwise the second.
+    Guard(SizeId),
 }
 
 /// A sequence of instructions. They see everything defined earlier in the enclosing blocks.
@@ -196,12 +206,28 @@ impl Signature {
         self.size_count += 1;
         super::Id::new(self.size_count - 1)
     }
+
+    /// The size that holds a capacity of the device.
+    pub fn capacity(&mut self, capacity: Capacity) -> SizeId {
+        let known = self.capacities.iter().find(|(_, own)| *own == capacity);
+        known.map(|&(size, _)| size).unwrap_or_else(|| {
+            let size = self.new_size();
+            self.capacities.push((size, capacity));
+            size
+        })
+    }
 }
 
 impl<W> Control<W> {
     /// Whether the blocks may run many times.
     pub fn is_loop(&self) -> bool {
         matches!(self.flow, Flow::While | Flow::For(_))
+    }
+
+    /// The block that runs at these sizes, if this is a [guard](Flow::Guard).
+    pub fn guarded(&self, sizes: &Sizes) -> Option<&Block<W>> {
+        let Flow::Guard(size) = self.flow else { return None };
+        self.blocks.get(usize::from(sizes[size] <= 0))
     }
 }
 
@@ -228,7 +254,7 @@ impl<W: Work> Instr<W> {
             Instr::Trim(trim) => [&trim.sources[..], &[trim.count]].concat(),
             Instr::Control(control) => match control.flow {
                 Flow::If(test) => vec![test],
-                Flow::While | Flow::For(_) | Flow::Foreign(_) | Flow::Versions(_) => Vec::new(),
+                _ => Vec::new(),
             },
             Instr::Hoisted(_) | Instr::Free(_) | Instr::Move(_) => Vec::new(),
         }
@@ -260,9 +286,11 @@ impl<W: Work> Instr<W> {
         match self {
             Instr::Host(stmt) => stmt.operands(),
             Instr::Work(work) => work.sizes(),
-            Instr::Sort(sort) => sort.bound.into_iter().collect(),
+            Instr::Sort(sort) => sort.hashed.into_iter().collect(),
             Instr::Control(control) => match control.flow {
-                Flow::For(count) => sizes_of(&control.init).chain([count]).collect(),
+                Flow::For(size) | Flow::Guard(size) => {
+                    sizes_of(&control.init).chain([size]).collect()
+                }
                 Flow::Foreign(Native::Product(ref product)) | Flow::Versions(ref product) => {
                     sizes_of(&control.init).chain(product.sizes()).collect()
                 }

@@ -29,7 +29,7 @@ pub enum SizeDef {
     Read(ArrayId),
 }
 
-/// The arithmetic of sizes. Each is Rust's operation of the same name on `i64`. The wrapping ones
+/// The arithmetic of sizes. Most are Rust's operation of the same name on `i64`. The wrapping ones
 /// stand for scalar code that was moved to the host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
@@ -45,6 +45,10 @@ pub enum SizeOp {
     WrappingAdd,
     WrappingSub,
     WrappingMul,
+    /// 1 if the first size is at most the second, and otherwise 0.
+    Le,
+    /// The first size times the `f64` whose bits the second holds, rounded down.
+    Scale,
 }
 
 /// A rule, applied to some sizes.
@@ -120,6 +124,8 @@ impl SizeOp {
             SizeOp::WrappingAdd => "wrapping_add",
             SizeOp::WrappingSub => "wrapping_sub",
             SizeOp::WrappingMul => "wrapping_mul",
+            SizeOp::Le => "<=",
+            SizeOp::Scale => "scale",
         }
     }
 
@@ -142,6 +148,8 @@ impl SizeOp {
             SizeOp::WrappingAdd => Some(a.wrapping_add(b)),
             SizeOp::WrappingSub => Some(a.wrapping_sub(b)),
             SizeOp::WrappingMul => Some(a.wrapping_mul(b)),
+            SizeOp::Le => Some((a <= b).into()),
+            SizeOp::Scale => Some((a as f64 * f64::from_bits(b as u64)).floor() as i64),
         };
         result.ok_or_else(|| {
             site.blame(ErrorKind::Limit, format!("the size {a} {} {b} overflows", self.name()))

@@ -111,7 +111,7 @@ impl Graph<'_> {
         self.cluster(format!("{site}{note}"), |graph| {
             let end = match flow {
                 Flow::If(test) => graph.conditional(Some(*test), blocks),
-                Flow::Versions(_) => graph.conditional(None, blocks),
+                Flow::Versions(_) | Flow::Guard(_) => graph.conditional(None, blocks),
                 Flow::Foreign(native) => graph.foreign(&native.to_string(), init, &blocks[0]),
                 Flow::While => graph.array_loop("while", init, blocks),
                 Flow::For(count) => graph.array_loop(&format!("{count} times"), init, blocks),
@@ -168,6 +168,7 @@ fn kind(kernel: &Kernel) -> &'static str {
         Purpose::Fold => "fold",
         Purpose::Segments => "segmented fold",
         Purpose::Scan(_) => "scan",
+        Purpose::Sort { .. } => "sort of rows",
         Purpose::Scatter { .. } => "scatter",
     }
 }

@@ -7,6 +7,7 @@
 //! asks [`partition`] how to split it.
 
 pub mod analysis;
+mod build;
 mod counters;
 mod fuse;
 mod graphviz;
@@ -17,7 +18,9 @@ pub mod partition;
 pub mod pipeline;
 mod products;
 mod reshapes;
+mod segments;
 mod simplify;
+mod sorts;
 #[cfg(test)]
 mod testing;
 
@@ -42,6 +45,9 @@ pub fn plan(program: Program, model: CostModel) -> Result<Plan> {
     reshapes::simplify_reshapes(&mut program, &extents);
     products::absorb_views(&mut program);
     products::absorb_epilogues(&mut program);
+    segments::lower_segmented_rows(&mut program);
+    sorts::lower_sorts(&mut program);
+    segments::sort_row_scatters(&mut program);
     let program = counters::index_by_counters(program);
     let mut program = fuse::fuse_filters(program);
     products::add_generated_versions(&mut program);

@@ -15,6 +15,8 @@ use crate::{Ref, View};
 pub enum ControlKind {
     /// A conditional on a `bool` column of rank 0.
     If(Ref),
+    /// A choice between two equivalent blocks, by whether a size is positive.
+    Guard(Ref),
     /// A loop whose first block computes the test.
     While,
     /// A counted loop, with the size that gives its number of iterations.
@@ -58,6 +60,7 @@ pub fn control(
     let mut all = Dependencies::default();
     let flow = match &control_kind {
         ControlKind::If(test) => Flow::If(all.add(test, None)),
+        ControlKind::Guard(size) => Flow::Guard(all.add(size, None)),
         ControlKind::While => Flow::While,
         ControlKind::Foreign(native) => Flow::Foreign(native.clone()),
         ControlKind::For(count) => Flow::For(all.add(count, None)),

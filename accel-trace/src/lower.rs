@@ -123,6 +123,7 @@ impl Lowering {
             }
             NodeKind::Poison(error) => return Err(error.clone()),
             NodeKind::Const(value) => self.size(CseKey::Const(*value), SizeDef::Const(*value)),
+            NodeKind::Capacity(capacity) => vec![self.signature.capacity(*capacity).index()],
             NodeKind::Arithmetic(op, site) => {
                 let (a, b) = (self.id(&deps[0]), self.id(&deps[1]));
                 self.size(CseKey::Binary(*op, a, b), SizeDef::Binary(*op, a, b, *site))
@@ -143,18 +144,14 @@ impl Lowering {
                 })
             }
             NodeKind::Array(template) => self.array_op(template.clone(), deps),
-            NodeKind::Sort { site, is_bounded } => {
-                let (sources, bound) = deps.split_at(deps.len() - usize::from(*is_bounded));
-                let (sources, bound) = (self.ids(sources), self.ids(bound).pop());
+            &NodeKind::Sort { site, keys, is_hashed } => {
+                let (sources, hashed) = deps.split_at(deps.len() - usize::from(is_hashed));
+                let (sources, hashed) = (self.ids(sources), self.ids(hashed).pop());
                 let shape = self.signature.arrays[sources[0]].shape.clone();
                 let results = self.columns(&shape, &self.types(&sources));
                 let outputs = indices(&results);
-                self.body.push(Instr::Sort(Box::new(Sort {
-                    site: *site,
-                    sources,
-                    bound,
-                    results,
-                })));
+                let sort = Sort { site, sources, keys, hashed, results };
+                self.body.push(Instr::Sort(Box::new(sort)));
                 outputs
             }
             NodeKind::Trim => {
@@ -268,6 +265,7 @@ impl Lowering {
             control.init.iter().map(|port| (port.shape.len(), self.types(&port.columns))).collect();
         match &mut control.flow {
             Flow::If(test) => self.resolve(test, deps),
+            Flow::Guard(size) => self.resolve(size, deps),
             Flow::While | Flow::Foreign(_) | Flow::Versions(_) => {}
             Flow::For(count) => {
                 self.resolve(count, deps);

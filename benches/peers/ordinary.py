@@ -1,6 +1,6 @@
 """Opens a framework for the peers of the ordinary programs, and times them in it.
 
-`dense.py`, `simulations.py`, `classics.py` and `signals.py` hold those peers. Each takes the
+The other scripts here, apart from `frameworks.py`, hold those peers. Each takes the
 framework and then the workloads: `dense.py torch|jax|jax-cpu [WORKLOAD...]`.
 `jax-cpu` runs on every core, at the CPU's sizes.
 Products of `f32` are never rounded to TF32, since accel's are not.
@@ -45,6 +45,21 @@ class Framework:
     def integers(self, shape: Shape, end: int, dtype: Any) -> Array:
         """Uniform from zero to below `end`, which must be far below 2^24."""
         return self.cast(self.random(shape) * end, dtype)
+
+    def below(self, count: int, end: int, dtype: Any) -> Array:
+        """A vector that is uniform from zero to below `end`, which may be up to 2^32."""
+        high, low = (self.integers((count,), 1 << 20, self.xp.int64) for _ in range(2))
+        return self.cast((high << 20 | low) % end, dtype)
+
+    def arange(self, count: int) -> Array:
+        on_device = {"device": "cuda"} if self.name == "torch" else {}
+        return self.xp.arange(count, dtype=self.xp.int64, **on_device)
+
+    def offsets(self, total: int, mean: int) -> Array:
+        """Cuts `total` elements into segments of about `mean`."""
+        inner = self.arange(total // mean) * mean + self.below(total // mean, mean, self.xp.int64)
+        zero = self.arange(1)
+        return self.cast(self.xp.concatenate([zero, inner[1:], zero + total]), self.xp.int32)
 
 
 def open_torch() -> Framework:

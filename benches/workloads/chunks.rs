@@ -1,6 +1,7 @@
 //! Times programs whose data is larger than the GPU's memory limit, and compares each with the time
 //! of just transferring its input and result. It needs no peer.
 
+use std::collections::BinaryHeap;
 use std::time::Instant;
 
 use accel::*;
@@ -9,13 +10,18 @@ use crate::measure::{Outcome, guarded, verdict};
 use crate::programs::V;
 
 const LIMIT: u64 = 256 << 20;
-/// The least allowed ratio of the transfers' time to the program's.
-const FLOOR: f64 = 0.7;
+/// The floor of a program that takes one pass, and of one that sorts.
+const ONE_PASS: f64 = 0.7;
+const SORTING: f64 = 0.25;
+/// The number of keys of the group-by.
+const GROUPS: usize = 1 << 16;
 /// The length of a row, for the stencil.
 const WIDTH: usize = 1 << 10;
 
 struct Case {
     name: &'static str,
+    /// The least allowed ratio of the transfers' time to the program's.
+    floor: f64,
     program: fn(V<i32>) -> V<i32>,
     is_right: fn(&[i32], &[i32]) -> bool,
 }
@@ -24,19 +30,31 @@ fn equals(got: &[i32], want: impl IntoIterator<Item = i32>) -> bool {
     got.iter().copied().eq(want)
 }
 
-const CASES: [Case; 6] = [
+/// Spreads a number of the input, and its position, over all 32 bits.
+fn scrambled(xs: &V<i32>) -> V<i32> {
+    xs.imap(|[at], x| (at.cast::<i32>() ^ x) * 0x21f0_aaad)
+}
+
+fn scrambled_on_host(xs: &[i32]) -> impl Iterator<Item = i32> {
+    xs.iter().enumerate().map(|(at, x)| (at as i32 ^ x).wrapping_mul(0x21f0_aaad))
+}
+
+const CASES: [Case; 9] = [
     Case {
         name: "map",
+        floor: ONE_PASS,
         program: |xs| xs * 3 + 1,
         is_right: |xs, got| equals(got, xs.iter().map(|x| x * 3 + 1)),
     },
     Case {
         name: "fold",
+        floor: ONE_PASS,
         program: |xs| xs.sum().flatten(),
         is_right: |xs, got| got == [xs.iter().fold(0, |sum, &x| x.wrapping_add(sum))],
     },
     Case {
         name: "scan",
+        floor: ONE_PASS,
         program: |xs| xs.scanl1(|a, b| a + b),
         is_right: |xs, got| {
             let add = |sum: &mut i32, &x| Some(sum.wrapping_add(x)).inspect(|&next| *sum = next);
@@ -45,11 +63,13 @@ const CASES: [Case; 6] = [
     },
     Case {
         name: "filter",
+        floor: ONE_PASS,
         program: |xs| xs.filter(|x| x.lt(128)),
         is_right: |xs, got| equals(got, xs.iter().copied().filter(|&x| x < 128)),
     },
     Case {
         name: "histogram",
+        floor: ONE_PASS,
         program: |xs| histogram(256, xs.cast::<i64>()).cast(),
         is_right: |xs, got| {
             let mut counts = [0; 256];
@@ -59,6 +79,7 @@ const CASES: [Case; 6] = [
     },
     Case {
         name: "stencil",
+        floor: ONE_PASS,
         program: |xs| {
             let m: Acc<i32, Dim2> = xs.reshape((xs.len() / WIDTH, WIDTH));
             m.stencil(|w| w.at([-1, 0]) + w.at([1, 0]) - w.at([0, 1]), Boundary::Clamp).flatten()
@@ -70,6 +91,40 @@ const CASES: [Case; 6] = [
                 xs[k.checked_sub(WIDTH).unwrap_or(k)] + xs[below] - xs[right]
             };
             equals(got, (0..xs.len()).map(at))
+        },
+    },
+    Case {
+        name: "top_k",
+        floor: SORTING,
+        program: |xs| scrambled(&xs).top_k(100).0,
+        is_right: |xs, got| {
+            let best = Vec::from_iter(scrambled_on_host(xs).filter(|&x| x >= got[99]));
+            equals(got, BinaryHeap::from(best).into_sorted_vec().into_iter().rev().take(100))
+        },
+    },
+    Case {
+        name: "sort",
+        floor: SORTING,
+        program: |xs| scrambled(&xs).sort(),
+        is_right: |xs, got| {
+            let hash = |x: i32| (x as u64 ^ 0x5555).wrapping_pow(3) >> 7;
+            let sum = |all: &mut dyn Iterator<Item = i32>| all.map(hash).fold(0, u64::wrapping_add);
+            got.is_sorted() && sum(&mut got.iter().copied()) == sum(&mut scrambled_on_host(xs))
+        },
+    },
+    Case {
+        name: "group-by",
+        floor: SORTING,
+        program: |xs| {
+            xs.reduce_by_key(|a, b| a + b, scrambled(&xs) >> (32 - GROUPS.ilog2() as i32)).1
+        },
+        is_right: |xs, got| {
+            let mut sums = vec![None; GROUPS];
+            for (key, x) in scrambled_on_host(xs).zip(xs) {
+                *sums[((key >> (32 - GROUPS.ilog2())) + GROUPS as i32 / 2) as usize]
+                    .get_or_insert(0) += x;
+            }
+            equals(got, sums.into_iter().flatten())
         },
     },
 ];
@@ -120,12 +175,12 @@ pub fn report(sizes: &[String]) -> Outcome<()> {
     println!("| Program | GiB | Transfers (ms) | In chunks (ms) | Ratio |\n|---|---|---|---|---|");
     for &size in if sizes.is_empty() { &[1, 10] } else { &sizes[..] } {
         let xs = input(size << 30);
-        for case @ Case { name, .. } in &CASES {
+        for case @ Case { name, floor, .. } in &CASES {
             match guarded(|| time(case, &xs, [&ample, &tight])) {
                 Ok([moved, run]) => {
                     let (ratio, moved, run) = (moved / run, 1e3 * moved, 1e3 * run);
                     println!("| {name} | {size} | {moved:.0} | {run:.0} | {ratio:.2} |");
-                    problems.extend((ratio < FLOOR).then(|| format!("{name} is under {FLOOR}")));
+                    problems.extend((ratio < *floor).then(|| format!("{name} is under {floor}")));
                 }
                 Err(why) => problems.push(format!("{name} over {size} GiB: {why}")),
             }

@@ -10,6 +10,7 @@ mod check;
 mod chunks;
 mod compilation;
 mod cpu;
+mod keys;
 mod libraries;
 mod measure;
 mod overheads;
@@ -32,6 +33,7 @@ const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
   --cpu [--no-peers] [--no-check] [NAME...]             the workloads on the CPU, beside rayon or JAX
   --chunks [GIB...]                                     data beyond the GPU's memory limit
   --smoke                                               all four of those, tiny, with no GPU
+  --keys                                                sorts, groups and joins of skewed keys
   --overheads                                           the runtime
   --libraries                                           matmul and fft, beside bare calls
   --cpu-libraries                                       the same on the CPU
@@ -63,6 +65,7 @@ fn bench() -> Outcome<()> {
             "--smoke" => is_smoke = true,
             "--chart" => return chart::write(&arguments.next().ok_or(USAGE)?),
             "--chunks" => return chunks::report(&Vec::from_iter(arguments)),
+            "--keys" => return keys::report(),
             "--libraries" => return libraries::report(),
             "--cpu-libraries" => return cpu::libraries::report(),
             "--compilation" => return compilation::report(),

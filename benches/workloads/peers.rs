@@ -10,14 +10,16 @@ use tempfile::TempDir;
 use crate::cases::{Selection, Suite};
 use crate::measure::Outcome;
 
-const SOURCES: [(&str, &str); 8] = [
+const SOURCES: [(&str, &str); 10] = [
     ("classics.py", include_str!("../peers/classics.py")),
     ("cub.cu", include_str!("../peers/cub.cu")),
     ("dense.py", include_str!("../peers/dense.py")),
     ("frameworks.py", include_str!("../peers/frameworks.py")),
+    ("graphs.py", include_str!("../peers/graphs.py")),
     ("ordinary.py", include_str!("../peers/ordinary.py")),
     ("signals.py", include_str!("../peers/signals.py")),
     ("simulations.py", include_str!("../peers/simulations.py")),
+    ("tables.py", include_str!("../peers/tables.py")),
     ("timing.py", include_str!("../peers/timing.py")),
 ];
 
@@ -26,9 +28,12 @@ fn scripts(suite: Suite) -> &'static [(&'static str, &'static [&'static str])] {
     match suite {
         Suite::Core => &[("frameworks.py", &["torch", "jax", "cupy"])],
         Suite::Classics => &[("classics.py", &["torch", "jax"]), ("signals.py", &["torch", "jax"])],
-        Suite::Ordinary => {
-            &[("dense.py", &["torch", "jax"]), ("simulations.py", &["torch", "jax", "cupy"])]
-        }
+        Suite::Ordinary => &[
+            ("dense.py", &["torch", "jax"]),
+            ("simulations.py", &["torch", "jax", "cupy"]),
+            ("graphs.py", &["torch", "jax", "cupy"]),
+            ("tables.py", &["torch", "jax", "cupy"]),
+        ],
     }
 }
 

@@ -71,23 +71,16 @@ impl<T: Elt, D: Dim> Bytes for Array<T, D> {
     }
 }
 
-impl<A: Bytes, B: Bytes> Bytes for (A, B) {
-    fn bytes(&self) -> u64 {
-        self.0.bytes() + self.1.bytes()
-    }
+macro_rules! tuples {
+    ($(($($A:ident $k:tt),*))*) => {$(
+        impl<$($A: Bytes),*> Bytes for ($($A),*) {
+            fn bytes(&self) -> u64 {
+                [$(self.$k.bytes()),*].iter().sum()
+            }
+        }
+    )*};
 }
-
-impl<A: Bytes> Bytes for (A, A, A) {
-    fn bytes(&self) -> u64 {
-        self.0.bytes() + self.1.bytes() + self.2.bytes()
-    }
-}
-
-impl<A: Bytes> Bytes for (A, A, A, A) {
-    fn bytes(&self) -> u64 {
-        self.0.bytes() + self.1.bytes() + self.2.bytes() + self.3.bytes()
-    }
-}
+tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));
 
 /// A GPU back end that is opened for one workload. The inputs are made by `input_gpu`, so `gpu` has
 /// a cold kernel cache and its peak memory is the workload's own.

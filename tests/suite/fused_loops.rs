@@ -361,22 +361,29 @@ fn form_of<D: Dim>(program: &Acc<i32, D>, tuning: &Tuning) -> &'static str {
     let outputs = accel_core::lang::views(program).take_outputs().0;
     let lowered = accel_trace::lower(&[], &outputs).unwrap();
     let (plan, mut form) = (accel_opt::plan(lowered.program, COST_MODEL).unwrap(), "launched");
-    dry_run(&plan, &lowered.captured, &mut |at| {
-        if let Step::Control(control) = at.step
-            && let Some(kernel) = &control.fused
-            && let iterations = all_iterations(control, &at.state.sizes)
-            && let Some((variant, _)) =
-                tuning.choose_pipeline_variant(kernel, &at.state.sizes, &iterations)
-        {
-            form = match variant.schedule.form {
-                Form::Streamed { .. } => "streamed",
-                _ if variant.schedule.is_cooperative() => "resident",
-                _ if variant.schedule.tiles.iter().any(|tile| tile.halo != [0; 2]) => "overlapped",
-                _ => "interchanged",
-            };
-        }
-        Ok(())
-    })
+    dry_run(
+        &plan,
+        &lowered.captured,
+        &accel_cuda::strategy::Tuning::default().capacities(u64::MAX),
+        &mut |at| {
+            if let Step::Control(control) = at.step
+                && let Some(kernel) = &control.fused
+                && let iterations = all_iterations(control, &at.state.sizes)
+                && let Some((variant, _)) =
+                    tuning.choose_pipeline_variant(kernel, &at.state.sizes, &iterations)
+            {
+                form = match variant.schedule.form {
+                    Form::Streamed { .. } => "streamed",
+                    _ if variant.schedule.is_cooperative() => "resident",
+                    _ if variant.schedule.tiles.iter().any(|tile| tile.halo != [0; 2]) => {
+                        "overlapped"
+                    }
+                    _ => "interchanged",
+                };
+            }
+            Ok(())
+        },
+    )
     .unwrap();
     form
 }

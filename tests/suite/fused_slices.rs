@@ -104,15 +104,20 @@ fn tiles_of(program: &M, tuning: &Tuning) -> Option<Vec<AxisTile>> {
     let outputs = accel_core::lang::views(program).take_outputs().0;
     let lowered = accel_trace::lower(&[], &outputs).unwrap();
     let (plan, mut tiles) = (accel_opt::plan(lowered.program, COST_MODEL).unwrap(), None);
-    dry_run(&plan, &lowered.captured, &mut |at| {
-        if let Step::Work(kernel) = at.step
-            && let Some((variant, _)) =
-                tuning.choose_pipeline_variant(kernel, &at.state.sizes, &(0..1))
-        {
-            tiles = Some(variant.schedule.tiles);
-        }
-        Ok(())
-    })
+    dry_run(
+        &plan,
+        &lowered.captured,
+        &accel_cuda::strategy::Tuning::default().capacities(u64::MAX),
+        &mut |at| {
+            if let Step::Work(kernel) = at.step
+                && let Some((variant, _)) =
+                    tuning.choose_pipeline_variant(kernel, &at.state.sizes, &(0..1))
+            {
+                tiles = Some(variant.schedule.tiles);
+            }
+            Ok(())
+        },
+    )
     .unwrap();
     tiles
 }

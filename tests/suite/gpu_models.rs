@@ -145,17 +145,22 @@ fn each_model_runs_with_its_own_tuning(_: &Machine) {
             lower(&[], &Vec::from(accel_core::lang::views(programs(1 << 26).to_vec()).items));
         let lowered = lowered.unwrap();
         let plan = accel_opt::plan(lowered.program, accel_cuda::strategy::COST_MODEL).unwrap();
-        accel_runtime::exec::dry_run(&plan, &lowered.captured, &mut |sighting| {
-            if let accel_opt::kernel::Step::Work(kernel) = sighting.step {
-                let variant = tuning.choose_variant(kernel, &sighting.state.sizes, true);
-                assert!(
-                    variant.threads * variant.resident <= most,
-                    "{variant:?} on a {}",
-                    card.name
-                );
-            }
-            Ok(())
-        })
+        accel_runtime::exec::dry_run(
+            &plan,
+            &lowered.captured,
+            &accel_cuda::strategy::Tuning::default().capacities(u64::MAX),
+            &mut |sighting| {
+                if let accel_opt::kernel::Step::Work(kernel) = sighting.step {
+                    let variant = tuning.choose_variant(kernel, &sighting.state.sizes, true);
+                    assert!(
+                        variant.threads * variant.resident <= most,
+                        "{variant:?} on a {}",
+                        card.name
+                    );
+                }
+                Ok(())
+            },
+        )
         .unwrap();
         Machine(Arc::new(Emulator::of(card, 0))).audit(move |machine| {
             let gpu = machine.open(Options { tuning, ..Options::default() }).unwrap();

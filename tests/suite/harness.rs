@@ -60,6 +60,7 @@ pub const SHRUNKEN_CPU: accel_cpu::Tuning = accel_cpu::Tuning {
     overlapped_tile_bytes: 1024,
     overlapped_iterations: 2,
     loop_tile_bytes: 256 << 10,
+    merged_bytes: 256,
     sort_leaf_keys: 64,
     library_products: 64,
 };

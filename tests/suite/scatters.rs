@@ -11,6 +11,8 @@ pub fn register(suite: &mut Suite) {
         results_from_accelerates_manual,
         no_collision_is_lost,
         every_operator_at_every_number_of_bins,
+        whole_rows_are_combined,
+        points_that_cannot_collide_need_no_lock,
         pairs_in_one_cell,
         compare_and_swap_ends_on_nan,
         subnormals_are_not_flushed,
@@ -95,6 +97,42 @@ fn every_operator_at_every_number_of_bins(on: &Target) {
             all.call((bins as i64, Vector::from(keys), Vector::from(values.clone()))).unwrap();
         assert_same(&Interpreter.run(zip4(a, b, c, d)).unwrap().to_vec().unwrap(), &want);
     }
+}
+
+fn whole_rows_are_combined(on: &Target) {
+    let add = |target: Acc<f32, Dim2>, ids: Acc<i64, Dim1>, rows: Acc<f32, Dim2>| {
+        let to = |[i, j]: [Exp<i64>; 2], _| ids.at([i]).ge(0).then(|| [ids.at([i]), j]);
+        permute(|a, b| a + b, target, to, rows)
+    };
+    let (add, mut random) = (on.run1(add).unwrap(), fastrand::Rng::with_seed(4));
+    let many = if on.is_gpu { 200_000 } else { 700 };
+    for [count, targets, width] in
+        [[0, 3, 8], [9, 4, 12], [many, 2, 8], [many, many / 3, 9], [many, 50, 4]]
+    {
+        // Half of the rows go to one target, and some to none.
+        let ids = Vec::from_iter(
+            (0..count).map(|_| if random.bool() { 1 } else { random.i64(-1..targets as i64) }),
+        );
+        let rows = Vec::from_iter((0..count * width).map(|_| f32::from(random.i8(-9..9))));
+        let mut want = vec![0.5; targets * width];
+        for (&id, row) in ids.iter().zip(rows.chunks(width)).filter(|(id, _)| **id >= 0) {
+            want[id as usize * width..].iter_mut().zip(row).for_each(|(sum, x)| *sum += x);
+        }
+        let target = Matrix::from_vec([targets, width], vec![0.5; want.len()]).unwrap();
+        let got =
+            add.call((target, Vector::from(ids), Matrix::from_vec([count, width], rows).unwrap()));
+        assert_same(got.unwrap().as_slice().unwrap(), &want);
+    }
+}
+
+fn points_that_cannot_collide_need_no_lock(on: &Target) {
+    let (row, pairs) = (unit(1i64), counting([900]).map(|x| (x, x.cast::<f32>())));
+    let target = fill([3, 900], (5i64, 1.0f32));
+    let swapped =
+        permute(|new, old| (new.0 - old.0, new.1), target, |[j], _| [row.the(), 899 - j], pairs);
+    assert!(!format!("{:#}", explain(&swapped).unwrap()).contains("with_lock"));
+    let want = |at: i64| if at / 900 == 1 { (1794 - at, (1799 - at) as f32) } else { (5, 1.0) };
+    on.check(swapped, &[3, 900], &Vec::from_iter((0..2700).map(want)));
 }
 
 fn pairs_in_one_cell(on: &Target) {

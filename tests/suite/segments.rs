@@ -96,6 +96,10 @@ fn folds_keep_operand_order(on: &Target) {
         let (xs, want) = by_segment(&offsets, |xs| from_the_left(seed, xs)[xs.len()..].to_vec());
         let (segments, xs) = (Segments::offsets(vector(&offsets)), use_(xs));
         let row = xs.index_axis(0, 0);
+        // In memory the rows now lie side by side, so the fold runs down columns.
+        let columns =
+            xs.transpose().compute().transpose().fold_seg(compose, seed, segments.clone());
+        on.check(columns, &[2, offsets.len() - 1], &want);
         let (rows, row) = match may_be_empty {
             true => (
                 xs.fold_seg(compose, seed, segments.clone()),

@@ -65,18 +65,23 @@ fn variants<T: Elt, D: Dim>(xs: &Acc<T, D>) -> [String; 2] {
     let lowered = accel_trace::lower(&[], &views).unwrap();
     let plan = accel_opt::plan(lowered.program, COST_MODEL).unwrap();
     let (gpu, mut found): (Tuning, [String; 2]) = (shrunken().tuning, Default::default());
-    dry_run(&plan, &lowered.captured, &mut |visit| {
-        if let (Step::Work(kernel), sizes) = (visit.step, &visit.state.sizes) {
-            for own in
-                kernel.chosen(&|fused| fused.pipeline.is_none() && gpu.prefers_fused(fused, sizes))
-            {
-                found[0] +=
-                    &format!("{:?} {:?}\n", own.nesting, gpu.choose_variant(own, sizes, true));
+    dry_run(
+        &plan,
+        &lowered.captured,
+        &accel_cuda::strategy::Tuning::default().capacities(u64::MAX),
+        &mut |visit| {
+            if let (Step::Work(kernel), sizes) = (visit.step, &visit.state.sizes) {
+                for own in kernel
+                    .chosen(&|fused| fused.pipeline.is_none() && gpu.prefers_fused(fused, sizes))
+                {
+                    found[0] +=
+                        &format!("{:?} {:?}\n", own.nesting, gpu.choose_variant(own, sizes, true));
+                }
+                found[1] += &format!("{:?}\n", SHRUNKEN_CPU.choose_variant(kernel, sizes));
             }
-            found[1] += &format!("{:?}\n", SHRUNKEN_CPU.choose_variant(kernel, sizes));
-        }
-        Ok(())
-    })
+            Ok(())
+        },
+    )
     .unwrap();
     found
 }

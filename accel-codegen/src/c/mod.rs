@@ -440,3 +440,11 @@ fn assignment(ty: Type, to: &str, from: &str) -> String {
         format!("{to} = {from};")
     }
 }
+
+/// The expression that says whether the struct `a` comes before `b`, by `field0` and then by each
+/// further one of this many fields.
+pub fn lexicographic_less(fields: usize) -> String {
+    let less = |k: usize| format!("(a.field{k} < b.field{k})");
+    let decide = |rest, k| format!("({} | ((a.field{k} == b.field{k}) & {rest}))", less(k));
+    (0..fields - 1).rev().fold(less(fields - 1), decide)
+}

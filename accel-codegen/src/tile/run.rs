@@ -62,6 +62,7 @@ impl Tiler<'_> {
                 }
             }
             Sink::Segment(offsets) => self.segments(out, from, offsets, extents),
+            Sink::Sort { window, finish } => self.sorted(out, from, *window, finish, extents),
             other => other.clone(),
         };
         let tile = tile.map(|body| Tile { width: run.width, body });
@@ -82,6 +83,20 @@ impl Tiler<'_> {
         let offset = from.region(out, self, offsets, &[k])[0];
         let offset = out.cast(offset, self.tiling.index);
         Sink::Segment(out.close(vec![offset]))
+    }
+
+    /// Builds the sink of a loop that sorts, whose `finish` takes a position of the index type.
+    pub fn sorted(
+        &mut self,
+        out: &mut Builder,
+        from: &mut Copier<'_>,
+        window: Option<[Value; 2]>,
+        finish: &Region,
+        extents: &[Value],
+    ) -> Sink {
+        let window = window.map(|ends| ends.map(|end| from.translate_one(out, self, end)));
+        self.unroll(out, from, finish, extents, Run::adjacent(1));
+        Sink::Sort { window, finish: out.close(Vec::new()) }
     }
 
     /// Replaces the target index in what a point of a scatter yields by its linear offset.
@@ -108,7 +123,7 @@ impl Tiler<'_> {
         let mut points = self.unroll(out, from, &nest.body, extents, run);
         match &nest.sink {
             Sink::Fold => points = vec![self.tree(out, from, nest, points)],
-            Sink::Scan { .. } | Sink::Segment(_) => {}
+            Sink::Scan { .. } | Sink::Segment(_) | Sink::Sort { .. } => {}
             Sink::Scatter(targets) => {
                 points.iter_mut().for_each(|entry| self.linearise_target(out, targets, entry))
             }

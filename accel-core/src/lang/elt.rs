@@ -1,7 +1,9 @@
-//! Defines the traits of element types, and implements them for tuples and arrays.
+//! Defines the traits of element types, and implements them for tuples, arrays and `Reverse`.
 //!
 //! Every element is flattened to its primitive fields, in declaration order. On the host each field
 //! is a column, and in scalar code each field is a handle.
+
+use std::cmp::Reverse;
 
 use accel_ir::Type;
 use accel_runtime::array::Host;
@@ -27,8 +29,8 @@ pub type Parts<'a> = std::slice::Iter<'a, Handle>;
 pub type ExpOf<T> = <T as Elt>::Expr;
 
 /// A type that arrays can hold: `bool`, the 8- to 64-bit integers, `f32`, `f64`, `()`, and tuples
-/// (to 12), arrays, `Option`s and derived structs and enums of them. The features `half` and
-/// `complex` add `f16`, `bf16` and `Complex`.
+/// (to 12), arrays, `Option`s, `Reverse`s and derived structs and enums of them. The features
+/// `half` and `complex` add `f16`, `bf16` and `Complex`.
 ///
 /// An array is stored as one column for each primitive field, so a program moves only the fields
 /// that it uses. Only `#[derive(Elt)]` may implement this trait.
@@ -259,5 +261,46 @@ impl<A: Lift, const N: usize> Lift for [A; N] {
 impl<T, A: IntoExp<T>, const N: usize> IntoExp<[T; N]> for [A; N] {
     fn __push(self, out: &mut Handles) {
         self.into_iter().for_each(|item| item.__push(out));
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Elt> Elt for Reverse<T> {
+    type Expr = Reverse<ExpOf<T>>;
+
+    const __FIELDS: usize = T::__FIELDS;
+
+    fn __types(out: &mut Vec<Type>) {
+        T::__types(out);
+    }
+    #[inline]
+    fn __reader(columns: RowReader<'_>) -> impl Fn(usize) -> Self {
+        let read = T::__reader(columns);
+        move |at| Reverse(read(at))
+    }
+    #[inline]
+    fn __writer(columns: RowWriter<'_>) -> impl FnMut(usize, Self) {
+        let mut write = T::__writer(columns);
+        move |at, item| write(at, item.0)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<A: Lift> Lift for Reverse<A> {
+    type Elt = Reverse<A::Elt>;
+    type Expr = Reverse<A::Expr>;
+
+    fn __flatten(self, out: &mut Handles) {
+        self.0.__flatten(out);
+    }
+    fn __assemble(parts: &mut Parts<'_>) -> Self::Expr {
+        Reverse(A::__assemble(parts))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, A: IntoExp<T>> IntoExp<Reverse<T>> for Reverse<A> {
+    fn __push(self, out: &mut Handles) {
+        self.0.__push(out);
     }
 }

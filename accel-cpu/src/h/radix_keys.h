@@ -1,5 +1,12 @@
-// Digit extraction for radix sort. `Key`, `ordered_bits` and the digit widths must be defined
-// first. `ordered_bits` maps a key to an unsigned integer that sorts in the same order.
+// Digit extraction for radix sort. `Key`, `ordinal`, `HASHED_BITS` and the digit widths must be
+// defined first. `ordinal` maps a key to an unsigned integer that sorts in the same order.
+
+// The bits that are sorted: the ordinal, or a hash of it if HASHED_BITS is not 0.
+HELPER Key ordered_bits(Key key) {
+  if (HASHED_BITS == 0) return ordinal(key);
+  const u32 high = (u64)ordinal(key) >> 32, mixed = ((u32)ordinal(key) ^ (high ^ high >> 15) * 0xc2b2ae35u) * 0x9e3779b1u;
+  return (mixed ^ mixed >> 15) * 0x85ebca6bu >> (32 - HASHED_BITS) % 32;
+}
 
 #define DIGITS (1 << DIGIT_BITS)
 // Keys are taken in runs of this many.

@@ -106,8 +106,7 @@ pub(super) fn launch(
     );
     let plan =
         options.tuning.plan_tasks(&executable.variant, launch, cost, || processor.threads() as u64);
-    let (number, schedule, count) =
-        (kernel.number + 1, executable.variant.schedule, plan.first.count());
+    let (number, schedule, count) = (kernel.number + 1, executable.variant.schedule, plan.count());
     options.log.say(Topic::Launch, format_args!("pass {number} as {schedule:?} in {count} tasks"));
 
     let (origin, scratch_bytes) = (launch.geometry.outer.start, executable.source.scratch_bytes);
@@ -119,7 +118,7 @@ pub(super) fn launch(
         let state = launch.resume.as_ref().map(|resume| resume.state);
         state.into_iter().for_each(|state| shared_memory.load(state));
         let shared = shared_memory.address();
-        let outcome = [plan.first].into_iter().chain(plan.finish).try_for_each(|tasks| {
+        let outcome = plan.phases().try_for_each(|tasks| {
             let (module, args, meter) = (module.clone(), args.clone(), meter.clone());
             processor.workers.run_tasks(tasks.count(), order, move |context| {
                 let task = |scratch| {

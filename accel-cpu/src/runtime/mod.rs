@@ -19,14 +19,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::{ErrorKind, Result, Site, error, without_blame};
-use accel_ir::{Check, Library, Sizes, Type};
+use accel_ir::{Capacities, Check, Library, Sizes, Type};
 use accel_opt::CostModel;
 use accel_opt::kernel::Kernel;
 use accel_opt::partition::CutUnits;
 use accel_runtime::array::{Column, CopyRange, HostPool, RawArray};
 use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru, private_folder};
 use accel_runtime::exec::{
-    Device, ExecCounters, Gemm, GemmShape, Launch, PipelineLaunches, SortLaunch,
+    Device, ExecCounters, Gemm, GemmShape, Launch, PipelineLaunches, SortKind, SortLaunch,
 };
 use accel_runtime::settings::{Log, Topic};
 use parking_lot::Mutex;
@@ -61,7 +61,7 @@ pub struct Processor {
     options: Options,
     workers: Workers,
     modules: Mutex<Lru<Key, Arc<Module>>>,
-    sorters: Mutex<Lru<Vec<Type>, Arc<Module>>>,
+    sorters: Mutex<Lru<SortKind, Arc<Module>>>,
     #[cfg(feature = "complex")]
     plans: library::Plans,
     spares: Arc<HostPool>,
@@ -215,12 +215,12 @@ impl Processor {
         Ok(executable.reporting_module.get_or_init(|| reporting_module).clone())
     }
 
-    fn sorter(&self, types: Vec<Type>) -> Result<Arc<Module>> {
-        if let Some(module) = self.sorters.lock().get(&types) {
+    fn sorter(&self, kind: &SortKind) -> Result<Arc<Module>> {
+        if let Some(module) = self.sorters.lock().get(kind) {
             return Ok(module);
         }
-        let module = self.module(&skeleton::sort::print(&types), false, self.log())?;
-        let _evicted = self.sorters.lock().insert(types, module.clone());
+        let module = self.module(&skeleton::radix_sort::print(kind), false, self.log())?;
+        let _evicted = self.sorters.lock().insert(kind.clone(), module.clone());
         Ok(module)
     }
 }
@@ -245,6 +245,10 @@ impl Device for Processor {
 
     fn log(&self) -> Log {
         self.options.log
+    }
+
+    fn capacities(&self) -> Capacities {
+        self.options.tuning.capacities(self.threads() as u64)
     }
 
     fn enter(&self) -> Result<()> {
@@ -368,8 +372,8 @@ impl Device for Processor {
         }
     }
 
-    fn compile_sort(&self, types: &[Type]) -> Result<()> {
-        self.sorter(types.to_vec()).map(drop)
+    fn compile_sort(&self, kind: &SortKind) -> Result<()> {
+        self.sorter(kind).map(drop)
     }
 
     fn launch(
@@ -389,7 +393,7 @@ impl Device for Processor {
         }
     }
 
-    fn sort(&self, _: &mut (), sorting: &SortLaunch<HostBuffer>) -> Result<Vec<HostBuffer>> {
+    fn sort(&self, _: &mut (), sorting: &SortLaunch<'_, HostBuffer>) -> Result<Vec<HostBuffer>> {
         sort::sort(self, sorting)
     }
 

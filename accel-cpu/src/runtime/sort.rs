@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use accel_ir::Type;
 use accel_ir::error::Result;
-use accel_runtime::array::zeroed;
+use accel_runtime::array::{try_with_capacity, zeroed};
 use accel_runtime::exec::SortLaunch;
 use accel_runtime::settings::Topic;
 
@@ -18,7 +18,7 @@ use super::Processor;
 use super::memory::HostBuffer;
 use super::module::{Memory, Module, with_scratch};
 use super::workers::Order;
-use crate::skeleton::sort::{DIGIT_BITS, scratch_bytes, write_combining_bytes};
+use crate::skeleton::radix_sort::{DIGIT_BITS, scratch_bytes, write_combining_bytes};
 use crate::strategy::{Phase, TaskRange};
 
 const DIGITS: usize = 1 << DIGIT_BITS;
@@ -50,11 +50,11 @@ struct Sorter<'a> {
 
 pub(super) fn sort(
     processor: &Processor,
-    sorting: &SortLaunch<HostBuffer>,
+    sorting: &SortLaunch<'_, HostBuffer>,
 ) -> Result<Vec<HostBuffer>> {
-    let types = Vec::from_iter(sorting.columns.iter().map(|(ty, _)| *ty));
-    let addresses = sorting.columns.iter().map(|(_, buffer)| buffer.address).collect();
-    let (module, len) = (processor.sorter(types.clone())?, sorting.len);
+    let types = sorting.kind.types.clone();
+    let addresses = sorting.columns.iter().map(|buffer| buffer.address).collect();
+    let (module, len) = (processor.sorter(sorting.kind)?, sorting.rows * sorting.len);
     let mut sorter = Sorter { processor, module, types, len, addresses, buffers: Vec::new() };
     sorter.add_buffer_set()?;
     processor.options.log.say(Topic::Launch, format_args!("sort of {len} elements"));
@@ -63,7 +63,13 @@ pub(super) fn sort(
     // whole.
     let leaf = (processor.options.tuning.sort_leaf_keys * 4 / sorter.element_bytes().max(4)).max(1);
     let largest = (len / 64).clamp(leaf, MAX_LEAF_FACTOR * leaf);
-    let (mut open, mut leaves) = (vec![Bucket { range: 0..len, buffer_set: SOURCES }], Vec::new());
+    let row = |row: u64| Bucket {
+        range: row * sorting.len..(row + 1) * sorting.len,
+        buffer_set: SOURCES,
+    };
+    let (mut open, mut leaves) =
+        (try_with_capacity(sorting.rows as usize)?, try_with_capacity(sorting.rows as usize)?);
+    open.extend((0..sorting.rows).rev().map(row));
     while let Some(bucket) = open.pop() {
         match bucket.range.end - bucket.range.start {
             0 => {}

@@ -32,7 +32,7 @@ fn fields(element: &str, count: usize) -> impl Iterator<Item = String> {
 
 impl<'a> Writer<'a> {
     /// Defines `Element`.
-    fn define_element(&mut self) {
+    pub(super) fn define_element(&mut self) {
         let text = &mut self.definitions;
         text.open("typedef struct {");
         self.kernel

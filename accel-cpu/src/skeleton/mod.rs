@@ -19,10 +19,11 @@ mod lines;
 mod lockstep;
 mod outline;
 mod prefetch;
+pub mod radix_sort;
+mod row_sort;
 mod scan;
 mod scatter;
 mod segments;
-pub mod sort;
 mod transpose;
 mod uniformity;
 mod walk;
@@ -170,7 +171,11 @@ fn word(ty: Type) -> Type {
 /// has margins or recovering its indices would take a division.
 fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, LineMapping)> {
     let (depth, steps) = match variant.schedule {
-        Schedule::Fold | Schedule::Scan | Schedule::Filter | Schedule::Segments => (1, 0),
+        Schedule::Fold
+        | Schedule::Scan
+        | Schedule::Filter
+        | Schedule::Segments
+        | Schedule::Sort => (1, 0),
         Schedule::Columns(steps) => (0, steps),
         Schedule::ColumnScan => (0, 1),
         _ => (0, 0),
@@ -309,7 +314,8 @@ impl<'a> Writer<'a> {
             Schedule::Scan => self.scan(nest),
             Schedule::Filter => self.filter(nest),
             Schedule::Segments => self.segments(nest),
-            Schedule::Scatter => self.scatter(nest, None),
+            Schedule::Sort => self.sort(nest),
+            Schedule::Scatter | Schedule::BucketedScatter => self.scatter(nest, None),
             Schedule::Bins(copies) => self.scatter(nest, Some(copies)),
         }
     }

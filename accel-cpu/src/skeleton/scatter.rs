@@ -2,6 +2,8 @@
 //!
 //! A lane loop stages a strip of keys and values, and a scalar loop applies them. To run in
 //! parallel, each partition of the points gets private bins, which a second phase merges in order.
+//! If the target is too large for that, partitions sort their entries into buckets instead
+//! (`bucketed_scatter.h`).
 
 use accel_codegen::c::names;
 use accel_ir::text::commas;
@@ -9,7 +11,9 @@ use accel_ir::{Loop, Op, Region, Sink, Stmt, Type, Value, Values};
 
 use super::Writer;
 use super::walk::FixedBatches;
-use crate::strategy::{BINS_BYTES, bin_bytes, identities};
+use crate::strategy::{BINS_BYTES, BUCKETS, Schedule, bin_bytes, entry_bytes, identities};
+
+const BUCKETED_SCATTER: &str = include_str!("../h/bucketed_scatter.h");
 
 impl<'a> Writer<'a> {
     /// With `copies`, each partition has that many private bins for each element of the target.
@@ -49,6 +53,11 @@ impl<'a> Writer<'a> {
             self.close();
         }
 
+        let has_buckets = self.variant.schedule == Schedule::BucketedScatter;
+        if has_buckets {
+            self.buckets(&commit);
+        }
+
         let entry = self.entries(nest, copies.unwrap_or(1));
         let (place, element) = entry.split_at(entry.len() - targets.len());
         // Nothing is applied once a check has failed, so the flag of a point need not be staged if
@@ -64,6 +73,12 @@ impl<'a> Writer<'a> {
                 place.get(1).map_or("0", String::as_str)
             ));
             this.line(format_args!("const Element element = {{{}}};", commas(element)));
+            if has_buckets {
+                this.open("if (phase == PARTIAL) {");
+                this.line("unsorted[held++] = (Entry){key, element};");
+                this.line("continue;");
+                this.close();
+            }
             if copies.is_none() {
                 return commit(this, "element");
             }
@@ -85,6 +100,9 @@ impl<'a> Writer<'a> {
         apply(self);
         self.close();
         self.close();
+        if has_buckets {
+            self.line("if (phase == PARTIAL) fill_buckets(all + partition, unsorted, held);");
+        }
         if copies > 1 {
             self.open("for (u64 key = 0; phase == PARTIAL && key < bins; ++key) {");
             self.line("Bin* const bin = all + partition * pitch + key;");
@@ -99,6 +117,35 @@ impl<'a> Writer<'a> {
             self.close();
         }
         Some(())
+    }
+
+    /// Declares `all`, the buckets of every partition, and `unsorted`, which holds the entries of
+    /// this one. Prints the phase that applies some buckets, each entry by `commit`.
+    fn buckets(&mut self, commit: &dyn Fn(&mut Self, &str)) {
+        let key = if self.variant.is_narrow { Type::U32 } else { Type::U64 };
+        let (bytes, points) = (
+            entry_bytes(self.kernel, &self.variant),
+            self.tuning.bucketed_points(self.kernel, &self.variant),
+        );
+        self.define("BUCKETS", BUCKETS);
+        self.define("PARTITION", points);
+        self.definitions
+            .line(format_args!("typedef struct {{ {key} key; Element element; }} Entry;"));
+        self.definitions
+            .line(format_args!("_Static_assert(sizeof(Entry) <= {bytes}, \"an entry must fit\");"));
+        self.definitions.line(BUCKETED_SCATTER);
+        self.scratch_bytes = points * bytes;
+        self.line("Partition* const all = task->shared;");
+        self.line("Entry* const unsorted = task->scratch;");
+        self.line("u64 held = 0;");
+        self.open("for (u64 bucket = begin; phase == FINISH && bucket < end; ++bucket) {");
+        self.open("for (const Partition* own = all; own < all + partitions; ++own) {");
+        self.open(
+            "for (u64 k = own->starts[bucket], stop = own->starts[bucket + 1]; k < stop; ++k) {",
+        );
+        self.line("const u64 key = own->entries[k].key;");
+        commit(self, "own->entries[k].element");
+        (0..3).for_each(|_| self.close());
     }
 
     /// Declares `all`, the zeroed bins of every partition, and initialises `own`, the bins that

@@ -17,7 +17,7 @@ mod tuning;
 
 pub use accel_codegen::variant::power_within;
 use accel_codegen::variant::{MAX_TINY_EXTENT, MAX_UNROLLED_LENGTH, NARROW_LIMIT, SizedKernel};
-use accel_ir::{Binary, SizeId, Sizes, Type, struct_bytes};
+use accel_ir::{Binary, Capacities, SizeId, Sizes, Type, struct_bytes};
 use accel_opt::kernel::{ContiguousAxis, Kernel, Layout, Operand, Purpose};
 pub use contraction::CacheTile;
 pub use loop_tiles::LoopTiles;
@@ -36,6 +36,8 @@ pub const BINS_BYTES: u64 = 16 << 10;
 const LONG_RUN: u64 = 8;
 /// A partition of a scatter gets private bins only if it has this many points for each bin.
 const POINTS_PER_BIN: u64 = 8;
+/// The groups of keys among which a [bucketed scatter](Schedule::BucketedScatter) shares its work.
+pub const BUCKETS: u64 = 128;
 
 /// The loop structure of a kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,8 +66,13 @@ pub enum Schedule {
     /// A segmented fold. Strips span segment boundaries, and each segment folds its piece of a
     /// strip.
     Segments,
-    /// One thread updates the target, in order.
+    /// Each row is sorted by merging, or some of its ranks are selected by sampling.
+    Sort,
+    /// The target is updated directly: by one thread, unless no points collide.
     Scatter,
+    /// The entries of many points are first sorted into buckets of keys, which threads then apply
+    /// in parallel. With one thread it runs as `Scatter` does.
+    BucketedScatter,
     /// A privatised scatter. Each partition of the points updates this many private copies of the
     /// target, which are merged at the end.
     Bins(u64),
@@ -113,6 +120,14 @@ pub fn bin_bytes(kernel: &Kernel) -> u64 {
     struct_bytes(&Vec::from_iter(kernel.element.iter().copied().chain(flag))) as u64
 }
 
+/// The size of an entry of a bucketed scatter: a key and an element.
+pub fn entry_bytes(kernel: &Kernel, variant: &Variant) -> u64 {
+    let key = if variant.is_narrow { Type::U32 } else { Type::U64 };
+    let element = struct_bytes(&kernel.element).max(1);
+    let alignment = kernel.element.iter().map(|ty| ty.bytes()).fold(key.bytes(), usize::max);
+    (key.bytes() + element).next_multiple_of(alignment) as u64
+}
+
 /// The bytes that a kernel stages for each point.
 fn staged_bytes(kernel: &Kernel) -> u64 {
     let carried = if let Purpose::Scan(carried) = &kernel.purpose { &carried[..] } else { &[] };
@@ -139,6 +154,30 @@ impl Tuning {
     /// The number of points that a kernel stages at a time.
     pub(crate) fn strip_len(&self, kernel: &Kernel) -> u64 {
         self.strip.min(power_within(STRIP_BYTES / staged_bytes(kernel)))
+    }
+
+    /// The most elements that a sort or a selection of a row holds. A selection converges only if
+    /// that is enough for a fair sample.
+    pub(crate) fn selection_room(&self) -> u64 {
+        self.merged_bytes.max(128)
+    }
+
+    /// What a program may know of a processor that has this tuning and this many threads.
+    pub(crate) fn capacities(&self, threads: u64) -> Capacities {
+        Capacities {
+            memory: u64::MAX,
+            large: self.large,
+            sorted_bytes: self.merged_bytes,
+            // An element of a selection has at least 8 bytes.
+            selected_bytes: 8 * self.selection_room() / 4,
+            busy_rows: threads,
+        }
+    }
+
+    /// The number of points whose entries one task of a bucketed scatter sorts. They stay in L2.
+    pub(crate) fn bucketed_points(&self, kernel: &Kernel, variant: &Variant) -> u64 {
+        power_within(4 * self.partition_points / entry_bytes(kernel, variant))
+            .max(self.strip_len(kernel))
     }
 
     /// The number of accumulators that a fold keeps side by side. A long commutative fold keeps few
@@ -211,6 +250,8 @@ impl Tuning {
             Purpose::Scan(_) if is_filter(chooser.layout) => Schedule::Filter,
             Purpose::Scan(_) => Schedule::Scan,
             Purpose::Segments => Schedule::Segments,
+            Purpose::Sort { .. } => Schedule::Sort,
+            Purpose::Scatter { collides: false, .. } => Schedule::Scatter,
             Purpose::Scatter { shape, .. } => chooser.scatter(sizes.count(shape)),
         };
         Variant {
@@ -305,7 +346,8 @@ impl Chooser<'_> {
 
     fn scatter(&self, bins: u64) -> Schedule {
         if bins == 0 || self.bin_sets(bins) < 2 {
-            return Schedule::Scatter;
+            let is_shared = bins > 0 && self.rows >= 2 * self.tuning.partition_points;
+            return if is_shared { Schedule::BucketedScatter } else { Schedule::Scatter };
         }
         // Replicating the bins breaks the dependency between consecutive points that hit the same
         // bin.
@@ -338,6 +380,7 @@ impl Chooser<'_> {
         let fresh = self.kernel.writes.iter().filter(|write| write.default.is_none());
         let bytes = fresh.map(|write| self.bytes(write));
         cfg!(target_arch = "x86_64")
+            && schedule != Schedule::Sort
             && self.contiguous_points(schedule) >= LONG_RUN * LONG_RUN
             && bytes.fold(0, u64::saturating_add) >= self.tuning.streamed_bytes
     }

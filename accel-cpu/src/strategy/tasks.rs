@@ -11,7 +11,9 @@ use accel_opt::kernel::{Geometry, Kernel, Purpose};
 use accel_opt::partition::CutUnits;
 use accel_runtime::exec::Launch;
 
-use super::{POINTS_PER_BIN, Schedule, Tuning, Variant, bin_bytes, power_within};
+use super::{
+    BUCKETS, POINTS_PER_BIN, Schedule, Tuning, Variant, bin_bytes, entry_bytes, power_within,
+};
 
 /// With this many tasks for each thread, a straggler costs little.
 const TASKS_PER_THREAD: u64 = 32;
@@ -28,6 +30,10 @@ const MAX_SEGMENT_PARTITIONS: u64 = 1024;
 const FEW_BINS: u64 = 256;
 /// Tasks start at multiples of this many points where possible, to limit false sharing.
 const TASK_ALIGNMENT: u64 = 64;
+/// A round of a bucketed scatter has this many partitions for each thread.
+const PARTITIONS_PER_THREAD: u64 = 4;
+/// A sort of rows takes about this many instructions for each element, beyond computing it.
+const SORT_COST: u64 = 32;
 /// A kernel with fewer instructions than this for each point is memory-bound.
 const LIGHT_COST: u64 = 12;
 
@@ -116,9 +122,11 @@ impl TaskGrid {
 /// How a launch is run.
 #[derive(Debug, Clone, Copy)]
 pub struct TaskPlan {
-    pub first: TaskGrid,
+    first: TaskGrid,
     /// The tasks that run once all of `first` are done.
-    pub finish: Option<TaskGrid>,
+    finish: Option<TaskGrid>,
+    /// If present, both phases run for this many pieces of the rows at a time.
+    round: Option<u64>,
     /// The size of the zeroed memory that the tasks share.
     pub shared_bytes: u64,
     /// Whether each task waits for earlier ones, so that tasks must start in order.
@@ -126,6 +134,23 @@ pub struct TaskPlan {
 }
 
 impl TaskPlan {
+    /// The number of tasks in the first phase, over all rounds.
+    pub fn count(&self) -> u64 {
+        self.first.count()
+    }
+
+    /// The tasks of each phase of each round, in order.
+    pub fn phases(&self) -> impl Iterator<Item = TaskGrid> {
+        let (all, is_whole) = (self.first.rows, self.round.is_none());
+        let rounds = SplitRange { length: all.length * self.round.unwrap_or(all.count()), ..all };
+        (0..rounds.count()).flat_map(move |round| {
+            let rows = SplitRange::every(&rounds.piece(round), all.length);
+            let partitions = if is_whole { self.first.partitions } else { rows.count() };
+            let finish = self.finish.map(|finish| TaskGrid { partitions, ..finish });
+            [TaskGrid { rows, partitions, ..self.first }].into_iter().chain(finish)
+        })
+    }
+
     fn whole(rows: SplitRange, steps: SplitRange) -> TaskPlan {
         let first = TaskGrid {
             phase: Phase::Whole,
@@ -135,12 +160,12 @@ impl TaskPlan {
             first_partition: 0,
             partitions_rows: false,
         };
-        TaskPlan { first, finish: None, shared_bytes: 0, looks_back: false }
+        TaskPlan { first, finish: None, round: None, shared_bytes: 0, looks_back: false }
     }
 
     fn partial(rows: SplitRange, steps: SplitRange, shared_bytes: u64) -> TaskPlan {
         let first = TaskGrid { phase: Phase::Partial, ..TaskPlan::whole(rows, steps).first };
-        TaskPlan { first, finish: None, shared_bytes, looks_back: false }
+        TaskPlan { first, finish: None, round: None, shared_bytes, looks_back: false }
     }
 
     fn finishing(self, rows: SplitRange, steps: SplitRange) -> TaskPlan {
@@ -213,7 +238,8 @@ impl Tuning {
             Schedule::Segments => rows.saturating_add(length),
             _ => rows.saturating_mul(length.max(1)),
         };
-        let work = points.saturating_mul(cost);
+        let work = points
+            .saturating_mul(cost + if variant.schedule == Schedule::Sort { SORT_COST } else { 0 });
         let cancellable_tasks =
             launch.watch.map_or(1, |_| work / self.task_work / MAX_CANCELLABLE_WORK);
         let tasks =
@@ -323,7 +349,29 @@ impl Tuning {
                     (points / self.partition_points.div_ceil(2)).clamp(1, MAX_SEGMENT_PARTITIONS);
                 TaskPlan::whole(all(&outer), SplitRange::every(&(0..partitions), 1))
             }
-            Schedule::Scatter => TaskPlan::whole(all(&outer), all(&inner)),
+            Schedule::Sort => by_rows(1),
+            Schedule::Scatter
+                if matches!(kernel.purpose, Purpose::Scatter { collides: false, .. }) =>
+            {
+                by_rows(self.strip_len(kernel))
+            }
+            Schedule::BucketedScatter if threads() > 1 => {
+                let (points, round) =
+                    (self.bucketed_points(kernel, variant), PARTITIONS_PER_THREAD * threads());
+                let partitions = SplitRange::every(&outer, points);
+                let bytes =
+                    (points * entry_bytes(kernel, variant)).next_multiple_of(64) + 8 * BUCKETS;
+                let mut plan = TaskPlan::partial(
+                    partitions,
+                    all(&inner),
+                    round.min(partitions.count()) * bytes,
+                );
+                (plan.round, plan.first.partitions_rows) = (Some(round), true);
+                plan.finishing(all(&(0..0)), SplitRange::into(&(0..BUCKETS), round, 1))
+            }
+            Schedule::Scatter | Schedule::BucketedScatter => {
+                TaskPlan::whole(all(&outer), all(&inner))
+            }
             Schedule::Bins(_) => {
                 let bins = match &kernel.purpose {
                     Purpose::Scatter { shape, .. } => launch.sizes.count(shape),

@@ -32,6 +32,8 @@ pub struct Tuning {
     pub overlapped_iterations: u64,
     /// The most that the arrays of one tile of a loop may take.
     pub loop_tile_bytes: u64,
+    /// The bytes of the longest row that is sorted by merging.
+    pub merged_bytes: u64,
     /// The number of keys that one thread sorts by itself.
     pub sort_leaf_keys: u64,
     /// A `matmul` with fewer multiplications than this does not repay the library's packing of its
@@ -54,6 +56,7 @@ impl Default for Tuning {
             overlapped_tile_bytes: 32 << 10,
             overlapped_iterations: 8,
             loop_tile_bytes: 2 << 20,
+            merged_bytes: 4 << 10,
             sort_leaf_keys: 1 << 15,
             // A debug build does not optimise the library, which is then far slower than a kernel.
             library_products: if cfg!(debug_assertions) { usize::MAX } else { 1 << 10 },

@@ -9,45 +9,65 @@
 //   whole sort and not for each digit.
 // - Entries widen to 64 bits for long inputs, so one launch handles any length.
 // - Any number of payload columns move with the keys.
+// - Each row of an array is sorted on its own, in the same launches.
+// - The kernel of a digit that tells no keys apart ends at once.
 
 constexpr u32 RADIX = 256;
 
 // Extracts digits from keys, which are passed as unsigned words. SIGN is the sign bit of a signed
 // or float key, and INFINITY_BITS is a float's infinity; otherwise each is 0. NaNs sort last.
-template <class Word, u64 SIGN, u64 INFINITY_BITS> struct Key {
+// If HASHED is not 0, the digits are instead that many bytes of a hash.
+template <class Word, u64 SIGN, u64 INFINITY_BITS, u32 HASHED> struct Key {
   typedef Word Bits;
-  // The key whose digits are all the highest, which pads the last tile.
+  static constexpr u32 DIGITS = HASHED != 0 ? HASHED : sizeof(Bits);
+  static constexpr bool IS_HASHED = HASHED != 0;
+  // Unless keys are hashed, the key whose digits are all the highest. It pads the last tile.
   static constexpr Bits LAST = (Bits)~SIGN;
 
-  static HELPER u32 digit(Bits key, u32 shift) {
-    if (INFINITY_BITS != 0 && (key & ~SIGN) > INFINITY_BITS) return RADIX - 1;
+  static HELPER Bits ordinal(Bits key) {
     // Negating a negative float, and not inverting it, gives -0 the ordinal of 0.
-    const Bits ordinal = INFINITY_BITS != 0 && (key & SIGN) ? (Bits)(0 - key) : (Bits)(key ^ SIGN);
-    return ordinal >> shift & (RADIX - 1);
+    Bits own = INFINITY_BITS != 0 && (key & SIGN) ? (Bits)(0 - key) : (Bits)(key ^ SIGN);
+    if (INFINITY_BITS != 0 && (key & ~SIGN) > INFINITY_BITS) own = ~(Bits)0;
+    if constexpr (!IS_HASHED) return own;
+    const u32 high = (u64)own >> 32, mixed = ((u32)own ^ (high ^ high >> 15) * 0xc2b2ae35u) * 0x9e3779b1u;
+    return (mixed ^ mixed >> 15) * 0x85ebca6bu >> (32 - 8 * HASHED) % 32;
+  }
+
+  static HELPER u32 digit(Bits key, u32 shift) { return ordinal(key) >> shift & (RADIX - 1); }
+
+  // A digit in which these bits are the same for all keys need not be sorted. Those of a negative
+  // integer are inverted, since the pass for its sign also orders the digits that only repeat it.
+  static HELPER Bits telling_bits(Bits key) {
+    const bool is_negative = !IS_HASHED && INFINITY_BITS == 0 && (key & SIGN);
+    return is_negative ? (Bits)(key ^ LAST ^ SIGN) : ordinal(key);
   }
 };
 
-// The global histograms and the tile counters, for each digit. `STATE_BYTES` on the host must match
-// this size.
+// The bits in which keys differ, and a tile counter for each digit. `STATE_BYTES` on the host must
+// match this size.
 //
-// The look-back entries follow in memory, one for each tile and each value of a digit. An entry is
+// If a row has several tiles, its histogram for each digit follows in memory. After those of all
+// rows come the look-back entries, one for each tile and each value of a digit. An entry is
 // a count times 4, plus a phase. The phase goes up by one when the count is the tile's own
 // aggregate, and by another when it is the inclusive prefix. So each digit's kernel leaves the
 // entries ready for the next.
 struct SortState {
-  u64 totals[8][RADIX];
-  u64 tickets[8];
+  u64 differing, tickets[8], padding[7];
 };
 
-HELPER u64 load_status(const SortState* state, u64 at, bool is_wide) {
-  const volatile u64* wide = (const u64*)(state + 1) + at;
-  const volatile u32* narrow = (const u32*)(state + 1) + at;
+template <class K> HELPER u64* histograms_of(SortState* state, u64 row) {
+  return (u64*)(state + 1) + row * K::DIGITS * RADIX;
+}
+
+HELPER u64 load_status(const u64* entries, u64 at, bool is_wide) {
+  const volatile u64* wide = entries + at;
+  const volatile u32* narrow = (const u32*)entries + at;
   return is_wide ? *wide : *narrow;
 }
 
-HELPER void store_status(SortState* state, u64 at, bool is_wide, u64 count, u32 phase) {
-  volatile u64* wide = (u64*)(state + 1) + at;
-  volatile u32* narrow = (u32*)(state + 1) + at;
+HELPER void store_status(u64* entries, u64 at, bool is_wide, u64 count, u32 phase) {
+  volatile u64* wide = entries + at;
+  volatile u32* narrow = (u32*)entries + at;
   if (is_wide) {
     TOUCH(wide);
     *wide = 4 * count + phase % 4;
@@ -58,15 +78,15 @@ HELPER void store_status(SortState* state, u64 at, bool is_wide, u64 count, u32 
 }
 
 // Decoupled look-back. Returns where this tile's first key with this `value` of the digit goes in
-// the output, or 0 for tile 0.
-HELPER u64 look_back(const SortState* state, u32 tile, u32 value, u32 phase, bool is_wide) {
+// its row, or 0 for tile 0.
+HELPER u64 look_back(const u64* entries, u32 tile, u32 value, u32 phase, bool is_wide) {
   constexpr u32 BATCH = 4;
   u64 before = 0;
   while (tile > 0) {
     u64 found[BATCH];
 #pragma unroll
     for (u32 k = 0; k < BATCH; ++k) {
-      found[k] = load_status(state, (u64)(tile > k ? tile - 1 - k : 0) * RADIX + value, is_wide);
+      found[k] = load_status(entries, (u64)(tile > k ? tile - 1 - k : 0) * RADIX + value, is_wide);
     }
 #pragma unroll
     for (u32 k = 0; k < BATCH; ++k) {
@@ -89,33 +109,40 @@ template <u32 THREADS> HELPER void clear_state(u64* state, u64 words) {
   }
 }
 
-// Builds the histograms of the lowest `digits` digits in one pass over the keys, privatised for
-// each block.
+// Builds the histograms of all digits in one pass over the keys, privatised for each block. Each
+// row has `blocks` of those.
 template <u32 THREADS, class K>
-HELPER void histogram_digits(const typename K::Bits* keys, u64 len, u32 digits, SortState* state) {
-  constexpr u32 BATCH = 8, MOST = sizeof(typename K::Bits);
-  __shared__ u32 histogram[MOST * RADIX];
-  for (u32 k = threadIdx.x; k < MOST * RADIX; k += THREADS) histogram[k] = 0;
+HELPER void histogram_digits(const typename K::Bits* all, u64 len, u32 tiles, u32 blocks, SortState* state) {
+  typedef typename K::Bits Bits;
+  constexpr u32 BATCH = 8;
+  __shared__ u32 histogram[K::DIGITS * RADIX];
+  for (u32 k = threadIdx.x; k < K::DIGITS * RADIX; k += THREADS) histogram[k] = 0;
   __syncthreads();
-  const u64 stride = BATCH * THREADS;
-  for (u64 first = blockIdx.x * stride + threadIdx.x; first < len; first += gridDim.x * stride) {
+  const u64 stride = BATCH * THREADS, row = blockIdx.x / blocks;
+  const Bits* const keys = all + row * len;
+  const Bits model = load(keys);
+  Bits differing = 0;
+  for (u64 first = blockIdx.x % blocks * stride + threadIdx.x; first < len; first += blocks * stride) {
     const u32 left = count_before(first, len, stride);
-    typename K::Bits loaded[BATCH];
+    Bits loaded[BATCH];
 #pragma unroll
-    for (u32 k = 0; k < BATCH; ++k) loaded[k] = k * THREADS < left ? load(keys + first + k * THREADS) : 0;
+    for (u32 k = 0; k < BATCH; ++k) loaded[k] = k * THREADS < left ? load(keys + first + k * THREADS) : model;
 #pragma unroll
     for (u32 k = 0; k < BATCH; ++k) {
+      differing |= K::telling_bits(loaded[k]) ^ K::telling_bits(model);
 #pragma unroll
-      for (u32 d = 0; d < MOST; ++d) {
-        if (k * THREADS < left && d < digits) {
-          atomicAdd(histogram + d * RADIX + K::digit(loaded[k], 8 * d), 1u);
-        }
+      for (u32 d = 0; d < K::DIGITS; ++d) {
+        if (k * THREADS < left) atomicAdd(histogram + d * RADIX + K::digit(loaded[k], 8 * d), 1u);
       }
     }
   }
+  differing = warp_reduce<32>(differing, 32, [](Bits a, Bits b) { return (Bits)(a | b); });
+  if (threadIdx.x % 32 == 0 && (differing & ~*(volatile u64*)&state->differing) != 0) {
+    atomicOr(&state->differing, (u64)differing);
+  }
   __syncthreads();
-  for (u32 k = threadIdx.x; k < digits * RADIX; k += THREADS) {
-    if (histogram[k] != 0) atomicAdd(&state->totals[k / RADIX][k % RADIX], (u64)histogram[k]);
+  for (u32 k = threadIdx.x; tiles > 1 && k < K::DIGITS * RADIX; k += THREADS) {
+    if (histogram[k] != 0) atomicAdd(histograms_of<K>(state, row) + k, (u64)histogram[k]);
   }
 }
 
@@ -131,9 +158,14 @@ template <u32 THREADS, class Number> HELPER Number block_exclusive_sum(Number ow
   return before;
 }
 
-template <class T> struct InOut {
-  const T* from;
-  T* to;
+// The three copies of a column. The first pass reads the source, and the passes alternate between
+// the other two so that the last writes the result.
+template <class T> struct Copies {
+  const T* source;
+  T *result, *spare;
+
+  HELPER T* to(u32 later_passes) const { return later_passes % 2 == 0 ? result : spare; }
+  HELPER const T* from(u32 earlier, u32 later) const { return earlier == 0 ? source : to(later + 1); }
 };
 
 // The mask of the lanes in this warp that have the same digit, found by one ballot for each bit.
@@ -176,12 +208,12 @@ HELPER void scatter_payload(const T* from, T* to, u32 live, const u32 (&places)[
   }
 }
 
-// Sorts by one digit. `keys` is the key column, and no column has elements of more than WIDEST
-// bytes. A tile is reordered in shared memory first, so that the stores of each digit value
-// coalesce.
+// Sorts rows of `len` elements in `tiles` tiles by one digit. `keys` is the key column, and no
+// column has elements of more than WIDEST bytes. A tile is reordered in shared memory first, so that
+// the stores of each digit value coalesce.
 template <u32 THREADS, u32 ITEMS, u32 WIDEST, class K, class... Rest>
-HELPER void onesweep_digit_pass(u64 len, u32 digit, bool is_wide, SortState* state,
-                                InOut<typename K::Bits> keys, InOut<Rest>... rest) {
+HELPER void onesweep_digit_pass(u64 rows, u64 len, u32 tiles, u32 digit, bool is_wide, SortState* state,
+                                Copies<typename K::Bits> keys, Copies<Rest>... rest) {
   typedef typename K::Bits Bits;
   constexpr u32 WARPS = THREADS / 32, TILE = THREADS * ITEMS, OWNED = (RADIX + THREADS - 1) / THREADS;
   // For each value of the digit: the output position of its keys minus their position in the sorted
@@ -189,29 +221,42 @@ HELPER void onesweep_digit_pass(u64 len, u32 digit, bool is_wide, SortState* sta
   __shared__ u64 base[RADIX];
   __shared__ u16 ranks[WARPS][RADIX];
   __shared__ uint4 stage[TILE * WIDEST / 16];
-  __shared__ u32 ticket;
-  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, shift = 8 * digit, phase = 2 * digit;
-  if (threadIdx.x == 0) ticket = atomicAdd(state->tickets + digit, 1ull);
+  __shared__ u32 own_row, own_tile, passes;
+  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, shift = 8 * digit;
+  if (threadIdx.x == 0) {
+    const u64 differing = load(&state->differing);
+    const u32 ticket = atomicAdd(state->tickets + digit, 1ull);
+    own_row = rows == 1 ? 0 : ticket / tiles, own_tile = ticket - own_row * tiles;
+    // Equal keys still take one pass, which copies them.
+    u32 needed = differing == 0;
+#pragma unroll
+    for (u32 d = 0; d < K::DIGITS; ++d) needed |= (u32)((differing >> 8 * d) % RADIX != 0) << d;
+    passes = needed;
+  }
   for (u32 d = lane; d < RADIX; d += 32) ranks[warp][d] = 0;
   __syncthreads();
-  const u32 tile = ticket, mine = warp * 32 * ITEMS + lane;
-  const u64 begin = (u64)tile * TILE;
-  const u32 live = count_before(begin, len, TILE);
+  if ((passes >> digit & 1) == 0) return;
+  const u32 earlier = __popc(passes & ((1 << digit) - 1)), later = __popc(passes >> digit >> 1);
+  const u32 tile = own_tile, mine = warp * 32 * ITEMS + lane, phase = 2 * earlier;
+  const u32 live = count_before((u64)tile * TILE, len, TILE);
+  const u64 begin = own_row * len + (u64)tile * TILE;
+  const Bits* const from = keys.from(earlier, later);
   // Prefetch the keys of the tile that starts 4 MiB later.
-  const u64 later = begin + (4 << 20) / (TILE * sizeof(Bits)) * TILE;
-  prefetch_l2<THREADS>(keys.from + later, count_before(later, len, TILE));
+  const u64 ahead = begin + (4 << 20) / (TILE * sizeof(Bits)) * TILE;
+  prefetch_l2<THREADS>(from + ahead, count_before(ahead, rows * len, TILE));
 
   // Padding has the highest digit and comes last, so a stable ranking keeps it past the end.
   Bits loaded[ITEMS];
   u32 places[ITEMS];
 #pragma unroll
   for (u32 k = 0; k < ITEMS; ++k) {
-    loaded[k] = mine + 32 * k < live ? load(keys.from + begin + mine + 32 * k) : K::LAST;
+    loaded[k] = mine + 32 * k < live ? load(from + begin + mine + 32 * k) : K::LAST;
   }
   // Rank each key among the keys with the same digit in its warp.
 #pragma unroll
   for (u32 k = 0; k < ITEMS; ++k) {
-    const u32 d = K::digit(loaded[k], shift), peers = match_digit(d), before = ranks[warp][d];
+    const u32 d = K::IS_HASHED && mine + 32 * k >= live ? RADIX - 1 : K::digit(loaded[k], shift);
+    const u32 peers = match_digit(d), before = ranks[warp][d];
     const u32 rank = before + __popc(peers & lanemask_lt());
     // Pack the rank and the digit into one register.
     places[k] = rank * RADIX + d;
@@ -223,12 +268,13 @@ HELPER void onesweep_digit_pass(u64 len, u32 digit, bool is_wide, SortState* sta
 
   // Rank the keys within the tile. Each thread handles OWNED values of the digit.
   const u32 first = threadIdx.x * OWNED;
+  u64* const entries = histograms_of<K>(state, rows) + (u64)own_row * tiles * (is_wide ? RADIX : RADIX / 2);
   u32 counts[OWNED] = {}, starts[OWNED], start = 0;
 #pragma unroll
   for (u32 j = 0, d = first; j < OWNED && d < RADIX; ++j, ++d) {
 #pragma unroll
     for (u32 w = 0; w < WARPS; ++w) counts[j] += ranks[w][d];
-    if (tile > 0) store_status(state, (u64)tile * RADIX + d, is_wide, counts[j], phase + 1);
+    if (tile > 0) store_status(entries, (u64)tile * RADIX + d, is_wide, counts[j], phase + 1);
     start += counts[j];
   }
   start = block_exclusive_sum<THREADS>(start);
@@ -250,19 +296,22 @@ HELPER void onesweep_digit_pass(u64 len, u32 digit, bool is_wide, SortState* sta
     ((Bits*)stage)[places[k]] = loaded[k];
   }
 
-  // Rank the keys globally.
+  // Rank the keys within the row.
+  const u64* const totals = histograms_of<K>(state, own_row) + digit * RADIX;
   u64 lower = 0;
-  if (tile == 0) {
-    for (u32 j = 0; j < OWNED && first + j < RADIX; ++j) lower += state->totals[digit][first + j];
+  if (tile == 0 && tiles > 1) {
+    for (u32 j = 0; j < OWNED && first + j < RADIX; ++j) lower += load(totals + first + j);
     lower = block_exclusive_sum<THREADS>(lower);
   }
 #pragma unroll
   for (u32 j = 0, d = first; j < OWNED && d < RADIX; ++j, ++d) {
-    u64 before = lower;
-    if (tile == 0) lower += state->totals[digit][d];
-    before += look_back(state, tile, d, phase, is_wide);
-    store_status(state, (u64)tile * RADIX + d, is_wide, before + counts[j], phase + 2);
-    base[d] = before - starts[j];
+    u64 before = starts[j];
+    if (tiles > 1) {
+      before = lower + look_back(entries, tile, d, phase, is_wide);
+      if (tile == 0) lower += load(totals + d);
+      store_status(entries, (u64)tile * RADIX + d, is_wide, before + counts[j], phase + 2);
+    }
+    base[d] = own_row * len + before - starts[j];
   }
   __syncthreads();
 
@@ -272,7 +321,7 @@ HELPER void onesweep_digit_pass(u64 len, u32 digit, bool is_wide, SortState* sta
     const u32 place = k * THREADS + threadIdx.x;
     const Bits key = ((Bits*)stage)[place];
     digits[k] = K::digit(key, shift);
-    if (place < live) store(keys.to + (base[digits[k]] + place), key);
+    if (place < live) store(keys.to(later) + (base[digits[k]] + place), key);
   }
-  (scatter_payload<THREADS>(rest.from + begin, rest.to, live, places, digits, base, stage), ...);
+  (scatter_payload<THREADS>(rest.from(earlier, later) + begin, rest.to(later), live, places, digits, base, stage), ...);
 }

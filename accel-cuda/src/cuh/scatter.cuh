@@ -51,9 +51,41 @@ template <class T, class Next> HELPER void atomic_update(T* at, Next next) {
 
 // The atomic addition for global memory flushes subnormals to zero. That can change the sum only if
 // the operand is tiny, so such operands use compare-and-swap.
+constexpr f32 TINY = 1e-30f;
 HELPER void add_global(f32* at, f32 x) {
-  if (fabsf(x) < 1e-30f) return atomic_update(at, [&](f32 old) { return old + x; });
+  if (fabsf(x) < TINY) return atomic_update(at, [&](f32 old) { return old + x; });
   atomicAdd(at, x);
+}
+
+// Adds COUNT items of one `f32` each, from FIRST on. Items for adjacent elements share a vector
+// atomic, where the GPU has those.
+template <u32 FIRST, u32 COUNT, class Item> HELPER void add_items(f32* target, const Item* items) {
+  const Item* const own = items + FIRST;
+  f32* const at = target + own[0].key;
+#if __CUDA_ARCH__ >= 900
+  if constexpr (COUNT == 2 || COUNT == 4) {
+    bool is_vector = (u64)at % (4 * COUNT) == 0;
+#pragma unroll
+    for (u32 k = 0; k < COUNT; ++k) {
+      is_vector &= own[k].is_active && own[k].key == own[0].key + k && fabsf(own[k].element.field0) >= TINY;
+    }
+    if (is_vector && COUNT == 2) {
+      asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(at), "f"(own[0].element.field0),
+                   "f"(own[1].element.field0) : "memory");
+    } else if (is_vector) {
+      asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(at), "f"(own[0].element.field0),
+                   "f"(own[1].element.field0), "f"(own[2 % COUNT].element.field0),
+                   "f"(own[3 % COUNT].element.field0) : "memory");
+    }
+    if (is_vector) return;
+  }
+#endif
+  if constexpr (COUNT > 1) {
+    add_items<FIRST, COUNT / 2>(target, items);
+    add_items<FIRST + COUNT / 2, COUNT / 2>(target, items);
+  } else if (own[0].is_active) {
+    add_global(touched(at), own[0].element.field0);
+  }
 }
 
 // Shared memory has no native 64-bit atomic addition, so this adds the halves and propagates the

@@ -16,6 +16,15 @@ use crate::skeleton::{Argument, Signature};
 
 const MAX_BLOCKS: u64 = i32::MAX as u64;
 
+/// A number of blocks, if one grid can have that many.
+pub(super) fn grid_size(blocks: u64) -> Result<u32> {
+    if blocks > MAX_BLOCKS {
+        let what = format!("a pass needs {blocks} blocks of threads, and a GPU runs {MAX_BLOCKS}");
+        return Err(error(ErrorKind::Limit, what));
+    }
+    Ok(blocks as u32)
+}
+
 pub(super) fn launch(
     gpu: &Gpu,
     queue: &mut Queue,
@@ -44,10 +53,7 @@ pub(super) fn launch(
     } else {
         0
     };
-    if blocks > MAX_BLOCKS {
-        let what = format!("a pass needs {blocks} blocks of threads, and a GPU runs {MAX_BLOCKS}");
-        return Err(error(ErrorKind::Limit, what));
-    }
+    let blocks = grid_size(blocks)?;
 
     let (slots, slot_bytes) = ((grid.trees * grid.slots) as usize, grid.slot_bytes);
     let reserve = |queue: &mut Queue, scratch: &Scratch, bytes: usize| match bytes {
@@ -136,7 +142,7 @@ pub(super) fn launch(
     });
     let bytes = if gpu.profiler.is_active() { stored.sum() } else { 0 };
     let label = Label { sites: &kernel.sites, bytes };
-    let (function, blocks, arguments) = (executable.module.function, blocks as u32, words);
+    let (function, blocks, arguments) = (executable.module.function, blocks, words);
     let work = KernelLaunch { function, blocks, threads, shared_bytes, is_cooperative, arguments };
     queue.push_launch(gpu, &executable.module, work, label)?;
     // Only the first part of a loop that is cut counts its iterations.

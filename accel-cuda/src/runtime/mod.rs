@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 use accel_codegen::pipeline::Form;
 use accel_ir::error::{Result, Site};
-use accel_ir::{Library, Sizes, Type};
+use accel_ir::{Capacities, Library, Sizes, Type};
 use accel_opt::CostModel;
 use accel_opt::kernel::Kernel;
 use accel_opt::partition::{CutUnits, WINDOW_ALIGNMENT};
@@ -37,7 +37,8 @@ use accel_runtime::array::{Buffer, Column, CopyRange, HostPool, Place, RawArray}
 use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru};
 use accel_runtime::exec::{
     Binding, Device, DeviceLoops, ExecCounters, FAILURE_WORDS, FailureRecords, Fence, Gemm,
-    GemmShape, Launch, LoopProgress, LoopReplay, PipelineLaunches, Signal, Slices, SortLaunch,
+    GemmShape, Launch, LoopProgress, LoopReplay, PipelineLaunches, Signal, Slices, SortKind,
+    SortLaunch,
 };
 use accel_runtime::settings::{Log, Synchrony, Topic};
 use parking_lot::{Mutex, RwLock};
@@ -87,7 +88,7 @@ pub struct Gpu {
     cache: Arc<Cache>,
     tuning: Tuning,
     modules: Mutex<Lru<Key, ModuleSlot>>,
-    sort_kernels: Mutex<Lru<Vec<Type>, sort::SortModules>>,
+    sort_kernels: Mutex<Lru<SortKind, sort::SortModules>>,
     /// The partial results of reductions.
     partials: Scratch,
     /// Arrival counters and locks, which are zero between launches.
@@ -281,6 +282,10 @@ impl Device for Gpu {
         self.context.options.log
     }
 
+    fn capacities(&self) -> Capacities {
+        self.tuning.capacities(self.context.limit)
+    }
+
     fn enter(&self) -> Result<Entered<'_>> {
         self.context.enter()
     }
@@ -388,8 +393,8 @@ impl Device for Gpu {
         Ok(Arc::new(self.context.watch(signal::PinnedSignal::new(&self.context))?))
     }
 
-    fn compile_sort(&self, types: &[Type]) -> Result<()> {
-        sort::sort_modules(self, &types.to_vec()).map(drop)
+    fn compile_sort(&self, kind: &SortKind) -> Result<()> {
+        sort::sort_modules(self, kind).map(drop)
     }
 
     fn launch(
@@ -401,7 +406,11 @@ impl Device for Gpu {
         self.context.watch(launch::launch(self, queue, executable, launch))
     }
 
-    fn sort(&self, queue: &mut Queue, sorting: &SortLaunch<Allocation>) -> Result<Vec<Allocation>> {
+    fn sort(
+        &self,
+        queue: &mut Queue,
+        sorting: &SortLaunch<'_, Allocation>,
+    ) -> Result<Vec<Allocation>> {
         self.context.watch(sort::sort(self, queue, sorting))
     }
 

@@ -17,13 +17,14 @@ pub mod loops;
 mod map;
 pub mod pipeline;
 mod prefetch;
+pub mod radix_sort;
 mod reduce;
 mod register_rows;
+mod row_sort;
 mod rows;
 mod scan;
 mod scatter;
 mod segmented_reduce;
-pub mod sort;
 mod stencil;
 mod transpose;
 
@@ -48,6 +49,7 @@ const COLUMN_SCAN: &str = include_str!("../cuh/column_scan.cuh");
 const CONTRACTION: &str = include_str!("../cuh/contraction.cuh");
 const COMPACTION: &str = include_str!("../cuh/compaction.cuh");
 const REDUCE: &str = include_str!("../cuh/reduce.cuh");
+const ROW_SORT: &str = include_str!("../cuh/row_sort.cuh");
 const SCAN: &str = include_str!("../cuh/scan.cuh");
 const SCATTER: &str = include_str!("../cuh/scatter.cuh");
 const SEGMENTED_REDUCE: &str = include_str!("../cuh/segmented_reduce.cuh");
@@ -221,6 +223,7 @@ pub fn print(
         Purpose::Fold | Purpose::Segments => "accel_fold",
         Purpose::Scan(_) => "accel_scan",
         Purpose::Scatter { .. } => "accel_scatter",
+        Purpose::Sort { .. } => "accel_sort",
     };
     let name = entry_name(name, kernel);
     printer.function_stem = format!("{name}_outlined");
@@ -265,7 +268,11 @@ pub fn print(
             };
             (templates, rows::print(&mut printer, tiled))
         }
-        Schedule::GlobalAtomics
+        Schedule::BitonicRows { .. } | Schedule::SampleSelect { .. } => {
+            (&[WARP, ROW_SORT], row_sort::print(&mut printer, tiled))
+        }
+        Schedule::DirectScatter
+        | Schedule::GlobalAtomics
         | Schedule::BlockHistogram(_)
         | Schedule::ThreadHistogram(_)
         | Schedule::WarpAggregated(_) => (&[WARP, SCATTER], scatter::print(&mut printer, tiled)),

@@ -86,12 +86,19 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
     ];
     let text = &mut printer.text;
     text.gap();
-    let each_item = |text: &mut Text, place: &dyn Fn(usize) -> String, is_shared| {
-        let head = format!("each_item<{threads}, {width}>(begin, end, {tile}, point");
-        text.open(format_args!("{head}, [&](const Item (&items)[{width}]) {{"));
+    let each_tile = format!(
+        "each_item<{threads}, {width}>(begin, end, {tile}, point, [&](const Item (&items)[{width}])"
+    );
+    let each_item = |text: &mut Text, body: &dyn Fn(&mut Text)| {
+        text.open(format_args!("{each_tile} {{"));
         text.line("#pragma unroll");
         text.open("for (const Item& item : items) {");
         text.line("if (!item.is_active) continue;");
+        body(text);
+        text.close("}");
+        text.close("});");
+    };
+    let atomics = |text: &mut Text, place: &dyn Fn(usize) -> String, is_shared| {
         for (k, field) in fields.iter().enumerate() {
             let (place, value) =
                 (format!("{} + item.key", place(k)), format!("item.element.field{k}"));
@@ -100,8 +107,6 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
                 _ => field.atomic(&place, &value, is_shared),
             });
         }
-        text.close("}");
-        text.close("});");
     };
     match variant.schedule {
         Schedule::BlockHistogram(capacity) => {
@@ -114,7 +119,7 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
                 text.line(format_args!("{each_bin} bins{k}[bin] = {first};"));
             }
             text.line("__syncthreads();");
-            each_item(text, &|k| format!("bins{k}"), true);
+            each_item(text, &|text| atomics(text, &|k| format!("bins{k}"), true));
             text.line("__syncthreads();");
             text.line("// Merge it into the target.");
             text.open(format_args!("{each_bin} {{"));
@@ -149,9 +154,24 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
             let call = format!("scatter_warp_cached<{threads}, {width}, {slots}, Element>");
             text.line(format_args!("{call}(begin, end, {tile}, point, combine, commit);"));
         }
-        _ => each_item(text, &|k| fields[k].column.clone(), false),
+        Schedule::DirectScatter => each_item(text, &|text| update(text, &fields, "item.", "")),
+        _ if let [Field { ty: Type::F32, column, .. }] = &fields[..] => {
+            text.line(format_args!("{each_tile} {{ add_items<0, {width}>({column}, items); }});"))
+        }
+        _ => each_item(text, &|text| atomics(text, &|k| fields[k].column.clone(), false)),
     }
     Some(parameters)
+}
+
+/// Prints the statements that combine `element` into the target at `key`. Both names follow
+/// `prefix`, and `suffix` follows the names of the functions that load and store.
+fn update(text: &mut Text, fields: &[Field], prefix: &str, suffix: &str) {
+    let old =
+        commas(fields.iter().map(|field| format!("load{suffix}({} + {prefix}key)", field.column)));
+    text.line(format_args!("const Element next = combine({prefix}element, Element{{{old}}});"));
+    for (k, Field { column, .. }) in fields.iter().enumerate() {
+        text.line(format_args!("store{suffix}({column} + {prefix}key, next.field{k});"));
+    }
 }
 
 /// Prints the lambda `commit`, which atomically updates all fields of one element of the target.
@@ -167,11 +187,7 @@ fn commit(text: &mut Text, fields: &[Field], index: Type, tuning: &Tuning) -> Op
         return None;
     }
     text.open(format_args!("with_lock(locks + key % {}, [&] {{", tuning.locks));
-    let old = commas(fields.iter().map(|field| format!("load_volatile({} + key)", field.column)));
-    text.line(format_args!("const Element next = combine(element, Element{{{old}}});"));
-    for (k, Field { column, .. }) in fields.iter().enumerate() {
-        text.line(format_args!("store_volatile({column} + key, next.field{k});"));
-    }
+    update(text, fields, "", "_volatile");
     text.close("});");
     text.close("};");
     Some(Parameter::new(Argument::Locks, "u32*", "locks"))

@@ -88,9 +88,14 @@ impl Tuning {
             {
                 CutUnits::of_rows(launch.slice())
             }
-            (Schedule::PeeledScan(_) | Schedule::RegisterRows | Schedule::CachedRows, _) => {
-                CutUnits::of_rows(1)
-            }
+            (
+                Schedule::PeeledScan(_)
+                | Schedule::RegisterRows
+                | Schedule::CachedRows
+                | Schedule::BitonicRows { .. }
+                | Schedule::SampleSelect { .. },
+                _,
+            ) => CutUnits::of_rows(1),
             (Schedule::Contraction(_), _) => {
                 CutUnits { in_boxes: true, ..leaves(1, grid().span, 0) }
             }
@@ -173,9 +178,13 @@ impl Tuning {
                 let blocks = blocks.product();
                 Grid { axes, ..plain(blocks) }
             }
-            (Schedule::LanesPerRow { lanes, .. } | Schedule::PeeledScan(lanes), _) => {
-                plain(rows.div_ceil(threads / u64::from(lanes)))
-            }
+            (Schedule::SampleSelect { .. }, _) => plain(rows),
+            (
+                Schedule::LanesPerRow { lanes, .. }
+                | Schedule::PeeledScan(lanes)
+                | Schedule::BitonicRows { group: lanes, .. },
+                _,
+            ) => plain(rows.div_ceil(threads / u64::from(lanes))),
             (Schedule::RegisterRows, ThreadMapping::Rows(group)) => {
                 plain(rows.div_ceil(threads / u64::from(group.threads)))
             }
@@ -214,7 +223,9 @@ impl Tuning {
                 let blocks = (rows + points).div_ceil(span);
                 trees(1, span, blocks, blocks)
             }
-            (Schedule::GlobalAtomics, _) => scatter(step, self.busy_blocks),
+            (Schedule::GlobalAtomics | Schedule::DirectScatter, _) => {
+                scatter(step, self.busy_blocks)
+            }
             (Schedule::BlockHistogram(_), _) => {
                 scatter(step.max(POINTS_PER_BIN * bins), self.busy_blocks)
             }

@@ -103,6 +103,24 @@ pub enum Schedule {
     StagedCompaction(u32),
     /// A merge-path segmented reduction that stages this many elements at a time.
     MergePath(u32),
+    /// A bitonic network sorts each row in registers.
+    BitonicRows {
+        /// The threads for each row.
+        group: u32,
+        /// The elements of each thread.
+        items: u32,
+        /// Whether a thread computes its elements by unrolled code.
+        is_unrolled: bool,
+    },
+    /// A block selects some ranks from each row, by sampling.
+    SampleSelect {
+        /// The most candidates that it holds.
+        room: u32,
+        /// The elements whose loads a thread issues together.
+        batch: u32,
+    },
+    /// A scatter whose points never collide, so that it needs neither atomics nor locks.
+    DirectScatter,
     /// A scatter by atomic instructions, straight into its target.
     GlobalAtomics,
     /// A scatter by atomics into a histogram that is privatised for each block, with room for this
@@ -213,9 +231,10 @@ impl Tuning {
             Purpose::Fold => chooser.fold(),
             Purpose::Segments => chooser.segments(),
             Purpose::Scan(carried) => chooser.scan(carried),
-            Purpose::Scatter { shape, fieldwise } => {
-                chooser.scatter(fieldwise.as_deref(), sizes.count(shape))
+            Purpose::Scatter { shape, fieldwise, collides } => {
+                chooser.scatter(fieldwise.as_deref(), sizes.count(shape), *collides)
             }
+            Purpose::Sort { count } => chooser.sort(count.map(|count| sizes[count] as u64)),
         };
         variant.tiling.point_folds = variant.tiling.point_folds.or_else(|| chooser.short_folds());
         // Fewer points stay in L2 as a whole.

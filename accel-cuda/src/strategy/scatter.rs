@@ -36,6 +36,7 @@ impl Tuning {
         let blocks = self.grid::<()>(&variant, &Launch::whole(kernel, sizes)).blocks.max(1);
         match variant.schedule {
             Schedule::ThreadHistogram(_) => points / (blocks * u64::from(variant.threads)) + blocks,
+            Schedule::DirectScatter => 1,
             Schedule::BlockHistogram(_) => points / blocks + blocks,
             _ => points,
         }
@@ -43,19 +44,30 @@ impl Tuning {
 }
 
 impl Chooser<'_> {
-    pub(super) fn scatter(&self, fieldwise: Option<&[Binary]>, bins: u64) -> Variant {
+    pub(super) fn scatter(
+        &self,
+        fieldwise: Option<&[Binary]>,
+        bins: u64,
+        collides: bool,
+    ) -> Variant {
         let (tuning, element) = (self.tuning, &self.kernel.element);
         let (bytes, threads) = (struct_bytes(element), tuning.threads as usize);
         let has_atomics = fieldwise
             .is_some_and(|ops| ops.iter().zip(element).all(|(&op, &ty)| is_atomic(op, ty)));
         // A float atomic in shared memory is a compare-and-swap loop, which is slow under
-        // contention.
-        let is_contended = !has_atomics || element.iter().any(|ty| ty.is_float());
-        let own = bins.clamp(4, MAX_PRIVATE_BINS + 1).next_power_of_two();
-        let fits =
-            own <= MAX_PRIVATE_BINS && own as usize * bytes * threads <= tuning.private_bytes;
+        // contention, and the atomics of many fields add up.
+        let is_contended =
+            !has_atomics || element.len() > 2 || element.iter().any(|ty| ty.is_float());
+        // The number of bins is rounded up to two binary digits, so that few variants are compiled.
+        let own = bins.clamp(4, MAX_PRIVATE_BINS + 1);
+        let own = own.next_multiple_of(1 << (own.ilog2() - 1));
+        // Wide bins take smaller blocks, several of which must share a multiprocessor.
+        let owners = tuning.private_bytes / (own as usize * bytes.next_multiple_of(4).max(4));
+        let fits = own <= MAX_PRIVATE_BINS && owners >= 2 * WARP as usize;
         let room = tuning.shared_bytes / bytes;
-        let schedule = if is_contended && fits && self.is_large() && bins > 0 {
+        let schedule = if !collides {
+            Schedule::DirectScatter
+        } else if is_contended && fits && self.is_large() && bins > 0 {
             Schedule::ThreadHistogram(own as u32)
         } else if !has_atomics {
             Schedule::WarpAggregated(power_within(
@@ -71,6 +83,10 @@ impl Chooser<'_> {
         let tile_bytes = if is_light { tuning.fold_tile_bytes } else { VECTOR_BYTES };
         let width =
             if self.kernel.outer.is_empty() { 1 } else { self.width(tile_bytes, 4 + bytes) };
-        self.runs(schedule, width)
+        let mut variant = self.runs(schedule, width);
+        if let Schedule::ThreadHistogram(_) = schedule {
+            variant.threads = power_within(owners).min(threads) as u32;
+        }
+        variant
     }
 }

@@ -125,6 +125,10 @@ impl<'a> Copier<'a> {
         let sink = match &nest.sink {
             Sink::Scan { sweep, .. } => Sink::Scan { sweep: copy(sweep), tile: None },
             Sink::Segment(offsets) => Sink::Segment(copy(offsets)),
+            Sink::Sort { window, finish } => Sink::Sort {
+                finish: copy(finish),
+                window: window.map(|ends| ends.map(|end| self.translate_one(out, rules, end))),
+            },
             other => other.clone(),
         };
         out.nest(Loop { extents, body, operator, sink, results: Vec::new(), tile: None })
@@ -140,7 +144,13 @@ impl<'a> Copier<'a> {
         values.iter().map(|&value| self.translate_one(out, rules, value)).collect()
     }
 
-    fn translate_one(&mut self, out: &mut Builder, rules: &mut impl Rules, value: Value) -> Value {
+    /// Maps one value of the source to its copy.
+    pub fn translate_one(
+        &mut self,
+        out: &mut Builder,
+        rules: &mut impl Rules,
+        value: Value,
+    ) -> Value {
         // Only a floating value can be missing here, since no statement defines it.
         *self.copies[value].get_or_insert_with(|| rules.value(out, self.source[value].clone()))
     }

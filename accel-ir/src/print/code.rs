@@ -113,6 +113,10 @@ impl Printer<'_> {
             Sink::Fold => "fold".to_string(),
             Sink::Segment(_) => "fold a segment of".to_string(),
             Sink::Scan { .. } => "scan".to_string(),
+            Sink::Sort { window: None, .. } => "sort".to_string(),
+            Sink::Sort { window: Some([first, count]), .. } => {
+                format!("select {} from rank {} of", self.names(&[*count]), self.names(&[*first]))
+            }
             Sink::Scatter(targets) => format!("scatter to {} from", commas(targets)),
         };
         self.text.open(format_args!("{left}{verb} [{axes}] in [{extents}] {{"));
@@ -121,7 +125,9 @@ impl Printer<'_> {
             self.next_block("by", &nest.operator);
         }
         match &nest.sink {
-            Sink::Scan { sweep, .. } => self.next_block("then", sweep),
+            Sink::Scan { sweep: own, .. } | Sink::Sort { finish: own, .. } => {
+                self.next_block("then", own)
+            }
             Sink::Segment(offsets) => self.next_block("between", offsets),
             Sink::Fold | Sink::Scatter(_) => {}
         }

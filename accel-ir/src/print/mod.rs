@@ -21,6 +21,9 @@ impl<W: Show> fmt::Display for Program<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (mut text, signature) = (Text::default(), &self.signature);
         ports(&mut text, "input", &signature.inputs, signature);
+        for (size, capacity) in &signature.capacities {
+            text.line(format_args!("{size} = the device's {capacity:?}"));
+        }
         self.body.iter().for_each(|step| instr(&mut text, step, signature));
         ports(&mut text, "output", &signature.outputs, signature);
         f.write_str(&text.finish())
@@ -40,10 +43,9 @@ fn instr<W: Show>(text: &mut Text, step: &Instr<W>, signature: &Signature) {
         Instr::Work(work) => work.show(text, signature),
         Instr::Sort(sort) => {
             let (results, sources) = (commas(&sort.results), commas(&sort.sources));
-            text.line(format_args!(
-                "{results} = sort {sources} by {} // {}",
-                sort.sources[0], sort.site
-            ));
+            let hash = sort.hashed.map(|bytes| format!("{bytes} bytes of a hash of "));
+            let key = hash.unwrap_or_default() + &commas(&sort.sources[..sort.keys]);
+            text.line(format_args!("{results} = sort {sources} by {key} // {}", sort.site));
         }
         Instr::Trim(trim) => {
             let (Port { shape, columns }, sources) = (&trim.result, commas(&trim.sources));
@@ -68,6 +70,7 @@ fn control<W: Show>(text: &mut Text, control: &Control<W>, signature: &Signature
         Flow::Versions(product) => {
             (format!("if [{}] suits a library", commas(&product.space)), "else")
         }
+        Flow::Guard(size) => (format!("if {size} > 0"), "else"),
         Flow::While => ("while".to_string(), "do"),
         Flow::For(count) => (format!("{count} times"), ""),
     };
@@ -97,6 +100,7 @@ impl Show for ArrayOp {
             Kind::Fold(_) => format!("fold [{space}] to [{rows}]"),
             Kind::Scan(scan) if scan.reversed => format!("scan [{space}] backwards"),
             Kind::Scan(_) => format!("scan [{space}] in rows [{rows}]"),
+            Kind::Sort(sort) => format!("sort [{space}] to [{}]", commas(&sort.shape)),
             Kind::Scatter(scatter) => {
                 let (shape, defaults) = (commas(&scatter.shape), commas(&scatter.defaults));
                 format!("scatter [{space}] to [{shape}] {defaults}")
@@ -105,6 +109,7 @@ impl Show for ArrayOp {
         code(text, &format!("{} = {what}", commas(&self.results)), &self.element);
         for (position, function) in self.kind.codes().into_iter().enumerate() {
             let title = match function.body.params.len() {
+                _ if matches!(self.kind, Kind::Sort(_)) => "then",
                 _ if position == 0 => "by",
                 0 => "from",
                 _ => "between",

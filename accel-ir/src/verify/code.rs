@@ -122,6 +122,10 @@ impl Checker<'_> {
                 let whole = [index.clone(), point.repeat(width)].concat();
                 ensure!(tile.iter().all(|tile| types(&tile.params) == whole), yields);
             }
+            Sink::Sort { finish, .. } => {
+                ensure!(element.is_empty() && yields.iter().all(|ty| ty.is_int()), yields);
+                ensure!(types(&finish.params[1..]) == yields, yields);
+            }
             Sink::Scatter(targets) => {
                 ensure!(targets.len() == element.len() && nest.results.is_empty(), targets);
                 for (&target, &ty) in targets.iter().zip(&element) {

@@ -54,6 +54,7 @@ pub fn program<W: Verify>(program: &Program<W>) -> Verdict {
         changes: Vec::new(),
         moved: Vec::new(),
     };
+    defined.defines(signature.capacities.iter().map(|&(size, _)| size), Vec::new())?;
     defined.block(&signature.inputs, &program.body, &signature.outputs)
 }
 
@@ -160,7 +161,10 @@ impl Defined<'_> {
                 ensure!(stmt.array().is_none_or(|a| is_scalar(a, Type::I64)), stmt)
             }
             Instr::Work(work) => work.verify(self.signature)?,
-            Instr::Sort(sort) => ensure!(types(&sort.sources) == types(&sort.results), sort),
+            Instr::Sort(sort) => {
+                ensure!(types(&sort.sources) == types(&sort.results), sort);
+                ensure!((1..=sort.sources.len()).contains(&sort.keys), sort);
+            }
             Instr::Trim(trim) => {
                 ensure!(types(&trim.sources) == types(&trim.result.columns), trim);
                 ensure!(is_scalar(trim.count, Type::I64), trim);
@@ -180,7 +184,9 @@ impl Defined<'_> {
         let kinds = |ports: &[Port]| ports.iter().map(kind).collect::<Vec<_>>();
         let (state, scalar) = (kinds(&control.results), |ty| vec![(0, vec![ty])]);
         let wanted = match control.flow {
-            Flow::If(_) | Flow::Versions(_) => vec![(Vec::new(), state.clone()); 2],
+            Flow::If(_) | Flow::Versions(_) | Flow::Guard(_) => {
+                vec![(Vec::new(), state.clone()); 2]
+            }
             Flow::Foreign(_) if control.blocks.iter().all(|block| block.params.is_empty()) => {
                 vec![(Vec::new(), state.clone())]
             }
@@ -208,11 +214,18 @@ impl Verify for ArrayOp {
         ensure!(found.map(|array| (array.ty, &array.shape[..])).eq(wanted), self.site);
         let index = self.element.types(&self.element.body.params);
         ensure!(index == vec![Type::I64; self.space.len()], self.site);
+        if let Kind::Sort(sort) = &self.kind {
+            let words = self.element.types(&self.element.body.yields);
+            let params = sort.finish.types(&sort.finish.body.params);
+            ensure!(params == [&index[1..], &words].concat(), self.site);
+            return Ok(());
+        }
         let mut functions = self.kind.codes();
         if let Some(offsets) = self.kind.offsets() {
             functions.pop();
             let ends = [&offsets.body.params, &offsets.body.yields].map(|end| offsets.types(end));
-            ensure!(ends == [[Type::I64]; 2] && self.space.len() == 2, self.site);
+            ensure!(ends == [[Type::I64]; 2], self.site);
+            ensure!(self.space.len() == self.rows().len() + 1, self.site);
         }
         // An operator comes first, and then perhaps a seed.
         for (function, operands) in functions.into_iter().zip([2, 0]) {

@@ -1,22 +1,24 @@
 //! This module indexes the data flow of one block: which instruction defines each column, and which
 //! instructions use it.
 
-use accel_ir::{ArrayId, ArrayOp, Instr, Kind, Port, Work, columns_of};
+use accel_ir::{ArrayId, ArrayOp, Instr, Kind, Port, SizeId, Work, columns_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The definitions and uses of the columns in a block. Instructions are named by their positions.
 pub(crate) struct Dataflow<'a> {
     pub body: &'a [Instr],
     producers: FxHashMap<ArrayId, usize>,
+    size_producers: FxHashMap<SizeId, usize>,
     users: FxHashMap<ArrayId, Vec<usize>>,
     in_memory: FxHashSet<ArrayId>,
 }
 
 impl<'a> Dataflow<'a> {
     pub fn of(body: &'a [Instr], yields: &[Port]) -> Self {
-        let (producers, users, in_memory) = Default::default();
-        let mut flow = Dataflow { body, producers, users, in_memory };
+        let (producers, size_producers, users, in_memory) = Default::default();
+        let mut flow = Dataflow { body, producers, size_producers, users, in_memory };
         for (at, instr) in body.iter().enumerate() {
+            flow.size_producers.extend(instr.new_sizes().into_iter().map(|size| (size, at)));
             flow.producers.extend(instr.results().into_iter().map(|array| (array, at)));
             instr.uses().into_iter().for_each(|array| flow.add_user(array, at));
             flow.in_memory.extend(match instr {
@@ -38,6 +40,11 @@ impl<'a> Dataflow<'a> {
     /// The instruction of this block that defines a column.
     pub fn producer(&self, array: ArrayId) -> Option<usize> {
         self.producers.get(&array).copied()
+    }
+
+    /// The instruction of this block that defines a size.
+    pub fn size_producer(&self, size: SizeId) -> Option<usize> {
+        self.size_producers.get(&size).copied()
     }
 
     /// The instructions that use a column, in order. The block's yields count as an instruction

@@ -1,6 +1,7 @@
 //! These analyses compute facts about programs and scalar code, and keep them in side tables: equal
 //! sizes, index ranges, access patterns, properties of operators, costs and loop invariance.
 
+mod collisions;
 pub mod compile_cost;
 mod counting;
 mod dataflow;
@@ -11,6 +12,7 @@ mod ranges;
 mod reads;
 mod work;
 
+pub(crate) use collisions::colliding_axes;
 pub use counting::Counting;
 pub(crate) use dataflow::Dataflow;
 pub use extents::{Extents, analyse_extents};

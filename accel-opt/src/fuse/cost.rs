@@ -8,6 +8,7 @@ use accel_ir::{ArrayId, ArrayOp, Instr, Kind, Op, Signature, Work, columns_of};
 use rustc_hash::FxHashSet;
 
 use super::Unit;
+use super::placement::Role;
 use crate::analysis::{self, Reach, Read, statement_cost};
 
 /// A GPU runs about this many instructions in the time that it moves one byte.
@@ -169,16 +170,18 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
 fn all_reads(op: &ArrayOp, signature: &Signature) -> Vec<Read> {
     // Segments partition their elements, so only the inner axis counts. The empty space keeps any
     // read from being classed as `Reach::Same`: no other operation shares this index.
-    let (skipped, space) =
-        if op.kind.offsets().is_some() { (1, &[][..]) } else { (0, &op.space[..]) };
+    let space = if Role::of(op).is_exclusive() { &[] } else { &op.space[..] };
+    let skipped = usize::from(op.kind.offsets().is_some());
     let axes = &op.element.body.params[skipped..];
     let mut reads = analysis::reads(&op.element, axes, space, signature);
     for code in op.kind.codes() {
-        // Operators and seeds have no index, and run any number of times.
+        // Operators and seeds have no index, and run any number of times. A sort finishes each
+        // element at most once.
+        let reach = if Role::of(op) == Role::Sort { Reach::Once } else { Reach::Repeated };
         let earlier = reads.len();
         reads.extend(analysis::reads(code, &[], &[], signature).into_iter().map(|read| Read {
             group: earlier + read.group,
-            reach: Reach::Repeated,
+            reach,
             ..read
         }));
     }

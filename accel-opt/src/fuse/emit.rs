@@ -17,7 +17,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Unit;
 use super::placement::{Nest, Placement, Role};
 use super::wide_sum::{Accumulators, Conversion};
-use crate::kernel::{Kernel, Step};
+use crate::analysis::colliding_axes;
+use crate::kernel::{Kernel, Purpose, Step};
 
 /// The steps of a block, in the order in which they run.
 pub(super) fn steps(unit: &Unit<'_>, placement: &Placement) -> Vec<Step> {
@@ -149,7 +150,10 @@ impl Emitter<'_> {
         let (mut out, _) = Builder::new(&[]);
         let index = open_loop(&mut out, &root.space, &[]);
         if let Some(inner) = root.inner {
-            self.inner_loop(&mut out, &self.placement.nests[inner], &index);
+            match &self.placement.nests[inner] {
+                nest if nest.role == Role::Sort => self.sort_loop(&mut out, nest, &index),
+                nest => self.inner_loop(&mut out, nest, &index),
+            }
         }
         let (mut yields, scatters) = self.members(&mut out, root, &index, |_| true);
         match (self.form, &scatters[..]) {
@@ -185,9 +189,34 @@ impl Emitter<'_> {
         let mut sites: Vec<_> = evaluated.iter().map(|&at| self.unit.op(at).site).collect();
         sites.dedup();
         let is_input = |array| !self.unit.producers.contains_key(&array);
-        (!writes.is_empty()).then(|| {
-            Kernel::new(out.finish(Vec::new()), &writes, sites, self.unit.signature, is_input)
-        })
+        (!writes.is_empty()).then_some(())?;
+        let code = out.finish(Vec::new());
+        let mut kernel = Kernel::new(code, &writes, sites, self.unit.signature, is_input);
+        if let (Purpose::Scatter { collides, .. }, &[(at, _)]) =
+            (&mut kernel.purpose, &scatters[..])
+            && let op @ ArrayOp { kind: Kind::Scatter(target), .. } = self.unit.op(at)
+        {
+            *collides = !colliding_axes(op, target).is_empty();
+        }
+        Some(kernel)
+    }
+
+    /// Emits the inner loop of a sort, which is its only member.
+    fn sort_loop(&mut self, out: &mut Builder, nest: &Nest, row: &[Value]) {
+        let at = nest.members[0].at;
+        let op @ ArrayOp { kind: Kind::Sort(sort), .. } = self.unit.op(at) else { return };
+        let (index, _) = open_inner(out, nest, row, &[]);
+        let words = self.element(out, at, &index);
+        let types = out.types(&words);
+        let body = out.close(words);
+
+        let (place, words) = open_inner(out, nest, row, &types);
+        let values = inline(out, self, &sort.finish, &[row, &words].concat());
+        self.define(out, &op.results, &place, &values);
+        let finish = out.close(Vec::new());
+        let window = sort.first.map(|first| [first, sort.shape[row.len()]].map(|n| out.size(n)));
+        let extents = vec![out.size(nest.space[row.len()])];
+        out.nest(Loop { extents, body, sink: Sink::Sort { window, finish }, ..Loop::default() });
     }
 
     /// Emits the inner loop, which folds or scans, and then the code that applies the seeds.
@@ -289,7 +318,7 @@ impl Emitter<'_> {
             match &op.kind {
                 Kind::Generate { .. } => self.define(out, &op.results, index, &values),
                 Kind::Scatter(scatter) => self.scatter(out, (op, scatter), &values),
-                Kind::Fold(_) | Kind::Scan(_) => {}
+                Kind::Fold(_) | Kind::Scan(_) | Kind::Sort(_) => {}
             }
             if Role::of(op) != Role::Map {
                 siblings.push((member.at, combined.len()..combined.len() + values.len()));

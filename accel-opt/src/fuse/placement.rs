@@ -33,9 +33,8 @@ pub(super) enum Role {
     #[default]
     Map,
     Fold,
-    /// A segmented fold. Its loop has just one member, since it visits only some points of its
-    /// space.
     Segments,
+    Sort,
     Scan {
         reversed: bool,
     },
@@ -49,8 +48,14 @@ impl Role {
             Kind::Fold(_) => Role::Fold,
             Kind::Scan(scan) => Role::Scan { reversed: scan.reversed },
             Kind::Scatter(scatter) if scatter.operator.is_some() => Role::Scatter,
+            Kind::Sort(_) => Role::Sort,
             Kind::Generate { .. } | Kind::Scatter(_) => Role::Map,
         }
+    }
+
+    /// Whether the loop has just one member, since it does not visit each point exactly once.
+    pub fn is_exclusive(self) -> bool {
+        matches!(self, Role::Segments | Role::Sort)
     }
 }
 
@@ -227,7 +232,7 @@ impl Placer {
     fn assign_loop(&mut self, candidate: &Candidate<'_>, floor: usize) -> Use {
         let &Candidate { at, op, profile, ref uses, invariance } = candidate;
         let can_share = |found: &Use| match op.kind {
-            Kind::Generate { barrier: true } | Kind::Scatter(_) => false,
+            Kind::Generate { barrier: true } | Kind::Scatter(_) | Kind::Sort(_) => false,
             Kind::Scan(_) => found.path == 0 && !found.is_early,
             Kind::Generate { .. } | Kind::Fold(_) => found.path == 0,
         };
@@ -289,7 +294,10 @@ impl Placer {
         let is_plain = |nest: &Nest| nest.role == Role::Map && nest.inner.is_none();
         let has_siblings =
             |nest: &Nest| nest.role == role && outer.is_some() && nest.outer == outer;
-        holds(own, &|nest| nest.role != Role::Segments && role != Role::Segments)
+        // No thread finishes a row of a sort, so the outer loop has no members either.
+        let has_sort = |nest: &Nest| nest.inner.is_some_and(|id| self.nests[id].role == Role::Sort);
+        holds(own, &|nest| !nest.role.is_exclusive() && !role.is_exclusive() && !has_sort(nest))
+            && (role != Role::Sort || outer.is_none())
             && holds(own, &has_room)
             && holds(own, &varies_alike)
             && holds(outer, &varies_alike)

@@ -2,14 +2,14 @@
 //! accumulators, and the kernels that convert to and from them.
 
 use accel_ir::builder::{Builder, Plain, Runs, inline};
-use accel_ir::poly::{Atom, Forms};
 use accel_ir::{
-    ArrayId, ArrayOp, ArrayType, Def, Kind, Loop, Op, Program, Scatter, Shape, Stmt, Store, Type,
-    Value, Widened,
+    ArrayId, ArrayOp, ArrayType, Def, Kind, Loop, Op, Program, Scatter, Stmt, Store, Type, Value,
+    Widened,
 };
 use rustc_hash::FxHashMap;
 
 use super::Unit;
+use crate::analysis::colliding_axes;
 use crate::kernel::{Kernel, WideSum};
 
 /// The longest run of additions that `f32` is trusted with. Each is wrong by at most half an ulp of
@@ -105,23 +105,6 @@ impl Accumulators {
         let accurate_run = if self.functions.has_halves { 1 } else { ACCURATE_RUN };
         WideSum { scatter, dense, sparse, colliding: colliding_axes(op, target), accurate_run }
     }
-}
-
-/// The extents of the axes along which two points of a scatter may go to the same element. An axis
-/// is left out if some coordinate of the target index is plus or minus that axis, offset only by
-/// sizes and constants.
-fn colliding_axes(op: &ArrayOp, target: &Scatter) -> Shape {
-    let (code, mut forms) = (&op.element, Forms::default());
-    let target_index = code.body.yields[1..=target.shape.len()].iter();
-    let target_index = Vec::from_iter(target_index.map(|&at| forms.of(&code.values, at)));
-    let is_followed = |axis: Value| {
-        target_index.iter().filter_map(|at| at.split(Atom::Value(axis))).any(|(slope, rest)| {
-            slope.as_constant().is_some_and(|slope| slope.unsigned_abs() == 1)
-                && rest.atoms().all(|atom| matches!(atom, Atom::Size(_)))
-        })
-    };
-    let axes = code.body.params.iter().zip(&op.space);
-    axes.filter(|(axis, _)| !is_followed(**axis)).map(|(_, &extent)| extent).collect()
 }
 
 #[cfg(test)]

@@ -51,9 +51,9 @@ const MIN_SIZE_BUCKET: usize = 32;
 
 /// The work of one launch: an outermost loop, with the code that was hoisted out of it.
 ///
-/// The loop may scatter, or its body may hold one inner loop, which folds or scans. The code before
-/// the inner loop was hoisted out of it and has no effects; the code after it finishes each row. A
-/// kernel with a [`Nesting`] has more loops.
+/// The loop may scatter, or its body may hold one inner loop, which folds, scans or sorts. The code
+/// before the inner loop was hoisted out of it and has no effects; the code after it finishes each
+/// row. A kernel with a [`Nesting`] has more loops.
 #[derive(Debug, Clone)]
 pub struct Kernel {
     /// The code, which has no parameters and yields nothing.
@@ -126,6 +126,13 @@ pub enum Purpose {
         shape: Shape,
         /// See [`fieldwise`].
         fieldwise: Option<Vec<Binary>>,
+        /// Whether two points may update the same element.
+        collides: bool,
+    },
+    /// Each row is [sorted](accel_ir::RowSort).
+    Sort {
+        /// The number of ranks that are wanted, unless all are. A whole row fits on the chip.
+        count: Option<SizeId>,
     },
 }
 
@@ -180,17 +187,17 @@ impl Kernel {
         signature: &Signature,
         is_input: impl Fn(ArrayId) -> bool,
     ) -> Kernel {
-        let shape = |nest: &Loop| -> Shape {
-            let size = |&extent| match code.values[extent].op {
-                Op::Size(size) => size,
-                _ => unreachable!("the extents of a fused loop are sizes"),
-            };
-            nest.extents.iter().map(size).collect()
+        let size = |&extent: &_| match code.values[extent].op {
+            Op::Size(size) => size,
+            _ => unreachable!("the extents of a fused loop are sizes"),
         };
+        let shape = |nest: &Loop| -> Shape { nest.extents.iter().map(size).collect() };
         let (_, nest, _) = code.body.split_at_loop().expect("the outermost loop is never dead");
         let inner = nest.body.split_at_loop().map(|(_, inner, _)| inner);
         let innermost = inner.unwrap_or(nest);
-        let element = code.types(&innermost.operator.yields);
+        let is_sort = matches!(innermost.sink, Sink::Sort { .. });
+        let element =
+            code.types(&if is_sort { &innermost.body } else { &innermost.operator }.yields);
         let purpose = match &innermost.sink {
             Sink::Fold if inner.is_none() => Purpose::Map,
             Sink::Fold => Purpose::Fold,
@@ -199,7 +206,11 @@ impl Kernel {
             Sink::Scatter(targets) => Purpose::Scatter {
                 shape: signature.arrays[targets[0]].shape.clone(),
                 fieldwise: fieldwise(&nest.operator, &code.values),
+                collides: true,
             },
+            Sink::Sort { window, .. } => {
+                Purpose::Sort { count: window.map(|[_, count]| size(&count)) }
+            }
         };
         let (outer, inner) = (shape(nest), inner.map(shape));
 

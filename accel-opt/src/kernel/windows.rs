@@ -196,7 +196,7 @@ impl IntervalAnalysis<'_> {
                 self.bind(&sweep.params, params);
                 self.region(sweep, &[]);
             }
-            Sink::Segment(offsets) => self.region(offsets, &[]),
+            Sink::Segment(own) | Sink::Sort { finish: own, .. } => self.region(own, &[]),
             Sink::Fold | Sink::Scatter(_) => {}
         }
     }

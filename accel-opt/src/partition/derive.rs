@@ -315,7 +315,7 @@ impl<'p> Deriver<'p> {
     }
 
     fn merge(&mut self) -> Option<(Vec<u64>, Combiner)> {
-        let (Sink::Scatter(targets), Purpose::Scatter { shape, fieldwise: Some(ops) }) =
+        let (Sink::Scatter(targets), Purpose::Scatter { shape, fieldwise: Some(ops), .. }) =
             (&self.outer.sink, &self.kernel.purpose)
         else {
             return None;

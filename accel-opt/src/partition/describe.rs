@@ -9,8 +9,6 @@ use accel_ir::{ArrayId, Op, Region, Sizes, Stmt};
 use super::{Axis, CutUnits, Form, Output, Shortfall, SizedForm, Split, shard};
 use crate::kernel::{Geometry, Kernel, Purpose, hull};
 
-/// Why a sort is never split.
-pub const SORT: &str = "a sort needs all its elements at once";
 const SEGMENTS: &str = "its segments may lie anywhere";
 
 /// The line that `explain` shows for a kernel with at least one axis. It is based on splitting the

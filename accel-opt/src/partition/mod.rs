@@ -27,7 +27,7 @@ mod subarrays;
 pub use chunking::{Budget, Candidate, Shortfall, cut};
 pub use chunks::{Chunk, Chunks};
 pub use derive::{Combiner, InnerForms, ShardedScan, Split};
-pub use describe::{SORT, describe, out_of_memory};
+pub use describe::{describe, out_of_memory};
 pub use form::{Form, Output, SizedForm};
 pub use shards::{Axis, Shards, shard};
 pub use subarrays::Subarray;

@@ -2,12 +2,12 @@
 //! columns, and reads the copies of any earlier instructions in place of their originals.
 
 use accel_ir::{
-    ArrayId, ArrayOp, Block, Control, Flow, Instr, Kind, Native, Port, Product, Signature,
-    columns_of,
+    ArrayId, Block, Control, Flow, Instr, Native, Port, Product, Signature, columns_of,
 };
 use rustc_hash::FxHashMap;
 
 use super::as_product;
+use crate::build::copy_op;
 
 /// Builds the blocks of one control instruction.
 pub(super) struct BlockCopier<'a> {
@@ -24,7 +24,7 @@ impl<'a> BlockCopier<'a> {
     /// Appends a copy of an array operation or a product.
     pub fn copy(&mut self, instr: &Instr) {
         let copy = match instr {
-            Instr::Work(op) => Instr::Work(Box::new(self.op(op))),
+            Instr::Work(op) => Instr::Work(Box::new(copy_op(op, self.signature, &mut self.copies))),
             Instr::Control(control) => Instr::Control(Box::new(self.call(control))),
             _ => unreachable!("only array operations and products are copied"),
         };
@@ -72,16 +72,6 @@ impl<'a> BlockCopier<'a> {
         let copy = self.signature.arrays.push(self.signature.arrays[array].clone());
         self.copies.insert(array, copy);
         copy
-    }
-
-    fn op(&mut self, op: &ArrayOp) -> ArrayOp {
-        let mut op = op.clone();
-        op.codes_mut().for_each(|code| code.rename_reads(&self.copies));
-        if let Kind::Scatter(scatter) = &mut op.kind {
-            scatter.defaults.iter_mut().for_each(|array| *array = self.copy_of(*array));
-        }
-        op.results.iter_mut().for_each(|array| *array = self.define(*array));
-        op
     }
 
     fn call(&mut self, call: &Control) -> Control {

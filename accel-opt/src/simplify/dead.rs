@@ -22,7 +22,7 @@ fn sweep_block(body: &mut Vec<Instr>, yields: &[Port], live: &mut IdVec<ArrayId,
             Instr::Work(_) | Instr::Sort(_) if !used.contains(&true) => return false,
             Instr::Work(op) if used.contains(&false) => narrow(op, &used),
             Instr::Sort(sort) => {
-                used[0] = true;
+                used[..sort.keys].fill(true);
                 keep(&mut sort.sources, &used);
                 keep(&mut sort.results, &used);
             }

@@ -11,7 +11,7 @@ mod updates;
 
 use accel_ir::builder::{Builder, Rules, rewrite};
 use accel_ir::poly::{Forms, SizeForms};
-use accel_ir::{ArrayOp, Binary, Def, Id, Instr, Kind, Op, Program, SizeId, Type, Value};
+use accel_ir::{ArrayOp, Binary, Code, Def, Id, Instr, Kind, Op, Program, SizeId, Type, Value};
 pub(crate) use dead::remove_dead_columns;
 pub(crate) use offsets::inline_offsets;
 pub(crate) use overwritten::drop_overwritten_states;
@@ -53,11 +53,14 @@ fn array_op(op: &mut ArrayOp, extents: &Extents) {
     for code in op.kind.codes_mut() {
         *code = rewrite(&mut BoundsProver::new(extents, &[]), code);
     }
-    // A write of one word cannot tear, so an operator that only overwrites can become a plain
-    // store.
-    let is_one_word = matches!(op.fields()[..], [ty] if ty.bytes() <= 8);
+    // An operator that only overwrites can become a plain store if no element can tear, since it is
+    // one word or has one writer.
+    let fields = op.fields();
+    let is_atomic = matches!(fields[..], [ty] if ty.bytes() <= 8)
+        || matches!(&op.kind, Kind::Scatter(own) if analysis::colliding_axes(op, own).is_empty());
     if let Kind::Scatter(scatter) = &mut op.kind {
-        scatter.operator.take_if(|code| is_one_word && code.body.yields == code.body.params[..1]);
+        let overwrites = |code: &mut Code| code.body.yields == code.body.params[..fields.len()];
+        scatter.operator.take_if(|code| is_atomic && overwrites(code));
     }
 }
 

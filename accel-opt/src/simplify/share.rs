@@ -8,6 +8,7 @@
 use std::collections::hash_map::Entry;
 
 use accel_ir::builder::Builder;
+use accel_ir::error::Site;
 use accel_ir::{ArrayId, ArrayOp, Def, Instr, Kind, Op, Program, Type};
 use rustc_hash::FxHashMap;
 
@@ -24,6 +25,7 @@ fn block(body: &mut [Instr]) -> bool {
     let folds = body.iter().filter(|instr| matches!(instr, Instr::Work(op) if is_fold(op))).count();
     let mut representatives = FxHashMap::<ArrayId, ArrayId>::default();
     let (mut known, mut has_changed) = (FxHashMap::default(), false);
+    let anywhere = Site::here("");
     for instr in body {
         let op = match instr {
             Instr::Work(op) if folds > 1 => op,
@@ -38,6 +40,13 @@ fn block(body: &mut [Instr]) -> bool {
         }
         let mut key = ArrayOp::clone(op);
         key.codes_mut().for_each(|code| code.rename_reads(&representatives));
+        // Equal checks fail together, and the first is reported. So segments that several
+        // operations share are validated once.
+        for def in key.codes_mut().flat_map(|code| code.values.items_mut()) {
+            if let Op::Fail(check) = &mut def.op {
+                check.site = anywhere;
+            }
+        }
         match known.entry((key.space, key.element, key.kind)) {
             Entry::Vacant(entry) => _ = entry.insert(key.results),
             Entry::Occupied(earlier) => {

@@ -111,6 +111,26 @@ impl Column {
         if let Some(Backing::Ranks(..)) = self.backing() { Err(ungathered()) } else { Ok(()) }
     }
 
+    /// This column and then another, as the pieces of one column. Neither may be distributed over
+    /// ranks.
+    pub fn followed_by(&self, other: &Column) -> Column {
+        let (mut pieces, mut len) = (Vec::new(), 0);
+        for column in [self, other].into_iter().filter(|column| column.bytes() > 0) {
+            let count = column.bytes() / column.ty().bytes();
+            let own = match column.backing() {
+                Some(Backing::Pieces(pieces)) => pieces.clone(),
+                _ => vec![Piece::new(0..count, 0, column.clone())],
+            };
+            pieces.extend(own.into_iter().map(|piece| Piece {
+                range: len + piece.range.start..len + piece.range.end,
+                origin: len + piece.origin,
+                ..piece
+            }));
+            len += count;
+        }
+        Column::backed(self.ty(), len, Backing::Pieces(pieces))
+    }
+
     /// Fills `into` with the elements from position `first` on, from wherever they are. The column
     /// keeps no new copy.
     pub fn read(&self, first: usize, into: &mut [u8]) -> Result<()> {

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::{Result, blame_snippet};
-use accel_ir::{ArrayId, Check, Flow, Product, Sizes, Type, Work};
+use accel_ir::{ArrayId, Check, Flow, Product, Sizes, Work};
 use accel_opt::kernel::{Kernel, Plan, Step};
 use accel_opt::partition::Split;
 use parking_lot::Mutex;
@@ -22,8 +22,8 @@ use super::control_flow::{is_straight_line, walk};
 use super::launch::{Call, is_cancellable};
 use super::partitioned::Session;
 use super::{
-    Device, DeviceGroup, DryRunStep, GemmShape, Launch, Request, Routine, all_iterations, dry_run,
-    output_files,
+    Device, DeviceGroup, DryRunStep, GemmShape, Launch, Request, Routine, SortKind, all_iterations,
+    dry_run, output_files,
 };
 use crate::array::{Column, RawArray};
 use crate::cache::Lru;
@@ -80,7 +80,7 @@ type CachedExecutable<D> = ((usize, <D as Device>::Variant, bool), Arc<<D as Dev
 /// One unit of work for [`CompiledPlan::compile_ahead`].
 enum CompileJob<'p, D: Device> {
     Kernel(&'p Kernel, D::Variant),
-    Sort(Vec<Type>),
+    Sort(SortKind),
     DeviceLoops,
 }
 
@@ -125,6 +125,15 @@ impl<D: Device> CompiledPlan<D> {
             was_called: false.into(),
             replay: Default::default(),
             short_loops: Mutex::default(),
+        }
+    }
+
+    /// The plan for the device of a member of the group, or `None` if the member is another rank.
+    pub fn of_member(&self, session: Option<&Session<'_>>, member: usize) -> Option<&Self> {
+        match (session, member) {
+            (Some(session), _) => (session.rank() == member).then_some(self),
+            (None, 0) => Some(self),
+            (None, _) => self.others.get(member - 1),
         }
     }
 
@@ -201,7 +210,7 @@ impl<D: Device> CompiledPlan<D> {
     ) -> Result<()> {
         let mut jobs = Vec::<CompileJob<'_, D>>::new();
         let mut replaced = FxHashSet::default();
-        dry_run(&self.plan, inputs, &mut |reached| {
+        dry_run(&self.plan, inputs, &self.device.capacities(), &mut |reached| {
             let DryRunStep { step, state, is_uncertain, .. } = reached;
             let is_empty = |shape: &[_]| shape.iter().any(|&size| state.sizes[size] == 0);
             let job = match step {
@@ -233,10 +242,7 @@ impl<D: Device> CompiledPlan<D> {
                     return Ok(());
                 }
                 Step::Sort(sort) => {
-                    let arrays = &self.plan.signature.arrays;
-                    Some(CompileJob::Sort(
-                        sort.sources.iter().map(|&array| arrays[array].ty).collect(),
-                    ))
+                    Some(CompileJob::Sort(SortKind::of(sort, &self.plan.signature, &state.sizes)))
                 }
                 Step::Control(control) if control.is_loop() => (include_unlikely
                     || control.flow == Flow::While)
@@ -252,7 +258,7 @@ impl<D: Device> CompiledPlan<D> {
                 CompileJob::Kernel(kernel, variant) => {
                     self.executable(kernel, variant, request).map(drop)
                 }
-                CompileJob::Sort(types) => self.device.compile_sort(&types),
+                CompileJob::Sort(kind) => self.device.compile_sort(&kind),
                 CompileJob::DeviceLoops => {
                     self.device.loops().map_or(Ok(()), |loops| loops.compile_loops())
                 }

@@ -10,7 +10,8 @@ use std::sync::atomic::AtomicBool;
 
 use accel_ir::error::{Result, Site, internal};
 use accel_ir::{
-    ArrayId, Block, Control, Flow, HostStmt, Instr, Native, Product, Program, Sizes, Sort, Work,
+    ArrayId, Block, Capacities, Capacity, Control, Flow, HostStmt, Instr, Native, Product, Program,
+    Sizes, Sort, Work,
 };
 
 use super::{Environment, LoopProgress, Request};
@@ -24,6 +25,11 @@ pub trait Evaluator<W> {
 
     /// Runs a sort, and defines its results in `state`.
     fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()>;
+
+    /// The value of a capacity of the device.
+    fn capacity(&self, capacity: Capacity) -> Result<i64> {
+        Ok(Capacities::PLAIN.get(capacity))
+    }
 
     /// Returns the error of any check that has failed. The host must call this before it trusts a
     /// computed element.
@@ -94,11 +100,15 @@ pub struct IterationResults {
     pub(super) test: Option<Column>,
 }
 
-/// Whether the host can queue all of `body` without reading a computed element.
+/// Whether the host can queue all of `body` without reading a computed element, at least at some
+/// sizes.
 pub(super) fn is_straight_line<W>(body: &[Instr<W>]) -> bool {
     body.iter().all(|instr| match instr {
         Instr::Host(stmt) => stmt.array().is_none(),
         Instr::Work(_) | Instr::Sort(_) | Instr::Free(_) | Instr::Move(_) => true,
+        Instr::Control(control) if matches!(control.flow, Flow::Guard(_)) => {
+            control.blocks.iter().any(|block| is_straight_line(&block.body))
+        }
         Instr::Hoisted(_) | Instr::Trim(_) | Instr::Control(_) => false,
     })
 }
@@ -118,6 +128,9 @@ pub fn walk<W: Work>(
         is_recording: false,
     };
     walk.state.watch = request.watch.cloned();
+    for &(size, capacity) in &program.signature.capacities {
+        walk.state.sizes[size] = walk.evaluator.capacity(capacity)?;
+    }
     program.body.iter().try_for_each(|instr| walk.instr(instr))?;
     walk.evaluator.raise_failure()?;
     walk.state.take_ports(&program.signature.outputs)
@@ -199,6 +212,9 @@ impl<K> Walk<'_, K> {
             Flow::Versions(ref product) => {
                 let is_generated = !self.evaluator.prefers_library(product, &self.state.sizes);
                 self.block(&blocks[usize::from(is_generated)], arrays)
+            }
+            Flow::Guard(size) => {
+                self.block(&blocks[usize::from(self.state.sizes[size] <= 0)], arrays)
             }
             Flow::Foreign(ref native) => {
                 let outcome =

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use accel_ir::error::{Result, Site};
-use accel_ir::{Library, MAX_CHECK_OPERANDS, Sizes, Type};
+use accel_ir::{Capacities, Library, MAX_CHECK_OPERANDS, Signature, Sizes, Sort, Type};
 use accel_opt::CostModel;
 use accel_opt::kernel::{Geometry, Kernel};
 use accel_opt::partition::CutUnits;
@@ -53,6 +53,9 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
 
     /// The topics to log.
     fn log(&self) -> Log;
+
+    /// What a program may read of this device to choose among its versions.
+    fn capacities(&self) -> Capacities;
 
     /// Makes the device current. The methods below are called only while it is.
     fn enter(&self) -> Result<Self::Entered<'_>>;
@@ -125,8 +128,8 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
         Ok(Arc::new(AtomicU64::new(0)))
     }
 
-    /// Compiles the kernels that sort columns of these types.
-    fn compile_sort(&self, types: &[Type]) -> Result<()>;
+    /// Compiles the kernels of a sort.
+    fn compile_sort(&self, kind: &SortKind) -> Result<()>;
 
     /// Queues a launch. `executable` must have been compiled for a variant that fits `launch`.
     fn launch(
@@ -140,7 +143,7 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
     fn sort(
         &self,
         queue: &mut Self::Queue,
-        sorting: &SortLaunch<Self::Buffer>,
+        sorting: &SortLaunch<'_, Self::Buffer>,
     ) -> Result<Vec<Self::Buffer>>;
 
     /// The counters in which the executor records this device's partitioned launches and its
@@ -357,15 +360,41 @@ pub struct Launch<'a, B> {
     pub watch: Option<&'a Arc<CallMonitor>>,
 }
 
-/// One run of a [`Sort`](accel_ir::Sort).
+/// What the kernels of a [`Sort`] are compiled for.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct SortKind {
+    /// The type of the key, then those of the columns that move with it.
+    pub types: Vec<Type>,
+    /// See [`Sort::hashed`].
+    pub hashed_bytes: Option<u32>,
+}
+
+impl SortKind {
+    /// The kind of a sort at these sizes.
+    pub fn of(sort: &Sort, signature: &Signature, sizes: &Sizes) -> SortKind {
+        SortKind {
+            types: sort.sources.iter().map(|&array| signature.arrays[array].ty).collect(),
+            hashed_bytes: sort.hashed.map(|bytes| sizes[bytes].clamp(1, 3) as u32),
+        }
+    }
+
+    /// The size of an element of all the columns.
+    pub fn element_bytes(&self) -> u64 {
+        self.types.iter().map(|ty| ty.bytes() as u64).sum()
+    }
+}
+
+/// One run of a [`Sort`].
 #[derive(Debug)]
-pub struct SortLaunch<B> {
+pub struct SortLaunch<'a, B> {
+    /// The types of the columns, and their order.
+    pub kind: &'a SortKind,
     /// The key, then the columns that move with it.
-    pub columns: Vec<(Type, Arc<B>)>,
-    /// The length of each column, which is not zero.
+    pub columns: Vec<Arc<B>>,
+    /// The number of rows, which is not zero.
+    pub rows: u64,
+    /// The length of each row, which is not zero.
     pub len: u64,
-    /// The number of low bits in which keys can differ. It is at least one.
-    pub bits: u32,
     /// The user's operation that needs the sort.
     pub site: Site,
 }

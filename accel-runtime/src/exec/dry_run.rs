@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use accel_ir::error::Result;
-use accel_ir::{Control, Flow, Native, Port, Product, sizes_of};
+use accel_ir::{Capacities, Control, Flow, Native, Port, Product, sizes_of};
 use accel_opt::kernel::{Kernel, Plan, Step};
 
 use super::{Environment, GemmShape};
@@ -41,14 +41,19 @@ impl DryRunStep<'_, '_> {
     }
 }
 
-/// Visits each step of `plan` once, including those in both branches of a choice. Fails only with
-/// the size errors that a real call would be sure to meet.
+/// Visits each step of `plan` once, including those in both branches of a choice, but only the
+/// version that a [guard](Flow::Guard) picks. Fails only with the size errors that a real call
+/// would be sure to meet.
 pub fn dry_run<'p>(
     plan: &'p Plan,
     inputs: &[Arc<RawArray>],
+    capacities: &Capacities,
     visit: &mut dyn FnMut(DryRunStep<'_, 'p>) -> Result<()>,
 ) -> Result<()> {
-    let state = Environment::new(&plan.signature, inputs);
+    let mut state = Environment::new(&plan.signature, inputs);
+    for &(size, capacity) in &plan.signature.capacities {
+        state.sizes[size] = capacities.get(capacity);
+    }
     let mut dry_run = Survey {
         state,
         visit,
@@ -97,6 +102,10 @@ impl<'p> Survey<'_, 'p> {
                     is_in_product,
                     version,
                 })?;
+            }
+            Step::Control(control) if let Some(block) = control.guarded(&state.sizes) => {
+                block.body.iter().try_for_each(|inner| self.step(inner))?;
+                self.copy_sizes(&control.results, &block.yields);
             }
             Step::Control(control) => {
                 self.is_sure_to_run = false;

@@ -112,11 +112,16 @@ impl<K> Walk<'_, K> {
         let counter = (control.flow != Flow::While).then(|| step.params[0].columns[0]);
         let instrs = || control.blocks.iter().flat_map(|block| &block.body);
         let params = control.blocks.iter().flat_map(|block| columns_of(&block.params));
-        let varying: FxHashSet<_> = params.chain(instrs().flat_map(Instr::results)).collect();
+        let mut varying: FxHashSet<_> = params.collect();
+        for instr in instrs().filter(|instr| !matches!(instr, Instr::Hoisted(_))) {
+            instr.each(&mut |inner| varying.extend(inner.results()));
+        }
         let waits = |instr: &Instr<W>| match instr {
             Instr::Host(stmt) => {
                 stmt.array().is_some_and(|a| Some(a) != counter && varying.contains(&a))
             }
+            // The chosen version is looked at below.
+            Instr::Control(own) if matches!(own.flow, Flow::Guard(_)) => false,
             Instr::Control(own) => {
                 let mut generated = own.blocks.last().into_iter().flat_map(|block| &block.body);
                 product_of(instr).is_none() || generated.any(|own| matches!(own, Instr::Host(_)))
@@ -131,8 +136,13 @@ impl<K> Walk<'_, K> {
         let mut stmts = Vec::new();
         for block in control.blocks.iter().rev() {
             sizes_of(&block.params).zip(extents()).for_each(|(size, n)| self.state.sizes[size] = n);
-            for instr in &block.body {
+            let mut pending = Vec::from_iter(block.body.iter().rev());
+            while let Some(instr) = pending.pop() {
                 match instr {
+                    _ if waits(instr) => return Ok(first..first),
+                    Instr::Control(own) if let Some(chosen) = own.guarded(&self.state.sizes) => {
+                        pending.extend(chosen.body.iter().rev())
+                    }
                     Instr::Hoisted(_) => self.instr(instr)?,
                     Instr::Host(stmt)
                         if stmt.array().is_some_and(|array| Some(array) != counter) =>

@@ -45,7 +45,7 @@ pub use control_flow::{Evaluator, walk};
 pub use counters::{Counter, ExecCounters};
 pub use device::{
     Binding, Device, DeviceLoops, FAILURE_WORDS, FailureRecords, Launch, LoopProgress, LoopReplay,
-    PipelineLaunches, ScanResume, Slices, SortLaunch,
+    PipelineLaunches, ScanResume, Slices, SortKind, SortLaunch,
 };
 pub use dry_run::{DryRunStep, dry_run, replaced_kernels};
 pub use environment::Environment;

@@ -12,7 +12,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::{Error, Site};
-use accel_ir::{ArrayOp, Control, Rule, SizeOp, Type};
+use accel_ir::{ArrayOp, Capacity, Control, Rule, SizeOp, Type};
 use accel_runtime::array::RawArray;
 
 pub(crate) use self::limit::too_many_operations;
@@ -41,6 +41,8 @@ pub(super) enum NodeKind {
     Poison(Error),
     /// A size.
     Const(i64),
+    /// A size that the device gives.
+    Capacity(Capacity),
     /// A size, computed from the node's two dependencies.
     Arithmetic(SizeOp, Site),
     /// A size, read from a column of rank 0.
@@ -49,8 +51,9 @@ pub(super) enum NodeKind {
     Require(Rule, Site),
     /// An operation whose outputs are its results. Its size and array ids are positions in `deps`.
     Array(Box<ArrayOp>),
-    /// Sorts the columns that it depends on. If `is_bounded`, the last dependency is the bound.
-    Sort { site: Site, is_bounded: bool },
+    /// Sorts the columns that it depends on. If `is_hashed`, the last dependency is the width of
+    /// the hash.
+    Sort { site: Site, keys: usize, is_hashed: bool },
     /// Truncates columns to the length that the last dependency holds. Its outputs are as for
     /// `Use`.
     Trim,
@@ -157,6 +160,11 @@ impl Ref {
         Ref::first(NodeKind::Const(value), Vec::new())
     }
 
+    /// A property of the device, as a size.
+    pub fn capacity(capacity: Capacity) -> Ref {
+        Ref::first(NodeKind::Capacity(capacity), Vec::new())
+    }
+
     /// The value of a size, if it is a constant.
     pub fn as_constant(&self) -> Option<i64> {
         if let NodeKind::Const(value) = self.node.kind { Some(value) } else { None }
@@ -218,10 +226,13 @@ impl View {
         View { shape: self.shape.clone(), columns: columns.to_vec() }
     }
 
-    /// The columns, stably sorted by the first in row-major order. See [`Sort`](accel_ir::Sort).
-    pub fn sorted(&self, site: Site, bound: Option<&Ref>) -> View {
-        let deps = self.columns.iter().map(|(column, _)| column).chain(bound).cloned().collect();
-        let kind = NodeKind::Sort { site, is_bounded: bound.is_some() };
+    /// Each row, stably sorted by the first `keys` columns. See [`Sort`](accel_ir::Sort).
+    pub fn sorted(&self, site: Site, keys: usize, hashed: Option<&Ref>) -> View {
+        if keys == 0 {
+            return self.clone();
+        }
+        let deps = self.columns.iter().map(|(column, _)| column).chain(hashed).cloned().collect();
+        let kind = NodeKind::Sort { site, keys, is_hashed: hashed.is_some() };
         let columns = Ref::outputs(kind, deps, self.columns.len()).into_iter().zip(self.types());
         View { shape: self.shape.clone(), columns: columns.collect() }
     }

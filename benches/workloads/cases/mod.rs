@@ -5,6 +5,7 @@
 
 mod classics;
 mod folds;
+mod graphs;
 mod grids;
 mod images;
 mod irregular;
@@ -14,6 +15,7 @@ mod products;
 mod scans;
 mod solvers;
 mod stepping;
+mod tables;
 
 use std::ops::Range;
 
@@ -69,12 +71,11 @@ impl Suite {
         }
     }
 
-    /// The least allowed geometric mean of its ratios. The ordinary programs have only their
-    /// floors.
+    /// The least allowed geometric mean of its ratios.
     pub fn min_mean(self) -> f64 {
         match self {
             Suite::Core => 1.4,
-            Suite::Ordinary => 0.0,
+            Suite::Ordinary => 1.55,
             Suite::Classics => 1.25,
         }
     }
@@ -182,6 +183,24 @@ const ORDINARY: &[Workload] = &[
     workload("batched_cholesky", 2.0, solvers::batched_cholesky),
     workload("binomial", 8.0, solvers::binomial),
     workload("cg", 1.5, solvers::cg),
+    workload("top_k", 3.0, tables::top_k),
+    workload("sort_rows", 2.5, tables::sort_rows),
+    workload("median", 6.0, tables::median),
+    workload("embedding_grad", 1.0, graphs::embedding_grad),
+    workload("deposit", 0.8, graphs::deposit),
+    workload("bfs", 3.0, graphs::bfs),
+    workload("components", 0.95, graphs::components),
+    workload("spmm_seg", 1.0, graphs::spmm_seg),
+    workload("group_by_sum", 3.0, tables::group_by_sum),
+    workload("join", 1.8, tables::join),
+    workload("tpch_q1", 1.6, tables::tpch_q1),
+    workload("argsort_f32", 0.95, tables::argsort_f32),
+    workload("sort_i64", 0.95, tables::sort_i64),
+    workload("segmented_cumsum", 3.0, tables::segmented_cumsum),
+    workload("rolling_mean", 0.95, tables::rolling_mean),
+    workload("searchsorted", 3.0, tables::searchsorted),
+    workload("bincount", 0.85, graphs::bincount),
+    workload("filter_table", 1.35, tables::filter_table),
 ];
 
 const CLASSICS: &[Workload] = &[
@@ -230,9 +249,28 @@ fn integers(n: usize, bits: u64) -> V<i32> {
     iota(n).map(|at| (random_bits(at, 1) >> (64 - bits)).cast::<i32>())
 }
 
+/// The integer at position `at` of a stream that is uniform in `0..end`, for an `end` up to 2^32.
+fn random_below(at: Exp<i64>, end: Exp<i64>, stream: u64) -> Exp<i64> {
+    (((random_bits(at, stream) >> 32) * end.cast::<u64>()) >> 32).cast()
+}
+
 /// `n` integers, uniform in `0..end`.
+fn below(n: usize, end: usize, stream: u64) -> V<i64> {
+    iota(n).map(|at| random_below(at, lift(end as i64), stream))
+}
+
 fn uniform_integers(n: usize, end: usize) -> V<i32> {
-    iota(n).map(|at| (((random_bits(at, 5) >> 32) * end as u64) >> 32).cast::<i32>())
+    below(n, end, 5).cast()
+}
+
+/// Where segment `k` starts, when `total` elements are cut into segments of about `mean`.
+fn offset(k: Exp<i64>, total: usize, mean: i64) -> Exp<i64> {
+    let inner = k * mean + random_below(k, lift(mean), 8);
+    select(k.eq(0), 0, select(k.eq(total as i64 / mean), total as i64, inner))
+}
+
+fn offsets(total: usize, mean: i64) -> V<i32> {
+    iota(total / mean as usize + 1).map(|k| offset(k, total, mean)).cast()
 }
 
 /// The number at position `at` of a stream that is uniform in `0..1`.

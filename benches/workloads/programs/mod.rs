@@ -7,7 +7,9 @@
 
 pub mod classics;
 pub mod dense;
+pub mod graphs;
 pub mod simulations;
+pub mod tables;
 
 use accel::*;
 

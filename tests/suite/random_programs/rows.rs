@@ -74,7 +74,10 @@ pub fn step<D: Rank + HasAxis<Smaller: Rank>>(
                 _ => shown!(fold_seg(f, 7, s), seeded),
             }
         }
-        8 => match rng.below(4) {
+        8 => match rng.below(7) {
+            4 => (xs.top_k(3).0, format!("{x}.top_k(3).0")),
+            5 => (xs.argsort().skip(2).take(40), format!("{x}.argsort().skip(2).take(40)")),
+            6 => shown!(rolling(|a, b| a + b, 4), "a + b, 4"),
             0 => (xs.cast::<i16>().sort().cast(), format!("{x}.cast::<i16>().sort()")),
             1 => (xs.cast::<i8>().argsort(), format!("{x}.cast::<i8>().argsort()")),
             2 => shown!(sort_by_key(|x| (x.lt(0), x.cast::<u8>())), "(x < 0, x as u8)"),

@@ -9,13 +9,18 @@ use accel_runtime::exec::PartitionLimits;
 use accel_runtime::settings::Synchrony;
 
 use super::noise;
+use crate::folds::{affines, compose};
 use crate::harness::{IN_CHUNKS, Rig, SHRUNKEN_CPU, Suite, assert_same, cpu_with, shrunken, tests};
+use crate::keys::{Spread, bits, floats, order, ordinal, ranked};
+use crate::tables::{grouped, joined};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.on_both_drivers:
         each_byte_is_transferred_once_within_the_limit,
         permuted_inputs_are_transferred_about_once,
         free_memory_changes_no_bits,
+        sorts_and_selections_stream,
+        groups_and_joins_stream,
         what_cannot_be_split_says_so,
         a_loop_streams_each_iteration,
         a_chain_that_cannot_be_split_runs_in_stages,
@@ -149,6 +154,54 @@ fn chunks_change_no_bits() {
     assert!(cpu.counters().parts > 100);
 }
 
+/// A GPU, and a number of `f32`s that is four times its memory limit.
+fn too_small(rig: &Rig) -> (Cuda, usize) {
+    let limit = (64 << 10) * rig.scaled(1).min(64);
+    (rig.open_with(Some(limit as u64), Synchrony::Off).unwrap(), limit + 7)
+}
+
+fn sorts_and_selections_stream(rig: &Rig) {
+    let (gpu, len) = too_small(rig);
+    for spread in [Spread::Awkward, Spread::Equal, Spread::Reversed] {
+        let keys = floats(spread, len);
+        let (xs, want, before) =
+            (use_(Vector::from(keys.clone())), ranked(&keys, order), gpu.counters());
+        let sorted = gpu.run(xs.sort()).unwrap().to_vec().unwrap();
+        assert_same(&bits(sorted), &bits(want.iter().map(|&at| keys[at as usize])));
+        assert!(gpu.counters().bytes_uploaded - before.bytes_uploaded <= 2 * 4 * len as u64);
+        assert_same(gpu.run(xs.argsort()).unwrap().as_slice().unwrap(), &want);
+        assert_same(gpu.run(xs.bottom_k(20).1).unwrap().as_slice().unwrap(), &want[..20]);
+        assert_eq!(
+            gpu.run(xs.argsort().index_axis(0, len / 2)).unwrap().item().unwrap(),
+            want[len / 2]
+        );
+    }
+}
+
+fn groups_and_joins_stream(rig: &Rig) {
+    let (gpu, len) = too_small(rig);
+    for spread in [Spread::Skewed, Spread::Uniform] {
+        let (keys, maps) = (floats(spread, len / 3), affines(len / 3));
+        let want = grouped(&keys, &maps, ordinal);
+        let (keys, folds) =
+            gpu.run(reduce_by_key(compose, Vector::from(keys), Vector::from(maps))).unwrap();
+        assert_same(&bits(keys.to_vec().unwrap()), &bits(want.0));
+        assert_same(&folds.to_vec().unwrap(), &want.1);
+    }
+    for (left, right) in [
+        (floats(Spread::Skewed, len / 3), floats(Spread::Sorted, 50)),
+        (floats(Spread::Skewed, len / 8), floats(Spread::Sorted, len / 3)),
+        (floats(Spread::Sorted, 20), floats(Spread::Skewed, len / 3)),
+    ] {
+        let want = joined(left.iter().copied().map(ordinal), right.iter().copied().map(ordinal));
+        let (i, j) = gpu.run(left_join(Vector::from(left), Vector::from(right))).unwrap();
+        assert_same(
+            &Vec::from_iter(i.to_vec().unwrap().into_iter().zip(j.to_vec().unwrap())),
+            &want,
+        );
+    }
+}
+
 fn what_cannot_be_split_says_so(rig: &Rig) {
     let gpu = rig.open_with(Some(rig.scaled(32 << 10) as u64), Synchrony::Off).unwrap();
     let (len, xs) = (rig.scaled(20_000), use_(noise(rig.scaled(20_000))));
@@ -167,8 +220,6 @@ fn what_cannot_be_split_says_so(rig: &Rig) {
         "histogram",
         "each part may write anywhere in the result",
     );
-    let why = "it cannot be split, since a sort needs all its elements at once";
-    refused((xs.sort(), line!()), "sort", why);
     assert_eq!(gpu.run(unit(xs.at([9]))).unwrap().item().unwrap(), noise(len).get([9]).unwrap());
 }
 

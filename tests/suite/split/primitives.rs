@@ -8,12 +8,13 @@ use crate::harness::{SplitMode, Suite, Target, assert_same, tests};
 
 type Test = fn(&Target);
 
-pub const ALL: [(&str, Test); 6] = [
+pub const ALL: [(&str, Test); 7] = [
     ("maps_and_stencils", maps_and_stencils),
     ("folds", folds),
     ("scans", scans),
     ("filters", filters),
     ("scatters", scatters),
+    ("sorts", sorts),
     ("failed_checks", failed_checks),
 ];
 
@@ -94,6 +95,21 @@ fn scatters(on: &Target) {
     agrees(on, reduce_by_index(|a, b| a + b + a * b, 1, 9, &xs % 9, &xs));
 }
 
+fn sorts(on: &Target) {
+    let (xs, m) = inputs(on);
+    let floats =
+        (&xs - 50).cast::<f32>() * 0.0 / xs.reverse(0).cast::<f32>() + (&xs / 80).cast::<f32>();
+    agrees(on, floats.argsort());
+    agrees(on, m.sort());
+    agrees(on, m.transpose().argsort());
+    let (best, places) = xs.top_k(9);
+    agrees(on, zip(best, places));
+    let (keys, folds) = zip(&xs | 1, &xs).reduce_by_key(affine, xs.reverse(0) << 40);
+    agrees(on, zip(keys, folds));
+    let (i, j) = xs.left_join(xs.take(60));
+    agrees(on, zip(i, j));
+}
+
 fn failed_checks(on: &Target) {
     let (xs, _) = inputs(on);
     let last = xs.len() - 1;
@@ -123,7 +139,10 @@ fn explain_shows_the_decision() {
         (explain(m.reshape([10, 100]).compute().transpose()), "whole, or in strips, by transpose"),
         (explain(ys.gather(&xs)), "is needed whole by gather"),
         (explain(histogram(100, &xs)), "is held whole, and copies are combined in order"),
-        (explain(xs.sort()), "cannot be split: a sort needs all its elements at once, in sort"),
+        (
+            explain(use_(noise(20_000)).sort()),
+            "splits into sorted runs, and then into ranges of keys",
+        ),
         (
             explain(fold_seg(|a, b| a + b, 0, Segments::offsets(iota(3)), &xs)),
             "its segments may lie anywhere, in fold_seg",

@@ -18,7 +18,7 @@ const NEGATIVE: &str = "the count {0} is negative";
 
 /// `xs` with a new `extent` along `axis`. Coordinate `i` on that axis reads `xs` at `from(i)`,
 /// which must be in bounds.
-fn along(
+pub(super) fn along(
     site: Site,
     xs: &View,
     axis: usize,
@@ -39,7 +39,7 @@ pub(super) fn with_axis_last(site: Site, xs: &View, axis: usize) -> Result<View>
 }
 
 /// `n`, but no more than the last extent.
-fn clamped(site: Site, n: impl IntoSize, xs: &View) -> Ref {
+pub(super) fn clamped(site: Site, n: impl IntoSize, xs: &View) -> Ref {
     let extent = xs.shape[xs.shape.len() - 1].clone();
     let n = at_least(site, Size(n.__saturated(site)), 0, NEGATIVE);
     Ref::arithmetic(site, SizeOp::Min, n, extent)
@@ -273,18 +273,17 @@ pub fn concat<T: Elt, D: HasAxis>(
     b: impl IntoAcc<T, D>,
 ) -> Acc<T, D> {
     let (site, a, b) = (Site::here("concat"), a.__view(), b.__view());
-    or_poison(&a, || {
-        require_axis(site, axis, D::RANK)?;
-        let mut shape =
-            Ref::require(site, Rule::EqualBeside(axis), [&a.shape[..], &b.shape].concat());
-        shape[axis] =
-            Ref::arithmetic(site, SizeOp::Add, shape[axis].clone(), b.shape[axis].clone());
-        shape.truncate(D::RANK);
-        Ok(generate(site, &Ref::require(site, Rule::Shape, shape), |index| {
-            let (split, mut beyond) = (size(&a.shape[axis]), Handles::from_slice(index));
-            beyond[axis] = index[axis].binary(Binary::Sub, split);
-            either(index[axis].binary(Binary::Lt, split), || a.read(index), || b.read(&beyond))
-        }))
+    or_poison(&a, || require_axis(site, axis, D::RANK).map(|()| concatenated(site, axis, &a, &b)))
+}
+
+pub(super) fn concatenated(site: Site, axis: usize, a: &View, b: &View) -> View {
+    let mut shape = Ref::require(site, Rule::EqualBeside(axis), [&a.shape[..], &b.shape].concat());
+    shape[axis] = Ref::arithmetic(site, SizeOp::Add, shape[axis].clone(), b.shape[axis].clone());
+    shape.truncate(a.shape.len());
+    generate(site, &Ref::require(site, Rule::Shape, shape), |index| {
+        let (split, mut beyond) = (size(&a.shape[axis]), Handles::from_slice(index));
+        beyond[axis] = index[axis].binary(Binary::Sub, split);
+        either(index[axis].binary(Binary::Lt, split), || a.read(index), || b.read(&beyond))
     })
 }
 

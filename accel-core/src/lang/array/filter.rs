@@ -11,7 +11,7 @@ use accel_trace::scalar::{boolean, int};
 use accel_trace::{Handle, View};
 
 use super::fold::{fold_axes, tested};
-use super::order::{SortKey, compare};
+use super::order::{SortKey, compare, key_columns};
 use super::primitive::{
     ScatterEntry, Side, by, compacting_scatter, either, generate, one, plus, scan,
 };
@@ -27,7 +27,7 @@ fn counted(site: Site, flags: &View) -> View {
 }
 
 /// The elements of `xs` where the first column of `flags` is true, in row-major order.
-fn compact(site: Site, flags: &View, xs: &View) -> View {
+pub(super) fn compact(site: Site, flags: &View, xs: &View) -> View {
     if xs.shape.is_empty() {
         return compact(site, &flattened(site, flags), &flattened(site, xs));
     }
@@ -137,7 +137,8 @@ pub fn partition<T: Elt, D: Dim, R: IntoExp<bool>>(
 pub fn dedup<T: SortKey, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim1> {
     let site = Site::here("dedup");
     let xs = flattened(site, &xs.__view());
-    let firsts = generate(site, &xs.shape, |index| one(differs(&xs, index[0], -1, int(0))));
+    let keys = key_columns::<T>(site, &xs);
+    let firsts = generate(site, &xs.shape, |index| one(differs(&keys, index[0], -1, int(0))));
     Acc::of(compact(site, &firsts, &xs))
 }
 

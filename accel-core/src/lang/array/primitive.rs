@@ -3,7 +3,7 @@
 //! and assume that their callers have checked types, shapes and bounds.
 
 use accel_ir::error::{Result, Site};
-use accel_ir::{Binary, Kind, Scan, Scatter, Type};
+use accel_ir::{Binary, Fold, Kind, Scan, Scatter, SizeOp, Type};
 use accel_trace::scalar::{self, choose, int};
 use accel_trace::{Function, Handle, Handles, OpBuilder, Ref, View};
 
@@ -40,6 +40,40 @@ pub(super) fn operator<T: Elt, R: IntoExp<T>>(
         let (a, b) = assemble::<(T, T)>(both);
         handles(f(a, b))
     })
+}
+
+/// Folds all but the first `kept` axes of `xs`, from a seed whose fields are all zero.
+pub(super) fn fold_from_zero(
+    site: Site,
+    xs: &View,
+    kept: usize,
+    operator: impl FnOnce(&[Handle], &[Handle]) -> Handles,
+) -> View {
+    let (mut builder, types) = (OpBuilder::new(site), xs.types());
+    let operator = builder.function(&types.repeat(2), |both| {
+        let (first, second) = both.split_at(types.len());
+        operator(first, second)
+    });
+    let seed = Some(builder.function(&[], |_| types.iter().copied().map(scalar::zero).collect()));
+    let kind = Kind::Fold(Box::new(Fold { kept, operator, seed, offsets: None }));
+    let [folded] = builder.finish(kind, &xs.shape, [&xs.shape[..kept]], |index| xs.read(index));
+    folded
+}
+
+/// Arithmetic on sizes, for one operation.
+#[derive(Clone, Copy)]
+pub(super) struct Arithmetic(pub Site);
+
+impl Arithmetic {
+    /// `a op b`.
+    pub fn of(self, a: &Ref, op: SizeOp, b: &Ref) -> Ref {
+        Ref::arithmetic(self.0, op, a.clone(), b.clone())
+    }
+
+    /// `a op b`, for a constant `b`.
+    pub fn by(self, a: &Ref, op: SizeOp, b: i64) -> Ref {
+        self.of(a, op, &Ref::constant(b))
+    }
 }
 
 /// The end of a row that a scan starts from.

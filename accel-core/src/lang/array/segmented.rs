@@ -5,13 +5,12 @@
 
 use accel_ir::{Binary, Fold, Kind, Rule, Type};
 use accel_macros::also_method;
-use accel_trace::scalar::{self, int};
 use accel_trace::{Function, Handle, Handles, OpBuilder, Ref, View};
 
-use super::primitive::{Side, either, generate, in_row, one, plus, scan, store, with_last};
+use super::primitive::{Side, either, generate, in_row, one, plus, scan, with_last};
 use super::scan::ScanOperator;
-use super::segments::{Offsets, Segments};
-use crate::lang::{Acc, Dim, Elt, ExpOf, HasAxis, Int, IntoAcc, IntoExp, acc};
+use super::segments::Segments;
+use crate::lang::{Acc, Dim, Elt, ExpOf, HasAxis, Int, IntoAcc, IntoExp};
 
 /// How a segmented scan uses its seed.
 enum Seeding {
@@ -29,12 +28,13 @@ impl ScanOperator {
         [prefix[0].binary(Binary::Or, next[0])].into_iter().chain(value).collect()
     }
 
-    /// The inclusive scan of an array of (flag, value) pairs. The result has only the values.
-    fn flagged(&self, pairs: &View) -> View {
+    /// The inclusive scan of an array of (flag, accumulator) pairs. The result has only the
+    /// accumulators.
+    pub(super) fn flagged(&self, pairs: &View) -> View {
         let kept = pairs.shape.len() - 1;
         let inclusive =
             scan(self.site, pairs, kept, self.side, |a, b| self.restart(a, b)).inclusive;
-        self.accumulator.rounded(&inclusive.with(&inclusive.columns[1..]))
+        inclusive.with(&inclusive.columns[1..])
     }
 
     fn fold_segments<I: Int>(
@@ -46,95 +46,55 @@ impl ScanOperator {
         let (site, last) = (self.site, xs.shape.len() - 1);
         let xs = &self.accumulator.widened(xs);
         let offsets = segments.checked(site, &xs.shape[last], seed.is_some());
-        let count = offsets.count(site);
-        let fold =
-            |segments: &Ref, len: &Ref, offset: &dyn Fn(Handle) -> _, at: &dyn Fn(_) -> _| {
-                let mut builder = OpBuilder::new(site);
-                let fold = Fold {
-                    kept: 1,
-                    operator: builder
-                        .function(&xs.types().repeat(2), |both| self.accumulator.combine(&[both])),
-                    seed: seed.as_ref().map(|seed| builder.function(&[], |_| seed.call(&[]))),
-                    offsets: Some(builder.function(&[Type::I64], |k| one(offset(k[0])))),
-                };
-                let space = [segments.clone(), len.clone()];
-                let [folded] =
-                    builder.finish(Kind::Fold(Box::new(fold)), &space, [&space[..1]], |p| at(p[1]));
-                self.accumulator.rounded(&folded)
-            };
-        if last == 0 {
-            return fold(&count, &xs.shape[0], &|k| offsets.at(k), &|at| xs.read(&[at]));
+        let mut shape = with_last(&xs.shape, offsets.count(site));
+        if last > 0 {
+            shape = Ref::require(site, Rule::Shape, shape);
         }
-
-        // The IR folds segments of a vector only, so concatenate the parts of the rows that the
-        // segments cover.
-        let shape = Ref::require(site, Rule::Shape, with_last(&xs.shape, count.clone()));
-        let ends = store(site, &[], |_| {
-            let (start, end) = (offsets.at(int(0)), offsets.at(scalar::size(&count)));
-            Handles::from_slice(&[start, end.binary(Binary::Sub, start)])
+        let mut builder = OpBuilder::new(site);
+        let fold = Fold {
+            kept: shape.len(),
+            operator: builder
+                .function(&xs.types().repeat(2), |both| self.accumulator.combine(&[both])),
+            seed: seed.map(|seed| builder.function(&[], |_| seed.call(&[]))),
+            offsets: Some(builder.function(&[Type::I64], |k| one(offsets.at(k[0])))),
+        };
+        let space = [&shape[..], &xs.shape[last..]].concat();
+        let [folded] = builder.finish(Kind::Fold(Box::new(fold)), &space, [&shape], |index| {
+            xs.read(&in_row(&index[..=last], index[last + 1]))
         });
-        let offset = |k: Handle| {
-            let (ends, count) = (ends.read(&[]), scalar::size(&count));
-            let place = scalar::index_at(k, &[count, count]);
-            let within = offsets.at(place[1]).binary(Binary::Sub, ends[0]);
-            place[0].binary(Binary::Mul, ends[1]).binary(Binary::Add, within)
-        };
-        let element = |at: Handle| {
-            let ends = ends.read(&[]);
-            let mut index = scalar::index_at(at, &in_row(&xs.extents(), ends[1]));
-            index[last] = index[last].binary(Binary::Add, ends[0]);
-            xs.read(&index)
-        };
-        let [segments, len] = [&shape, &xs.shape].map(|shape| acc::count(site, shape).0);
-        let flat = fold(&segments, &len, &offset, &element);
-        generate(site, &shape, |index| {
-            let extents: Handles = shape.iter().map(scalar::size).collect();
-            flat.read(&[scalar::position(index, &extents)])
-        })
+        self.accumulator.rounded(&folded)
     }
 
     fn scan_segments<I: Int>(&self, seeding: Seeding, segments: &Segments<I>, xs: &View) -> View {
         let (site, last) = (self.site, xs.shape.len() - 1);
-        let given = segments.checked(site, &xs.shape[last], true);
-        let growth = int(matches!(seeding, Seeding::Extended(_)).into());
+        let is_extended = matches!(seeding, Seeding::Extended(_));
         // Where the segments lie in the result.
-        let offsets = Offsets(store(site, &given.0.shape, |index| {
-            let covered = given.at(index[0]).binary(Binary::Sub, given.at(int(0)));
-            one(covered.binary(Binary::Add, index[0].binary(Binary::Mul, growth)))
-        }));
+        let (offsets, first) =
+            segments.checked(site, &xs.shape[last], true).packed(site, is_extended.into());
         let shape = Ref::require(site, Rule::Shape, with_last(&xs.shape, offsets.end(site)));
-        let locator = offsets.locator(site, &shape[last]);
-        // For each position of the result: whether the scan restarts there, and its position in
-        // `xs`.
-        let marks = generate(site, &shape[last..], |index| {
-            let (at, segment) = (index[0], locator.segment(index[0]));
-            let start = match self.side {
-                Side::Left => offsets.at(segment),
-                Side::Right => plus(offsets.at(plus(segment, 1)), -1),
-            };
-            let source = at.binary(Binary::Sub, segment.binary(Binary::Mul, growth));
-            Handles::from_slice(&[
-                at.binary(Binary::Eq, start),
-                source.binary(Binary::Add, given.at(int(0))),
-            ])
-        });
-        self.flagged(&generate(site, &shape, |index| {
-            let mark = marks.read(&index[last..]);
-            let x = |shift| self.accumulator.of(xs.read(&in_row(index, plus(mark[1], shift))));
+        let heads = offsets.heads(site, &shape[last]);
+        let pairs = generate(site, &shape, |index| {
+            let restarts = heads.contains(plus(index[last], (self.side == Side::Right).into()));
+            let mut source = index[last].binary(Binary::Add, first.read(&[])[0]);
+            if is_extended {
+                source = source.binary(Binary::Sub, heads.segment(index[last]));
+            }
+            let x = |shift| self.accumulator.of(xs.read(&in_row(index, plus(source, shift))));
             let value = match (&seeding, self.side) {
                 (Seeding::None, _) => x(0),
                 (Seeding::Inclusive(z), _) => {
                     let x = x(0);
-                    either(mark[0], || self.step(&z.call(&[]), &x), || x.clone())
+                    either(restarts, || self.step(&z.call(&[]), &x), || x.clone())
                 }
                 (Seeding::Exclusive(z) | Seeding::Extended(z), Side::Left) => {
-                    either(mark[0], || z.call(&[]), || x(-1))
+                    either(restarts, || z.call(&[]), || x(-1))
                 }
-                (Seeding::Exclusive(z), Side::Right) => either(mark[0], || z.call(&[]), || x(1)),
-                (Seeding::Extended(z), Side::Right) => either(mark[0], || z.call(&[]), || x(0)),
+                (Seeding::Exclusive(z), Side::Right) => either(restarts, || z.call(&[]), || x(1)),
+                (Seeding::Extended(z), Side::Right) => either(restarts, || z.call(&[]), || x(0)),
             };
-            [mark[0]].into_iter().chain(value).collect()
-        }))
+            [restarts].into_iter().chain(value).collect()
+        });
+        self.accumulator.rounded(&self.flagged(&pairs))
     }
 }
 

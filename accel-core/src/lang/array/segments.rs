@@ -6,22 +6,21 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use accel_ir::error::{ErrorKind, Site};
-use accel_ir::{Binary, Check, Fault, SizeOp, Type};
+use accel_ir::{Binary, Check, Fault, SizeOp, Type, Unary};
 use accel_trace::scalar::{self, ensure, int};
-use accel_trace::{Handle, Ref, View};
+use accel_trace::{Handle, Handles, Ref, View};
 
 use super::accumulator::Accumulator;
 use super::fold::fold_axes;
-use super::primitive::{Side, generate, one, partition_point, plus, store};
+use super::primitive::{Arithmetic, Side, generate, one, partition_point, plus, store};
 use super::scan::ScanOperator;
 use crate::lang::size::at_least;
 use crate::lang::{Dim0, Dim1, Exp, Int, IntoAcc, Size};
 
-/// A `Locator` tabulates the segment of every `2^STRIDE_BITS`th position, and searches between two
-/// such entries.
+/// A `Locator` and `Heads` have an entry for every `2^STRIDE_BITS` positions.
 const STRIDE_BITS: u64 = 6;
 
-/// A division of each row into consecutive segments, for the segmented folds and scans.
+/// A division of each row into consecutive segments, for the segmented folds, scans and sort.
 ///
 /// All rows share it. A segment may be empty, and elements outside every segment appear in no
 /// result.
@@ -148,11 +147,16 @@ impl Offsets {
             let length = saturating_i64(lengths.read(index)[0]);
             one(ensure(check, int(0).binary(Binary::Le, length), &[index[0], length], length))
         });
+        Offsets::of_lengths(site, &lengths)
+    }
+
+    /// The offsets of segments whose lengths are `i64`s that are not negative.
+    pub fn of_lengths(site: Site, lengths: &View) -> Offsets {
         // The sum saturates, so that it can never wrap around to an offset that is in range.
         let add = |a: Exp<i64>, b: Exp<i64>| a + b.min(i64::MAX - a);
         let accumulator = Accumulator::new(site, super::primitive::operator::<i64, _>(site, add));
         let scan = ScanOperator { site, side: Side::Left, accumulator };
-        Offsets(scan.extended::<i64>(0, &lengths))
+        Offsets(scan.extended::<i64>(0, lengths))
     }
 
     pub fn at(&self, index: Handle) -> Handle {
@@ -170,12 +174,43 @@ impl Offsets {
         Ref::read_size(last.columns[0].0.clone())
     }
 
+    /// The offsets of the same segments if they started at 0, and each were `growth` longer. Also
+    /// returns the first of the old offsets, at rank 0.
+    pub fn packed(&self, site: Site, growth: i64) -> (Offsets, View) {
+        let first = store(site, &[], |_| one(self.at(int(0))));
+        let offsets = generate(site, &self.0.shape, |index| {
+            let covered = self.at(index[0]).binary(Binary::Sub, first.read(&[])[0]);
+            one(covered.binary(Binary::Add, index[0].binary(Binary::Mul, int(growth))))
+        });
+        (Offsets(offsets), first)
+    }
+
+    /// Builds the table that marks each offset among the positions `0..=extent`.
+    pub fn heads(&self, site: Site, extent: &Ref) -> Heads {
+        Heads(store(site, &strides(site, extent), |index| {
+            let start = index[0].binary(Binary::Shl, Handle::Const(Type::U32, STRIDE_BITS));
+            let (count, end) = (scalar::size(&self.0.shape[0]), plus(start, 1 << STRIDE_BITS));
+            let offset = |k: Handle| self.at(k.binary(Binary::Min, plus(count, -1)));
+            let is_below = |k: Handle, end: Handle| {
+                k.binary(Binary::Lt, count).binary(Binary::And, offset(k).binary(Binary::Lt, end))
+            };
+            let mark = |state: &[Handle]| {
+                let (own, next) = (self.at(state[0]), plus(state[0], 1));
+                // A search skips a run of empty segments, so no entry takes more than 64 steps.
+                let most = is_below(next, plus(own, 1)).select(count, next);
+                let marked = state[1].binary(Binary::Or, bit_of(own));
+                Handles::from_slice(&[self.offsets_up_to(own, next, most), marked])
+            };
+            let earlier = self.offsets_up_to(plus(start, -1), int(0), count);
+            let first = [earlier, scalar::zero(Type::U64)];
+            let mask = scalar::repeat(&first, true, |state| is_below(state[0], end), mark)[1];
+            Handles::from_slice(&[mask, earlier])
+        }))
+    }
+
     /// Builds the table for finding the segment of any position in `0..extent`.
     pub fn locator(&self, site: Site, extent: &Ref) -> Locator<'_> {
-        let strides =
-            Ref::arithmetic(site, SizeOp::Div, extent.clone(), Ref::constant(1 << STRIDE_BITS));
-        let shape = [Ref::arithmetic(site, SizeOp::Add, strides, Ref::constant(2))];
-        let table = store(site, &shape, |index| {
+        let table = store(site, &strides(site, extent), |index| {
             let position = index[0].binary(Binary::Shl, Handle::Const(Type::U32, STRIDE_BITS));
             one(self.offsets_up_to(position, int(0), scalar::size(&self.0.shape[0])))
         });
@@ -186,6 +221,41 @@ impl Offsets {
     /// `least..=most`.
     fn offsets_up_to(&self, position: Handle, least: Handle, most: Handle) -> Handle {
         partition_point(least, most, |k| self.at(k).binary(Binary::Le, position))
+    }
+}
+
+/// The shape of a table with an entry for each stride of `0..=extent`, and one more.
+fn strides(site: Site, extent: &Ref) -> [Ref; 1] {
+    let sizes = Arithmetic(site);
+    [sizes.by(&sizes.by(extent, SizeOp::Div, 1 << STRIDE_BITS), SizeOp::Add, 2)]
+}
+
+/// The bit of a position within its entry of `Heads`. A shift masks its count.
+fn bit_of(position: Handle) -> Handle {
+    Handle::Const(Type::U64, 1).binary(Binary::Shl, position.cast(Type::U32))
+}
+
+/// For each stride of positions, a mask of those that are offsets, and the number of offsets before
+/// the stride.
+pub(super) struct Heads(View);
+
+impl Heads {
+    fn entry(&self, position: Handle) -> Handles {
+        self.0.read(&[position.binary(Binary::Shr, Handle::Const(Type::U32, STRIDE_BITS))])
+    }
+
+    /// Whether `position` is one of the offsets.
+    pub fn contains(&self, position: Handle) -> Handle {
+        let shifted = self.entry(position)[0].binary(Binary::Shr, position.cast(Type::U32));
+        let bit = shifted.cast(Type::U32).binary(Binary::And, Handle::Const(Type::U32, 1));
+        bit.binary(Binary::Ne, scalar::zero(Type::U32))
+    }
+
+    /// The segment that contains `position`, provided that no segment is empty.
+    pub fn segment(&self, position: Handle) -> Handle {
+        let entry = self.entry(position);
+        let up_to = entry[0].binary(Binary::Shl, position.cast(Type::U32).unary(Unary::Not));
+        plus(entry[1].binary(Binary::Add, up_to.unary(Unary::CountOnes).cast(Type::I64)), -1)
     }
 }
 

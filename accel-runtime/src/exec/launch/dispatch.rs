@@ -127,13 +127,8 @@ impl<D: Device> Call<'_, D> {
         defaults: &[Column],
         state: &mut Environment,
     ) -> Result<()> {
-        if self.recording.is_some() {
-            return Err(internal("only the host can run a kernel in shards or chunks"));
-        }
+        self.expect_host_control()?;
         kernel.writes.iter().for_each(|write| state.columns[write.array] = None);
-        // Shards and chunks have failure records of their own, so they would not see an earlier
-        // failure, and would trust inputs that it has left invalid.
-        self.check_failures()?;
         let (compiled, sizes) = (self.compiled, &state.sizes);
         let mut columns =
             Columns::from_iter(kernel.defaults().into_iter().zip(defaults.iter().cloned()));
@@ -159,6 +154,16 @@ impl<D: Device> Call<'_, D> {
             .iter()
             .for_each(|write| state.columns[write.array] = results.remove(&write.array));
         Ok(())
+    }
+
+    /// Prepares for work that the host drives in shards or chunks.
+    pub(super) fn expect_host_control(&mut self) -> Result<()> {
+        if self.recording.is_some() {
+            return Err(internal("only the host can run work in shards or chunks"));
+        }
+        // Shards and chunks have failure records of their own, so they would not see an earlier
+        // failure, and would trust inputs that it has left invalid.
+        self.check_failures()
     }
 
     /// Makes some columns whole in this process, for work that is never partitioned.

@@ -12,12 +12,14 @@
 //! - `wide_sum` runs the form of a scatter that accumulates in `f64`.
 //! - `fused_loop` launches the kernel that runs many iterations of a loop with its state on chip.
 //! - `product` gives matrix products to a library.
+//! - `sort` runs a sort of stored columns.
 //! - `device_loop` records one iteration of a loop, for the device to repeat without the host.
 
 mod device_loop;
 mod dispatch;
 mod fused_loop;
 mod product;
+mod sort;
 mod wide_sum;
 
 use std::ops::Range;
@@ -25,9 +27,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use accel_ir::error::{Error, ErrorKind, Result, Site, error, internal, reworded};
-use accel_ir::{ArrayId, Native, Product, Sizes, Sort, Work, text};
+use accel_ir::{ArrayId, Capacity, Native, Product, Sizes, Sort, Work, text};
 use accel_opt::kernel::{Kernel, Operand};
-use accel_opt::partition::SORT;
 
 use self::device_loop::Recording;
 use crate::array::{Column, RawArray};
@@ -35,8 +36,7 @@ use crate::exec::compiled_plan::CompiledPlan;
 use crate::exec::control_flow::IterationResults;
 use crate::exec::partitioned::Session;
 use crate::exec::{
-    Binding, Device, Environment, Evaluator, Launch, LoopProgress, Request, Signal, SortLaunch,
-    cancelled,
+    Binding, Device, Environment, Evaluator, Launch, LoopProgress, Request, Signal, cancelled,
 };
 
 /// The state of one run of a plan on one device.
@@ -78,39 +78,15 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
     }
 
     fn sort(&mut self, sort: &Sort, state: &mut Environment) -> Result<()> {
-        let (device, arrays) = (&*self.compiled.device, &self.compiled.plan.signature.arrays);
-        let key = &arrays[sort.sources[0]];
-        let len = state.sizes.count(&key.shape);
-        let bits = match sort.bound {
-            Some(bound) => i64::BITS - (state.sizes[bound].max(1) - 1).leading_zeros(),
-            None => key.ty.width(),
-        };
-        let sorted: Vec<Column> = if len <= 1 || bits == 0 {
-            state.take(sort.sources.iter().copied())?
-        } else {
-            self.gather(
-                &sort
-                    .sources
-                    .iter()
-                    .map(|&array| state.column(array))
-                    .collect::<Result<Vec<_>>>()?,
-            )?;
-            let column =
-                |&array: &ArrayId| Ok((arrays[array].ty, device.to_device(state.column(array)?)?));
-            let buffers = self
-                .retry_if_out_of_memory(|call| {
-                    let columns = sort.sources.iter().map(column).collect::<Result<_>>()?;
-                    device
-                        .sort(&mut call.queue, &SortLaunch { columns, len, bits, site: sort.site })
-                })
-                .map_err(|error| explain_unsplittable(error, sort.site, SORT))?;
-            let column = |(&array, buffer): (&ArrayId, D::Buffer)| {
-                device.wrap_buffer(arrays[array].ty, len as usize, Arc::new(buffer))
-            };
-            sort.results.iter().zip(buffers).map(column).collect()
-        };
-        sort.results.iter().zip(sorted).for_each(|(&id, column)| state.columns[id] = Some(column));
-        Ok(())
+        self.run_sort(sort, state)
+    }
+
+    fn capacity(&self, capacity: Capacity) -> Result<i64> {
+        // All the members of a group must choose the same versions.
+        let plans = [self.compiled].into_iter().chain(&self.compiled.others);
+        let own = plans.map(|plan| plan.device.capacities().get(capacity)).min().unwrap_or(0);
+        let Some(session) = self.session else { return Ok(own) };
+        Ok(session.agree(capacity, None, own as u64)?.into_iter().min().unwrap_or(0) as i64)
     }
 
     fn raise_failure(&mut self) -> Result<()> {
@@ -142,6 +118,15 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
                 })
             }
             Native::Product(product) => self.multiply(product, site, args, sizes),
+            Native::Append => {
+                self.gather(&Vec::from_iter(columns()))?;
+                let pairs = args[0].columns.iter().zip(&args[1].columns);
+                let columns = pairs.map(|(first, second)| first.followed_by(second)).collect();
+                Ok(Some(vec![RawArray {
+                    shape: [args[0].count() + args[1].count()][..].into(),
+                    columns,
+                }]))
+            }
             Native::Custom(custom) => {
                 // After a failed check the arguments may hold garbage, which the user's code would
                 // trust.

@@ -12,7 +12,8 @@
 //! 5. `merge` joins the results of the shards.
 //!
 //! `ranks` moves pieces between processes, and `fingerprint` checks that they make the same call.
-//! `collective` partitions and gathers arrays at the user's request.
+//! `collective` partitions and gathers arrays at the user's request. `sort` runs a sort of stored
+//! columns in parts.
 
 mod chunk_loop;
 mod chunk_results;
@@ -24,6 +25,7 @@ mod pipeline;
 mod ranks;
 mod shard_runner;
 mod sharding;
+mod sort;
 mod windows;
 
 use std::hash::Hash;
@@ -38,6 +40,7 @@ pub(super) use self::fingerprint::{FingerprintedRoutine, fingerprint};
 pub(super) use self::kernel::PartitionedKernel;
 pub(super) use self::ranks::Session;
 pub use self::ranks::{Link, World};
+pub(super) use self::sort::PartitionedSort;
 use super::ExecCounters;
 use crate::array::Column;
 

@@ -15,7 +15,6 @@ use super::shard_runner::{ShardOutputs, ShardRunner, ShardTask, scalar_of};
 use super::{Columns, PartitionedKernel};
 use crate::array::{Column, Host};
 use crate::exec::Device;
-use crate::exec::compiled_plan::CompiledPlan;
 use crate::parallel;
 
 /// The shard of one member, with the columns that it may read.
@@ -60,15 +59,6 @@ impl<'a, D: Device> PartitionedKernel<'a, D> {
                 self.run_outer_shards(ShardTask::Rows, &shards.members, &columns)
             }
             (None, _) => self.run_unsharded(ShardTask::Rows, &columns),
-        }
-    }
-
-    /// The plan for a member's device, or `None` if the member is another rank.
-    fn local(&self, member: usize) -> Option<&'a CompiledPlan<D>> {
-        match (self.session, member) {
-            (Some(session), _) => (session.rank() == member).then_some(self.compiled),
-            (None, 0) => Some(self.compiled),
-            (None, _) => self.compiled.others.get(member - 1),
         }
     }
 
@@ -156,7 +146,7 @@ impl<'a, D: Device> PartitionedKernel<'a, D> {
         let own = assignments
             .iter()
             .zip(&produced)
-            .filter_map(|pair| Some((self.local(pair.0.member)?, pair)));
+            .filter_map(|pair| Some((self.compiled.of_member(self.session, pair.0.member)?, pair)));
         let own = Vec::from_iter(own);
         parallel::waiting(own.into_iter(), |(compiled, (one, produced))| {
             *produced.lock() = ShardRunner::with(self, compiled, |runner| {

@@ -3,6 +3,7 @@
 
 use accel_ir::Type;
 use accel_ir::text::{Text, commas};
+use accel_runtime::exec::SortKind;
 
 use super::{PREFETCH, PRELUDE, STREAMING_STORES, word};
 
@@ -27,8 +28,8 @@ pub fn write_combining_bytes(types: &[Type]) -> Option<u64> {
     (cfg!(target_arch = "x86_64") && suits).then(|| (64 * types.len() as u64 + 8) << DIGIT_BITS)
 }
 
-/// Prints the kernel. The first of `types` is the key's.
-pub fn print(types: &[Type]) -> String {
+/// Prints the kernel.
+pub fn print(SortKind { types, hashed_bytes }: &SortKind) -> String {
     let (key, columns) = (types[0], Vec::from_iter(types.iter().copied().map(word).enumerate()));
     let mut text = Text::default();
     text.line(PRELUDE);
@@ -37,7 +38,7 @@ pub fn print(types: &[Type]) -> String {
         "#define DIGIT_BITS {DIGIT_BITS}\n#define LEAF_DIGIT_BITS {LEAF_DIGIT_BITS}"
     ));
     text.line(format_args!("typedef {} Key;", columns[0].1));
-    text.open("HELPER Key ordered_bits(Key key) {");
+    text.open("HELPER Key ordinal(Key key) {");
     text.line("const Key sign = (Key)1 << (8 * sizeof key - 1);");
     if key.is_float() {
         text.line(format_args!(
@@ -50,6 +51,7 @@ pub fn print(types: &[Type]) -> String {
         text.line(if key.is_signed() { "return key ^ sign;" } else { "return key;" });
     }
     text.close("}");
+    text.line(format_args!("#define HASHED_BITS {}", 8 * hashed_bytes.unwrap_or(0)));
 
     text.open("typedef struct {");
     columns.iter().for_each(|(k, ty)| text.line(format_args!("{ty}* column{k};")));

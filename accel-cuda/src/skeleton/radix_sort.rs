@@ -6,6 +6,7 @@
 
 use accel_ir::Type;
 use accel_ir::text::{Text, commas};
+use accel_runtime::exec::SortKind;
 
 use super::{LOOP_CONTROL, PRELUDE, Signature, Source, WARP};
 use crate::strategy::Tuning;
@@ -17,12 +18,13 @@ fn word(ty: Type) -> String {
 }
 
 /// Prints the kernels that clear the sort's state, build the digit histograms, and sort by one
-/// digit, for columns of these types. The first column is the key.
-pub fn print(columns: &[Type], tuning: &Tuning) -> [Source; 3] {
+/// digit.
+pub fn print(kind: &SortKind, tuning: &Tuning) -> [Source; 3] {
+    let (columns, hashed) = (&kind.types, kind.hashed_bytes.unwrap_or(0));
     let (key, threads) = (columns[0], tuning.threads);
     let sign: u64 = if key.is_signed() || key.is_float() { 1 << (key.width() - 1) } else { 0 };
     let infinite = if key.is_float() { key.round(f64::INFINITY) } else { 0 };
-    let order = format!("Key<{}, {sign:#x}ull, {infinite:#x}ull>", word(key));
+    let order = format!("Key<{}, {sign:#x}ull, {infinite:#x}ull, {hashed}>", word(key));
     let kernel = |name: &str, bounds: String, params: String, call: String| {
         let mut text = Text::default();
         text.open(format_args!("extern \"C\" __global__ void __launch_bounds__({bounds}) {name}("));
@@ -38,8 +40,9 @@ pub fn print(columns: &[Type], tuning: &Tuning) -> [Source; 3] {
 
     let words = || columns.iter().map(|&ty| word(ty)).enumerate();
     let pointers =
-        words().map(|(k, ty)| format!("const {ty}* __restrict__ in{k}, {ty}* __restrict__ out{k}"));
-    let moves = commas(words().map(|(k, ty)| format!("InOut<{ty}>{{in{k}, out{k}}}")));
+        words().map(|(k, ty)| format!("const {ty}* source{k}, {ty}* result{k}, {ty}* spare{k}"));
+    let moves =
+        commas(words().map(|(k, ty)| format!("Copies<{ty}>{{source{k}, result{k}, spare{k}}}")));
     let ((widest, items), sort_threads) = (tuning.sort_tile(columns), tuning.sort_threads());
     [
         kernel(
@@ -52,17 +55,20 @@ pub fn print(columns: &[Type], tuning: &Tuning) -> [Source; 3] {
             "accel_sort_count",
             threads.to_string(),
             format!(
-                "u64 len, u32 digits, SortState* state, const {}* __restrict__ keys",
+                "u64 len, u32 tiles, u32 blocks, SortState* state, const {}* __restrict__ keys",
                 word(key)
             ),
-            format!("histogram_digits<{threads}, {order}>(keys, len, digits, state);"),
+            format!("histogram_digits<{threads}, {order}>(keys, len, tiles, blocks, state);"),
         ),
         kernel(
             "accel_sort_move",
             format!("{sort_threads}, RESIDENT({})", if columns.len() == 1 { 2 } else { 1 }),
-            format!("u64 len, u32 digit, bool is_wide, SortState* state, {}", commas(pointers)),
             format!(
-                "onesweep_digit_pass<{sort_threads}, {items}, {widest}, {order}>(len, digit, is_wide, state, {moves});"
+                "u64 rows, u64 len, u32 tiles, u32 digit, bool is_wide, SortState* state, {}",
+                commas(pointers)
+            ),
+            format!(
+                "onesweep_digit_pass<{sort_threads}, {items}, {widest}, {order}>(rows, len, tiles, digit, is_wide, state, {moves});"
             ),
         ),
     ]

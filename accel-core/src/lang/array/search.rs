@@ -1,0 +1,178 @@
+//! Searches in a sorted vector.
+//!
+//! A binary search of a long vector misses the cache at almost every step. So for many queries the
+//! call first builds a tree of two levels, which leads each query to a block of a few neighbours.
+//! The root holds [`SPLITTERS`] evenly spaced keys, and stays in the first cache. Between two of
+//! those the keys are taken to be spread evenly, so the second level is a directory that a query
+//! indexes directly. Keys that are spread otherwise only make some blocks longer.
+
+use accel_ir::error::Site;
+use accel_ir::{Binary, Capacity, SizeOp, Type, Unary};
+use accel_macros::also_method;
+use accel_trace::scalar::{self, int};
+use accel_trace::{Handle, Handles, Ref, View};
+
+use super::order::{SortKey, compare, key_columns, leading_bits};
+use super::primitive::{Arithmetic, either, generate, one, partition_point, plus, store};
+use crate::lang::acc::count;
+use crate::lang::{Acc, Dim, Dim1, Elt, IntoAcc};
+
+/// The keys in the root of the tree, the least and the greatest included.
+const SPLITTERS: i64 = 256;
+/// The directory has an entry for every this many keys.
+const KEYS_PER_ENTRY: i64 = 8;
+/// A tree is built only if there are at most this many keys for each query.
+const MAX_KEYS_PER_QUERY: i64 = 16;
+
+/// A sorted vector of [keys](key_columns), prepared for searching.
+pub(super) struct SearchTree {
+    sorted: View,
+    /// For each splitter, its [leading bits](leading_bits), and the logarithm of the range of those
+    /// that one directory entry covers. It is empty if no tree is worthwhile.
+    root: View,
+    /// For each entry, the position of the first key that does not lie before its range.
+    directory: View,
+    /// The number of entries for each splitter.
+    entries: Ref,
+}
+
+impl SearchTree {
+    /// Prepares for this number of `queries`.
+    pub fn new(site: Site, sorted: &View, queries: &Ref) -> SearchTree {
+        let (sizes, len) = (Arithmetic(site), &sorted.shape[0]);
+        let conditions = [
+            sizes.of(
+                &Ref::capacity(Capacity::Large),
+                SizeOp::Le,
+                &sizes.of(len, SizeOp::Min, queries),
+            ),
+            sizes.of(&sizes.by(len, SizeOp::Div, MAX_KEYS_PER_QUERY), SizeOp::Le, queries),
+            sizes.by(len, SizeOp::Le, u32::MAX.into()),
+        ];
+        let if_built = |extent: Ref| {
+            [conditions.iter().fold(extent, |extent, holds| sizes.of(&extent, SizeOp::Mul, holds))]
+        };
+        let entries = sizes.by(len, SizeOp::DivCeil, SPLITTERS * KEYS_PER_ENTRY);
+        let bits_at = |at: Handle| leading_bits(&sorted.read(&[at]));
+
+        let root = store(site, &if_built(Ref::constant(SPLITTERS)), |index| {
+            let [low, high] = [index[0], next_splitter(index[0])].map(|k| {
+                let scaled = k.binary(Binary::Mul, plus(scalar::size(len), -1));
+                bits_at(scaled.binary(Binary::Div, int(SPLITTERS - 1)))
+            });
+            let width = bit_length(high.binary(Binary::Sub, low));
+            let indexed = plus(bit_length(scalar::size(&entries)), -1);
+            let shift = width.binary(Binary::Sub, indexed).binary(Binary::Max, int(0));
+            Handles::from_slice(&[low, shift.cast(Type::U32)])
+        });
+        let all = sizes.by(&sizes.by(&entries, SizeOp::Mul, SPLITTERS - 1), SizeOp::Add, 2);
+        let directory = store(site, &if_built(all.clone()), |index| {
+            let place = scalar::index_at(index[0], &[int(SPLITTERS), scalar::size(&entries)]);
+            let splitter = place[0].binary(Binary::Min, int(SPLITTERS - 1));
+            let (own, high) = (root.read(&[splitter]), root.read(&[next_splitter(splitter)])[0]);
+            let (entry, span) = (place[1].cast(high.ty()), high.binary(Binary::Sub, own[0]));
+            let start = own[0].binary(Binary::Add, entry.binary(Binary::Shl, own[1]));
+            let start =
+                entry.binary(Binary::Le, span.binary(Binary::Shr, own[1])).select(start, high);
+            let (len, is_before) = (scalar::size(len), |at| bits_at(at).binary(Binary::Lt, start));
+            let is_end = plus(index[0], 1).binary(Binary::Eq, scalar::size(&all));
+            one(is_end.select(len, partition_point(int(0), len, is_before)).cast(Type::U32))
+        });
+        SearchTree { sorted: sorted.clone(), root, directory, entries }
+    }
+
+    /// The start and the end of a block that has every key equal to `key`. All keys before the
+    /// block are less than `key`, and all keys after it are greater.
+    fn block(&self, key: &[Handle]) -> Handles {
+        let descend = || {
+            let (bits, mut splitter) = (leading_bits(key), scalar::zero(Type::U32));
+            for level in (0..SPLITTERS.ilog2()).rev() {
+                let probe = splitter.binary(Binary::Or, Handle::Const(Type::U32, 1 << level));
+                let is_reached =
+                    self.root.read(&[probe.cast(Type::I64)])[0].binary(Binary::Le, bits);
+                splitter = is_reached.select(probe, splitter);
+            }
+            let (own, entries) =
+                (self.root.read(&[splitter.cast(Type::I64)]), scalar::size(&self.entries));
+            let distance = bits.binary(Binary::Max, own[0]).binary(Binary::Sub, own[0]);
+            let last = plus(entries, -1).cast(bits.ty());
+            let within = distance.binary(Binary::Shr, own[1]).binary(Binary::Min, last);
+            let entry = scalar::position(
+                &[splitter.cast(Type::I64), within.cast(Type::I64)],
+                &[int(SPLITTERS), entries],
+            );
+            let entry = entry.binary(Binary::Min, entries.binary(Binary::Mul, int(SPLITTERS - 1)));
+            let ends = [entry, plus(entry, 1)].map(|at| self.directory.read(&[at])[0]);
+            ends.into_iter().map(|end| end.cast(Type::I64)).collect()
+        };
+        let is_built = int(0).binary(Binary::Lt, self.root.extents()[0]);
+        either(is_built, descend, || Handles::from_slice(&[int(0), self.sorted.extents()[0]]))
+    }
+
+    /// For each of `ops`, how many of the sorted keys `s` satisfy `s op key`. `Lt` must come before
+    /// `Le`.
+    pub fn count<const N: usize>(&self, ops: [Binary; N], key: &[Handle]) -> [Handle; N] {
+        let mut block = self.block(key);
+        ops.map(|op| {
+            let is_before = |at| compare(op, &self.sorted.read(&[at]), key);
+            block[0] = partition_point(block[0], block[1], is_before);
+            block[0]
+        })
+    }
+}
+
+fn next_splitter(splitter: Handle) -> Handle {
+    plus(splitter, 1).binary(Binary::Min, int(SPLITTERS - 1))
+}
+
+/// The number of bits up to the highest that is set, as an `i64`.
+fn bit_length(number: Handle) -> Handle {
+    let zeros = number.unary(Unary::LeadingZeros).cast(Type::I64);
+    int(number.ty().width().into()).binary(Binary::Sub, zeros)
+}
+
+/// For each key `x` of `xs`, how many keys `s` of `sorted` satisfy `s op x`.
+pub(super) fn search(site: Site, op: Binary, sorted: &View, xs: &View) -> View {
+    let tree = SearchTree::new(site, sorted, &count(site, &xs.shape).0);
+    generate(site, &xs.shape, |index| one(tree.count([op], &xs.read(index))[0]))
+}
+
+/// For each element, the first place where it could be inserted into `sorted` in order: the number
+/// of elements there that are below it. If `sorted` is not in the order of [`SortKey`], the result
+/// is some number from 0 to its length.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(4).lower_bound(Vector::from(vec![1, 1, 3])))?.to_vec()?, [0, 0, 2, 2]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn lower_bound<T: SortKey, D: Dim>(
+    sorted: impl IntoAcc<T, Dim1>,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<i64, D> {
+    let site = Site::here("lower_bound");
+    let [sorted, xs] = [sorted.__view(), xs.__view()].map(|all| key_columns::<T>(site, &all));
+    Acc::of(search(site, Binary::Lt, &sorted, &xs))
+}
+
+/// For each element, the last place where it could be inserted into `sorted` in order: the number
+/// of elements there that are not above it. If `sorted` is not in the order of [`SortKey`], the
+/// result is some number from 0 to its length.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(4).upper_bound(Vector::from(vec![1, 1, 3])))?.to_vec()?, [0, 2, 2, 3]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn upper_bound<T: SortKey, D: Dim>(
+    sorted: impl IntoAcc<T, Dim1>,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<i64, D> {
+    let site = Site::here("upper_bound");
+    let [sorted, xs] = [sorted.__view(), xs.__view()].map(|all| key_columns::<T>(site, &all));
+    Acc::of(search(site, Binary::Le, &sorted, &xs))
+}

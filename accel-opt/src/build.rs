@@ -1,0 +1,324 @@
+//! This module writes array operations, for the passes that replace one instruction by a small
+//! program.
+
+use std::collections::BTreeSet;
+
+use accel_ir::builder::Builder;
+use accel_ir::error::Site;
+use accel_ir::{
+    ArrayId, ArrayOp, ArrayType, Binary, Block, Capacity, Code, Control, Def, Flow, HostStmt,
+    Instr, Kind, Op, Port, Program, Signature, SizeDef, SizeId, SizeOp, Type, Value,
+};
+use rustc_hash::FxHashMap;
+
+use crate::analysis::Dataflow;
+use crate::simplify::remove_dead_columns;
+
+/// A column, with the type that scalar code needs to read it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Column {
+    pub id: ArrayId,
+    pub ty: Type,
+}
+
+impl Column {
+    pub fn at(self, out: &mut Builder, index: &[Value]) -> Value {
+        out.push(Def::new(self.ty, Op::Read(self.id), index))
+    }
+}
+
+/// The element of some columns at an index.
+pub(crate) fn read(out: &mut Builder, columns: &[Column], index: &[Value]) -> Vec<Value> {
+    columns.iter().map(|column| column.at(out, index)).collect()
+}
+
+pub(crate) fn ids(columns: &[Column]) -> Vec<ArrayId> {
+    columns.iter().map(|column| column.id).collect()
+}
+
+/// The scalar function that `body` writes.
+pub(crate) fn function(
+    params: &[Type],
+    body: impl FnOnce(&mut Builder, &[Value]) -> Vec<Value>,
+) -> Code {
+    let (mut out, params) = Builder::new(params);
+    let yields = body(&mut out, &params);
+    out.finish(yields)
+}
+
+/// The position of `index` in `shape`, in row-major order.
+pub(crate) fn position(out: &mut Builder, index: &[Value], shape: &[SizeId]) -> Value {
+    let zero = out.constant(Type::I64, 0);
+    index.iter().zip(shape).fold(zero, |outer, (&at, &extent)| {
+        let extent = out.size(extent);
+        let start = out.binary(Binary::Mul, outer, extent);
+        out.binary(Binary::Add, start, at)
+    })
+}
+
+/// The quotient and the remainder of `i64`s that are not negative, in the form that index analysis
+/// can recombine.
+pub(crate) fn divide(out: &mut Builder, dividend: Value, divisor: Value) -> [Value; 2] {
+    let [a, b] = [dividend, divisor].map(|value| out.cast(value, Type::U64));
+    let quotient = out.binary(Binary::Div, a, b);
+    let quotient = out.cast(quotient, Type::I64);
+    let whole = out.binary(Binary::Mul, quotient, divisor);
+    [quotient, out.binary(Binary::Sub, dividend, whole)]
+}
+
+/// The index at `position` in `shape`, which has at least one axis.
+pub(crate) fn index_at(out: &mut Builder, position: Value, shape: &[SizeId]) -> Vec<Value> {
+    let mut index = vec![position; shape.len()];
+    for (axis, &extent) in shape.iter().enumerate().skip(1).rev() {
+        let extent = out.size(extent);
+        [index[0], index[axis]] = divide(out, index[0], extent);
+    }
+    index
+}
+
+/// Binary search for the first position below the size `end` at which `is_before` is false, or
+/// `end` if there is none.
+pub(crate) fn partition_point(
+    out: &mut Builder,
+    end: SizeId,
+    is_before: impl Fn(&mut Builder, Value) -> Value,
+) -> Value {
+    let whole = vec![out.constant(Type::I64, 0), out.size(end)];
+    out.while_loop(whole, true, |out, which, range| {
+        if which == 0 {
+            return vec![out.binary(Binary::Lt, range[0], range[1])];
+        }
+        let (sum, one) = (out.binary(Binary::Add, range[0], range[1]), out.constant(Type::U32, 1));
+        let middle = out.binary(Binary::Shr, sum, one);
+        let (is_before, next) = (is_before(out, middle), out.offset(middle, 1));
+        vec![out.select(is_before, next, range[0]), out.select(is_before, range[1], middle)]
+    })[0]
+}
+
+/// Appends instructions to a block, on behalf of one of the user's operations.
+pub(crate) struct BlockBuilder<'a> {
+    pub signature: &'a mut Signature,
+    pub site: Site,
+    pub body: Vec<Instr>,
+}
+
+impl BlockBuilder<'_> {
+    pub fn define(&mut self, def: SizeDef) -> SizeId {
+        let size = self.signature.new_size();
+        self.body.push(Instr::Host(HostStmt::Size(size, def)));
+        size
+    }
+
+    pub fn constant(&mut self, value: i64) -> SizeId {
+        self.define(SizeDef::Const(value))
+    }
+
+    /// `a op b`.
+    pub fn size(&mut self, a: SizeId, op: SizeOp, b: SizeId) -> SizeId {
+        self.define(SizeDef::Binary(op, a, b, self.site))
+    }
+
+    /// `a op b`, for a constant `b`.
+    pub fn size_by(&mut self, a: SizeId, op: SizeOp, b: i64) -> SizeId {
+        let b = self.constant(b);
+        self.size(a, op, b)
+    }
+
+    /// Combines sizes by `op`. There must be at least one.
+    pub fn reduce(&mut self, op: SizeOp, sizes: &[SizeId]) -> SizeId {
+        sizes[1..].iter().fold(sizes[0], |all, &size| self.size(all, op, size))
+    }
+
+    /// The number of elements of a shape.
+    pub fn count(&mut self, shape: &[SizeId]) -> SizeId {
+        if shape.is_empty() { self.constant(1) } else { self.reduce(SizeOp::Mul, shape) }
+    }
+
+    /// 1 if `count` items of `each` fit a capacity of the device, and otherwise 0.
+    pub fn fits(&mut self, count: SizeId, each: usize, capacity: Capacity) -> SizeId {
+        let capacity = self.signature.capacity(capacity);
+        let most = self.size_by(capacity, SizeOp::Div, each as i64);
+        self.size(count, SizeOp::Le, most)
+    }
+
+    pub fn column(&self, id: ArrayId) -> Column {
+        Column { id, ty: self.signature.arrays[id].ty }
+    }
+
+    pub fn new_columns(&mut self, shape: &[SizeId], types: &[Type]) -> Vec<Column> {
+        let column = |&ty| Column {
+            id: self.signature.arrays.push(ArrayType { ty, shape: shape.to_vec() }),
+            ty,
+        };
+        types.iter().map(column).collect()
+    }
+
+    /// Appends an array operation, and returns all its results.
+    pub fn op(
+        &mut self,
+        kind: Kind,
+        space: &[SizeId],
+        element: impl FnOnce(&mut Builder, &[Value]) -> Vec<Value>,
+    ) -> Vec<Column> {
+        let element = function(&vec![Type::I64; space.len()], element);
+        let mut op =
+            ArrayOp { site: self.site, space: space.to_vec(), element, kind, results: Vec::new() };
+        let fields = op.fields();
+        let results =
+            Vec::from_iter(op.shapes().into_iter().flat_map(|s| self.new_columns(s, &fields)));
+        op.results = ids(&results);
+        self.body.push(Instr::Work(Box::new(op)));
+        results
+    }
+
+    pub fn generate(
+        &mut self,
+        shape: &[SizeId],
+        element: impl FnOnce(&mut Builder, &[Value]) -> Vec<Value>,
+    ) -> Vec<Column> {
+        self.op(Kind::Generate { barrier: false }, shape, element)
+    }
+
+    /// Makes the instructions that define `columns`, which nothing reads, define `results` instead.
+    fn rename(&mut self, columns: &[Column], results: &[ArrayId]) {
+        let names = FxHashMap::from_iter(ids(columns).into_iter().zip(results.iter().copied()));
+        let defined = self.body.iter_mut().filter_map(|instr| match instr {
+            Instr::Work(op) => Some(&mut op.results),
+            Instr::Sort(sort) => Some(&mut sort.results),
+            Instr::Control(control) => Some(&mut control.results[0].columns),
+            _ => None,
+        });
+        defined.flatten().for_each(|array| *array = *names.get(array).unwrap_or(array));
+    }
+
+    /// Appends a choice between two versions that each yield an array of `shape`. `version` writes
+    /// the one for a positive `size` if it is given `true`.
+    pub fn guard(
+        &mut self,
+        size: SizeId,
+        shape: &[SizeId],
+        mut version: impl FnMut(&mut Self, bool) -> Vec<Column>,
+    ) -> Vec<Column> {
+        let (outer, mut types) = (std::mem::take(&mut self.body), Vec::new());
+        let blocks = [true, false].map(|holds| {
+            let columns = version(self, holds);
+            types = columns.iter().map(|column| column.ty).collect();
+            let yields = vec![Port { shape: shape.to_vec(), columns: ids(&columns) }];
+            Block { params: Vec::new(), body: std::mem::take(&mut self.body), yields }
+        });
+        // The port defines extents of its own, but the columns keep those that the program knows.
+        let columns = self.new_columns(shape, &types);
+        let extents = shape.iter().map(|_| self.signature.new_size()).collect();
+        self.body = outer;
+        self.body.push(Instr::Control(Box::new(Control {
+            site: self.site,
+            flow: Flow::Guard(size),
+            init: Vec::new(),
+            blocks: blocks.into(),
+            fused: None,
+            results: vec![Port { shape: extents, columns: ids(&columns) }],
+        })));
+        columns
+    }
+
+    /// Appends a copy of each of `ops`, which reads the earlier copies. Returns the copy of each
+    /// result.
+    pub fn copy(&mut self, ops: &[&ArrayOp]) -> FxHashMap<ArrayId, ArrayId> {
+        let mut copies = FxHashMap::default();
+        for op in ops {
+            self.body.push(Instr::Work(Box::new(copy_op(op, self.signature, &mut copies))));
+        }
+        copies
+    }
+}
+
+/// A copy of `op` that defines new columns, and uses `copies` in place of their originals. Adds the
+/// new columns to `copies`.
+pub(crate) fn copy_op(
+    op: &ArrayOp,
+    signature: &mut Signature,
+    copies: &mut FxHashMap<ArrayId, ArrayId>,
+) -> ArrayOp {
+    let mut op = op.clone();
+    op.codes_mut().for_each(|code| code.rename_reads(copies));
+    if let Kind::Scatter(scatter) = &mut op.kind {
+        scatter.defaults.iter_mut().for_each(|array| *array = *copies.get(array).unwrap_or(array));
+    }
+    for array in &mut op.results {
+        let copy = signature.arrays.push(signature.arrays[*array].clone());
+        copies.insert(std::mem::replace(array, copy), copy);
+    }
+    op
+}
+
+/// The generates that only the instruction at `at` needs, in order. Fusion stops at the edge of a
+/// block, so a pass that puts the instruction into one copies these along.
+pub(crate) fn own_producers<'a>(flow: &Dataflow<'a>, at: usize) -> Vec<&'a ArrayOp> {
+    let sources =
+        |at: usize| flow.body[at].uses().into_iter().filter_map(|a| Some(flow.generate(a)?.0));
+    let (mut taken, mut pending) = (BTreeSet::from([at]), BTreeSet::from_iter(sources(at)));
+    while let Some(next) = pending.pop_last() {
+        let mut users = flow.body[next].results().into_iter().flat_map(|array| flow.users(array));
+        if users.all(|user| taken.contains(user)) {
+            taken.insert(next);
+            pending.extend(sources(next));
+        }
+    }
+    taken.range(..at).filter_map(|&producer| flow.op(producer)).collect()
+}
+
+/// Appends the replacement of the instruction at a position, and returns a column for each of its
+/// [used results](used_results). `None` keeps the instruction.
+type Lower = fn(&mut BlockBuilder<'_>, &Dataflow<'_>, usize) -> Option<Vec<Column>>;
+
+/// The positions, among the results of the instruction at `at`, of those that must be defined. Only
+/// a sort can leave some out.
+pub(crate) fn used_results(flow: &Dataflow<'_>, at: usize) -> Vec<usize> {
+    let (results, is_sort) = (flow.body[at].results(), matches!(flow.body[at], Instr::Sort(_)));
+    (0..results.len()).filter(|&k| !is_sort || !flow.users(results[k]).is_empty()).collect()
+}
+
+/// Lowers each instruction for which `site_of` gives a site, and then removes the columns that have
+/// become dead.
+pub(crate) fn replace_instrs(
+    program: &mut Program,
+    site_of: fn(&Instr) -> Option<Site>,
+    lower: Lower,
+) {
+    fn visit(
+        body: &mut Vec<Instr>,
+        yields: &[Port],
+        apply: &mut impl FnMut(&mut Vec<Instr>, &[Port]),
+    ) {
+        for instr in body.iter_mut() {
+            if let Instr::Control(control) = instr {
+                control.blocks.iter_mut().for_each(|b| visit(&mut b.body, &b.yields, apply));
+            }
+        }
+        apply(body, yields);
+    }
+    let (outputs, mut has_changed) = (program.signature.outputs.clone(), false);
+    visit(&mut program.body, &outputs, &mut |body, yields| {
+        if !body.iter().any(|instr| site_of(instr).is_some()) {
+            return;
+        }
+        let flow = Dataflow::of(body, yields);
+        let replacement = |(at, instr): (usize, &Instr)| {
+            let (signature, body) = (&mut program.signature, Vec::new());
+            let mut block = BlockBuilder { site: site_of(instr)?, signature, body };
+            let (columns, results) = (lower(&mut block, &flow, at)?, instr.results());
+            block.rename(
+                &columns,
+                &Vec::from_iter(used_results(&flow, at).iter().map(|&k| results[k])),
+            );
+            Some(block.body)
+        };
+        let replacements = Vec::from_iter(body.iter().enumerate().map(replacement));
+        has_changed |= replacements.iter().any(Option::is_some);
+        let pairs = std::mem::take(body).into_iter().zip(replacements);
+        body.extend(pairs.flat_map(|(instr, new)| new.unwrap_or_else(|| vec![instr])));
+    });
+    if has_changed {
+        remove_dead_columns(program);
+    }
+}
