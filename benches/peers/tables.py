@@ -63,7 +63,9 @@ INPUTS: Inputs = {
     "tpch_q1": line_items,
     "argsort_f32": lambda f: [f.uniform((rows(f),), -0.5, 0.5)],
     "sort_i64": lambda f: [
-        (f.below(rows(f), 1 << 32, f.xp.int64) << 31) + f.below(rows(f), 1 << 31, f.xp.int64) - (1 << 62)
+        (f.below(rows(f), 1 << 32, f.xp.int64) << 31)
+        + f.below(rows(f), 1 << 31, f.xp.int64)
+        - (1 << 62)
     ],
     "segmented_cumsum": lambda f: [
         f.below(2 * rows(f), 10, f.xp.int32),

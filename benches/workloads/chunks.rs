@@ -10,7 +10,9 @@ use crate::measure::{Outcome, guarded, verdict};
 use crate::programs::V;
 
 const LIMIT: u64 = 256 << 20;
-/// The floor of a program that takes one pass, and of one that sorts.
+/// The floor of a program that takes one pass, of one that sorts, and of one that selects. A
+/// selection reads its input three times, and returns almost nothing.
+const SELECTING: f64 = 0.15;
 const ONE_PASS: f64 = 0.7;
 const SORTING: f64 = 0.25;
 /// The number of keys of the group-by.
@@ -95,7 +97,7 @@ const CASES: [Case; 9] = [
     },
     Case {
         name: "top_k",
-        floor: SORTING,
+        floor: SELECTING,
         program: |xs| scrambled(&xs).top_k(100).0,
         is_right: |xs, got| {
             let best = Vec::from_iter(scrambled_on_host(xs).filter(|&x| x >= got[99]));

@@ -8,6 +8,8 @@ use crate::measure::{Outcome, guarded, milliseconds, verdict};
 use crate::programs::{M, V};
 
 const LEN: usize = 50_000_000;
+/// A prime, so that the keys of every spread reach all bins.
+const BINS: usize = 1_000_003;
 /// No spread may take more than this many times as long as the uniform one.
 const MAX_SKEW: f64 = 3.0;
 /// Ten times the keys may take this many times as long.
@@ -60,7 +62,7 @@ const PROGRAMS: [(&str, Program); 9] = [
         i + j
     }),
     ("lower_bound", |keys| keys.lower_bound(keys.take(keys.len() / 4).sort())),
-    ("histogram", |keys| keys.histogram(keys.len())),
+    ("histogram", |keys| (keys % BINS as i64).histogram(BINS)),
 ];
 
 fn time(on: &Backend, program: Program, spread: Spread, len: usize) -> Outcome<f64> {

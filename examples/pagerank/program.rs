@@ -54,7 +54,8 @@ pub fn pagerank(links: Acc<Link, Dim1>, pages: usize) -> (Acc<f64, Dim1>, Acc<i3
 
 /// The best pages and their ranks, at most `count` of them.
 pub fn best(ranks: Acc<f64, Dim1>, count: usize) -> Acc<(i64, f64), Dim1> {
-    zip(iota(ranks.len()), ranks).sort_by_key(|(_, rank)| -rank).take(count)
+    let (ranks, pages) = ranks.top_k(count);
+    zip(pages, ranks)
 }
 
 /// How much one more iteration changes the ranks, in plain Rust. Only the true ranks give zero.

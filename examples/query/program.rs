@@ -96,8 +96,9 @@ pub fn best_customers(orders: Acc<Order, Dim1>) -> Acc<(u32, i64), Dim1> {
     // These keys are too scattered for bins, so `reduce_by_key` sorts by them.
     let (customers, revenues) = orders.map(|order| (order.customer, order.revenue())).unzip();
     let (customers, revenues) = revenues.reduce_by_key(|a, b| a + b, customers);
-    // The sort is stable, so customers who tie stay in the order of their numbers.
-    zip(customers, revenues).sort_by_key(|(_, revenue)| -revenue).take(5)
+    // Customers who tie stay in the order of their numbers.
+    let (best, places) = revenues.top_k(5);
+    zip(customers.gather(places), best)
 }
 
 /// Both answers, in plain Rust.

@@ -378,7 +378,8 @@ fn numpy_cells() -> Result<()> {
         m.transpose().mean() => "[2.0, 3.5, 2.0]";
         &m - m.transpose().mean().replicate(0, m.extent(0))
             => "[[-2.0, 1.5, -1.0], [2.0, -1.5, 1.0]]";
-        (&xs - xs.mean()).powi(2).mean() => "0.6666666666666666";
+        xs.variance(0) => "0.6666666666666666";
+        m.variance_axis(1, 0) => "[8.0, 4.5, 2.0]";
         m.maximum_all() => "5.0";
         m.flatten().argmax() => "1";
         &m - m.maximum().replicate(1, m.extent(1)) => "[[-5.0, 0.0, -4.0], [0.0, -2.0, -1.0]]";
@@ -388,6 +389,7 @@ fn numpy_cells() -> Result<()> {
         m.scanl1(|a, b| a + b) => "[[0.0, 5.0, 6.0], [4.0, 6.0, 9.0]]";
         xs.skip(1) - xs.take(xs.len() - 1) => "[-2.0, 1.0]";
         xs.stencil(|w| w.at([-1]) + w.at([1]), Boundary::Constant(0.0)) => "[1.0, 5.0, 1.0]";
+        xs.rolling(Exp::max, 2) => "[3.0, 2.0]";
         (&xs * &ys).sum() => "53.0";
         (&m * xs.replicate(0, m.extent(0))).sum() => "[7.0, 20.0]";
         m.matmul(m.transpose()) => "[[26.0, 13.0], [13.0, 29.0]]";
@@ -397,6 +399,11 @@ fn numpy_cells() -> Result<()> {
         iota(mask.len()).filter(|i| mask.at([i])) => "[0, 2]";
         m.sort() => "[[0.0, 1.0, 5.0], [2.0, 3.0, 4.0]]";
         ks.argsort() => "[1, 0, 2]";
+        xs.top_k(2).0 => "[3.0, 2.0]";
+        ks.bottom_k(2).1 => "[1, 0]";
+        m.median() => "[1.0, 3.0]";
+        xs.quantile(0.25) => "1.5";
+        ks.join(ks.reverse(0)) => "([0, 0, 1, 2, 2], [0, 2, 1, 0, 2])";
         ks.sort().dedup() => "[0, 2]";
         fill(ks.shape(), 1i64).reduce_by_key(|a, b| a + b, &ks) => "([0, 2], [1, 2])";
         (&xs * 3.0).lower_bound(&ys) => "[1, 0, 1]";

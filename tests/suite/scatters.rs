@@ -106,9 +106,14 @@ fn whole_rows_are_combined(on: &Target) {
     };
     let (add, mut random) = (on.run1(add).unwrap(), fastrand::Rng::with_seed(4));
     let many = if on.is_gpu { 200_000 } else { 700 };
-    for [count, targets, width] in
-        [[0, 3, 8], [9, 4, 12], [many, 2, 8], [many, many / 3, 9], [many, 50, 4]]
-    {
+    for [count, targets, width] in [
+        [0, 3, 8],
+        [9, 4, 12],
+        [many, 2, 8],
+        [many, many / 3, 9],
+        [many, 50, 4],
+        [many / 2, many / 2, 32],
+    ] {
         // Half of the rows go to one target, and some to none.
         let ids = Vec::from_iter(
             (0..count).map(|_| if random.bool() { 1 } else { random.i64(-1..targets as i64) }),

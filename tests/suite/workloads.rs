@@ -16,6 +16,7 @@ mod programs;
 pub fn register(suite: &mut Suite) {
     tests!(suite.with_nvrtc: each_has_few_kernels_and_spills_no_register);
     tests!(suite.with_nvrtc: dense_programs_spill_no_register, simulations_spill_no_register);
+    tests!(suite.with_nvrtc: tables_and_graphs_spill_no_register);
 }
 
 /// Zeros that take no memory, since nothing touches them.
@@ -117,6 +118,47 @@ fn dense_programs_spill_no_register() {
         ("nhwc_to_nchw", explain(nhwc_to_nchw(zeros([128, 112, 112, 64])))),
         ("resize", explain(resize(zeros([4320, 7680, 3]), scalar(6912), scalar(12288)))),
         ("monte_carlo", explain(monte_carlo(scalar(1), scalar(1 << 28)))),
+    ]);
+}
+
+fn tables_and_graphs_spill_no_register() {
+    use programs::graphs::*;
+    use programs::tables::*;
+    let (n, doubles) = (1 << 26, || zeros([1 << 26]));
+    let (half, edges) = (|| zeros([1 << 25]), || zeros([1 << 23]));
+    assert_no_spills([
+        ("top_k", explain(programs::tables::top_k(zeros([1024, 50257])))),
+        ("sort_rows", explain(sort_rows(zeros([1 << 18, 256])))),
+        ("median", explain(programs::tables::median(zeros([2 * n])))),
+        (
+            "embedding_grad",
+            explain(embedding_grad(zeros([1 << 17, 768]), zeros([1 << 17]), scalar(50257))),
+        ),
+        ("deposit", explain(deposit(half(), half(), half()))),
+        ("components", explain(components(edges(), edges(), scalar(1 << 22)))),
+        (
+            "spmm_seg",
+            explain(spmm_seg(
+                zeros([1 << 20]),
+                zeros([n / 4]),
+                zeros([n / 4]),
+                zeros([1 << 20, 64]),
+            )),
+        ),
+        ("group_by_sum", explain(group_by_sum(zeros([n]), doubles()))),
+        (
+            "tpch_q1",
+            explain(tpch_q1(
+                zeros([n]),
+                zeros([n]),
+                zeros([n]),
+                doubles(),
+                doubles(),
+                doubles(),
+                doubles(),
+            )),
+        ),
+        ("searchsorted", explain(searchsorted(zeros([n / 4]), zeros([n])))),
     ]);
 }
 

@@ -189,6 +189,18 @@ impl Tiler<'_> {
         steps.map(|step| [&row[..], &[out.offset(first, step)]].concat()).collect()
     }
 
+    /// A right shift of the index of a tile's point, as that of the tile's start if the two differ
+    /// only in the bits that are shifted out.
+    pub(super) fn shifted_start(&mut self, out: &mut Builder, def: &Def) -> Option<Value> {
+        ((def.op, def.ty) == (Op::Binary(Binary::Shr), Type::I64)).then_some(())?;
+        let (count, form) =
+            (out.as_const(def.args[1])? % 64, self.polynomials.of(out.values(), def.args[0]));
+        let Some(Atom::Value(start)) = form.atoms().next() else { return None };
+        let step = form.minus(&Atom::Value(start).into())?.as_constant()?;
+        let room = self.starts.get(&start)?.multiple.min(1 << count);
+        (1..room as i64).contains(&step).then(|| out.binary(Binary::Shr, start, def.args[1]))
+    }
+
     /// A lower bound of `form`, if it is a constant, or a constant away from either a tile's start
     /// or the distance from that start to the extent.
     fn lower_bound(&mut self, out: &Builder, form: &Poly) -> Option<i64> {

@@ -13,6 +13,7 @@ mod address;
 mod boxes;
 mod contraction;
 mod index;
+mod lockstep;
 mod loop_free;
 mod register_rows;
 mod run;
@@ -246,6 +247,7 @@ impl Rules for Tiler<'_> {
                 better
             }
             _ if let Some(narrow) = self.divided(out, &def) => narrow,
+            _ if let Some(shared) = self.shifted_start(out, &def) => shared,
             _ => match self.fold_by_range(out, &def).or_else(|| self.narrowed(out, &def)) {
                 Some(simpler) => simpler,
                 None => return out.push(def),

@@ -19,6 +19,9 @@ impl Tiler<'_> {
         region: &Region,
         args: Vec<Vec<Value>>,
     ) -> Vec<Vec<Value>> {
+        if args.len() > 1 && self.custom.is_none() && self.kernel.layout().lockstep.is_some() {
+            return self.in_lockstep(out, from, region, &args);
+        }
         if region.first_loop().is_none() {
             return args.iter().map(|args| from.region(out, self, region, args)).collect();
         }

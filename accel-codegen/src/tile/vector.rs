@@ -1,6 +1,6 @@
 //! Vectorises the adjacent loads and stores of a tile, and schedules its loads first.
 //!
-//! Only accesses that the tile makes unconditionally are grouped, and a vector holds no other
+//! Only accesses that the tile makes under the same conditions are grouped, and a vector holds no other
 //! element, so it touches no memory that the points would not have touched.
 
 use std::collections::BTreeMap;
@@ -29,6 +29,7 @@ pub(super) fn group(
     for nest in region.stmts.iter_mut().filter(|stmt| matches!(stmt, Stmt::Loop(_))) {
         for inner in nest.regions_mut() {
             group(inner, values, addresses, aligned);
+            group_branches(inner, values, addresses, aligned);
             group_tile(inner, values, addresses, aligned);
             drop_unused(inner, values);
             let sections = inner.stmts.split_inclusive(|stmt| matches!(stmt, Stmt::Loop(_)));
@@ -39,6 +40,24 @@ pub(super) fn group(
             let mut stmts: Vec<_> = order.into_iter().zip(inner.stmts.drain(..)).collect();
             stmts.sort_by_key(|(priority, _)| *priority);
             inner.stmts.extend(stmts.into_iter().map(|(_, stmt)| stmt));
+        }
+    }
+}
+
+/// Groups the accesses within each branch and sequential loop of a tile.
+fn group_branches(
+    tile: &mut Region,
+    values: &Values,
+    addresses: &FxHashMap<Value, Address>,
+    aligned: bool,
+) {
+    let nested = tile.stmts.iter_mut().filter(|stmt| matches!(stmt, Stmt::If(_) | Stmt::While(_)));
+    for inner in nested.flat_map(Stmt::regions_mut) {
+        let before = inner.stmts.len();
+        group_branches(inner, values, addresses, aligned);
+        group_tile(inner, values, addresses, aligned);
+        if inner.stmts.len() < before {
+            drop_unused(inner, values);
         }
     }
 }

@@ -57,13 +57,24 @@ HELPER void add_global(f32* at, f32 x) {
   atomicAdd(at, x);
 }
 
+// A block gives a private bin to the first key that asks for each of its SLOTS slots. A frequent
+// key almost surely comes early, and so spares the target its contention. Returns the key's slot, or
+// SLOTS if another key owns that.
+template <u32 SLOTS, class I> HELPER u32 claim_slot(I (&owners)[SLOTS], I key) {
+  const u32 slot = __umulhi((u32)key * 0x9e3779b1u, SLOTS);
+  I owner = *(volatile I*)(owners + slot);
+  if (owner == ~(I)0) owner = atomicCAS(owners + slot, owner, key);
+  return owner == key || owner == ~(I)0 ? slot : SLOTS;
+}
+
 // Adds COUNT items of one `f32` each, from FIRST on. Items for adjacent elements share a vector
-// atomic, where the GPU has those.
-template <u32 FIRST, u32 COUNT, class Item> HELPER void add_items(f32* target, const Item* items) {
+// atomic, where the GPU has those, and the others go to `update`.
+template <u32 FIRST, u32 COUNT, class Item, class Update>
+HELPER void add_items(f32* target, const Item* items, Update update) {
   const Item* const own = items + FIRST;
-  f32* const at = target + own[0].key;
 #if __CUDA_ARCH__ >= 900
   if constexpr (COUNT == 2 || COUNT == 4) {
+    f32* const at = target + own[0].key;
     bool is_vector = (u64)at % (4 * COUNT) == 0;
 #pragma unroll
     for (u32 k = 0; k < COUNT; ++k) {
@@ -81,10 +92,10 @@ template <u32 FIRST, u32 COUNT, class Item> HELPER void add_items(f32* target, c
   }
 #endif
   if constexpr (COUNT > 1) {
-    add_items<FIRST, COUNT / 2>(target, items);
-    add_items<FIRST + COUNT / 2, COUNT / 2>(target, items);
+    add_items<FIRST, COUNT / 2>(target, items, update);
+    add_items<FIRST + COUNT / 2, COUNT / 2>(target, items, update);
   } else if (own[0].is_active) {
-    add_global(touched(at), own[0].element.field0);
+    update(own[0]);
   }
 }
 

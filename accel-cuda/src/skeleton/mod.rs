@@ -272,7 +272,7 @@ pub fn print(
             (&[WARP, ROW_SORT], row_sort::print(&mut printer, tiled))
         }
         Schedule::DirectScatter
-        | Schedule::GlobalAtomics
+        | Schedule::GlobalAtomics(_)
         | Schedule::BlockHistogram(_)
         | Schedule::ThreadHistogram(_)
         | Schedule::WarpAggregated(_) => (&[WARP, SCATTER], scatter::print(&mut printer, tiled)),
@@ -293,8 +293,10 @@ pub fn print(
     parameters.extend(launch);
 
     // Without a minimum, the assembler may spill a few registers to fit one more block.
-    let fills_registers =
-        matches!(variant.schedule, Schedule::Contraction(_) | Schedule::CachedRows);
+    let fills_registers = matches!(
+        variant.schedule,
+        Schedule::Contraction(_) | Schedule::CachedRows | Schedule::GlobalAtomics(_)
+    );
     let resident = (variant.resident > 1 || fills_registers).then_some(variant.resident);
     let (head, signature) = entry_point(&name, variant.threads, resident, &parameters, tuning);
     Ok(Source { name, headers, function: functions + &head + &body + "}\n", signature })

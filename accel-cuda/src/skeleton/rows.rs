@@ -6,6 +6,7 @@
 
 use accel_codegen::c::Printer;
 use accel_ir::{Sink, Type};
+use accel_opt::analysis::Stride;
 
 use super::lambda::bind_fields;
 use super::{Argument, Parameter, TiledKernel, compaction, prefetch, reduce, scan};
@@ -87,9 +88,15 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
         parameters.extend(tree());
     }
     printer.stmts(before);
+    let accesses = tiled.kernel.layout().accesses.iter();
+    let streams = accesses.filter(|access| access.strides.last() == Some(&Stride::Contiguous));
     let tiles = match schedule {
-        // A scan of several fields has no register to spare for prefetching.
-        Schedule::SinglePassScan { .. } if tiled.kernel.element.len() > 1 => None,
+        // A scan of several inputs has no register to spare for prefetching.
+        Schedule::SinglePassScan { .. }
+            if tiled.kernel.element.len() > 1 && streams.count() > 1 =>
+        {
+            None
+        }
         Schedule::SinglePassScan { iterations: tiles, .. } | Schedule::StagedCompaction(tiles) => {
             Some(tiles)
         }

@@ -98,39 +98,41 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
         text.close("}");
         text.close("});");
     };
-    let atomics = |text: &mut Text, place: &dyn Fn(usize) -> String, is_shared| {
-        for (k, field) in fields.iter().enumerate() {
-            let (place, value) =
-                (format!("{} + item.key", place(k)), format!("item.element.field{k}"));
-            text.line(match field.step {
-                Some(_) if is_shared => format!("atomicAdd({place}, 1u);"),
-                _ => field.atomic(&place, &value, is_shared),
-            });
-        }
-    };
     match variant.schedule {
         Schedule::BlockHistogram(capacity) => {
             parameters.push(Parameter::new(Argument::Bins, Type::U32, "bins"));
             let each_bin = format!("for (u32 bin = threadIdx.x; bin < bins; bin += {threads})");
             text.line("// Fill a private histogram in shared memory.");
-            for (k, field) in fields.iter().enumerate() {
-                let (ty, first) = field.bin();
-                text.line(format_args!("__shared__ {ty} bins{k}[{capacity}];"));
-                text.line(format_args!("{each_bin} bins{k}[bin] = {first};"));
-            }
-            text.line("__syncthreads();");
-            each_item(text, &|text| atomics(text, &|k| format!("bins{k}"), true));
-            text.line("__syncthreads();");
-            text.line("// Merge it into the target.");
-            text.open(format_args!("{each_bin} {{"));
-            for (k, field) in fields.iter().enumerate() {
-                let step =
-                    field.step.map(|step| format!(" * {}", Printer::literal(Type::U64, step)));
-                let place = format!("{} + bin", field.column);
-                let value = format!("(bins{k}[bin]{})", step.unwrap_or_default());
-                text.line(field.atomic(&place, &value, false));
-            }
+            clear_bins(text, &fields, capacity, &each_bin);
+            each_item(text, &|text| update_bin(text, &fields, "item.key"));
+            merge_bins(text, &fields, &each_bin, "bin");
+        }
+        Schedule::GlobalAtomics(slots) => {
+            let each_bin = format!("for (u32 bin = threadIdx.x; bin < {slots}; bin += {threads})");
+            text.line(format_args!("__shared__ {index} owners[{slots}];"));
+            text.line(format_args!("{each_bin} owners[bin] = ~({index})0;"));
+            clear_bins(text, &fields, slots, &each_bin);
+            text.open("const auto update = [&](const Item& item) {");
+            text.open(format_args!(
+                "if (const u32 slot = claim_slot(owners, item.key); slot < {slots}) {{"
+            ));
+            update_bin(text, &fields, "slot");
+            text.reopen("} else {");
+            update_fields(text, &fields, "item.");
             text.close("}");
+            text.close("};");
+            match &fields[..] {
+                [Field { ty: Type::F32, column, .. }] => text.line(format_args!(
+                    "{each_tile} {{ add_items<0, {width}>({column}, items, update); }});"
+                )),
+                _ => each_item(text, &|text| text.line("update(item);")),
+            }
+            merge_bins(
+                text,
+                &fields,
+                &format!("{each_bin} if (owners[bin] != ~({index})0)"),
+                "owners[bin]",
+            );
         }
         Schedule::ThreadHistogram(capacity) => {
             parameters.push(Parameter::new(Argument::Bins, Type::U32, "bins"));
@@ -138,10 +140,7 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
                 text.open(format_args!(
                     "const auto commit = [&]({index} key, const Element& element) {{"
                 ));
-                for (k, field) in fields.iter().enumerate() {
-                    let place = format!("{} + key", field.column);
-                    text.line(field.atomic(&place, &format!("element.field{k}"), false));
-                }
+                update_fields(text, &fields, "");
                 text.close("};");
             } else {
                 parameters.extend(commit(text, &fields, index, tuning));
@@ -154,13 +153,52 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
             let call = format!("scatter_warp_cached<{threads}, {width}, {slots}, Element>");
             text.line(format_args!("{call}(begin, end, {tile}, point, combine, commit);"));
         }
-        Schedule::DirectScatter => each_item(text, &|text| update(text, &fields, "item.", "")),
-        _ if let [Field { ty: Type::F32, column, .. }] = &fields[..] => {
-            text.line(format_args!("{each_tile} {{ add_items<0, {width}>({column}, items); }});"))
-        }
-        _ => each_item(text, &|text| atomics(text, &|k| fields[k].column.clone(), false)),
+        _ => each_item(text, &|text| update(text, &fields, "item.", "")),
     }
     Some(parameters)
+}
+
+/// Declares a block's private bins, and empties those that the loop `each_bin` visits.
+fn clear_bins(text: &mut Text, fields: &[Field], capacity: u32, each_bin: &str) {
+    for (k, field) in fields.iter().enumerate() {
+        let (ty, first) = field.bin();
+        text.line(format_args!("__shared__ {ty} bins{k}[{capacity}];"));
+        text.line(format_args!("{each_bin} bins{k}[bin] = {first};"));
+    }
+    text.line("__syncthreads();");
+}
+
+/// Prints the atomics that combine `item` into a private bin.
+fn update_bin(text: &mut Text, fields: &[Field], bin: &str) {
+    for (k, field) in fields.iter().enumerate() {
+        let place = format!("bins{k} + {bin}");
+        text.line(match field.step {
+            Some(_) => format!("atomicAdd({place}, 1u);"),
+            None => field.atomic(&place, &format!("item.element.field{k}"), true),
+        });
+    }
+}
+
+/// Prints the loop that merges each private bin into the target, at `key`.
+fn merge_bins(text: &mut Text, fields: &[Field], each_bin: &str, key: &str) {
+    text.line("__syncthreads();");
+    text.line("// Merge the private bins into the target.");
+    text.open(format_args!("{each_bin} {{"));
+    for (k, field) in fields.iter().enumerate() {
+        let step = field.step.map(|step| format!(" * {}", Printer::literal(Type::U64, step)));
+        let value = format!("(bins{k}[bin]{})", step.unwrap_or_default());
+        text.line(field.atomic(&format!("{} + {key}", field.column), &value, false));
+    }
+    text.close("}");
+}
+
+/// Prints an atomic for each field, which combines `element` into the target at `key`. Both names
+/// follow `prefix`.
+fn update_fields(text: &mut Text, fields: &[Field], prefix: &str) {
+    for (k, field) in fields.iter().enumerate() {
+        let place = format!("{} + {prefix}key", field.column);
+        text.line(field.atomic(&place, &format!("{prefix}element.field{k}"), false));
+    }
 }
 
 /// Prints the statements that combine `element` into the target at `key`. Both names follow

@@ -223,7 +223,7 @@ impl Tuning {
                 let blocks = (rows + points).div_ceil(span);
                 trees(1, span, blocks, blocks)
             }
-            (Schedule::GlobalAtomics | Schedule::DirectScatter, _) => {
+            (Schedule::GlobalAtomics(_) | Schedule::DirectScatter, _) => {
                 scatter(step, self.busy_blocks)
             }
             (Schedule::BlockHistogram(_), _) => {

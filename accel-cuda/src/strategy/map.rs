@@ -17,6 +17,8 @@ const SECTOR_BYTES: u64 = 32;
 const REUSE_DISTANCE_FACTOR: u64 = 64;
 /// A stencil with more accesses than this for each point is bound by its load instructions.
 const MANY_ACCESSES: usize = 6;
+/// The most points that a thread takes through sequential loops together.
+const MAX_LOCKSTEP_POINTS: usize = 4;
 /// Contiguous runs of this many bytes use the full bandwidth, wherever they lie.
 const LONG_RUN_BYTES: u64 = 128;
 
@@ -41,9 +43,10 @@ impl Chooser<'_> {
 
     fn flat(&self) -> Variant {
         let (kernel, layout, tuning) = (self.kernel, self.layout, self.tuning);
-        // A warp waits for its slowest point, so points with sequential loops get one thread each.
+        // A warp waits for its slowest point, so points with sequential loops get one thread each,
+        // unless they run alike.
         let width = if kernel.outer.is_empty() || layout.has_loops {
-            1
+            self.lockstep_width().unwrap_or(1)
         } else {
             self.width(VECTOR_BYTES, 1)
         };
@@ -71,6 +74,16 @@ impl Chooser<'_> {
             return self.variant(schedule, ThreadMapping::Run(0, run), 1);
         }
         variant
+    }
+
+    /// The width of a tile whose points share their sequential loops, if enough threads remain.
+    fn lockstep_width(&self) -> Option<usize> {
+        let by_code = MAX_TILE_STATEMENTS / self.layout.lockstep?.max(1);
+        let by_threads = self.rows / (self.tuning.busy_blocks * u64::from(self.tuning.threads));
+        let width = power_within(by_code.min(by_threads as usize).min(MAX_LOCKSTEP_POINTS));
+        let last = self.extent(*self.kernel.outer.last()?);
+        (self.aligned && self.is_large() && !self.layout.is_dense)
+            .then(|| power_dividing(width, last))
     }
 
     pub(super) fn stencil(&self) -> Option<Variant> {

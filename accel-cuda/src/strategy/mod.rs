@@ -121,8 +121,9 @@ pub enum Schedule {
     },
     /// A scatter whose points never collide, so that it needs neither atomics nor locks.
     DirectScatter,
-    /// A scatter by atomic instructions, straight into its target.
-    GlobalAtomics,
+    /// A scatter by atomic instructions, straight into its target. Each block has private bins for
+    /// this many keys, so that frequent keys do not contend.
+    GlobalAtomics(u32),
     /// A scatter by atomics into a histogram that is privatised for each block, with room for this
     /// many bins.
     BlockHistogram(u32),

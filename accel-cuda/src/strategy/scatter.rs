@@ -76,7 +76,9 @@ impl Chooser<'_> {
         } else if (1..=room as u64).contains(&bins) && self.rows / POINTS_PER_BIN >= bins {
             Schedule::BlockHistogram(room as u32)
         } else {
-            Schedule::GlobalAtomics
+            // A block that has few points cannot repay many private bins.
+            let share = if self.rows >= 256 * tuning.large { 1 } else { 8 };
+            Schedule::GlobalAtomics((tuning.shared_bytes / share / (4 + bytes)).max(1) as u32)
         };
         let is_light =
             matches!(schedule, Schedule::BlockHistogram(_)) && self.kernel.nesting.is_none();

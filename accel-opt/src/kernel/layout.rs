@@ -11,7 +11,7 @@ use super::dependence::{branches_on_last_axis, work_by_axes};
 use super::halos::halos;
 use super::lines::merged_axes;
 use super::{Axes, ContiguousAxis, Contraction, Kernel, Operand, ProvableChecks, Purpose};
-use crate::analysis::{Counting, Reach, Read, Stride, commutes, find_accesses};
+use crate::analysis::{Counting, Dependents, Reach, Read, Stride, commutes, find_accesses};
 
 /// The widest margin. A test of an index against a position further from the edge gets no margin.
 const MAX_MARGIN: u64 = 16;
@@ -38,6 +38,9 @@ pub struct Layout {
     pub commutes: bool,
     /// Whether the code has sequential loops.
     pub has_loops: bool,
+    /// For a map whose sequential loops run alike along its last axis, and in which a good part of
+    /// their work is the same there: the number of statements that are not.
+    pub lockstep: Option<usize>,
     /// Whether any sequential loop may run for long.
     pub has_unbounded_loops: bool,
     /// Whether the code has `Local`s other than tables of constants.
@@ -179,6 +182,9 @@ impl Layout {
         if kernel.nesting.is_none() {
             layout.merged_axes = merged_axes(kernel, &axes, &reads);
         }
+        if layout.has_loops && !layout.has_locals {
+            layout.lockstep = lockstep(kernel);
+        }
         if !layout.has_loops && !layout.has_locals {
             layout.contraction = Contraction::of(kernel, &reads);
             layout.work_by_axes = work_by_axes(kernel);
@@ -250,4 +256,26 @@ fn borders(
             .map(|margin| margin.max(0) as u64)
             .map(|m| if m > MAX_MARGIN { 0 } else { m }),
     )
+}
+
+/// See [`Layout::lockstep`].
+fn lockstep(kernel: &Kernel) -> Option<usize> {
+    let is_plain = kernel.inner.is_none() && kernel.nesting.is_none() && kernel.outer.len() > 1;
+    let body =
+        &kernel.code.body.first_loop().filter(|_| is_plain && kernel.purpose == Purpose::Map)?.body;
+    let varying = Dependents::of(&kernel.code.values, body, body.params.last().copied());
+    let has_loop = |stmt: &Stmt| {
+        let mut found = matches!(stmt, Stmt::While(_));
+        stmt.regions().iter().for_each(|inner| {
+            inner.each_stmt(&mut |own, _| found |= matches!(own, Stmt::While(_)))
+        });
+        found
+    };
+    let (mut is_uniform, mut all, mut own) = (true, 0, 0);
+    body.each_stmt(&mut |stmt, _| {
+        is_uniform &= varying.is_uniform(stmt) || !has_loop(stmt);
+        all += 1;
+        own += usize::from(stmt.results().iter().any(|&value| varying.contains(value)));
+    });
+    (is_uniform && 2 * own <= all).then_some(own)
 }

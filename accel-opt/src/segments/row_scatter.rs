@@ -7,13 +7,13 @@
 
 use accel_ir::builder::{Builder, Plain, inline};
 use accel_ir::{
-    ArrayOp, Binary, Capacity, Code, Def, IdVec, Instr, Kind, Op, Program, Scatter, SizeId, SizeOp,
-    Stmt, Type, Value, Widened,
+    ArrayOp, Binary, Capacity, Code, Instr, Kind, Program, Scatter, SizeId, SizeOp, Type, Value,
+    Widened,
 };
 
 use super::columns::ColumnFold;
 use super::with_producers;
-use crate::analysis::{Dataflow, colliding_axes};
+use crate::analysis::{Dataflow, Dependents, colliding_axes};
 use crate::build::{
     BlockBuilder, Column, function, index_at, own_producers, partition_point, read, replace_instrs,
 };
@@ -40,33 +40,9 @@ fn as_row_scatter(instr: &Instr) -> Option<(&ArrayOp, &Scatter)> {
     let is_whole = !rows.is_empty() && op.space.last() == Some(width) && body.yields[2] == column;
     let combines = scatter.operator.is_some() && !scatter.defaults.is_empty();
     let suits = is_whole && combines && !colliding_axes(op, scatter).is_empty();
-    (suits && !depends_on(&op.element, &body.yields[..2], column)).then_some((op, scatter))
-}
-
-/// Whether any of `values` may depend on `param`. What a failed check reports does not count.
-fn depends_on(code: &Code, values: &[Value], param: Value) -> bool {
-    fn visit(code: &Code, stmts: &[Stmt], depends: &mut IdVec<Value, bool>) {
-        for stmt in stmts {
-            let mut any = false;
-            match stmt {
-                Stmt::Let(value) if matches!(code.values[*value], Def { op: Op::Fail(_), .. }) => {}
-                Stmt::If(choice) => {
-                    choice.branches.iter().for_each(|branch| visit(code, &branch.stmts, depends));
-                    for (k, &result) in choice.results.iter().enumerate() {
-                        let mut sources = choice.branches.iter().map(|branch| branch.yields[k]);
-                        depends[result] = depends[choice.test] || sources.any(|own| depends[own]);
-                    }
-                    continue;
-                }
-                _ => stmt.each_use(&code.values, &mut |value| any |= depends[value]),
-            }
-            stmt.results().iter().for_each(|&result| depends[result] = any);
-        }
-    }
-    let mut depends = IdVec::filled(code.values.len(), false);
-    depends[param] = true;
-    visit(code, &code.body.stmts, &mut depends);
-    values.iter().any(|&value| depends[value])
+    suits.then_some(())?;
+    let varying = Dependents::of(&op.element.values, body, [column]);
+    (!body.yields[..2].iter().any(|&place| varying.contains(place))).then_some((op, scatter))
 }
 
 fn lower(block: &mut BlockBuilder<'_>, flow: &Dataflow<'_>, at: usize) -> Option<Vec<Column>> {

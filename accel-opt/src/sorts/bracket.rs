@@ -59,10 +59,16 @@ struct Bracket<'a> {
 }
 
 impl Bracket<'_> {
-    /// The words of an element's key, and then its index.
+    /// The words of an element's key, and then the leading 32 bits of its index.
     fn entry(&self, out: &mut Builder, index: &[Value]) -> Vec<Value> {
         let key = read(out, &self.rows.sources[..self.rows.keys], index);
-        [self.packing.pack(out, &key), vec![index[index.len() - 1]]].concat()
+        let len = out.size(self.rows.len());
+        let (high, width) = (by(out, len, Binary::Shr, 32), out.constant(Type::U32, 32));
+        let high = out.cast(high, Type::U32);
+        let zeros = out.push(Def::new(Type::U32, Op::Unary(Unary::LeadingZeros), &[high]));
+        let shift = out.binary(Binary::Sub, width, zeros);
+        let leading = out.binary(Binary::Shr, index[index.len() - 1], shift);
+        [self.packing.pack(out, &key), vec![out.cast(leading, Type::U32)]].concat()
     }
 
     /// `entry`, or if `is_open` an entry beyond all others on the low or the high side.

@@ -87,6 +87,16 @@ impl Packing {
 
 /// Compares two lists of words with `Lt` or `Le`.
 pub(super) fn compare(out: &mut Builder, op: Binary, a: &[Value], b: &[Value]) -> Value {
+    // One comparison of 64 bits is cheaper than the three that two narrow words would take.
+    if let [.., high, low] = *a
+        && out.types(&[high, low]) == [Type::U32; 2]
+    {
+        let [a, b] = [a, b].map(|words| {
+            let (rest, pair) = words.split_at(words.len() - 2);
+            [rest, &Packing::new(vec![Type::U32; 2]).pack(out, pair)].concat()
+        });
+        return compare(out, op, &a, &b);
+    }
     let last = out.binary(op, a[a.len() - 1], b[b.len() - 1]);
     a.iter().zip(b).rev().skip(1).fold(last, |rest, (&a, &b)| {
         let [is_less, is_equal] = [Binary::Lt, Binary::Eq].map(|op| out.binary(op, a, b));

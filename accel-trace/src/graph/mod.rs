@@ -12,12 +12,15 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::{Error, Site};
-use accel_ir::{ArrayOp, Capacity, Control, Rule, SizeOp, Type};
+use accel_ir::{ArrayOp, Capacity, Control, Kind, Rule, SizeOp, Type};
 use accel_runtime::array::RawArray;
 
 pub(crate) use self::limit::too_many_operations;
 use self::soft::Slot;
 pub(crate) use self::soft::{SoftCache, SoftRef};
+
+/// The most nodes that [`View::with_fresh_producers`] copies.
+const MAX_FRESH_PRODUCERS: usize = 32;
 
 /// One step of a computation. Its outputs are sizes or columns.
 pub(super) struct Node {
@@ -224,6 +227,32 @@ impl View {
     /// The same shape, with other columns.
     pub fn with(&self, columns: &[(Ref, Type)]) -> View {
         View { shape: self.shape.clone(), columns: columns.to_vec() }
+    }
+
+    /// The same array, from copies of the nearest generates that produce it. A node that two blocks
+    /// use is stored before both, whereas a copy can fuse into the one block that uses it.
+    pub fn with_fresh_producers(&self) -> View {
+        fn fresh(own: &Ref, copies: &mut Vec<[Arc<Node>; 2]>, budget: &mut usize) -> Ref {
+            let Node { kind, deps, .. } = &*own.node;
+            let is_fusible = matches!(kind, NodeKind::Array(op) if op.kind == Kind::Generate { barrier: false } && !op.space.is_empty());
+            let node = match copies.iter().find(|[original, _]| Arc::ptr_eq(original, &own.node)) {
+                Some([_, copy]) => copy.clone(),
+                None if !is_fusible || *budget == 0 => own.node.clone(),
+                None => {
+                    *budget -= 1;
+                    let copy = Node::new(
+                        kind.clone(),
+                        deps.iter().map(|dep| fresh(dep, copies, budget)).collect(),
+                    );
+                    copies.push([own.node.clone(), copy.clone()]);
+                    copy
+                }
+            };
+            Ref { node, output: own.output }
+        }
+        let (mut copies, mut budget) = (Vec::new(), MAX_FRESH_PRODUCERS);
+        let column = |(own, ty): &(Ref, Type)| (fresh(own, &mut copies, &mut budget), *ty);
+        View { shape: self.shape.clone(), columns: self.columns.iter().map(column).collect() }
     }
 
     /// Each row, stably sorted by the first `keys` columns. See [`Sort`](accel_ir::Sort).

@@ -21,6 +21,7 @@ use super::primitive::{
 };
 use super::reindex::flattened;
 use super::scan::ScanOperator;
+use super::segmented::with_word_flags;
 use super::zip::side_by_side;
 use crate::lang::{Acc, Dim, Dim1, Elt, ExpOf, IntoAcc, IntoExp};
 
@@ -57,26 +58,22 @@ impl Grouping<'_> {
     }
 
     /// An entry for each run. One kernel counts the runs, folds them and writes them, so the
-    /// entries must fit the device.
+    /// entries must fit the device, and their number a `u32`.
     fn fold_runs(&self, entries: &View) -> View {
         let (site, shape) = (self.fold.site, &entries.shape);
-        let counted = generate(site, shape, |index| {
-            let flagged = self.flagged(entries, index[0]);
-            [flagged[0].cast(Type::I64)].into_iter().chain(flagged).collect()
-        });
-        let runs = scan(site, &counted, 0, Side::Left, |prefix, next| {
-            let count = prefix[0].binary(Binary::Add, next[0]);
-            [count].into_iter().chain(self.fold.restart(&prefix[1..], &next[1..])).collect()
-        });
+        let pairs = generate(site, shape, |index| self.flagged(entries, index[0]).into());
+        let count_and_fold = |a: &[Handle], b: &[Handle]| self.fold.restart(Binary::Add, a, b);
+        let runs = scan(site, &with_word_flags(site, &pairs), 0, Side::Left, count_and_fold);
         let packed = scatter(site, shape, &blank(shape), None, |index| {
             let inclusive = runs.inclusive.read(index);
             ScatterEntry {
                 is_wanted: self.ends_run(entries, index[0]),
-                index: one(plus(inclusive[0], -1)),
-                value: [&entries.read(index)[..self.fixed], &inclusive[2..]].concat().into(),
+                index: one(plus(inclusive[0].cast(Type::I64), -1)),
+                value: [&entries.read(index)[..self.fixed], &inclusive[1..]].concat().into(),
             }
         });
-        packed.trimmed(&runs.totals.columns[0].0)
+        let count = generate(site, &[], |_| one(runs.totals.read(&[])[0].cast(Type::I64)));
+        packed.trimmed(&count.columns[0].0)
     }
 
     /// As [`fold_runs`](Self::fold_runs), by a scan and a filter, which can both run in chunks.
@@ -161,9 +158,12 @@ impl Grouping<'_> {
         let site = self.fold.site;
         let sorted = |entries: &View| entries.sorted(site, self.keys, None);
         let room = piece_len(site, COPIES * element_bytes(entries));
+        let room = Arithmetic(site).by(&room, SizeOp::Min, u32::MAX.into());
         let whole = self.fold_runs(&sorted(&self.shrunk_by_hashing(entries)));
         let pieces = in_pieces(site, &entries.shape[0], &room, |piece| {
-            self.fold_runs(&sorted(&piece.of(entries)))
+            // Without a copy, the few groups would hold on to the memory of the whole piece.
+            let groups = self.fold_runs(&sorted(&piece.of(&entries.with_fresh_producers())));
+            store(site, &groups.shape, |index| groups.read(index))
         });
         let fits = Arithmetic(site).of(&entries.shape[0], SizeOp::Le, &room);
         guard(site, &fits, whole, self.stream_runs(&sorted(&pieces)))

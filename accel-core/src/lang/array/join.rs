@@ -132,8 +132,7 @@ impl Join {
         let room = piece_len(site, MEMORY_SHARE * element_bytes(&left));
         let fits = Arithmetic(site).of(&right.shape[0], SizeOp::Le, &room);
         let right = right.sorted(site, join.keys, None);
-        // Each version numbers the left side itself, so that the indices are never stored.
-        let again = with_indices(site, &join.keys_of(&left));
+        let again = left.with_fresh_producers();
         guard(site, &fits, join.streamed(&left, &right, &room), join.merged(&again, &right, &room))
     }
 }

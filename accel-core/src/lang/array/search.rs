@@ -13,14 +13,21 @@ use accel_trace::scalar::{self, int};
 use accel_trace::{Handle, Handles, Ref, View};
 
 use super::order::{SortKey, compare, key_columns, leading_bits};
+use super::pieces::element_bytes;
 use super::primitive::{Arithmetic, either, generate, one, partition_point, plus, store};
 use crate::lang::acc::count;
 use crate::lang::{Acc, Dim, Dim1, Elt, IntoAcc};
 
 /// The keys in the root of the tree, the least and the greatest included.
 const SPLITTERS: i64 = 256;
-/// The directory has an entry for every this many keys.
-const KEYS_PER_ENTRY: i64 = 8;
+/// The fewest and the most keys for each entry of the directory.
+const KEYS_PER_ENTRY: [i64; 2] = [2, 8];
+/// Within those limits, the directory stays in the last cache by having at most this many times
+/// [`Capacity::Large`] entries, and repays its building by having this many queries for each.
+const CACHED_ENTRIES: i64 = 32;
+const QUERIES_PER_ENTRY: i64 = 8;
+/// The widest load that a thread can make.
+const NODE_BYTES: i64 = 16;
 /// A tree is built only if there are at most this many keys for each query.
 const MAX_KEYS_PER_QUERY: i64 = 16;
 
@@ -30,7 +37,9 @@ pub(super) struct SearchTree {
     /// For each splitter, its [leading bits](leading_bits), and the logarithm of the range of those
     /// that one directory entry covers. It is empty if no tree is worthwhile.
     root: View,
-    /// For each entry, the position of the first key that does not lie before its range.
+    /// For each entry, the position of the first key that does not lie before its range. That takes
+    /// the high bits of a `u32`. The low bits hold the distance to the next position, and are all
+    /// set if they cannot.
     directory: View,
     /// The number of entries for each splitter.
     entries: Ref,
@@ -52,21 +61,31 @@ impl SearchTree {
         let if_built = |extent: Ref| {
             [conditions.iter().fold(extent, |extent, holds| sizes.of(&extent, SizeOp::Mul, holds))]
         };
-        let entries = sizes.by(len, SizeOp::DivCeil, SPLITTERS * KEYS_PER_ENTRY);
+        let [finest, coarsest] = KEYS_PER_ENTRY.map(|keys| sizes.by(len, SizeOp::DivCeil, keys));
+        let cached = sizes.by(&Ref::capacity(Capacity::Large), SizeOp::Mul, CACHED_ENTRIES);
+        let repaid = sizes.by(queries, SizeOp::Div, QUERIES_PER_ENTRY);
+        let wanted = sizes.of(&sizes.of(&finest, SizeOp::Min, &cached), SizeOp::Min, &repaid);
+        let entries =
+            sizes.by(&sizes.of(&wanted, SizeOp::Max, &coarsest), SizeOp::DivCeil, SPLITTERS);
         let bits_at = |at: Handle| leading_bits(&sorted.read(&[at]));
 
+        let position_of = |splitter: Handle| {
+            let scaled = splitter.binary(Binary::Mul, plus(scalar::size(len), -1));
+            scaled
+                .cast(Type::U64)
+                .binary(Binary::Div, int(SPLITTERS - 1).cast(Type::U64))
+                .cast(Type::I64)
+        };
+
         let root = store(site, &if_built(Ref::constant(SPLITTERS)), |index| {
-            let [low, high] = [index[0], next_splitter(index[0])].map(|k| {
-                let scaled = k.binary(Binary::Mul, plus(scalar::size(len), -1));
-                bits_at(scaled.binary(Binary::Div, int(SPLITTERS - 1)))
-            });
+            let [low, high] = [index[0], next_splitter(index[0])].map(|k| bits_at(position_of(k)));
             let width = bit_length(high.binary(Binary::Sub, low));
             let indexed = plus(bit_length(scalar::size(&entries)), -1);
             let shift = width.binary(Binary::Sub, indexed).binary(Binary::Max, int(0));
             Handles::from_slice(&[low, shift.cast(Type::U32)])
         });
         let all = sizes.by(&sizes.by(&entries, SizeOp::Mul, SPLITTERS - 1), SizeOp::Add, 2);
-        let directory = store(site, &if_built(all.clone()), |index| {
+        let starts = store(site, &if_built(all.clone()), |index| {
             let place = scalar::index_at(index[0], &[int(SPLITTERS), scalar::size(&entries)]);
             let splitter = place[0].binary(Binary::Min, int(SPLITTERS - 1));
             let (own, high) = (root.read(&[splitter]), root.read(&[next_splitter(splitter)])[0]);
@@ -76,7 +95,17 @@ impl SearchTree {
                 entry.binary(Binary::Le, span.binary(Binary::Shr, own[1])).select(start, high);
             let (len, is_before) = (scalar::size(len), |at| bits_at(at).binary(Binary::Lt, start));
             let is_end = plus(index[0], 1).binary(Binary::Eq, scalar::size(&all));
-            one(is_end.select(len, partition_point(int(0), len, is_before)).cast(Type::U32))
+            // Keys that equal the splitter may also lie before it.
+            let least = start.binary(Binary::Eq, own[0]).select(int(0), position_of(splitter));
+            let first = partition_point(least, position_of(next_splitter(splitter)), is_before);
+            one(is_end.select(len, first).cast(Type::U32))
+        });
+        let directory = store(site, &starts.shape, |index| {
+            let next = plus(index[0], 1).binary(Binary::Clamp, starts.extents()[0]);
+            let ([start, end], [shift, mask]) =
+                ([index[0], next].map(|at| starts.read(&[at])[0]), spare_bits(sorted));
+            let distance = end.binary(Binary::Sub, start).binary(Binary::Min, mask);
+            one(start.binary(Binary::Shl, shift).binary(Binary::Or, distance))
         });
         SearchTree { sorted: sorted.clone(), root, directory, entries }
     }
@@ -102,8 +131,13 @@ impl SearchTree {
                 &[int(SPLITTERS), entries],
             );
             let entry = entry.binary(Binary::Min, entries.binary(Binary::Mul, int(SPLITTERS - 1)));
-            let ends = [entry, plus(entry, 1)].map(|at| self.directory.read(&[at])[0]);
-            ends.into_iter().map(|end| end.cast(Type::I64)).collect()
+            let ([shift, mask], own) = (spare_bits(&self.sorted), self.directory.read(&[entry])[0]);
+            let (start, distance) = (own.binary(Binary::Shr, shift), own.binary(Binary::And, mask));
+            let next = || one(self.directory.read(&[plus(entry, 1)])[0].binary(Binary::Shr, shift));
+            let end = either(distance.binary(Binary::Eq, mask), next, || {
+                one(start.binary(Binary::Add, distance))
+            });
+            [start, end[0]].into_iter().map(|end| end.cast(Type::I64)).collect()
         };
         let is_built = int(0).binary(Binary::Lt, self.root.extents()[0]);
         either(is_built, descend, || Handles::from_slice(&[int(0), self.sorted.extents()[0]]))
@@ -115,10 +149,53 @@ impl SearchTree {
         let mut block = self.block(key);
         ops.map(|op| {
             let is_before = |at| compare(op, &self.sorted.read(&[at]), key);
+            let (node, len) =
+                (NODE_BYTES / element_bytes(&self.sorted).max(1), self.sorted.extents()[0]);
+            if self.sorted.columns.len() == 1 && (2..=4).contains(&node) {
+                let whole = len.binary(Binary::And, int(-node)).binary(Binary::Min, block[1]);
+                let found = search_nodes(node, block[0], whole, is_before);
+                // Only the few keys after the last whole node can be left to search.
+                let end = found.binary(Binary::Lt, whole).select(found, block[1]);
+                block[0] = partition_point(found, end, is_before);
+                return block[0];
+            }
             block[0] = partition_point(block[0], block[1], is_before);
             block[0]
         })
     }
+}
+
+/// As [`partition_point`], but each step reads an aligned node of `width` neighbours, as one vector.
+/// Every node that meets the range must exist.
+fn search_nodes(
+    width: i64,
+    start: Handle,
+    end: Handle,
+    is_before: impl Fn(Handle) -> Handle,
+) -> Handle {
+    use Binary::{Add, Eq, Lt, Max, Min, Mul, Shr, Sub};
+    let narrow = |range: &[Handle]| {
+        let half = range[1].binary(Sub, range[0]).binary(Shr, Handle::Const(Type::U32, 1));
+        let node =
+            range[0].binary(Add, half).binary(Shr, Handle::Const(Type::U32, width.ilog2().into()));
+        let first = node.binary(Mul, int(width));
+        let flags = (0..width).map(|k| is_before(plus(first, k)).cast(Type::U32));
+        let count =
+            flags.fold(scalar::zero(Type::U32), |all, flag| all.binary(Add, flag)).cast(Type::I64);
+        let edge = first.binary(Add, count).binary(Max, range[0]).binary(Min, range[1]);
+        let [is_none, is_all] = [0, width].map(|extreme| count.binary(Eq, int(extreme)));
+        Handles::from_slice(&[is_none.select(range[0], edge), is_all.select(range[1], edge)])
+    };
+    scalar::repeat(&[start, end], true, |range| range[0].binary(Lt, range[1]), narrow)[0]
+}
+
+/// The number of bits that a position in `sorted` leaves free in a `u32`, and a mask of as many.
+fn spare_bits(sorted: &View) -> [Handle; 2] {
+    let (count, one) = (
+        sorted.extents()[0].cast(Type::U32).unary(Unary::LeadingZeros),
+        Handle::Const(Type::U32, 1),
+    );
+    [count, one.binary(Binary::Shl, count).binary(Binary::Sub, one)]
 }
 
 fn next_splitter(splitter: Handle) -> Handle {

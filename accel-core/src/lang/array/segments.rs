@@ -8,11 +8,13 @@ use std::sync::Arc;
 use accel_ir::error::{ErrorKind, Site};
 use accel_ir::{Binary, Check, Fault, SizeOp, Type, Unary};
 use accel_trace::scalar::{self, ensure, int};
-use accel_trace::{Handle, Handles, Ref, View};
+use accel_trace::{Function, Handle, Handles, Ref, View};
 
 use super::accumulator::Accumulator;
 use super::fold::fold_axes;
-use super::primitive::{Arithmetic, Side, generate, one, partition_point, plus, store};
+use super::primitive::{
+    Arithmetic, ScatterEntry, Side, by, generate, one, partition_point, plus, scatter, store,
+};
 use super::scan::ScanOperator;
 use crate::lang::size::at_least;
 use crate::lang::{Dim0, Dim1, Exp, Int, IntoAcc, Size};
@@ -187,25 +189,22 @@ impl Offsets {
 
     /// Builds the table that marks each offset among the positions `0..=extent`.
     pub fn heads(&self, site: Site, extent: &Ref) -> Heads {
-        Heads(store(site, &strides(site, extent), |index| {
+        let shape = strides(site, extent);
+        let (none, or) = (
+            generate(site, &shape, |_| one(scalar::zero(Type::U64))),
+            Function::new(site, &[Type::U64; 2], |both| by(Binary::Or)(both, &both[1..])),
+        );
+        let masks = scatter(site, &self.0.shape, &none, Some(&or), |index| {
+            let own = self.at(index[0]);
+            let entry = own.binary(Binary::Shr, Handle::Const(Type::U32, STRIDE_BITS));
+            let is_wanted = entry.binary(Binary::InBounds, scalar::size(&shape[0]));
+            ScatterEntry { is_wanted, index: one(entry), value: one(bit_of(own)) }
+        });
+        let earlier = store(site, &shape, |index| {
             let start = index[0].binary(Binary::Shl, Handle::Const(Type::U32, STRIDE_BITS));
-            let (count, end) = (scalar::size(&self.0.shape[0]), plus(start, 1 << STRIDE_BITS));
-            let offset = |k: Handle| self.at(k.binary(Binary::Min, plus(count, -1)));
-            let is_below = |k: Handle, end: Handle| {
-                k.binary(Binary::Lt, count).binary(Binary::And, offset(k).binary(Binary::Lt, end))
-            };
-            let mark = |state: &[Handle]| {
-                let (own, next) = (self.at(state[0]), plus(state[0], 1));
-                // A search skips a run of empty segments, so no entry takes more than 64 steps.
-                let most = is_below(next, plus(own, 1)).select(count, next);
-                let marked = state[1].binary(Binary::Or, bit_of(own));
-                Handles::from_slice(&[self.offsets_up_to(own, next, most), marked])
-            };
-            let earlier = self.offsets_up_to(plus(start, -1), int(0), count);
-            let first = [earlier, scalar::zero(Type::U64)];
-            let mask = scalar::repeat(&first, true, |state| is_below(state[0], end), mark)[1];
-            Handles::from_slice(&[mask, earlier])
-        }))
+            one(self.offsets_up_to(plus(start, -1), int(0), scalar::size(&self.0.shape[0])))
+        });
+        Heads(masks.with(&[&masks.columns[..], &earlier.columns].concat()))
     }
 
     /// Builds the table for finding the segment of any position in `0..extent`.
