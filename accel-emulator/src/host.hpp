@@ -156,14 +156,13 @@ inline unsigned __match_any_sync(unsigned mask, unsigned long long value) {
 template <class T> T __ldg(const T* from) { return *from; }
 template <class T> void __stwb(T* to, T value) { *to = value; }
 
+// These serve shared memory too, so their callers check the addresses of global memory.
 template <class T> T atomicCAS(T* at, T expected, T value) {
-  TOUCH(at);
   const T old = *at;
   if (old == expected) *at = value;
   return old;
 }
 
-// These serve shared memory too, so their callers check the addresses of global memory.
 #define ATOMIC(name, next) \
   template <class T> T name(T* at, T x) { const T old = *at; *at = next; return old; }
 ATOMIC(atomicAdd, old + x) ATOMIC(atomicExch, x)

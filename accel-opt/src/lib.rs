@@ -17,6 +17,7 @@ mod number;
 pub mod partition;
 pub mod pipeline;
 mod products;
+mod replace;
 mod reshapes;
 mod segments;
 mod simplify;

@@ -117,7 +117,7 @@ def torch_peers(f: Framework) -> Peers:
     def spread(shifts: Array, degrees: Array, _: Array, edges: Array) -> Array:
         return torch.repeat_interleave(shifts, degrees, output_size=len(edges))
 
-    eager = compilable(lambda function: function) | {
+    eager: dict[str, Function] = compilable(lambda function: function) | {
         "bfs": partial(frontier_bfs, f, spread),
         "spmm_seg": lambda matrix, dense: matrix @ dense,
         "bincount": partial(torch.bincount, minlength=vertices(f)),

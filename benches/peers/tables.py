@@ -145,7 +145,7 @@ def torch_peers(f: Framework) -> Peers:
         distinct, which = torch.unique(keys, return_inverse=True)
         return distinct, values.new_zeros(len(distinct)).index_add_(0, which, values)
 
-    eager = portable(f, torch.searchsorted) | {
+    eager: dict[str, Function] = portable(f, torch.searchsorted) | {
         "top_k": lambda x: x.topk(50),
         "median": lambda x: x.median(),
         "group_by_sum": group_by_sum,
@@ -199,7 +199,10 @@ def cupy_peers(f: Framework) -> Peers:
         cupy.add.at(sums, which, values)
         return distinct, sums
 
-    own = {"group_by_sum": group_by_sum, "argsort_f32": partial(cupy.argsort, kind="stable")}
+    own: dict[str, Function] = {
+        "group_by_sum": group_by_sum,
+        "argsort_f32": partial(cupy.argsort, kind="stable"),
+    }
     return {"cupy": portable(f, cupy.searchsorted) | own}
 
 

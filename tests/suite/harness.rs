@@ -408,8 +408,8 @@ impl Suite {
         self.add(format!("cpu::{name}"), &[Tool::Cpu], test);
     }
 
-    /// A test of the back ends that compile kernels: the CPU, the emulator with and without NVRTC's
-    /// check, and the GPU.
+    /// A test of the back ends that compile kernels: the CPU, the emulator with NVRTC's check or
+    /// else without it, and the GPU.
     pub fn compiled(&mut self, name: &str, test: fn(&Target)) {
         self.with_split(name, SplitMode::from_env(), test);
     }
@@ -437,7 +437,10 @@ impl Suite {
             });
         };
         let host = || HOST_COMPILER.clone().unwrap();
-        self.add(format!("emulator::{name}"), &[Tool::Emulator], move || emulated(host()));
+        // The test with NVRTC runs the same kernels on the emulator.
+        if Tool::Nvrtc.why_absent().is_some() {
+            self.add(format!("emulator::{name}"), &[Tool::Emulator], move || emulated(host()));
+        }
         self.add(format!("nvrtc::{name}"), &[Tool::Nvrtc, Tool::Emulator], move || {
             let identity =
                 format!("{} {}", host().identity(), NVRTC.as_ref().unwrap()[0].identity());

@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
         any_window_of_ranks,
         quantiles_interpolate,
         producers_fuse_and_fail_by_their_line,
+        a_failure_ends_a_selection_whose_keys_loop,
         options_and_reversals_are_keys,
         digits_that_tell_nothing_are_skipped,
         segments_sort_on_their_own,
@@ -140,6 +141,15 @@ fn producers_fuse_and_fail_by_their_line(on: &Target) {
         let xs = counting([6, len]) - 50;
         on.fails((9 / xs).top_k(2).0, ErrorKind::DivideByZero, "cannot divide 9 by zero in `/`");
     }
+}
+
+/// A failed check cuts the loops short, so a later round of the selection sees other keys.
+fn a_failure_ends_a_selection_whose_keys_loop(on: &Target) {
+    let len = if on.is_gpu { 100_000 } else { 1500 };
+    let climb = |x: Exp<i64>| while_(|y| y.lt(x * 37 % 1000 + 1100), |y| y + 1, 0i64);
+    let keys = counting([len]).map(|x| (climb(x) + 1 / (len as i64 - 1 - x)).cast::<i32>());
+    let error = on.run(keys.sort().index_axis(0, len / 2)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::DivideByZero);
 }
 
 fn options_and_reversals_are_keys(on: &Target) {

@@ -183,6 +183,7 @@ fn rows_are_sorted_independently(on: &Target) {
 
 fn wide_keys_and_elements(on: &Target) {
     check_sort(on, 200, |x| x.to_le_bytes().map(|byte| byte % 2));
+    check_sort(on, 60, |x| [0, 1, 2, 3, 4].map(|k| (x >> k & 1) as i64 - 1));
     let mut xs: Vec<(u8, [u64; 3])> =
         words(200).into_iter().map(|x| (x as u8, [x, !x, 1])).collect();
     let sorted = use_(Matrix::from_vec([2, 100], xs.clone()).unwrap())

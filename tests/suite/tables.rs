@@ -133,7 +133,7 @@ fn joins_give_every_pair_in_order(on: &Target) {
 }
 
 fn a_join_that_cannot_be_held_is_an_error(on: &Target) {
-    let same = fill([200_000], 1u8);
+    let same = fill([if on.is_gpu { 1 << 22 } else { 1 << 19 }], 1u8);
     let (error, line) = (on.run(same.join(&same)).unwrap_err(), line!());
     let names_its_line = error.to_string().contains(&format!("in join at {}:{line}", file!()));
     assert!(error.kind() == ErrorKind::OutOfMemory && names_its_line, "{error:?}");

@@ -1,7 +1,7 @@
 //! Vectorises the adjacent loads and stores of a tile, and schedules its loads first.
 //!
-//! Only accesses that the tile makes under the same conditions are grouped, and a vector holds no other
-//! element, so it touches no memory that the points would not have touched.
+//! Only accesses that the tile makes under the same conditions are grouped, and a vector holds no
+//! other element, so it touches no memory that the points would not have touched.
 
 use std::collections::BTreeMap;
 

@@ -4,7 +4,10 @@
 // elements is collected whole. A longer one has distinct elements, and takes rounds. Each takes two
 // pivots from a sorted sample, and makes a pass over the row. That counts the elements below the
 // pivots, and collects those between them, or a sample of those if they would not fit. A pivot that
-// falls inside the wanted ranks is discarded.
+// falls inside the wanted ranks is discarded. If only the first few ranks are wanted, one pass keeps
+// those in order by insertion.
+
+#define MAX_INSERTED 16
 
 // Merges two runs of `run` elements from both ends at once, which halves the chain of dependent
 // loads. No branch depends on a comparison.
@@ -58,6 +61,7 @@ HELPER Selection begin_selection(Element* room, u64 len, u64 first, u64 count) {
   Selection own = {len, first, count, room, .end = len, .chance = ~0u};
   __builtin_memset(own.bounds + 1, ~0, sizeof(Element));
   own.pivots[1] = own.bounds[1];
+  if (first + count <= MAX_INSERTED) return own;
   if (len > ROOM || (len > ROOM / 16 && count <= len / 8)) own.samples = umin(len / 32 + 32, ROOM / 4);
   return own;
 }
@@ -67,7 +71,26 @@ HELPER u64 range_start(const Selection* own, u64 k) {
   return own->samples == 0 ? k * STRIP : (k * own->len + mul_hi_u32(scrambled(k), own->len)) / own->samples;
 }
 
+HELPER void insert(Selection* restrict own, const Stage* stage, u64 count) {
+  Element* const restrict best = own->room;
+  const u64 wanted = own->first + own->count;
+  u64 held = own->held;
+  for (u64 k = 0; k < count; ++k) {
+    Element next = get(stage, k);
+    if (held == wanted && !less(next, best[held - 1])) continue;
+    // Exchanging along the whole list costs less than a branch that cannot be predicted.
+    for (u64 j = 0; j < held; ++j) {
+      const Element old = best[j];
+      const bool is_before = less(next, old);
+      best[j] = is_before ? next : old, next = is_before ? old : next;
+    }
+    if (held < wanted) best[held++] = next;
+  }
+  own->held = held;
+}
+
 HELPER void absorb(Selection* restrict own, const Stage* stage, u64 from, u64 count) {
+  if (own->first + own->count <= MAX_INSERTED) return insert(own, stage, count);
   const Element least = own->pivots[0], greatest = own->pivots[1];
   ALIGNED u8 is_between[STRIP + 8];
   u32 below = 0;
@@ -97,7 +120,9 @@ HELPER i64 pivot_place(const Selection* own, u64 rank, f64 side) {
 }
 
 // Ends a round. Returns whether `sorted` now starts with the wanted ranks.
-static bool end_round(Selection* own) {
+HELPER bool end_round(Selection* own) {
+  own->sorted = own->room + own->first;
+  if (own->first + own->count <= MAX_INSERTED) return true;
   if (own->samples == 0) {
     const u64 reached = own->below + own->between;
     const bool holds_first = own->below <= own->first, holds_last = own->first + own->count <= reached;

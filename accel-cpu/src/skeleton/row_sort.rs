@@ -36,9 +36,8 @@ impl<'a> Writer<'a> {
         self.fill_stage(nest, None);
         self.line("absorb(&selection, stage, from, to - from);");
         self.close();
-        if !self.kernel.checks.is_empty() {
-            self.line("if (failed || task->failure[0]) goto done;");
-        }
+        // After a failed check or a cancellation the points may change, and the rounds never end.
+        self.line("if (failed || task->failure[0]) goto done;");
         self.printer.text.close("} while (!end_round(&selection));");
         self.open("for (u64 place = 0; place < selection.count; ++place) {");
         self.printer.bind(finish.params[0], "place");

@@ -163,8 +163,9 @@ HELPER void select_row(u32 len, u32 first, u32 count, Point point, Less less, Fi
       return (i32)floorf(mean + side * (3 * sqrtf(mean * (1 - share)) + 3));
     };
     const i32 from = place(first, -1), to = place(first + count, 1);
-    const K least = from < 0 ? low : held[from], greatest = to >= (i32)samples ? high : held[to];
-    const f32 spanned = (to >= (i32)samples ? (i32)samples : to) - (from < 0 ? -1 : from);
+    const bool is_open = to >= (i32)samples;
+    const K least = from < 0 ? low : held[from], greatest = is_open ? high : held[to];
+    const f32 spanned = (is_open ? (i32)samples : to) - (from < 0 ? -1 : from);
     const f32 expected = inside * (spanned / (samples + 1));
     const u32 chance = expected <= ROOM ? ~0u : (u32)(ROOM / expected * 2147483648.0f);
     __syncthreads();
@@ -197,6 +198,10 @@ HELPER void select_row(u32 len, u32 first, u32 count, Point point, Less less, Fi
     if (holds_first) low = least, start = below;
     if (holds_last) high = greatest, end = below + between;
     if (!holds_first || !holds_last) samples = 0;
+    // A bound can miss only if the elements have changed, as they do when a failed check or a
+    // cancellation cuts their loops short.
+    if (!holds_first && from < 0) low = filled<K>(0), start = 0;
+    if (!holds_last && is_open) high = filled<K>(~0u), end = len;
   }
 #pragma unroll 1
   for (u32 place = threadIdx.x; place < count; place += THREADS) finish(place, held[first - start + place]);

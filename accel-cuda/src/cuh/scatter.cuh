@@ -111,7 +111,7 @@ HELPER void add_shared(u64* at, u64 x) {
 // so that its holder never waits to reconverge with a lane that is spinning on it.
 template <class Section> HELPER void with_lock(u32* lock, Section section) {
   for (bool is_done = false; !is_done;) {
-    if (atomicCAS(lock, 0u, 1u) == 0) {
+    if (atomicCAS(touched(lock), 0u, 1u) == 0) {
       __threadfence();
       section();
       __threadfence();

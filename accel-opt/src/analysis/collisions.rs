@@ -7,7 +7,7 @@ use accel_ir::{ArrayOp, Def, Op, Scatter, Shape, Value};
 const MAX_SLOPE: u64 = 1 << 16;
 
 /// The extents of the axes along which points may collide. An axis is left out if some coordinate
-/// of the target's index is a multiple of that axis, offset only by what is the same at all points.
+/// of the target's index is a small multiple of that axis, offset only by what is the same at all points.
 /// If no axis is left, each point has an element to itself.
 pub fn colliding_axes(op: &ArrayOp, target: &Scatter) -> Shape {
     let (code, mut forms) = (&op.element, Forms::default());

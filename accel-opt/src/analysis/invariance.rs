@@ -27,7 +27,7 @@ impl LoopInvariance {
     }
 
     /// As [`depth`](Self::depth), for a size.
-    pub(super) fn size_depth(&self, size: SizeId) -> usize {
+    pub(crate) fn size_depth(&self, size: SizeId) -> usize {
         innermost(self.sizes[size])
     }
 

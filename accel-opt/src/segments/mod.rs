@@ -18,9 +18,8 @@ pub(crate) use row_scatter::sort_row_scatters;
 
 use self::columns::ColumnFold;
 use crate::analysis::{self, Dataflow, Reach, Read, Stride};
-use crate::build::{
-    BlockBuilder, Column, divide, function, index_at, position, read, replace_instrs,
-};
+use crate::build::{BlockBuilder, Column, divide, function, index_at, position, read};
+use crate::replace::replace_instrs;
 
 /// An element function takes in no more producers once it has this many statements, or has been
 /// through this many rounds.
@@ -33,7 +32,7 @@ pub(crate) fn lower_segmented_rows(program: &mut Program) {
         Instr::Work(op) if op.kind.offsets().is_some() && op.space.len() > 2 => Some(op.site),
         _ => None,
     };
-    replace_instrs(program, site, lower);
+    replace_instrs(program, site, &lower);
 }
 
 fn lower(block: &mut BlockBuilder<'_>, flow: &Dataflow<'_>, at: usize) -> Option<Vec<Column>> {

@@ -14,9 +14,8 @@ use accel_ir::{
 use super::columns::ColumnFold;
 use super::with_producers;
 use crate::analysis::{Dataflow, Dependents, colliding_axes};
-use crate::build::{
-    BlockBuilder, Column, function, index_at, own_producers, partition_point, read, replace_instrs,
-};
+use crate::build::{BlockBuilder, Column, function, index_at, partition_point, read};
+use crate::replace::{own_producers, replace_instrs};
 use crate::sorts::sort_columns;
 
 /// Rows of fewer elements are not read in whole sectors.
@@ -28,7 +27,7 @@ const MIN_FRACTION: i64 = 4;
 const MAX_ROWS: i64 = 1 << 29;
 
 pub(crate) fn sort_row_scatters(program: &mut Program) {
-    replace_instrs(program, |instr| as_row_scatter(instr).map(|(op, _)| op.site), lower);
+    replace_instrs(program, |instr| as_row_scatter(instr).map(|(op, _)| op.site), &lower);
 }
 
 /// The operation, if it combines each row of its space into a whole row of a matrix.

@@ -1,5 +1,5 @@
 //! This pass applies CSE to folds, so that equal folds keep one accumulator and read their input
-//! once.
+//! once. It does the same for sorts that are repeated often.
 //!
 //! It numbers the generates of a block by value too, since equal folds may read equal arrays that
 //! were traced apart. It does not merge those: within a kernel the builder's CSE does that, and
@@ -9,18 +9,23 @@ use std::collections::hash_map::Entry;
 
 use accel_ir::builder::Builder;
 use accel_ir::error::Site;
-use accel_ir::{ArrayId, ArrayOp, Def, Instr, Kind, Op, Program, Type};
+use accel_ir::{ArrayId, ArrayOp, Def, Instr, Kind, Op, Program, Signature, Type};
 use rustc_hash::FxHashMap;
+
+/// This many equal sorts stay apart, since each may select its own few ranks faster than one sort
+/// finds them all.
+const SEPARATE_SORTS: usize = 4;
 
 /// Replaces each fold that repeats an earlier one of its block by a view of the earlier results.
 pub(crate) fn share_folds(program: &mut Program) {
-    if block(&mut program.body) {
+    if block(&mut program.body, &program.signature) {
         super::remove_dead_columns(program);
     }
 }
 
-/// Returns whether any fold was replaced.
-fn block(body: &mut [Instr]) -> bool {
+/// Returns whether any fold or sort was replaced.
+fn block(body: &mut [Instr], signature: &Signature) -> bool {
+    let mut sorts = FxHashMap::<_, Vec<Vec<ArrayId>>>::default();
     let is_fold = |op: &ArrayOp| matches!(op.kind, Kind::Fold(_));
     let folds = body.iter().filter(|instr| matches!(instr, Instr::Work(op) if is_fold(op))).count();
     let mut representatives = FxHashMap::<ArrayId, ArrayId>::default();
@@ -30,7 +35,23 @@ fn block(body: &mut [Instr]) -> bool {
         let op = match instr {
             Instr::Work(op) if folds > 1 => op,
             Instr::Control(control) => {
-                control.blocks.iter_mut().for_each(|inner| has_changed |= block(&mut inner.body));
+                control
+                    .blocks
+                    .iter_mut()
+                    .for_each(|inner| has_changed |= block(&mut inner.body, signature));
+                continue;
+            }
+            Instr::Sort(sort) => {
+                let source = |array| *representatives.get(array).unwrap_or(array);
+                let key = (Vec::from_iter(sort.sources.iter().map(source)), sort.keys, sort.hashed);
+                let earlier = sorts.entry(key).or_default();
+                if let Some(shared) = earlier.get(SEPARATE_SORTS - 1) {
+                    *instr =
+                        Instr::Work(Box::new(view_of(shared, sort.site, &sort.results, signature)));
+                    has_changed = true;
+                } else {
+                    earlier.push(sort.results.clone());
+                }
                 continue;
             }
             _ => continue,
@@ -52,7 +73,7 @@ fn block(body: &mut [Instr]) -> bool {
             Entry::Occupied(earlier) => {
                 representatives.extend(op.results.iter().zip(earlier.get()));
                 if is_fold(op) {
-                    **op = view_of(earlier.get(), op);
+                    **op = view_of(earlier.get(), op.site, &op.results, signature);
                     has_changed = true;
                 }
             }
@@ -61,17 +82,20 @@ fn block(body: &mut [Instr]) -> bool {
     has_changed
 }
 
-/// A generate that defines the results of `fold` by reading `sources`.
-fn view_of(sources: &[ArrayId], fold: &ArrayOp) -> ArrayOp {
-    let (mut out, index) = Builder::new(&vec![Type::I64; fold.rows().len()]);
-    let read = |(&source, ty)| out.push(Def::new(ty, Op::Read(source), &index));
-    let yields = sources.iter().zip(fold.fields()).map(read).collect();
+/// A generate that defines `results` by reading `sources`.
+fn view_of(sources: &[ArrayId], site: Site, results: &[ArrayId], signature: &Signature) -> ArrayOp {
+    let space = signature.arrays[results[0]].shape.clone();
+    let (mut out, index) = Builder::new(&vec![Type::I64; space.len()]);
+    let read = |&source: &ArrayId| {
+        out.push(Def::new(signature.arrays[source].ty, Op::Read(source), &index))
+    };
+    let yields = sources.iter().map(read).collect();
     ArrayOp {
-        site: fold.site,
-        space: fold.rows().to_vec(),
+        site,
+        space,
         element: out.finish(yields),
         kind: Kind::Generate { barrier: false },
-        results: fold.results.clone(),
+        results: results.to_vec(),
     }
 }
 

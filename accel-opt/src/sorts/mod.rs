@@ -13,6 +13,7 @@
 mod bracket;
 mod on_chip;
 mod radix;
+mod wide_keys;
 mod window;
 mod words;
 
@@ -21,8 +22,9 @@ use accel_ir::{ArrayOp, Binary, Capacity, Instr, Program, Shape, SizeId, SizeOp,
 pub(crate) use radix::sort_columns;
 
 use self::window::Window;
-use crate::analysis::Dataflow;
-use crate::build::{BlockBuilder, Column, own_producers, read, replace_instrs, used_results};
+use crate::analysis::{Dataflow, LoopInvariance};
+use crate::build::{BlockBuilder, Column, read};
+use crate::replace::{own_producers, replace_instrs, used_results};
 
 /// One group of threads selects from a row of this many times [`Capacity::Large`] elements faster
 /// than the whole device brackets it.
@@ -68,10 +70,17 @@ impl Rows<'_> {
 
 pub(crate) fn lower_sorts(program: &mut Program) {
     let site = |instr: &Instr| if let Instr::Sort(sort) = instr { Some(sort.site) } else { None };
-    replace_instrs(program, site, lower);
+    replace_instrs(program, site, &wide_keys::split);
+    let invariance = LoopInvariance::of(program);
+    replace_instrs(program, site, &|block, flow, at| lower(block, flow, at, &invariance));
 }
 
-fn lower(block: &mut BlockBuilder<'_>, flow: &Dataflow<'_>, at: usize) -> Option<Vec<Column>> {
+fn lower(
+    block: &mut BlockBuilder<'_>,
+    flow: &Dataflow<'_>,
+    at: usize,
+    invariance: &LoopInvariance,
+) -> Option<Vec<Column>> {
     let Instr::Sort(sort) = &flow.body[at] else { return None };
     let is_index = |&source| {
         flow.generate(source).is_some_and(|(_, op)| {
@@ -91,7 +100,7 @@ fn lower(block: &mut BlockBuilder<'_>, flow: &Dataflow<'_>, at: usize) -> Option
     if sort.hashed.is_some() {
         return Some(versions.by_radix(block, sort.hashed));
     }
-    Some(match Window::read_from(block, flow, at, &versions.rows) {
+    Some(match Window::read_from(block, flow, at, &versions.rows, invariance) {
         Some(window) => versions.windowed(block, window),
         None => versions.whole(block),
     })
@@ -216,6 +225,19 @@ mod tests {
         assert!(!selects(sorted.gather(input::<i64>())));
         // If this map were stored, it would check elements that are outside the window.
         assert!(!selects(sorted.map(|x| 6 / x).take(3)));
+    }
+
+    #[test]
+    fn one_sort_serves_many_ranks() {
+        let xs = input::<f32>();
+        let sorted = xs.sort();
+        assert!(!selects(afor(9, |k, sum| sum + sorted.index_axis(0, k), unit(0.0f32))));
+        assert!(selects(afor(9, |k, x| (&xs + x).sort().index_axis(0, k), unit(0.0f32))));
+        let kernels = |count: u32| {
+            let all = Vec::from_iter((0..count).map(|k| xs.quantile(f64::from(k) / 100.0)));
+            planned(all).to_string().matches("= sort").count()
+        };
+        assert_eq!(kernels(10), kernels(20));
     }
 
     #[test]

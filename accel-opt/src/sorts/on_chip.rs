@@ -12,8 +12,9 @@ use super::window::Window;
 use super::words::{FloatCode, Packing};
 use crate::build::{BlockBuilder, Column, function, read};
 
-/// Threads hold no wider elements than this.
-const MAX_BYTES: usize = 32;
+/// Threads hold no wider elements than a key of this many words, and a word for its index.
+pub(super) const MAX_KEY_WORDS: usize = 3;
+const MAX_BYTES: usize = 8 * (MAX_KEY_WORDS + 1);
 
 /// How the words stand for an element.
 enum Encoding {

@@ -7,7 +7,7 @@ use accel_ir::poly::{Atom, Forms, Poly};
 use accel_ir::{ArrayId, ArrayOp, Code, Def, Kind, Op, SizeId, SizeOp, Stmt, Work};
 
 use super::Rows;
-use crate::analysis::Dataflow;
+use crate::analysis::{Dataflow, LoopInvariance};
 use crate::build::BlockBuilder;
 
 /// The analysis of one sort gives up after it has looked at this many operations.
@@ -30,12 +30,18 @@ impl Window {
         flow: &Dataflow<'_>,
         at: usize,
         rows: &Rows<'_>,
+        invariance: &LoopInvariance,
     ) -> Option<Window> {
         let mut demand = Demand { flow, visits: 0 };
         let intervals = demand.of(&flow.body[at].results(), rows.outer().len())?;
-        // The sort cannot wait for a size that is computed after it.
+        // The sort cannot wait for a size that is computed after it, and must not be repeated in
+        // each iteration of a loop for the sake of one.
+        let depth = invariance.depth(flow.body[at].results()[0]);
         let is_known = |atom| match atom {
-            Atom::Size(size) => flow.size_producer(size).is_none_or(|producer| producer < at),
+            Atom::Size(size) => {
+                flow.size_producer(size).is_none_or(|producer| producer < at)
+                    && invariance.size_depth(size) <= depth
+            }
             Atom::Value(_) => false,
         };
         let is_whole = intervals.is_empty() || intervals.contains(&whole(rows.len())?);

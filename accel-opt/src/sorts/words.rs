@@ -64,6 +64,10 @@ impl Packing {
         Packing { places, fields, words: words.collect() }
     }
 
+    pub fn word_of(&self, field: usize) -> usize {
+        self.places[field].0
+    }
+
     pub fn pack(&self, out: &mut Builder, key: &[Value]) -> Vec<Value> {
         let mut words = out.zeros(&self.words);
         for (&field, &(word, shift)) in key.iter().zip(&self.places) {

@@ -195,7 +195,8 @@ pub fn filter_table(trial: &Trial) -> Outcome<Report> {
     let (id, code) = (trial.input(iota(n))?, trial.input(below(n, 1 << 20, 1).cast::<i32>())?);
     let (score, amount) = (trial.input(random(n, 2))?, trial.input(doubles(n, 3))?);
     let kind = trial.input(below(n, 5, 4).cast::<u8>())?;
-    let check = |got: &(Vector<i64>, Vector<i32>, Vector<f32>, Vector<f64>, Vector<u8>)| {
+    type Table = (Vector<i64>, Vector<i32>, Vector<f32>, Vector<f64>, Vector<u8>);
+    let check = |got: &Table| {
         let (code, score, amount, kind) =
             (code.as_slice()?, score.as_slice()?, amount.as_slice()?, kind.as_slice()?);
         let kept = Vec::from_iter((0..n).filter(|&at| score[at] < 0.5 && kind[at] != 0));

@@ -220,6 +220,16 @@ fn what_cannot_be_split_says_so(rig: &Rig) {
         "histogram",
         "each part may write anywhere in the result",
     );
+    let endless = (use_(noise(1 << 20)).sort(), line!());
+    let tiny = rig.open_with(Some(16 << 10), Synchrony::Off).unwrap();
+    let error = tiny.run(endless.0).unwrap_err().to_string();
+    assert!(
+        error.ends_with(&format!(
+            ":{}; a sort takes at most 4096 runs, so raise the memory limit",
+            endless.1
+        )),
+        "{error}"
+    );
     assert_eq!(gpu.run(unit(xs.at([9]))).unwrap().item().unwrap(), noise(len).get([9]).unwrap());
 }
 

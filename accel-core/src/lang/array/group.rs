@@ -5,7 +5,8 @@
 //! the runs that this makes. Keys that share a hash stay in several runs, which the second round
 //! joins. Both sorts are stable and neither has any contention, so the operands keep their order,
 //! the bits are the same in every run, and a frequent key costs no more than a rare one. An input
-//! that does not fit the device takes its first round piece by piece instead.
+//! that does not fit the device takes its first round piece by piece instead, so the
+//! grouping of its operands follows the memory limit.
 
 use accel_ir::{Binary, Capacity, SizeOp, Type, Unary};
 use accel_macros::also_method;
@@ -16,12 +17,11 @@ use super::filter::{compact, differs};
 use super::order::{Keyed, SortKey, hash, ordered};
 use super::pieces::{element_bytes, guard, in_pieces, piece_len};
 use super::primitive::{
-    Arithmetic, ScatterEntry, Side, blank, by, fold_from_zero, generate, one, plus, scan, scatter,
-    store,
+    Arithmetic, ScatterEntry, Side, blank, by, fold_from_zero, generate, one, plus, real, scan,
+    scatter, store,
 };
 use super::reindex::flattened;
 use super::scan::ScanOperator;
-use super::segmented::with_word_flags;
 use super::zip::side_by_side;
 use crate::lang::{Acc, Dim, Dim1, Elt, ExpOf, IntoAcc, IntoExp};
 
@@ -46,10 +46,10 @@ struct Grouping<'a> {
 }
 
 impl Grouping<'_> {
-    /// Whether the run of equal keys at `at` starts there, and then the accumulator.
-    fn flagged(&self, entries: &View, at: Handle) -> Vec<Handle> {
+    /// Whether the run of equal keys at `at` starts there, as a `flag`, and then the accumulator.
+    fn flagged(&self, entries: &View, at: Handle, flag: Type) -> Vec<Handle> {
         let starts = differs(&entries.with(&entries.columns[..self.keys]), at, -1, int(0));
-        [&[starts], &entries.read(&[at])[self.fixed..]].concat()
+        [&[starts.cast(flag)], &entries.read(&[at])[self.fixed..]].concat()
     }
 
     fn ends_run(&self, entries: &View, at: Handle) -> Handle {
@@ -61,9 +61,10 @@ impl Grouping<'_> {
     /// entries must fit the device, and their number a `u32`.
     fn fold_runs(&self, entries: &View) -> View {
         let (site, shape) = (self.fold.site, &entries.shape);
-        let pairs = generate(site, shape, |index| self.flagged(entries, index[0]).into());
+        let pairs =
+            generate(site, shape, |index| self.flagged(entries, index[0], Type::U32).into());
         let count_and_fold = |a: &[Handle], b: &[Handle]| self.fold.restart(Binary::Add, a, b);
-        let runs = scan(site, &with_word_flags(site, &pairs), 0, Side::Left, count_and_fold);
+        let runs = scan(site, &pairs, 0, Side::Left, count_and_fold);
         let packed = scatter(site, shape, &blank(shape), None, |index| {
             let inclusive = runs.inclusive.read(index);
             ScatterEntry {
@@ -79,7 +80,8 @@ impl Grouping<'_> {
     /// As [`fold_runs`](Self::fold_runs), by a scan and a filter, which can both run in chunks.
     fn stream_runs(&self, entries: &View) -> View {
         let (site, shape) = (self.fold.site, &entries.shape);
-        let pairs = generate(site, shape, |index| self.flagged(entries, index[0]).into());
+        let pairs =
+            generate(site, shape, |index| self.flagged(entries, index[0], Type::Bool).into());
         // The folds are stored, since a filter that is fused with a scan cannot run in chunks.
         let running = self.fold.flagged(&pairs);
         let running = store(site, shape, |index| running.read(index));
@@ -106,7 +108,6 @@ impl Grouping<'_> {
         let taken = fold_from_zero(site, &ones, 0, by(Binary::Add));
         let bytes = generate(site, &[], |_| {
             use Binary::{Div, Le, Min, Mul, Sub};
-            let real = |x: f64| Handle::Const(Type::F64, x.to_bits());
             let [samples, slots, len] =
                 [samples, &slots[0], &keys.shape[0]].map(|n| scalar::size(n).cast(Type::F64));
             // Distinct samples share slots too. The series of `-ln(1 - load)` corrects for that.
@@ -172,6 +173,7 @@ impl Grouping<'_> {
 
 /// The distinct keys in ascending order, and for each the fold of its elements in row-major order.
 ///
+/// Of keys that are equal and yet differ, as 0 and -0 do, the last stands for its group.
 /// `f` must be associative, and need not commute. For keys that are small integers,
 /// [`reduce_by_index`](super::reduce_by_index) is faster.
 ///

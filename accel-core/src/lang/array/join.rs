@@ -138,7 +138,8 @@ impl Join {
 }
 
 /// Every pair of indices `(i, j)` for which `left[i]` equals `right[j]`, ordered by `i` and then by
-/// `j`. Equality is that of [`SortKey`]: NaNs are equal, and so are -0 and 0.
+/// `j`. Equality is that of [`SortKey`]: NaNs are equal, and so are -0 and 0. Unlike SQL's
+/// `NULL`, a `None` matches a `None`.
 ///
 /// It sorts `right`, so the shorter side should go there.
 ///

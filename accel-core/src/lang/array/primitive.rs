@@ -205,6 +205,11 @@ pub(super) fn plus(value: Handle, amount: i64) -> Handle {
     value.binary(Binary::Add, int(amount))
 }
 
+/// An `f64` constant.
+pub(super) fn real(x: f64) -> Handle {
+    Handle::Const(Type::F64, x.to_bits())
+}
+
 /// Binary search for the first index in `start..end` at which `is_before` is false, or `end` if
 /// there is none. All indices at which it is true must come first.
 pub(super) fn partition_point(

@@ -3,7 +3,6 @@
 //! A segmented fold is a fold of the IR with offsets. A segmented scan is an ordinary scan of
 //! (flag, value) pairs, in which the flag marks the start of a segment.
 
-use accel_ir::error::Site;
 use accel_ir::{Binary, Fold, Kind, Rule, Type};
 use accel_macros::also_method;
 use accel_trace::{Function, Handle, Handles, OpBuilder, Ref, View};
@@ -22,21 +21,11 @@ enum Seeding {
     Extended(Function),
 }
 
-/// Turns the flag of each (flag, element) pair into a `u32`, which registers and vectors hold
-/// without packing it.
-pub(super) fn with_word_flags(site: Site, pairs: &View) -> View {
-    generate(site, &pairs.shape, |index| {
-        let mut pair = pairs.read(index);
-        pair[0] = pair[0].cast(Type::U32);
-        pair
-    })
-}
-
 impl ScanOperator {
-    /// Combines pairs of a `u32`, which is not zero where the scan starts afresh, and an element.
-    /// `op` combines the `u32`s.
+    /// Combines pairs of a flag, which is not zero where the scan starts afresh, and an element. `op`
+    /// combines the flags.
     pub(super) fn restart(&self, op: Binary, prefix: &[Handle], next: &[Handle]) -> Handles {
-        let starts = next[0].binary(Binary::Ne, Handle::Const(Type::U32, 0));
+        let starts = next[0].binary(Binary::Ne, Handle::Const(next[0].ty(), 0));
         let value = either(starts, || next[1..].into(), || self.step(&prefix[1..], &next[1..]));
         [prefix[0].binary(op, next[0])].into_iter().chain(value).collect()
     }
@@ -45,9 +34,9 @@ impl ScanOperator {
     /// accumulators.
     pub(super) fn flagged(&self, pairs: &View) -> View {
         let kept = pairs.shape.len() - 1;
-        let restart = |a: &[Handle], b: &[Handle]| self.restart(Binary::Or, a, b);
         let inclusive =
-            scan(self.site, &with_word_flags(self.site, pairs), kept, self.side, restart).inclusive;
+            scan(self.site, pairs, kept, self.side, |a, b| self.restart(Binary::Or, a, b))
+                .inclusive;
         inclusive.with(&inclusive.columns[1..])
     }
 

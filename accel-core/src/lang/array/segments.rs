@@ -19,7 +19,7 @@ use super::scan::ScanOperator;
 use crate::lang::size::at_least;
 use crate::lang::{Dim0, Dim1, Exp, Int, IntoAcc, Size};
 
-/// A `Locator` and `Heads` have an entry for every `2^STRIDE_BITS` positions.
+/// `Heads` have an entry for every `2^STRIDE_BITS` positions, and a `Locator` has no more.
 const STRIDE_BITS: u64 = 6;
 
 /// A division of each row into consecutive segments, for the segmented folds, scans and sort.
@@ -209,11 +209,23 @@ impl Offsets {
 
     /// Builds the table for finding the segment of any position in `0..extent`.
     pub fn locator(&self, site: Site, extent: &Ref) -> Locator<'_> {
-        let table = store(site, &strides(site, extent), |index| {
-            let position = index[0].binary(Binary::Shl, Handle::Const(Type::U32, STRIDE_BITS));
+        let (sizes, [most]) = (Arithmetic(site), strides(site, extent));
+        let entries = sizes.of(&most, SizeOp::Min, &sizes.by(&self.0.shape[0], SizeOp::Add, 2));
+        let table = store(site, &[entries], |index| {
+            let position = index[0].binary(Binary::Shl, self.stride_bits(extent));
             one(self.offsets_up_to(position, int(0), scalar::size(&self.0.shape[0])))
         });
-        Locator { offsets: self, table }
+        Locator { offsets: self, extent: extent.clone(), table }
+    }
+
+    /// The logarithm of the stride of a [`Locator`]. The stride grows with the mean length of a
+    /// segment, so that the table is never larger than the offsets.
+    fn stride_bits(&self, extent: &Ref) -> Handle {
+        let [few, many] = [&self.0.shape[0], extent]
+            .map(|n| scalar::size(n).unary(Unary::LeadingZeros).cast(Type::I64));
+        plus(few.binary(Binary::Sub, many), 1)
+            .binary(Binary::Max, int(STRIDE_BITS as i64))
+            .cast(Type::U32)
     }
 
     /// How many offsets are at most `position`. The caller knows that the answer lies in
@@ -261,6 +273,7 @@ impl Heads {
 /// Finds the segment of a position, in time that does not grow with the number of segments.
 pub(super) struct Locator<'a> {
     offsets: &'a Offsets,
+    extent: Ref,
     table: View,
 }
 
@@ -268,7 +281,7 @@ impl Locator<'_> {
     /// The segment that contains `position`. It is -1 before the first segment, and the number of
     /// segments after the last.
     pub fn segment(&self, position: Handle) -> Handle {
-        let stride = position.binary(Binary::Shr, Handle::Const(Type::U32, STRIDE_BITS));
+        let stride = position.binary(Binary::Shr, self.offsets.stride_bits(&self.extent));
         let [least, most] = [stride, plus(stride, 1)].map(|k| self.table.read(&[k])[0]);
         plus(self.offsets.offsets_up_to(position, least, most), -1)
     }

@@ -10,7 +10,7 @@ use accel_trace::{Handle, Ref, View, scalar};
 
 use super::axes::{along, clamped};
 use super::order::{Keyed, SortKey, ordered};
-use super::primitive::{Arithmetic, by, fold_from_zero, generate, one};
+use super::primitive::{Arithmetic, by, fold_from_zero, generate, one, real};
 use super::sort::with_indices;
 use crate::lang::{Acc, Dim, Elt, Float, HasAxis, IntoAcc, IntoSize};
 
@@ -69,10 +69,6 @@ pub fn bottom_k<T: SortKey, D: HasAxis>(
     first_by::<T, T, D>(Site::here("bottom_k"), k, &xs.__view())
 }
 
-fn real(x: f64) -> Handle {
-    Handle::Const(Type::F64, x.to_bits())
-}
-
 /// The point that lies the fraction `t` of the way from `a` up to `b`. All are `f64`.
 fn interpolate(a: Handle, b: Handle, t: Handle) -> Handle {
     use Binary::{Add, Eq, Lt, Mul, Or, Sub};
@@ -115,7 +111,7 @@ fn quantiles(site: Site, q: f64, xs: &View) -> View {
 /// The middle element of each sorted row, or the mean of the middle two: the [`quantile`] 0.5.
 ///
 /// # Errors
-/// `Empty` if the rows are empty.
+/// `Empty` if a row is empty.
 ///
 /// ```
 /// # use accel::*;
@@ -132,7 +128,7 @@ pub fn median<T: Float, D: HasAxis>(xs: impl IntoAcc<T, D>) -> Acc<T, D::Smaller
 /// it is interpolated linearly, as NumPy does by default. A row with a NaN gives NaN.
 ///
 /// # Errors
-/// `OutOfBounds` if `q` is outside `0.0..=1.0`; `Empty` if the rows are empty.
+/// `OutOfBounds` if `q` is outside `0.0..=1.0`; `Empty` if a row is empty.
 ///
 /// ```
 /// # use accel::*;

@@ -23,11 +23,16 @@ use crate::parallel;
 
 /// A device holds up to this many times a part: three for its sort, and the parts on their way in
 /// and out.
-const COPIES: u64 = 8;
+const PARTS_ON_DEVICE: u64 = 8;
 /// A sort that runs out of memory is tried again with parts of half the size, up to this often.
 const MAX_RETRIES: u32 = 4;
 /// A part has at least this many elements, however small a chunk is asked for.
 const MIN_PART: usize = 64;
+
+/// The work of cutting a row's runs into buckets grows with the square of their number.
+const MAX_RUNS: usize = 4096;
+/// A sort that is split only because a test asks for that has about this many parts at most.
+const MAX_FORCED_PARTS: u64 = 32;
 
 /// One sort, in parts.
 pub(in crate::exec) struct PartitionedSort<'a, D: Device> {
@@ -64,9 +69,11 @@ impl<'a, D: Device> PartitionedSort<'a, D> {
         let (group, bytes) = (&self.compiled.group, self.launch.kind.element_bytes());
         let plans = [self.compiled].into_iter().chain(&self.compiled.others);
         let mut room =
-            plans.filter_map(|plan| plan.device.memory_limit()).min().unwrap_or(u64::MAX) / COPIES;
+            plans.filter_map(|plan| plan.device.memory_limit()).min().unwrap_or(u64::MAX)
+                / PARTS_ON_DEVICE;
         if group.splitting.is_forced {
-            room = room.min(group.splitting.chunk_bytes);
+            let share = self.launch.rows * self.launch.len * bytes / MAX_FORCED_PARTS;
+            room = room.min(group.splitting.chunk_bytes.max(share));
         }
         if let Some(session) = self.session {
             room = session.agree("sorts in parts", None, room)?.into_iter().fold(room, u64::min);
@@ -97,6 +104,13 @@ impl<'a, D: Device> PartitionedSort<'a, D> {
         }
         // A bucket may exceed its usual length by a quarter.
         let usual = (most * 4 / 5).min((rows * len).div_ceil(members)).clamp(1, len);
+        if len.div_ceil(usual) > MAX_RUNS.max(members) {
+            let what = format!(
+                "cannot sort a row of {len} elements when the device has room for {usual},"
+            );
+            let why = format!("a sort takes at most {MAX_RUNS} runs, so raise the memory limit");
+            return Err(self.launch.site.advise(ErrorKind::OutOfMemory, what, &why));
+        }
         let runs = (0..rows).flat_map(|row| cut(row * len..(row + 1) * len, usual));
         let runs =
             Vec::from_iter(runs.map(|range| Part { row_len: range.len(), ranges: vec![range] }));

@@ -124,11 +124,15 @@ impl<D: Device> WindowBinder<'_, D> {
                 origin,
                 device.wrap_buffer(ty, window.end - origin, buffer.clone()),
             );
+            // The older windows of such a column would only be evicted, which downloads them.
+            let is_streamed = column.on_host().is_some()
+                && device.memory_limit().is_some_and(|limit| column.bytes() as u64 > limit);
             column.keep_window(copy, |old| {
                 // Replace the cached windows that the new one covers. That includes those evicted
                 // to the host, which are of no more use than the column itself.
                 let is_here = |one: &Column| device.holds(one) || one.on_host().is_some();
-                covers(&window, &old.range) && old.column.as_ref().is_some_and(is_here)
+                (is_streamed || covers(&window, &old.range))
+                    && old.column.as_ref().is_some_and(is_here)
             });
         }
         Ok(Binding::Buffer { buffer, origin: origin as u64 })
