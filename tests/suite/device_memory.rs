@@ -34,10 +34,11 @@ fn freed_blocks_do_not_count_against_the_limit(rig: &Rig) {
     let step = rig.scaled(10 << 10);
     let gpu = rig.open_with(Some(10 * step as u64), Synchrony::Off).unwrap();
     (1..10).for_each(|k| drop(gpu.run(iota(k * step / 8)).unwrap()));
-    let error = gpu.run(iota(20 * step / 8).map(|i| -i).sort()).unwrap_err();
+    let error = gpu.upload(&Vector::from(vec![0u8; 20 * step])).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
     assert!(error.to_string().contains(" on GPU 0 within its limit of "), "{error}");
-    assert_eq!(error.location().unwrap().file(), file!());
+    let error = gpu.run(histogram(20 * step / 8, iota(4))).unwrap_err();
+    assert_eq!((error.kind(), error.location().unwrap().file()), (ErrorKind::OutOfMemory, file!()));
     assert_eq!(gpu.run(iota(4).sum()).unwrap().item().unwrap(), 6);
     assert_eq!((gpu.counters().evictions, gpu.counters().peak_bytes_in_use), (0, 9 * step as u64));
 }

@@ -293,10 +293,8 @@ pub fn print(
     parameters.extend(launch);
 
     // Without a minimum, the assembler may spill a few registers to fit one more block.
-    let fills_registers = matches!(
-        variant.schedule,
-        Schedule::Contraction(_) | Schedule::CachedRows | Schedule::GlobalAtomics(_)
-    );
+    let fills_registers =
+        matches!(variant.schedule, Schedule::Contraction(_) | Schedule::CachedRows);
     let resident = (variant.resident > 1 || fills_registers).then_some(variant.resident);
     let (head, signature) = entry_point(&name, variant.threads, resident, &parameters, tuning);
     Ok(Source { name, headers, function: functions + &head + &body + "}\n", signature })

@@ -13,7 +13,6 @@ use accel_trace::scalar::{self, int};
 use accel_trace::{Handle, Handles, Ref, View};
 
 use super::order::{SortKey, compare, key_columns, leading_bits};
-use super::pieces::element_bytes;
 use super::primitive::{Arithmetic, either, generate, one, partition_point, plus, store};
 use crate::lang::acc::count;
 use crate::lang::{Acc, Dim, Dim1, Elt, IntoAcc};
@@ -26,8 +25,9 @@ const KEYS_PER_ENTRY: [i64; 2] = [2, 8];
 /// [`Capacity::Large`] entries, and repays its building by having this many queries for each.
 const CACHED_ENTRIES: i64 = 32;
 const QUERIES_PER_ENTRY: i64 = 8;
-/// The widest load that a thread can make.
-const NODE_BYTES: i64 = 16;
+/// The keys that one step of a search compares, if they are single numbers of 4 or 8 bytes. They
+/// then share a sector of memory.
+const NODE_KEYS: i64 = 4;
 /// A tree is built only if there are at most this many keys for each query.
 const MAX_KEYS_PER_QUERY: i64 = 16;
 
@@ -149,11 +149,10 @@ impl SearchTree {
         let mut block = self.block(key);
         ops.map(|op| {
             let is_before = |at| compare(op, &self.sorted.read(&[at]), key);
-            let (node, len) =
-                (NODE_BYTES / element_bytes(&self.sorted).max(1), self.sorted.extents()[0]);
-            if self.sorted.columns.len() == 1 && (2..=4).contains(&node) {
-                let whole = len.binary(Binary::And, int(-node)).binary(Binary::Min, block[1]);
-                let found = search_nodes(node, block[0], whole, is_before);
+            if matches!(self.sorted.columns[..], [(_, ty)] if ty.bytes() >= 4) {
+                let whole = self.sorted.extents()[0].binary(Binary::And, int(-NODE_KEYS));
+                let whole = whole.binary(Binary::Min, block[1]);
+                let found = search_nodes(NODE_KEYS, block[0], whole, is_before);
                 // Only the few keys after the last whole node can be left to search.
                 let end = found.binary(Binary::Lt, whole).select(found, block[1]);
                 block[0] = partition_point(found, end, is_before);
@@ -165,7 +164,7 @@ impl SearchTree {
     }
 }
 
-/// As [`partition_point`], but each step reads an aligned node of `width` neighbours, as one vector.
+/// As [`partition_point`], but each step reads an aligned node of `width` neighbours, in vectors.
 /// Every node that meets the range must exist.
 fn search_nodes(
     width: i64,
