@@ -81,6 +81,11 @@ pub enum Rule {
         /// The rank of the first shape.
         rank: usize,
     },
+    /// The first `rank` sizes are a shape that NumPy's rule stretches to the remaining sizes.
+    Broadcasts {
+        /// The rank of the first shape, which is at most that of the second.
+        rank: usize,
+    },
     /// The sizes are `start`, `end` and `extent`, and `0 <= start <= end <= extent`.
     Range,
     /// The sizes are `index` and `extent`, and `0 <= index < extent`.
@@ -186,6 +191,12 @@ impl Rule {
             }
             (Rule::AtLeast(least, text), &[size]) => {
                 (size < least).then(|| (ErrorKind::Shape, text.replace("{0}", &size.to_string())))
+            }
+            (Rule::Broadcasts { rank }, _) => {
+                let (a, b) = sizes.split_at(rank);
+                a.iter().rev().zip(b.iter().rev()).any(|(a, b)| *a != 1 && a != b).then(|| {
+                    (ErrorKind::Shape, format!("shape {a:?} cannot be broadcast to {b:?}"))
+                })
             }
             (Rule::EqualCounts { rank }, _) => {
                 let (a, b) = sizes.split_at(rank);

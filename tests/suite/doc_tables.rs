@@ -349,6 +349,8 @@ fn numpy_cells() -> Result<()> {
         m.transpose() => "[[0.0, 4.0], [5.0, 2.0], [1.0, 3.0]]";
         m.swap_axes(0, 1) => "[[0.0, 4.0], [5.0, 2.0], [1.0, 3.0]]";
         xs.replicate(1, 1) => "[[3.0], [1.0], [2.0]]";
+        m.permute_axes([1, 0]) => "[[0.0, 4.0], [5.0, 2.0], [1.0, 3.0]]";
+        xs.broadcast_to([2, 3]) => "[[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]]";
         xs.replicate(0, 2) => "[[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]]";
         xs.concat(0, &ys) => "[3.0, 1.0, 2.0, 4.0, 9.0, 16.0]";
         xs.replicate(0, 1).concat(0, ys.replicate(0, 1)) => "[[3.0, 1.0, 2.0], [4.0, 9.0, 16.0]]";
@@ -364,7 +366,7 @@ fn numpy_cells() -> Result<()> {
         xs.cast::<i32>() => "[3, 1, 2]";
         xs.gt(1.0) & xs.lt(3.0) => "[false, false, true]";
         xs.map(|x| select(x.gt(1.0), x, 0.0)) => "[3.0, 0.0, 2.0]";
-        zip_with3(select, &mask, &xs, &ys) => "[3.0, 9.0, 2.0]";
+        mask.select(&xs, &ys) => "[3.0, 9.0, 2.0]";
         xs.max(2.0) => "[3.0, 2.0, 2.0]";
         xs.clamp(1.5, 2.5) => "[2.5, 1.5, 2.0]";
         (&xs / 2.0).round_ties_even() => "[2.0, 0.0, 1.0]";
@@ -372,11 +374,11 @@ fn numpy_cells() -> Result<()> {
         ks.map(|k| k.mod_floor(-3)) => "[-1, 0, -1]";
         m.sum_all() => "15.0";
         m.sum() => "[6.0, 9.0]";
-        m.transpose().sum() => "[4.0, 7.0, 4.0]";
+        m.sum_axis(0) => "[4.0, 7.0, 4.0]";
         m.fold_axis(|a, b| a + b, 0.0, 0) => "[4.0, 7.0, 4.0]";
         m.mean_all() => "2.5";
-        m.transpose().mean() => "[2.0, 3.5, 2.0]";
-        &m - m.transpose().mean().replicate(0, m.extent(0))
+        m.mean_axis(0) => "[2.0, 3.5, 2.0]";
+        &m - m.mean_axis(0).broadcast_to(m.shape())
             => "[[-2.0, 1.5, -1.0], [2.0, -1.5, 1.0]]";
         xs.variance(0) => "0.6666666666666666";
         m.variance_axis(1, 0) => "[8.0, 4.5, 2.0]";

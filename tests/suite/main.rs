@@ -9,6 +9,7 @@ mod array_collections;
 mod array_control_flow;
 mod arrays;
 mod async_calls;
+mod axes;
 mod bounds_check_elimination;
 mod child_processes;
 mod compiler_output;
@@ -76,6 +77,7 @@ fn main() -> std::process::ExitCode {
     array_control_flow::register(&mut suite);
     arrays::register(&mut suite);
     async_calls::register(&mut suite);
+    axes::register(&mut suite);
     bounds_check_elimination::register(&mut suite);
     child_processes::register(&mut suite);
     compiler_output::register(&mut suite);

@@ -135,6 +135,10 @@ impl fmt::Display for HostStmt {
                         let (a, b) = split(sizes.len() / 2);
                         write!(f, "check [{a}] multiplies [{b}]")
                     }
+                    Rule::Broadcasts { rank } => {
+                        let (a, b) = split(rank);
+                        write!(f, "check [{a}] broadcasts to [{b}]")
+                    }
                     Rule::Shape => write!(f, "check [{}] is a shape", commas(sizes)),
                     Rule::EqualShapes => {
                         let (a, b) = split(sizes.len() / 2);

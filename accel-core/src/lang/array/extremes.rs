@@ -18,14 +18,14 @@ fn nan_propagating(op: Binary, ty: Type) -> Binary {
     }
 }
 
-fn extreme<T: Ordered, E>(site: Site, op: Binary, xs: &View, kept: usize) -> Acc<T, E> {
+pub(super) fn extreme<T: Ordered, E>(site: Site, op: Binary, xs: &View, kept: usize) -> Acc<T, E> {
     let op = nan_propagating(op, xs.columns[0].1);
     fold_axes::<T, _, _>(site, |a: Exp<T>, b: Exp<T>| a.binary::<T>(op, b), None::<T>, xs, kept)
 }
 
 /// The first index of each row's minimum or maximum, as a fold of (value, index) pairs. Floats are
 /// compared by their bits only if -0 may occur.
-fn arg_extreme<E>(site: Site, op: Binary, xs: &View) -> Acc<i64, E> {
+pub(super) fn arg_extreme<E>(site: Site, op: Binary, xs: &View) -> Acc<i64, E> {
     let ty = if xs.columns[0].1.is_half() { Type::F32 } else { xs.columns[0].1 };
     let (op, kept, mut builder) =
         (nan_propagating(op, ty), xs.shape.len() - 1, OpBuilder::new(site));

@@ -323,7 +323,7 @@ pub fn mean_all<T: Float, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim0> {
     Acc::of(averaged::<T>(Site::here("mean_all"), &xs.__view(), 0))
 }
 
-fn averaged<T: Float>(site: Site, xs: &View, kept: usize) -> View {
+pub(super) fn averaged<T: Float>(site: Site, xs: &View, kept: usize) -> View {
     let cast = |xs: &View, ty| generate(site, &xs.shape, |index| one(xs.read(index)[0].cast(ty)));
     if T::__TYPE.is_half() {
         return cast(&averaged::<f32>(site, &cast(xs, Type::F32), kept), T::__TYPE);

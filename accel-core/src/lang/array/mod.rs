@@ -7,6 +7,7 @@
 
 mod accumulator;
 mod axes;
+mod by_axis;
 mod control;
 mod create;
 mod extremes;
@@ -36,6 +37,7 @@ mod variance;
 mod zip;
 
 pub use axes::*;
+pub use by_axis::*;
 pub(super) use control::parameters;
 pub use control::*;
 pub use create::*;

@@ -12,10 +12,11 @@ use half::{bf16, f16};
 #[cfg(feature = "complex")]
 use num_complex::{Complex32, Complex64};
 
+use super::primitive::one;
 use super::zip::common_shape;
 use crate::lang::prim::Leaf;
 use crate::lang::scalar::apply;
-use crate::lang::{Acc, Bits, Broadcast, Dim, Exp, Int, IntoExp, Num, Size};
+use crate::lang::{Acc, Bits, Broadcast, Dim, Elt, Exp, Int, IntoExp, Num, Size};
 
 /// The right side of an operator on an `Acc<T, D>`: an array of the same rank, or a scalar that
 /// broadcasts. If `D` is `Dim0`, an array of any rank. This trait is sealed.
@@ -29,7 +30,7 @@ use crate::lang::{Acc, Bits, Broadcast, Dim, Exp, Int, IntoExp, Num, Size};
 #[diagnostic::on_unimplemented(
     message = "cannot combine an `Acc<{T}, {D}>` with `{Self}`",
     note = "element types must match (`.cast()`), and so must ranks, unless one is 0 \
-            (`.replicate(axis, n)`)"
+            (`.broadcast_to(shape)`, `.replicate(axis, n)`)"
 )]
 pub trait Operand<T, D> {
     /// The rank of the result.
@@ -61,12 +62,53 @@ impl UntypedOperand {
         }
     }
 
-    fn at(&self, index: &[Handle]) -> Handle {
+    fn fields(&self, index: &[Handle]) -> Handles {
         match self {
-            UntypedOperand::Scalar(handle) => *handle,
-            UntypedOperand::Size(size) => scalar::size(size),
-            UntypedOperand::Array(view) => view.read(&index[..view.shape.len()])[0],
+            UntypedOperand::Scalar(handle) => one(*handle),
+            UntypedOperand::Size(size) => one(scalar::size(size)),
+            UntypedOperand::Array(view) => view.read(&index[..view.shape.len()]),
         }
+    }
+
+    fn at(&self, index: &[Handle]) -> Handle {
+        self.fields(index)[0]
+    }
+}
+
+/// The shape of an operation on operands of these shapes, of which those of rank 0 broadcast.
+fn joint_shape(site: Site, a: &[Ref], b: &[Ref]) -> Vec<Ref> {
+    match (a, b) {
+        ([], shape) | (shape, []) => shape.to_vec(),
+        (a, b) => common_shape(site, a, b),
+    }
+}
+
+impl<D: Dim> Acc<bool, D> {
+    /// The element of `a` where this mask is true, and that of `b` elsewhere. Each is an array or a
+    /// scalar, and both are evaluated everywhere.
+    ///
+    /// # Errors
+    /// `Shape` if the shapes differ, unless one has rank 0.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let xs = iota(4);
+    /// assert_eq!(run(xs.lt(2).select(&xs * 10, -1))?.to_vec()?, [0, 10, -1, -1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn select<T: Elt, A: Operand<T, D>, B: Operand<T, A::Dim>>(
+        &self,
+        a: A,
+        b: B,
+    ) -> Acc<T, B::Dim> {
+        let (site, mask) = (Site::here("select"), UntypedOperand::from(self));
+        let (a, b) = (a.__operand(), b.__operand());
+        let shape = joint_shape(site, &joint_shape(site, mask.shape(), a.shape()), b.shape());
+        Acc::of(OpBuilder::new(site).generate(&shape, |index| {
+            let (test, pairs) = (mask.at(index), a.fields(index).into_iter().zip(b.fields(index)));
+            pairs.map(|(a, b)| test.select(a, b)).collect()
+        }))
     }
 }
 
@@ -115,10 +157,7 @@ pub(in crate::lang) fn combine<T, D>(
     right: UntypedOperand,
     f: impl FnOnce(Handle, Handle) -> Handle,
 ) -> Acc<T, D> {
-    let shape = match (left.shape(), right.shape()) {
-        ([], shape) | (shape, []) => shape.to_vec(),
-        (a, b) => common_shape(site, a, b),
-    };
+    let shape = joint_shape(site, left.shape(), right.shape());
     let element = |index: &[_]| Handles::from_slice(&[f(left.at(index), right.at(index))]);
     Acc::of(OpBuilder::new(site).generate(&shape, element))
 }

@@ -2,16 +2,17 @@
 //! None moves data by itself: each is a generate that reads its operand, and fuses into its
 //! consumer.
 
-use accel_ir::error::Site;
+use accel_ir::error::{ErrorKind, Site};
 use accel_ir::{Binary, Rule, SizeId, SizeOp};
 use accel_macros::also_method;
 use accel_trace::{Handles, OpBuilder, Ref, View, scalar};
 
-use super::primitive::or_poison;
+use super::primitive::{generate, or_poison, plus};
 use crate::lang::acc::{count, require_axis};
 use crate::lang::index::checked_shape;
 use crate::lang::{
-    Acc, CanGrow, Dim, Dim1, Elt, HasAxis, Int, IntoAcc, IntoIndex, IntoShape, IntoSize, SizeRange,
+    Acc, CanGrow, Dim, Dim1, Elt, Extents, HasAxis, Int, IntoAcc, IntoIndex, IntoShape, IntoSize,
+    SizeRange,
 };
 
 /// An array of `shape` whose element at each index is read from `xs` at the index that `edit` turns
@@ -155,6 +156,77 @@ pub fn replicate<T: Elt, D: CanGrow>(
         shape.insert(axis, n.__size(site));
         let shape = Ref::require(site, Rule::Shape, shape);
         Ok(reindexed(OpBuilder::new(site), &xs, &shape, |index| _ = index.remove(axis)))
+    })
+}
+
+/// `xs` stretched to `shape` by NumPy's rule: the last axes are aligned, and an axis of extent 1
+/// repeats. The result fuses into the operation that reads it.
+///
+/// # Errors
+/// `Shape` if `xs` has more axes than `shape`, or an extent that is neither 1 nor that of `shape`.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(2).broadcast_to([2, 2]))?.to_vec()?, [0, 1, 0, 1]);
+/// assert_eq!(run(iota(2).reshape([2, 1]).broadcast_to([2, 2]))?.to_vec()?, [0, 0, 1, 1]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn broadcast_to<T: Elt, D: Dim, S: IntoShape>(
+    shape: S,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, S::Dim> {
+    let (site, xs) = (Site::here("broadcast_to"), xs.__view());
+    let both = [&xs.shape[..], &checked_shape(site, shape)].concat();
+    or_poison(&xs, || {
+        let Some(added) = <S::Dim as Dim>::RANK.checked_sub(D::RANK) else {
+            let what =
+                format!("rank {} cannot be broadcast to rank {}", D::RANK, <S::Dim as Dim>::RANK);
+            return Err(site.blame(ErrorKind::Shape, what));
+        };
+        let checked = Ref::require(site, Rule::Broadcasts { rank: D::RANK }, both.clone());
+        Ok(generate(site, &checked[D::RANK..], |index| {
+            let coordinate = |(axis, extent): (usize, &Ref)| match extent.as_constant() {
+                Some(1) => scalar::int(0),
+                Some(_) => index[added + axis],
+                None if *extent == both[D::RANK + added + axis] => index[added + axis],
+                None => index[added + axis].binary(Binary::Min, plus(scalar::size(extent), -1)),
+            };
+            xs.read(&Vec::from_iter(xs.shape.iter().enumerate().map(coordinate)))
+        }))
+    })
+}
+
+/// `xs` with its axes reordered: axis `k` of the result is axis `order[k]` of `xs`.
+///
+/// # Errors
+/// `Shape` unless `order` names each axis once.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(fill([2, 3, 4], 0).permute_axes([2, 0, 1]))?.shape(), [4, 2, 3]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn permute_axes<T: Elt, D: Dim>(
+    order: impl Extents<Dim = D>,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, D> {
+    let (site, xs, order) = (Site::here("permute_axes"), xs.__view(), order.as_ref());
+    or_poison(&xs, || {
+        let places = (0..D::RANK).map(|axis| order.iter().position(|&own| own == axis));
+        let places = places.collect::<Option<Vec<_>>>().ok_or_else(|| {
+            site.blame(
+                ErrorKind::Shape,
+                format!("the order {order:?} does not name each axis once"),
+            )
+        })?;
+        let shape = Vec::from_iter(order.iter().map(|&axis| xs.shape[axis].clone()));
+        Ok(generate(site, &shape, |index| {
+            xs.read(&Vec::from_iter(places.iter().map(|&place| index[place])))
+        }))
     })
 }
 

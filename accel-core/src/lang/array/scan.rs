@@ -67,7 +67,7 @@ impl ScanOperator {
         }))
     }
 
-    fn seedless(&self, xs: &View) -> View {
+    pub(super) fn seedless(&self, xs: &View) -> View {
         self.accumulator.rounded(&self.unseeded(&self.accumulator.widened(xs)).inclusive)
     }
 

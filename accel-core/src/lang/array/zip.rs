@@ -1,6 +1,9 @@
 //! Zips and unzips arrays of equal shape. Arrays are stored as a column per field, so `zip` and
 //! `unzip` only regroup columns and copy nothing.
 
+// A zip takes an argument for each field of a tuple.
+#![allow(clippy::too_many_arguments)]
+
 use accel_ir::error::Site;
 use accel_ir::{Rule, SizeOp};
 use accel_trace::{OpBuilder, Ref, View};
@@ -127,6 +130,12 @@ zips! {
     zip4 unzip4 zip_with4 izip_with4 [A a B b C c E d] 4;
     zip5 unzip5 zip_with5 izip_with5 [A a B b C c E d F e] 5;
     zip6 unzip6 zip_with6 izip_with6 [A a B b C c E d F e G f] 6;
+    zip7 unzip7 zip_with7 izip_with7 [A a B b C c E d F e G f H g] 7;
+    zip8 unzip8 zip_with8 izip_with8 [A a B b C c E d F e G f H g I h] 8;
+    zip9 unzip9 zip_with9 izip_with9 [A a B b C c E d F e G f H g I h J j] 9;
+    zip10 unzip10 zip_with10 izip_with10 [A a B b C c E d F e G f H g I h J j K k] 10;
+    zip11 unzip11 zip_with11 izip_with11 [A a B b C c E d F e G f H g I h J j K k L l] 11;
+    zip12 unzip12 zip_with12 izip_with12 [A a B b C c E d F e G f H g I h J j K k L l M m] 12;
 }
 
 /// As [`zip`], but where shapes differ it takes the smaller extent on each axis.

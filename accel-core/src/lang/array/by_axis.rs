@@ -1,0 +1,110 @@
+//! The folds, the scan and the sort along any axis. Each moves that axis last by a view, which
+//! fuses into the operation.
+
+use accel_ir::Binary;
+use accel_ir::error::Site;
+use accel_macros::also_method;
+use accel_trace::{OpBuilder, View};
+
+use super::axes::with_axis_last;
+use super::extremes::{arg_extreme, extreme};
+use super::fold::{averaged, fold_axes};
+use super::order::{Keyed, SortKey, ordered};
+use super::primitive::{Side, or_poison};
+use super::reindex::reindexed;
+use super::scan::ScanOperator;
+use crate::lang::{Acc, Dim, Elt, ExpOf, Float, HasAxis, IntoAcc, IntoExp, Num, Ordered};
+
+/// The array whose rows lie along `axis` of `xs`.
+fn rows<T, D: Dim>(site: Site, axis: usize, xs: &View) -> Acc<T, D> {
+    or_poison(xs, || with_axis_last(site, xs, axis))
+}
+
+/// Applies `change`, which keeps the shape, to the rows along `axis`.
+fn changed<T, D: Dim>(
+    site: Site,
+    axis: usize,
+    xs: &View,
+    change: impl FnOnce(&View) -> View,
+) -> Acc<T, D> {
+    or_poison(xs, || {
+        let rows = change(&with_axis_last(site, xs, axis)?);
+        Ok(reindexed(OpBuilder::new(site), &rows, &xs.shape, |index| index[axis..].rotate_left(1)))
+    })
+}
+
+macro_rules! folds {
+    ($($name:ident of $plain:ident: $Bound:ident -> $Out:ty, $errors:literal, $want:literal, $fold:expr;)*) => {$(
+        #[doc = concat!("As [`", stringify!($plain), "`](super::", stringify!($plain), "), along any axis.")]
+        ///
+        /// # Errors
+        #[doc = concat!("`Shape` if there is no such axis", $errors, ".")]
+        ///
+        /// ```
+        /// # use accel::*;
+        /// let m = use_(Matrix::from_vec([2, 2], vec![1.0, 8.0, 3.0, 2.0])?);
+        #[doc = concat!("assert_eq!(run(m.", stringify!($name), "(0))?.to_vec()?, ", $want, ");")]
+        /// # Ok::<(), Error>(())
+        /// ```
+        #[also_method]
+        #[track_caller]
+        pub fn $name<T: $Bound, D: HasAxis>(axis: usize, xs: impl IntoAcc<T, D>) -> Acc<$Out, D::Smaller> {
+            let site = Site::here(stringify!($name));
+            let fold: fn(Site, &View, usize) -> Acc<$Out, D::Smaller> = $fold;
+            fold(site, &rows::<T, D>(site, axis, &xs.__view()).view, D::RANK - 1)
+        }
+    )*};
+}
+
+folds! {
+    sum_axis of sum: Num -> T, "", "[4.0, 10.0]",
+        |site, rows, kept| fold_axes::<T, _, _>(site, |a, b| a + b, Some(T::ZERO), rows, kept);
+    mean_axis of mean: Float -> T, "", "[2.0, 5.0]",
+        |site, rows, kept| Acc::of(averaged::<T>(site, rows, kept));
+    minimum_axis of minimum: Ordered -> T, "; `Empty` if a result would have no elements", "[1.0, 2.0]",
+        |site, rows, kept| extreme(site, Binary::Min, rows, kept);
+    maximum_axis of maximum: Ordered -> T, "; `Empty` if a result would have no elements", "[3.0, 8.0]",
+        |site, rows, kept| extreme(site, Binary::Max, rows, kept);
+    argmin_axis of argmin: Ordered -> i64, "; `Empty` if a result would have no elements", "[0, 1]",
+        |site, rows, _| arg_extreme(site, Binary::Min, rows);
+    argmax_axis of argmax: Ordered -> i64, "; `Empty` if a result would have no elements", "[1, 0]",
+        |site, rows, _| arg_extreme(site, Binary::Max, rows);
+}
+
+/// As [`sort`](super::sort), along any axis.
+///
+/// # Errors
+/// `Shape` if there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(sort_axis(0, Matrix::from_vec([2, 2], vec![4, 1, 3, 2])?))?.to_vec()?, [3, 1, 4, 2]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn sort_axis<T: SortKey, D: HasAxis>(axis: usize, xs: impl IntoAcc<T, D>) -> Acc<T, D> {
+    let site = Site::here("sort_axis");
+    changed(site, axis, &xs.__view(), |rows| Keyed::new(site, rows, ordered::<T>).sorted(site))
+}
+
+/// As [`scanl1`](super::scanl1), along any axis.
+///
+/// # Errors
+/// `Shape` if there is no such axis.
+///
+/// ```
+/// # use accel::*;
+/// assert_eq!(run(iota(4).reshape([2, 2]).scanl1_axis(|a, b| a + b, 0))?.to_vec()?, [0, 1, 2, 4]);
+/// # Ok::<(), Error>(())
+/// ```
+#[also_method]
+#[track_caller]
+pub fn scanl1_axis<T: Elt, D: HasAxis, R: IntoExp<T>>(
+    f: impl FnOnce(ExpOf<T>, ExpOf<T>) -> R,
+    axis: usize,
+    xs: impl IntoAcc<T, D>,
+) -> Acc<T, D> {
+    let scan = ScanOperator::new::<T, R>("scanl1_axis", Side::Left, f);
+    changed(scan.site, axis, &xs.__view(), |rows| scan.seedless(rows))
+}
