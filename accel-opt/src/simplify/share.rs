@@ -1,9 +1,9 @@
 //! This pass applies CSE to folds, so that equal folds keep one accumulator and read their input
 //! once. It does the same for sorts that are repeated often.
 //!
-//! It numbers the generates of a block by value too, since equal folds may read equal arrays that
-//! were traced apart. It does not merge those: within a kernel the builder's CSE does that, and
-//! across kernels a shared generate might have to be stored.
+//! It numbers the generates and scans of a block by value too, since equal folds may read equal
+//! arrays that were traced apart. It does not merge those: within a kernel the builder's CSE does
+//! that, and across kernels a shared array might have to be stored.
 
 use std::collections::hash_map::Entry;
 
@@ -56,7 +56,7 @@ fn block(body: &mut [Instr], signature: &Signature) -> bool {
             }
             _ => continue,
         };
-        if !is_fold(op) && op.kind != (Kind::Generate { barrier: false }) {
+        if !matches!(op.kind, Kind::Fold(_) | Kind::Scan(_) | Kind::Generate { barrier: false }) {
             continue;
         }
         let mut key = ArrayOp::clone(op);
@@ -102,6 +102,18 @@ fn view_of(sources: &[ArrayId], site: Site, results: &[ArrayId], signature: &Sig
 #[cfg(test)]
 mod tests {
     use crate::testing::*;
+
+    #[test]
+    fn segments_are_validated_once() {
+        let (numbers, xs) = (input::<i32>(), input::<f32>());
+        for segments in [Segments::offsets(&numbers), Segments::lengths(&numbers)] {
+            let sums = xs.fold_seg(|a, b| a + b, 0.0, segments.clone());
+            let plan = planned((sums, xs.fold_seg(Exp::max, 0.0, segments)));
+            // The checks are folded into a `u32`.
+            let fields = plan.work().into_iter().flat_map(|kernel| kernel.element.clone());
+            assert_eq!(fields.filter(|&ty| ty == accel_ir::Type::U32).count(), 1, "{plan}");
+        }
+    }
 
     fn accumulators(results: impl Arrays) -> usize {
         planned(results).work().iter().map(|kernel| kernel.element.len()).sum()
