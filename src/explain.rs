@@ -33,10 +33,11 @@ use crate::{Arrays, Result};
 pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
     let Lowered { mut program, captured } = lower(&[], &views(arrays).take_outputs().0)?;
     program.choose_snippets(accel_cuda::DIALECT);
-    let plan = accel_opt::plan(program, accel_cuda::strategy::COST_MODEL)?;
+    let flat = accel_opt::flatten(program)?;
+    let plan = accel_opt::plan(flat.program, accel_cuda::strategy::COST_MODEL)?;
     let (tuning, mut sources, mut passes) = (Tuning::default(), Vec::new(), 0);
     // `replaced` has the slots of the kernels whose work a fused loop does.
-    let (mut splits, mut replaced) = (Vec::new(), HashSet::new());
+    let (mut notes, mut replaced) = (flat.notes, HashSet::new());
     dry_run(&plan, &captured, &tuning.capacities(u64::MAX), &mut |reached| {
         let DryRunStep { step, state, is_uncertain, is_in_product, .. } = reached;
         if reached.is_passed_over(suits_cublas) {
@@ -67,7 +68,7 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
                 }
                 if !kernel.space().is_empty() {
                     passes += usize::from(!is_in_product);
-                    splits.push(format!(
+                    notes.push(format!(
                         "pass {}{letter} {}",
                         kernel.number + 1,
                         describe(kernel, &state.sizes)
@@ -83,7 +84,7 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
             replaced.extend(replaced_kernels(control));
             let name = format!("from_pass{}_of_{}", kernel.number + 1, kernel.slot);
             sources.push((skeleton::pipeline::print(kernel, &variant, &tuning)?, name));
-            splits.push(format!("{} runs as one kernel, unless it must be split", control.site));
+            notes.push(format!("{} runs as one kernel, unless it must be split", control.site));
         } else if let Step::Control(control) = step {
             let is_product = matches!(control.flow, Flow::Foreign(Native::Product(_)));
             passes += usize::from(is_product && !is_in_product);
@@ -91,7 +92,7 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
             let kind = SortKind::of(sort, &plan.signature, &state.sizes);
             let steps = skeleton::radix_sort::print(&kind, &tuning);
             sources.extend(steps.map(|source| (source, sort.results[0].to_string())));
-            splits.push(format!(
+            notes.push(format!(
                 "the sort of {} splits into sorted runs, and then into ranges of keys",
                 sort.results[0]
             ));
@@ -99,13 +100,13 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
         }
         Ok(())
     })?;
-    Ok(Explanation { plan, sources, passes, splits })
+    Ok(Explanation { plan, sources, passes, notes })
 }
 
 /// What [`explain`] found.
 ///
 /// `{}` shows the plan: its inputs, the checks that the host makes, and each pass with the source
-/// lines that it came from, its memory accesses and its loops. It then says how each pass would be
+/// lines that it came from, its memory accesses and its loops. It then lists the levels of nesting, and says how each pass would be
 /// split for a small memory or for several devices. `{:#}` adds the CUDA C of each pass. The text
 /// is for people, and may change between releases.
 ///
@@ -120,8 +121,9 @@ pub struct Explanation {
     pub(crate) plan: Plan,
     sources: Vec<(Source, String)>,
     passes: usize,
-    /// A line for each kernel and each sort, which says how it would be partitioned.
-    splits: Vec<String>,
+    /// A line for each level of nesting, and then one for each kernel and each sort, which says how
+    /// it would be partitioned.
+    notes: Vec<String>,
 }
 
 impl Explanation {
@@ -171,7 +173,7 @@ impl Explanation {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.plan)?;
-        self.splits.iter().try_for_each(|line| writeln!(f, "// {line}"))?;
+        self.notes.iter().try_for_each(|line| writeln!(f, "// {line}"))?;
         if f.alternate() {
             self.functions().try_for_each(|function| write!(f, "\n{function}"))?;
         }

@@ -59,7 +59,7 @@ pub use accel_core::lang::{
     Acc, AnyInt, Array, ArrayFn, Arrays, Bits, Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3,
     Dim4, Dim5, Dim6, Elt, Enum, Exp, ExpOf, Extents, Float, HasAxis, HostOf, Input, Int, IntoAcc,
     IntoExp, IntoIndex, IntoShape, IntoSize, IntoTarget, Lift, Matrix, Num, Offset, Ordered, Param,
-    Prim, Random, Scalar, Size, SizeRange, Vector,
+    Prim, Random, Scalar, Size, SizeRange, Sliceable, Stackable, Vector,
 };
 pub use accel_cuda::runtime::{Counters, KernelProfile, Profile};
 pub use accel_ir::error::{Error, ErrorKind, Result};

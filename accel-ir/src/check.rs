@@ -1,12 +1,12 @@
 //! This module describes the run-time checks in scalar code, such as bounds checks, and turns a
 //! failed check into an error message.
 
-use super::Type;
-use crate::error::{Error, ErrorKind, Site};
+use super::{Rule, SizeOp, Type};
+use crate::error::{Error, ErrorKind, Site, in_slice, internal};
 use crate::limits::MAX_RANK;
 
-/// The most operands that a failed check reports: an index and a shape.
-pub const MAX_CHECK_OPERANDS: usize = 2 * MAX_RANK;
+/// The most operands that a failed check reports: an index, a shape and at least four slices.
+pub const MAX_CHECK_OPERANDS: usize = 2 * MAX_RANK + 4;
 
 /// A check in scalar code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -15,6 +15,9 @@ pub struct Check {
     pub fault: Fault,
     /// The user's operation that the check belongs to.
     pub site: Site,
+    /// How many operands come before those of the fault. They number the slices in which the check
+    /// failed, outermost first. A negative number stands for any slice.
+    pub slices: u8,
 }
 
 /// A way for scalar code to fail. Operands are reported as `i64`.
@@ -33,15 +36,41 @@ pub enum Fault {
     Coordinate(Type),
     /// Reports the dividend, which has this type.
     DivideByZero(Type),
+    /// Reports this many sizes, which depend on a slice and violate the rule.
+    Rule(Rule, u8),
+    /// Reports two sizes, which depend on a slice and for which the operation fails.
+    Arithmetic(SizeOp),
     /// Reports up to three numbers, which replace `{0}`, `{1}` and `{2}` in the text.
     Other(ErrorKind, &'static str),
 }
 
 impl Check {
+    /// A check that names no slice.
+    pub fn new(fault: Fault, site: Site) -> Check {
+        Check { fault, site, slices: 0 }
+    }
+
     /// The error for a failure with these operands. Extra operands are ignored.
     pub fn error(self, operands: &[i64; MAX_CHECK_OPERANDS]) -> Error {
+        let mut own = *operands;
+        own.rotate_left(self.slices.into());
+        let slices = operands[..self.slices.into()].iter().rev();
+        slices.fold(self.fault_error(&own), |error, &k| in_slice(error, (k >= 0).then_some(k)))
+    }
+
+    fn fault_error(self, operands: &[i64; MAX_CHECK_OPERANDS]) -> Error {
         let [first, second, ..] = *operands;
+        let unfounded = || internal("a check of sizes failed although they are fine");
         let (kind, what) = match self.fault {
+            Fault::Rule(rule, count) => {
+                return rule
+                    .check(&operands[..count.into()], self.site)
+                    .err()
+                    .unwrap_or_else(unfounded);
+            }
+            Fault::Arithmetic(op) => {
+                return op.apply(first, second, self.site).err().unwrap_or_else(unfounded);
+            }
             Fault::Index { rank, unsigned } => {
                 let (index, shape) = operands[..2 * usize::from(rank)].split_at(rank.into());
                 let ty =

@@ -26,6 +26,8 @@ struct Details {
     /// The driver's function that failed, and its status.
     driver: Option<(&'static str, u32)>,
     location: Option<&'static Location<'static>>,
+    /// Whether the message ends by naming a slice.
+    names_slice: bool,
 }
 
 /// The class of an [`Error`].
@@ -140,17 +142,40 @@ impl std::error::Error for Error {}
 
 /// Makes an error. This is a free function because every method of [`Error`] is stable API.
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
-    Error(Arc::new(Details { kind, message: message.into(), driver: None, location: None }))
+    Error(Arc::new(Details {
+        kind,
+        message: message.into(),
+        driver: None,
+        location: None,
+        names_slice: false,
+    }))
 }
 
 /// Makes an error from the status that a driver function returned.
 pub fn driver_error(kind: ErrorKind, call: &'static str, code: u32, message: String) -> Error {
-    Error(Arc::new(Details { kind, message, driver: Some((call, code)), location: None }))
+    Error(Arc::new(Details {
+        kind,
+        message,
+        driver: Some((call, code)),
+        location: None,
+        names_slice: false,
+    }))
 }
 
 /// A copy of `error` with another message.
 pub fn reworded(error: &Error, message: String) -> Error {
     Error(Arc::new(Details { message, ..*error.0 }))
+}
+
+/// Adds the slice in which an operation failed, or `None` if it fails in any. Inner slices are added
+/// first.
+pub fn in_slice(error: Error, slice: Option<i64>) -> Error {
+    if error.location().is_none() {
+        return error;
+    }
+    let slice = slice.map_or("any slice".to_string(), |number| format!("slice {number}"));
+    let message = format!("{error}{} {slice}", if error.0.names_slice { " of" } else { ", in" });
+    Error(Arc::new(Details { message, names_slice: true, ..*error.0 }))
 }
 
 const BUG: &str = "this is a bug in accel, please report it: ";

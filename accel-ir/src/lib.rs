@@ -6,6 +6,7 @@
 //! one column for each field, so nothing here knows of them.
 
 mod array_op;
+pub mod build;
 pub mod builder;
 mod capacity;
 mod check;
@@ -22,6 +23,7 @@ pub mod print;
 mod product;
 mod program;
 mod size;
+mod stack;
 pub mod text;
 mod types;
 pub mod verify;
@@ -42,5 +44,6 @@ pub use program::{
     sizes_of,
 };
 pub use size::{HostStmt, Requirement, Rule, Shape, SizeDef, SizeOp, Sizes, element_count};
+pub use stack::Stack;
 pub use types::{Type, struct_bytes};
 pub use widen::{Widened, rounded_fields};

@@ -5,7 +5,7 @@
 /// limit and [`MAX_ARRAY_NESTING`] bound their stack depth.
 pub const MAX_NESTING: usize = 128;
 
-/// How deeply `acond`, `awhile` and `afor` may nest.
+/// How deeply `acond`, `awhile`, `afor`, `amap` and `ascan` may nest.
 pub const MAX_ARRAY_NESTING: usize = 32;
 
 /// The most array operations, sizes and scalar operations that one program may have in total.

@@ -5,7 +5,7 @@
 
 use super::{
     ArrayId, ArrayOp, Capacity, Code, HostStmt, IdVec, Kind, Native, Op, Product, Shape, SizeId,
-    Sizes, Type,
+    Sizes, Stack, Type,
 };
 use crate::error::Site;
 
@@ -177,6 +177,8 @@ pub enum Flow {
     Versions(Box<Product>),
     /// Runs the first of two equivalent blocks if this size is positive, and otherwise the second.
     Guard(SizeId),
+    /// Runs one block for each slice of some arrays, and stacks its outputs.
+    Stack(Box<Stack>),
 }
 
 /// A sequence of instructions. They see everything defined earlier in the enclosing blocks.
@@ -221,7 +223,7 @@ impl Signature {
 impl<W> Control<W> {
     /// Whether the blocks may run many times.
     pub fn is_loop(&self) -> bool {
-        matches!(self.flow, Flow::While | Flow::For(_))
+        matches!(self.flow, Flow::While | Flow::For(_) | Flow::Stack(_))
     }
 
     /// The block that runs at these sizes, if this is a [guard](Flow::Guard).
@@ -294,6 +296,7 @@ impl<W: Work> Instr<W> {
                 Flow::Foreign(Native::Product(ref product)) | Flow::Versions(ref product) => {
                     sizes_of(&control.init).chain(product.sizes()).collect()
                 }
+                Flow::Stack(ref stack) => sizes_of(&control.init).chain(stack.sizes()).collect(),
                 Flow::If(_) | Flow::While | Flow::Foreign(_) => sizes_of(&control.init).collect(),
             },
             _ => Vec::new(),

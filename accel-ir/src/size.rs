@@ -69,6 +69,10 @@ pub enum Rule {
     Shape,
     /// The first half equals the second.
     EqualShapes,
+    /// The two sizes, which are numbers of slices, are equal.
+    EqualSlices,
+    /// Each half is the number of a slice and then the shape of its output. The shapes are equal.
+    Stacks,
     /// The two halves are equal, except for the extents of this axis.
     EqualBeside(usize),
     /// The two halves are `[.., m, k]` and `[.., k, n]`.
@@ -134,7 +138,8 @@ impl SizeOp {
         }
     }
 
-    fn apply(self, a: i64, b: i64, site: Site) -> Result<i64> {
+    /// The result for two sizes, or the error that blames `site`.
+    pub(crate) fn apply(self, a: i64, b: i64, site: Site) -> Result<i64> {
         let result = match self {
             SizeOp::Div | SizeOp::Rem | SizeOp::DivCeil if b == 0 => {
                 let what = format!("cannot divide the size {a} by zero");
@@ -163,6 +168,11 @@ impl SizeOp {
 }
 
 impl Rule {
+    /// Fails with an error that blames `site` unless `sizes` satisfy the rule.
+    pub fn check(self, sizes: &[i64], site: Site) -> Result<()> {
+        self.violation(sizes).map_or(Ok(()), |(kind, what)| Err(site.blame(kind, what)))
+    }
+
     /// The kind and the message of the error, if `sizes` violate the rule.
     fn violation(self, sizes: &[i64]) -> Option<(ErrorKind, String)> {
         match (self, sizes) {
@@ -175,6 +185,17 @@ impl Rule {
             (Rule::EqualShapes, _) => {
                 let (a, b) = sizes.split_at(sizes.len() / 2);
                 (a != b).then(|| (ErrorKind::Shape, format!("shapes {a:?} and {b:?} differ")))
+            }
+            (Rule::EqualSlices, &[a, b]) => {
+                (a != b).then(|| (ErrorKind::Shape, format!("the arrays have {a} and {b} slices")))
+            }
+            (Rule::Stacks, _) => {
+                let (a, b) = sizes.split_at(sizes.len() / 2);
+                let ((i, a), (j, b)) = (a.split_first()?, b.split_first()?);
+                (a != b).then(|| {
+                    let what = format!("slice {i} gives shape {a:?} but slice {j} gives {b:?}");
+                    (ErrorKind::Shape, what)
+                })
             }
             (Rule::EqualBeside(axis), _) => {
                 let (a, b) = sizes.split_at(sizes.len() / 2);
@@ -215,7 +236,7 @@ impl Rule {
             }),
             (Rule::NonEmpty { kept }, shape) => (!shape[..kept].contains(&0) && shape.contains(&0))
                 .then(|| (ErrorKind::Empty, format!("shape {shape:?} leaves nothing to fold"))),
-            (Rule::AtLeast(..) | Rule::Range | Rule::Index, _) => {
+            (Rule::AtLeast(..) | Rule::EqualSlices | Rule::Range | Rule::Index, _) => {
                 Some((ErrorKind::Internal, internal("a rule lacks operands").to_string()))
             }
         }
@@ -237,7 +258,7 @@ impl HostStmt {
             HostStmt::Require(Requirement { rule, operands, site }) => {
                 let operands: smallvec::SmallVec<[i64; 12]> =
                     operands.iter().map(|&size| sizes[size]).collect();
-                rule.violation(&operands).map_or(Ok(()), |(kind, what)| Err(site.blame(kind, what)))
+                rule.check(&operands, *site)
             }
         }
     }

@@ -113,6 +113,7 @@ impl Graph<'_> {
                 Flow::If(test) => graph.conditional(Some(*test), blocks),
                 Flow::Versions(_) | Flow::Guard(_) => graph.conditional(None, blocks),
                 Flow::Foreign(native) => graph.foreign(&native.to_string(), init, &blocks[0]),
+                Flow::Stack(_) => graph.array_loop("each slice", init, blocks),
                 Flow::While => graph.array_loop("while", init, blocks),
                 Flow::For(count) => graph.array_loop(&format!("{count} times"), init, blocks),
             };

@@ -7,7 +7,6 @@
 //! asks [`partition`] how to split it.
 
 pub mod analysis;
-mod build;
 mod counters;
 mod fuse;
 mod graphviz;
@@ -27,13 +26,25 @@ mod testing;
 
 use accel_ir::error::Result;
 use accel_ir::{Program, verify};
+use accel_transform::Flattened;
 
 pub use self::fuse::CostModel;
 pub use self::graphviz::graphviz;
 use self::kernel::Plan;
 
+/// Removes the nested parallelism of a traced program, if it has any.
+pub fn flatten(mut program: Program) -> Result<Flattened> {
+    if !accel_transform::is_nested(&program) {
+        return Ok(Flattened { program, notes: Vec::new() });
+    }
+    let extents = simplify::simplify(&mut program);
+    let flat = accel_transform::flatten(&program, &|size| extents.canonical(size));
+    verify::after("flattening", || verify::program(&flat.program)).map(|()| flat)
+}
+
 /// Runs the compiler's passes on a traced program.
 pub fn plan(program: Program, model: CostModel) -> Result<Plan> {
+    let program = flatten(program)?.program;
     let mut program = counters::compute_sizes_on_host(program);
     let mut extents = simplify::simplify(&mut program);
     if simplify::drop_overwritten_states(&mut program, &extents) {

@@ -1,12 +1,12 @@
-//! This module drives the passes that replace one instruction by a [small program](crate::build).
+//! This module drives the passes that replace one instruction by a [small program](accel_ir::build).
 
 use std::collections::BTreeSet;
 
+use accel_ir::build::{BlockBuilder, Column};
 use accel_ir::error::Site;
 use accel_ir::{ArrayOp, Instr, Port, Program};
 
 use crate::analysis::Dataflow;
-use crate::build::{BlockBuilder, Column};
 use crate::simplify::remove_dead_columns;
 
 /// The generates that only the instruction at `at` needs, in order. Fusion stops at the edge of a

@@ -17,10 +17,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use accel_ir::error::Site;
 use accel_ir::limits::MAX_OPERATIONS;
 use accel_ir::{Op, Type};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::builder::capture::Columns;
 use crate::graph::{Ref, SoftCache, SoftRef};
 
 /// The capacity of each root segment, in entries.
@@ -58,7 +61,7 @@ impl UniqueId {
     /// The region of the root entries. No segment has this id.
     const ROOT: UniqueId = UniqueId(0);
 
-    fn fresh() -> UniqueId {
+    pub fn fresh() -> UniqueId {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         UniqueId(NEXT.fetch_add(1, Ordering::Relaxed))
     }
@@ -78,6 +81,8 @@ pub(super) struct Entry {
     /// The operation stays in that region, so it runs only where the user wrote it.
     pub region: UniqueId,
     pub kind: EntryKind,
+    /// The outermost region whose parameters it depends on, if any.
+    pub varies_with: Option<UniqueId>,
 }
 
 pub(super) enum EntryKind {
@@ -118,6 +123,17 @@ pub(super) struct TracedRegion {
     pub region: UniqueId,
     pub params: Handles,
     pub yields: Handles,
+    /// An array operation that was built and read within the region, and that depends on a
+    /// [captured](crate::nested) value.
+    pub array_work: Option<Site>,
+}
+
+impl TracedRegion {
+    /// A region with no entries of its own.
+    pub fn yielding(yields: &[Handle]) -> TracedRegion {
+        let (region, params) = (UniqueId::fresh(), Handles::new());
+        TracedRegion { region, params, yields: yields.into(), array_work: None }
+    }
 }
 
 struct Segment {
@@ -134,8 +150,10 @@ impl Segment {
 pub(super) struct Arena {
     /// The two root segments, then one for each open closure.
     segments: Vec<Segment>,
-    /// The open regions, innermost last.
-    regions: Vec<UniqueId>,
+    /// The open regions, innermost last, each with its [array work](TracedRegion::array_work).
+    regions: Vec<(UniqueId, Option<Site>)>,
+    /// The columns that stand for each captured entry.
+    pub captures: FxHashMap<Address, Columns>,
     /// What the unused root entries keep alive, keyed by the address of the last entry of each
     /// range.
     unused: BTreeMap<Address, KeepAlive>,
@@ -148,6 +166,7 @@ thread_local! {
     static ARENA: RefCell<Arena> = RefCell::new(Arena {
         segments: vec![Segment::new(), Segment::new()],
         regions: Vec::new(),
+        captures: FxHashMap::default(),
         unused: BTreeMap::new(),
         cache: Arc::default(),
         runs: 0,
@@ -168,7 +187,9 @@ pub fn count_run() {
 
 /// Records an entry that reads no size or column. The handle is stale if the arena is full or gone.
 pub(super) fn record(ty: Type, kind: EntryKind) -> Handle {
-    with(|arena| arena.push(kind)).flatten().map_or(stale(ty), |address| Handle::Entry(ty, address))
+    with(|arena| arena.push(kind, None))
+        .flatten()
+        .map_or(stale(ty), |address| Handle::Entry(ty, address))
 }
 
 /// Records an entry for each of `targets`, which together make one value.
@@ -201,7 +222,7 @@ impl OpenRegion {
     /// Opens a region of scalar control flow.
     pub fn branch() -> OpenRegion {
         let region = UniqueId::fresh();
-        with(|arena| arena.regions.push(region));
+        with(|arena| arena.regions.push((region, None)));
         OpenRegion { region, owns_segment: false }
     }
 
@@ -216,7 +237,9 @@ impl OpenRegion {
     /// Runs `body` on new parameters.
     pub fn trace(&self, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> TracedRegion {
         let params: Handles = params.iter().map(|&ty| record(ty, EntryKind::Param)).collect();
-        TracedRegion { region: self.region, yields: body(&params), params }
+        let yields = body(&params);
+        let array_work = with(|arena| arena.regions.last()?.1).flatten();
+        TracedRegion { region: self.region, yields, params, array_work }
     }
 }
 
@@ -224,13 +247,14 @@ impl Drop for OpenRegion {
     fn drop(&mut self) {
         with(|arena| {
             arena.regions.pop();
-            self.owns_segment.then(|| arena.segments.pop())
+            self.owns_segment.then(|| (arena.segments.pop(), arena.forget_captures()))
         });
     }
 }
 
 impl Arena {
-    fn push(&mut self, kind: EntryKind) -> Option<Address> {
+    /// Records an entry. `captures` is that of the node which it reads.
+    fn push(&mut self, kind: EntryKind, captures: Option<UniqueId>) -> Option<Address> {
         if self.regions.is_empty() && self.segments[1].entries.len() >= ROOT_ENTRIES {
             self.segments.remove(0);
             self.segments.push(Segment::new());
@@ -240,10 +264,36 @@ impl Arena {
         if self.is_full() {
             return None;
         }
-        let region = self.regions.last().copied().unwrap_or(UniqueId::ROOT);
+        let region = self.regions.last().map_or(UniqueId::ROOT, |open| open.0);
+        let varies_with = self.varies_with(&kind, region).into_iter().chain(captures).min();
         let segment = self.segments.last_mut()?;
-        segment.entries.push(Entry { region, kind });
+        segment.entries.push(Entry { region, kind, varies_with });
         Some(Address { segment: segment.id, index: segment.entries.len() as u32 - 1 })
+    }
+
+    fn varies_with(&self, kind: &EntryKind, region: UniqueId) -> Option<UniqueId> {
+        let outermost = |groups: &[&[Handle]]| {
+            let of = |handle: &Handle| match *handle {
+                Handle::Entry(_, address) => self.entry(address)?.varies_with,
+                Handle::Const(..) => None,
+            };
+            groups.iter().copied().flatten().filter_map(of).min()
+        };
+        match kind {
+            EntryKind::Param => Some(region),
+            EntryKind::Size(_) | EntryKind::Group(_) => None,
+            EntryKind::Op(_, args) | EntryKind::Read(_, args) => outermost(&[args]),
+            EntryKind::Result(source, _) => outermost(&[&[*source]]),
+            EntryKind::If(test, own) => outermost(&[&[*test], &own[0].yields, &own[1].yields]),
+            EntryKind::While { init, regions: own, .. } => {
+                outermost(&[init, &own[0].yields, &own[1].yields]).filter(|&at| at < own[0].region)
+            }
+        }
+    }
+
+    /// Takes the columns of captured entries once no region is open, for the caller to drop.
+    pub fn forget_captures(&mut self) -> Option<FxHashMap<Address, Columns>> {
+        self.regions.is_empty().then(|| std::mem::take(&mut self.captures))
     }
 
     fn push_reads(
@@ -253,10 +303,17 @@ impl Arena {
     ) -> SmallVec<[Address; 4]> {
         let (is_root, targets) = (self.segments.len() == 2, targets.iter().map(|(one, _)| one));
         let push = |target: &Ref| {
-            self.push(kind(match is_root {
+            let node = &target.node;
+            if node.captures.is_some() {
+                let site = node.kind.site().unwrap_or(Site::here("an array operation"));
+                let around = self.regions.iter_mut().take_while(|(region, _)| *region < node.born);
+                around.for_each(|(_, work)| _ = work.get_or_insert(site));
+            }
+            let kind = kind(match is_root {
                 true => Target::Root(SoftRef::new(target, &self.cache)),
                 false => Target::InClosure(target.clone()),
-            }))
+            });
+            self.push(kind, node.captures)
         };
         let addresses: SmallVec<[Address; 4]> = targets.clone().map_while(push).collect();
         // Extents need no strong reference: a soft one can recover them after their array is gone.
@@ -287,7 +344,8 @@ impl Arena {
     }
 
     pub fn is_open(&self, region: UniqueId) -> bool {
-        region == UniqueId::ROOT || self.regions.binary_search(&region).is_ok()
+        region == UniqueId::ROOT
+            || self.regions.binary_search_by_key(&region, |open| open.0).is_ok()
     }
 
     /// Drops the strong references of the root entries at `addresses`. The operation that uses

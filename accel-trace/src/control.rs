@@ -5,7 +5,7 @@
 //! the blocks.
 
 use accel_ir::error::Site;
-use accel_ir::{Block, Control, Flow, Id, Native, Port};
+use accel_ir::{Block, Control, Flow, Id, Native, Port, Stack};
 
 use crate::graph::NodeKind;
 use crate::{Ref, View};
@@ -23,6 +23,9 @@ pub enum ControlKind {
     For(Ref),
     /// A foreign call. The back end either makes the call or runs the fallback block.
     Foreign(Native),
+    /// A [`Stack`], whose fields these are.
+    #[allow(missing_docs)]
+    Stack { count: Ref, is_reversed: bool, extents: Vec<Vec<Option<Ref>>> },
 }
 
 /// The dependencies of a control node, each with the block that uses it, if any.
@@ -50,7 +53,7 @@ impl Dependencies {
 
 /// Builds a control node, and returns its results. Each of `blocks` is a pair of its parameters,
 /// made by [`View::parameter`], and its yields. The results have the ranks and types of the last
-/// block's yields.
+/// block's yields, except that the outputs of a stack have one more axis.
 pub fn control(
     site: Site,
     control_kind: ControlKind,
@@ -64,6 +67,13 @@ pub fn control(
         ControlKind::While => Flow::While,
         ControlKind::Foreign(native) => Flow::Foreign(native.clone()),
         ControlKind::For(count) => Flow::For(all.add(count, None)),
+        &ControlKind::Stack { ref count, is_reversed, ref extents } => {
+            let count = all.add(count, None);
+            let mut known = |own: &Option<Ref>| own.as_ref().map(|size| all.add(size, None));
+            let extents =
+                extents.iter().map(|shape| shape.iter().map(&mut known).collect()).collect();
+            Flow::Stack(Box::new(Stack { count, is_reversed, extents }))
+        }
     };
     let mut control = Control {
         site,
@@ -79,12 +89,14 @@ pub fn control(
         control.blocks.push(Block { params, body: Vec::new(), yields });
     }
     let like = blocks.last().map_or(&[][..], |[_, yields]| yields);
-    let count = like.iter().map(|view| view.shape.len() + view.columns.len()).sum();
+    let is_stack = matches!(control_kind, ControlKind::Stack { .. });
+    let rank = |k: usize| like[k].shape.len() + usize::from(is_stack && k >= init.len());
+    let count = (0..like.len()).map(|k| rank(k) + like[k].columns.len()).sum();
     let kind = NodeKind::Control(Box::new(control), all.owners);
     let mut outputs = Ref::outputs(kind, all.deps, count).into_iter();
-    let result = |view: &View| View {
-        shape: outputs.by_ref().take(view.shape.len()).collect(),
+    let result = |(k, view): (usize, &View)| View {
+        shape: outputs.by_ref().take(rank(k)).collect(),
         columns: outputs.by_ref().take(view.columns.len()).zip(view.types()).collect(),
     };
-    like.iter().map(result).collect()
+    like.iter().enumerate().map(result).collect()
 }

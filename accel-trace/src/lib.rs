@@ -16,8 +16,10 @@ mod function;
 mod graph;
 mod lower;
 mod negative_zero;
+mod nested;
 pub mod scalar;
 mod scopes;
+mod stack;
 
 pub use arena::{Handle, Handles, count_run};
 pub use builder::OpBuilder;
@@ -26,3 +28,4 @@ pub use function::Function;
 pub use graph::{Ref, View};
 pub use lower::{Lowered, lower};
 pub use scalar::{complex, local};
+pub use stack::stack;

@@ -36,10 +36,10 @@ pub fn lower(params: &[View], results: &[View]) -> Result<Lowered> {
     let mut lowering = Lowering::default();
     for param in params {
         let port = lowering.port(param.shape.len(), &param.types());
-        lowering.bind(refs(param).next(), &port);
+        lowering.bind(param.refs().next(), &port);
         lowering.signature.inputs.push(port);
     }
-    lowering.scope(&Scopes::new(results.iter().flat_map(refs))?, 0)?;
+    lowering.scope(&Scopes::new(results.iter().flat_map(View::refs))?, 0)?;
     for result in results {
         let shape = result.shape.iter().map(|size| lowering.id(size)).collect();
         let columns = result.columns.iter().map(|(column, _)| lowering.id(column)).collect();
@@ -48,10 +48,6 @@ pub fn lower(params: &[View], results: &[View]) -> Result<Lowered> {
     let program = Program { signature: lowering.signature, body: lowering.body };
     verify::after("tracing", || verify::program(&program))?;
     Ok(Lowered { program, captured: lowering.captured })
-}
-
-fn refs(view: &View) -> impl Iterator<Item = &Ref> + Clone {
-    view.shape.iter().chain(view.columns.iter().map(|(column, _)| column))
 }
 
 fn outputs(port: &Port) -> Vec<usize> {
@@ -121,6 +117,13 @@ impl Lowering {
                 let what = "a parameter is used outside the function that was traced";
                 return Err(site.advise(ErrorKind::Scope, what, "return it from there instead"));
             }
+            NodeKind::Captured(site, _) => {
+                let what =
+                    "an array depends on an `Exp` of an operator, or of a closure that has ended,";
+                let hint = "the operator of a fold, a scan or a scatter cannot start array work, so loop \
+                            with `for_` there";
+                return Err(site.advise(ErrorKind::Scope, what, hint));
+            }
             NodeKind::Poison(error) => return Err(error.clone()),
             NodeKind::Const(value) => self.size(CseKey::Const(*value), SizeDef::Const(*value)),
             NodeKind::Capacity(capacity) => vec![self.signature.capacity(*capacity).index()],
@@ -135,7 +138,7 @@ impl Lowering {
             NodeKind::Require(rule, site) => {
                 let operands: Vec<SizeId> = self.ids(deps);
                 let (first, second) = operands.split_at(operands.len() / 2);
-                if *rule == Rule::EqualShapes && first == second {
+                if matches!(rule, Rule::EqualShapes | Rule::EqualSlices) && first == second {
                     return Ok(indices(&operands));
                 }
                 self.emit_with_cse(CseKey::Holds(*rule, operands.clone()), |_| {
@@ -172,10 +175,6 @@ impl Lowering {
     fn port(&mut self, rank: usize, types: &[Type]) -> Port {
         let shape: Vec<SizeId> = (0..rank).map(|_| self.signature.new_size()).collect();
         Port { columns: self.columns(&shape, types), shape }
-    }
-
-    fn port_like(&mut self, other: &Port) -> Port {
-        self.port(other.shape.len(), &self.types(&other.columns))
     }
 
     fn capture(&mut self, array: &Arc<RawArray>) -> Vec<usize> {
@@ -271,6 +270,11 @@ impl Lowering {
                 self.resolve(count, deps);
                 state.insert(0, (0, vec![Type::I64]));
             }
+            Flow::Stack(stack) => {
+                let known = stack.extents.iter_mut().flatten().flatten();
+                known.chain([&mut stack.count]).for_each(|size| self.resolve(size, deps));
+                state.insert(0, (0, vec![Type::I64]));
+            }
         }
         for (scope, block) in (first_block..).zip(&mut control.blocks) {
             for (param, (rank, types)) in block.params.iter_mut().zip(&state) {
@@ -285,7 +289,12 @@ impl Lowering {
             self.resolve_ports(&mut block.yields, deps);
         }
         let like = control.blocks.last().map_or(&[][..], |block| &block.yields);
-        control.results = like.iter().map(|port| self.port_like(port)).collect();
+        let stacked =
+            if let Flow::Stack(_) = control.flow { control.init.len() } else { like.len() };
+        let result = |(k, port): (usize, &Port)| {
+            self.port(port.shape.len() + usize::from(k >= stacked), &self.types(&port.columns))
+        };
+        control.results = like.iter().enumerate().map(result).collect();
         let outputs = control.results.iter().flat_map(outputs).collect();
         self.body.push(Instr::Control(control));
         Ok(outputs)

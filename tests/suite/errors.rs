@@ -132,8 +132,8 @@ fn scope_error<T: Elt + std::fmt::Debug, D: Dim>(xs: Acc<T, D>, words: &[&str]) 
 
 fn scopes_are_checked() {
     let xs = iota(3);
-    let (nested, line) = (xs.map(|x| (&xs * x).sum().the()), line!());
-    scope_error(nested, &[&format!("{}:{line}", file!()), "replicate", "fold"]);
+    let (nested, line) = (xs.scanl1(|a, b| (&xs * a).sum().the() + b), line!());
+    scope_error(nested, &[&format!("{}:{line}", file!()), "operator", "for_"]);
 
     let leak = Cell::new(None);
     let _ = xs.map(|x| leak.set(Some(x + 1)));

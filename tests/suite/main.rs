@@ -41,6 +41,7 @@ mod loop_invariance;
 mod macros;
 mod matmul;
 mod matmul_fusion;
+mod nesting;
 mod nvrtc_compilation;
 mod observability;
 mod outlining;
@@ -109,6 +110,7 @@ fn main() -> std::process::ExitCode {
     matmul::register(&mut suite);
     matmul_fusion::register(&mut suite);
     reshapes::register(&mut suite);
+    nesting::register(&mut suite);
     nvrtc_compilation::register(&mut suite);
     observability::register(&mut suite);
     outlining::register(&mut suite);

@@ -210,7 +210,7 @@ impl<T: Elt, D: Dim> Acc<T, D> {
     #[track_caller]
     pub fn at_linear(&self, position: impl AnyInt) -> ExpOf<T> {
         let position = position.__int();
-        let check = Check { fault: Fault::Position(position.ty()), site: Site::here("at_linear") };
+        let check = Check::new(Fault::Position(position.ty()), Site::here("at_linear"));
         let (position, count) = (position.cast(Type::I64), self.len().get().handle);
         let is_fine = scalar::in_bounds(&[position], &[count]);
         let read = || self.view.read(&scalar::index_at(position, &self.view.extents()));

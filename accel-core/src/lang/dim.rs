@@ -98,7 +98,8 @@ pub trait CanGrow: Dim {
 /// ```
 #[diagnostic::on_unimplemented(
     message = "cannot combine a `{Self}` array with a `{E}` array",
-    note = "only rank 0 broadcasts; add an axis with `replicate`"
+    note = "only rank 0 broadcasts; work on one row at a time with `amap`, or stretch an array with \
+            `broadcast_to` or `replicate`"
 )]
 pub trait Broadcast<E>: sealed::Rank + sealed::Beside<E> {
     /// The rank of the result.

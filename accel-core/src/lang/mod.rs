@@ -19,6 +19,7 @@ mod prim;
 mod random;
 pub mod scalar;
 mod size;
+mod slices;
 mod variants;
 
 pub use acc::{Acc, IntoAcc};
@@ -34,4 +35,5 @@ pub use index::{AnyInt, IntoIndex, IntoShape, IntoTarget, Offset};
 pub use prim::{Bits, Float, Int, Num, Ordered, Prim};
 pub use random::Random;
 pub use size::{IntoSize, Size, SizeRange};
+pub use slices::{Sliceable, Stackable};
 pub use variants::{Enum, push_absent, skip_absent};

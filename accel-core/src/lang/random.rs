@@ -210,7 +210,7 @@ impl Random {
         let fault = Fault::Other(ErrorKind::Empty, "the range {0}..{1} is empty");
         let (ends, value) =
             ([low, high].map(|end| end.handle.cast(Type::I64)), low + offset.cast::<T>());
-        Exp::of(scalar::ensure(Check { fault, site }, low.lt(high).handle, &ends, value.handle))
+        Exp::of(scalar::ensure(Check::new(fault, site), low.lt(high).handle, &ends, value.handle))
     }
 
     /// An array whose element at each position in row-major order is that [`uniform`](Self::uniform).

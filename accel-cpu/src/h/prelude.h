@@ -92,7 +92,7 @@ typedef struct {
   u64 number, count, threads;
   const u64* first_failed;
   const u64* signal;
-  u64 failure[13];
+  u64 failure[17];
 } Task;
 
 // Whether an earlier task has failed, so that this task's results are not needed.

@@ -35,7 +35,7 @@ struct Task<'a> {
     failure: [i64; FAILURE_WORDS],
 }
 
-const _: () = assert!(FAILURE_WORDS == 13, "prelude.h has the same number");
+const _: () = assert!(FAILURE_WORDS == 17, "prelude.h has the same number");
 
 type Entry = unsafe extern "C" fn(*const u64, *mut Task<'_>);
 

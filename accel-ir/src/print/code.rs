@@ -77,7 +77,7 @@ impl Printer<'_> {
                     "fail_out_of_bounds"
                 }
                 Fault::DivideByZero(_) => "fail_divide_by_zero",
-                Fault::Other(..) => "fail",
+                Fault::Rule(..) | Fault::Arithmetic(_) | Fault::Other(..) => "fail",
             },
             Op::Bound | Op::Const(_) | Op::Size(_) | Op::Inverse(_) => "misplaced",
         };

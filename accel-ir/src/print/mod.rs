@@ -71,6 +71,7 @@ fn control<W: Show>(text: &mut Text, control: &Control<W>, signature: &Signature
             (format!("if [{}] suits a library", commas(&product.space)), "else")
         }
         Flow::Guard(size) => (format!("if {size} > 0"), "else"),
+        Flow::Stack(stack) => (format!("for each of {} slices", stack.count), ""),
         Flow::While => ("while".to_string(), "do"),
         Flow::For(count) => (format!("{count} times"), ""),
     };
@@ -147,6 +148,11 @@ impl fmt::Display for HostStmt {
                     Rule::EqualBeside(axis) => {
                         let (a, b) = split(sizes.len() / 2);
                         write!(f, "check [{a}] == [{b}] outside axis {axis}")
+                    }
+                    Rule::EqualSlices => write!(f, "check {} == {}", sizes[0], sizes[1]),
+                    Rule::Stacks => {
+                        let (a, b) = sizes.split_at(sizes.len() / 2);
+                        write!(f, "check [{}] stacks with [{}]", commas(&a[1..]), commas(&b[1..]))
                     }
                     Rule::AtLeast(least, _) => write!(f, "check {} >= {least}", sizes[0]),
                     Rule::EqualCounts { rank } => {

@@ -182,7 +182,7 @@ impl Defined<'_> {
             (port.shape.len(), types.collect::<Vec<_>>())
         };
         let kinds = |ports: &[Port]| ports.iter().map(kind).collect::<Vec<_>>();
-        let (state, scalar) = (kinds(&control.results), |ty| vec![(0, vec![ty])]);
+        let (mut state, scalar) = (kinds(&control.results), |ty| vec![(0, vec![ty])]);
         let wanted = match control.flow {
             Flow::If(_) | Flow::Versions(_) | Flow::Guard(_) => {
                 vec![(Vec::new(), state.clone()); 2]
@@ -195,6 +195,12 @@ impl Defined<'_> {
                 vec![(state.clone(), scalar(Type::Bool)), (state.clone(), state.clone())]
             }
             Flow::For(_) => vec![([scalar(Type::I64), state.clone()].concat(), state.clone())],
+            Flow::Stack(_) => {
+                let outputs = state.split_off(control.init.len().min(state.len()));
+                let slices = outputs.into_iter().map(|(rank, types)| (rank.wrapping_sub(1), types));
+                let yields = state.iter().cloned().chain(slices).collect();
+                vec![([scalar(Type::I64), state.clone()].concat(), yields)]
+            }
         };
         let found = control.blocks.iter().map(|block| (kinds(&block.params), kinds(&block.yields)));
         ensure!(

@@ -146,7 +146,7 @@ impl Extents {
     fn learn_check(&mut self, Requirement { rule, operands, .. }: &Requirement, stage: usize) {
         let (first, second) = operands.split_at(operands.len() / 2);
         match rule {
-            Rule::EqualShapes | Rule::EqualBeside(_) => {
+            Rule::EqualShapes | Rule::EqualSlices | Rule::EqualBeside(_) => {
                 for axis in (0..first.len()).filter(|&axis| *rule != Rule::EqualBeside(axis)) {
                     self.union(first[axis], second[axis], stage);
                 }

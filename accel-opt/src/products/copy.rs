@@ -1,13 +1,13 @@
 //! This module copies array operations and products into a new block. Each copy defines new
 //! columns, and reads the copies of any earlier instructions in place of their originals.
 
+use accel_ir::build::copy_op;
 use accel_ir::{
     ArrayId, Block, Control, Flow, Instr, Native, Port, Product, Signature, columns_of,
 };
 use rustc_hash::FxHashMap;
 
 use super::as_product;
-use crate::build::copy_op;
 
 /// Builds the blocks of one control instruction.
 pub(super) struct BlockCopier<'a> {

@@ -5,11 +5,11 @@
 //! blocks, and those in blocks of blocks. A thread then takes the largest block that starts at its
 //! position and ends within its segment. The grouping thus depends only on the offsets.
 
+use accel_ir::build::{BlockBuilder, Column, partition_point, read};
 use accel_ir::builder::{Builder, Copier, Plain, inline};
 use accel_ir::{Binary, Code, Kind, SizeId, SizeOp, Type, Value};
 
 use crate::analysis::region_cost;
-use crate::build::{BlockBuilder, Column, partition_point, read};
 
 /// The length of a block at each level.
 const BLOCKS: [i64; 2] = [1 << 8, 1 << 16];
@@ -82,7 +82,8 @@ impl ColumnFold<'_> {
         start: Value,
         end: Value,
     ) -> Value {
-        let next = partition_point(out, count, |out, k| {
+        let all = [out.constant(Type::I64, 0), out.size(count)];
+        let next = partition_point(out, all, |out, k| {
             let offset = self.offset(out, k);
             out.binary(Binary::Le, offset, start)
         });

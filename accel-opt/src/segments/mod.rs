@@ -9,6 +9,7 @@
 mod columns;
 mod row_scatter;
 
+use accel_ir::build::{BlockBuilder, Column, divide, function, index_at, position, read};
 use accel_ir::builder::{Builder, Plain, Rules, inline, rewrite};
 use accel_ir::{
     ArrayId, ArrayOp, Binary, Code, Def, Fold, Instr, Kind, Op, Program, Signature, Stmt, Type,
@@ -18,7 +19,6 @@ pub(crate) use row_scatter::sort_row_scatters;
 
 use self::columns::ColumnFold;
 use crate::analysis::{self, Dataflow, Reach, Read, Stride};
-use crate::build::{BlockBuilder, Column, divide, function, index_at, position, read};
 use crate::replace::replace_instrs;
 
 /// An element function takes in no more producers once it has this many statements, or has been

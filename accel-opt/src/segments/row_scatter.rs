@@ -5,6 +5,7 @@
 //! result once, keeps sums accurate without wide accumulators, and does not slow down when many
 //! rows share a target. It pays if there are many rows, and not far more targets.
 
+use accel_ir::build::{BlockBuilder, Column, function, index_at, partition_point, read};
 use accel_ir::builder::{Builder, Plain, inline};
 use accel_ir::{
     ArrayOp, Binary, Capacity, Code, Instr, Kind, Program, Scatter, SizeId, SizeOp, Type, Value,
@@ -14,7 +15,6 @@ use accel_ir::{
 use super::columns::ColumnFold;
 use super::with_producers;
 use crate::analysis::{Dataflow, Dependents, colliding_axes};
-use crate::build::{BlockBuilder, Column, function, index_at, partition_point, read};
 use crate::replace::{own_producers, replace_instrs};
 use crate::sorts::sort_columns;
 
@@ -101,7 +101,8 @@ fn sorted(block: &mut BlockBuilder<'_>, op: &ArrayOp, rows: SizeId) -> Vec<Colum
     };
     let count = block.size_by(shape[0], SizeOp::Add, 1);
     let starts = block.op(Kind::Generate { barrier: true }, &[count], |out, index| {
-        vec![partition_point(out, rows, |out, k| {
+        let all = [out.constant(Type::I64, 0), out.size(rows)];
+        vec![partition_point(out, all, |out, k| {
             let target = at(out, sorted[0], k);
             out.binary(Binary::Lt, target, index[0])
         })]

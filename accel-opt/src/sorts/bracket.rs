@@ -7,6 +7,7 @@
 //! costs time and nothing else. Elements are compared by their key and then their index, so equal
 //! keys are narrowed like any others. Every step can run in chunks and on several devices.
 
+use accel_ir::build::{BlockBuilder, Column, function, ids, position, read};
 use accel_ir::builder::Builder;
 use accel_ir::{
     Binary, Capacity, Def, Fold, Instr, Kind, Op, Port, Scan, Scatter, SizeDef, SizeId, SizeOp,
@@ -16,7 +17,6 @@ use accel_ir::{
 use super::window::Window;
 use super::words::{Packing, by, compare};
 use super::{Rows, sort_columns};
-use crate::build::{BlockBuilder, Column, function, ids, position, read};
 
 /// The sample has about this many elements, if its stride is then within these limits.
 const SAMPLES: i64 = 8192;

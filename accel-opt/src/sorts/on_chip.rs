@@ -4,13 +4,13 @@
 //! column is a key, they hold only the key. Otherwise they end in the element's index, from which
 //! the sorted element is read again. A whole row has at most 2^16 elements.
 
+use accel_ir::build::{BlockBuilder, Column, function, read};
 use accel_ir::builder::Builder;
 use accel_ir::{Kind, RowSort, Type, Value, struct_bytes};
 
 use super::Rows;
 use super::window::Window;
 use super::words::{FloatCode, Packing};
-use crate::build::{BlockBuilder, Column, function, read};
 
 /// Threads hold no wider elements than a key of this many words, and a word for its index.
 pub(super) const MAX_KEY_WORDS: usize = 3;

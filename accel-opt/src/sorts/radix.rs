@@ -4,10 +4,10 @@
 //! for each, from the last to the first. Every pass moves every column, so indices are sorted as
 //! `u32`s where they fit, and a wide element is gathered afterwards if the device can hold it.
 
+use accel_ir::build::{BlockBuilder, Column, ids, read};
 use accel_ir::{Capacity, Instr, SizeId, SizeOp, Sort, Type};
 
 use super::Rows;
-use crate::build::{BlockBuilder, Column, ids, read};
 
 /// With more columns than this, gathering them once is faster than moving them in each pass.
 const MAX_MOVED_COLUMNS: usize = 3;

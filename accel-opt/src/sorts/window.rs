@@ -3,12 +3,12 @@
 //! It bounds the last coordinate of each read by polynomials of sizes. If the reader is a generate,
 //! only the part of its own index space that is read in turn counts.
 
+use accel_ir::build::BlockBuilder;
 use accel_ir::poly::{Atom, Forms, Poly};
 use accel_ir::{ArrayId, ArrayOp, Code, Def, Kind, Op, SizeId, SizeOp, Stmt, Work};
 
 use super::Rows;
 use crate::analysis::{Dataflow, LoopInvariance};
-use crate::build::BlockBuilder;
 
 /// The analysis of one sort gives up after it has looked at this many operations.
 const MAX_VISITS: usize = 64;

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use accel_ir::error::{Result, Site, internal};
 use accel_ir::{
     ArrayId, Block, Capacities, Capacity, Control, Flow, HostStmt, Instr, Native, Product, Program,
-    Sizes, Sort, Work,
+    Signature, Sizes, Sort, Work,
 };
 
 use super::{Environment, LoopProgress, Request};
@@ -122,6 +122,7 @@ pub fn walk<W: Work>(
     evaluator: &mut impl Evaluator<W>,
 ) -> Result<Vec<RawArray>> {
     let mut walk = Walk {
+        signature: &program.signature,
         state: Environment::new(&program.signature, inputs),
         request,
         evaluator,
@@ -137,6 +138,7 @@ pub fn walk<W: Work>(
 }
 
 pub(super) struct Walk<'a, K> {
+    pub signature: &'a Signature,
     pub state: Environment,
     pub request: Request<'a>,
     pub evaluator: &'a mut K,
@@ -224,6 +226,7 @@ impl<K> Walk<'_, K> {
                     None => self.block(&blocks[0], arrays),
                 }
             }
+            Flow::Stack(ref stack) => self.stack(control, stack, arrays),
             Flow::While => self.while_loop(control, arrays),
             Flow::For(count) => self.counted_loop(control, self.state.sizes[count], arrays),
         }

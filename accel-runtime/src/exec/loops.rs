@@ -269,7 +269,7 @@ impl<K> Walk<'_, K> {
         self.evaluator.raise_failure().map(|()| progress)
     }
 
-    fn counted_iteration<W: Work>(
+    pub(super) fn counted_iteration<W: Work>(
         &mut self,
         block: &Block<W>,
         counter: Column,

@@ -7,7 +7,8 @@
 //! 2. `compiled_plan` is the resulting [`Routine`]. It starts each call, and keeps the compiled
 //!    kernels from one call to the next.
 //! 3. `control_flow` steps through the plan on the host: sizes, branches and frees. `loops` drives
-//!    each loop over arrays, and leaves as many iterations to the device as it can.
+//!    each loop over arrays, and leaves as many iterations to the device as it can. `stack` runs
+//!    nested parallelism for the interpreter.
 //! 4. `launch` allocates and binds the buffers of each kernel, and queues the launch.
 //! 5. `partitioned` takes over a kernel that is sharded across devices or run in chunks.
 //! 6. `device` is the interface through which a back end receives the launch.
@@ -33,6 +34,7 @@ mod output_files;
 mod partitioned;
 mod plan_cache;
 mod request;
+mod stack;
 
 use std::fmt::Debug;
 use std::sync::Arc;

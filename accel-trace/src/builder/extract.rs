@@ -1,7 +1,8 @@
 //! Copies the arena entries that a closure's results depend on into self-contained IR [`Code`].
 //!
 //! Entries from outside the closure are copied in too, provided that they depend on no parameter of
-//! another closure. Every use of an `Exp` outside its scope is detected here.
+//! another closure. Those that do are [captured](crate::nested), and the code reads their columns.
+//! Every use of an `Exp` outside its scope is detected here.
 
 use accel_ir::error::{Error, ErrorKind, Result, Site, internal};
 use accel_ir::limits::MAX_NESTING;
@@ -9,6 +10,7 @@ use accel_ir::{Args, Code, Def, Id, If, Op, Region, Stmt, Type, Value, Values, W
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::OpBuilder;
+use super::capture::{self, Columns};
 use crate::Handle;
 use crate::arena::{Address, Arena, EntryKind, Target, TracedRegion, UniqueId};
 use crate::graph::too_many_operations;
@@ -31,26 +33,32 @@ fn outlived(site: Site) -> Error {
     )
 }
 
-fn nested(site: Site) -> Error {
-    site.advise(
-        ErrorKind::Scope,
-        "an array computation depends on an `Exp` of the closure around it",
-        "parallelism does not nest, so add an axis with `replicate` and remove it with `fold`, or \
-         loop over the elements with `for_`",
-    )
+/// Which of the entries that depend on the parameters of other regions are captured. The rest are
+/// copied.
+#[derive(Clone, Copy)]
+pub(super) enum Boundary {
+    /// All of them, so that they are computed once for all the closure's elements.
+    Closure,
+    /// Only those parameters, and what has been captured before. The region `closed` counts as open.
+    Parameters { closed: Option<UniqueId> },
 }
 
-/// The code of `function`, which is the innermost open closure.
+/// The code of `function`, which is the innermost open closure or has no entries of its own.
 pub(super) fn extract(
     arena: &mut Arena,
     builder: &mut OpBuilder,
     function: &TracedRegion,
+    boundary: Boundary,
 ) -> Result<Code> {
     if arena.is_full() {
         return Err(too_many_operations(Some(builder.site)));
     }
-    let contents = needed_entries(arena, builder.site, function)?;
+    let (contents, captured) = needed_entries(arena, builder.site, function, boundary)?;
+    let columns = |(address, ty)| {
+        (address, capture::columns(arena, builder.site, Handle::Entry(ty, address)))
+    };
     let mut extractor = Extractor {
+        captured: captured.into_iter().map(columns).collect(),
         arena,
         builder,
         contents,
@@ -67,8 +75,17 @@ pub(super) fn extract(
 type Contents = FxHashMap<UniqueId, Vec<(Address, Type)>>;
 
 /// Finds the entries that the function's results depend on, and groups them by region in the order
-/// in which they were recorded.
-fn needed_entries(arena: &Arena, site: Site, function: &TracedRegion) -> Result<Contents> {
+/// in which they were recorded. Also returns those that are to be captured.
+fn needed_entries(
+    arena: &Arena,
+    site: Site,
+    function: &TracedRegion,
+    boundary: Boundary,
+) -> Result<(Contents, Vec<(Address, Type)>)> {
+    let is_open = |region| {
+        arena.is_open(region)
+            || matches!(boundary, Boundary::Parameters { closed } if closed == Some(region))
+    };
     let mut contents = Contents::from_iter([(function.region, Vec::new())]);
     let mut seen = FxHashSet::default();
     let mut needed = Vec::new();
@@ -79,8 +96,18 @@ fn needed_entries(arena: &Arena, site: Site, function: &TracedRegion) -> Result<
             continue;
         }
         let entry = arena.entry(address).ok_or_else(|| escaped(site))?;
-        needed.push((address, ty, entry));
+        let is_captured = entry.varies_with.is_some()
+            && entry.region != function.region
+            && is_open(entry.region)
+            && match (&entry.kind, boundary) {
+                (EntryKind::Param, _) => true,
+                (EntryKind::If(..) | EntryKind::While { .. }, _) => false,
+                (_, Boundary::Closure) => ty.as_local().is_none(),
+                (_, Boundary::Parameters { .. }) => arena.captures.contains_key(&address),
+            };
+        needed.push((address, ty, entry, is_captured));
         match &entry.kind {
+            _ if is_captured => {}
             EntryKind::Param | EntryKind::Size(_) => {}
             EntryKind::Op(_, args) | EntryKind::Read(_, args) => pending.extend(args),
             EntryKind::Result(source, _) => pending.push(*source),
@@ -96,25 +123,27 @@ fn needed_entries(arena: &Arena, site: Site, function: &TracedRegion) -> Result<
         }
     }
     needed.sort_unstable_by_key(|(address, ..)| *address);
-    for (address, ty, entry) in needed {
+    let mut captured = Vec::new();
+    for (address, ty, entry, is_captured) in needed {
         let is_param = matches!(entry.kind, EntryKind::Param);
         let region = match entry.region {
             own if contents.contains_key(&own) => own,
-            closed if !arena.is_open(closed) => return Err(escaped(site)),
-            _ if is_param => return Err(nested(site)),
+            closed if !is_open(closed) => return Err(escaped(site)),
             _ => function.region,
         };
-        if !is_param {
+        captured.extend(is_captured.then_some((address, ty)));
+        if is_captured || !is_param {
             contents.entry(region).or_default().push((address, ty));
         }
     }
-    Ok(contents)
+    Ok((contents, captured))
 }
 
 struct Extractor<'a> {
     arena: &'a Arena,
     builder: &'a mut OpBuilder,
     contents: Contents,
+    captured: FxHashMap<Address, Columns>,
     values: Values,
     /// The IR values of each entry that is in scope in the region being written.
     visible: FxHashMap<Address, Args>,
@@ -165,11 +194,26 @@ impl Extractor<'_> {
         stmts: &mut Vec<Stmt>,
         depth: usize,
     ) -> Result<Args> {
+        if let Some(columns) = self.captured.remove(&address) {
+            let mut define = |def| {
+                let value = self.values.push(def);
+                stmts.push(Stmt::Let(value));
+                value
+            };
+            let read = |(column, ty): &(_, Type)| {
+                Def::new(*ty, Op::Read(self.builder.depend_on(column)), &[])
+            };
+            let args: Args = columns.iter().map(read).map(&mut define).collect();
+            return Ok(match ty.as_local() {
+                Some(_) => Args::from_slice(&[define(Def { ty, op: Op::Pack, args })]),
+                None => args,
+            });
+        }
         let entry = self.arena.entry(address).ok_or_else(|| escaped(self.builder.site))?;
         let (op, args) = match &entry.kind {
             EntryKind::Op(op, args) => (*op, &args[..]),
-            EntryKind::Size(size) => (Op::Size(self.capture(address, size)), &[][..]),
-            EntryKind::Read(column, index) => (Op::Read(self.capture(address, column)), &index[..]),
+            EntryKind::Size(size) => (Op::Size(self.target(address, size)), &[][..]),
+            EntryKind::Read(column, index) => (Op::Read(self.target(address, column)), &index[..]),
             EntryKind::Result(source, k) => return Ok([self.lookup(*source, *k)?][..].into()),
             EntryKind::If(test, branches) => {
                 let test = self.lookup(*test, 0)?;
@@ -195,7 +239,7 @@ impl Extractor<'_> {
         Ok(Args::from_slice(&[value]))
     }
 
-    fn capture<I: Id>(&mut self, address: Address, target: &Target) -> I {
+    fn target<I: Id>(&mut self, address: Address, target: &Target) -> I {
         match target {
             Target::InClosure(target) => self.builder.depend_on(target),
             Target::Root(target) => {

@@ -4,17 +4,18 @@
 //! The builder traces the operation's scalar functions, and collects the sizes and columns that
 //! they read as the node's dependencies. If tracing finds an error, the node becomes a poison node.
 
+pub(crate) mod capture;
 mod extract;
 
-use accel_ir::error::{Error, ErrorKind, Site};
+use accel_ir::error::{Error, ErrorKind, Result, Site};
 use accel_ir::limits::{MAX_COMBINED_BYTES, MAX_FIELDS};
 use accel_ir::{ArrayOp, Code, Id, Kind, Type};
 use rustc_hash::FxHashMap;
 
-use self::extract::extract;
-use crate::arena::{self, OpenRegion};
+use self::extract::{Boundary, extract};
+use crate::arena::{self, OpenRegion, TracedRegion};
 use crate::graph::NodeKind;
-use crate::{Handle, Handles, Ref, View};
+use crate::{Handle, Handles, Ref, View, nested};
 
 /// An array operation being traced, with its dependencies so far and its first error.
 #[derive(Debug)]
@@ -47,11 +48,35 @@ impl OpBuilder {
     /// Traces one of the operation's scalar functions.
     pub fn function(&mut self, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> Code {
         let open = OpenRegion::closure();
-        let traced = open.trace(params, body);
+        self.code(&open.trace(params, body))
+    }
+
+    /// Traces the function from an index in `space` to an element.
+    fn element(&mut self, space: &[Ref], body: impl FnOnce(&[Handle]) -> Handles) -> Code {
+        let (open, params) = (OpenRegion::closure(), vec![Type::I64; space.len()]);
+        let traced = open.trace(&params, body);
+        let is_captured = |param: &Handle| {
+            let Handle::Entry(_, address) = param else { return false };
+            arena::with(|arena| arena.captures.contains_key(address)) == Some(true)
+        };
+        if traced.array_work.is_none() || !traced.params.iter().any(is_captured) {
+            return self.code(&traced);
+        }
+        let elements = nested::elements_of(self.site, space, &traced);
+        drop(open);
+        self.function(&params, |index| elements.read(index))
+    }
+
+    /// The code of the innermost open closure.
+    fn code(&mut self, traced: &TracedRegion) -> Code {
         self.yielded = traced.yields.iter().map(|handle| handle.ty()).collect();
-        let code = arena::with(|arena| extract(arena, self, &traced)).unwrap_or_else(|| {
+        let code = arena::with(|arena| extract(arena, self, traced, Boundary::Closure));
+        self.or_poison(code.unwrap_or_else(|| {
             Err(self.site.blame(ErrorKind::Scope, "nothing can be traced while a thread exits"))
-        });
+        }))
+    }
+
+    fn or_poison(&mut self, code: Result<Code>) -> Code {
         code.unwrap_or_else(|error| {
             self.error.get_or_insert(error);
             Code::default()
@@ -67,7 +92,17 @@ impl OpBuilder {
         shapes: [&[Ref]; GROUPS],
         element: impl FnOnce(&[Handle]) -> Handles,
     ) -> [View; GROUPS] {
-        let element = self.function(&vec![Type::I64; space.len()], element);
+        let element = self.element(space, element);
+        self.node(kind, space, shapes, element)
+    }
+
+    fn node<const GROUPS: usize>(
+        mut self,
+        kind: Kind,
+        space: &[Ref],
+        shapes: [&[Ref]; GROUPS],
+        element: Code,
+    ) -> [View; GROUPS] {
         let fields = kind.value(&self.yielded).to_vec();
         let error = self.error.take().or_else(|| self.too_wide(&kind, &fields));
         let space = space.iter().map(|extent| self.depend_on(extent)).collect();

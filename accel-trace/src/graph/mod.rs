@@ -12,12 +12,13 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::{Error, Site};
-use accel_ir::{ArrayOp, Capacity, Control, Kind, Rule, SizeOp, Type};
+use accel_ir::{ArrayOp, Capacity, Control, Id, Kind, Rule, SizeOp, Type, columns_of};
 use accel_runtime::array::RawArray;
 
 pub(crate) use self::limit::too_many_operations;
 use self::soft::Slot;
 pub(crate) use self::soft::{SoftCache, SoftRef};
+use crate::arena::UniqueId;
 
 /// The most nodes that [`View::with_fresh_producers`] copies.
 const MAX_FRESH_PRODUCERS: usize = 32;
@@ -28,6 +29,11 @@ pub(super) struct Node {
     pub deps: Vec<Ref>,
     /// An upper bound on the number of operations in this node and everything that it depends on.
     pub operations: usize,
+    /// When it was made, on the clock that numbers regions. Work on sizes is as old as its newest
+    /// operand.
+    pub born: UniqueId,
+    /// The outermost region whose [captured](crate::nested) parameters it depends on, if any.
+    pub captures: Option<UniqueId>,
     /// Whether its outputs are sizes that need no element of any array.
     is_shape_only: bool,
     /// Shared with the soft references to this node. It is created along with the first of them.
@@ -40,6 +46,8 @@ pub(super) enum NodeKind {
     Use(Arc<RawArray>),
     /// A parameter of a function, with outputs as for `Use`.
     Param(Site),
+    /// A [captured](crate::nested) parameter of a scalar region. Its outputs are columns of rank 0.
+    Captured(Site, UniqueId),
     /// An error, which stands in for any size or column.
     Poison(Error),
     /// A size.
@@ -91,7 +99,36 @@ impl Node {
         let is_shape_only =
             matches!(kind, NodeKind::Const(_) | NodeKind::Arithmetic(..) | NodeKind::Require(..))
                 && deps.iter().all(Ref::is_shape_only);
-        Arc::new(Node { kind, deps, operations, is_shape_only, slot: OnceLock::new() })
+        let born = match kind {
+            NodeKind::Arithmetic(..) | NodeKind::Require(..) => {
+                deps.iter().map(|dep| dep.node.born).max()
+            }
+            _ => None,
+        };
+        let (born, captures) = (born.unwrap_or_else(UniqueId::fresh), free_captures(&kind, &deps));
+        Arc::new(Node {
+            kind,
+            deps,
+            operations,
+            born,
+            captures,
+            is_shape_only,
+            slot: OnceLock::new(),
+        })
+    }
+}
+
+/// Finds [`Node::captures`]. A control node binds its parameters, and inner regions are already bound.
+fn free_captures(kind: &NodeKind, deps: &[Ref]) -> Option<UniqueId> {
+    let outermost = deps.iter().filter_map(|dep| dep.node.captures).min();
+    match kind {
+        NodeKind::Captured(_, region) => Some(*region),
+        NodeKind::Control(control, _) => {
+            let params = control.blocks.iter().flat_map(|block| columns_of(&block.params));
+            let bound = params.filter_map(|param| deps[param.index()].node.captures).min();
+            outermost.filter(|&region| bound.is_none_or(|bound| region < bound))
+        }
+        _ => outermost,
     }
 }
 
@@ -222,6 +259,11 @@ impl View {
     /// The result of an operation that was misused. A run that depends on it fails with `error`.
     pub fn poisoned(error: Error, rank: usize, types: &[Type]) -> View {
         View::source(NodeKind::Poison(error), rank, types)
+    }
+
+    /// Its extents, and then its columns.
+    pub(super) fn refs(&self) -> impl Iterator<Item = &Ref> + Clone {
+        self.shape.iter().chain(self.columns.iter().map(|(column, _)| column))
     }
 
     /// The same shape, with other columns.

@@ -14,7 +14,7 @@ use accel_ir::{Binary, Check, Fault, Op, Type, Unary};
 
 use self::local::Layout;
 use crate::arena::{EntryKind, OpenRegion, Target, peek, record, record_reads, stale};
-use crate::{Handle, Handles, Ref, View};
+use crate::{Handle, Handles, Ref, View, nested};
 
 /// An `i64` constant.
 pub const fn int(value: i64) -> Handle {
@@ -117,7 +117,7 @@ impl Handle {
         if !ty.is_int() || matches!(divisor, Handle::Const(_, 1..)) {
             return self.binary(binary, divisor);
         }
-        let check = Check { fault: Fault::DivideByZero(ty), site };
+        let check = Check::new(Fault::DivideByZero(ty), site);
         let is_fine = divisor.binary(Binary::Ne, Handle::Const(ty, 0));
         let result = || Handles::from_slice(&[self.binary(binary, divisor)]);
         checked(check, is_fine, &[self.cast(Type::I64)], result)[0]
@@ -140,7 +140,10 @@ pub fn choose(test: Handle, mut branch: impl FnMut(usize) -> Handles) -> Handles
         })
     });
     let like = branches[0].yields.clone();
-    layout.unwrap_or_default().unpack(&results(EntryKind::If(test, Box::new(branches)), &like))
+    layout.unwrap_or_default().unpack(&match branches[0].array_work.or(branches[1].array_work) {
+        Some(site) => nested::choice(site, test, &branches),
+        None => results(EntryKind::If(test, Box::new(branches)), &like),
+    })
 }
 
 /// Applies `step` to a state for as long as `test` holds. See [`While`](accel_ir::While).
@@ -157,7 +160,10 @@ pub fn repeat(
         OpenRegion::branch().trace(&types, |now| Handles::from_elem(test(&layout.unpack(now)), 1));
     let step = OpenRegion::branch().trace(&types, |now| layout.pack(&step(&layout.unpack(now))));
     let regions = Box::new([test, step]);
-    layout.unpack(&results(EntryKind::While { init: init.clone(), regions, is_bounded }, &init))
+    layout.unpack(&match regions[0].array_work.or(regions[1].array_work) {
+        Some(site) => nested::repetition(site, &init, &regions),
+        None => results(EntryKind::While { init: init.clone(), regions, is_bounded }, &init),
+    })
 }
 
 /// Records a single handle that stands for `parts`. Its only use is to be passed to [`ungroup`].
@@ -217,7 +223,7 @@ pub fn index_check(site: Site, index: &[Handle]) -> (Check, Handles) {
     let bit = |(axis, at): (usize, &Handle)| u8::from(at.ty() == Type::U64) << axis;
     let unsigned = index.iter().enumerate().map(bit).sum();
     let fault = Fault::Index { rank: index.len() as u8, unsigned };
-    (Check { fault, site }, index.iter().map(|at| at.cast(Type::I64)).collect())
+    (Check::new(fault, site), index.iter().map(|at| at.cast(Type::I64)).collect())
 }
 
 /// Whether `index` lies within `shape`.

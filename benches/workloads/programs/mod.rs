@@ -8,6 +8,7 @@
 pub mod classics;
 pub mod dense;
 pub mod graphs;
+pub mod nested;
 pub mod simulations;
 pub mod tables;
 

@@ -9,6 +9,7 @@ mod contractions;
 mod irregular;
 mod loop_bodies;
 mod loops;
+mod nested;
 mod pool;
 mod rows;
 mod slices;
@@ -36,6 +37,7 @@ pub fn register(suite: &mut Suite) {
     suite.compiled("random_programs::contractions", |on| programs(on, Theme::Contractions, 1, 10));
     suite.compiled("random_programs::columns", |on| programs(on, Theme::Columns, 2, 4));
     suite.compiled("random_programs::slices", |on| programs(on, Theme::Slices, 3, 8));
+    suite.compiled("random_programs::nested", |on| programs(on, Theme::Nested, 0, 4));
 }
 
 /// Runs fewer programs than a batch does, because splitting a kernel compiles several more.
@@ -45,6 +47,7 @@ pub fn split<const FIRST: u64>(on: &Target) {
     programs(on, Theme::Contractions, FIRST + 2, 1);
     programs(on, Theme::Columns, FIRST + 3, 1);
     programs(on, Theme::Slices, FIRST + 4, 1);
+    programs(on, Theme::Nested, FIRST + 5, 1);
 }
 
 /// The seeds that determine a program. Each step draws its choices from a seed of its own and takes
@@ -70,7 +73,11 @@ fn programs(on: &Target, theme: Theme, offset: u64, count: u64) {
     let (count, first) = (setting("ACCEL_TEST_PROGRAMS", count), setting("ACCEL_TEST_SEED", 0));
     for seed in (0..count).map(|k| first + k * BATCHES + offset) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let lengths = if theme == Theme::Mixed { 3..14 } else { 1..5 };
+        let lengths = match theme {
+            Theme::Mixed => 3..14,
+            Theme::Nested => 1..2,
+            _ => 1..5,
+        };
         let steps = (0..random.usize(lengths)).map(|_| random.u64(..)).collect();
         let odds = if theme == Theme::Loops { 6 } else { 12 };
         let fallible_step = (random.usize(..odds) == 0).then(|| random.u64(..));

@@ -16,6 +16,7 @@ pub enum Theme {
     Contractions,
     Columns,
     Slices,
+    Nested,
 }
 
 /// Adds an array or a few to the pool.
@@ -25,6 +26,7 @@ pub fn apply(pool: &mut Pool, rng: &mut StepRng, theme: Theme) {
         (Theme::Contractions, ..16) | (Theme::Mixed, 1) => contractions::step,
         (Theme::Columns, ..16) | (Theme::Mixed, 2) => columns::step,
         (Theme::Slices, ..20) => super::slices::step,
+        (Theme::Nested, _) => super::nested::step,
         _ => return simple_step(pool, rng),
     };
     let x = pool.pick(rng, |_| true).filter(|_| rng.below(4) > 0);

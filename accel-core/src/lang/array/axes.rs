@@ -77,8 +77,14 @@ pub fn take<T: Elt, D: HasAxis>(n: impl IntoSize, xs: impl IntoAcc<T, D>) -> Acc
 #[track_caller]
 pub fn skip<T: Elt, D: HasAxis>(n: impl IntoSize, xs: impl IntoAcc<T, D>) -> Acc<T, D> {
     let (site, xs, last) = (Site::here("skip"), xs.__view(), D::RANK - 1);
-    let n = clamped(site, n, &xs);
-    let rest = Ref::arithmetic(site, SizeOp::Sub, xs.shape[last].clone(), n.clone());
+    let n = n.__saturated(site);
+    let rest = Ref::arithmetic(
+        site,
+        SizeOp::Sub,
+        xs.shape[last].clone(),
+        clamped(site, Size(n.clone()), &xs),
+    );
+    // If any element is left, `n` was not clamped.
     Acc::of(along(site, &xs, last, rest, |at| at.binary(Binary::Add, size(&n))))
 }
 
@@ -247,7 +253,7 @@ pub fn gather_axis<T: Elt, D: HasAxis, I: Int>(
             let (fault, at) = (Fault::Coordinate(at.ty()), at.cast(Type::I64));
             index[axis] = at;
             scalar::checked(
-                Check { fault, site },
+                Check::new(fault, site),
                 scalar::in_bounds(&[at], &[extent]),
                 &[at, extent],
                 || xs.read(&index),

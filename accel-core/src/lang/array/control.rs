@@ -3,7 +3,7 @@
 //! Each closure is traced once, into a block of a control node. Shapes may differ between branches
 //! and between iterations, but the lengths of `Vec`s of arrays may not.
 
-use accel_ir::error::{ErrorKind, Site};
+use accel_ir::error::{Error, ErrorKind, Site};
 use accel_runtime::exec::Lengths;
 use accel_trace::{ControlKind, View, control};
 
@@ -22,6 +22,14 @@ pub(in crate::lang) fn parameters<A: Arrays>(
     (params, untyped)
 }
 
+/// The error for a state whose `Vec`s have changed their lengths, if they have.
+pub(super) fn changed_lengths(site: Site, old: &Lengths, new: &Lengths) -> Option<Error> {
+    (old != new).then(|| {
+        let what = format!("`Vec`s of arrays have the lengths {old:?} and {new:?}");
+        site.advise(ErrorKind::Shape, what, "shapes may change, but the number of arrays may not")
+    })
+}
+
 /// Builds a control node, and returns its typed results. Its blocks are `test`, if there is one,
 /// and then `steps`, each a pair of parameters and yields. The `Vec`s that each step yields must
 /// have the lengths `like`.
@@ -33,13 +41,8 @@ fn results<A: Arrays>(
     test: Option<[Vec<View>; 2]>,
     steps: Vec<(Vec<View>, Views)>,
 ) -> A::Owned {
-    if let Some((_, other)) = steps.iter().find(|(_, yields)| yields.lengths != *like) {
-        let what = format!("`Vec`s of arrays have the lengths {like:?} and {:?}", other.lengths);
-        let error = site.advise(
-            ErrorKind::Shape,
-            what,
-            "shapes may change, but the number of arrays may not",
-        );
+    if let Some(error) = steps.iter().find_map(|(_, own)| changed_lengths(site, like, &own.lengths))
+    {
         return build::<A>(like.clone(), |rank, types| View::poisoned(error.clone(), rank, types));
     }
     let steps = steps.into_iter().map(|(params, yields)| [params, yields.items.into()]);

@@ -80,7 +80,7 @@ impl<I: Int> Segments<I> {
         let shape = [at_least(site, Size(given.shape[0].clone()), 1, complaint)];
         let offset = |k: Handle| saturating_i64(given.read(&[k])[0]);
         let require = |value: Handle, holds: Handle, kind, text, operands: &[Handle]| {
-            ensure(Check { fault: Fault::Other(kind, text), site }, holds, operands, value)
+            ensure(Check::new(Fault::Other(kind, text), site), holds, operands, value)
         };
         let le = |a: Handle, b: Handle| a.binary(Binary::Le, b);
         // The checks yield a zero that is added to the index of each offset read. That dependency
@@ -145,7 +145,7 @@ impl Offsets {
     /// fill in the error message `complaint`.
     pub fn summed(site: Site, lengths: &View, complaint: &'static str) -> Offsets {
         let lengths = generate(site, &lengths.shape, |index| {
-            let check = Check { fault: Fault::Other(ErrorKind::Shape, complaint), site };
+            let check = Check::new(Fault::Other(ErrorKind::Shape, complaint), site);
             let length = saturating_i64(lengths.read(index)[0]);
             one(ensure(check, int(0).binary(Binary::Le, length), &[index[0], length], length))
         });

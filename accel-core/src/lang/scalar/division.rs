@@ -31,7 +31,7 @@ impl<T: Int> Division<T> {
     /// A division that reports a zero divisor as an error.
     pub fn reported(site: Site, dividend: Exp<T>, divisor: impl IntoExp<T>) -> Self {
         let divisor = Exp::from_operand(divisor);
-        let check = Check { fault: Fault::DivideByZero(T::__TYPE), site };
+        let check = Check::new(Fault::DivideByZero(T::__TYPE), site);
         let (is_fine, culprit) = (divisor.ne(T::ZERO).handle, dividend.cast::<i64>().handle);
         // Compute the remainder inside the check too. Outside it, a constant divisor of 0 would
         // simplify `quotient * divisor` to 0, and the check would be removed with the quotient.

@@ -62,7 +62,7 @@ fn ensure<T, U>(
     culprit: Exp<T>,
     value: Exp<U>,
 ) -> Exp<U> {
-    let check = Check { fault: Fault::Other(ErrorKind::OutOfBounds, text), site };
+    let check = Check::new(Fault::Other(ErrorKind::OutOfBounds, text), site);
     Exp::of(scalar::ensure(check, is_fine.handle, &[culprit.handle.cast(Type::I64)], value.handle))
 }
 

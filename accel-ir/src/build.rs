@@ -1,48 +1,50 @@
 //! This module writes array operations, for the passes that replace one instruction by a small
 //! program.
 
-use accel_ir::builder::Builder;
-use accel_ir::error::Site;
-use accel_ir::{
+use rustc_hash::FxHashMap;
+
+use crate::builder::Builder;
+use crate::error::Site;
+use crate::{
     ArrayId, ArrayOp, ArrayType, Binary, Block, Capacity, Code, Control, Def, Flow, HostStmt,
     Instr, Kind, Op, Port, Signature, SizeDef, SizeId, SizeOp, Type, Value,
 };
-use rustc_hash::FxHashMap;
 
 /// A column, with the type that scalar code needs to read it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Column {
+pub struct Column {
+    /// Its name.
     pub id: ArrayId,
+    /// The type of its elements.
     pub ty: Type,
 }
 
 impl Column {
+    /// The element at an index that is in bounds.
     pub fn at(self, out: &mut Builder, index: &[Value]) -> Value {
         out.push(Def::new(self.ty, Op::Read(self.id), index))
     }
 }
 
 /// The element of some columns at an index.
-pub(crate) fn read(out: &mut Builder, columns: &[Column], index: &[Value]) -> Vec<Value> {
+pub fn read(out: &mut Builder, columns: &[Column], index: &[Value]) -> Vec<Value> {
     columns.iter().map(|column| column.at(out, index)).collect()
 }
 
-pub(crate) fn ids(columns: &[Column]) -> Vec<ArrayId> {
+/// The names of some columns.
+pub fn ids(columns: &[Column]) -> Vec<ArrayId> {
     columns.iter().map(|column| column.id).collect()
 }
 
 /// The scalar function that `body` writes.
-pub(crate) fn function(
-    params: &[Type],
-    body: impl FnOnce(&mut Builder, &[Value]) -> Vec<Value>,
-) -> Code {
+pub fn function(params: &[Type], body: impl FnOnce(&mut Builder, &[Value]) -> Vec<Value>) -> Code {
     let (mut out, params) = Builder::new(params);
     let yields = body(&mut out, &params);
     out.finish(yields)
 }
 
 /// The position of `index` in `shape`, in row-major order.
-pub(crate) fn position(out: &mut Builder, index: &[Value], shape: &[SizeId]) -> Value {
+pub fn position(out: &mut Builder, index: &[Value], shape: &[SizeId]) -> Value {
     let zero = out.constant(Type::I64, 0);
     index.iter().zip(shape).fold(zero, |outer, (&at, &extent)| {
         let extent = out.size(extent);
@@ -53,7 +55,7 @@ pub(crate) fn position(out: &mut Builder, index: &[Value], shape: &[SizeId]) -> 
 
 /// The quotient and the remainder of `i64`s that are not negative, in the form that index analysis
 /// can recombine.
-pub(crate) fn divide(out: &mut Builder, dividend: Value, divisor: Value) -> [Value; 2] {
+pub fn divide(out: &mut Builder, dividend: Value, divisor: Value) -> [Value; 2] {
     let [a, b] = [dividend, divisor].map(|value| out.cast(value, Type::U64));
     let quotient = out.binary(Binary::Div, a, b);
     let quotient = out.cast(quotient, Type::I64);
@@ -62,7 +64,7 @@ pub(crate) fn divide(out: &mut Builder, dividend: Value, divisor: Value) -> [Val
 }
 
 /// The index at `position` in `shape`, which has at least one axis.
-pub(crate) fn index_at(out: &mut Builder, position: Value, shape: &[SizeId]) -> Vec<Value> {
+pub fn index_at(out: &mut Builder, position: Value, shape: &[SizeId]) -> Vec<Value> {
     let mut index = vec![position; shape.len()];
     for (axis, &extent) in shape.iter().enumerate().skip(1).rev() {
         let extent = out.size(extent);
@@ -71,15 +73,14 @@ pub(crate) fn index_at(out: &mut Builder, position: Value, shape: &[SizeId]) -> 
     index
 }
 
-/// Binary search for the first position below the size `end` at which `is_before` is false, or
-/// `end` if there is none.
-pub(crate) fn partition_point(
+/// Binary search for the first position in `range` at which `is_before` is false, or the range's
+/// end if there is none.
+pub fn partition_point(
     out: &mut Builder,
-    end: SizeId,
+    range: [Value; 2],
     is_before: impl Fn(&mut Builder, Value) -> Value,
 ) -> Value {
-    let whole = vec![out.constant(Type::I64, 0), out.size(end)];
-    out.while_loop(whole, true, |out, which, range| {
+    out.while_loop(range.into(), true, |out, which, range| {
         if which == 0 {
             return vec![out.binary(Binary::Lt, range[0], range[1])];
         }
@@ -91,19 +92,25 @@ pub(crate) fn partition_point(
 }
 
 /// Appends instructions to a block, on behalf of one of the user's operations.
-pub(crate) struct BlockBuilder<'a> {
+#[derive(Debug)]
+pub struct BlockBuilder<'a> {
+    /// The signature that gains the new sizes and columns.
     pub signature: &'a mut Signature,
+    /// The user's operation.
     pub site: Site,
+    /// The instructions so far.
     pub body: Vec<Instr>,
 }
 
 impl BlockBuilder<'_> {
+    /// A new size.
     pub fn define(&mut self, def: SizeDef) -> SizeId {
         let size = self.signature.new_size();
         self.body.push(Instr::Host(HostStmt::Size(size, def)));
         size
     }
 
+    /// A constant size.
     pub fn constant(&mut self, value: i64) -> SizeId {
         self.define(SizeDef::Const(value))
     }
@@ -136,10 +143,12 @@ impl BlockBuilder<'_> {
         self.size(count, SizeOp::Le, most)
     }
 
+    /// A column of the signature, with its type.
     pub fn column(&self, id: ArrayId) -> Column {
         Column { id, ty: self.signature.arrays[id].ty }
     }
 
+    /// New columns, which the caller must define.
     pub fn new_columns(&mut self, shape: &[SizeId], types: &[Type]) -> Vec<Column> {
         let column = |&ty| Column {
             id: self.signature.arrays.push(ArrayType { ty, shape: shape.to_vec() }),
@@ -155,7 +164,11 @@ impl BlockBuilder<'_> {
         space: &[SizeId],
         element: impl FnOnce(&mut Builder, &[Value]) -> Vec<Value>,
     ) -> Vec<Column> {
-        let element = function(&vec![Type::I64; space.len()], element);
+        self.push(kind, space, function(&vec![Type::I64; space.len()], element))
+    }
+
+    /// As [`op`](Self::op), for an element function that has been written.
+    pub fn push(&mut self, kind: Kind, space: &[SizeId], element: Code) -> Vec<Column> {
         let mut op =
             ArrayOp { site: self.site, space: space.to_vec(), element, kind, results: Vec::new() };
         let fields = op.fields();
@@ -166,6 +179,7 @@ impl BlockBuilder<'_> {
         results
     }
 
+    /// Appends a generate that may be fused.
     pub fn generate(
         &mut self,
         shape: &[SizeId],
@@ -229,7 +243,7 @@ impl BlockBuilder<'_> {
 
 /// A copy of `op` that defines new columns, and uses `copies` in place of their originals. Adds the
 /// new columns to `copies`.
-pub(crate) fn copy_op(
+pub fn copy_op(
     op: &ArrayOp,
     signature: &mut Signature,
     copies: &mut FxHashMap<ArrayId, ArrayId>,

@@ -1,0 +1,313 @@
+//! This module moves the host's arithmetic and checks to the device, for the sizes that vary.
+//!
+//! Reads are unchecked on the strength of those checks, so the host waits for them before it starts
+//! any further work. It usually has to wait for the total of a ragged axis at that point anyway. The
+//! check of a single index is instead made by the operations that read at it, and costs no wait.
+
+use accel_ir::build::{Column, function};
+use accel_ir::builder::Builder;
+use accel_ir::{
+    Binary, Check, Def, Fault, Fold, HostStmt, Instr, Kind, Op, Requirement, Rule, SizeDef, SizeId,
+    SizeOp, Type, Unary, Value,
+};
+
+use super::Flattener;
+use super::arrays::{Extent, MAX_INLINED, Source};
+use super::scalar::Point;
+use super::variance::{GATES, Levels};
+
+/// A check of sizes, for each slice of some levels.
+#[derive(Clone)]
+pub(super) struct Condition {
+    check: Check,
+    operands: Vec<Extent>,
+    pub levels: Levels,
+}
+
+impl Flattener<'_> {
+    /// `a op b`, for each slice of `varies` and of the operands' levels.
+    pub fn arithmetic(&mut self, op: SizeOp, operands: [Extent; 2], varies: Levels) -> Extent {
+        if let [Extent::Uniform(a), Extent::Uniform(b)] = operands {
+            return Extent::Uniform(self.out.size(a, op, b));
+        }
+        let varies = varies | self.levels_of(operands[0]) | self.levels_of(operands[1]);
+        let (levels, cost) =
+            (self.parallel(varies), 1 + self.cost_of(operands[0]) + self.cost_of(operands[1]));
+        if !matches!(op, SizeOp::Min | SizeOp::Max | SizeOp::Le | SizeOp::Scale) {
+            let check = Check::new(Fault::Arithmetic(op), self.out.site);
+            self.pending.push(Condition { check, operands: operands.to_vec(), levels: varies });
+        }
+        let result = self.add(levels, Type::I64, Source::Arithmetic(op, operands), cost);
+        Extent::Varying(match cost {
+            ..=MAX_INLINED => result,
+            _ => self.scalar(levels, |point, out| point.read(out, result, &[])),
+        })
+    }
+
+    pub fn require(&mut self, old: &Requirement, varies: Levels) {
+        let outer = std::mem::replace(&mut self.out.site, old.site);
+        match old.rule {
+            Rule::Index => {
+                let operands = self.extents(&old.operands);
+                let condition = self.condition(Rule::Index, operands, varies);
+                let index = self.origins.canonical(old.operands[0]);
+                self.index_checks.extend(condition.map(|own| (index, own)));
+            }
+            rule => self.require_of(
+                rule,
+                old.operands.iter().map(|&size| self.extent(size)).collect(),
+                varies,
+            ),
+        }
+        self.out.site = outer;
+    }
+
+    /// Checks that `operands` satisfy a rule, before any further work.
+    pub fn require_of(&mut self, rule: Rule, operands: Vec<Extent>, varies: Levels) {
+        let condition = self.condition(rule, operands, varies);
+        self.pending.extend(condition);
+    }
+
+    /// Has the host make a check if it can, and otherwise returns it.
+    fn condition(
+        &mut self,
+        mut rule: Rule,
+        operands: Vec<Extent>,
+        varies: Levels,
+    ) -> Option<Condition> {
+        let uniform =
+            |own: &Extent| if let Extent::Uniform(size) = *own { Some(size) } else { None };
+        let Some(mut sizes) = operands.iter().map(uniform).collect::<Option<Vec<_>>>() else {
+            let check = Check::new(Fault::Rule(rule, operands.len() as u8), self.out.site);
+            let levels = operands.iter().fold(varies, |all, &own| all | self.levels_of(own));
+            return Some(Condition { check, operands, levels });
+        };
+        // With no slices there is no row to fold.
+        if let Rule::NonEmpty { kept } = &mut rule {
+            let levels = self
+                .levels
+                .iter()
+                .filter(|level| level.bit & GATES == 0 && level.current.is_none());
+            let counts = Vec::from_iter(levels.filter_map(|level| uniform(&level.count)));
+            *kept += counts.len();
+            sizes.splice(..0, counts);
+        }
+        let requirement = Requirement { rule, operands: sizes, site: self.out.site };
+        self.out.body.push(Instr::Host(HostStmt::Require(requirement)));
+        None
+    }
+
+    /// Makes the host wait for the pending checks.
+    pub fn run_pending_checks(&mut self) {
+        let zeros = self.emit_pending_checks();
+        if !zeros.is_empty() {
+            self.size_after(&zeros, |out| out.constant(Type::I64, 0));
+        }
+    }
+
+    /// Emits the pending checks, as folds that give zero.
+    pub fn emit_pending_checks(&mut self) -> Vec<Column> {
+        let (pending, mut zeros) = (std::mem::take(&mut self.pending), Vec::new());
+        for conditions in pending.chunk_by(|a, b| a.levels == b.levels) {
+            let (levels, outer) = (conditions[0].levels, self.out.site);
+            let operator = function(&[Type::U32; 2], |out, both| {
+                vec![out.binary(Binary::Or, both[0], both[1])]
+            });
+            let seed = Some(function(&[], |out, _| out.zeros(&[Type::U32])));
+            let kind = Kind::Fold(Box::new(Fold { kept: 0, operator, seed, offsets: None }));
+            self.out.site = conditions[0].check.site;
+            let space = self.layout(levels, &[]);
+            zeros.extend(self.emit(kind, &space, levels, |point, out, _| {
+                let zero = out.constant(Type::U32, 0);
+                // Each check yields the zero of the one before, so they are made in order.
+                conditions
+                    .iter()
+                    .fold(vec![zero], |zero, own| own.guard(point, out, |_, _| zero.clone()))
+            }));
+            self.out.site = outer;
+        }
+        zeros
+    }
+
+    /// A size that the host reads only once the checks that gave `zeros` have passed.
+    pub fn size_after(
+        &mut self,
+        zeros: &[Column],
+        size: impl FnOnce(&mut Builder) -> Value,
+    ) -> SizeId {
+        let column = self.out.generate(&[], |out, _| {
+            let size = size(out);
+            vec![zeros.iter().fold(size, |size, zero| {
+                let zero = zero.at(out, &[]);
+                let zero = out.cast(zero, Type::I64);
+                out.binary(Binary::Add, size, zero)
+            })]
+        });
+        self.out.define(SizeDef::Read(column[0].id))
+    }
+}
+
+impl Condition {
+    /// What `body` computes if the condition holds. Otherwise it reports the failure.
+    pub fn guard<'f, 'a>(
+        &self,
+        point: &mut Point<'f, 'a>,
+        out: &mut Builder,
+        mut body: impl FnMut(&mut Point<'f, 'a>, &mut Builder) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let operands = Vec::from_iter(self.operands.iter().map(|&own| point.extent(out, own)));
+        let test = match self.check.fault {
+            Fault::Rule(rule, _) => holds(out, rule, &operands),
+            Fault::Arithmetic(op) => is_defined(out, op, operands[0], operands[1]),
+            _ => unreachable!("a condition is on sizes"),
+        };
+        let mut types = Vec::new();
+        out.if_else(test, |out, which| {
+            if which == 1 {
+                return types
+                    .iter()
+                    .map(|&ty| point.fail(out, ty, self.check, &operands))
+                    .collect();
+            }
+            let results = body(point, out);
+            types = out.types(&results);
+            results
+        })
+    }
+}
+
+fn all(out: &mut Builder, tests: impl IntoIterator<Item = Value>) -> Value {
+    let always = out.constant(Type::Bool, 1);
+    tests.into_iter().fold(always, |all, test| out.binary(Binary::And, all, test))
+}
+
+fn not(out: &mut Builder, test: Value) -> Value {
+    out.push(Def::new(Type::Bool, Op::Unary(Unary::Not), &[test]))
+}
+
+fn compare(
+    out: &mut Builder,
+    op: Binary,
+    pairs: impl IntoIterator<Item = (Value, Value)>,
+) -> Value {
+    let tests = Vec::from_iter(pairs.into_iter().map(|(a, b)| out.binary(op, a, b)));
+    all(out, tests)
+}
+
+/// The scalar form of a [`Rule`].
+fn holds(out: &mut Builder, rule: Rule, sizes: &[Value]) -> Value {
+    let ((a, b), [zero, one]) =
+        (sizes.split_at(sizes.len() / 2), [0, 1].map(|n| out.constant(Type::I64, n)));
+    let pairs = a.iter().copied().zip(b.iter().copied());
+    let from_zero = |sizes: &[Value]| Vec::from_iter(sizes.iter().map(|&size| (zero, size)));
+    match rule {
+        Rule::Shape => compare(out, Binary::Le, from_zero(sizes)),
+        Rule::EqualShapes | Rule::EqualSlices => compare(out, Binary::Eq, pairs),
+        Rule::Stacks => compare(out, Binary::Eq, pairs.skip(1)),
+        Rule::EqualBeside(axis) => compare(
+            out,
+            Binary::Eq,
+            pairs.enumerate().filter(|&(k, _)| k != axis).map(|(_, pair)| pair),
+        ),
+        Rule::Product => {
+            let batch = a.len() - 2;
+            compare(out, Binary::Eq, pairs.take(batch).chain([(a[batch + 1], b[batch])]))
+        }
+        Rule::AtLeast(least, _) => {
+            let least = out.constant(Type::I64, least as u64);
+            out.binary(Binary::Le, least, sizes[0])
+        }
+        Rule::EqualCounts { rank } => {
+            let [a, b] = [&sizes[..rank], &sizes[rank..]].map(|shape| {
+                shape.iter().fold(one, |count, &own| out.binary(Binary::Mul, count, own))
+            });
+            out.binary(Binary::Eq, a, b)
+        }
+        Rule::Broadcasts { rank } => {
+            let stretches = |(&from, &to): (&Value, &Value)| {
+                let [is_one, is_equal] = [one, to].map(|other| out.binary(Binary::Eq, from, other));
+                out.binary(Binary::Or, is_one, is_equal)
+            };
+            let tests =
+                Vec::from_iter(sizes[..rank].iter().rev().zip(sizes.iter().rev()).map(stretches));
+            all(out, tests)
+        }
+        Rule::Range => {
+            compare(out, Binary::Le, [(zero, sizes[0]), (sizes[0], sizes[1]), (sizes[1], sizes[2])])
+        }
+        Rule::Index => out.binary(Binary::InBounds, sizes[0], sizes[1]),
+        Rule::NonEmpty { kept } => {
+            let [has_rows, has_points] = [&sizes[..kept], &sizes[kept..]]
+                .map(|shape| compare(out, Binary::Lt, from_zero(shape)));
+            let has_no_rows = not(out, has_rows);
+            out.binary(Binary::Or, has_no_rows, has_points)
+        }
+    }
+}
+
+/// The scalar form of a [`SizeOp`]. It is harmless where the operation is not defined.
+pub(super) fn arithmetic(out: &mut Builder, op: SizeOp, a: Value, b: Value) -> Value {
+    let [zero, one] = [0, 1].map(|n| out.constant(Type::I64, n));
+    let by_divisor = |out: &mut Builder, op| {
+        let is_zero = out.binary(Binary::Eq, b, zero);
+        let divisor = out.select(is_zero, one, b);
+        out.binary(op, a, divisor)
+    };
+    match op {
+        SizeOp::Add | SizeOp::WrappingAdd => out.binary(Binary::Add, a, b),
+        SizeOp::Sub | SizeOp::WrappingSub => out.binary(Binary::Sub, a, b),
+        SizeOp::Mul | SizeOp::WrappingMul => out.binary(Binary::Mul, a, b),
+        SizeOp::Min => out.binary(Binary::Min, a, b),
+        SizeOp::Max => out.binary(Binary::Max, a, b),
+        SizeOp::Div => by_divisor(out, Binary::Div),
+        SizeOp::Rem => by_divisor(out, Binary::Rem),
+        SizeOp::DivCeil => {
+            let [whole, rest] = [Binary::Div, Binary::Rem].map(|op| by_divisor(out, op));
+            let signs = out.binary(Binary::Xor, a, b);
+            let tests = [out.binary(Binary::Ne, rest, zero), out.binary(Binary::Le, zero, signs)];
+            let rounds_up = all(out, tests);
+            let carry = out.cast(rounds_up, Type::I64);
+            out.binary(Binary::Add, whole, carry)
+        }
+        SizeOp::Le => {
+            let test = out.binary(Binary::Le, a, b);
+            out.cast(test, Type::I64)
+        }
+        SizeOp::Scale => {
+            let (size, factor) =
+                (out.cast(a, Type::F64), out.push(Def::new(Type::F64, Op::Bitcast, &[b])));
+            let scaled = out.binary(Binary::Mul, size, factor);
+            let floor = out.push(Def::new(Type::F64, Op::Unary(Unary::Floor), &[scaled]));
+            out.cast(floor, Type::I64)
+        }
+    }
+}
+
+/// Whether `a op b` neither overflows nor divides by zero.
+fn is_defined(out: &mut Builder, op: SizeOp, a: Value, b: Value) -> Value {
+    let (result, zero) = (arithmetic(out, op, a, b), out.constant(Type::I64, 0));
+    // A sum overflows if its sign differs from those of both terms.
+    let is_sum = |out: &mut Builder, sum, terms: [Value; 2]| {
+        let [first, second] = terms.map(|term| out.binary(Binary::Xor, term, sum));
+        let both = out.binary(Binary::And, first, second);
+        out.binary(Binary::Le, zero, both)
+    };
+    match op {
+        SizeOp::Add => is_sum(out, result, [a, b]),
+        SizeOp::Sub => is_sum(out, a, [result, b]),
+        SizeOp::Mul => {
+            let shift = out.constant(Type::U32, 63);
+            let [high, sign] =
+                [out.binary(Binary::MulHi, a, b), out.binary(Binary::Shr, result, shift)];
+            out.binary(Binary::Eq, high, sign)
+        }
+        SizeOp::Rem => out.binary(Binary::Ne, b, zero),
+        SizeOp::Div | SizeOp::DivCeil => {
+            let [least, minus_one] = [i64::MIN, -1].map(|n| out.constant(Type::I64, n as u64));
+            let overflows = compare(out, Binary::Eq, [(a, least), (b, minus_one)]);
+            let tests = [out.binary(Binary::Ne, b, zero), not(out, overflows)];
+            all(out, tests)
+        }
+        _ => out.constant(Type::Bool, 1),
+    }
+}
