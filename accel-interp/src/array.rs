@@ -112,7 +112,7 @@ impl<'a> Evaluator<'a> {
                 (length > 0).then(|| fold_tree(start, length, &mut self.elements, &mut operator));
             let result = match (seed, folded.transpose()?) {
                 (Some(seed), Some(folded)) => operator.call(&[&seed, &folded])?,
-                (seed, folded) => seed.or(folded).ok_or_else(|| internal("a row is empty"))?,
+                (seed, folded) => seed.or(folded).unwrap_or_default(),
             };
             write(self.columns, row, &result);
         }

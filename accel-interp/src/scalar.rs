@@ -34,7 +34,8 @@ impl<'a> Function<'a> {
             match def.op {
                 Op::Const(bits) => registers[value] = bits.into(),
                 Op::Size(size) => registers[value] = (state.sizes[size] as u64).into(),
-                Op::Read(array) => {
+                // A dead value may name a column that no longer exists.
+                Op::Read(array) if state.columns[array].is_some() => {
                     let shape = &signature.arrays[array].shape[..];
                     sources[value] = Some((state.column(array)?.host()?, shape));
                 }

@@ -49,8 +49,8 @@ pub struct Fold {
     pub kept: usize,
     /// The associative function from the fields of two elements to the fields of their combination.
     pub operator: Code,
-    /// Computes the value that enters each row once, on the left. If there is no seed, no row is
-    /// empty.
+    /// Computes the value that enters each row once, on the left. If there is no seed, an empty row
+    /// gives zeros.
     pub seed: Option<Code>,
     /// For a segmented fold, the function from `k` to offset `k`. The last kept axis then numbers
     /// the segments, and one more axis follows it. Offsets never decrease, and lie within that last

@@ -176,6 +176,7 @@ pub enum Flow {
     /// to a library, and otherwise the second. Only the optimiser makes this choice.
     Versions(Box<Product>),
     /// Runs the first of two equivalent blocks if this size is positive, and otherwise the second.
+    /// In a traced program, the second is right whatever the size.
     Guard(SizeId),
     /// Runs one block for each slice of some arrays, and stacks its outputs.
     Stack(Box<Stack>),

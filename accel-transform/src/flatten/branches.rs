@@ -1,7 +1,7 @@
 //! This module flattens choices, and the calls of native functions.
 
 use accel_ir::limits::MAX_RANK;
-use accel_ir::{Control, Flow, Instr, Library, Native, Type};
+use accel_ir::{Control, Flow, Instr, Library, Native, SizeId, SizeOp, Type};
 
 use super::arrays::{ArrayRef, Extent, Group};
 use super::ports::{Carried, Carrier};
@@ -93,6 +93,22 @@ impl<'a> Flattener<'a> {
         carriers.iter().zip(first.iter().zip(second)).map(merged).collect()
     }
 
+    /// A size that is positive if `size` is so for all slices, of which there must be some.
+    fn holds_for_all(&mut self, size: Extent) -> SizeId {
+        let levels = self.levels_of(size);
+        if levels == 0 {
+            return self.most(size);
+        }
+        // The greatest of these is 1 only if there are slices, and the size is positive in each.
+        let votes = self.scalar(levels, |point, out| {
+            let (holds, [yes, no]) =
+                (point.is_positive(out, size), [1, 2].map(|n| out.constant(Type::I64, n)));
+            out.select(holds, yes, no)
+        });
+        let greatest = self.most(Extent::Varying(votes));
+        self.out.size_by(greatest, SizeOp::Rem, 2)
+    }
+
     pub fn flat_choice(&mut self, control: &'a Control) -> Vec<Group> {
         let (role, carriers) = (self.variance.role(control), &self.carriers(&control.results));
         let branch = |flat: &mut Self, which: usize| {
@@ -100,12 +116,10 @@ impl<'a> Flattener<'a> {
         };
         let test = match control.flow {
             Flow::If(test) => self.column(test),
-            Flow::Guard(size) => match self.extents(&[size])[0] {
-                Extent::Uniform(size) if role.test == 0 => {
-                    return self.choose(Flow::Guard(size), carriers, branch);
-                }
-                size => self.scalar(role.test, |point, out| point.is_positive(out, size)),
-            },
+            Flow::Guard(size) => {
+                let holds = self.holds_for_all(self.extents(&[size])[0]);
+                return self.choose(Flow::Guard(holds), carriers, branch);
+            }
             _ => unreachable!("only the optimiser makes versions"),
         };
         if role.test == 0 {

@@ -85,7 +85,7 @@ impl<'a> Flattener<'a> {
     }
 
     /// The greatest count of any slice.
-    fn most(&mut self, count: Extent) -> SizeId {
+    pub fn most(&mut self, count: Extent) -> SizeId {
         match count {
             Extent::Uniform(count) => count,
             Extent::Varying(counts) => {

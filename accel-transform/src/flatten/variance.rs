@@ -271,7 +271,7 @@ impl Walk<'_> {
             }
         };
         let mut found = match control.flow {
-            Flow::Foreign(_) => return false,
+            Flow::Foreign(_) | Flow::Guard(_) => return false,
             // A slice that does not exist cannot be read.
             Flow::Stack(_) => !control.init.is_empty(),
             _ => false,

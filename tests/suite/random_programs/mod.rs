@@ -17,8 +17,11 @@ mod steps;
 mod types;
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use accel::*;
+use accel_ir::Program;
+use accel_runtime::exec::{Engine, Routine};
 
 use self::pool::{Pool, RESULTS, Results, StepRng};
 use self::steps::Theme;
@@ -37,7 +40,30 @@ pub fn register(suite: &mut Suite) {
     suite.compiled("random_programs::contractions", |on| programs(on, Theme::Contractions, 1, 10));
     suite.compiled("random_programs::columns", |on| programs(on, Theme::Columns, 2, 4));
     suite.compiled("random_programs::slices", |on| programs(on, Theme::Slices, 3, 8));
-    suite.compiled("random_programs::nested", |on| programs(on, Theme::Nested, 0, 4));
+    suite.compiled("random_programs::nested", |on| programs(on, Theme::Nested, 0, 3));
+    suite.plain("random_programs::flattened", || {
+        programs(
+            &Target::shrunken(accel::__rt::from_engine(Arc::new(Flattened))),
+            Theme::Nested,
+            1,
+            300,
+        );
+    });
+}
+
+/// Interprets each program after flattening it. That compiles nothing, so it can try many programs,
+/// and it checks the bounds of every read.
+#[derive(Debug)]
+struct Flattened;
+
+impl Engine for Flattened {
+    fn prepare(&self, program: Program) -> Result<Arc<dyn Routine>> {
+        accel_interp::Interpreter.prepare(accel_opt::flatten(program)?.program)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Runs fewer programs than a batch does, because splitting a kernel compiles several more.
