@@ -13,6 +13,7 @@ mod cpu;
 mod keys;
 mod libraries;
 mod measure;
+mod nesting;
 mod overheads;
 mod peers;
 mod planning;
@@ -34,13 +35,14 @@ const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
   --chunks [GIB...]                                     data beyond the GPU's memory limit
   --smoke                                               all four of those, tiny, with no GPU
   --keys                                                sorts, groups and joins of skewed keys
+  --nesting                                             slices of many shapes, and skewed rows
   --overheads                                           the runtime
   --libraries                                           matmul and fft, beside bare calls
   --cpu-libraries                                       the same on the CPU
   --planning                                            the compiler
   --compilation                                         the first result of long scalar code
   --chart FILE < TABLE                                  an SVG chart of a saved table of ratios
-A NAME is that of a workload, or of a suite: core, ordinary or classics.";
+A NAME is that of a workload, or of a suite: core, ordinary, classics or nested.";
 
 fn main() -> ExitCode {
     bench().map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
@@ -66,6 +68,7 @@ fn bench() -> Outcome<()> {
             "--chart" => return chart::write(&arguments.next().ok_or(USAGE)?),
             "--chunks" => return chunks::report(&Vec::from_iter(arguments)),
             "--keys" => return keys::report(),
+            "--nesting" => return nesting::report(),
             "--libraries" => return libraries::report(),
             "--cpu-libraries" => return cpu::libraries::report(),
             "--compilation" => return compilation::report(),

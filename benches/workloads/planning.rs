@@ -25,7 +25,7 @@ fn random_dag<X: Clone>(first: X, steps: usize, step: impl Fn(usize, &X, &X) -> 
     values[steps].clone()
 }
 
-const PROGRAMS: [(&str, Builder); 5] = [
+const PROGRAMS: [(&str, Builder); 7] = [
     ("scalar code", |xs, n| xs.map(|x| random_dag(x, n / 2, |_, &a, &b| a * b + a))),
     ("whole-array operators", |xs, n| random_dag(xs, n / 2, |_, a, b| a * b + a)),
     ("folds, scans and stencils", |xs, n| {
@@ -48,7 +48,17 @@ const PROGRAMS: [(&str, Builder); 5] = [
         let layer = |x: V, _| &x + x.reshape((1, x.len())).matmul(&weights).sin().flatten();
         (0..n / 16).fold(xs, layer)
     }),
+    ("nested once", |xs, n| nested(xs, n, 1)),
+    ("nested four deep", |xs, n| nested(xs, n, 4)),
 ];
+
+/// A program whose operations lie within `depth` maps over slices, and vary with all of them.
+fn nested(xs: V, length: usize, depth: usize) -> V {
+    if depth > 0 {
+        return xs.amap(|x| nested(&xs * x, length, depth - 1).sum());
+    }
+    random_dag(xs, length / 2, |k, a, b| if k % 4 == 0 { a - b.sum() } else { a * b + a })
+}
 
 /// The flag that makes this binary plan one program and print the time. The next two arguments are
 /// the program's index and its length.

@@ -43,6 +43,7 @@ fn one_suite(selection: &Selection, steps: Steps, with_peers: bool) -> Outcome<V
         match guarded(|| (workload.run)(&Trial::on_gpu(&input_gpu, Scale::FULL, steps)?)) {
             Ok(report) => {
                 problems.extend(line(selection.suite, workload, &report));
+                problems.extend(beside_twin(&input_gpu, workload, report.milliseconds));
                 ours.push((workload, report.milliseconds));
             }
             Err(error) => {
@@ -61,15 +62,26 @@ fn one_suite(selection: &Selection, steps: Steps, with_peers: bool) -> Outcome<V
     Ok(problems)
 }
 
+/// Times a workload's flat twin, if it has one, and says so if the workload is too much slower.
+fn beside_twin(input_gpu: &Cuda, workload: &Workload, milliseconds: f64) -> Option<String> {
+    let (name, (twin, most)) = (workload.name, workload.twin?);
+    let steps = Steps { checks: false, times: true, profiles: false };
+    let ratio = match guarded(|| twin(&Trial::on_gpu(input_gpu, Scale::FULL, steps)?)) {
+        Ok(flat) => milliseconds / flat.milliseconds,
+        Err(error) => return Some(format!("the twin of {name}: {error}")),
+    };
+    println!("accel {name} takes {ratio:.2} times as long as its flat twin (at most {most})");
+    (ratio > most).then(|| format!("{name} takes {ratio:.2} times as long as its twin"))
+}
+
 /// Prints what was measured of a workload, and gives the bounds that it breaks.
 fn line(suite: Suite, workload: &Workload, report: &Report) -> Vec<String> {
-    let &Workload { name, copies, max_milliseconds, .. } = workload;
+    let &Workload { name, copies, max_milliseconds, max_extra_bytes, .. } = workload;
     let &Report { milliseconds, first_seconds, inputs, extra, ref profile } = report;
     let mib = |bytes: u64| bytes as f64 / MIB as f64;
-    // Ordinary programs may store what they like, such as the scores of `attention`.
     let (max_first_seconds, allowed_mib) = match suite {
         Suite::Core => (1.0, Some(mib(inputs / 20 + 4 * MIB + copies * inputs))),
-        Suite::Ordinary | Suite::Classics => (3.0, None),
+        _ => (3.0, max_extra_bytes.map(mib)),
     };
     let extra_mib = mib(extra);
     let at_most = allowed_mib.map_or(String::new(), |most| format!(" (at most {most:.1})"));

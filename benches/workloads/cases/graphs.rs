@@ -7,8 +7,8 @@ use accel::*;
 use super::{below, floats, offset, offsets, random_below, uniform_integers};
 use crate::check::{Within, close, equal, sampled};
 use crate::measure::Outcome;
-use crate::programs::V;
 use crate::programs::graphs::{self, GRID};
+use crate::programs::{M, V};
 use crate::trial::{Report, Trial};
 
 pub fn embedding_grad(trial: &Trial) -> Outcome<Report> {
@@ -65,7 +65,7 @@ pub fn bincount(trial: &Trial) -> Outcome<Report> {
 }
 
 /// The offsets and the columns of `n` rows of 1 to 31 entries, with rising random columns.
-fn sparse_rows(trial: &Trial, n: usize) -> Result<(Vector<i32>, Vector<i32>)> {
+pub fn sparse_rows(trial: &Trial, n: usize) -> Result<(Vector<i32>, Vector<i32>)> {
     let start = |row| offset(row, 16 * n, 16);
     let columns: V<i64> = iota(16 * n).map(|entry| {
         let row = entry / 16 - entry.lt(start(entry / 16)).cast::<i64>();
@@ -75,7 +75,7 @@ fn sparse_rows(trial: &Trial, n: usize) -> Result<(Vector<i32>, Vector<i32>)> {
     Ok((trial.input(offsets(16 * n, 16))?, trial.input(columns.cast())?))
 }
 
-fn entries(offsets: &[i32], row: usize) -> std::ops::Range<usize> {
+pub fn entries(offsets: &[i32], row: usize) -> std::ops::Range<usize> {
     offsets[row] as usize..offsets[row + 1] as usize
 }
 
@@ -123,6 +123,10 @@ pub fn components(trial: &Trial) -> Outcome<Report> {
 }
 
 pub fn spmm_seg(trial: &Trial) -> Outcome<Report> {
+    spmm_by(trial, graphs::spmm_seg)
+}
+
+pub fn spmm_by(trial: &Trial, program: fn(V<i32>, V<i32>, V, M) -> M) -> Outcome<Report> {
     const WIDTH: usize = 64;
     let n = trial.scale.pick(1 << 20, 1 << 18, 40);
     let (offsets, columns) = sparse_rows(trial, n)?;
@@ -138,5 +142,5 @@ pub fn spmm_seg(trial: &Trial) -> Outcome<Report> {
             entries(offsets, at / WIDTH).map(term).sum()
         })
     };
-    trial.run(graphs::spmm_seg, |f| f.call((&offsets, &columns, &values, &dense)), check)
+    trial.run(program, |f| f.call((&offsets, &columns, &values, &dense)), check)
 }

@@ -5,7 +5,7 @@ use accel::*;
 use super::{floats, halves, uniform_integers};
 use crate::check::{Within, close, each, elements, equal, in_parallel, sample, sampled};
 use crate::measure::Outcome;
-use crate::programs::dense;
+use crate::programs::{M, T4, V, dense};
 use crate::trial::{Report, Trial};
 
 const VOCABULARY: usize = 50257;
@@ -25,6 +25,10 @@ fn normalisation<'a>(xs: impl Iterator<Item = &'a f32> + Clone) -> (f64, f64) {
 const NORMALISED: Within = Within::Absolute(5e-6);
 
 pub fn layer_norm(trial: &Trial) -> Outcome<Report> {
+    layer_norm_by(trial, dense::layer_norm)
+}
+
+pub fn layer_norm_by(trial: &Trial, program: fn(M, V, V) -> M) -> Outcome<Report> {
     let shape @ [rows, width] = trial.scale.pick([1 << 17, 768], [1 << 16, 768], [9, 768]);
     let x = floats(trial, shape, 1, -1.0..1.0)?;
     let gain = floats(trial, [width], 2, -1.0..1.0)?;
@@ -38,10 +42,14 @@ pub fn layer_norm(trial: &Trial) -> Outcome<Report> {
                 + f64::from(biases[column])
         })
     };
-    trial.run(dense::layer_norm, |f| f.call((&x, &gain, &bias)), check)
+    trial.run(program, |f| f.call((&x, &gain, &bias)), check)
 }
 
 pub fn batch_norm(trial: &Trial) -> Outcome<Report> {
+    batch_norm_by(trial, dense::batch_norm)
+}
+
+pub fn batch_norm_by(trial: &Trial, program: fn(T4, V, V) -> T4) -> Outcome<Report> {
     let shape = trial.scale.pick([128, 256, 56, 56], [64, 256, 56, 56], [3, 10, 12, 12]);
     let (channels, plane) = (shape[1], shape[2] * shape[3]);
     let x = floats(trial, shape, 1, 0.0..1.0)?;
@@ -59,7 +67,7 @@ pub fn batch_norm(trial: &Trial) -> Outcome<Report> {
                 + f64::from(biases[channel])
         })
     };
-    trial.run(dense::batch_norm, |f| f.call((&x, &gain, &bias)), check)
+    trial.run(program, |f| f.call((&x, &gain, &bias)), check)
 }
 
 pub fn cross_entropy(trial: &Trial) -> Outcome<Report> {
@@ -131,6 +139,10 @@ pub fn embedding(trial: &Trial) -> Outcome<Report> {
 }
 
 pub fn attention(trial: &Trial) -> Outcome<Report> {
+    attention_by(trial, dense::attention)
+}
+
+pub fn attention_by(trial: &Trial, program: fn(T4, T4, T4) -> T4) -> Outcome<Report> {
     // A score of up to 8 is off by about 1e-6, and so is its weight, relatively. Values are under
     // 1.
     const WITHIN: Within = Within::Absolute(5e-6);
@@ -155,7 +167,7 @@ pub fn attention(trial: &Trial) -> Outcome<Report> {
             })
         })
     };
-    trial.run(dense::attention, |f| f.call((&q, &k, &v)), check)
+    trial.run(program, |f| f.call((&q, &k, &v)), check)
 }
 
 /// The product of a vector and a matrix of `width` columns.

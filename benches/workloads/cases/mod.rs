@@ -1,4 +1,4 @@
-//! Lists the workloads and their performance bounds, in three suites. The submodules make each
+//! Lists the workloads and their performance bounds, in four suites. The submodules make each
 //! workload's inputs and check its results.
 //!
 //! Sizes and distributions are those of the peers, and must change together with them.
@@ -11,6 +11,7 @@ mod images;
 mod irregular;
 mod layers;
 mod maps;
+mod nested;
 mod products;
 mod scans;
 mod solvers;
@@ -43,10 +44,27 @@ pub struct Workload {
     /// Whether its time depends on the host, which must then be idle.
     pub times_the_host: bool,
     pub run: Case,
+    /// The same work written without nesting, and how many times as long the workload may take.
+    pub twin: Option<(Case, f64)>,
+    /// The most device memory that it may hold beyond its inputs and outputs.
+    pub max_extra_bytes: Option<u64>,
 }
 
 const fn workload(name: &'static str, floor: f64, run: Case) -> Workload {
-    Workload { name, floor, max_milliseconds: f64::INFINITY, copies: 0, times_the_host: false, run }
+    Workload {
+        name,
+        floor,
+        max_milliseconds: f64::INFINITY,
+        copies: 0,
+        times_the_host: false,
+        run,
+        twin: None,
+        max_extra_bytes: None,
+    }
+}
+
+const fn with_twin(name: &'static str, run: Case, twin: Case) -> Workload {
+    Workload { twin: Some((twin, 1.25)), ..workload(name, 0.7, run) }
 }
 
 /// A set of workloads that share their peers and a table.
@@ -58,16 +76,19 @@ pub enum Suite {
     Ordinary,
     /// More such programs, at odd sizes, which were written after the compiler's rules.
     Classics,
+    /// Programs that are written for one slice, and run for all.
+    Nested,
 }
 
 impl Suite {
-    const ALL: [Suite; 3] = [Suite::Core, Suite::Ordinary, Suite::Classics];
+    const ALL: [Suite; 4] = [Suite::Core, Suite::Ordinary, Suite::Classics, Suite::Nested];
 
     pub fn name(self) -> &'static str {
         match self {
             Suite::Core => "core",
             Suite::Ordinary => "ordinary",
             Suite::Classics => "classics",
+            Suite::Nested => "nested",
         }
     }
 
@@ -77,6 +98,7 @@ impl Suite {
             Suite::Core => 1.4,
             Suite::Ordinary => 1.55,
             Suite::Classics => 1.25,
+            Suite::Nested => 2.0,
         }
     }
 
@@ -85,6 +107,7 @@ impl Suite {
             Suite::Core => CORE,
             Suite::Ordinary => ORDINARY,
             Suite::Classics => CLASSICS,
+            Suite::Nested => NESTED,
         }
     }
 }
@@ -234,6 +257,26 @@ const CLASSICS: &[Workload] = &[
     workload("mixture", 0.7, classics::mixture),
     workload("rnn", 0.7, classics::rnn),
     workload("flux", 0.7, classics::flux),
+];
+
+const NESTED: &[Workload] = &[
+    with_twin("nested_layer_norm", nested::layer_norm, layers::layer_norm),
+    with_twin("nested_batch_norm", nested::batch_norm, layers::batch_norm),
+    workload("nested_nearest", 0.7, nested::nearest),
+    Workload {
+        twin: Some((layers::attention, 2.0)),
+        // Its scores would take 512 MiB.
+        max_extra_bytes: Some(128 << 20),
+        ..workload("nested_attention", 0.7, nested::attention)
+    },
+    with_twin("nested_spmv", nested::spmv, nested::flat_spmv),
+    with_twin("nested_spmm", nested::spmm, graphs::spmm_seg),
+    with_twin("nested_thomas", nested::thomas, solvers::tridiagonal),
+    with_twin("nested_cholesky", nested::cholesky, solvers::batched_cholesky),
+    with_twin("nested_binomial", nested::binomial, solvers::binomial),
+    workload("nested_edit_distance", 0.7, nested::edit_distance),
+    workload("nested_small_cg", 0.7, nested::small_cg),
+    workload("nested_group_median", 0.7, nested::group_median),
 ];
 
 /// The bits at position `at` of the SplitMix64 stream `stream`.

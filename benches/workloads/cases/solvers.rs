@@ -5,7 +5,7 @@ use accel::*;
 use super::{floats, random, random_at, shaped};
 use crate::check::{Within, close, each, elements, sample};
 use crate::measure::Outcome;
-use crate::programs::{M, dense, simulations};
+use crate::programs::{M, S, T3, V, dense, simulations};
 use crate::trial::{Report, Trial};
 
 /// Runs a solver of tridiagonal systems that lie along `axis`, and checks it against the Thomas
@@ -47,11 +47,19 @@ pub fn tridiagonal(trial: &Trial) -> Outcome<Report> {
 }
 
 pub fn tridiagonal_scan(trial: &Trial) -> Outcome<Report> {
+    banded_rows(trial, simulations::tridiagonal_scan)
+}
+
+pub fn banded_rows(trial: &Trial, program: fn(M, M, M, M) -> M) -> Outcome<Report> {
     let shape = trial.scale.pick([65536, 256], [16384, 256], [20, 72]);
-    banded(trial, simulations::tridiagonal_scan, shape, 1)
+    banded(trial, program, shape, 1)
 }
 
 pub fn batched_cholesky(trial: &Trial) -> Outcome<Report> {
+    cholesky_by(trial, simulations::batched_cholesky)
+}
+
+pub fn cholesky_by(trial: &Trial, program: fn(T3) -> T3) -> Outcome<Report> {
     // A diagonal element is near 16 and is rounded up to 15 times, before its root is taken.
     const WITHIN: Within = Within::Absolute(3e-6);
     const N: usize = 16;
@@ -78,7 +86,7 @@ pub fn batched_cholesky(trial: &Trial) -> Outcome<Report> {
             })
         })
     };
-    trial.run(simulations::batched_cholesky, |f| f.call(&a), check)
+    trial.run(program, |f| f.call(&a), check)
 }
 
 pub fn cg(trial: &Trial) -> Outcome<Report> {
@@ -111,6 +119,10 @@ pub fn cg(trial: &Trial) -> Outcome<Report> {
 }
 
 pub fn binomial(trial: &Trial) -> Outcome<Report> {
+    binomial_by(trial, simulations::binomial)
+}
+
+pub fn binomial_by(trial: &Trial, program: fn(V, V, V, S<i64>) -> V) -> Outcome<Report> {
     let [n, steps] = trial.scale.pick([4096, 1024], [256, 1024], [6, 40]);
     // The two weights are rounded once, so every step repeats their error, on prices of up to 30.
     let within = Within::Absolute(1e-5 * steps as f64);
@@ -133,7 +145,7 @@ pub fn binomial(trial: &Trial) -> Outcome<Report> {
             within.check(at, got[at], values[0])
         })
     };
-    trial.run(simulations::binomial, |f| f.call((&price, &strike, &years, steps as i64)), check)
+    trial.run(program, |f| f.call((&price, &strike, &years, steps as i64)), check)
 }
 
 pub fn monte_carlo(trial: &Trial) -> Outcome<Report> {

@@ -113,9 +113,7 @@ pub fn smoke(selections: &[Selection]) -> Outcome<Vec<String>> {
         for &workload in workloads {
             let outcome = guarded(|| match suite {
                 Suite::Core => row(workload, Scale::TINY, steps, true).map(drop),
-                Suite::Ordinary | Suite::Classics => {
-                    (workload.run)(&cold_trial(Scale::TINY, steps)?).map(drop)
-                }
+                _ => (workload.run)(&cold_trial(Scale::TINY, steps)?).map(drop),
             });
             let name = workload.name;
             println!("{name} on the CPU {}", if outcome.is_ok() { "ok" } else { "FAILED" });
@@ -141,7 +139,7 @@ pub fn report(selections: &[Selection], steps: Steps, with_peers: bool) -> Outco
         println!("The suite `{}`, on {} threads.\n", selection.suite.name(), Cpu::new()?.threads());
         problems.extend(match selection.suite {
             Suite::Core => beside_rayon(selection, steps, with_peers)?,
-            Suite::Ordinary | Suite::Classics => jax::report(selection, steps, with_peers)?,
+            _ => jax::report(selection, steps, with_peers)?,
         });
         println!();
     }

@@ -187,6 +187,7 @@ pub fn group_median(offsets: V<i32>, values: V) -> V {
     )
 }
 
+/// The softmax of each row.
 pub fn softmax(m: M) -> M {
     m.amap(|row| {
         let weights = (&row - row.maximum()).exp();

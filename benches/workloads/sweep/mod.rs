@@ -19,7 +19,7 @@ use crate::measure::{Outcome, guarded, milliseconds, milliseconds_briefly, verdi
 use crate::programs::V;
 use crate::trial::Steps;
 
-const MIN_PERCENT: f64 = 60.0;
+pub const MIN_PERCENT: f64 = 60.0;
 /// The number of elements in a checked call. The interpreter takes under a second for so many, and
 /// their sum is exact.
 const CHECKED: usize = 1 << 19;
@@ -61,7 +61,7 @@ pub fn smoke(filters: &[String]) -> Outcome<Vec<String>> {
 
 /// The bytes a millisecond that a copy of 1 GiB reads and writes. It is the faster of the driver's
 /// copy and of a map, so that slow maps cannot lower the bar.
-fn copy_bandwidth(gpu: &Cuda) -> Outcome<f64> {
+pub fn copy_bandwidth(gpu: &Cuda) -> Outcome<f64> {
     const COUNT: usize = 1 << 28;
     let xs = uniform(gpu, COUNT, 1, 0.0, 1.0)?;
     // An array that its caller still holds is copied before it is updated.
