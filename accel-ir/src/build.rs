@@ -225,6 +225,7 @@ impl BlockBuilder<'_> {
             init: Vec::new(),
             blocks: blocks.into(),
             fused: None,
+            settles: false,
             results: vec![Port { shape: extents, columns: ids(&columns) }],
         })));
         columns

@@ -97,6 +97,13 @@ pub struct If {
     pub results: Vec<Value>,
 }
 
+impl If {
+    /// Whether the second branch reports a failure.
+    pub fn is_check(&self, values: &Values) -> bool {
+        self.branches[1].yields.iter().any(|&value| matches!(values[value].op, Op::Fail(_)))
+    }
+}
+
 /// A sequential loop.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct While {
@@ -319,6 +326,21 @@ impl Region {
         }
     }
 
+    /// Visits in pre-order the statements that can run while no check fails.
+    pub fn each_hot_stmt<'a>(&'a self, values: &Values, visit: &mut impl FnMut(&'a Stmt)) {
+        for stmt in &self.stmts {
+            visit(stmt);
+            match stmt {
+                Stmt::If(check) if check.is_check(values) => {
+                    check.branches[0].each_hot_stmt(values, visit)
+                }
+                _ => {
+                    stmt.regions().into_iter().for_each(|inner| inner.each_hot_stmt(values, visit))
+                }
+            }
+        }
+    }
+
     /// Visits every use of a value in this region, its yields included.
     pub fn each_use(&self, values: &Values, visit: &mut impl FnMut(Value)) {
         for stmt in &self.stmts {
@@ -362,7 +384,7 @@ impl Code {
         found
     }
 
-    /// Visits every statement except those computed only from constants and from the rank-0 columns
+    /// Visits every [hot](Region::each_hot_stmt) statement except those computed only from constants and from the rank-0 columns
     /// for which `is_argument` holds. Cost estimates count only the visited statements, so that
     /// they do not change when a constant is promoted to an argument and can no longer be folded.
     pub fn each_varying(
@@ -371,7 +393,7 @@ impl Code {
         mut visit: impl FnMut(&Stmt),
     ) {
         let mut is_fixed = IdVec::filled(self.values.len(), false);
-        self.body.each_stmt(&mut |stmt, _| {
+        self.body.each_hot_stmt(&self.values, &mut |stmt| {
             let Stmt::Let(value) = *stmt else { return visit(stmt) };
             let Def { op, args, .. } = &self.values[value];
             let is_given =

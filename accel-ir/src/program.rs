@@ -154,6 +154,9 @@ pub struct Control<W = ArrayOp> {
     /// For a loop in a plan, a kernel that runs many iterations in one launch. It replaces the
     /// loop-varying work of the blocks at the sizes for which the back end prefers it.
     pub fused: Option<Box<W>>,
+    /// Whether this is a loop whose test only asks if any flag in one column of the state is set,
+    /// and whose step changes nothing in a slice whose flag is clear. Such a slice may stop early.
+    pub settles: bool,
     /// The results: what the chosen branch yields, or the final state.
     pub results: Vec<Port>,
 }

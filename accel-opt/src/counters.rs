@@ -11,7 +11,7 @@ use accel_ir::builder::{Builder, Plain, Rules, rewrite};
 use accel_ir::error::Site;
 use accel_ir::{
     ArrayId, Binary, Code, Def, Flow, HostStmt, Instr, Kind, Op, Program, Signature, SizeDef,
-    SizeId, SizeOp, Type, Value,
+    SizeId, SizeOp, Type, Value, columns_of,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -20,23 +20,26 @@ use crate::analysis::LoopInvariance;
 /// Longer expressions of an iteration number stay where they are.
 const MAX_OPERATIONS: usize = 64;
 
-/// Computes on the host each size that is integer arithmetic on an iteration number.
+/// Computes on the host each size that is integer arithmetic on iteration numbers and arguments.
 pub(crate) fn compute_sizes_on_host(mut program: Program) -> Program {
     let invariance = LoopInvariance::of(&program);
     let (counters, derived, scalars) = Default::default();
-    let signature = &mut program.signature;
-    HostArithmetic { signature, invariance, counters, derived, scalars }.block(&mut program.body);
+    let (inputs, signature) =
+        (columns_of(&program.signature.inputs).collect(), &mut program.signature);
+    HostArithmetic { signature, invariance, inputs, counters, derived, scalars }
+        .block(&mut program.body);
     program
 }
 
 struct HostArithmetic<'a> {
     signature: &'a mut Signature,
     invariance: LoopInvariance,
+    inputs: FxHashSet<ArrayId>,
     /// The iteration numbers of the enclosing `afor`s, outermost first.
     counters: Vec<ArrayId>,
     /// The sizes that depend on an iteration number.
     derived: FxHashSet<SizeId>,
-    /// The code of each `i64` of rank 0 that a generate defines inside an `afor`.
+    /// The code of each `i64` of rank 0 that a generate defines.
     scalars: FxHashMap<ArrayId, (Code, Site)>,
 }
 
@@ -46,6 +49,8 @@ struct Translation {
     stmts: Vec<(SizeId, SizeDef)>,
     operations: usize,
     uses_counter: bool,
+    /// Whether the host must wait for a column that it reads.
+    waits: bool,
 }
 
 impl HostArithmetic<'_> {
@@ -60,7 +65,6 @@ impl HostArithmetic<'_> {
                     control.blocks.iter_mut().for_each(|block| self.block(&mut block.body));
                     self.counters.truncate(depth);
                 }
-                _ if self.counters.is_empty() => {}
                 Instr::Work(op) => {
                     let is_scalar = op.space.is_empty() && op.fields() == [Type::I64];
                     if is_scalar && op.kind == (Kind::Generate { barrier: false }) {
@@ -69,10 +73,14 @@ impl HostArithmetic<'_> {
                     }
                 }
                 &mut Instr::Host(HostStmt::Size(size, SizeDef::Read(array))) => {
-                    if let Some(stmts) = self.translate(size, array) {
-                        self.derived.insert(size);
+                    if let Some(Translation { stmts, uses_counter, .. }) =
+                        self.translate(size, array)
+                    {
+                        self.derived.extend(uses_counter.then_some(size));
                         body.extend(
-                            stmts.map(|(size, def)| Instr::Host(HostStmt::Size(size, def))),
+                            stmts
+                                .into_iter()
+                                .map(|(size, def)| Instr::Host(HostStmt::Size(size, def))),
                         );
                         continue;
                     }
@@ -87,27 +95,27 @@ impl HostArithmetic<'_> {
     }
 
     /// The statements that define `size` as the element of `array`, if the host can compute that.
-    fn translate(
-        &mut self,
-        size: SizeId,
-        array: ArrayId,
-    ) -> Option<impl Iterator<Item = (SizeId, SizeDef)> + use<>> {
+    fn translate(&mut self, size: SizeId, array: ArrayId) -> Option<Translation> {
         let (mut found, mut next_size) = (Translation::default(), self.signature.size_count);
         let result = self.column(array, &mut found, &mut next_size)?;
-        let last = found.stmts.last_mut().filter(|last| last.0 == result && found.uses_counter)?;
+        let last = found
+            .stmts
+            .last_mut()
+            .filter(|last| last.0 == result && (found.uses_counter || !found.waits))?;
         last.0 = size;
         self.signature.size_count = next_size - 1;
-        Some(found.stmts.into_iter())
+        Some(found)
     }
 
     fn column(&self, array: ArrayId, out: &mut Translation, next: &mut usize) -> Option<SizeId> {
         let depth = |array| self.invariance.depth(array);
-        let is_counter = self.counters.contains(&array);
+        let (is_counter, is_input) = (self.counters.contains(&array), self.inputs.contains(&array));
         match self.scalars.get(&array) {
             Some((code, site)) => self.value((code, *site), code.body.yields[0], out, next),
             // The host downloads a loop-invariant column only once.
-            None if is_counter || depth(array) < depth(*self.counters.last()?) => {
+            None if is_counter || is_input || depth(array) < depth(*self.counters.last()?) => {
                 out.uses_counter |= is_counter;
+                out.waits |= !is_input;
                 Some(out.define(SizeDef::Read(array), next))
             }
             None => None,
@@ -248,6 +256,14 @@ mod tests {
         check(
             &planned(sum),
             &["times", "!pass", "wrapping_add(", "!pass", "is in 0..", "pass", "!pass"],
+        );
+    }
+
+    #[test]
+    fn the_host_computes_a_size_from_an_argument() {
+        check(
+            &planned(iota(use_(Scalar::new(3i64)) + 1)),
+            &["!pass", "wrapping_add(", "pass 1", "!pass"],
         );
     }
 

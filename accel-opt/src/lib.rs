@@ -50,6 +50,9 @@ pub fn plan(program: Program, model: CostModel) -> Result<Plan> {
     if simplify::drop_overwritten_states(&mut program, &extents) {
         extents = simplify::simplify(&mut program);
     }
+    if simplify::pad_shrinking_states(&mut program, &extents) {
+        extents = simplify::simplify(&mut program);
+    }
     simplify::share_folds(&mut program);
     simplify::updates_to_generates(&mut program, &extents);
     simplify::inline_offsets(&mut program, &extents);

@@ -81,6 +81,7 @@ pub fn control(
         init: all.ports(init, None),
         blocks: Vec::new(),
         fused: None,
+        settles: false,
         results: Vec::new(),
     };
     for (number, params_and_yields) in blocks.iter().enumerate() {

@@ -26,6 +26,7 @@ pub fn register(suite: &mut Suite) {
         a_step_may_yield_a_reshaped_invariant,
         an_ordered_fold_skips_the_blocks_that_a_grid_lacks,
         collected_slices_need_no_initial_contents,
+        a_state_may_shrink_to_nothing,
     );
     for (name, mode) in [("in_chunks", SplitMode::Chunks), ("on_three_devices", SplitMode::Devices)]
     {
@@ -43,6 +44,9 @@ pub fn register(suite: &mut Suite) {
         folds_and_tests,
         updates_in_place,
         updates_as_boundary_conditions,
+        states_that_shrink,
+        slices_that_stop_by_themselves,
+        scans_along_rows,
         shrinking_slices_stay_with_the_host,
         indexing_by_the_iteration_number_never_waits_for_the_device,
     );
@@ -280,6 +284,9 @@ fn every_program_agrees_with_the_interpreter(on: &Target) {
         agrees(on, power_iteration(scale * 19));
         agrees(on, table([9, scale * 150], 1));
         agrees(on, history([11, scale * 700], 0));
+        agrees(on, narrowing([scale * 9, 40], 31));
+        agrees(on, settling([scale * 70, 5]));
+        agrees(on, there_and_back([scale * 45, 28]));
     }
 }
 
@@ -443,6 +450,72 @@ fn folds_and_tests(machine: &Machine) {
 fn updates_as_boundary_conditions(machine: &Machine) {
     check(machine, [40, 901].map(pinned_line), &["interchanged", "overlapped"]);
     check(machine, [[2, 5], [7, 9], [61, 90]].map(sliced_interior), &["interchanged", "streamed"]);
+}
+
+/// Each row loses an element in each iteration.
+fn narrowing(shape: [usize; 2], count: usize) -> M {
+    let row = |xs: V| afor(count, |_, xs| xs.skip(1) * 3 - xs.take(xs.len() - 1), xs);
+    noise(shape, 1).amap(row)
+}
+
+fn states_that_shrink(machine: &Machine) {
+    check(
+        machine,
+        [narrowing([9, 40], 31), narrowing([2, 700], 20)],
+        &["interchanged", "overlapped"],
+    );
+}
+
+fn a_state_may_shrink_to_nothing(on: &Target) {
+    fn agrees<D: Dim>(on: &Target, program: Acc<i32, D>) {
+        let outcome = |result: Result<Array<i32, D>>| {
+            result.map(|xs| (xs.shape(), xs.to_vec().unwrap())).map_err(|error| error.to_string())
+        };
+        assert_eq!(outcome(on.run(&program)), outcome(Interpreter.run(&program)));
+    }
+    let (table, shifted) = (noise([12], 3), |m: &M, [y, x]: [usize; 2]| {
+        m.slice(0, y..).slice(0, ..m.extent(0) - 2).slice(1, x..).slice(1, ..m.extent(1) - 1)
+    });
+    for count in [0, 3, 6, 7, 13] {
+        agrees(on, afor(count, |_, xs| xs.skip(2) + unit(xs.len()).cast::<i32>(), noise([11], 1)));
+        agrees(
+            on,
+            afor(count, |_, m| shifted(&m, [0, 1]) - shifted(&m, [2, 0]), noise([12, 9], 1)),
+        );
+        // The padding would read outside the table, and divide by zero.
+        let checked = |_, (xs, ys): (V, V)| {
+            let sums = (&xs + ys).skip(1);
+            let shares =
+                sums.imap(|[i], x| x + table.at([i]) / (unit(sums.len()).the() - i).cast::<i32>());
+            (shares.reverse(0), xs.take(xs.len() - 1))
+        };
+        agrees(on, afor(count, checked, (noise([12], 1), noise([12], 2))).0);
+    }
+}
+
+/// Each row goes on until its own sum is small.
+fn settling(shape: [usize; 2]) -> M {
+    let step = |(xs, rounds): (V, S)| (&xs * 3 / 4 - xs.sum() / 16, rounds + 1);
+    noise(shape, 1).amap(|row| {
+        let (xs, rounds) = awhile(|(xs, _)| xs.abs().sum().gt(40), step, (row, unit(0)));
+        xs * 100 + rounds
+    })
+}
+
+fn slices_that_stop_by_themselves(machine: &Machine) {
+    check(machine, [[900, 5], [70, 9], [1, 7], [80, 1]].map(settling), &["interchanged"]);
+}
+
+/// Runs a recurrence along each row, and another back along its outputs.
+fn there_and_back(shape: [usize; 2]) -> M {
+    noise(shape, 1).amap(|row| {
+        let there = row.ascan(|last, x| (&last * 3 + x, last), unit(1)).1;
+        there.ascanr(|last, x| (&last * 5 - x, last), unit(2)).1
+    })
+}
+
+fn scans_along_rows(machine: &Machine) {
+    check(machine, [[45, 32], [70, 28], [33, 19]].map(there_and_back), &["interchanged"]);
 }
 
 fn shrinking_slices_stay_with_the_host(machine: &Machine) {

@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         groups_are_sliced_and_stacked,
         no_slices_leave_the_other_extents,
         ragged_rows_fold_scan_filter_and_sort,
+        ragged_sorts_are_stable_with_or_without_padding,
         a_check_that_is_not_reached_cannot_fail,
         loops_end_for_each_slice,
         scans_collect_their_outputs,
@@ -23,6 +24,8 @@ pub fn register(suite: &mut Suite) {
         products_and_transforms_are_batched,
     );
     tests!(suite.plain: invariant_work_is_done_once, explain_shows_each_level);
+    tests!(suite.plain: windows_of_one_length_are_not_ragged);
+    tests!(suite.plain: slices_of_stored_arrays_are_not_copied, only_a_gather_is_data_dependent);
 }
 
 /// Lengths with empty rows, and one that holds most of the elements.
@@ -87,6 +90,46 @@ fn ragged_rows_fold_scan_filter_and_sort(on: &Target) {
     on.check(sums(offsets.take(0), offsets.skip(1).take(0)), &[0], &[]);
     let windows = iota(3).amap(|i| xs.slice(0, &i * 2..&i * 2 + 2));
     on.check(windows, &[3, 2], &[0, 1, 2, 3, 4, 5]);
+}
+
+fn ragged_sorts_are_stable_with_or_without_padding(on: &Target) {
+    let keys = [f32::NAN, 1.0, f32::INFINITY, -0.0, 0.0, -2.0, f32::NAN];
+    let (table, key) = (vector(&keys), |n: i64, i: i64| keys[((i * 5 + n) % 7) as usize]);
+    for lengths in [lengths(), Vec::from_iter((0..40).map(|k| k % 9))] {
+        let order = |n: S| iota(&n).map(|i| table.at([(i * 5 + n.the()) % 7])).argsort();
+        let got = vector(&lengths).amap(|n| order(n).imap(|[i], at| (i + 1) * at).sum());
+        let want = lengths.iter().map(|&n| {
+            let mut order = Vec::from_iter(0..n);
+            order.sort_by(|&a, &b| (key(n, a) + 0.0).total_cmp(&(key(n, b) + 0.0)));
+            (1..).zip(order).map(|(i, at)| i * at).sum::<i64>()
+        });
+        on.check(got, &[lengths.len()], &Vec::from_iter(want));
+    }
+    let greatest = |n: S| {
+        iota(n + 1).map(|i| (i.gt(0), i64::MAX - i % 2)).argsort().reverse(0).index_axis(0, 0)
+    };
+    on.check(iota(5).amap(greatest), &[5], &[0, 1, 2, 2, 4]);
+}
+
+fn slices_of_stored_arrays_are_not_copied() {
+    let cube = counting([4, 3, 2]);
+    assert_eq!(explain(cube.amap(|m| m.amap(|row| row))).unwrap().passes(), 0);
+    assert_eq!(explain(cube.amap(|m| m.flatten())).unwrap().passes(), 0);
+}
+
+fn windows_of_one_length_are_not_ragged() {
+    let (xs, width) = (counting([20]), use_(Scalar::new(3i64)));
+    let maxima = iota(9).amap(|i| xs.slice(0, &i * 2..&i * 2 + &width).maximum());
+    let text = explain(maxima).unwrap().to_string();
+    assert!(!text.contains("segment") && !text.contains("scan"), "{text}");
+}
+
+fn only_a_gather_is_data_dependent() {
+    let m = counting([4, 6]);
+    let says_so = |xs: V| explain(xs).unwrap().to_string().contains("data-dependent");
+    assert!(!says_so(m.transpose().flatten().skip(3).rotate_left(0, 2) + 1));
+    assert!(!says_so(m.amap(|row| row.skip(2).reshape([2, 2]).transpose().flatten().sum())));
+    assert!(says_so(m.flatten().gather(counting([5]))));
 }
 
 fn a_check_that_is_not_reached_cannot_fail(on: &Target) {
@@ -185,6 +228,7 @@ fn errors_name_their_slices(on: &Target) {
     fails(on, xs.amap(|x| xs.slice(0, x + 2..).sum()), OutOfBounds, "range 6..5 does not fit extent 5 in slice", ", in slice 4");
     fails(on, xs.amap(|x| (iota(x / 4) + iota(0)).sum()), Shape, "shapes [1] and [0] differ in `+`", ", in slice 4");
     fails(on, xs.amap(|x| unit(Size::new(x / 4 + 1) * (1 << 62))), Limit, "the size 2 * 4611686018427387904 overflows in `*`", ", in slice 4");
+    fails(on, xs.amap(|x| xs.gather(iota(x) * 2).sum()), OutOfBounds, "index [6] is outside shape [5] in gather", ", in slice 4");
     fails(on, xs.amap(|x| iota(x / 4)), Shape, "slice 0 gives shape [0] but slice 4 gives [1] in amap", "");
     fails(on, m.amap(|row| row.amap(|x| iota(x / 11))), Shape, "slice 0 gives shape [0] but slice 2 gives [1] in amap", ", in slice 3");
     fails(on, xs.ascanr(|sum, x| (sum + 6 / (x - 1), ()), unit(0i64)).0, DivideByZero, "cannot divide 6 by zero in `/`", ", in slice 1");

@@ -1,12 +1,13 @@
 //! Compiles the benchmarks' programs at their full sizes, without running them, and checks that no
-//! register spills. For the suite `core`, it also checks their kernel counts.
+//! register spills. For the suite `core`, it also checks their kernel counts. The nested programs
+//! also run on each back end, at small sizes.
 
 use accel::*;
 use accel_cuda::nvrtc::Compiler;
 use half::bf16;
 use half::vec::HalfBitsVecExt;
 
-use crate::harness::{Suite, tests};
+use crate::harness::{Suite, Target, tests};
 use crate::nvrtc_compilation::find;
 
 #[allow(dead_code, unused_imports)]
@@ -16,7 +17,8 @@ mod programs;
 pub fn register(suite: &mut Suite) {
     tests!(suite.with_nvrtc: each_has_few_kernels_and_spills_no_register);
     tests!(suite.with_nvrtc: dense_programs_spill_no_register, simulations_spill_no_register);
-    tests!(suite.with_nvrtc: tables_and_graphs_spill_no_register);
+    tests!(suite.with_nvrtc: tables_and_graphs_spill_no_register, nested_programs_spill_no_register);
+    tests!(suite.compiled: nested_programs_agree_with_the_interpreter);
 }
 
 /// Zeros that take no memory, since nothing touches them.
@@ -160,6 +162,65 @@ fn tables_and_graphs_spill_no_register() {
         ),
         ("searchsorted", explain(searchsorted(zeros([n / 4]), zeros([n])))),
     ]);
+}
+
+fn nested_programs_spill_no_register() {
+    use programs::nested::*;
+    let (v, heads) = (|n: usize| zeros([n]), || zeros([8, 16, 1024, 64]));
+    let (rows, words, ints) =
+        (|| zeros([65536, 256]), || zeros([1 << 16, 128]), |n: usize| zeros([n]));
+    assert_no_spills([
+        ("layer_norm", explain(layer_norm(zeros([1 << 17, 768]), v(768), v(768)))),
+        ("batch_norm", explain(batch_norm(zeros([128, 256, 56, 56]), v(256), v(256)))),
+        ("nearest", explain(nearest(v(1 << 20), v(1024)))),
+        ("attention", explain(attention(heads(), heads(), heads()))),
+        ("spmv", explain(spmv(ints(1 << 22), ints(1 << 26), v(1 << 26), v(1 << 22)))),
+        ("spmm", explain(spmm(ints(1 << 20), ints(1 << 24), v(1 << 24), zeros([1 << 20, 64])))),
+        ("thomas", explain(thomas(rows(), rows(), rows(), rows()))),
+        ("cholesky", explain(cholesky(zeros([1 << 17, 16, 16])))),
+        ("binomial", explain(binomial(v(4096), v(4096), v(4096), scalar(1024)))),
+        ("edit_distance", explain(edit_distance(words(), words()))),
+        ("small_cg", explain(small_cg(zeros([1 << 14, 64, 64]), zeros([1 << 14, 64])))),
+        ("group_median", explain(group_median(ints(1 << 20), v(1 << 26)))),
+    ]);
+}
+
+/// The benchmark's smoke run checks the interpreter's results against plain Rust.
+fn nested_programs_agree_with_the_interpreter(on: &Target) {
+    use programs::nested::*;
+    fn floats<S: Extents>(shape: S, seed: u64) -> Acc<f32, S::Dim> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let items = (0..shape.as_ref().iter().product()).map(|_| random.f32());
+        use_(Array::from_vec(shape, items.collect()).unwrap())
+    }
+    let (v, heads) = (|n: usize, seed| floats([n], seed), |seed| floats([2, 3, 40, 16], seed));
+    let (band, word) =
+        (|seed| floats([37, 24], seed), |seed| (floats([9, 20], seed) * 4.0).cast::<u8>());
+    let offsets = iota(41).map(|k| k * 5 + k % 3).cast::<i32>();
+    let columns = (v(210, 1) * 40.0).cast::<i32>();
+    let noise = floats([21, 6, 6], 1);
+    let matrices = (&noise + noise.transpose())
+        .imap(|[m, i, j], x| select(i.eq(j), (m + 12).cast::<f32>(), x));
+    let all = [
+        ("layer_norm", layer_norm(band(1), v(24, 2), v(24, 3)).flatten()),
+        ("batch_norm", batch_norm(heads(1), v(3, 2), v(3, 3)).flatten()),
+        ("nearest", nearest(v(70, 1), v(33, 2)).cast()),
+        ("attention", attention(heads(1), heads(2), heads(3)).flatten()),
+        ("spmv", spmv(offsets.clone(), columns.clone(), v(210, 2), v(40, 3))),
+        ("spmm", spmm(offsets.clone(), columns, v(210, 2), floats([40, 7], 3)).flatten()),
+        ("thomas", thomas(band(1), band(2) + 3.0, band(3), band(4)).flatten()),
+        ("cholesky", cholesky(matrices.clone()).flatten()),
+        ("binomial", binomial(v(9, 1) + 2.0, v(9, 2) + 1.0, v(9, 3) + 0.5, scalar(40))),
+        ("edit_distance", edit_distance(word(1), word(2)).cast()),
+        ("small_cg", small_cg(matrices, floats([21, 6], 2)).flatten()),
+        ("group_median", group_median(offsets, v(210, 2))),
+    ];
+    for (name, program) in all {
+        let (got, want) =
+            (on.eval(program.clone()), Interpreter.run(program).unwrap().to_vec().unwrap());
+        let is_close = got.iter().zip(&want).all(|(got, want)| (got - want).abs() < 1e-4);
+        assert!(got.len() == want.len() && is_close, "{name}: {got:?} is not {want:?}");
+    }
 }
 
 fn simulations_spill_no_register() {

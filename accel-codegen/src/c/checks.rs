@@ -29,7 +29,10 @@ impl Printer<'_> {
                 && failed.stmts.contains(&Stmt::Let(value))
         };
         passed.stmts.iter().all(|stmt| self.cannot_fail_or_loop(stmt))
-            && failed.stmts.iter().all(|stmt| matches!(stmt, Stmt::Let(_)))
+            && failed.stmts.iter().all(|stmt| match stmt {
+                Stmt::While(search) => search.is_bounded,
+                _ => matches!(stmt, Stmt::Let(_) | Stmt::If(_)),
+            })
             && !failed.yields.is_empty()
             && failed.yields.iter().all(fails)
     }

@@ -134,6 +134,10 @@ fn trip(
     count: u32,
 ) -> Vec<Value> {
     let mut state = state.to_vec();
+    if lowering.schedule.shares_vectors && count > 1 {
+        lowering.tiler.assume_multiple(state[0], count);
+        lowering.delayed = Some(Vec::new());
+    }
     for ahead in 0..count {
         let counter = out.offset(state[0], ahead.into());
         for stage in plan.stages.iter().filter(|_| count > 1) {
@@ -165,6 +169,13 @@ fn trip(
         state.extend(
             plan.registers.iter().map(|(carried, at)| iteration.next(out, lowering, carried, *at)),
         );
+    }
+    let mut stores = lowering.delayed.take().unwrap_or_default();
+    stores.sort_by_key(|(writes, _)| *writes);
+    for run in stores.chunk_by(|a, b| a.0 == b.0) {
+        when(out, run[0].0, |out| {
+            run.iter().for_each(|(_, store)| lowering.tiler.store(out, store.clone()))
+        });
     }
     state
 }

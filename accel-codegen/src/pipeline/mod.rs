@@ -57,6 +57,9 @@ pub struct Schedule {
     pub form: Form,
     /// As [`Tiling::multiples`](crate::tile::Tiling::multiples).
     pub multiples: (u32, u32),
+    /// Whether the iterations that are unrolled together share vectors along the rows that they
+    /// [walk](Pipeline::walks_rows). Their number must then divide that of a launch's first.
+    pub shares_vectors: bool,
 }
 
 /// The division of one axis among blocks and threads.
@@ -215,6 +218,8 @@ struct Lowering<'a> {
     threads: Threads<'a>,
     buffers: Buffers,
     promotion: Promotion,
+    /// While iterations share vectors, their stores, each with whether this thread makes it.
+    delayed: Option<Vec<(Value, Store)>>,
 }
 
 /// Lowers the fused kernel whose pipeline is `pipeline`.
@@ -234,6 +239,7 @@ pub fn lower(kernel: &Kernel, pipeline: &Pipeline, schedule: &Schedule) -> Resul
         threads,
         buffers: Buffers::default(),
         promotion: Promotion::default(),
+        delayed: None,
     };
     let specialise = |(number, stage)| StageCode::new(&lowering, number, stage);
     let stages = Vec::from_iter(pipeline.stages.iter().enumerate().map(specialise));

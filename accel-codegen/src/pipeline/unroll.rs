@@ -358,6 +358,15 @@ impl<S: Source> Rules for Unroller<'_, '_, S> {
         }
         let [version, operand] = self.source.in_memory(self.lowering, array);
         let writes = self.lowering.threads.writes(out, self.places, self.point);
+        let pipeline = self.lowering.pipeline;
+        if let Some(delayed) = &mut self.lowering.delayed {
+            // The only access to a column may wait for those of the next iterations.
+            let all = pipeline.stages.iter().flat_map(|stage| &stage.accesses);
+            let mut own = all.filter(|access| pipeline.root(access.array) == pipeline.root(array));
+            if own.next().is_some_and(|access| access.walks_rows) && own.next().is_none() {
+                return delayed.push((writes, Store { array: operand, index, value }));
+            }
+        }
         when(out, writes, |out| {
             let index = self.lowering.tiler.offset_in(out, operand, &index).into_iter().collect();
             out.stmt(Stmt::Store(Store { array: version, index, value }));

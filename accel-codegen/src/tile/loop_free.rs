@@ -41,6 +41,11 @@ impl<'a> Tiler<'a> {
         self.offset(out, array, index)
     }
 
+    /// Notes that a power of two divides an `i64`.
+    pub(crate) fn assume_multiple(&mut self, value: Value, multiple: u32) {
+        self.starts.insert(value, super::Start { multiple: multiple.into(), range: None });
+    }
+
     /// Groups the adjacent accesses of every region of `code` into vectors.
     pub(crate) fn vectorise(&self, code: &mut Code) {
         self.vectorise_region(&mut code.body, &code.values);

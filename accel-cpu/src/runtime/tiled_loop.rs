@@ -32,6 +32,8 @@ struct TiledLoop {
     /// For each carried column: itself, the column that replaces it, and the address of its result.
     carried: Vec<(usize, usize, u64)>,
     counter: Option<usize>,
+    /// As [`Pipeline::flags`]. A task looks at them itself, in place of the last stage.
+    flags: Option<usize>,
     iterations: Range<u64>,
     /// The rows of the whole axis, and of one tile.
     rows: [u64; 2],
@@ -169,6 +171,7 @@ impl TiledLoop {
                 checks: check_numbers(&executable.checks, fused),
             });
         }
+        stages.truncate(stages.len() - usize::from(pipeline.flags.is_some()));
         let on_chip = pipeline
             .carried
             .iter()
@@ -182,6 +185,7 @@ impl TiledLoop {
                 .map(|(one, &result)| (numbers[&one.current], numbers[&one.next], result))
                 .collect(),
             counter: pipeline.counter.map(|counter| numbers[&counter]),
+            flags: pipeline.flags.map(|flags| numbers[&flags]),
             margins: tiles.margins(iterations.end - iterations.start),
             iterations,
             rows: [rows, height],
@@ -311,6 +315,18 @@ impl TiledLoop {
             state.extend(self.carried.iter().map(|&(_, next, _)| (holders[next], addresses[next])));
             for (&(current, ..), &next) in self.carried.iter().zip(&state) {
                 (holders[current], addresses[current]) = next;
+            }
+            if let Some(flags) = self.flags {
+                let Column { bytes, is_tiled, .. } = self.columns[flags];
+                let rows = if is_tiled { tile.clone() } else { 0..1 };
+                let first = cell(addresses[flags].wrapping_add(rows.start * bytes)).cast::<u8>();
+                // SAFETY: a stage has just written these rows.
+                let flags = unsafe {
+                    std::slice::from_raw_parts(first, ((rows.end - rows.start) * bytes) as usize)
+                };
+                if flags.iter().all(|&flag| flag == 0) {
+                    break;
+                }
             }
         }
         for &(current, _, result) in &self.carried {

@@ -27,6 +27,9 @@ const HEIGHT_PER_HALO: u64 = 4;
 /// A launch computes about this many points at most, so that it can soon be cancelled.
 const MAX_LAUNCH_POINTS: u64 = 1 << 28;
 
+/// A loop whose tiles stop by themselves may always take this many iterations in a launch.
+const SETTLING_ITERATIONS: u64 = 32;
+
 /// The axis along which a loop is tiled, and what each stage needs along it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LoopTiles {
@@ -47,7 +50,9 @@ pub struct LoopTiles {
 
 impl LoopTiles {
     fn of(pipeline: &Pipeline, domain: &Domain) -> Option<LoopTiles> {
-        let axis = domain.axes.first().filter(|axis| !axis.is_whole && pipeline.test.is_none())?;
+        let axis = domain.axes.first().filter(|axis| !axis.is_whole)?;
+        (pipeline.test.is_none() || pipeline.flags.is_some() && axis.reach == [0; 2])
+            .then_some(())?;
         // Whether something has the axis, or `None` if it has but not as its first.
         let has_axis = |places: &[Option<usize>]| match places
             .iter()
@@ -155,7 +160,8 @@ impl Tuning {
             stages.map(|(stage, _)| sizes.count(&stage.kernel.space())).fold(0, u64::saturating_add)
         };
         let (points, overlap) = (points_of(true), tiles.reach[0] + tiles.reach[1]);
-        let mut most = (MAX_LAUNCH_POINTS / points).max(2);
+        let least = if pipeline.flags.is_some() { SETTLING_ITERATIONS } else { 2 };
+        let mut most = (MAX_LAUNCH_POINTS / points).max(least);
         if overlap > 0 {
             most = most.min(height / (HEIGHT_PER_HALO * overlap));
         }
@@ -165,13 +171,17 @@ impl Tuning {
         // Every tile repeats the stages that lack the axis.
         let repeats_little = points_of(false) <= points / rows * height;
         (most > 1 && fits && is_parallel && repeats_little).then_some(())?;
-        let variant = |stage: &accel_opt::pipeline::Stage| {
+        let variant = |(number, stage): (usize, &accel_opt::pipeline::Stage)| {
             let variant = self.choose_variant(&stage.kernel, sizes);
             let is_by_rows = matches!(variant.schedule, Schedule::Points | Schedule::Fold)
                 && (stage.kernel.inner.is_none() || !stage.kernel.outer.is_empty());
-            is_by_rows.then_some(Variant { streams: false, prefetched_reads: 0, ..variant })
+            (is_by_rows || pipeline.tests_flags(number)).then_some(Variant {
+                streams: false,
+                prefetched_reads: 0,
+                ..variant
+            })
         };
-        let variants = pipeline.stages.iter().map(variant).collect::<Option<_>>()?;
+        let variants = pipeline.stages.iter().enumerate().map(variant).collect::<Option<_>>()?;
         Some((tiles, variants, most))
     }
 

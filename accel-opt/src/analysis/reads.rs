@@ -1,8 +1,6 @@
 //! This module analyses access patterns: how the address of each read or store changes along each
 //! axis of the enclosing index space.
 
-use std::fmt;
-
 use accel_ir::poly::{Atom, Forms, Poly};
 use accel_ir::{Args, ArrayId, Code, IdVec, Op, Region, Signature, SizeId, Stmt, Value, Values};
 use rustc_hash::FxHashMap;
@@ -42,6 +40,8 @@ pub struct Read {
     pub nesting: usize,
     /// The stride along each axis of the space.
     pub strides: Vec<Stride>,
+    /// A bit for each axis along which the index follows the elements of an array.
+    pub data_axes: u32,
     /// Which elements the access touches.
     pub reach: Reach,
     /// The value that a read defines, or `None` for a store.
@@ -76,6 +76,7 @@ pub fn find_accesses<'a>(
         axes,
         space,
         shape_of,
+        via_data: IdVec::filled(code.values.len(), 0),
         varies,
         forms,
         regions: 0,
@@ -106,6 +107,8 @@ struct AccessFinder<'a> {
     shape_of: &'a dyn Fn(ArrayId) -> &'a [SizeId],
     /// For each value, a bit for each axis that it depends on.
     varies: IdVec<Value, u32>,
+    /// Those of the bits that it has from a read.
+    via_data: IdVec<Value, u32>,
     forms: Forms<'a>,
     regions: usize,
     /// How many sequential loops enclose the current region.
@@ -128,9 +131,16 @@ impl<'a> AccessFinder<'a> {
                 self.region(inner, nesting + usize::from(!matches!(stmt, Stmt::Loop(_))));
             }
             self.loops -= repeats;
-            let mut varies = 0;
-            stmt.each_use(values, &mut |value| varies |= self.varies[value]);
-            stmt.results().iter().for_each(|&value| self.varies[value] = varies);
+            let (mut varies, mut via_data) = (0, 0);
+            stmt.each_use(values, &mut |value| {
+                varies |= self.varies[value];
+                via_data |= self.via_data[value];
+            });
+            for &value in stmt.results() {
+                self.varies[value] = varies;
+                self.via_data[value] =
+                    if matches!(values[value].op, Op::Read(_)) { varies } else { via_data };
+            }
             if let Stmt::Let(value) = stmt
                 && let Op::Read(array) = values[*value].op
             {
@@ -158,7 +168,18 @@ impl<'a> AccessFinder<'a> {
         };
         let next = self.groups.len();
         let group = *self.groups.entry((region, index)).or_insert(next);
-        self.found.push(Read { array, group, nesting, strides, reach, value, address, slopes });
+        let data_axes = index.iter().fold(0, |all, &at| all | self.via_data[at]);
+        self.found.push(Read {
+            array,
+            group,
+            nesting,
+            strides,
+            data_axes,
+            reach,
+            value,
+            address,
+            slopes,
+        });
     }
 
     /// How much `address` grows with each step along axis `k`, if that is always the same.
@@ -178,16 +199,5 @@ fn stride(slope: Option<&Poly>) -> Stride {
             Stride::Contiguous
         }
         Some(_) => Stride::Strided,
-    }
-}
-
-impl fmt::Display for Stride {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Stride::Invariant => "invariant",
-            Stride::Contiguous => "contiguous",
-            Stride::Strided => "strided",
-            Stride::Irregular => "data-dependent",
-        })
     }
 }

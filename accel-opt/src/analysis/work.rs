@@ -9,7 +9,7 @@ const LOOP_COST: u64 = 1 << 12;
 /// The estimated instructions of a region, not counting its loads.
 pub fn region_cost(region: &Region, values: &Values) -> u64 {
     let mut total = 0;
-    region.each_stmt(&mut |stmt, _| total += statement_cost(stmt, values));
+    region.each_hot_stmt(values, &mut |stmt| total += statement_cost(stmt, values));
     total
 }
 

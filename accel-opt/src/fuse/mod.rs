@@ -123,6 +123,7 @@ impl<'a> Unit<'a> {
             init: control.init.clone(),
             blocks: control.blocks.iter().zip(&units).map(emit).collect(),
             fused: None,
+            settles: control.settles,
             results: control.results.clone(),
         };
         planned.fused =

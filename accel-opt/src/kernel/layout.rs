@@ -148,7 +148,7 @@ impl Layout {
 
         let axes: Vec<Value> = loops(kernel).flat_map(|nest| nest.body.params.clone()).collect();
         let (space, mut forms) = (kernel.space(), Forms::interior());
-        code.body.each_stmt(&mut |stmt, _| match stmt {
+        code.body.each_hot_stmt(&code.values, &mut |stmt| match stmt {
             Stmt::While(repeat) => {
                 layout.has_loops = true;
                 layout.has_unbounded_loops |= !repeat.is_bounded;

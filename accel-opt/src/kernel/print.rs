@@ -6,7 +6,7 @@ use accel_ir::print::{Show, statements};
 use accel_ir::text::{Text, commas};
 
 use super::Kernel;
-use crate::analysis;
+use crate::analysis::{self, Read, Stride};
 
 impl Show for Kernel {
     fn show(&self, text: &mut Text, signature: &Signature) {
@@ -29,6 +29,17 @@ fn body(text: &mut Text, kernel: &Kernel, signature: &Signature) {
         write.default.iter().for_each(|old| text.line(format_args!("{} = {old}", write.array)));
     }
     statements(text, &kernel.code);
+}
+
+/// A word for how a read moves along each axis.
+fn strides(read: &Read) -> impl Iterator<Item = &'static str> {
+    read.strides.iter().enumerate().map(|(axis, stride)| match stride {
+        Stride::Invariant => "invariant",
+        Stride::Contiguous => "contiguous",
+        Stride::Strided => "strided",
+        Stride::Irregular if read.data_axes >> axis & 1 == 1 => "data-dependent",
+        Stride::Irregular => "uneven",
+    })
 }
 
 /// Prints comments that list a kernel's operations and say how it reads memory.
@@ -54,7 +65,7 @@ fn describe(text: &mut Text, kernel: &Kernel, signature: &Signature) {
     }
     let mut lines: Vec<String> = analysis::reads(&kernel.code, &axes, &kernel.space(), signature)
         .iter()
-        .map(|read| format!("// reads {} [{}]", read.array, commas(&read.strides)))
+        .map(|read| format!("// reads {} [{}]", read.array, commas(strides(read))))
         .collect();
     lines.dedup();
     lines.iter().for_each(|line| text.line(line));

@@ -227,7 +227,8 @@ impl Domain {
                 .zip(&reach)
                 .for_each(|(axis, own)| axis.reach = further(axis.reach, *own));
             reaches.extend(stage.kernel.writes.iter().map(|write| (write.array, reach.clone())));
-            self.folded(pipeline, k).for_each(|place| axes[place].is_whole = true);
+            let folded = self.folded(pipeline, k).filter(|_| !pipeline.tests_flags(k));
+            folded.for_each(|place| axes[place].is_whole = true);
             // Threads that share several axes cannot keep the operands of a fold in order.
             (stage.kernel.layout().commutes || self.folded(pipeline, k).count() < 2)
                 .then_some(())?;

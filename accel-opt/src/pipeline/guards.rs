@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use accel_ir::poly::{Atom, Forms, Poly};
-use accel_ir::{ArrayId, Binary, Code, If, Op, SizeId, Sizes, Stmt, Value, Values};
+use accel_ir::{ArrayId, Binary, Code, Op, SizeId, Sizes, Stmt, Value};
 
 /// A test that `0 <= index < extent`, on which a check depends.
 #[derive(Debug)]
@@ -28,18 +28,13 @@ enum Variable {
     Counter,
 }
 
-/// Whether the second branch reports a failure.
-pub(super) fn is_check(choice: &If, values: &Values) -> bool {
-    choice.branches[1].yields.iter().any(|&value| matches!(values[value].op, Op::Fail(_)))
-}
-
 /// The guards of `code`, whose loops have the parameters `axes`.
 pub(super) fn guards(code: &Code, axes: &[Value], counter: Option<ArrayId>) -> Vec<Guard> {
     let (values, mut pending) = (&code.values, Vec::new());
 
     code.body.each_stmt(&mut |stmt, _| {
         if let Stmt::If(check) = stmt
-            && is_check(check, values)
+            && check.is_check(values)
         {
             pending.push(check.test);
         }

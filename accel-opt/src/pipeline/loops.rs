@@ -35,11 +35,16 @@ pub(crate) fn fuse_loop(
 
     let varies = |array: ArrayId| invariance.depth(array) >= depth;
     let mut kernels = varying_kernels(&step.body, counter, &varies)?;
-    let mut test = None;
+    let (mut test, mut flags) = (None, None);
     if control.flow == Flow::While {
         let block = &control.blocks[0];
         let names: FxHashMap<_, _> = columns_of(&block.params).zip(yields).collect();
         let own = varying_kernels(&block.body, None, &varies)?;
+        if let [any] = &own[..]
+            && let [read] = &any.reads[..]
+        {
+            flags = names.get(&read.array).copied().filter(|_| control.settles);
+        }
         kernels.extend(own.into_iter().map(|kernel| renamed(kernel, &names)));
         test = columns_of(&block.yields).next().map(|a| names.get(&a).copied().unwrap_or(a));
     }
@@ -75,6 +80,7 @@ pub(crate) fn fuse_loop(
         carried_shapes,
         counter,
         test,
+        flags: flags.filter(|flags| columns.contains_key(flags)),
         outputs: Vec::new(),
         in_memory,
         columns,

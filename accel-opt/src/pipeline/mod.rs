@@ -44,6 +44,9 @@ pub struct Pipeline {
     pub counter: Option<ArrayId>,
     /// The `bool` that says whether an `awhile` continues after this iteration.
     pub test: Option<ArrayId>,
+    /// For a loop that [settles](accel_ir::Control::settles), the next flags, of which the last stage
+    /// finds whether any is set. A tile need only look at its own.
+    pub flags: Option<ArrayId>,
     /// The columns that straight-line code stores.
     pub outputs: Vec<ArrayId>,
     /// Maps each version of a column that is updated in place to the [`Carried::current`] that it
@@ -72,6 +75,22 @@ impl Pipeline {
     /// Whether the pipeline is the body of a loop.
     pub fn is_loop(&self) -> bool {
         !self.carried.is_empty()
+    }
+
+    /// Whether a stage is the test of the [`flags`](Self::flags).
+    pub fn tests_flags(&self, stage: usize) -> bool {
+        self.flags.is_some() && stage + 1 == self.stages.len()
+    }
+
+    /// Whether any access [walks along rows](Input::walks_rows).
+    pub fn walks_rows(&self) -> bool {
+        self.stages.iter().any(|stage| {
+            stage.inputs.iter().any(|input| input.walks_rows)
+                || stage
+                    .accesses
+                    .iter()
+                    .any(|own| own.walks_rows && self.in_memory.contains_key(&own.array))
+        })
     }
 
     /// Wraps the pipeline as a kernel with no code of its own. A launch may take any range of the

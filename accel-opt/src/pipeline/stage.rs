@@ -10,7 +10,7 @@ use accel_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::guards::{Guard, guards, is_check};
+use super::guards::{Guard, guards};
 use crate::analysis::compile_cost::code_cost;
 use crate::analysis::statement_cost;
 use crate::kernel::{Kernel, Operand, Purpose};
@@ -63,6 +63,8 @@ pub struct Access {
     pub value: Option<Value>,
     /// For each axis of the column, how the index follows an axis of the stage, if it does.
     pub index: Vec<Option<Near>>,
+    /// As [`Input::walks_rows`].
+    pub walks_rows: bool,
 }
 
 /// An index that stays within a constant distance of one axis of its stage.
@@ -92,6 +94,9 @@ pub struct Input {
     pub index: SmallVec<[u32; 4]>,
     /// What the index changes with.
     pub variance: Variance,
+    /// Whether each point has a row of its own, along which it moves with the iteration number,
+    /// unconditionally. Such accesses coalesce across iterations, and not across points.
+    pub walks_rows: bool,
 }
 
 /// What a stage does, without the names of its columns and sizes, so that two plans can be
@@ -157,6 +162,7 @@ impl Stage {
             inputs: Vec::new(),
             work: 0,
             branches: Vec::new(),
+            conditions: 0,
         };
         params.iter().for_each(|(&param, &axis)| walk.facts[param].axes = 1 << axis);
         walk.region(&code.body);
@@ -296,21 +302,25 @@ struct Walk<'a> {
     inputs: Vec<Input>,
     work: u64,
     branches: Vec<(u32, u64)>,
+    /// How many branches and sequential loops are open.
+    conditions: usize,
 }
 
 impl Walk<'_> {
     fn region(&mut self, region: &Region) {
         let values = &self.code.values;
         for stmt in &region.stmts {
-            let work_before = self.work;
+            let (work_before, conditions) = (self.work, self.conditions);
+            self.conditions += usize::from(!matches!(stmt, Stmt::Loop(_)));
             for inner in stmt.regions() {
                 let params = inner.params.iter().filter(|param| !self.params.contains_key(param));
                 params.for_each(|&param| self.facts[param] = Fact::STATE);
                 self.region(inner);
             }
+            self.conditions = conditions;
             if let Stmt::If(choice) = stmt
                 && !self.facts[choice.test].is_data
-                && !is_check(choice, values)
+                && !choice.is_check(values)
             {
                 self.branches.push((self.facts[choice.test].axes, self.work - work_before));
             }
@@ -329,7 +339,8 @@ impl Walk<'_> {
                         let bytes = values[*value].ty.bytes() as u64;
                         let index =
                             values[*value].args.iter().map(|&at| self.facts[at].axes).collect();
-                        self.inputs.push(Input { array, bytes, axes, index, variance });
+                        let walks_rows = self.walks_rows(&values[*value].args);
+                        self.inputs.push(Input { array, bytes, axes, index, variance, walks_rows });
                         fact.is_data = true;
                     }
                 }
@@ -343,8 +354,18 @@ impl Walk<'_> {
     }
 
     fn access(&mut self, array: ArrayId, value: Option<Value>, index: &[Value]) {
-        let index = index.iter().map(|&at| self.near(at)).collect();
-        self.accesses.push(Access { array, value, index });
+        let (walks_rows, index) =
+            (self.walks_rows(index), index.iter().map(|&at| self.near(at)).collect());
+        self.accesses.push(Access { array, value, index, walks_rows });
+    }
+
+    fn walks_rows(&self, index: &[Value]) -> bool {
+        let Some((&last, row)) = index.split_last() else { return false };
+        let (last, row) =
+            (self.facts[last], row.iter().fold(Fact::INDEX, |all, &at| all.join(self.facts[at])));
+        (last.variance, last.axes, last.is_data) == (Variance::Counter, 0, false)
+            && (row.variance, self.conditions) == (Variance::Invariant, 0)
+            && row.axes != 0
     }
 
     /// Follows an index back through shifts and boundary rules to an axis.

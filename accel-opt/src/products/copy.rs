@@ -56,6 +56,7 @@ impl<'a> BlockCopier<'a> {
     ) -> Instr {
         Instr::Control(Box::new(Control {
             fused: None,
+            settles: false,
             site: original.site,
             flow: Flow::Foreign(Native::Product(Box::new(product))),
             init: args.iter().map(|&array| port(self.signature, array)).collect(),
@@ -90,6 +91,7 @@ impl<'a> BlockCopier<'a> {
             blocks: vec![fallback],
             results,
             fused: None,
+            settles: false,
         }
     }
 }

@@ -123,11 +123,18 @@ impl Pass<'_> {
         (op.kind == Kind::Generate { barrier: false }).then_some(())?;
         let source = |&value: &Value| {
             let Op::Read(array) = code.values[value].op else { return None };
-            let (from, forms) = (&arrays[array].shape, &mut Forms::default());
-            let own = position(forms, &code.values, &code.body.params, &op.space)?;
-            let is_in_order = own == position(forms, &code.values, &code.values[value].args, from)?;
-            (is_in_order && self.sizes.hold_as_many(from, &op.space))
-                .then(|| *draft.sources.get(&array).unwrap_or(&array))
+            let (from, index) = (&arrays[array].shape, &code.values[value].args);
+            // A reshape of each slice keeps the leading axes, and reorders only the others.
+            let mut keeps = |lead: usize| {
+                let (forms, from, to) = (&mut Forms::default(), &from[lead..], &op.space[lead..]);
+                let own = position(forms, &code.values, &code.body.params[lead..], to);
+                own.is_some()
+                    && own == position(forms, &code.values, &index[lead..], from)
+                    && self.sizes.hold_as_many(from, to)
+            };
+            let axes = index.iter().zip(from).zip(code.body.params.iter().zip(&op.space));
+            let shared = axes.take_while(|(a, b)| a == b).count();
+            (0..=shared).any(&mut keeps).then(|| *draft.sources.get(&array).unwrap_or(&array))
         };
         let sources: Vec<ArrayId> = code.body.yields.iter().map(source).collect::<Option<_>>()?;
         let shape = &arrays[*sources.first()?].shape;

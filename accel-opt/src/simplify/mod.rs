@@ -7,6 +7,7 @@ mod offsets;
 mod overwritten;
 mod rematerialise;
 mod share;
+mod shrinking;
 mod updates;
 
 use accel_ir::builder::{Builder, Rules, rewrite};
@@ -18,6 +19,7 @@ pub(crate) use overwritten::drop_overwritten_states;
 pub(crate) use rematerialise::rematerialise;
 use rustc_hash::FxHashSet;
 pub(crate) use share::share_folds;
+pub(crate) use shrinking::pad_shrinking_states;
 pub(crate) use updates::updates_to_generates;
 
 use crate::analysis::{self, Extents};

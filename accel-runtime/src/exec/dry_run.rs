@@ -162,11 +162,26 @@ impl<'p> Survey<'_, 'p> {
                     {
                         self.state.run(stmt).is_err()
                     }
-                    Step::Hoisted(inner) => !inner.new_sizes().is_empty(),
+                    Step::Hoisted(inner) => self.look_ahead(inner),
                     _ => !step.new_sizes().is_empty(),
                 };
             }
         }
+        is_uncertain
+    }
+
+    /// Computes the sizes of a step without visiting it, and returns whether any is uncertain.
+    fn look_ahead(&mut self, step: &Step) -> bool {
+        let mut silent = Survey {
+            state: std::mem::take(&mut self.state),
+            visit: &mut |_| Ok(()),
+            is_uncertain: false,
+            is_sure_to_run: false,
+            is_in_product: false,
+            version: None,
+        };
+        let is_uncertain = silent.step(step).is_err() || silent.is_uncertain;
+        self.state = silent.state;
         is_uncertain
     }
 

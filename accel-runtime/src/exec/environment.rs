@@ -11,7 +11,7 @@ use super::CallMonitor;
 use crate::array::{Column, RawArray};
 
 /// The sizes and the columns of one call.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Environment {
     /// The value of each size, which is zero until the size is defined.
     pub sizes: Sizes,

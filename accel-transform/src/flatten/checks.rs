@@ -10,11 +10,15 @@ use accel_ir::{
     Binary, Check, Def, Fault, Fold, HostStmt, Instr, Kind, Op, Requirement, Rule, SizeDef, SizeId,
     SizeOp, Type, Unary, Value,
 };
+use rustc_hash::FxHashMap;
 
 use super::Flattener;
 use super::arrays::{Extent, MAX_INLINED, Source};
 use super::scalar::Point;
 use super::variance::{GATES, Levels};
+
+/// This many pending checks are searched for one that makes another needless.
+const RECENT_CHECKS: usize = 8;
 
 /// A check of sizes, for each slice of some levels.
 #[derive(Clone)]
@@ -25,6 +29,29 @@ pub(super) struct Condition {
 }
 
 impl Flattener<'_> {
+    /// The instructions of a block, with each statement on varying sizes as early as its operands
+    /// allow. The host then waits once for many checks.
+    pub fn checks_first<'b>(&self, body: &'b [Instr]) -> Vec<&'b Instr> {
+        let (mut sizes, mut arrays) = (FxHashMap::default(), FxHashMap::default());
+        let mut timed = Vec::from_iter(body.iter().zip(1..));
+        for (instr, time) in &mut timed {
+            if let Instr::Host(stmt) = instr
+                && self.parallel(self.variance.of_instr(instr)) != 0
+            {
+                let operands =
+                    stmt.operands().into_iter().flat_map(|n| [n, self.origins.canonical(n)]);
+                let defined = operands
+                    .map(|size| sizes.get(&size))
+                    .chain(stmt.array().map(|own| arrays.get(&own)));
+                *time = defined.flatten().copied().max().unwrap_or(0);
+            }
+            sizes.extend(instr.new_sizes().into_iter().map(|size| (size, *time)));
+            arrays.extend(instr.results().into_iter().map(|array| (array, *time)));
+        }
+        timed.sort_by_key(|&(_, time): &(_, usize)| time);
+        timed.into_iter().map(|(instr, _)| instr).collect()
+    }
+
     /// `a op b`, for each slice of `varies` and of the operands' levels.
     pub fn arithmetic(&mut self, op: SizeOp, operands: [Extent; 2], varies: Levels) -> Extent {
         if let [Extent::Uniform(a), Extent::Uniform(b)] = operands {
@@ -33,14 +60,40 @@ impl Flattener<'_> {
         let varies = varies | self.levels_of(operands[0]) | self.levels_of(operands[1]);
         let (levels, cost) =
             (self.parallel(varies), 1 + self.cost_of(operands[0]) + self.cost_of(operands[1]));
-        if !matches!(op, SizeOp::Min | SizeOp::Max | SizeOp::Le | SizeOp::Scale) {
+        let is_total = match (op, operands[1]) {
+            (SizeOp::Div | SizeOp::Rem | SizeOp::DivCeil, Extent::Uniform(divisor)) => {
+                self.constants.get(&divisor).is_some_and(|&divisor| divisor > 0)
+            }
+            (SizeOp::Sub, _) => operands.iter().all(|&own| self.is_never_negative(own)),
+            _ => matches!(op, SizeOp::Min | SizeOp::Max | SizeOp::Le | SizeOp::Scale),
+        };
+        if !is_total {
             let check = Check::new(Fault::Arithmetic(op), self.out.site);
             self.pending.push(Condition { check, operands: operands.to_vec(), levels: varies });
         }
         let result = self.add(levels, Type::I64, Source::Arithmetic(op, operands), cost);
+        if op == SizeOp::Sub
+            && let Some(size) = self.uniform_value(result)
+        {
+            return Extent::Uniform(size);
+        }
         Extent::Varying(match cost {
             ..=MAX_INLINED => result,
             _ => self.scalar(levels, |point, out| point.read(out, result, &[])),
+        })
+    }
+
+    /// Whether a size is a constant that is not negative, or an end or the length of a range that
+    /// has just been checked.
+    fn is_never_negative(&self, size: Extent) -> bool {
+        let array = match size {
+            Extent::Uniform(size) => return self.constants.get(&size).is_some_and(|&own| own >= 0),
+            Extent::Varying(array) => self.array(array),
+        };
+        let recent = self.pending.iter().rev().take(RECENT_CHECKS);
+        recent.filter(|own| matches!(own.check.fault, Fault::Rule(Rule::Range, _))).any(|range| {
+            range.operands.contains(&size)
+                || matches!(array.source, Source::Arithmetic(SizeOp::Sub, [end, start]) if range.operands[..2] == [start, end])
         })
     }
 

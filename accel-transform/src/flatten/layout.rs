@@ -85,6 +85,11 @@ impl Layouts {
         &self.physical[physical.0]
     }
 
+    pub fn add(&mut self, physical: Physical) -> PhysicalRef {
+        self.physical.push(physical);
+        PhysicalRef(self.physical.len() - 1)
+    }
+
     /// A mark for [`forget_since`](Self::forget_since).
     pub fn mark(&self) -> usize {
         self.inserted.len()
@@ -168,8 +173,7 @@ impl Flattener<'_> {
     fn physical(&mut self, key: Key, make: impl FnOnce(&mut Self) -> Physical) -> PhysicalRef {
         self.layouts.known.get(&key).copied().unwrap_or_else(|| {
             let new = make(self);
-            self.layouts.physical.push(new);
-            let physical = PhysicalRef(self.layouts.physical.len() - 1);
+            let physical = self.layouts.add(new);
             self.layouts.insert(key, physical);
             physical
         })

@@ -35,7 +35,7 @@ impl<'a> Flattener<'a> {
         };
         let count = count.map(|count| self.extents(&[count])[0]);
         if let (Flow::Stack(stack), Some(count)) = (&control.flow, count) {
-            self.note_level("in turn");
+            self.note_level(control, "in turn");
             let outputs = self.outputs(control, (stack, count), &init, &mut carriers[states..]);
             init.extend(outputs);
         } else if role.test != 0 {
@@ -58,7 +58,7 @@ impl<'a> Flattener<'a> {
             None => (Flow::While, vec![self.test_block(&old, &init)]),
         };
         blocks.push(self.step_block(&old, &init));
-        self.control(flow, init, blocks, &carriers)
+        self.control((flow, count.is_none() && role.test != 0), init, blocks, &carriers)
     }
 
     /// Flattens an old block into the open one, with `args` for its parameters.

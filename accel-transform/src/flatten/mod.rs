@@ -26,8 +26,10 @@ mod operations;
 mod origins;
 mod ports;
 mod scalar;
+mod sorts;
 mod stack;
 mod variance;
+mod views;
 
 use accel_ir::build::BlockBuilder;
 use accel_ir::error::Site;
@@ -131,7 +133,7 @@ impl<'a> Flattener<'a> {
     /// Flattens instructions into the open block, and returns what `yields` have become.
     fn block(&mut self, body: &'a [Instr], yields: &[Port]) -> Vec<Group> {
         let (outer, site) = (self.index_checks.len(), self.out.site);
-        body.iter().for_each(|instr| self.instr(instr));
+        self.checks_first(body).into_iter().for_each(|instr| self.instr(instr));
         self.index_checks.truncate(outer);
         self.run_pending_checks();
         self.out.site = site;
@@ -150,13 +152,17 @@ impl<'a> Flattener<'a> {
             Instr::Work(op) => {
                 self.out.site = op.site;
                 let varies = self.variance.of_instr(instr);
-                match &op.kind {
+                // Work that is the same for all slices cannot rely on the checks of one.
+                let later = (self.parallel(varies) == 0).then(|| std::mem::take(&mut self.pending));
+                let results = match &op.kind {
                     &Kind::Generate { barrier } => self.flat_generate(op, barrier, varies),
                     Kind::Fold(fold) => self.flat_fold(op, fold, varies),
                     Kind::Scan(scan) => self.flat_scan(op, scan, varies),
                     Kind::Scatter(scatter) => self.flat_scatter(op, scatter, varies),
                     Kind::Sort(_) => unreachable!("only the optimiser sorts within a kernel"),
-                }
+                };
+                self.pending.splice(..0, later.into_iter().flatten());
+                results
             }
             Instr::Sort(sort) => self.flat_sort(sort),
             Instr::Trim(trim) => {
@@ -164,13 +170,20 @@ impl<'a> Flattener<'a> {
                 return self.bind(std::slice::from_ref(&trim.result), &[trimmed]);
             }
             Instr::Control(control) => {
-                self.run_pending_checks();
                 self.out.site = control.site;
                 let results = match &control.flow {
-                    Flow::If(_) | Flow::Guard(_) | Flow::Versions(_) => self.flat_choice(control),
-                    Flow::Foreign(native) => self.flat_call(control, native),
+                    // A map opens no block, so its own checks can join those that are pending.
                     Flow::Stack(stack) if control.init.is_empty() => self.flat_map(control, stack),
-                    Flow::Stack(_) | Flow::For(_) | Flow::While => self.flat_loop(control),
+                    flow => {
+                        self.run_pending_checks();
+                        match flow {
+                            Flow::If(_) | Flow::Guard(_) | Flow::Versions(_) => {
+                                self.flat_choice(control)
+                            }
+                            Flow::Foreign(native) => self.flat_call(control, native),
+                            Flow::Stack(_) | Flow::For(_) | Flow::While => self.flat_loop(control),
+                        }
+                    }
                 };
                 return self.bind(&control.results, &results);
             }

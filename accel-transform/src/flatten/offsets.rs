@@ -6,28 +6,37 @@
 //! slice by such a range is then read at the position itself, with no search for its owner.
 
 use accel_ir::build::{Column, function, partition_point};
-use accel_ir::builder::{Builder, Plain, Rules, inline};
+use accel_ir::builder::Builder;
 use accel_ir::{Binary, Def, Kind, Op, Scan, SizeId, SizeOp, Type, Unary, Value};
 
 use super::Flattener;
-use super::arrays::{Extent, Source};
+use super::arrays::Extent;
 use super::layout::{Merges, Physical, PhysicalRef};
 use super::scalar::Point;
 use super::variance::Levels;
 
 /// A table names the owner of every position that is a multiple of at least 2 to this power.
 const STRIDE_BITS: i64 = 6;
-/// The most generates that are followed to compare the ends of two ranges.
-const MAX_VIEWS: usize = 32;
 
 /// An axis that holds a segment for each position along its parent.
 #[derive(Clone, Copy)]
 pub(super) struct Ragged {
     pub parent: PhysicalRef,
-    /// One more than there are segments, from 0 to the total.
+    /// One more than there are segments, from 0 to the total. The results of a sort, which are only
+    /// read, have just the start of each segment here, and may have gaps.
     pub offsets: Column,
     pub owners: Column,
     pub ranges: Option<Ranges>,
+}
+
+impl Ragged {
+    /// The owner of a position among `count` segments, found without the table. Work that needs an
+    /// owner only to report a failure thus searches only once it has failed.
+    pub fn search(&self, out: &mut Builder, count: SizeId, position: Value) -> Value {
+        let all = [out.constant(Type::I64, 0), out.size(count)];
+        let next = offsets_up_to(out, self.offsets, position, all);
+        out.offset(next, -1)
+    }
 }
 
 /// Describes segments that are adjacent ranges.
@@ -116,47 +125,31 @@ impl Flattener<'_> {
             let bits = out.binary(Binary::Max, ratio, least);
             out.cast(bits, Type::U32)
         };
-        let offsets_up_to = |out: &mut Builder, position: Value, range: [Value; 2]| {
-            partition_point(out, range, |out, k| {
-                let offset = offsets.at(out, &[k]);
-                out.binary(Binary::Le, offset, position)
-            })
-        };
         let strides = self.out.size_by(total, SizeOp::Div, 1 << STRIDE_BITS);
         let strides = self.out.size(strides, SizeOp::Min, entries);
         let strides = self.out.size_by(strides, SizeOp::Add, 2);
         let table = self.out.op(Kind::Generate { barrier: true }, &[strides], |out, k| {
             let (bits, all) = (stride_bits(out), [out.constant(Type::I64, 0), out.size(entries)]);
             let position = out.binary(Binary::Shl, k[0], bits);
-            vec![offsets_up_to(out, position, all)]
+            vec![offsets_up_to(out, offsets, position, all)]
         })[0];
-        self.out.generate(&[total], |out, position| {
+        let owner = function(&[Type::I64], |out, position| {
             let bits = stride_bits(out);
             let stride = out.binary(Binary::Shr, position[0], bits);
             let range = [stride, out.offset(stride, 1)].map(|k| table.at(out, &[k]));
-            let next = offsets_up_to(out, position[0], range);
+            let next = offsets_up_to(out, offsets, position[0], range);
             vec![out.offset(next, -1)]
-        })[0]
-    }
-
-    /// If `length` is `end - start`, and each slice provably ends where the next starts, those two.
-    fn adjacent_ranges(&self, levels: &[Levels], length: Extent) -> Option<[Extent; 2]> {
-        let (&[level], Extent::Varying(length)) = (levels, length) else { return None };
-        let Source::Arithmetic(SizeOp::Sub, bounds) = self.array(length).source else {
-            return None;
-        };
-        let both = function(&[Type::I64], |out, k| {
-            let bound = |(extent, shift)| {
-                let mut point = Point::new(self, 0);
-                point.enter(level, out.offset(k[0], shift));
-                point.extent(out, extent)
-            };
-            bounds.into_iter().zip([0, 1]).map(bound).collect()
         });
-        let (mut out, k) = Builder::new(&[Type::I64]);
-        let both = inline(&mut out, &mut Views { flat: self, left: MAX_VIEWS }, &both, &k);
-        (both[0] == both[1]).then_some(bounds)
+        self.push(Kind::Generate { barrier: false }, &[total], owner)[0]
     }
+}
+
+/// The number of offsets that do not exceed a position, which must lie in `range`.
+fn offsets_up_to(out: &mut Builder, offsets: Column, position: Value, range: [Value; 2]) -> Value {
+    partition_point(out, range, |out, k| {
+        let offset = offsets.at(out, &[k]);
+        out.binary(Binary::Le, offset, position)
+    })
 }
 
 /// A sum that can never wrap around to a length that fits in memory.
@@ -165,29 +158,4 @@ fn saturating_sum(out: &mut Builder, both: &[Value]) -> Vec<Value> {
     let room = out.binary(Binary::Sub, most, both[0]);
     let added = out.binary(Binary::Min, both[1], room);
     vec![out.binary(Binary::Add, both[0], added)]
-}
-
-/// Inlines generates and constant sizes, so that CSE finds the reads that are equal.
-struct Views<'f, 'a> {
-    flat: &'f Flattener<'a>,
-    left: usize,
-}
-
-impl Rules for Views<'_, '_> {
-    fn value(&mut self, out: &mut Builder, def: Def) -> Value {
-        let flat = self.flat;
-        match def.op {
-            Op::Size(size) if let Some(&value) = flat.constants.get(&size) => {
-                out.constant(Type::I64, value as u64)
-            }
-            Op::Read(array)
-                if let Some((code, field)) =
-                    flat.generates.get(&array).filter(|_| self.left > 0) =>
-            {
-                self.left -= 1;
-                inline(out, self, code, &def.args)[*field]
-            }
-            _ => Plain.value(out, def),
-        }
-    }
 }

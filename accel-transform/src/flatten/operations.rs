@@ -1,16 +1,13 @@
-//! This module flattens generates, scatters, sorts and trims.
+//! This module flattens generates, scatters and trims.
 
 use accel_ir::build::{Column, function, ids};
 use accel_ir::builder::Builder;
-use accel_ir::limits::MAX_RANK;
-use accel_ir::{
-    ArrayOp, Binary, Code, Instr, Kind, Op, Port, Scatter, Sort, Stmt, Trim, Type, Value,
-};
+use accel_ir::{ArrayOp, Binary, Code, Instr, Kind, Op, Port, Scatter, Stmt, Trim, Type, Value};
 
 use super::Flattener;
 use super::arrays::{ArrayRef, Extent, Group, MAX_INLINED, Source};
 use super::checks::Condition;
-use super::layout::{Layout, Merges};
+use super::layout::Layout;
 use super::scalar::Point;
 use super::variance::{GATES, Levels, has_effects};
 
@@ -125,11 +122,41 @@ impl<'a> Flattener<'a> {
             return op.fields().into_iter().enumerate().map(field).collect();
         }
         let layout = self.layout(varies, &self.extents(&op.space));
+        if let Some(columns) = self.sliced_in_place(op, &layout).filter(|_| !barrier) {
+            return self.stored(&columns, &layout);
+        }
         let columns =
             self.emit(Kind::Generate { barrier }, &layout, varies, |point, out, index| {
                 point.element(out, op, varies, index)
             });
         self.stored(&columns, &layout)
+    }
+
+    /// If `op` only takes its slice of some arrays, and those lie in `layout` already, their columns.
+    fn sliced_in_place(&self, op: &ArrayOp, layout: &Layout) -> Option<Vec<Column>> {
+        let code = &op.element;
+        let source = |value: Value| match code.values[value].op {
+            Op::Read(array) => Some(&self.array(self.column(array)).source),
+            _ => None,
+        };
+        let column = |&value: &Value| {
+            let (&number, index) = code.values[value].args.split_first()?;
+            let (Source::Stored(column, own), &Source::Slice(level)) =
+                (source(value)?, source(number)?)
+            else {
+                return None;
+            };
+            let place = own.axes.len() - index.len() - 1;
+            let sliced = own
+                .axes
+                .iter()
+                .enumerate()
+                .map(|(k, axis)| (axis.extent, if k == place { level } else { axis.level }));
+            let is_same = sliced.eq(layout.axes.iter().map(|axis| (axis.extent, axis.level)));
+            (is_same && *index == code.body.params[..] && self.lie_alike(own, layout))
+                .then_some(*column)
+        };
+        code.body.yields.iter().map(column).collect()
     }
 
     /// The operations of some code, if it is only a few reads and some cheap integer arithmetic.
@@ -183,42 +210,7 @@ impl<'a> Flattener<'a> {
         self.stored(&columns, &target)
     }
 
-    pub fn flat_sort(&mut self, sort: &Sort) -> Vec<ArrayRef> {
-        self.out.site = sort.site;
-        let (varies, shape) =
-            (self.variance.arrays[sort.results[0]], self.shape_of(sort.sources[0]));
-        let layout = self.layout_keeping(self.axes(varies, &shape), 1, MAX_RANK);
-        let sources = Vec::from_iter(sort.sources.iter().map(|&array| self.column(array)));
-        let (mut sources, physical) = (self.columns_in(&layout, &sources), self.shape(&layout));
-        let mut hashed = match sort.hashed.map(|bytes| self.extent(bytes)) {
-            Some(Extent::Uniform(bytes)) => Some(bytes),
-            _ => None,
-        };
-        // The segment is the first key of a ragged sort.
-        if let Merges::Ragged(ragged) =
-            self.layouts.get(layout.parts[physical.len() - 1].physical).merges
-        {
-            let owner = |out: &mut Builder, index: &[Value]| {
-                vec![ragged.owners.at(out, &index[index.len() - 1..])]
-            };
-            sources.insert(0, self.out.generate(&physical, owner)[0]);
-            hashed = None;
-        }
-        let added = sources.len() - sort.sources.len();
-        let results =
-            self.out.new_columns(&physical, &Vec::from_iter(sources.iter().map(|own| own.ty)));
-        self.run_pending_checks();
-        self.out.body.push(Instr::Sort(Box::new(Sort {
-            site: sort.site,
-            sources: ids(&sources),
-            keys: sort.keys + added,
-            hashed,
-            results: ids(&results),
-        })));
-        self.stored(&results[added..], &layout)
-    }
-
-    fn shape_of(&self, old: accel_ir::ArrayId) -> Vec<Extent> {
+    pub fn shape_of(&self, old: accel_ir::ArrayId) -> Vec<Extent> {
         self.extents(&self.old.arrays[old].shape)
     }
 

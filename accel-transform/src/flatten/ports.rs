@@ -177,7 +177,7 @@ impl Flattener<'_> {
     /// Appends control flow, and returns its results.
     pub fn control(
         &mut self,
-        flow: Flow,
+        (flow, settles): (Flow, bool),
         init: Vec<Port>,
         blocks: Vec<Block>,
         carriers: &[Carrier],
@@ -189,6 +189,7 @@ impl Flattener<'_> {
             init,
             blocks,
             fused: None,
+            settles,
             results: results.clone(),
         };
         self.out.body.push(Instr::Control(Box::new(control)));

@@ -20,6 +20,8 @@ pub(super) struct Point<'f, 'a> {
     /// The logical indices that came from a physical position. A read at such an index needs no
     /// arithmetic, so fusion sees that it is at the point's own place.
     known: Vec<(PhysicalRef, Vec<Value>, Value)>,
+    /// Whether the point only serves to report a failed check.
+    is_reporting: bool,
 }
 
 impl<'a> Flattener<'a> {
@@ -41,7 +43,7 @@ impl<'a> Flattener<'a> {
 
 impl<'f, 'a> Point<'f, 'a> {
     pub fn new(flat: &'f Flattener<'a>, varies: Levels) -> Self {
-        Point { flat, varies, slices: Vec::new(), known: Vec::new() }
+        Point { flat, varies, slices: Vec::new(), known: Vec::new(), is_reporting: false }
     }
 
     /// Puts the point into a slice of `level`.
@@ -88,7 +90,10 @@ impl<'f, 'a> Point<'f, 'a> {
                 [self.split(out, outer, quotient), self.split(out, inner, remainder)].concat()
             }
             Merges::Ragged(ragged) => {
-                let owner = ragged.owners.at(out, &[at]);
+                let owner = match self.is_reporting {
+                    true => ragged.search(out, layouts.get(ragged.parent).extent, at),
+                    false => ragged.owners.at(out, &[at]),
+                };
                 let (position, start) = match ragged.ranges {
                     None => (at, ragged.offsets.at(out, &[owner])),
                     Some(ranges) => {
@@ -197,6 +202,19 @@ impl<'f, 'a> Point<'f, 'a> {
         copier.region(out, self, &code.body, args)
     }
 
+    /// The point's slice of `level`, found again from its physical position.
+    fn slice_to_report(&self, out: &mut Builder, level: Levels) -> Value {
+        let slice = self.slice(out, level);
+        let place = |own: &(PhysicalRef, Vec<Value>, Value)| {
+            Some((own.0, own.1.iter().position(|&at| at == slice)?, own.2))
+        };
+        match self.known.iter().rev().find_map(place) {
+            Some((physical, axis, at)) => Point { is_reporting: true, ..Point::new(self.flat, 0) }
+                .split(out, physical, at)[axis],
+            None => slice,
+        }
+    }
+
     /// Reports a failed check, with the point's slices before its operands.
     pub fn fail(&mut self, out: &mut Builder, ty: Type, check: Check, operands: &[Value]) -> Value {
         let (flat, mut slices, mut is_any_known) = (self.flat, Vec::new(), false);
@@ -211,7 +229,7 @@ impl<'f, 'a> Point<'f, 'a> {
             slices.push(match level.current {
                 _ if self.varies & level.bit == 0 => out.constant(Type::I64, u64::MAX),
                 Some(number) => self.read(out, number, &[]),
-                None => self.slice(out, level.bit),
+                None => self.slice_to_report(out, level.bit),
             });
         }
         let slices = if is_any_known { &slices[..] } else { &[] };

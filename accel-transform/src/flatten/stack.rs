@@ -20,15 +20,16 @@ impl<'a> Flattener<'a> {
         self.if_any_passes(gate, carriers, &zeros, |flat| flat.map(control, count, carriers))
     }
 
-    /// Says which level the slices of the current operation are.
-    pub fn note_level(&mut self, how: &str) {
-        let depth = self.levels.iter().filter(|level| level.bit & GATES == 0).count() + 1;
+    /// Says which level the slices of `control` are. Only the levels that it varies with count.
+    pub fn note_level(&mut self, control: &Control, how: &str) {
+        let varies = control.results.iter().fold(0, |all, port| all | self.variance.of_port(port));
+        let depth = self.levels.iter().filter(|level| level.bit & varies & !GATES != 0).count() + 1;
         self.note(format!("is level {depth}, and takes its slices {how}"));
     }
 
     fn map(&mut self, control: &'a Control, count: Extent, carriers: &[Carrier]) -> Vec<Group> {
         let (block, bit) = (&control.blocks[0], self.variance.role(control).slices);
-        self.note_level("all at once");
+        self.note_level(control, "all at once");
         let outputs =
             self.within(Level { site: control.site, bit, count, current: None }, |flat| {
                 let levels = flat.parallel(flat.variance.of_port(&block.params[0]));

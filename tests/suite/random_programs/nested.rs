@@ -133,7 +133,15 @@ impl Body<'_> {
     fn vector(&mut self, s: &S, xs: &V, ys: &V) -> (V, &'static str) {
         let ((f, _), cut) = (operator(self.rng), below(s, xs.len() + 1));
         let keys = xs.map(|x| (x >> 3) & 3);
-        match self.rng.below(20) {
+        match self.rng.below(22) {
+            20 => (
+                afor(xs.len().min(2), |k, xs| xs.skip(1) * k - xs.take(xs.len() - 1), xs),
+                "shrinking afor",
+            ),
+            21 => (
+                awhile(|xs| xs.any(|x| (x >> 58).gt(0)), |xs| xs.map(|x| x >> 1), xs),
+                "awhile that cannot fail",
+            ),
             0 => (iota(below(s, MAX_LEN as i64)) * s + 1, "iota"),
             1 => (xs.slice(0, cut..), "slice"),
             2 => (xs.filter(|x| ((x ^ s.the()) & 6).ne(0)), "filter"),

@@ -101,10 +101,15 @@ impl Tuning {
                 (least, best) = (estimate.cycles, Some((tiles.to_vec(), estimate)));
             }
         });
-        let (tiles, Estimate { form, resident, iterations, cycles }) = best?;
-        let iterations =
-            iterations.unwrap_or((MAX_LAUNCH_CYCLES * count as f64 / cycles) as u64).max(1);
-        let unit = tiles.last().map_or(1, |tile| 1 << tile.run().trailing_zeros().min(4));
+        let (tiles, Estimate { form, resident, iterations: most, cycles }) = best?;
+        let unroll = if let Form::Held { unroll, .. } = form { unroll } else { 1 };
+        let shares_vectors =
+            unroll > 1 && pipeline.walks_rows() && iterations.start % i64::from(unroll) == 0;
+        let shared = if shares_vectors { unroll } else { 1 };
+        let iterations = most.unwrap_or((MAX_LAUNCH_CYCLES * count as f64 / cycles) as u64);
+        let iterations = (iterations - iterations % u64::from(shared)).max(shared.into());
+        let unit = i64::from(shared)
+            .max(tiles.last().map_or(1, |tile| 1 << tile.run().trailing_zeros().min(4)));
         let divisible = kernel
             .layout()
             .sizes
@@ -113,7 +118,10 @@ impl Tuning {
             .map(|(&size, bit)| u32::from(unit > 1 && sizes[size] % unit == 0) << bit);
         let multiples = (unit as u32, divisible.sum());
         Some((
-            PipelineVariant { schedule: Schedule { domain, tiles, form, multiples }, resident },
+            PipelineVariant {
+                schedule: Schedule { domain, tiles, form, multiples, shares_vectors },
+                resident,
+            },
             iterations,
         ))
     }

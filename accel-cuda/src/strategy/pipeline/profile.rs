@@ -80,6 +80,8 @@ pub(super) struct Stream {
     pub variance: Variance,
     /// Whether it is the first access to its array, and so the one that pays for the traffic.
     pub is_first: bool,
+    /// As [`Input::walks_rows`].
+    pub walks_rows: bool,
 }
 
 fn mask(places: &[Option<usize>]) -> Axes {
@@ -175,7 +177,13 @@ impl<'a> Profile<'a> {
                 let bytes = pipeline.columns[&access.array].ty.bytes() as u64;
                 let variance =
                     if access.value.is_some() { Variance::State } else { Variance::Counter };
-                self.streams.push(Stream { axes: own.axes, bytes, variance, is_first: true });
+                self.streams.push(Stream {
+                    axes: own.axes,
+                    bytes,
+                    variance,
+                    is_first: true,
+                    walks_rows: access.walks_rows,
+                });
                 continue;
             };
             let (array, mut is_gather) = (&mut self.arrays[position], false);
@@ -192,9 +200,17 @@ impl<'a> Profile<'a> {
             array.is_gathered |= is_gather;
             own.reads = [own.reads[0] + 1, own.reads[1] + u64::from(is_gather)];
         }
-        for (k, &Input { array, bytes, axes, variance, .. }) in stage.inputs.iter().enumerate() {
+        for (k, &Input { array, bytes, axes, variance, walks_rows, .. }) in
+            stage.inputs.iter().enumerate()
+        {
             let is_first = stage.inputs[..k].iter().all(|earlier| earlier.array != array);
-            self.streams.push(Stream { axes: in_domain(axes), bytes, variance, is_first });
+            self.streams.push(Stream {
+                axes: in_domain(axes),
+                bytes,
+                variance,
+                is_first,
+                walks_rows,
+            });
         }
         self.stages.push(own);
     }

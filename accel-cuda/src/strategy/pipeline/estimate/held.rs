@@ -7,7 +7,7 @@ use super::super::profile::ArrayProfile;
 use super::super::tiles_along;
 use super::{
     ACCESS_COST, BLOCK_BARRIER_CYCLES, Candidate, Estimate, L2_COST, LOAD_CYCLES, MAX_STATEMENTS,
-    Needs, REGISTERS, SPARE_REGISTERS, words,
+    Needs, REGISTERS, SECTOR_BYTES, SPARE_REGISTERS, words,
 };
 use crate::strategy::WARP;
 
@@ -138,9 +138,22 @@ impl Candidate<'_> {
                 Variance::Counter => (per_launch as f64, LOAD_CYCLES / unroll as f64),
                 Variance::State => (per_launch as f64, LOAD_CYCLES),
             };
-            (traffic, wait) = (traffic + bytes * times, wait.max(latency));
-            needs.instructions +=
-                if latency > 0.0 { self.access_cost(stream.axes, stream.bytes) } else { 0 };
+            let (cost, sectors) = match stream.walks_rows {
+                // Each lane has a cache line of its own, and shares it only with its next iterations.
+                true => {
+                    let run = unroll * stream.bytes;
+                    let cost =
+                        self.points(stream.axes) * ACCESS_COST * u64::from(WARP) * stream.bytes
+                            / run.min(16);
+                    (cost, SECTOR_BYTES.div_ceil(run))
+                }
+                false => (self.access_cost(stream.axes, stream.bytes), 1),
+            };
+            (traffic, wait) = (
+                traffic + bytes * times * (1.0 + L2_COST * (sectors - 1) as f64),
+                wait.max(latency),
+            );
+            needs.instructions += if latency > 0.0 { cost } else { 0 };
         }
         needs.waits += wait;
         let blocks = self

@@ -24,6 +24,8 @@ const BYTES_PER_CYCLE: f64 = 12.5;
 const INSTRUCTIONS_PER_CYCLE: f64 = 105.0;
 /// A byte that comes from L2 costs this fraction of one from memory.
 const L2_COST: f64 = 0.4;
+/// The least that L2 moves.
+const SECTOR_BYTES: u64 = 32;
 /// An access to a word of shared memory or L1 costs as much as this many other instructions.
 const ACCESS_COST: u64 = 2;
 /// The registers of a multiprocessor, and the most of one thread.
@@ -100,7 +102,9 @@ impl Profile<'_> {
             self.points(array.axes) * (array.bytes * planes.saturating_sub(4)) as f64 * L2_COST
                 / 2.0
         });
-        (each.sum::<f64>() + self.memory_cycles(rereads.sum())) * self.count as f64
+        let walks = self.streams.iter().filter(|stream| stream.walks_rows);
+        let sectors = walks.map(|stream| self.points(stream.axes) * SECTOR_BYTES as f64);
+        (each.sum::<f64>() + self.memory_cycles(rereads.chain(sectors).sum())) * self.count as f64
     }
 
     /// Estimates a candidate, or returns `None` if it does not fit a multiprocessor.
