@@ -224,6 +224,7 @@ fn errors_name_their_slices(on: &Target) {
     fails(on, m.amap(|row| row.amap(|x| 6 / (x - 7))), DivideByZero, "cannot divide 6 by zero in `/`", ", in slice 1 of slice 2");
     fails(on, xs.amap(|x| iota(4).index_axis(0, x)), OutOfBounds, "index 4 is outside extent 4 in index_axis", ", in slice 4");
     fails(on, xs.amap(|x| iota(3 - x).sum()), Shape, "shape [-1] has a negative extent in iota", ", in slice 4");
+    fails(on, counting([900]).amap(|x| iota(300 - x).sum()), Shape, "shape [-1] has a negative extent in iota", ", in slice 301");
     fails(on, xs.amap(|x| iota(x).maximum()), Empty, "shape [0] leaves nothing to fold in maximum", ", in slice 0");
     fails(on, xs.amap(|x| xs.slice(0, x + 2..).sum()), OutOfBounds, "range 6..5 does not fit extent 5 in slice", ", in slice 4");
     fails(on, xs.amap(|x| (iota(x / 4) + iota(0)).sum()), Shape, "shapes [1] and [0] differ in `+`", ", in slice 4");

@@ -4,7 +4,7 @@
 //! any further work. It usually has to wait for the total of a ragged axis at that point anyway. The
 //! check of a single index is instead made by the operations that read at it, and costs no wait.
 
-use accel_ir::build::{Column, function};
+use accel_ir::build::{Column, function, index_at, position};
 use accel_ir::builder::Builder;
 use accel_ir::{
     Binary, Check, Def, Fault, Fold, HostStmt, Instr, Kind, Op, Requirement, Rule, SizeDef, SizeId,
@@ -158,28 +158,56 @@ impl Flattener<'_> {
         }
     }
 
-    /// Emits the pending checks, as folds that give zero.
+    /// Emits the pending checks, and returns scalars that are zero once they have passed.
     pub fn emit_pending_checks(&mut self) -> Vec<Column> {
-        let (pending, mut zeros) = (std::mem::take(&mut self.pending), Vec::new());
-        for conditions in pending.chunk_by(|a, b| a.levels == b.levels) {
-            let (levels, outer) = (conditions[0].levels, self.out.site);
-            let operator = function(&[Type::U32; 2], |out, both| {
-                vec![out.binary(Binary::Or, both[0], both[1])]
-            });
-            let seed = Some(function(&[], |out, _| out.zeros(&[Type::U32])));
-            let kind = Kind::Fold(Box::new(Fold { kept: 0, operator, seed, offsets: None }));
-            self.out.site = conditions[0].check.site;
-            let space = self.layout(levels, &[]);
-            zeros.extend(self.emit(kind, &space, levels, |point, out, _| {
-                let zero = out.constant(Type::U32, 0);
+        let (pending, outer) = (std::mem::take(&mut self.pending), self.out.site);
+        let zeros = pending
+            .chunk_by(|a, b| a.levels == b.levels)
+            .map(|own| self.emit_checks(own))
+            .collect();
+        self.out.site = outer;
+        zeros
+    }
+
+    /// Finds the first slice that fails any of some checks of the same levels, and makes them there.
+    fn emit_checks(&mut self, conditions: &[Condition]) -> Column {
+        let levels = conditions[0].levels;
+        self.out.site = conditions[0].check.site;
+        let space = self.layout(levels, &[]);
+        let (shape, none) =
+            (self.shape(&space), |out: &mut Builder| out.constant(Type::I64, i64::MAX as u64));
+        let operator =
+            function(&[Type::I64; 2], |out, both| vec![out.binary(Binary::Min, both[0], both[1])]);
+        let fold = Fold {
+            kept: 0,
+            operator,
+            seed: Some(function(&[], |out, _| vec![none(out)])),
+            offsets: None,
+        };
+        let element = function(&vec![Type::I64; shape.len()], |out, index| {
+            let mut point = Point::new(self, levels);
+            point.decode(out, &space, index);
+            let tests = Vec::from_iter(conditions.iter().map(|own| own.test(&mut point, out).0));
+            let (passes, none, own) = (all(out, tests), none(out), position(out, index, &shape));
+            vec![out.select(passes, none, own)]
+        });
+        let first = self.push(Kind::Fold(Box::new(fold)), &shape, element)[0];
+        let report = function(&[], |out, _| {
+            let (first, none, zero) = (first.at(out, &[]), none(out), out.constant(Type::I64, 0));
+            let passes = out.binary(Binary::Eq, first, none);
+            out.if_else(passes, |out, which| {
+                if which == 0 {
+                    return vec![zero];
+                }
+                let (mut point, index) = (Point::new(self, levels), index_at(out, first, &shape));
+                point.decode(out, &space, &index);
                 // Each check yields the zero of the one before, so they are made in order.
                 conditions
                     .iter()
-                    .fold(vec![zero], |zero, own| own.guard(point, out, |_, _| zero.clone()))
-            }));
-            self.out.site = outer;
-        }
-        zeros
+                    .fold(vec![zero], |zero, own| own.guard(&mut point, out, |_, _| zero.clone()))
+            })
+        });
+        self.out.push(Kind::Generate { barrier: false }, &[], report)[0]
     }
 
     /// A size that the host reads only once the checks that gave `zeros` have passed.
@@ -192,7 +220,6 @@ impl Flattener<'_> {
             let size = size(out);
             vec![zeros.iter().fold(size, |size, zero| {
                 let zero = zero.at(out, &[]);
-                let zero = out.cast(zero, Type::I64);
                 out.binary(Binary::Add, size, zero)
             })]
         });
@@ -201,6 +228,17 @@ impl Flattener<'_> {
 }
 
 impl Condition {
+    /// Whether the condition holds, and its operands.
+    fn test(&self, point: &mut Point<'_, '_>, out: &mut Builder) -> (Value, Vec<Value>) {
+        let operands = Vec::from_iter(self.operands.iter().map(|&own| point.extent(out, own)));
+        let test = match self.check.fault {
+            Fault::Rule(rule, _) => holds(out, rule, &operands),
+            Fault::Arithmetic(op) => is_defined(out, op, operands[0], operands[1]),
+            _ => unreachable!("a condition is on sizes"),
+        };
+        (test, operands)
+    }
+
     /// What `body` computes if the condition holds. Otherwise it reports the failure.
     pub fn guard<'f, 'a>(
         &self,
@@ -208,12 +246,7 @@ impl Condition {
         out: &mut Builder,
         mut body: impl FnMut(&mut Point<'f, 'a>, &mut Builder) -> Vec<Value>,
     ) -> Vec<Value> {
-        let operands = Vec::from_iter(self.operands.iter().map(|&own| point.extent(out, own)));
-        let test = match self.check.fault {
-            Fault::Rule(rule, _) => holds(out, rule, &operands),
-            Fault::Arithmetic(op) => is_defined(out, op, operands[0], operands[1]),
-            _ => unreachable!("a condition is on sizes"),
-        };
+        let (test, operands) = self.test(point, out);
         let mut types = Vec::new();
         out.if_else(test, |out, which| {
             if which == 1 {
