@@ -125,6 +125,10 @@ struct Scaling;
 struct Tutorial;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/nesting.md")]
+struct Nesting;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/from-accelerate.md")]
 struct FromAccelerate;
 

@@ -61,11 +61,11 @@ impl BodyExp {
 
 /// One step in time.
 pub fn step(bodies: Acc<Body, Dim1>) -> Acc<Body, Dim1> {
-    // This matrix fuses into the sums of its rows, so a GPU never stores it.
-    let n = bodies.len();
-    let pulls = generate([&n, &n], |[i, j]| bodies.at([i]).pull_from(bodies.at([j])));
-    let accelerations = pulls.fold(|a, b| [0, 1, 2].map(|k| a[k] + b[k]), [0.0; 3]);
-    zip_with(BodyExp::advance, bodies, accelerations)
+    bodies.map(|body| {
+        // The pulls fuse into their sum, so they are never stored.
+        let pulls = bodies.map(|other| body.pull_from(other));
+        body.advance(pulls.fold(|a, b| [0, 1, 2].map(|k| a[k] + b[k]), [0.0; 3]).the())
+    })
 }
 
 /// The mean distance, in position and velocity, between `after` and a step from `before` in plain

@@ -267,6 +267,7 @@ fn accelerate_cells() -> Result<()> {
         while_(|x| x.lt(0), |x| x + 5, x) => "3";
         for_(0, 3, |_, x| f(x), x) => "-56";
         for_(0, m.extent(1), |j, s| op(s, m.at((1, j))), 0i64) => "12";
+        amap(|row| fold(op, 0, row * &xs), &m) => "[5, 23]";
         (x, x) => "(-7, -7)";
         some(x) => "Some(-7)";
         none::<i64>() => "None";
@@ -359,7 +360,7 @@ fn numpy_cells() -> Result<()> {
         generate([xs.len() + 2], |[i]| xs.at_with([i - 1], Boundary::Mirror))
             => "[1.0, 3.0, 1.0, 2.0, 1.0]";
         &xs * &ys + 1.0 => "[13.0, 10.0, 33.0]";
-        &m + xs.replicate(0, m.extent(0)) => "[[3.0, 6.0, 3.0], [7.0, 3.0, 5.0]]";
+        m.amap(|row| row + &xs) => "[[3.0, 6.0, 3.0], [7.0, 3.0, 5.0]]";
         ys.sqrt() => "[2.0, 3.0, 4.0]";
         xs.powi(2) => "[9.0, 1.0, 4.0]";
         xs.zip_with(|x, y| x.copysign(y), &ys) => "[3.0, 1.0, 2.0]";
@@ -384,7 +385,9 @@ fn numpy_cells() -> Result<()> {
         m.variance_axis(1, 0) => "[8.0, 4.5, 2.0]";
         m.maximum_all() => "5.0";
         m.flatten().argmax() => "1";
-        &m - m.maximum().replicate(1, m.extent(1)) => "[[-5.0, 0.0, -4.0], [0.0, -2.0, -1.0]]";
+        m.amap(|row| &row - row.maximum()) => "[[-5.0, 0.0, -4.0], [0.0, -2.0, -1.0]]";
+        m.amap(|row| row.filter(|x| x.gt(1.0)).mean()) => "[5.0, 3.0]";
+        xs.map(|x| (x * 3.0 - &ys).abs().argmin().the()) => "[1, 0, 0]";
         xs.fold1(Exp::max) => "3.0";
         m.all_all(|x| x.gt(0.0)) => "false";
         xs.gt(1.0).cast::<i64>().sum() => "2";
@@ -393,7 +396,7 @@ fn numpy_cells() -> Result<()> {
         xs.stencil(|w| w.at([-1]) + w.at([1]), Boundary::Constant(0.0)) => "[1.0, 5.0, 1.0]";
         xs.rolling(Exp::max, 2) => "[3.0, 2.0]";
         (&xs * &ys).sum() => "53.0";
-        (&m * xs.replicate(0, m.extent(0))).sum() => "[7.0, 20.0]";
+        m.amap(|row| (row * &xs).sum()) => "[7.0, 20.0]";
         m.matmul(m.transpose()) => "[[26.0, 13.0], [13.0, 29.0]]";
         xs.take(2).cast::<Complex<f64>>().fft().re() => "[4.0, 2.0]";
         xs.filter(|x| x.gt(1.0)) => "[3.0, 2.0]";

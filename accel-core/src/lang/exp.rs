@@ -20,7 +20,8 @@ use super::{Elt, IntoExp, Lift, Parts};
 /// Its value is not known while the closure runs, so `==` and `<` cannot give a `bool`: compare
 /// with [`eq`](Exp::eq) and [`lt`](Exp::lt), and choose with [`select`] or [`cond`].
 ///
-/// An `Exp` belongs to the closure that made it; using it elsewhere is [`ErrorKind::Scope`]. An
+/// An `Exp` belongs to the closure that made it, and to the array operations that this closure
+/// starts. Using it elsewhere is [`ErrorKind::Scope`]. An
 /// `Exp` that is made outside any closure, such as `xs.at([0])`, is meant to be used soon. It stays
 /// valid for 65,536 further scalar operations outside closures, or about 10,000 array operations.
 /// It keeps the arrays that it reads alive until any of its fields is first used, but no longer

@@ -48,8 +48,7 @@ impl fmt::Debug for Size {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an extent",
     note = "use a `usize`, a `Size` or an `Acc<i64, Dim0>`",
-    note = "scalar code cannot shape or slice an array: read it with `.at([i, j])`, in a `for_` if \
-            need be"
+    note = "an `Exp<i64>` becomes an extent through `unit`"
 )]
 pub trait IntoSize {
     #[doc(hidden)]

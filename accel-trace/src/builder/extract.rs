@@ -19,7 +19,8 @@ fn escaped(site: Site) -> Error {
     site.advise(
         ErrorKind::Scope,
         "an `Exp` is used outside the closure or branch that made it",
-        "return it from there instead. To keep a scalar for long outside any closure, make it an \
+        "return it from there instead. The operator of a fold, a scan or a `permute` cannot pass its \
+         operands to an array operation. To keep a scalar for long outside any closure, make it an \
          array with `unit`",
     )
 }

@@ -22,8 +22,8 @@ pub fn use_<T: Elt, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, D> {
 
 /// An array of rank 0 that holds `x`.
 ///
-/// # Errors
-/// `Scope` if `x` depends on a parameter of a closure.
+/// Inside a closure, `x` may depend on the parameters. The array can then be an extent, or the state
+/// of a loop.
 ///
 /// ```
 /// # use accel::*;
