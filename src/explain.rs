@@ -10,7 +10,7 @@ use accel_core::lang::views;
 use accel_cuda::skeleton::{self, Source};
 use accel_cuda::strategy::{Tuning, suits_cublas};
 use accel_ir::{Flow, Native};
-use accel_opt::kernel::{Kernel, Plan, Step};
+use accel_opt::kernel::{Kernel, Plan, Purpose, Step};
 use accel_opt::partition::describe;
 use accel_runtime::exec::{DryRunStep, SortKind, all_iterations, dry_run, replaced_kernels};
 use accel_trace::{Lowered, lower};
@@ -65,6 +65,14 @@ pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
                         }
                     };
                     sources.push((source?, name));
+                }
+                if let Purpose::RadixSort { key, .. } = kernel.purpose {
+                    let steps = skeleton::radix_sort::print(
+                        &SortKind::produced(key, &kernel.element),
+                        &tuning,
+                    );
+                    sources
+                        .extend(steps.map(|source| (source, format!("pass{}", kernel.number + 1))));
                 }
                 if !kernel.space().is_empty() {
                     passes += usize::from(!is_in_product);

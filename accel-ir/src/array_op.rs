@@ -100,6 +100,10 @@ pub struct RowSort {
     /// For a selection, the rank in the sorted row of the first result. The elements of a row must
     /// then be distinct.
     pub first: Option<SizeId>,
+    /// If present, the words are instead the bits of a key of this type and of the fields that move
+    /// with it. The sort is then a stable radix sort of whole rows, which may compute each element
+    /// twice, and `finish` only gives the words their types again.
+    pub radix_key: Option<Type>,
     /// The function from the index of a row and a sorted element to the fields of its result.
     pub finish: Code,
 }

@@ -16,6 +16,8 @@ pub enum Capacity {
     SelectedBytes,
     /// The fewest rows that keep the device busy, if each row has only one group of threads.
     BusyRows,
+    /// The memory for a radix sort that computes its own elements, or 0 if it cannot run one.
+    RadixMemory,
 }
 
 /// The value of each [`Capacity`] for one device.
@@ -27,6 +29,7 @@ pub struct Capacities {
     pub sorted_bytes: u64,
     pub selected_bytes: u64,
     pub busy_rows: u64,
+    pub radix_memory: u64,
 }
 
 impl Capacities {
@@ -37,6 +40,7 @@ impl Capacities {
         sorted_bytes: 0,
         selected_bytes: 0,
         busy_rows: 1,
+        radix_memory: 0,
     };
 
     /// A capacity as a size. It is at most 2^56, so that small multiples of it do not overflow.
@@ -47,6 +51,7 @@ impl Capacities {
             Capacity::SortedBytes => self.sorted_bytes,
             Capacity::SelectedBytes => self.selected_bytes,
             Capacity::BusyRows => self.busy_rows,
+            Capacity::RadixMemory => self.radix_memory,
         };
         value.min(1 << 56) as i64
     }

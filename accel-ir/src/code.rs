@@ -166,6 +166,8 @@ pub enum Sink {
     Sort {
         /// For a selection, the first rank that is wanted, and the number of ranks.
         window: Option<[Value; 2]>,
+        /// As [`RowSort::radix_key`](super::RowSort::radix_key).
+        radix_key: Option<Type>,
         /// Runs for each wanted element. It takes the element's position among those, and its
         /// words.
         finish: Region,

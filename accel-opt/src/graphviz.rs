@@ -169,7 +169,7 @@ fn kind(kernel: &Kernel) -> &'static str {
         Purpose::Fold => "fold",
         Purpose::Segments => "segmented fold",
         Purpose::Scan(_) => "scan",
-        Purpose::Sort { .. } => "sort of rows",
+        Purpose::Sort { .. } | Purpose::RadixSort { .. } => "sort of rows",
         Purpose::Scatter { .. } => "scatter",
     }
 }

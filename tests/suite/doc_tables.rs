@@ -387,7 +387,7 @@ fn numpy_cells() -> Result<()> {
         m.flatten().argmax() => "1";
         m.amap(|row| &row - row.maximum()) => "[[-5.0, 0.0, -4.0], [0.0, -2.0, -1.0]]";
         m.amap(|row| row.filter(|x| x.gt(1.0)).mean()) => "[5.0, 3.0]";
-        xs.map(|x| (x * 3.0 - &ys).abs().argmin().the()) => "[1, 0, 0]";
+        xs.map(|x| (&ys - x * 3.0).abs().argmin().the()) => "[1, 0, 0]";
         xs.fold1(Exp::max) => "3.0";
         m.all_all(|x| x.gt(0.0)) => "false";
         xs.gt(1.0).cast::<i64>().sum() => "2";

@@ -233,7 +233,7 @@ fn errors_name_their_slices(on: &Target) {
     fails(on, xs.amap(|x| iota(x / 4)), Shape, "slice 0 gives shape [0] but slice 4 gives [1] in amap", "");
     fails(on, m.amap(|row| row.amap(|x| iota(x / 11))), Shape, "slice 0 gives shape [0] but slice 2 gives [1] in amap", ", in slice 3");
     fails(on, xs.ascanr(|sum, x| (sum + 6 / (x - 1), ()), unit(0i64)).0, DivideByZero, "cannot divide 6 by zero in `/`", ", in slice 1");
-    fails(on, m.amap(|row| row.fold1(|a, b| a.max(b) + 0 / (b - 8))), DivideByZero, "cannot divide 0 by zero in `/`", ", in slice 2");
+    fails(on, m.amap(|row| row.fold1(|a, b| a.max(b) + 1 / (b - 8) / 2)), DivideByZero, "cannot divide 1 by zero in `/`", ", in slice 2");
 }
 
 fn ranks_count_within_each_level(on: &Target) {

@@ -11,6 +11,7 @@ use crate::scans::scan_edges;
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere:
+        long_rows_of_computed_elements,
         results_from_accelerates_manual,
         filters_keep_order,
         filters_of_every_kind,
@@ -115,6 +116,35 @@ fn sorts_at_every_edge(on: &Target) {
             &want.iter().map(|&at| xs[at as usize]).collect::<Vec<_>>(),
         );
     }
+}
+
+fn long_rows_of_computed_elements(on: &Target) {
+    let len = if on.is_gpu { 70_001 } else { 2_501 };
+    let numbers = Vec::from_iter(words(3 * len).into_iter().map(|word| word as i32));
+    let m = vector(&numbers).reshape([3, len]);
+    // The first digit that tells these keys apart is the lowest, the third, and none.
+    for mask in [-1, 0x0fff_0000, 0] {
+        let sorted = |row: &[i32]| {
+            let mut pairs = Vec::from_iter(row.iter().map(|x| x & mask).zip(0i64..));
+            pairs.sort();
+            pairs
+        };
+        let (keys, places): (Vec<_>, Vec<_>) = numbers.chunks(len).flat_map(sorted).unzip();
+        on.check((&m & mask).sort(), &[3, len], &keys);
+        on.check((&m & mask).argsort(), &[3, len], &places);
+    }
+    let mut pairs = Vec::from_iter(numbers.iter().map(|&x| (f64::from(x % 99), x > 0)));
+    pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let computed = m.flatten().map(|x| ((x % 99).cast::<f64>(), x.gt(0)));
+    on.check(computed.sort_by_key(|(key, _)| key), &[3 * len], &pairs);
+    let again = afor(70, |_, xs| (xs * 3).sort(), vector(&numbers[..len]).cast::<u8>());
+    let mut want = Vec::from_iter(
+        numbers[..len].iter().map(|&x| (x as u8).wrapping_mul(3u8.wrapping_pow(70))),
+    );
+    want.sort();
+    on.check(again, &[len], &want);
+    let (divisors, text) = (iota(len) - 77, "cannot divide 9 by zero in `/`");
+    on.fails((9 / divisors).sort(), ErrorKind::DivideByZero, text);
 }
 
 fn check_sort<T: SortKey + Ord + std::fmt::Debug>(on: &Target, n: usize, key: impl Fn(u64) -> T) {

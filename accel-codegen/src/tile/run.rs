@@ -62,7 +62,7 @@ impl Tiler<'_> {
                 }
             }
             Sink::Segment(offsets) => self.segments(out, from, offsets, extents),
-            Sink::Sort { window, finish } => self.sorted(out, from, *window, finish, extents),
+            Sink::Sort { window, finish, .. } => self.sorted(out, from, *window, finish, extents),
             other => other.clone(),
         };
         let tile = tile.map(|body| Tile { width: run.width, body });
@@ -96,7 +96,7 @@ impl Tiler<'_> {
     ) -> Sink {
         let window = window.map(|ends| ends.map(|end| from.translate_one(out, self, end)));
         self.unroll(out, from, finish, extents, Run::adjacent(1));
-        Sink::Sort { window, finish: out.close(Vec::new()) }
+        Sink::Sort { window, radix_key: None, finish: out.close(Vec::new()) }
     }
 
     /// Replaces the target index in what a point of a scatter yields by its linear offset.

@@ -126,7 +126,8 @@ pub trait Lift {
 #[diagnostic::on_unimplemented(
     message = "expected a scalar of type `{T}`, found `{Self}`",
     note = "there are no implicit conversions; use `.cast()` on an expression or `as` on a \
-            constant, and write a float as `2.0`, not `2`"
+            constant, and write a float as `2.0`, not `2`",
+    note = "to combine an `Exp` with an array, put the array first, or write `unit(x)`"
 )]
 pub trait IntoExp<T> {
     #[doc(hidden)]

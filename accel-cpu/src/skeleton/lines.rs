@@ -77,7 +77,7 @@ impl CustomMapping for LineMapping {
         let sink = match &nest.sink {
             Sink::Scan { sweep, .. } => Sink::Scan { sweep: copy(sweep, edges), tile: None },
             Sink::Segment(offsets) => tiler.segments(out, from, offsets, extents),
-            Sink::Sort { window, finish } => tiler.sorted(out, from, *window, finish, extents),
+            Sink::Sort { window, finish, .. } => tiler.sorted(out, from, *window, finish, extents),
             other => other.clone(),
         };
         let operator = from.whole(out, tiler, &nest.operator, |_, _, _| {});

@@ -13,7 +13,7 @@ const ROW_SORT: &str = include_str!("../h/row_sort.h");
 impl<'a> Writer<'a> {
     pub(super) fn sort(&mut self, outer: &'a Loop) -> Option<()> {
         let (nest, _) = self.open_rows(outer)?;
-        let Sink::Sort { window, finish } = &nest.sink else { return None };
+        let Sink::Sort { window, finish, .. } = &nest.sink else { return None };
         let (strip, room) = (self.tuning.strip_len(self.kernel), self.tuning.selection_room());
         self.define_element();
         self.define("STRIP", strip);

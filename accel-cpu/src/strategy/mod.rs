@@ -171,6 +171,7 @@ impl Tuning {
             // An element of a selection has at least 8 bytes.
             selected_bytes: 8 * self.selection_room() / 4,
             busy_rows: threads,
+            radix_memory: 0,
         }
     }
 
@@ -250,7 +251,7 @@ impl Tuning {
             Purpose::Scan(_) if is_filter(chooser.layout) => Schedule::Filter,
             Purpose::Scan(_) => Schedule::Scan,
             Purpose::Segments => Schedule::Segments,
-            Purpose::Sort { .. } => Schedule::Sort,
+            Purpose::Sort { .. } | Purpose::RadixSort { .. } => Schedule::Sort,
             Purpose::Scatter { collides: false, .. } => Schedule::Scatter,
             Purpose::Scatter { shape, .. } => chooser.scatter(sizes.count(shape)),
         };

@@ -11,6 +11,7 @@
 // - Any number of payload columns move with the keys.
 // - Each row of an array is sorted on its own, in the same launches.
 // - The kernel of a digit that tells no keys apart ends at once.
+// - The histograms and the first pass may compute the elements, instead of loading them.
 
 constexpr u32 RADIX = 256;
 
@@ -110,23 +111,21 @@ template <u32 THREADS> HELPER void clear_state(u64* state, u64 words) {
 }
 
 // Builds the histograms of all digits in one pass over the keys, privatised for each block. Each
-// row has `blocks` of those.
-template <u32 THREADS, class K>
-HELPER void histogram_digits(const typename K::Bits* all, u64 len, u32 tiles, u32 blocks, SortState* state) {
+// row has `blocks` of those. A thread calls `key` with a row and a position BATCH times in a row.
+template <u32 THREADS, u32 BATCH, class K, class Read>
+HELPER void histogram_digits(u64 len, u32 tiles, u32 blocks, SortState* state, Read key) {
   typedef typename K::Bits Bits;
-  constexpr u32 BATCH = 8;
   __shared__ u32 histogram[K::DIGITS * RADIX];
   for (u32 k = threadIdx.x; k < K::DIGITS * RADIX; k += THREADS) histogram[k] = 0;
   __syncthreads();
   const u64 stride = BATCH * THREADS, row = blockIdx.x / blocks;
-  const Bits* const keys = all + row * len;
-  const Bits model = load(keys);
+  const Bits model = key(row, 0);
   Bits differing = 0;
   for (u64 first = blockIdx.x % blocks * stride + threadIdx.x; first < len; first += blocks * stride) {
     const u32 left = count_before(first, len, stride);
     Bits loaded[BATCH];
 #pragma unroll
-    for (u32 k = 0; k < BATCH; ++k) loaded[k] = k * THREADS < left ? load(keys + first + k * THREADS) : model;
+    for (u32 k = 0; k < BATCH; ++k) loaded[k] = k * THREADS < left ? key(row, first + k * THREADS) : model;
 #pragma unroll
     for (u32 k = 0; k < BATCH; ++k) {
       differing |= K::telling_bits(loaded[k]) ^ K::telling_bits(model);
@@ -158,15 +157,36 @@ template <u32 THREADS, class Number> HELPER Number block_exclusive_sum(Number ow
   return before;
 }
 
+// Where a tile lies, and how many passes run before and after the current one.
+struct TilePass {
+  u64 row, first, begin;
+  u32 earlier, later;
+};
+
 // The three copies of a column. The first pass reads the source, and the passes alternate between
-// the other two so that the last writes the result.
+// the other two so that the last writes the result. With no source, another kernel makes the first.
 template <class T> struct Copies {
+  typedef T Word;
+  static constexpr bool IS_COMPUTED = false;
   const T* source;
   T *result, *spare;
 
   HELPER T* to(u32 later_passes) const { return later_passes % 2 == 0 ? result : spare; }
-  HELPER const T* from(u32 earlier, u32 later) const { return earlier == 0 ? source : to(later + 1); }
+  HELPER const T* from(const TilePass& pass) const { return pass.earlier == 0 ? source : to(pass.later + 1); }
+  HELPER T read(const TilePass& pass, u32 at, u32 ahead) const { return load(from(pass) + pass.begin + at + ahead); }
 };
+
+// A column in the first pass, whose elements `compute` gives from a row and a position.
+template <class T, class Compute> struct Computed : Copies<T> {
+  static constexpr bool IS_COMPUTED = true;
+  Compute compute;
+
+  HELPER T read(const TilePass& pass, u32 at, u32 ahead) const { return compute(pass.row, pass.first + at + ahead); }
+};
+
+template <class T, class Compute> HELPER Computed<T, Compute> computed(Compute compute, T* result, T* spare) {
+  return {{nullptr, result, spare}, compute};
+}
 
 // The mask of the lanes in this warp that have the same digit, found by one ballot for each bit.
 HELPER u32 match_digit(u32 digit) {
@@ -190,13 +210,15 @@ HELPER u32 match_digit(u32 digit) {
 }
 
 // Moves the `live` elements of one tile of a payload column to the same positions as their keys.
-template <u32 THREADS, u32 ITEMS, class T>
-HELPER void scatter_payload(const T* from, T* to, u32 live, const u32 (&places)[ITEMS],
+template <u32 THREADS, u32 ITEMS, class Column>
+HELPER void scatter_payload(const Column& column, const TilePass& pass, u32 live, const u32 (&places)[ITEMS],
                             const u32 (&digits)[ITEMS], const u64* base, uint4* stage) {
+  typedef typename Column::Word T;
+  T* const to = column.to(pass.later);
   const u32 mine = threadIdx.x / 32 * 32 * ITEMS + threadIdx.x % 32;
   T loaded[ITEMS];
 #pragma unroll
-  for (u32 k = 0; k < ITEMS; ++k) loaded[k] = mine + 32 * k < live ? load(from + mine + 32 * k) : T{};
+  for (u32 k = 0; k < ITEMS; ++k) loaded[k] = mine + 32 * k < live ? column.read(pass, mine, 32 * k) : T{};
   __syncthreads();
 #pragma unroll
   for (u32 k = 0; k < ITEMS; ++k) ((T*)stage)[places[k]] = loaded[k];
@@ -210,10 +232,10 @@ HELPER void scatter_payload(const T* from, T* to, u32 live, const u32 (&places)[
 
 // Sorts rows of `len` elements in `tiles` tiles by one digit. `keys` is the key column, and no
 // column has elements of more than WIDEST bytes. A tile is reordered in shared memory first, so that
-// the stores of each digit value coalesce.
-template <u32 THREADS, u32 ITEMS, u32 WIDEST, class K, class... Rest>
+// the stores of each digit value coalesce. Computed keys are sorted by the first digit that is needed.
+template <u32 THREADS, u32 ITEMS, u32 WIDEST, class K, class Keys, class... Rest>
 HELPER void onesweep_digit_pass(u64 rows, u64 len, u32 tiles, u32 digit, bool is_wide, SortState* state,
-                                Copies<typename K::Bits> keys, Copies<Rest>... rest) {
+                                Keys keys, Rest... rest) {
   typedef typename K::Bits Bits;
   constexpr u32 WARPS = THREADS / 32, TILE = THREADS * ITEMS, OWNED = (RADIX + THREADS - 1) / THREADS;
   // For each value of the digit: the output position of its keys minus their position in the sorted
@@ -222,7 +244,7 @@ HELPER void onesweep_digit_pass(u64 rows, u64 len, u32 tiles, u32 digit, bool is
   __shared__ u16 ranks[WARPS][RADIX];
   __shared__ uint4 stage[TILE * WIDEST / 16];
   __shared__ u32 own_row, own_tile, passes;
-  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, shift = 8 * digit;
+  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   if (threadIdx.x == 0) {
     const u64 differing = load(&state->differing);
     const u32 ticket = atomicAdd(state->tickets + digit, 1ull);
@@ -235,22 +257,25 @@ HELPER void onesweep_digit_pass(u64 rows, u64 len, u32 tiles, u32 digit, bool is
   }
   for (u32 d = lane; d < RADIX; d += 32) ranks[warp][d] = 0;
   __syncthreads();
+  if constexpr (Keys::IS_COMPUTED) digit = __ffs(passes) - 1;
   if ((passes >> digit & 1) == 0) return;
   const u32 earlier = __popc(passes & ((1 << digit) - 1)), later = __popc(passes >> digit >> 1);
-  const u32 tile = own_tile, mine = warp * 32 * ITEMS + lane, phase = 2 * earlier;
+  if (!Keys::IS_COMPUTED && earlier == 0 && keys.source == nullptr) return;
+  const u32 tile = own_tile, mine = warp * 32 * ITEMS + lane, phase = 2 * earlier, shift = 8 * digit;
   const u32 live = count_before((u64)tile * TILE, len, TILE);
-  const u64 begin = own_row * len + (u64)tile * TILE;
-  const Bits* const from = keys.from(earlier, later);
-  // Prefetch the keys of the tile that starts 4 MiB later.
-  const u64 ahead = begin + (4 << 20) / (TILE * sizeof(Bits)) * TILE;
-  prefetch_l2<THREADS>(from + ahead, count_before(ahead, rows * len, TILE));
+  const TilePass pass = {own_row, (u64)tile * TILE, own_row * len + (u64)tile * TILE, earlier, later};
+  if constexpr (!Keys::IS_COMPUTED) {
+    // Prefetch the keys of the tile that starts 4 MiB later.
+    const u64 ahead = pass.begin + (4 << 20) / (TILE * sizeof(Bits)) * TILE;
+    prefetch_l2<THREADS>(keys.from(pass) + ahead, count_before(ahead, rows * len, TILE));
+  }
 
   // Padding has the highest digit and comes last, so a stable ranking keeps it past the end.
   Bits loaded[ITEMS];
   u32 places[ITEMS];
 #pragma unroll
   for (u32 k = 0; k < ITEMS; ++k) {
-    loaded[k] = mine + 32 * k < live ? load(from + begin + mine + 32 * k) : K::LAST;
+    loaded[k] = mine + 32 * k < live ? keys.read(pass, mine, 32 * k) : K::LAST;
   }
   // Rank each key among the keys with the same digit in its warp.
 #pragma unroll
@@ -323,5 +348,5 @@ HELPER void onesweep_digit_pass(u64 rows, u64 len, u32 tiles, u32 digit, bool is
     digits[k] = K::digit(key, shift);
     if (place < live) store(keys.to(later) + (base[digits[k]] + place), key);
   }
-  (scatter_payload<THREADS>(rest.from(earlier, later) + begin, rest.to(later), live, places, digits, base, stage), ...);
+  (scatter_payload<THREADS>(rest, pass, live, places, digits, base, stage), ...);
 }

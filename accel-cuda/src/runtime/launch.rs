@@ -10,9 +10,10 @@ use accel_runtime::exec::{Binding, Launch, ScanResume};
 
 use super::memory::Scratch;
 use super::queue::{Label, Queue};
-use super::{Allocation, AnyVariant, Executable, Gpu, transfer};
+use super::{Allocation, AnyVariant, Executable, Gpu, sort, transfer};
 use crate::driver::{KernelLaunch, Word};
 use crate::skeleton::{Argument, Signature};
+use crate::strategy::Grid;
 
 const MAX_BLOCKS: u64 = i32::MAX as u64;
 
@@ -31,17 +32,35 @@ pub(super) fn launch(
     executable: &Executable,
     launch: &Launch<'_, Allocation>,
 ) -> Result<()> {
-    let (context, kernel) = (&gpu.context, launch.kernel);
+    let (kernel, outer, tuning) = (launch.kernel, &launch.geometry.outer, &gpu.tuning);
+    let grid = match &executable.variant {
+        _ if let Purpose::RadixSort { key, results } = &kernel.purpose => {
+            return sort::sort_produced(gpu, queue, executable, launch, (*key, results));
+        }
+        AnyVariant::Kernel(variant) => tuning.grid(variant, launch),
+        AnyVariant::Pipeline(variant) => {
+            let slices = kernel.holds_slices().then_some(outer.end - outer.start);
+            tuning.pipeline_grid(variant, launch.sizes, slices)
+        }
+    };
+    launch_grid(gpu, queue, executable, launch, (&grid, &[]))
+}
+
+/// Queues one launch of a kernel. `sorting` has its [`Argument::Sort`]s.
+pub(super) fn launch_grid(
+    gpu: &Gpu,
+    queue: &mut Queue,
+    executable: &Executable,
+    launch: &Launch<'_, Allocation>,
+    (grid, sorting): (&Grid, &[Word]),
+) -> Result<()> {
+    let (context, kernel, tuning) = (&gpu.context, launch.kernel, &gpu.tuning);
     let (outer, resume) = (&launch.geometry.outer, launch.resume.as_ref());
     let inner = resume.map_or(&launch.geometry.inner, |resume| &resume.whole);
-    let tuning = &gpu.tuning;
-    let (grid, threads, is_cooperative) = match &executable.variant {
-        AnyVariant::Kernel(variant) => (tuning.grid(variant, launch), variant.threads, false),
+    let (threads, is_cooperative) = match &executable.variant {
+        AnyVariant::Kernel(variant) => (variant.threads, false),
         AnyVariant::Pipeline(variant) => {
-            let schedule = &variant.schedule;
-            let slices = kernel.holds_slices().then_some(outer.end - outer.start);
-            let grid = tuning.pipeline_grid(variant, launch.sizes, slices);
-            (grid, schedule.threads(), schedule.is_cooperative())
+            (variant.schedule.threads(), variant.schedule.is_cooperative())
         }
     };
     let (blocks, &Signature { shared_bytes, exchange_bytes, .. }) =
@@ -103,6 +122,7 @@ pub(super) fn launch(
             Argument::Bins => bins,
             Argument::Control => return Ok(Word::Control),
             Argument::EndsIteration => return Ok(Word::EndsIteration),
+            Argument::Sort(k) => return Ok(sorting[k]),
             Argument::Test => return Ok(Word::Test),
             Argument::Exchange => {
                 return reserve(queue, &gpu.partials, exchange_bytes as usize);

@@ -48,6 +48,7 @@ const CACHED_ROWS: &str = include_str!("../cuh/cached_rows.cuh");
 const COLUMN_SCAN: &str = include_str!("../cuh/column_scan.cuh");
 const CONTRACTION: &str = include_str!("../cuh/contraction.cuh");
 const COMPACTION: &str = include_str!("../cuh/compaction.cuh");
+const RADIX_SORT: &str = include_str!("../cuh/radix_sort.cuh");
 const REDUCE: &str = include_str!("../cuh/reduce.cuh");
 const ROW_SORT: &str = include_str!("../cuh/row_sort.cuh");
 const SCAN: &str = include_str!("../cuh/scan.cuh");
@@ -138,6 +139,8 @@ pub enum Argument {
     Barrier,
     /// Where a fused `awhile` leaves the number of iterations that it ran.
     Progress,
+    /// The word at this position among those that drive a radix sort.
+    Sort(usize),
 }
 
 struct Parameter {
@@ -223,7 +226,7 @@ pub fn print(
         Purpose::Fold | Purpose::Segments => "accel_fold",
         Purpose::Scan(_) => "accel_scan",
         Purpose::Scatter { .. } => "accel_scatter",
-        Purpose::Sort { .. } => "accel_sort",
+        Purpose::Sort { .. } | Purpose::RadixSort { .. } => "accel_sort",
     };
     let name = entry_name(name, kernel);
     printer.function_stem = format!("{name}_outlined");
@@ -271,6 +274,7 @@ pub fn print(
         Schedule::BitonicRows { .. } | Schedule::SampleSelect { .. } => {
             (&[WARP, ROW_SORT], row_sort::print(&mut printer, tiled))
         }
+        Schedule::Radix => (&[WARP, RADIX_SORT], radix_sort::print_produced(&mut printer, tiled)),
         Schedule::DirectScatter
         | Schedule::GlobalAtomics(_)
         | Schedule::BlockHistogram(_)
@@ -293,8 +297,10 @@ pub fn print(
     parameters.extend(launch);
 
     // Without a minimum, the assembler may spill a few registers to fit one more block.
-    let fills_registers =
-        matches!(variant.schedule, Schedule::Contraction(_) | Schedule::CachedRows);
+    let fills_registers = matches!(
+        variant.schedule,
+        Schedule::Contraction(_) | Schedule::CachedRows | Schedule::Radix
+    );
     let resident = (variant.resident > 1 || fills_registers).then_some(variant.resident);
     let (head, signature) = entry_point(&name, variant.threads, resident, &parameters, tuning);
     Ok(Source { name, headers, function: functions + &head + &body + "}\n", signature })

@@ -9,7 +9,7 @@ use crate::strategy::Schedule;
 
 pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option<Vec<Parameter>> {
     let (before, nest, _) = tiled.nest.body.split_at_loop()?;
-    let Sink::Sort { window, finish } = &nest.sink else { return None };
+    let Sink::Sort { window, finish, .. } = &nest.sink else { return None };
     let (index, threads) = (tiled.variant.tiling.index, tiled.variant.threads);
     let (group, template) = match tiled.variant.schedule {
         Schedule::BitonicRows { group, items, is_unrolled } => {

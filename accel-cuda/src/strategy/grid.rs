@@ -93,7 +93,8 @@ impl Tuning {
                 | Schedule::RegisterRows
                 | Schedule::CachedRows
                 | Schedule::BitonicRows { .. }
-                | Schedule::SampleSelect { .. },
+                | Schedule::SampleSelect { .. }
+                | Schedule::Radix,
                 _,
             ) => CutUnits::of_rows(1),
             (Schedule::Contraction(_), _) => {
@@ -178,7 +179,7 @@ impl Tuning {
                 let blocks = blocks.product();
                 Grid { axes, ..plain(blocks) }
             }
-            (Schedule::SampleSelect { .. }, _) => plain(rows),
+            (Schedule::SampleSelect { .. } | Schedule::Radix, _) => plain(rows),
             (
                 Schedule::LanesPerRow { lanes, .. }
                 | Schedule::PeeledScan(lanes)

@@ -119,6 +119,8 @@ pub enum Schedule {
         /// The elements whose loads a thread issues together.
         batch: u32,
     },
+    /// The first two kernels of a radix sort, which compute its elements.
+    Radix,
     /// A scatter whose points never collide, so that it needs neither atomics nor locks.
     DirectScatter,
     /// A scatter by atomic instructions, straight into its target. Each block has private bins for
@@ -235,6 +237,7 @@ impl Tuning {
             Purpose::Scatter { shape, fieldwise, collides } => {
                 chooser.scatter(fieldwise.as_deref(), sizes.count(shape), *collides)
             }
+            Purpose::RadixSort { .. } => chooser.radix_sort(),
             Purpose::Sort { count } => chooser.sort(count.map(|count| sizes[count] as u64)),
         };
         variant.tiling.point_folds = variant.tiling.point_folds.or_else(|| chooser.short_folds());

@@ -45,11 +45,18 @@ impl Tuning {
             sorted_bytes: u64::from(self.sort_threads()) * self.network_bytes() as u64,
             selected_bytes: self.selection_bytes() as u64 / 4,
             busy_rows: self.multiprocessors(),
+            radix_memory: memory,
         }
     }
 }
 
 impl Chooser<'_> {
+    pub(super) fn radix_sort(&self) -> Variant {
+        let variant = self.variant(Schedule::Radix, ThreadMapping::Run(1, Run::adjacent(1)), 1);
+        let resident = if self.kernel.element.len() == 1 { 2 } else { 1 };
+        Variant { threads: self.tuning.sort_threads(), resident, ..variant }
+    }
+
     /// `count` is the number of ranks that are wanted, if the kernel selects.
     pub(super) fn sort(&self, count: Option<u64>) -> Variant {
         let (tuning, len) = (self.tuning, self.length.max(1) as usize);

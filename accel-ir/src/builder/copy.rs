@@ -125,7 +125,8 @@ impl<'a> Copier<'a> {
         let sink = match &nest.sink {
             Sink::Scan { sweep, .. } => Sink::Scan { sweep: copy(sweep), tile: None },
             Sink::Segment(offsets) => Sink::Segment(copy(offsets)),
-            Sink::Sort { window, finish } => Sink::Sort {
+            Sink::Sort { window, radix_key, finish } => Sink::Sort {
+                radix_key: *radix_key,
                 finish: copy(finish),
                 window: window.map(|ends| ends.map(|end| self.translate_one(out, rules, end))),
             },

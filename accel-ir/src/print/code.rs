@@ -113,6 +113,7 @@ impl Printer<'_> {
             Sink::Fold => "fold".to_string(),
             Sink::Segment(_) => "fold a segment of".to_string(),
             Sink::Scan { .. } => "scan".to_string(),
+            Sink::Sort { radix_key: Some(_), .. } => "radix sort".to_string(),
             Sink::Sort { window: None, .. } => "sort".to_string(),
             Sink::Sort { window: Some([first, count]), .. } => {
                 format!("select {} from rank {} of", self.names(&[*count]), self.names(&[*first]))

@@ -216,7 +216,12 @@ impl Emitter<'_> {
         let finish = out.close(Vec::new());
         let window = sort.first.map(|first| [first, sort.shape[row.len()]].map(|n| out.size(n)));
         let extents = vec![out.size(nest.space[row.len()])];
-        out.nest(Loop { extents, body, sink: Sink::Sort { window, finish }, ..Loop::default() });
+        out.nest(Loop {
+            extents,
+            body,
+            sink: Sink::Sort { window, radix_key: sort.radix_key, finish },
+            ..Loop::default()
+        });
     }
 
     /// Emits the inner loop, which folds or scans, and then the code that applies the seeds.

@@ -166,7 +166,13 @@ fn nesting(first: &Kernel, second: &Kernel) -> Option<Nesting> {
         Some(_) => return None,
     };
     let depth = match first.purpose {
-        _ if matches!(second.purpose, Purpose::Segments | Purpose::Sort { .. }) => return None,
+        _ if matches!(
+            second.purpose,
+            Purpose::Segments | Purpose::Sort { .. } | Purpose::RadixSort { .. }
+        ) =>
+        {
+            return None;
+        }
         _ if first.outer.is_empty() => return None,
         Purpose::Map | Purpose::Fold if space.starts_with(&first.outer) => first.outer.len(),
         Purpose::Scan(_) if first.layout().column_axis.is_some() => 0,

@@ -22,7 +22,7 @@ use accel_ir::error::Site;
 use accel_ir::verify::{self, Verdict, Verify};
 use accel_ir::{
     ArrayId, Binary, Check, Code, Instr, Loop, Op, Program, Shape, Signature, Sink, SizeId, Sizes,
-    Stmt, Type, Work,
+    Stmt, Type, Value, Work,
 };
 pub use contiguous_axis::ContiguousAxis;
 pub use contraction::{Contraction, Operands, Side, sections};
@@ -134,6 +134,13 @@ pub enum Purpose {
         /// The number of ranks that are wanted, unless all are. A whole row fits on the chip.
         count: Option<SizeId>,
     },
+    /// Each row is sorted by a [radix sort](accel_ir::RowSort::radix_key), in several launches.
+    RadixSort {
+        /// The type of the key.
+        key: Type,
+        /// For each word of the element, the column that receives it, if any does.
+        results: Vec<Option<ArrayId>>,
+    },
 }
 
 /// A column that a kernel reads or writes.
@@ -208,6 +215,20 @@ impl Kernel {
                 fieldwise: fieldwise(&nest.operator, &code.values),
                 collides: true,
             },
+            Sink::Sort { radix_key: Some(key), finish, .. } => {
+                let result = |word: &Value| {
+                    finish.stmts.iter().find_map(|stmt| {
+                        let Stmt::Store(store) = stmt else { return None };
+                        let holds =
+                            store.value == *word || code.values[store.value].args.contains(word);
+                        holds.then_some(store.array)
+                    })
+                };
+                Purpose::RadixSort {
+                    key: *key,
+                    results: finish.params[1..].iter().map(result).collect(),
+                }
+            }
             Sink::Sort { window, .. } => {
                 Purpose::Sort { count: window.map(|[_, count]| size(&count)) }
             }

@@ -135,7 +135,10 @@ impl Stage {
         let is_supported = match kernel.purpose {
             Purpose::Map | Purpose::Fold => true,
             Purpose::Scan(_) => kernel.inner.as_ref().is_some_and(|inner| inner.len() == 1),
-            Purpose::Segments | Purpose::Scatter { .. } | Purpose::Sort { .. } => false,
+            Purpose::Segments
+            | Purpose::Scatter { .. }
+            | Purpose::Sort { .. }
+            | Purpose::RadixSort { .. } => false,
         };
         (is_harmless && is_supported).then_some(())?;
         let loops = std::iter::successors(code.body.first_loop(), |nest| nest.body.first_loop());

@@ -8,10 +8,12 @@
 //!   and selects a narrow window from longer ones.
 //! - `bracket` selects from rows that are too few or too long for that, or a wider window. It
 //!   filters the elements that a sample puts near the window, and sorts only those.
+//! - `produced` is a radix sort that computes its elements from cheap producers.
 //! - `radix` sorts stored columns by the back end's radix sort.
 
 mod bracket;
 mod on_chip;
+mod produced;
 mod radix;
 mod wide_keys;
 mod window;
@@ -125,6 +127,20 @@ impl<'a> Versions<'a> {
         radix::sorted(block, &rows, hashed)
     }
 
+    /// A radix sort of whole rows, which takes in its producers where it can.
+    fn off_chip(&self, block: &mut BlockBuilder<'_>) -> Vec<Column> {
+        let Some(suits) = produced::suits(block, &self.rows, &self.producers) else {
+            return self.by_radix(block, None);
+        };
+        block.guard(suits, self.rows.shape, |block, holds| match holds {
+            true => {
+                let rows = self.copy(block);
+                produced::sorted(block, &rows)
+            }
+            false => self.by_radix(block, None),
+        })
+    }
+
     fn on_chip(&self, block: &mut BlockBuilder<'_>, window: Option<Window>) -> Vec<Column> {
         let rows = self.copy(block);
         on_chip::sorted(block, &rows, window)
@@ -132,12 +148,12 @@ impl<'a> Versions<'a> {
 
     fn whole(&self, block: &mut BlockBuilder<'_>) -> Vec<Column> {
         let Some(bytes) = on_chip::element_bytes(&self.rows, false) else {
-            return self.by_radix(block, None);
+            return self.off_chip(block);
         };
         let fits = block.fits(self.rows.len(), bytes, Capacity::SortedBytes);
         block.guard(fits, self.rows.shape, |block, holds| match holds {
             true => self.on_chip(block, None),
-            false => self.by_radix(block, None),
+            false => self.off_chip(block),
         })
     }
 
@@ -246,6 +262,15 @@ mod tests {
             &planned(input::<i32>().map(|x| x * x).sort()),
             &["!pass", "if ", "sort [", " * ", "then", "else"],
         );
+    }
+
+    #[test]
+    fn only_cheap_and_regular_producers_fuse_into_the_radix_sort() {
+        let fuses = |xs: Acc<f32, Dim1>| planned(xs.sort()).to_string().contains("radix sort");
+        assert!(fuses(input::<f32>().abs()) && fuses(input::<f32>() * input::<f32>()));
+        assert!(!fuses(input()) && !fuses(input::<f32>().gather(input::<i64>())));
+        assert!(!fuses(input::<f32>().map(|x| x.sin().exp().powf(x))));
+        check(&planned(input::<f32>().argsort()), &["radix sort", "as u32", "then"]);
     }
 
     #[test]

@@ -104,6 +104,7 @@ pub(super) fn sorted(
     let sort = RowSort {
         shape: rows.with_len(window.map_or(rows.len(), |window| window.count)),
         first: window.map(|window| window.first),
+        radix_key: None,
         finish: function(&params, |out, all| {
             encoding.decode(out, rows, &all[..rank], &all[rank..])
         }),

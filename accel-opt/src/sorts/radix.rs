@@ -10,7 +10,7 @@ use accel_ir::{Capacity, Instr, SizeId, SizeOp, Sort, Type};
 use super::Rows;
 
 /// With more columns than this, gathering them once is faster than moving them in each pass.
-const MAX_MOVED_COLUMNS: usize = 3;
+pub(super) const MAX_MOVED_COLUMNS: usize = 3;
 /// The most columns that one sort moves with its key. Further columns get another sort by the same
 /// key.
 const MAX_PAYLOAD_COLUMNS: usize = 8;
@@ -67,6 +67,15 @@ fn moved_narrow(
     let sources =
         Vec::from_iter(sources.map(|(&own, &is_index)| if is_index { narrow } else { own }));
     let sorted = sort_columns(block, rows.shape, &sources, rows.keys, hashed);
+    widened(block, rows, &sorted)
+}
+
+/// The wanted ones of the `sorted` columns, with those that hold indices widened again.
+pub(super) fn widened(
+    block: &mut BlockBuilder<'_>,
+    rows: &Rows<'_>,
+    sorted: &[Column],
+) -> Vec<Column> {
     let widened = |&k: &usize| match rows.are_indices[k] {
         false => sorted[k],
         true => block.generate(rows.shape, |out, index| {

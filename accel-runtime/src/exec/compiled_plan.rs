@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::{Result, blame_snippet};
-use accel_ir::{ArrayId, Check, Flow, Product, Sizes, Work};
-use accel_opt::kernel::{Kernel, Plan, Step};
+use accel_ir::{ArrayId, Capacities, Check, Flow, Product, Sizes, Work};
+use accel_opt::kernel::{Kernel, Plan, Purpose, Step};
 use accel_opt::partition::Split;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
@@ -200,6 +200,13 @@ impl<D: Device> CompiledPlan<D> {
         GemmShape::of(product, sizes).is_some_and(|shape| self.device.prefers_library(&shape))
     }
 
+    /// What the program may know of this member of its group.
+    pub fn capacities(&self) -> Capacities {
+        let own = self.device.capacities();
+        // A sort that is shared, or that is always cut into chunks, takes stored columns.
+        if self.group.runs_kernels_whole() { own } else { Capacities { radix_memory: 0, ..own } }
+    }
+
     /// Compiles in parallel the kernels that a call with these inputs would need. Kernels that the
     /// call might never need are skipped, unless `include_unlikely` is set.
     fn compile_ahead(
@@ -210,7 +217,7 @@ impl<D: Device> CompiledPlan<D> {
     ) -> Result<()> {
         let mut jobs = Vec::<CompileJob<'_, D>>::new();
         let mut replaced = FxHashSet::default();
-        dry_run(&self.plan, inputs, &self.device.capacities(), &mut |reached| {
+        dry_run(&self.plan, inputs, &self.capacities(), &mut |reached| {
             let DryRunStep { step, state, is_uncertain, .. } = reached;
             let is_empty = |shape: &[_]| shape.iter().any(|&size| state.sizes[size] == 0);
             let job = match step {
@@ -227,6 +234,9 @@ impl<D: Device> CompiledPlan<D> {
                     Some(CompileJob::Kernel(kernel, launches.variant))
                 }
                 Step::Work(kernel) => {
+                    if let Purpose::RadixSort { key, .. } = kernel.purpose {
+                        jobs.push(CompileJob::Sort(SortKind::produced(key, &kernel.element)));
+                    }
                     let (device, sizes) = (&self.device, &state.sizes);
                     let suits = |kernel: &Kernel| self.prefers_fused(kernel, sizes);
                     let kernels =

@@ -378,6 +378,11 @@ impl SortKind {
         }
     }
 
+    /// The kind of a sort whose kernel computes these words, the first of which is a `key`.
+    pub fn produced(key: Type, words: &[Type]) -> SortKind {
+        SortKind { types: [&[key], &words[1..]].concat(), hashed_bytes: None }
+    }
+
     /// The size of an element of all the columns.
     pub fn element_bytes(&self) -> u64 {
         self.types.iter().map(|ty| ty.bytes() as u64).sum()

@@ -213,7 +213,7 @@ impl Body<'_> {
                 let len = below(s, 3);
                 let rows = xs.amap(|x| {
                     let (scalar, vector) = inner(&x);
-                    iota(scalar.map(|y| y * 0 + len.the()))
+                    iota(scalar.map(|y| (y & 1) / 2 + len.the()))
                         .map(|i| vector.at_with([i], Boundary::Constant(2)))
                 });
                 (rows.fold(compose, 1) + rows.extent(1), "amap to rows")

@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
     suite.everywhere(name, test);
     suite.with_split(&format!("{name}_in_chunks"), SplitMode::Chunks, test);
     suite.with_split(&format!("{name}_on_three_devices"), SplitMode::Devices, test);
-    tests!(suite.on_both_drivers: each_byte_is_counted);
+    tests!(suite.on_both_drivers: each_byte_is_counted, a_sort_computes_its_keys_from_a_file);
     tests!(suite.with_cpu:
         a_failed_run_leaves_the_old_file,
         a_long_run_reports_and_is_cancelled,
@@ -72,6 +72,24 @@ fn results_reach_their_files(on: &Target) {
         assert_same(&fs::read(path).unwrap(), &want);
     }
     assert_eq!(files_in(folder.path()), 3);
+}
+
+fn a_sort_computes_its_keys_from_a_file(rig: &Rig) {
+    let (xs, gpu) = (noise(7 * 9001), rig.open());
+    let limits = PartitionLimits { is_forced: false, chunk_bytes: 300_000, ..IN_CHUNKS };
+    let (backend, (_folder, path)) =
+        (__rt::with_splitting(gpu.clone().into(), limits), folder_with(&xs));
+    let program = |xs: Vector<i64>| (use_(xs.reshape([7, 9001]).unwrap()) * 3).argsort();
+    let (got, profile) =
+        gpu.profile(|| backend.run(program(Vector::open_npy(path).unwrap()))).unwrap();
+    assert_same(
+        &got.unwrap().to_vec().unwrap(),
+        &Interpreter.run(program(xs)).unwrap().to_vec().unwrap(),
+    );
+    assert!(
+        gpu.counters().parts > 1 && !profile.to_string().contains("accel_sort_count"),
+        "{profile}"
+    );
 }
 
 fn each_byte_is_counted(rig: &Rig) {

@@ -84,7 +84,7 @@ impl<D: Device> Evaluator<Kernel> for Call<'_, D> {
     fn capacity(&self, capacity: Capacity) -> Result<i64> {
         // All the members of a group must choose the same versions.
         let plans = [self.compiled].into_iter().chain(&self.compiled.others);
-        let own = plans.map(|plan| plan.device.capacities().get(capacity)).min().unwrap_or(0);
+        let own = plans.map(|plan| plan.capacities().get(capacity)).min().unwrap_or(0);
         let Some(session) = self.session else { return Ok(own) };
         Ok(session.agree(capacity, None, own as u64)?.into_iter().min().unwrap_or(0) as i64)
     }
