@@ -215,9 +215,8 @@ impl BlockBuilder<'_> {
             let yields = vec![Port { shape: shape.to_vec(), columns: ids(&columns) }];
             Block { params: Vec::new(), body: std::mem::take(&mut self.body), yields }
         });
-        // The port defines extents of its own, but the columns keep those that the program knows.
         let columns = self.new_columns(shape, &types);
-        let extents = shape.iter().map(|_| self.signature.new_size()).collect();
+        let result = self.signature.defining_port(shape.len(), &ids(&columns));
         self.body = outer;
         self.body.push(Instr::Control(Box::new(Control {
             site: self.site,
@@ -226,7 +225,7 @@ impl BlockBuilder<'_> {
             blocks: blocks.into(),
             fused: None,
             settles: false,
-            results: vec![Port { shape: extents, columns: ids(&columns) }],
+            results: vec![result],
         })));
         columns
     }

@@ -16,8 +16,9 @@ pub enum Capacity {
     SelectedBytes,
     /// The fewest rows that keep the device busy, if each row has only one group of threads.
     BusyRows,
-    /// The memory for a radix sort that computes its own elements, or 0 if it cannot run one.
-    RadixMemory,
+    /// The memory for the versions that only one GPU can run, and only whole. It is 0 on any other
+    /// device, and where work is always split.
+    UnsplitMemory,
 }
 
 /// The value of each [`Capacity`] for one device.
@@ -29,7 +30,7 @@ pub struct Capacities {
     pub sorted_bytes: u64,
     pub selected_bytes: u64,
     pub busy_rows: u64,
-    pub radix_memory: u64,
+    pub unsplit_memory: u64,
 }
 
 impl Capacities {
@@ -40,7 +41,7 @@ impl Capacities {
         sorted_bytes: 0,
         selected_bytes: 0,
         busy_rows: 1,
-        radix_memory: 0,
+        unsplit_memory: 0,
     };
 
     /// A capacity as a size. It is at most 2^56, so that small multiples of it do not overflow.
@@ -51,7 +52,7 @@ impl Capacities {
             Capacity::SortedBytes => self.sorted_bytes,
             Capacity::SelectedBytes => self.selected_bytes,
             Capacity::BusyRows => self.busy_rows,
-            Capacity::RadixMemory => self.radix_memory,
+            Capacity::UnsplitMemory => self.unsplit_memory,
         };
         value.min(1 << 56) as i64
     }

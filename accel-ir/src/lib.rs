@@ -11,6 +11,7 @@ pub mod builder;
 mod capacity;
 mod check;
 mod code;
+mod dataflow;
 pub mod error;
 pub mod eval;
 mod id;
@@ -35,6 +36,7 @@ pub use check::{Check, Fault, MAX_CHECK_OPERANDS};
 pub use code::{
     Args, Code, Def, If, Level, Loop, Region, Sink, Stmt, Store, Tile, Values, Vector, While,
 };
+pub use dataflow::Dataflow;
 pub use id::{ArrayId, Id, IdVec, SizeId, Value};
 pub use native::{Custom, FFT_HEADROOM, Library, Native};
 pub use op::{Binary, Op, Snippet, Unary, inverse};

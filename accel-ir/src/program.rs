@@ -213,6 +213,17 @@ impl Signature {
         super::Id::new(self.size_count - 1)
     }
 
+    /// The port by which control flow defines some columns of one shape. Such a port defines its
+    /// extents too, so it gets new sizes, while the columns keep those that the program knows.
+    pub fn defining_port(&mut self, rank: usize, columns: &[ArrayId]) -> Port {
+        Port { shape: (0..rank).map(|_| self.new_size()).collect(), columns: columns.to_vec() }
+    }
+
+    /// As [`Signature::defining_port`], for one column.
+    pub fn result_port(&mut self, array: ArrayId) -> Port {
+        self.defining_port(self.arrays[array].shape.len(), &[array])
+    }
+
     /// The size that holds a capacity of the device.
     pub fn capacity(&mut self, capacity: Capacity) -> SizeId {
         let known = self.capacities.iter().find(|(_, own)| *own == capacity);

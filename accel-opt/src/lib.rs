@@ -58,6 +58,9 @@ pub fn plan(program: Program, model: CostModel) -> Result<Plan> {
     simplify::inline_offsets(&mut program, &extents);
     simplify::rematerialise(&mut program);
     reshapes::simplify_reshapes(&mut program, &extents);
+    if accel_transform::stream_tables(&mut program) {
+        simplify::remove_dead_columns(&mut program);
+    }
     products::absorb_views(&mut program);
     products::absorb_epilogues(&mut program);
     segments::lower_segmented_rows(&mut program);

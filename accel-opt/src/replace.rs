@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use accel_ir::build::{BlockBuilder, Column};
 use accel_ir::error::Site;
-use accel_ir::{ArrayOp, Instr, Port, Program};
+use accel_ir::{ArrayOp, Dataflow, Instr, Port, Program};
 
-use crate::analysis::Dataflow;
 use crate::simplify::remove_dead_columns;
 
 /// The generates that only the instruction at `at` needs, in order. Fusion stops at the edge of a

@@ -2,5 +2,8 @@
 //! use `accel`.
 
 mod flatten;
+mod streaming;
 
 pub use flatten::{Flattened, flatten, is_nested};
+
+pub use self::streaming::stream_tables;

@@ -60,6 +60,7 @@ mod sorts;
 mod split;
 mod stencil_chains;
 mod stencils_and_axes;
+mod streamed_tables;
 mod sum_accuracy;
 mod tables;
 mod tiled_kernels;
@@ -128,6 +129,7 @@ fn main() -> std::process::ExitCode {
     split::register(&mut suite);
     stencil_chains::register(&mut suite);
     stencils_and_axes::register(&mut suite);
+    streamed_tables::register(&mut suite);
     sum_accuracy::register(&mut suite);
     tables::register(&mut suite);
     ui::register(&mut suite);

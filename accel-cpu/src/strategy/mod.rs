@@ -171,7 +171,7 @@ impl Tuning {
             // An element of a selection has at least 8 bytes.
             selected_bytes: 8 * self.selection_room() / 4,
             busy_rows: threads,
-            radix_memory: 0,
+            unsplit_memory: 0,
         }
     }
 

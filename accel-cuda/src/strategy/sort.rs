@@ -45,7 +45,7 @@ impl Tuning {
             sorted_bytes: u64::from(self.sort_threads()) * self.network_bytes() as u64,
             selected_bytes: self.selection_bytes() as u64 / 4,
             busy_rows: self.multiprocessors(),
-            radix_memory: memory,
+            unsplit_memory: memory,
         }
     }
 }

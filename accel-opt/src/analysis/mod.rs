@@ -4,7 +4,6 @@
 mod collisions;
 pub mod compile_cost;
 mod counting;
-mod dataflow;
 mod dependence;
 mod extents;
 mod invariance;
@@ -15,7 +14,6 @@ mod work;
 
 pub(crate) use collisions::colliding_axes;
 pub use counting::Counting;
-pub(crate) use dataflow::Dataflow;
 pub use dependence::Dependents;
 pub use extents::{Extents, analyse_extents};
 pub use invariance::LoopInvariance;

@@ -61,7 +61,7 @@ impl<'a> BlockCopier<'a> {
             flow: Flow::Foreign(Native::Product(Box::new(product))),
             init: args.iter().map(|&array| port(self.signature, array)).collect(),
             blocks: vec![self.finish(&[result])],
-            results: vec![result_port(self.signature, result)],
+            results: vec![self.signature.result_port(result)],
         }))
     }
 
@@ -83,7 +83,7 @@ impl<'a> BlockCopier<'a> {
         let fallback = self.finish(&call.blocks[0].yields[0].columns);
         self.body = outer;
         let result = self.define(call.results[0].columns[0]);
-        let results = vec![result_port(self.signature, result)];
+        let results = vec![self.signature.result_port(result)];
         Control {
             site: call.site,
             flow: call.flow.clone(),
@@ -99,11 +99,4 @@ impl<'a> BlockCopier<'a> {
 /// The port through which a column enters or leaves a block.
 fn port(signature: &Signature, array: ArrayId) -> Port {
     Port { shape: signature.arrays[array].shape.clone(), columns: vec![array] }
-}
-
-/// The port with which a control instruction defines a column. Such a port defines its extents too,
-/// so it gets new sizes, while the column keeps those by which the program knows it.
-pub(super) fn result_port(signature: &mut Signature, array: ArrayId) -> Port {
-    let rank = signature.arrays[array].shape.len();
-    Port { shape: (0..rank).map(|_| signature.new_size()).collect(), columns: vec![array] }
 }

@@ -8,15 +8,14 @@
 use accel_ir::builder::{Builder, Rules, inline};
 use accel_ir::poly::Poly;
 use accel_ir::{
-    ArrayId, Binary, Def, Epilogue, Factor, Instr, Kind, Op, Port, Product, Program, Scalar,
-    Signature, SizeId, Strided, Type, Value, Values, columns_of,
+    ArrayId, Binary, Dataflow, Def, Epilogue, Factor, Instr, Kind, Op, Port, Product, Program,
+    Scalar, Signature, SizeId, Strided, Type, Value, Values, columns_of,
 };
 use rustc_hash::FxHashSet;
 
 use super::as_product;
 use super::copy::BlockCopier;
 use super::views::strided;
-use crate::analysis::Dataflow;
 
 /// The most array operations that make up one epilogue, its views included.
 const MAX_OPERATIONS: usize = 12;

@@ -9,12 +9,11 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use accel_ir::{ArrayId, Control, Flow, Instr, Port, Program, Signature, SizeId};
+use accel_ir::{ArrayId, Control, Dataflow, Flow, Instr, Port, Program, Signature, SizeId};
 use rustc_hash::FxHashMap;
 
 use super::as_product;
-use super::copy::{BlockCopier, result_port};
-use crate::analysis::Dataflow;
+use super::copy::BlockCopier;
 
 /// Puts each product that has something to fuse with into a choice between two versions.
 pub(crate) fn add_generated_versions(program: &mut Program) {
@@ -52,7 +51,7 @@ fn block(body: &mut Vec<Instr>, yields: &[Port], signature: &mut Signature) {
             flow: Flow::Versions(Box::new(product.clone())),
             init: Vec::new(),
             blocks: blocks.into(),
-            results: results.iter().map(|&array| result_port(signature, array)).collect(),
+            results: results.iter().map(|&array| signature.result_port(array)).collect(),
         };
         choices.push((at, Instr::Control(Box::new(choice))));
     }

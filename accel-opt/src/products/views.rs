@@ -8,12 +8,12 @@
 use accel_ir::builder::{Builder, Plain, inline};
 use accel_ir::poly::{Atom, Forms, Poly};
 use accel_ir::{
-    Args, ArrayId, ArrayOp, Binary, Control, Def, Flow, Instr, Library, Native, Op, Port, Product,
-    Program, Signature, SizeId, Strided, Type, Value, Values,
+    Args, ArrayId, ArrayOp, Binary, Control, Dataflow, Def, Flow, Instr, Library, Native, Op, Port,
+    Product, Program, Signature, SizeId, Strided, Type, Value, Values,
 };
 
 use super::copy::BlockCopier;
-use crate::analysis::{Dataflow, position};
+use crate::analysis::position;
 
 /// The longest chain of views that is followed.
 const MAX_VIEWS: usize = 16;

@@ -19,8 +19,8 @@ mod sizes;
 
 use accel_ir::poly::Forms;
 use accel_ir::{
-    ArrayId, ArrayOp, ArrayType, Control, Flow, Instr, Kind, Library, Native, Op, Port, Program,
-    Shape, Signature, Value,
+    ArrayId, ArrayOp, ArrayType, Control, Dataflow, Flow, Instr, Kind, Library, Native, Op, Port,
+    Program, Shape, Signature, Value,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -28,7 +28,7 @@ use self::groups::{Group, groups, reshaping};
 use self::refine::Refinement;
 use self::seams::Seams;
 use self::sizes::SizeFacts;
-use crate::analysis::{Dataflow, Extents, position};
+use crate::analysis::{Extents, position};
 use crate::simplify::remove_dead_columns;
 
 /// No operation is refined to more axes than this. Each axis costs its kernel index arithmetic.

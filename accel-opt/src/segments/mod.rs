@@ -12,13 +12,13 @@ mod row_scatter;
 use accel_ir::build::{BlockBuilder, Column, divide, function, index_at, position, read};
 use accel_ir::builder::{Builder, Plain, Rules, inline, rewrite};
 use accel_ir::{
-    ArrayId, ArrayOp, Binary, Code, Def, Fold, Instr, Kind, Op, Program, Signature, Stmt, Type,
-    Value,
+    ArrayId, ArrayOp, Binary, Code, Dataflow, Def, Fold, Instr, Kind, Op, Program, Signature, Stmt,
+    Type, Value,
 };
 pub(crate) use row_scatter::sort_row_scatters;
 
 use self::columns::ColumnFold;
-use crate::analysis::{self, Dataflow, Reach, Read, Stride};
+use crate::analysis::{self, Reach, Read, Stride};
 use crate::replace::replace_instrs;
 
 /// An element function takes in no more producers once it has this many statements, or has been

@@ -8,13 +8,13 @@
 use accel_ir::build::{BlockBuilder, Column, function, index_at, partition_point, read};
 use accel_ir::builder::{Builder, Plain, inline};
 use accel_ir::{
-    ArrayOp, Binary, Capacity, Code, Instr, Kind, Program, Scatter, SizeId, SizeOp, Type, Value,
-    Widened,
+    ArrayOp, Binary, Capacity, Code, Dataflow, Instr, Kind, Program, Scatter, SizeId, SizeOp, Type,
+    Value, Widened,
 };
 
 use super::columns::ColumnFold;
 use super::with_producers;
-use crate::analysis::{Dataflow, Dependents, colliding_axes};
+use crate::analysis::{Dependents, colliding_axes};
 use crate::replace::{own_producers, replace_instrs};
 use crate::sorts::sort_columns;
 

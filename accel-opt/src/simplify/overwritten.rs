@@ -8,13 +8,13 @@ use accel_ir::builder::Builder;
 use accel_ir::error::Site;
 use accel_ir::poly::SizeForms;
 use accel_ir::{
-    ArrayId, ArrayOp, Block, Control, Flow, HostStmt, Instr, Kind, Op, Program, Requirement, Rule,
-    Scatter, Signature, SizeDef, SizeId, SizeOp, Type, columns_of, sizes_of,
+    ArrayId, ArrayOp, Block, Control, Dataflow, Flow, HostStmt, Instr, Kind, Op, Program,
+    Requirement, Rule, Scatter, Signature, SizeDef, SizeId, SizeOp, Type, columns_of, sizes_of,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::updates::{Start, Update};
-use crate::analysis::{Dataflow, Extents};
+use crate::analysis::Extents;
 
 /// Leaves each state that its loop overwrites uninitialised. Returns whether there was any, in
 /// which case the program has sizes that `extents` lacks, and must be simplified again.

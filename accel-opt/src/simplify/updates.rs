@@ -8,12 +8,12 @@
 use accel_ir::builder::{Builder, Plain, Rules, inline};
 use accel_ir::poly::{Forms, Poly, SizeForms};
 use accel_ir::{
-    ArrayId, ArrayOp, Binary, Block, Def, Instr, Kind, Op, Program, Scatter, SizeId, Type, Value,
-    columns_of,
+    ArrayId, ArrayOp, Binary, Block, Dataflow, Def, Instr, Kind, Op, Program, Scatter, SizeId,
+    Type, Value, columns_of,
 };
 use rustc_hash::FxHashSet;
 
-use crate::analysis::{Dataflow, Extents};
+use crate::analysis::Extents;
 
 /// A copy is followed through this many views, such as a `replicate` of an `index_axis`.
 const MAX_VIEWS: usize = 2;

@@ -21,11 +21,13 @@ mod words;
 
 use accel_ir::build::{BlockBuilder, Column, read};
 use accel_ir::builder::Builder;
-use accel_ir::{ArrayOp, Binary, Capacity, Instr, Program, Shape, SizeId, SizeOp, Type, Value};
+use accel_ir::{
+    ArrayOp, Binary, Capacity, Dataflow, Instr, Program, Shape, SizeId, SizeOp, Type, Value,
+};
 pub(crate) use radix::sort_columns;
 
 use self::window::Window;
-use crate::analysis::{Dataflow, LoopInvariance};
+use crate::analysis::LoopInvariance;
 use crate::replace::{own_producers, replace_instrs, used_results};
 
 /// One group of threads selects from a row of this many times [`Capacity::Large`] elements faster

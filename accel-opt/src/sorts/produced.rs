@@ -48,7 +48,7 @@ pub(super) fn suits(
     (work <= MAX_WORK && read_bytes <= MAX_READ_FACTOR * bytes).then_some(())?;
     let count = block.count(rows.shape);
     let conditions = [
-        block.fits(count, MEMORY_FACTOR * bytes, Capacity::RadixMemory),
+        block.fits(count, MEMORY_FACTOR * bytes, Capacity::UnsplitMemory),
         block.size_by(rows.len(), SizeOp::Le, u32::MAX.into()),
         block.size_by(count, SizeOp::Min, 1),
     ];

@@ -2,11 +2,10 @@
 //! last fields of the key to the first. Short rows can then still be sorted on the chip.
 
 use accel_ir::build::{BlockBuilder, Column, ids};
-use accel_ir::{Instr, Sort};
+use accel_ir::{Dataflow, Instr, Sort};
 
 use super::on_chip::MAX_KEY_WORDS;
 use super::words::Packing;
-use crate::analysis::Dataflow;
 use crate::replace::used_results;
 
 /// Every sort moves every column, so a key that needs more of them is left to the radix sort.

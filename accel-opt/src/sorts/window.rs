@@ -5,10 +5,10 @@
 
 use accel_ir::build::BlockBuilder;
 use accel_ir::poly::{Atom, Forms, Poly};
-use accel_ir::{ArrayId, ArrayOp, Code, Def, Kind, Op, SizeId, SizeOp, Stmt, Work};
+use accel_ir::{ArrayId, ArrayOp, Code, Dataflow, Def, Kind, Op, SizeId, SizeOp, Stmt, Work};
 
 use super::Rows;
-use crate::analysis::{Dataflow, LoopInvariance};
+use crate::analysis::LoopInvariance;
 
 /// The analysis of one sort gives up after it has looked at this many operations.
 const MAX_VISITS: usize = 64;

@@ -203,8 +203,7 @@ impl<D: Device> CompiledPlan<D> {
     /// What the program may know of this member of its group.
     pub fn capacities(&self) -> Capacities {
         let own = self.device.capacities();
-        // A sort that is shared, or that is always cut into chunks, takes stored columns.
-        if self.group.runs_kernels_whole() { own } else { Capacities { radix_memory: 0, ..own } }
+        if self.group.runs_kernels_whole() { own } else { Capacities { unsplit_memory: 0, ..own } }
     }
 
     /// Compiles in parallel the kernels that a call with these inputs would need. Kernels that the

@@ -20,6 +20,9 @@ const USUAL_THREADS: u32 = 128;
 /// would take most of a tile, and the candidates would be too many to estimate.
 const MAX_CUT_AXES: u32 = 2;
 
+/// The most slices that a thread takes so that they share their loads (register tiling).
+const MAX_SHARING_POINTS: u32 = 4;
+
 /// The tile of a single point.
 const UNIT: AxisTile = AxisTile {
     threads: 1,
@@ -100,7 +103,14 @@ impl Search<'_> {
             (self.profile.chip, self.profile.extents[place], rank == self.tiles.len());
         let is_swept = place == 0 && matches!(self.iterations, Iterations::Streamed(_));
         if is_swept || !is_last && !self.is_coupled(place) {
-            return self.divide(place, [threads, points, cuts]);
+            let most_points = if self.profile.shares_loads(place) { MAX_SHARING_POINTS } else { 1 };
+            for own in powers(most_points.min(chip.max_points / points)) {
+                if own == 1 || extent.is_multiple_of(own.into()) {
+                    self.tiles[place] = AxisTile { points: own, ..UNIT };
+                    self.divide(place, [threads, points * own, cuts]);
+                }
+            }
+            return;
         }
         let enough = extent.next_power_of_two().max(if is_last { WARP.into() } else { 1 });
         let most_threads = u64::from(chip.max_threads / threads).min(enough) as u32;

@@ -276,6 +276,16 @@ impl<'a> Profile<'a> {
         is_contiguous && !is_ordered && !axis.wraps && axis.reach == [0; 2]
     }
 
+    /// Whether `place` is the axis before the last, which is folded, and all the points along it load
+    /// the same row in each iteration.
+    pub fn shares_loads(&self, place: usize) -> bool {
+        let is_shared =
+            |stream: &Stream| stream.variance == Variance::Counter && stream.axes >> place == 0b10;
+        place + 2 == self.extents.len()
+            && self.stages.iter().any(|stage| stage.folded >> place == 0b10)
+            && self.streams.iter().any(is_shared)
+    }
+
     pub fn is_scanned(&self, place: usize) -> bool {
         self.stages.iter().any(|stage| stage.is_scan && stage.folded >> place & 1 == 1)
     }

@@ -1,11 +1,14 @@
 //! This module indexes the data flow of one block: which instruction defines each column, and which
 //! instructions use it.
 
-use accel_ir::{ArrayId, ArrayOp, Instr, Kind, Port, SizeId, Work, columns_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::{ArrayId, ArrayOp, Instr, Kind, Port, SizeId, Work, columns_of};
+
 /// The definitions and uses of the columns in a block. Instructions are named by their positions.
-pub(crate) struct Dataflow<'a> {
+#[derive(Debug)]
+pub struct Dataflow<'a> {
+    /// The instructions.
     pub body: &'a [Instr],
     producers: FxHashMap<ArrayId, usize>,
     size_producers: FxHashMap<SizeId, usize>,
@@ -14,6 +17,7 @@ pub(crate) struct Dataflow<'a> {
 }
 
 impl<'a> Dataflow<'a> {
+    /// Indexes a block.
     pub fn of(body: &'a [Instr], yields: &[Port]) -> Self {
         let (producers, size_producers, users, in_memory) = Default::default();
         let mut flow = Dataflow { body, producers, size_producers, users, in_memory };
