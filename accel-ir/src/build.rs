@@ -7,7 +7,7 @@ use crate::builder::Builder;
 use crate::error::Site;
 use crate::{
     ArrayId, ArrayOp, ArrayType, Binary, Block, Capacity, Code, Control, Def, Flow, HostStmt,
-    Instr, Kind, Op, Port, Signature, SizeDef, SizeId, SizeOp, Type, Value,
+    Instr, Kind, Op, Port, Scatter, Signature, SizeDef, SizeId, SizeOp, Type, Value,
 };
 
 /// A column, with the type that scalar code needs to read it.
@@ -89,6 +89,25 @@ pub fn partition_point(
         let (is_before, next) = (is_before(out, middle), out.offset(middle, 1));
         vec![out.select(is_before, next, range[0]), out.select(is_before, range[1], middle)]
     })[0]
+}
+
+/// An instruction of control flow that is neither fused nor marked.
+pub fn control(
+    site: Site,
+    flow: Flow,
+    init: Vec<Port>,
+    blocks: Vec<Block>,
+    results: Vec<Port>,
+) -> Instr {
+    Instr::Control(Box::new(Control {
+        site,
+        flow,
+        init,
+        blocks,
+        fused: None,
+        settles: false,
+        results,
+    }))
 }
 
 /// Appends instructions to a block, on behalf of one of the user's operations.
@@ -188,6 +207,19 @@ impl BlockBuilder<'_> {
         self.op(Kind::Generate { barrier: false }, shape, element)
     }
 
+    /// Appends a scatter of no elements, which only allocates its results.
+    pub fn allocate(&mut self, shape: &[SizeId], types: &[Type]) -> Vec<Column> {
+        let (entry, none) =
+            ([&[Type::Bool][..], &vec![Type::I64; shape.len()], types].concat(), self.constant(0));
+        let scatter = Scatter {
+            shape: shape.to_vec(),
+            defaults: Vec::new(),
+            operator: None,
+            compacts: false,
+        };
+        self.op(Kind::Scatter(Box::new(scatter)), &[none], |out, _| out.zeros(&entry))
+    }
+
     /// Makes the instructions that define `columns`, which nothing reads, define `results` instead.
     pub fn rename(&mut self, columns: &[Column], results: &[ArrayId]) {
         let names = FxHashMap::from_iter(ids(columns).into_iter().zip(results.iter().copied()));
@@ -218,15 +250,13 @@ impl BlockBuilder<'_> {
         let columns = self.new_columns(shape, &types);
         let result = self.signature.defining_port(shape.len(), &ids(&columns));
         self.body = outer;
-        self.body.push(Instr::Control(Box::new(Control {
-            site: self.site,
-            flow: Flow::Guard(size),
-            init: Vec::new(),
-            blocks: blocks.into(),
-            fused: None,
-            settles: false,
-            results: vec![result],
-        })));
+        self.body.push(control(
+            self.site,
+            Flow::Guard(size),
+            Vec::new(),
+            blocks.into(),
+            vec![result],
+        ));
         columns
     }
 

@@ -16,7 +16,7 @@ pub struct Check {
     /// The user's operation that the check belongs to.
     pub site: Site,
     /// How many operands come before those of the fault. They number the slices in which the check
-    /// failed, outermost first. A negative number stands for any slice.
+    /// failed, outermost first. A negative number stands for all that reach the check.
     pub slices: u8,
 }
 

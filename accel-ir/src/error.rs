@@ -173,7 +173,7 @@ pub fn in_slice(error: Error, slice: Option<i64>) -> Error {
     if error.location().is_none() {
         return error;
     }
-    let slice = slice.map_or("any slice".to_string(), |number| format!("slice {number}"));
+    let slice = slice.map_or("some slice".to_string(), |number| format!("slice {number}"));
     let message = format!("{error}{} {slice}", if error.0.names_slice { " of" } else { ", in" });
     Error(Arc::new(Details { message, names_slice: true, ..*error.0 }))
 }

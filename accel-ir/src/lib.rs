@@ -23,6 +23,7 @@ pub mod poly;
 pub mod print;
 mod product;
 mod program;
+mod renaming;
 mod size;
 mod stack;
 pub mod text;
@@ -45,6 +46,7 @@ pub use program::{
     ArrayType, Block, Control, Flow, Instr, Port, Program, Signature, Sort, Trim, Work, columns_of,
     sizes_of,
 };
+pub use renaming::Renaming;
 pub use size::{HostStmt, Requirement, Rule, Shape, SizeDef, SizeOp, Sizes, element_count};
 pub use stack::Stack;
 pub use types::{Type, struct_bytes};

@@ -219,6 +219,18 @@ impl Signature {
         Port { shape: (0..rank).map(|_| self.new_size()).collect(), columns: columns.to_vec() }
     }
 
+    /// Ports of the same ranks and types, with new sizes and columns that the caller must define.
+    pub fn ports_like(&mut self, others: &[Port]) -> Vec<Port> {
+        let port = |other: &Port| {
+            let shape = Vec::from_iter(other.shape.iter().map(|_| self.new_size()));
+            let column = |&like: &ArrayId| {
+                self.arrays.push(ArrayType { ty: self.arrays[like].ty, shape: shape.clone() })
+            };
+            Port { columns: other.columns.iter().map(column).collect(), shape }
+        };
+        others.iter().map(port).collect()
+    }
+
     /// As [`Signature::defining_port`], for one column.
     pub fn result_port(&mut self, array: ArrayId) -> Port {
         self.defining_port(self.arrays[array].shape.len(), &[array])

@@ -99,6 +99,8 @@ pub enum Rule {
     NonEmpty {
         /// How many axes are not folded.
         kept: usize,
+        /// By how many places the folded axis was moved to become the last.
+        moved: usize,
     },
 }
 
@@ -234,8 +236,13 @@ impl Rule {
             (Rule::Index, &[index, extent]) => (index < 0 || extent <= index).then(|| {
                 (ErrorKind::OutOfBounds, format!("index {index} is outside extent {extent}"))
             }),
-            (Rule::NonEmpty { kept }, shape) => (!shape[..kept].contains(&0) && shape.contains(&0))
-                .then(|| (ErrorKind::Empty, format!("shape {shape:?} leaves nothing to fold"))),
+            (Rule::NonEmpty { kept, moved }, shape) => {
+                (!shape[..kept].contains(&0) && shape.contains(&0)).then(|| {
+                    let mut own = shape.to_vec();
+                    own[shape.len() - 1 - moved..].rotate_right(1);
+                    (ErrorKind::Empty, format!("shape {own:?} leaves nothing to fold"))
+                })
+            }
             (Rule::AtLeast(..) | Rule::EqualSlices | Rule::Range | Rule::Index, _) => {
                 Some((ErrorKind::Internal, internal("a rule lacks operands").to_string()))
             }

@@ -26,7 +26,7 @@ mod testing;
 
 use accel_ir::error::Result;
 use accel_ir::{Program, verify};
-use accel_transform::Flattened;
+use accel_transform::{Flattened, hoist_from_gated_loops};
 
 pub use self::fuse::CostModel;
 pub use self::graphviz::graphviz;
@@ -37,8 +37,13 @@ pub fn flatten(mut program: Program) -> Result<Flattened> {
     if !accel_transform::is_nested(&program) {
         return Ok(Flattened { program, notes: Vec::new() });
     }
-    let extents = simplify::simplify(&mut program);
-    let flat = accel_transform::flatten(&program, &|size| extents.canonical(size));
+    let mut simplified = program.clone();
+    let mut extents = simplify::simplify(&mut simplified);
+    if hoist_from_gated_loops(&mut program, &simplified, &|size| extents.canonical(size)) {
+        simplified = program;
+        extents = simplify::simplify(&mut simplified);
+    }
+    let flat = accel_transform::flatten(&simplified, &|size| extents.canonical(size));
     verify::after("flattening", || verify::program(&flat.program)).map(|()| flat)
 }
 

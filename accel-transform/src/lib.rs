@@ -1,9 +1,9 @@
 //! Transformations that rewrite a whole program before it is optimised. This is not a stable API:
 //! use `accel`.
 
+mod dependence;
 mod flatten;
 mod streaming;
 
-pub use flatten::{Flattened, flatten, is_nested};
-
+pub use self::flatten::{Flattened, flatten, hoist_from_gated_loops, is_nested};
 pub use self::streaming::stream_tables;

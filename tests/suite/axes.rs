@@ -46,6 +46,8 @@ fn axes_are_permuted(on: &Target) {
 }
 
 fn each_axis_is_folded_scanned_and_sorted(on: &Target) {
+    let empty = "shape [2, 0, 3] leaves nothing to fold in argmax_axis";
+    on.fails(counting([2, 0, 3]).argmax_axis(1), ErrorKind::Empty, empty);
     let mut random = fastrand::Rng::with_seed(1);
     let items = Vec::from_iter(indices(SHAPE).map(|_| f32::from(random.i8(-9..9))));
     let xs = use_(Array::from_vec(SHAPE, items.clone()).unwrap());

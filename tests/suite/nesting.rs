@@ -24,7 +24,11 @@ pub fn register(suite: &mut Suite) {
         products_and_transforms_are_batched,
     );
     tests!(suite.plain: invariant_work_is_done_once, explain_shows_each_level);
-    tests!(suite.plain: windows_of_one_length_are_not_ragged);
+    tests!(suite.plain: windows_of_one_length_are_not_ragged, a_gated_loop_does_not_repeat_invariant_work);
+    tests!(suite.compiled: a_branch_does_not_repeat_the_work_of_an_outer_slice);
+    tests!(suite.compiled: a_ragged_view_costs_only_what_is_read);
+    tests!(suite.everywhere: ragged_scans_collect_their_outputs);
+    tests!(suite.everywhere: invariant_work_under_gates_is_right, ragged_shapes_are_checked_as_flat_ones);
     tests!(suite.plain: slices_of_stored_arrays_are_not_copied, only_a_gather_is_data_dependent);
 }
 
@@ -122,6 +126,66 @@ fn windows_of_one_length_are_not_ragged() {
     let maxima = iota(9).amap(|i| xs.slice(0, &i * 2..&i * 2 + &width).maximum());
     let text = explain(maxima).unwrap().to_string();
     assert!(!text.contains("segment") && !text.contains("scan"), "{text}");
+}
+
+/// Sorts each row, and then looks into it: for `probes` branches, or in a loop with its own length.
+fn searches(m: &M, probes: usize) -> [V; 2] {
+    let by_branches = m.amap(|row| {
+        let (sorted, total) = (row.sort(), row.sum());
+        let probe =
+            |j: S| acond(((&j + &total) % 3).ne(0), || j.map(|j| sorted.at([j])), || unit(0));
+        iota(probes).amap(probe).sum()
+    });
+    let by_loop = m.amap(|row| {
+        let (sorted, end) = (row.slice(0, row.minimum() % 2..).sort(), row.sum() % 5);
+        let step = |(k, total): (S, S)| (&k + 1, total + k.map(|k| sorted.at([k])));
+        awhile(|(k, _)| k.lt(&end), step, (unit(0), unit(0))).1
+    });
+    [by_branches, by_loop]
+}
+
+fn invariant_work_under_gates_is_right(on: &Target) {
+    let [by_branches, by_loop] = searches(&(counting([3, 7]) * 5 % 11), 4);
+    // The rows are [0 5 10 4 9 3 8], [2 7 1 6 0 5 10] and [4 9 3 8 2 7 1].
+    on.check(by_branches, &[3], &[7, 6, 7]);
+    on.check(by_loop, &[3], &[12, 0, 13]);
+}
+
+/// A sort for each probe would need 6 GB.
+fn a_branch_does_not_repeat_the_work_of_an_outer_slice(on: &Target) {
+    let [by_branches, _] = searches(&counting([2, 20_000]), 20_000);
+    let want = [0, 20_000].map(|first| {
+        let total: i64 = (first..first + 20_000).sum();
+        (0..20_000).filter(|j| (j + total) % 3 != 0).map(|j| first + j).sum()
+    });
+    on.check(by_branches, &[2], &want);
+}
+
+fn a_gated_loop_does_not_repeat_invariant_work() {
+    let text = explain(&searches(&counting([2, 7]), 5)[1]).unwrap().to_string();
+    assert!(text.rfind("= sort").unwrap() < text.rfind("while {").unwrap(), "{text}");
+}
+
+/// All the suffixes together would have 5e9 elements.
+fn a_ragged_view_costs_only_what_is_read(on: &Target) {
+    let xs = counting([100_000]);
+    let pairs = iota(xs.len()).amap(|i| xs.skip(i).take(2).sum());
+    on.check(pairs.sum(), &[], &[2 * (0..100_000).sum::<i64>()]);
+}
+
+fn ragged_scans_collect_their_outputs(on: &Target) {
+    let of_row = |n: S| {
+        let squares = iota(n).scanl1(|a, b| a + b) * 2;
+        let (last, steps) = squares.ascan(|sum, x| (&sum + x, sum.replicate(0, 2)), unit(0));
+        last * 100 + steps.sum_all()
+    };
+    on.check(vector(&[3i64, 0, 4, 1]).amap(of_row), &[4], &[804, 0, 2020, 0]);
+}
+
+fn ragged_shapes_are_checked_as_flat_ones(on: &Target) {
+    let huge = vector(&[1i64 << 32, 3]).amap(|n| fill([&n, &n], 1).sum_all());
+    assert!(on.run(huge).unwrap_err().to_string().contains("has too many elements"));
+    on.check(iota(0).amap(|i| iota(9).slice(0, (&i, &i - 2)).sum()), &[0], &[]);
 }
 
 fn only_a_gather_is_data_dependent() {

@@ -13,6 +13,7 @@ use crate::harness::{NVRTC, Suite, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.with_nvrtc:
         explained_source_compiles,
+        sorts_with_producers_fit_shared_memory,
         loads_and_stores_are_16_bytes_wide,
         a_gpu_newer_than_nvrtc_gets_ptx,
         unsuitable_libraries_are_refused,
@@ -37,6 +38,21 @@ fn explained_source_compiles() {
     assert!(!source.contains("#include"));
     for nvrtc in NVRTC.as_ref().unwrap() {
         assert!(nvrtc.compile(&source, "").unwrap().starts_with(b"\x7fELF"));
+    }
+}
+
+fn sorts_with_producers_fit_shared_memory() {
+    let keys = iota(1 << 20) * 7919 % 1000;
+    let all = [
+        explain(keys.sort()),
+        explain(keys.cast::<f64>().argsort()),
+        explain(keys.cast::<f32>().argsort()),
+        explain(keys.cast::<u16>().sort()),
+        explain(keys.sort_by_key(|key| key.cast::<u8>())),
+    ];
+    for explanation in all.map(Result::unwrap) {
+        assert!(explanation.cuda_source().contains("computed(word0"), "{explanation}");
+        NVRTC.as_ref().unwrap()[1].compile(&explanation.cuda_source(), "").unwrap();
     }
 }
 

@@ -92,7 +92,7 @@ pub trait Elt:
     message = "`{Self}` is not a scalar expression",
     note = "scalar code yields an `Exp`, a constant, or a tuple, array or derived struct of them; \
             a `usize` needs `as i64`",
-    note = "it cannot build arrays: make them outside the closure, and read them with `.at([i])`, \
+    note = "an array is no scalar: read its element with `.at([i])`, \
             or with `.the()` at rank 0"
 )]
 pub trait Lift {

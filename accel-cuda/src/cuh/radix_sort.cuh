@@ -110,12 +110,21 @@ template <u32 THREADS> HELPER void clear_state(u64* state, u64 words) {
   }
 }
 
+// Shared memory for a tile of BYTES, or else for the histograms of a key. A kernel that does either
+// job, as a launch says, has no room for both.
+template <u32 BYTES, class K> HELPER uint4* tile_or_histograms() {
+  constexpr u32 COUNTERS = K::DIGITS * RADIX * sizeof(u32);
+  __shared__ uint4 memory[(BYTES > COUNTERS ? BYTES : COUNTERS) / 16];
+  return memory;
+}
+
 // Builds the histograms of all digits in one pass over the keys, privatised for each block. Each
 // row has `blocks` of those. A thread calls `key` with a row and a position BATCH times in a row.
-template <u32 THREADS, u32 BATCH, class K, class Read>
+// WIDEST is that of a pass in the same kernel, or 0.
+template <u32 THREADS, u32 BATCH, u32 WIDEST, class K, class Read>
 HELPER void histogram_digits(u64 len, u32 tiles, u32 blocks, SortState* state, Read key) {
   typedef typename K::Bits Bits;
-  __shared__ u32 histogram[K::DIGITS * RADIX];
+  u32* const histogram = (u32*)tile_or_histograms<THREADS * BATCH * WIDEST, K>();
   for (u32 k = threadIdx.x; k < K::DIGITS * RADIX; k += THREADS) histogram[k] = 0;
   __syncthreads();
   const u64 stride = BATCH * THREADS, row = blockIdx.x / blocks;
@@ -242,7 +251,7 @@ HELPER void onesweep_digit_pass(u64 rows, u64 len, u32 tiles, u32 digit, bool is
   // tile.
   __shared__ u64 base[RADIX];
   __shared__ u16 ranks[WARPS][RADIX];
-  __shared__ uint4 stage[TILE * WIDEST / 16];
+  uint4* const stage = tile_or_histograms<TILE * WIDEST, K>();
   __shared__ u32 own_row, own_tile, passes;
   const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   if (threadIdx.x == 0) {

@@ -68,7 +68,7 @@ pub fn print(kind: &SortKind, tuning: &Tuning) -> [Source; 3] {
                 word(key)
             ),
             format!(
-                "histogram_digits<{threads}, 8, {order}>(len, tiles, blocks, state, [&](u64 row, u64 at) {{ return load(keys + row * len + at); }});"
+                "histogram_digits<{threads}, 8, 0, {order}>(len, tiles, blocks, state, [&](u64 row, u64 at) {{ return load(keys + row * len + at); }});"
             ),
         ),
         kernel(
@@ -119,7 +119,7 @@ pub(super) fn print_produced(
         commas((0..words.len()).map(|k| format!("computed(word{k}, result{k}, spare{k})")));
     text.open("if (blocks > 0) {");
     text.line(format_args!(
-        "histogram_digits<{threads}, {items}, {order}>(end, tiles, blocks, state, word0);"
+        "histogram_digits<{threads}, {items}, {widest}, {order}>(end, tiles, blocks, state, word0);"
     ));
     text.reopen("} else {");
     text.line(format_args!(

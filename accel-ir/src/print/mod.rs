@@ -161,7 +161,7 @@ impl fmt::Display for HostStmt {
                     }
                     Rule::Range => write!(f, "check {}..{} fits {}", sizes[0], sizes[1], sizes[2]),
                     Rule::Index => write!(f, "check {} is in 0..{}", sizes[0], sizes[1]),
-                    Rule::NonEmpty { kept } => {
+                    Rule::NonEmpty { kept, .. } => {
                         write!(f, "check [{}] is not empty", split(kept).1)
                     }
                 }

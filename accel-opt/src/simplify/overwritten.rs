@@ -4,12 +4,12 @@
 //! That state instead starts from a scatter of no elements and without defaults, which only
 //! allocates.
 
-use accel_ir::builder::Builder;
+use accel_ir::build::BlockBuilder;
 use accel_ir::error::Site;
 use accel_ir::poly::SizeForms;
 use accel_ir::{
-    ArrayId, ArrayOp, Block, Control, Dataflow, Flow, HostStmt, Instr, Kind, Op, Program,
-    Requirement, Rule, Scatter, Signature, SizeDef, SizeId, SizeOp, Type, columns_of, sizes_of,
+    ArrayId, Block, Control, Dataflow, Flow, HostStmt, Instr, Kind, Op, Program, Requirement, Rule,
+    Signature, SizeDef, SizeId, SizeOp, columns_of, sizes_of,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -44,27 +44,10 @@ fn block(
                 let columns = control.init.iter_mut().flat_map(|port| &mut port.columns);
                 for (column, _) in columns.zip(overwritten).filter(|&(_, is_dead)| is_dead) {
                     let Some(&site) = generated.get(column) else { continue };
-                    let (array, zero) = (signature.arrays[*column].clone(), signature.new_size());
-                    let (mut out, _) = Builder::new(&[Type::I64]);
-                    let mut yields = vec![out.constant(Type::Bool, 0)];
-                    yields.extend(array.shape.iter().map(|_| out.constant(Type::I64, 0)));
-                    yields.push(out.constant(array.ty, 0));
-                    let kind = Kind::Scatter(Box::new(Scatter {
-                        shape: array.shape.clone(),
-                        defaults: Vec::new(),
-                        operator: None,
-                        compacts: false,
-                    }));
-                    *column = signature.arrays.push(array);
-                    let (space, element, results) = (vec![zero], out.finish(yields), vec![*column]);
-                    body.push(Instr::Host(HostStmt::Size(zero, SizeDef::Const(0))));
-                    body.push(Instr::Work(Box::new(ArrayOp {
-                        site,
-                        space,
-                        element,
-                        kind,
-                        results,
-                    })));
+                    let array = signature.arrays[*column].clone();
+                    let mut out = BlockBuilder { signature, site, body: Vec::new() };
+                    *column = out.allocate(&array.shape, &[array.ty])[0].id;
+                    body.append(&mut out.body);
                 }
             }
             _ => {}

@@ -3,14 +3,15 @@
 //!
 //! The state keeps its first extent, so every iteration launches the same kernels and the loop can
 //! become one. The true extents follow from the iteration number, and the host still checks them.
-//! No result depends on the padding, which at most doubles the work for each such axis.
+//! No result depends on the padding, which at most doubles the work for each such axis. A loop that
+//! would go on for long after its state is empty keeps its plain form.
 
-use accel_ir::build::{BlockBuilder, function, ids, read};
+use accel_ir::build::{BlockBuilder, control, function, ids, read};
 use accel_ir::builder::{Builder, Plain, Rules, inline};
 use accel_ir::poly::SizeForms;
 use accel_ir::{
-    ArrayOp, Binary, Code, Control, Def, Flow, HostStmt, Instr, Kind, Op, Program, Signature,
-    SizeDef, SizeId, SizeOp, Sizes, Stmt, Type, Value, columns_of, sizes_of,
+    ArrayOp, Binary, Block, Code, Control, Def, Flow, HostStmt, Instr, Kind, Op, Program, Renaming,
+    Signature, SizeDef, SizeId, SizeOp, Sizes, Stmt, Type, Value, columns_of, sizes_of,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -46,22 +47,45 @@ impl Pass<'_> {
     fn block(&mut self, body: &mut Vec<Instr>) -> bool {
         let mut has_changed = false;
         for mut instr in std::mem::take(body) {
-            let mut after = Vec::new();
             if let Instr::Control(control) = &mut instr {
                 if let Some((count, shrinkage)) = self.shrinkage(control) {
-                    after = self.pad(control, count, &shrinkage);
+                    body.extend(self.versions(Control::clone(control), count, &shrinkage));
                     has_changed = true;
-                } else {
-                    control
-                        .blocks
-                        .iter_mut()
-                        .for_each(|own| has_changed |= self.block(&mut own.body));
+                    continue;
                 }
+                control.blocks.iter_mut().for_each(|own| has_changed |= self.block(&mut own.body));
             }
             body.push(instr);
-            body.append(&mut after);
         }
         has_changed
+    }
+
+    /// The guard that chooses between the padded loop and the plain one.
+    fn versions(&mut self, mut repeat: Control, count: SizeId, found: &Shrinkage) -> Vec<Instr> {
+        let (site, results, mut copies) =
+            (repeat.site, repeat.results.clone(), Renaming::default());
+        let plain = copies.copy([&Instr::Control(Box::new(repeat.clone()))], self.signature);
+        let mut out = BlockBuilder { signature: self.signature, site, body: Vec::new() };
+        let mut lasts = Vec::new();
+        for (first, &loss) in
+            sizes_of(&repeat.init).zip(&found.losses).filter(|(_, loss)| **loss > 0)
+        {
+            let iterations = out.size_by(first, SizeOp::DivCeil, loss);
+            lasts.push(out.size(count, SizeOp::Le, iterations));
+        }
+        let (lasts, mut body) = (out.reduce(SizeOp::Min, &lasts), out.body);
+
+        let cuts = self.pad(&mut repeat, count, found);
+        let (padded, mut names) =
+            ([vec![Instr::Control(Box::new(repeat))], cuts].concat(), Renaming::default());
+        let padded = names.copy(&padded, self.signature);
+        let blocks = [(padded, names), (plain, copies)].map(|(body, names)| Block {
+            params: Vec::new(),
+            body,
+            yields: names.ports(&results),
+        });
+        body.push(control(site, Flow::Guard(lasts), Vec::new(), blocks.into(), results));
+        body
     }
 
     /// The count of a loop and how its state shrinks, if it does and can be padded.
@@ -150,7 +174,7 @@ impl Pass<'_> {
         let trials = Vec::from_iter((0..=further.0).filter_map(run));
         trials.iter().all(|(extent, all)| all[&next] == (extent - loss).max(0)).then_some(())?;
         let fits = |size: &&SizeId| {
-            further.1[size] - far.1[size] <= 1
+            further.1[size] - far.1[size] == 1
                 && trials.iter().all(|(extent, all)| all[size] <= *extent)
         };
         found
@@ -309,11 +333,8 @@ mod tests {
 
     fn is_fused(step: fn(V) -> V) -> bool {
         let plan = planned(afor(3, |_, xs| step(xs), input()));
-        plan.body.iter().any(|instr| match instr {
-            accel_ir::Instr::Control(control) => control.fused.as_ref().is_some_and(|kernel| {
-                kernel.pipeline.iter().flat_map(|own| &own.carried_shapes).all(|[a, b]| a == b)
-            }),
-            _ => false,
+        plan.fused_loops().iter().any(|kernel| {
+            kernel.pipeline.iter().flat_map(|own| &own.carried_shapes).all(|[a, b]| a == b)
         })
     }
 
@@ -321,6 +342,14 @@ mod tests {
     fn a_state_that_shrinks_steadily_keeps_its_shape() {
         assert!(is_fused(|xs| xs.skip(1) + xs.take(xs.len() - 1)));
         assert!(is_fused(|xs| xs.slice(0, 2..) * xs.slice(0, ..xs.len() - 2).reverse(0)));
+    }
+
+    #[test]
+    fn a_loop_that_outlasts_its_state_has_a_plain_version() {
+        check(
+            &planned(afor(3, |_, xs| xs.skip(2), input::<f32>())),
+            &["div_ceil(", "times", "else", "times"],
+        );
     }
 
     #[test]

@@ -42,7 +42,7 @@ pub(super) enum Source<'a> {
     Zero,
     /// The number of the slice of this level.
     Slice(Levels),
-    /// One result of old code without parameters.
+    /// One result of an old element function.
     Inlined(&'a Code, usize),
     Arithmetic(SizeOp, [Extent; 2]),
 }

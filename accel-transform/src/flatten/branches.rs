@@ -182,7 +182,8 @@ impl<'a> Flattener<'a> {
             self.require_shape(&space);
             self.require_shape(&space[..space.len() - 1]);
         }
-        let ports = if block.params.is_empty() { Vec::new() } else { self.ports_like(&init) };
+        let ports =
+            if block.params.is_empty() { Vec::new() } else { self.out.signature.ports_like(&init) };
         let fallback = self.new_block(ports, |flat, ports| {
             if !ports.is_empty() {
                 let own = flat.receive(&params, ports);

@@ -75,7 +75,14 @@ impl Flattener<'_> {
         if op == SizeOp::Sub
             && let Some(size) = self.uniform_value(result)
         {
-            return Extent::Uniform(size);
+            // With no slices, nothing checks the range whose length this is.
+            let is_length = self.is_never_negative(Extent::Varying(result))
+                && !self.is_never_negative(Extent::Uniform(size));
+            return Extent::Uniform(if is_length {
+                self.out.size_by(size, SizeOp::Max, 0)
+            } else {
+                size
+            });
         }
         Extent::Varying(match cost {
             ..=MAX_INLINED => result,
@@ -136,7 +143,7 @@ impl Flattener<'_> {
             return Some(Condition { check, operands, levels });
         };
         // With no slices there is no row to fold.
-        if let Rule::NonEmpty { kept } = &mut rule {
+        if let Rule::NonEmpty { kept, .. } = &mut rule {
             let levels = self
                 .levels
                 .iter()
@@ -287,7 +294,16 @@ fn holds(out: &mut Builder, rule: Rule, sizes: &[Value]) -> Value {
     let pairs = a.iter().copied().zip(b.iter().copied());
     let from_zero = |sizes: &[Value]| Vec::from_iter(sizes.iter().map(|&size| (zero, size)));
     match rule {
-        Rule::Shape => compare(out, Binary::Le, from_zero(sizes)),
+        Rule::Shape => {
+            let mut tests = vec![compare(out, Binary::Le, from_zero(sizes))];
+            let factors =
+                Vec::from_iter(sizes.iter().map(|&own| out.binary(Binary::Max, own, one)));
+            factors.into_iter().reduce(|count, factor| {
+                tests.push(is_defined(out, SizeOp::Mul, count, factor));
+                out.binary(Binary::Mul, count, factor)
+            });
+            all(out, tests)
+        }
         Rule::EqualShapes | Rule::EqualSlices => compare(out, Binary::Eq, pairs),
         Rule::Stacks => compare(out, Binary::Eq, pairs.skip(1)),
         Rule::EqualBeside(axis) => compare(
@@ -322,7 +338,7 @@ fn holds(out: &mut Builder, rule: Rule, sizes: &[Value]) -> Value {
             compare(out, Binary::Le, [(zero, sizes[0]), (sizes[0], sizes[1]), (sizes[1], sizes[2])])
         }
         Rule::Index => out.binary(Binary::InBounds, sizes[0], sizes[1]),
-        Rule::NonEmpty { kept } => {
+        Rule::NonEmpty { kept, .. } => {
             let [has_rows, has_points] = [&sizes[..kept], &sizes[kept..]]
                 .map(|shape| compare(out, Binary::Lt, from_zero(shape)));
             let has_no_rows = not(out, has_rows);

@@ -97,7 +97,7 @@ impl<'a> Flattener<'a> {
     }
 
     fn test_block(&mut self, old: &Loop<'a, '_>, like: &[Port]) -> Block {
-        let params = self.ports_like(like);
+        let params = self.out.signature.ports_like(like);
         self.new_block(params, |flat, ports| {
             let test = match old.role.test {
                 0 => {
@@ -117,7 +117,7 @@ impl<'a> Flattener<'a> {
     }
 
     fn step_block(&mut self, old: &Loop<'a, '_>, like: &[Port]) -> Block {
-        let mut params = self.ports_like(like);
+        let mut params = self.out.signature.ports_like(like);
         let counter = old.count.map(|_| self.out.new_columns(&[], &[Type::I64]));
         params.splice(
             ..0,

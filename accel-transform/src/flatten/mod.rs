@@ -12,13 +12,15 @@
 //! no other slice can fail there. Work that cannot fail is instead done for all slices, and its
 //! results are selected.
 //!
-//! All levels are flattened in one walk from the outside in, so each operation is rewritten once
-//! however deep it lies. The idea of segmented flattening is that of Blelloch's NESL.
+//! All levels are flattened in one walk from the outside in, so depth alone never makes an
+//! operation be rewritten twice. Only a varying test of a loop is, and the step of an `ascan` whose
+//! outputs have unknown extents. The idea of segmented flattening is that of Blelloch's NESL.
 
 mod arrays;
 mod branches;
 mod checks;
 mod collectives;
+mod invariants;
 mod layout;
 mod loops;
 mod offsets;
@@ -40,6 +42,7 @@ use rustc_hash::FxHashMap;
 
 use self::arrays::{Array, ArrayRef, Extent, Group};
 use self::checks::Condition;
+pub use self::invariants::hoist_from_gated_loops;
 use self::layout::Layouts;
 use self::origins::{Origin, Origins};
 use self::variance::{Levels, Variance};

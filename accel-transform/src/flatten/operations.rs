@@ -114,8 +114,10 @@ impl<'a> Flattener<'a> {
         varies: Levels,
     ) -> Vec<ArrayRef> {
         let levels = self.parallel(varies);
-        let is_scalar = op.space.is_empty() && !barrier && levels != 0;
-        if let Some(cost) = self.inlined_cost(&op.element).filter(|_| is_scalar)
+        // Laying out a ragged array takes work for each element, even if few of them are read.
+        let is_ragged = self.extents(&op.space).iter().any(|&own| self.levels_of(own) != 0);
+        let is_lazy = (op.space.is_empty() || is_ragged) && !barrier && levels != 0;
+        if let Some(cost) = self.inlined_cost(&op.element).filter(|_| is_lazy)
             && self.index_checks_of(op, varies).is_empty()
         {
             let field = |(k, ty)| self.add(levels, ty, Source::Inlined(&op.element, k), cost);

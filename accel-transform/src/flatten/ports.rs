@@ -3,7 +3,6 @@
 //! Both sides agree on a [`Carrier`] for each array. Only the elements and the extents cross over,
 //! and the receiving side lays out any new ragged axis again.
 
-use accel_ir::build::ids;
 use accel_ir::limits::MAX_RANK;
 use accel_ir::{Block, Control, Flow, Instr, Port, Type};
 
@@ -114,17 +113,6 @@ impl Flattener<'_> {
         ports
     }
 
-    /// New ports of the same ranks and types, which the caller must define and then receive.
-    pub fn ports_like(&mut self, others: &[Port]) -> Vec<Port> {
-        let port = |other: &Port| {
-            let shape = Vec::from_iter(other.shape.iter().map(|_| self.out.signature.new_size()));
-            let types =
-                Vec::from_iter(other.columns.iter().map(|&column| self.out.column(column).ty));
-            Port { columns: ids(&self.out.new_columns(&shape, &types)), shape }
-        };
-        others.iter().map(port).collect()
-    }
-
     /// The arrays that have arrived in `ports`.
     pub fn receive(&mut self, carriers: &[Carrier], ports: &[Port]) -> Vec<Group> {
         let (mut ports, mut groups) = (ports.iter(), Vec::new());
@@ -182,7 +170,7 @@ impl Flattener<'_> {
         blocks: Vec<Block>,
         carriers: &[Carrier],
     ) -> Vec<Group> {
-        let results = self.ports_like(&blocks[blocks.len() - 1].yields);
+        let results = self.out.signature.ports_like(&blocks[blocks.len() - 1].yields);
         let control = Control {
             site: self.out.site,
             flow,

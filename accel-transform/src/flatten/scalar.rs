@@ -158,7 +158,7 @@ impl<'f, 'a> Point<'f, 'a> {
             }
             Source::Zero => out.constant(array.ty, 0),
             Source::Slice(level) => self.slice(out, level),
-            Source::Inlined(code, field) => self.inline(out, code, &[])[field],
+            Source::Inlined(code, field) => self.inline(out, code, index)[field],
             Source::Arithmetic(op, operands) => {
                 let [a, b] = operands.map(|operand| self.extent(out, operand));
                 arithmetic(out, op, a, b)

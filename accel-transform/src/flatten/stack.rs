@@ -107,14 +107,10 @@ impl<'a> Flattener<'a> {
         if carrier.types.is_empty() {
             return Group { shape, columns: Vec::new() };
         }
-        let (layout, none) = (self.layout(carrier.levels, &shape), self.out.constant(0));
+        let layout = self.layout(carrier.levels, &shape);
         let target = self.shape(&layout);
-        let types = [&[Type::Bool][..], &vec![Type::I64; target.len()], &carrier.types].concat();
         self.require_of(Rule::Shape, target.iter().copied().map(Extent::Uniform).collect(), 0);
-        let scatter =
-            Scatter { shape: target, defaults: Vec::new(), operator: None, compacts: false };
-        let columns =
-            self.out.op(Kind::Scatter(Box::new(scatter)), &[none], |out, _| out.zeros(&types));
+        let columns = self.out.allocate(&target, &carrier.types);
         Group { shape, columns: self.stored(&columns, &layout) }
     }
 

@@ -3,7 +3,8 @@
 //!
 //! A set of levels is closed: with a level it holds all those that the level's extent varies with.
 //! Inside a gate, whatever varies with any level that the gate's test does also varies with the gate.
-//! Anything else is reached as soon as one slice passes.
+//! Anything else is reached as soon as one slice passes. So is work that needs no gate to be safe, if
+//! the gate would repeat it for further levels.
 
 use std::ptr::from_ref;
 
@@ -12,7 +13,7 @@ use accel_ir::{
     ArrayId, ArrayOp, Block, Code, Control, Flow, HostStmt, IdVec, Instr, Native, Op, Port,
     Program, Signature, SizeDef, SizeId, SizeOp, Stmt, sizes_of,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::origins::{Origin, Origins};
 
@@ -55,6 +56,7 @@ impl Variance {
             origins,
             found,
             gates: Vec::new(),
+            checked: FxHashSet::default(),
             parallel: 0,
             depth: 0,
             has_changed: true,
@@ -106,6 +108,8 @@ struct Walk<'a> {
     found: Variance,
     /// The open gates, outermost first.
     gates: Vec<Role>,
+    /// The sizes that are checked under a gate. Work that uses one may rely on that check.
+    checked: FxHashSet<SizeId>,
     /// The open levels whose slices run at once.
     parallel: Levels,
     depth: usize,
@@ -168,8 +172,19 @@ impl Walk<'_> {
                 .results()
                 .into_iter()
                 .flat_map(|own| self.signature.arrays[own].shape.clone());
-            let levels =
-                self.close(self.found.of_all(shapes.chain(instr.sizes()).collect(), instr.uses()));
+            let sizes = Vec::from_iter(shapes.chain(instr.sizes()));
+            let mut levels =
+                self.found.of_instr(instr) | self.found.of_all(sizes.clone(), instr.uses());
+            let covers = |role: &Role| role.test & !levels == 0 || role.gate & levels != 0;
+            let is_safe = matches!(instr, Instr::Work(_) | Instr::Sort(_))
+                && !self.may_fail(instr)
+                && !sizes.iter().any(|&size| self.checked.contains(&self.origins.canonical(size)));
+            if !is_safe || self.gates.iter().any(covers) {
+                levels = self.close(levels);
+            }
+            if matches!(instr, Instr::Host(HostStmt::Require(_))) && levels & GATES != 0 {
+                self.checked.extend(sizes.iter().map(|&size| self.origins.canonical(size)));
+            }
             let of_sizes =
                 if let Instr::Trim(trim) = instr { self.found.arrays[trim.count] } else { levels };
             self.raise(instr.new_sizes(), &[], self.close(of_sizes));

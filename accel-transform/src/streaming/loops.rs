@@ -1,10 +1,8 @@
 //! This module writes the loops that stream a table.
 
-use accel_ir::build::{BlockBuilder, Column, copy_op, function, ids, read};
+use accel_ir::build::{BlockBuilder, Column, control, copy_op, function, ids, read};
 use accel_ir::builder::{Builder, Plain, Rules, inline};
-use accel_ir::{
-    ArrayId, ArrayOp, Binary, Block, Control, Def, Flow, Instr, Kind, Op, Port, Type, Value,
-};
+use accel_ir::{ArrayId, ArrayOp, Binary, Block, Def, Flow, Instr, Kind, Op, Port, Type, Value};
 use rustc_hash::FxHashMap;
 
 use super::chain::{Chain, Role};
@@ -75,15 +73,8 @@ fn fold_loop(
         out.signature.defining_port(op.rows().len(), &totals)
     };
     let results = folds.iter().map(result).collect();
-    out.body.push(Instr::Control(Box::new(Control {
-        site: out.site,
-        flow: Flow::For(chain.table().space[chain.rank]),
-        init,
-        blocks: vec![Block { params, body, yields }],
-        fused: None,
-        settles: false,
-        results,
-    })));
+    let flow = Flow::For(chain.table().space[chain.rank]);
+    out.body.push(control(out.site, flow, init, vec![Block { params, body, yields }], results));
 }
 
 /// The body of a loop, while it is being written.

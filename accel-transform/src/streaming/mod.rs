@@ -9,10 +9,9 @@
 mod chain;
 mod loops;
 
-use accel_ir::build::{BlockBuilder, copy_op};
+use accel_ir::build::{BlockBuilder, control, copy_op};
 use accel_ir::{
-    ArrayId, Block, Capacity, Control, Dataflow, Flow, Instr, Port, Program, Signature, SizeId,
-    SizeOp, Work,
+    ArrayId, Block, Capacity, Dataflow, Flow, Instr, Port, Program, Signature, SizeId, SizeOp, Work,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -90,15 +89,7 @@ fn versions(chain: &Chain, signature: &mut Signature) -> Vec<Instr> {
         Block { params: Vec::new(), body: std::mem::take(&mut out.body), yields }
     });
     let results = chain.results.iter().map(|&result| out.signature.result_port(result)).collect();
-    body.push(Instr::Control(Box::new(Control {
-        site: out.site,
-        flow: Flow::Guard(suits),
-        init: Vec::new(),
-        blocks: blocks.into(),
-        fused: None,
-        settles: false,
-        results,
-    })));
+    body.push(control(out.site, Flow::Guard(suits), Vec::new(), blocks.into(), results));
     body
 }
 

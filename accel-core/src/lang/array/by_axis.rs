@@ -1,10 +1,10 @@
 //! The folds, the scan and the sort along any axis. Each moves that axis last by a view, which
 //! fuses into the operation.
 
-use accel_ir::Binary;
 use accel_ir::error::Site;
+use accel_ir::{Binary, Rule};
 use accel_macros::also_method;
-use accel_trace::{OpBuilder, View};
+use accel_trace::{OpBuilder, Ref, View};
 
 use super::axes::with_axis_last;
 use super::extremes::{arg_extreme, extreme};
@@ -18,6 +18,13 @@ use crate::lang::{Acc, Dim, Elt, ExpOf, Float, HasAxis, IntoAcc, IntoExp, Num, O
 /// The array whose rows lie along `axis` of `xs`.
 fn rows<T, D: Dim>(site: Site, axis: usize, xs: &View) -> Acc<T, D> {
     or_poison(xs, || with_axis_last(site, xs, axis))
+}
+
+/// `rows`, which lay along `axis`, with a check that reports empty ones in that shape.
+fn nonempty(site: Site, axis: usize, rows: &View) -> View {
+    let kept = rows.shape.len() - 1;
+    let rule = Rule::NonEmpty { kept, moved: kept.saturating_sub(axis) };
+    View { shape: Ref::require(site, rule, rows.shape.clone()), columns: rows.columns.clone() }
 }
 
 /// Applies `change`, which keeps the shape, to the rows along `axis`.
@@ -50,25 +57,25 @@ macro_rules! folds {
         #[track_caller]
         pub fn $name<T: $Bound, D: HasAxis>(axis: usize, xs: impl IntoAcc<T, D>) -> Acc<$Out, D::Smaller> {
             let site = Site::here(stringify!($name));
-            let fold: fn(Site, &View, usize) -> Acc<$Out, D::Smaller> = $fold;
-            fold(site, &rows::<T, D>(site, axis, &xs.__view()).view, D::RANK - 1)
+            let fold: fn(Site, &View, [usize; 2]) -> Acc<$Out, D::Smaller> = $fold;
+            fold(site, &rows::<T, D>(site, axis, &xs.__view()).view, [axis, D::RANK - 1])
         }
     )*};
 }
 
 folds! {
     sum_axis of sum: Num -> T, "", "[4.0, 10.0]",
-        |site, rows, kept| fold_axes::<T, _, _>(site, |a, b| a + b, Some(T::ZERO), rows, kept);
+        |site, rows, [_, kept]| fold_axes::<T, _, _>(site, |a, b| a + b, Some(T::ZERO), rows, kept);
     mean_axis of mean: Float -> T, "", "[2.0, 5.0]",
-        |site, rows, kept| Acc::of(averaged::<T>(site, rows, kept));
+        |site, rows, [_, kept]| Acc::of(averaged::<T>(site, rows, kept));
     minimum_axis of minimum: Ordered -> T, "; `Empty` if a result would have no elements", "[1.0, 2.0]",
-        |site, rows, kept| extreme(site, Binary::Min, rows, kept);
+        |site, rows, [axis, kept]| extreme(site, Binary::Min, &nonempty(site, axis, rows), kept);
     maximum_axis of maximum: Ordered -> T, "; `Empty` if a result would have no elements", "[3.0, 8.0]",
-        |site, rows, kept| extreme(site, Binary::Max, rows, kept);
+        |site, rows, [axis, kept]| extreme(site, Binary::Max, &nonempty(site, axis, rows), kept);
     argmin_axis of argmin: Ordered -> i64, "; `Empty` if a result would have no elements", "[0, 1]",
-        |site, rows, _| arg_extreme(site, Binary::Min, rows);
+        |site, rows, [axis, _]| arg_extreme(site, Binary::Min, &nonempty(site, axis, rows));
     argmax_axis of argmax: Ordered -> i64, "; `Empty` if a result would have no elements", "[1, 0]",
-        |site, rows, _| arg_extreme(site, Binary::Max, rows);
+        |site, rows, [axis, _]| arg_extreme(site, Binary::Max, &nonempty(site, axis, rows));
 }
 
 /// As [`sort`](super::sort), along any axis.

@@ -43,7 +43,7 @@ pub(super) fn arg_extreme<E>(site: Site, op: Binary, xs: &View) -> Acc<i64, E> {
         let is_first = bits(best).binary(Binary::Eq, bits(a));
         Handles::from_slice(&[best, is_first.select(both[1], both[3])])
     });
-    let space = Ref::require(site, Rule::NonEmpty { kept }, xs.shape.clone());
+    let space = Ref::require(site, Rule::NonEmpty { kept, moved: 0 }, xs.shape.clone());
     let kind = Kind::Fold(Box::new(Fold { kept, operator, seed: None, offsets: None }));
     let [best] = builder.finish(kind, &space, [&space[..kept]], |index| {
         let x = xs.read(index)[0].cast(ty);

@@ -33,7 +33,7 @@ pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(
         // A fold needs an axis, so the one element of rank 0 becomes a row.
         _ if xs.shape.is_empty() => vec![Ref::constant(1)],
         Some(_) => xs.shape.clone(),
-        None => Ref::require(site, Rule::NonEmpty { kept }, xs.shape.clone()),
+        None => Ref::require(site, Rule::NonEmpty { kept, moved: 0 }, xs.shape.clone()),
     };
     let kind = Kind::Fold(Box::new(Fold { kept, operator, seed, offsets: None }));
     let [folded] =

@@ -89,7 +89,7 @@ fn quantiles(site: Site, q: f64, xs: &View) -> View {
             site.blame(ErrorKind::OutOfBounds, format!("the quantile {q} is outside 0..=1"));
         return View::poisoned(error, kept, &xs.types());
     }
-    let shape = Ref::require(site, Rule::NonEmpty { kept }, xs.shape.clone());
+    let shape = Ref::require(site, Rule::NonEmpty { kept, moved: 0 }, xs.shape.clone());
     let last = sizes.by(&shape[kept], SizeOp::Sub, 1);
     let low = sizes.of(&sizes.by(&last, SizeOp::Scale, q.to_bits() as i64), SizeOp::Min, &last);
     let high = sizes.of(&sizes.by(&low, SizeOp::Add, 1), SizeOp::Min, &last);
