@@ -80,7 +80,8 @@ pub use ranks::Ranks;
 #[doc(hidden)]
 pub mod __rt {
     pub use accel_core::lang::{
-        Now, Parts, RowReader, RowWriter, Source, Timing, Views, copy, push_absent, skip_absent,
+        Now, Parts, RowReader, RowWriter, Source, Timing, Variant, Views, copy, list_variants,
+        push_absent, skip_absent,
     };
     pub use accel_runtime::exec::{Inputs, Results};
 

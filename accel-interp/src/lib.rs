@@ -2,7 +2,8 @@
 //!
 //! It runs the program as it was traced, one operation after another on one thread, and stores
 //! every array. Nothing is simplified or fused first, so its results are an independent check on
-//! the optimiser and the back ends.
+//! the optimiser and the back ends. Only a program with derivatives is first simplified, flattened and
+//! differentiated, as it is for any back end.
 
 mod array;
 mod scalar;
@@ -20,7 +21,8 @@ use accel_runtime::exec::{Engine, Environment, Evaluator, Request, Routine, save
 pub struct Interpreter;
 
 impl Engine for Interpreter {
-    fn prepare(&self, mut program: Program) -> Result<Arc<dyn Routine>> {
+    fn prepare(&self, program: Program) -> Result<Arc<dyn Routine>> {
+        let mut program = accel_opt::differentiate(program)?.program;
         accel_opt::lifetimes::insert_frees(&mut program);
         Ok(Arc::new(Interpreted(program)))
     }

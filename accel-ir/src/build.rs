@@ -106,6 +106,7 @@ pub fn control(
         blocks,
         fused: None,
         settles: false,
+        is_pinned: false,
         results,
     }))
 }

@@ -140,6 +140,11 @@ named! {
         Mirror "mirror_index"
         /// As `Clamp`, but modulo the extent.
         Wrap "wrap_index"
+        /// The first operand, with the derivative of the second. Differentiation removes it.
+        Slope "with_slope_of"
+        /// As `Mul`, but zero if either operand is, even if the other is infinite or NaN. Only
+        /// differentiation makes it, and expands it at the end.
+        StrongMul "strong_mul"
     }
 }
 
@@ -189,7 +194,21 @@ impl Binary {
     /// Whether the operands may be swapped. Which NaN comes out is never promised.
     pub const fn commutes(self) -> bool {
         use Binary::*;
-        matches!(self, Add | Mul | And | Or | Xor | Eq | Ne | Min | Max | Minimum | Maximum | MulHi)
+        matches!(
+            self,
+            Add | Mul
+                | And
+                | Or
+                | Xor
+                | Eq
+                | Ne
+                | Min
+                | Max
+                | Minimum
+                | Maximum
+                | MulHi
+                | StrongMul
+        )
     }
 
     /// The bits of the operation's identity element, if it has one.
@@ -216,6 +235,7 @@ impl Binary {
         use Binary::*;
         let same = left == right;
         match self {
+            Slope => same.then_some(left),
             _ if left.is_storage() => None,
             Complex => left.complex().filter(|_| same),
             Add | Sub | Mul | Div | Rem => (same && left != Type::Bool).then_some(left),
@@ -225,7 +245,7 @@ impl Binary {
             Min | Max => same.then_some(left),
             MulHi => (same && left.is_int()).then_some(left),
             Powi => (left.is_float() && right == Type::I32).then_some(left),
-            Minimum | Maximum | CopySign | Powf | Hypot | Atan2 => {
+            Minimum | Maximum | CopySign | Powf | Hypot | Atan2 | StrongMul => {
                 (same && left.is_float()).then_some(left)
             }
             InBounds => (same && left == Type::I64).then_some(Type::Bool),

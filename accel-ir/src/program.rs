@@ -4,8 +4,8 @@
 //! operations, and the second holds kernels.
 
 use super::{
-    ArrayId, ArrayOp, Capacity, Code, HostStmt, IdVec, Kind, Native, Op, Product, Shape, SizeId,
-    Sizes, Stack, Type,
+    ArrayId, ArrayOp, Capacity, Code, Derivative, HostStmt, IdVec, Kind, Native, Op, Product,
+    Shape, SizeId, Sizes, Stack, Type,
 };
 use crate::error::Site;
 
@@ -157,6 +157,9 @@ pub struct Control<W = ArrayOp> {
     /// Whether this is a loop whose test only asks if any flag in one column of the state is set,
     /// and whose step changes nothing in a slice whose flag is clear. Such a slice may stop early.
     pub settles: bool,
+    /// Whether this is a loop whose iterations must give the same bits however many it has, and the
+    /// same bits as its copies do. It is neither fused nor rid of unused state.
+    pub is_pinned: bool,
     /// The results: what the chosen branch yields, or the final state.
     pub results: Vec<Port>,
 }
@@ -183,6 +186,8 @@ pub enum Flow {
     Guard(SizeId),
     /// Runs one block for each slice of some arrays, and stacks its outputs.
     Stack(Box<Stack>),
+    /// Stands for a derivative of its first block.
+    Derivative(Derivative),
 }
 
 /// A sequence of instructions. They see everything defined earlier in the enclosing blocks.
@@ -324,7 +329,9 @@ impl<W: Work> Instr<W> {
                     sizes_of(&control.init).chain(product.sizes()).collect()
                 }
                 Flow::Stack(ref stack) => sizes_of(&control.init).chain(stack.sizes()).collect(),
-                Flow::If(_) | Flow::While | Flow::Foreign(_) => sizes_of(&control.init).collect(),
+                Flow::If(_) | Flow::While | Flow::Foreign(_) | Flow::Derivative(_) => {
+                    sizes_of(&control.init).collect()
+                }
             },
             _ => Vec::new(),
         }
@@ -401,29 +408,39 @@ impl<W: Work> Program<W> {
 
 impl Program {
     /// Turns each [`Op::Foreign`] of this dialect into an [`Op::Native`], whose fallback is then
-    /// dead.
+    /// dead, unless a derivative needs it.
     pub fn choose_snippets(&mut self, dialect: &str) {
-        choose(&mut self.body, dialect);
+        choose(&mut self.body, dialect, false);
     }
 }
 
-fn choose(body: &mut [Instr], dialect: &str) {
+fn choose(body: &mut [Instr], dialect: &str, is_derived: bool) {
     for instr in body {
         match instr {
-            Instr::Work(op) => {
-                for def in op.codes_mut().flat_map(|code| code.values.items_mut()) {
-                    if let Op::Foreign(snippet, site) = def.op
-                        && snippet.dialect == dialect
-                    {
-                        def.op = Op::Native(snippet, site);
-                        def.args.remove(0);
-                    }
-                }
-            }
+            Instr::Work(op) => op.codes_mut().for_each(|code| choose_in(code, dialect, is_derived)),
             Instr::Control(control) => {
-                control.blocks.iter_mut().for_each(|block| choose(&mut block.body, dialect));
+                let is_derived = is_derived || matches!(control.flow, Flow::Derivative(_));
+                control
+                    .blocks
+                    .iter_mut()
+                    .for_each(|block| choose(&mut block.body, dialect, is_derived));
             }
             _ => {}
+        }
+    }
+}
+
+fn choose_in(code: &mut Code, dialect: &str, is_derived: bool) {
+    for def in code.values.items_mut() {
+        if let Op::Foreign(snippet, site) = def.op
+            && snippet.dialect == dialect
+        {
+            if is_derived {
+                *code = code.with_slopes(Some(dialect));
+                return;
+            }
+            def.op = Op::Native(snippet, site);
+            def.args.remove(0);
         }
     }
 }

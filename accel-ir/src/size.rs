@@ -49,6 +49,8 @@ pub enum SizeOp {
     Le,
     /// The first size times the `f64` whose bits the second holds, rounded down.
     Scale,
+    /// The square root of the product, rounded down, or 0 if that is negative.
+    GeometricMean,
 }
 
 /// A rule, applied to some sizes.
@@ -137,6 +139,7 @@ impl SizeOp {
             SizeOp::WrappingMul => "wrapping_mul",
             SizeOp::Le => "<=",
             SizeOp::Scale => "scale",
+            SizeOp::GeometricMean => "geometric_mean",
         }
     }
 
@@ -161,6 +164,7 @@ impl SizeOp {
             SizeOp::WrappingSub => Some(a.wrapping_sub(b)),
             SizeOp::WrappingMul => Some(a.wrapping_mul(b)),
             SizeOp::Le => Some((a <= b).into()),
+            SizeOp::GeometricMean => Some((a as f64 * b as f64).sqrt() as i64),
             SizeOp::Scale => Some((a as f64 * f64::from_bits(b as u64)).floor() as i64),
         };
         result.ok_or_else(|| {

@@ -94,6 +94,14 @@ impl Type {
         self.part().is_some()
     }
 
+    /// Whether this is a float, a complex type or a `Local` of those, and so has derivatives.
+    pub const fn is_inexact(self) -> bool {
+        match self.as_local() {
+            Some((element, _)) => element.is_inexact(),
+            None => self.is_float() || self.is_complex(),
+        }
+    }
+
     /// Whether the IR has no arithmetic on this type.
     pub const fn is_storage(self) -> bool {
         self.is_half() || self.is_complex()

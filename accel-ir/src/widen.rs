@@ -6,9 +6,8 @@
 //! held in wide accumulators and rounded once at the end. Values that do not depend on those fields
 //! are computed as they were written.
 
-use super::{
-    Args, Binary, Code, Def, IdVec, If, Op, Region, Stmt, Type, Unary, Value, Values, While,
-};
+use super::{Binary, Code, Def, IdVec, If, Op, Region, Stmt, Type, Unary, Value, Values, While};
+use crate::spelling::meaning;
 
 /// An operator on accumulators, and the conversions between those and elements. A complex field
 /// has an accumulator for each part.
@@ -29,8 +28,7 @@ pub struct Widened {
 pub fn rounded_fields(operator: &Region, values: &Values) -> Vec<bool> {
     let mut is_rounded = IdVec::filled(values.len(), false);
     mark_rounded(operator, values, &mut is_rounded);
-    let is_inexact = |ty: Type| ty.is_float() || ty.is_complex();
-    operator.yields.iter().map(|&y| is_rounded[y] && is_inexact(values[y].ty)).collect()
+    operator.yields.iter().map(|&y| is_rounded[y] && values[y].ty.is_inexact()).collect()
 }
 
 fn mark_rounded(region: &Region, values: &Values, is_rounded: &mut IdVec<Value, bool>) {
@@ -54,7 +52,7 @@ fn rounds(def: &Def) -> bool {
     use Binary::*;
     def.ty.is_float()
         && match def.op {
-            Op::Binary(op) => !matches!(op, Min | Max | Minimum | Maximum | CopySign),
+            Op::Binary(op) => !matches!(op, Min | Max | Minimum | Maximum | CopySign | Slope),
             Op::Unary(op) => op.is_approximate() || op == Unary::Sqrt,
             op => matches!(op, Op::MulAdd | Op::Foreign(..) | Op::Native(..)),
         }
@@ -283,7 +281,7 @@ impl Widener<'_> {
     }
 
     fn definition(&mut self, value: Value, depends: bool) -> Value {
-        let meant = self.half_sign(value).or_else(|| self.without_odd_rounding(value));
+        let meant = meaning(self.source, value);
         let Def { ty, op, args } = meant.unwrap_or(self.source[value].clone());
         let is_arithmetic = matches!(op, Op::Unary(_) | Op::Binary(_) | Op::MulAdd | Op::Select);
         if depends && op == Op::Cast && ty.is_float() {
@@ -297,42 +295,5 @@ impl Widener<'_> {
         let Def { op, ref args, .. } = self.source[value];
         let args = self.operands(args, false);
         self.out.push(ty, op, &args)
-    }
-
-    /// Recognises the round-to-odd sequence that tracing emits before a conversion to a half, and
-    /// returns a plain cast to use in its place.
-    fn without_odd_rounding(&self, value: Value) -> Option<Def> {
-        let first_of = |value: Value, op: Op| {
-            self.source[value].args.first().copied().filter(|_| self.source[value].op == op)
-        };
-        let spelling = [Op::Bitcast, Op::Binary(Binary::Or), Op::Binary(Binary::Sub), Op::Bitcast];
-        let (nearest, ty) =
-            (spelling.into_iter().try_fold(value, first_of)?, self.source[value].ty);
-        let is_flag = |bits: Value| {
-            let flag = first_of(self.source[bits].args[1], Op::Cast);
-            flag.is_some_and(|flag| self.source[flag].ty == Type::Bool)
-        };
-        let odd = self.source[value].args[0];
-        let is_rounding = is_flag(odd) && is_flag(self.source[odd].args[0]);
-        (is_rounding && self.source[nearest].ty == ty).then(|| Def::new(ty, Op::Cast, &[nearest]))
-    }
-
-    /// Recognises the bit operations that tracing emits for the `abs` or the negation of a half,
-    /// and returns the arithmetic operation that they stand for.
-    fn half_sign(&self, value: Value) -> Option<Def> {
-        let def = &self.source[value];
-        let masked = &self.source[*def.args.first().filter(|_| def.op == Op::Bitcast)?];
-        let &[bits, mask] = &masked.args[..] else { return None };
-        let unary = match (masked.op, self.source[mask].op) {
-            (Op::Binary(Binary::And), Op::Const(0x7fff)) => Unary::Abs,
-            (Op::Binary(Binary::Xor), Op::Const(0x8000)) => Unary::Neg,
-            _ => return None,
-        };
-        let &x = self.source[bits].args.first().filter(|_| self.source[bits].op == Op::Bitcast)?;
-        (def.ty.is_half() && self.source[x].ty == def.ty).then(|| Def {
-            ty: def.ty,
-            op: Op::Unary(unary),
-            args: Args::from_slice(&[x]),
-        })
     }
 }

@@ -214,7 +214,7 @@ fn scalar_op(op: SizeOp) -> Option<Binary> {
         SizeOp::Rem => Binary::Rem,
         SizeOp::Min => Binary::Min,
         SizeOp::Max => Binary::Max,
-        SizeOp::DivCeil | SizeOp::Le | SizeOp::Scale => return None,
+        SizeOp::DivCeil | SizeOp::Le | SizeOp::Scale | SizeOp::GeometricMean => return None,
     })
 }
 

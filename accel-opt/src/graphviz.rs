@@ -111,7 +111,9 @@ impl Graph<'_> {
         self.cluster(format!("{site}{note}"), |graph| {
             let end = match flow {
                 Flow::If(test) => graph.conditional(Some(*test), blocks),
-                Flow::Versions(_) | Flow::Guard(_) => graph.conditional(None, blocks),
+                Flow::Versions(_) | Flow::Guard(_) | Flow::Derivative(_) => {
+                    graph.conditional(None, blocks)
+                }
                 Flow::Foreign(native) => graph.foreign(&native.to_string(), init, &blocks[0]),
                 Flow::Stack(_) => graph.array_loop("each slice", init, blocks),
                 Flow::While => graph.array_loop("while", init, blocks),

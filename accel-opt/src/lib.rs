@@ -26,14 +26,37 @@ mod testing;
 
 use accel_ir::error::Result;
 use accel_ir::{Program, verify};
-use accel_transform::{Flattened, hoist_from_gated_loops};
+use accel_transform::{Flattened, derivative, hoist_from_gated_loops};
 
 pub use self::fuse::CostModel;
 pub use self::graphviz::graphviz;
 use self::kernel::Plan;
 
-/// Removes the nested parallelism of a traced program, if it has any.
-pub fn flatten(mut program: Program) -> Result<Flattened> {
+/// Takes the derivatives of a traced program. If it has any, that flattens it too.
+pub fn differentiate(mut program: Program) -> Result<Flattened> {
+    let mut notes = None;
+    if derivative::has_derivatives(&program) {
+        derivative::isolate(&mut program);
+    }
+    while derivative::has_derivatives(&program) {
+        let flat = without_nesting(program)?;
+        (program, _) = (flat.program, notes.get_or_insert(flat.notes));
+        let extents = simplify::simplify(&mut program);
+        derivative::differentiate(&mut program, &|size| extents.canonical(size))?;
+        verify::after("differentiating", || verify::program(&program))?;
+    }
+    derivative::remove_markers(&mut program);
+    Ok(Flattened { program, notes: notes.unwrap_or_default() })
+}
+
+/// Removes the derivatives and the nested parallelism of a traced program.
+pub fn flatten(program: Program) -> Result<Flattened> {
+    let derived = differentiate(program)?;
+    let flat = without_nesting(derived.program)?;
+    Ok(Flattened { notes: [derived.notes, flat.notes].concat(), ..flat })
+}
+
+fn without_nesting(mut program: Program) -> Result<Flattened> {
     if !accel_transform::is_nested(&program) {
         return Ok(Flattened { program, notes: Vec::new() });
     }

@@ -5,7 +5,7 @@
 //! the blocks.
 
 use accel_ir::error::Site;
-use accel_ir::{Block, Control, Flow, Id, Native, Port, Stack};
+use accel_ir::{Block, Control, Derivative, Flow, Id, Native, Port, Stack};
 
 use crate::graph::NodeKind;
 use crate::{Ref, View};
@@ -23,6 +23,8 @@ pub enum ControlKind {
     For(Ref),
     /// A foreign call. The back end either makes the call or runs the fallback block.
     Foreign(Native),
+    /// A derivative of the first block.
+    Derivative(Derivative),
     /// A [`Stack`], whose fields these are.
     #[allow(missing_docs)]
     Stack { count: Ref, is_reversed: bool, extents: Vec<Vec<Option<Ref>>> },
@@ -53,7 +55,7 @@ impl Dependencies {
 
 /// Builds a control node, and returns its results. Each of `blocks` is a pair of its parameters,
 /// made by [`View::parameter`], and its yields. The results have the ranks and types of the last
-/// block's yields, except that the outputs of a stack have one more axis.
+/// block's yields, except that the outputs of a stack have one more axis, and a [`Derivative`] has its own.
 pub fn control(
     site: Site,
     control_kind: ControlKind,
@@ -65,6 +67,7 @@ pub fn control(
         ControlKind::If(test) => Flow::If(all.add(test, None)),
         ControlKind::Guard(size) => Flow::Guard(all.add(size, None)),
         ControlKind::While => Flow::While,
+        &ControlKind::Derivative(kind) => Flow::Derivative(kind),
         ControlKind::Foreign(native) => Flow::Foreign(native.clone()),
         ControlKind::For(count) => Flow::For(all.add(count, None)),
         &ControlKind::Stack { ref count, is_reversed, ref extents } => {
@@ -82,6 +85,7 @@ pub fn control(
         blocks: Vec::new(),
         fused: None,
         settles: false,
+        is_pinned: false,
         results: Vec::new(),
     };
     for (number, params_and_yields) in blocks.iter().enumerate() {
@@ -89,7 +93,10 @@ pub fn control(
             params_and_yields.each_ref().map(|views| all.ports(views, Some(number)));
         control.blocks.push(Block { params, body: Vec::new(), yields });
     }
-    let like = blocks.last().map_or(&[][..], |[_, yields]| yields);
+    let like = match control_kind {
+        ControlKind::Derivative(kind) => &kind.results(init, &blocks[0][1]),
+        _ => blocks.last().map_or(&[][..], |[_, yields]| yields),
+    };
     let is_stack = matches!(control_kind, ControlKind::Stack { .. });
     let rank = |k: usize| like[k].shape.len() + usize::from(is_stack && k >= init.len());
     let count = (0..like.len()).map(|k| rank(k) + like[k].columns.len()).sum();

@@ -12,6 +12,7 @@
 mod arena;
 mod builder;
 mod control;
+pub mod derivative;
 mod function;
 mod graph;
 mod lower;

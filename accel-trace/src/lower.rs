@@ -192,6 +192,11 @@ impl Lowering {
         columns.iter().map(|&array| self.signature.arrays[array].ty).collect()
     }
 
+    /// The rank and the types of each port.
+    fn kinds(&self, ports: &[Port]) -> Vec<(usize, Vec<Type>)> {
+        ports.iter().map(|port| (port.shape.len(), self.types(&port.columns))).collect()
+    }
+
     fn columns(&mut self, shape: &[SizeId], types: &[Type]) -> Vec<ArrayId> {
         let arrays = &mut self.signature.arrays;
         types.iter().map(|&ty| arrays.push(ArrayType { ty, shape: shape.to_vec() })).collect()
@@ -260,12 +265,11 @@ impl Lowering {
         first_block: usize,
     ) -> Result<Vec<usize>> {
         self.resolve_ports(&mut control.init, deps);
-        let mut state: Vec<_> =
-            control.init.iter().map(|port| (port.shape.len(), self.types(&port.columns))).collect();
+        let mut state = self.kinds(&control.init);
         match &mut control.flow {
             Flow::If(test) => self.resolve(test, deps),
             Flow::Guard(size) => self.resolve(size, deps),
-            Flow::While | Flow::Foreign(_) | Flow::Versions(_) => {}
+            Flow::While | Flow::Foreign(_) | Flow::Versions(_) | Flow::Derivative(_) => {}
             Flow::For(count) => {
                 self.resolve(count, deps);
                 state.insert(0, (0, vec![Type::I64]));
@@ -276,8 +280,13 @@ impl Lowering {
                 state.insert(0, (0, vec![Type::I64]));
             }
         }
+        let mut yields = Vec::new();
         for (scope, block) in (first_block..).zip(&mut control.blocks) {
-            for (param, (rank, types)) in block.params.iter_mut().zip(&state) {
+            let params = match control.flow {
+                Flow::Derivative(kind) => &kind.params(scope - first_block, &state, &yields),
+                _ => &state,
+            };
+            for (param, (rank, types)) in block.params.iter_mut().zip(params) {
                 let node = outputs(param).first().map(|&position| &deps[position]);
                 *param = self.port(*rank, types);
                 self.bind(node, param);
@@ -287,14 +296,18 @@ impl Lowering {
             block.body = std::mem::replace(&mut self.body, outer);
             self.inserted.drain(known..).for_each(|key| _ = self.available.remove(&key));
             self.resolve_ports(&mut block.yields, deps);
+            yields = self.kinds(&block.yields);
         }
-        let like = control.blocks.last().map_or(&[][..], |block| &block.yields);
-        let stacked =
-            if let Flow::Stack(_) = control.flow { control.init.len() } else { like.len() };
-        let result = |(k, port): (usize, &Port)| {
-            self.port(port.shape.len() + usize::from(k >= stacked), &self.types(&port.columns))
-        };
-        control.results = like.iter().enumerate().map(result).collect();
+        match control.flow {
+            Flow::Derivative(kind) => {
+                yields = kind.results(&state, &self.kinds(&control.blocks[0].yields))
+            }
+            Flow::Stack(_) => {
+                yields[control.init.len()..].iter_mut().for_each(|(rank, _)| *rank += 1)
+            }
+            _ => {}
+        }
+        control.results = yields.iter().map(|(rank, types)| self.port(*rank, types)).collect();
         let outputs = control.results.iter().flat_map(outputs).collect();
         self.body.push(Instr::Control(control));
         Ok(outputs)

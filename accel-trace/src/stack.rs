@@ -26,14 +26,7 @@ pub fn stack(
 ) -> Vec<View> {
     let first =
         params[1..].iter().zip(init).flat_map(|(own, init)| own.shape.iter().zip(&init.shape));
-    let nodes = params.iter().flat_map(View::refs).map(|param| &*param.node);
-    let mut predictor = Predictor {
-        site,
-        oldest: nodes.clone().min_by_key(|node| node.born),
-        varies: nodes.map(|node| (from_ref(node), true)).collect(),
-        first: first.collect(),
-        steps: 0,
-    };
+    let mut predictor = Predictor { first: first.collect(), ..Predictor::new(site, &params) };
     let mut extents = Vec::new();
     for output in &yields[init.len()..] {
         extents.push(Vec::from_iter(output.shape.iter().map(|size| predictor.extent(size))));
@@ -50,6 +43,11 @@ pub fn stack(
     results
 }
 
+/// A size that equals `size` and depends on none of `params`, if one can be found.
+pub(crate) fn known_outside(site: Site, params: &[View], size: &Ref) -> Option<Ref> {
+    Predictor::new(site, params).extent(size)
+}
+
 struct Predictor<'a> {
     site: Site,
     /// The parameter that was made first. No older node depends on any parameter.
@@ -61,7 +59,18 @@ struct Predictor<'a> {
     steps: usize,
 }
 
-impl Predictor<'_> {
+impl<'a> Predictor<'a> {
+    fn new(site: Site, params: &'a [View]) -> Self {
+        let nodes = params.iter().flat_map(View::refs).map(|param| &*param.node);
+        Predictor {
+            site,
+            oldest: nodes.clone().min_by_key(|node| node.born),
+            varies: nodes.map(|node| (from_ref(node), true)).collect(),
+            first: Vec::new(),
+            steps: 0,
+        }
+    }
+
     fn extent(&mut self, size: &Ref) -> Option<Ref> {
         self.steps = 0;
         let (known, is_rebuilt) = self.size(size)?;

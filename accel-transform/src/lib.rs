@@ -2,7 +2,9 @@
 //! use `accel`.
 
 mod dependence;
+pub mod derivative;
 mod flatten;
+mod origins;
 mod streaming;
 
 pub use self::flatten::{Flattened, flatten, hoist_from_gated_loops, is_nested};

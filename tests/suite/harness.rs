@@ -105,9 +105,12 @@ impl SplitMode {
 
 /// A CPU back end that shares the suite's compiler and kernel cache.
 pub fn cpu_with(threads: usize, tuning: accel_cpu::Tuning) -> Cpu {
+    accel::__rt::from_processor(processor(threads, tuning))
+}
+
+pub fn processor(threads: usize, tuning: accel_cpu::Tuning) -> Arc<Processor> {
     let options = accel_cpu::Options { threads: Some(threads), tuning, ..Default::default() };
-    let processor = Processor::new(C_COMPILER.clone().unwrap(), CACHE.clone(), options);
-    accel::__rt::from_processor(Arc::new(processor.unwrap()))
+    Arc::new(Processor::new(C_COMPILER.clone().unwrap(), CACHE.clone(), options).unwrap())
 }
 
 /// A tool or device that a test needs and a machine may lack.

@@ -18,6 +18,7 @@ mod cuda_graphs;
 mod cuda_interop;
 mod cuda_runtime;
 mod data;
+mod derivatives;
 mod device_memory;
 mod doc_tables;
 mod doctor;
@@ -88,6 +89,7 @@ fn main() -> std::process::ExitCode {
     cuda_interop::register(&mut suite);
     cuda_runtime::register(&mut suite);
     data::register(&mut suite);
+    derivatives::register(&mut suite);
     device_memory::register(&mut suite);
     doc_tables::register(&mut suite);
     doctor::register(&mut suite);

@@ -12,7 +12,7 @@ use accel_runtime::exec::{Destination, Inputs, Lengths, Results};
 use accel_trace::View;
 
 use super::elt::{prefixes, types};
-use super::{Acc, Array, Dim, Elt, Later, Now, Timing, from_raw, raw};
+use super::{Acc, Array, Dim, Elt, Later, Now, Timing, Variant, from_raw, raw};
 
 /// A group of computations without its Rust types.
 #[derive(Debug, Clone, Default)]
@@ -51,6 +51,8 @@ pub struct Source<'a> {
     lengths: Lengths,
     /// Returns the next view, given its rank and its column types.
     next: &'a mut dyn FnMut(usize, &[Type]) -> View,
+    /// If present, gains the variants in the elements of each array.
+    variants: Option<Vec<Vec<Variant>>>,
 }
 
 impl std::fmt::Debug for Source<'_> {
@@ -123,7 +125,15 @@ pub(super) fn build<A: Arrays>(
     lengths: Lengths,
     mut next: impl FnMut(usize, &[Type]) -> View,
 ) -> A::Owned {
-    A::__owned(&mut Source { lengths, next: &mut next })
+    A::__owned(&mut Source { lengths, next: &mut next, variants: None })
+}
+
+/// For each array of a group whose `Vec`s have `lengths`, the variants in its elements.
+pub(super) fn variants<A: Arrays>(lengths: &Lengths) -> Vec<Vec<Variant>> {
+    let next = &mut |_, _: &[Type]| View { shape: Vec::new(), columns: Vec::new() };
+    let mut source = Source { lengths: lengths.clone(), next, variants: Some(Vec::new()) };
+    A::__owned(&mut source);
+    source.variants.unwrap_or_default()
 }
 
 /// The inverse of [`views`].
@@ -146,6 +156,11 @@ impl<T: Elt, D: Dim> Arrays for Acc<T, D> {
         out.items.push_back(View::clone(&self.view));
     }
     fn __owned(source: &mut Source<'_>) -> Self {
+        if let Some(all) = &mut source.variants {
+            let mut own = Vec::new();
+            T::__variants(0, &mut own);
+            all.push(own);
+        }
         Acc::of((source.next)(D::RANK, &types::<T>()))
     }
     fn __inputs(host: &Array<T, D>, out: &mut Inputs) {

@@ -9,7 +9,7 @@ use accel_ir::Type;
 use accel_runtime::array::Host;
 use accel_trace::{Handle, Handles};
 
-use super::{RowReader, RowWriter};
+use super::{RowReader, RowWriter, Variant};
 
 /// The handles that a value is assembled from.
 pub type Parts<'a> = std::slice::Iter<'a, Handle>;
@@ -72,6 +72,9 @@ pub trait Elt:
 
     #[doc(hidden)]
     fn __types(out: &mut Vec<Type>);
+    /// Lists the variants of the enums in it, if its first field is at this position.
+    #[doc(hidden)]
+    fn __variants(_at: usize, _out: &mut Vec<Variant>) {}
     /// Reads the element at a position in a block.
     #[doc(hidden)]
     fn __reader(columns: RowReader<'_>) -> impl Fn(usize) -> Self;
@@ -162,7 +165,7 @@ pub(super) fn assemble<X: Lift>(handles: &[Handle]) -> X::Expr {
 
 macro_rules! tuples {
     ($($A:ident $T:ident $k:tt)*) => {
-        #[allow(unused_mut, unused_variables, clippy::unused_unit)]
+        #[allow(unused_assignments, unused_mut, unused_variables, clippy::unused_unit)]
         const _: () = {
             #[diagnostic::do_not_recommend]
             impl<$($A: Elt),*> Elt for ($($A,)*) {
@@ -172,6 +175,9 @@ macro_rules! tuples {
 
                 fn __types(out: &mut Vec<Type>) {
                     $($A::__types(out);)*
+                }
+                fn __variants(mut at: usize, out: &mut Vec<Variant>) {
+                    $(at = super::list_variants::<$A>(at, out);)*
                 }
                 #[inline]
                 fn __reader(mut columns: RowReader<'_>) -> impl Fn(usize) -> Self {
@@ -233,6 +239,9 @@ impl<T: Elt, const N: usize> Elt for [T; N] {
     fn __types(out: &mut Vec<Type>) {
         (0..N).for_each(|_| T::__types(out));
     }
+    fn __variants(at: usize, out: &mut Vec<Variant>) {
+        (0..N).for_each(|k| T::__variants(at + k * T::__FIELDS, out));
+    }
     #[inline]
     fn __reader(mut columns: RowReader<'_>) -> impl Fn(usize) -> Self {
         let fields: [_; N] = std::array::from_fn(|_| T::__reader(columns.field::<T>()));
@@ -273,6 +282,9 @@ impl<T: Elt> Elt for Reverse<T> {
 
     fn __types(out: &mut Vec<Type>) {
         T::__types(out);
+    }
+    fn __variants(at: usize, out: &mut Vec<Variant>) {
+        T::__variants(at, out);
     }
     #[inline]
     fn __reader(columns: RowReader<'_>) -> impl Fn(usize) -> Self {

@@ -36,4 +36,4 @@ pub use prim::{Bits, Float, Int, Num, Ordered, Prim};
 pub use random::Random;
 pub use size::{IntoSize, Size, SizeRange};
 pub use slices::{Sliceable, Stackable};
-pub use variants::{Enum, push_absent, skip_absent};
+pub use variants::{Enum, Variant, list_variants, push_absent, skip_absent};

@@ -90,6 +90,23 @@ fn dispatch(tag: Handle, start: u64, end: u64, arm: &dyn Fn(u64) -> Handles) -> 
     scalar::choose(is_low, |half| dispatch(tag, bounds[half], bounds[half + 1], arm))
 }
 
+/// Where a variant of an enum lies among the fields of an element.
+#[derive(Debug, Clone)]
+pub struct Variant {
+    /// The position of the enum's tag.
+    pub tag: usize,
+    /// The value of that tag for this variant.
+    pub number: u64,
+    /// The positions of the variant's own fields.
+    pub fields: std::ops::Range<usize>,
+}
+
+/// Lists the variants in a `T` whose first field is `at`, and returns the position after its last.
+pub fn list_variants<T: Elt>(at: usize, out: &mut Vec<Variant>) -> usize {
+    T::__variants(at, out);
+    at + T::__FIELDS
+}
+
 /// Pushes the handles of a field that belongs to another variant.
 pub fn push_absent<T: Elt>(out: &mut Handles) {
     out.extend(types::<T>().into_iter().map(scalar::zero));
@@ -108,6 +125,10 @@ impl<T: Elt> Elt for Option<T> {
 
     fn __types(out: &mut Vec<Type>) {
         <(bool, T)>::__types(out);
+    }
+    fn __variants(tag: usize, out: &mut Vec<Variant>) {
+        let fields = tag + 1..list_variants::<T>(tag + 1, out);
+        out.push(Variant { tag, number: 1, fields });
     }
     #[inline]
     fn __reader(columns: RowReader<'_>) -> impl Fn(usize) -> Self {

@@ -21,6 +21,9 @@ pub(super) fn apply(out: &mut Builder, def: &mut Def) -> Option<Value> {
             let are_parts = (re.op, im.op) == (Op::Unary(Unary::Re), Op::Unary(Unary::Im));
             (are_parts && re.args == im.args).then(|| re.args[0])
         }
+        (Op::Binary(Binary::Slope), &[a, b]) => {
+            (a == b || out.as_const(a).is_some() && out.as_const(b).is_some()).then_some(a)
+        }
         (Op::Binary(op), &[a, b]) => {
             // Put constants on the right and sort other operands, so CSE matches `a + b` with
             // `b + a`.
@@ -54,6 +57,7 @@ fn fold(out: &Builder, def: &Def) -> Option<u64> {
     match def.op {
         Op::Unary(op) if op.is_approximate() => return None,
         Op::Binary(op) if op.is_approximate() => return None,
+        Op::Binary(Binary::Slope | Binary::StrongMul) => return None,
         _ => {}
     }
     let from = out.values()[*def.args.first()?].ty;

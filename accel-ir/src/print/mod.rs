@@ -72,6 +72,7 @@ fn control<W: Show>(text: &mut Text, control: &Control<W>, signature: &Signature
         }
         Flow::Guard(size) => (format!("if {size} > 0"), "else"),
         Flow::Stack(stack) => (format!("for each of {} slices", stack.count), ""),
+        Flow::Derivative(kind) => (format!("{kind:?} derivative of"), "and in reverse"),
         Flow::While => ("while".to_string(), "do"),
         Flow::For(count) => (format!("{count} times"), ""),
     };

@@ -11,8 +11,8 @@ mod code;
 
 pub use self::code::{Layout, scalar_code};
 use super::{
-    ArrayId, ArrayOp, Code, Control, Flow, IdVec, Instr, Kind, Port, Program, Signature, SizeId,
-    Type, Work, columns_of, sizes_of,
+    ArrayId, ArrayOp, Code, Control, Derivative, Flow, IdVec, Instr, Kind, Port, Program,
+    Signature, SizeId, Type, Work, columns_of, sizes_of,
 };
 use crate::error::{Result, internal};
 
@@ -195,6 +195,12 @@ impl Defined<'_> {
                 vec![(state.clone(), scalar(Type::Bool)), (state.clone(), state.clone())]
             }
             Flow::For(_) => vec![([scalar(Type::I64), state.clone()].concat(), state.clone())],
+            Flow::Derivative(kind) => {
+                let (init, yields) = (kinds(&control.init), kinds(&control.blocks[0].yields));
+                ensure!(kind.results(&init, &yields) == state, control.site);
+                let block = |k| (kind.params(k, &init, &yields), [&yields, &init][k].clone());
+                (0..=usize::from(kind == Derivative::Custom)).map(block).collect()
+            }
             Flow::Stack(_) => {
                 let outputs = state.split_off(control.init.len().min(state.len()));
                 let slices = outputs.into_iter().map(|(rank, types)| (rank.wrapping_sub(1), types));

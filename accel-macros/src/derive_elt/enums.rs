@@ -142,6 +142,16 @@ pub fn expand(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
     let splits = cases
         .iter()
         .map(|case| case.gather(&twin, |ty| quote!(<#ty as ::accel::Lift>::__assemble(_parts))));
+    // The first variant is listed even without fields, since it names the tag.
+    let listed = (0u64..).zip(&data.variants).filter(|(k, own)| *k == 0 || !own.fields.is_empty());
+    let listed = listed.map(|(number, variant)| {
+        let types = variant.fields.iter().map(|field| &field.ty);
+        quote! {
+            let first = _at;
+            #(let _at = ::accel::__rt::list_variants::<#types>(_at, out);)*
+            out.push(::accel::__rt::Variant { tag, number: #number, fields: first.._at });
+        }
+    });
     Ok(quote! {
         #[doc = #doc]
         #[derive(Clone, Copy)]
@@ -163,6 +173,10 @@ pub fn expand(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
             fn __types(out: &mut ::std::vec::Vec<::accel::__rt::Type>) {
                 <#tag as ::accel::Elt>::__types(out);
                 #(<#types as ::accel::Elt>::__types(out);)*
+            }
+            fn __variants(tag: usize, out: &mut ::std::vec::Vec<::accel::__rt::Variant>) {
+                let _at = tag + 1;
+                #(#listed)*
             }
             #[inline]
             fn __reader(

@@ -158,6 +158,9 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
             fn __types(_out: &mut ::std::vec::Vec<::accel::__rt::Type>) {
                 #(<#types as ::accel::Elt>::__types(_out);)*
             }
+            fn __variants(_at: usize, _out: &mut ::std::vec::Vec<::accel::__rt::Variant>) {
+                #(let _at = ::accel::__rt::list_variants::<#types>(_at, _out);)*
+            }
             #[inline]
             fn __reader(
                 mut _columns: ::accel::__rt::RowReader<'_>,

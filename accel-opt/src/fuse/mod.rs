@@ -124,6 +124,7 @@ impl<'a> Unit<'a> {
             blocks: control.blocks.iter().zip(&units).map(emit).collect(),
             fused: None,
             settles: control.settles,
+            is_pinned: control.is_pinned,
             results: control.results.clone(),
         };
         planned.fused =

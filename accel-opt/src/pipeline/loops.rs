@@ -22,7 +22,7 @@ pub(crate) fn fuse_loop(
     signature: &Signature,
     invariance: &LoopInvariance,
 ) -> Option<Kernel> {
-    let step = control.blocks.last().filter(|_| control.is_loop())?;
+    let step = control.blocks.last().filter(|_| control.is_loop() && !control.is_pinned)?;
     let mut params = Vec::from_iter(columns_of(&step.params));
     let depth = invariance.depth(*params.first()?);
     let counter = (control.flow != Flow::While).then(|| params.remove(0));

@@ -57,6 +57,7 @@ impl<'a> BlockCopier<'a> {
         Instr::Control(Box::new(Control {
             fused: None,
             settles: false,
+            is_pinned: false,
             site: original.site,
             flow: Flow::Foreign(Native::Product(Box::new(product))),
             init: args.iter().map(|&array| port(self.signature, array)).collect(),
@@ -92,6 +93,7 @@ impl<'a> BlockCopier<'a> {
             results,
             fused: None,
             settles: false,
+            is_pinned: false,
         }
     }
 }

@@ -47,6 +47,7 @@ fn block(body: &mut Vec<Instr>, yields: &[Port], signature: &mut Signature) {
         let choice = Control {
             fused: None,
             settles: false,
+            is_pinned: false,
             site: call.site,
             flow: Flow::Versions(Box::new(product.clone())),
             init: Vec::new(),

@@ -4,8 +4,7 @@
 //! A failed check is a value like any other, so a check that no result depends on is never
 //! reported.
 
-use accel_ir::builder::{keep, remove_dead_code};
-use accel_ir::{ArrayId, ArrayOp, IdVec, Instr, Kind, Port, Program, columns_of};
+use accel_ir::{ArrayId, IdVec, Instr, Port, Program, columns_of};
 
 /// Removes the columns that no output, size or control flow depends on.
 pub fn remove_dead_columns(program: &mut Program) {
@@ -17,42 +16,18 @@ fn sweep_block(body: &mut Vec<Instr>, yields: &[Port], live: &mut IdVec<ArrayId,
     columns_of(yields).for_each(|array| live[array] = true);
     body.reverse();
     body.retain_mut(|instr| {
-        let mut used: Vec<bool> = instr.results().iter().map(|&array| live[array]).collect();
+        let used: Vec<bool> = instr.results().iter().map(|&array| live[array]).collect();
         match instr {
             Instr::Work(_) | Instr::Sort(_) if !used.contains(&true) => return false,
-            Instr::Work(op) if used.contains(&false) => narrow(op, &used),
-            Instr::Sort(sort) => {
-                used[..sort.keys].fill(true);
-                keep(&mut sort.sources, &used);
-                keep(&mut sort.results, &used);
-            }
-            Instr::Trim(trim) => {
-                keep(&mut trim.sources, &used);
-                keep(&mut trim.result.columns, &used);
-            }
             Instr::Control(control) => {
                 control.blocks.iter_mut().for_each(|b| sweep_block(&mut b.body, &b.yields, live));
             }
-            _ => {}
+            _ => instr.narrow(&used),
         }
         instr.reads().into_iter().chain(instr.takes()).for_each(|array| live[array] = true);
         true
     });
     body.reverse();
-}
-
-fn narrow(op: &mut ArrayOp, used: &[bool]) {
-    // An operator may mix the fields, so all of them stay. Fusion stores only the live ones.
-    if !op.kind.codes().is_empty() {
-        return;
-    }
-    let place = op.element.body.yields.len() - used.len();
-    keep(&mut op.element.body.yields, &[&vec![true; place], used].concat());
-    keep(&mut op.results, used);
-    if let Kind::Scatter(scatter) = &mut op.kind {
-        keep(&mut scatter.defaults, used);
-    }
-    remove_dead_code(&mut op.element);
 }
 
 #[cfg(test)]

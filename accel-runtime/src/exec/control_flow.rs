@@ -227,6 +227,7 @@ impl<K> Walk<'_, K> {
                 }
             }
             Flow::Stack(ref stack) => self.stack(control, stack, arrays),
+            Flow::Derivative(_) => Err(internal("a derivative was not expanded")),
             Flow::While => self.while_loop(control, arrays),
             Flow::For(count) => self.counted_loop(control, self.state.sizes[count], arrays),
         }

@@ -102,6 +102,12 @@ fn join([re, im]: [Real; 2]) -> Handle {
     re.0.binary(Binary::Complex, im.0)
 }
 
+/// The plain formula for a result. It has the derivatives that the special cases of the careful one
+/// lose on the axes.
+fn polar(radius: Real, angle: Real) -> Handle {
+    join([Unary::Cos, Unary::Sin].map(|trig| radius * angle.map(trig)))
+}
+
 /// `unary(z)`.
 pub(super) fn unary(unary: Unary, z: Handle) -> Handle {
     let [re, im] = split(z);
@@ -109,9 +115,12 @@ pub(super) fn unary(unary: Unary, z: Handle) -> Handle {
         Unary::Re => re.0,
         Unary::Im => im.0,
         Unary::Neg => join([re.map(unary), im.map(unary)]),
-        Unary::Exp => join(exp(re, im)),
+        Unary::Exp => join(exp(re, im)).with_slope_of(polar(re.map(Unary::Exp), im)),
         Unary::Ln => join([ln_norm(re, im), im.with(Binary::Atan2, re)]),
-        Unary::Sqrt => join(sqrt(re, im)),
+        Unary::Sqrt => {
+            let (norm, angle) = (re.with(Binary::Hypot, im), im.with(Binary::Atan2, re));
+            join(sqrt(re, im)).with_slope_of(polar(norm.map(Unary::Sqrt), angle * re.like(0.5)))
+        }
         _ => op(z.ty(), Op::Unary(unary), &[z]),
     }
 }

@@ -106,6 +106,15 @@ impl Handle {
         op(ty, Op::Bitcast, &[self])
     }
 
+    /// This value, with the derivative of `other`.
+    pub fn with_slope_of(self, other: Handle) -> Handle {
+        if self.ty().is_inexact() {
+            op(self.ty(), Op::Binary(Binary::Slope), &[self, other])
+        } else {
+            self
+        }
+    }
+
     /// `a` if `self` is true, else `b`.
     pub fn select(self, a: Handle, b: Handle) -> Handle {
         op(a.ty(), Op::Select, &[self, a, b])

@@ -22,7 +22,7 @@ impl<'a> Flattener<'a> {
                 flat.send(carriers, &results)
             })
         });
-        self.control((flow, false), Vec::new(), blocks.into(), carriers)
+        self.control(flow, Vec::new(), blocks.into(), carriers)
     }
 
     /// The level `bit`, which has one slice wherever `test` is true.
@@ -192,6 +192,6 @@ impl<'a> Flattener<'a> {
             let results = flat.block(&block.body, &block.yields);
             flat.send(&carriers, &results)
         });
-        self.control((Flow::Foreign(native.clone()), false), init, vec![fallback], &carriers)
+        self.control(Flow::Foreign(native.clone()), init, vec![fallback], &carriers)
     }
 }

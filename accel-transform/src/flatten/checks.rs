@@ -375,6 +375,7 @@ pub(super) fn arithmetic(out: &mut Builder, op: SizeOp, a: Value, b: Value) -> V
             let test = out.binary(Binary::Le, a, b);
             out.cast(test, Type::I64)
         }
+        SizeOp::GeometricMean => unreachable!("only a flat loop has checkpoints"),
         SizeOp::Scale => {
             let (size, factor) =
                 (out.cast(a, Type::F64), out.push(Def::new(Type::F64, Op::Bitcast, &[b])));

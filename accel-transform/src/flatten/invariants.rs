@@ -9,9 +9,9 @@ use accel_ir::{
 };
 use rustc_hash::FxHashSet;
 
-use super::origins::Origins;
 use super::variance::Variance;
 use crate::dependence::{dependents, take_invariants};
+use crate::origins::Origins;
 
 /// Rewrites a traced program, and returns whether it has changed. `simplified` and `canonical` are
 /// what simplifying it has given.

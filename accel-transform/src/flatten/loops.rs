@@ -5,7 +5,7 @@
 //! is done keeps its state.
 
 use accel_ir::build::function;
-use accel_ir::{Binary, Block, Control, Flow, Fold, Kind, Port, Rule, SizeId, Stack, Type};
+use accel_ir::{Binary, Block, Control, Flow, Fold, Instr, Kind, Port, Rule, SizeId, Stack, Type};
 
 use super::arrays::{ArrayRef, Extent, Group, Source};
 use super::ports::{Carried, Carrier};
@@ -58,7 +58,12 @@ impl<'a> Flattener<'a> {
             None => (Flow::While, vec![self.test_block(&old, &init)]),
         };
         blocks.push(self.step_block(&old, &init));
-        self.control((flow, count.is_none() && role.test != 0), init, blocks, &carriers)
+        let (at, results) = (self.out.body.len(), self.control(flow, init, blocks, &carriers));
+        if let Instr::Control(flat) = &mut self.out.body[at] {
+            (flat.settles, flat.is_pinned) =
+                (control.settles || count.is_none() && role.test != 0, control.is_pinned);
+        }
+        results
     }
 
     /// Flattens an old block into the open one, with `args` for its parameters.

@@ -20,12 +20,12 @@ mod arrays;
 mod branches;
 mod checks;
 mod collectives;
+mod derivatives;
 mod invariants;
 mod layout;
 mod loops;
 mod offsets;
 mod operations;
-mod origins;
 mod ports;
 mod scalar;
 mod sorts;
@@ -44,8 +44,8 @@ use self::arrays::{Array, ArrayRef, Extent, Group};
 use self::checks::Condition;
 pub use self::invariants::hoist_from_gated_loops;
 use self::layout::Layouts;
-use self::origins::{Origin, Origins};
 use self::variance::{Levels, Variance};
+use crate::origins::{Origin, Origins};
 
 /// A program without nested parallelism.
 #[derive(Debug)]
@@ -183,6 +183,7 @@ impl<'a> Flattener<'a> {
                             Flow::If(_) | Flow::Guard(_) | Flow::Versions(_) => {
                                 self.flat_choice(control)
                             }
+                            &Flow::Derivative(kind) => self.flat_derivative(control, kind),
                             Flow::Foreign(native) => self.flat_call(control, native),
                             Flow::Stack(_) | Flow::For(_) | Flow::While => self.flat_loop(control),
                         }

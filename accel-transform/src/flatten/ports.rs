@@ -3,8 +3,9 @@
 //! Both sides agree on a [`Carrier`] for each array. Only the elements and the extents cross over,
 //! and the receiving side lays out any new ragged axis again.
 
+use accel_ir::build::control;
 use accel_ir::limits::MAX_RANK;
-use accel_ir::{Block, Control, Flow, Instr, Port, Type};
+use accel_ir::{Block, Flow, Port, Type};
 
 use super::Flattener;
 use super::arrays::{Extent, Group, Source};
@@ -165,22 +166,13 @@ impl Flattener<'_> {
     /// Appends control flow, and returns its results.
     pub fn control(
         &mut self,
-        (flow, settles): (Flow, bool),
+        flow: Flow,
         init: Vec<Port>,
         blocks: Vec<Block>,
         carriers: &[Carrier],
     ) -> Vec<Group> {
         let results = self.out.signature.ports_like(&blocks[blocks.len() - 1].yields);
-        let control = Control {
-            site: self.out.site,
-            flow,
-            init,
-            blocks,
-            fused: None,
-            settles,
-            results: results.clone(),
-        };
-        self.out.body.push(Instr::Control(Box::new(control)));
+        self.out.body.push(control(self.out.site, flow, init, blocks, results.clone()));
         self.receive(carriers, &results)
     }
 }

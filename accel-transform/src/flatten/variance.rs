@@ -10,12 +10,12 @@ use std::ptr::from_ref;
 
 use accel_ir::limits::MAX_ARRAY_NESTING;
 use accel_ir::{
-    ArrayId, ArrayOp, Block, Code, Control, Flow, HostStmt, IdVec, Instr, Native, Op, Port,
-    Program, Signature, SizeDef, SizeId, SizeOp, Stmt, sizes_of,
+    ArrayId, ArrayOp, Block, Code, Control, Derivative, Flow, HostStmt, IdVec, Instr, Native, Op,
+    Port, Program, Signature, SizeDef, SizeId, SizeOp, Stmt, sizes_of,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::origins::{Origin, Origins};
+use crate::origins::{Origin, Origins};
 
 /// A set of levels. Control flow at depth `d` has bit `2d` for its gate, and the next for its slices.
 pub(super) type Levels = u128;
@@ -215,7 +215,14 @@ impl Walk<'_> {
             Flow::Foreign(_) | Flow::Versions(_) => {
                 control.init.iter().fold(0, |all, p| all | self.port(p))
             }
+            Flow::Derivative(_) => {
+                let ports = blocks.iter().flat_map(|block| &block.yields).chain(&control.init);
+                ports.fold(0, |all, p| all | self.port(p))
+            }
         });
+        if let Flow::Derivative(kind) = control.flow {
+            return self.derivative(control, kind, decides);
+        }
         let is_stack = matches!(control.flow, Flow::Stack(_));
         let is_map = is_stack && control.init.is_empty();
         let mut role = Role {
@@ -241,6 +248,21 @@ impl Walk<'_> {
         self.has_changed |= role != old;
         self.found.roles.insert(control, role);
         self.results(control, decides, role.gate, role.slices);
+    }
+
+    /// All the arrays of a derivative vary alike. Only the extents of the function's values are new.
+    fn derivative(&mut self, control: &Control, kind: Derivative, levels: Levels) {
+        let values = kind.values(&control.blocks[0].yields);
+        let define = |walk: &mut Self, ports: &[Port], like: Vec<Port>| {
+            for (port, like) in ports.iter().zip(like) {
+                walk.define(port, levels, |walk, axis| walk.size(like.shape[axis]));
+            }
+        };
+        for (k, block) in control.blocks.iter().enumerate() {
+            define(self, &block.params, kind.params(k, &control.init, values));
+            self.block(block, Role::default(), false);
+        }
+        define(self, &control.results, kind.results(&control.init, &control.blocks[0].yields));
     }
 
     fn results(&mut self, control: &Control, decides: Levels, gate: Levels, slices: Levels) {

@@ -7,6 +7,7 @@
 
 pub mod classics;
 pub mod dense;
+pub mod gradients;
 pub mod graphs;
 pub mod nested;
 pub mod simulations;

@@ -10,7 +10,7 @@ use accel_trace::scalar::{self, int};
 use accel_trace::{Handle, Handles, View};
 
 use super::axes::with_axis_last;
-use super::primitive::{either, fold_from_zero, generate, one, or_poison};
+use super::primitive::{by, either, fold_from_zero, generate, one, or_poison};
 use crate::lang::{Acc, Dim, Elt, Float, HasAxis, IntoAcc};
 
 fn merge(a: &[Handle], b: &[Handle]) -> Handles {
@@ -26,7 +26,8 @@ fn variances(site: Site, ddof: usize, xs: &View) -> View {
     let wide = if ty.is_half() { Type::F32 } else { ty };
     let (real, len) = (|x: f64| Handle::Const(wide, wide.round(x)), || xs.extents()[kept]);
     let firsts = generate(site, &xs.shape[..kept], |row| {
-        let first = || one(xs.read(&[row, &[int(0)]].concat())[0].cast(wide));
+        let first =
+            || one(xs.read(&[row, &[int(0)]].concat())[0].cast(wide).with_slope_of(real(0.0)));
         either(int(0).binary(Binary::Lt, len()), first, || one(real(0.0)))
     });
     let runs = generate(site, &xs.shape, |index| {
@@ -35,9 +36,18 @@ fn variances(site: Site, ddof: usize, xs: &View) -> View {
         Handles::from_slice(&[real(1.0), shifted, scalar::zero(wide)])
     });
     let totals = fold_from_zero(site, &runs, kept, merge);
+    // Derivatives are those of the plain formula, whose operator is a sum.
+    let sums = |xs: &View| fold_from_zero(site, xs, kept, by(Binary::Add));
+    let shifts = sums(&runs.with(&runs.columns[1..2]));
+    let squares = sums(&generate(site, &xs.shape, |index| {
+        let mean = shifts.read(&index[..kept])[0].binary(Binary::Div, len().cast(wide));
+        let deviation = runs.read(index)[1].binary(Binary::Sub, mean);
+        one(deviation.binary(Binary::Mul, deviation))
+    }));
     generate(site, &totals.shape, |row| {
         let freedom = len().binary(Binary::Sub, int(ddof.try_into().unwrap_or(i64::MAX)));
-        let variance = totals.read(row)[2].binary(Binary::Div, freedom.cast(wide));
+        let total = totals.read(row)[2].with_slope_of(squares.read(row)[0]);
+        let variance = total.binary(Binary::Div, freedom.cast(wide));
         one(int(0).binary(Binary::Lt, freedom).select(variance, real(f64::NAN)).cast(ty))
     })
 }

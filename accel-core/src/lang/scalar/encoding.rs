@@ -64,7 +64,8 @@ impl<T> Exp<T> {
         // Adding 0 turns -0 into 0, from which the encodings count up.
         let (bits, one) = ((self + 0.0).to_bits(), int::<T::Bits>(1));
         let next = select(self.lt(0.0), bits - one, bits + one);
-        select(self.lt(T::INFINITY), Exp::<T>::from_bits(next), self)
+        let next = Exp::<T>::from_bits(next).handle.with_slope_of(self.handle);
+        select(self.lt(T::INFINITY), Exp::<T>::of(next), self)
     }
 
     /// The greatest value below it. Negative infinity and NaN stay as they are.

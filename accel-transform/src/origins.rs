@@ -5,12 +5,12 @@ use accel_ir::{Control, Flow, HostStmt, IdVec, Instr, Native, Program, SizeDef, 
 
 /// What a size is known to equal.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     Constant(i64),
     Size(SizeId),
 }
 
-pub(super) struct Origins<'a> {
+pub(crate) struct Origins<'a> {
     canonical: &'a dyn Fn(SizeId) -> SizeId,
     links: IdVec<SizeId, Option<Origin>>,
     /// How many blocks enclose the definition of each size.
@@ -91,6 +91,13 @@ impl<'a> Origins<'a> {
                         .into_iter()
                         .for_each(|size| self.link_to(size, init));
                 }
+            }
+        } else if let Flow::Derivative(kind) = control.flow {
+            let values = kind.values(&first.yields);
+            for (result, own) in sizes_of(&control.results).zip(sizes_of(values)) {
+                let is_outside =
+                    |own: &Origin| !matches!(*own, Origin::Size(n) if self.depths[n] > depth);
+                self.links[result] = Some(self.origin(own)).filter(is_outside);
             }
         } else if !matches!(control.flow, Flow::Foreign(Native::Custom(_))) {
             for ((&result, &one), other) in results.iter().zip(&yields).zip(sizes_of(&first.yields))

@@ -1,0 +1,132 @@
+//! Tests the rules for ties, zeros, infinities and errors, and derivatives within derivatives.
+
+use accel::*;
+
+use super::{M, S, V, X};
+use crate::arrays::vector;
+use crate::harness::{Suite, Target, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.everywhere:
+        what_did_not_count_is_zero,
+        ties_go_to_the_first,
+        slopes_at_zero_are_exact,
+        perturbations_are_not_confused,
+        stopped_and_custom_derivatives,
+        errors_name_the_users_line,
+    );
+}
+
+const NAN: f64 = f64::NAN;
+const INFINITY: f64 = f64::INFINITY;
+
+/// Checks the gradient of `f` in both modes.
+#[track_caller]
+fn slopes(on: &Target, f: impl Fn(V) -> S, at: &[f64], want: &[f64]) {
+    let xs = vector(at);
+    let direction = |k: Acc<i64, Dim0>| iota(at.len()).eq(k).cast::<f64>();
+    let forward = iota(at.len()).amap(|k| jvp(&f, &xs, direction(k)).1);
+    let found = on.run([grad(&f, &xs), forward]).unwrap();
+    assert_eq!(found.map(|own| own.to_vec().unwrap()), [want; 2]);
+}
+
+fn what_did_not_count_is_zero(on: &Target) {
+    let (at, want) = (&[4.0, 0.0, -1.0, NAN], &[0.25, 0.0, 0.0, 0.0]);
+    slopes(on, |xs| xs.map(|x| select(x.gt(0.0), x.sqrt(), 0.0)).sum(), at, want);
+    slopes(on, |xs| xs.gt(0.0).select(xs.sqrt().compute(), 0.0).sum(), at, want);
+    slopes(on, |xs| xs.sqrt().max(1.0).sum(), at, want);
+    slopes(on, |xs| xs.sqrt().filter(|x| x.gt(1.0)).sum(), at, want);
+    slopes(on, |xs| xs.sqrt().update(0, 1, fill([3], 1.0)).sum(), at, want);
+    slopes(on, |xs| xs.sqrt().scanl1(|a, b| a * b).index_axis(0, 0), at, want);
+    slopes(on, |xs| xs.sqrt().take(2).maximum(), at, want);
+    slopes(
+        on,
+        |xs| afor(2, |k, own| acond(k.eq(0), || own.sqrt(), || &own), xs).take(1).sum(),
+        at,
+        want,
+    );
+    let first_row = |xs: V| {
+        let column: M = xs.sqrt().replicate(1, 1);
+        column.matmul(column.slice(0, ..1)).index_axis(0, 0).sum() / 4.0
+    };
+    slopes(on, first_row, at, want);
+}
+
+fn ties_go_to_the_first(on: &Target) {
+    let (at, first) = (&[2.0, 2.0, 2.0], &[1.0, 0.0, 0.0]);
+    let pair = |f: fn(X, X) -> X| move |xs: V| unit(f(xs.at([1]), xs.at([0])));
+    slopes(on, pair(Exp::max), at, &[0.0, 1.0, 0.0]);
+    slopes(on, pair(Exp::min), at, &[0.0, 1.0, 0.0]);
+    slopes(on, |xs| xs.maximum() + xs.minimum() * 2.0, at, &[3.0, 0.0, 0.0]);
+    slopes(on, |xs| xs.sort().index_axis(0, 0), at, first);
+    slopes(on, |xs| xs.top_k(1).0.sum(), at, first);
+    slopes(on, |xs| xs.reduce_by_index(Exp::max, 0.0, 1, fill([3], 0)).sum(), at, first);
+    slopes(on, |xs| xs.scanr1(Exp::max).sum(), at, &[1.0; 3]);
+    slopes(on, |xs| xs.max(2.0).sum(), at, &[1.0; 3]);
+}
+
+fn slopes_at_zero_are_exact(on: &Target) {
+    let at = &[0.0, 3.0, 2.0];
+    slopes(on, |xs| xs.abs().sum(), at, &[0.0, 1.0, 1.0]);
+    slopes(on, |xs| xs.sqrt().take(1).sum(), at, &[INFINITY, 0.0, 0.0]);
+    slopes(on, |xs| xs.product(), at, &[6.0, 0.0, 0.0]);
+    slopes(on, |xs| xs.product(), &[0.0, 3.0, 0.0], &[0.0; 3]);
+    let power = |xs: V| unit(xs.at([0]).powf(xs.at([1])));
+    for (exponent, slope) in [(2.0, 0.0), (1.0, 1.0), (0.5, INFINITY), (0.0, 0.0)] {
+        slopes(on, power, &[0.0, exponent], &[slope, 0.0]);
+    }
+    slopes(on, |xs| (xs.round() + xs.gt(1.0).cast::<f64>()).sum(), at, &[0.0; 3]);
+}
+
+fn perturbations_are_not_confused(on: &Target) {
+    type Mode = fn(&dyn Fn(S) -> S, S) -> S;
+    let modes: [Mode; 2] = [|f, x| grad(f, x), |f, x| jvp(f, x, unit(1.0)).1];
+    let mut found = Vec::new();
+    for (outer, inner) in modes.iter().flat_map(|a| modes.iter().map(move |b| (a, b))) {
+        found.push(outer(&|x| &x * inner(&|y| &x + y, unit(1.0)), unit(1.0)));
+        found.push(outer(&|x| &x * inner(&|y| &x * y, x.clone()), unit(3.0)));
+        found.push(outer(&|x| inner(&|y| outer(&|z| z.powi(4), y), x), unit(2.0)));
+    }
+    let found = on.run(found).unwrap().into_iter().map(|own| own.item().unwrap());
+    assert_eq!(Vec::from_iter(found), [1.0, 6.0, 48.0].repeat(4));
+}
+
+fn stopped_and_custom_derivatives(on: &Target) {
+    let at = &[3.0, 5.0];
+    slopes(on, |xs| (xs.stop_gradient() * xs).sum(), at, at);
+    slopes(on, |xs| xs.map(|x| x * x.stop_gradient()).sum(), at, at);
+
+    let (x, c) = (unit(3.0), unit(5.0));
+    let f = |[x, c]: [S; 2]| custom_vjp(|x| x * &c, |x, y, dy| (x * 100.0 + y) * dy, x) * 2.0;
+    let [by_x, by_c] = grad(f, [&x, &c]);
+    let forward = jvp(f, [&x, &c], [unit(1.0), unit(0.0)]).1;
+    let again = grad(
+        |x| {
+            let [by_x, _] = grad(f, [x, c.clone()]);
+            by_x
+        },
+        &x,
+    );
+    let each = vector(at)
+        .amap(|x| {
+            let [by_x, _] = grad(f, [x, c.clone()]);
+            by_x
+        })
+        .sum();
+    let found = on.run([by_x, by_c, forward, again, each]).unwrap();
+    assert_eq!(found.map(|own| own.item().unwrap()), [630.0, 6.0, 10.0, 830.0, 1680.0]);
+}
+
+#[rustfmt::skip]
+fn errors_name_the_users_line(on: &Target) {
+    use ErrorKind::{OutOfBounds, Shape};
+    let (xs, short) = (vector(&[1.0, 2.0, 3.0]), vector(&[1.0, 2.0]));
+    let shapes = |name| format!("shapes [3] and [2] differ in {name}");
+    on.fails(jvp(|xs| xs.sin(), &xs, &short).1, Shape, &shapes("jvp"));
+    on.fails(vjp(|xs| xs.sin(), &xs, &short).1, Shape, &shapes("vjp"));
+    on.fails(grad(|xs| custom_vjp(|xs| xs.sum(), |_, _, _| short.clone(), xs), &xs), Shape, &shapes("custom_vjp"));
+    let outside = |name| format!("index [3] is outside shape [3] in {name}");
+    on.fails(grad(|xs| xs.gather(vector(&[0, 3])).sum(), &xs), OutOfBounds, &outside("gather"));
+    on.fails(grad(|xs| generate([3], |[i]| xs.at([i + 1])).sum(), &xs), OutOfBounds, &outside("`at`"));
+    on.fails(jvp(|xs| generate([3], |[i]| xs.at([i + 1])), &xs, &xs).1, OutOfBounds, &outside("`at`"));
+}
