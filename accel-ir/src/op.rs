@@ -142,8 +142,8 @@ named! {
         Wrap "wrap_index"
         /// The first operand, with the derivative of the second. Differentiation removes it.
         Slope "with_slope_of"
-        /// As `Mul`, but zero if either operand is, even if the other is infinite or NaN. Only
-        /// differentiation makes it, and expands it at the end.
+        /// As `Mul`, but a zero of either sign if an operand is zero, even if the other is infinite
+        /// or NaN. Only differentiation makes it.
         StrongMul "strong_mul"
     }
 }

@@ -42,7 +42,7 @@ const USAGE: &str = "usage: cargo bench -- ARGUMENTS, which are one of
   --planning                                            the compiler
   --compilation                                         the first result of long scalar code
   --chart FILE < TABLE                                  an SVG chart of a saved table of ratios
-A NAME is that of a workload, or of a suite: core, ordinary, classics or nested.";
+A NAME is that of a workload, or of a suite: core, ordinary, classics, nested or gradients.";
 
 fn main() -> ExitCode {
     bench().map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {

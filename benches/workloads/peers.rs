@@ -10,11 +10,12 @@ use tempfile::TempDir;
 use crate::cases::{Selection, Suite};
 use crate::measure::Outcome;
 
-const SOURCES: [(&str, &str); 11] = [
+const SOURCES: [(&str, &str); 12] = [
     ("classics.py", include_str!("../peers/classics.py")),
     ("cub.cu", include_str!("../peers/cub.cu")),
     ("dense.py", include_str!("../peers/dense.py")),
     ("frameworks.py", include_str!("../peers/frameworks.py")),
+    ("gradients.py", include_str!("../peers/gradients.py")),
     ("graphs.py", include_str!("../peers/graphs.py")),
     ("nested.py", include_str!("../peers/nested.py")),
     ("ordinary.py", include_str!("../peers/ordinary.py")),
@@ -30,6 +31,7 @@ fn scripts(suite: Suite) -> &'static [(&'static str, &'static [&'static str])] {
         Suite::Core => &[("frameworks.py", &["torch", "jax", "cupy"])],
         Suite::Classics => &[("classics.py", &["torch", "jax"]), ("signals.py", &["torch", "jax"])],
         Suite::Nested => &[("nested.py", &["torch", "jax"])],
+        Suite::Gradients => &[("gradients.py", &["torch", "jax"])],
         Suite::Ordinary => &[
             ("dense.py", &["torch", "jax"]),
             ("simulations.py", &["torch", "jax", "cupy"]),

@@ -62,7 +62,7 @@ fn one_suite(selection: &Selection, steps: Steps, with_peers: bool) -> Outcome<V
     Ok(problems)
 }
 
-/// Times a workload's flat twin, if it has one, and says so if the workload is too much slower.
+/// Times a workload's twin, if it has one, and says so if the workload is too much slower.
 fn beside_twin(input_gpu: &Cuda, workload: &Workload, milliseconds: f64) -> Option<String> {
     let (name, (twin, most)) = (workload.name, workload.twin?);
     let steps = Steps { checks: false, times: true, profiles: false };
@@ -70,7 +70,7 @@ fn beside_twin(input_gpu: &Cuda, workload: &Workload, milliseconds: f64) -> Opti
         Ok(flat) => milliseconds / flat.milliseconds,
         Err(error) => return Some(format!("the twin of {name}: {error}")),
     };
-    println!("accel {name} takes {ratio:.2} times as long as its flat twin (at most {most})");
+    println!("accel {name} takes {ratio:.2} times as long as its twin (at most {most})");
     (ratio > most).then(|| format!("{name} takes {ratio:.2} times as long as its twin"))
 }
 

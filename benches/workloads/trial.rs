@@ -71,6 +71,12 @@ impl<T: Elt, D: Dim> Bytes for Array<T, D> {
     }
 }
 
+impl<A: Bytes, const N: usize> Bytes for [A; N] {
+    fn bytes(&self) -> u64 {
+        self.iter().map(A::bytes).sum()
+    }
+}
+
 macro_rules! tuples {
     ($(($($A:ident $k:tt),*))*) => {$(
         impl<$($A: Bytes),*> Bytes for ($($A),*) {

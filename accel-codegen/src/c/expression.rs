@@ -62,6 +62,7 @@ fn float_binary(op: Binary, ty: Type, a: &str, b: &str) -> String {
         Binary::Min | Binary::Max | Binary::Minimum | Binary::Maximum | Binary::Powi => {
             format!("{}_{ty}({a}, {b})", op.name())
         }
+        Binary::StrongMul => format!("({a} == 0) | ({b} == 0) ? 0 : {a} * {b}"),
         Binary::Rem => library("fmod", ty, &[a, b]),
         Binary::Powf => library("pow", ty, &[a, b]),
         Binary::CopySign | Binary::Hypot | Binary::Atan2 => library(op.name(), ty, &[a, b]),

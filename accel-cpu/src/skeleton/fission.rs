@@ -17,6 +17,7 @@ fn timing(def: &Def) -> [u32; 2] {
         Op::Binary(op) if op.is_approximate() => [2 * CYCLES_PER_LOOP, 40],
         Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Div) => [12, 4],
         Op::Binary(Binary::Mul | Binary::MulHi) | Op::MulAdd => [4, 1],
+        Op::Binary(Binary::StrongMul) => [5, 4],
         _ => [if def.ty.is_float() { 3 } else { 1 }, 1],
     }
 }

@@ -73,8 +73,10 @@ impl<'a> Writer<'a> {
         uniformity.may_split = !reads_own_results(self.kernel, self.code);
         let suits = self.variant.is_long && region.statement_count() <= MAX_GROUPED_STATEMENTS && {
             uniformity.analyze(&region.stmts);
-            uniformity.may_repeat_code()
-                && region.stmts.iter().all(|stmt| uniformity.placement(stmt) != Placement::Split)
+            let mut splits = false;
+            region
+                .each_stmt(&mut |stmt, _| splits |= uniformity.placement(stmt) == Placement::Split);
+            uniformity.may_repeat_code() && !splits
         };
         if suits { wanted } else { FixedBatches::None }
     }

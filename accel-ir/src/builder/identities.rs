@@ -57,7 +57,7 @@ fn fold(out: &Builder, def: &Def) -> Option<u64> {
     match def.op {
         Op::Unary(op) if op.is_approximate() => return None,
         Op::Binary(op) if op.is_approximate() => return None,
-        Op::Binary(Binary::Slope | Binary::StrongMul) => return None,
+        Op::Binary(Binary::Slope) => return None,
         _ => {}
     }
     let from = out.values()[*def.args.first()?].ty;
@@ -72,6 +72,9 @@ fn fold(out: &Builder, def: &Def) -> Option<u64> {
 fn binary(out: &mut Builder, op: Binary, a: Value, b: Value) -> Option<Value> {
     use Binary::*;
     let ty = out.values()[a].ty;
+    if op == StrongMul {
+        return strong_product(out, a, b).or_else(|| strong_product(out, b, a));
+    }
     if ty.is_float() {
         let by_one = matches!(op, Mul | Div) && out.as_const(b) == Some(ty.round(1.0));
         return by_one.then_some(a);
@@ -98,6 +101,22 @@ fn binary(out: &mut Builder, op: Binary, a: Value, b: Value) -> Option<Value> {
             let &[base, earlier] = &inner.args[..] else { return None };
             let earlier = out.as_const(earlier).filter(|_| inner.op == Op::Binary(Add))?;
             Some(out.offset(base, earlier.wrapping_add(constant) as i64))
+        }
+        _ => None,
+    }
+}
+
+/// A strong product without its tests, if `factor` is a constant or a choice between two.
+fn strong_product(out: &mut Builder, other: Value, factor: Value) -> Option<Value> {
+    let Def { ty, op, args } = out.values()[factor].clone();
+    let is_plain =
+        |value: &Value| out.as_const(*value).is_some_and(|own| ty.float(own).is_finite());
+    match op {
+        Op::Const(bits) if ty.float(bits) == 0.0 => Some(out.constant(ty, 0)),
+        _ if is_plain(&factor) => Some(out.binary(Binary::Mul, other, factor)),
+        Op::Select if args[1..].iter().all(is_plain) => {
+            let [a, b] = [1, 2].map(|k| out.binary(Binary::StrongMul, other, args[k]));
+            Some(out.select(args[0], a, b))
         }
         _ => None,
     }

@@ -47,7 +47,7 @@ fn operation_cost(Def { op, ty, args }: &Def, values: &Values) -> usize {
         {
             4
         }
-        Op::Read(_) => 4,
+        Op::Read(_) | Op::Binary(Binary::StrongMul) => 4,
         _ => 1,
     }
 }

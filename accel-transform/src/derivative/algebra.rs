@@ -117,9 +117,7 @@ pub(super) fn times(out: &mut Builder, a: Value, b: Value) -> Option<Value> {
     let ty = type_of(out, a);
     let (a, b) = (nonzero(out, a)?, nonzero(out, b)?);
     let b = out.cast(b, ty);
-    let is_plain = |own: Value| out.as_const(own).is_some_and(|bits| ty.float(bits).is_normal());
-    let op = if is_plain(a) || is_plain(b) { Binary::Mul } else { Binary::StrongMul };
-    Some(out.binary(op, a, b))
+    Some(out.binary(Binary::StrongMul, a, b))
 }
 
 /// The sum of the products of some pairs of reals, in the type `ty`.

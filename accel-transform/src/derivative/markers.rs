@@ -7,8 +7,8 @@ use super::facts::Facts;
 use super::inline::inline_controls;
 use super::{find, products, prune};
 
-/// Inlines the functions with custom derivatives, drops each [`Binary::Slope`] and expands each
-/// [`Binary::StrongMul`].
+/// Inlines the functions with custom derivatives, drops each [`Binary::Slope`], and gives libraries
+/// only plain products.
 pub fn remove_markers(program: &mut Program) {
     let mut has_changed = false;
     while find(&program.body, |_| true).is_some() {
@@ -34,6 +34,11 @@ pub fn remove_markers(program: &mut Program) {
         });
     }
     if has_changed {
+        super::sink::sink(
+            &mut program.body,
+            &program.signature.outputs.clone(),
+            &mut program.signature,
+        );
         prune::prune(&mut program.body, &program.signature.outputs, &program.signature);
     }
 }
@@ -54,15 +59,6 @@ struct Unmarked;
 
 impl Rules for Unmarked {
     fn value(&mut self, out: &mut Builder, def: Def) -> Value {
-        match (def.op, &def.args[..]) {
-            (Op::Binary(Binary::Slope), &[value, _]) => value,
-            (Op::Binary(Binary::StrongMul), &[a, b]) => {
-                let (product, zero) = (out.binary(Binary::Mul, a, b), out.constant(def.ty, 0));
-                let [first, second] = [a, b].map(|factor| out.binary(Binary::Eq, factor, zero));
-                let is_zero = out.binary(Binary::Or, first, second);
-                out.select(is_zero, zero, product)
-            }
-            _ => out.push(def),
-        }
+        if def.op == Op::Binary(Binary::Slope) { def.args[0] } else { out.push(def) }
     }
 }

@@ -24,6 +24,7 @@ mod operators;
 mod products;
 mod prune;
 mod reverse;
+mod sink;
 mod slopes;
 mod transpose;
 

@@ -1,10 +1,11 @@
-//! Lists the workloads and their performance bounds, in four suites. The submodules make each
+//! Lists the workloads and their performance bounds, in five suites. The submodules make each
 //! workload's inputs and check its results.
 //!
 //! Sizes and distributions are those of the peers, and must change together with them.
 
 mod classics;
 mod folds;
+mod gradients;
 mod graphs;
 mod grids;
 mod images;
@@ -44,7 +45,8 @@ pub struct Workload {
     /// Whether its time depends on the host, which must then be idle.
     pub times_the_host: bool,
     pub run: Case,
-    /// The same work written without nesting, and how many times as long the workload may take.
+    /// The same work written without nesting, or the function of a gradient, and how many times as long the
+    /// workload may take.
     pub twin: Option<(Case, f64)>,
     /// The most device memory that it may hold beyond its inputs and outputs.
     pub max_extra_bytes: Option<u64>,
@@ -78,10 +80,13 @@ pub enum Suite {
     Classics,
     /// Programs that are written for one slice, and run for all.
     Nested,
+    /// Programs that take derivatives.
+    Gradients,
 }
 
 impl Suite {
-    const ALL: [Suite; 4] = [Suite::Core, Suite::Ordinary, Suite::Classics, Suite::Nested];
+    const ALL: [Suite; 5] =
+        [Suite::Core, Suite::Ordinary, Suite::Classics, Suite::Nested, Suite::Gradients];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -89,6 +94,7 @@ impl Suite {
             Suite::Ordinary => "ordinary",
             Suite::Classics => "classics",
             Suite::Nested => "nested",
+            Suite::Gradients => "gradients",
         }
     }
 
@@ -99,6 +105,7 @@ impl Suite {
             Suite::Ordinary => 1.55,
             Suite::Classics => 1.25,
             Suite::Nested => 2.0,
+            Suite::Gradients => 1.5,
         }
     }
 
@@ -108,6 +115,7 @@ impl Suite {
             Suite::Ordinary => ORDINARY,
             Suite::Classics => CLASSICS,
             Suite::Nested => NESTED,
+            Suite::Gradients => GRADIENTS,
         }
     }
 }
@@ -277,6 +285,29 @@ const NESTED: &[Workload] = &[
     workload("nested_edit_distance", 0.7, nested::edit_distance),
     workload("nested_small_cg", 0.7, nested::small_cg),
     workload("nested_group_median", 0.7, nested::group_median),
+];
+
+/// A gradient may take `$most` times as long as its function.
+macro_rules! gradient {
+    ($name:ident, $most:literal) => {
+        Workload {
+            twin: Some((gradients::$name::<true>, $most)),
+            ..workload(stringify!($name), 0.7, gradients::$name::<false>)
+        }
+    };
+}
+
+const GRADIENTS: &[Workload] = &[
+    gradient!(logsumexp, 4.0),
+    gradient!(polynomial_fit, 4.0),
+    gradient!(gaussian_mixture, 4.0),
+    gradient!(mlp_step, 4.0),
+    gradient!(heat_inversion, 4.0),
+    gradient!(linear_recurrence, 4.0),
+    gradient!(greeks, 4.0),
+    gradient!(forces, 4.0),
+    gradient!(kmeans_hessian, 6.0),
+    gradient!(per_example_gradients, 4.0),
 ];
 
 /// The bits at position `at` of the SplitMix64 stream `stream`.

@@ -24,6 +24,11 @@ pub fn report(selection: &Selection, steps: Steps, with_peers: bool) -> Outcome<
         match guarded(|| (workload.run)(&cold_trial(Scale::CPU, steps)?)) {
             Ok(report) => {
                 println!("accel {} {:.4} ms", workload.name, report.milliseconds);
+                if let Some((twin, _)) = workload.twin {
+                    let twin = twin(&cold_trial(Scale::CPU, Steps { checks: false, ..steps })?)?;
+                    let ratio = report.milliseconds / twin.milliseconds;
+                    println!("accel {} takes {ratio:.2} times as long as its twin", workload.name);
+                }
                 ours.push((workload.name, report));
             }
             Err(error) => problems.push(format!("{}: {error}", workload.name)),

@@ -1,9 +1,14 @@
 //! Holds the programs of the suite `gradients`. Each follows the function that it differentiates, which
-//! is timed too.
+//! is timed too. They are timed in `f32`, and [`doubles`](super::doubles) builds them in `f64`.
 
 use accel::*;
 
-use super::{M, S, T3, V};
+use super::Real;
+
+pub type S<T = Real> = Acc<T, Dim0>;
+pub type V<T = Real> = Acc<T, Dim1>;
+pub type M<T = Real> = Acc<T, Dim2>;
+pub type T3 = Acc<Real, Dim3>;
 
 pub fn log_sum_exp(xs: &V) -> S {
     let top = xs.maximum();
@@ -16,7 +21,7 @@ pub fn logsumexp(xs: V) -> (S, V) {
 
 /// The squared error of a polynomial, whose highest coefficient comes first.
 pub fn polynomial_error(c: V, xs: V, ys: V) -> S {
-    let fitted = xs.map(|x| for_(0, c.len(), |k, y| y * x + c.at([k]), 0.0f32));
+    let fitted = xs.map(|x| for_(0, c.len(), |k, y| y * x + c.at([k]), Real::ZERO));
     (fitted - ys).powi(2).mean()
 }
 
@@ -49,13 +54,13 @@ fn cross_entropy(logits: V, label: S<i32>) -> S {
     log_sum_exp(&logits) - logits.at([label.the()])
 }
 
-#[derive(Arrays)]
+#[derive(Debug, Arrays)]
 pub struct Layer {
     pub weights: M,
     pub bias: V,
 }
 
-#[derive(Arrays)]
+#[derive(Debug, Arrays)]
 pub struct Network {
     pub hidden: Layer,
     pub output: Layer,
@@ -89,7 +94,7 @@ pub fn mlp_step(network: Network, inputs: M, labels: V<i32>, rate: S) -> (S, Net
 
 /// How far a plate ends from what was observed.
 pub fn misfit(start: M, observed: M, steps: S<i64>) -> S {
-    let diffuse = |w: Window<f32, Dim2>| {
+    let diffuse = |w: Window<Real, Dim2>| {
         let around = w.at([-1, 0]) + w.at([1, 0]) + w.at([0, -1]) + w.at([0, 1]);
         w.at([0, 0]) + 0.2 * (around - 4.0 * w.at([0, 0]))
     };
@@ -114,15 +119,16 @@ pub fn linear_recurrence(decays: M, inputs: M, targets: M) -> (S, (M, M)) {
 
 /// The price of an Asian call over one year.
 pub fn asian_call(market: [S; 3], strike: S, seed: S<u64>, paths: S<i64>, days: S<i64>) -> S {
-    let ([spot, volatility, rate], dt) = (market, 1.0 / days.cast::<f32>());
+    let ([spot, volatility, rate], dt) = (market, 1.0 / days.cast::<Real>());
     let (drift, noise) = ((&rate - volatility.powi(2) / 2.0) * &dt, volatility * dt.sqrt());
     let totals = iota(paths).map(|path| {
         let random = Random::new(&seed).stream(path);
-        let next_day = |day, (price, total): (Exp<f32>, Exp<f32>)| {
-            let price = price * (drift.the() + noise.the() * random.normal::<f32>(day)).exp();
+        let next_day = |day, (price, total): (Exp<Real>, Exp<Real>)| {
+            let price = price
+                * (drift.the() + noise.the() * random.normal::<f32>(day).cast::<Real>()).exp();
             (price, total + price)
         };
-        for_(0, days.the(), next_day, (spot.the(), 0.0f32)).1
+        for_(0, days.the(), next_day, (spot.the(), Real::ZERO)).1
     });
     (totals * dt - strike).max(0.0).mean() * (-rate).exp()
 }
@@ -133,16 +139,16 @@ pub fn greeks(market: [S; 3], strike: S, seed: S<u64>, paths: S<i64>, days: S<i6
 }
 
 /// Lennard-Jones's potential. A pair is in the lists of both its atoms.
-pub fn energy(atoms: V<[f32; 3]>, neighbours: M<i32>) -> S {
+pub fn energy(atoms: V<[Real; 3]>, neighbours: M<i32>) -> S {
     let pairs = neighbours.imap(|[i, _], j| {
         let (p, q) = (atoms.at([i]), atoms.at([j]));
-        let r2: Exp<f32> = (0..3).map(|k| (p[k] - q[k]).powi(2)).sum();
+        let r2: Exp<Real> = (0..3).map(|k| (p[k] - q[k]).powi(2)).sum();
         select(r2.lt(6.25), 4.0 * (r2.powi(-6) - r2.powi(-3)), 0.0)
     });
     pairs.sum_all() / 2.0
 }
 
-pub fn forces(atoms: V<[f32; 3]>, neighbours: M<i32>) -> V<[f32; 3]> {
+pub fn forces(atoms: V<[Real; 3]>, neighbours: M<i32>) -> V<[Real; 3]> {
     grad(|atoms| -energy(atoms, neighbours), atoms)
 }
 

@@ -7,6 +7,7 @@
 
 pub mod classics;
 pub mod dense;
+pub mod doubles;
 pub mod gradients;
 pub mod graphs;
 pub mod nested;
@@ -15,6 +16,7 @@ pub mod tables;
 
 use accel::*;
 
+type Real = f32;
 pub type V<T = f32> = Acc<T, Dim1>;
 pub type M<T = f32> = Acc<T, Dim2>;
 pub type S<T = f32> = Acc<T, Dim0>;

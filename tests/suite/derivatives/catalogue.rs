@@ -9,7 +9,7 @@ use crate::harness::{Suite, Target, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.plain: first_derivatives, second_derivatives, derivatives_of_slices);
-    tests!(suite.compiled: a_sample_is_compiled);
+    tests!(suite.compiled: a_sample_is_compiled, a_diagonal_is_compiled);
 }
 
 /// A function and its source.
@@ -281,6 +281,15 @@ fn derivatives_of_slices() {
             (super::laws::weights(&own) * own).sum()
         })
     });
+}
+
+/// Its reverse compares the index of a lane with that of its row, under a test of the row alone.
+fn a_diagonal_is_compiled(on: &Target) {
+    let diagonal = |(_, xs, ys): Point| {
+        let m = table(&xs, &ys);
+        generate([xs.len().min(m.extent(0))], |[i]| m.at([i, i]))
+    };
+    assert_eq!(check(on, &diagonal, [150, 21], 1), Verdict::Holds);
 }
 
 /// `ACCEL_TEST_STRIDE=1` compiles them all.

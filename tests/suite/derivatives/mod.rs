@@ -7,6 +7,7 @@ mod costs;
 mod elements;
 mod laws;
 mod loops;
+mod programs;
 mod random;
 
 use accel::*;
@@ -24,6 +25,7 @@ pub fn register(suite: &mut Suite) {
     costs::register(suite);
     elements::register(suite);
     loops::register(suite);
+    programs::register(suite);
     random::register(suite);
 }
 

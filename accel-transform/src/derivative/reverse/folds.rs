@@ -4,19 +4,29 @@
 //! operator, the result is `prefix · element · suffix`, and two exclusive scans give those for each
 //! element. That divides by nothing, so it is exact for a product with zeros.
 
-use accel_ir::build::{Column, function, position, read};
+use accel_ir::build::{Column, function, ids, position, read};
 use accel_ir::builder::{Builder, Plain, inline};
 use accel_ir::{ArrayOp, Binary, Code, Fold, Kind, Type, Value};
 
 use super::elements::{present, seeded};
 use super::{Adjoints, Reverse};
 use crate::derivative::algebra::{int, when};
-use crate::derivative::emit::{groups, scan, types};
+use crate::derivative::emit::{groups, over, scan, types};
 use crate::derivative::equivalents::{Owners, one_axis, seed_apart, segments_by_scan};
 use crate::derivative::operators::{Class, Operator, can_combine};
 
+/// Makes a fold also give, for each active field, the position in its row that it takes that field from.
+fn find_winners(op: &mut ArrayOp, fold: &Fold, operator: &Operator<'_>, winners: &[Column]) {
+    op.kind = Kind::Fold(Box::new(Fold { operator: operator.with_positions(), ..fold.clone() }));
+    op.element = over(op.space.len(), |out, index| {
+        let at = position(out, &index[fold.kept..], &op.space[fold.kept..]);
+        [inline(out, &mut Plain, &op.element, index), vec![at; winners.len()]].concat()
+    });
+    op.results.extend(ids(winners));
+}
+
 impl Reverse<'_, '_> {
-    pub fn fold(&mut self, op: &ArrayOp, fold: &Fold, adjoints: &Adjoints) {
+    pub fn fold(&mut self, op: &mut ArrayOp, fold: &Fold, adjoints: &Adjoints) {
         let operator = Operator { code: &fold.operator, fields: self.positions(&op.results) };
         let class = match operator.class(&self.active) {
             Class::Selecting
@@ -36,10 +46,12 @@ impl Reverse<'_, '_> {
         match (class, &fold.offsets) {
             (Class::Additive, _) => self.spread(op, adjoints, None),
             (Class::Selecting, _) => {
-                let found = self.winners(op, fold, &operator);
+                let found =
+                    self.out.new_columns(op.rows(), &vec![Type::I64; operator.fields.len()]);
                 let mut winners = vec![None; adjoints.len()];
-                operator.fields.iter().zip(found).for_each(|(&k, own)| winners[k] = Some(own));
+                operator.fields.iter().zip(&found).for_each(|(&k, &own)| winners[k] = Some(own));
                 self.spread(op, adjoints, Some(&winners));
+                find_winners(op, fold, &operator, &found);
             }
             (_, Some(offsets)) => {
                 self.like(adjoints, |out| segments_by_scan(out, op, &fold.operator, offsets))
@@ -47,17 +59,6 @@ impl Reverse<'_, '_> {
             _ if op.space.len() != fold.kept + 1 => self.like(adjoints, |out| one_axis(out, op)),
             _ => self.general_fold(op, fold, adjoints),
         }
-    }
-
-    /// For each active field, the position in its row of the element that the fold takes it from.
-    fn winners(&mut self, op: &ArrayOp, fold: &Fold, operator: &Operator<'_>) -> Vec<Column> {
-        let kind =
-            Kind::Fold(Box::new(Fold { operator: operator.with_positions(), ..fold.clone() }));
-        let mut results = self.out.op(kind, &op.space, |out, index| {
-            let at = position(out, &index[fold.kept..], &op.space[fold.kept..]);
-            [inline(out, &mut Plain, &op.element, index), vec![at; operator.fields.len()]].concat()
-        });
-        results.split_off(op.results.len())
     }
 
     /// Gives each element the adjoint of its row, or only the `winners`.

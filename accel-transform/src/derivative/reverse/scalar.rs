@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use accel_ir::builder::{Builder, Copier, Plain, Runs};
 use accel_ir::{ArrayId, Code, Def, IdVec, If, Op, Region, Stmt, Type, Unary, Value, While};
+use rustc_hash::FxHashMap;
 
 use super::scalar_loops::inputs;
 use crate::derivative::algebra::{
@@ -146,9 +147,12 @@ impl Sweep<'_> {
                 .map(|&own| out.values()[own].clone())
                 .find(|def| which == 1 && matches!(def.op, Op::Fail(_)))
             {
+                let mut failed = FxHashMap::default();
                 let fail = |&like: &Value| match type_of(out, like) {
                     ty if ty.as_local().is_some() => zero(out, ty),
-                    ty => out.push(Def { ty, ..failure.clone() }),
+                    ty => {
+                        *failed.entry(ty).or_insert_with(|| out.push(Def { ty, ..failure.clone() }))
+                    }
                 };
                 failures = exports[0].iter().map(fail).collect();
             }
@@ -250,12 +254,22 @@ fn zeros(out: &mut Builder, like: &[Value]) -> Vec<Value> {
     like.iter().map(|&own| zero(out, type_of(out, own))).collect()
 }
 
-/// Appends a choice between two regions, and returns its results.
-fn merged(out: &mut Builder, test: Value, branches: [Region; 2]) -> Vec<Value> {
+/// Appends a choice between two regions, and returns its results. Equal ones are one value.
+fn merged(out: &mut Builder, test: Value, mut branches: [Region; 2]) -> Vec<Value> {
     if branches.iter().all(|branch| branch.stmts.is_empty()) {
         return out.if_else(test, |_, which| branches[which].yields.clone());
     }
-    let results = out.bound(&out.types(&branches[0].yields));
-    out.stmt(Stmt::If(Box::new(If { test, branches, results: results.clone() })));
-    results
+    let [first, second] = branches.each_mut().map(|own| std::mem::take(&mut own.yields));
+    let (mut known, mut results) = (FxHashMap::default(), Vec::new());
+    let result = |pair: (Value, Value)| {
+        *known.entry(pair).or_insert_with(|| {
+            branches[0].yields.push(pair.0);
+            branches[1].yields.push(pair.1);
+            results.extend(out.bound(&out.types(&[pair.0])));
+            results[results.len() - 1]
+        })
+    };
+    let all = first.into_iter().zip(second).map(result).collect();
+    out.stmt(Stmt::If(Box::new(If { test, branches, results })));
+    all
 }

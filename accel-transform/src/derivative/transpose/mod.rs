@@ -21,7 +21,7 @@ use self::index::{Coordinate, Indices, Linear};
 use self::inverse::{Inverse, Map};
 pub(super) use self::rewrite::with_affine_reads;
 use super::adjoint::{Part, Update};
-use super::algebra::{add, all, int, or_zero, when};
+use super::algebra::{add, all, components, int, or_zero, type_of, when, zero};
 use super::emit::{Emit, addition, over, sum, types};
 use super::equivalents::Runs;
 use super::facts::Facts;
@@ -349,10 +349,14 @@ impl<'a> Transposer<'a> {
         access: &Access,
     ) -> Vec<Part> {
         let updates = self.updates(coordinates, shape, &access.source, true);
-        let updates = if self.indices.depends_on_data(&access.index) {
-            updates
-        } else {
-            in_order(out, shape, &updates)
+        let is_row = coordinates
+            .iter()
+            .filter_map(Coordinate::linear)
+            .any(|own| own.axes().next().is_some());
+        let updates = match self.indices.depends_on_data(&access.index) {
+            true if is_row => updates,
+            true => without_zeros(updates, &access.source),
+            false => in_order(out, shape, &updates),
         };
         updates.into_iter().map(|update| Part { gather: None, update: Some(update) }).collect()
     }
@@ -392,6 +396,24 @@ fn any(out: &mut BlockBuilder<'_>, source: &Source) -> Column {
         function(&[Type::Bool; 2], |out, both| vec![out.binary(Binary::Or, both[0], both[1])]);
     let kind = Kind::Fold(Box::new(Fold { kept: 0, operator, seed: None, offsets: None }));
     out.op(kind, &source.space, |out, index| vec![source.flag.at(out, index)])[0]
+}
+
+/// Updates that share a place, less the entries that add nothing. A test costs less than an atomic.
+fn without_zeros(updates: Vec<Update>, source: &Source) -> Vec<Update> {
+    let place = Rc::new(over(source.space.len(), |out, index| {
+        let (mut place, mut adds) =
+            (inline(out, &mut Plain, &updates[0].place, index), out.constant(Type::Bool, 0));
+        for adjoint in read(out, &source.adjoints, index) {
+            for part in components(out, adjoint) {
+                let zero = zero(out, type_of(out, part));
+                let is_nonzero = out.binary(Binary::Ne, part, zero);
+                adds = out.binary(Binary::Or, adds, is_nonzero);
+            }
+        }
+        place[0] = out.binary(Binary::And, place[0], adds);
+        place
+    }));
+    updates.into_iter().map(|own| Update { place: place.clone(), ..own }).collect()
 }
 
 /// Updates that share a place, with the entries for each element summed in their order.
