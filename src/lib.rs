@@ -130,6 +130,10 @@ struct Tutorial;
 struct Nesting;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/derivatives.md")]
+struct Derivatives;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/from-accelerate.md")]
 struct FromAccelerate;
 

@@ -21,6 +21,10 @@ mod pagerank;
 mod query;
 #[path = "../../examples/ray_tracer/program.rs"]
 mod ray_tracer;
+#[path = "../../examples/spirals/program.rs"]
+mod spirals;
+#[path = "../../examples/tomography/program.rs"]
+mod tomography;
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere:
@@ -32,6 +36,7 @@ pub fn register(suite: &mut Suite) {
         queries_match_loops_over_rows,
         the_ray_tracer_follows_the_same_paths,
     );
+    tests!(suite.compiled: a_network_learns_the_spirals, tomography_finds_the_hidden_speeds);
 }
 
 #[track_caller]
@@ -170,4 +175,33 @@ fn the_ray_tracer_follows_the_same_paths(on: &Target) {
     let shell =
         ray_tracer::Sphere { centre: vec3(0.0, 0.0, 0.0), colour: vec3(0.0, 0.0, 0.0), ..scene[0] };
     assert!(film(&[shell]).to_vec().unwrap().iter().all(|light| light.dot(*light) == 0.0));
+}
+
+fn a_network_learns_the_spirals(on: &Target) {
+    use spirals::{Training, error_rate, spirals};
+    let ((points, arms), step) =
+        (on.run(spirals(60, 1)).unwrap(), on.run1(Training::step).unwrap());
+    let mut training = on.run(Training::new(8)).unwrap();
+    let [before, after] = [1, 40].map(|steps| {
+        (0..steps).for_each(|_| training = step.call((&training, &points, &arms)).unwrap());
+        let wrong =
+            error_rate(&training.layers, points.as_slice().unwrap(), arms.as_slice().unwrap());
+        (training.loss.item().unwrap(), wrong.unwrap())
+    });
+    assert!(after.0 < 0.9 * before.0 && after.1 < before.1 - 0.1, "{before:?}, {after:?}");
+}
+
+fn tomography_finds_the_hidden_speeds(on: &Target) {
+    use tomography::{Search, hidden_speeds, listen, rate, relative_error};
+    const SIDE: usize = 6;
+    let (truth, heard) = on.run((hidden_speeds(SIDE), listen(&hidden_speeds(SIDE), SIDE))).unwrap();
+    let improve = |search: Search, heard: Acc<f32, Dim3>, rate: Acc<f32, Dim0>| {
+        search.improve(heard, rate, SIDE)
+    };
+    let (improve, mut search) = (on.run1(improve).unwrap(), on.run(Search::new(SIDE)).unwrap());
+    let error =
+        |found: &Matrix<f32>| relative_error(found.as_slice().unwrap(), truth.as_slice().unwrap());
+    assert_eq!(error(&search.speeds), 1.0);
+    (0..8).for_each(|done| search = improve.call((&search, &heard, rate(done, 8))).unwrap());
+    assert_below(error(&search.speeds), 0.7);
 }

@@ -23,8 +23,8 @@ const MAX_VIEW_COPIES: u64 = 16;
 /// What fusion must know of a target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CostModel {
-    /// Whether arithmetic is so costly relative to memory traffic that only trivial work is ever
-    /// recomputed.
+    /// Whether arithmetic is so costly relative to memory traffic that only trivial work and tables
+    /// are ever recomputed.
     pub has_costly_arithmetic: bool,
     /// The shape of the tile within which a stencil's points share their neighbours, last axis
     /// first. The redundant work of a fused stencil is estimated for a tile of this shape.
@@ -39,6 +39,8 @@ struct Cost {
     bytes: u64,
     /// The bytes loaded, including reads that neighbours or other elements share.
     loaded: u64,
+    /// The highest rank of the stored arrays that are read.
+    source_rank: usize,
 }
 
 /// What fusion needs to know of one array operation.
@@ -57,6 +59,8 @@ pub(super) struct Profile {
     is_view: bool,
     /// Whether it could run in the kernel of a fold that it reads, after each row.
     follows_fold: bool,
+    /// Whether it has more axes than any array that it is computed from, as a table of all pairs has.
+    is_table: bool,
 }
 
 /// How an array would be evaluated if it were inlined.
@@ -92,7 +96,12 @@ impl Profile {
             // If the array is stored, each iteration loads only the element itself.
             return self.is_trivial() && (!every_iteration || self.cost.loaded <= self.bytes);
         }
-        if model.has_costly_arithmetic && copies > 1 && self.cost.work > TRIVIAL_WORK {
+        // A stored table would take far more memory than the program's inputs do.
+        if model.has_costly_arithmetic
+            && !self.is_table
+            && copies > 1
+            && self.cost.work > TRIVIAL_WORK
+        {
             return false;
         }
         // Copies in one loop share their loads through the cache; separate loops do not.
@@ -134,11 +143,13 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
                 Some(source) if counted.insert((producer, read.group)) => source.cost,
                 Some(_) => continue,
                 None => {
-                    let is_scalar = unit.signature.arrays[read.array].shape.is_empty();
+                    let source_rank = unit.signature.arrays[read.array].shape.len();
                     let bytes = bytes_of(read.array);
-                    Cost { work: LOAD_WORK, bytes, loaded: if is_scalar { 0 } else { bytes } }
+                    let loaded = if source_rank == 0 { 0 } else { bytes };
+                    Cost { work: LOAD_WORK, bytes, loaded, source_rank }
                 }
             };
+            cost.source_rank = cost.source_rank.max(extra.source_rank);
             cost.loaded = cost.loaded.saturating_add(extra.loaded);
             cost.work = cost.work.saturating_add(extra.work);
             cost.bytes = cost.bytes.saturating_add(if once { extra.bytes } else { 0 });
@@ -156,6 +167,7 @@ pub(super) fn profile(unit: &Unit<'_>) -> Vec<Option<Profile>> {
         profiles.push(Some(Profile {
             reads,
             follows_fold,
+            is_table: (1..op.space.len()).contains(&cost.source_rank),
             statement_count,
             is_optional: matches!(op.kind, Kind::Generate { barrier: false })
                 && !op.results.iter().any(|array| in_memory.contains(array)),

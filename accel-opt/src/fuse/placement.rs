@@ -371,6 +371,15 @@ mod tests {
     }
 
     #[test]
+    fn a_table_of_pairs_is_recomputed_even_on_a_cpu() {
+        let xs = input::<f32>();
+        let pairs = generate([xs.len(), xs.len()], |[i, j]| (xs.at([i]) - xs.at([j])).exp());
+        let cpu = CostModel { has_costly_arithmetic: true, ..GPU };
+        let plan = crate::plan(traced((pairs.sum(), pairs.sum_axis(0))), cpu).unwrap();
+        check(&plan, &["pass 1", "exp(", "pass 2", "exp(", "!pass"]);
+    }
+
+    #[test]
     fn compute_forces_a_store() {
         check(
             &planned((input::<f32>() + 1.0).compute().sum()),

@@ -238,31 +238,19 @@ pub const ENTRIES: &[Entry] = entries![|s, xs, ys|
     grad(|own| (own.reverse(0) * xs * own).sum().sin(), xs),
 ];
 
-/// Checks every `stride`th entry, as `wrap` calls it, and reports all that fail.
+/// Checks every `stride`th entry, as `wrap` calls it.
 fn check_all(
     on: &Backend,
     stride: usize,
     all: &[[usize; 2]],
     wrap: fn(&dyn Fn(Point) -> V, Point) -> V,
 ) {
-    let (mut failures, only) =
-        (String::new(), std::env::var("ACCEL_TEST_ONLY").unwrap_or_default());
-    for (&(text, f), seed) in
-        ENTRIES.iter().zip(0..).step_by(stride).filter(|((text, _), _)| text.contains(&only))
-    {
+    for (&(text, f), seed) in ENTRIES.iter().zip(0..).step_by(stride) {
         for &lengths in all {
             let wrapped = |x| wrap(&|(s, xs, ys)| f(&s, &xs, &ys), x);
-            let verdict = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                check(on, &wrapped, lengths, seed)
-            }))
-            .unwrap_or(Verdict::Fails("panic".into()));
-            if verdict != Verdict::Holds {
-                failures += &format!("{text} at {lengths:?}: {verdict:?}\n");
-                break;
-            }
+            assert_eq!(check(on, &wrapped, lengths, seed), Verdict::Holds, "{text} at {lengths:?}");
         }
     }
-    assert!(failures.is_empty(), "{failures}");
 }
 
 fn first_derivatives() {

@@ -8,11 +8,12 @@ use accel_runtime::exec::{Engine, Executor, Routine};
 
 use super::{M, S, V, noise};
 use crate::arrays::vector;
-use crate::harness::{Rig, SHRUNKEN_CPU, Suite, assert_same, processor, tests};
+use crate::harness::{Rig, SHRUNKEN_CPU, Suite, Target, assert_same, processor, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.with_cpu: checkpoints_give_the_same_bits_on_the_cpu);
     tests!(suite.on_both_drivers: checkpoints_fit_the_limit, a_linear_loop_saves_nothing);
+    tests!(suite.on_gpu: ten_thousand_steps_fit_two_gibibytes);
 }
 
 /// An engine whose derivatives believe that it has this many bytes.
@@ -51,7 +52,7 @@ fn diffused(u: &M) -> M {
 
 /// Allen and Cahn's equation.
 fn reacting(start: M, steps: i64) -> S {
-    afor(unit(steps), |_, u| diffused(&u) + (&u - u.powi(3)) * 0.01, start).powi(2).sum_all()
+    afor(unit(steps), |_, u| diffused(&u) + (&u - u.powi(3)) * 0.001, start).powi(2).sum_all()
 }
 
 /// A loop that folds floats, and ends by itself.
@@ -89,6 +90,13 @@ fn checkpoints_fit_the_limit(rig: &Rig) {
         let counters = scarce.counters();
         assert!(counters.peak_bytes_in_use < 60 * state && counters.evictions == 0, "{counters:?}");
     }
+}
+
+fn ten_thousand_steps_fit_two_gibibytes(on: &Target) {
+    let limited = Rig(None).open_tuned(Some(2 << 30), |_| {});
+    let few = bits(&limited.clone().into(), reacting, 1024, 10_000);
+    assert_eq!(limited.counters().evictions, 0);
+    assert_same(&few, &bits(on, reacting, 1024, 10_000));
 }
 
 fn a_linear_loop_saves_nothing(rig: &Rig) {

@@ -50,9 +50,6 @@ fn programs(on: &Backend, order: Order, stream: u64, count: u64, max_len: usize)
         };
         let mut random = fastrand::Rng::with_seed(!seed);
         let lengths = [random.usize(max_len / 4..=max_len), random.usize(..=max_len.min(20))];
-        if std::env::var("TRACE").is_ok() {
-            eprintln!("seed {seed}");
-        }
         let verdict = match order {
             Order::First => check(on, &f, lengths, seed),
             Order::Second => check(on, &|x| gradient(&f, x), lengths, seed),
@@ -63,7 +60,7 @@ fn programs(on: &Backend, order: Order, stream: u64, count: u64, max_len: usize)
         kinked += u64::from(verdict == Verdict::Kinked);
     }
     assert!(
-        kinked <= count / 20 + count / 4 % 2,
+        kinked <= count.div_ceil(20).min(count / 2),
         "{kinked} of {count} have no central differences"
     );
 }
