@@ -194,9 +194,7 @@ def torch_peers(f: Framework) -> Peers:
     plain = own.derivatives(torch.func, both, by_products=False)
     plain |= {"linear_recurrence": both(recurrence_error), "greeks": greeks}
     other = own.derivatives(torch.func, both, by_products=True)
-    # Forward mode does not compile.
-    del plain["kmeans_hessian"]
-    eager = {"kmeans_hessian": other.pop("kmeans_hessian"), "mlp_step": plain["mlp_step"]}
+    eager = {"kmeans_hessian": other["kmeans_hessian"], "mlp_step": plain["mlp_step"]}
     return {
         "torch": eager,
         "torch.compile": {name: compile_(g) for name, g in plain.items()},

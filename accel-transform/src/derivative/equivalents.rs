@@ -226,8 +226,8 @@ impl Runs {
     }
 }
 
-/// A scatter with an operator, as a sort, a scan and a scatter without one. The defaults come first
-/// among the operands, and then the entries in their order.
+/// A scatter with an operator, as a sort, a scan and a scatter without one. The entries come first
+/// among the operands, in their order, and then the default.
 pub(super) fn scatter_by_sort(
     out: &mut BlockBuilder<'_>,
     op: &ArrayOp,
@@ -241,7 +241,7 @@ pub(super) fn scatter_by_sort(
     out.op(scatter(&target.shape, &defaults, None), &[runs.count], |out, at| {
         let place = runs.place(out, at[0]);
         let fields = when(out, place[0], &types(&defaults), |out| {
-            let both = [read(out, &defaults, &place[1..]), read(out, &runs.totals, at)].concat();
+            let both = [read(out, &runs.totals, at), read(out, &defaults, &place[1..])].concat();
             inline(out, &mut Plain, operator, &both)
         });
         [place, fields].concat()

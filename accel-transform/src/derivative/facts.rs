@@ -5,11 +5,12 @@
 
 use accel_ir::poly::{Atom, Poly};
 use accel_ir::{
-    ArrayId, Flow, HostStmt, Id, Instr, Kind, Op, Program, Renaming, Requirement, Rule, Signature,
-    SizeDef, SizeId, SizeOp, sizes_of,
+    ArrayId, Control, Flow, HostStmt, Id, Instr, Kind, Op, Program, Renaming, Requirement, Rule,
+    Signature, SizeDef, SizeId, SizeOp, sizes_of,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::prune::dependences;
 use crate::origins::Origins;
 
 /// A size is expanded through at most this many definitions.
@@ -89,6 +90,58 @@ impl Facts {
 
     /// Learns from instructions that have run, leaving out their blocks.
     pub fn learn(&mut self, body: &[Instr], signature: &Signature) {
+        self.learn_regular(body, signature);
+        // A loop saves its states before the checks that follow it, so it may not rely on those.
+        let (mark, mut known) = (self.mark(), 0);
+        for (at, instr) in body.iter().enumerate() {
+            if let Instr::Control(control) = instr
+                && matches!(control.flow, Flow::For(_) | Flow::While)
+            {
+                self.learn_sizes(&body[std::mem::replace(&mut known, at)..at]);
+                self.learn_steady(control);
+            }
+        }
+        self.forget_since(mark);
+        self.learn_sizes(body);
+        self.replicas.extend(body.iter().filter_map(replica));
+    }
+
+    fn learn_steady(&mut self, control: &Control) {
+        let (mark, step) = (self.mark(), &control.blocks[control.blocks.len() - 1]);
+        self.learn_sizes(&step.body);
+        let state = sizes_of(&step.params[step.params.len() - control.init.len()..]);
+        for ((own, next), first) in state.zip(sizes_of(&step.yields)).zip(sizes_of(&control.init)) {
+            if self.are_equal(next, own) || self.are_equal(next, first) {
+                self.steady.insert(own);
+            }
+        }
+        self.forget_since(mark);
+    }
+
+    fn learn_regular(&mut self, body: &[Instr], signature: &Signature) {
+        let computes = |instr: &&Instr| {
+            matches!(instr, Instr::Work(_) | Instr::Sort(_) | Instr::Trim(_) | Instr::Control(_))
+        };
+        let computed = || body.iter().filter(computes);
+        let defined = FxHashSet::from_iter(computed().flat_map(|instr| instr.definitions().1));
+        let is_plain = |regular: &FxHashSet<ArrayId>, own: &ArrayId| {
+            regular.contains(own) || signature.arrays[*own].shape.is_empty()
+        };
+        let sources = computed()
+            .flat_map(Instr::uses)
+            .filter(|own| !defined.contains(own) && !is_plain(&self.regular, own));
+        let (graph, _) = dependences(body, &[], signature);
+        let data = graph.after(sources);
+        for instr in computed() {
+            // A scalar counts as no data, wherever it comes from.
+            let is_regular = instr.uses().iter().all(|own| is_plain(&self.regular, own));
+            self.regular.extend(
+                instr.results().into_iter().filter(|&own| is_regular || !data.contains(own)),
+            );
+        }
+    }
+
+    fn learn_sizes(&mut self, body: &[Instr]) {
         let mut checks = Vec::new();
         for instr in body {
             match instr {
@@ -96,15 +149,6 @@ impl Facts {
                     self.definitions.extend(form(def).map(|own| (size, own)))
                 }
                 Instr::Host(HostStmt::Require(requirement)) => checks.push(requirement),
-                Instr::Work(_) | Instr::Sort(_) | Instr::Trim(_) => {
-                    let is_regular = |own: &ArrayId| {
-                        self.regular.contains(own) || signature.arrays[*own].shape.is_empty()
-                    };
-                    if instr.uses().iter().all(is_regular) {
-                        self.regular.extend(instr.results());
-                    }
-                    self.replicas.extend(replica(instr));
-                }
                 _ => {}
             }
         }

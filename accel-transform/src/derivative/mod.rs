@@ -64,14 +64,17 @@ pub fn has_derivatives(program: &Program) -> bool {
 /// leave new ones, of nested code. `canonical` gives the name that its operations use for a size.
 pub fn differentiate(program: &mut Program, canonical: &dyn Fn(SizeId) -> SizeId) -> Result<()> {
     let Some(site) = find(&program.body, is_taken) else { return Ok(()) };
-    let mut facts = Facts::of(program, canonical);
+    let (mut facts, mut is_final) = (Facts::of(program, canonical), true);
     inline_controls(program, &mut facts, &mut |control, out, facts| {
         if control.blocks.iter().any(|block| find(&block.body, is_taken).is_some()) {
+            is_final &= !matches!(control.flow, Flow::Derivative(_));
             return None;
         }
         match control.flow {
             Flow::Derivative(Derivative::Forward) => Some(forward::expand(control, out)),
-            Flow::Derivative(Derivative::Reverse) => Some(reverse::expand(control, out, facts)),
+            Flow::Derivative(Derivative::Reverse) => {
+                Some(reverse::expand(control, out, facts, is_final))
+            }
             _ => None,
         }
     });

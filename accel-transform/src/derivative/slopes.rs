@@ -117,6 +117,12 @@ impl Point {
                 return Some(unary(out, Unary::Neg, derivative));
             }
             (Op::Binary(Binary::Mul | Binary::StrongMul) | Op::MulAdd, _) => args[1 - k],
+            // The slope itself, `-y / b`, underflows long before this product does.
+            (Op::Binary(Binary::Div), 1) => {
+                let factor = (Unary::Neg, (1.0, Binary::Div, args[1])).value(&mut at);
+                let scaled = times(out, derivative, self.result)?;
+                return times(out, scaled, factor);
+            }
             (Op::Unary(op), _) => at.of_unary(op, args[0], self.result),
             (Op::Binary(op), _) => at.of_binary(op, k, [args[0], args[1]], self.result),
             _ => unreachable!("no other operation has a slope"),
@@ -212,8 +218,7 @@ impl Formula<'_> {
     fn of_binary(&mut self, op: Binary, k: usize, [a, b]: [Value; 2], y: Value) -> Value {
         use Binary::*;
         match (op, k) {
-            (Div, 0) => (1.0, Div, b).value(self),
-            (Div, _) => (Unary::Neg, (y, Div, b)).value(self),
+            (Div, _) => (1.0, Div, b).value(self),
             (Rem, _) => (Unary::Round, ((y, Sub, a), Div, b)).value(self),
             (CopySign, _) => (self.sign(a), Mul, (1.0, CopySign, b)).value(self),
             (Powi, _) => {

@@ -114,6 +114,8 @@ pub const ENTRIES: &[Entry] = entries![|s, xs, ys|
     xs.map(|x| for_(0, ys.len(), |k, y| y * x.sin() + ys.at([k]), 0.0f64)),
     xs.map(|x| for_(0, ys.len(), |k, y| y + (x * ys.at([k])).sin(), x)),
     xs.map(|x| for_(0, 3, |k, y| (y * near(ys, k)).sin() + x, x)),
+    xs.imap(|[i], x| for_(1, ys.len().min(40), |_, y| (y * ys.at([1])).sin() + ys.at([0]) * xs.at([i]), x)),
+    permute(|new, old| new * 2.0 + old.sin(), xs.cos(), |[i], _| [xs.len() - 1 - i], xs),
     xs.map(|x| for_(0, 40, |k, y| (y * near(ys, k % 5)).sin() + x, x)),
     xs.imap(|[i], x| for_(i % 2, i % 5, |k, y| (y * xs.at([i - k % 2 * i.min(1)])).cos(), x)),
     xs.map(|x| while_(|(k, y)| k.lt(4) & y.lt(0.9), |(k, y)| (k + 1, y * near(ys, k) + 0.3), (0i64, x)).1),

@@ -14,6 +14,9 @@ pub fn register(suite: &mut Suite) {
         perturbations_are_not_confused,
         stopped_and_custom_derivatives,
         errors_name_the_users_line,
+        a_zero_adjoint_has_a_derivative,
+        quotients_and_rotations_keep_their_range,
+        a_tape_does_not_rely_on_later_checks,
     );
 }
 
@@ -115,6 +118,28 @@ fn stopped_and_custom_derivatives(on: &Target) {
         .sum();
     let found = on.run([by_x, by_c, forward, again, each]).unwrap();
     assert_eq!(found.map(|own| own.item().unwrap()), [630.0, 6.0, 10.0, 830.0, 1680.0]);
+}
+
+fn a_zero_adjoint_has_a_derivative(on: &Target) {
+    let slope = |xs: V| grad(|xs| xs.gather(vector(&[0, 1, 1])).powi(2).sum(), xs);
+    slopes(on, |xs| slope(xs).sum(), &[0.0, 0.0], &[2.0, 4.0]);
+}
+
+fn quotients_and_rotations_keep_their_range(on: &Target) {
+    let log_sigmoid = |xs: Acc<f32, Dim1>| (1.0 / (1.0 + (-xs).exp())).ln().sum();
+    let found = on.eval(grad(log_sigmoid, vector(&[-50.0, -60.0])));
+    assert!(found.iter().all(|slope| (slope - 1.0).abs() < 1e-5), "{found:?}");
+    // The least integer is one more than a multiple of three.
+    let turned = |xs: V| xs.imap(|[i], _| xs.at_with([i + i64::MIN], Boundary::Wrap));
+    let weights = vector(&[1.0, 2.0, 3.0]);
+    slopes(on, |xs| (turned(xs) * &weights).sum(), &[1.0; 3], &[3.0, 1.0, 2.0]);
+}
+
+fn a_tape_does_not_rely_on_later_checks(on: &Target) {
+    let (short, long) = (vector(&[1.0]), vector(&[1.0; 100_000]));
+    let f = |xs: V| afor(4, |_, own: V| &long * own.sin().sum(), &xs).sum() + (&long * xs).sum();
+    let error = on.run(grad(f, short)).unwrap_err();
+    assert!(error.kind() == ErrorKind::Shape && error.to_string().contains("`*`"), "{error}");
 }
 
 #[rustfmt::skip]

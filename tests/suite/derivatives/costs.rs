@@ -7,10 +7,12 @@ use accel_ir::Program;
 use accel_runtime::exec::{Engine, Routine};
 
 use super::{M, S, V};
-use crate::harness::{Suite, tests};
+use crate::harness::{Rig, Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.plain: a_derivative_is_a_constant_times_larger, regular_reads_need_no_atomics);
+    tests!(suite.plain: indices_that_are_no_data_are_sorted, fixed_reads_keep_a_loop_scalar);
+    tests!(suite.on_both_drivers: a_convolution_stores_no_products, rows_of_a_reshape_cost_one_row);
 }
 
 /// Counts the operations of the last program that it prepared, once its derivatives are taken.
@@ -84,4 +86,61 @@ fn regular_reads_need_no_atomics() {
     }
     let gather = grad(|m| m.gather_axis(0, m.argmax()).sum_all(), &m);
     assert!(explain(gather).unwrap().to_string().contains("scatter"));
+}
+
+fn ones(len: usize) -> V {
+    use_(Vector::from(vec![1.0; len]))
+}
+
+fn indices_that_are_no_data_are_sorted() {
+    let places: [fn(&V) -> Acc<i64, Dim1>; 3] = [
+        |xs| xs.imap(|[i], x| (i * i % 7, x)).unzip().0,
+        |xs| afor(xs.len(), |_, own| own * 3 % 7, iota(xs.len())),
+        |xs| afor(xs.len(), |_, (at, own)| (at * 3 % 7, own.sin()), (iota(xs.len()), xs)).0,
+    ];
+    for f in places {
+        let plan = explain(grad(|xs| xs.gather(f(&xs)).sin().sum(), ones(64))).unwrap().to_string();
+        assert!(plan.contains("sort"), "{plan}");
+    }
+}
+
+fn fixed_reads_keep_a_loop_scalar() {
+    let xs = ones(64);
+    let f = |p: V| xs.map(|x| for_(0, 1000, |_, y| (y * p.at([0])).sin() + p.at([1]), x)).sum();
+    assert!(size(|p| grad(f, p)) < 6.0 * size(f));
+}
+
+fn a_convolution_stores_no_products(rig: &Rig) {
+    let (len, taps) = (rig.scaled(2048), 128);
+    let line = |(xs, ws): (V, V)| {
+        let products = generate([len - taps, taps], |[i, k]| xs.at([i + k]) * ws.at([k]));
+        products.sum().tanh().sum()
+    };
+    let image = |(xs, ws): (V, V)| {
+        let (xs, ws) = (xs.reshape([len / 64, 16, 4]), ws.reshape([8, 2, 2, 4]));
+        let products = generate([len / 64 - 1, 15, 8, 2, 2, 4], |[y, x, o, v, u, c]| {
+            xs.at([y + v, x + u, c]) * ws.at([o, v, u, c])
+        });
+        products.sum().sum().sum().tanh().sum_all()
+    };
+    for f in [&line as &dyn Fn((V, V)) -> S, &image] {
+        let gpu = rig.open();
+        gpu.run(grad(f, (ones(len), ones(taps)))).unwrap();
+        let peak = gpu.counters().peak_bytes_in_use;
+        assert!(peak < (16 * len * size_of::<f64>()) as u64, "{peak} bytes");
+    }
+}
+
+fn rows_of_a_reshape_cost_one_row(rig: &Rig) {
+    let f = |m: M| {
+        afor(m.shape()[0].clone(), |t, own: V| (own * m.index_axis(0, t)).sin(), ones(8)).sum()
+    };
+    let passes = |slope: Acc<f64, Dim0>| {
+        let gpu = rig.open_without_fused_loops(None);
+        gpu.run(slope).unwrap();
+        gpu.counters().launches
+    };
+    let direct = passes(grad(f, ones(400).reshape([50, 8])).sum_all());
+    let reshaped = passes(grad(|xs| f(xs.reshape([50, 8])), ones(400)).sum());
+    assert!(reshaped < direct + 10, "{reshaped} against {direct}");
 }

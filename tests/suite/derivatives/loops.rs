@@ -12,7 +12,7 @@ use crate::harness::{Rig, SHRUNKEN_CPU, Suite, Target, assert_same, processor, t
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.with_cpu: checkpoints_give_the_same_bits_on_the_cpu);
-    tests!(suite.on_both_drivers: checkpoints_fit_the_limit, a_linear_loop_saves_nothing);
+    tests!(suite.on_both_drivers: checkpoints_fit_the_limit, a_linear_loop_saves_nothing, loops_share_the_limit);
     tests!(suite.on_gpu: ten_thousand_steps_fit_two_gibibytes);
 }
 
@@ -90,6 +90,14 @@ fn checkpoints_fit_the_limit(rig: &Rig) {
         let counters = scarce.counters();
         assert!(counters.peak_bytes_in_use < 60 * state && counters.evictions == 0, "{counters:?}");
     }
+}
+
+fn loops_share_the_limit(rig: &Rig) {
+    let side = if rig.0.is_some() { 16 } else { 512 };
+    let gpu = rig.open_tuned(Some((420 * side * side * size_of::<f64>()) as u64), |_| {});
+    let stage = |u: M, _| afor(100, |_, u| diffused(&u) + u.sin() * 0.001, u);
+    gpu.run(grad(|u| (0..6).fold(u, stage).powi(2).sum_all(), plate(side))).unwrap();
+    assert_eq!(gpu.counters().evictions, 0);
 }
 
 fn ten_thousand_steps_fit_two_gibibytes(on: &Target) {

@@ -26,7 +26,7 @@ pub(in crate::lang) fn parameters<A: Arrays>(
 pub(super) fn changed_lengths(site: Site, old: &Lengths, new: &Lengths) -> Option<Error> {
     (old != new).then(|| {
         let what = format!("`Vec`s of arrays have the lengths {old:?} and {new:?}");
-        site.advise(ErrorKind::Shape, what, "shapes may change, but the number of arrays may not")
+        site.advise(ErrorKind::Shape, what, "both must hold the same number of arrays")
     })
 }
 

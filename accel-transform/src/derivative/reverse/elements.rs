@@ -82,12 +82,12 @@ impl Reverse<'_, '_> {
     fn straight(&mut self, space: &[SizeId], code: &Code) {
         let (space, code) = &with_affine_reads(self.out, space, code, &self.active);
         let (active, mut transposer) =
-            (self.active_values(code), Transposer::new(code, self.facts));
+            (self.active_values(code), Transposer::new(code, self.facts, self.is_final));
         let (mut out, index) = Builder::new(&code.types(&code.body.params));
         let (mut yields, mut columns) = (Vec::new(), FxHashMap::default());
         let (mut accesses, mut known) = (Vec::<Access>::new(), FxHashMap::default());
         for Read { source, adjoint, happens, index, may_fail } in
-            reverse(&mut out, code, &active, &index)
+            reverse(&mut out, code, &active, &index, self.out.signature)
         {
             let def = &code.values[source];
             let Op::Read(target) = def.op else { unreachable!("it is a read") };

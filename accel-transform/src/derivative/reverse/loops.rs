@@ -96,15 +96,8 @@ impl Reverse<'_, '_> {
                 self.out.define(SizeDef::Read(total.id))
             }
         };
-        let mark = self.facts.mark();
-        self.facts.learn(&step.body, self.out.signature);
-        let ends = sizes_of(&step.params).zip(sizes_of(&step.yields)).zip(sizes_of(&init));
-        let is_steady = |&((own, next), first): &((SizeId, SizeId), SizeId)| {
-            self.facts.is_steady(own)
-                || [own, first].iter().any(|&other| self.facts.are_equal(next, other))
-        };
-        let steady = ends.filter(is_steady).map(|((own, _), first)| (own, first)).collect();
-        self.facts.forget_since(mark);
+        let extents = sizes_of(&step.params).zip(sizes_of(&init));
+        let steady = extents.filter(|&(own, _)| self.facts.is_steady(own)).collect();
         Loop { step, init, count, steady }
     }
 
@@ -124,14 +117,20 @@ impl Reverse<'_, '_> {
     }
 
     /// For each instruction of a step, whether it varies, and whether it is reversed in each iteration. An
-    /// invariant generate is so if it has more axes than what it reads, since its adjoint would be larger.
-    fn placement(&self, step: &Block) -> (Vec<bool>, Vec<bool>) {
+    /// invariant generate is so if it has more axes and elements than what it reads, since its adjoint
+    /// would be larger.
+    fn placement(&mut self, step: &Block) -> (Vec<bool>, Vec<bool>) {
         let (depends, mut expanded) =
             (dependents(step, self.out.signature).0, FxHashMap::<ArrayId, usize>::default());
+        let mark = self.facts.mark();
+        self.facts.learn(&step.body, self.out.signature);
         let is_inside = |(instr, &depends): (&Instr, &bool)| match instr {
             Instr::Work(op) if !depends && matches!(op.kind, Kind::Generate { .. }) => {
                 let rank = |own: ArrayId| {
-                    expanded.get(&own).copied().unwrap_or_else(|| self.out.shape(own).len())
+                    let shape = self.out.shape(own);
+                    let is_reshape = self.facts.is_reshape(&shape, &op.space);
+                    let rank = if is_reshape { op.space.len() } else { shape.len() };
+                    expanded.get(&own).copied().unwrap_or(rank)
                 };
                 let most =
                     op.reads().into_iter().filter(|own| self.active.contains(own)).map(rank).max();
@@ -144,6 +143,7 @@ impl Reverse<'_, '_> {
             _ => depends,
         };
         let inside = step.body.iter().zip(&depends).map(is_inside).collect();
+        self.facts.forget_since(mark);
         (depends, inside)
     }
 
@@ -245,8 +245,8 @@ impl Reverse<'_, '_> {
             |own: SizeId| live.contains(names.size(own)),
         );
         let reverse = Block { params: [current, arriving].concat(), body: reverse, yields };
-        let (forward, tape) =
-            self.aside(|this| Tape::record(this.out, repeat, original, (&columns, &sizes)));
+        let (forward, tape) = self
+            .aside(|this| Tape::record(this.out, repeat, original, (&columns, &sizes), this.tapes));
         let results = tape.play(self.out, repeat, &reverse, init);
 
         let (of_state, of_targets) = results.split_at(state.len());

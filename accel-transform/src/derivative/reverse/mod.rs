@@ -35,13 +35,18 @@ pub(super) fn expand(
     control: &mut Control,
     out: &mut BlockBuilder<'_>,
     facts: &mut Facts,
+    is_final: bool,
 ) -> Vec<Port> {
     let Block { mut params, body, mut yields } = control.blocks.remove(0);
     let (seeds, variables) =
         (yields.split_off(yields.len() / 2), Vec::from_iter(columns_of(&params)));
     let active = variables.iter().copied().filter(|&own| out.column(own).ty.is_inexact()).collect();
+    let (adjoints, mut tapes) = (FxHashMap::default(), 0);
+    for instr in &body {
+        instr.each(&mut |own| tapes += i64::from(matches!(own, Instr::Control(c) if c.is_loop())));
+    }
     let mut reverse =
-        Reverse { out, facts, active, adjoints: FxHashMap::default(), loops: 0, first_local: 0 };
+        Reverse { out, facts, active, adjoints, loops: 0, tapes, is_final, first_local: 0 };
     let (values, seeds) = (
         Vec::from_iter(columns_of(&yields)),
         reverse.out.columns(&Vec::from_iter(columns_of(&seeds))),
@@ -67,6 +72,10 @@ struct Reverse<'a, 'b> {
     adjoints: FxHashMap<ArrayId, Adjoint>,
     /// How many loops enclose the current instruction.
     loops: usize,
+    /// The number of loops in the function, each of which may have a tape.
+    tapes: i64,
+    /// Whether the result is not differentiated again.
+    is_final: bool,
     /// The columns of the current block have this number or a higher one.
     first_local: usize,
 }

@@ -6,12 +6,14 @@
 use std::collections::BTreeMap;
 
 use accel_ir::builder::{Builder, Copier, Plain, Runs};
-use accel_ir::{ArrayId, Code, Def, IdVec, If, Op, Region, Stmt, Type, Unary, Value, While};
+use accel_ir::{
+    Binary, Code, Def, IdVec, If, Op, Region, Signature, Stmt, Type, Unary, Value, While,
+};
 use rustc_hash::FxHashMap;
 
 use super::scalar_loops::inputs;
 use crate::derivative::algebra::{
-    add, basis, components, compose, dimension, dot, slope_type, type_of, unary, zero,
+    add, all, basis, components, compose, dimension, dot, slope_type, type_of, unary, zero,
 };
 use crate::derivative::forward::Duals;
 use crate::derivative::slopes::{Point, has_slope};
@@ -48,8 +50,9 @@ pub(super) fn reverse(
     code: &Code,
     active: &IdVec<Value, bool>,
     index: &[Value],
+    signature: &Signature,
 ) -> Vec<Read> {
-    let mut sweep = Sweep { code, active, copier: Copier::new(&code.values) };
+    let mut sweep = Sweep { code, active, signature, copier: Copier::new(&code.values) };
     let yields = sweep.copier.region(out, &mut Plain, &code.body, index);
     let adjoints = Vec::from_iter(yields[yields.len() / 2..].iter().copied().map(Some));
     sweep.region(out, &code.body.stmts, &code.body.yields, &adjoints).reads
@@ -58,6 +61,7 @@ pub(super) fn reverse(
 struct Sweep<'a> {
     code: &'a Code,
     active: &'a IdVec<Value, bool>,
+    signature: &'a Signature,
     copier: Copier<'a>,
 }
 
@@ -204,9 +208,15 @@ impl Sweep<'_> {
             ));
             first = own.end;
         }
-        let column = |array: ArrayId| inputs.iter().position(|own| own.column == Some(array));
-        let read = &|_: &mut Builder, array, _: &[Value]| {
-            column(array).map_or(vec![None; directions], |k| seeds[k].clone())
+        let places = Vec::from_iter(inputs.iter().map(|own| {
+            let array = own.column?;
+            let index: Vec<Value> = self.copier.translate(out, &mut Plain, &values[own.value].args);
+            Some((array, index))
+        }));
+        let read = &|_: &mut Builder, array, index: &[Value]| {
+            let place = Some((array, index.to_vec()));
+            let input = places.iter().position(|own| *own == place);
+            input.map_or(vec![None; directions], |k| seeds[k].clone())
         };
         let tangents = inputs.iter().map(|own| own.value).zip(seeds.iter().cloned()).collect();
         let mut duals = Duals {
@@ -220,7 +230,7 @@ impl Sweep<'_> {
         duals.stmts(out, std::slice::from_ref(stmt));
 
         let mut directions = 0..;
-        for (input, ty) in inputs.iter().zip(types) {
+        for ((input, ty), place) in inputs.iter().zip(types).zip(places.clone()) {
             let component = |direction: usize| {
                 let pairs = repeat
                     .results
@@ -235,17 +245,26 @@ impl Sweep<'_> {
                 dot(out, widest, pairs)
             };
             let parts = Vec::from_iter(directions.by_ref().take(dimension(ty)).map(component));
-            let (adjoint, happens) = (compose(out, ty, &parts), out.constant(Type::Bool, 1));
-            match input.column {
-                Some(_) => scope.reads.push(Read {
-                    source: input.value,
-                    adjoint,
-                    happens,
-                    index: Vec::new(),
-                    may_fail: false,
-                }),
-                None => scope.add(out, input.value, Some(adjoint)),
-            }
+            let adjoint = compose(out, ty, &parts);
+            let Some((array, index)) = place else {
+                scope.add(out, input.value, Some(adjoint));
+                continue;
+            };
+            // The loop may never reach a read whose index is outside.
+            let within = Vec::from_iter(index.iter().zip(&self.signature.arrays[array].shape).map(
+                |(&at, &extent)| {
+                    let extent = out.size(extent);
+                    out.binary(Binary::InBounds, at, extent)
+                },
+            ));
+            let happens = all(out, &within);
+            scope.reads.push(Read {
+                source: input.value,
+                adjoint,
+                happens,
+                index,
+                may_fail: false,
+            });
         }
     }
 }

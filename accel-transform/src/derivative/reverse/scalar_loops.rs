@@ -1,7 +1,7 @@
 //! This module classifies the loops of scalar code for reverse mode, and unrolls the short ones.
 //!
-//! A loop is *hard* if it reads active arrays or has many active inputs. It then needs its earlier
-//! states, or contributes to more places than the operation has points.
+//! A loop is *hard* if it reads active arrays at indices that move, or has many active inputs. It then
+//! needs its earlier states, or contributes to more places than the operation has points.
 
 use accel_ir::builder::{Builder, Copier, Plain};
 use accel_ir::{ArrayId, Binary, Code, IdVec, Op, Region, SizeId, Stmt, Type, Value, While};
@@ -20,6 +20,8 @@ const MAX_VALUES: usize = 1024;
 pub(super) struct Input {
     pub value: Value,
     pub column: Option<ArrayId>,
+    /// Whether it is a read at an index that the loop computes.
+    moves: bool,
 }
 
 pub(super) fn inputs(stmt: &Stmt, code: &Code, active: &IdVec<Value, bool>) -> Vec<Input> {
@@ -33,14 +35,19 @@ pub(super) fn inputs(stmt: &Stmt, code: &Code, active: &IdVec<Value, bool>) -> V
         if let &Stmt::Let(value) = inner
             && let Op::Read(array) = code.values[value].op
             && active[value]
-            && columns.insert(array)
+            && columns.insert((array, code.values[value].args.clone()))
         {
-            found.push(Input { value, column: Some(array) });
+            let moves = code.values[value].args.iter().any(|at| seen.contains(at));
+            found.push(Input { value, column: Some(array), moves });
         }
     });
     let mut seen = FxHashSet::from_iter(seen.into_iter().copied());
     stmt.each_use(&code.values, &mut |value| {
-        found.extend((active[value] && seen.insert(value)).then_some(Input { value, column: None }))
+        found.extend((active[value] && seen.insert(value)).then_some(Input {
+            value,
+            column: None,
+            moves: false,
+        }))
     });
     found
 }
@@ -54,7 +61,7 @@ pub(super) fn is_hard(stmt: &Stmt, code: &Code, active: &IdVec<Value, bool>) -> 
         }
         Stmt::While(_) => {
             let inputs = inputs(stmt, code, active);
-            inputs.iter().any(|own| own.column.is_some() && !code.values[own.value].args.is_empty())
+            inputs.iter().any(|own| own.moves)
                 || inputs.iter().map(|own| dimension(code.values[own.value].ty)).sum::<usize>()
                     > MAX_DIRECTIONS
         }

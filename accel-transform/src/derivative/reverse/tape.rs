@@ -9,8 +9,9 @@ use accel_ir::build::{BlockBuilder, Column, control, position, read};
 use accel_ir::builder::{Builder, keep};
 use accel_ir::limits::MAX_RANK;
 use accel_ir::{
-    ArrayId, Binary, Block, Capacities, Capacity, Control, Flow, Instr, Kind, Port, Renaming,
-    Shape, SizeDef, SizeId, SizeOp, Type, Value, columns_of, rounded_fields, sizes_of,
+    ArrayId, Binary, Block, Capacities, Capacity, Control, Flow, HostStmt, Instr, Kind, Port,
+    Renaming, Requirement, Rule, Shape, SizeDef, SizeId, SizeOp, Type, Value, columns_of,
+    rounded_fields, sizes_of,
 };
 use rustc_hash::FxHashMap;
 
@@ -18,9 +19,13 @@ use crate::derivative::algebra::int;
 use crate::derivative::emit::{Emit, port, scatter, types};
 use crate::derivative::prune::{dependences, narrow};
 
-/// A tape may take this fraction of the memory, or else this many bytes if there is no limit.
+/// A tape may take this fraction of the memory, and all those of a derivative twice that. If there is
+/// no limit, each may take this many bytes.
 const SHARE_OF_MEMORY: i64 = 4;
 const DEFAULT_BUDGET: i64 = 256 << 20;
+
+/// Sums of floats by atomics can differ from run to run, and sizes with them.
+const OUTGROWN: &str = "the state of a loop took another shape when its derivative ran it again";
 
 /// A counted loop, whose step serves only to be copied.
 #[derive(Clone)]
@@ -36,7 +41,7 @@ pub(super) struct Loop {
 fn groups_floats(body: &[Instr]) -> bool {
     let mut found = false;
     let mut visit = |instr: &Instr| match instr {
-        Instr::Work(op) if matches!(op.kind, Kind::Fold(_) | Kind::Scan(_)) => {
+        Instr::Work(op) if !matches!(op.kind, Kind::Sort(_)) && !op.kind.codes().is_empty() => {
             found |= rounded_fields(&op.kind.codes()[0].body, &op.kind.codes()[0].values)
                 .contains(&true);
         }
@@ -103,7 +108,7 @@ impl Loop {
     }
 
     /// For each extent of the state, the greatest that it has before any iteration.
-    fn room(&self, out: &mut BlockBuilder<'_>) -> Renaming {
+    fn room(&self, out: &mut BlockBuilder<'_>, is_pinned: bool) -> Renaming {
         let varying =
             Vec::from_iter(sizes_of(self.state()).filter(|own| !self.steady.contains_key(own)));
         let mut room = Renaming { sizes: self.steady.clone(), ..Renaming::default() };
@@ -132,6 +137,7 @@ impl Loop {
                 [vec![port(&[], &most)], next].concat()
             },
         );
+        last_control(out).is_pinned = is_pinned;
         room.sizes.extend(
             varying
                 .into_iter()
@@ -264,6 +270,13 @@ impl Store {
             {
                 out.equate(&array.shape[1..], &state.shape);
             }
+            for axis in (0..room.len()).filter(|&axis| !self.steady.contains_key(&own.shape[axis]))
+            {
+                let operands = vec![out.size(room[axis], SizeOp::Sub, state.shape[axis])];
+                let fits =
+                    Requirement { rule: Rule::AtLeast(0, OUTGROWN), operands, site: out.site };
+                out.body.push(Instr::Host(HostStmt::Require(fits)));
+            }
             let columns = out.columns(&state.columns);
             saved.push(write(out, array, [&state.shape, room], &|out, index| {
                 read(out, &columns, index)
@@ -330,10 +343,10 @@ fn segment(
     [first, out.size(left, SizeOp::Min, length)]
 }
 
-fn budget(out: &mut BlockBuilder<'_>) -> SizeId {
+fn budget(out: &mut BlockBuilder<'_>, tapes: i64) -> SizeId {
     let memory = out.signature.capacity(Capacity::Memory);
     let is_limited = out.size_by(memory, SizeOp::Le, Capacities::PLAIN.get(Capacity::Memory) - 1);
-    let share = out.size_by(memory, SizeOp::Div, SHARE_OF_MEMORY);
+    let share = out.size_by(memory, SizeOp::Div, SHARE_OF_MEMORY * tapes.max(2) / 2);
     let excess = out.size_by(share, SizeOp::Sub, DEFAULT_BUDGET);
     let excess = out.size(excess, SizeOp::Mul, is_limited);
     out.size_by(excess, SizeOp::Add, DEFAULT_BUDGET)
@@ -347,6 +360,7 @@ impl Tape {
         repeat: &Loop,
         original: Control,
         needed: (&dyn Fn(ArrayId) -> bool, &dyn Fn(SizeId) -> bool),
+        tapes: i64,
     ) -> Tape {
         let (is_pending, wanted) = (
             original.flow != Flow::While,
@@ -357,12 +371,13 @@ impl Tape {
             return Tape(None);
         }
         let (core, count) = (repeat.needed_for(out, needed.0), repeat.count);
-        let (is_pinned, room) = (groups_floats(&core.step.body), core.room(out));
+        let is_pinned = groups_floats(&core.step.body);
+        let room = core.room(out, is_pinned);
         let stores = [
             Store::new(&core, &room, needed.0, needed.1),
             Store::new(&core, &room, &|_| true, &|_| true),
         ];
-        let (budget, bytes) = (budget(out), stores[0].slot_bytes(out));
+        let (budget, bytes) = (budget(out, tapes), stores[0].slot_bytes(out));
         let most = out.size(budget, SizeOp::Div, bytes);
         let (is_whole, [zero, one]) =
             (out.size(count, SizeOp::Le, most), [0, 1].map(|own| out.constant(own)));

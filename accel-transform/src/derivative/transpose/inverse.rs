@@ -212,6 +212,15 @@ impl Inverse {
                         own.solve(out, (map, indices, linear), axes, *is_exact, left)
                     }
                     (&Step::Rotation(axis), _) => {
+                        // The difference from a large offset could overflow.
+                        let is_small = |own: u64| i32::try_from(own as i64).is_ok();
+                        let left = match out.as_const(known).is_some_and(is_small) {
+                            true => left,
+                            false => {
+                                let turn = out.binary(Binary::Wrap, known, extent);
+                                out.binary(Binary::Sub, at, turn)
+                            }
+                        };
                         own.index[axis] = Some(out.binary(Binary::Wrap, left, extent))
                     }
                     (Step::Edge { axis, offset, distances }, &Coordinate::Bounded(rule, _)) => {

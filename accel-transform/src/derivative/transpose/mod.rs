@@ -53,11 +53,13 @@ pub(super) struct Source {
 pub(super) struct Transposer<'a> {
     indices: Indices<'a>,
     facts: &'a Facts,
+    /// Whether an adjoint that is zero may be left out. Its own derivative need not be zero.
+    skips_zeros: bool,
 }
 
 impl<'a> Transposer<'a> {
-    pub fn new(code: &'a Code, facts: &'a Facts) -> Self {
-        Transposer { indices: Indices::of(code, facts), facts }
+    pub fn new(code: &'a Code, facts: &'a Facts, skips_zeros: bool) -> Self {
+        Transposer { indices: Indices::of(code, facts), facts, skips_zeros }
     }
 
     /// Whether a coordinate can be computed again from the index of a point alone.
@@ -354,7 +356,7 @@ impl<'a> Transposer<'a> {
             .filter_map(Coordinate::linear)
             .any(|own| own.axes().next().is_some());
         let updates = match self.indices.depends_on_data(&access.index) {
-            true if is_row => updates,
+            true if is_row || !self.skips_zeros => updates,
             true => without_zeros(updates, &access.source),
             false => in_order(out, shape, &updates),
         };
