@@ -35,7 +35,7 @@ impl Engine for Interpreter {
 struct Interpreted(Program);
 
 impl Routine for Interpreted {
-    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
+    fn call(&self, inputs: Vec<Arc<RawArray>>, request: Request<'_>) -> Result<Vec<RawArray>> {
         request.open()?;
         let mut results = walk(&self.0, inputs, request, &mut Call(&self.0.signature))?;
         save_all(request, &mut results).map(|()| results)

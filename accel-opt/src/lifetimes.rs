@@ -13,17 +13,18 @@ use crate::analysis::LoopInvariance;
 pub fn insert_frees<W: Work>(program: &mut Program<W>) {
     let signature = &program.signature;
     let mut live = IdVec::filled(signature.arrays.len(), false);
-    columns_of(&signature.inputs)
-        .chain(columns_of(&signature.outputs))
-        .for_each(|a| live[a] = true);
+    columns_of(&signature.outputs).for_each(|a| live[a] = true);
+    let inputs = columns_of(&signature.inputs).collect();
     let mut liveness =
-        Liveness { invariance: LoopInvariance::of(program), live, marked: Vec::new() };
+        Liveness { invariance: LoopInvariance::of(program), inputs, live, marked: Vec::new() };
     program.body = liveness.body(std::mem::take(&mut program.body), 0);
 }
 
 /// A liveness analysis, which walks from the end of the program to its start.
 struct Liveness {
     invariance: LoopInvariance,
+    /// The inputs are moved, in case the caller has given them up. Freeing them would seldom gain.
+    inputs: FxHashSet<ArrayId>,
     /// Whether each column is needed after the current point.
     live: IdVec<ArrayId, bool>,
     /// A log of the columns that were marked live, with which a branch undoes its marks.
@@ -62,6 +63,7 @@ impl Liveness {
             };
             freed.extend(self.mark_live(instr.reads()));
             moved.extend(self.mark_live(instr.takes()));
+            freed.retain(|array| !self.inputs.contains(array));
             reversed.extend(freed.into_iter().map(Instr::Free));
             reversed.push(if is_invariant { Instr::Hoisted(Box::new(instr)) } else { instr });
             reversed.extend(moved.into_iter().map(Instr::Move));

@@ -315,7 +315,7 @@ impl Engine for HeldEngine {
 impl Routine for HeldRoutine {
     fn call(
         &self,
-        inputs: &[Arc<RawArray>],
+        inputs: Vec<Arc<RawArray>>,
         request: accel_runtime::exec::Request<'_>,
     ) -> Result<Vec<RawArray>> {
         self.0.threads.lock().unwrap().insert(thread::current().id());

@@ -91,7 +91,7 @@ fn run_part(
     let lowered = lower(&[], &Vec::from(accel_core::lang::views(program).items)).unwrap();
     let plan = accel_opt::plan(lowered.program, accel_cuda::strategy::COST_MODEL).unwrap();
     let (gpu, state) =
-        (machine.gpu().unwrap(), Environment::new(&plan.signature, &lowered.captured));
+        (machine.gpu().unwrap(), Environment::new(&plan.signature, lowered.captured.clone()));
     let _entered = gpu.enter().unwrap();
     let [first, end] = rows.map(|row| row * width);
     let whole = lowered.captured[0].columns[0].host().unwrap().bytes();

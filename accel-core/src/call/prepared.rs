@@ -105,8 +105,14 @@ impl Planned {
         inputs.extend_from_slice(&self.captured);
         let sinks =
             &Vec::from_iter(self.files.iter().map(|(position, file)| (*position, file.sink())));
-        let items = self.routine.call(&inputs, Request { watch, sinks, fingerprint: 0 })?.into();
+        let items = self.routine.call(inputs, Request { watch, sinks, fingerprint: 0 })?.into();
         Ok(Results::new(items, self.lengths.clone()))
+    }
+
+    /// Calls a program without parameters, and gives up the arrays that it captured.
+    fn call_once(mut self, watch: Option<&Arc<CallMonitor>>) -> Result<Results> {
+        let captured = std::mem::take(&mut self.captured);
+        self.call(captured, watch)
     }
 
     fn warm_up(&self, mut inputs: Vec<Arc<RawArray>>) -> Result<()> {
@@ -148,7 +154,7 @@ fn flatten<I>(args: impl Input<I>) -> Inputs {
 /// Traces and runs a computation.
 pub fn run<A: Arrays>(engine: &dyn Engine, arrays: A) -> Result<A::Host> {
     let planned = Planned::of_trace(engine, [Views::default(), views(arrays)]);
-    Ok(A::__host(&mut report_to_ranks(engine, planned)?.call(Vec::new(), None)?))
+    Ok(A::__host(&mut report_to_ranks(engine, planned)?.call_once(None)?))
 }
 
 /// Traces a computation, and leaves the rest to a worker thread. That includes calling `engine`,
@@ -168,7 +174,7 @@ fn start<A: Arrays>(
         Ok(lowered) => Promise::start(Inputs::default(), move |_, watch| {
             let engine = engine()?;
             let planned = report_to_ranks(&*engine, Planned::new(&*engine, lowered))?;
-            Queued::on(&engine, planned.call(Vec::new(), Some(watch))?)
+            Queued::on(&engine, planned.call_once(Some(watch))?)
         }),
         Err(why) => Promise::failed(why),
     };
@@ -205,6 +211,7 @@ impl<I, O> Prepared<I, O> {
     /// Runs the function: one argument as it is, several as a tuple.
     ///
     /// An array may be passed by value or by reference, and a primitive may stand for a [`Scalar`].
+    /// An array that is passed by value, and that nothing else holds, may be updated in place.
     /// Shapes may differ from call to call; a kernel is compiled only when they call for a new
     /// variant of it. On a GPU this returns as soon as the work is queued, unless it has checks
     /// that can fail there.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use accel_ir::error::{Error, ErrorKind, Result, error};
 
-use super::{Column, HostPool};
+use super::{Column, HostPool, Primitive};
 use crate::parallel;
 
 /// Each thread of a parallel copy or read takes this many bytes at a time.
@@ -154,6 +154,19 @@ impl Column {
                 })
             }
         }
+    }
+
+    /// Fills `into` with the first elements, which have its type.
+    pub fn read_items<T: Primitive>(&self, into: &mut [T]) -> Result<()> {
+        if let Some(bytes) = T::__span(into).into_bytes() {
+            return if bytes.is_empty() { Ok(()) } else { self.read(0, bytes) };
+        }
+        // Not every byte is a `bool`, so those pass through a column, which checks them.
+        for (k, block) in into.chunks_mut(BLOCK_BYTES).enumerate() {
+            let copy = self.copy_to_host(k * BLOCK_BYTES..k * BLOCK_BYTES + block.len(), None)?;
+            block.copy_from_slice(T::__items(copy.host()?));
+        }
+        Ok(())
     }
 
     /// Copies a range of the elements into a new column on the host.

@@ -350,12 +350,13 @@ impl Column {
     pub fn host_mut(&mut self) -> Option<&mut Host> {
         let copies = Arc::get_mut(&mut self.0)?;
         let has_others = copies.backing.is_some() || !copies.windows.get_mut().is_empty();
-        copies.host.get_mut().filter(|_| !has_others && copies.buffers.get_mut().is_empty())
+        let is_only = !has_others && copies.buffers.get_mut().is_empty();
+        copies.host.get_mut().filter(|host| is_only && !host.is_lent())
     }
 
     /// Takes the host's copy, if there is one and nothing else shares the column.
     pub fn into_host(self) -> std::result::Result<Host, Column> {
-        if self.on_host().is_none() {
+        if self.on_host().is_none_or(Host::is_lent) {
             return Err(self);
         }
         let mut copies = Arc::try_unwrap(self.0).map_err(Column)?;
@@ -410,7 +411,7 @@ impl Column {
         if (self.0.len.div_ceil(MAX_WASTE)..self.0.len).contains(&len)
             && let Some(copies) = Arc::get_mut(&mut self.0)
             && copies.buffers.get_mut().is_empty()
-            && let Some(host) = copies.host.get_mut()
+            && let Some(host) = copies.host.get_mut().filter(|host| !host.is_lent())
         {
             // SAFETY: the vector is currently longer than `len`.
             unsafe { host.set_len(len) };

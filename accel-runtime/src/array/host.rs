@@ -1,4 +1,4 @@
-//! Stores a column in host memory, as a `Vec` of its own element type.
+//! Stores a column in host memory, as [`Items`] of its own element type.
 //!
 //! Typed vectors let an array take over a user's `Vec`, and give it back, without a copy. The
 //! functions that allocate whole columns report a lack of memory as an error instead of aborting.
@@ -11,6 +11,7 @@ use half::{bf16, f16};
 #[cfg(feature = "complex")]
 use num_complex::{Complex32, Complex64};
 
+use super::Items;
 use super::pages::expect_writes;
 
 /// A Rust type that can be the element of a column. The trait's items are visible through public
@@ -25,16 +26,19 @@ pub trait Primitive: bytemuck::NoUninit + Send + Sync {
     /// The value with these bits.
     #[doc(hidden)]
     fn __from_bits(bits: Bits) -> Self;
-    /// Wraps a vector as a column, without copying it.
+    /// Wraps items as a column, without copying them.
     #[doc(hidden)]
-    fn __wrap(items: Vec<Self>) -> Host;
+    fn __wrap(items: impl Into<Items<Self>>) -> Host;
     /// The items of a column of this type.
     #[doc(hidden)]
     fn __items(host: &Host) -> &[Self];
+    /// Some items, as a part of a column.
+    #[doc(hidden)]
+    fn __span(items: &mut [Self]) -> Span<'_>;
     /// The items of a part of a column of this type.
     #[doc(hidden)]
     fn __items_mut<'a>(span: &'a mut Span<'_>) -> &'a mut [Self];
-    /// The allocation of a column of this type.
+    /// The allocation of a column of this type, which must not be lent.
     #[doc(hidden)]
     fn __unwrap(host: Host) -> Vec<Self>;
 }
@@ -65,7 +69,7 @@ macro_rules! columns {
         /// The elements of one column.
         #[derive(Debug, Clone)]
         pub enum Host {
-            $($(#[$only])? #[doc = concat!("Of `", stringify!($T), "`.")] $Variant(Vec<$T>),)*
+            $($(#[$only])? #[doc = concat!("Of `", stringify!($T), "`.")] $Variant(Items<$T>),)*
         }
 
         /// A part of a column, which one thread may write while others write the rest.
@@ -96,8 +100,8 @@ macro_rules! columns {
             fn __from_bits(bits: Bits) -> Self {
                 $from_bits(bits)
             }
-            fn __wrap(items: Vec<Self>) -> Host {
-                Host::$Variant(items)
+            fn __wrap(items: impl Into<Items<Self>>) -> Host {
+                Host::$Variant(items.into())
             }
             #[inline]
             fn __items(host: &Host) -> &[Self] {
@@ -105,6 +109,9 @@ macro_rules! columns {
                     Host::$Variant(items) => items,
                     _ => unreachable!("a typed array has columns of its own types"),
                 }
+            }
+            fn __span(items: &mut [Self]) -> Span<'_> {
+                Span::$Variant(items)
             }
             #[inline]
             fn __items_mut<'a>(span: &'a mut Span<'_>) -> &'a mut [Self] {
@@ -115,7 +122,7 @@ macro_rules! columns {
             }
             fn __unwrap(host: Host) -> Vec<Self> {
                 match host {
-                    Host::$Variant(items) => items,
+                    Host::$Variant(mut items) => std::mem::take(items.owned()),
                     _ => unreachable!("a typed array has columns of its own types"),
                 }
             }
@@ -125,7 +132,7 @@ macro_rules! columns {
             /// A column of `len` zeros.
             pub fn zeroed(ty: Type, len: usize) -> Result<Host> {
                 Ok(match ty {
-                    $($(#[$only])? Type::$Variant => Host::$Variant(zeroed(len)?),)*
+                    $($(#[$only])? Type::$Variant => Host::$Variant(zeroed(len)?.into()),)*
                     _ => unreachable!("no column has this type"),
                 })
             }
@@ -133,7 +140,7 @@ macro_rules! columns {
             /// An empty column with room for `len` elements.
             pub fn with_capacity(ty: Type, len: usize) -> Host {
                 match ty {
-                    $($(#[$only])? Type::$Variant => Host::$Variant(Vec::with_capacity(len)),)*
+                    $($(#[$only])? Type::$Variant => Host::$Variant(Vec::with_capacity(len).into()),)*
                     _ => unreachable!("no column has this type"),
                 }
             }
@@ -142,6 +149,13 @@ macro_rules! columns {
             pub fn ty(&self) -> Type {
                 match self {
                     $($(#[$only])? Host::$Variant(_) => Type::$Variant,)*
+                }
+            }
+
+            /// Whether the elements are the user's, so that they must not be changed or taken.
+            pub fn is_lent(&self) -> bool {
+                match self {
+                    $($(#[$only])? Host::$Variant(items) => matches!(items, Items::Lent(..)),)*
                 }
             }
 
@@ -155,7 +169,7 @@ macro_rules! columns {
             /// The address of the elements, for loaded code to write.
             pub fn as_mut_ptr(&mut self) -> *mut u8 {
                 match self {
-                    $($(#[$only])? Host::$Variant(items) => items.as_mut_ptr().cast(),)*
+                    $($(#[$only])? Host::$Variant(items) => items.owned().as_mut_ptr().cast(),)*
                 }
             }
 
@@ -168,7 +182,7 @@ macro_rules! columns {
             pub(super) unsafe fn set_len(&mut self, len: usize) {
                 match self {
                     // SAFETY: those elements were initialised, and none needs dropping.
-                    $($(#[$only])? Host::$Variant(items) => unsafe { items.set_len(len) },)*
+                    $($(#[$only])? Host::$Variant(items) => unsafe { items.owned().set_len(len) },)*
                 }
             }
 
@@ -176,8 +190,8 @@ macro_rules! columns {
             fn shorten(&mut self, len: usize) {
                 match self {
                     $($(#[$only])? Host::$Variant(items) => {
-                        items.truncate(len);
-                        items.shrink_to_fit();
+                        items.owned().truncate(len);
+                        items.owned().shrink_to_fit();
                     })*
                 }
             }
@@ -185,7 +199,7 @@ macro_rules! columns {
             /// All the elements, to be written.
             pub fn span(&mut self) -> Span<'_> {
                 match self {
-                    $($(#[$only])? Host::$Variant(items) => Span::$Variant(items),)*
+                    $($(#[$only])? Host::$Variant(items) => Span::$Variant(items.owned()),)*
                 }
             }
 
@@ -204,7 +218,7 @@ macro_rules! columns {
             pub fn set(&mut self, position: usize, bits: Bits) {
                 match self {
                     $($(#[$only])? Host::$Variant(items) => {
-                        items[position] = $T::__from_bits(bits);
+                        items.owned()[position] = $T::__from_bits(bits);
                     })*
                 }
             }
@@ -215,7 +229,7 @@ macro_rules! columns {
                     $($(#[$only])? Host::$Variant(items) => {
                         let mut copy = try_with_capacity(len)?;
                         copy.extend_from_slice(&items[..len]);
-                        Host::$Variant(copy)
+                        Host::$Variant(copy.into())
                     })*
                 })
             }
@@ -224,7 +238,7 @@ macro_rules! columns {
             #[inline]
             pub fn push(&mut self, bits: Bits) {
                 match self {
-                    $($(#[$only])? Host::$Variant(items) => items.push($T::__from_bits(bits)),)*
+                    $($(#[$only])? Host::$Variant(items) => items.owned().push($T::__from_bits(bits)),)*
                 }
             }
         }
@@ -280,8 +294,8 @@ impl HostBuilder {
     pub fn finish(mut self, len: usize) -> Host {
         self.host.shorten(len);
         match self.host {
-            Host::U8(items) if self.ty == Type::Bool => {
-                Host::Bool(items.into_iter().map(|byte| byte != 0).collect())
+            Host::U8(Items::Owned(items)) if self.ty == Type::Bool => {
+                bool::__wrap(Vec::from_iter(items.into_iter().map(|byte| byte != 0)))
             }
             host => host,
         }
@@ -302,27 +316,34 @@ impl Host {
 
     /// The elements as they lie in memory. They must not be of `bool`.
     pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        self.span().into_bytes().expect("a builder holds `bool`s as `u8`")
+    }
+}
+
+impl<'a> Span<'a> {
+    /// The elements as they lie in memory, unless they are `bool`s.
+    pub(super) fn into_bytes(self) -> Option<&'a mut [u8]> {
         use bytemuck::cast_slice_mut as bytes;
-        match self {
-            Host::I8(items) => bytes(items),
-            Host::I16(items) => bytes(items),
-            Host::I32(items) => bytes(items),
-            Host::I64(items) => bytes(items),
-            Host::U8(items) => items,
-            Host::U16(items) => bytes(items),
-            Host::U32(items) => bytes(items),
-            Host::U64(items) => bytes(items),
-            Host::F32(items) => bytes(items),
-            Host::F64(items) => bytes(items),
+        Some(match self {
+            Span::I8(items) => bytes(items),
+            Span::I16(items) => bytes(items),
+            Span::I32(items) => bytes(items),
+            Span::I64(items) => bytes(items),
+            Span::U8(items) => items,
+            Span::U16(items) => bytes(items),
+            Span::U32(items) => bytes(items),
+            Span::U64(items) => bytes(items),
+            Span::F32(items) => bytes(items),
+            Span::F64(items) => bytes(items),
             #[cfg(feature = "half")]
-            Host::F16(items) => bytes(items),
+            Span::F16(items) => bytes(items),
             #[cfg(feature = "half")]
-            Host::BF16(items) => bytes(items),
+            Span::BF16(items) => bytes(items),
             #[cfg(feature = "complex")]
-            Host::C32(items) => bytes(items),
+            Span::C32(items) => bytes(items),
             #[cfg(feature = "complex")]
-            Host::C64(items) => bytes(items),
-            Host::Bool(_) => unreachable!("a builder holds `bool`s as `u8`"),
-        }
+            Span::C64(items) => bytes(items),
+            Span::Bool(_) => return None,
+        })
     }
 }

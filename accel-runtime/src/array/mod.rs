@@ -8,6 +8,7 @@ mod backing;
 mod column;
 mod host;
 mod host_pool;
+mod items;
 #[allow(unsafe_code)]
 mod pages;
 mod residents;
@@ -16,6 +17,7 @@ pub use backing::{Backing, CopyRange, Piece, Store};
 pub use column::{Buffer, Column, Pin, Place};
 pub use host::{Host, HostBuilder, Primitive, Span, try_with_capacity, zeroed};
 pub use host_pool::HostPool;
+pub use items::Items;
 pub use residents::Residents;
 use smallvec::SmallVec;
 

@@ -278,7 +278,7 @@ impl<D: Device> CompiledPlan<D> {
     /// Runs one call: steps through the plan, and then writes the results that go to files.
     fn run(
         &self,
-        inputs: &[Arc<RawArray>],
+        inputs: Vec<Arc<RawArray>>,
         request: Request<'_>,
         session: Option<&Session<'_>>,
     ) -> Result<Vec<RawArray>> {
@@ -289,7 +289,7 @@ impl<D: Device> CompiledPlan<D> {
         let was_called = self.was_called.swap(true, Ordering::Relaxed);
         if !was_called && self.kernels.len() > 1 && self.group.runs_kernels_whole() {
             // Errors are ignored here: the call meets any that matter again, in program order.
-            let _ = self.compile_ahead(inputs, request, false);
+            let _ = self.compile_ahead(&inputs, request, false);
         }
         let is_batch = was_called && self.is_straight_line && self.kernels.len() > 1;
         let queue = if is_batch { self.device.batch() } else { D::Queue::default() };
@@ -325,7 +325,7 @@ impl<D: Device> CompiledPlan<D> {
 }
 
 impl<D: Device> Routine for CompiledPlan<D> {
-    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
+    fn call(&self, inputs: Vec<Arc<RawArray>>, request: Request<'_>) -> Result<Vec<RawArray>> {
         if self.group.world.is_none() {
             return self.run(inputs, request, None);
         }

@@ -117,7 +117,7 @@ pub(super) fn is_straight_line<W>(body: &[Instr<W>]) -> bool {
 /// `Move` instructions.
 pub fn walk<W: Work>(
     program: &Program<W>,
-    inputs: &[Arc<RawArray>],
+    inputs: Vec<Arc<RawArray>>,
     request: Request<'_>,
     evaluator: &mut impl Evaluator<W>,
 ) -> Result<Vec<RawArray>> {

@@ -50,7 +50,7 @@ pub fn dry_run<'p>(
     capacities: &Capacities,
     visit: &mut dyn FnMut(DryRunStep<'_, 'p>) -> Result<()>,
 ) -> Result<()> {
-    let mut state = Environment::new(&plan.signature, inputs);
+    let mut state = Environment::new(&plan.signature, inputs.to_vec());
     for &(size, capacity) in &plan.signature.capacities {
         state.sizes[size] = capacities.get(capacity);
     }
@@ -111,7 +111,7 @@ impl<'p> Survey<'_, 'p> {
                 self.is_sure_to_run = false;
                 if let Flow::For(_) = control.flow {
                     let counter = control.blocks[0].params[0].columns[0];
-                    state.columns[counter] = Some(Host::I64(vec![0]).into());
+                    state.columns[counter] = Some(Host::I64(vec![0].into()).into());
                 }
                 // The form of a fused loop depends on the sizes inside it.
                 let is_uncertain =

@@ -26,14 +26,14 @@ pub struct Environment {
 
 impl Environment {
     /// The state at the start of a call, with only the inputs defined.
-    pub fn new(signature: &Signature, inputs: &[Arc<RawArray>]) -> Environment {
+    pub fn new(signature: &Signature, inputs: Vec<Arc<RawArray>>) -> Environment {
         let mut state = Environment {
             sizes: Sizes::filled(signature.size_count, 0),
             columns: IdVec::filled(signature.arrays.len(), None),
             moved: Vec::new(),
             watch: None,
         };
-        state.bind(&signature.inputs, inputs.iter().map(|array| RawArray::clone(array)));
+        state.bind(&signature.inputs, inputs.into_iter().map(Arc::unwrap_or_clone));
         state
     }
 

@@ -63,7 +63,7 @@ impl<K> Walk<'_, K> {
             }
             arrays = self.counted_iteration(
                 &control.blocks[0],
-                Host::I64(vec![iteration]).into(),
+                Host::I64(vec![iteration].into()).into(),
                 arrays,
             )?;
             iteration += 1;

@@ -92,11 +92,12 @@ pub type Fence = Box<dyn FnOnce() -> Result<()> + Send>;
 
 /// A program that is ready to run.
 pub trait Routine: Send + Sync {
-    /// Runs the program on arrays that match its inputs in rank and type.
+    /// Runs the program on arrays that match its inputs in rank and type. It may update in place
+    /// those that nothing else holds.
     ///
     /// A cancelled call stops between two steps, or inside a sequential loop, and returns
     /// `ErrorKind::Cancelled`.
-    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>>;
+    fn call(&self, inputs: Vec<Arc<RawArray>>, request: Request<'_>) -> Result<Vec<RawArray>>;
 
     /// Compiles what a call with inputs of these shapes would need, and runs nothing.
     fn warm_up(&self, _inputs: &[Arc<RawArray>]) -> Result<()> {

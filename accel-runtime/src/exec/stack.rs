@@ -42,7 +42,7 @@ impl<K> Walk<'_, K> {
         let mut stacked = Vec::new();
         for step in 0..count {
             let (block, slice) = (&control.blocks[0], number(step));
-            arrays = (self.counted_iteration(block, Host::I64(vec![slice]).into(), arrays))
+            arrays = (self.counted_iteration(block, Host::I64(vec![slice].into()).into(), arrays))
                 .map_err(|error| in_slice(error, Some(slice)))?;
             for (position, output) in arrays.split_off(states).into_iter().enumerate() {
                 let shape = Vec::from_iter(output.shape.iter().map(|&extent| extent as i64));

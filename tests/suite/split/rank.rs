@@ -70,7 +70,7 @@ impl Engine for Gathering {
 }
 
 impl Routine for Gathered {
-    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
+    fn call(&self, inputs: Vec<Arc<RawArray>>, request: Request<'_>) -> Result<Vec<RawArray>> {
         self.1.call(inputs, request)?.iter().map(|array| self.0.gather(array)).collect()
     }
 }

@@ -40,8 +40,13 @@ impl Blocking {
 pub(super) fn split<T: Elt>(items: Vec<T>) -> Result<Vec<Host>> {
     match T::__WRAP {
         Some(wrap) => Ok(vec![wrap(items)]),
-        None => split_by(Blocking::of::<T>(items.len()), &items),
+        None => copied(&items),
     }
+}
+
+/// New columns that hold `items`.
+pub(super) fn copied<T: Elt>(items: &[T]) -> Result<Vec<Host>> {
+    split_by(Blocking::of::<T>(items.len()), items)
 }
 
 fn split_by<T: Elt>(Blocking { threads, rows }: Blocking, items: &[T]) -> Result<Vec<Host>> {

@@ -5,16 +5,15 @@
 //! host.
 
 mod layout;
+mod print;
 mod rows;
 
-use std::fmt;
 use std::marker::PhantomData;
-use std::ops::Range;
 use std::sync::Arc;
 
 use accel_ir::element_count;
 use accel_ir::error::{ErrorKind, Result, Site};
-use accel_runtime::array::{Column, Host, RawArray, try_with_capacity};
+use accel_runtime::array::{Column, Host, Items, RawArray, try_with_capacity};
 pub use rows::{RowReader, RowWriter};
 
 use crate::lang::{Dim, Dim0, Dim1, Dim2, Elt, Extents, Prim};
@@ -255,6 +254,49 @@ impl<T: Elt, D: Dim> Array<T, D> {
 }
 
 impl<T: Prim, D: Dim> Array<T, D> {
+    /// An array that reads the elements of `owner` where they lie, in row-major order. accel never
+    /// writes them, and drops `owner` when it no longer needs them.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Shape`] if `shape` does not hold exactly that many elements.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let shared: std::sync::Arc<[f32]> = [1.0, 2.0, 3.0, 4.0].into();
+    /// let m = Matrix::from_owner([2, 2], shared.clone())?;
+    /// assert_eq!(m.as_slice()?.as_ptr(), shared.as_ptr());
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn from_owner(
+        shape: impl Extents<Dim = D>,
+        owner: impl AsRef<[T]> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (shape, len) = (shape.as_ref(), owner.as_ref().len());
+        require_count(Site::here("from_owner"), shape, len)?;
+        let column = Column::from(T::__wrap(Items::Lent(Arc::new(owner), len)));
+        Ok(from_raw(RawArray { shape: shape.into(), columns: [column].into_iter().collect() }))
+    }
+
+    /// Copies the elements into `out`, in row-major order. Those on a device or in a file go straight
+    /// there, and the array keeps no copy on the host.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Shape`] if `out` has another length.
+    ///
+    /// ```
+    /// # use accel::*;
+    /// let mut out = [0; 3];
+    /// run(iota(3))?.copy_to(&mut out)?;
+    /// assert_eq!(out, [0, 1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn copy_to(&self, out: &mut [T]) -> Result<()> {
+        require_count(Site::here("copy_to"), &self.0.shape, out.len())?;
+        self.0.columns[0].read_items(out)
+    }
+
     /// The elements in row-major order, without a copy.
     ///
     /// ```
@@ -299,33 +341,18 @@ impl<T: Elt> From<Vec<T>> for Vector<T> {
     }
 }
 
-impl<T: Elt> FromIterator<T> for Vector<T> {
-    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
-        Vec::from_iter(items).into()
+/// Copies the elements once. Panics if the host has no room for them.
+impl<T: Elt> From<&[T]> for Vector<T> {
+    #[track_caller]
+    fn from(items: &[T]) -> Self {
+        let hosts = layout::copied(items).expect("the host has room for the columns");
+        let columns = hosts.into_iter().map(Column::from).collect();
+        from_raw(RawArray { shape: [items.len()][..].into(), columns })
     }
 }
 
-/// Shows the shape and the elements, and of a long array only those at its ends.
-impl<T: Elt + fmt::Debug, D: Dim> fmt::Debug for Array<T, D> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 8;
-        write!(f, "Array{:?} ", self.0.shape)?;
-        let len = self.len();
-        let ends = if len <= 2 * SHOWN { [0..len, 0..0] } else { [0..SHOWN, len - SHOWN..len] };
-        // The array may be in a file that is larger than memory.
-        let elements = |range: Range<usize>| {
-            let copies =
-                self.0.columns.iter().map(|column| column.copy_to_host(range.clone(), None));
-            let copies: Vec<Column> = copies.collect::<Result<_>>()?;
-            let hosts: Vec<&Host> = copies.iter().map(Column::host).collect::<Result<_>>()?;
-            layout::join::<T>(&hosts, range.len())
-        };
-        match ends.map(elements) {
-            [Err(error), _] | [_, Err(error)] => write!(f, "<{error}>"),
-            [Ok(all), _] if len <= 2 * SHOWN => f.debug_list().entries(all).finish(),
-            [Ok(head), Ok(tail)] => {
-                f.debug_list().entries(head).entry(&format_args!("..")).entries(tail).finish()
-            }
-        }
+impl<T: Elt> FromIterator<T> for Vector<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Vec::from_iter(items).into()
     }
 }

@@ -423,7 +423,13 @@ impl<'a, D: Device> Call<'a, D> {
     /// After an error the column is unchanged.
     pub fn make_writable(&mut self, column: &mut Column) -> Result<Arc<D::Buffer>> {
         let (device, ty, bytes) = (&*self.compiled.device, column.ty(), column.bytes());
-        let buffer = match device.take(column) {
+        let mut taken = device.take(column);
+        if taken.is_none() && !device.holds(column) {
+            // A new upload need not be copied again.
+            drop(device.to_device(column)?);
+            taken = device.take(column);
+        }
+        let buffer = match taken {
             Some(buffer) => buffer,
             None => Arc::new(device.copy(&mut self.queue, &*device.to_device(column)?, bytes)?),
         };

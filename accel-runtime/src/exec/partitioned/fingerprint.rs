@@ -52,7 +52,7 @@ pub(in crate::exec) struct FingerprintedRoutine {
 }
 
 impl Routine for FingerprintedRoutine {
-    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
+    fn call(&self, inputs: Vec<Arc<RawArray>>, request: Request<'_>) -> Result<Vec<RawArray>> {
         let mut hasher = DefaultHasher::new();
         self.program.hash(&mut hasher);
         inputs.iter().for_each(|input| array_fingerprint(input, self.splitting).hash(&mut hasher));

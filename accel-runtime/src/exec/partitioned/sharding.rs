@@ -117,7 +117,7 @@ impl<'a, D: Device> PartitionedKernel<'a, D> {
                 next.task = ShardTask::Form(carried);
                 next.columns.extend(carry.iter().copied().zip(so_far.clone()));
                 let start = next.segments[0].inner.start as i64;
-                next.columns.insert(*first, Host::I64(vec![start]).into());
+                next.columns.insert(*first, Host::I64(vec![start].into()).into());
                 total = Some(so_far);
             }
         }

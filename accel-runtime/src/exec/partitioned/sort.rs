@@ -240,7 +240,7 @@ impl<'a, D: Device> PartitionedSort<'a, D> {
                 .local(member)
                 .map(|_| parts.clone().map(|run| numbers(run, &pieces[0])).collect());
             let own: Option<Vec<Vec<u64>>> = Option::transpose(own)?;
-            let column = own.map(|own| Column::from(Host::U64(own.concat())));
+            let column = own.map(|own| Column::from(Host::U64(own.concat().into())));
             all.push((member, Type::U64, parts.clone().map(&count).sum(), column));
         }
         let all = match self.session {

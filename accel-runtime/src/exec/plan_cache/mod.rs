@@ -92,8 +92,8 @@ struct BoundRoutine {
 }
 
 impl Routine for BoundRoutine {
-    fn call(&self, inputs: &[Arc<RawArray>], request: Request<'_>) -> Result<Vec<RawArray>> {
-        self.routine.call(&[inputs, &self.arguments].concat(), request)
+    fn call(&self, inputs: Vec<Arc<RawArray>>, request: Request<'_>) -> Result<Vec<RawArray>> {
+        self.routine.call(inputs.into_iter().chain(self.arguments.clone()).collect(), request)
     }
 
     fn warm_up(&self, inputs: &[Arc<RawArray>]) -> Result<()> {
