@@ -10,6 +10,7 @@ use accel_runtime::cache::Cache;
 use accel_runtime::exec::{Device, Executor};
 use accel_runtime::settings::Settings;
 
+use crate::debugging::{ChosenChecks, check_options};
 use crate::{CacheStatistics, Counters, Result};
 
 /// This machine's processor. Cloning is cheap, and any thread may use it.
@@ -45,6 +46,7 @@ pub struct CpuBuilder {
     compiler: Option<PathBuf>,
     cache_dir: Option<PathBuf>,
     cache_limit: Option<u64>,
+    checks: ChosenChecks,
 }
 
 impl Cpu {
@@ -161,6 +163,8 @@ impl CpuBuilder {
         self
     }
 
+    check_options!(Cpu);
+
     /// Opens the processor.
     ///
     /// # Errors
@@ -173,6 +177,7 @@ impl CpuBuilder {
                 cc: self.compiler.or(given.cc),
                 cache_dir: self.cache_dir.or(given.cache_dir),
                 cache_limit: self.cache_limit.unwrap_or(given.cache_limit),
+                checks: self.checks.or(given.checks),
                 ..given
             },
             self.threads,
@@ -182,7 +187,13 @@ impl CpuBuilder {
 
 pub(crate) fn open(settings: &Settings, threads: Option<usize>) -> Result<Cpu> {
     let (other_folder, cache) = (settings.cache_dir.clone(), Arc::new(Cache::new(settings)));
-    let options = Options { threads, other_folder, log: settings.log, ..Options::default() };
+    let options = Options {
+        threads,
+        other_folder,
+        log: settings.log,
+        checks: settings.checks,
+        ..Options::default()
+    };
     let trial = |compiler| Processor::new(Arc::new(compiler), cache.clone(), options.clone());
     Compiler::find_for(settings.cc.as_deref(), trial).map(Arc::new).map(from_processor)
 }

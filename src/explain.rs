@@ -31,7 +31,7 @@ use crate::{Arrays, Result};
 /// # Ok::<(), Error>(())
 /// ```
 pub fn explain<A: Arrays>(arrays: A) -> Result<Explanation> {
-    let Lowered { mut program, captured } = lower(&[], &views(arrays).take_outputs().0)?;
+    let Lowered { mut program, captured, .. } = lower(&[], &views(arrays).take_outputs().0)?;
     program.choose_snippets(accel_cuda::DIALECT);
     let flat = accel_opt::flatten(program)?;
     let plan = accel_opt::plan(flat.program, accel_cuda::strategy::COST_MODEL)?;

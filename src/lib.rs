@@ -40,6 +40,7 @@
 mod backend;
 mod cpu;
 mod cuda;
+mod debugging;
 mod doctor;
 mod explain;
 mod foreign;
@@ -68,6 +69,7 @@ pub use accel_runtime::exec::Progress;
 pub use backend::{Backend, Interpreter, run, run_async, run1, synchronize};
 pub use cpu::{Cpu, CpuBuilder};
 pub use cuda::{Cuda, CudaBuilder, DeviceInfo, DeviceSlice};
+pub use debugging::eval;
 pub use doctor::{Diagnosis, Finding, doctor};
 pub use explain::{Explanation, explain};
 pub use foreign::{Native, NativeExp, foreign, foreign_exp};

@@ -101,6 +101,7 @@ pub fn open(mut request: Request) -> Result<Arc<Gpu>> {
         memory_limit: settings.memory_limit,
         synchrony: settings.synchrony,
         tuning: Tuning::for_card(device),
+        checks: settings.checks,
         log: settings.log,
     };
     let libraries = Search { places: settings.libraries.clone(), newest_major };

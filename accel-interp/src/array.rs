@@ -6,10 +6,11 @@ use std::collections::HashMap;
 
 use accel_ir::error::{Result, internal};
 use accel_ir::eval::Bits;
-use accel_ir::{ArrayOp, Code, Fold, Kind, Scan, Scatter, Signature, Type, Widened, Work};
+use accel_ir::{ArrayOp, Code, Fold, Kind, Scan, Scatter, Type, Widened, Work};
 use accel_runtime::array::{Column, Host};
 use accel_runtime::exec::Environment;
 
+use crate::Call;
 use crate::scalar::{Element, Function};
 
 /// An operation's element function and the extents of its index space.
@@ -41,7 +42,7 @@ fn write(columns: &mut [Host], position: u64, element: &Element) {
 pub(crate) fn run(
     op: &ArrayOp,
     state: &mut Environment,
-    signature: &Signature,
+    call @ Call(signature, _): Call<'_>,
 ) -> Result<Vec<Host>> {
     let count = |array| state.sizes.count(&signature.arrays[array].shape) as usize;
     let lengths: Vec<usize> = op.results.iter().copied().map(count).collect();
@@ -55,12 +56,12 @@ pub(crate) fn run(
 
     let extents = op.space.iter().map(|&size| state.sizes[size] as u64).collect();
     let mut evaluator = Evaluator {
-        elements: Elements { function: Function::new(&op.element, state, signature)?, extents },
+        elements: Elements { function: Function::new(&op.element, state, call)?, extents },
         rows: state.sizes.count(op.rows()),
         length: state.sizes.count(&op.space[op.rows().len()..]),
         columns: &mut columns,
         state,
-        signature,
+        call,
     };
     match &op.kind {
         Kind::Generate { .. } => evaluator.generate()?,
@@ -80,12 +81,12 @@ struct Evaluator<'a> {
     length: u64,
     columns: &'a mut [Host],
     state: &'a Environment,
-    signature: &'a Signature,
+    call: Call<'a>,
 }
 
 impl<'a> Evaluator<'a> {
     fn function(&self, code: &'a Code) -> Result<Function<'a>> {
-        Function::new(code, self.state, self.signature)
+        Function::new(code, self.state, self.call)
     }
 
     fn generate(&mut self) -> Result<()> {
@@ -160,7 +161,7 @@ impl<'a> Evaluator<'a> {
                 Ok(())
             });
         };
-        let function = |code| Function::new(code, self.state, self.signature);
+        let function = |code| Function::new(code, self.state, self.call);
         let (mut widen, mut operator) = (function(&wide.widen)?, function(&wide.operator)?);
         let (mut round, mut sums) = (function(&wide.round)?, HashMap::new());
         self.each_entry(scatter, |columns, target, new| {

@@ -14,7 +14,10 @@ use std::sync::Arc;
 use accel_ir::error::Result;
 use accel_ir::{ArrayId, ArrayOp, Program, Signature, Sort};
 use accel_runtime::array::{Host, RawArray};
-use accel_runtime::exec::{Engine, Environment, Evaluator, Request, Routine, save_all, walk};
+use accel_runtime::exec::{
+    Engine, Environment, Evaluator, Request, Routine, Samples, save_all, walk,
+};
+use accel_runtime::settings::arithmetic_checks;
 
 /// The interpreter, as a back end.
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +25,7 @@ pub struct Interpreter;
 
 impl Engine for Interpreter {
     fn prepare(&self, program: Program) -> Result<Arc<dyn Routine>> {
+        let program = accel_opt::check_arithmetic(program, arithmetic_checks()?)?;
         let mut program = accel_opt::differentiate(program)?.program;
         accel_opt::lifetimes::insert_frees(&mut program);
         Ok(Arc::new(Interpreted(program)))
@@ -37,16 +41,19 @@ struct Interpreted(Program);
 impl Routine for Interpreted {
     fn call(&self, inputs: Vec<Arc<RawArray>>, request: Request<'_>) -> Result<Vec<RawArray>> {
         request.open()?;
-        let mut results = walk(&self.0, inputs, request, &mut Call(&self.0.signature))?;
+        let mut results =
+            walk(&self.0, inputs, request, &mut Call(&self.0.signature, request.samples))?;
         save_all(request, &mut results).map(|()| results)
     }
 }
 
-struct Call<'a>(&'a Signature);
+/// What each step of a call needs: the program's signature, and the taker of the values of `dbg!`.
+#[derive(Clone, Copy)]
+struct Call<'a>(&'a Signature, Option<&'a Samples>);
 
 impl Evaluator<ArrayOp> for Call<'_> {
     fn work(&mut self, op: &ArrayOp, state: &mut Environment) -> Result<()> {
-        let columns = array::run(op, state, self.0).map_err(|error| op.site.claim(error))?;
+        let columns = array::run(op, state, *self).map_err(|error| op.site.claim(error))?;
         define(state, &op.results, columns);
         Ok(())
     }

@@ -6,10 +6,12 @@
 use accel_ir::error::{Result, internal};
 use accel_ir::eval::Bits;
 use accel_ir::{
-    Code, Def, IdVec, MAX_CHECK_OPERANDS, Op, Region, Signature, SizeId, Stmt, Value, While, eval,
+    Code, Def, IdVec, MAX_CHECK_OPERANDS, Op, Region, SizeId, Stmt, Value, While, eval,
 };
 use accel_runtime::array::Host;
-use accel_runtime::exec::Environment;
+use accel_runtime::exec::{Environment, Samples};
+
+use crate::Call;
 
 /// The bits of each primitive field of a value.
 pub(crate) type Element = smallvec::SmallVec<[Bits; 4]>;
@@ -18,6 +20,7 @@ pub(crate) type Element = smallvec::SmallVec<[Bits; 4]>;
 pub(crate) struct Function<'a> {
     code: &'a Code,
     state: &'a Environment,
+    samples: Option<&'a Samples>,
     /// The current bits of each value.
     registers: IdVec<Value, Bits>,
     /// The current elements of each value that is a `Local`.
@@ -27,7 +30,11 @@ pub(crate) struct Function<'a> {
 }
 
 impl<'a> Function<'a> {
-    pub fn new(code: &'a Code, state: &'a Environment, signature: &'a Signature) -> Result<Self> {
+    pub fn new(
+        code: &'a Code,
+        state: &'a Environment,
+        Call(signature, samples): Call<'a>,
+    ) -> Result<Self> {
         let mut registers = IdVec::filled(code.values.len(), 0);
         let mut sources = IdVec::filled(code.values.len(), None);
         for (value, def) in code.values.iter() {
@@ -43,7 +50,7 @@ impl<'a> Function<'a> {
             }
         }
         let locals = IdVec::filled(code.values.len(), Vec::new());
-        Ok(Function { code, state, registers, locals, sources })
+        Ok(Function { code, state, samples, registers, locals, sources })
     }
 
     /// Calls the function on the concatenation of `args`.
@@ -126,7 +133,8 @@ impl<'a> Function<'a> {
         if let Op::Fail(check) = def.op {
             let mut operands = [0; MAX_CHECK_OPERANDS];
             operands.iter_mut().zip(args).for_each(|(slot, bits)| *slot = bits as i64);
-            return Err(check.error(&operands));
+            self.samples.iter().for_each(|samples| samples.add(&check, Some(&operands)));
+            return if check.is_sample() { Ok(0) } else { Err(check.error(&operands)) };
         }
         let result = match self.sources[value] {
             Some((column, shape)) => self.read(column, shape, args),

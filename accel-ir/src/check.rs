@@ -1,7 +1,7 @@
 //! This module describes the run-time checks in scalar code, such as bounds checks, and turns a
 //! failed check into an error message.
 
-use super::{Rule, SizeOp, Type};
+use super::{Message, Rule, SizeOp, Type};
 use crate::error::{Error, ErrorKind, Site, in_slice, internal};
 use crate::limits::MAX_RANK;
 
@@ -42,12 +42,22 @@ pub enum Fault {
     Arithmetic(SizeOp),
     /// Reports up to three numbers, which replace `{0}`, `{1}` and `{2}` in the text.
     Other(ErrorKind, &'static str),
+    /// Reports the words of the values in the message.
+    Assertion(&'static Message),
+    /// As `Assertion`, but is no failure: the first few reports are printed after the call. The
+    /// operation of the site is the text of the expression.
+    Sample(&'static Message),
 }
 
 impl Check {
     /// A check that names no slice.
     pub fn new(fault: Fault, site: Site) -> Check {
         Check { fault, site, slices: 0 }
+    }
+
+    /// Whether this stands for a `dbg!`.
+    pub fn is_sample(&self) -> bool {
+        matches!(self.fault, Fault::Sample(_))
     }
 
     /// The error for a failure with these operands. Extra operands are ignored.
@@ -91,6 +101,9 @@ impl Check {
                 ErrorKind::DivideByZero,
                 format!("cannot divide {} by zero", ty.show(first as u64)),
             ),
+            Fault::Assertion(message) | Fault::Sample(message) => {
+                (ErrorKind::Assertion, message.text(operands))
+            }
             Fault::Other(kind, text) => {
                 let fill = |text: String, k| {
                     text.replace(&format!("{{{k}}}"), &i64::to_string(&operands[k]))

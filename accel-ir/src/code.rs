@@ -7,7 +7,7 @@
 use smallvec::SmallVec;
 
 use crate::error::Site;
-use crate::{ArrayId, IdVec, Op, Type, Value};
+use crate::{ArrayId, IdVec, Op, Origin, Type, Value};
 
 /// The arguments of an operation.
 pub type Args = SmallVec<[Value; 4]>;
@@ -23,6 +23,8 @@ pub struct Code {
     pub values: Values,
     /// The statements that compute the values.
     pub body: Region,
+    /// In traced code, the user's arithmetic operations. No copy of the code keeps them.
+    pub origins: Vec<Origin>,
 }
 
 /// The definition of a value.

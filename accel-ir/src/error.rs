@@ -2,6 +2,7 @@
 //! error blames.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -26,6 +27,8 @@ struct Details {
     /// The driver's function that failed, and its status.
     driver: Option<(&'static str, u32)>,
     location: Option<&'static Location<'static>>,
+    /// The [`Site::call`] of that location.
+    call: u32,
     /// Whether the message ends by naming a slice.
     names_slice: bool,
 }
@@ -65,6 +68,8 @@ pub enum ErrorKind {
     /// The ranks of a job do not make the same calls, or an array was read while it was spread
     /// over several ranks.
     Ranks,
+    /// An assertion in scalar code failed, or one of the checks that `ACCEL_CHECK` turns on.
+    Assertion,
     /// A bug in accel.
     Internal,
 }
@@ -84,7 +89,7 @@ macro_rules! kinds {
 }
 kinds! {
     Shape OutOfBounds DivideByZero Empty Scope Limit Unavailable OutOfMemory Device Cancelled Io
-    Foreign Format ElementType Ranks Internal
+    Foreign Format ElementType Ranks Assertion Internal
 }
 
 impl Error {
@@ -146,6 +151,7 @@ pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
         kind,
         message: message.into(),
         driver: None,
+        call: 0,
         location: None,
         names_slice: false,
     }))
@@ -157,9 +163,15 @@ pub fn driver_error(kind: ErrorKind, call: &'static str, code: u32, message: Str
         kind,
         message,
         driver: Some((call, code)),
+        call: 0,
         location: None,
         names_slice: false,
     }))
+}
+
+/// The [`Site::call`] that an error blames.
+pub fn call_of(error: &Error) -> u32 {
+    error.0.call
 }
 
 /// A copy of `error` with another message.
@@ -200,19 +212,28 @@ pub fn internal(what: impl fmt::Display) -> Error {
 }
 
 /// An operation, and the place in the user's source that called it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Site {
     /// The name of the operation, as the user knows it.
     pub operation: &'static str,
     /// Where it was called.
     pub location: &'static Location<'static>,
+    /// The number under which the tracer keeps a backtrace of this call, or 0.
+    pub call: u32,
+}
+
+// The ranks of a job compare hashes, and some may keep no backtraces.
+impl Hash for Site {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.operation, self.location).hash(state);
+    }
 }
 
 impl Site {
     /// The site of the nearest caller that is not `#[track_caller]`.
     #[track_caller]
     pub fn here(operation: &'static str) -> Site {
-        Site { operation, location: Location::caller() }
+        Site { operation, location: Location::caller(), call: 0 }
     }
 
     /// An error that reads "`what` in `operation` at `file:line`".
@@ -247,7 +268,8 @@ impl Site {
     }
 
     fn mark(self, error: &Error, message: String) -> Error {
-        Error(Arc::new(Details { message, location: Some(self.location), ..*error.0 }))
+        let (location, call) = (Some(self.location), self.call);
+        Error(Arc::new(Details { message, location, call, ..*error.0 }))
     }
 
     /// As [`Site::blame`], followed by a hint at how to avoid the error.

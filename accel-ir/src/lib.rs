@@ -18,9 +18,11 @@ pub mod eval;
 mod id;
 pub mod induction;
 pub mod limits;
+mod message;
 mod narrow;
 mod native;
 mod op;
+mod origin;
 pub mod poly;
 pub mod print;
 mod product;
@@ -43,8 +45,10 @@ pub use code::{
 pub use dataflow::Dataflow;
 pub use derivative::Derivative;
 pub use id::{ArrayId, Id, IdVec, SizeId, Value};
+pub use message::{Formatter, MAX_MESSAGE_WORDS, Message, Part};
 pub use native::{Custom, FFT_HEADROOM, Library, Native};
 pub use op::{Binary, Op, Snippet, Unary, inverse};
+pub use origin::{ArithmeticChecks, Given, Origin};
 pub use product::{Epilogue, Factor, Product, Scalar, Strided};
 pub use program::{
     ArrayType, Block, Control, Flow, Instr, Port, Program, Signature, Sort, Trim, Work, columns_of,

@@ -144,7 +144,7 @@ impl SizeOp {
     }
 
     /// The result for two sizes, or the error that blames `site`.
-    pub(crate) fn apply(self, a: i64, b: i64, site: Site) -> Result<i64> {
+    pub fn apply(self, a: i64, b: i64, site: Site) -> Result<i64> {
         let result = match self {
             SizeOp::Div | SizeOp::Rem | SizeOp::DivCeil if b == 0 => {
                 let what = format!("cannot divide the size {a} by zero");

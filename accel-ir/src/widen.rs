@@ -75,7 +75,7 @@ impl Widened {
         let mut out = Writer::default();
         let accumulator = out.params_from_parts(&wide_types);
         let yields = accumulator.iter().zip(&fields).map(|(&x, &ty)| out.convert(x, ty)).collect();
-        let round = Code { body: out.close(yields), values: out.values };
+        let round = Code { body: out.close(yields), values: out.values, origins: Vec::new() };
 
         let source = &operator.values;
         let (copies, out) = (IdVec::filled(source.len(), None), Writer::default());
@@ -194,7 +194,7 @@ impl Writer {
                 None => yields.push(result),
             }
         }
-        Code { body: self.close(yields), values: self.values }
+        Code { body: self.close(yields), values: self.values, origins: Vec::new() }
     }
 }
 

@@ -25,8 +25,8 @@ mod sorts;
 mod testing;
 
 use accel_ir::error::Result;
-use accel_ir::{Program, verify};
-use accel_transform::{Flattened, derivative, hoist_from_gated_loops};
+use accel_ir::{ArithmeticChecks, Program, verify};
+use accel_transform::{Flattened, arithmetic, derivative, hoist_from_gated_loops};
 
 pub use self::fuse::CostModel;
 pub use self::graphviz::graphviz;
@@ -47,6 +47,17 @@ pub fn differentiate(mut program: Program) -> Result<Flattened> {
     }
     derivative::remove_markers(&mut program);
     Ok(Flattened { program, notes: notes.unwrap_or_default() })
+}
+
+/// Adds the checks of `ACCEL_CHECK` to a traced program. Those of floats take its derivatives too.
+pub fn check_arithmetic(mut program: Program, checks: ArithmeticChecks) -> Result<Program> {
+    arithmetic::check_operations(&mut program, checks);
+    if checks.nan || checks.inf {
+        program = differentiate(program)?.program;
+        arithmetic::check_results(&mut program, checks);
+        verify::after("adding checks", || verify::program(&program))?;
+    }
+    Ok(program)
 }
 
 /// Removes the derivatives and the nested parallelism of a traced program.

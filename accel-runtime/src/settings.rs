@@ -7,6 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use accel_ir::ArithmeticChecks;
 use accel_ir::error::{Error, ErrorKind, Result, error};
 use accel_ir::text::commas;
 
@@ -29,6 +30,8 @@ pub struct Settings {
     pub memory_limit: Option<u64>,
     /// Which operations wait for the device before they return.
     pub synchrony: Synchrony,
+    /// Which results of arithmetic are failures.
+    pub checks: ArithmeticChecks,
     /// What to print.
     pub log: Log,
 }
@@ -165,6 +168,27 @@ fn byte_count(text: &str) -> Option<u64> {
     digits.trim().parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
+/// What `ACCEL_CHECK` asks for.
+pub fn arithmetic_checks() -> Result<ArithmeticChecks> {
+    read_checks(&variable)
+}
+
+fn read_checks(lookup: &impl Fn(&str) -> Option<OsString>) -> Result<ArithmeticChecks> {
+    let set = set_of(lookup, "ACCEL_CHECK", &["nan", "inf", "overflow"])?;
+    let [nan, inf, overflow] = [0, 1, 2].map(|k| set >> k & 1 == 1);
+    Ok(ArithmeticChecks { nan, inf, overflow })
+}
+
+/// Reads some of `words` with commas between, as a bit for each.
+fn set_of(lookup: &impl Fn(&str) -> Option<OsString>, name: &str, words: &[&str]) -> Result<u8> {
+    let expected = format!("some of {}, with commas between", commas(words));
+    let set = parsed(lookup, name, &expected, |text| {
+        let mut names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+        names.try_fold(0, |set, name| Some(set | 1 << words.iter().position(|own| *own == name)?))
+    });
+    set.map(Option::unwrap_or_default)
+}
+
 impl Settings {
     /// The settings of this process.
     pub fn from_env() -> Result<Settings> {
@@ -184,11 +208,7 @@ impl Settings {
     }
 
     fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
-        let topics = format!("some of {}, with commas between", commas(TOPICS));
-        let log = parsed(&lookup, "ACCEL_LOG", &topics, |text| {
-            let mut names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
-            names.try_fold(0, |set, name| Some(set | 1 << TOPICS.iter().position(|t| *t == name)?))
-        })?;
+        let log = Log(set_of(&lookup, "ACCEL_LOG", &TOPICS)?);
         let limit = parsed(&lookup, "ACCEL_CACHE_LIMIT", "a size such as 256M", byte_count)?;
         let memory_limit = parsed(&lookup, "ACCEL_MEMORY_LIMIT", "a size such as 8G", byte_count)?;
         let synchrony = parsed(&lookup, "ACCEL_SYNC", "copies or launches", |text| match text {
@@ -212,7 +232,8 @@ impl Settings {
             },
             memory_limit,
             synchrony: synchrony.unwrap_or_default(),
-            log: Log(log.unwrap_or(0)),
+            checks: read_checks(&lookup)?,
+            log,
         })
     }
 }

@@ -24,6 +24,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::builder::capture::Columns;
+use crate::effects::after_effects;
 use crate::graph::{Ref, SoftCache, SoftRef};
 
 /// The capacity of each root segment, in entries.
@@ -83,6 +84,8 @@ pub(super) struct Entry {
     pub kind: EntryKind,
     /// The outermost region whose parameters it depends on, if any.
     pub varies_with: Option<UniqueId>,
+    /// The user's arithmetic operation that gave this result, with its operands.
+    pub origin: Option<Box<(Site, Handles)>>,
 }
 
 pub(super) enum EntryKind {
@@ -126,13 +129,23 @@ pub(super) struct TracedRegion {
     /// An array operation that was built and read within the region, and that depends on a
     /// [captured](crate::nested) value.
     pub array_work: Option<Site>,
+    /// The region's [token](crate::effects), if it has effects.
+    pub token: Option<Handle>,
 }
 
 impl TracedRegion {
     /// A region with no entries of its own.
     pub fn yielding(yields: &[Handle]) -> TracedRegion {
         let (region, params) = (UniqueId::fresh(), Handles::new());
-        TracedRegion { region, params, yields: yields.into(), array_work: None }
+        TracedRegion { region, params, yields: yields.into(), array_work: None, token: None }
+    }
+
+    /// Gives the region one more parameter, which it does not use.
+    pub fn add_param(&mut self, ty: Type) {
+        let (region, kind) = (self.region, EntryKind::Param);
+        let entry = Entry { region, kind, varies_with: Some(region), origin: None };
+        let address = with(|arena| arena.append(entry)).flatten();
+        self.params.push(address.map_or(stale(ty), |address| Handle::Entry(ty, address)));
     }
 }
 
@@ -150,8 +163,13 @@ impl Segment {
 pub(super) struct Arena {
     /// The two root segments, then one for each open closure.
     segments: Vec<Segment>,
-    /// The open regions, innermost last, each with its [array work](TracedRegion::array_work).
-    regions: Vec<(UniqueId, Option<Site>)>,
+    /// The open regions, innermost last, each with its [array work](TracedRegion::array_work) and its
+    /// token.
+    regions: Vec<(UniqueId, Option<Site>, Option<Handle>)>,
+    /// The token of the code outside any region.
+    root_token: Option<Handle>,
+    /// How many [bodies](crate::effects::Body) are open.
+    pub bodies: usize,
     /// The columns that stand for each captured entry.
     pub captures: FxHashMap<Address, Columns>,
     /// What the unused root entries keep alive, keyed by the address of the last entry of each
@@ -166,6 +184,8 @@ thread_local! {
     static ARENA: RefCell<Arena> = RefCell::new(Arena {
         segments: vec![Segment::new(), Segment::new()],
         regions: Vec::new(),
+        root_token: None,
+        bodies: 0,
         captures: FxHashMap::default(),
         unused: BTreeMap::new(),
         cache: Arc::default(),
@@ -222,7 +242,7 @@ impl OpenRegion {
     /// Opens a region of scalar control flow.
     pub fn branch() -> OpenRegion {
         let region = UniqueId::fresh();
-        with(|arena| arena.regions.push((region, None)));
+        with(|arena| arena.regions.push((region, None, None)));
         OpenRegion { region, owns_segment: false }
     }
 
@@ -238,8 +258,10 @@ impl OpenRegion {
     pub fn trace(&self, params: &[Type], body: impl FnOnce(&[Handle]) -> Handles) -> TracedRegion {
         let params: Handles = params.iter().map(|&ty| record(ty, EntryKind::Param)).collect();
         let yields = body(&params);
-        let array_work = with(|arena| arena.regions.last()?.1).flatten();
-        TracedRegion { region: self.region, yields, params, array_work }
+        let yields = if self.owns_segment { after_effects(yields) } else { yields };
+        let open = with(|arena| arena.regions.last().copied()).flatten();
+        let (region, array_work, token) = open.unwrap_or((self.region, None, None));
+        TracedRegion { region, yields, params, array_work, token }
     }
 }
 
@@ -266,8 +288,12 @@ impl Arena {
         }
         let region = self.regions.last().map_or(UniqueId::ROOT, |open| open.0);
         let varies_with = self.varies_with(&kind, region).into_iter().chain(captures).min();
+        self.append(Entry { region, kind, varies_with, origin: None })
+    }
+
+    fn append(&mut self, entry: Entry) -> Option<Address> {
         let segment = self.segments.last_mut()?;
-        segment.entries.push(Entry { region, kind, varies_with });
+        segment.entries.push(entry);
         Some(Address { segment: segment.id, index: segment.entries.len() as u32 - 1 })
     }
 
@@ -306,8 +332,8 @@ impl Arena {
             let node = &target.node;
             if node.captures.is_some() {
                 let site = node.kind.site().unwrap_or(Site::here("an array operation"));
-                let around = self.regions.iter_mut().take_while(|(region, _)| *region < node.born);
-                around.for_each(|(_, work)| _ = work.get_or_insert(site));
+                let around = self.regions.iter_mut().take_while(|(region, ..)| *region < node.born);
+                around.for_each(|(_, work, _)| _ = work.get_or_insert(site));
             }
             let kind = kind(match is_root {
                 true => Target::Root(SoftRef::new(target, &self.cache)),
@@ -341,6 +367,23 @@ impl Arena {
     pub fn entry(&self, address: Address) -> Option<&Entry> {
         let at = self.segments.binary_search_by_key(&address.segment, |segment| segment.id);
         self.segments[at.ok()?].entries.get(address.index as usize)
+    }
+
+    /// Gives an entry its origin, unless it has one.
+    pub fn set_origin(&mut self, address: Address, site: Site, operands: &[Handle]) {
+        let segment = self.segments.last_mut().filter(|top| top.id == address.segment);
+        if let Some(entry) = segment.and_then(|top| top.entries.get_mut(address.index as usize)) {
+            entry.origin.get_or_insert_with(|| Box::new((site, operands.into())));
+        }
+    }
+
+    /// The token of the innermost region.
+    pub fn token(&mut self) -> &mut Option<Handle> {
+        self.regions.last_mut().map_or(&mut self.root_token, |open| &mut open.2)
+    }
+
+    pub fn is_at_root(&self) -> bool {
+        self.regions.is_empty()
     }
 
     pub fn is_open(&self, region: UniqueId) -> bool {

@@ -5,7 +5,8 @@
 //! the traced code into the arena.
 
 use accel_ir::error::Site;
-use accel_ir::{Code, Id, IdVec, Op, Region, Stmt, Type, Value, Widened};
+use accel_ir::{Code, Given, Id, IdVec, Op, Origin, Region, Stmt, Type, Value, Widened};
+use rustc_hash::FxHashMap;
 
 use crate::scalar::{self, choose, repeat};
 use crate::{Handle, Handles, OpBuilder, Ref};
@@ -45,20 +46,35 @@ impl Function {
             return self.builder.yielded.iter().map(|&ty| scalar::read(&poison, ty, &[])).collect();
         }
         let copies = IdVec::filled(self.code.values.len(), scalar::int(0)).into();
-        Replay { function: self, copies }.region(&self.code.body, &args.concat())
+        let origins = self.code.origins.iter().map(|own| (own.result, own)).collect();
+        Replay { function: self, copies, origins }.region(&self.code.body, &args.concat())
     }
 }
 
 struct Replay<'a> {
     function: &'a Function,
+    origins: FxHashMap<Value, &'a Origin>,
     copies: std::cell::RefCell<IdVec<Value, Handle>>,
 }
 
 impl Replay<'_> {
     fn region(&self, region: &Region, args: &[Handle]) -> Handles {
         self.bind(&region.params, args);
-        region.stmts.iter().for_each(|stmt| self.bind(stmt.results(), &self.stmt(stmt)));
+        for stmt in &region.stmts {
+            self.bind(stmt.results(), &self.stmt(stmt));
+            stmt.results().iter().for_each(|&value| self.mark(value));
+        }
         self.handles(&region.yields)
+    }
+
+    /// Gives the copy of a value the origin that the value has.
+    fn mark(&self, value: Value) {
+        let Some(origin) = self.origins.get(&value) else { return };
+        let operands = Handles::from_iter(origin.operands.iter().map(|&operand| match operand {
+            Given::Value(value) => self.handles(&[value])[0],
+            Given::Const(ty, bits) => Handle::Const(ty, bits),
+        }));
+        self.handles(&[value])[0].made_by(origin.site, &operands);
     }
 
     fn stmt(&self, stmt: &Stmt) -> Handles {

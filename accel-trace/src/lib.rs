@@ -11,8 +11,10 @@
 
 mod arena;
 mod builder;
+mod callers;
 mod control;
 pub mod derivative;
+pub mod effects;
 mod function;
 mod graph;
 mod lower;
@@ -24,6 +26,7 @@ mod stack;
 
 pub use arena::{Handle, Handles, count_run};
 pub use builder::OpBuilder;
+pub use callers::Callers;
 pub use control::{ControlKind, control};
 pub use function::Function;
 pub use graph::{Ref, View};

@@ -8,7 +8,7 @@
 use std::ptr::from_ref;
 use std::sync::Arc;
 
-use accel_ir::error::{ErrorKind, Result};
+use accel_ir::error::{ErrorKind, Result, Site};
 use accel_ir::{
     ArrayId, ArrayOp, ArrayType, Control, Flow, HostStmt, Id, Instr, Kind, Op, Port, Program,
     Requirement, Rule, Signature, SizeDef, SizeId, SizeOp, Sort, Trim, Type, verify,
@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use crate::graph::{Node, NodeKind};
 use crate::scopes::Scopes;
-use crate::{Ref, View, arena};
+use crate::{Callers, Ref, View, arena};
 
 /// A traced program.
 #[derive(Debug)]
@@ -27,13 +27,15 @@ pub struct Lowered {
     pub program: Program,
     /// The existing arrays that the program reads, in the order of its inputs.
     pub captured: Vec<Arc<RawArray>>,
+    /// What the program's errors need in order to name their callers.
+    pub callers: Callers,
 }
 
 /// Lowers the graph to a program that takes `params`, made by [`View::parameter`], and returns
 /// `results`.
 pub fn lower(params: &[View], results: &[View]) -> Result<Lowered> {
     arena::count_run();
-    let mut lowering = Lowering::default();
+    let mut lowering = Lowering { callers: Callers::new(), ..Lowering::default() };
     for param in params {
         let port = lowering.port(param.shape.len(), &param.types());
         lowering.bind(param.refs().next(), &port);
@@ -47,7 +49,7 @@ pub fn lower(params: &[View], results: &[View]) -> Result<Lowered> {
     }
     let program = Program { signature: lowering.signature, body: lowering.body };
     verify::after("tracing", || verify::program(&program))?;
-    Ok(Lowered { program, captured: lowering.captured })
+    Ok(Lowered { program, captured: lowering.captured, callers: lowering.callers })
 }
 
 fn outputs(port: &Port) -> Vec<usize> {
@@ -73,6 +75,7 @@ struct Lowering {
     /// The block being written.
     body: Vec<Instr>,
     captured: Vec<Arc<RawArray>>,
+    callers: Callers,
     /// The IR id of each output of each node that has been lowered.
     outputs: FxHashMap<*const Node, Vec<usize>>,
     /// The IR ids of each captured array, so that an array is one input however many nodes use it.
@@ -129,21 +132,22 @@ impl Lowering {
             NodeKind::Capacity(capacity) => vec![self.signature.capacity(*capacity).index()],
             NodeKind::Arithmetic(op, site) => {
                 let (a, b) = (self.id(&deps[0]), self.id(&deps[1]));
-                self.size(CseKey::Binary(*op, a, b), SizeDef::Binary(*op, a, b, *site))
+                let site = self.callers.renumbered(*site);
+                self.size(CseKey::Binary(*op, a, b), SizeDef::Binary(*op, a, b, site))
             }
             NodeKind::ReadSize => {
                 let array = self.id(&deps[0]);
                 self.size(CseKey::Read(array), SizeDef::Read(array))
             }
             NodeKind::Require(rule, site) => {
-                let operands: Vec<SizeId> = self.ids(deps);
+                let (operands, site) = (self.ids::<SizeId>(deps), self.callers.renumbered(*site));
                 let (first, second) = operands.split_at(operands.len() / 2);
                 if matches!(rule, Rule::EqualShapes | Rule::EqualSlices) && first == second {
                     return Ok(indices(&operands));
                 }
                 self.emit_with_cse(CseKey::Holds(*rule, operands.clone()), |_| {
                     let outputs = indices(&operands);
-                    (HostStmt::Require(Requirement { rule: *rule, operands, site: *site }), outputs)
+                    (HostStmt::Require(Requirement { rule: *rule, operands, site }), outputs)
                 })
             }
             NodeKind::Array(template) => self.array_op(template.clone(), deps),
@@ -238,6 +242,8 @@ impl Lowering {
     }
 
     fn array_op(&mut self, mut op: Box<ArrayOp>, deps: &[Ref]) -> Vec<usize> {
+        // The operation's own backtrace only tells whether its line has several callers.
+        op.site = Site { call: 0, ..self.callers.renumbered(op.site) };
         op.extents_mut().for_each(|size| self.resolve(size, deps));
         if let Kind::Scatter(scatter) = &mut op.kind {
             scatter.defaults.iter_mut().for_each(|array| self.resolve(array, deps));
@@ -246,8 +252,12 @@ impl Lowering {
             match &mut def.op {
                 Op::Size(size) => self.resolve(size, deps),
                 Op::Read(array) => self.resolve(array, deps),
+                Op::Fail(check) => check.site = self.callers.renumbered(check.site),
                 _ => {}
             }
+        }
+        for origin in op.codes_mut().flat_map(|code| &mut code.origins) {
+            origin.site = self.callers.renumbered(origin.site);
         }
         let fields = op.fields();
         op.results =

@@ -1,6 +1,7 @@
 //! Transformations that rewrite a whole program before it is optimised. This is not a stable API:
 //! use `accel`.
 
+pub mod arithmetic;
 mod dependence;
 pub mod derivative;
 mod flatten;

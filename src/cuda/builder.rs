@@ -13,6 +13,7 @@ use accel_ir::error::error;
 use accel_runtime::settings::{Libraries, Settings, Synchrony};
 
 use super::{Cuda, from_gpu};
+use crate::debugging::{ChosenChecks, check_options};
 use crate::{ErrorKind, Result};
 
 /// Options for a [`Cuda`]. Whatever is not set here comes from the environment, or is the default.
@@ -33,6 +34,7 @@ pub struct CudaBuilder {
     cache_dir: Option<PathBuf>,
     cache_limit: Option<u64>,
     libraries: Option<Libraries>,
+    checks: ChosenChecks,
     has_synchronous_copies: Option<bool>,
     has_synchronous_launches: Option<bool>,
 }
@@ -198,6 +200,8 @@ impl CudaBuilder {
         self
     }
 
+    check_options!(Cuda);
+
     /// Opens the GPU. If it is already open in the primary context with the same options, returns a
     /// handle to that same device.
     ///
@@ -221,6 +225,7 @@ impl CudaBuilder {
                 (_, true) => Synchrony::Copies,
                 _ => Synchrony::Off,
             },
+            checks: self.checks.or(given.checks),
             ..given
         };
         accel_cuda::open(Request { settings, ..self.request }).map(from_gpu)

@@ -12,6 +12,8 @@ use std::cell::Cell;
 use accel_core::lang::scalar::{for_, lift, select, while_};
 use accel_core::lang::{Exp, Int, IntoExp};
 
+use accel_trace::effects::Body;
+
 use super::steps::{Ending, Steps};
 use super::value::{Places, Value, assemble, blank, choose, known};
 
@@ -23,7 +25,7 @@ type Outcome<V, P> = (Option<V>, <P as Places>::Values);
 
 /// Tracks the jump in progress during one call of a function or a closure.
 #[derive(Debug)]
-pub struct Flow(Cell<Exp<u32>>);
+pub struct Flow(Cell<Exp<u32>>, #[allow(dead_code)] Body);
 
 /// How the body of a loop may end early.
 #[derive(Debug, Clone, Copy)]
@@ -54,7 +56,7 @@ fn after_target(jump: Exp<u32>, number: u32, others_exist: bool) -> Exp<u32> {
 
 impl Default for Flow {
     fn default() -> Flow {
-        Flow(Cell::new(lift(NO_JUMP)))
+        Flow(Cell::new(lift(NO_JUMP)), Body::open())
     }
 }
 
@@ -175,7 +177,7 @@ impl Flow {
                 let step = |(_, i, (_, variables))| {
                     let (jump, variables) = iteration(i, variables);
                     let goes_on = select(is(jump, NO_JUMP), steps.goes_on_after(i), false);
-                    (goes_on, i + steps.stride, (jump, variables))
+                    (goes_on, i.wrapping_add(steps.stride), (jump, variables))
                 };
                 while_(|(goes_on, ..)| goes_on, step, (steps.has_any, steps.first, start)).2
             }

@@ -2,6 +2,7 @@
 //! them.
 
 use accel_core::lang::{Elt, Exp, IntoExp, Lift};
+use accel_trace::effects::Body;
 use accel_trace::{Handle, Handles, scalar};
 
 /// A scalar in which every constant is already an expression.
@@ -53,6 +54,29 @@ pub(super) fn flatten(value: impl Lift) -> Handles {
 
 pub(super) fn assemble<V: Value>(handles: &[Handle]) -> V {
     V::__assemble(&mut handles.iter())
+}
+
+/// The result of a function, which may be a scalar or not.
+#[derive(Debug)]
+pub struct Returned<X>(pub X);
+
+impl<V: Value> Returned<V> {
+    /// The result. Outside any closure, it then depends on the function's assertions.
+    pub fn after_effects(self) -> V {
+        if Body::has_loose_effects() { assemble(&Body::results(flatten(self.0))) } else { self.0 }
+    }
+}
+
+/// The method of [`Returned`] for a result that is no scalar.
+pub trait ReturnOnHost<X> {
+    /// The result.
+    fn after_effects(self) -> X;
+}
+
+impl<X> ReturnOnHost<X> for Returned<X> {
+    fn after_effects(self) -> X {
+        self.0
+    }
 }
 
 /// A placeholder for the value of a region that ended with a jump. All its bits are zero.

@@ -211,6 +211,16 @@ fn host_arrays() {
     let shown = "Array[100] [0, 1, 2, 3, 4, 5, 6, 7, .., 92, 93, 94, 95, 96, 97, 98, 99]";
     assert_eq!(format!("{long:?}"), shown);
     assert_eq!(format!("{:?}", Scalar::new((1, true))), "Array[] [(1, true)]");
+    let cube = Array::from_fn([2, 2, 2], |[i, j, k]| 4 * i as u8 + 2 * j as u8 + k as u8).unwrap();
+    assert_eq!(format!("{cube:?}"), "Array[2, 2, 2]\n[[[0, 1],\n  [2, 3]],\n [[4, 5],\n  [6, 7]]]");
+    let tall = "Array[100, 1]\n[[0],\n [1],\n [2],\n [3],\n ..,\n [96],\n [97],\n [98],\n [99]]";
+    assert_eq!(format!("{:?}", long.reshape([100, 1]).unwrap()), tall);
+    let m = use_(&long).reshape([20, 5]);
+    assert_eq!(format!("{:?}", (&m + &m).sum()), "Acc<i32, Dim1>[20]");
+    assert_eq!(
+        format!("{:?}", m.sum().filter(|x| x.gt(0)).replicate(0, 3)),
+        "Acc<i32, Dim2>[3, ?]"
+    );
     assert_eq!(long.clone().into_vec().unwrap(), long.to_vec().unwrap());
     assert_eq!(long.reshape([10, 10]).unwrap().into_vec().unwrap().len(), 100);
     assert_eq!(long.get([99]).unwrap(), 99);

@@ -67,6 +67,10 @@ pub fn run_as_child() -> Option<ExitCode> {
             return Some(crate::split::rank::run(task));
         }
         "fused" => fused_kernels(),
+        "dbg" => Backend::from_env().and_then(|on| crate::assertions::print_values(&on)),
+        "emulator dbg" => emulated().and_then(|gpu| crate::assertions::print_values(&gpu.into())),
+        "callers" => crate::assertions::print_callers(),
+        "root" => run(unit(-1.0f32).sqrt()).map(drop),
         "huge" => huge_programs(),
         #[cfg(feature = "npy")]
         "save" => {

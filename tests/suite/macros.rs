@@ -72,12 +72,14 @@ macro_rules! agree {
 mod control;
 mod patterns;
 mod ranges;
+mod subscripts;
 mod tracing;
 
 pub fn register(suite: &mut Suite) {
     control::register(suite);
     patterns::register(suite);
     ranges::register(suite);
+    subscripts::register(suite);
     tracing::register(suite);
 }
 

@@ -5,9 +5,11 @@
 //! ignored, unless `ACCEL_TEST_REQUIRE` names those tools.
 
 mod applications;
+mod arithmetic_checks;
 mod array_collections;
 mod array_control_flow;
 mod arrays;
+mod assertions;
 mod async_calls;
 mod axes;
 mod bounds_check_elimination;
@@ -66,6 +68,7 @@ mod sum_accuracy;
 mod tables;
 mod tiled_kernels;
 mod ui;
+mod users_memory;
 mod workloads;
 
 use harness::Suite;
@@ -78,7 +81,9 @@ fn main() -> std::process::ExitCode {
     applications::register(&mut suite);
     array_collections::register(&mut suite);
     array_control_flow::register(&mut suite);
+    arithmetic_checks::register(&mut suite);
     arrays::register(&mut suite);
+    assertions::register(&mut suite);
     async_calls::register(&mut suite);
     axes::register(&mut suite);
     bounds_check_elimination::register(&mut suite);
@@ -135,6 +140,7 @@ fn main() -> std::process::ExitCode {
     sum_accuracy::register(&mut suite);
     tables::register(&mut suite);
     ui::register(&mut suite);
+    users_memory::register(&mut suite);
     workloads::register(&mut suite);
     suite.run()
 }

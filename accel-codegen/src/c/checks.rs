@@ -101,6 +101,7 @@ impl Printer<'_> {
         let number = format!("{} + {}", names::FIRST_CHECK, self.checks[&check]);
         let mut args = vec![names::FAILURE.to_string(), number];
         args.extend(def.args.iter().map(|&arg| self.name(arg)));
-        self.text.line(format_args!("fail({});", commas(args)));
+        let function = if check.is_sample() { "sample" } else { "fail" };
+        self.text.line(format_args!("{function}({});", commas(args)));
     }
 }

@@ -36,7 +36,7 @@ impl Event {
 }
 
 pub(super) fn insert(code: &mut Code, buffers: &Buffers, is_loop: bool) {
-    let Code { values, body } = code;
+    let Code { values, body, .. } = code;
     if !is_loop {
         return insert_in_body(body, values, buffers, 1);
     }

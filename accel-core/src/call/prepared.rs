@@ -17,9 +17,10 @@ use accel_ir::error::{Result, Site};
 use accel_runtime::array::RawArray;
 use accel_runtime::cache::Lru;
 use accel_runtime::exec::{
-    CallMonitor, Engine, Inputs, Lengths, Promise, Queued, Request, Results, Routine, resolve,
+    CallMonitor, Engine, Inputs, Lengths, Promise, Queued, Request, Results, Routine, Samples,
+    resolve,
 };
-use accel_trace::{self as trace, Lowered};
+use accel_trace::{self as trace, Callers, Lowered};
 use parking_lot::Mutex;
 
 use super::Pending;
@@ -69,6 +70,7 @@ struct Planned {
     /// The lengths of the `Vec`s among the results.
     lengths: Lengths,
     files: Files,
+    callers: Callers,
 }
 
 /// Lowers a trace to a program, the lengths of the `Vec`s among its results, and the files that
@@ -93,8 +95,9 @@ impl Planned {
         engine: &dyn Engine,
         (lowered, lengths, files): (Lowered, Lengths, Files),
     ) -> Result<Planned> {
-        let Lowered { program, captured } = lowered;
-        Ok(Planned { routine: engine.prepare(program)?, captured, lengths, files })
+        let Lowered { program, captured, callers } = lowered;
+        let routine = engine.prepare(program).map_err(|error| callers.name(error))?;
+        Ok(Planned { routine, captured, lengths, files, callers })
     }
 
     fn call(
@@ -105,8 +108,10 @@ impl Planned {
         inputs.extend_from_slice(&self.captured);
         let sinks =
             &Vec::from_iter(self.files.iter().map(|(position, file)| (*position, file.sink())));
-        let items = self.routine.call(inputs, Request { watch, sinks, fingerprint: 0 })?.into();
-        Ok(Results::new(items, self.lengths.clone()))
+        let samples = Samples::default();
+        let request = Request { watch, sinks, samples: Some(&samples), fingerprint: 0 };
+        let items = self.routine.call(inputs, request).map_err(|error| self.callers.name(error))?;
+        Ok(Results::new(items.into(), self.lengths.clone()))
     }
 
     /// Calls a program without parameters, and gives up the arrays that it captured.

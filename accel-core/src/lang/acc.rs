@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use accel_ir::error::{Error, ErrorKind, Site};
+use accel_ir::text::commas;
 use accel_ir::{Check, Fault, SizeOp, Type};
 use accel_trace::{Handles, Ref, View, scalar};
 
@@ -50,9 +51,12 @@ impl<T, D> Clone for Acc<T, D> {
     }
 }
 
+/// Shows the type and the shape, with `?` for an extent that is known only when the program runs.
 impl<T, D> fmt::Debug for Acc<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Acc<{}, Dim{}>", std::any::type_name::<T>(), self.view.shape.len())
+        let show = |extent: &Ref| extent.known().map_or("?".to_string(), |own| own.to_string());
+        let (rank, shape) = (self.view.shape.len(), commas(self.view.shape.iter().map(show)));
+        write!(f, "Acc<{}, Dim{rank}>[{shape}]", std::any::type_name::<T>())
     }
 }
 

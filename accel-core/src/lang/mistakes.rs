@@ -5,7 +5,7 @@ use std::ops::Index;
 
 use accel_ir::error::Result;
 
-use super::{Acc, Array, Dim, Elt, ExpOf, HasAxis, Lift};
+use super::{Acc, Array, Dim, Elt, ExpOf, Float, HasAxis, Lift};
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is a computation, and has no elements until it is run",
@@ -25,6 +25,18 @@ pub trait IsComputation {}
     note = "write `xs.at([i])`, or `xs[[i]]` inside `exp!(..)` or `#[accel::function]`"
 )]
 pub trait InBrackets {}
+
+/// The operators with an `f64` on the left are generic in this trait, so that rustc uses its message.
+#[diagnostic::on_unimplemented(
+    message = "a float constant cannot stand on the left of an operator whose right side holds `{Self}`",
+    note = "for a generic float, write `lit(1.0) - x`, or `unit(lit(1.0)) - xs` for an array",
+    note = "inside `exp!(..)` and `#[accel::function]`, `1.0 - x` works as it is",
+    note = "for any other type, write a constant of that type"
+)]
+pub trait IsF64: Float {}
+
+#[diagnostic::do_not_recommend]
+impl IsF64 for f64 {}
 
 #[doc(hidden)]
 impl<T: Elt, D: Dim> Acc<T, D> {

@@ -34,6 +34,7 @@ pub use host_array::{Array, Matrix, RowReader, RowWriter, Scalar, Vector, from_r
 pub use index::{AnyInt, IntoIndex, IntoShape, IntoTarget, Offset};
 pub use prim::{Bits, Float, Int, Num, Ordered, Prim};
 pub use random::Random;
+pub use scalar::assertion::Draft;
 pub use size::{IntoSize, Size, SizeRange};
 pub use slices::{Sliceable, Stackable};
 pub use variants::{Enum, Variant, list_variants, push_absent, skip_absent};

@@ -1,7 +1,7 @@
 //! Makes the primitive types elements, and defines the traits by which generic code selects a
 //! family of them, such as [`Num`], [`Int`] and [`Float`].
 
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 
 use accel_ir::Type;
 use accel_runtime::array::{Host, Primitive};
@@ -41,7 +41,7 @@ pub(super) use sealed::Leaf;
     message = "`{Self}` is not a primitive element",
     note = "this needs `bool`, an integer or a float; work on the fields one by one"
 )]
-pub trait Prim: Leaf + Elt<Expr = Exp<Self>> + PartialEq + Debug {}
+pub trait Prim: Leaf + Elt<Expr = Exp<Self>> + PartialEq + Debug + Display {}
 
 /// A primitive that can be compared with `<`. This trait is sealed.
 ///
@@ -70,9 +70,11 @@ pub trait Ordered: Prim + PartialOrd {}
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a number",
-    note = "convert a `bool` with `.cast::<i32>()`, and work on a tuple's fields one by one"
+    note = "convert a `bool` with `.cast::<i32>()`, and work on the fields of a tuple or a struct one by one; `Num` cannot be implemented"
 )]
-pub trait Num: Prim {
+// rustc quotes the declaration below, comment included, when it advises implementing the trait.
+#[rustfmt::skip]
+pub trait Num: Prim { // This is sealed: `map` or `zip_with` over the fields of your type instead.
     /// Zero.
     const ZERO: Self;
     /// One.

@@ -31,7 +31,10 @@ pub struct Size(pub(super) Ref);
 
 impl fmt::Debug for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Size").finish_non_exhaustive()
+        match self.0.known() {
+            Some(value) => write!(f, "Size({value})"),
+            None => f.write_str("Size(?)"),
+        }
     }
 }
 

@@ -92,6 +92,7 @@ typedef struct {
   u64 number, count, threads;
   const u64* first_failed;
   const u64* signal;
+  u64* log;
   u64 failure[17];
 } Task;
 

@@ -19,14 +19,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use accel_ir::error::{ErrorKind, Result, Site, error, without_blame};
-use accel_ir::{Capacities, Check, Library, Sizes, Type};
+use accel_ir::{ArithmeticChecks, Capacities, Check, Library, Sizes, Type};
 use accel_opt::CostModel;
 use accel_opt::kernel::Kernel;
 use accel_opt::partition::CutUnits;
 use accel_runtime::array::{Column, CopyRange, HostPool, RawArray};
 use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru, private_folder};
 use accel_runtime::exec::{
-    Device, ExecCounters, Gemm, GemmShape, Launch, PipelineLaunches, SortKind, SortLaunch,
+    Device, ExecCounters, Gemm, GemmShape, LOG_WORDS, Launch, PipelineLaunches, Samples, SortKind,
+    SortLaunch,
 };
 use accel_runtime::settings::{Log, Topic};
 use parking_lot::Mutex;
@@ -50,6 +51,8 @@ pub struct Options {
     pub other_folder: Option<PathBuf>,
     /// The sizes and thresholds from which schedules are chosen.
     pub tuning: Tuning,
+    /// Which results of arithmetic are failures.
+    pub checks: accel_ir::ArithmeticChecks,
     /// The topics to log.
     pub log: Log,
 }
@@ -189,6 +192,10 @@ impl Processor {
     ) -> Result<Executable> {
         let mut source = skeleton::print(kernel, variant, is_cancellable, &self.options.tuning)?;
         let module = self.module(&source.text, variant.is_tiny, self.log())?;
+        if kernel.checks.iter().any(Check::is_sample) {
+            let words = 0..kernel.checks.len() * LOG_WORDS;
+            module.log.get_or_init(|| words.map(|_| 0.into()).collect());
+        }
         if !source.has_reporting_version {
             source.text = String::new();
         }
@@ -242,6 +249,24 @@ impl Device for Processor {
     const DIALECT: &'static str = "c";
     const COST_MODEL: CostModel =
         CostModel { has_costly_arithmetic: true, stencil_tile: [4, 8, 2] };
+
+    fn arithmetic_checks(&self) -> ArithmeticChecks {
+        self.options.checks
+    }
+
+    fn take_samples(&self, form: &KernelForm<Executable>, samples: &Samples) {
+        let executables = match form {
+            KernelForm::Single(one) => vec![one],
+            KernelForm::OverlappedTiles(all) => all.iter().map(|(_, one)| one).collect(),
+            KernelForm::TiledLoop(_, all) => all.iter().collect(),
+        };
+        for Executable { module, checks, .. } in executables {
+            let log = module.log.get().into_iter().flatten();
+            let log =
+                Vec::from_iter(log.map(|word| word.swap(0, std::sync::atomic::Ordering::Relaxed)));
+            samples.add_log(checks, &log, &[]);
+        }
+    }
 
     fn log(&self) -> Log {
         self.options.log

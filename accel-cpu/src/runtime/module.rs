@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::io::Write;
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use accel_ir::error::{ErrorKind, Result, error};
 use accel_runtime::cache::private_folder;
@@ -32,6 +33,7 @@ struct Task<'a> {
     threads: u64,
     first_failed: &'a AtomicU64,
     signal: u64,
+    log: *const AtomicI64,
     failure: [i64; FAILURE_WORDS],
 }
 
@@ -43,6 +45,8 @@ type Entry = unsafe extern "C" fn(*const u64, *mut Task<'_>);
 #[derive(Debug)]
 pub struct Module {
     entry: Entry,
+    /// Where the kernel writes the values of `dbg!`, if it has any.
+    pub(super) log: OnceLock<Vec<AtomicI64>>,
     _library: Library,
     /// Windows cannot delete a loaded library, so there the file is kept and dropped after it.
     _file: Option<TempPath>,
@@ -92,7 +96,12 @@ impl Module {
         let library = unsafe { Library::new(&*path) }?;
         // SAFETY: every skeleton defines this function with this type.
         let entry = *unsafe { library.get::<Entry>("accel_kernel") }?;
-        Ok(Module { entry, _library: library, _file: cfg!(windows).then_some(path) })
+        Ok(Module {
+            entry,
+            log: OnceLock::new(),
+            _library: library,
+            _file: cfg!(windows).then_some(path),
+        })
     }
 
     /// Runs one task.
@@ -122,6 +131,7 @@ impl Module {
             threads: context.threads,
             first_failed: context.first_failed,
             signal: memory.signal,
+            log: self.log.get().map_or(std::ptr::null(), |log| log.as_ptr()),
             failure: [0; FAILURE_WORDS],
         };
         // SAFETY: the library is loaded, and the caller vouches for the rest.

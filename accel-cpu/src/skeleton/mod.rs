@@ -358,6 +358,9 @@ impl<'a> Writer<'a> {
         text.line(if is_strided { "#define IS_STRIDED" } else { "" });
         text.line(PRELUDE);
         text.line(PREFETCH);
+        if kernel.checks.iter().any(|check| check.is_sample()) {
+            text.line(include_str!("../h/sample.h"));
+        }
         MATH.iter().filter(|_| needs_math).for_each(|header| text.line(header));
         text.line(if streams.is_empty() { "" } else { STREAMING_STORES });
         text.line(format_args!("#define LANES {lanes}\n#define FIXED_LANES {fixed_lanes}"));

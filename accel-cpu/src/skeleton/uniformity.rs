@@ -75,7 +75,7 @@ pub(super) fn has_batch_form(def: &Def) -> bool {
 }
 
 impl<'a> Uniformity<'a> {
-    pub fn new(kernel: &Kernel, Code { values, body }: &'a Code) -> Self {
+    pub fn new(kernel: &Kernel, Code { values, body, .. }: &'a Code) -> Self {
         let is_verbatim = kernel.layout().has_locals;
         let ((variations, lockstep, split_tests), mut loops) = (Default::default(), 0);
         body.each_stmt(&mut |stmt, _| loops += usize::from(matches!(stmt, Stmt::While(_))));

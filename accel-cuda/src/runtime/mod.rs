@@ -74,6 +74,8 @@ pub struct Options {
     pub synchrony: Synchrony,
     /// The tuning parameters of its kernels.
     pub tuning: Tuning,
+    /// Which results of arithmetic are failures.
+    pub checks: accel_ir::ArithmeticChecks,
     /// What to print.
     pub log: Log,
 }
@@ -277,6 +279,10 @@ impl Device for Gpu {
 
     const DIALECT: &'static str = crate::DIALECT;
     const COST_MODEL: CostModel = crate::strategy::COST_MODEL;
+
+    fn arithmetic_checks(&self) -> accel_ir::ArithmeticChecks {
+        self.context.options.checks
+    }
 
     fn log(&self) -> Log {
         self.context.options.log
@@ -492,9 +498,15 @@ impl Device for Gpu {
 }
 
 impl FailureRecords<Allocation> for Gpu {
-    fn new_record(&self) -> Result<Allocation> {
-        let spare = self.record.lock().take();
-        spare.map_or_else(|| Allocation::zeroed(&self.context, 8 * FAILURE_WORDS), Ok)
+    fn new_record(&self, log_words: usize) -> Result<Allocation> {
+        let spare = self.record.lock().take_if(|_| log_words == 0);
+        spare.map_or_else(|| Allocation::zeroed(&self.context, 8 * (FAILURE_WORDS + log_words)), Ok)
+    }
+
+    fn read_log(&self, record: &Allocation, words: usize) -> Result<Vec<i64>> {
+        let mut log = vec![[0; 8]; words];
+        record.download(8 * FAILURE_WORDS, log.as_flattened_mut(), false)?;
+        Ok(log.into_iter().map(i64::from_ne_bytes).collect())
     }
 
     fn read_record(&self, record: &Allocation) -> Result<[i64; FAILURE_WORDS]> {

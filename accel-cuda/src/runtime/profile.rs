@@ -66,7 +66,7 @@ impl fmt::Display for Profile {
             let (millis, speed) = (time.as_secs_f64() * 1e3, kernel.bandwidth() / 1e9);
             writeln!(f, "{millis:>10.3} {launches:>8} {speed:>8.1}  {name}")?;
             for &(operation, location) in &kernel.operations {
-                writeln!(f, "{:32}{}", "", Site { operation, location })?;
+                writeln!(f, "{:32}{}", "", Site { operation, location, call: 0 })?;
             }
         }
         Ok(())

@@ -39,6 +39,7 @@ use accel_opt::kernel::{Kernel, Purpose};
 use crate::strategy::{Schedule, Tuning, Variant};
 
 const PRELUDE: &str = include_str!("../cuh/prelude.cuh");
+const SAMPLE: &str = include_str!("../cuh/sample.cuh");
 const LOOP_CONTROL: &str = include_str!("../cuh/loop_control.cuh");
 const WARP: &str = include_str!("../cuh/warp.cuh");
 const BOXES: &str = include_str!("../cuh/boxes.cuh");
@@ -282,6 +283,7 @@ pub fn print(
         | Schedule::WarpAggregated(_) => (&[WARP, SCATTER], scatter::print(&mut printer, tiled)),
     };
     let (mut headers, mut launch) = ([&[PRELUDE], templates].concat(), launch.ok_or_else(no_loop)?);
+    headers.extend(sample_header(kernel));
     if kernel.is_repeated {
         headers.push(LOOP_CONTROL);
         launch.extend(loops::end_iteration(&mut printer.text, kernel));
@@ -405,4 +407,9 @@ fn operands(kernel: &Kernel, sizes: &[(Op, Type)]) -> Vec<Parameter> {
         parameters.push(Parameter::new(argument, ty, names::size(k)));
     }
     parameters
+}
+
+/// The header of a kernel that has a `dbg!`.
+fn sample_header(kernel: &Kernel) -> Option<&'static str> {
+    kernel.checks.iter().any(|check| check.is_sample()).then_some(SAMPLE)
 }

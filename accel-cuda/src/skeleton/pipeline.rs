@@ -94,6 +94,7 @@ pub fn print(kernel: &Kernel, variant: &PipelineVariant, tuning: &Tuning) -> Res
     launch.extend(pipeline.test.map(|_| Parameter::new(Argument::Progress, "i64*", "progress")));
     printer.stmts(&code.body.stmts);
     let mut headers = vec![PRELUDE, WARP, COOPERATE];
+    headers.extend(super::sample_header(kernel));
     if kernel.is_repeated {
         headers.push(LOOP_CONTROL);
         launch.extend(loops::end_iteration(&mut printer.text, kernel));

@@ -69,7 +69,7 @@ impl Builder {
     /// Ends the function, and eliminates dead code.
     pub fn finish(mut self, yields: Vec<Value>) -> Code {
         let body = self.close(yields);
-        let mut code = Code { values: self.values, body };
+        let mut code = Code { values: self.values, body, origins: Vec::new() };
         remove_dead_code(&mut code);
         code
     }

@@ -78,6 +78,8 @@ impl Printer<'_> {
                 }
                 Fault::DivideByZero(_) => "fail_divide_by_zero",
                 Fault::Rule(..) | Fault::Arithmetic(_) | Fault::Other(..) => "fail",
+                Fault::Assertion(_) => "fail_assertion",
+                Fault::Sample(_) => "sample",
             },
             Op::Bound | Op::Const(_) | Op::Size(_) | Op::Inverse(_) => "misplaced",
         };

@@ -18,6 +18,7 @@ use super::jump::may_jump;
 use super::literal::{can_fit, type_mutable_floats};
 use super::pattern::{bindings, without_mut};
 use super::scope::Kind;
+use super::subscript::mentions;
 use super::syntax::{
     generate, generated_span, is_capitalized, is_host, is_rewritten, mark_rewritten, nested_pairs,
     without_parens,
@@ -96,6 +97,7 @@ impl Rewriter {
             return Ok(quote!(#(#attrs)* #let_token #pat #semi_token));
         };
         let mut value = *init.expr;
+        self.note_locals(&pat, &quote!(#pat #value));
         if let Some((_, otherwise)) = init.diverge {
             (pat, value) = let_else(&pat, &value, &otherwise)?;
         }
@@ -121,6 +123,13 @@ impl Rewriter {
         Ok(quote!(#(#attrs)* #let_token #pat #equals #value #semi_token #lifts))
     }
 
+    /// Notes the variables of a pattern, if their `declaration` names `Local`.
+    pub(super) fn note_locals(&mut self, pattern: &Pat, declaration: &impl ToTokens) {
+        if mentions(declaration, &|name| name == "Local") {
+            self.locals.extend(bindings(pattern).into_iter().map(|binding| binding.ident));
+        }
+    }
+
     /// Declares the variables of a pattern. A `mut` variable must hold an expression before a
     /// region can assign it. So this removes each `mut` from the pattern, and returns statements
     /// that lift those variables and declare them again as `mut`.
@@ -132,6 +141,7 @@ impl Rewriter {
         kind: Option<Kind>,
         attrs: &[Attribute],
     ) -> TokenStream {
+        self.note_locals(pattern, pattern);
         let (whole, kind) = match &*pattern {
             Pat::Type(typed) if is_mutable_reference(&typed.ty) => {
                 (&*typed.pat, Some(Kind::Reference))

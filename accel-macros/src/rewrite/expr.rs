@@ -6,13 +6,15 @@ use quote::{ToTokens, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, Expr, Macro, Path, PathArguments, Result, parse2};
 
+use super::assertion::expand_assertion;
 use super::branch::expand_matches;
 use super::jump::Construct;
 use super::literal::{argument_mode, literal, type_floats};
-use super::operator::refuse_array_element;
+
 use super::order::operands;
-use super::scope::Kind;
-use super::syntax::{ends_with, generate, is_rewritten, take, verbatim};
+use super::scope::{Kind, root};
+use super::subscript::Access;
+use super::syntax::{after, ends_with, generate, is_rewritten, take, verbatim};
 use super::{LiftMode, Rewriter};
 
 /// Methods that are assumed not to change their receiver, so that a region need not carry it. If a
@@ -140,18 +142,17 @@ impl Rewriter {
             }
             Expr::Lit(_) | Expr::Path(_) | Expr::Const(_) | Expr::Infer(_) => Ok(expr),
             Expr::Array(node) => self.array(node),
+            Expr::Reference(ref mut borrow) if borrow.mutability.is_some() => {
+                let mut lets = TokenStream::new();
+                self.written(&mut borrow.expr, &mut lets)?;
+                Ok(after(span, &lets, expr))
+            }
             Expr::Field(_)
             | Expr::Range(_)
             | Expr::Reference(_)
             | Expr::Repeat(_)
             | Expr::Tuple(_)
             | Expr::Unary(_) => {
-                if let Expr::Reference(borrow) = &expr
-                    && borrow.mutability.is_some()
-                {
-                    refuse_array_element(&borrow.expr)?;
-                    self.scope.assign(&borrow.expr)?;
-                }
                 for (operand, _) in operands(&mut expr) {
                     self.rewrite(operand, LiftMode::AsIs)?;
                 }
@@ -179,12 +180,16 @@ impl Rewriter {
 
     fn method_call(&mut self, mut call: syn::ExprMethodCall) -> Result<Expr> {
         let name = call.method.to_string();
+        let mut access = Access::Read;
         if !READ_ONLY_METHODS.contains(&&*name)
             && !READ_ONLY_PREFIXES.iter().any(|p| name.starts_with(p))
         {
             self.scope.may_write(&call.receiver, &[Kind::Mutable, Kind::Reference]);
+            if !root(&call.receiver).is_some_and(|(name, _)| self.locals.contains(name)) {
+                access = Access::Unknown;
+            }
         }
-        self.rewrite(&mut call.receiver, LiftMode::AsIs)?;
+        self.access(&mut call.receiver, &mut access)?;
         call.args.iter_mut().try_for_each(|argument| self.argument(argument))?;
         Ok(Expr::MethodCall(call))
     }
@@ -241,8 +246,11 @@ impl Rewriter {
             // A nested `exp!` is expanded separately, so nothing can jump out of it.
             return Ok(verbatim(span, call));
         }
-        if let Some(expansion) = expand_matches(&call) {
+        if let Some(expansion) = expand_matches(&call).or_else(|| expand_assertion(&call)) {
             return self.expr(expansion?);
+        }
+        if let Some(code) = self.failure(&call) {
+            return code;
         }
         let message = "this macro cannot be translated to scalar code; to run it once, while \
                        tracing, wrap it in `host!(..)`";

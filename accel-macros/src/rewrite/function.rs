@@ -39,6 +39,7 @@ pub fn expand_function(arguments: TokenStream, mut function: ItemFn) -> Result<T
             FnArg::Receiver(receiver) => rewriter.receiver(receiver, &mut function.block),
             FnArg::Typed(typed) => {
                 let kind = is_mutable_reference(&typed.ty).then_some(Kind::Reference);
+                rewriter.note_locals(&typed.pat, &typed.ty);
                 rewriter.bind(&mut typed.pat, kind, &typed.attrs)
             }
         });
@@ -114,7 +115,17 @@ impl Rewriter {
         };
         let code =
             self.landing(span, Construct::Function, |rewriter| rewriter.expr_as(body, mode))?;
-        let code = verbatim(span, code);
+        let code = match output {
+            ReturnType::Type(_, ty)
+                if can_fit(ty) && !quote!(#ty).to_string().contains("impl ") =>
+            {
+                verbatim(
+                    span,
+                    generate!(span => ::accel::__rt::Returned::<#ty>(#code).after_effects()),
+                )
+            }
+            _ => verbatim(span, code),
+        };
         Ok(generate!(span => let __flow = ::accel::__rt::Flow::default(); #code))
     }
 

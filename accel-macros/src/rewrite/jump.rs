@@ -9,6 +9,7 @@ use quote::ToTokens;
 use syn::visit::{self, Visit};
 use syn::{Error, Expr, Item, Label, Lifetime, Macro, Result};
 
+use super::assertion::expand_assertion;
 use super::branch::expand_matches;
 use super::scope::Kind;
 use super::syntax::{generate, verbatim};
@@ -198,7 +199,7 @@ impl Visit<'_> for JumpFinder {
     fn visit_item(&mut self, _: &Item) {}
 
     fn visit_macro(&mut self, call: &Macro) {
-        if let Some(Ok(expansion)) = expand_matches(call) {
+        if let Some(Ok(expansion)) = expand_matches(call).or_else(|| expand_assertion(call)) {
             self.visit_expr(&expansion);
         }
     }

@@ -12,6 +12,7 @@ use syn::{Block, Error, Expr, ExprForLoop, ExprLoop, ExprWhile, RangeLimits, Res
 use super::branch::{binds, is_host_condition};
 use super::jump::{Construct, Target, may_jump, name_of};
 use super::operator::copied;
+use super::pattern::bindings;
 use super::scope::Region;
 use super::syntax::{generate, without_parens};
 use super::{LiftMode, Rewriter};
@@ -130,6 +131,16 @@ impl Rewriter {
     }
 
     pub(super) fn for_(&mut self, node: ExprForLoop) -> Result<TokenStream> {
+        let outer = self.counters.len();
+        if node.attrs.is_empty() && is_range(&node.expr) {
+            self.counters.extend(bindings(&node.pat).into_iter().map(|binding| binding.ident));
+        }
+        let code = self.iteration(node);
+        self.counters.truncate(outer);
+        code
+    }
+
+    fn iteration(&mut self, node: ExprForLoop) -> Result<TokenStream> {
         let ExprForLoop { attrs, label, for_token, pat, expr, mut body, .. } = node;
         let span = for_token.span;
         for attr in &attrs {

@@ -14,9 +14,11 @@
 //! lookup in `accel::__rt` makes the choice. Most syntax is first desugared to simpler source,
 //! which is then walked like the user's own.
 
+mod assertion;
 mod block;
 mod branch;
 mod expr;
+mod format;
 mod function;
 mod jump;
 mod literal;
@@ -25,6 +27,7 @@ mod operator;
 mod order;
 mod pattern;
 mod scope;
+mod subscript;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -38,6 +41,10 @@ struct Rewriter {
     scope: scope::Scope,
     /// The constructs that a jump from here can target, innermost last.
     targets: Vec<jump::Target>,
+    /// The names in the patterns of the enclosing loops that count on the device.
+    counters: Vec<Ident>,
+    /// The variables whose declarations name `Local`.
+    locals: Vec<Ident>,
     /// Whether control can get here from the start of the innermost region.
     is_reachable: bool,
     /// The counter from which fresh names and jump numbers are taken.
@@ -62,6 +69,8 @@ impl Rewriter {
         Rewriter {
             scope: scope::Scope::default(),
             targets: Vec::new(),
+            counters: Vec::new(),
+            locals: Vec::new(),
             is_reachable: true,
             serials: 0,
         }

@@ -6,9 +6,11 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
+use syn::visit::Visit;
 use syn::{BinOp, Error, Expr, ExprAssign, ExprBinary, ExprCast, ExprIndex, Lit, Result};
 
 use super::literal::{is_arithmetic_on, literal};
+use super::subscript::Access;
 use super::syntax::{generate, generated_span, take, verbatim, without_parens};
 use super::{LiftMode, Rewriter};
 
@@ -98,15 +100,16 @@ impl Rewriter {
     fn compound_assignment(&mut self, mut node: ExprBinary) -> Result<Expr> {
         let (op, span, before) = (node.op, node.op.span(), self.scope.changes);
         self.rewrite(&mut node.right, LiftMode::AsIs)?;
-        let has_effects = self.scope.changes != before;
-        self.place(&mut node.left)?;
+        let (has_effects, mut lets) = (self.scope.changes != before, TokenStream::new());
+        let is_indexed = has_brackets(&node.left);
+        self.place(&mut node.left, &mut lets)?;
         let (place, value) = (&node.left, &node.right);
-        if has_effects {
+        if has_effects || is_indexed {
             // Rust evaluates the right side first for numbers, but not for other types.
             let operand = with_user_span(span, generate!(span => __right));
             return Ok(verbatim(
                 span,
-                generate!(span => { let __right = #value; #place #op #operand }),
+                generate!(span => { let __right = #value; #lets #place #op #operand; }),
             ));
         }
         if matches!(op, BinOp::DivAssign(_) | BinOp::RemAssign(_)) {
@@ -124,25 +127,38 @@ impl Rewriter {
             _ => LiftMode::Fit,
         };
         self.rewrite(&mut node.right, mode)?;
-        self.place(&mut node.left)?;
-        Ok(Expr::Assign(node))
+        let (span, mut lets, is_indexed) =
+            (node.eq_token.span, TokenStream::new(), has_brackets(&node.left));
+        self.place(&mut node.left, &mut lets)?;
+        // An element of a `Local` is written back at the end of the statement.
+        Ok(if is_indexed {
+            verbatim(span, generate!(span => { #lets #node; }))
+        } else {
+            Expr::Assign(node)
+        })
     }
 
     /// Rewrites the left side of an assignment.
-    fn place(&mut self, place: &mut Expr) -> Result<()> {
+    fn place(&mut self, place: &mut Expr, lets: &mut TokenStream) -> Result<()> {
+        let mut part = |part: &mut Expr| self.place(part, lets);
         match place {
-            Expr::Paren(node) => self.place(&mut node.expr),
-            Expr::Group(node) => self.place(&mut node.expr),
-            Expr::Tuple(node) => node.elems.iter_mut().try_for_each(|part| self.place(part)),
-            Expr::Array(node) => node.elems.iter_mut().try_for_each(|part| self.place(part)),
-            Expr::Call(node) => node.args.iter_mut().try_for_each(|part| self.place(part)),
-            Expr::Struct(node) => node.fields.iter_mut().try_for_each(|f| self.place(&mut f.expr)),
-            _ => {
-                refuse_array_element(place)?;
-                self.scope.assign(place)?;
-                self.rewrite(place, LiftMode::AsIs)
+            Expr::Paren(node) => part(&mut node.expr),
+            Expr::Group(node) => part(&mut node.expr),
+            Expr::Tuple(node) => node.elems.iter_mut().try_for_each(part),
+            Expr::Array(node) => node.elems.iter_mut().try_for_each(part),
+            Expr::Call(node) => node.args.iter_mut().try_for_each(part),
+            Expr::Struct(node) => {
+                node.fields.iter_mut().try_for_each(|field| part(&mut field.expr))
             }
+            _ => self.written(place, lets),
         }
+    }
+
+    /// Rewrites one place that is assigned or borrowed mutably. The `lets` must run first.
+    pub(super) fn written(&mut self, place: &mut Expr, lets: &mut TokenStream) -> Result<()> {
+        refuse_array_element(place)?;
+        self.scope.assign(place)?;
+        self.access(place, &mut Access::Write(lets))
     }
 
     pub(super) fn cast(&mut self, node: ExprCast) -> Result<Expr> {
@@ -156,11 +172,10 @@ impl Rewriter {
     }
 
     pub(super) fn index(&mut self, mut node: ExprIndex) -> Result<Expr> {
-        self.rewrite(&mut node.expr, LiftMode::AsIs)?;
         let Expr::Array(index) = without_parens(&node.index) else {
-            self.rewrite(&mut node.index, LiftMode::AsIs)?;
-            return Ok(Expr::Index(node));
+            return self.subscript(node, &mut Access::Read);
         };
+        self.rewrite(&mut node.expr, LiftMode::AsIs)?;
         let axes: Vec<_> =
             index.elems.iter().map(|at| self.expr(at.clone())).collect::<Result<_>>()?;
         let (array, call) =
@@ -169,12 +184,24 @@ impl Rewriter {
     }
 }
 
+fn has_brackets(place: &Expr) -> bool {
+    struct Finder(bool);
+    impl Visit<'_> for Finder {
+        fn visit_expr_index(&mut self, _: &ExprIndex) {
+            self.0 = true;
+        }
+    }
+    let mut finder = Finder(false);
+    finder.visit_expr(place);
+    finder.0
+}
+
 /// Rejects assignment to `xs[[i]]`. It becomes a call of `at`, so the assignment would compile but
 /// change only a temporary.
-pub fn refuse_array_element(place: &Expr) -> Result<()> {
+fn refuse_array_element(place: &Expr) -> Result<()> {
     match without_parens(place) {
         Expr::Index(node) if matches!(without_parens(&node.index), Expr::Array(_)) => {
-            let message = "scalar code cannot assign to an array; see `permute` and `Local::with`";
+            let message = "scalar code cannot assign to an array; see `permute` and `Local`";
             Err(Error::new_spanned(node, message))
         }
         Expr::Index(node) => refuse_array_element(&node.expr),

@@ -95,6 +95,10 @@ impl Scope {
         self.variables.iter().rposition(|variable| variable.name == *name)
     }
 
+    pub fn is_mutable(&self, name: &Ident) -> bool {
+        self.find(name).is_some_and(|variable| self.variables[variable].kind == Kind::Mutable)
+    }
+
     /// Notes that a variable changes here.
     pub fn write(&mut self, variable: usize) {
         self.changes += 1;

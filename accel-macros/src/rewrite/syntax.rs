@@ -23,6 +23,15 @@ pub fn verbatim(span: Span, code: impl ToTokens) -> Expr {
     Expr::Verbatim(generate!(span => (#code)))
 }
 
+/// An expression that some statements must precede.
+pub fn after(span: Span, statements: &TokenStream, expr: Expr) -> Expr {
+    if statements.is_empty() {
+        expr
+    } else {
+        verbatim(span, generate!(span => { #statements #expr }))
+    }
+}
+
 /// The name of a marker macro, which wraps rewritten code inside source that has yet to be walked.
 const MARKER: &str = "__accel_done";
 

@@ -164,7 +164,7 @@ impl ColumnFold<'_> {
 
     /// As [`next_piece`](Self::next_piece), for a few elements that end no later than their block.
     fn batch(&self, out: &mut Builder, index: &[Value], at: Value, end: Value) -> Vec<Value> {
-        let Code { values, body } = self.element;
+        let Code { values, body, .. } = self.element;
         let steps = (MAX_BATCH_COST / region_cost(body, values).max(1)).clamp(1, MAX_BATCH) as i64;
         let mask = out.constant(Type::I64, BLOCKS[0] as u64 - 1);
         let ends =

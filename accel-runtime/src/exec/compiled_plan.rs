@@ -22,8 +22,8 @@ use super::control_flow::{is_straight_line, walk};
 use super::launch::{Call, is_cancellable};
 use super::partitioned::Session;
 use super::{
-    Device, DeviceGroup, DryRunStep, GemmShape, Launch, Request, Routine, SortKind, all_iterations,
-    dry_run, output_files,
+    Device, DeviceGroup, DryRunStep, GemmShape, LOG_WORDS, Launch, Request, Routine, SortKind,
+    all_iterations, dry_run, output_files,
 };
 use crate::array::{Column, RawArray};
 use crate::cache::Lru;
@@ -49,6 +49,8 @@ pub(super) struct CompiledPlan<D: Device> {
     pub kernels: Vec<KernelState<D>>,
     /// The checks of all kernels, in the order in which a failure record numbers them.
     pub checks: Vec<Check>,
+    /// The size of the log that follows a failure record. It is zero without a `dbg!`.
+    pub log_words: usize,
     /// The columns of rank 0 that the host reads or returns, and that no kernel reads.
     pub host_scalars: FxHashSet<ArrayId>,
     pub replay: D::Replay,
@@ -119,6 +121,11 @@ impl<D: Device> CompiledPlan<D> {
             others: Vec::new(),
             plan: plan.clone(),
             kernels,
+            log_words: if checks.iter().any(Check::is_sample) {
+                checks.len() * LOG_WORDS
+            } else {
+                0
+            },
             checks,
             host_scalars,
             is_straight_line: is_straight_line(&plan.body),

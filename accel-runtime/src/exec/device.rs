@@ -10,7 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use accel_ir::error::{Result, Site};
-use accel_ir::{Capacities, Library, MAX_CHECK_OPERANDS, Signature, Sizes, Sort, Type};
+use accel_ir::{
+    ArithmeticChecks, Capacities, Library, MAX_CHECK_OPERANDS, Signature, Sizes, Sort, Type,
+};
 use accel_opt::CostModel;
 use accel_opt::kernel::{Geometry, Kernel};
 use accel_opt::partition::CutUnits;
@@ -53,6 +55,13 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
 
     /// The topics to log.
     fn log(&self) -> Log;
+
+    /// Which results of arithmetic are failures.
+    fn arithmetic_checks(&self) -> ArithmeticChecks;
+
+    /// Hands over the values of `dbg!` from a launch that has ended. A device with failure records has
+    /// them in those instead.
+    fn take_samples(&self, _: &Self::Executable, _: &super::Samples) {}
 
     /// What a program may read of this device to choose among its versions.
     fn capacities(&self) -> Capacities;
@@ -225,13 +234,17 @@ pub trait Device: Debug + Send + Sync + Sized + 'static {
 
 /// Manages the failure records of a device. Each is [`FAILURE_WORDS`] long.
 pub trait FailureRecords<B> {
-    /// Returns a record that holds zeros.
-    fn new_record(&self) -> Result<B>;
+    /// Returns a record that holds zeros, and is followed by so many words for a
+    /// [log](super::Samples).
+    fn new_record(&self, log_words: usize) -> Result<B>;
+
+    /// The log after a record that has just been read.
+    fn read_log(&self, record: &B, words: usize) -> Result<Vec<i64>>;
 
     /// Waits for the queued work, and returns the contents of a record.
     fn read_record(&self, record: &B) -> Result<[i64; FAILURE_WORDS]>;
 
-    /// Takes back a record for reuse. It must still hold zeros.
+    /// Takes back a record for reuse. It must still hold zeros, and have no log.
     fn recycle_record(&self, record: B);
 }
 

@@ -69,6 +69,7 @@ impl<D: Device> Executor<D> {
 impl<D: Device> Engine for Executor<D> {
     fn prepare(&self, mut program: Program) -> Result<Arc<dyn Routine>> {
         program.choose_snippets(D::DIALECT);
+        let program = accel_opt::check_arithmetic(program, self.device.arithmetic_checks())?;
         let hash = self.group.world.as_ref().map(|_| fingerprint(&program));
         let routine = self.plan_cache.prepare(program, D::COST_MODEL, |plan| self.routine(plan))?;
         Ok(match hash {

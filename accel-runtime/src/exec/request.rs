@@ -147,6 +147,8 @@ pub struct Request<'a> {
     pub watch: Option<&'a Arc<CallMonitor>>,
     /// The results that go to files, each with its position among the results.
     pub sinks: &'a [(usize, Arc<dyn Sink>)],
+    /// Takes the values of any `dbg!`.
+    pub samples: Option<&'a super::Samples>,
     /// On several ranks, a hash of the program and its inputs.
     pub fingerprint: u64,
 }

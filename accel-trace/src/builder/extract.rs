@@ -6,7 +6,9 @@
 
 use accel_ir::error::{Error, ErrorKind, Result, Site, internal};
 use accel_ir::limits::MAX_NESTING;
-use accel_ir::{Args, Code, Def, Id, If, Op, Region, Stmt, Type, Value, Values, While};
+use accel_ir::{
+    Args, Code, Def, Given, Id, If, Op, Origin, Region, Stmt, Type, Value, Values, While,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::OpBuilder;
@@ -66,11 +68,12 @@ pub(super) fn extract(
         values: Values::default(),
         visible: FxHashMap::default(),
         from_root: Vec::new(),
+        origins: Vec::new(),
     };
     let body = extractor.region(function, 0)?;
-    let Extractor { values, from_root, .. } = extractor;
+    let Extractor { values, from_root, origins, .. } = extractor;
     arena.mark_used(&from_root);
-    Ok(Code { values, body })
+    Ok(Code { values, body, origins })
 }
 
 type Contents = FxHashMap<UniqueId, Vec<(Address, Type)>>;
@@ -150,6 +153,7 @@ struct Extractor<'a> {
     visible: FxHashMap<Address, Args>,
     /// The root entries that this code uses to read a size or a column.
     from_root: Vec<Address>,
+    origins: Vec<Origin>,
 }
 
 impl Extractor<'_> {
@@ -169,7 +173,9 @@ impl Extractor<'_> {
             }
         }
         for (address, ty) in self.contents.remove(&traced.region).unwrap_or_default() {
+            let is_captured = self.captured.contains_key(&address);
             let values = self.entry(address, ty, &mut region.stmts, depth)?;
+            self.origins.extend(self.origin(address, &values).filter(|_| !is_captured));
             self.visible.insert(address, values);
             defined.push(address);
         }
@@ -178,6 +184,17 @@ impl Extractor<'_> {
             self.visible.remove(&address);
         }
         Ok(region)
+    }
+
+    /// The origin of an entry, if it has one whose operands are all in scope.
+    fn origin(&self, address: Address, values: &[Value]) -> Option<Origin> {
+        let (site, operands) = self.arena.entry(address)?.origin.as_deref()?;
+        let given = |operand: &Handle| match *operand {
+            Handle::Const(ty, bits) => Some(Given::Const(ty, bits)),
+            Handle::Entry(_, address) => Some(Given::Value(self.visible.get(&address)?[0])),
+        };
+        let operands = operands.iter().map(given).collect::<Option<_>>()?;
+        Some(Origin { site: *site, result: values[0], operands })
     }
 
     fn regions(

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use self::extract::{Boundary, extract};
 use crate::arena::{self, OpenRegion, TracedRegion};
 use crate::graph::NodeKind;
-use crate::{Handle, Handles, Ref, View, nested};
+use crate::{Handle, Handles, Ref, View, callers, nested};
 
 /// An array operation being traced, with its dependencies so far and its first error.
 #[derive(Debug)]
@@ -106,7 +106,8 @@ impl OpBuilder {
         let fields = kind.value(&self.yielded).to_vec();
         let error = self.error.take().or_else(|| self.too_wide(&kind, &fields));
         let space = space.iter().map(|extent| self.depend_on(extent)).collect();
-        let op = ArrayOp { site: self.site, space, element, kind, results: Vec::new() };
+        let op =
+            ArrayOp { site: callers::noted(self.site), space, element, kind, results: Vec::new() };
         let (kind, deps) = match error {
             Some(error) => (NodeKind::Poison(error), Vec::new()),
             None => (NodeKind::Array(Box::new(op)), self.deps),

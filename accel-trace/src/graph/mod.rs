@@ -19,6 +19,7 @@ pub(crate) use self::limit::too_many_operations;
 use self::soft::Slot;
 pub(crate) use self::soft::{SoftCache, SoftRef};
 use crate::arena::UniqueId;
+use crate::callers;
 
 /// The most nodes that [`View::with_fresh_producers`] copies.
 const MAX_FRESH_PRODUCERS: usize = 32;
@@ -210,8 +211,30 @@ impl Ref {
         if let NodeKind::Const(value) = self.node.kind { Some(value) } else { None }
     }
 
+    /// The value of a size, if a few steps find it from the shapes of arrays that exist.
+    pub fn known(&self) -> Option<i64> {
+        fn find(mut size: &Ref, budget: &mut usize) -> Option<i64> {
+            while let NodeKind::Require(..) = size.node.kind {
+                size = &size.node.deps[size.output];
+            }
+            *budget = budget.checked_sub(1)?;
+            match &size.node.kind {
+                NodeKind::Const(value) => Some(*value),
+                NodeKind::Use(array) => Some(*array.shape.get(size.output)? as i64),
+                NodeKind::Arithmetic(op, site) => {
+                    let deps = &size.node.deps;
+                    op.apply(find(&deps[0], budget)?, find(&deps[1], budget)?, *site).ok()
+                }
+                _ => None,
+            }
+        }
+        find(self, &mut 1000)
+    }
+
     /// A size that is computed from two others.
     pub fn arithmetic(site: Site, op: SizeOp, a: Ref, b: Ref) -> Ref {
+        let site =
+            if matches!(op, SizeOp::Div | SizeOp::Rem) { callers::noted(site) } else { site };
         Ref::first(NodeKind::Arithmetic(op, site), vec![a, b])
     }
 
@@ -223,7 +246,7 @@ impl Ref {
     /// The same sizes, with a check that runs in any program that uses one of them.
     pub fn require(site: Site, rule: Rule, sizes: Vec<Ref>) -> Vec<Ref> {
         let count = sizes.len();
-        Ref::outputs(NodeKind::Require(rule, site), sizes, count)
+        Ref::outputs(NodeKind::Require(rule, callers::noted(site)), sizes, count)
     }
 }
 

@@ -7,6 +7,7 @@
 pub mod complex;
 mod half;
 pub mod local;
+mod origin;
 
 use accel_ir::error::Site;
 use accel_ir::eval::Bits;
@@ -14,7 +15,7 @@ use accel_ir::{Binary, Check, Fault, Op, Type, Unary};
 
 use self::local::Layout;
 use crate::arena::{EntryKind, OpenRegion, Target, peek, record, record_reads, stale};
-use crate::{Handle, Handles, Ref, View, nested};
+use crate::{Handle, Handles, Ref, View, callers, effects, nested};
 
 /// An `i64` constant.
 pub const fn int(value: i64) -> Handle {
@@ -121,14 +122,20 @@ impl Handle {
     }
 
     /// `self / divisor` or `self % divisor`. For integers, a zero divisor is reported.
-    pub fn divide(self, site: Site, binary: Binary, divisor: Handle) -> Handle {
+    /// `finish` is applied to the result where it is computed.
+    pub fn divide(
+        self,
+        (site, binary): (Site, Binary),
+        divisor: Handle,
+        finish: impl Fn(Handle) -> Handle,
+    ) -> Handle {
         let ty = self.ty();
         if !ty.is_int() || matches!(divisor, Handle::Const(_, 1..)) {
-            return self.binary(binary, divisor);
+            return finish(self.binary(binary, divisor));
         }
         let check = Check::new(Fault::DivideByZero(ty), site);
         let is_fine = divisor.binary(Binary::Ne, Handle::Const(ty, 0));
-        let result = || Handles::from_slice(&[self.binary(binary, divisor)]);
+        let result = || Handles::from_slice(&[finish(self.binary(binary, divisor))]);
         checked(check, is_fine, &[self.cast(Type::I64)], result)[0]
     }
 }
@@ -142,17 +149,28 @@ fn results(statement: EntryKind, like: &[Handle]) -> Handles {
 /// Runs `branch(0)` if `test` is true, else `branch(1)`. Both yield the same types.
 pub fn choose(test: Handle, mut branch: impl FnMut(usize) -> Handles) -> Handles {
     let mut layout = None;
-    let branches = [0, 1].map(|which| {
+    let mut branches = [0, 1].map(|which| {
         OpenRegion::branch().trace(&[], |_| {
             let yields = branch(which);
             layout.get_or_insert_with(|| Layout::of(&yields)).pack(&yields)
         })
     });
+    let has_effects = branches.iter().any(|branch| branch.token.is_some());
+    for branch in branches.iter_mut().filter(|_| has_effects) {
+        branch.yields.push(branch.token.unwrap_or(boolean(true)));
+    }
     let like = branches[0].yields.clone();
-    layout.unwrap_or_default().unpack(&match branches[0].array_work.or(branches[1].array_work) {
+    let results = match branches[0].array_work.or(branches[1].array_work) {
         Some(site) => nested::choice(site, test, &branches),
         None => results(EntryKind::If(test, Box::new(branches)), &like),
-    })
+    };
+    layout.unwrap_or_default().unpack(&without_token(results, has_effects))
+}
+
+/// Passes the last result on as a token, if the statement `has_effects`, and returns the others.
+fn without_token(mut results: Handles, has_effects: bool) -> Handles {
+    has_effects.then(|| results.pop()).flatten().into_iter().for_each(effects::require);
+    results
 }
 
 /// Applies `step` to a state for as long as `test` holds. See [`While`](accel_ir::While).
@@ -163,16 +181,24 @@ pub fn repeat(
     step: impl FnOnce(&[Handle]) -> Handles,
 ) -> Handles {
     let layout = Layout::of(init);
-    let init = layout.pack(init);
+    let mut init = layout.pack(init);
     let types: Vec<Type> = init.iter().map(|state| state.ty()).collect();
-    let test =
-        OpenRegion::branch().trace(&types, |now| Handles::from_elem(test(&layout.unpack(now)), 1));
+    let test = OpenRegion::branch().trace(&types, |now| {
+        effects::after_effects(Handles::from_elem(test(&layout.unpack(now)), 1))
+    });
     let step = OpenRegion::branch().trace(&types, |now| layout.pack(&step(&layout.unpack(now))));
-    let regions = Box::new([test, step]);
-    layout.unpack(&match regions[0].array_work.or(regions[1].array_work) {
+    let mut regions = Box::new([test, step]);
+    let has_effects = regions.iter().any(|region| region.token.is_some());
+    if has_effects {
+        init.push(boolean(true));
+        regions.iter_mut().for_each(|region| region.add_param(Type::Bool));
+        regions[1].yields.push(regions[1].token.unwrap_or(boolean(true)));
+    }
+    let results = match regions[0].array_work.or(regions[1].array_work) {
         Some(site) => nested::repetition(site, &init, &regions),
         None => results(EntryKind::While { init: init.clone(), regions, is_bounded }, &init),
-    })
+    };
+    layout.unpack(&without_token(results, has_effects))
 }
 
 /// Records a single handle that stands for `parts`. Its only use is to be passed to [`ungroup`].
@@ -215,7 +241,8 @@ pub fn checked(
     operands: &[Handle],
     body: impl Fn() -> Handles,
 ) -> Handles {
-    let mut results = Handles::new();
+    let (check, mut results) =
+        (Check { site: callers::noted(check.site), ..check }, Handles::new());
     choose(is_fine, |which| {
         if which == 0 {
             results = body();

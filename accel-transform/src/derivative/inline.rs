@@ -1,7 +1,7 @@
 //! This module replaces control flow by instructions of the block around it.
 
 use accel_ir::build::BlockBuilder;
-use accel_ir::{Control, Instr, Port, Program, Renaming, Signature};
+use accel_ir::{Control, Flow, Instr, Native, Port, Program, Renaming, Signature};
 
 use super::facts::Facts;
 
@@ -17,6 +17,16 @@ pub(super) fn inline_controls(program: &mut Program, facts: &mut Facts, expand: 
     inliner.body(&mut program.body);
     let outputs = inliner.aliases.ports(&inliner.signature.outputs);
     program.signature.outputs = outputs;
+}
+
+/// Replaces each call of a library by its fallback, whose code can be checked.
+pub(crate) fn inline_libraries(program: &mut Program) {
+    inline_controls(program, &mut Facts::of(program, &|size| size), &mut |control, out, _| {
+        let block = matches!(control.flow, Flow::Foreign(Native::Library(_)))
+            .then(|| control.blocks.remove(0))?;
+        out.body = block.body;
+        Some(block.yields)
+    });
 }
 
 struct Inliner<'a, 'e> {

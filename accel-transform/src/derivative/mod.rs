@@ -34,6 +34,7 @@ use accel_ir::{Derivative, Flow, Instr, Program, SizeId};
 
 use self::facts::Facts;
 use self::inline::inline_controls;
+pub(crate) use self::inline::inline_libraries;
 pub use self::isolate::isolate;
 pub use self::markers::remove_markers;
 

@@ -3,6 +3,7 @@
 
 use accel_ir::build::{divide, function};
 use accel_ir::builder::{Builder, Copier, Rules};
+use accel_ir::error::Site;
 use accel_ir::{Binary, Check, Code, Def, Fault, MAX_CHECK_OPERANDS, Op, Rule, Type, Value};
 
 use super::arrays::{ArrayRef, Extent, Source};
@@ -221,7 +222,8 @@ impl<'f, 'a> Point<'f, 'a> {
         let levels = flat.levels.iter().filter(|level| level.bit & (GATES | SEGMENTS) == 0);
         // A map's own check of its outputs has their slices among its operands.
         let is_own = |level: &Level| {
-            matches!(check.fault, Fault::Rule(Rule::Stacks, _)) && level.site == check.site
+            matches!(check.fault, Fault::Rule(Rule::Stacks, _))
+                && level.site == Site { call: 0, ..check.site }
         };
         for level in levels.filter(|level| !is_own(level)).take(MAX_CHECK_OPERANDS - operands.len())
         {

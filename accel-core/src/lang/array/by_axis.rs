@@ -8,7 +8,7 @@ use accel_trace::{OpBuilder, Ref, View};
 
 use super::axes::with_axis_last;
 use super::extremes::{arg_extreme, extreme};
-use super::fold::{averaged, fold_axes};
+use super::fold::{averaged, total};
 use super::order::{Keyed, SortKey, ordered};
 use super::primitive::{Side, or_poison};
 use super::reindex::reindexed;
@@ -65,7 +65,7 @@ macro_rules! folds {
 
 folds! {
     sum_axis of sum: Num -> T, "", "[4.0, 10.0]",
-        |site, rows, [_, kept]| fold_axes::<T, _, _>(site, |a, b| a + b, Some(T::ZERO), rows, kept);
+        |site, rows, [_, kept]| total(site, Binary::Add, T::ZERO, rows, kept);
     mean_axis of mean: Float -> T, "", "[2.0, 5.0]",
         |site, rows, [_, kept]| Acc::of(averaged::<T>(site, rows, kept));
     minimum_axis of minimum: Ordered -> T, "; `Empty` if a result would have no elements", "[1.0, 2.0]",

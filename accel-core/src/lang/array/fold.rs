@@ -14,7 +14,8 @@ use super::axes::with_axis_last;
 use super::primitive::{generate, one, operator, or_poison};
 use crate::lang::acc::count;
 use crate::lang::elt::{assemble, handles};
-use crate::lang::{Acc, Dim, Dim0, Elt, ExpOf, Float, HasAxis, IntoAcc, IntoExp, Num};
+use crate::lang::scalar::apply;
+use crate::lang::{Acc, Dim, Dim0, Elt, Exp, ExpOf, Float, HasAxis, IntoAcc, IntoExp, Num};
 
 /// Folds away all but the first `kept` axes.
 pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(
@@ -39,6 +40,22 @@ pub(super) fn fold_axes<T: Elt, R: IntoExp<T>, E>(
     let [folded] =
         builder.finish(kind, &space, [&space[..kept]], |at| xs.read(&at[..xs.shape.len()]));
     Acc::of(f.rounded(&folded))
+}
+
+/// A sum or a product. `ACCEL_CHECK` finds the overflow of integers by its site. Floats are checked
+/// later, so that derivatives still recognise the operator.
+pub(super) fn total<T: Num, E>(
+    site: Site,
+    op: Binary,
+    seed: T,
+    xs: &View,
+    kept: usize,
+) -> Acc<T, E> {
+    let combine = |a: Exp<T>, b: Exp<T>| match T::__TYPE.is_int() {
+        true => Exp::<T>::of(apply(site, op, a.handle, b.handle)),
+        false => a.binary(op, b),
+    };
+    fold_axes::<T, _, _>(site, combine, Some(seed), xs, kept)
 }
 
 /// Combines the elements of each row, along the last axis: `f(f(f(seed, a), b), c)`.
@@ -156,7 +173,7 @@ pub fn fold1_all<T: Elt, D: Dim, R: IntoExp<T>>(
 #[also_method]
 #[track_caller]
 pub fn sum<T: Num, D: HasAxis>(xs: impl IntoAcc<T, D>) -> Acc<T, D::Smaller> {
-    fold_axes::<T, _, _>(Site::here("sum"), |a, b| a + b, Some(T::ZERO), &xs.__view(), D::RANK - 1)
+    total(Site::here("sum"), Binary::Add, T::ZERO, &xs.__view(), D::RANK - 1)
 }
 
 /// The [`sum`] of all elements.
@@ -169,7 +186,7 @@ pub fn sum<T: Num, D: HasAxis>(xs: impl IntoAcc<T, D>) -> Acc<T, D::Smaller> {
 #[also_method]
 #[track_caller]
 pub fn sum_all<T: Num, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim0> {
-    fold_axes::<T, _, _>(Site::here("sum_all"), |a, b| a + b, Some(T::ZERO), &xs.__view(), 0)
+    total(Site::here("sum_all"), Binary::Add, T::ZERO, &xs.__view(), 0)
 }
 
 /// The product of each row, along the last axis. That of an empty row is one.
@@ -182,13 +199,7 @@ pub fn sum_all<T: Num, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim0> {
 #[also_method]
 #[track_caller]
 pub fn product<T: Num, D: HasAxis>(xs: impl IntoAcc<T, D>) -> Acc<T, D::Smaller> {
-    fold_axes::<T, _, _>(
-        Site::here("product"),
-        |a, b| a * b,
-        Some(T::ONE),
-        &xs.__view(),
-        D::RANK - 1,
-    )
+    total(Site::here("product"), Binary::Mul, T::ONE, &xs.__view(), D::RANK - 1)
 }
 
 /// The [`product`] of all elements.
@@ -201,7 +212,7 @@ pub fn product<T: Num, D: HasAxis>(xs: impl IntoAcc<T, D>) -> Acc<T, D::Smaller>
 #[also_method]
 #[track_caller]
 pub fn product_all<T: Num, D: Dim>(xs: impl IntoAcc<T, D>) -> Acc<T, Dim0> {
-    fold_axes::<T, _, _>(Site::here("product_all"), |a, b| a * b, Some(T::ONE), &xs.__view(), 0)
+    total(Site::here("product_all"), Binary::Mul, T::ONE, &xs.__view(), 0)
 }
 
 /// Whether each element passes `test`.

@@ -14,8 +14,9 @@ use num_complex::{Complex32, Complex64};
 
 use super::primitive::one;
 use super::zip::common_shape;
+use crate::lang::mistakes::IsF64;
 use crate::lang::prim::Leaf;
-use crate::lang::scalar::apply;
+use crate::lang::scalar::{apply, made_by};
 use crate::lang::{Acc, Bits, Broadcast, Dim, Elt, Exp, Int, IntoExp, Num, Size};
 
 /// The right side of an operator on an `Acc<T, D>`: an array of the same rank, or a scalar that
@@ -168,7 +169,10 @@ pub(in crate::lang) fn transform<T, U, D>(
     xs: &Acc<T, D>,
     f: impl FnOnce(Exp<T>) -> Exp<U>,
 ) -> Acc<U, D> {
-    let element = |index: &[_]| Handles::from_slice(&[f(Exp::of(xs.view.read(index)[0])).handle]);
+    let element = |index: &[_]| {
+        let x = xs.view.read(index)[0];
+        one(made_by(site, &[x], f(Exp::of(x)).handle))
+    };
     Acc::of(OpBuilder::new(site).generate(&xs.view.shape, element))
 }
 
@@ -219,7 +223,7 @@ macro_rules! operators {
 
 operators! {
     Num [
-        f32 f64 i8 i16 i32 i64 u8 u16 u32 u64
+        f32 i8 i16 i32 i64 u8 u16 u32 u64
         #[cfg(feature = "half")] f16 #[cfg(feature = "half")] bf16
         #[cfg(feature = "complex")] Complex32 #[cfg(feature = "complex")] Complex64
     ]
@@ -233,6 +237,22 @@ operators! {
     Int [i8 i16 i32 i64 u8 u16 u32 u64]
     Shl shl Shl "`<<`" Shr shr Shr "`>>`"
 }
+
+macro_rules! double_on_the_left {
+    ($Acc:ty: $($Op:ident $op:ident $name:literal)*) => {$(
+        impl<T: IsF64, D: Dim> ops::$Op<$Acc> for f64 {
+            type Output = Acc<T, D>;
+
+            #[track_caller]
+            fn $op(self, right: $Acc) -> Acc<T, D> {
+                let (left, right) = (Operand::<T, D>::__operand(self), right.view.clone());
+                operate(Site::here($name), Binary::$Op, left, UntypedOperand::Array(right))
+            }
+        }
+    )*};
+}
+double_on_the_left!(Acc<T, D>: Add add "`+`" Sub sub "`-`" Mul mul "`*`" Div div "`/`" Rem rem "`%`");
+double_on_the_left!(&Acc<T, D>: Add add "`+`" Sub sub "`-`" Mul mul "`*`" Div div "`/`" Rem rem "`%`");
 
 macro_rules! prefix_operators {
     ($($Family:ident $Op:ident $op:ident $name:literal)*) => {$(

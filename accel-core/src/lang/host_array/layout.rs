@@ -71,7 +71,7 @@ fn write_block<T: Elt>(block: &[T], spans: Vec<Span<'_>>) {
 }
 
 /// The element at `position`, which must exist.
-pub(super) fn element<T: Elt>(columns: &[&Host], position: usize) -> T {
+pub(in crate::lang) fn element<T: Elt>(columns: &[&Host], position: usize) -> T {
     T::__reader(RowReader::new(columns, position..position + 1))(0)
 }
 

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use accel_ir::element_count;
 use accel_ir::error::{ErrorKind, Result, Site};
 use accel_runtime::array::{Column, Host, Items, RawArray, try_with_capacity};
+pub(super) use layout::element;
 pub use rows::{RowReader, RowWriter};
 
 use crate::lang::{Dim, Dim0, Dim1, Dim2, Elt, Extents, Prim};

@@ -52,14 +52,17 @@ impl<T: Ordered> Exp<T> {
     /// Rust's `as`: integers wrap, and a float saturates as an integer, with 0 for NaN.
     /// As a `Complex`, it becomes the real part.
     #[doc = example!(300.7, "cast::<u8>()", 255)]
+    #[track_caller]
     pub fn cast<U: Num>(self) -> Exp<U> {
-        Exp::of(self.handle.cast(U::__TYPE))
+        let result = Exp::of(self.handle.cast(U::__TYPE));
+        if U::__TYPE.is_inexact() { result.made_by("cast", &[self.handle]) } else { result }
     }
 
     /// The magnitude. That of a signed integer's `MIN` wraps to itself.
     #[doc = example!(-3, "abs()", 3)]
+    #[track_caller]
     pub fn abs(self) -> Self {
-        self.unary(Unary::Abs)
+        self.unary(Unary::Abs).made_by("abs", &[self.handle])
     }
 
     /// The smaller of two. A NaN is ignored, and -0 is below 0.

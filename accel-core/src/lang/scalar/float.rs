@@ -5,7 +5,7 @@ use accel_ir::error::Site;
 use accel_ir::{Binary, Type, Unary};
 use accel_trace::Handle;
 
-use super::{Inexact, example, lit};
+use super::{Inexact, apply, example, lit};
 use crate::lang::array::{Operand, combine, transform};
 use crate::lang::{Acc, Exp, Float, IntoExp};
 
@@ -19,11 +19,12 @@ macro_rules! functions {
         impl<T> Exp<T> {$(
             $(#[$doc])*
             #[doc = example!($input, concat!(stringify!($method), "()"), $output)]
+            #[track_caller]
             pub fn $method(self) -> Self
             where
                 T: $Family,
             {
-                Body::<T>::apply($body, self)
+                Body::<T>::apply($body, self).made_by(stringify!($method), &[self.handle])
             }
         )*}
 
@@ -151,38 +152,46 @@ fn rescale<T: Float>(x: Exp<T>, single: f32, double: f64) -> Exp<T> {
 impl<T> Exp<T> {
     /// `self * a + b`, rounded once.
     #[doc = example!(2.0, "mul_add(3.0, 1.0)", 7.0)]
+    #[track_caller]
     pub fn mul_add(self, a: impl IntoExp<T>, b: impl IntoExp<T>) -> Self
     where
         T: Float,
     {
-        Exp::of(self.handle.mul_add(Exp::from_operand(a).handle, Exp::from_operand(b).handle))
+        let (a, b) = (Exp::from_operand(a).handle, Exp::from_operand(b).handle);
+        Exp::of(self.handle.mul_add(a, b)).made_by("mul_add", &[self.handle, a, b])
     }
 
     /// An integer power, by squaring and multiplying. It gives the same bits on every back end.
     #[doc = example!(2.0, "powi(-2)", 0.25)]
+    #[track_caller]
     pub fn powi(self, exponent: impl IntoExp<i32>) -> Self
     where
         T: Float,
     {
-        Exp::of(self.handle.binary(Binary::Powi, Exp::from_operand(exponent).handle))
+        let exponent = Exp::from_operand(exponent).handle;
+        Exp::of(apply(Site::here("powi"), Binary::Powi, self.handle, exponent))
     }
 
     /// Any power.
     #[doc = example!(7.5, "powf(0.0)", 1.0)]
+    #[track_caller]
     pub fn powf(self, exponent: impl IntoExp<T>) -> Self
     where
         T: Float,
     {
-        self.binary(Binary::Powf, exponent)
+        let exponent = Exp::from_operand(exponent).handle;
+        Exp::of(apply(Site::here("powf"), Binary::Powf, self.handle, exponent))
     }
 
     /// `(self * self + other * other).sqrt()`, without overflow on the way.
     #[doc = example!(1e300, "hypot(0.0)", 1e300)]
+    #[track_caller]
     pub fn hypot(self, other: impl IntoExp<T>) -> Self
     where
         T: Float,
     {
-        self.binary(Binary::Hypot, other)
+        let other = Exp::from_operand(other).handle;
+        Exp::of(apply(Site::here("hypot"), Binary::Hypot, self.handle, other))
     }
 
     /// The angle of the point `(x, self)`, in radians.
@@ -205,6 +214,7 @@ impl<T> Exp<T> {
 
     /// The logarithm to any base: `self.ln() / base.ln()`.
     #[doc = example!(1.0, "log(5.0)", 0.0)]
+    #[track_caller]
     pub fn log(self, base: impl IntoExp<T>) -> Self
     where
         T: Float,
@@ -214,6 +224,7 @@ impl<T> Exp<T> {
 
     /// `(self.sin(), self.cos())`.
     #[doc = example!(0.0, "sin_cos()", (0.0, 1.0))]
+    #[track_caller]
     pub fn sin_cos(self) -> (Self, Self)
     where
         T: Float,

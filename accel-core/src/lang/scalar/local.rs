@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
 
 use accel_ir::Op;
 use accel_ir::error::Site;
@@ -17,6 +18,8 @@ use crate::lang::{AnyInt, Elt, ExpOf, IntoExp, Lift, Parts};
 ///
 /// It is a value: [`with`](Self::with) gives a new one. That costs one store if the old one is not
 /// used again. Where all indices are known while tracing, a plain `[Exp<T>; N]` is faster.
+/// In [the macros](https://docs.rs/accel/latest/accel/attr.function.html), `local[i]` reads an element
+/// and `local[i] = x` assigns one.
 ///
 /// ```
 /// use accel::*;
@@ -77,7 +80,10 @@ impl<T: Elt, const N: usize> Local<T, N> {
     /// ```
     #[track_caller]
     pub fn at(self, index: impl AnyInt) -> ExpOf<T> {
-        let index = Self::checked(Site::here("Local::at"), index);
+        self.element(Self::checked(Site::here("Local::at"), index))
+    }
+
+    fn element(self, index: Handle) -> ExpOf<T> {
         let mut columns = self.columns();
         if N == 0 {
             // The check always fails, but it is removed unless a result depends on it. So read a
@@ -103,11 +109,53 @@ impl<T: Elt, const N: usize> Local<T, N> {
     #[track_caller]
     #[must_use = "this gives a new `Local`, and leaves the old one as it is"]
     pub fn with(self, index: impl AnyInt, value: impl IntoExp<T>) -> Self {
+        self.replaced(Self::checked(Site::here("Local::with"), index), value)
+    }
+
+    /// The place that `self[index]` assigns in the macros, which pass the brackets of a Rust array too.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn __element(
+        &mut self,
+        index: impl AnyInt,
+        _: fn(&mut [()], usize) -> &mut (),
+    ) -> impl DerefMut<Target = ExpOf<T>> {
         let index = Self::checked(Site::here("Local::with"), index);
+        Element { value: self.element(index), local: self, index }
+    }
+
+    fn replaced(self, index: Handle, value: impl IntoExp<T>) -> Self {
         let replace = |(column, element): (Handle, Handle)| {
             scalar::op(column.ty(), Op::Insert, &[column, index, element])
         };
         Self::of(&self.columns().into_iter().zip(handles(value)).map(replace).collect::<Handles>())
+    }
+}
+
+/// A copy of an element of a `Local`, which is written back when it is dropped.
+struct Element<'a, T: Elt, const N: usize> {
+    local: &'a mut Local<T, N>,
+    index: Handle,
+    value: ExpOf<T>,
+}
+
+impl<T: Elt, const N: usize> Deref for Element<'_, T, N> {
+    type Target = ExpOf<T>;
+
+    fn deref(&self) -> &ExpOf<T> {
+        &self.value
+    }
+}
+
+impl<T: Elt, const N: usize> DerefMut for Element<'_, T, N> {
+    fn deref_mut(&mut self) -> &mut ExpOf<T> {
+        &mut self.value
+    }
+}
+
+impl<T: Elt, const N: usize> Drop for Element<'_, T, N> {
+    fn drop(&mut self) {
+        *self.local = self.local.replaced(self.index, self.value);
     }
 }
 

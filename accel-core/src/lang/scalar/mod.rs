@@ -3,6 +3,7 @@
 //! Methods have the names and the meanings of Rust's own. The IR has few operations, so most
 //! methods are compositions of them. `docs/scalars.md` lists them all.
 
+pub(super) mod assertion;
 mod bits;
 mod compare;
 #[cfg(feature = "complex")]
@@ -19,11 +20,12 @@ mod overflow;
 mod powers;
 mod shared;
 
+pub use assertion::ensure;
 #[cfg(feature = "complex")]
 pub use complex::complex;
 pub use control::{cond, for_, lift, lit, select, while_};
 pub use local::Local;
-pub(super) use operators::apply;
+pub(super) use operators::{apply, made_by};
 pub use option::{none, some};
 
 pub use super::prim::Inexact;

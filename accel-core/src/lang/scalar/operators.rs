@@ -5,6 +5,7 @@
 //! that a literal there can infer its type.
 
 use std::ops;
+use std::path::Path;
 
 use accel_ir::error::Site;
 use accel_ir::{Binary, Type, Unary};
@@ -14,14 +15,36 @@ use half::{bf16, f16};
 #[cfg(feature = "complex")]
 use num_complex::{Complex32, Complex64};
 
+use crate::lang::mistakes::IsF64;
 use crate::lang::{AnyInt, Bits, Exp, Int, IntoExp, Num};
 
 /// Applies an operator to two primitives.
 pub(in crate::lang) fn apply(site: Site, op: Binary, left: Handle, right: Handle) -> Handle {
+    let finish = |result| made_by(site, &[left, right], result);
     match op {
-        Binary::Div | Binary::Rem => left.divide(site, op, right),
-        Binary::Shl | Binary::Shr => left.binary(op, right.cast(Type::U32)),
-        _ => left.binary(op, right),
+        Binary::Div | Binary::Rem => left.divide((site, op), right, finish),
+        Binary::Shl | Binary::Shr => finish(left.binary(op, right.cast(Type::U32))),
+        Binary::And | Binary::Or | Binary::Xor => left.binary(op, right),
+        _ => finish(left.binary(op, right)),
+    }
+}
+
+/// Marks `result` for the checks of `ACCEL_CHECK`, if `site` is the user's. accel's own code may wrap
+/// or discard a NaN on purpose, and a method that is passed as a function seems called by Rust's library.
+pub(in crate::lang) fn made_by(site: Site, operands: &[Handle], result: Handle) -> Handle {
+    let ours = file!().split_at(file!().len() - "scalar/operators.rs".len()).0;
+    let file = site.location.file();
+    match file.starts_with(ours) || Path::new(file).ends_with("core/src/ops/function.rs") {
+        true => result,
+        false => result.made_by(site, operands),
+    }
+}
+
+impl<T> Exp<T> {
+    /// This value, as the result of the user's call of `operation`.
+    #[track_caller]
+    pub(in crate::lang) fn made_by(self, operation: &'static str, operands: &[Handle]) -> Self {
+        Exp::of(made_by(Site::here(operation), operands, self.handle))
     }
 }
 
@@ -61,7 +84,7 @@ macro_rules! operators {
 
 operators! {
     Num [
-        f32 f64 i8 i16 i32 i64 u8 u16 u32 u64
+        f32 i8 i16 i32 i64 u8 u16 u32 u64
         #[cfg(feature = "half")] f16 #[cfg(feature = "half")] bf16
         #[cfg(feature = "complex")] Complex32 #[cfg(feature = "complex")] Complex64
     ]
@@ -79,17 +102,33 @@ operators! {
     BitXor bitxor BitXorAssign bitxor_assign Xor "`^`"
 }
 
+macro_rules! double_on_the_left {
+    ($($Op:ident $op:ident)*) => {$(
+        impl<T: IsF64> ops::$Op<Exp<T>> for f64 {
+            type Output = Exp<T>;
+
+            #[track_caller]
+            fn $op(self, right: Exp<T>) -> Exp<T> {
+                ops::$Op::$op(Exp::<T>::from_operand(self), right)
+            }
+        }
+    )*};
+}
+double_on_the_left!(Add add Sub sub Mul mul Div div Rem rem);
+
 macro_rules! shifts {
-    ($($Op:ident $op:ident $Assign:ident $assign:ident)*) => {$(
+    ($($Op:ident $op:ident $Assign:ident $assign:ident $name:literal)*) => {$(
         impl<T: Int, R: AnyInt> ops::$Op<R> for Exp<T> {
             type Output = Self;
 
+            #[track_caller]
             fn $op(self, count: R) -> Self {
-                Exp::of(self.handle.binary(Binary::$Op, count.__int().cast(Type::U32)))
+                Exp::of(apply(Site::here($name), Binary::$Op, self.handle, count.__int()))
             }
         }
 
         impl<T: Int, R: AnyInt> ops::$Assign<R> for Exp<T> {
+            #[track_caller]
             fn $assign(&mut self, count: R) {
                 *self = ops::$Op::$op(*self, count);
             }
@@ -101,19 +140,21 @@ macro_rules! shifts {
         impl<R: Int> ops::$Op<Exp<R>> for $T {
             type Output = Exp<$T>;
 
+            #[track_caller]
             fn $op(self, count: Exp<R>) -> Exp<$T> {
                 ops::$Op::$op(Exp::<$T>::from_operand(self), count)
             }
         }
     )*};
 }
-shifts!(Shl shl ShlAssign shl_assign Shr shr ShrAssign shr_assign);
+shifts!(Shl shl ShlAssign shl_assign "`<<`" Shr shr ShrAssign shr_assign "`>>`");
 
 impl<T: Num> ops::Neg for Exp<T> {
     type Output = Self;
 
+    #[track_caller]
     fn neg(self) -> Self {
-        self.unary(Unary::Neg)
+        self.unary(Unary::Neg).made_by("`-`", &[self.handle])
     }
 }
 

@@ -45,6 +45,8 @@ pub(super) struct Call<'a, D: Device> {
     pub queue: D::Queue,
     /// The failure record. It is allocated when a kernel first needs it.
     pub failure: Option<D::Buffer>,
+    /// The log of the failure record, as it was last read.
+    pub log: Vec<i64>,
     /// The signal that stops the kernels' loops on cancellation. It too is allocated on first use.
     pub signal: Option<Arc<dyn Signal>>,
     /// Set while `queue` records an iteration of a loop instead of running it.
@@ -260,6 +262,7 @@ impl<'a, D: Device> Call<'a, D> {
             recording,
             request,
             session,
+            log: Vec::new(),
             may_have_failed: false,
             has_lost_work: false,
             launches: 0,
@@ -269,7 +272,8 @@ impl<'a, D: Device> Call<'a, D> {
     /// Ends a call that has not failed, and recycles its signal and its failure record.
     pub fn end(self) {
         self.signal.inspect(|signal| signal.retire());
-        if let Some((records, record)) = self.compiled.device.records().zip(self.failure) {
+        let record = self.failure.filter(|_| self.compiled.log_words == 0);
+        if let Some((records, record)) = self.compiled.device.records().zip(record) {
             records.recycle_record(record);
         }
     }
@@ -288,6 +292,11 @@ impl<'a, D: Device> Call<'a, D> {
         let due = self.compiled.device.records().zip(self.failure.as_ref()).filter(|_| must_read);
         let Some((records, record)) = due else { return Ok(()) };
         let [number, operands @ ..] = records.read_record(record)?;
+        if let Some(samples) = self.request.samples.filter(|_| self.compiled.log_words > 0) {
+            let log = records.read_log(record, self.compiled.log_words)?;
+            samples.add_log(&self.compiled.checks, &log, &self.log);
+            self.log = log;
+        }
         if number == !0 {
             return Err(cancelled());
         }
@@ -373,13 +382,19 @@ impl<'a, D: Device> Call<'a, D> {
         let signal = watch.and(self.signal.as_ref()).map(|signal| signal.address());
         let needs_record = kernel.sees_failures() || signal.is_some();
         if needs_record && self.failure.is_none() {
-            self.failure = device.records().map(|records| records.new_record()).transpose()?;
+            let words = self.compiled.log_words;
+            self.failure = device.records().map(|records| records.new_record(words)).transpose()?;
         }
         self.may_have_failed |= !kernel.checks.is_empty() || signal.is_some();
         self.launches += 1;
         let number = self.launches << 32 | self.compiled.kernels[kernel.slot].first_check;
         let failure = self.failure.as_ref().filter(|_| needs_record).map(|r| (r, number));
-        device.launch(&mut self.queue, executable, &Launch { failure, signal, ..launch })
+        let outcome =
+            device.launch(&mut self.queue, executable, &Launch { failure, signal, ..launch });
+        if let Some(samples) = self.request.samples.filter(|_| self.compiled.log_words > 0) {
+            device.take_samples(executable, samples);
+        }
+        outcome
     }
 
     /// Allocates an output column of a kernel. The column starts with the contents of `default`, if

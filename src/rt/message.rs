@@ -1,0 +1,41 @@
+//! Adds an argument to the message of an assertion or a `dbg!`. As in `dispatch`, method lookup tells a
+//! value of the device from one of the host, which is turned into text at once.
+
+use accel_core::lang::{Draft, Elt, Lift};
+
+use super::dispatch::OnDevice;
+
+/// An argument of a format string.
+#[derive(Debug)]
+pub struct Argument<'a, X: ?Sized>(pub &'a X);
+
+impl<X: Lift + Copy> Argument<'_, X> {
+    /// Adds a scalar. A constant goes through the device too, so that a new one needs no new plan.
+    pub fn add_to(self, draft: &mut Draft, show: fn(X::Elt) -> String) {
+        draft.value(*self.0, show);
+    }
+}
+
+/// Sizes, arrays of rank 0, and references to expressions.
+pub trait ShowFromDevice<T> {
+    /// Adds the value.
+    fn add_to(self, draft: &mut Draft, show: fn(T) -> String);
+}
+
+impl<X: OnDevice<Elt: Elt>> ShowFromDevice<X::Elt> for Argument<'_, X> {
+    fn add_to(self, draft: &mut Draft, show: fn(X::Elt) -> String) {
+        draft.value(self.0.get(), show);
+    }
+}
+
+/// All other values.
+pub trait ShowOnHost<X: ?Sized> {
+    /// Adds the value's text.
+    fn add_to(self, draft: &mut Draft, show: impl FnOnce(&X) -> String);
+}
+
+impl<X: ?Sized> ShowOnHost<X> for &Argument<'_, X> {
+    fn add_to(self, draft: &mut Draft, show: impl FnOnce(&X) -> String) {
+        draft.text(show(self.0));
+    }
+}
