@@ -37,6 +37,10 @@
 //! kernels, and `accel-runtime` runs the kernels through `accel-cuda` or `accel-cpu`.
 //! `docs/architecture.md` follows one computation through all of these crates.
 
+// `#[derive(Elt)]` names this crate.
+#[cfg(feature = "arrow")]
+extern crate self as accel;
+
 mod backend;
 mod cpu;
 mod cuda;
@@ -46,6 +50,8 @@ mod explain;
 mod foreign;
 mod gpus;
 mod graphviz;
+#[cfg(any(feature = "arrow", feature = "dlpack", feature = "safetensors"))]
+mod interop;
 mod macros;
 #[cfg(feature = "mpi")]
 mod ranks;
@@ -74,6 +80,12 @@ pub use doctor::{Diagnosis, Finding, doctor};
 pub use explain::{Explanation, explain};
 pub use foreign::{Native, NativeExp, foreign, foreign_exp};
 pub use gpus::Gpus;
+#[cfg(feature = "arrow")]
+pub use interop::arrow::{Arrow, Code, CodeExp, Dictionaries, Strings};
+#[cfg(feature = "dlpack")]
+pub use interop::dlpack::Dlpack;
+#[cfg(feature = "safetensors")]
+pub use interop::safetensors::{Safetensors, SafetensorsWriter};
 pub use macros::*;
 #[cfg(feature = "mpi")]
 pub use ranks::Ranks;
@@ -82,8 +94,8 @@ pub use ranks::Ranks;
 #[doc(hidden)]
 pub mod __rt {
     pub use accel_core::lang::{
-        Now, Parts, RowReader, RowWriter, Source, Timing, Variant, Views, copy, list_variants,
-        push_absent, skip_absent,
+        Now, Parts, RowReader, RowWriter, Source, Structure, Timing, Variant, Views, copy,
+        list_variants, push_absent, skip_absent,
     };
     pub use accel_runtime::exec::{Inputs, Results};
 
@@ -118,6 +130,14 @@ struct OwnCuda;
 #[cfg(all(doctest, feature = "ndarray", feature = "npy"))]
 #[doc = include_str!("../docs/data.md")]
 struct Data;
+
+#[cfg(all(doctest, feature = "arrow", feature = "dlpack", feature = "safetensors"))]
+#[doc = include_str!("../docs/interop.md")]
+struct Interop;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/debugging.md")]
+struct Debugging;
 
 #[cfg(all(doctest, feature = "npy", feature = "mpi"))]
 #[doc = include_str!("../docs/scaling.md")]

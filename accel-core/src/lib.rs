@@ -4,6 +4,6 @@
 //! lowers what they recorded to a program, and hands that to a back end.
 
 pub mod call;
-#[cfg(any(feature = "ndarray", feature = "npy"))]
+#[cfg(any(feature = "files", feature = "ndarray"))]
 pub mod data;
 pub mod lang;

@@ -3,15 +3,20 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod program;
+#[cfg(feature = "arrow")]
+mod table;
 
 use accel::*;
 use common::{Outcome, by_backend, check, timed, up_to};
 use program::{REGIONS, Totals};
 
-/// Filters and groups a random table of orders.
+/// Filters and groups a table of orders.
 #[derive(clap::Parser)]
 struct Arguments {
-    /// Rows [default: 20000, 2000000 on the CPU, 10000000 on a GPU]
+    /// A Parquet file like examples/query/orders.parquet, which needs `--features arrow` [default: random rows]
+    #[arg(conflicts_with = "size")]
+    file: Option<std::path::PathBuf>,
+    /// Random rows [default: 20000, 2000000 on the CPU, 10000000 on a GPU]
     #[arg(long, value_parser = up_to(1 << 32))]
     size: Option<usize>,
     /// A delivery is late if it takes more days than this
@@ -23,9 +28,15 @@ fn main() -> std::process::ExitCode {
     common::start(query)
 }
 
-fn query(Arguments { size, days }: Arguments) -> Outcome {
-    let rows = size.unwrap_or(by_backend(20_000, 2_000_000, 10_000_000)?);
-    let orders = run(program::orders(rows, 1))?;
+fn query(Arguments { file, size, days }: Arguments) -> Outcome {
+    let orders = run(match file {
+        None => program::orders(size.unwrap_or(by_backend(20_000, 2_000_000, 10_000_000)?), 1),
+        #[cfg(feature = "arrow")]
+        Some(path) => table::read(&path).map_err(|why| format!("`{}`: {why}", path.display()))?,
+        #[cfg(not(feature = "arrow"))]
+        Some(_) => return Err("reading a file needs `cargo run --features arrow`".into()),
+    })?;
+    let rows = orders.len();
 
     let query = run1(program::late_by_region)?;
     query.warm_up((&orders, days))?;

@@ -95,7 +95,7 @@ impl Cuda {
         Ok(described.collect())
     }
 
-    fn gpu(&self) -> &Gpu {
+    pub(crate) fn gpu(&self) -> &Gpu {
         &self.0.device
     }
 

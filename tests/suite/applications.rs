@@ -17,8 +17,14 @@ mod fluid;
 mod nbody;
 #[path = "../../examples/pagerank/program.rs"]
 mod pagerank;
-#[path = "../../examples/query/program.rs"]
-mod query;
+#[path = "../../examples/query"]
+pub mod query {
+    mod program;
+    #[cfg(feature = "arrow")]
+    pub mod table;
+
+    pub use program::*;
+}
 #[path = "../../examples/ray_tracer/program.rs"]
 mod ray_tracer;
 #[path = "../../examples/spirals/program.rs"]

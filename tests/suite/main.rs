@@ -38,6 +38,7 @@ mod fusion_barriers;
 mod gpu_models;
 mod graphviz;
 mod harness;
+mod interop;
 mod kernel_variants;
 mod keys;
 mod loop_invariance;
@@ -111,6 +112,7 @@ fn main() -> std::process::ExitCode {
     fusion_barriers::register(&mut suite);
     gpu_models::register(&mut suite);
     graphviz::register(&mut suite);
+    interop::register(&mut suite);
     kernel_variants::register(&mut suite);
     tiled_kernels::register(&mut suite);
     loop_invariance::register(&mut suite);

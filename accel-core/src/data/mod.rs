@@ -3,6 +3,10 @@
 //! This module is in `accel-core`, and not in `accel`, so that the conversions can be inherent
 //! methods of [`Array`](crate::lang::Array).
 
+#[cfg(feature = "files")]
+#[cfg_attr(not(feature = "npy"), allow(dead_code))]
+pub mod file;
+#[cfg(any(feature = "ndarray", feature = "npy"))]
 mod fortran;
 #[cfg(feature = "ndarray")]
 mod ndarray;

@@ -72,6 +72,11 @@ pub trait Elt:
 
     #[doc(hidden)]
     fn __types(out: &mut Vec<Type>);
+    /// How it is made of named fields, if it is.
+    #[doc(hidden)]
+    fn __structure() -> Structure {
+        Structure::Other(std::any::type_name::<Self>())
+    }
     /// Lists the variants of the enums in it, if its first field is at this position.
     #[doc(hidden)]
     fn __variants(_at: usize, _out: &mut Vec<Variant>) {}
@@ -81,6 +86,27 @@ pub trait Elt:
     /// Writes the element at a position in a block.
     #[doc(hidden)]
     fn __writer(columns: RowWriter<'_>) -> impl FnMut(usize, Self);
+}
+
+/// How an element is made of its columns, for formats that name them.
+#[derive(Debug, Clone)]
+pub enum Structure {
+    /// One column.
+    Primitive(Type),
+    /// A column of `bool`, and then those of the value.
+    Option(Box<Structure>),
+    /// The name of a struct's type, and its fields. Those of a tuple are named by their positions.
+    Fields(&'static str, Vec<(&'static str, Structure)>),
+    /// Any other type, by its name.
+    Other(&'static str),
+}
+
+impl Structure {
+    /// That of a struct or a tuple `T`.
+    pub fn of<T>(fields: &[(&'static str, fn() -> Structure)]) -> Structure {
+        let fields = fields.iter().map(|&(name, structure)| (name, structure()));
+        Structure::Fields(std::any::type_name::<T>(), fields.collect())
+    }
 }
 
 /// A scalar whose element type follows from the value: an expression, a constant, or a tuple, array
@@ -175,6 +201,9 @@ macro_rules! tuples {
 
                 fn __types(out: &mut Vec<Type>) {
                     $($A::__types(out);)*
+                }
+                fn __structure() -> Structure {
+                    Structure::of::<Self>(&[$((stringify!($k), $A::__structure)),*])
                 }
                 fn __variants(mut at: usize, out: &mut Vec<Variant>) {
                     $(at = super::list_variants::<$A>(at, out);)*

@@ -27,7 +27,7 @@ pub use arrays::{Arrays, Files, HostOf, Source, Views, copy, views};
 pub use dim::{
     Broadcast, CanGrow, Dim, Dim0, Dim1, Dim2, Dim3, Dim4, Dim5, Dim6, Extents, HasAxis,
 };
-pub use elt::{Elt, ExpOf, IntoExp, Lift, Parts};
+pub use elt::{Elt, ExpOf, IntoExp, Lift, Parts, Structure};
 pub use exp::Exp;
 pub use function::{ArrayFn, Input, Later, Now, Param, Timing, Traced, Tracing};
 pub use host_array::{Array, Matrix, RowReader, RowWriter, Scalar, Vector, from_raw, raw};

@@ -197,6 +197,9 @@ impl<T: Leaf> Elt for T {
     fn __types(out: &mut Vec<Type>) {
         out.push(T::__TYPE);
     }
+    fn __structure() -> super::Structure {
+        super::Structure::Primitive(T::__TYPE)
+    }
     #[inline]
     fn __reader(columns: RowReader<'_>) -> impl Fn(usize) -> Self {
         let items = columns.items::<T>();

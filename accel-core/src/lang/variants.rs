@@ -126,6 +126,9 @@ impl<T: Elt> Elt for Option<T> {
     fn __types(out: &mut Vec<Type>) {
         <(bool, T)>::__types(out);
     }
+    fn __structure() -> super::Structure {
+        super::Structure::Option(Box::new(T::__structure()))
+    }
     fn __variants(tag: usize, out: &mut Vec<Variant>) {
         let fields = tag + 1..list_variants::<T>(tag + 1, out);
         out.push(Variant { tag, number: 1, fields });

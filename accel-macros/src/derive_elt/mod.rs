@@ -112,6 +112,7 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
     let types: Vec<_> = fields.iter().map(|field| &field.ty).collect();
     let numbers: Vec<_> = (0..types.len()).map(syn::Index::from).collect();
     let [readers, writers] = accessors(&types);
+    let names = members.iter().map(|member| quote!(#member).to_string().replace("r#", ""));
 
     // The struct and its twin flatten to handles in the same way.
     let lifts = [name, &twin].map(|source| {
@@ -157,6 +158,9 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
 
             fn __types(_out: &mut ::std::vec::Vec<::accel::__rt::Type>) {
                 #(<#types as ::accel::Elt>::__types(_out);)*
+            }
+            fn __structure() -> ::accel::__rt::Structure {
+                ::accel::__rt::Structure::of::<Self>(&[#((#names, <#types as ::accel::Elt>::__structure)),*])
             }
             fn __variants(_at: usize, _out: &mut ::std::vec::Vec<::accel::__rt::Variant>) {
                 #(let _at = ::accel::__rt::list_variants::<#types>(_at, _out);)*

@@ -314,6 +314,39 @@ impl Host {
         Ok(builder.finish(len))
     }
 
+    /// A column that reads whole elements where they lie. It is a copy if they are misaligned, or are
+    /// `bool`s, of which any byte but 0 is true.
+    pub fn in_bytes(ty: Type, owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Host> {
+        let owner: super::items::Bytes = std::sync::Arc::new(owner);
+        let lent = match ty {
+            Type::I8 => Items::in_bytes(&owner).map(Host::I8),
+            Type::I16 => Items::in_bytes(&owner).map(Host::I16),
+            Type::I32 => Items::in_bytes(&owner).map(Host::I32),
+            Type::I64 => Items::in_bytes(&owner).map(Host::I64),
+            Type::U8 => Items::in_bytes(&owner).map(Host::U8),
+            Type::U16 => Items::in_bytes(&owner).map(Host::U16),
+            Type::U32 => Items::in_bytes(&owner).map(Host::U32),
+            Type::U64 => Items::in_bytes(&owner).map(Host::U64),
+            Type::F32 => Items::in_bytes(&owner).map(Host::F32),
+            Type::F64 => Items::in_bytes(&owner).map(Host::F64),
+            #[cfg(feature = "half")]
+            Type::F16 => Items::in_bytes(&owner).map(Host::F16),
+            #[cfg(feature = "half")]
+            Type::BF16 => Items::in_bytes(&owner).map(Host::BF16),
+            #[cfg(feature = "complex")]
+            Type::C32 => Items::in_bytes(&owner).map(Host::C32),
+            #[cfg(feature = "complex")]
+            Type::C64 => Items::in_bytes(&owner).map(Host::C64),
+            _ => None,
+        };
+        let bytes = (*owner).as_ref();
+        let copy = |into: &mut [u8]| {
+            into.copy_from_slice(bytes);
+            Ok(())
+        };
+        lent.map_or_else(|| Host::written(ty, bytes.len() / ty.bytes(), copy), Ok)
+    }
+
     /// The elements as they lie in memory. They must not be of `bool`.
     pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
         self.span().into_bytes().expect("a builder holds `bool`s as `u8`")

@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use bytemuck::Pod;
+
 /// The elements of a column on the host.
 #[derive(Clone)]
 pub enum Items<T> {
@@ -21,6 +23,26 @@ impl<T> Items<T> {
             Items::Owned(items) => items,
             Items::Lent(..) => unreachable!("lent memory is never written"),
         }
+    }
+}
+
+/// The owner of some bytes.
+pub(super) type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// Bytes that are aligned for their elements.
+struct Aligned(Bytes);
+
+impl<T: Pod> AsRef<[T]> for Aligned {
+    fn as_ref(&self) -> &[T] {
+        bytemuck::cast_slice((*self.0).as_ref())
+    }
+}
+
+impl<T: Pod> Items<T> {
+    /// Borrows the elements in some bytes, unless those are misaligned.
+    pub(super) fn in_bytes(owner: &Bytes) -> Option<Self> {
+        let len = bytemuck::try_cast_slice::<u8, T>((**owner).as_ref()).ok()?.len();
+        Some(Items::Lent(Arc::new(Aligned(owner.clone())), len))
     }
 }
 

@@ -24,9 +24,15 @@ pub fn register(_suite: &mut Suite) {
 
 /// Checks that `result` is an error with `words` in its message, and that the error names the line
 /// that calls this function.
-#[cfg(any(feature = "ndarray", feature = "npy"))]
+#[cfg(any(
+    feature = "arrow",
+    feature = "dlpack",
+    feature = "ndarray",
+    feature = "npy",
+    feature = "safetensors"
+))]
 #[track_caller]
-fn fails<T: std::fmt::Debug>(result: accel::Result<T>, kind: accel::ErrorKind, words: &str) {
+pub fn fails<T: std::fmt::Debug>(result: accel::Result<T>, kind: accel::ErrorKind, words: &str) {
     let (error, here) = (result.unwrap_err(), std::panic::Location::caller());
     assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
     let blamed = error.location().map(|place| (place.file(), place.line()));

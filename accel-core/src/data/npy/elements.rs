@@ -11,7 +11,7 @@ use accel_ir::error::{Error, ErrorKind, Result, reworded};
 use accel_runtime::array::Host;
 
 use super::NpyHeader;
-use super::origin::Origin;
+use crate::data::file::Origin;
 use crate::data::fortran;
 use crate::lang::{Array, Dim, Prim};
 

@@ -9,8 +9,8 @@ use accel_ir::{Type, element_count};
 use ndarray_npy::npy::header::{Header, Layout};
 
 use super::dtype::{self, Dtype};
-use super::origin::{self, Origin};
 use super::{elements, text};
+use crate::data::file::{self, Origin};
 use crate::lang::{Array, Dim, Prim};
 
 /// The type and the shape of the array in a `.npy` file, found without reading its elements. Needs
@@ -57,7 +57,7 @@ impl NpyHeader {
     #[track_caller]
     pub fn load(path: impl AsRef<Path>) -> Result<NpyHeader> {
         let origin = Origin::file("NpyHeader::load", path.as_ref());
-        let (mut file, _) = origin::open(origin, path.as_ref())?;
+        let (mut file, _) = file::open(origin, path.as_ref())?;
         Ok(NpyHeader::parse(origin, &mut file)?.0)
     }
 

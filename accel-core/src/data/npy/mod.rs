@@ -5,16 +5,12 @@
 //! in chunks while a program runs. That is possible because headers (`header`) and elements
 //! (`elements`) are handled separately.
 
-mod descriptor;
 mod dtype;
 mod elements;
 mod header;
 mod opened;
-mod origin;
 mod positions;
-mod replace;
 mod saved;
-mod temporary;
 mod text;
 
 use std::io::{self, Read, Write};
@@ -24,7 +20,7 @@ use accel_ir::error::Result;
 pub use header::NpyHeader;
 pub use saved::ToNpy;
 
-use self::origin::Origin;
+use super::file::Origin;
 use crate::lang::{Array, Dim, Prim};
 
 impl<T: Prim, D: Dim> Array<T, D> {
@@ -55,7 +51,7 @@ impl<T: Prim, D: Dim> Array<T, D> {
     #[track_caller]
     pub fn load_npy(path: impl AsRef<Path>) -> Result<Self> {
         let origin = Origin::file("load_npy", path.as_ref());
-        let (mut file, len) = origin::open(origin, path.as_ref())?;
+        let (mut file, len) = super::file::open(origin, path.as_ref())?;
         Self::from_whole(origin, &mut file, len)
     }
 
@@ -110,7 +106,7 @@ impl<T: Prim, D: Dim> Array<T, D> {
     pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
         let origin = Origin::file("save_npy", path.as_ref());
         let write = self.npy_writer(origin)?;
-        replace::replace(path.as_ref(), &write).map_err(|why| origin.cannot("write", why))
+        super::file::replace(path.as_ref(), &write).map_err(|why| origin.cannot("write", why))
     }
 
     /// Writes what [`save_npy`](Self::save_npy) would, and flushes the writer. Needs the feature

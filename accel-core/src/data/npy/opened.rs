@@ -14,8 +14,8 @@ use accel_ir::Type;
 use accel_ir::error::{ErrorKind, Result, Site};
 use accel_runtime::array::{Backing, Column, RawArray, Store};
 
-use super::origin::{self, OwnedOrigin};
 use super::{NpyHeader, elements, positions};
+use crate::data::file::{self, OwnedOrigin};
 use crate::data::fortran;
 use crate::lang::{Array, Dim, Prim, from_raw};
 
@@ -83,7 +83,7 @@ impl<T: Prim, D: Dim> Array<T, D> {
         if std::fs::metadata(&name.path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
             return Err(origin.advise(ErrorKind::Io, "is no regular file", hint));
         }
-        let (mut file, _) = origin::open(origin, &name.path)?;
+        let (mut file, _) = file::open(origin, &name.path)?;
         let stamp = stamp(&file).map_err(|why| origin.cannot("read", why))?;
         let (header, offset) = NpyHeader::parse(origin, &mut file)?;
         header.require(origin, ty, D::RANK)?;

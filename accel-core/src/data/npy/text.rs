@@ -9,7 +9,7 @@ use std::io::Read;
 use accel_ir::error::{Error, ErrorKind, Result};
 use ndarray_npy::npy::header::Header;
 
-use super::origin::Origin;
+use crate::data::file::Origin;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// The most bytes in a header with its padding. Format version 1.0 can express no more.

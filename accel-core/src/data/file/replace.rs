@@ -16,7 +16,7 @@ use super::temporary::Temporary;
 const MAX_LINKS: usize = 40;
 
 /// The kind of thing that a path to be written refers to.
-pub(super) enum Target {
+pub enum Target {
     /// A pipe or a device. It has no contents to protect, and must not be replaced by a file.
     Stream(File),
     /// A file descriptor. The process that has it open would never see a replacement file.
@@ -26,7 +26,7 @@ pub(super) enum Target {
 
 /// The new contents of a file. If this is dropped before `commit`, they are removed.
 #[derive(Debug)]
-pub(super) struct Replacement {
+pub struct Replacement {
     temporary: Temporary,
     target: PathBuf,
     old: Option<Metadata>,
@@ -34,10 +34,7 @@ pub(super) struct Replacement {
 
 /// Replaces the contents of the file at `path` by what `write` writes. After an error, a regular
 /// file is unchanged.
-pub(super) fn replace(
-    path: &Path,
-    write: &dyn Fn(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
+pub fn replace(path: &Path, write: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let target = Target::of(path)?;
     if !matches!(target, Target::File(_)) {
         // The target may be standard output, where buffered text must come first. If it is not, a

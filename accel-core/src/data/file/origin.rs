@@ -1,4 +1,4 @@
-//! Builds the errors of `.npy` operations, each of which names the file or the stream and the
+//! Builds the errors of operations on files, each of which names the file or the stream and the
 //! user's call.
 
 use std::fmt::{self, Display};
@@ -9,15 +9,16 @@ use std::path::{Path, PathBuf};
 use accel_ir::error::{Error, ErrorKind, Result, Site};
 
 /// The user's call and the file that it works on. A stream has no path.
-#[derive(Clone, Copy)]
-pub(super) struct Origin<'a> {
+#[derive(Debug, Clone, Copy)]
+pub struct Origin<'a> {
+    /// The user's call.
     pub site: Site,
     path: Option<&'a Path>,
 }
 
 /// An owned [`Origin`], for errors that arise after the call that named the file has returned.
 #[derive(Debug, Clone)]
-pub(super) struct OwnedOrigin {
+pub struct OwnedOrigin {
     pub site: Site,
     pub path: PathBuf,
 }
@@ -29,11 +30,13 @@ impl OwnedOrigin {
 }
 
 impl<'a> Origin<'a> {
+    /// The caller's call of `operation` on a file.
     #[track_caller]
     pub fn file(operation: &'static str, path: &'a Path) -> Self {
         Origin { site: Site::here(operation), path: Some(path) }
     }
 
+    /// The caller's call of `operation` on a stream.
     #[track_caller]
     pub fn stream(operation: &'static str) -> Self {
         Origin { site: Site::here(operation), path: None }
@@ -67,7 +70,7 @@ impl Display for Origin<'_> {
 }
 
 /// Opens a file for reading. Its length comes too, unless it is a pipe or a device.
-pub(super) fn open(origin: Origin<'_>, path: &Path) -> Result<(File, Option<u64>)> {
+pub fn open(origin: Origin<'_>, path: &Path) -> Result<(File, Option<u64>)> {
     let file = File::open(path).map_err(|why| origin.cannot("read", why))?;
     let metadata = file.metadata().map_err(|why| origin.cannot("read", why))?;
     Ok((file, metadata.is_file().then_some(metadata.len())))
