@@ -83,9 +83,12 @@ pub use accel_macros::exp;
 /// | `for` over anything else, or with `#[unroll]` | Unrolled while tracing. The items are values of the host, so they can index a `[Exp<T>; N]`. They must come to an end, even if the body has a `break` |
 /// | `break`, `continue`, `return`, labelled blocks, `?` on an `Option` | With labels and values, also inside an expression |
 /// | `let mut`, `mut` parameters | A scalar becomes an expression |
-/// | `=`, `+=` and its kin, `&mut` | On variables, fields, indices that the host knows, and `&mut` parameters, `self` included |
+/// | `=`, `+=` and its kin, `&mut` | On variables, fields, indices that the host knows, elements of a `Local`, and `&mut` parameters, `self` included |
 /// | `==`, `!=`, `<`, `<=`, `>`, `>=`, `as` | On primitives. With no expression among the operands, they are Rust's own |
 /// | `xs[[i, j]]` | `xs.at((i, j))`, for an array or a stencil's window |
+/// | `local[i]` | An element of a [`Local`](crate::Local), to read or to assign |
+/// | `assert!`, `assert_eq!`, `assert_ne!`, their `debug_` forms, `panic!`, `unreachable!`, `todo!`, `unimplemented!` | The run fails with [`Assertion`](crate::ErrorKind::Assertion). The message can show expressions |
+/// | `dbg!` | Prints a few values when the run ends |
 /// | `Some(x)`, `None` | An `Exp<Option<T>>` |
 /// | Closures | Rewritten in the same way |
 ///
@@ -129,7 +132,7 @@ pub use accel_macros::exp;
 /// # The host
 ///
 /// Whatever involves no expression runs on the host, once, while tracing. That includes both sides of
-/// a branch that the device decides, so a panic or a write to a `Cell` there happens in any case.
+/// a branch that the device decides, so a panic in a function or a write to a `Cell` there happens in any case.
 ///
 /// `host!(..)`, which needs no import, leaves its contents untranslated. Used as the condition of
 /// an `if` or a `while`, or as the value of a `match` or an `if let`, it makes that construct
@@ -159,11 +162,11 @@ pub use accel_macros::exp;
 ///
 /// | Refused | Instead |
 /// |---|---|
-/// | Macros other than `matches!`, `host!` and `exp!`, such as `panic!` and `vec!` | Wrap them in `host!` |
+/// | Macros other than those above, `host!` and `exp!`, such as `println!` and `vec!` | Wrap them in `host!` |
 /// | In conditional code, changing anything but a scalar that is declared, with a value, inside the macro | `let mut x = x;` |
 /// | In conditional code, moving a value from outside it that is not `Copy`, such as a `Size` | Borrow it |
 /// | `==` and `<` on tuples, arrays, structs or enums of expressions | Compare fields, or use `matches!` |
-/// | Assigning to `xs[[i]]`; an `Exp` as the index of a `[T; N]`; `as usize` on an `Exp` | `permute`, [`Local`](crate::Local) |
+/// | Assigning to `xs[[i]]`; an `Exp` as the index of a `[T; N]`; `as usize` on an `Exp` | `permute`, `#[unroll]`, [`Local`](crate::Local) |
 /// | `ref` and `&` in a pattern that is matched on the device; more than 100 arms | Match the value; nest two `match`es |
 /// | A guard on alternatives that bind variables and are not different variants | Give each its own arm |
 /// | A jump out of `while host!(..)`, or inside the index of a `[T; N]` | `for`; compute the index first |
@@ -184,8 +187,11 @@ pub use accel_macros::exp;
 /// # use accel::*;
 /// #[accel::function]
 /// fn half(x: Exp<i32>) -> Exp<i32> {
-///     // This would panic while tracing, whatever `x` is.
-///     if x % 2 == 0 { x / 2 } else { unreachable!() }
+///     // This would print while tracing, whatever `x` is.
+///     if x % 2 == 1 {
+///         println!("odd");
+///     }
+///     x / 2
 /// }
 /// ```
 pub use accel_macros::function;

@@ -18,7 +18,7 @@ use crate::lang::{AnyInt, Elt, ExpOf, IntoExp, Lift, Parts};
 ///
 /// It is a value: [`with`](Self::with) gives a new one. That costs one store if the old one is not
 /// used again. Where all indices are known while tracing, a plain `[Exp<T>; N]` is faster.
-/// In [the macros](https://docs.rs/accel/latest/accel/attr.function.html), `local[i]` reads an element
+/// In `exp!` and `#[accel::function]`, `local[i]` reads an element
 /// and `local[i] = x` assigns one.
 ///
 /// ```
