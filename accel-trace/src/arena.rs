@@ -168,8 +168,6 @@ pub(super) struct Arena {
     regions: Vec<(UniqueId, Option<Site>, Option<Handle>)>,
     /// The token of the code outside any region.
     root_token: Option<Handle>,
-    /// How many [bodies](crate::effects::Body) are open.
-    pub bodies: usize,
     /// The columns that stand for each captured entry.
     pub captures: FxHashMap<Address, Columns>,
     /// What the unused root entries keep alive, keyed by the address of the last entry of each
@@ -185,7 +183,7 @@ thread_local! {
         segments: vec![Segment::new(), Segment::new()],
         regions: Vec::new(),
         root_token: None,
-        bodies: 0,
+
         captures: FxHashMap::default(),
         unused: BTreeMap::new(),
         cache: Arc::default(),

@@ -95,18 +95,20 @@ fn callers(backtrace: &Backtrace, location: &Location<'_>) -> Vec<String> {
     }
     let is_foreign = |frame: &String| {
         let (name, crates) = (frame.trim_start_matches(['<', '&']), LIBRARIES.iter());
-        frame.contains("/rustc/")
+        FOLDERS.iter().any(|folder| frame.contains(folder))
             || crates
                 .copied()
                 .any(|own| name.starts_with(own) || name.contains(&format!(" as {own}")))
     };
     let place = format!("{}:{}:", location.file(), location.line());
-    let first = frames.iter().position(|frame| frame.contains(&place)).map_or(0, |at| at + 1);
+    let first = frames.iter().rposition(|frame| frame.contains(&place)).map_or(0, |at| at + 1);
     let own =
         frames.drain(first..).take_while(|frame| !frame.contains("__rust_begin_short_backtrace"));
     own.filter(|frame| !is_foreign(frame)).take(MAX_CALLERS).collect()
 }
 
 /// How the names of functions begin that are not the user's.
-const LIBRARIES: [&str; 6] =
-    ["accel::", "accel_core::", "accel_trace::", "alloc::", "core::", "std::"];
+const LIBRARIES: [&str; 7] =
+    ["__rust", "accel::", "accel_core::", "accel_trace::", "alloc::", "core::", "std::"];
+/// An inlined function has no path in its name, so it is told by its file.
+const FOLDERS: [&str; 4] = ["/rustc/", "accel-core", "accel-trace", "/src/rt/"];

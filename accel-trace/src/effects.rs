@@ -5,10 +5,10 @@
 //! its regions on as one more result, and a closure checks its token before it gives its results.
 
 use accel_ir::error::{ErrorKind, Site};
-use accel_ir::{Binary, Check, Fault, Message, Op, Part, Type, Unary};
+use accel_ir::{Binary, Check, Fault, Kind, Message, Op, Part, Type, Unary};
 
 use crate::scalar::{checked, op};
-use crate::{Handle, Handles, arena, callers};
+use crate::{Handle, Handles, OpBuilder, View, arena, callers};
 
 /// Makes the token of the innermost region depend on `token`.
 pub(crate) fn require(token: Handle) {
@@ -20,13 +20,16 @@ pub(crate) fn require(token: Handle) {
 /// The same values, which now depend on the effects of the innermost region.
 pub(crate) fn after_effects(values: Handles) -> Handles {
     match arena::with(|arena| *arena.token()).flatten() {
-        Some(token) => {
-            // Nothing can fold a check away. The assertion itself fails first, and is reported.
-            let fault = Fault::Other(ErrorKind::Assertion, "an assertion failed");
-            checked(Check::new(fault, Site::here("scalar code")), token, &[], || values.clone())
-        }
+        Some(token) => guarded(token, values),
         None => values,
     }
+}
+
+/// The same values, behind a check of a token, which no pass can fold away. The assertion itself fails
+/// first, and is the one that is reported.
+fn guarded(token: Handle, values: Handles) -> Handles {
+    let fault = Fault::Other(ErrorKind::Assertion, "an assertion failed");
+    checked(Check::new(fault, Site::here("scalar code")), token, &[], || values.clone())
 }
 
 /// The check of an assertion with this message.
@@ -58,36 +61,49 @@ pub fn words(values: &[Handle]) -> Handles {
     values.iter().flat_map(parts).map(word).collect()
 }
 
-/// The body of a function in the macros, while it is traced. Outside any closure, it takes the place
-/// of one: its results depend on the effects so far, which end with the outermost body.
+/// Takes the token of the code outside any scalar closure, if that is the code being traced.
+fn take_root_token() -> Option<Handle> {
+    arena::with(|arena| arena.is_at_root().then(|| arena.token().take())).flatten().flatten()
+}
+
+/// Makes some arrays depend on the effects that are outside any scalar closure, and guard nothing yet.
+/// This is applied to all that enters or leaves a run, or the closure of an `amap` or a loop.
+pub fn guard_arrays<'a>(arrays: impl IntoIterator<Item = &'a mut View>) {
+    let mut arrays = arrays.into_iter().peekable();
+    let Some(token) = arrays.peek().and_then(|_| take_root_token()) else { return };
+    let (site, stored) = (Site::here("an assertion"), Kind::Generate { barrier: true });
+    let [passed] =
+        OpBuilder::new(site).finish(stored, &[], [&[]], |_| Handles::from_elem(token, 1));
+    for array in arrays {
+        let element = |index: &[Handle]| guarded(passed.read(&[])[0], array.read(index));
+        *array = OpBuilder::new(site).generate(&array.shape, element);
+    }
+}
+
+/// The body of a function in the macros, while it is traced. Outside any closure, it keeps the effects
+/// of its caller apart from its own, which its result may then take.
 #[derive(Debug)]
-pub struct Body(());
+pub struct Body(Option<Handle>);
 
 impl Body {
     /// Begins a body.
     pub fn open() -> Body {
-        arena::with(|arena| arena.bodies += 1);
-        Body(())
+        Body(take_root_token())
     }
 
-    /// Whether the results of a body must be passed through [`results`](Self::results).
-    pub fn has_loose_effects() -> bool {
-        arena::with(|arena| arena.is_at_root() && arena.token().is_some()) == Some(true)
-    }
-
-    /// The same values, which now depend on the effects so far.
-    pub fn results(values: Handles) -> Handles {
-        after_effects(values)
+    /// The scalars of a result, which now depend on the body's effects. `None` if it has none to give.
+    pub fn guard(result: impl FnOnce() -> Handles) -> Option<Handles> {
+        let token = take_root_token()?;
+        let result = Some(result()).filter(|own| !own.is_empty());
+        if result.is_none() {
+            require(token);
+        }
+        result.map(|own| guarded(token, own))
     }
 }
 
 impl Drop for Body {
     fn drop(&mut self) {
-        arena::with(|arena| {
-            arena.bodies -= 1;
-            if arena.bodies == 0 && arena.is_at_root() {
-                *arena.token() = None;
-            }
-        });
+        self.0.into_iter().for_each(require);
     }
 }

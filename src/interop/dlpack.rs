@@ -310,6 +310,10 @@ impl Cuda {
     ) -> Result<Array<T, D>> {
         let site = Site::here("import_dlpack");
         let layout = Layout::of(site, &tensor, T::__TYPE, D::RANK)?;
+        if layout.device.device_type == DLDeviceType::CUDAHOST {
+            // SAFETY: the caller vouches for the stream, where a copy may still be filling this memory.
+            unsafe { self.wait_for_stream(stream) }.and_then(|()| self.synchronize())?;
+        }
         if layout.is_on_host() {
             return layout.on_host(tensor);
         }
@@ -344,7 +348,8 @@ impl Cuda {
     /// neither.
     ///
     /// # Safety
-    /// `stream` is a stream of this context that outlives the tensor, or null for the default one.
+    /// `stream` is a stream of this context that outlives the tensor, or null for the default one. It is
+    /// not the per-thread default stream, since any thread may delete the tensor.
     ///
     /// # Errors
     /// `OutOfMemory` if no room can be made for the array.

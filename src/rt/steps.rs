@@ -40,7 +40,8 @@ impl<I: Int> Steps<I> {
 
     /// `start..=last`.
     pub fn through(start: Exp<I>, last: Exp<I>) -> Self {
-        let ending = Ending::At { last, strides: last.cast::<u64>() - start.cast::<u64>() };
+        let ending =
+            Ending::At { last, strides: last.cast::<u64>().wrapping_sub(start.cast::<u64>()) };
         Steps { has_any: start.le(last), ending, ..Steps::endless(start) }
     }
 
@@ -52,9 +53,10 @@ impl<I: Int> Steps<I> {
     /// The same progression, with an [`Ending::Before`] converted to an [`Ending::At`].
     fn inclusive(self) -> Self {
         match self.ending {
-            Ending::Before(end) => {
-                Steps { has_any: self.has_any, ..Steps::through(self.first, end - I::ONE) }
-            }
+            Ending::Before(end) => Steps {
+                has_any: self.has_any,
+                ..Steps::through(self.first, end.wrapping_sub(I::ONE))
+            },
             _ => self,
         }
     }
@@ -65,7 +67,7 @@ impl<I: Int> Steps<I> {
         let steps = self.inclusive();
         let Ending::At { last, strides } = steps.ending else { return steps };
         let ending = Ending::At { last: steps.first, strides };
-        Steps { first: last, stride: -steps.stride, ending, ..steps }
+        Steps { first: last, stride: steps.stride.wrapping_neg(), ending, ..steps }
     }
 
     /// Rust's `step_by`. A step of 0 fails as a division by zero.
@@ -77,10 +79,10 @@ impl<I: Int> Steps<I> {
         // The comparison always holds. It makes even an empty or an endless range depend on the
         // division, and so on its check for zero.
         steps.has_any &= (1 / step).le(1);
-        steps.stride *= step.cast::<I>();
+        steps.stride = steps.stride.wrapping_mul(step.cast::<I>());
         if let Ending::At { strides, .. } = steps.ending {
             let strides = strides / step;
-            let last = steps.first + steps.stride * strides.cast::<I>();
+            let last = steps.first.wrapping_add(steps.stride.wrapping_mul(strides.cast::<I>()));
             steps.ending = Ending::At { last, strides };
         }
         steps
@@ -89,7 +91,7 @@ impl<I: Int> Steps<I> {
     /// Whether another value follows `value`.
     pub(super) fn goes_on_after(self, value: Exp<I>) -> Exp<bool> {
         match self.ending {
-            Ending::Before(end) => (value + I::ONE).lt(end),
+            Ending::Before(end) => value.wrapping_add(I::ONE).lt(end),
             Ending::At { last, .. } => value.ne(last),
             Ending::Never => lift(true),
         }

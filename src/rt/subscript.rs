@@ -3,6 +3,8 @@
 //! Each method takes a closure that holds the user's brackets. For a `Local`, that closure only has to
 //! compile, so it is given the types of a plain array.
 
+use std::rc::Rc;
+
 use accel_core::lang::scalar::Local;
 use accel_core::lang::{AnyInt, Elt, Exp, ExpOf};
 
@@ -59,13 +61,13 @@ references!(&X, &mut X);
 pub trait KnownWhileTracing {}
 
 impl<X: IsLocal, I> Subscript<'_, X, I> {
-    /// Reads an element of a `Local`.
+    /// Reads an element of a `Local`. An `Rc` lets no code change that copy by mistake.
     #[track_caller]
-    pub fn read(self, _: fn(&[()], usize) -> &()) -> Box<ExpOf<X::Item>>
+    pub fn read(self, _: fn(&[()], usize) -> &()) -> Rc<ExpOf<X::Item>>
     where
         I: AnyInt,
     {
-        Box::new(self.0.at(self.1))
+        Rc::new(self.0.at(self.1))
     }
 }
 

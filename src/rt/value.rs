@@ -63,7 +63,7 @@ pub struct Returned<X>(pub X);
 impl<V: Value> Returned<V> {
     /// The result. Outside any closure, it then depends on the function's assertions.
     pub fn after_effects(self) -> V {
-        if Body::has_loose_effects() { assemble(&Body::results(flatten(self.0))) } else { self.0 }
+        Body::guard(|| flatten(self.0)).map_or(self.0, |handles| assemble(&handles))
     }
 }
 

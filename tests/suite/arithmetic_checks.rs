@@ -85,12 +85,13 @@ fn right_programs_pass(on: &Target) {
     on.check(vector(&[200u8]).map(wraps), &[1], &[4]);
     let counts = exp!(|n| {
         let mut count = 0i32;
-        for _ in (n..=255u8).step_by(100) {
+        for _ in (n..=255u8).step_by(100).rev() {
             count += 1;
         }
         count
     });
     on.check(vector(&[0u8]).map(counts), &[1], &[3]);
+    on.check(unit(2.0f32).map(|x| x.log(0.0)), &[], &[0.0]);
     // The slope of the norm's root is infinite, but does not count.
     on.check(
         grad(|ys: V| (&ys * &ys).maximum().map(|y| y.max(1.0)).sqrt(), fill([2], 0.0)),

@@ -322,7 +322,7 @@ fn public_types_are_debug() {
 
     assert_eq!(format!("{:?}", lift(1.0f32)), "Exp<f32>");
     let (layer, shown) = (host_layer(&[1], 2), format!("{:?}", Layer::new(&[1], 2)));
-    assert_eq!(shown, "Layer { weights: Acc<i64, Dim1>, bias: Acc<i64, Dim0> }");
+    assert_eq!(shown, "Layer { weights: Acc<i64, Dim1>[1], bias: Acc<i64, Dim0>[] }");
     let want = format!("LayerHost {{ weights: {:?}, bias: {:?} }}", layer.weights, layer.bias);
     assert_eq!(format!("{layer:?}"), want);
 }

@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere: messages_show_values, assertions_run_where_they_are_reached);
     tests!(suite.everywhere: panics_stand_for_any_value, assertions_survive_nesting_and_derivatives);
     tests!(suite.plain: scalar_code_is_evaluated, the_text_stays_on_the_host, errors_name_their_callers);
+    tests!(suite.everywhere: assertions_between_array_operations_guard_arrays);
     tests!(suite.plain: the_interpreter_prints_values);
     tests!(suite.with_cpu: the_cpu_prints_values);
     suite.emulated("assertions::values_are_printed", |_| check_values("emulator dbg", "interp"));
@@ -29,8 +30,8 @@ fn messages_show_values(on: &Target) {
     let len = &xs.len();
     on.fails(xs.map(exp!(|i| { assert!(i != 7); i })), FAILS, "`i != 7` is false in `assert!`");
     on.fails(xs.map(exp!(|i| { assert!(i != 7, "{name} {i:03} of {len}: {{{}}}", -i); i })), FAILS, "depth 007 of 300: {-7} in `assert!`");
-    on.fails(xs.map(exp!(|i| { assert_eq!(i / 299, 0); i })), FAILS, "`i / 299 == 0` is false for 1 and 0 in `assert_eq!`");
-    on.fails(xs.map(exp!(|i| { assert_ne!(i as f32, 2.0, "at {0}, {x:.2}", i, x = i as f64 / 3.0); i })), FAILS, "at 2, 0.67 for 2.0 and 2.0 in `assert_ne!`");
+    on.fails(xs.map(exp!(|i| { assert_eq!(i / 299, 0); i })), FAILS, "`i / 299 == 0` is false (left: 1, right: 0) in `assert_eq!`");
+    on.fails(xs.map(exp!(|i| { assert_ne!(i as f32, 2.0, "at {0}, {x:.2}", i, x = i as f64 / 3.0); i })), FAILS, "at 2, 0.67 (left: 2.0, right: 2.0) in `assert_ne!`");
     on.fails(xs.map(exp!(|i| { assert!(i != 1, "{}", !(i as u64)); i })), FAILS, "18446744073709551614 in `assert!`");
     on.fails(xs.map(|i| ensure(i.ne(9), "no {0} nine", (i, i))), FAILS, "no {0} nine in ensure");
     let points = use_(Vector::from(vec![Point { x: -0.5, tag: Some(3) }]));
@@ -111,6 +112,23 @@ fn assertions_survive_nesting_and_derivatives(on: &Target) {
     let slopes = |m| grad(|m: Acc<f64, Dim2>| m.map(root).sum_all(), m);
     assert!(message(slopes(m.clone()).sum_all()).starts_with("-1 has no root"));
     on.check(slopes(m.slice(0, 0..2)), &[2, 2], &[0.5, 0.25, 0.25, 0.125]);
+}
+
+#[accel::function]
+fn scaled(xs: V, k: Exp<i64>) -> V {
+    assert!(k > 0, "{k} is no scale");
+    acond(unit(k > 5), || xs.clone(), || &xs * k)
+}
+
+#[rustfmt::skip]
+fn assertions_between_array_operations_guard_arrays(on: &Target) {
+    let m = iota(6).reshape([3, 2]);
+    on.check(scaled(iota(2), lift(3)), &[2], &[0, 3]);
+    assert!(on.run(scaled(iota(2), lift(-3))).unwrap_err().to_string().starts_with("-3 is no scale"));
+    on.fails(m.amap(exp!(|row| { let k = row.sum().the(); assert!(k != 5, "{k}"); row })), FAILS, "5 in `assert!`");
+    on.fails(afor(4, exp!(|k, xs: V| { assert!(k.the() < 3, "late"); xs }), iota(2)), FAILS, "late in `assert!`");
+    on.fails(unit(exp!({ let x = lift(1); assert!(x < 0, "no"); x })), FAILS, "no in `assert!`");
+    on.check(iota(1), &[1], &[0]);
 }
 
 fn scalar_code_is_evaluated() {

@@ -113,8 +113,15 @@ pub trait Arrays {
 /// ```
 pub type HostOf<A> = <A as Arrays>::Host;
 
-/// The computations of a group.
+/// The computations of a group, after any assertions that guard nothing yet.
 pub fn views(arrays: impl Arrays) -> Views {
+    let mut views = unguarded_views(arrays);
+    accel_trace::effects::guard_arrays(&mut views.items);
+    views
+}
+
+/// The very computations of a group.
+pub(super) fn unguarded_views(arrays: impl Arrays) -> Views {
     let mut views = Views::default();
     arrays.__views(&mut views);
     views

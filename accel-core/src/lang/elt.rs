@@ -103,8 +103,8 @@ pub enum Structure {
 
 impl Structure {
     /// That of a struct or a tuple `T`.
-    pub fn of<T>(fields: &[(&'static str, fn() -> Structure)]) -> Structure {
-        let fields = fields.iter().map(|&(name, structure)| (name, structure()));
+    pub fn of<T>(names: &[&'static str], fields: &[fn() -> Structure]) -> Structure {
+        let fields = names.iter().copied().zip(fields.iter().map(|structure| structure()));
         Structure::Fields(std::any::type_name::<T>(), fields.collect())
     }
 }
@@ -203,7 +203,7 @@ macro_rules! tuples {
                     $($A::__types(out);)*
                 }
                 fn __structure() -> Structure {
-                    Structure::of::<Self>(&[$((stringify!($k), $A::__structure)),*])
+                    Structure::of::<Self>(&[$(stringify!($k)),*], &[$($A::__structure),*])
                 }
                 fn __variants(mut at: usize, out: &mut Vec<Variant>) {
                     $(at = super::list_variants::<$A>(at, out);)*

@@ -273,7 +273,7 @@ macro_rules! functions {
                     let fresh = |rank, types: &[_]| View::parameter(site, rank, types);
                     let params = build::<Self>(lengths, fresh);
                     let results = views(apply(function, Self::__lend(&params)));
-                    [views(params), results]
+                    [super::arrays::unguarded_views(params), results]
                 })
             }
         }

@@ -160,7 +160,7 @@ fn structure(input: &DeriveInput, fields: &Fields) -> TokenStream {
                 #(<#types as ::accel::Elt>::__types(_out);)*
             }
             fn __structure() -> ::accel::__rt::Structure {
-                ::accel::__rt::Structure::of::<Self>(&[#((#names, <#types as ::accel::Elt>::__structure)),*])
+                ::accel::__rt::Structure::of::<Self>(&[#(#names),*], &[#(<#types as ::accel::Elt>::__structure),*])
             }
             fn __variants(_at: usize, _out: &mut ::std::vec::Vec<::accel::__rt::Variant>) {
                 #(let _at = ::accel::__rt::list_variants::<#types>(_at, _out);)*

@@ -13,6 +13,7 @@ use syn::{Error, Expr, Ident, LitStr, Macro, Result, Token, parse2};
 
 use super::Rewriter;
 use super::format::{Piece, pieces};
+use super::function::RECEIVER;
 use super::jump::may_jump;
 use super::operator::copied;
 use super::syntax::{generate, mark_rewritten, verbatim};
@@ -144,18 +145,19 @@ impl Rewriter {
             Piece::Text(text) => generate!(span => __draft.text(#text);),
             Piece::Argument(at, spec) => argument(span, &names[*at], spec),
         }));
-        for (before, value) in [" for ", " and "].iter().zip(compared) {
+        for (before, value) in [" (left: ", ", right: "].iter().zip(compared) {
             steps.extend([
                 generate!(span => __draft.text(#before);),
                 argument(span, &copied(value), "?"),
             ]);
         }
+        steps.extend(compared.first().map(|_| generate!(span => __draft.text(")");)));
         let draft = generate!(span => __draft);
         let fail = quote_spanned!(span=> ::accel::__rt::Draft::fail(#draft, #operation));
         Ok(generate!(span => {
             #lets
             let mut __draft = ::accel::__rt::Draft::default();
-            __draft.text(#text);
+            __draft.text(#text.replace(#RECEIVER, "self"));
             #(#steps)*
             #fail
         }))

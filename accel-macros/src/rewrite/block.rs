@@ -18,7 +18,7 @@ use super::jump::may_jump;
 use super::literal::{can_fit, type_mutable_floats};
 use super::pattern::{bindings, without_mut};
 use super::scope::Kind;
-use super::subscript::mentions;
+use super::subscript::Access;
 use super::syntax::{
     generate, generated_span, is_capitalized, is_host, is_rewritten, mark_rewritten, nested_pairs,
     without_parens,
@@ -97,7 +97,7 @@ impl Rewriter {
             return Ok(quote!(#(#attrs)* #let_token #pat #semi_token));
         };
         let mut value = *init.expr;
-        self.note_locals(&pat, &quote!(#pat #value));
+        let indexing = self.indexing(&quote!(#pat #value));
         if let Some((_, otherwise)) = init.diverge {
             (pat, value) = let_else(&pat, &value, &otherwise)?;
         }
@@ -111,8 +111,13 @@ impl Rewriter {
             _ => LiftMode::AsIs,
         };
         type_mutable_floats(&pat, &mut value)?;
-        let value = self.expr_as(value, mode)?;
-        let lifts = self.bind(&mut pat, kind, &attrs);
+        if bindings(&pat).iter().any(|own| own.by_ref.is_some() && own.mutability.is_some()) {
+            self.access(&mut value, &mut Access::Unknown)?;
+        } else {
+            self.rewrite(&mut value, mode)?;
+        }
+        let (size, lifts) = (self.scope.size(), self.bind(&mut pat, kind, &attrs));
+        self.scope.set_indexing(size, indexing);
         // Without its `mut`, `let mut x = x` would look redundant to clippy.
         let let_token = Token![let](if lifts.is_empty() {
             let_token.span
@@ -121,13 +126,6 @@ impl Rewriter {
         });
         let equals = init.eq_token;
         Ok(quote!(#(#attrs)* #let_token #pat #equals #value #semi_token #lifts))
-    }
-
-    /// Notes the variables of a pattern, if their `declaration` names `Local`.
-    pub(super) fn note_locals(&mut self, pattern: &Pat, declaration: &impl ToTokens) {
-        if mentions(declaration, &|name| name == "Local") {
-            self.locals.extend(bindings(pattern).into_iter().map(|binding| binding.ident));
-        }
     }
 
     /// Declares the variables of a pattern. A `mut` variable must hold an expression before a
@@ -141,7 +139,6 @@ impl Rewriter {
         kind: Option<Kind>,
         attrs: &[Attribute],
     ) -> TokenStream {
-        self.note_locals(pattern, pattern);
         let (whole, kind) = match &*pattern {
             Pat::Type(typed) if is_mutable_reference(&typed.ty) => {
                 (&*typed.pat, Some(Kind::Reference))

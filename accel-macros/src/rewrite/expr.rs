@@ -12,7 +12,7 @@ use super::jump::Construct;
 use super::literal::{argument_mode, literal, type_floats};
 
 use super::order::operands;
-use super::scope::{Kind, root};
+use super::scope::Kind;
 use super::subscript::Access;
 use super::syntax::{after, ends_with, generate, is_rewritten, take, verbatim};
 use super::{LiftMode, Rewriter};
@@ -144,7 +144,11 @@ impl Rewriter {
             Expr::Array(node) => self.array(node),
             Expr::Reference(ref mut borrow) if borrow.mutability.is_some() => {
                 let mut lets = TokenStream::new();
-                self.written(&mut borrow.expr, &mut lets)?;
+                let is_local = self.is_in_local(&borrow.expr);
+                self.written(
+                    &mut borrow.expr,
+                    if is_local { Access::Write(&mut lets) } else { Access::Unknown },
+                )?;
                 Ok(after(span, &lets, expr))
             }
             Expr::Field(_)
@@ -173,7 +177,7 @@ impl Rewriter {
                 (path.span(), self.expr_as(take(&mut call.args[0]), LiftMode::Lift)?);
             return Ok(verbatim(span, generate!(span => ::accel::some(#value))));
         }
-        self.rewrite(&mut call.func, LiftMode::AsIs)?;
+        self.access(&mut call.func, &mut Access::Unknown)?;
         call.args.iter_mut().try_for_each(|argument| self.argument(argument))?;
         Ok(Expr::Call(call))
     }
@@ -185,7 +189,7 @@ impl Rewriter {
             && !READ_ONLY_PREFIXES.iter().any(|p| name.starts_with(p))
         {
             self.scope.may_write(&call.receiver, &[Kind::Mutable, Kind::Reference]);
-            if !root(&call.receiver).is_some_and(|(name, _)| self.locals.contains(name)) {
+            if !self.is_in_local(&call.receiver) {
                 access = Access::Unknown;
             }
         }

@@ -19,7 +19,7 @@ use super::syntax::{generate, verbatim, without_parens};
 use super::{LiftMode, Rewriter};
 
 /// The new name of a mutable `self`, which the closures of regions must be able to bind.
-const RECEIVER: &str = "__self";
+pub const RECEIVER: &str = "__self";
 
 pub fn expand_function(arguments: TokenStream, mut function: ItemFn) -> Result<TokenStream> {
     if !arguments.is_empty() {
@@ -39,8 +39,10 @@ pub fn expand_function(arguments: TokenStream, mut function: ItemFn) -> Result<T
             FnArg::Receiver(receiver) => rewriter.receiver(receiver, &mut function.block),
             FnArg::Typed(typed) => {
                 let kind = is_mutable_reference(&typed.ty).then_some(Kind::Reference);
-                rewriter.note_locals(&typed.pat, &typed.ty);
-                rewriter.bind(&mut typed.pat, kind, &typed.attrs)
+                let (size, indexing) = (rewriter.scope.size(), rewriter.indexing(&typed.ty));
+                let lifts = rewriter.bind(&mut typed.pat, kind, &typed.attrs);
+                rewriter.scope.set_indexing(size, indexing);
+                lifts
             }
         });
     }
@@ -95,8 +97,12 @@ impl Rewriter {
         let targets = std::mem::take(&mut self.targets);
         let was_reachable = std::mem::replace(&mut self.is_reachable, true);
 
-        let prologue: TokenStream =
-            closure.inputs.iter_mut().map(|input| self.bind(input, None, &[])).collect();
+        let mut prologue = TokenStream::new();
+        for input in &mut closure.inputs {
+            let (before, indexing) = (self.scope.size(), self.indexing(input));
+            prologue.extend(self.bind(input, None, &[]));
+            self.scope.set_indexing(before, indexing);
+        }
         let body = self.body(*closure.body, &closure.output)?;
         closure.body = Box::new(Expr::Verbatim(generate!(span => { #imports #prologue #body })));
 

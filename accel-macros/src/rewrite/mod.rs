@@ -43,8 +43,6 @@ struct Rewriter {
     targets: Vec<jump::Target>,
     /// The names in the patterns of the enclosing loops that count on the device.
     counters: Vec<Ident>,
-    /// The variables whose declarations name `Local`.
-    locals: Vec<Ident>,
     /// Whether control can get here from the start of the innermost region.
     is_reachable: bool,
     /// The counter from which fresh names and jump numbers are taken.
@@ -70,7 +68,7 @@ impl Rewriter {
             scope: scope::Scope::default(),
             targets: Vec::new(),
             counters: Vec::new(),
-            locals: Vec::new(),
+
             is_reachable: true,
             serials: 0,
         }

@@ -10,7 +10,7 @@ use syn::visit::Visit;
 use syn::{BinOp, Error, Expr, ExprAssign, ExprBinary, ExprCast, ExprIndex, Lit, Result};
 
 use super::literal::{is_arithmetic_on, literal};
-use super::subscript::Access;
+use super::subscript::{Access, indexes_by_itself};
 use super::syntax::{generate, generated_span, take, verbatim, without_parens};
 use super::{LiftMode, Rewriter};
 
@@ -126,9 +126,15 @@ impl Rewriter {
             }
             _ => LiftMode::Fit,
         };
-        self.rewrite(&mut node.right, mode)?;
         let (span, mut lets, is_indexed) =
             (node.eq_token.span, TokenStream::new(), has_brackets(&node.left));
+        // Such an index is computed ahead of the place, but Rust computes the value before both.
+        if indexes_by_itself(&node.left) {
+            let (name, value) = (self.fresh("value", span), self.expr(take(&mut node.right))?);
+            lets.extend(generate!(span => let #name = #value;));
+            *node.right = syn::parse_quote!(#name);
+        }
+        self.rewrite(&mut node.right, mode)?;
         self.place(&mut node.left, &mut lets)?;
         // An element of a `Local` is written back at the end of the statement.
         Ok(if is_indexed {
@@ -150,15 +156,15 @@ impl Rewriter {
             Expr::Struct(node) => {
                 node.fields.iter_mut().try_for_each(|field| part(&mut field.expr))
             }
-            _ => self.written(place, lets),
+            _ => self.written(place, Access::Write(lets)),
         }
     }
 
-    /// Rewrites one place that is assigned or borrowed mutably. The `lets` must run first.
-    pub(super) fn written(&mut self, place: &mut Expr, lets: &mut TokenStream) -> Result<()> {
+    /// Rewrites one place that is assigned or borrowed mutably.
+    pub(super) fn written(&mut self, place: &mut Expr, mut access: Access<'_>) -> Result<()> {
         refuse_array_element(place)?;
         self.scope.assign(place)?;
-        self.access(place, &mut Access::Write(lets))
+        self.access(place, &mut access)
     }
 
     pub(super) fn cast(&mut self, node: ExprCast) -> Result<Expr> {

@@ -11,6 +11,7 @@ use quote::ToTokens;
 use syn::{Error, Expr, Lifetime, Result, UnOp};
 
 use super::Rewriter;
+use super::subscript::Indexing;
 use super::syntax::{generate, generated_span, nested_pairs, without_parens};
 
 /// What a region can do with a variable from outside it.
@@ -32,6 +33,7 @@ pub enum Kind {
 struct Variable {
     name: Ident,
     kind: Kind,
+    indexing: Indexing,
 }
 
 /// A region that is being rewritten: a traced closure, or the body of a function or a labelled
@@ -72,7 +74,7 @@ pub struct Scope {
 impl Scope {
     /// Brings a variable into scope, and gives its number.
     pub fn declare(&mut self, name: &Ident, kind: Kind) -> usize {
-        self.variables.push(Variable { name: name.clone(), kind });
+        self.variables.push(Variable { name: name.clone(), kind, indexing: Indexing::Either });
         self.variables.len() - 1
     }
 
@@ -93,6 +95,15 @@ impl Scope {
 
     pub fn find(&self, name: &Ident) -> Option<usize> {
         self.variables.iter().rposition(|variable| variable.name == *name)
+    }
+
+    /// Says what brackets mean for all but the first `size` variables.
+    pub fn set_indexing(&mut self, size: usize, indexing: Indexing) {
+        self.variables[size..].iter_mut().for_each(|variable| variable.indexing = indexing);
+    }
+
+    pub fn indexing(&self, name: &Ident) -> Indexing {
+        self.find(name).map_or(Indexing::Either, |variable| self.variables[variable].indexing)
     }
 
     pub fn is_mutable(&self, name: &Ident) -> bool {
@@ -165,7 +176,7 @@ impl Scope {
     /// Mutable references to the carried variables, through which `Flow` reads and updates them.
     pub fn places(&self, span: Span, carried: &BTreeSet<usize>) -> TokenStream {
         let place = |&variable: &usize| match &self.variables[variable] {
-            Variable { name, kind: Kind::Reference } => generate!(span => &mut *#name),
+            Variable { name, kind: Kind::Reference, .. } => generate!(span => &mut *#name),
             Variable { name, .. } => generate!(span => &mut #name),
         };
         nested_pairs(span, carried.iter().map(place))
@@ -181,7 +192,7 @@ impl Scope {
     ) -> TokenStream {
         let (mut copies, mut references) = (Vec::new(), Vec::new());
         for &variable in carried {
-            let Variable { name, kind } = &self.variables[variable];
+            let Variable { name, kind, .. } = &self.variables[variable];
             if *kind == Kind::Reference {
                 let copy = Ident::new(&format!("__pointee{variable}"), generated_span(span));
                 references.push(generate!(span => #[allow(unused)] let #name = &mut #copy;));

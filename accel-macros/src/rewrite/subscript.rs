@@ -21,6 +21,16 @@ pub enum Access<'a> {
     Unknown,
 }
 
+/// What the declaration of a variable tells of its brackets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Indexing {
+    /// It names `Local`, or a variable that is one.
+    Local,
+    /// It holds mutable references or closures, which only Rust's own brackets can lend.
+    Host,
+    Either,
+}
+
 /// Whether some code has a name that passes `test`.
 pub fn mentions(code: &impl ToTokens, test: &impl Fn(&Ident) -> bool) -> bool {
     code.to_token_stream().into_iter().any(|token| match token {
@@ -30,7 +40,43 @@ pub fn mentions(code: &impl ToTokens, test: &impl Fn(&Ident) -> bool) -> bool {
     })
 }
 
+/// Whether an index in a place names the variable that the place lies in.
+pub fn indexes_by_itself(place: &Expr) -> bool {
+    match without_parens(place) {
+        Expr::Index(node) => {
+            let own = root(&node.expr).map(|(name, _)| name);
+            mentions(&node.index, &|name| own == Some(name)) || indexes_by_itself(&node.expr)
+        }
+        Expr::Field(node) => indexes_by_itself(&node.base),
+        Expr::Unary(node) => indexes_by_itself(&node.expr),
+        Expr::Tuple(node) => node.elems.iter().any(indexes_by_itself),
+        Expr::Array(node) => node.elems.iter().any(indexes_by_itself),
+        _ => false,
+    }
+}
+
 impl Rewriter {
+    pub(super) fn indexing(&self, declaration: &impl ToTokens) -> Indexing {
+        let is_local =
+            |name: &Ident| name == "Local" || self.scope.indexing(name) == Indexing::Local;
+        if mentions(declaration, &|name| name == "Vec" || name == "vec")
+            || !mentions(declaration, &is_local)
+        {
+            let text = declaration.to_token_stream().to_string().replace(' ', "");
+            return if text.contains("&mut") || text.contains("FnMut") {
+                Indexing::Host
+            } else {
+                Indexing::Either
+            };
+        }
+        Indexing::Local
+    }
+
+    /// Whether a place lies in a variable that is known to be a `Local`.
+    pub(super) fn is_in_local(&self, place: &Expr) -> bool {
+        root(place).is_some_and(|(name, _)| self.scope.indexing(name) == Indexing::Local)
+    }
+
     /// Rewrites an expression that may be a place.
     pub(super) fn access(&mut self, place: &mut Expr, access: &mut Access<'_>) -> Result<()> {
         if root(place).is_none() {
@@ -63,6 +109,11 @@ impl Rewriter {
         let may_vary = mentions(&node.index, &|name| {
             self.counters.contains(name) || self.scope.is_mutable(name)
         });
+        let is_native = variable.as_ref().is_none_or(|name| match self.scope.indexing(name) {
+            Indexing::Local => false,
+            Indexing::Host => true,
+            Indexing::Either => matches!(access, Access::Write(_)) && !self.scope.is_mutable(name),
+        });
         self.access(&mut node.expr, access)?;
         self.rewrite(&mut node.index, LiftMode::AsIs)?;
         let (span, base, mut index) =
@@ -75,7 +126,7 @@ impl Rewriter {
             false => generate!(node.index.span() => __index),
         };
         Ok(Expr::Verbatim(match access {
-            _ if variable.is_none() || is_range => return Ok(Expr::Index(node)),
+            _ if is_native || is_range => return Ok(Expr::Index(node)),
             Access::Unknown => return Ok(Expr::Index(node)),
             Access::Read => {
                 let on_host = generate!(span => |__base, __index| &__base[#position]);

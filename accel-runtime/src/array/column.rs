@@ -363,10 +363,11 @@ impl Column {
         Ok(copies.host.take().expect("the host's copy is never taken from a live column"))
     }
 
-    /// Calls `lock` to page-lock the host's copy, unless it is already page-locked.
+    /// Calls `lock` to page-lock the host's copy, unless it is already page-locked. Lent memory is left
+    /// alone, since it may be read-only, or be part of another column too.
     pub fn pin(&self, lock: impl FnOnce(&[u8]) -> Result<Option<Pin>>) -> Result<()> {
         let (host, mut pin) = (self.host()?, self.0.pin.lock());
-        if pin.is_none() {
+        if pin.is_none() && !host.is_lent() {
             *pin = lock(host.bytes())?;
         }
         Ok(())

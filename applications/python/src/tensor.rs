@@ -104,7 +104,9 @@ impl Tensor {
         }
         let stream = std::ptr::with_exposed_provenance_mut(match request.cuda_stream()? {
             CudaStreamRequest::Pointer(stream) => stream,
-            CudaStreamRequest::PerThreadDefault => 2,
+            CudaStreamRequest::PerThreadDefault => {
+                return Err(PyBufferError::new_err("the per-thread stream is not supported"));
+            }
             _ => 0,
         });
         let array = self.array.lock().ok().and_then(|mut array| array.take());

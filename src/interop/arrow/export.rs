@@ -89,7 +89,7 @@ impl<'a> Exporter<'a> {
                     children.push(child);
                 }
                 let table =
-                    StructArray::try_new_with_length(fields.into(), children, nulls, self.len);
+                    StructArray::try_new_with_length(fields.into(), children, all_nulls, self.len);
                 Ok(Arc::new(table.map_err(internal)?))
             }
             Structure::Other(own) => refuse(format!("is of `{own}`")),
@@ -103,9 +103,16 @@ impl<'a> Exporter<'a> {
         let keys = UInt32Array::new(ScalarBuffer::from(buffer(self.next())?), nulls);
         match DictionaryArray::<UInt32Type>::try_new(keys, dictionaries.values(name)) {
             Ok(strings) => Ok(Arc::new(strings)),
-            Err(why) => {
-                let what = format!("column `{name}` has a code that its dictionary lacks");
-                Err(self.site.advise(ErrorKind::OutOfBounds, what, &why.to_string()))
+            Err(_) => {
+                let count = dictionaries.strings(name).len();
+                let what = format!(
+                    "column `{name}` has a code beyond the {count} strings that were read under that name"
+                );
+                Err(self.site.advise(
+                    ErrorKind::OutOfBounds,
+                    what,
+                    "give the field the name of the column that its codes came from",
+                ))
             }
         }
     }

@@ -99,8 +99,16 @@ fn read<T: Elt>(
     chunks: &[ArrayRef],
     dictionaries: Option<&mut Dictionaries>,
 ) -> Result<Vector<T>> {
+    let lengths = dictionaries.as_ref().map(|own| own.lengths());
     let mut importer = Importer { site, dictionaries, columns: Vec::new() };
-    importer.field(name, &T::__structure(), chunks, &vec![None; chunks.len()])?;
+    if let Err(error) = importer.field(name, &T::__structure(), chunks, &vec![None; chunks.len()]) {
+        importer
+            .dictionaries
+            .into_iter()
+            .zip(lengths)
+            .for_each(|(own, lengths)| own.truncate(&lengths));
+        return Err(error);
+    }
     let len = chunks.iter().map(|chunk| chunk.len()).sum();
     Ok(from_raw(RawArray { shape: [len][..].into(), columns: importer.columns.into() }))
 }

@@ -125,6 +125,17 @@ impl Dictionaries {
         self.0.get(column)?.get_index(code.0 as usize).map(|string| &**string)
     }
 
+    pub(super) fn lengths(&self) -> HashMap<String, usize> {
+        self.0.iter().map(|(column, strings)| (column.clone(), strings.len())).collect()
+    }
+
+    /// Forgets the strings that were added since the dictionaries had these lengths.
+    pub(super) fn truncate(&mut self, lengths: &HashMap<String, usize>) {
+        for (column, strings) in &mut self.0 {
+            strings.truncate(lengths.get(column).copied().unwrap_or(0));
+        }
+    }
+
     pub(super) fn values(&self, column: &str) -> ArrayRef {
         Arc::new(LargeStringArray::from_iter_values(self.strings(column)))
     }

@@ -93,7 +93,8 @@ fn ones(len: usize) -> V {
 }
 
 fn indices_that_are_no_data_are_sorted() {
-    let places: [fn(&V) -> Acc<i64, Dim1>; 3] = [
+    type Places = fn(&V) -> Acc<i64, Dim1>;
+    let places: [Places; 3] = [
         |xs| xs.imap(|[i], x| (i * i % 7, x)).unzip().0,
         |xs| afor(xs.len(), |_, own| own * 3 % 7, iota(xs.len())),
         |xs| afor(xs.len(), |_, (at, own)| (at * 3 % 7, own.sin()), (iota(xs.len()), xs)).0,

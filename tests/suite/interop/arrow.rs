@@ -76,6 +76,9 @@ fn tables_go_both_ways() {
             == 0)
     );
 
+    let deep: Vector<(Option<((Code,),)>,)> = vec![(None,)].into();
+    assert_eq!(names.write_batch(&deep).unwrap().num_rows(), 1);
+
     let back = names.write_batch(&trips).unwrap();
     assert_eq!(
         names.read_batches::<Trip>(std::slice::from_ref(&back)).unwrap().to_vec().unwrap(),
@@ -132,6 +135,9 @@ fn mistakes_name_their_column() {
     fails(Vector::<Kind<Code>>::from_batches(&table), ElementType, "`Dictionaries` converts");
     fails(Dictionaries::new().read_batches::<Fare<Code>>(&table), ElementType, "column `fare` holds Float32, not strings");
     fails(Vector::<Keyword>::from_batches(&table), Format, "there is no column `type`");
+    let mut names = Dictionaries::new();
+    fails(names.read_column::<Code>("note", &chunks(&table, "note")), ElementType, "column `note` has a null in row 1");
+    assert_eq!(names.strings("note").len(), 0);
     let twice = record_batch!(("type", Int32, [1]), ("type", Int32, [2])).unwrap();
     fails(Vector::<Keyword>::from_batch(&twice), Format, "more than one column `type`");
     let times: [ArrayRef; 2] = [Arc::new(TimestampSecondArray::from(vec![1])), Arc::new(TimestampMillisecondArray::from(vec![1]))];

@@ -51,9 +51,9 @@ fn first(names: &[String]) -> &String {
 fn mixed(x: Exp<i64>, out: &mut [Exp<i64>], table: &HashMap<&str, i64>) -> Exp<i64> {
     let mut rows = host!(vec![vec![x], vec![x]]);
     rows[0].push(x + 1);
-    rows[1][rows.len() - 2] = x * 2;
+    rows[1][0] = x * 2;
     let mut pair = [x, x];
-    pair[0] += pair[1];
+    pair[pair.len() - 2] += pair[1];
     let at = |k| pair[k];
     out[1..][0] = at(0);
     let last = &mut out[0];
@@ -61,7 +61,36 @@ fn mixed(x: Exp<i64>, out: &mut [Exp<i64>], table: &HashMap<&str, i64>) -> Exp<i
     rows[1][0] + first(&[String::from("ab")]).len() as i64
 }
 
+#[derive(Clone, Copy)]
+struct Queue([Exp<i64>; 2], usize);
+
+impl Queue {
+    fn advance(&mut self) -> Exp<i64> {
+        self.1 += 1;
+        lift(7)
+    }
+}
+
+#[accel::function]
+#[allow(clippy::toplevel_ref_arg)]
+fn lent(slots: &mut [&mut Exp<i64>], mut queue: Queue) -> [Exp<i64>; 2] {
+    let bump = |x: &mut Exp<i64>| *x += 1;
+    bump(slots[0]);
+    let mut pairs = [(*slots[0], *slots[0])];
+    let (a, b) = (&mut pairs[0].0, &mut pairs[0].1);
+    std::mem::swap(a, b);
+    let ref mut whole = pairs[0];
+    *slots[0] = whole.0 * 10;
+    queue.0[queue.1] = queue.advance();
+    queue.0
+}
+
 fn brackets_on_the_host_are_those_of_rust() {
+    let found = eval(|| {
+        let mut x = lift(1);
+        (lent(&mut [&mut x], Queue([lift(0); 2], 0)), x)
+    });
+    assert_eq!(found.unwrap(), ([0, 7], 20));
     let found = eval(|| {
         let mut out = [lift(0); 2];
         (mixed(lift(5), &mut out, &HashMap::from([("k", 100)])), out)

@@ -18,7 +18,7 @@ pub(in crate::lang) fn parameters<A: Arrays>(
     lengths: &Lengths,
 ) -> (A::Owned, Vec<View>) {
     let params = build::<A>(lengths.clone(), |rank, types| View::parameter(site, rank, types));
-    let untyped = views(&params).items.into();
+    let untyped = crate::lang::arrays::unguarded_views(&params).items.into();
     (params, untyped)
 }
 
@@ -73,8 +73,10 @@ pub fn acond<A: Arrays, B: Arrays<Owned = A::Owned>>(
     a: impl FnOnce() -> A,
     b: impl FnOnce() -> B,
 ) -> A::Owned {
-    let (site, control_kind) =
-        (Site::here("acond"), ControlKind::If(test.__view().columns[0].0.clone()));
+    let (site, control_kind) = (
+        Site::here("acond"),
+        ControlKind::If(views(super::use_(test)).items[0].columns[0].0.clone()),
+    );
     let (a, b) = (views(a()), views(b()));
     results::<A>(
         site,

@@ -10,6 +10,7 @@ use accel_trace::{Ref, View, stack};
 use super::control::{changed_lengths, parameters};
 use super::primitive::generate;
 use crate::lang::arrays::typed;
+use crate::lang::arrays::unguarded_views;
 use crate::lang::{Acc, Arrays, Dim0, Elt, HasAxis, Sliceable, Stackable, Views, views};
 
 /// Traces a function of a state and a slice, and returns the last state and the stacked outputs.
@@ -36,8 +37,9 @@ fn over_slices<S: Arrays, X: Sliceable, Y: Stackable>(
         *whole = generate(site, &whole.shape[1..], element);
     }
     let (next, output) = f(state, typed::<X::Slice>(xs));
-    let (next, mut outputs) = (views(next), Views::default());
+    let (mut next, mut outputs) = (unguarded_views(next), Views::default());
     output.__outputs(&mut outputs);
+    accel_trace::effects::guard_arrays(next.items.iter_mut().chain(&mut outputs.items));
 
     let mistake = changed_lengths(site, &init.lengths, &next.lengths);
     let state = Vec::from(init.items);

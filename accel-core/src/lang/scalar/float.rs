@@ -219,7 +219,9 @@ impl<T> Exp<T> {
     where
         T: Float,
     {
-        self.ln() / Exp::from_operand(base).ln()
+        let base = Exp::<T>::from_operand(base);
+        let [above, below] = [self, base].map(|own| own.unary::<T>(Unary::Ln));
+        above.binary::<T>(Binary::Div, below).made_by("log", &[self.handle, base.handle])
     }
 
     /// `(self.sin(), self.cos())`.

@@ -29,6 +29,7 @@ use std::sync::atomic::AtomicBool;
 use accel_ir::error::{Error, ErrorKind, Result, Site, error, internal, reworded};
 use accel_ir::{ArrayId, Capacity, Native, Product, Sizes, Sort, Work, text};
 use accel_opt::kernel::{Kernel, Operand};
+use parking_lot::Mutex;
 
 use self::device_loop::Recording;
 use crate::array::{Column, RawArray};
@@ -389,6 +390,10 @@ impl<'a, D: Device> Call<'a, D> {
         self.launches += 1;
         let number = self.launches << 32 | self.compiled.kernels[kernel.slot].first_check;
         let failure = self.failure.as_ref().filter(|_| needs_record).map(|r| (r, number));
+        // Without records, the log belongs to the compiled code, which other calls share.
+        static SHARED_LOG: Mutex<()> = Mutex::new(());
+        let _alone =
+            (self.compiled.log_words > 0 && device.records().is_none()).then(|| SHARED_LOG.lock());
         let outcome =
             device.launch(&mut self.queue, executable, &Launch { failure, signal, ..launch });
         if let Some(samples) = self.request.samples.filter(|_| self.compiled.log_words > 0) {
