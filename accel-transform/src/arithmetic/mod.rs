@@ -1,7 +1,7 @@
 //! These passes add the checks that `ACCEL_CHECK` asks for.
 //!
-//! Each operation that the user wrote is checked where it stands, in [`operations`]. The code of
-//! accel's own operations and of derivatives may discard a NaN that it has made, so [`results`] checks
+//! Each operation that the user wrote is checked where it stands, in `operations`. The code of
+//! accel's own operations and of derivatives may discard a NaN that it has made, so `results` checks
 //! only what each of its functions gives.
 
 mod operations;

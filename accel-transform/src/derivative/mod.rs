@@ -2,8 +2,8 @@
 //! rest of the compiler fuses and places as it does any others.
 //!
 //! It works in rounds, from the innermost derivatives outwards. A derivative is thus gone before the
-//! one around it is taken, and their perturbations cannot be confused. [`forward`] mode gives each
-//! column a *tangent*, and [`reverse`] mode an *adjoint*. Only the *active* columns have one: those
+//! one around it is taken, and their perturbations cannot be confused. `forward` mode gives each
+//! column a *tangent*, and `reverse` mode an *adjoint*. Only the *active* columns have one: those
 //! that depend on the variables and count towards the results.
 //!
 //! Every slope is applied by [`StrongMul`](accel_ir::Binary::StrongMul), so a zero derivative stays

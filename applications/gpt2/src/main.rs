@@ -68,8 +68,7 @@ fn generate_text(arguments: Arguments) -> Outcome {
         .encode(&prompt[..], &EncodeOptions::default())
         .wait()
         .map_err(|why| why.to_string())?;
-    let mut tokens =
-        Vec::from_iter(encoded.iter().flat_map(|own| own.ids()).map(|&id| u32::from(id)));
+    let mut tokens = Vec::from_iter(encoded.iter().flat_map(|own| own.ids()).copied());
     if tokens.is_empty() {
         tokens.push(end as u32);
     }
