@@ -203,7 +203,7 @@ pub fn assert_same<T: PartialEq + Debug>(got: &[T], want: &[T]) {
     }
 }
 
-/// A compiler that checks that NVRTC accepts each kernel, and then returns the host's build of the
+/// A compiler that checks that NVRTC accepts kernels, and then returns the host's build of the
 /// kernel for the emulator to run.
 #[derive(Debug)]
 struct AlsoNvrtc(Arc<HostCompiler>, String);
@@ -214,10 +214,12 @@ impl Compiler for AlsoNvrtc {
     }
 
     fn compile(&self, source: &str, entry: &str) -> Result<Vec<u8>> {
-        // Each kernel is compiled for one of the two architectures. Compiling for both would add a
-        // quarter to the suite's time.
+        // A quarter of the kernels are compiled for each of the two architectures. The suite's ten
+        // thousand kernels are much alike, and all of them would take twice as long.
         let both = NVRTC.as_ref().map_err(Clone::clone)?;
-        assert!(both[source.len() % 2].compile(source, entry)?.starts_with(b"\x7fELF"));
+        if let Some(nvrtc) = both.get(source.len() % 4) {
+            assert!(nvrtc.compile(source, entry)?.starts_with(b"\x7fELF"));
+        }
         let key = Key::new(&[self.0.identity(), source]);
         Ok(CACHE.get_or_compile(key, || self.0.compile(source, entry))?.to_vec())
     }

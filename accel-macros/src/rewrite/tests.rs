@@ -19,7 +19,12 @@ fn function(body: &str) -> syn::Result<TokenStream> {
 #[test]
 fn bodies() {
     for (body, reason) in [
-        ("if c { panic!() }", "wrap it in `host!(..)`"),
+        ("if c { println!() }", "wrap it in `host!(..)`"),
+        ("panic!(\"{} {}\", 1)", "too few arguments"),
+        ("assert!(c, \"{x}\", 1)", "does not use this argument"),
+        ("assert!(c, \"{x:w$}\")", "must be a literal"),
+        ("panic!(\"{\")", "a brace is not matched"),
+        ("panic!(\"{}\", x?)", "out of a message"),
         ("async { 1 }", "cannot be translated"),
         ("#[cfg(test)] return;", "`#[cfg]`"),
         ("if c { outer = 1 }", "declared outside the macro"),

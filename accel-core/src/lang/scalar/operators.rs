@@ -34,7 +34,9 @@ pub(in crate::lang) fn apply(site: Site, op: Binary, left: Handle, right: Handle
 pub(in crate::lang) fn made_by(site: Site, operands: &[Handle], result: Handle) -> Handle {
     let ours = file!().split_at(file!().len() - "scalar/operators.rs".len()).0;
     let file = site.location.file();
-    match file.starts_with(ours) || Path::new(file).ends_with("core/src/ops/function.rs") {
+    match file.starts_with(ours)
+        || file.ends_with("function.rs") && Path::new(file).ends_with("core/src/ops/function.rs")
+    {
         true => result,
         false => result.made_by(site, operands),
     }
