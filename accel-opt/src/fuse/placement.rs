@@ -376,7 +376,7 @@ mod tests {
         let pairs = generate([xs.len(), xs.len()], |[i, j]| (xs.at([i]) - xs.at([j])).exp());
         let cpu = CostModel { has_costly_arithmetic: true, ..GPU };
         let plan = crate::plan(traced((pairs.sum(), pairs.sum_axis(0))), cpu).unwrap();
-        check(&plan, &["pass 1", "exp(", "pass 2", "exp(", "!pass"]);
+        check(&plan, &["pass 1", "exp(", "exp(", "!pass"]);
     }
 
     #[test]

@@ -186,7 +186,7 @@ impl Dictionaries {
 ///
 /// let words = Strings::from_arrow(&StringArray::from(vec!["banana", "", "kiwi"]))?;
 /// let is_a = use_(&words.bytes).eq(b'a').cast::<i32>();
-/// assert_eq!(run(is_a.fold_seg(|a, b| a + b, 0, &words.segments()))?.to_vec()?, [3, 0, 0]);
+/// assert_eq!(run(is_a.fold_seg(|a, b| a + b, 0, words.segments()))?.to_vec()?, [3, 0, 0]);
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug, Clone)]
