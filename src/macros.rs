@@ -132,7 +132,8 @@ pub use accel_macros::exp;
 /// # The host
 ///
 /// Whatever involves no expression runs on the host, once, while tracing. That includes both sides of
-/// a branch that the device decides, so a panic in a function or a write to a `Cell` there happens in any case.
+/// a branch that the device decides, so a panic in a function or a write to a `Cell` there happens in
+/// any case.
 ///
 /// `host!(..)`, which needs no import, leaves its contents untranslated. Used as the condition of
 /// an `if` or a `while`, or as the value of a `match` or an `if let`, it makes that construct

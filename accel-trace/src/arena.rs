@@ -183,7 +183,6 @@ thread_local! {
         segments: vec![Segment::new(), Segment::new()],
         regions: Vec::new(),
         root_token: None,
-
         captures: FxHashMap::default(),
         unused: BTreeMap::new(),
         cache: Arc::default(),

@@ -230,7 +230,8 @@ impl SafetensorsWriter {
         let text = Metadata::new(metadata, infos).and_then(|own| Ok(serde_json::to_string(&own)?));
         match text {
             Ok(text) if text.len() <= MAX_HEADER_BYTES => {
-                Ok(text.clone() + &" ".repeat(text.len().wrapping_neg() % 8))
+                let padding = " ".repeat(text.len().wrapping_neg() % 8);
+                Ok(text + &padding)
             }
             Ok(_) => Err(origin.blame(ErrorKind::Limit, "cannot hold a header of over 100 MB")),
             Err(why) => {

@@ -11,7 +11,6 @@ use std::cell::Cell;
 
 use accel_core::lang::scalar::{for_, lift, select, while_};
 use accel_core::lang::{Exp, Int, IntoExp};
-
 use accel_trace::effects::Body;
 
 use super::steps::{Ending, Steps};

@@ -26,8 +26,8 @@ use accel_opt::partition::CutUnits;
 use accel_runtime::array::{Column, CopyRange, HostPool, RawArray};
 use accel_runtime::cache::{Cache, Key, LOADED_MODULES, Lru, private_folder};
 use accel_runtime::exec::{
-    Device, ExecCounters, Gemm, GemmShape, LOG_WORDS, Launch, PipelineLaunches, Samples, SortKind,
-    SortLaunch,
+    Device, ExecCounters, Gemm, GemmShape, Launch, PipelineLaunches, Samples, SortKind, SortLaunch,
+    log_words,
 };
 use accel_runtime::settings::{Log, Topic};
 use parking_lot::Mutex;
@@ -192,9 +192,9 @@ impl Processor {
     ) -> Result<Executable> {
         let mut source = skeleton::print(kernel, variant, is_cancellable, &self.options.tuning)?;
         let module = self.module(&source.text, variant.is_tiny, self.log())?;
-        if kernel.checks.iter().any(Check::is_sample) {
-            let words = 0..kernel.checks.len() * LOG_WORDS;
-            module.log.get_or_init(|| words.map(|_| 0.into()).collect());
+        let words = log_words(&kernel.checks);
+        if words > 0 {
+            module.log.get_or_init(|| (0..words).map(|_| 0.into()).collect());
         }
         if !source.has_reporting_version {
             source.text = String::new();

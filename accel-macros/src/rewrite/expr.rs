@@ -10,7 +10,6 @@ use super::assertion::expand_assertion;
 use super::branch::expand_matches;
 use super::jump::Construct;
 use super::literal::{argument_mode, literal, type_floats};
-
 use super::order::operands;
 use super::scope::Kind;
 use super::subscript::Access;

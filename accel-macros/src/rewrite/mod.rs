@@ -68,7 +68,6 @@ impl Rewriter {
             scope: scope::Scope::default(),
             targets: Vec::new(),
             counters: Vec::new(),
-
             is_reachable: true,
             serials: 0,
         }

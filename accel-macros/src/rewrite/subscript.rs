@@ -32,7 +32,7 @@ pub enum Indexing {
 }
 
 /// Whether some code has a name that passes `test`.
-pub fn mentions(code: &impl ToTokens, test: &impl Fn(&Ident) -> bool) -> bool {
+fn mentions(code: &impl ToTokens, test: &impl Fn(&Ident) -> bool) -> bool {
     code.to_token_stream().into_iter().any(|token| match token {
         TokenTree::Ident(name) => test(&name),
         TokenTree::Group(group) => mentions(&group.stream(), test),

@@ -22,8 +22,8 @@ use super::control_flow::{is_straight_line, walk};
 use super::launch::{Call, is_cancellable};
 use super::partitioned::Session;
 use super::{
-    Device, DeviceGroup, DryRunStep, GemmShape, LOG_WORDS, Launch, Request, Routine, SortKind,
-    all_iterations, dry_run, output_files,
+    Device, DeviceGroup, DryRunStep, GemmShape, Launch, Request, Routine, SortKind, all_iterations,
+    dry_run, log_words, output_files,
 };
 use crate::array::{Column, RawArray};
 use crate::cache::Lru;
@@ -121,11 +121,7 @@ impl<D: Device> CompiledPlan<D> {
             others: Vec::new(),
             plan: plan.clone(),
             kernels,
-            log_words: if checks.iter().any(Check::is_sample) {
-                checks.len() * LOG_WORDS
-            } else {
-                0
-            },
+            log_words: log_words(&checks),
             checks,
             host_scalars,
             is_straight_line: is_straight_line(&plan.body),

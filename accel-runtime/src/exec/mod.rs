@@ -15,8 +15,8 @@
 //!
 //! `asynchronous` runs the same calls on background threads. `arguments`, `request` and
 //! `environment` hold the data of a call, `output_files` writes results to files, `counters` counts
-//! traffic, `samples` collects the values of `dbg!`, `gemm` gives a matrix product the numbers that a library takes, and `dry_run` predicts
-//! a call's sizes without running it.
+//! traffic, `samples` collects the values of `dbg!`, `gemm` gives a matrix product the numbers that
+//! a library takes, and `dry_run` predicts a call's sizes without running it.
 
 mod arguments;
 mod asynchronous;
@@ -58,7 +58,7 @@ pub use loops::all_iterations;
 pub use output_files::save_all;
 pub use partitioned::{Collective, DeviceGroup, Link, PartitionLimits, World};
 pub use request::{CallMonitor, Destination, Progress, Request, Signal, Sink, cancelled};
-pub use samples::{LOG_WORDS, Samples};
+pub use samples::{Samples, log_words};
 
 use crate::array::RawArray;
 

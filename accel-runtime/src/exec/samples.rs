@@ -12,10 +12,15 @@ use parking_lot::Mutex;
 /// How many values of one `dbg!` are printed.
 const SAMPLES: usize = 8;
 /// The size of a log, for each check.
-pub const LOG_WORDS: usize = 1 + SAMPLES * MAX_CHECK_OPERANDS;
+const LOG_WORDS: usize = 1 + SAMPLES * MAX_CHECK_OPERANDS;
 
 const _: () =
     assert!(SAMPLES == 8 && LOG_WORDS == 129, "the back ends' `sample`s have these numbers");
+
+/// The size of the log for some checks. It is zero unless one of them is a `dbg!`.
+pub fn log_words(checks: &[Check]) -> usize {
+    if checks.iter().any(Check::is_sample) { checks.len() * LOG_WORDS } else { 0 }
+}
 
 /// The values of each `dbg!` so far, with at most one more than is printed.
 #[derive(Debug, Default)]

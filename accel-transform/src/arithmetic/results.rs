@@ -16,8 +16,8 @@ const MAX_SHOWN: usize = 4;
 
 /// Checks all the functions of a program that has no derivatives left.
 pub fn check_results(program: &mut Program, checks: ArithmeticChecks) {
+    inline_libraries(program);
     for kind in Special::wanted(checks) {
-        inline_libraries(program);
         program.each_work_mut(&mut |op| {
             let site = op.site;
             op.codes_mut().for_each(|code| *code = check(code, kind, site));

@@ -16,8 +16,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::opened::{FileStore, stamp};
 use super::{header, positions};
-use crate::data::file::OwnedOrigin;
-use crate::data::file::{Replacement, Target};
+use crate::data::file::{OwnedOrigin, Replacement, Target};
 use crate::lang::{Acc, Array, Arrays, Dim, Now, Prim, Source, Views};
 
 /// A computation whose result goes to a `.npy` file, as [`Acc::to_npy`] makes it. It can only be
