@@ -2,10 +2,11 @@
 //! possible.
 //!
 //! It also hoists loop-invariant columns. Such a column is computed when it is first needed, and
-//! then lives as if it had been defined before the loop.
+//! then lives as if it had been defined before the loop, unless it only serves to start another
+//! hoisted column.
 
-use accel_ir::{ArrayId, Block, Control, IdVec, Instr, Program, Work, columns_of};
-use rustc_hash::FxHashSet;
+use accel_ir::{ArrayId, Block, Control, IdVec, Instr, Port, Program, Work, columns_of};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::LoopInvariance;
 
@@ -75,8 +76,37 @@ impl Liveness {
     fn block<W: Work>(&mut self, block: &mut Block<W>, depth: usize) {
         let moved = self.mark_live(columns_of(&block.yields));
         let body = self.body(std::mem::take(&mut block.body), depth);
+        let body = self.with_hoisted_moves(body, &block.yields);
         let unused = self.mark_live(columns_of(&block.params)).into_iter().map(Instr::Free);
         block.body = unused.chain(body).chain(moved.into_iter().map(Instr::Move)).collect();
+    }
+
+    /// Moves each hoisted column into the hoisted instruction that takes it, if nothing else uses it
+    /// and the two are computed equally often.
+    fn with_hoisted_moves<W: Work>(&self, body: Vec<Instr<W>>, yields: &[Port]) -> Vec<Instr<W>> {
+        if !body.iter().any(|instr| matches!(instr, Instr::Hoisted(_))) {
+            return body;
+        }
+        let mut uses = FxHashMap::<ArrayId, usize>::default();
+        for array in body.iter().flat_map(Instr::uses).chain(columns_of(yields)) {
+            *uses.entry(array).or_default() += 1;
+        }
+        let (mut hoisted, mut result) = (FxHashSet::default(), Vec::new());
+        for instr in body {
+            if let Instr::Hoisted(inner) = &instr {
+                let depth = self.invariance.depth(inner.results()[0]);
+                let is_last = |array: &ArrayId| {
+                    hoisted.contains(array)
+                        && uses[array] == 1
+                        && self.invariance.depth(*array) == depth
+                };
+                let moves = inner.takes().into_iter().filter(is_last).map(Instr::Move);
+                result.extend(moves.map(|own| Instr::Hoisted(Box::new(own))));
+                hoisted.extend(inner.results());
+            }
+            result.push(instr);
+        }
+        result
     }
 
     /// Processes a loop, and returns the columns to free after it: those that every iteration
@@ -155,6 +185,17 @@ mod tests {
         let xs = input::<f32>();
         let program = with_frees(afor(3, |_, state| state + xs.sin(), &xs));
         check(&program, &["times {", "hoisted {", "sin(", "!hoisted", "result", "free"]);
+    }
+
+    #[test]
+    fn a_hoisted_loop_takes_over_a_start_that_nothing_else_uses() {
+        let xs = input::<f32>();
+        let (start, settled) =
+            (xs.sin(), |start| afor(3, |_, state: Acc<f32, Dim1>| state.cos(), start));
+        let alone = with_frees(afor(3, |_, state| state + settled(&start), &xs));
+        check(&alone, &["sin(", "hoisted {", "move", "}", "hoisted {", "start"]);
+        let shared = with_frees(afor(3, |_, state| state + settled(&start) + &start, &xs));
+        check(&shared, &["sin(", "!move", "start"]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use crate::arrays::{counting, vector};
 use crate::harness::{Machine, Rig, Suite, Target, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.everywhere: state_is_checked_against_an_invariant_shape);
+    tests!(suite.everywhere: state_is_checked_against_an_invariant_shape, a_hoisted_loop_consumes_its_start);
     tests!(suite.emulated: an_array_zipped_with_the_state_is_still_hoisted);
 }
 
@@ -14,6 +14,13 @@ pub fn register(suite: &mut Suite) {
 fn state_is_checked_against_an_invariant_shape(on: &Target) {
     on.check(afor(1, |_, xs| (xs + iota(2)).concat(0, iota(1)), counting([2])), &[3], &[0, 2, 0]);
     on.fails(afor(2, |_, xs| (xs + iota(2)).concat(0, iota(1)), counting([2])), ErrorKind::Shape, "shapes [3] and [2] differ in `+`");
+}
+
+/// The innermost loop is invariant in the middle one, but must start afresh in each outer iteration.
+fn a_hoisted_loop_consumes_its_start(on: &Target) {
+    let settled = |k: &Acc<i64, Dim0>| afor(2, |_, ys| ys.sort() * 2, counting([3]) + k);
+    let middle = |k, xs| afor(3, |_, xs: Acc<i64, Dim1>| xs.sort() + settled(&k), xs);
+    on.check(afor(2, middle, counting([3])), &[3], &[12, 37, 62]);
 }
 
 /// Each invariant array has an extent that is defined inside the loop, and that a shape check

@@ -176,13 +176,22 @@ impl<K> Walk<'_, K> {
                 let results = self.control(control)?;
                 self.state.bind(&control.results, results);
             }
-            Instr::Hoisted(inner) if state.columns[inner.results()[0]].is_some() => {}
+            Instr::Hoisted(inner) if let Instr::Move(array) = **inner => {
+                if state.columns[array].is_some() {
+                    state.moved.push(array);
+                    state.spent.push(array);
+                }
+            }
+            Instr::Hoisted(inner) if state.has_computed(inner.results()[0]) => {}
             // A recording would define the array, which outlives it, without computing it.
             Instr::Hoisted(_) if self.is_recording => {
                 return Err(internal("a hoisted array cannot be recorded"));
             }
             Instr::Hoisted(inner) => self.instr(inner)?,
-            Instr::Free(array) => state.columns[*array] = None,
+            Instr::Free(array) => {
+                state.columns[*array] = None;
+                state.spent.retain(|own| own != array);
+            }
             Instr::Move(array) => state.moved.push(*array),
         }
         Ok(())

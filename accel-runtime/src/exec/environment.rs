@@ -20,6 +20,8 @@ pub struct Environment {
     /// The columns that are marked as moved. The next [`take`](Self::take) drops them from the
     /// environment, so that their consumer can reuse their memory.
     pub(super) moved: Vec<ArrayId>,
+    /// The hoisted columns that were moved, and so must not be computed again until they are freed.
+    pub(super) spent: Vec<ArrayId>,
     /// Set if another thread may cancel the call.
     pub watch: Option<Arc<CallMonitor>>,
 }
@@ -31,6 +33,7 @@ impl Environment {
             sizes: Sizes::filled(signature.size_count, 0),
             columns: IdVec::filled(signature.arrays.len(), None),
             moved: Vec::new(),
+            spent: Vec::new(),
             watch: None,
         };
         state.bind(&signature.inputs, inputs.into_iter().map(Arc::unwrap_or_clone));
@@ -49,6 +52,11 @@ impl Environment {
     pub fn column(&self, array: ArrayId) -> Result<&Column> {
         let missing = || internal(format_args!("{array} is used but not defined"));
         self.columns[array].as_ref().ok_or_else(missing)
+    }
+
+    /// Whether a hoisted column has been computed since it was last freed.
+    pub(super) fn has_computed(&self, array: ArrayId) -> bool {
+        self.columns[array].is_some() || self.spent.contains(&array)
     }
 
     /// The element of an integer or `bool` column of rank 0.
