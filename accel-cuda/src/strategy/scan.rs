@@ -6,7 +6,8 @@
 
 use accel_codegen::tile::{Run, ThreadMapping, VECTOR_BYTES};
 use accel_ir::Type;
-use accel_opt::analysis::Counting;
+use accel_opt::analysis::{Counting, Stride};
+use accel_opt::kernel::Access;
 
 use super::{Chooser, MAX_TILE_STATEMENTS, Schedule, Variant, WARP, power_within};
 
@@ -51,11 +52,17 @@ impl Chooser<'_> {
             }
             Some(lanes_per_row) => self.runs(lanes_per_row, width),
             None => {
-                // A thread would cover few bytes if its elements are narrow, and few elements if
-                // they are wide. In both cases it takes twice as many as fit in its registers, and
-                // reads them again from the cache.
+                // A thread would cover few bytes if its elements are narrow or half of each is a
+                // flag from a mask, and few elements if they are wide. In these cases it takes twice
+                // as many as fit in its registers, and reads them again from the cache.
                 let reads = self.kernel.reads.iter().filter(|read| !read.shape.is_empty());
-                let is_narrow = reads.map(|read| read.ty.bytes()).sum::<usize>() <= 2;
+                let (in_order, masks): (Vec<&Access>, Vec<_>) = (self.layout.accesses.iter())
+                    .filter(|access| !access.stores)
+                    .partition(|access| access.strides.last() == Some(&Stride::Contiguous));
+                let is_flagged = self.kernel.element.len() > 1
+                    && !masks.is_empty()
+                    && 2 * in_order.iter().map(|read| read.bytes).sum::<usize>() == held;
+                let is_narrow = reads.map(|read| read.ty.bytes()).sum::<usize>() <= 2 || is_flagged;
                 let times = if self.is_large() && (is_narrow || held > 8) { 2 } else { 1 };
                 let schedule = Schedule::SinglePassScan {
                     iterations: times * iterations as u32,

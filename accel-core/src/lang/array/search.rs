@@ -39,7 +39,7 @@ pub(super) struct SearchTree {
     root: View,
     /// For each entry, the position of the first key that does not lie before its range. That takes
     /// the high bits of a `u32`. The low bits hold the distance to the next position, and are all
-    /// set if they cannot.
+    /// set if they cannot, or if the block is a *run* of one key that is longer than a node.
     directory: View,
     /// The number of entries for each splitter.
     entries: Ref,
@@ -104,14 +104,21 @@ impl SearchTree {
             let next = plus(index[0], 1).binary(Binary::Clamp, starts.extents()[0]);
             let ([start, end], [shift, mask]) =
                 ([index[0], next].map(|at| starts.read(&[at])[0]), spare_bits(sorted));
-            let distance = end.binary(Binary::Sub, start).binary(Binary::Min, mask);
+            let distance = end.binary(Binary::Sub, start);
+            // If the keys are not sorted, a block may end before it starts.
+            let [first, last] = [start.cast(Type::I64), plus(end.cast(Type::I64), -1)];
+            let is_long = plus(first, NODE_KEYS).binary(Binary::Le, last);
+            let are_equal = || one(bits_at(first).binary(Binary::Eq, bits_at(last)));
+            let is_run = either(is_long, are_equal, || one(is_long))[0];
+            let distance = is_run.select(mask, distance.binary(Binary::Min, mask));
             one(start.binary(Binary::Shl, shift).binary(Binary::Or, distance))
         });
         SearchTree { sorted: sorted.clone(), root, directory, entries }
     }
 
     /// The start and the end of a block that has every key equal to `key`. All keys before the
-    /// block are less than `key`, and all keys after it are greater.
+    /// block are less than `key`, and all keys after it are greater. Then follows whether the block
+    /// is likely to be a run.
     fn block(&self, key: &[Handle]) -> Handles {
         let descend = || {
             let (bits, mut splitter) = (leading_bits(key), scalar::zero(Type::U32));
@@ -134,13 +141,14 @@ impl SearchTree {
             let ([shift, mask], own) = (spare_bits(&self.sorted), self.directory.read(&[entry])[0]);
             let (start, distance) = (own.binary(Binary::Shr, shift), own.binary(Binary::And, mask));
             let next = || one(self.directory.read(&[plus(entry, 1)])[0].binary(Binary::Shr, shift));
-            let end = either(distance.binary(Binary::Eq, mask), next, || {
-                one(start.binary(Binary::Add, distance))
-            });
-            [start, end[0]].into_iter().map(|end| end.cast(Type::I64)).collect()
+            let is_run = distance.binary(Binary::Eq, mask);
+            let end = either(is_run, next, || one(start.binary(Binary::Add, distance)));
+            Handles::from_slice(&[start.cast(Type::I64), end[0].cast(Type::I64), is_run])
         };
         let is_built = int(0).binary(Binary::Lt, self.root.extents()[0]);
-        either(is_built, descend, || Handles::from_slice(&[int(0), self.sorted.extents()[0]]))
+        either(is_built, descend, || {
+            Handles::from_slice(&[int(0), self.sorted.extents()[0], is_built])
+        })
     }
 
     /// For each of `ops`, how many of the sorted keys `s` satisfy `s op key`. `Lt` must come before
@@ -152,7 +160,10 @@ impl SearchTree {
             if matches!(self.sorted.columns[..], [(_, ty)] if ty.bytes() >= 4) {
                 let whole = self.sorted.extents()[0].binary(Binary::And, int(-NODE_KEYS));
                 let whole = whole.binary(Binary::Min, block[1]);
-                let found = search_nodes(NODE_KEYS, block[0], whole, is_before);
+                // A search for the key of a run ends at one of the run's edges.
+                let edge = if op == Binary::Lt { block[0] } else { plus(whole, -1) };
+                let probe = block[2].select(edge, middle(block[0], whole));
+                let found = search_nodes(NODE_KEYS, [block[0], whole, probe], is_before);
                 // Only the few keys after the last whole node can be left to search.
                 let end = found.binary(Binary::Lt, whole).select(found, block[1]);
                 block[0] = partition_point(found, end, is_before);
@@ -165,27 +176,30 @@ impl SearchTree {
 }
 
 /// As [`partition_point`], but each step reads an aligned node of `width` neighbours, in vectors.
-/// Every node that meets the range must exist.
+/// Every node that meets the range must exist. The first step reads the node of `probe`.
 fn search_nodes(
     width: i64,
-    start: Handle,
-    end: Handle,
+    [start, end, probe]: [Handle; 3],
     is_before: impl Fn(Handle) -> Handle,
 ) -> Handle {
-    use Binary::{Add, Eq, Lt, Max, Min, Mul, Shr, Sub};
+    use Binary::{Add, Eq, Lt, Max, Min, Mul, Shr};
     let narrow = |range: &[Handle]| {
-        let half = range[1].binary(Sub, range[0]).binary(Shr, Handle::Const(Type::U32, 1));
-        let node =
-            range[0].binary(Add, half).binary(Shr, Handle::Const(Type::U32, width.ilog2().into()));
+        let node = range[2].binary(Shr, Handle::Const(Type::U32, width.ilog2().into()));
         let first = node.binary(Mul, int(width));
         let flags = (0..width).map(|k| is_before(plus(first, k)).cast(Type::U32));
         let count =
             flags.fold(scalar::zero(Type::U32), |all, flag| all.binary(Add, flag)).cast(Type::I64);
         let edge = first.binary(Add, count).binary(Max, range[0]).binary(Min, range[1]);
         let [is_none, is_all] = [0, width].map(|extreme| count.binary(Eq, int(extreme)));
-        Handles::from_slice(&[is_none.select(range[0], edge), is_all.select(range[1], edge)])
+        let (low, high) = (is_none.select(range[0], edge), is_all.select(range[1], edge));
+        Handles::from_slice(&[low, high, middle(low, high)])
     };
-    scalar::repeat(&[start, end], true, |range| range[0].binary(Lt, range[1]), narrow)[0]
+    scalar::repeat(&[start, end, probe], true, |range| range[0].binary(Lt, range[1]), narrow)[0]
+}
+
+fn middle(low: Handle, high: Handle) -> Handle {
+    let half = high.binary(Binary::Sub, low).binary(Binary::Shr, Handle::Const(Type::U32, 1));
+    low.binary(Binary::Add, half)
 }
 
 /// The number of bits that a position in `sorted` leaves free in a `u32`, and a mask of as many.

@@ -95,7 +95,10 @@ impl ScanOperator {
                 (Seeding::Exclusive(z), Side::Right) => either(restarts, || z.call(&[]), || x(1)),
                 (Seeding::Extended(z), Side::Right) => either(restarts, || z.call(&[]), || x(0)),
             };
-            [restarts].into_iter().chain(value).collect()
+            // Beside a whole word, a narrow flag would save nothing and would have to be packed.
+            let is_wide = value.iter().any(|field| field.ty().bytes() >= 4);
+            let flag = if is_wide { restarts.cast(Type::U32) } else { restarts };
+            [flag].into_iter().chain(value).collect()
         });
         self.accumulator.rounded(&self.flagged(&pairs))
     }
