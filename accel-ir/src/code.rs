@@ -211,7 +211,8 @@ pub struct Vector {
     pub delta: i64,
     /// The values that a load defines or a store writes. Their number is a power of two.
     pub lanes: Vec<Value>,
-    /// Whether the address is known to be a multiple of the size of the access.
+    /// Whether the address is known to be a multiple of the size of the access, or of 16 bytes if
+    /// that is less.
     pub aligned: bool,
 }
 

@@ -105,6 +105,7 @@ pub fn plan(program: Program, model: CostModel) -> Result<Plan> {
     segments::lower_segmented_rows(&mut program);
     sorts::lower_sorts(&mut program);
     segments::sort_row_scatters(&mut program);
+    segments::sort_one_hot_sums(&mut program);
     let program = counters::index_by_counters(program);
     let mut program = fuse::fuse_filters(program);
     products::add_generated_versions(&mut program);

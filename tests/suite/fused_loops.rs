@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
         an_ordered_fold_skips_the_blocks_that_a_grid_lacks,
         collected_slices_need_no_initial_contents,
         a_state_may_shrink_to_nothing,
+        a_row_may_be_shorter_than_what_is_taken_from_it,
     );
     for (name, mode) in [("in_chunks", SplitMode::Chunks), ("on_three_devices", SplitMode::Devices)]
     {
@@ -45,6 +46,7 @@ pub fn register(suite: &mut Suite) {
         updates_in_place,
         updates_as_boundary_conditions,
         states_that_shrink,
+        shifts_by_concatenation,
         slices_that_stop_by_themselves,
         scans_along_rows,
         shrinking_slices_stay_with_the_host,
@@ -273,6 +275,7 @@ fn every_program_agrees_with_the_interpreter(on: &Target) {
         agrees(on, wave([scale * 9, 14, scale * 21], 3, BOUNDARIES[3]));
         agrees(on, backward_induction([scale * 37, 65]));
         agrees(on, eliminations(scale * 21, 6));
+        agrees(on, eliminations(scale * scale * scale * 21, if on.is_gpu { 8 } else { 4 }));
         agrees(on, transposed_pair([scale * 6, scale * 10]));
         agrees(on, flagged());
         agrees(on, reflected([scale * 31, scale * 17]));
@@ -287,6 +290,7 @@ fn every_program_agrees_with_the_interpreter(on: &Target) {
         agrees(on, narrowing([scale * 9, 40], 31));
         agrees(on, settling([scale * 70, 5]));
         agrees(on, there_and_back([scale * 45, 28]));
+        agrees(on, there_and_back([scale * scale * 45 + 3, 160]));
     }
 }
 
@@ -437,7 +441,11 @@ fn stencils_in_several_dimensions(machine: &Machine) {
 
 fn independent_slices(machine: &Machine) {
     check(machine, [[37, 65], [5, 8], [1, 33]].map(backward_induction), &["interchanged"]);
-    check(machine, [eliminations(21, 6), eliminations(1, 20)], &["interchanged", "resident"]);
+    check(
+        machine,
+        [eliminations(21, 6), eliminations(70, 4), eliminations(1, 20)],
+        &["interchanged", "resident"],
+    );
 }
 
 fn folds_and_tests(machine: &Machine) {
@@ -456,6 +464,31 @@ fn updates_as_boundary_conditions(machine: &Machine) {
 fn narrowing(shape: [usize; 2], count: usize) -> M {
     let row = |xs: V| afor(count, |_, xs| xs.skip(1) * 3 - xs.take(xs.len() - 1), xs);
     noise(shape, 1).amap(row)
+}
+
+/// Shifts each row by concatenation, and reads a table only in the branch where that is in bounds.
+fn shifted(shape: [usize; 2], taken: usize) -> M {
+    let table = noise([shape[1]], 2);
+    let step = |k: S<i64>, xs: V| {
+        let moved = concat(0, xs.take(taken), xs.take(xs.len() - taken.min(shape[1])) * 3);
+        let is_inside = |i: Exp<i64>| (i + k.the()).lt(shape[1] as i64);
+        moved.imap(|[i], x| cond(is_inside(i), || x + table.at([i + k.the()]), || x - 1))
+    };
+    noise(shape, 1).amap(|row| afor(9, step, row))
+}
+
+fn a_row_may_be_shorter_than_what_is_taken_from_it(on: &Target) {
+    for (len, taken) in [(40, 1), (40, 3), (2, 3), (0, 1)] {
+        let program = shifted([if on.is_gpu { 9000 } else { 50 }, len], taken);
+        assert_same(
+            &on.eval(program.clone()),
+            &Interpreter.run(program).unwrap().to_vec().unwrap(),
+        );
+    }
+}
+
+fn shifts_by_concatenation(machine: &Machine) {
+    check(machine, [shifted([50, 40], 1), shifted([9, 33], 2)], &["interchanged"]);
 }
 
 fn states_that_shrink(machine: &Machine) {
@@ -515,7 +548,11 @@ fn there_and_back(shape: [usize; 2]) -> M {
 }
 
 fn scans_along_rows(machine: &Machine) {
-    check(machine, [[45, 32], [70, 28], [33, 19]].map(there_and_back), &["interchanged"]);
+    check(
+        machine,
+        [[45, 32], [70, 28], [33, 19], [67, 144]].map(there_and_back),
+        &["interchanged"],
+    );
 }
 
 fn shrinking_slices_stay_with_the_host(machine: &Machine) {

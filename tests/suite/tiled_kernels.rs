@@ -42,6 +42,7 @@ pub fn register(suite: &mut Suite) {
         }
     }
     tests!(suite.compiled: long_float_sums, merged_axes_leave_a_contraction_whole, short_branchy_lines);
+    tests!(suite.compiled: short_loops_are_compiled_for_their_count);
     tests!(suite.with_nvrtc: wide_column_scans_fit_shared_memory);
     tests!(suite.emulated: chunks_change_no_bit_on_a_gpu);
     tests!(suite.with_cpu: chunks_and_threads_change_no_bit);
@@ -184,6 +185,17 @@ fn proven_checks(on: &Target) {
     agrees(on, keys.map(|key| table.at([key.cast::<i64>()])), ["proven_checks: 1"; 2]);
     let wrapping = generate([300], |[i]| table.at([(i.cast::<i8>() + 1).cast::<i64>()]));
     assert_eq!(on.run(wrapping).unwrap_err().kind(), ErrorKind::OutOfBounds);
+}
+
+fn short_loops_are_compiled_for_their_count(on: &Target) {
+    let xs = noise::<i32, _>([if on.is_gpu { 1_100_000 } else { 700 }]);
+    for (count, wanted) in
+        [(0, "trip_count: Some(0)"), (5, "trip_count: Some(5)"), (70, "trip_count: None")]
+    {
+        let factors = noise::<i32, _>([count]);
+        let horner = xs.map(|x| for_(0, factors.len(), |k, y| y * x + factors.at([k]), 1i32));
+        agrees(on, horner, [wanted, ""]);
+    }
 }
 
 fn products_with_any_operator(on: &Target) {

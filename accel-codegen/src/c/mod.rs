@@ -413,7 +413,15 @@ impl<'a> Printer<'a> {
         let (ty, count) = (self.ty(vector.lanes[0]), vector.lanes.len());
         let name = self.temporary("lanes");
         let address = self.shifted(vector.array, vector.base, vector.delta);
-        let form = if vector.aligned { "aligned" } else { "vector" };
+        let form = match vector.aligned {
+            true if count * self.code.values[vector.lanes[0]].ty.bytes()
+                > crate::tile::VECTOR_BYTES =>
+            {
+                "run"
+            }
+            true => "aligned",
+            false => "vector",
+        };
         if vector.stores {
             let lanes = self.names(&vector.lanes);
             self.text.line(format_args!("const {ty} {name}[{count}] = {{{lanes}}};"));

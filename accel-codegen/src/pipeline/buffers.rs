@@ -3,7 +3,9 @@
 //! The builder takes two reads of one array at one offset to be equal. So each *version* of a
 //! buffer, which is its contents between two writes, gets an array name of its own.
 
-use accel_ir::{ArrayId, Code, Id, Level, Type};
+use accel_ir::builder::remove_dead_code;
+use accel_ir::{ArrayId, Code, Id, Level, Op, Stmt, Type, Value};
+use rustc_hash::FxHashMap;
 
 use super::Lowered;
 
@@ -14,7 +16,7 @@ const FIRST_VERSION: usize = 1 << 31;
 const ALIGNMENT: u32 = 16;
 
 /// Where an array lies that is none of a kernel's operands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Pointer {
     /// It is a version of this operand.
     Operand(ArrayId),
@@ -30,7 +32,7 @@ pub enum Pointer {
 }
 
 /// The kinds of scratch memory.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Memory {
     /// The block's shared memory.
     Shared,
@@ -55,6 +57,8 @@ pub(super) struct Buffer {
 pub(super) struct Buffers {
     /// The buffer of each version, and its iteration, counted from the first of an unrolled group.
     versions: Vec<(Buffer, u32)>,
+    /// For each access to an exchange, by its version and its offset, the row if that is a constant.
+    rows: FxHashMap<(ArrayId, Value), Option<u64>>,
     shared_bytes: u32,
     exchange_bytes: u32,
 }
@@ -85,6 +89,45 @@ impl Buffers {
 
     pub fn pointer(&self, array: ArrayId) -> Option<Pointer> {
         self.of(array).map(|(buffer, _)| buffer.pointer)
+    }
+
+    /// Notes which row of an exchange an access touches.
+    pub fn note_row(&mut self, version: ArrayId, offset: Value, row: Option<u64>) {
+        self.rows.insert((version, offset), row);
+    }
+
+    /// Removes the stores of straight-line code to those rows of exchanges that no thread reads
+    /// before they are stored again.
+    pub fn drop_unread_rows(&self, code: &mut Code) {
+        let values = &code.values;
+        let access = |array: ArrayId, index: &[Value]| {
+            Some((self.pointer(array)?, *self.rows.get(&(array, *index.first()?))?))
+        };
+        // The position of the latest read and of the latest store, counted from the end.
+        let (mut reads, mut stores) = (FxHashMap::default(), FxHashMap::default());
+        let mut kept = Vec::new();
+        for (at, stmt) in std::mem::take(&mut code.body.stmts).into_iter().rev().enumerate() {
+            if let Stmt::Store(store) = &stmt
+                && let Some((pointer, row)) = access(store.array, &store.index)
+            {
+                let next_read = reads.get(&(pointer, row)).max(reads.get(&(pointer, None)));
+                if next_read.copied() <= stores.insert((pointer, row), at) {
+                    continue;
+                }
+            }
+            let mut visit = |stmt: &Stmt, _| {
+                if let Stmt::Let(value) = *stmt
+                    && let Op::Read(array) = values[value].op
+                {
+                    reads.extend(access(array, &values[value].args).map(|key| (key, at)));
+                }
+            };
+            visit(&stmt, 0);
+            stmt.regions().iter().for_each(|region| region.each_stmt(&mut visit));
+            kept.push(stmt);
+        }
+        code.body.stmts = kept.into_iter().rev().collect();
+        remove_dead_code(code);
     }
 
     pub fn finish(self, code: Code) -> Lowered {

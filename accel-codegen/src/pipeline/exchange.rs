@@ -114,13 +114,14 @@ impl Exchange {
     pub fn publish(
         &self,
         out: &mut Builder,
-        lowering: &Lowering<'_>,
+        lowering: &mut Lowering<'_>,
         version: Version,
         elements: &[Value],
     ) {
         for (row, &element) in (0..).zip(elements) {
             let row = uint(out, row);
             let offset = self.offset(out, version, row, self.position(lowering));
+            lowering.buffers.note_row(version.array, offset, out.as_const(row));
             store_at(out, version.array, offset, element);
         }
     }
@@ -129,7 +130,7 @@ impl Exchange {
     pub fn fetch(
         &self,
         out: &mut Builder,
-        lowering: &Lowering<'_>,
+        lowering: &mut Lowering<'_>,
         version: Version,
         point: Point,
     ) -> Value {
@@ -148,7 +149,7 @@ impl Exchange {
     pub fn gather(
         &self,
         out: &mut Builder,
-        lowering: &Lowering<'_>,
+        lowering: &mut Lowering<'_>,
         version: Version,
         coordinates: &[(usize, Coordinate)],
     ) -> Value {
@@ -183,7 +184,7 @@ impl Exchange {
     fn read(
         &self,
         out: &mut Builder,
-        lowering: &Lowering<'_>,
+        lowering: &mut Lowering<'_>,
         version: Version,
         row: Value,
         (steps, may_leave): (&[Value], bool),
@@ -198,6 +199,7 @@ impl Exchange {
             position = out.binary(Binary::Min, position, last);
         }
         let offset = self.offset(out, version, row, position);
+        lowering.buffers.note_row(version.array, offset, out.as_const(row));
         out.push(Def::new(self.ty, Op::Read(version.array), &[offset]))
     }
 }

@@ -52,6 +52,8 @@ pub(super) fn lower(
 ) {
     let Form::Held { unroll, holds_inputs, parked, .. } = lowering.schedule.form else { return };
     let (pipeline, plan) = (lowering.pipeline, &Plan::new(lowering, stages, parked));
+    let whole_loop = lowering.schedule.whole_loop;
+    let first = if whole_loop.is_some() { out.constant(Type::I64, 0) } else { first };
     let mut start = Iteration::new(plan, first, &[]);
     for carried in pipeline.on_chip() {
         for point in lowering.own_points(carried.current) {
@@ -74,7 +76,10 @@ pub(super) fn lower(
     let mut state = vec![first, out.constant(Type::Bool, 1)];
     state
         .extend(plan.registers.iter().map(|(carried, at)| start.elements[&(carried.current, *at)]));
-    for count in BTreeSet::from([unroll, 1]).into_iter().rev() {
+    for _ in 0..whole_loop.unwrap_or(0) {
+        state = trip(out, lowering, plan, &state, 1);
+    }
+    for count in BTreeSet::from([unroll, 1]).into_iter().rev().filter(|_| whole_loop.is_none()) {
         state = promote::while_loop(out, &state, |out, which, state| {
             if which == 1 {
                 return trip(out, lowering, plan, state, count);
@@ -134,6 +139,9 @@ fn trip(
     count: u32,
 ) -> Vec<Value> {
     let mut state = state.to_vec();
+    if lowering.schedule.has_narrow_counter {
+        lowering.tiler.assume_narrow(state[0]);
+    }
     if lowering.schedule.shares_vectors && count > 1 {
         lowering.tiler.assume_multiple(state[0], count);
         lowering.delayed = Some(Vec::new());
@@ -312,7 +320,7 @@ impl Source for Iteration<'_> {
     fn gather(
         &mut self,
         out: &mut Builder,
-        lowering: &Lowering<'_>,
+        lowering: &mut Lowering<'_>,
         array: ArrayId,
         coordinates: &[(usize, Coordinate)],
     ) -> Value {

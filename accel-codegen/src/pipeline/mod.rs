@@ -23,6 +23,7 @@ mod promote;
 mod reduce;
 mod scan;
 mod skew;
+mod speculate;
 mod stage;
 mod streamed;
 mod threads;
@@ -60,6 +61,10 @@ pub struct Schedule {
     /// Whether the iterations that are unrolled together share vectors along the rows that they
     /// [walk](Pipeline::walks_rows). Their number must then divide that of a launch's first.
     pub shares_vectors: bool,
+    /// Whether the numbers of the iterations are small enough to be compared in 32 bits.
+    pub has_narrow_counter: bool,
+    /// If set, a launch runs exactly this many iterations from the first, as straight-line code.
+    pub whole_loop: Option<u32>,
 }
 
 /// The division of one axis among blocks and threads.
@@ -79,6 +84,8 @@ pub struct AxisTile {
     pub halo: [u32; 2],
     /// Whether an end of the axis or of a halo may fall between adjacent points of one thread.
     pub is_ragged: bool,
+    /// Whether the axis is whole, and has exactly as many points as the threads of a block.
+    pub is_exact: bool,
 }
 
 /// A striped arrangement, in which adjacent threads take adjacent runs of points, so that their
@@ -147,13 +154,17 @@ impl AxisTile {
     /// How many of the first points of every thread are known to lie inside the axis.
     fn inside(&self) -> u32 {
         let is_one_group = self.stripes.is_some_and(|stripes| stripes.lanes == self.threads);
-        if is_one_group { self.points - self.run() } else { 0 }
+        match () {
+            _ if self.is_exact => self.points,
+            _ if is_one_group => self.points - self.run(),
+            _ => 0,
+        }
     }
 
     /// Whether the box of each thread spans exactly the whole axis, whose extent is thus a
     /// constant.
-    fn is_one_box(&self) -> bool {
-        self.cut == Cut::Whole && self.threads == 1 && !self.is_ragged
+    pub fn is_one_box(&self) -> bool {
+        self.is_exact && self.threads == 1
     }
 }
 
@@ -252,7 +263,11 @@ pub fn lower(kernel: &Kernel, pipeline: &Pipeline, schedule: &Schedule) -> Resul
     }
     let Lowering { tiler, buffers, .. } = lowering;
     let mut code = out.finish(Vec::new());
-    barriers::insert(&mut code, &buffers, pipeline.is_loop());
+    let has_loop = pipeline.is_loop() && schedule.whole_loop.is_none();
+    if schedule.whole_loop.is_some() {
+        buffers.drop_unread_rows(&mut code);
+    }
+    barriers::insert(&mut code, &buffers, has_loop);
     tiler.vectorise(&mut code);
     let layout = |array| {
         let operand = |array| kernel.operands().find(|operand| operand.array == array);

@@ -4,11 +4,12 @@
 use accel_ir::builder::{Builder, Plain, remove_dead_code, rewrite};
 use accel_ir::{ArrayId, Code, Def, Id, IdVec, Op, Region, Stmt, Type, Value};
 use accel_opt::kernel::Operand;
-use accel_opt::pipeline::{Near, Stage, Variance};
+use accel_opt::pipeline::{Near, Shifts, Stage, Variance};
 use rustc_hash::FxHashSet;
 
+use super::speculate::{ReadAhead, speculate};
 use super::unroll::{Mode, Source, Unroller};
-use super::{Lowering, Point, points};
+use super::{Form, Lowering, Point, points};
 
 /// In specialised code, read `k` of a stage is of the array with this number plus `k`.
 const FIRST_READ: usize = 1 << 30;
@@ -20,6 +21,8 @@ pub(super) struct StageCode<'a> {
     pub places: &'a [Option<usize>],
     /// As [`Stage::is_reversed`].
     pub is_reversed: bool,
+    /// As [`Stage::assumed`].
+    pub assumed: &'a Shifts,
     /// The columns that it defines.
     pub writes: &'a [Operand],
     /// The reads that depend on the loop's state.
@@ -96,10 +99,25 @@ impl<'a> StageCode<'a> {
             reads.push(Read { array, kind, along, may_be_stale });
         });
         remove_dead_code(&mut code);
+        let is_on_chip = |name: ArrayId| {
+            let read: &Read<'_> = reads.get(name.index().checked_sub(FIRST_READ)?)?;
+            Some(matches!(read.kind, ReadKind::Regular | ReadKind::Gather))
+        };
+        if let Form::Held { holds_inputs, .. } = lowering.schedule.form
+            && pipeline.is_loop()
+        {
+            let ahead = match (lowering.tiler.kernel.holds_slices(), holds_inputs) {
+                (true, _) => ReadAhead::Scalars,
+                (false, false) => ReadAhead::Broadcasts,
+                (false, true) => ReadAhead::Held,
+            };
+            speculate(&mut code, stage, ahead, &is_on_chip);
+        }
         let mut stage = StageCode {
             code: rewrite(&mut Plain, &code),
             places: &domain.stages[number],
             is_reversed: stage.is_reversed,
+            assumed: &stage.assumed,
             writes: &stage.kernel.writes,
             reads,
         };

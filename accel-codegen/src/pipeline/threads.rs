@@ -120,9 +120,10 @@ impl<'a> Threads<'a> {
         // adjacent.
         let count = if tile.is_ragged { 1 } else { tile.run() };
         let (step, extent) = (at.rem_euclid(count as i32), out.size(axis.extent));
+        let multiple = 1 << count.trailing_zeros();
         if (0..tile.inside() as i32).contains(&at) {
             let slack = tile.distance(tile.inside() as i32 - 1) + 1;
-            let start = Start { multiple: count.into(), range: Some((extent, 0, slack.into())) };
+            let start = Start { multiple, range: Some((extent, 0, slack.into())) };
             let narrow = out.cast(self.axes[place].origin, Type::U32);
             let first = tiler.widen(out, narrow, Some(start));
             return out.offset(first, tile.distance(at).into());
@@ -138,8 +139,10 @@ impl<'a> Threads<'a> {
             let below = out.binary(Binary::Min, first, last);
             out.binary(Binary::Max, below, zero)
         };
-        let start =
-            Start { multiple: 1 << count.trailing_zeros(), range: Some((extent, 0, count.into())) };
+        // An axis that is held whole is at least as long as a box.
+        let is_in_box = (0..tile.points as i32).contains(&at) && tile.stripes.is_none();
+        let least = if is_in_box && tile.cut == Cut::Whole && !axis.wraps { at - step } else { 0 };
+        let start = Start { multiple, range: Some((extent, least.into(), count.into())) };
         let narrow = out.cast(first, Type::U32);
         let first = tiler.widen(out, narrow, Some(start));
         out.offset(first, step.into())
@@ -218,8 +221,7 @@ fn locate(
         let distance =
             tile.distance(if is_ragged { step } else { step - step % tile.run() } as i32);
         let [at, own] = [origin, past_halo].map(|base| out.offset(base, distance.into()));
-        let may_leave = !tile.is_one_box() && step >= tile.inside();
-        let is_inside = may_leave.then(|| out.binary(Binary::Lt, at, length));
+        let is_inside = (step >= tile.inside()).then(|| out.binary(Binary::Lt, at, length));
         let [own, stride] = [own, stride].map(|value| out.cast(value, Type::U32));
         let is_central = (halo != [0; 2]).then(|| out.binary(Binary::Lt, own, stride));
         all(out, is_inside.into_iter().chain(is_central))

@@ -32,7 +32,7 @@ pub(super) trait Source {
     fn gather(
         &mut self,
         _: &mut Builder,
-        _: &Lowering<'_>,
+        _: &mut Lowering<'_>,
         _: ArrayId,
         _: &[(usize, Coordinate)],
     ) -> Value {
@@ -105,6 +105,13 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
             }
             return;
         };
+        // The points past the end of a forward scan change only its total.
+        let mut may_fail = false;
+        inner.operator.each_stmt(&mut |stmt, _| {
+            may_fail |= matches!(stmt, Stmt::If(check) if check.is_check(&code.values))
+        });
+        let is_scan = matches!(inner.sink, Sink::Scan { .. }) && !self.stage.is_reversed;
+        let padded = if is_scan && after.is_empty() && !may_fail { &[] } else { step_places };
         let (mut copiers, mut partials, mut carried) = (Vec::new(), Vec::new(), Vec::new());
         for &row in &rows {
             let (mut from, index) = (from.clone(), self.enter(out, row, row_places));
@@ -115,7 +122,7 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
                 let steps = self.enter_step(out, &mut from, inner, point);
                 let mut fields = from.region(out, self, &inner.body, &steps);
                 carried.push(fields.split_off(inner.results.len()));
-                Partial { fields, is_live: self.lowering.threads.owns(out, step_places, point) }
+                Partial { fields, is_live: self.lowering.threads.owns(out, padded, point) }
             };
             partials.push(Vec::from_iter(points.into_iter().map(step)));
             copiers.push((row, from));
@@ -259,6 +266,11 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
                 Some(near) if near.offsets[0] == near.offsets[1] => {
                     Coordinate::Near(own + near.offsets[0] as i32)
                 }
+                _ if tile.is_one_box()
+                    && let Some(at) = out.as_const(index[position]) =>
+                {
+                    Coordinate::Near(at.min(u64::from(tile.points) - 1) as i32)
+                }
                 _ if tile.cut != Cut::Tiled => {
                     Coordinate::Any(out.cast(index[position], Type::U32))
                 }
@@ -278,7 +290,14 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
         };
         let mut coordinates = Vec::from_iter(read.along.iter().map(coordinate));
         coordinates.sort_by_key(|&(place, _)| place);
-        self.source.gather(out, self.lowering, read.array, &coordinates)
+        let mut point = Point::default();
+        for &(place, coordinate) in &coordinates {
+            let Coordinate::Near(at) = coordinate else {
+                return self.source.gather(out, self.lowering, read.array, &coordinates);
+            };
+            point[place] = at;
+        }
+        self.source.element(out, self.lowering, read.array, point)
     }
 
     /// The index of a read from `operand`, with each part that may be stale clamped. The program
@@ -326,6 +345,9 @@ impl<S: Source> Rules for Unroller<'_, '_, S> {
         match def.op {
             Op::Read(name) if let Some(read) = stage.read(name) => self.read(out, read, def),
             Op::Read(array) if Some(array) == pipeline.counter => self.counter,
+            Op::Size(size) if let Some(&shift) = stage.assumed.get(&size) => {
+                out.constant(Type::I64, shift as u64)
+            }
             Op::Size(size) if let Some(&extent) = schedule.domain.equal_sizes.get(&size) => {
                 let mut axes = schedule.domain.axes.iter().zip(&schedule.tiles);
                 match axes.find(|(axis, tile)| axis.extent == extent && tile.is_one_box()) {

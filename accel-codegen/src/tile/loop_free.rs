@@ -23,6 +23,7 @@ impl<'a> Tiler<'a> {
             multiples,
             short: None,
             point_folds: None,
+            trip_count: None,
             lines: super::Lines::Any,
             proven_checks: 0,
         };
@@ -44,6 +45,11 @@ impl<'a> Tiler<'a> {
     /// Notes that a power of two divides an `i64`.
     pub(crate) fn assume_multiple(&mut self, value: Value, multiple: u32) {
         self.starts.insert(value, super::Start { multiple: multiple.into(), range: None });
+    }
+
+    /// Notes that an `i64` is as small as an index, and is not negative.
+    pub(crate) fn assume_narrow(&mut self, value: Value) {
+        self.in_range.insert(value);
     }
 
     /// Groups the adjacent accesses of every region of `code` into vectors.

@@ -15,6 +15,7 @@ mod contraction;
 mod index;
 mod lockstep;
 mod loop_free;
+mod plain_products;
 mod register_rows;
 mod run;
 mod unroll_and_jam;
@@ -24,7 +25,7 @@ use accel_ir::builder::{Builder, Copier, Rules, rewrite};
 use accel_ir::error::Result;
 use accel_ir::limits::MAX_RANK;
 use accel_ir::poly::Forms;
-use accel_ir::{ArrayId, Code, Def, Loop, Op, SizeId, Stmt, Store, Type, Value, verify};
+use accel_ir::{ArrayId, Binary, Code, Def, Loop, Op, SizeId, Stmt, Store, Type, Value, verify};
 use accel_opt::kernel::{Axes, Kernel, Operand};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -56,6 +57,8 @@ pub struct Tiling {
     pub short: Option<u32>,
     /// The same for the length of the [folds that each point runs](Kernel::point_folds).
     pub point_folds: Option<u32>,
+    /// The same for the [count of its steps](accel_opt::kernel::Layout::trip_count).
+    pub trip_count: Option<u32>,
     /// A bit for each of the kernel's checks that the sizes prove, and that is therefore left out.
     pub proven_checks: u64,
     /// What is known of how a run that may cross rows lies in the kernel's lines.
@@ -227,6 +230,8 @@ pub struct Tiler<'a> {
     rewritten: FxHashMap<Def, Value>,
     /// How many loops are open.
     depth: usize,
+    /// Whether strong products are being copied as plain ones.
+    has_plain_products: bool,
     /// For [`ThreadMapping::Rows`], the thread's number in its group.
     thread: Option<Value>,
 }
@@ -243,6 +248,9 @@ impl Rules for Tiler<'_> {
                 out.push(Def::new(def.ty, def.op, offset.as_slice()))
             }
             Op::Size(size) => self.size(out, size),
+            Op::Binary(Binary::StrongMul) if self.has_plain_products => {
+                return out.binary(Binary::Mul, def.args[0], def.args[1]);
+            }
             _ if let Some(better) = self.custom.and_then(|custom| custom.value(out, &def)) => {
                 better
             }
@@ -312,6 +320,7 @@ impl<'a> Tiler<'a> {
                 .zip(tiling.short)
                 .into_iter()
                 .chain(length.zip(tiling.point_folds))
+                .chain(kernel.layout().trip_count.zip(tiling.trip_count))
                 .collect(),
             operands: kernel.operands().map(|operand| (operand.array, operand)).collect(),
             extents: shapes.chain(kernel.space()).chain(length).collect(),
@@ -322,6 +331,7 @@ impl<'a> Tiler<'a> {
             addresses: FxHashMap::default(),
             rewritten: FxHashMap::default(),
             depth: 0,
+            has_plain_products: false,
             thread: None,
         }
     }

@@ -120,13 +120,18 @@ impl Tiler<'_> {
         extents: &[Value],
         run: Run,
     ) -> Region {
+        if nest.sink == Sink::Fold {
+            let first = self.open(out, extents, &[])[0];
+            let total = self.sum_of_run(out, first, run, |this, out, first, run| {
+                let indices = this.indices(out, first, run, extents);
+                let points = this.unroll_and_jam(out, from, &nest.body, indices);
+                this.tree(out, from, nest, points)
+            });
+            return out.close(total);
+        }
         let mut points = self.unroll(out, from, &nest.body, extents, run);
-        match &nest.sink {
-            Sink::Fold => points = vec![self.tree(out, from, nest, points)],
-            Sink::Scan { .. } | Sink::Segment(_) | Sink::Sort { .. } => {}
-            Sink::Scatter(targets) => {
-                points.iter_mut().for_each(|entry| self.linearise_target(out, targets, entry))
-            }
+        if let Sink::Scatter(targets) = &nest.sink {
+            points.iter_mut().for_each(|entry| self.linearise_target(out, targets, entry));
         }
         out.close(points.concat())
     }
@@ -164,12 +169,15 @@ impl Tiler<'_> {
         let extents: Vec<Value> = copies[0].translate(out, self, &nest.extents);
         let mut body = |run: Run| {
             let first = self.open(out, &extents, &[])[0];
-            let (indices, mut folds) = (self.indices(out, first, run, &extents), Vec::new());
-            for from in copies.iter_mut() {
-                let points =
-                    indices.iter().map(|at| from.region(out, self, &nest.body, at)).collect();
-                folds.extend(self.tree(out, from, nest, points));
-            }
+            let folds = self.sum_of_run(out, first, run, |this, out, first, run| {
+                let (indices, mut folds) = (this.indices(out, first, run, &extents), Vec::new());
+                for from in copies.iter_mut() {
+                    let points =
+                        indices.iter().map(|at| from.region(out, this, &nest.body, at)).collect();
+                    folds.extend(this.tree(out, from, nest, points));
+                }
+                folds
+            });
             out.close(folds)
         };
         let tile = (steps.width > 1).then(|| Tile { width: steps.width, body: body(steps) });

@@ -206,6 +206,7 @@ fn tiled(kernel: &Kernel, variant: Variant) -> Result<(Code, LineMapping)> {
             multiples: (1, 0),
             short: variant.short.filter(|_| kernel.point_folds().is_none()).or(channels),
             point_folds: variant.short,
+            trip_count: None,
             proven_checks: variant.proven_checks,
             lines: Lines::Any,
         };

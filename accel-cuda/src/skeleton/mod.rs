@@ -20,6 +20,7 @@ mod prefetch;
 pub mod radix_sort;
 mod reduce;
 mod register_rows;
+mod row_runs;
 mod row_sort;
 mod rows;
 mod scan;

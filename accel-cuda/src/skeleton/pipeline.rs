@@ -18,6 +18,7 @@ use super::{
 use crate::strategy::{PipelineVariant, Tuning};
 
 const COOPERATE: &str = include_str!("../cuh/cooperate.cuh");
+const ROW_RUNS: &str = include_str!("../cuh/row_runs.cuh");
 
 /// Hides that an integer was a `bool`. The optimiser would keep such a state in predicates, of
 /// which a thread has only seven.
@@ -30,8 +31,11 @@ fn hide_flags(def: &Def, values: &Values, args: &mut [String]) -> Option<String>
 pub fn print(kernel: &Kernel, variant: &PipelineVariant, tuning: &Tuning) -> Result<Source> {
     let (schedule, pipeline) = (&variant.schedule, kernel.pipeline.as_deref());
     let pipeline = pipeline.ok_or_else(|| internal("a kernel has no pipeline"))?;
-    let Lowered { code, pointers, shared_bytes, exchange_bytes } =
+    let Lowered { mut code, pointers, shared_bytes, exchange_bytes } =
         lower(kernel, pipeline, schedule)?;
+    if schedule.shares_vectors {
+        super::row_runs::merge(&mut code, pipeline);
+    }
     // The strategy has bounded the length of the code, and a function cannot hold a barrier.
     let mut printer = Printer::new(
         kernel,
@@ -94,6 +98,7 @@ pub fn print(kernel: &Kernel, variant: &PipelineVariant, tuning: &Tuning) -> Res
     launch.extend(pipeline.test.map(|_| Parameter::new(Argument::Progress, "i64*", "progress")));
     printer.stmts(&code.body.stmts);
     let mut headers = vec![PRELUDE, WARP, COOPERATE];
+    headers.extend(schedule.shares_vectors.then_some(ROW_RUNS));
     headers.extend(super::sample_header(kernel));
     if kernel.is_repeated {
         headers.push(LOOP_CONTROL);

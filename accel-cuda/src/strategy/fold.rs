@@ -7,8 +7,10 @@
 //! [contraction](super::contraction).
 
 use accel_codegen::tile::{Run, ThreadGroup, ThreadMapping, VECTOR_BYTES};
-use accel_opt::kernel::{ContiguousAxis, Kernel};
+use accel_opt::analysis::Stride;
+use accel_opt::kernel::{Access, ContiguousAxis, Kernel};
 
+use super::grid::MAX_COLUMN_ITERATIONS;
 use super::{
     Chooser, MAX_TILE_STATEMENTS, MAX_UNROLLED_LENGTH, Schedule, Variant, WARP, power_dividing,
     power_within, struct_bytes,
@@ -29,6 +31,11 @@ const REGISTERS: usize = 1 << 16;
 /// If there are enough rows to fill the GPU, a warp takes a row of up to this many times its usual
 /// iterations.
 const MANY_ROWS_FACTOR: u64 = 32;
+
+/// The fewest steps of a tile in a column reduction whose rows share all their operands.
+const SHARED_STEPS: usize = 8;
+/// A point with sequential loops and this many statements is a tile by itself.
+const LONG_POINT_STATEMENTS: usize = 512;
 
 /// With rows for this many waves of warps, the last wave matters little.
 const MANY_WAVES: u64 = 4;
@@ -52,7 +59,10 @@ impl Chooser<'_> {
             let stores =
                 self.kernel.writes.iter().any(|write| write.shape.len() > self.kernel.outer.len());
             let bytes = if stores { VECTOR_BYTES } else { self.tuning.fold_tile_bytes };
-            let width = self.width(bytes, 1);
+            // Points with long sequential loops gain nothing from sharing a thread.
+            let is_long =
+                self.layout.has_loops && self.kernel.size_bucket() >= LONG_POINT_STATEMENTS;
+            let width = if is_long { 1 } else { self.width(bytes, 1) };
             // A last wave of few warps would leave the GPU idle for as long as a whole row takes.
             let waves = self.rows * u64::from(WARP)
                 / (self.tuning.busy_blocks * u64::from(self.tuning.threads));
@@ -134,13 +144,17 @@ impl Chooser<'_> {
         }
         let last = self.extent(*self.kernel.outer.last()?);
         let rows = power_dividing(self.width(VECTOR_BYTES, 1).min(power_within(room)), last);
+        // If several rows share each operand, the fold is bound by instructions and not by loads.
+        let is_shared = |access: &Access| access.strides.contains(&Stride::Invariant);
+        let least = if self.layout.accesses.iter().all(is_shared) { SHARED_STEPS } else { 2 };
         let wanted = match contiguous_axis {
             ContiguousAxis::Outer => {
-                (IN_FLIGHT_BYTES / (rows * self.columns().sum::<usize>().max(1))).max(2)
+                IN_FLIGHT_BYTES / (rows * self.columns().sum::<usize>().max(1))
             }
             _ => VECTOR_BYTES / self.narrowest(),
         };
         let affordable = 2 * MAX_TILE_STATEMENTS / (self.kernel.size_bucket() * rows);
+        let wanted = wanted.max(least);
         let width = power_within(wanted.min(affordable).min(16).min(self.length as usize / 4));
 
         // Rows that share their reads need less than a warp along x, and narrow strips write fewer
@@ -148,13 +162,24 @@ impl Chooser<'_> {
         let min_threads_x = if contiguous_axis == ContiguousAxis::Shared { WARP / 4 } else { WARP };
         let max_threads_y = power_within(self.length as usize / (4 * width))
             .min((tuning.threads / min_threads_x) as usize);
+        // If the rows alone fill the GPU, each thread takes as many steps as keep a sum accurate.
+        let at_once = tuning.busy_blocks * u64::from(tuning.threads);
+        let needed = (MANY_WAVES * at_once)
+            .div_ceil(self.rows / rows as u64)
+            .max(self.length.div_ceil(MAX_COLUMN_ITERATIONS * width as u64));
+        let max_threads_y = match contiguous_axis {
+            ContiguousAxis::Shared => max_threads_y.min(needed.next_power_of_two() as usize),
+            _ => max_threads_y,
+        };
         let tiles = (self.rows / rows as u64).min(tuning.threads.into()) as u32;
         let threads_x = (tuning.threads / max_threads_y as u32).min(tiles.next_power_of_two());
         // Interleaving the steps among threads reads memory in order, but reorders the operands.
         let is_interleaved = self.layout.commutes && contiguous_axis == ContiguousAxis::Outer;
         let stride = if is_interleaved { (tuning.threads / threads_x) as usize } else { 1 };
         let mapping = ThreadMapping::Columns { rows, steps: Run { width, stride, in_row: false } };
-        Some(self.variant(Schedule::ColumnReduce(threads_x), mapping, rows))
+        // Left to itself, the assembler would rather spill than give so long a tile its registers.
+        let resident = if self.layout.exposes_nans && least == SHARED_STEPS { 2 } else { 1 };
+        Some(Variant { resident, ..self.variant(Schedule::ColumnReduce(threads_x), mapping, rows) })
     }
 
     /// The variant that runs all the loops of a fused kernel while their row is on the chip.

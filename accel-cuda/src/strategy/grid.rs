@@ -16,7 +16,7 @@ use super::{Chooser, Schedule, Tuning, Variant, WARP, struct_bytes};
 /// A row is never cut into more blocks than this, which bounds the memory for partial results.
 const MAX_BLOCKS_PER_ROW: u64 = 1 << 20;
 /// A thread that folds a column adds up no more tiles than this, so that float sums stay accurate.
-const MAX_COLUMN_ITERATIONS: u64 = 256;
+pub(super) const MAX_COLUMN_ITERATIONS: u64 = 256;
 /// A block's count of points for one bin must fit in 32 bits.
 const MAX_POINTS_PER_BLOCK: u64 = 1 << 31;
 

@@ -270,8 +270,21 @@ impl Chooser<'_> {
         let multiples = (if divisible == 0 { 1 } else { unit as u32 }, divisible);
         let (aligned, (short, point_folds, proven_checks, lines)) =
             (self.aligned, Default::default());
-        let tiling =
-            Tiling { index, aligned, mapping, multiples, short, point_folds, proven_checks, lines };
+        let trip_count = layout.trip_count.map(|size| self.sizes[size] as u64);
+        let trip_count = trip_count
+            .filter(|&count| self.is_large() && count <= MAX_UNROLLED_LENGTH)
+            .map(|count| count as u32);
+        let tiling = Tiling {
+            index,
+            aligned,
+            mapping,
+            multiples,
+            short,
+            point_folds,
+            trip_count,
+            proven_checks,
+            lines,
+        };
         Variant { schedule, threads: tuning.threads, resident: 1, descends: false, tiling }
     }
 

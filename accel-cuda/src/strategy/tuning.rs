@@ -97,7 +97,7 @@ impl Tuning {
                 multiprocessors,
                 shared_bytes,
                 max_threads: 1024,
-                max_points: 40,
+                max_points: 64,
                 launch_cycles: 4000,
                 has_grid_barrier: true,
             },

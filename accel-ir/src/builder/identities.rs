@@ -76,8 +76,12 @@ fn binary(out: &mut Builder, op: Binary, a: Value, b: Value) -> Option<Value> {
         return strong_product(out, a, b).or_else(|| strong_product(out, b, a));
     }
     if ty.is_float() {
-        let by_one = matches!(op, Mul | Div) && out.as_const(b) == Some(ty.round(1.0));
-        return by_one.then_some(a);
+        let neutral = match op {
+            Mul | Div => 1.0,
+            Add => -0.0,
+            _ => return None,
+        };
+        return (out.as_const(b) == Some(ty.round(neutral))).then_some(a);
     }
     let Some(constant) = out.as_const(b) else {
         return match op {

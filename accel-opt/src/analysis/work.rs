@@ -1,6 +1,6 @@
 //! This module estimates how many simple instructions some scalar code executes.
 
-use accel_ir::{Binary, Op, Region, Stmt, Type, Unary, Values};
+use accel_ir::{Binary, Def, Op, Region, Stmt, Type, Unary, Values};
 
 /// The cost of a sequential loop, whose trip count is unknown. It is so high that a loop is never
 /// recomputed.
@@ -17,7 +17,11 @@ pub fn region_cost(region: &Region, values: &Values) -> u64 {
 pub fn statement_cost(stmt: &Stmt, values: &Values) -> u64 {
     let defs = stmt.results().iter().map(|&value| &values[value]);
     let repetition = if matches!(stmt, Stmt::While(_)) { LOOP_COST } else { 0 };
-    defs.map(|def| op_cost(def.op, def.ty)).sum::<u64>() + repetition
+    let cost = |def: &Def| match (def.op, def.args.get(1).map(|&arg| values[arg].op)) {
+        (Op::Binary(Binary::Powi), Some(Op::Const(2))) => op_cost(Op::Binary(Binary::Mul), def.ty),
+        _ => op_cost(def.op, def.ty),
+    };
+    defs.map(cost).sum::<u64>() + repetition
 }
 
 fn op_cost(op: Op, ty: Type) -> u64 {

@@ -38,8 +38,10 @@ use crate::pipeline;
 pub(crate) fn fuse(mut program: Program, model: CostModel) -> Plan {
     let accumulators = &wide_sum::accumulators(&mut program);
     let (signature, invariance) = (&program.signature, &LoopInvariance::of(&program));
-    let (body, yields, producers) = Default::default();
-    let empty = Unit { signature, invariance, model, accumulators, body, yields, producers };
+    let ((body, yields, producers), shifts) =
+        (Default::default(), &pipeline::likely_shifts(&program));
+    let empty =
+        Unit { signature, invariance, shifts, model, accumulators, body, yields, producers };
     let body = empty.with_body(&program.body, &signature.outputs).fuse();
     Plan { signature: program.signature, body }
 }
@@ -48,6 +50,7 @@ pub(crate) fn fuse(mut program: Program, model: CostModel) -> Plan {
 struct Unit<'a> {
     signature: &'a Signature,
     invariance: &'a LoopInvariance,
+    shifts: &'a pipeline::Shifts,
     model: CostModel,
     /// The wide accumulators of each scatter that has any, keyed by the scatter's first result.
     accumulators: &'a FxHashMap<ArrayId, Accumulators>,
@@ -127,8 +130,8 @@ impl<'a> Unit<'a> {
             is_pinned: control.is_pinned,
             results: control.results.clone(),
         };
-        planned.fused =
-            pipeline::fuse_loop(&planned, self.signature, self.invariance).map(Box::new);
+        planned.fused = pipeline::fuse_loop(&planned, self.signature, self.invariance, self.shifts)
+            .map(Box::new);
         for (block, unit) in planned.blocks.iter_mut().zip(&units) {
             block.body = unit.finish(std::mem::take(&mut block.body));
         }

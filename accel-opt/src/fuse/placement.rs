@@ -22,7 +22,7 @@ const MAX_STATEMENTS: usize = 1024;
 /// large it is, so it should not fill a loop alone.
 const MAX_CHARGE: usize = MAX_STATEMENTS / 2;
 /// A loop is also full once it folds or stores this many columns, which all need registers.
-const MAX_COLUMNS: usize = 16;
+const MAX_COLUMNS: usize = 20;
 /// The deepest chain of inlining at indices other than the loop's own. Emission recurses along such
 /// a chain.
 const MAX_DEPTH: usize = 64;

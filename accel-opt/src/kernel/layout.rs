@@ -15,6 +15,8 @@ use crate::analysis::{Counting, Dependents, Reach, Read, Stride, commutes, find_
 
 /// The widest margin. A test of an index against a position further from the edge gets no margin.
 const MAX_MARGIN: u64 = 16;
+/// The statements that a read inside a sequential loop counts for.
+const REPEATED_READ_WEIGHT: usize = 8;
 
 /// How a kernel accesses memory, and what its operator allows.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -41,6 +43,11 @@ pub struct Layout {
     /// For a map whose sequential loops run alike along its last axis, and in which a good part of
     /// their work is the same there: the number of statements that are not.
     pub lockstep: Option<usize>,
+    /// The size that ends a sequential loop or guards the steps of an unrolled one, if it is no
+    /// extent of the kernel's own.
+    pub trip_count: Option<SizeId>,
+    /// Whether the kernel sums strong products, and a sum of plain ones is NaN wherever it differs.
+    pub exposes_nans: bool,
     /// Whether any sequential loop may run for long.
     pub has_unbounded_loops: bool,
     /// Whether the code has `Local`s other than tables of constants.
@@ -178,6 +185,7 @@ impl Layout {
             layout.operator(code, nest);
         }
         layout.halos = halos(kernel);
+        layout.trip_count = super::trip_count::trip_count(kernel);
         layout.sliding_axes = super::sliding::sliding_axes(kernel);
         if kernel.nesting.is_none() {
             layout.merged_axes = merged_axes(kernel, &axes, &reads);
@@ -220,6 +228,7 @@ impl Layout {
             .map(|def| if let Op::Const(bits) = def.op { Some(bits) } else { None })
             .collect();
         self.counting = Counting::of(code, nest);
+        self.exposes_nans = super::strong_products::exposes_nans(nest, &code.values);
     }
 }
 
@@ -260,7 +269,7 @@ fn borders(
 
 /// See [`Layout::lockstep`].
 fn lockstep(kernel: &Kernel) -> Option<usize> {
-    let is_plain = kernel.inner.is_none() && kernel.nesting.is_none() && kernel.outer.len() > 1;
+    let is_plain = kernel.inner.is_none() && kernel.nesting.is_none() && !kernel.outer.is_empty();
     let body =
         &kernel.code.body.first_loop().filter(|_| is_plain && kernel.purpose == Purpose::Map)?.body;
     let varying = Dependents::of(&kernel.code.values, body, body.params.last().copied());
@@ -271,11 +280,15 @@ fn lockstep(kernel: &Kernel) -> Option<usize> {
         });
         found
     };
-    let (mut is_uniform, mut all, mut own) = (true, 0, 0);
-    body.each_stmt(&mut |stmt, _| {
+    let (mut is_uniform, mut shared, mut own) = (true, 0, 0);
+    body.each_stmt(&mut |stmt, depth| {
         is_uniform &= varying.is_uniform(stmt) || !has_loop(stmt);
-        all += 1;
-        own += usize::from(stmt.results().iter().any(|&value| varying.contains(value)));
+        let is_read = |value: &Value| matches!(kernel.code.values[*value].op, Op::Read(_));
+        match stmt.results() {
+            results if results.iter().any(|&value| varying.contains(value)) => own += 1,
+            [value] if depth > 0 && is_read(value) => shared += REPEATED_READ_WEIGHT,
+            _ => shared += 1,
+        }
     });
-    (is_uniform && 2 * own <= all).then_some(own)
+    (is_uniform && own <= shared).then_some(own)
 }

@@ -12,6 +12,8 @@ mod nesting;
 mod print;
 mod provable_checks;
 mod sliding;
+mod strong_products;
+mod trip_count;
 mod wide_sum;
 mod windows;
 

@@ -85,13 +85,16 @@ impl Classes {
 
 impl Domain {
     /// The domain of a pipeline for some of its iterations. Returns `None` if anything is empty, if
-    /// a carried column is reshaped, or if no stage has all the axes.
+    /// a size is not as a stage assumes, if a carried column is reshaped, or if no stage has all the
+    /// axes.
     pub fn of(pipeline: &Pipeline, sizes: &Sizes, iterations: &Range<i64>) -> Option<Domain> {
         let spaces = Vec::from_iter(pipeline.stages.iter().map(|stage| stage.kernel.space()));
         let operands = pipeline.stages.iter().flat_map(|stage| stage.kernel.operands());
         let shapes = operands.chain(pipeline.columns.values()).map(|one| &one.shape).chain(&spaces);
         let all_extents = Vec::from_iter(shapes.flatten());
         all_extents.iter().all(|&&size| sizes[size] > 0).then_some(())?;
+        let mut assumed = pipeline.stages.iter().flat_map(|stage| &stage.assumed);
+        assumed.all(|(&size, &value)| sizes[size] == value).then_some(())?;
         let extents = |shape: &[SizeId]| Vec::from_iter(shape.iter().map(|&size| sizes[size]));
         pipeline.carried_shapes.iter().all(|[a, b]| extents(a) == extents(b)).then_some(())?;
         let roots = pipeline.columns.iter().filter(|&(&array, _)| pipeline.root(array) == array);

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use accel_ir::{ArrayId, Control, Flow, Instr, Signature, SizeId, Work, columns_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Carried, Pipeline, Stage};
+use super::{Carried, Pipeline, Shifts, Stage};
 use crate::analysis::LoopInvariance;
 use crate::kernel::{Kernel, Layout, Nesting, Operand};
 
@@ -21,6 +21,7 @@ pub(crate) fn fuse_loop(
     control: &Control<Kernel>,
     signature: &Signature,
     invariance: &LoopInvariance,
+    shifts: &Shifts,
 ) -> Option<Kernel> {
     let step = control.blocks.last().filter(|_| control.is_loop() && !control.is_pinned)?;
     let mut params = Vec::from_iter(columns_of(&step.params));
@@ -71,7 +72,7 @@ pub(crate) fn fuse_loop(
     // A schedule and its kernel serve many iterations only if those have the same sizes.
     let varying = sizes_from_counter(&step.body, counter);
     sizes.iter().all(|size| !varying.contains(size)).then_some(())?;
-    let stage = |kernel| Stage::of(kernel, &columns, counter);
+    let stage = |kernel| Stage::of(kernel, &columns, counter, shifts);
     let stages = kernels.into_iter().map(stage).collect::<Option<_>>()?;
     let pipeline = Pipeline {
         stages,

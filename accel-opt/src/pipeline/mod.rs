@@ -12,6 +12,7 @@
 mod domain;
 mod guards;
 mod loops;
+mod shifts;
 mod slices;
 mod stage;
 
@@ -24,6 +25,8 @@ use rustc_hash::FxHashMap;
 pub use self::domain::{Axis, Domain, further};
 pub(crate) use self::loops::fuse_loop;
 pub use self::loops::sliced_loop;
+pub use self::shifts::Shifts;
+pub(crate) use self::shifts::likely_shifts;
 pub(crate) use self::slices::fuse_slices;
 pub use self::stage::{Access, Input, Near, Stage, StageSummary, Variance};
 use crate::kernel::{Kernel, Operand};

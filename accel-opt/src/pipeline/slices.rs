@@ -42,7 +42,7 @@ pub(crate) fn fuse_slices(
     let writes = kernels.iter().flat_map(|kernel| &kernel.writes);
     let columns: FxHashMap<_, _> = writes.map(|write| (write.array, write.clone())).collect();
     let stage = |&kernel: &&Kernel| {
-        let stage = Stage::of(kernel.clone(), &columns, None)?;
+        let stage = Stage::of(kernel.clone(), &columns, None, &Default::default())?;
         stage.accesses.iter().all(stays_in_slice).then_some(stage)
     };
     let stages = kernels.iter().map(stage).collect::<Option<_>>()?;

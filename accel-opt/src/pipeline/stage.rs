@@ -10,13 +10,14 @@ use accel_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::Shifts;
 use super::guards::{Guard, guards};
 use crate::analysis::compile_cost::code_cost;
 use crate::analysis::statement_cost;
 use crate::kernel::{Kernel, Operand, Purpose};
 
 /// An index further than this from its axis counts as irregular.
-const MAX_OFFSET: i64 = 32;
+pub(super) const MAX_OFFSET: i64 = 32;
 
 /// A kernel, as a stage of a pipeline.
 #[derive(Debug)]
@@ -40,6 +41,8 @@ pub struct Stage {
     pub branches: Vec<(u32, u64)>,
     /// Whether it has checks that no sizes can prove.
     pub has_data_checks: bool,
+    /// The values that sizes must have for the accesses to be as described.
+    pub assumed: Shifts,
     pub(super) guards: Vec<Guard>,
 }
 
@@ -126,6 +129,7 @@ impl Stage {
         kernel: Kernel,
         columns: &FxHashMap<ArrayId, Operand>,
         counter: Option<ArrayId>,
+        shifts: &Shifts,
     ) -> Option<Stage> {
         let (code, layout) = (&kernel.code, kernel.layout());
         let is_harmless = !layout.has_unbounded_loops
@@ -158,6 +162,8 @@ impl Stage {
             code,
             columns,
             counter,
+            shifts,
+            assumed: Shifts::default(),
             facts: IdVec::filled(code.values.len(), Fact::INDEX),
             params: &params,
             indices,
@@ -169,7 +175,7 @@ impl Stage {
         };
         params.iter().for_each(|(&param, &axis)| walk.facts[param].axes = 1 << axis);
         walk.region(&code.body);
-        let Walk { facts, accesses, inputs, work, branches, .. } = walk;
+        let Walk { facts, accesses, inputs, work, branches, assumed, .. } = walk;
         // A store to a column without a default defines each element at its own index.
         let is_dense = |store: &&Access| {
             let is_own = |(k, near): (usize, &Option<Near>)| {
@@ -195,6 +201,7 @@ impl Stage {
             work,
             branches,
             has_data_checks: false,
+            assumed,
             guards,
         };
         stage.has_data_checks =
@@ -283,6 +290,10 @@ impl Fact {
     const INDEX: Fact = Fact { variance: Variance::Invariant, axes: 0, is_data: false };
     const STATE: Fact = Fact { variance: Variance::State, axes: u32::MAX, is_data: true };
 
+    fn is_position(self) -> bool {
+        !self.is_data && self.variance == Variance::Invariant
+    }
+
     fn join(self, other: Fact) -> Fact {
         Fact {
             variance: self.variance.max(other.variance),
@@ -296,6 +307,9 @@ struct Walk<'a> {
     code: &'a Code,
     columns: &'a FxHashMap<ArrayId, Operand>,
     counter: Option<ArrayId>,
+    /// The sizes whose values may be assumed, and those that have been.
+    shifts: &'a Shifts,
+    assumed: Shifts,
     /// The parameters of the loops, each with its axis.
     params: &'a FxHashMap<Value, usize>,
     /// The values that are the index along an axis, each with that axis.
@@ -349,6 +363,10 @@ impl Walk<'_> {
                 }
                 // Away from the edges, a branch on the index needs no select for its results.
                 Stmt::If(choice) if !self.facts[choice.test].is_data => {}
+                Stmt::Let(value)
+                    if values[*value].op == Op::Select
+                        && self.facts[values[*value].args[0]].is_position() => {}
+                Stmt::Let(value) if self.adds_at_edge(*value) => {}
                 _ if fact.is_data => self.work += statement_cost(stmt, values),
                 _ => {}
             }
@@ -362,6 +380,17 @@ impl Walk<'_> {
         self.accesses.push(Access { array, value, index, walks_rows });
     }
 
+    /// Whether a value adds a term that is -0, and so has no effect, except at some positions.
+    fn adds_at_edge(&self, value: Value) -> bool {
+        let values = &self.code.values;
+        let is_edge = |&term: &Value| {
+            let Def { ty, op, args } = &values[term];
+            (*op == Op::Select && ty.is_float() && self.facts[args[0]].is_position())
+                && values[args[2]].op == Op::Const(ty.round(-0.0))
+        };
+        values[value].op == Op::Binary(Binary::Add) && values[value].args.iter().any(is_edge)
+    }
+
     fn walks_rows(&self, index: &[Value]) -> bool {
         let Some((&last, row)) = index.split_last() else { return false };
         let (last, row) =
@@ -372,7 +401,7 @@ impl Walk<'_> {
     }
 
     /// Follows an index back through shifts and boundary rules to an axis.
-    fn near(&self, mut index: Value) -> Option<Near> {
+    fn near(&mut self, mut index: Value) -> Option<Near> {
         let (values, mut steps) = (&self.code.values, Vec::new());
         let axis = loop {
             match self.indices.get(&index) {
@@ -386,9 +415,15 @@ impl Walk<'_> {
             }
         };
         let mut near = Near { axis, offsets: [0, 0], wraps: false, bounds: SmallVec::new() };
+        let mut assumed = Vec::new();
         for step in steps.into_iter().rev() {
             let [low, high] = near.offsets;
             match step {
+                (Op::Binary(Binary::Sub), Op::Size(size)) => {
+                    let shift = *self.shifts.get(&size)?;
+                    near.offsets = [low - shift, high - shift];
+                    assumed.push((size, shift));
+                }
                 (Op::Binary(Binary::Add), Op::Const(bits)) => {
                     near.offsets = [low.checked_add(bits as i64)?, high.checked_add(bits as i64)?];
                 }
@@ -407,6 +442,7 @@ impl Walk<'_> {
             }
             (-MAX_OFFSET <= near.offsets[0] && near.offsets[1] <= MAX_OFFSET).then_some(())?;
         }
+        self.assumed.extend(assumed);
         Some(near)
     }
 }

@@ -5,8 +5,10 @@
 //! concatenated into such a vector. If another axis is contiguous, as in the product of a sparse
 //! and a dense matrix, adjacent threads should follow that axis instead, which `columns` arranges.
 //! `row_scatter` sorts the rows of a scatter by their targets, and then folds them in the same way.
+//! `one_hot` finds the sums that amount to such a scatter.
 
 mod columns;
+mod one_hot;
 mod row_scatter;
 
 use accel_ir::build::{BlockBuilder, Column, divide, function, index_at, position, read};
@@ -15,6 +17,7 @@ use accel_ir::{
     ArrayId, ArrayOp, Binary, Code, Dataflow, Def, Fold, Instr, Kind, Op, Program, Signature, Stmt,
     Type, Value,
 };
+pub(crate) use one_hot::sort_one_hot_sums;
 pub(crate) use row_scatter::sort_row_scatters;
 
 use self::columns::ColumnFold;

@@ -24,7 +24,7 @@ const MIN_WIDTH: i64 = 8;
 /// [`Capacity::Large`].
 const MIN_FRACTION: i64 = 4;
 /// Up to this many rows, the fold adds few enough `f32`s in sequence to stay accurate.
-const MAX_ROWS: i64 = 1 << 29;
+pub(super) const MAX_ROWS: i64 = 1 << 29;
 
 pub(crate) fn sort_row_scatters(program: &mut Program) {
     replace_instrs(program, |instr| as_row_scatter(instr).map(|(op, _)| op.site), &lower);
@@ -76,7 +76,7 @@ fn lower(block: &mut BlockBuilder<'_>, flow: &Dataflow<'_>, at: usize) -> Option
 }
 
 /// Writes the version that sorts the scatter's `rows`.
-fn sorted(block: &mut BlockBuilder<'_>, op: &ArrayOp, rows: SizeId) -> Vec<Column> {
+pub(super) fn sorted(block: &mut BlockBuilder<'_>, op: &ArrayOp, rows: SizeId) -> Vec<Column> {
     let Kind::Scatter(scatter) = &op.kind else { unreachable!("only a scatter has this version") };
     let Scatter { shape, defaults, operator: Some(operator), .. } = &**scatter else {
         unreachable!("a row scatter has an operator")

@@ -24,6 +24,7 @@ pub fn remove_markers(program: &mut Program) {
             .iter()
             .any(|(_, def)| matches!(def.op, Op::Binary(Binary::Slope | Binary::StrongMul)))
     };
+    let outputs = program.signature.outputs.clone();
     if program.work().iter().any(|op| op.codes().any(is_marked)) {
         has_changed = true;
         correct_products(&mut program.body, &mut program.signature);
@@ -32,14 +33,13 @@ pub fn remove_markers(program: &mut Program) {
                 .filter(|code| is_marked(code))
                 .for_each(|code| *code = rewrite(&mut Unmarked, code));
         });
+        super::factors::hoist_factors(&mut program.body, &outputs, &mut program.signature);
     }
     if has_changed {
-        super::sink::sink(
-            &mut program.body,
-            &program.signature.outputs.clone(),
-            &mut program.signature,
-        );
-        prune::prune(&mut program.body, &program.signature.outputs, &program.signature);
+        prune::prune(&mut program.body, &outputs, &program.signature);
+        super::siblings::join_siblings(&mut program.body, &outputs, &mut program.signature);
+        super::sink::sink(&mut program.body, &outputs, &mut program.signature);
+        prune::prune(&mut program.body, &outputs, &program.signature);
     }
 }
 

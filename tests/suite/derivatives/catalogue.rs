@@ -178,6 +178,7 @@ pub const ENTRIES: &[Entry] = entries![|s, xs, ys|
     xs.scanl1(|a, b| a + b) * xs.prescanr(|a, b| a + b, s),
     xs.cos().scanr(|a, b| a * b, s),
     xs.scanl1(Exp::max),
+    xs.scanr1(either),
     xs.postscanl(|a, b| a + b + s.the(), 0.5),
     merged(pairs(xs).scanl1(affine)),
     { let (before, all) = pairs(xs).scanr_total(affine, (0.5, s.the())); merged(before) * merged(all) },

@@ -9,6 +9,8 @@ use crate::harness::{Suite, Target, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.everywhere:
         what_did_not_count_is_zero,
+        long_sums_leave_out_what_did_not_count,
+        many_extremes_reach_their_own_rows,
         ties_go_to_the_first,
         slopes_at_zero_are_exact,
         perturbations_are_not_confused,
@@ -53,6 +55,40 @@ fn what_did_not_count_is_zero(on: &Target) {
         column.matmul(column.slice(0, ..1)).index_axis(0, 0).sum() / 4.0
     };
     slopes(on, first_row, at, want);
+}
+
+/// Long sums are tried with plain products, which give NaN for the terms that are masked here.
+fn long_sums_leave_out_what_did_not_count(on: &Target) {
+    let len = if on.is_gpu { 3_000_000 } else { 600 };
+    let xs = Vec::from_iter((0..len).map(|i| [1.0, INFINITY, 2.0, NAN][[0, 2, i / 50 % 4][i % 3]]));
+    let want = xs.iter().filter(|x| x.is_finite()).sum::<f64>();
+    let xs = vector(&xs);
+    let finite = |terms: M| terms.map(|x| select(x.is_finite(), x, 0.0)).compute().sum_all();
+    let by_rows = |ws: V| finite(generate((ws.len(), xs.len()), |[k, i]| ws.at([k]) * xs.at([i])));
+    let by_columns =
+        |ws: V| finite(generate((xs.len(), ws.len()), |[i, k]| ws.at([k]) * xs.at([i])));
+    let ws = vector(&[1.0; 8]);
+    for slope in on.run([grad(by_rows, &ws), grad(by_columns, &ws)]).unwrap() {
+        assert_eq!(slope.to_vec().unwrap(), [want; 8]);
+    }
+}
+
+/// At these sizes the terms are sorted by their nearest centres. The last centre has none.
+fn many_extremes_reach_their_own_rows(on: &Target) {
+    let (len, count, width) =
+        (if on.is_gpu { 1 << 20 } else { 900 }, 32, 8 << (2 * on.is_gpu as usize));
+    let nearest = |i: usize| i * i % (count - 1);
+    let centres = Array::from_fn([count, width], |[k, _]| 10.0 * k as f64).unwrap();
+    let points = Array::from_fn([len, width], |[i, j]| (10 * nearest(i) + (i + j) % 3) as f64);
+    let mut want = vec![0.0; count * width];
+    for (i, j) in (0..len).flat_map(|i| (0..width).map(move |j| (i, j))) {
+        want[nearest(i) * width + j] -= 2.0 * ((i + j) % 3) as f64;
+    }
+    let points = use_(points.unwrap());
+    let cost = |centres: M| {
+        points.amap(|point| centres.amap(|centre| (centre - point).powi(2).sum()).minimum()).sum()
+    };
+    on.check(grad(cost, use_(centres)), &[count, width], &want);
 }
 
 fn ties_go_to_the_first(on: &Target) {

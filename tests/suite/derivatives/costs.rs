@@ -12,6 +12,8 @@ use crate::harness::{Rig, Suite, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.plain: a_derivative_is_a_constant_times_larger, regular_reads_need_no_atomics);
     tests!(suite.plain: indices_that_are_no_data_are_sorted, fixed_reads_keep_a_loop_scalar);
+    tests!(suite.plain: a_loss_shares_the_pass_of_its_slopes, a_scalar_loop_runs_once);
+    tests!(suite.plain: a_scan_stores_only_one_kind_of_prefix, a_softmax_has_one_pass_for_its_sums);
     tests!(suite.on_both_drivers: a_convolution_stores_no_products, rows_of_a_reshape_cost_one_row);
 }
 
@@ -109,6 +111,41 @@ fn fixed_reads_keep_a_loop_scalar() {
     let xs = ones(64);
     let f = |p: V| xs.map(|x| for_(0, 1000, |_, y| (y * p.at([0])).sin() + p.at([1]), x)).sum();
     assert!(size(|p| grad(f, p)) < 6.0 * size(f));
+}
+
+fn a_loss_shares_the_pass_of_its_slopes() {
+    let xs = ones(4096);
+    let loss = |c: V| xs.map(|x| for_(0, c.len(), |k, y| y * x + c.at([k]), 0.0f64)).sin().mean();
+    assert_eq!(launched(value_and_grad(loss, ones(5)), "fold"), 1);
+}
+
+fn a_scalar_loop_runs_once() {
+    let xs = ones(64);
+    let f = |p: S| xs.map(|x| for_(0, xs.len(), |_, y| (y * p.the()).tanh(), x)).sin().sum();
+    let plan = format!("{:#}", explain(value_and_grad(f, ones(1).sum())).unwrap());
+    assert_eq!(passes(&plan).matches(" while ").count(), 1, "{plan}");
+}
+
+fn a_scan_stores_only_one_kind_of_prefix() {
+    let f = |xs: V| xs.scanl1(|a, b| a * b).sin().sum();
+    let plan = format!("{:#}", explain(value_and_grad(f, ones(64))).unwrap());
+    let forward = passes(&plan).split("pass 2").next().unwrap();
+    assert_eq!(forward.matches(" <- ").count(), 1, "{plan}");
+}
+
+fn a_softmax_has_one_pass_for_its_sums() {
+    let f = |xs: V| (&xs - xs.maximum()).exp().sum().ln();
+    assert_eq!(launched(grad(f, ones(64)), "fold"), 2);
+}
+
+/// The plan in a full explanation, without its CUDA source.
+fn passes(explanation: &str) -> &str {
+    explanation.split("__global__").next().unwrap()
+}
+
+/// How many kernels of a kind a program launches.
+fn launched(program: impl Arrays, kind: &str) -> usize {
+    explain(program).unwrap().cuda_source().matches(&format!(") accel_{kind}_")).count()
 }
 
 fn a_convolution_stores_no_products(rig: &Rig) {

@@ -31,6 +31,7 @@ const UNIT: AxisTile = AxisTile {
     cut: Cut::Tiled,
     halo: [0; 2],
     is_ragged: false,
+    is_exact: false,
 };
 
 /// How many iterations a launch runs.
@@ -149,6 +150,7 @@ impl Search<'_> {
             points: points as u32,
             cut: Cut::Whole,
             is_ragged: !extent.is_multiple_of(points),
+            is_exact: extent == points * u64::from(threads),
             ..UNIT
         })
     }
@@ -174,7 +176,8 @@ impl Search<'_> {
                 u32::try_from(extent.div_ceil((threads * run).into()) * u64::from(run)).ok()?;
             let stripes = Some(Stripes { run, lanes });
             let is_ragged = !extent.is_multiple_of(run.into());
-            let tile = AxisTile { threads, points, stripes, cut: Cut::Whole, is_ragged, ..UNIT };
+            let (cut, is_exact) = (Cut::Whole, extent == u64::from(points) * u64::from(threads));
+            let tile = AxisTile { threads, points, stripes, cut, is_ragged, is_exact, ..UNIT };
             (run < points && points <= most_points).then_some(tile)
         })
     }

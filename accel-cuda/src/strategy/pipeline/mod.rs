@@ -29,6 +29,9 @@ const ASSUMED_ITERATIONS: u64 = 100;
 /// cancellation, and a display's watchdog stays quiet.
 const MAX_LAUNCH_CYCLES: f64 = 3e7;
 
+/// The iterations that share vectors ask the extents to be multiples of at most this.
+const MAX_UNIT: u32 = 8;
+
 /// Straight-line code is fused only if that should take at most this share of the time, since the
 /// kernels that it replaces have schedules of their own.
 const MAX_SHARE_OF_FALLBACK: f64 = 0.95;
@@ -105,10 +108,16 @@ impl Tuning {
         let unroll = if let Form::Held { unroll, .. } = form { unroll } else { 1 };
         let shares_vectors =
             unroll > 1 && pipeline.walks_rows() && iterations.start % i64::from(unroll) == 0;
+        let has_narrow_counter = pipeline.counter.is_some() && iterations.end < NARROW_LIMIT as i64;
+        let whole_loop = (iterations.start == 0 && most.is_none() && unroll == 1)
+            .then(|| profile.whole_loop(&tiles))
+            .flatten();
         let shared = if shares_vectors { unroll } else { 1 };
-        let iterations = most.unwrap_or((MAX_LAUNCH_CYCLES * count as f64 / cycles) as u64);
+        let iterations = most
+            .or(whole_loop.map(u64::from))
+            .unwrap_or((MAX_LAUNCH_CYCLES * count as f64 / cycles) as u64);
         let iterations = (iterations - iterations % u64::from(shared)).max(shared.into());
-        let unit = i64::from(shared)
+        let unit = i64::from(shared.min(MAX_UNIT))
             .max(tiles.last().map_or(1, |tile| 1 << tile.run().trailing_zeros().min(4)));
         let divisible = kernel
             .layout()
@@ -119,7 +128,15 @@ impl Tuning {
         let multiples = (unit as u32, divisible.sum());
         Some((
             PipelineVariant {
-                schedule: Schedule { domain, tiles, form, multiples, shares_vectors },
+                schedule: Schedule {
+                    domain,
+                    tiles,
+                    form,
+                    multiples,
+                    shares_vectors,
+                    has_narrow_counter,
+                    whole_loop,
+                },
                 resident,
             },
             iterations,

@@ -78,6 +78,7 @@ pub(super) struct Stream {
     pub axes: Axes,
     pub bytes: u64,
     pub variance: Variance,
+    pub stores: bool,
     /// Whether it is the first access to its array, and so the one that pays for the traffic.
     pub is_first: bool,
     /// As [`Input::walks_rows`].
@@ -181,6 +182,7 @@ impl<'a> Profile<'a> {
                     axes: own.axes,
                     bytes,
                     variance,
+                    stores: access.value.is_none(),
                     is_first: true,
                     walks_rows: access.walks_rows,
                 });
@@ -208,6 +210,7 @@ impl<'a> Profile<'a> {
                 axes: in_domain(axes),
                 bytes,
                 variance,
+                stores: false,
                 is_first,
                 walks_rows,
             });

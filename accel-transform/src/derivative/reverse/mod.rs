@@ -9,6 +9,7 @@ mod branches;
 mod calls;
 mod elements;
 mod folds;
+mod jacobians;
 mod lift;
 mod loops;
 mod moves;
@@ -207,6 +208,7 @@ impl Reverse<'_, '_> {
         let (adjoints, mut before) = (&self.take(&results), Vec::new());
         match &mut instr {
             Instr::Work(op) => match op.kind.clone() {
+                Kind::Generate { .. } if self.linearised(op, adjoints).is_some() => {}
                 Kind::Generate { .. } => self.generate(op, adjoints),
                 Kind::Fold(fold) => self.fold(op, &fold, adjoints),
                 Kind::Scan(scan) => self.scan(op, &scan, adjoints),

@@ -153,7 +153,7 @@ impl Reverse<'_, '_> {
         if op.space.len() != own.kept + 1 {
             return self.like(adjoints, |out| one_axis(out, op));
         }
-        let [fields, _, exclusive] = groups(&op.results);
+        let [fields, inclusive, exclusive] = groups(&op.results);
         let (operator, seeds) =
             (Operator { code: &own.operator, fields: self.positions(fields) }, groups(adjoints));
         let has_seed = Vec::from_iter(
@@ -162,10 +162,20 @@ impl Reverse<'_, '_> {
         let Some(pattern) = Pattern::of(&operator, &has_seed) else {
             return self.like(adjoints, |out| scan_by_doubling(out, op, own));
         };
-        let (prefixes, types) = (
-            Vec::from_iter(exclusive.iter().map(|&own| self.constant_copy(own))),
-            operator.slope_types(),
-        );
+        // If the program uses only the inclusive prefixes, they also serve as the exclusive ones.
+        let [uses_inclusive, uses_exclusive] = [1, 2].map(|k| seeds[k].iter().any(Option::is_some));
+        let is_shifted = uses_inclusive && !uses_exclusive;
+        let stored = if is_shifted { inclusive } else { exclusive };
+        let stored = Vec::from_iter(stored.iter().map(|&own| self.constant_copy(own)));
+        // The exclusive prefix of any point but the first.
+        let prefix_of = |out: &mut Builder, index: &[Value]| {
+            let mut at = index.to_vec();
+            if is_shifted {
+                at[own.kept] = out.offset(at[own.kept], if own.reversed { 1 } else { -1 });
+            }
+            read(out, &stored, &at)
+        };
+        let types = operator.slope_types();
         let is_at = |out: &mut Builder, index: &[Value], is_start: bool| {
             let length = out.size(op.space[own.kept]);
             let end = if is_start == own.reversed { out.offset(length, -1) } else { int(out, 0) };
@@ -192,9 +202,7 @@ impl Reverse<'_, '_> {
         };
 
         // The map of a point takes the adjoint of the next exclusive prefix to that of its own.
-        let is_sum = pattern.entries.is_empty()
-            && pattern.units == pattern.live
-            && seeds[2].iter().all(Option::is_none);
+        let is_sum = pattern.entries.is_empty() && pattern.units == pattern.live && !uses_exclusive;
         let compose_maps = function(&pattern.types().repeat(2), |out, both| {
             let (first, second) = both.split_at(both.len() / 2);
             pattern.compose(out, first, second)
@@ -208,9 +216,8 @@ impl Reverse<'_, '_> {
                     if which == 0 {
                         return out.zeros(&pattern.types());
                     }
-                    let both =
-                        [read(out, &prefixes, index), inline(out, &mut Plain, &op.element, index)]
-                            .concat();
+                    let both = [prefix_of(out, index), inline(out, &mut Plain, &op.element, index)]
+                        .concat();
                     let slopes = jacobian(out, &operator, &both);
                     let mut map = Vec::from_iter(
                         pattern
@@ -254,7 +261,7 @@ impl Reverse<'_, '_> {
             let prefix = out.if_else(is_first, |out, which| match which {
                 0 => element.clone(),
                 _ => {
-                    let both = [read(out, &prefixes, index), element.clone()].concat();
+                    let both = [prefix_of(out, index), element.clone()].concat();
                     inline(out, &mut Plain, &own.operator, &both)
                 }
             });

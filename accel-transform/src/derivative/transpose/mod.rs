@@ -21,7 +21,7 @@ use self::index::{Coordinate, Indices, Linear};
 use self::inverse::{Inverse, Map};
 pub(super) use self::rewrite::with_affine_reads;
 use super::adjoint::{Part, Update};
-use super::algebra::{add, all, components, int, or_zero, type_of, when, zero};
+use super::algebra::{add, all, choose, components, int, or_zero, real, type_of, when, zero};
 use super::emit::{Emit, addition, over, sum, types};
 use super::equivalents::Runs;
 use super::facts::Facts;
@@ -212,10 +212,18 @@ impl<'a> Transposer<'a> {
         [target, free]: [&[Value]; 2],
     ) -> Vec<Value> {
         let (types, mut sums) = (types(&source.adjoints), vec![None; source.adjoints.len()]);
-        for point in inverse.preimages(out, (map, &self.indices), target, free) {
+        let points = inverse.preimages(out, (map, &self.indices), target, free);
+        let last = points.len() - 1;
+        for (k, point) in points.into_iter().enumerate() {
             let (exists, index) =
                 (all(out, &point.tests), Vec::from_iter(point.index.into_iter().flatten()));
-            let terms = when(out, exists, &types, |out| {
+            let terms = choose(out, exists, |out, which| {
+                if which == 1 {
+                    // Adding -0 changes nothing, so an edge's term vanishes from the interior's code.
+                    let is_edge = |ty: Type| k < last && ty.is_float();
+                    let none = |&ty| if is_edge(ty) { real(out, ty, -0.0) } else { zero(out, ty) };
+                    return types.iter().map(none).collect();
+                }
                 let opaque = (0..target.len()).filter(|&k| map.coordinates[k].linear().is_none());
                 let tests = Vec::from_iter(opaque.filter_map(|k| {
                     let own = source.index[k]?.at(out, &index);

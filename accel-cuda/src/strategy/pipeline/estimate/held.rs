@@ -14,8 +14,12 @@ use crate::strategy::WARP;
 const GRID_BARRIER_CYCLES: f64 = 2800.0;
 const SHUFFLE_CYCLES: f64 = 30.0;
 const FLAG_BYTES: u64 = 4;
-/// The most iterations whose loads are issued together.
+/// The most iterations whose loads are issued together. A walk along rows may take more, to use
+/// whole cache lines.
 const MAX_UNROLL: u64 = 8;
+const LINE_BYTES: u64 = 128;
+/// With more registers than this, too few threads would be resident to gain from unrolling.
+const USUAL_REGISTERS: u64 = 128;
 
 impl Candidate<'_> {
     /// The most registers that the arrays take at once, if those in `parked` take none.
@@ -49,8 +53,11 @@ impl Candidate<'_> {
             needs.shared_bytes += if self.is_spread { 0 } else { published * array.bytes };
             is_exchanged |= published > 0;
         }
-        let exchange =
-            if self.is_spread { GRID_BARRIER_CYCLES } else { 2.0 * BLOCK_BARRIER_CYCLES };
+        let exchange = if self.is_spread {
+            GRID_BARRIER_CYCLES + LOAD_CYCLES
+        } else {
+            2.0 * BLOCK_BARRIER_CYCLES
+        };
         needs.waits += if is_exchanged || !self.profile.pipeline.in_memory.is_empty() {
             exchange
         } else {
@@ -82,6 +89,37 @@ impl Candidate<'_> {
         Some(())
     }
 
+    /// The iterations whose loads are issued together. A thread has `used` registers of its `budget`,
+    /// and needs `ahead` more for the loads of each.
+    fn unroll(&self, [used, ahead, budget]: [u64; 3], statements: u64, per_launch: u64) -> u64 {
+        let profile = self.profile;
+        let has_folds = profile.stages.iter().any(|stage| stage.folded != 0);
+        let is_streamed = profile.streams.iter().any(|one| one.variance == Variance::Counter);
+        if !is_streamed
+            || self.is_spread
+            || profile.pipeline.test.is_some()
+            || has_folds && !self.folds_within_warps()
+        {
+            return 1;
+        }
+        let walks = profile.streams.iter().filter(|one| one.walks_rows);
+        let (most, registers) = match walks.map(|one| one.bytes).max() {
+            _ if has_folds => (2, USUAL_REGISTERS.max(used + SPARE_REGISTERS)),
+            // The iterations that remain run one at a time, so they must be few.
+            Some(bytes) => {
+                let most = (LINE_BYTES / bytes).min(WARP.into()).min(per_launch / 4);
+                (most.max(MAX_UNROLL), budget)
+            }
+            None => (MAX_UNROLL, USUAL_REGISTERS),
+        };
+        let fits = |unroll: &u64| {
+            used + unroll * ahead <= budget.min(registers)
+                && (unroll + 1) * statements <= MAX_STATEMENTS / if has_folds { 1 } else { 2 }
+                && *unroll <= per_launch
+        };
+        (1..=most.ilog2()).rev().map(|log| 1 << log).find(fits).unwrap_or(1)
+    }
+
     pub(super) fn held(&self, most: Option<u64>) -> Option<Estimate> {
         let (profile, [instructions, statements]) = (self.profile, self.stages());
         let mut needs = Needs { instructions, ..Needs::default() };
@@ -108,20 +146,10 @@ impl Candidate<'_> {
         };
         let holds_inputs = needs.registers + registers(Variance::Invariant) <= budget;
         needs.registers += if holds_inputs { registers(Variance::Invariant) } else { 0 };
-        let (ahead, per_launch) =
-            (registers(Variance::Counter), most.unwrap_or(u64::MAX).min(profile.count));
-        let has_folds = profile.stages.iter().any(|stage| stage.folded != 0);
-        let may_unroll =
-            ahead > 0 && !self.is_spread && !has_folds && profile.pipeline.test.is_none();
-        let fits = |unroll: u64| {
-            needs.registers + unroll * ahead <= budget.min(128)
-                && (unroll + 1) * statements <= MAX_STATEMENTS / 2
-                && unroll <= per_launch
-        };
-        let unroll = [MAX_UNROLL, MAX_UNROLL / 2, 2]
-            .into_iter()
-            .find(|&unroll| may_unroll && fits(unroll))
-            .unwrap_or(1);
+        let per_launch = most.unwrap_or(u64::MAX).min(profile.count);
+        let loads = streams(Variance::Counter).filter(|one| !one.stores);
+        let ahead = loads.map(|one| self.points(one.axes) * words(one.bytes)).sum::<u64>();
+        let unroll = self.unroll([needs.registers, ahead, budget], statements, per_launch);
         needs.registers += if unroll > 1 { unroll * ahead } else { 0 };
         (statements <= MAX_STATEMENTS).then_some(())?;
 
@@ -138,19 +166,24 @@ impl Candidate<'_> {
                 Variance::Counter => (per_launch as f64, LOAD_CYCLES / unroll as f64),
                 Variance::State => (per_launch as f64, LOAD_CYCLES),
             };
-            let (cost, sectors) = match stream.walks_rows {
+            let (cost, visits) = match stream.walks_rows {
                 // Each lane has a cache line of its own, and shares it only with its next iterations.
                 true => {
                     let run = unroll * stream.bytes;
                     let cost =
                         self.points(stream.axes) * ACCESS_COST * u64::from(WARP) * stream.bytes
                             / run.min(16);
-                    (cost, SECTOR_BYTES.div_ceil(run))
+                    (
+                        cost,
+                        LINE_BYTES
+                            .div_ceil(run)
+                            .min(LINE_BYTES / SECTOR_BYTES + SECTOR_BYTES / run),
+                    )
                 }
                 false => (self.access_cost(stream.axes, stream.bytes), 1),
             };
             (traffic, wait) = (
-                traffic + bytes * times * (1.0 + L2_COST * (sectors - 1) as f64),
+                traffic + bytes * times * (1.0 + L2_COST * (visits - 1) as f64),
                 wait.max(latency),
             );
             needs.instructions += if latency > 0.0 { cost } else { 0 };

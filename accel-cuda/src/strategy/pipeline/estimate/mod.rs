@@ -107,6 +107,22 @@ impl Profile<'_> {
         (each.sum::<f64>() + self.memory_cycles(rereads.chain(sectors).sum())) * self.count as f64
     }
 
+    /// The number of iterations, if the whole loop should be unrolled. That pays if it steps along an
+    /// axis that each thread holds alone, since it then knows which register each iteration means.
+    pub fn whole_loop(&self, tiles: &[AxisTile]) -> Option<u32> {
+        let threads = tiles.iter().map(|tile| u64::from(tile.threads)).product();
+        let candidate = Candidate { profile: self, tiles, threads, is_spread: false };
+        let is_stepped =
+            |tile: &AxisTile| tile.is_one_box() && u64::from(tile.points) == self.count;
+        (self.pipeline.counter.is_some()
+            && tiles.iter().any(is_stepped)
+            && tiles.iter().all(|tile| tile.cut != Cut::Spread)
+            && self.arrays.iter().any(|array| array.is_gathered)
+            && candidate.folds_within_warps()
+            && self.count * candidate.stages()[1] <= 2 * MAX_STATEMENTS)
+            .then_some(self.count as u32)
+    }
+
     /// Estimates a candidate, or returns `None` if it does not fit a multiprocessor.
     pub fn estimate(&self, tiles: &[AxisTile], iterations: Iterations) -> Option<Estimate> {
         let threads = tiles.iter().map(|tile| u64::from(tile.threads)).product();
@@ -124,6 +140,14 @@ impl Profile<'_> {
 impl Candidate<'_> {
     fn along(&self, axes: Axes) -> impl Iterator<Item = (usize, &AxisTile)> {
         self.tiles.iter().enumerate().filter(move |(place, _)| axes >> place & 1 == 1)
+    }
+
+    /// Whether no fold spans several warps. Each copy of one that does takes its own shared memory.
+    fn folds_within_warps(&self) -> bool {
+        self.profile.stages.iter().all(|stage| {
+            let spanned = self.tiles.iter().skip(stage.folded.trailing_zeros() as usize);
+            spanned.map(|tile| tile.threads).product::<u32>() <= WARP
+        })
     }
 
     /// The points of a thread along some axes.
@@ -151,11 +175,15 @@ impl Candidate<'_> {
 
     /// The instructions with which a thread accesses its elements of an array in global memory.
     fn access_cost(&self, axes: Axes, bytes: u64) -> u64 {
-        let Some((_, last)) = self.along(axes).last() else { return ACCESS_COST };
-        let (run, vector) = (u64::from(last.points) * bytes, self.vector_bytes(axes, bytes));
+        let Some((place, last)) = self.along(axes).last() else { return ACCESS_COST };
+        // The rows of a thread are adjacent too, if it holds them whole.
+        let rows = self.along(axes & !(1 << place)).last().filter(|_| last.is_one_box());
+        let run = u64::from(last.points * rows.map_or(1, |(_, tile)| tile.points)) * bytes;
+        let (vector, most) =
+            (self.vector_bytes(axes, bytes), if rows.is_some() { 128 } else { 64 });
         // Each instruction of a warp touches a cache line for every 128 bytes that its threads
         // span.
-        self.points(axes) * bytes / vector * (1 + ACCESS_COST * words(run.min(64)))
+        self.points(axes) * bytes / vector * (1 + ACCESS_COST * words(run.min(most)))
     }
 
     /// How many times over the blocks compute the domain.
