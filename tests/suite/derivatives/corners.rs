@@ -98,6 +98,8 @@ fn ties_go_to_the_first(on: &Target) {
     slopes(on, pair(Exp::min), at, &[0.0, 1.0, 0.0]);
     slopes(on, |xs| xs.maximum() + xs.minimum() * 2.0, at, &[3.0, 0.0, 0.0]);
     slopes(on, |xs| xs.sort().index_axis(0, 0), at, first);
+    slopes(on, |xs| xs.quantile(0.625), at, &[0.0, 0.75, 0.25]);
+    slopes(on, |xs| xs.take(2).median(), at, &[0.5, 0.5, 0.0]);
     slopes(on, |xs| xs.top_k(1).0.sum(), at, first);
     slopes(on, |xs| xs.reduce_by_index(Exp::max, 0.0, 1, fill([3], 0)).sum(), at, first);
     slopes(on, |xs| xs.scanr1(Exp::max).sum(), at, &[1.0; 3]);

@@ -71,7 +71,7 @@ pub fn bottom_k<T: SortKey, D: HasAxis>(
 
 /// The point that lies the fraction `t` of the way from `a` up to `b`. All are `f64`.
 fn interpolate(a: Handle, b: Handle, t: Handle) -> Handle {
-    use Binary::{Add, Eq, Lt, Mul, Or, Sub};
+    use Binary::{Add, Eq, Lt, Mul, Sub};
     let (gap, rest) = (b.binary(Sub, a), real(1.0).binary(Sub, t));
     // Starting from the nearer end keeps the result between the two.
     let near = t
@@ -79,7 +79,9 @@ fn interpolate(a: Handle, b: Handle, t: Handle) -> Handle {
         .select(a.binary(Add, gap.binary(Mul, t)), b.binary(Sub, gap.binary(Mul, rest)));
     let weighted = a.binary(Mul, rest).binary(Add, b.binary(Mul, t));
     let between = gap.unary(Unary::Abs).binary(Lt, real(f64::INFINITY)).select(near, weighted);
-    t.binary(Eq, real(0.0)).binary(Or, a.binary(Eq, b)).select(a, between)
+    // Equal ends give their own value, even if they are infinite or -0, but still share its slope.
+    let between = a.binary(Eq, b).select(a.with_slope_of(weighted), between);
+    t.binary(Eq, real(0.0)).select(a, between)
 }
 
 fn quantiles(site: Site, q: f64, xs: &View) -> View {
