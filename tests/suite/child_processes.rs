@@ -35,7 +35,7 @@ macro_rules! on_both {
 pub fn register(suite: &mut Suite) {
     tests!(suite.plain: without_a_c_compiler_run_warns_once_and_answers, unreadable_variables_are_errors);
     tests!(suite.with_cpu: without_a_gpu_run_still_answers, the_cpu_compiles_once_for_each_compiler);
-    tests!(suite.with_cpu: the_cpu_runs_fused_kernels_in_overlapped_tiles);
+    tests!(suite.with_cpu: the_cpu_runs_fused_kernels_in_overlapped_tiles, the_cpu_runs_a_scalar_state_in_one_launch);
     #[cfg(unix)]
     tests!(suite.with_cpu: a_compiler_that_cannot_link_is_skipped, the_cache_stands_in_for_tmpdir);
     #[cfg(unix)]
@@ -67,6 +67,11 @@ pub fn run_as_child() -> Option<ExitCode> {
             return Some(crate::split::rank::run(task));
         }
         "fused" => fused_kernels(),
+        "recurrence" => {
+            let halve = |mean: Acc<i64, Dim0>, x: Acc<i64, Dim0>| ((&mean + x) / 2, mean);
+            let (last, means) = (iota(1000) * 2).compute().ascan(halve, unit(0i64));
+            run(last + means.sum()).and_then(|total| total.item()).map(|total| println!("{total}"))
+        }
         "dbg" => Backend::from_env().and_then(|on| crate::assertions::print_values(&on)),
         "emulator dbg" => emulated().and_then(|gpu| crate::assertions::print_values(&gpu.into())),
         "callers" => crate::assertions::print_callers(),
@@ -297,6 +302,16 @@ fn the_cpu_runs_fused_kernels_in_overlapped_tiles() {
     let (out, log) = child("fused", &[("ACCEL_LOG", "launch")]);
     assert_eq!(out, "25 0.00390625\n");
     assert_eq!(log, "accel: launch pass 1 in 32 overlapped tiles of 32 rows\n".repeat(2));
+}
+
+fn the_cpu_runs_a_scalar_state_in_one_launch() {
+    let (out, log) = child("recurrence", &[("ACCEL_LOG", "launch")]);
+    let means = (0..1000).scan(0, |mean, x| {
+        *mean = (*mean + 2 * x) / 2;
+        Some(*mean)
+    });
+    assert_eq!(out, format!("{}\n", means.sum::<i64>()));
+    assert!(log.contains("iterations 0..1000 in 1 tiles") && log.lines().count() < 9, "{log}");
 }
 
 fn the_cpu_compiles_once_for_each_compiler() {

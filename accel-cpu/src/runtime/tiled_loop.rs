@@ -112,7 +112,7 @@ impl TiledLoop {
         launch: &Launch<'_, HostBuffer>,
         height: u64,
     ) -> Result<Self> {
-        let (fused, sizes, rows) = (launch.kernel, launch.sizes, launch.sizes[tiles.extent] as u64);
+        let (fused, sizes, rows) = (launch.kernel, launch.sizes, tiles.rows(launch.sizes));
         let (mut columns, mut numbers) = (Vec::new(), FxHashMap::<ArrayId, usize>::default());
         let mut add = |array: ArrayId, ty: Type, len: u64, home: Home| {
             let is_tiled = tiles.tiled.contains(&array);

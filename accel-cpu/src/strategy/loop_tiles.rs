@@ -4,6 +4,8 @@
 //! iterations on one tile before it takes the next. If rows are independent, this is loop
 //! interchange. If they reach their neighbours, tiles overlap, and each iteration computes fewer
 //! rows than the one before. The stages are the loop's own kernels, so tiling changes no result.
+//!
+//! A small loop with no such axis is one tile, which spares it a launch for each stage.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -26,6 +28,8 @@ const HEIGHT_PER_HALO: u64 = 4;
 
 /// A launch computes about this many points at most, so that it can soon be cancelled.
 const MAX_LAUNCH_POINTS: u64 = 1 << 28;
+/// However few points an iteration has, it takes about as long as this many.
+const MIN_ITERATION_POINTS: u64 = 1 << 8;
 
 /// A loop whose tiles stop by themselves may always take this many iterations in a launch.
 const SETTLING_ITERATIONS: u64 = 32;
@@ -33,8 +37,8 @@ const SETTLING_ITERATIONS: u64 = 32;
 /// The axis along which a loop is tiled, and what each stage needs along it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LoopTiles {
-    /// The extent of the axis.
-    pub extent: SizeId,
+    /// The extent of the axis, unless the whole loop is one tile.
+    pub extent: Option<SizeId>,
     /// Whether its ends are neighbours.
     pub wraps: bool,
     /// The rows before and after a tile that one iteration needs of the iteration before.
@@ -50,14 +54,15 @@ pub struct LoopTiles {
 
 impl LoopTiles {
     fn of(pipeline: &Pipeline, domain: &Domain) -> Option<LoopTiles> {
-        let axis = domain.axes.first().filter(|axis| !axis.is_whole)?;
-        (pipeline.test.is_none() || pipeline.flags.is_some() && axis.reach == [0; 2])
-            .then_some(())?;
+        let axis = domain.axes.first().filter(|axis| !axis.is_whole);
+        let keeps_rows_apart = axis.is_none_or(|axis| axis.reach == [0; 2]);
+        (pipeline.test.is_none() || pipeline.flags.is_some() && keeps_rows_apart).then_some(())?;
+        let is_tiled = |place: usize| place == 0 && axis.is_some();
         // Whether something has the axis, or `None` if it has but not as its first.
         let has_axis = |places: &[Option<usize>]| match places
             .iter()
             .flatten()
-            .position(|&place| place == 0)
+            .position(|&place| is_tiled(place))
         {
             Some(1..) => None,
             position => Some(position.is_some()),
@@ -74,7 +79,7 @@ impl LoopTiles {
             for read in stage.reads() {
                 let near = domain
                     .along(pipeline, number, read)
-                    .find_map(|(place, _, near)| near.filter(|_| place == 0));
+                    .find_map(|(place, _, near)| near.filter(|_| is_tiled(place)));
                 let [low, high] = near.map_or([0, 0], |near| near.offsets);
                 let need = needs.entry(read.array).or_default();
                 *need = further(
@@ -109,13 +114,18 @@ impl LoopTiles {
             tiled.extend(has_axis(places)?.then_some(array));
         }
         Some(LoopTiles {
-            extent: axis.extent,
-            wraps: axis.wraps,
+            extent: axis.map(|axis| axis.extent),
+            wraps: axis.is_some_and(|axis| axis.wraps),
             reach,
             halos,
             tiled,
             is_proved: domain.is_proved.clone(),
         })
+    }
+
+    /// The number of rows.
+    pub fn rows(&self, sizes: &Sizes) -> u64 {
+        self.extent.map_or(1, |extent| sizes[extent] as u64)
     }
 
     /// The kernel that runs each stage.
@@ -150,7 +160,7 @@ impl Tuning {
         (iterations.end - iterations.start > 1).then_some(())?;
         let tiles = LoopTiles::of(pipeline, &Domain::of(pipeline, sizes, iterations)?)?;
         let (rows, height) =
-            (sizes[tiles.extent] as u64, self.loop_tile_height(pipeline, &tiles, sizes, threads));
+            (tiles.rows(sizes), self.loop_tile_height(pipeline, &tiles, sizes, threads));
         let points_of = |has_axis: bool| {
             let stages = pipeline
                 .stages
@@ -159,15 +169,17 @@ impl Tuning {
                 .filter(move |(_, halo)| halo.is_some() == has_axis);
             stages.map(|(stage, _)| sizes.count(&stage.kernel.space())).fold(0, u64::saturating_add)
         };
-        let (points, overlap) = (points_of(true), tiles.reach[0] + tiles.reach[1]);
+        let (points, overlap) =
+            (points_of(tiles.extent.is_some()), tiles.reach[0] + tiles.reach[1]);
         let least = if pipeline.flags.is_some() { SETTLING_ITERATIONS } else { 2 };
-        let mut most = (MAX_LAUNCH_POINTS / points).max(least);
+        let mut most = (MAX_LAUNCH_POINTS / points.max(MIN_ITERATION_POINTS)).max(least);
         if overlap > 0 {
             most = most.min(height / (HEIGHT_PER_HALO * overlap));
         }
         let fits =
             row_bytes(pipeline, &tiles, sizes).saturating_mul(height) <= self.loop_tile_bytes;
-        let is_parallel = rows.div_ceil(height) >= threads || points < self.large;
+        let is_parallel =
+            tiles.extent.is_some() && rows.div_ceil(height) >= threads || points < self.large;
         // Every tile repeats the stages that lack the axis.
         let repeats_little = points_of(false) <= points / rows * height;
         (most > 1 && fits && is_parallel && repeats_little).then_some(())?;
@@ -193,7 +205,7 @@ impl Tuning {
         sizes: &Sizes,
         threads: u64,
     ) -> u64 {
-        let (rows, overlap) = (sizes[tiles.extent] as u64, tiles.reach[0] + tiles.reach[1]);
+        let (rows, overlap) = (tiles.rows(sizes), tiles.reach[0] + tiles.reach[1]);
         let factor = if overlap == 0 { INDEPENDENT_FACTOR } else { OVERLAPPED_FACTOR };
         let bytes = row_bytes(pipeline, tiles, sizes);
         let least = self.overlapped_iterations * HEIGHT_PER_HALO * overlap;
@@ -209,8 +221,7 @@ impl Tuning {
 fn row_bytes(pipeline: &Pipeline, tiles: &LoopTiles, sizes: &Sizes) -> u64 {
     let bytes = |array| {
         let column = &pipeline.columns[array];
-        (sizes.count(&column.shape) / sizes[tiles.extent] as u64)
-            .saturating_mul(column.ty.bytes() as u64)
+        (sizes.count(&column.shape) / tiles.rows(sizes)).saturating_mul(column.ty.bytes() as u64)
     };
     tiles.tiled.iter().map(bytes).fold(0, u64::saturating_add).max(1)
 }
