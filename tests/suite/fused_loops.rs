@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
         an_ordered_fold_skips_the_blocks_that_a_grid_lacks,
         collected_slices_need_no_initial_contents,
         a_state_may_shrink_to_nothing,
+        the_iteration_number_is_first_used_in_a_branch,
         a_row_may_be_shorter_than_what_is_taken_from_it,
     );
     for (name, mode) in [("in_chunks", SplitMode::Chunks), ("on_three_devices", SplitMode::Devices)]
@@ -82,6 +83,14 @@ fn collected_slices_need_no_initial_contents(on: &Target) {
         let want = Interpreter.run(&both).unwrap();
         on.check(both, want.shape().as_ref(), &want.to_vec().unwrap());
     }
+}
+
+fn the_iteration_number_is_first_used_in_a_branch(on: &Target) {
+    let step = |k: S<i64>, xs: V<i64>| {
+        let k = Size::new(k + 1).get();
+        xs.map(|x| cond(x.gt(0), || x * k, || x) + k)
+    };
+    on.check(afor(3, step, use_(Vector::from(vec![-9, 1]))), &[2], &[-3, 21]);
 }
 
 fn a_step_may_yield_a_reshaped_invariant(on: &Target) {

@@ -152,8 +152,13 @@ impl<'a> Copier<'a> {
         rules: &mut impl Rules,
         value: Value,
     ) -> Value {
-        // Only a floating value can be missing here, since no statement defines it.
-        *self.copies[value].get_or_insert_with(|| rules.value(out, self.source[value].clone()))
+        self.copies[value].unwrap_or_else(|| {
+            // Only a floating value can be missing here, since no statement defines it. If the rules
+            // compute it, that copy is in scope only in the open region.
+            let copy = rules.value(out, self.source[value].clone());
+            self.copies[value] = out.values()[copy].op.is_floating().then_some(copy);
+            copy
+        })
     }
 
     /// Records `copies` as the translations of the source's `values`.
