@@ -111,7 +111,7 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
             may_fail |= matches!(stmt, Stmt::If(check) if check.is_check(&code.values))
         });
         let is_scan = matches!(inner.sink, Sink::Scan { .. }) && !self.stage.is_reversed;
-        let padded = if is_scan && after.is_empty() && !may_fail { &[] } else { step_places };
+        let masked = if is_scan && after.is_empty() && !may_fail { &[] } else { step_places };
         let (mut copiers, mut partials, mut carried) = (Vec::new(), Vec::new(), Vec::new());
         for &row in &rows {
             let (mut from, index) = (from.clone(), self.enter(out, row, row_places));
@@ -122,7 +122,7 @@ impl<'a, 'l, S: Source> Unroller<'a, 'l, S> {
                 let steps = self.enter_step(out, &mut from, inner, point);
                 let mut fields = from.region(out, self, &inner.body, &steps);
                 carried.push(fields.split_off(inner.results.len()));
-                Partial { fields, is_live: self.lowering.threads.owns(out, padded, point) }
+                Partial { fields, is_live: self.lowering.threads.owns(out, masked, point) }
             };
             partials.push(Vec::from_iter(points.into_iter().map(step)));
             copiers.push((row, from));

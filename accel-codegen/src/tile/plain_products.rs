@@ -7,15 +7,17 @@ use accel_ir::{Binary, Type, Value};
 use super::{Run, Tiler};
 
 impl Tiler<'_> {
-    /// The sums of the `run` from the position `first`. `sum` gives those of any run.
+    /// The sums of the `run` from the position `first`. `sum` gives those of any run. It is called
+    /// just once unless the loop `exposes_nans`.
     pub(super) fn sum_of_run(
         &mut self,
         out: &mut Builder,
         first: Value,
         run: Run,
+        exposes_nans: bool,
         mut sum: impl FnMut(&mut Self, &mut Builder, Value, Run) -> Vec<Value>,
     ) -> Vec<Value> {
-        if run.width == 1 || self.custom.is_some() || !self.kernel.layout().exposes_nans {
+        if run.width == 1 || self.custom.is_some() || !exposes_nans {
             return sum(self, out, first, run);
         }
         self.has_plain_products = true;

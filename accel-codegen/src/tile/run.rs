@@ -6,6 +6,7 @@
 
 use accel_ir::builder::{Builder, Copier, Runs};
 use accel_ir::{ArrayId, Loop, Region, Sink, Tile, Type, Value};
+use accel_opt::kernel::exposes_nans;
 
 use super::{Run, ThreadMapping, Tiler, fields};
 
@@ -122,7 +123,8 @@ impl Tiler<'_> {
     ) -> Region {
         if nest.sink == Sink::Fold {
             let first = self.open(out, extents, &[])[0];
-            let total = self.sum_of_run(out, first, run, |this, out, first, run| {
+            let exposes_nans = exposes_nans(nest, from.source());
+            let total = self.sum_of_run(out, first, run, exposes_nans, |this, out, first, run| {
                 let indices = this.indices(out, first, run, extents);
                 let points = this.unroll_and_jam(out, from, &nest.body, indices);
                 this.tree(out, from, nest, points)
@@ -167,9 +169,10 @@ impl Tiler<'_> {
         steps: Run,
     ) -> Vec<Value> {
         let extents: Vec<Value> = copies[0].translate(out, self, &nest.extents);
+        let exposes_nans = exposes_nans(nest, copies[0].source());
         let mut body = |run: Run| {
             let first = self.open(out, &extents, &[])[0];
-            let folds = self.sum_of_run(out, first, run, |this, out, first, run| {
+            let folds = self.sum_of_run(out, first, run, exposes_nans, |this, out, first, run| {
                 let (indices, mut folds) = (this.indices(out, first, run, &extents), Vec::new());
                 for from in copies.iter_mut() {
                     let points =

@@ -46,7 +46,7 @@ pub struct Layout {
     /// The size that ends a sequential loop or guards the steps of an unrolled one, if it is no
     /// extent of the kernel's own.
     pub trip_count: Option<SizeId>,
-    /// Whether the kernel sums strong products, and a sum of plain ones is NaN wherever it differs.
+    /// Whether the kernel's first inner loop [exposes NaNs](super::exposes_nans).
     pub exposes_nans: bool,
     /// Whether any sequential loop may run for long.
     pub has_unbounded_loops: bool,

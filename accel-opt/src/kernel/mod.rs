@@ -34,6 +34,7 @@ pub use locals::{check_stack, coalesce_locals};
 pub use nesting::Nesting;
 pub use provable_checks::ProvableChecks;
 use rustc_hash::FxHashSet;
+pub use strong_products::exposes_nans;
 pub use wide_sum::WideSum;
 pub use windows::{Windows, hull};
 

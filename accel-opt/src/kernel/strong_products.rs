@@ -9,8 +9,8 @@ use rustc_hash::FxHashSet;
 
 use crate::analysis::fieldwise;
 
-/// See [`Layout::exposes_nans`](super::Layout::exposes_nans).
-pub(super) fn exposes_nans(nest: &Loop, values: &Values) -> bool {
+/// Whether a loop sums strong products, and a sum of plain ones is NaN wherever it differs.
+pub fn exposes_nans(nest: &Loop, values: &Values) -> bool {
     let is_sum = |ops: Vec<Binary>| ops.iter().all(|&op| op == Binary::Add);
     let mut suspects = FxHashSet::default();
     nest.sink == Sink::Fold

@@ -115,6 +115,7 @@ impl Profile<'_> {
         let is_stepped =
             |tile: &AxisTile| tile.is_one_box() && u64::from(tile.points) == self.count;
         (self.pipeline.counter.is_some()
+            && self.pipeline.test.is_none()
             && tiles.iter().any(is_stepped)
             && tiles.iter().all(|tile| tile.cut != Cut::Spread)
             && self.arrays.iter().any(|array| array.is_gathered)
