@@ -4,7 +4,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{ArrayId, Code, Op, Shape, SizeId, Type};
+use super::{ArrayId, Binary, Code, Op, Shape, SizeId, Type, Value};
 use crate::error::Site;
 
 /// An array primitive. It computes an element at each point of an index space, and its [`Kind`]
@@ -148,6 +148,23 @@ impl Kind {
             Kind::Scatter(scatter) => &yields[1 + scatter.shape.len()..],
             _ => yields,
         }
+    }
+}
+
+impl Fold {
+    /// Whether it adds each field to a seed of zero, and has no segments.
+    pub fn is_plain_sum(&self) -> bool {
+        let Code { values, body, .. } = &self.operator;
+        let (first, second) = body.params.split_at(body.yields.len());
+        let adds = |(k, &own): (usize, &Value)| {
+            values[own].op == Op::Binary(Binary::Add)
+                && values[own].args[..] == [first[k], second[k]]
+        };
+        let is_zero =
+            |seed: &Code| seed.body.yields.iter().all(|&own| seed.values[own].op == Op::Const(0));
+        self.offsets.is_none()
+            && self.seed.as_ref().is_some_and(is_zero)
+            && body.yields.iter().enumerate().all(adds)
     }
 }
 

@@ -14,7 +14,7 @@ use accel_ir::{
 
 use super::MAX_STATEMENTS;
 use super::row_scatter::{MAX_ROWS, sorted};
-use crate::analysis::{Dependents, fieldwise};
+use crate::analysis::Dependents;
 use crate::replace::replace_instrs;
 
 /// With fewer targets, the terms that are zero cost less than the sort.
@@ -32,11 +32,9 @@ pub(crate) fn sort_one_hot_sums(program: &mut Program) {
 fn as_sum(instr: &Instr) -> Option<(&ArrayOp, &Fold)> {
     let Instr::Work(op) = instr else { return None };
     let Kind::Fold(fold) = &op.kind else { return None };
-    let (seed, operator) = (fold.seed.as_ref()?, &fold.operator);
-    let is_sum = fieldwise(&operator.body, &operator.values)?.iter().all(|&op| op == Binary::Add)
-        && seed.body.yields.iter().all(|&own| seed.values[own].op == Op::Const(0))
+    let is_sum = fold.is_plain_sum()
         && op.fields().iter().all(|ty| ty.is_int() || matches!(ty, Type::F32 | Type::F64));
-    let has_rows = (1..op.space.len()).contains(&fold.kept) && fold.offsets.is_none();
+    let has_rows = (1..op.space.len()).contains(&fold.kept);
     (is_sum && has_rows).then_some((op, fold))
 }
 

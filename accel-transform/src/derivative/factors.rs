@@ -1,21 +1,26 @@
 //! This pass moves the factors that all the terms of a derived sum share out of that sum.
 //!
-//! Such a factor is often an adjoint that depends on another sum of the same elements, as in a
-//! softmax. Without it, the two sums can share a pass. Only derived code has strong products, so no
-//! sum that the user wrote is changed.
+//! Only derived code has strong products, so no sum that the user wrote is changed. A sum without its
+//! factors may overflow where the scaled one would not, so they move only in two cases:
+//!
+//! - What is left is a sum that the program computes anyway, as in a softmax. The two then share a pass.
+//! - The sum is a contraction, whose time goes on arithmetic, and the factor differs among its results.
 
 use accel_ir::build::{BlockBuilder, read};
-use accel_ir::builder::{Builder, Plain, inline};
+use accel_ir::builder::{Builder, Plain, Rules, inline, rewrite};
 use accel_ir::{
-    ArrayOp, Binary, Code, Dataflow, Def, Flow, Instr, Kind, Op, Port, Signature, Type, Unary,
-    Value,
+    ArrayOp, Binary, Code, Dataflow, Def, Flow, Instr, Kind, Op, Port, Signature, SizeId, Type,
+    Unary, Value,
 };
+use rustc_hash::FxHashSet;
 
 use super::algebra::{int, unary};
 use super::emit::sum;
 
+/// The most values that the terms of a sum may have, with those of the generates that they read.
+const MAX_VALUES: usize = 256;
 /// The search for a factor looks through at most this many operations.
-const MAX_STEPS: usize = 16;
+const MAX_STEPS: usize = 32;
 
 /// What is done to a sum instead of to each of its terms.
 #[derive(Clone, Copy)]
@@ -23,6 +28,9 @@ enum Scaling {
     Negation,
     By(Value),
 }
+
+/// Identifies a sum of one field by its space, its number of kept axes and its term.
+type Key<'a> = (&'a [SizeId], usize, Code);
 
 pub(super) fn hoist_factors(body: &mut Vec<Instr>, yields: &[Port], signature: &mut Signature) {
     for instr in body.iter_mut() {
@@ -34,139 +42,174 @@ pub(super) fn hoist_factors(body: &mut Vec<Instr>, yields: &[Port], signature: &
         }
     }
     let flow = Dataflow::of(body, yields);
-    let replacement = |at| {
-        let op = flow.op(at)?;
-        factored(&flow, op, BlockBuilder { signature, site: op.site, body: Vec::new() })
-    };
-    let replacements = Vec::from_iter((0..body.len()).map(replacement));
+    let sums = Vec::from_iter((0..body.len()).map(|at| Sum::of(&flow, flow.op(at)?)));
+    let keys = sums
+        .iter()
+        .flatten()
+        .flat_map(|own| own.terms.body.yields.iter().map(|&term| own.key(term)));
+    let computed = FxHashSet::from_iter(keys);
+    let replacement = |own: &Option<Sum<'_>>| own.as_ref()?.factored(&computed, signature);
+    let replacements = Vec::from_iter(sums.iter().map(replacement));
     let pairs = std::mem::take(body).into_iter().zip(replacements);
     body.extend(pairs.flat_map(|(instr, new)| new.unwrap_or_else(|| vec![instr])));
 }
 
-fn adds_fields(Code { values, body, .. }: &Code) -> bool {
-    let (first, second) = body.params.split_at(body.yields.len());
-    body.yields.iter().enumerate().all(|(k, &own)| {
-        values[own].op == Op::Binary(Binary::Add) && values[own].args[..] == [first[k], second[k]]
-    })
-}
-
-/// What replaces `op`, if it is a sum and any of its fields has a common factor.
-fn factored(flow: &Dataflow<'_>, op: &ArrayOp, mut block: BlockBuilder<'_>) -> Option<Vec<Instr>> {
-    let (Kind::Fold(fold), types) = (&op.kind, op.fields()) else { return None };
-    let is_sum = types.iter().all(|ty| matches!(ty, Type::F32 | Type::F64))
-        && fold.offsets.is_none()
-        && adds_fields(&fold.operator)
-        && fold.seed.as_ref().is_some_and(|seed| {
-            seed.body.yields.iter().all(|&own| seed.values[own].op == Op::Const(0))
-        });
-    is_sum.then_some(())?;
-
-    let (mut out, index) = Builder::new(&vec![Type::I64; op.space.len()]);
-    let terms = inline(&mut out, &mut Plain, &op.element, &index);
-    let mut search = Search { flow, out, index: &index, kept: fold.kept };
-    let (mut yields, scalings): (Vec<_>, Vec<_>) =
-        terms.iter().map(|&own| search.peel(own)).unzip();
-    scalings.iter().any(|own| !own.is_empty()).then_some(())?;
-    yields.extend(scalings.iter().flatten().filter_map(|own| match own {
-        Scaling::By(factor) => Some(*factor),
-        Scaling::Negation => None,
-    }));
-    let parts = search.out.finish(yields);
-
-    let sums = block.op(sum(fold.kept, &types), &op.space, |out, index| {
-        inline(out, &mut Plain, &parts, index)[..types.len()].to_vec()
-    });
-    let scaled = block.generate(op.rows(), |out, row| {
-        let first = [row, &vec![int(out, 0); op.space.len() - fold.kept]].concat();
-        let sums = read(out, &sums, row);
-        let mut factors = inline(out, &mut Plain, &parts, &first).into_iter().skip(types.len());
-        let scale = |(&sum, scalings): (&Value, &Vec<Scaling>)| {
-            let factors = Vec::from_iter(scalings.iter().map(|own| match own {
-                Scaling::By(_) => factors.next(),
-                Scaling::Negation => None,
-            }));
-            factors.into_iter().rfold(sum, |total, factor| match factor {
-                Some(factor) => out.binary(Binary::StrongMul, total, factor),
-                None => unary(out, Unary::Neg, total),
-            })
-        };
-        sums.iter().zip(&scalings).map(scale).collect()
-    });
-    block.rename(&scaled, &op.results);
-    Some(block.body)
-}
-
-struct Search<'a> {
+/// Inlines the generates of which each point of a sum has its own element.
+struct Expansion<'a> {
     flow: &'a Dataflow<'a>,
-    out: Builder,
-    /// The point of the fold, whose first `kept` coordinates are its row.
     index: &'a [Value],
-    kept: usize,
+    /// The values that may still be copied.
+    left: usize,
 }
 
-impl Search<'_> {
-    /// The code behind a read, if a generate defines its column and each point has its own element.
-    fn expanded(&mut self, value: Value) -> Option<Value> {
-        let Def { op: Op::Read(array), args, .. } = self.out.values()[value].clone() else {
-            return None;
-        };
-        let (_, op) = self.flow.generate(array)?;
-        self.index.iter().all(|at| args.contains(at)).then_some(())?;
-        let field = op.results.iter().position(|&own| own == array)?;
-        Some(inline(&mut self.out, &mut Plain, &op.element, &args)[field])
+impl Rules for Expansion<'_> {
+    fn value(&mut self, out: &mut Builder, def: Def) -> Value {
+        if let Op::Read(array) = def.op
+            && self.index.iter().all(|at| def.args.contains(at))
+            && let Some((_, op)) = self.flow.generate(array)
+            && let Some(left) = self.left.checked_sub(op.element.values.len())
+            && let Some(field) = op.results.iter().position(|&own| own == array)
+        {
+            self.left = left;
+            return inline(out, self, &op.element, &def.args)[field];
+        }
+        out.push(def)
+    }
+}
+
+/// A sum of floats.
+struct Sum<'a> {
+    op: &'a ArrayOp,
+    /// How many leading axes are its row.
+    kept: usize,
+    /// Its element function, [expanded](Expansion).
+    terms: Code,
+}
+
+impl<'a> Sum<'a> {
+    fn of(flow: &Dataflow<'_>, op: &'a ArrayOp) -> Option<Self> {
+        let Kind::Fold(fold) = &op.kind else { return None };
+        let are_floats = op.fields().iter().all(|ty| matches!(ty, Type::F32 | Type::F64));
+        let left = MAX_VALUES.checked_sub(op.element.values.len() + op.results.len())?;
+        (are_floats && fold.is_plain_sum()).then_some(())?;
+        let (mut out, index) = Builder::new(&vec![Type::I64; op.space.len()]);
+        let terms =
+            inline(&mut out, &mut Expansion { flow, index: &index, left }, &op.element, &index);
+        Some(Sum { op, kept: fold.kept, terms: out.finish(terms) })
     }
 
-    /// A value equal to `value` that ignores the folded axes, if one is found within `budget` steps. It
-    /// is safe to compute even for a row that has no terms.
-    fn invariant(&mut self, value: Value, budget: &mut usize) -> Option<Value> {
-        *budget = budget.checked_sub(1)?;
-        let mut def = self.out.values()[value].clone();
+    fn key(&self, term: Value) -> Key<'a> {
+        // The first copy finds the dead values, and the second numbers those that are left.
+        let live = rewrite(&mut Plain, &self.yielding(vec![term]));
+        (&self.op.space, self.kept, rewrite(&mut Plain, &live))
+    }
+
+    fn yielding(&self, yields: Vec<Value>) -> Code {
+        let mut code = self.terms.clone();
+        code.body.yields = yields;
+        code
+    }
+
+    /// Whether each array that the terms read is shared along some axis.
+    fn is_contraction(&self) -> bool {
+        let (Code { values, body, .. }, mut shares) = (&self.terms, self.kept > 1);
+        body.each_stmt(&mut |stmt, _| {
+            for own in stmt.results().iter().map(|&own| &values[own]) {
+                shares &= !matches!(own.op, Op::Read(_)) || own.args.len() < body.params.len();
+            }
+        });
+        shares
+    }
+
+    /// If `value` ignores the folded axes, and is safe to compute even for a row that has no terms,
+    /// whether it depends on the row.
+    fn varies_by_row(&self, value: Value, steps: &mut usize) -> Option<bool> {
+        *steps = steps.checked_sub(1)?;
+        let (def, row) = (&self.terms.values[value], &self.terms.body.params[..self.kept]);
         match def.op {
-            Op::Bound => self.index[..self.kept].contains(&value).then_some(value),
+            Op::Bound => row.contains(&value).then_some(true),
             Op::Fail(_) | Op::Native(..) => None,
             Op::Binary(Binary::Div | Binary::Rem) if def.ty.is_int() => None,
-            _ if let Some(own) = self.expanded(value) => self.invariant(own, budget),
             Op::Read(_) => {
-                def.args.iter().all(|at| self.index[..self.kept].contains(at)).then_some(value)
+                def.args.iter().all(|at| row.contains(at)).then_some(!def.args.is_empty())
             }
-            _ => {
-                for arg in &mut def.args {
-                    *arg = self.invariant(*arg, budget)?;
-                }
-                Some(self.out.push(def))
-            }
+            _ => def
+                .args
+                .iter()
+                .try_fold(false, |any, &own| Some(self.varies_by_row(own, steps)? | any)),
         }
     }
 
     /// Splits a term into what must be summed and the scalings of that sum, outermost first.
-    fn peel(&mut self, term: Value) -> (Value, Vec<Scaling>) {
+    fn peel(&self, term: Value, computed: &FxHashSet<Key<'_>>) -> (Value, Vec<Scaling>) {
+        let (values, mut pays) = (&self.terms.values, self.is_contraction());
         let (mut rest, mut scalings, mut found) = (term, Vec::new(), (term, 0));
         for _ in 0..MAX_STEPS {
-            let Def { ty, op, args } = self.out.values()[rest].clone();
+            let Def { ty, op, ref args } = values[rest];
             match op {
-                Op::Read(_) if let Some(own) = self.expanded(rest) => rest = own,
                 Op::Unary(Unary::Neg) => {
                     scalings.push(Scaling::Negation);
                     rest = args[0];
                 }
-                Op::Binary(Binary::Mul)
-                    if self.out.as_const(args[1]).is_some_and(|own| ty.float(own).is_normal()) =>
+                Op::Binary(Binary::Mul) if matches!(values[args[1]].op, Op::Const(own) if ty.float(own).is_normal()) =>
                 {
                     scalings.push(Scaling::By(args[1]));
                     rest = args[0];
                 }
                 Op::Binary(Binary::StrongMul) => {
                     let shared =
-                        |k: usize| Some((k, self.invariant(args[k], &mut { 2 * MAX_STEPS })?));
-                    let Some((k, factor)) = (0..2).find_map(shared) else { break };
-                    scalings.push(Scaling::By(factor));
-                    rest = args[1 - k];
-                    found = (rest, scalings.len());
+                        |k: usize| Some((k, self.varies_by_row(args[k], &mut { MAX_STEPS })?));
+                    let Some((k, varies)) = (0..2).find_map(shared) else { break };
+                    scalings.push(Scaling::By(args[k]));
+                    (rest, pays) = (args[1 - k], pays && varies);
+                    if pays || computed.contains(&self.key(rest)) {
+                        found = (rest, scalings.len());
+                    }
                 }
                 _ => break,
             }
         }
         scalings.truncate(found.1);
         (found.0, scalings)
+    }
+
+    /// What replaces the sum, if any of its fields has a factor that moves.
+    fn factored(
+        &self,
+        computed: &FxHashSet<Key<'_>>,
+        signature: &mut Signature,
+    ) -> Option<Vec<Instr>> {
+        let (op, types) = (self.op, self.op.fields());
+        let (rests, scalings): (Vec<_>, Vec<_>) =
+            self.terms.body.yields.iter().map(|&own| self.peel(own, computed)).unzip();
+        scalings.iter().any(|own| !own.is_empty()).then_some(())?;
+        let factors = scalings.iter().flatten().filter_map(|own| match own {
+            Scaling::By(factor) => Some(*factor),
+            Scaling::Negation => None,
+        });
+        let [rests, factors] = [rests, factors.collect()].map(|own| self.yielding(own));
+
+        let mut block = BlockBuilder { signature, site: op.site, body: Vec::new() };
+        let sums = block.op(sum(self.kept, &types), &op.space, |out, index| {
+            inline(out, &mut Plain, &rests, index)
+        });
+        let scaled = block.generate(op.rows(), |out, row| {
+            let first = [row, &vec![int(out, 0); op.space.len() - self.kept]].concat();
+            let sums = read(out, &sums, row);
+            let mut factors = inline(out, &mut Plain, &factors, &first).into_iter();
+            let scale = |(&sum, scalings): (&Value, &Vec<Scaling>)| {
+                let factors = Vec::from_iter(scalings.iter().map(|own| match own {
+                    Scaling::By(_) => factors.next(),
+                    Scaling::Negation => None,
+                }));
+                factors.into_iter().rfold(sum, |total, factor| match factor {
+                    Some(factor) => out.binary(Binary::StrongMul, total, factor),
+                    None => unary(out, Unary::Neg, total),
+                })
+            };
+            sums.iter().zip(&scalings).map(scale).collect()
+        });
+        block.rename(&scaled, &op.results);
+        Some(block.body)
     }
 }

@@ -11,6 +11,8 @@ pub fn register(suite: &mut Suite) {
         what_did_not_count_is_zero,
         long_sums_leave_out_what_did_not_count,
         many_extremes_reach_their_own_rows,
+        each_fold_of_a_row_keeps_the_rule_for_zeros,
+        sums_of_slopes_keep_their_range,
         ties_go_to_the_first,
         slopes_at_zero_are_exact,
         perturbations_are_not_confused,
@@ -71,6 +73,24 @@ fn long_sums_leave_out_what_did_not_count(on: &Target) {
     for slope in on.run([grad(by_rows, &ws), grad(by_columns, &ws)]).unwrap() {
         assert_eq!(slope.to_vec().unwrap(), [want; 8]);
     }
+}
+
+/// The row is too long for registers, and only the first of its two folds is a sum of slopes.
+fn each_fold_of_a_row_keeps_the_rule_for_zeros(on: &Target) {
+    let shape = if on.is_gpu { [600, 60_000] } else { [12, 3000] };
+    let xs = use_(Array::from_fn(shape, |[_, j]| (j % 5) as f32).unwrap());
+    let (len, ones) = (xs.extent(1), vector(&vec![1.0f32; shape[0]]));
+    let totals = vjp(|ws| ws.replicate(1, &len) * &xs, ones, xs.abs()).1;
+    let slopes = vjp(|m| m * xs.recip(), &xs, &xs * totals.replicate(1, &len)).1;
+    on.check(slopes.map(|y| y.is_nan().cast::<i32>()).sum(), &shape[..1], &vec![0; shape[0]]);
+}
+
+fn sums_of_slopes_keep_their_range(on: &Target) {
+    let (huge, tiny) = (2f64.powi(1020), 2f64.powi(-1000));
+    let xs = vector(&[huge; 64]);
+    let found =
+        [grad(|w| (&xs * w).mean(), unit(tiny)), grad(|w| (&xs * w).sum().ln(), unit(tiny))];
+    assert_eq!(on.run(found).unwrap().map(|own| own.item().unwrap()), [huge, 1.0 / tiny]);
 }
 
 /// At these sizes the terms are sorted by their nearest centres. The last centre has none.
