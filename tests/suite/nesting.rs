@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.plain: windows_of_one_length_are_not_ragged, a_gated_loop_does_not_repeat_invariant_work);
     tests!(suite.compiled: a_branch_does_not_repeat_the_work_of_an_outer_slice);
     tests!(suite.compiled: a_ragged_view_costs_only_what_is_read);
+    tests!(suite.with_cpu: only_the_form_that_runs_is_compiled);
     tests!(suite.everywhere: ragged_scans_collect_their_outputs);
     tests!(suite.everywhere: invariant_work_under_gates_is_right, ragged_shapes_are_checked_as_flat_ones);
     tests!(suite.plain: slices_of_stored_arrays_are_not_copied, only_a_gather_is_data_dependent);
@@ -35,6 +36,18 @@ pub fn register(suite: &mut Suite) {
 /// Lengths with empty rows, and one that holds most of the elements.
 fn lengths() -> Vec<i64> {
     (0..90).map(|k| if k == 41 { 700 } else { k * 7 % 11 % 6 }).collect()
+}
+
+fn only_the_form_that_runs_is_compiled() {
+    let folder = tempfile::tempdir().unwrap();
+    let cpu = Cpu::builder().cache_dir(folder.path()).build().unwrap();
+    // The plan has several forms of the sort, among which the sizes choose.
+    let ranked = |m: M| m.amap(|row| row.sort().take(2).sum() * 7919);
+    let rows = counting([3, 5]);
+    assert!(explain(ranked(rows.clone())).unwrap().to_string().matches("pass ").count() > 6);
+    assert_eq!(cpu.run(ranked(rows)).unwrap().to_vec().unwrap(), [7919, 11 * 7919, 21 * 7919]);
+    let CacheStatistics { compilations, memory_hits, .. } = cpu.cache_statistics();
+    assert!((1..=3).contains(&(compilations + memory_hits)), "{compilations} and {memory_hits}");
 }
 
 fn groups_are_sliced_and_stacked(on: &Target) {
