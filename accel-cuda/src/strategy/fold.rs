@@ -34,7 +34,8 @@ const MANY_ROWS_FACTOR: u64 = 32;
 
 /// The fewest steps of a tile in a column reduction whose rows share all their operands.
 const SHARED_STEPS: usize = 8;
-/// A point with sequential loops and this many statements is a tile by itself.
+/// A point with sequential loops and this many statements is a tile by itself. Half as many suffice
+/// if it has no loads, whose waits several points could share.
 const LONG_POINT_STATEMENTS: usize = 512;
 
 /// With rows for this many waves of warps, the last wave matters little.
@@ -60,8 +61,8 @@ impl Chooser<'_> {
                 self.kernel.writes.iter().any(|write| write.shape.len() > self.kernel.outer.len());
             let bytes = if stores { VECTOR_BYTES } else { self.tuning.fold_tile_bytes };
             // Points with long sequential loops gain nothing from sharing a thread.
-            let is_long =
-                self.layout.has_loops && self.kernel.size_bucket() >= LONG_POINT_STATEMENTS;
+            let least = LONG_POINT_STATEMENTS / if self.layout.accesses.is_empty() { 2 } else { 1 };
+            let is_long = self.layout.has_loops && self.kernel.size_bucket() >= least;
             let width = if is_long { 1 } else { self.width(bytes, 1) };
             // A last wave of few warps would leave the GPU idle for as long as a whole row takes.
             let waves = self.rows * u64::from(WARP)

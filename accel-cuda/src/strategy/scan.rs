@@ -7,7 +7,6 @@
 use accel_codegen::tile::{Run, ThreadMapping, VECTOR_BYTES};
 use accel_ir::Type;
 use accel_opt::analysis::{Counting, Stride};
-use accel_opt::kernel::Access;
 
 use super::{Chooser, MAX_TILE_STATEMENTS, Schedule, Variant, WARP, power_within};
 
@@ -56,12 +55,14 @@ impl Chooser<'_> {
                 // flag from a mask, and few elements if they are wide. In these cases it takes twice
                 // as many as fit in its registers, and reads them again from the cache.
                 let reads = self.kernel.reads.iter().filter(|read| !read.shape.is_empty());
-                let (in_order, masks): (Vec<&Access>, Vec<_>) = (self.layout.accesses.iter())
-                    .filter(|access| !access.stores)
-                    .partition(|access| access.strides.last() == Some(&Stride::Contiguous));
+                let loaded = |stride: Stride| {
+                    let loads = self.layout.accesses.iter().filter(|own| !own.stores);
+                    let alike = loads.filter(|own| own.strides.last() == Some(&stride));
+                    alike.map(|own| own.bytes).sum::<usize>()
+                };
                 let is_flagged = self.kernel.element.len() > 1
-                    && !masks.is_empty()
-                    && 2 * in_order.iter().map(|read| read.bytes).sum::<usize>() == held;
+                    && loaded(Stride::Irregular) > 0
+                    && 2 * loaded(Stride::Contiguous) == held;
                 let is_narrow = reads.map(|read| read.ty.bytes()).sum::<usize>() <= 2 || is_flagged;
                 let times = if self.is_large() && (is_narrow || held > 8) { 2 } else { 1 };
                 let schedule = Schedule::SinglePassScan {
