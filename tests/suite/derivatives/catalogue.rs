@@ -29,9 +29,9 @@ fn affine((a, b): (X, X), (c, d): (X, X)) -> (X, X) {
     (a * c, b * c + d)
 }
 
-/// One that commutes.
+/// One that commutes. It must not amplify rounding errors, even over thousands of operands.
 fn either(a: X, b: X) -> X {
-    a + b - 0.25 * a * b
+    (a.exp() + b.exp()).ln()
 }
 
 /// The product of two matrices of three rows.

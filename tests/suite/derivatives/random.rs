@@ -38,7 +38,7 @@ fn compiled(on: &Target, stream: u64, count: u64) {
 fn programs(on: &Backend, order: Order, stream: u64, count: u64, max_len: usize) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (count, first) = (setting("ACCEL_TEST_PROGRAMS", count), setting("ACCEL_TEST_SEED", 0));
-    let mut kinked = 0;
+    let (mut kinked, mut failures) = (0, Vec::new());
     for seed in (0..count).map(|k| first + k * STREAMS + stream) {
         let text = RefCell::new(String::new());
         let f = |(s, xs, ys): Point| {
@@ -55,14 +55,19 @@ fn programs(on: &Backend, order: Order, stream: u64, count: u64, max_len: usize)
             Order::Second => check(on, &|x| gradient(&f, x), lengths, seed),
         };
         if let Verdict::Fails(complaint) = &verdict {
-            panic!("seed {seed} at {lengths:?}: {complaint}\n{}", text.borrow());
+            failures
+                .push(format!("seed {seed} at {lengths:?}: {complaint:.400}\n{}", text.borrow()));
         }
         kinked += u64::from(verdict == Verdict::Kinked);
     }
-    assert!(
-        kinked <= count.div_ceil(20).min(count / 2),
-        "{kinked} of {count} have no central differences"
-    );
+    let summary = format!("{kinked} of {count} have no central differences");
+    if std::env::var_os("ACCEL_TEST_PROGRAMS").is_some() {
+        println!("{summary}");
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    // Longer vectors have more kinks.
+    let share = if max_len > 1000 { 10 } else { 20 };
+    assert!(kinked <= count.div_ceil(share).min(count / 2), "{summary}");
 }
 
 /// The arrays that a block can use.
