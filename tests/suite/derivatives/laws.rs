@@ -10,6 +10,8 @@ use crate::arrays::vector;
 pub type Point = (S, V, V);
 
 const STEPS: [f64; 2] = [1e-6, 4e-7];
+/// The step for a function so steep that both of the others reach past a branch.
+const TINY_STEP: f64 = 1e-9;
 
 /// What a check of the laws found.
 #[derive(Debug, PartialEq)]
@@ -46,9 +48,10 @@ pub fn check(on: &Backend, f: &dyn Fn(Point) -> V, lengths: [usize; 2], seed: u6
         let moved = Vec::from_iter(x.iter().zip(&dx).map(|(x, dx)| x + step * dx));
         plain.call(Vector::from(moved)).and_then(|ys| ys.to_vec()).unwrap()
     };
-    let [wide, narrow] = STEPS.map(|step| {
+    let differences = |step: f64| {
         Vec::from_iter(at(step).iter().zip(at(-step)).map(|(a, b)| (a - b) / (2.0 * step)))
-    });
+    };
+    let [wide, narrow] = STEPS.map(differences);
     let y = vector(&at(0.0));
     let (forward, dy) = (jvp(f, point(&x), point(&dx)), weights(&y));
     let (value, (ds, dxs, dys)) = vjp(f, point(&x), &dy);
@@ -71,8 +74,9 @@ pub fn check(on: &Backend, f: &dyn Fn(Point) -> V, lengths: [usize; 2], seed: u6
             format!("<dy, jvp> is {left}, but <vjp, dx> is {right}: {pushed:?}, {pulled:?}")
         }
         () if differs(&wide, &narrow, 1e-6) => return Verdict::Kinked,
-        () if differs(&wide, pushed, 1e-5) => format!("jvp is {pushed:?}, not {wide:?}"),
-        () => return Verdict::Holds,
+        () if !differs(&wide, pushed, 1e-5) => return Verdict::Holds,
+        () if !differs(&differences(TINY_STEP), pushed, 1e-5) => return Verdict::Holds,
+        () => format!("jvp is {pushed:?}, not {wide:?}"),
     };
     Verdict::Fails(complaint)
 }
