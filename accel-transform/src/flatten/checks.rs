@@ -230,7 +230,12 @@ impl Flattener<'_> {
                 out.binary(Binary::Add, size, zero)
             })]
         });
-        self.out.define(SizeDef::Read(column[0].id))
+        let size = self.out.define(SizeDef::Read(column[0].id));
+        // This always passes. It keeps the checks alive even if nothing else needs the size.
+        let (rule, site) = (Rule::AtLeast(0, "a total length is negative"), self.out.site);
+        let requirement = Requirement { rule, operands: vec![size], site };
+        self.out.body.push(Instr::Host(HostStmt::Require(requirement)));
+        size
     }
 }
 

@@ -86,6 +86,8 @@ struct Recipe {
     fallible_step: Option<u64>,
     /// Which results are asked for.
     wanted: [bool; RESULTS],
+    /// Whether the target also takes a small derivative, whose passes go over the whole program.
+    has_derivative: bool,
     /// Bounds the number of elements of every array.
     max_len: usize,
 }
@@ -108,7 +110,8 @@ fn programs(on: &Target, theme: Theme, offset: u64, count: u64) {
         let odds = if theme == Theme::Loops { 6 } else { 12 };
         let fallible_step = (random.usize(..odds) == 0).then(|| random.u64(..));
         let max_len = if on.is_gpu { 1 << 17 } else { 1 << 13 };
-        let recipe = Recipe { theme, steps, fallible_step, wanted: [true; RESULTS], max_len };
+        let (wanted, has_derivative) = ([true; RESULTS], random.usize(..3) == 0);
+        let recipe = Recipe { theme, steps, fallible_step, wanted, has_derivative, max_len };
         if let Some(report) = disagreement(on, &recipe) {
             panic!(
                 "seed {seed} disagrees with the interpreter. Shrunk:\n{}",
@@ -134,18 +137,19 @@ fn disagreement(on: &Target, recipe: &Recipe) -> Option<String> {
         .fallible_step
         .and_then(|seed| steps::fallible_step(&mut pool, &mut StepRng::new(seed), recipe.theme));
     let (results, mut text) = pool.finish(recipe.wanted);
-    let outcome = |backend: &Backend| -> Result<Vec<Contents>> {
+    let outcome = |backend: &Backend, has_derivative: bool| -> Result<Vec<Contents>> {
         let [a, b] = results.clone();
-        let (a, b) = backend.run((a, b))?;
+        let slopes = Vec::from_iter(has_derivative.then(|| grad(|x| &x * &x, unit(1.0f32))));
+        let (a, b, _) = backend.run((a, b, slopes))?;
         let each =
             |(s, v, m, c): HostOf<Results>| [contents(s), contents(v), contents(m), contents(c)];
         each(a).into_iter().chain(each(b)).collect()
     };
-    let want = outcome(&Interpreter.into());
+    let want = outcome(&Interpreter.into(), false);
     if let Err(error) = &want {
         assert_eq!(Some(error.kind()), fallible_step, "{text}\n{error}");
     }
-    match (outcome(on), want) {
+    match (outcome(on, recipe.has_derivative), want) {
         (Ok(got), Ok(want)) => {
             let (number, (got, want)) =
                 got.iter().zip(&want).enumerate().find(|(_, (a, b))| a != b)?;
