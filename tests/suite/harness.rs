@@ -293,6 +293,8 @@ impl Rig {
         let nvrtc = Nvrtc::find(None, card.architecture, card.newest_major(driver.major_version()))
             .unwrap();
         options.tuning = Tuning::for_card(&card);
+        // compute-sanitizer needs `ACCEL_SYNC=launches`.
+        options.synchrony = Settings::from_env().unwrap().synchrony;
         change(&mut options.tuning);
         let gpu = Gpu::new(Arc::new(driver), Arc::new(nvrtc), CACHE.clone(), options).unwrap();
         accel::__rt::from_gpu(Arc::new(gpu))
