@@ -39,7 +39,7 @@ pub fn differentiate(mut program: Program) -> Result<Flattened> {
         derivative::isolate(&mut program);
     }
     while derivative::has_derivatives(&program) {
-        let flat = without_nesting(program)?;
+        let flat = without_nesting(program, |program| program)?;
         (program, _) = (flat.program, notes.get_or_insert(flat.notes));
         let extents = simplify::simplify(&mut program);
         derivative::differentiate(&mut program, &|size| extents.canonical(size))?;
@@ -63,11 +63,12 @@ pub fn check_arithmetic(mut program: Program, checks: ArithmeticChecks) -> Resul
 /// Removes the derivatives and the nested parallelism of a traced program.
 pub fn flatten(program: Program) -> Result<Flattened> {
     let derived = differentiate(program)?;
-    let flat = without_nesting(derived.program)?;
+    let flat = without_nesting(derived.program, fuse::fuse_filters)?;
     Ok(Flattened { notes: [derived.notes, flat.notes].concat(), ..flat })
 }
 
-fn without_nesting(mut program: Program) -> Result<Flattened> {
+/// Flattens a program, once it has been simplified and then passed through `prepare`.
+fn without_nesting(mut program: Program, prepare: fn(Program) -> Program) -> Result<Flattened> {
     if !accel_transform::is_nested(&program) {
         return Ok(Flattened { program, notes: Vec::new() });
     }
@@ -77,7 +78,7 @@ fn without_nesting(mut program: Program) -> Result<Flattened> {
         simplified = program;
         extents = simplify::simplify(&mut simplified);
     }
-    let flat = accel_transform::flatten(&simplified, &|size| extents.canonical(size));
+    let flat = accel_transform::flatten(&prepare(simplified), &|size| extents.canonical(size));
     verify::after("flattening", || verify::program(&flat.program)).map(|()| flat)
 }
 

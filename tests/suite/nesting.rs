@@ -28,7 +28,8 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.compiled: a_branch_does_not_repeat_the_work_of_an_outer_slice);
     tests!(suite.compiled: a_ragged_view_costs_only_what_is_read);
     tests!(suite.with_cpu: only_the_form_that_runs_is_compiled);
-    tests!(suite.everywhere: ragged_scans_collect_their_outputs);
+    tests!(suite.everywhere: ragged_scans_collect_their_outputs, filters_are_folded_in_each_slice);
+    tests!(suite.plain: a_filter_of_each_slice_fuses_into_its_folds);
     tests!(suite.everywhere: invariant_work_under_gates_is_right, ragged_shapes_are_checked_as_flat_ones);
     tests!(suite.plain: slices_of_stored_arrays_are_not_copied, only_a_gather_is_data_dependent);
 }
@@ -107,6 +108,33 @@ fn ragged_rows_fold_scan_filter_and_sort(on: &Target) {
     on.check(sums(offsets.take(0), offsets.skip(1).take(0)), &[0], &[]);
     let windows = iota(3).amap(|i| xs.slice(0, &i * 2..&i * 2 + 2));
     on.check(windows, &[3, 2], &[0, 1, 2, 3, 4, 5]);
+}
+
+fn filters_are_folded_in_each_slice(on: &Target) {
+    let rows = vector(&[4i64, 1, 6, 3, 5, 7, 9, 2, 8]).reshape([3, 3]);
+    let even = |row: V| row.filter(|x| (x % 2).eq(0));
+    let summary = |row: V| {
+        let kept = even(row);
+        kept.fold(|_, last| last, -1) * 1000 + kept.sum() * 10 + unit(kept.len())
+    };
+    on.check(rows.amap(summary), &[3], &[6102, -1000, 8102]);
+    on.check(iota(5).amap(|n| summary(iota(n))), &[5], &[-1000, 1, 1, 2022, 2022]);
+    let counts = rows.amap(|row| (even(row) / 4).histogram(3).cast::<i64>());
+    on.check(counts, &[3, 3], &[0, 2, 0, 0, 0, 0, 1, 0, 1]);
+
+    // The padding of an empty row is never used as its maximum.
+    let table = counting([9]);
+    let greatest = |row: V| table.index_axis(0, even(row).maximum());
+    let error = on.run(rows.amap(greatest)).unwrap_err();
+    assert!(error.kind() == ErrorKind::Empty && error.to_string().contains("slice 1"), "{error}");
+    let guarded = |row: V| acond(row.sum().ne(15), || greatest(row.clone()), || unit(0i64));
+    on.check(rows.amap(guarded), &[3], &[6, 0, 8]);
+}
+
+fn a_filter_of_each_slice_fuses_into_its_folds() {
+    let means = counting([8, 8]).amap(|row| row.cast::<f32>().filter(|x| x.gt(3.0)).mean());
+    let plan = explain(means).unwrap().to_string();
+    assert_eq!(plan.lines().filter(|line| line.starts_with("pass ")).count(), 1, "{plan}");
 }
 
 fn ragged_sorts_are_stable_with_or_without_padding(on: &Target) {
