@@ -30,7 +30,7 @@ pub(crate) fn sort_row_scatters(program: &mut Program) {
     replace_instrs(program, |instr| as_row_scatter(instr).map(|(op, _)| op.site), &lower);
 }
 
-/// The operation, if it combines each row of its space into a whole row of a matrix.
+/// The operation, if it combines its points into a matrix, each in its own column.
 fn as_row_scatter(instr: &Instr) -> Option<(&ArrayOp, &Scatter)> {
     let Instr::Work(op) = instr else { return None };
     let Kind::Scatter(scatter) = &op.kind else { return None };
@@ -39,13 +39,19 @@ fn as_row_scatter(instr: &Instr) -> Option<(&ArrayOp, &Scatter)> {
     let is_whole = !rows.is_empty() && op.space.last() == Some(width) && body.yields[2] == column;
     let combines = scatter.operator.is_some() && !scatter.defaults.is_empty();
     let suits = is_whole && combines && !colliding_axes(op, scatter).is_empty();
-    suits.then_some(())?;
-    let varying = Dependents::of(&op.element.values, body, [column]);
-    (!body.yields[..2].iter().any(|&place| varying.contains(place))).then_some((op, scatter))
+    suits.then_some((op, scatter))
+}
+
+/// Whether the points of each row all go to one row of the target, or are all dropped.
+fn keeps_rows(Code { body, values, .. }: &Code) -> bool {
+    let varying = Dependents::of(values, body, body.params.last().copied());
+    !body.yields[..2].iter().any(|&place| varying.contains(place))
 }
 
 fn lower(block: &mut BlockBuilder<'_>, flow: &Dataflow<'_>, at: usize) -> Option<Vec<Column>> {
     let (op, scatter) = as_row_scatter(&flow.body[at])?;
+    let element = with_producers(op.element.clone(), flow, block.signature);
+    keeps_rows(&element).then_some(())?;
     let (rows, [targets, width]) =
         (block.count(&op.space[..op.space.len() - 1]), [0, 1].map(|k| scatter.shape[k]));
     let large = block.signature.capacity(Capacity::Large);
@@ -61,10 +67,9 @@ fn lower(block: &mut BlockBuilder<'_>, flow: &Dataflow<'_>, at: usize) -> Option
         block.fits(points, bytes, Capacity::Memory),
     ];
     let (pays, producers) = (block.reduce(SizeOp::Min, &conditions), own_producers(flow, at));
-    let element = with_producers(op.element.clone(), flow, block.signature);
+    let fused = ArrayOp { element, ..op.clone() };
     Some(block.guard(pays, &scatter.shape, |block, holds| {
-        let fused = ArrayOp { element: element.clone(), ..op.clone() };
-        let copies = block.copy(&[&producers[..], &[if holds { &fused } else { op }]].concat());
+        let copies = block.copy(&[&producers[..], &[&fused]].concat());
         if !holds {
             return op.results.iter().map(|result| block.column(copies[result])).collect();
         }

@@ -11,6 +11,7 @@ use accel_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::prune::dependences;
+use crate::dependence::dependents;
 use crate::origins::Origins;
 
 /// A size is expanded through at most this many definitions.
@@ -33,7 +34,7 @@ pub(super) struct Facts {
     checked: FxHashSet<Checked>,
     /// The members of `checked` in order, so that a block can remove its own when it ends.
     log: Vec<Checked>,
-    /// The extents of the states of loops that no iteration changes.
+    /// The extents of the states of loops that are the same at the start of each iteration.
     steady: FxHashSet<SizeId>,
     /// The columns that follow from sizes and scalars alone.
     regular: FxHashSet<ArrayId>,
@@ -98,7 +99,7 @@ impl Facts {
                 && matches!(control.flow, Flow::For(_) | Flow::While)
             {
                 self.learn_sizes(&body[std::mem::replace(&mut known, at)..at]);
-                self.learn_steady(control);
+                self.learn_steady(control, signature);
             }
         }
         self.forget_since(mark);
@@ -106,12 +107,21 @@ impl Facts {
         self.replicas.extend(body.iter().filter_map(replica));
     }
 
-    fn learn_steady(&mut self, control: &Control) {
+    fn learn_steady(&mut self, control: &Control, signature: &Signature) {
         let (mark, step) = (self.mark(), &control.blocks[control.blocks.len() - 1]);
         self.learn_sizes(&step.body);
+        // An extent that each iteration checks against an invariant is steady until the last has run.
+        let (varying, mut invariants) = (dependents(step, signature).1.sizes, FxHashSet::default());
+        for instr in &step.body {
+            if let Instr::Host(HostStmt::Require(check)) = instr {
+                let fixed = check.operands.iter().filter(|&own| !varying.contains(own));
+                invariants.extend(fixed.map(|&own| self.form(own)));
+            }
+        }
         let state = sizes_of(&step.params[step.params.len() - control.init.len()..]);
         for ((own, next), first) in state.zip(sizes_of(&step.yields)).zip(sizes_of(&control.init)) {
-            if self.are_equal(next, own) || self.are_equal(next, first) {
+            let is_checked = invariants.contains(&self.form(own));
+            if is_checked || self.are_equal(next, own) || self.are_equal(next, first) {
                 self.steady.insert(own);
             }
         }

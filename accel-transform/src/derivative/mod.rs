@@ -16,8 +16,10 @@ mod emit;
 mod equivalents;
 mod factors;
 mod facts;
+mod fixed_slices;
 mod forward;
 mod graph;
+mod indices;
 mod inline;
 mod isolate;
 mod markers;
@@ -67,6 +69,8 @@ pub fn has_derivatives(program: &Program) -> bool {
 /// leave new ones, of nested code. `canonical` gives the name that its operations use for a size.
 pub fn differentiate(program: &mut Program, canonical: &dyn Fn(SizeId) -> SizeId) -> Result<()> {
     let Some(site) = find(&program.body, is_taken) else { return Ok(()) };
+    indices::inline_indices(&mut program.body);
+    fixed_slices::name_fixed_slices(&mut program.body, &mut program.signature, false);
     let (mut facts, mut is_final) = (Facts::of(program, canonical), true);
     inline_controls(program, &mut facts, &mut |control, out, facts| {
         if control.blocks.iter().any(|block| find(&block.body, is_taken).is_some()) {

@@ -2,9 +2,9 @@
 //! any way of writing a sum or an extreme gets the cheap rule.
 
 use accel_ir::build::function;
-use accel_ir::builder::Builder;
+use accel_ir::builder::{Builder, Plain, inline};
 use accel_ir::limits::MAX_COMBINED_BYTES;
-use accel_ir::{Code, Op, Type, Value};
+use accel_ir::{Binary, Code, Op, Type, Value};
 
 use super::activity::Active;
 use super::algebra::{real, slope_type};
@@ -87,11 +87,30 @@ impl Operator<'_> {
         }
     }
 
+    /// The operation, if the operator only takes the first extreme of two numbers, and keeps NaNs.
+    fn extreme(&self) -> Option<Binary> {
+        let Code { body, values, .. } = self.code;
+        let &[result] = &body.yields[..] else { return None };
+        let (Op::Binary(Binary::Slope), &[value, slope]) =
+            (values[result].op, &values[result].args[..])
+        else {
+            return None;
+        };
+        let Op::Binary(op @ (Binary::Minimum | Binary::Maximum)) = values[value].op else {
+            return None;
+        };
+        (values[slope].op == Op::Select && values[slope].args[1..] == body.params).then_some(op)
+    }
+
     /// A [selecting](Class::Selecting) operator for elements that also hold, for each active field, the
     /// position that it came from.
     pub fn with_positions(&self) -> Code {
         let (types, slopes) = (self.types(), self.slope_types());
         function(&[&types[..], &vec![Type::I64; slopes.len()]].concat().repeat(2), |out, both| {
+            if let Some(extreme) = self.extreme() {
+                let value = inline(out, &mut Plain, self.code, &[both[0], both[2]])[0];
+                return vec![value, first_position(out, extreme, both)];
+            }
             let (a, b) = both.split_at(both.len() / 2);
             let marks = [1.0, 2.0]
                 .map(|mark| Vec::from_iter(slopes.iter().map(|&ty| Some(real(out, ty, mark)))));
@@ -106,6 +125,20 @@ impl Operator<'_> {
             fields
         })
     }
+}
+
+/// The position of the first extreme among two pairs of a number and its position. Comparing the
+/// positions makes this commutative, so it allows all the schedules that the plain extreme does.
+fn first_position(out: &mut Builder, op: Binary, both: &[Value]) -> Value {
+    let extreme = out.binary(op, both[0], both[2]);
+    let nowhere = out.constant(Type::I64, i64::MAX as u64);
+    let [a, b] = [&both[..2], &both[2..]].map(|own| {
+        let is_extreme = out.binary(Binary::Eq, own[0], extreme);
+        let is_nan = out.binary(Binary::Ne, own[0], own[0]);
+        let wins = out.binary(Binary::Or, is_extreme, is_nan);
+        out.select(wins, own[1], nowhere)
+    });
+    out.binary(Binary::Min, a, b)
 }
 
 /// If `value` only selects among some leaves, the same selection among their partners.

@@ -18,6 +18,9 @@ pub fn register(suite: &mut Suite) {
         perturbations_are_not_confused,
         stopped_and_custom_derivatives,
         errors_name_the_users_line,
+        the_checks_of_each_slice_are_kept,
+        a_state_may_change_its_shape_only_at_the_end,
+        the_first_extreme_of_a_long_row_wins,
         a_zero_adjoint_has_a_derivative,
         quotients_and_rotations_keep_their_range,
         a_tape_does_not_rely_on_later_checks,
@@ -212,4 +215,52 @@ fn errors_name_the_users_line(on: &Target) {
     on.fails(grad(|xs| xs.gather(vector(&[0, 3])).sum(), &xs), OutOfBounds, &outside("gather"));
     on.fails(grad(|xs| generate([3], |[i]| xs.at([i + 1])).sum(), &xs), OutOfBounds, &outside("`at`"));
     on.fails(jvp(|xs| generate([3], |[i]| xs.at([i + 1])), &xs, &xs).1, OutOfBounds, &outside("`at`"));
+}
+
+fn the_checks_of_each_slice_are_kept(on: &Target) {
+    let xs = vector(&[1.0, 2.0, 3.0, 4.0]);
+    let broken: [fn(V) -> S; 5] = [
+        |xs| iota(3).amap(|i| xs.slice(0, (&i, &i + 3)).powi(2).sum()).sum(),
+        |xs| iota(3).amap(|i| xs.slice(0, (&i - 1, i)).powi(2).sum()).sum(),
+        |xs| iota(4).amap(|i| xs.slice(0, (&i, &i * 2)).powi(2).sum()).sum(),
+        |xs| iota(3).amap(|i| (xs.take(&i) * xs.skip(i)).sum()).sum(),
+        |xs| {
+            afor(
+                2,
+                |k, y: S| y * iota(2).amap(|i| xs.slice(0, (&i + &k, &i + &k + 3)).sum()).sum(),
+                xs.sum(),
+            )
+        },
+    ];
+    for f in broken {
+        let wanted = on.run(f(xs.clone())).unwrap_err().to_string();
+        for derived in [grad(f, &xs).sum(), value_and_grad(f, &xs).0, jvp(f, &xs, &xs).1] {
+            assert_eq!(on.run(derived).unwrap_err().to_string(), wanted);
+        }
+    }
+}
+
+fn a_state_may_change_its_shape_only_at_the_end(on: &Target) {
+    let ones = |rows: usize, columns: usize| -> M { fill([rows, columns], 1.0) };
+    let slope = |steps: usize| {
+        grad(|w: M| afor(steps, |_, h: M| h.matmul(&w).powi(2), ones(1, 2)).sum_all(), ones(2, 40))
+    };
+    assert_eq!(on.run(slope(1)).unwrap().to_vec().unwrap(), [4.0; 80]);
+    assert_eq!(on.run(slope(2)).unwrap_err().kind(), ErrorKind::Shape);
+}
+
+fn the_first_extreme_of_a_long_row_wins(on: &Target) {
+    for (peak, sign) in [(0.0, -1.0), (NAN, 1.0)] {
+        let row = |[i]: [usize; 1]| match i {
+            701 => sign * peak,
+            1029 | 2048 => peak,
+            _ => -1.0,
+        };
+        let slopes = grad(
+            |xs| xs.maximum() + (-&xs).minimum() * 3.0,
+            use_(Array::from_fn([3000], row).unwrap()),
+        );
+        let wanted = Vec::from_iter((0..3000).map(|i| if i == 701 { -2.0 } else { 0.0 }));
+        assert_eq!(on.run(slopes).unwrap().to_vec().unwrap(), wanted);
+    }
 }

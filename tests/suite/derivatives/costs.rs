@@ -14,6 +14,8 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.plain: indices_that_are_no_data_are_sorted, fixed_reads_keep_a_loop_scalar);
     tests!(suite.plain: a_loss_shares_the_pass_of_its_slopes, a_scalar_loop_runs_once);
     tests!(suite.plain: a_scan_stores_only_one_kind_of_prefix, a_softmax_has_one_pass_for_its_sums);
+    tests!(suite.plain: gathered_rows_are_sorted, a_loop_over_parameters_fuses_in_reverse);
+    tests!(suite.plain: a_recurrent_product_keeps_its_shape, a_long_row_is_read_once);
     tests!(suite.on_both_drivers: a_convolution_stores_no_products, rows_of_a_reshape_cost_one_row);
 }
 
@@ -73,9 +75,10 @@ fn a_derivative_is_a_constant_times_larger() {
 }
 
 fn regular_reads_need_no_atomics() {
-    let reads: [fn(M) -> S; 6] = [
+    let reads: [fn(M) -> S; 7] = [
         |m| m.stencil(|w| w.at([-1, 0]) * w.at([2, 1]), Boundary::Mirror).sum_all(),
         |m| m.replicate(1, 3).sin().sum_all(),
+        |m| iota(60).amap(|i| m.slice(0, (&i, &i + 3)).sin().sum_all()).sum(),
         |m| m.transpose().step_by(0, 2).flatten().sin().sum(),
         |m| m.rotate_left(1, 3).reverse(0).sin().sum_all(),
         |m| generate([128, 128], |[i, j]| m.at([i / 2, j / 2]).sin()).sum_all(),
@@ -136,6 +139,39 @@ fn a_scan_stores_only_one_kind_of_prefix() {
 fn a_softmax_has_one_pass_for_its_sums() {
     let f = |xs: V| (&xs - xs.maximum()).exp().sum().ln();
     assert_eq!(launched(grad(f, ones(64)), "fold"), 2);
+}
+
+fn gathered_rows_are_sorted() {
+    let rows = |m: M| m.gather_axis(0, ones(9).cast::<i64>()).sin().sum_all();
+    let plan = explain(grad(rows, ones(64).reshape([8, 8]).compute())).unwrap().to_string();
+    assert!(plan.contains("= sort"), "{plan}");
+}
+
+fn a_loop_over_parameters_fuses_in_reverse() {
+    let growth =
+        |p: V| afor(50, |_, y: S| (y * p.index_axis(0, 0)).sin() + p.index_axis(0, 1), unit(1.0));
+    let plan = explain(grad(|all: M| all.amap(growth).sum(), ones(128).reshape([64, 2])))
+        .unwrap()
+        .to_string();
+    assert!(!plan.contains("scatter"), "{plan}");
+}
+
+fn a_recurrent_product_keeps_its_shape() {
+    let square = || use_(Array::from_fn([8, 8], |_| 1.0).unwrap());
+    let f = |w: M| afor(9, |_, h: M| h.matmul(&w).tanh(), square()).sum_all();
+    let plan = explain(grad(f, square())).unwrap().to_string();
+    // The host reads the number of a segment, once in each direction, and no extents.
+    assert_eq!(
+        plan.lines().filter(|line| line.trim().starts_with('n') && line.ends_with("[]")).count(),
+        2,
+        "{plan}"
+    );
+}
+
+fn a_long_row_is_read_once() {
+    let rows = use_(Array::from_fn([128, 40_000], |_| 1.0f32).unwrap());
+    let f = |m: Acc<f32, Dim2>| m.amap(|row| (&row - row.maximum()).exp().sum().ln()).sum();
+    assert_eq!(launched(grad(f, rows), "map"), 0);
 }
 
 /// The plan in a full explanation, without its CUDA source.

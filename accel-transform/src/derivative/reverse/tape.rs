@@ -33,7 +33,7 @@ pub(super) struct Loop {
     pub step: Block,
     pub init: Vec<Port>,
     pub count: SizeId,
-    /// For each extent of the state that never changes, its initial value.
+    /// For each extent of the state that is the same at the start of each iteration, that value.
     pub steady: FxHashMap<SizeId, SizeId>,
 }
 
@@ -266,12 +266,14 @@ impl Store {
             Vec::from_iter(sizes.iter().map(|own| write(out, own, [&[], &[]], &extents)));
         for ((own, room), array) in self.ports.iter().zip(arrays) {
             let state = names.ports(std::slice::from_ref(own)).remove(0);
-            if own.shape.iter().all(|size| self.steady.contains_key(size)) && room.len() < MAX_RANK
-            {
-                out.equate(&array.shape[1..], &state.shape);
-            }
-            for axis in (0..room.len()).filter(|&axis| !self.steady.contains_key(&own.shape[axis]))
-            {
+            let (steady, varying): (Vec<usize>, Vec<usize>) =
+                (0..room.len()).partition(|&axis| self.steady.contains_key(&own.shape[axis]));
+            // The step's own checks, which keep some extents steady, have not yet run.
+            let slot_shape = if room.len() < MAX_RANK { &array.shape[1..] } else { room };
+            let [wanted, found] = [slot_shape, &state.shape]
+                .map(|shape| Vec::from_iter(steady.iter().map(|&axis| shape[axis])));
+            out.equate(&wanted, &found);
+            for axis in varying {
                 let operands = vec![out.size(room[axis], SizeOp::Sub, state.shape[axis])];
                 let fits =
                     Requirement { rule: Rule::AtLeast(0, OUTGROWN), operands, site: out.site };
