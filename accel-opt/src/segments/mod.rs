@@ -11,6 +11,8 @@ mod columns;
 mod one_hot;
 mod row_scatter;
 
+use std::collections::BTreeSet;
+
 use accel_ir::build::{BlockBuilder, Column, divide, function, index_at, position, read};
 use accel_ir::builder::{Builder, Plain, Rules, inline, rewrite};
 use accel_ir::{
@@ -153,11 +155,12 @@ fn down_columns(
         index[axis..].rotate_right(1);
         inline(out, &mut Plain, element, &index)
     });
-    // If the program transposes the result itself, the fold may run inside that operation.
+    // If the only user transposes the result itself, the fold may run inside that operation.
     let users = op.results.iter().flat_map(|&array| flow.users(array));
-    let is_stored = !users
-        .map(|&user| flow.op(user))
-        .all(|user| user.is_some_and(|user| follows_axis(user, op, axis)));
+    let is_stored = match Vec::from_iter(BTreeSet::from_iter(users))[..] {
+        [&user] => !flow.op(user).is_some_and(|user| follows_axis(user, op, axis)),
+        _ => true,
+    };
     let (offsets, len) = (fold.offsets.as_ref()?, op.space[shape.len()]);
     let columns =
         ColumnFold { shape: &shape, len, offsets, element: &element, operator: &fold.operator };
@@ -205,6 +208,16 @@ mod tests {
     #[test]
     fn contiguous_rows_are_concatenated() {
         check(&planned(sums(matrix().sin())), &["!sin(", "fold a segment", "sin("]);
+    }
+
+    #[test]
+    fn a_shared_fold_down_columns_is_stored_in_their_order() {
+        let folded = sums(matrix().transpose());
+        let plan = planned((folded.transpose().sin(), folded.transpose().sum_all()));
+        let width = plan.signature.inputs.iter().find_map(|port| port.shape.get(1));
+        let mut walks =
+            plan.work().into_iter().filter(|own| own.layout().has_loops && own.outer.len() == 2);
+        assert!(walks.all(|own| own.outer.last() == width), "{plan}");
     }
 
     #[test]
