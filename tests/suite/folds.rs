@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
         wide_elements,
         sibling_folds_and_maps_fuse_correctly,
         many_rows,
+        long_rows_that_overlap,
         means_any_and_all,
         extremes_and_their_indices,
         argmin_and_argmax_of_computed_zeros_and_nans,
@@ -232,6 +233,15 @@ fn argmin_of_distances_needs_no_bit_comparison() {
     let uses_bits = |xs: Acc<f32, Dim1>| kernel_source(xs.argmin()).contains("to_bits");
     assert!(uses_bits(&xs - 1.5));
     assert!(!uses_bits((&xs - 1.5).abs() + 2.0 * &xs));
+}
+
+fn long_rows_that_overlap(on: &Target) {
+    let len = if on.is_gpu { 1_000_003 } else { 5003 };
+    let item = |i: usize| (i * i % 101) as i64;
+    let xs = vector(&Vec::from_iter((0..len + 7).map(item)));
+    let lagged = generate([7, len], |[lag, i]| xs.at([i + lag]) * xs.at([i])).sum();
+    let want = (0..7).map(|lag| (0..len).map(|i| item(i + lag) * item(i)).sum::<i64>());
+    on.check(lagged, &[7], &Vec::from_iter(want));
 }
 
 fn many_rows(on: &Target) {

@@ -55,6 +55,18 @@ pub(super) fn row_of_group(
     printer.bind(nest.body.params[0], "row");
 }
 
+/// Whether adjacent rows read nearly the same elements of some array. If the blocks take the same part of
+/// all rows together, those elements come from memory only once.
+fn rows_overlap(TiledKernel { kernel, .. }: TiledKernel<'_>) -> bool {
+    kernel.layout().accesses.iter().any(|access| {
+        let (across, along) = (access.strides.get(kernel.outer.len() - 1), access.strides.last());
+        matches!(
+            (across, along),
+            (Some(Stride::Invariant | Stride::Contiguous), Some(Stride::Contiguous))
+        )
+    })
+}
+
 /// Gives `None` if the outer loop holds no loop.
 pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option<Vec<Parameter>> {
     let (before, nest, after) = tiled.nest.body.split_at_loop()?;
@@ -80,6 +92,9 @@ pub(super) fn print(printer: &mut Printer<'_>, tiled: TiledKernel<'_>) -> Option
         // A single row needs no division.
         let [row, block] = match tiled.kernel.outer.is_empty() {
             true => ["0".to_string(), block.to_string()],
+            false if schedule == Schedule::BlockReduce && rows_overlap(tiled) => {
+                ["%", "/"].map(|op| format!("{block} {op} (gridDim.x / blocks)"))
+            }
             false => [format!("{block} / blocks"), format!("{block} % blocks")],
         };
         printer.text.line(format_args!("[[maybe_unused]] const {index} row = first_row + {row};"));
