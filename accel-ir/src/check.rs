@@ -3,10 +3,10 @@
 
 use super::{Message, Rule, SizeOp, Type};
 use crate::error::{Error, ErrorKind, Site, in_slice, internal};
-use crate::limits::MAX_RANK;
+use crate::limits::MAX_USER_RANK;
 
 /// The most operands that a failed check reports: an index, a shape and at least four slices.
-pub const MAX_CHECK_OPERANDS: usize = 2 * MAX_RANK + 4;
+pub const MAX_CHECK_OPERANDS: usize = 2 * MAX_USER_RANK + 4;
 
 /// A check in scalar code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

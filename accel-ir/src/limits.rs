@@ -25,5 +25,9 @@ pub const MAX_LOCAL: usize = 1024;
 /// and CUDA allows no larger stack.
 pub const MAX_LOCAL_BYTES: usize = 512 << 10;
 
-/// The highest rank of an array.
-pub const MAX_RANK: usize = 6;
+/// The highest rank that a user's code sees.
+pub const MAX_USER_RANK: usize = 6;
+
+/// The highest rank of an array or a loop once nesting has added its levels. Beyond it axes are
+/// merged, which hides the strides of reads. A batch of convolutions of volumes needs this many.
+pub const MAX_RANK: usize = 9;

@@ -231,6 +231,8 @@ pub const ENTRIES: &[Entry] = entries![|s, xs, ys|
     xs.take(9).ascan(|t, x| ((&t * &x).sin() + s, t * x), s).1,
     table(xs, ys).ascanr(|own, row| ((&own * &row).cos(), own + row), xs).1.flatten(),
     xs.amap(|x| (ys * x).sin().sum()),
+    iota((xs.len() - 2).max(0)).amap(|i| (xs.slice(0, (&i, &i + 3)).product() * s).sin()),
+    afor(3, |k, own| own.imap(|[i], x| x.sin() * ys.at_with([1], Boundary::Constant(0.3)) + table(xs, ys).sum_all().the() * near(xs, i + k.the())), xs.clone()),
     xs.map(|x| (ys - x).abs().fold(Exp::min, 9.0).the()),
     keys(xs, 4).amap(|k| ys.take(k).scanl1(either).sum()) * xs,
     xs.amap(|x| awhile(|t| t.lt(2.1), |t| t + 0.7 + &x * &x, x.sin())),

@@ -74,10 +74,23 @@ fn a_derivative_is_a_constant_times_larger() {
     }
 }
 
+/// A batch of convolutions, which has seven axes in all. The images serve as the filters too.
+fn convolved(images: Acc<f64, Dim4>) -> Acc<f64, Dim4> {
+    let one = |image: &Acc<f64, Dim3>, filter: Acc<f64, Dim3>| {
+        generate([14, 14], |[y, x]| {
+            let term =
+                |[c, v, u]: [Exp<i64>; 3]| image.at([c, y + v, x + u]) * filter.at([c, v, u]);
+            generate([8, 3, 3], term).sum_all().the()
+        })
+    };
+    images.amap(|image| images.amap(|filter| one(&image, filter)))
+}
+
 fn regular_reads_need_no_atomics() {
-    let reads: [fn(M) -> S; 7] = [
+    let reads: [fn(M) -> S; 8] = [
         |m| m.stencil(|w| w.at([-1, 0]) * w.at([2, 1]), Boundary::Mirror).sum_all(),
         |m| m.replicate(1, 3).sin().sum_all(),
+        |m| convolved(m.reshape([2, 8, 16, 16])).sin().sum_all(),
         |m| iota(60).amap(|i| m.slice(0, (&i, &i + 3)).sin().sum_all()).sum(),
         |m| m.transpose().step_by(0, 2).flatten().sin().sum(),
         |m| m.rotate_left(1, 3).reverse(0).sin().sum_all(),
