@@ -125,8 +125,13 @@ fn filters_are_folded_in_each_slice(on: &Target) {
     // The padding of an empty row is never used as its maximum.
     let table = counting([9]);
     let greatest = |row: V| table.index_axis(0, even(row).maximum());
-    let error = on.run(rows.amap(greatest)).unwrap_err();
-    assert!(error.kind() == ErrorKind::Empty && error.to_string().contains("slice 1"), "{error}");
+    for program in [rows.amap(greatest), rows.amap(|row| iota(even(row).maximum()).sum())] {
+        let error = on.run(program).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Empty && error.to_string().contains("slice 1"),
+            "{error}"
+        );
+    }
     let guarded = |row: V| acond(row.sum().ne(15), || greatest(row.clone()), || unit(0i64));
     on.check(rows.amap(guarded), &[3], &[6, 0, 8]);
 }

@@ -33,7 +33,8 @@ impl Flattener<'_> {
     /// allow. The host then waits once for many checks.
     pub fn checks_first<'b>(&self, body: &'b [Instr]) -> Vec<&'b Instr> {
         let (mut sizes, mut arrays) = (FxHashMap::default(), FxHashMap::default());
-        let mut timed = Vec::from_iter(body.iter().zip(1..));
+        // The fold of a fused filter precedes its check for an empty row, and gives padding until then.
+        let (mut timed, mut not_empty) = (Vec::from_iter(body.iter().zip(1..)), 0);
         for (instr, time) in &mut timed {
             if let Instr::Host(stmt) = instr
                 && self.parallel(self.variance.of_instr(instr)) != 0
@@ -43,7 +44,14 @@ impl Flattener<'_> {
                 let defined = operands
                     .map(|size| sizes.get(&size))
                     .chain(stmt.array().map(|own| arrays.get(&own)));
-                *time = defined.flatten().copied().max().unwrap_or(0);
+                let least = if stmt.array().is_some() { not_empty } else { 0 };
+                *time = defined.flatten().copied().fold(least, usize::max);
+            }
+            if let Instr::Host(HostStmt::Require(Requirement {
+                rule: Rule::NonEmpty { .. }, ..
+            })) = instr
+            {
+                not_empty = not_empty.max(*time);
             }
             sizes.extend(instr.new_sizes().into_iter().map(|size| (size, *time)));
             arrays.extend(instr.results().into_iter().map(|array| (array, *time)));

@@ -246,7 +246,8 @@ fn a_state_may_change_its_shape_only_at_the_end(on: &Target) {
         grad(|w: M| afor(steps, |_, h: M| h.matmul(&w).powi(2), ones(1, 2)).sum_all(), ones(2, 40))
     };
     assert_eq!(on.run(slope(1)).unwrap().to_vec().unwrap(), [4.0; 80]);
-    assert_eq!(on.run(slope(2)).unwrap_err().kind(), ErrorKind::Shape);
+    let error = on.run(slope(2)).unwrap_err();
+    assert!(error.kind() == ErrorKind::Shape && error.to_string().contains("matmul"), "{error}");
 }
 
 fn the_first_extreme_of_a_long_row_wins(on: &Target) {

@@ -90,6 +90,10 @@ impl Loop {
                 &self.step.params,
                 &[&[port(&[], &[moved(out, first, Binary::Add, number)])], state].concat(),
             );
+            // The step's first checks go before the tape's, since they name the user's mistake.
+            let mut body = names.copy(&self.step.body, out.signature);
+            let checks = body.iter().take_while(|own| matches!(own, Instr::Host(_))).count();
+            out.body.extend(body.drain(..checks));
             let slots = tape.map(|(store, count)| {
                 let last = |out: &mut Builder| {
                     let (number, count) = (number.at(out, &[]), out.size(count));
@@ -99,7 +103,6 @@ impl Loop {
                 let slot = if is_pinned { out.scalar(last) } else { number };
                 store.save(out, slots, slot, &names)
             });
-            let body = names.copy(&self.step.body, out.signature);
             out.body.extend(body);
             [names.ports(&self.step.yields), slots.unwrap_or_default()].concat()
         });
@@ -268,7 +271,7 @@ impl Store {
             let state = names.ports(std::slice::from_ref(own)).remove(0);
             let (steady, varying): (Vec<usize>, Vec<usize>) =
                 (0..room.len()).partition(|&axis| self.steady.contains_key(&own.shape[axis]));
-            // The step's own checks, which keep some extents steady, have not yet run.
+            // The step's own checks, which keep some extents steady, may not yet have run.
             let slot_shape = if room.len() < MAX_RANK { &array.shape[1..] } else { room };
             let [wanted, found] = [slot_shape, &state.shape]
                 .map(|shape| Vec::from_iter(steady.iter().map(|&axis| shape[axis])));
