@@ -49,8 +49,8 @@ impl HostCompiler {
         let library = folder.path().join("kernel.so");
         let mut child = Command::new(&self.program)
             .args(OPTIONS)
-            // Without the C++ library, linking takes a third of the time.
-            .args(["-x", "c++", "-", "-nodefaultlibs", "-lm", "-lc", "-o"])
+            // The process has the C libraries loaded, and linking with none is several times faster.
+            .args(["-x", "c++", "-", "-nostdlib", "-o"])
             .arg(&library)
             .stdin(Stdio::piped())
             .stderr(Stdio::piped())

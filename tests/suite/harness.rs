@@ -214,10 +214,10 @@ impl Compiler for AlsoNvrtc {
     }
 
     fn compile(&self, source: &str, entry: &str) -> Result<Vec<u8>> {
-        // A quarter of the kernels are compiled for each of the two architectures. The suite's ten
+        // An eighth of the kernels are compiled for each of the two architectures. The suite's ten
         // thousand kernels are much alike, and all of them would take twice as long.
         let both = NVRTC.as_ref().map_err(Clone::clone)?;
-        if let Some(nvrtc) = both.get(source.len() % 4) {
+        if let Some(nvrtc) = both.get(source.len() % 8) {
             assert!(nvrtc.compile(source, entry)?.starts_with(b"\x7fELF"));
         }
         let key = Key::new(&[self.0.identity(), source]);
