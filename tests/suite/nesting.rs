@@ -29,6 +29,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.compiled: a_ragged_view_costs_only_what_is_read);
     tests!(suite.with_cpu: only_the_form_that_runs_is_compiled);
     tests!(suite.everywhere: ragged_scans_collect_their_outputs, filters_are_folded_in_each_slice);
+    tests!(suite.everywhere: a_check_may_vanish_when_its_kernel_is_compiled);
     tests!(suite.plain: a_filter_of_each_slice_fuses_into_its_folds);
     tests!(suite.everywhere: invariant_work_under_gates_is_right, ragged_shapes_are_checked_as_flat_ones);
     tests!(suite.plain: slices_of_stored_arrays_are_not_copied, only_a_gather_is_data_dependent);
@@ -134,6 +135,12 @@ fn filters_are_folded_in_each_slice(on: &Target) {
     }
     let guarded = |row: V| acond(row.sum().ne(15), || greatest(row.clone()), || unit(0i64));
     on.check(rows.amap(guarded), &[3], &[6, 0, 8]);
+}
+
+fn a_check_may_vanish_when_its_kernel_is_compiled(on: &Target) {
+    let rows = |n: S| iota(2).ascan(|state: S, j| (state, iota(j * &n + 2)), unit(0i64)).1;
+    on.check(vector(&[0i64, 0]).amap(rows), &[2, 2, 2], &[0, 1].repeat(4));
+    assert_eq!(on.run(iota(2).amap(|n| rows(n).sum_all())).unwrap_err().kind(), ErrorKind::Shape);
 }
 
 fn a_filter_of_each_slice_fuses_into_its_folds() {

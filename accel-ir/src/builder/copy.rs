@@ -55,11 +55,14 @@ pub fn inline(
     Copier::new(&code.values).region(out, rules, &code.body, args)
 }
 
-/// Copies a whole function under `rules`.
+/// Copies a whole function under `rules`. A kernel keeps its inner loops even if the copy no longer
+/// uses their results, since its schedule is chosen for them.
 pub fn rewrite(rules: &mut impl Rules, code: &Code) -> Code {
     let (mut out, params) = Builder::new(&code.types(&code.body.params));
     let yields = inline(&mut out, rules, code, &params);
-    out.finish(yields)
+    let mut code = out.into_code(yields);
+    super::dead::remove_dead_code_within(&mut code, 2);
+    code
 }
 
 impl<'a> Copier<'a> {

@@ -6,18 +6,28 @@ use crate::{Code, IdVec, Region, Stmt, Value, Values};
 
 /// Removes the statements that neither the yields nor the stores of `code` depend on.
 pub fn remove_dead_code(code: &mut Code) {
-    let mut live = IdVec::filled(code.values.len(), false);
-    sweep_region(&mut code.body, &code.values, &mut live, true);
+    // A kernel's outermost loop defines its results even if it writes no element of them.
+    remove_dead_code_within(code, 1);
 }
 
-fn sweep_region(region: &mut Region, values: &Values, live: &mut IdVec<Value, bool>, is_top: bool) {
+/// As [`remove_dead_code`], but keeps this many levels of a kernel's loops.
+pub(super) fn remove_dead_code_within(code: &mut Code, levels: usize) {
+    let mut live = IdVec::filled(code.values.len(), false);
+    sweep_region(&mut code.body, &code.values, &mut live, levels);
+}
+
+fn sweep_region(
+    region: &mut Region,
+    values: &Values,
+    live: &mut IdVec<Value, bool>,
+    levels: usize,
+) {
     region.yields.iter().for_each(|&value| live[value] = true);
     region.stmts.reverse();
     region.stmts.retain_mut(|stmt| {
         let used: Vec<bool> = stmt.results().iter().map(|&value| live[value]).collect();
-        // A kernel's outermost loop defines its results even if it writes no element of them.
-        let is_kernel = is_top && matches!(stmt, Stmt::Loop(_));
-        if !used.contains(&true) && !is_kernel && !stmt.writes() {
+        let is_kept = levels > 0 && matches!(stmt, Stmt::Loop(_));
+        if !used.contains(&true) && !is_kept && !stmt.writes() {
             return false;
         }
         if let Stmt::If(choice) = stmt {
@@ -25,7 +35,7 @@ fn sweep_region(region: &mut Region, values: &Values, live: &mut IdVec<Value, bo
             choice.branches.iter_mut().for_each(|branch| keep(&mut branch.yields, &used));
         }
         for inner in stmt.regions_mut() {
-            sweep_region(inner, values, live, false);
+            sweep_region(inner, values, live, if is_kept { levels - 1 } else { 0 });
         }
         stmt.operands(values).into_iter().for_each(|value| live[value] = true);
         true

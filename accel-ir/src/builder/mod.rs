@@ -67,11 +67,15 @@ impl Builder {
     }
 
     /// Ends the function, and eliminates dead code.
-    pub fn finish(mut self, yields: Vec<Value>) -> Code {
-        let body = self.close(yields);
-        let mut code = Code { values: self.values, body, origins: Vec::new() };
+    pub fn finish(self, yields: Vec<Value>) -> Code {
+        let mut code = self.into_code(yields);
         remove_dead_code(&mut code);
         code
+    }
+
+    fn into_code(mut self, yields: Vec<Value>) -> Code {
+        let body = self.close(yields);
+        Code { values: self.values, body, origins: Vec::new() }
     }
 
     /// The values so far.
