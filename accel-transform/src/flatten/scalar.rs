@@ -218,6 +218,10 @@ impl<'f, 'a> Point<'f, 'a> {
 
     /// Reports a failed check, with the point's slices before its operands.
     pub fn fail(&mut self, out: &mut Builder, ty: Type, check: Check, operands: &[Value]) -> Value {
+        // Such a check has been flattened before, so the open levels are a derivative's own.
+        if check.slices > 0 {
+            return out.push(Def::new(ty, Op::Fail(check), operands));
+        }
         let (flat, mut slices, mut is_any_known) = (self.flat, Vec::new(), false);
         let levels = flat.levels.iter().filter(|level| level.bit & (GATES | SEGMENTS) == 0);
         // A map's own check of its outputs has their slices among its operands.

@@ -219,10 +219,14 @@ fn errors_name_the_users_line(on: &Target) {
 
 fn the_checks_of_each_slice_are_kept(on: &Target) {
     let xs = vector(&[1.0, 2.0, 3.0, 4.0]);
-    let broken: [fn(V) -> S; 5] = [
+    let broken: [fn(V) -> S; 6] = [
         |xs| iota(3).amap(|i| xs.slice(0, (&i, &i + 3)).powi(2).sum()).sum(),
         |xs| iota(3).amap(|i| xs.slice(0, (&i - 1, i)).powi(2).sum()).sum(),
         |xs| iota(4).amap(|i| xs.slice(0, (&i, &i * 2)).powi(2).sum()).sum(),
+        |xs| {
+            let product = |n: Exp<i64>| for_(0i64, n, |i, all: X| all * xs.at([i]), 1.0);
+            vector(&[1i64, 2, 5]).amap(|n| n.map(product)).sum()
+        },
         |xs| iota(3).amap(|i| (xs.take(&i) * xs.skip(i)).sum()).sum(),
         |xs| {
             afor(
