@@ -89,9 +89,15 @@ pub fn report() -> Outcome<()> {
     let mut steep = Vec::new();
     for (number, (name, build)) in PROGRAMS.into_iter().enumerate() {
         let fresh = |length: usize| {
-            median(|| in_new_process(|c| c.args([ONCE, &number.to_string(), &length.to_string()])))
+            in_new_process(|c| c.args([ONCE, &number.to_string(), &length.to_string()]))
         };
-        let (short, long) = (fresh(few)?, fresh(many)?);
+        // The two lengths take turns, since the speed of a shared machine drifts.
+        let mut shorts = Vec::new();
+        let long = median(|| {
+            shorts.push(fresh(few)?);
+            fresh(many)
+        })?;
+        let short = median(|| Ok(shorts.remove(0)))?;
         let repeated = median(|| time(build, many))? / median(|| time(build, few))?;
         println!("| {name} | {short:.1} | {long:.1} | {:.1} | {repeated:.1} |", long / short);
         steep.extend((long / short > MAX_RATIO).then_some(name));
