@@ -158,7 +158,7 @@ pub const ENTRIES: &[Entry] = entries![|s, xs, ys|
     one(xs.cos().product()) * s,
     one(xs.fold(either, s)),
     one(xs.fold(|a, b| a + b + s.the(), 0.5)),
-    one(xs.sin().fold(|a, b| a + b + a * b * s.the().sin() / 4.0, 0.0)),
+    one(xs.sin().fold(|a, b| a + b + a * b * s.the().sin() / (unit(xs.len()).the().cast::<f64>() + 3.0), 0.0)),
     one(merged(pairs(xs).fold(affine, (0.5, s.the())))),
     one(matrices(xs).fold(product, [0.5; 9]).map(|m| m[1] + m[5])),
     one(xs.fold(Exp::max, s) * ys.fold(|a, b| select(b.lt(a), b, a), 0.1)),
