@@ -20,7 +20,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn job(ranks: usize, task: &str) {
-    let folder = tempfile::tempdir().unwrap();
+    let [folder, scratch] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let output = Command::new("mpirun")
         .args([
             "--oversubscribe",
@@ -34,6 +34,8 @@ fn job(ranks: usize, task: &str) {
         .arg(std::env::current_exe().unwrap())
         .current_dir(folder.path())
         .env(CHILD, format!("rank {task}"))
+        // Jobs that start together would race to create the same folder there.
+        .env("TMPDIR", scratch.path())
         // Containers run as root, and do not allow direct copies between processes.
         .envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")])
         .envs([
