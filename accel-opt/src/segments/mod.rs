@@ -215,9 +215,10 @@ mod tests {
         let folded = sums(matrix().transpose());
         let plan = planned((folded.transpose().sin(), folded.transpose().sum_all()));
         let width = plan.signature.inputs.iter().find_map(|port| port.shape.get(1));
-        let mut walks =
+        let walks =
             plan.work().into_iter().filter(|own| own.layout().has_loops && own.outer.len() == 2);
-        assert!(walks.all(|own| own.outer.last() == width), "{plan}");
+        // Two levels of partial results, and the result.
+        assert_eq!(Vec::from_iter(walks.map(|own| own.outer.last())), [width; 3], "{plan}");
     }
 
     #[test]

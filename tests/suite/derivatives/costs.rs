@@ -15,7 +15,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.plain: a_loss_shares_the_pass_of_its_slopes, a_scalar_loop_runs_once);
     tests!(suite.plain: a_scan_stores_only_one_kind_of_prefix, a_softmax_has_one_pass_for_its_sums);
     tests!(suite.plain: gathered_rows_are_sorted, a_loop_over_parameters_fuses_in_reverse);
-    tests!(suite.plain: a_recurrent_product_keeps_its_shape, a_long_row_is_read_once);
+    tests!(suite.plain: a_recurrent_product_keeps_its_shape, a_long_row_takes_one_kernel);
     tests!(suite.on_both_drivers: a_convolution_stores_no_products, rows_of_a_reshape_cost_one_row);
 }
 
@@ -167,6 +167,8 @@ fn a_loop_over_parameters_fuses_in_reverse() {
         .unwrap()
         .to_string();
     assert!(!plan.contains("scatter"), "{plan}");
+    let last_loop = plan.rsplit(" times {").next().unwrap();
+    assert!(last_loop.contains("runs many iterations in each launch"), "{plan}");
 }
 
 fn a_recurrent_product_keeps_its_shape() {
@@ -181,7 +183,7 @@ fn a_recurrent_product_keeps_its_shape() {
     );
 }
 
-fn a_long_row_is_read_once() {
+fn a_long_row_takes_one_kernel() {
     let rows = use_(Array::from_fn([128, 40_000], |_| 1.0f32).unwrap());
     let f = |m: Acc<f32, Dim2>| m.amap(|row| (&row - row.maximum()).exp().sum().ln()).sum();
     assert_eq!(launched(grad(f, rows), "map"), 0);

@@ -66,12 +66,12 @@ pub fn check(on: &Backend, f: &dyn Fn(Point) -> V, lengths: [usize; 2], seed: u6
     let scale = 1.0 + sides.iter().flatten().map(|term| term.abs()).sum::<f64>();
     let [left, right] = sides.map(|terms| terms.iter().sum::<f64>() / scale);
     // A chaotic function amplifies its rounding errors as much as it does a change of its argument.
-    // Its slopes amplify them once more.
+    // Its slopes amplify them further.
     let slack = 1.0 + 1e-4 * pushed.iter().fold(0.0, |most: f64, slope| most.max(slope.abs()));
     let complaint = match () {
         () if differs(&at(0.0), first, 1e-9 * slack) => format!("jvp gives the value {first:?}"),
         () if differs(&at(0.0), second, 1e-9 * slack) => format!("vjp gives the value {second:?}"),
-        () if differs(&[left], &[right], 1e-10 * slack * slack) => {
+        () if differs(&[left], &[right], 1e-10 * slack * slack.min(10.0)) => {
             format!("<dy, jvp> is {left}, but <vjp, dx> is {right}: {pushed:?}, {pulled:?}")
         }
         () if differs(&wide, &narrow, 1e-6) => return Verdict::Kinked,
